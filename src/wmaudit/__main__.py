@@ -1,0 +1,3 @@
+from wmaudit.cli.app import main
+
+main()

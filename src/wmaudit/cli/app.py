@@ -1,0 +1,52 @@
+"""The `wmaudit` command: its subcommands, and errors as one message with exit status 2."""
+
+import sys
+import traceback
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import wmaudit
+from wmaudit.cli.demo import demo
+from wmaudit.core.errors import InputError, UserCodeError
+from wmaudit.core.text import printable
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(demo)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"wmaudit {wmaudit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find out whether planning against a model picks things that are worse in reality."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="wmaudit")
+    except (InputError, OSError) as error:
+        if isinstance(error, UserCodeError) and error.__cause__:
+            print(printable(_users_traceback(error.__cause__)), file=sys.stderr)
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(2)
+
+
+def _users_traceback(error: BaseException) -> str:
+    """The traceback from where the user's code begins."""
+    ours = (str(Path(wmaudit.__file__).parent), "<frozen ")
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))

@@ -1,0 +1,1 @@
+"""What every audit shares: errors, findings, seeds and the stored report format."""

@@ -1,0 +1,37 @@
+"""Gymnasium environments from ids with options, such as `FrozenLake-v1,is_slippery=False`."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+import gymnasium
+
+from wmaudit.core.errors import InputError, UserCodeError
+
+
+def make_environment(spec: str) -> gymnasium.Env[Any, Any]:
+    # A comma starts a new option only before `name=`, so values may be lists.
+    name, *pairs = (part.strip() for part in re.split(r",(?=\s*\w+\s*=)", spec))
+    options = {key.strip(): _value(text.strip()) for key, text in (pair.split("=", 1) for pair in pairs)}
+    try:
+        with warnings.catch_warnings():
+            # For a retired version Gymnasium warns and then raises; one message is enough.
+            warnings.filterwarnings("ignore", message=".*is out of date", category=DeprecationWarning)
+            return gymnasium.make(name, **{"disable_env_checker": True, **options})
+    except (gymnasium.error.Error, ImportError) as error:
+        raise InputError(f"Gymnasium cannot make {name!r}: {error}") from None
+    except Exception as error:
+        if options:
+            raise InputError(f"Gymnasium cannot make {name!r} with {options}: {error}") from None
+        raise UserCodeError(f"Making {name!r} raised {type(error).__name__}: {error}") from error
+
+
+def _value(text: str) -> Any:
+    # As a string, "false" would be true.
+    if text.lower() in ("true", "false", "none"):
+        text = text.capitalize()
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text

@@ -1,0 +1,28 @@
+"""The errors that wmaudit raises on purpose."""
+
+from types import TracebackType
+
+
+class InputError(ValueError):
+    """An argument, file, model or reference cannot be audited. The message names the cause."""
+
+
+class UserCodeError(InputError):
+    """The user's own code raised. Its exception, with its traceback, is `__cause__`."""
+
+
+class blaming:
+    """A context that blames what is raised inside it on the user's code, such as "The model".
+
+    It is a class because `contextlib.contextmanager` would add its own frames to the user's traceback.
+    """
+
+    def __init__(self, culprit: str) -> None:
+        self._culprit = culprit
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: TracebackType | None) -> None:
+        if isinstance(error, Exception):
+            raise UserCodeError(f"{self._culprit} raised {type(error).__name__}: {error}") from error

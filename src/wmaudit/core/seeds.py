@@ -1,0 +1,18 @@
+"""Random streams keyed by (root seed, case, purpose), so that no result depends on the order of work."""
+
+from zlib import crc32
+
+import numpy as np
+
+
+def _sequence(root: int, case: int, purpose: str) -> np.random.SeedSequence:
+    return np.random.SeedSequence(root, spawn_key=(case, crc32(purpose.encode())))
+
+
+def generator(root: int, case: int, purpose: str) -> np.random.Generator:
+    return np.random.default_rng(_sequence(root, case, purpose))
+
+
+def integer_seed(root: int, case: int, purpose: str) -> int:
+    """A seed for other people's code. It has 31 bits, since some simulators pass it to a C int."""
+    return int(_sequence(root, case, purpose).generate_state(1)[0] >> 1)

@@ -1,0 +1,89 @@
+"""The stored form of a report: strict JSON, with the same envelope for every audit."""
+
+import dataclasses
+import math
+import platform
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.findings import Finding
+
+FORMAT = 1
+
+Json = dict[str, Any]
+
+
+class _Envelope(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="allow")
+
+    format: int
+    audit: str
+    verdict: str
+    summary: str
+    next_steps: list[str]
+    findings: list[Finding]
+    settings: Json
+    versions: dict[str, str]
+
+
+def stored_report(
+    *,
+    audit: str,
+    verdict: str,
+    summary: str,
+    next_steps: Sequence[str],
+    findings: Sequence[Finding],
+    settings: Mapping[str, Any],
+    results: Mapping[str, Any],
+) -> Json:
+    """`summary` is the verdict in one plain sentence; `results` holds the audit's own top-level keys."""
+    libraries = ("wmaudit", "numpy", "scipy", "gymnasium")
+    report: Json = _plain(
+        {
+            "format": FORMAT,
+            "audit": audit,
+            "verdict": verdict,
+            "summary": summary,
+            "next_steps": next_steps,
+            "findings": findings,
+            **results,
+            "settings": settings,
+            "versions": {"python": platform.python_version()} | {name: version(name) for name in libraries},
+        }
+    )
+    return report
+
+
+def read_report(path: Path) -> Json:
+    try:
+        report = _Envelope.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read the report {path}: {error}") from None
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+        raise InputError(f"{path} is not a wmaudit report ({cause}).") from None
+    if report.format != FORMAT:
+        raise InputError(f"{path} has format {report.format}, and this wmaudit reads {FORMAT}. Upgrade it.")
+    return report.model_dump()
+
+
+def _plain(value: Any) -> Any:
+    """JSON's own types, with null for whatever is infinite or undefined."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return value

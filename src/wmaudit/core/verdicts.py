@@ -1,0 +1,23 @@
+"""The verdicts of each audit. They have no order of severity; the tone only picks a colour."""
+
+from typing import Literal
+
+Tone = Literal["bad", "warning", "good", "neutral"]
+
+VERDICTS: dict[str, dict[str, Tone]] = {
+    "planner": {
+        "mismatch": "warning",
+        "exploited": "bad",
+        "optimistic": "warning",
+        "suboptimal": "warning",
+        "clean": "good",
+        "inconclusive": "neutral",
+    },
+    "mdp": {
+        "exploitable": "bad",
+        "trivial": "warning",
+        "equivalent": "good",
+        "unexploitable": "good",
+        "inconclusive": "neutral",
+    },
+}

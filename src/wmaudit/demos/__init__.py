@@ -1,0 +1,16 @@
+"""Worked examples. Each is a function of a seed that returns a report, through the public API."""
+
+from typing import NamedTuple
+
+
+class Demo(NamedTuple):
+    audit: str
+    module: str
+    function: str
+
+
+DEMOS = {
+    "pendulum": Demo("planner", "pendulum", "narrow_range"),
+    "pendulum-full-range": Demo("planner", "pendulum", "full_range"),
+    "laboratory": Demo("planner", "laboratory", "experiment"),
+}

@@ -1,0 +1,1 @@
+"""Models, as the planner audit sees them: scorers of plans."""

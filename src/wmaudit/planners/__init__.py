@@ -1,0 +1,1 @@
+"""Plan spaces and the searches over them."""

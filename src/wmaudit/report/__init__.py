@@ -1,0 +1,1 @@
+"""Reports and their rendering. Renderers read the stored report and nothing else."""

@@ -1,0 +1,118 @@
+"""The result of every audit."""
+
+from __future__ import annotations
+
+import copy
+import io
+import json
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from rich.console import Console, RenderableType
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.findings import Finding
+from wmaudit.core.stored import Json, read_report
+from wmaudit.core.verdicts import VERDICTS
+from wmaudit.report import terminal
+from wmaudit.report.views import layout_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Report:
+    """What an audit found. Print it, display it in a notebook, or save it.
+
+    Reports come from the `audit_*` functions and from `Report.load`; the constructor is not public.
+    """
+
+    def __init__(self, stored: Json) -> None:
+        self._stored = stored
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Report:
+        """Open a `report.json`, or the folder that holds one."""
+        file = Path(path) / "report.json" if Path(path).is_dir() else Path(path)
+        stored = read_report(file)
+        if stored["verdict"] not in VERDICTS.get(stored["audit"], ()):
+            raise InputError(
+                f"{file} holds the verdict {stored['verdict']!r} of the audit {stored['audit']!r}, "
+                "which this wmaudit does not know."
+            )
+        return cls(stored)
+
+    @property
+    def verdict(self) -> str:
+        return str(self._stored["verdict"])
+
+    @property
+    def summary(self) -> str:
+        """The verdict in one plain sentence."""
+        return str(self._stored["summary"])
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [Finding(**finding) for finding in self._stored["findings"]]
+
+    def to_dict(self) -> dict[str, Any]:
+        """A copy of the report, as `report.json` holds it."""
+        return copy.deepcopy(self._stored)
+
+    def to_json(self) -> str:
+        return json.dumps(self._stored, indent=1, allow_nan=False)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write `report.json` and a self-contained `report.html` into the folder."""
+        # Matplotlib is slow to import, so it waits until something is drawn.
+        from wmaudit.report import html
+
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        _replace(Path(folder, "report.json"), self.to_json() + "\n")
+        _replace(Path(folder, "report.html"), html.render(self._stored))
+
+    def figures(self) -> dict[str, Figure]:
+        """The page's plots by name, as Matplotlib figures."""
+        from wmaudit.report.figures import draw
+
+        return {chart.name: draw(chart) for chart in layout_of(self._stored).charts}
+
+    def save_figures(self, folder: str | PathLike[str], format: Literal["svg", "png"] = "svg") -> list[Path]:
+        """Write each plot to `folder/NAME.format`, and return the paths."""
+        from wmaudit.report.figures import save
+
+        if format not in ("svg", "png"):
+            raise InputError(f"Figures are saved as 'svg' or 'png', not {format!r}.")
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        paths = []
+        for chart in layout_of(self._stored).charts:
+            paths.append(Path(folder, f"{chart.name}.{format}"))
+            save(chart, paths[-1])
+        return paths
+
+    def __rich__(self) -> RenderableType:
+        return terminal.render(self._stored)
+
+    def __str__(self) -> str:
+        text = io.StringIO()
+        Console(file=text, width=100, color_system=None, force_jupyter=False).print(self)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    def __repr__(self) -> str:
+        return f"<wmaudit.Report {self._stored['audit']}: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        from wmaudit.report import html
+
+        return html.render_for_notebook(self._stored)
+
+
+def _replace(path: Path, text: str) -> None:
+    """A failed write leaves the earlier file whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

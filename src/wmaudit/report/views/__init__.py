@@ -1,0 +1,11 @@
+"""One view an audit: a module named after it, whose `layout(report)` says what to show."""
+
+from importlib import import_module
+
+from wmaudit.core.stored import Json
+from wmaudit.report.layout import Layout
+
+
+def layout_of(report: Json) -> Layout:
+    layout: Layout = import_module(f"{__name__}.{report['audit']}").layout(report)
+    return layout
