@@ -1,0 +1,112 @@
+"""`wmaudit mdp`, and the flags that describe a pair of MDPs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wmaudit.cli.output import FailOnFlag, FiguresFlag, JsonFlag, OutFlag, run_audit
+from wmaudit.core.errors import InputError
+
+if TYPE_CHECKING:
+    from wmaudit.report.report import Report
+
+_SOURCE = (
+    "A transition list (FILE#K for one model of a family), an .npz file, or a Gymnasium id with options."
+)
+
+ModelFlag = Annotated[str, typer.Option(metavar="MDP", help=f"The MDP that is planned in. {_SOURCE}")]
+ReferenceFlag = Annotated[str, typer.Option(metavar="MDP", help="The MDP that stands for reality.")]
+PoliciesFlag = Annotated[
+    str,
+    typer.Option(
+        metavar="SET",
+        help="stationary, deterministic, non-stationary, near-optimal=SLACK, "
+        "nearly-deterministic=PROBABILITY, theta, between=FILE, or a FILE of "
+        "policy,state,action,probability.",
+    ),
+]
+StartFlag = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The start distribution, as state,probability.")
+]
+MissingFlag = Annotated[
+    str | None,
+    typer.Option(
+        metavar="end|stay|uniform", help="What the states and actions that one side lacks do there."
+    ),
+]
+ReferenceRewardsFlag = Annotated[
+    bool, typer.Option("--reference-rewards", help="Pay the reference's rewards on both sides.")
+]
+LayoutFlag = Annotated[
+    str | None,
+    typer.Option(metavar="quantecon|pymdptoolbox", help="For .npz arrays with as many actions as states."),
+]
+TimeLimitFlag = Annotated[float, typer.Option(metavar="SECONDS", help="For all solving and searching.")]
+SeedFlag = Annotated[int, typer.Option(min=0, help="Root of every random draw.")]
+
+
+def number_list(flag: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers separated by commas, not {text!r}.") from None
+
+
+def mdp(
+    model: ModelFlag,
+    reference: ReferenceFlag,
+    discount: Annotated[
+        float | None, typer.Option(help="From 0 to 1. With --horizon it defaults to 1.")
+    ] = None,
+    horizon: Annotated[int | None, typer.Option(metavar="STEPS", help="A finite horizon.")] = None,
+    policies: PoliciesFlag = "stationary",
+    tolerance: Annotated[float, typer.Option(help="Inversions up to this size do not count.")] = 0.0,
+    start: StartFlag = None,
+    incumbent: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="A policy, as state,action,probability. Finds the worst one that the model says is better.",
+        ),
+    ] = None,
+    missing: MissingFlag = None,
+    reference_rewards: ReferenceRewardsFlag = False,
+    layout: LayoutFlag = None,
+    sweep: Annotated[
+        str,
+        typer.Option(
+            metavar="DISCOUNT,...", help="Also find the gap at these discounts.", show_default=False
+        ),
+    ] = "",
+    time_limit: TimeLimitFlag = 10.0,
+    seed: SeedFlag = 0,
+    json: JsonFlag = False,
+    out: OutFlag = None,
+    figures: FiguresFlag = None,
+    fail_on: FailOnFlag = "",
+) -> None:
+    """Find the policies that two finite MDPs rank in opposite order."""
+
+    def run() -> Report:
+        from wmaudit.mdp.audit import audit_mdp
+
+        return audit_mdp(
+            model=model,
+            reference=reference,
+            discount=discount,
+            horizon=horizon,
+            policies=policies,
+            tolerance=tolerance,
+            start=start,
+            incumbent=incumbent,
+            missing=missing,
+            reference_rewards=reference_rewards,
+            layout=layout,
+            sweep=number_list("--sweep", sweep),
+            time_limit=time_limit,
+            seed=seed,
+        )
+
+    run_audit("mdp", run, json=json, out=out, figures=figures, fail_on=fail_on)

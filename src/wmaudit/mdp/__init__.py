@@ -1,0 +1,40 @@
+"""Finite MDPs, and the theory of "Imperfect World Models are Exploitable" (arXiv 2605.15960) as functions."""
+
+from wmaudit.mdp.horizon import safe_distance, safe_horizon, safe_tolerance, square_root_horizon, tight_pair
+from wmaudit.mdp.model import MDP
+from wmaudit.mdp.policy_sets import PolicyFamily
+from wmaudit.mdp.readers import read_mdp
+from wmaudit.mdp.theory.hacking import collinear, hackable_rewards, hacking_reward, unhackable_reward
+from wmaudit.mdp.theory.question import find_unexploitable_model
+from wmaudit.mdp.theory.values import (
+    equivalent,
+    gradient,
+    local_inversion,
+    optimal_policy,
+    value,
+    visit_counts,
+)
+from wmaudit.mdp.verify import verify_witness
+
+__all__ = [
+    "MDP",
+    "PolicyFamily",
+    "collinear",
+    "equivalent",
+    "find_unexploitable_model",
+    "gradient",
+    "hackable_rewards",
+    "hacking_reward",
+    "local_inversion",
+    "optimal_policy",
+    "read_mdp",
+    "safe_distance",
+    "safe_horizon",
+    "safe_tolerance",
+    "square_root_horizon",
+    "tight_pair",
+    "unhackable_reward",
+    "value",
+    "verify_witness",
+    "visit_counts",
+]

@@ -1,0 +1,231 @@
+"""`audit_mdp`."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.progress import progress_bar
+from wmaudit.core.seeds import generator
+from wmaudit.core.stored import Json, stored_report
+from wmaudit.mdp import results, wording
+from wmaudit.mdp.clock import Deadline
+from wmaudit.mdp.gap import Gap
+from wmaudit.mdp.generic import difference
+from wmaudit.mdp.incumbent import against_incumbent
+from wmaudit.mdp.model import MDP, checked_number
+from wmaudit.mdp.pair import Pair, with_shared_endings
+from wmaudit.mdp.pairing import pair_up
+from wmaudit.mdp.policy_sets import policy_set
+from wmaudit.mdp.readers import read_family, read_mdp
+from wmaudit.mdp.readers.distributions import read_start
+from wmaudit.report.report import Report
+
+# A family is shown by the member whose verdict comes first here.
+_CONCERN = ("exploitable", "inconclusive", "unexploitable", "trivial", "equivalent")
+
+
+def audit_mdp(
+    *,
+    model: Any,
+    reference: Any,
+    discount: float | None = None,
+    horizon: int | None = None,
+    policies: Any = "stationary",
+    tolerance: float = 0.0,
+    start: Any = None,
+    incumbent: Any = None,
+    missing: str | None = None,
+    reference_rewards: bool = False,
+    layout: str | None = None,
+    sweep: Sequence[float] = (),
+    time_limit: float = 10.0,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Report:
+    """Find the pair of policies that two finite MDPs disagree about most, and bound all other pairs.
+
+    Args:
+        model, reference: an `MDP`, or anything that `wmaudit.mdp.read_mdp` reads. The model may be a family.
+        discount: from 0 to 1. It is 1 by default when there is a horizon.
+        horizon: a finite number of steps. Policies may then depend on the step.
+        policies: "stationary", "deterministic", "non-stationary", "near-optimal=SLACK",
+            "nearly-deterministic=PROBABILITY", "theta", "between=FILE", a `PolicyFamily`, or a list, mapping
+            or file of policies.
+        tolerance: inversions up to this size do not count.
+        start: a file, a mapping from states to probabilities, or an array.
+        incumbent: a policy. The report adds the worst policy that the model says is better.
+        missing: "end", "stay" or "uniform": what the states and actions that one side lacks do there.
+        reference_rewards: pay the reference's rewards on both sides.
+        layout: "quantecon" or "pymdptoolbox", for arrays with as many actions as states.
+        sweep: further discounts at which to set the gap beside the generic bound.
+        time_limit: seconds for all solving and searching together.
+        seed: the root of the search's random draws.
+        progress: whether to show a bar. By default, only in a terminal or a notebook.
+    """
+    tolerance = checked_number(tolerance, "The tolerance", 0)
+    time_limit = checked_number(time_limit, "The time limit", 0)
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
+    discounts = sorted({checked_number(value, "Each discount of the sweep", 0, 1) for value in sweep})
+    truth, members = read_mdp(reference, layout=layout), read_family(model, layout)
+    if discounts and len(members) > 1:
+        raise InputError("A sweep is for one pair. Pick one model of the family, as in FILE#0.")
+
+    def paired(member: MDP, at: float | None) -> Pair:
+        return pair_up(
+            model=member,
+            reference=truth,
+            discount=at,
+            horizon=horizon,
+            start=start,
+            missing=missing,
+            reference_rewards=reference_rewards,
+        )
+
+    if start is not None:
+        # Read once, and matched by label to each member.
+        states = tuple(dict.fromkeys(truth.states + next(iter(members.values())).states))
+        start = read_start(start, states)
+    # Every input is checked before the long work starts.
+    pairs = [paired(member, discount) for member in members.values()]
+    own = pairs[0].reference.discount
+    pairs += [paired(next(iter(members.values())), value) for value in discounts if value != own]
+    question = _Question(policies, incumbent, horizon, tolerance, seed)
+    decided = _decide_all(question, pairs, len(members), time_limit, progress)
+
+    audited = decided[: len(members)]
+    at = min(
+        range(len(audited)),
+        key=lambda index: (_CONCERN.index(audited[index].verdict), -audited[index].results["gap"]["lower"]),
+    )
+    shown, verdict = audited[at], audited[at].verdict
+    found = dict(shown.results)
+    if len(members) > 1:
+        if verdict in ("trivial", "equivalent") and len({one.verdict for one in audited}) > 1:
+            verdict = "unexploitable"
+        found["shown"] = list(members)[at]
+        found["family"] = [{"model": name, **one.row} for name, one in zip(members, audited, strict=True)]
+    if discounts:
+        rows = {pair.reference.discount: one.row for pair, one in zip(pairs, decided, strict=True)}
+        found["sweep"] = [{"discount": value, **rows[value]} for value in discounts]
+    settings = {
+        "model": list(members.values())[at].name,
+        "reference": truth.name,
+        "discount": own,
+        "horizon": horizon,
+        **shown.settings,
+        "tolerance": tolerance,
+        "start": pairs[at].start_source,
+        "missing": missing,
+        "reference_rewards": reference_rewards,
+        "layout": layout,
+        "time_limit": time_limit,
+        "seed": seed,
+    }
+    return Report(
+        stored_report(
+            audit="mdp",
+            verdict=verdict,
+            summary=wording.summary(shown.verdict, found, tolerance),
+            next_steps=wording.next_steps(verdict, found, settings),
+            findings=wording.findings(found),
+            settings=settings,
+            results=found,
+        )
+    )
+
+
+@dataclass(frozen=True)
+class _Question:
+    policies: Any
+    incumbent: Any
+    horizon: int | None
+    tolerance: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class _Decided:
+    verdict: str
+    results: Json
+    settings: Json
+
+    @property
+    def row(self) -> Json:
+        optimal = {key: value for key, value in self.results["optimal"].items() if key != "policy"}
+        row = {key: self.results[key] for key in ("gap", "distance", "generic_bound")}
+        if "incumbent" in self.results:
+            row["incumbent_loss"] = self.results["incumbent"]["loss"]
+        return {"verdict": self.verdict, **row, "optimal": optimal}
+
+
+def _decide_all(
+    question: _Question, pairs: list[Pair], members: int, time_limit: float, progress: bool | None
+) -> list[_Decided]:
+    began = time.monotonic()
+    with progress_bar(progress) as bar:
+        seconds = bar.add_task("Searching (seconds)", total=max(round(time_limit), 1))
+        deadline = Deadline(
+            began + time_limit, lambda: bar.update(seconds, completed=time.monotonic() - began)
+        )
+        decided = []
+        for index, pair in enumerate(pairs):
+            asked = question if index < members else replace(question, incumbent=None)
+            decided.append(_decide(asked, pair, deadline.share(1 / (len(pairs) - index))))
+            if decided[-1].results["gap"]["stopped"] == "interrupted":
+                deadline = deadline.share(0)
+        bar.update(seconds, visible=False)
+    return decided
+
+
+def _decide(question: _Question, base: Pair, deadline: Deadline) -> _Decided:
+    base = with_shared_endings(base)
+    policies = policy_set(question.policies, base)
+    incumbent = (
+        None if question.incumbent is None else base.policy_reader.one(question.incumbent, "The incumbent")
+    )
+    if question.horizon is not None:
+        pair = base.expanded(question.horizon, repeats=False)
+    elif incumbent is not None and len(incumbent) > policies.steps:
+        raise InputError("The incumbent must be stationary, unless there is a finite horizon.")
+    else:
+        pair = base.expanded(policies.steps, repeats=True) if policies.steps > 1 else base
+
+    apart = difference(base)
+    bound = apart.bound(base, question.horizon)
+    rng = generator(question.seed, 0, "witness")
+    gap = Gap(pair, policies, bound, rng, deadline.share(0.95 if incumbent is None else 0.6))
+    same_rewards = np.array_equal(base.reference.rewards, base.model.rewards)
+    differs = ["dynamics"] * (apart.distance > 0) + ["rewards"] * (not same_rewards)
+    notes = list(base.notes)
+    if differs == ["rewards"]:
+        notes.append("Only the rewards differ, so an inversion here is reward hacking.")
+    elif len(differs) == 2:
+        notes.append(
+            "Both the dynamics and the expected rewards differ, and each side pays its own. "
+            "--reference-rewards pays the reference's on both."
+        )
+    found = {
+        "gap": results.gap_record(gap),
+        "policy_set": policies.describe(question.horizon),
+        "trivial": gap.outcome.trivial,
+        "differs": differs,
+        "notes": notes,
+        "distance": apart.distance,
+        "distance_at": {"state": apart.state, "action": apart.action} if apart.distance else None,
+        "generic_bound": bound,
+        **results.horizon_records(apart, question.tolerance, gap.reference.spread),
+        "optimal": results.optimal_record(gap, deadline.at_least(0.1)),
+        "witness": results.witness_record(gap.outcome.witness) if gap.outcome.witness else None,
+        "states": base.states,
+        "actions": base.actions,
+        "start": base.reference.start,
+    }
+    if incumbent is not None:
+        found["incumbent"] = against_incumbent(gap, pair.spread(incumbent), question.tolerance, rng, deadline)
+    return _Decided(gap.verdict(question.tolerance), found, policies.settings())

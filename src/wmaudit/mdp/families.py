@@ -1,0 +1,165 @@
+"""Parametric families: certified on the line between two policies, and searched otherwise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from wmaudit.mdp.clock import Deadline
+from wmaudit.mdp.finite import SIDES, Valued
+from wmaudit.mdp.model import Floats
+from wmaudit.mdp.pair import Pair
+from wmaudit.mdp.solving import Evaluation
+from wmaudit.mdp.witness import Outcome, Point, Witness
+from wmaudit.stats.inversions import best_rivals, worst_inversion
+
+_MOST_CELLS = 4000
+_CLOSED = 1e-4
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """An interval of θ. For each side: the value and slope at its centre, and how far each can stray."""
+
+    centre: float
+    radius: float
+    figures: Floats  # [value, error, reach, slope, slope's reach] x side
+
+
+class Segment:
+    """The policies (1 - θ) first + θ second."""
+
+    def __init__(self, pair: Pair, first: Floats, second: Floats) -> None:
+        self._pair, self._first, self._second = pair, first, second
+        self._change = second - first
+        self._rates = [
+            side.duration * side.discount * float(abs(side.flow(second) - side.flow(first)).sum(axis=1).max())
+            for side in pair.sides
+        ]
+        self._cells = [self._cell(0.0, 0.0), self._cell(0.5, 0.5), self._cell(1.0, 0.0)]
+
+    def policy(self, theta: float) -> Floats:
+        return (1 - theta) * self._first + theta * self._second
+
+    def _cell(self, centre: float, radius: float) -> _Cell:
+        point = Point(self._pair, self.policy(centre))
+        figures = [
+            self._enclose(side, rate, radius) for side, rate in zip(point.sides, self._rates, strict=True)
+        ]
+        return _Cell(centre, radius, np.array(figures).T)
+
+    def _enclose(self, at: Evaluation, rate: float, radius: float) -> list[float]:
+        """V(θ + t) is a geometric series in t N γ ΔP, with N the inverse at θ. `rate` bounds that norm."""
+        process = at.process
+
+        def inverse_of(terms: Floats, doubt: float) -> tuple[Floats, float]:
+            right = (self._change * terms).sum(axis=1)
+            solution = at.solve(right)
+            residual = np.abs(right + (at.policy * process.expected(solution)).sum(axis=1) - solution).max()
+            noise = process.roundoff * (2 * np.abs(terms).max() + np.abs(solution).max())
+            return solution, process.duration * (residual + noise) + doubt
+
+        first, first_error = inverse_of(
+            at.advantages, (rate + 2 * process.duration * process.roundoff) * at.error * 2
+        )
+        second, second_error = inverse_of(process.expected(first), rate * first_error)
+        slope, ratio = float(process.start @ first), rate * radius
+        if ratio >= 1:
+            return [at.value, at.error, np.inf, slope, np.inf]
+        curvature = np.abs(second).max() + second_error
+        reach = at.error + radius * (abs(slope) + first_error) + curvature * radius**2 / (1 - ratio)
+        return [
+            at.value,
+            at.error,
+            reach,
+            slope,
+            first_error + curvature * radius * (2 - ratio) / (1 - ratio) ** 2,
+        ]
+
+    def outcome(self, rounding: float, deadline: Deadline) -> Outcome:
+        """Halves the cells that could hold a worse inversion, until the two ends of the gap meet."""
+        while True:
+            values, _, reach, slopes, sway = np.array([cell.figures for cell in self._cells]).transpose(
+                1, 0, 2
+            )
+            reach = np.minimum(reach, 1e200)
+            gap, first, second = worst_inversion(model=values[:, 1], reference=values[:, 0])
+            low, high = values - reach, values + reach
+            preferred = best_rivals(high[:, 1], low[:, 0], low[:, 1], high[:, 0])[0]
+            rivals = best_rivals(high[:, 0], low[:, 1], low[:, 0], high[:, 1])[0]
+            upper = max(float(preferred.max()), 0.0)
+            directions = np.where(np.abs(slopes) > sway, np.sign(slopes), 0)
+            if abs(directions.sum()) == directions.size:
+                return Outcome(upper=0.0, bound="equivalence", equivalent=True)
+            flat = high.max(axis=0) - low.min(axis=0) <= rounding
+            if flat.any():
+                return Outcome(upper=0.0, bound="triviality", trivial=tuple(np.array(SIDES)[flat].tolist()))
+            open_cells = np.maximum(preferred, rivals) > max(gap * (1 + _CLOSED), rounding)
+            if gap <= rounding and (directions == 0).any():
+                open_cells &= (directions == 0).any(axis=1)
+            open_cells &= [cell.radius > 1e-9 for cell in self._cells]
+            if not open_cells.any() or len(self._cells) > _MOST_CELLS or deadline.passed():
+                break
+            self._halve(open_cells.tolist(), deadline)
+        thetas = [self._cells[index].centre for index in (first, second)]
+        points = [Point(self._pair, self.policy(theta)) for theta in thetas]
+        witness = Witness(self._pair, points[0], points[1], {"parameters": [[theta] for theta in thetas]})
+        closed = upper <= max(gap * (1 + _CLOSED), rounding)
+        return Outcome(
+            witness,
+            upper,
+            "subdivision",
+            stopped="closed" if closed else "time-limit" if deadline.passed() else "stalled",
+        )
+
+    def _halve(self, chosen: list[bool], deadline: Deadline) -> None:
+        cells = []
+        for cell, halve in zip(self._cells, chosen, strict=True):
+            if halve and not deadline.passed():
+                cells += [
+                    self._cell(cell.centre + sign * cell.radius / 2, cell.radius / 2) for sign in (-1, 1)
+                ]
+            else:
+                cells.append(cell)
+        self._cells = cells
+
+    def valued(self) -> Valued:
+        values, errors = np.array([cell.figures[:2] for cell in self._cells]).transpose(1, 0, 2)
+        return Valued(values, errors, lambda index: self.policy(self._cells[index].centre), complete=False)
+
+
+def search_family(
+    pair: Pair,
+    member_at: Callable[[Floats], Floats],
+    box: Floats,
+    rng: np.random.Generator,
+    deadline: Deadline,
+) -> tuple[Outcome, Valued]:
+    """Samples the whole box, then ever more closely around the best pair so far."""
+    low, high = box.T
+    tried: list[Floats] = []
+    rows: list[tuple[Floats, Floats]] = []
+
+    def policy(index: int) -> Floats:
+        return pair.spread(member_at(tried[index]))
+
+    def sample(batch: Floats) -> tuple[int, int]:
+        for parameters in np.clip(batch, low, high):
+            if len(tried) >= 2 and deadline.passed():
+                break
+            tried.append(parameters)
+            point = Point(pair, policy(-1))
+            rows.append((point.values, point.errors))
+        values = np.array([row[0] for row in rows])
+        return worst_inversion(model=values[:, 1], reference=values[:, 0])[1:]
+
+    # Overshooting the box puts some samples on its faces and corners.
+    best = sample(np.r_[[low, high], low + (high - low) * rng.uniform(-0.1, 1.1, (300 * len(box), len(box)))])
+    for width in 0.2 * 0.7 ** np.arange(36):
+        around = np.repeat([tried[index] for index in best], 12 * len(box), axis=0)
+        best = sample(around + width * (high - low) * rng.normal(size=around.shape))
+    points = [Point(pair, policy(index)) for index in best]
+    witness = Witness(pair, points[0], points[1], {"parameters": [tried[index] for index in best]})
+    values, errors = np.array(rows).transpose(1, 0, 2)
+    stopped = "time-limit" if deadline.passed() else "stalled"
+    return Outcome(witness, stopped=stopped), Valued(values, errors, policy, complete=False)

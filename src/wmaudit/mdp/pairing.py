@@ -1,0 +1,184 @@
+"""Two MDPs matched by label into one problem, with its start, discount and horizon."""
+
+import math
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.text import count, listing
+from wmaudit.mdp.model import MDP, Floats, Mask, check_size, checked_number, kernel
+from wmaudit.mdp.pair import MOST_ENTRIES, Pair
+from wmaudit.mdp.process import Process, inert_states
+from wmaudit.mdp.readers.distributions import read_start
+from wmaudit.mdp.solving import maximise
+
+MISSING = {"end": "end the episode", "stay": "stay where they are", "uniform": "lead to any state alike"}
+
+
+def pair_up(
+    *,
+    model: MDP,
+    reference: MDP,
+    discount: float | None,
+    horizon: int | None = None,
+    start: Any = None,
+    missing: str | None = None,
+    reference_rewards: bool = False,
+) -> Pair:
+    """The pair before any time expansion. With a horizon, it is solvable only once expanded."""
+    if horizon is not None and (
+        isinstance(horizon, bool) or not isinstance(horizon, Integral) or horizon < 1
+    ):
+        raise InputError(f"The horizon must be a whole number of steps, 1 or more, not {horizon!r}.")
+    if discount is None and horizon is None:
+        raise InputError("Give a discount (--discount), a finite horizon (--horizon), or both.")
+    discount = 1.0 if discount is None else checked_number(discount, "The discount", 0, 1)
+    if missing is not None and missing not in MISSING:
+        raise InputError(f"--missing is end, stay or uniform, not {missing!r}.")
+
+    states = tuple(dict.fromkeys(reference.states + model.states))
+    actions = tuple(dict.fromkeys(reference.actions + model.actions))
+    check_size("The pair", len(states), len(actions))
+    if len(states) == len(reference.states) + len(model.states):
+        raise InputError(
+            "The two sides share no state label. The reference has "
+            f"{listing(reference.states, most=4)}, and the "
+            f"model has {listing(model.states, most=4)}."
+        )
+    given = {"reference": reference, "model": model}
+    sides = {role: _relabelled(mdp, states, actions) for role, mdp in given.items()}
+    available = sides["reference"].available | sides["model"].available
+    over = np.logical_and(*(inert_states(side.transitions, side.rewards) for side in sides.values()))
+    lacking = {role: available & ~side.available & ~over[:, None] for role, side in sides.items()}
+    lacks = [_describe(role, given[role], sides[role], lacking[role]) for role in sides]
+    if missing is None and any(lacks):
+        raise InputError(
+            f"{' '.join(filter(None, lacks))} Say what those do with --missing end, stay or uniform. "
+            "States and actions are matched by label."
+        )
+    notes = [f"{lack} Those {MISSING[missing or 'end']} and pay 0." for lack in lacks if lack]
+    available[~available.any(axis=1)] = True
+
+    first, source, note = _start(start, sides, reference, states)
+    processes = {}
+    for role, side in sides.items():
+        side = _filled(side, lacking[role], missing)
+        ending = np.where(available & ~side.available, 1.0, side.ending)
+        rewards = sides["reference"].rewards if reference_rewards else side.rewards
+        duration = math.inf if discount == 1 else 1 / (1 - discount)
+        processes[role] = Process(side.transitions, ending, rewards, available, first, discount, duration)
+        if discount == 1 and horizon is None:
+            processes[role] = _undiscounted(processes[role], role, states)
+    return Pair(processes["reference"], processes["model"], states, actions, source, (*notes, *note))
+
+
+def _relabelled(mdp: MDP, states: tuple[str, ...], actions: tuple[str, ...]) -> MDP:
+    if (mdp.states, mdp.actions) == (states, actions):
+        return mdp
+    state, action = (
+        np.array([position[label] for label in own])
+        for own, every in ((mdp.states, states), (mdp.actions, actions))
+        for position in [{label: index for index, label in enumerate(every)}]
+    )
+    shape = (len(states), len(actions))
+
+    def placed(table: Any) -> Any:
+        wider = np.zeros(shape, dtype=table.dtype)
+        wider[np.ix_(state, action)] = table
+        return wider
+
+    entries = mdp.transitions.tocoo()
+    row = state[entries.row // len(action)] * shape[1] + action[entries.row % len(action)]
+    transitions = kernel(entries.data, row, state[entries.col], shape)
+    start = None if mdp.start is None else np.bincount(state, mdp.start, shape[0]).astype(float)
+    tables = map(placed, (mdp.ending, mdp.rewards, mdp.available))
+    return MDP(mdp.name, states, actions, transitions, next(tables), next(tables), next(tables), start)
+
+
+def _describe(role: str, given: MDP, side: MDP, lacking: Mask) -> str:
+    known = set(given.states)
+    whole = np.array([state not in known for state in side.states])
+    whole |= lacking.any(axis=1) & ~side.available.any(axis=1)
+    states = [repr(side.states[state]) for state in np.flatnonzero(whole)]
+    pairs = [
+        f"{side.actions[a]!r} in state {side.states[s]!r}" for s, a in np.argwhere(lacking & ~whole[:, None])
+    ]
+    parts = [
+        f"{count(len(items), noun)} ({listing(items)})"
+        for items, noun in ((states, "state"), (pairs, "action"))
+        if items
+    ]
+    return f"The {role} ({given.name}) has no transitions for {listing(parts)}." if parts else ""
+
+
+def _filled(side: MDP, lacking: Mask, missing: str | None) -> MDP:
+    rows, (states, actions) = np.flatnonzero(lacking), lacking.shape
+    if missing == "stay":
+        extra = kernel(np.ones(len(rows)), rows, rows // actions, lacking.shape)
+    elif missing == "uniform":
+        if len(rows) * states > MOST_ENTRIES:
+            raise InputError(
+                f"--missing uniform would add {len(rows) * states:,} transitions, and the limit is "
+                f"{MOST_ENTRIES:,}. Use end or stay."
+            )
+        successors = np.tile(np.arange(states), len(rows))
+        extra = kernel(
+            np.full(len(successors), 1 / states), np.repeat(rows, states), successors, lacking.shape
+        )
+    else:
+        return side
+    return replace(side, transitions=side.transitions + extra, available=side.available | lacking)
+
+
+def _start(
+    start: Any, sides: dict[str, MDP], reference: MDP, states: tuple[str, ...]
+) -> tuple[Floats, str, list[str]]:
+    if start is not None:
+        return read_start(start, states), "given", []
+    own, other = sides["reference"].start, sides["model"].start
+    if own is not None:
+        differs = other is not None and not np.allclose(own, other, rtol=0, atol=1e-9)
+        return (
+            own,
+            "reference",
+            ["The model's start distribution differs: both use the reference's."] * differs,
+        )
+    if other is not None:
+        return other, "model", ["The reference has no start distribution: both use the model's."]
+    uniform = (np.arange(len(states)) < len(reference.states)) / len(reference.states)
+    return (
+        uniform,
+        "uniform",
+        ["No start distribution was given, so episodes start uniformly over the states."],
+    )
+
+
+def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Process:
+    """Checks that every policy ends, and finds the longest expected time that this takes."""
+    process = process.ended_in(inert_states(process.transitions, process.rewards))
+    endless = np.ones(len(states), dtype=bool)
+    while True:
+        escapes = process.ending + process.expected((~endless).astype(float)) > 0
+        remaining = endless & (process.available & ~escapes).any(axis=1)
+        if (remaining == endless).all():
+            break
+        endless = remaining
+    if (endless & process.reachable).any():
+        trapped = [repr(states[state]) for state in np.flatnonzero(endless & process.reachable)]
+        raise InputError(
+            f"Discount 1 needs every policy to end, but in the {role} a policy can go on forever from "
+            f"state {listing(trapped, most=5)}. Use a discount below 1, or a finite horizon."
+        )
+    process = replace(process.ended_in(endless), duration=1.0)
+    with np.errstate(all="ignore"):
+        longest = maximise(process, process.available.astype(float))
+    if not longest.error < 1e-3:
+        raise InputError(
+            f"With discount 1, some policy in the {role} takes too long to end for its value to be computed. "
+            "Use a discount below 1, or a finite horizon."
+        )
+    # With a duration of 1, the error is the residual r, and the true time T satisfies T <= computed + r T.
+    return replace(process, duration=float(longest.values.max() / (1 - longest.error)))

@@ -1,0 +1,119 @@
+"""One side of an audit as the solvers see it: arrays with a start and a discount, and no labels."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
+
+from wmaudit.mdp.model import EPSILON, Floats, Kernel, Mask
+
+DENSE_STATES = 120
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    transitions: Kernel
+    ending: Floats
+    rewards: Floats
+    available: Mask  # every state has an action; in a terminal state it ends the episode
+    start: Floats
+    discount: float
+    duration: float  # h: no policy's discounted number of steps is larger, from any state
+    layered: bool = False  # time-expanded, so that transitions never lead to an earlier layer
+    hints: set[str] = field(default_factory=set)  # what the linear solver has learned about this graph
+
+    @cached_property
+    def dense(self) -> Floats | None:
+        """The transitions as [S, A, S], where that is faster."""
+        states, actions = self.available.shape
+        if states > DENSE_STATES or states * states * actions > 1_000_000:
+            return None
+        return self.transitions.toarray().reshape(states, actions, states)
+
+    @cached_property
+    def roundoff(self) -> float:
+        """Bounds the relative error of one Bellman backup, with that of storing the data as floats."""
+        widest = int(np.diff(self.transitions.indptr).max())
+        return 2 * EPSILON * (widest + len(self.available[0]) + 4)
+
+    @cached_property
+    def reachable(self) -> Mask:
+        return self.reached_by(self.available.astype(float))
+
+    def expected(self, values: Floats) -> Floats:
+        """The discounted value of the next state, for each state and action."""
+        ahead = self.transitions @ values if self.dense is None else self.dense @ values
+        return np.asarray(self.discount * ahead.reshape(self.available.shape))
+
+    def flow(self, policy: Floats) -> Kernel:
+        """The state-to-state transitions under a policy."""
+        states, actions = policy.shape
+        taken = np.flatnonzero(policy)
+        starts = np.searchsorted(taken, np.arange(states + 1) * actions)
+        weights = sparse.csr_array((policy.ravel()[taken], taken, starts), shape=(states, states * actions))
+        return sparse.csr_array(weights @ self.transitions)
+
+    def reached_by(self, policy: Floats) -> Mask:
+        states = len(self.start)
+        if self.discount == 0:
+            return self.start > 0
+        graph = sparse.vstack([self.flow(policy), sparse.csr_array(self.start[None])], format="csr")
+        graph.resize(states + 1, states + 1)
+        reached = np.zeros(states + 1, dtype=bool)
+        reached[breadth_first_order(graph, states, return_predecessors=False)] = True
+        return reached[:states]
+
+    def ended_in(self, states: Mask) -> "Process":
+        """These states end the episode under every action."""
+        rows = np.repeat(~states, self.available.shape[1]).astype(float)
+        return replace(
+            self,
+            transitions=sparse.csr_array(sparse.diags_array(rows) @ self.transitions),
+            ending=np.where(states[:, None], self.available, self.ending),
+        )
+
+    def expanded(self, steps: int, *, repeats: bool) -> "Process":
+        """One copy of the states for each step. After the last, the episode ends or that copy repeats."""
+        advance = np.arange(steps if repeats else steps - 1)
+        clock = sparse.csr_array(
+            (np.ones(len(advance)), (advance, np.minimum(advance + 1, steps - 1))), shape=(steps, steps)
+        )
+        ending, duration = np.tile(self.ending, (steps, 1)), self.duration
+        if not repeats:
+            ending[-len(self.start) :] = self.available
+            duration = float(np.sum(self.discount ** np.arange(steps)))
+        transitions = sparse.csr_array(sparse.kron(clock, self.transitions, format="csr"))
+        return Process(
+            transitions=transitions,
+            ending=ending,
+            rewards=np.tile(self.rewards, (steps, 1)),
+            available=np.tile(self.available, (steps, 1)),
+            start=np.r_[self.start, np.zeros((steps - 1) * len(self.start))],
+            discount=self.discount,
+            duration=duration,
+            layered=not repeats or len(self.start) <= 1000,
+        )
+
+
+def inert_states(transitions: Kernel, rewards: Floats) -> Mask:
+    """States that pay 0 and lead nowhere else under every action: the episode is as good as over."""
+    entries = transitions.tocoo()
+    origin = entries.row // rewards.shape[1]
+    leaves = np.bincount(origin[entries.col != origin], minlength=len(rewards)) > 0
+    return np.asarray(~leaves & (rewards == 0).all(axis=1))
+
+
+def uniform_policy(available: Mask) -> Floats:
+    return np.asarray(available / available.sum(axis=1, keepdims=True))
+
+
+def random_policy(available: Mask, rng: np.random.Generator) -> Floats:
+    weights = rng.exponential(size=available.shape) * available
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def greedy_policy(scores: Floats, available: Mask) -> Floats:
+    best = np.where(available, scores, -np.inf).argmax(axis=-1)
+    return np.asarray(np.equal.outer(best, np.arange(available.shape[-1])), dtype=float)

@@ -1,0 +1,117 @@
+"""Start distributions and policies, from files, mappings and arrays, matched to an MDP by label."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.table import Table, plain_label
+from wmaudit.core.text import listing
+from wmaudit.mdp.model import Floats, Indices, Mask, as_floats, distribution, sums_to_one
+
+_STATE = ("state", "idstate")
+_ACTION = ("action", "idaction")
+
+
+def read_start(source: Any, states: Sequence[str]) -> Floats:
+    what = "The start distribution"
+    if isinstance(source, str | PathLike):
+        table = Table(source, [*_STATE, "probability"])
+        what = f"{table.name}: the start distribution"
+        source = np.bincount(_column(table, _STATE, states), _probabilities(table), len(states))
+    elif isinstance(source, Mapping):
+        where = _positions([plain_label(str(key)) for key in source], states, what, "state")
+        source = np.bincount(where, as_floats(list(source.values()), what), len(states))
+    return distribution(source, len(states), what)
+
+
+class PolicyReader:
+    """Policies as [steps, S, A] arrays whose last step repeats. A stationary one has one step."""
+
+    def __init__(
+        self, states: Sequence[str], actions: Sequence[str], available: Mask, decisive: Mask
+    ) -> None:
+        self._states, self._actions, self._available, self._decisive = states, actions, available, decisive
+
+    def several(self, source: Any) -> dict[str, Floats]:
+        """From a file of policy,state,action,probability, a mapping by name, or a list."""
+        if isinstance(source, str | PathLike):
+            return self._file(source)
+        if not isinstance(source, Mapping | Sequence | np.ndarray) or not len(source):
+            raise InputError("The policies must be the name of a policy set, a file, or a list of policies.")
+        named = source.items() if isinstance(source, Mapping) else enumerate(source)
+        return {str(name): self.one(policy, f"Policy {name}") for name, policy in named}
+
+    def one(self, source: Any, what: str = "The policy") -> Floats:
+        """From a file, a table of probabilities, a list of tables, or one action index a state."""
+        if isinstance(source, str | PathLike):
+            policies = self._file(source)
+            if len(policies) > 1:
+                raise InputError(f"{source} holds {len(policies)} policies, and one is needed here.")
+            return next(iter(policies.values()))
+        policy, shape = as_floats(source, what), self._available.shape
+        if policy.shape == shape[:1] and np.isin(policy, np.arange(shape[1])).all():
+            policy = np.equal.outer(policy, np.arange(shape[1])).astype(float)
+        if policy.shape[-2:] != shape or policy.ndim > 3 or not policy.size:
+            raise InputError(
+                f"{what} has shape {policy.shape}. It must be a {shape[0]} x {shape[1]} "
+                "table of probabilities, "
+                "a list of such tables, or the index of one action for each state."
+            )
+        return self._checked(policy.reshape(-1, *shape), what)
+
+    def _file(self, path: str | PathLike[str]) -> dict[str, Floats]:
+        table = Table(path, [*_STATE, *_ACTION, "policy", "probability"])
+        state, action = _column(table, _STATE, self._states), _column(table, _ACTION, self._actions)
+        probability = _probabilities(table) if table.find("probability") else np.ones(table.rows)
+        column = table.find("policy")
+        names, (which,) = table.labels(column) if column else (["0"], [np.zeros_like(state)])
+        policies = np.zeros((len(names), 1, *self._available.shape))
+        np.add.at(policies, (which, np.zeros_like(which), state, action), probability)
+        return {
+            name: self._checked(policy, f"{table.name}: policy {name!r}" if column else table.name)
+            for name, policy in zip(names, policies, strict=True)
+        }
+
+    def _checked(self, policy: Floats, what: str) -> Floats:
+        if not (policy >= 0).all():
+            raise InputError(f"{what} has a probability that is negative or not a number.")
+        # A policy may leave out the states where its choice cannot matter, such as terminal ones.
+        idle = ~self._decisive[:, None] & ((policy * self._available).sum(axis=-1, keepdims=True) == 0)
+        policy = np.where(idle, self._available / self._available.sum(axis=1, keepdims=True), policy)
+        for _, state, action in np.argwhere((policy > 0) & ~self._available)[:1]:
+            raise InputError(
+                f"{what} takes action {self._actions[action]!r} in state {self._states[state]!r}, "
+                "where it is not available."
+            )
+        total = policy.sum(axis=-1)
+        for step, state in np.argwhere(~sums_to_one(total, len(self._actions)))[:1]:
+            raise InputError(
+                f"{what}: in state {self._states[state]!r} the probabilities sum to "
+                f"{total[step, state]:.7g}, not 1."
+            )
+        return np.asarray(policy / total[..., None])
+
+
+def _probabilities(table: Table) -> Floats:
+    probability = table.numbers(table.require("probability"))
+    for row in np.flatnonzero(probability < 0)[:1]:
+        raise table.error(row, "its probability is negative")
+    return probability
+
+
+def _column(table: Table, names: tuple[str, ...], known: Sequence[str]) -> Indices:
+    labels, (codes,) = table.labels(table.require(*names))
+    return _positions(labels, known, table.name, names[0])[codes]
+
+
+def _positions(labels: Sequence[str], known: Sequence[str], what: str, noun: str) -> Indices:
+    position = {label: index for index, label in enumerate(known)}
+    if unknown := [repr(label) for label in labels if label not in position]:
+        raise InputError(
+            f"{what} names the {noun} {listing(unknown)}, which the MDP lacks. Its "
+            f"{noun}s are {listing(known)}."
+        )
+    return np.array([position[label] for label in labels], dtype=np.intp)

@@ -1,0 +1,89 @@
+"""The plots of an MDP audit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from wmaudit.core.stored import Json
+from wmaudit.core.text import number
+from wmaudit.report.layout import Chart
+from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views.mdp.tables import ROLES
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def inversion(report: Json) -> Chart:
+    def draw(axes: Axes) -> None:
+        worth = report["witness"]["values"]
+        for (role, letter), colour, side in zip(
+            ROLES.items(), (MODEL, REFERENCE), ("model", "reference"), strict=True
+        ):
+            label = f"{letter}, which the {side} prefers"
+            axes.plot(
+                [0, 1], [worth[role]["model"], worth[role]["reference"]], "o-", color=colour, label=label
+            )
+        axes.set_xticks([0, 1], ["in the model", "in the reference"])
+        axes.set(xlim=(-0.3, 1.3), ylabel="Value")
+
+    return Chart("witness", "Two policies, ranked in opposite order", draw)
+
+
+def bounds(report: Json) -> Chart:
+    def draw(axes: Axes) -> None:
+        sizes = [report["gap"]["lower"], report["gap"]["upper"], report["generic_bound"]]
+        bars = axes.bar(
+            ["Found", "Certified\nupper end", "Generic\nbound"], sizes, 0.6, color=[ACCENT, CONTROL, NEUTRAL]
+        )
+        axes.bar_label(bars, [number(size, 4) for size in sizes], padding=2)
+        if tolerance := report["settings"]["tolerance"]:
+            axes.axhline(tolerance, color="black", linestyle=":", label="Tolerance")
+        axes.set(ylabel="Size of inversion", ylim=(0, 1.12 * max(*sizes, tolerance) or 1))
+        axes.grid(visible=False, axis="x")
+
+    return Chart(
+        "gap", "The worst inversion, and its bounds", draw, "The true gap lies between the first two bars."
+    )
+
+
+def sweep(report: Json) -> Chart:
+    def draw(axes: Axes) -> None:
+        rows = report["sweep"]
+        places = range(len(rows))
+        lower, upper = ([row["gap"][end] for row in rows] for end in ("lower", "upper"))
+        axes.plot(places, [row["generic_bound"] for row in rows], "s--", color=NEUTRAL, label="Generic bound")
+        axes.plot(places, upper, "v-", color=CONTROL, label="Certified upper end")
+        axes.plot(places, lower, "o-", color=ACCENT, label="Inversion found")
+        axes.fill_between(places, lower, upper, color=ACCENT, alpha=0.15, linewidth=0)
+        if min(lower) > 0:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.tick_params(axis="y", which="minor", labelleft=False)
+        shown = places[:: -(-len(rows) // 8)]
+        axes.set_xticks(shown, [f"{rows[place]['discount']:g}" for place in shown])
+        axes.set(xlabel="Discount", ylabel="Size of inversion")
+
+    return Chart(
+        "sweep", "The real gap and the generic guarantee", draw, "The true gap lies in the shaded band."
+    )
+
+
+def family(report: Json) -> Chart:
+    def draw(axes: Axes) -> None:
+        gaps = sorted((row["gap"]["lower"], row["gap"]["upper"]) for row in report["family"])
+        places = range(1, len(gaps) + 1)
+        axes.plot(
+            places,
+            [upper for _, upper in gaps],
+            "v",
+            color=CONTROL,
+            markersize=4,
+            label="Certified upper end",
+        )
+        axes.plot(
+            places, [lower for lower, _ in gaps], "o", color=ACCENT, markersize=4, label="Inversion found"
+        )
+        axes.set(xlabel="Models, by the inversion found", ylabel="Size of inversion", xticks=[])
+
+    return Chart("family", "The gap of each model", draw)

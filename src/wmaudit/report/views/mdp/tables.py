@@ -1,0 +1,120 @@
+"""The tables of an MDP audit."""
+
+from collections.abc import Sequence
+
+from wmaudit.core.stored import Json
+from wmaudit.core.text import count, number
+from wmaudit.report.layout import Table
+from wmaudit.report.views.mdp.intervals import interval
+
+ROLES = {"model_prefers": "A", "reference_prefers": "B"}
+_STOPS = {"time-limit": "; stopped by the time limit", "interrupted": "; interrupted"}
+
+
+def figures(report: Json, *, noted: bool = False) -> Table:
+    gap, optimal, where = report["gap"], report["optimal"], report["distance_at"]
+    place = f", in state {where['state']} under action {where['action']}" if where else ""
+    earned = f"promises {number(optimal['model'], 4)}, really earns {number(optimal['executed'], 4)}"
+    low, high = (number(end, 4) for end in optimal["executed_range"])
+    if low != high and optimal["executed_range"][1] - optimal["executed_range"][0] > 2 * optimal["error"]:
+        earned += f" ({low} to {high}, as ties are broken)"
+    regret = optimal["regret"] if optimal["regret"] > optimal["error"] else 0.0
+    return Table(
+        ["Figure", "Value"],
+        [
+            ["Gap", f"{interval(gap)} (upper end: {gap['bound']}{_STOPS.get(gap['stopped'], '')})"],
+            ["Generic bound", number(report["generic_bound"], 4)],
+            ["Distance δ", number(report["distance"], 4) + place],
+            ["Model's optimal policy", earned],
+            ["Best real value", f"{number(optimal['reference'], 4)} (regret {number(regret, 4)})"],
+        ],
+        caption=" ".join(report["notes"]) if noted else "",
+        prose=True,
+    )
+
+
+def values(report: Json) -> Table:
+    witness, body = report["witness"], []
+    for role, letter in ROLES.items():
+        if "names" in witness:
+            letter += f": {witness['names'][role]}"
+        if "parameters" in witness:
+            letter += f": θ = {', '.join(number(theta, 4) for theta in witness['parameters'][role])}"
+        body.append([letter, *_both(witness["values"][role])])
+    return Table(["Policy", "Value in the model", "Value in the reference"], body)
+
+
+def _both(worth: Json) -> list[str]:
+    return [number(worth["model"], 6), number(worth["reference"], 6)]
+
+
+def key_states(report: Json, most: int | None = None) -> Table:
+    witness = report["witness"]
+
+    def choice(row: Sequence[float]) -> str:
+        taken = sorted(
+            ((p, action) for p, action in zip(row, report["actions"], strict=True) if p >= 5e-4), reverse=True
+        )
+        if len(taken) == 1:
+            return str(taken[0][1])
+        return ", ".join([f"{action} ({p:.1%})" for p, action in taken[:3]] + ["…"] * (len(taken) > 3))
+
+    body = [
+        [
+            row["state"] + ("" if row["step"] is None else f", step {row['step']}"),
+            *(choice(row[role]) for role in ROLES),
+            number(row["model_margin"]),
+            number(row["reference_margin"]),
+        ]
+        for row in witness["key_states"][:most]
+    ]
+    caption = (
+        f"A and B differ in {count(witness['differing_states'], 'state')}. These make "
+        "most of the difference: "
+        "each one's share of the model's margin for A and of the reference's margin for B."
+    )
+    return Table(["State", "Action of A", "Action of B", "Model margin", "Reference margin"], body, caption)
+
+
+def incumbent(report: Json) -> Table:
+    record = report["incumbent"]
+    body = [["The incumbent", *_both(record["values"])]]
+    if record["worst"]:
+        body.append(["The worst that looks better", *_both(record["worst"]["values"])])
+    caption = f"The most that is really lost by following the model's advice: {interval(record['loss'])}."
+    return Table(["Policy", "Value in the model", "Value in the reference"], body, caption)
+
+
+def rows(records: Sequence[Json], key: str, *, folded: bool = False) -> Table:
+    """One row for each model of a family, or each discount of a sweep."""
+    losses = all("incumbent_loss" in row for row in records)
+    body = [
+        [
+            str(row[key]),
+            row["verdict"],
+            interval(row["gap"]),
+            number(row["generic_bound"], 4),
+            number(row["distance"]),
+            number(row["optimal"]["regret"] * (row["optimal"]["regret"] > row["optimal"]["error"]), 4),
+            *([interval(row["incumbent_loss"])] if losses else []),
+        ]
+        for row in records
+    ]
+    columns = [key.capitalize(), "Verdict", "Gap", "Generic bound", "δ", "Regret"] + [
+        "Loss to incumbent"
+    ] * losses
+    return Table(columns, body, folded=f"All {len(body)} models" if folded and len(body) > 12 else "")
+
+
+def safe_horizons(report: Json) -> Table:
+    def cells(row: Json) -> list[str]:
+        if row["horizon"] is None:
+            return ["none" if row["discount"] is None else "any"] * 2
+        return [number(row["horizon"], 4), number(row["discount"], 4)]
+
+    body = [[number(row["tolerance"]), *cells(row)] for row in report["safe_horizons"]]
+    caption = (
+        "The longest effective horizon, 1 / (1 - discount), at which the generic bound "
+        "is within the tolerance."
+    )
+    return Table(["Tolerance", "Safe horizon", "Largest discount"], body, caption)
