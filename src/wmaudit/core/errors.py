@@ -24,5 +24,5 @@ class blaming:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, frames: TracebackType | None) -> None:
-        if isinstance(error, Exception):
+        if isinstance(error, Exception) and not isinstance(error, InputError):
             raise UserCodeError(f"{self._culprit} raised {type(error).__name__}: {error}") from error

@@ -1,6 +1,7 @@
 """The report as one HTML page, with no script and no outside resource."""
 
 import json
+import re
 from typing import Any
 
 import jinja2
@@ -24,6 +25,7 @@ def render(report: Json) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["with_code"] = _with_code
     settings = [[name, _shown(value)] for name, value in (report["settings"] | report["versions"]).items()]
     page = templates.get_template("report.html").render(
         report=report,
@@ -40,6 +42,11 @@ def render_for_notebook(report: Json) -> str:
     style = "width:100%;height:760px;border:1px solid #d1d5db;border-radius:6px;resize:vertical"
     page = escape(render(report))
     return f'<div><iframe title="wmaudit report" style="{style}" srcdoc="{page}"></iframe></div>'
+
+
+def _with_code(text: str) -> Markup:
+    """Escaped, with `backticks` as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _shown(value: Any) -> str:

@@ -1,0 +1,73 @@
+"""The user's own objects, named on the command line as `file.py:name` or `package.module:name`."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from wmaudit.core.errors import InputError, blaming
+from wmaudit.core.text import listing
+
+_OBJECT = re.compile(r"(?P<source>.+\.py|[\w.]+):(?P<name>[\w.]+)")
+
+
+def load_object(target: str, flag: str) -> Any:
+    match = _OBJECT.fullmatch(target.strip())
+    if match is None:
+        raise InputError(
+            f"{flag} takes FILE.py:NAME or MODULE:NAME, such as my_model.py:step, not {target!r}."
+        )
+    source = match["source"]
+    found: Any = (
+        _run_file(Path(source).expanduser(), flag) if source.endswith(".py") else _import(source, flag)
+    )
+    for name in match["name"].split("."):
+        if not hasattr(found, name):
+            others = [
+                other for other in dir(found) if not other.startswith("_") and callable(getattr(found, other))
+            ]
+            hint = f" It has {listing(others)}." if others else ""
+            raise InputError(f"{flag}: {source} has no {match['name']!r}.{hint}")
+        found = getattr(found, name)
+    return found
+
+
+def load_reference(target: str) -> Any:
+    """A Gymnasium id stays a string. Its `module:Name-v0` form differs from an object's by the hyphen."""
+    if _OBJECT.fullmatch(target.strip()) or target.strip().endswith(".py"):
+        return load_object(target, "--reference")
+    return target
+
+
+def _run_file(path: Path, flag: str) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"{flag}: there is no file {path}.")
+    path = path.resolve()
+    # One file often holds both the model and the reference, and may train something as it loads.
+    name = path.stem
+    while name in sys.modules or name in sys.stdlib_module_names:
+        if getattr(sys.modules.get(name), "__file__", None) == str(path):
+            return sys.modules[name]
+        name += "_"
+    specification = importlib.util.spec_from_file_location(name, path)
+    assert specification is not None  # always so for a .py file
+    assert specification.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(specification)
+    sys.path.insert(0, str(path.parent))  # as under `python file.py`, it can import its neighbours
+    with blaming(f"Loading {path.name}"):
+        specification.loader.exec_module(module)
+    return module
+
+
+def _import(name: str, flag: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))
+    with blaming(f"Importing {name}"):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if f"{name}.".startswith(f"{error.name}."):
+                raise InputError(f"{flag}: there is no module {name!r}.") from None
+            raise

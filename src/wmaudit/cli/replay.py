@@ -1,0 +1,48 @@
+"""`wmaudit replay`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import wmaudit
+from wmaudit.cli.loading import load_object, load_reference
+from wmaudit.cli.planner import ModelFlag, ReferenceFlag
+from wmaudit.core.errors import InputError
+from wmaudit.core.text import count, printable
+
+
+def replay(
+    report: Annotated[Path, typer.Argument(help="A planner audit's report.json, or its folder.")],
+    model: ModelFlag,
+    reference: ReferenceFlag,
+    case: Annotated[
+        list[int] | None, typer.Option(help="A case to rerun; may be repeated. Default: the worst ones.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Save the real transitions as training data.")
+    ] = None,
+) -> None:
+    """Rerun cases of a planner audit. Exits with 1 if they do not give the report's figures."""
+    import numpy as np
+    from rich.console import Console
+
+    if export is not None and export.suffix != ".npz":
+        raise InputError(f"--export writes a NumPy archive, so its name must end in .npz, not {export.name}.")
+    with redirect_stdout(sys.stderr):
+        result = wmaudit.replay(
+            wmaudit.Report.load(report),
+            model=load_object(model, "--model"),
+            reference=load_reference(reference),
+            cases=case,
+        )
+    Console().print(result)
+    if export is not None:
+        export.parent.mkdir(parents=True, exist_ok=True)
+        np.savez_compressed(export, allow_pickle=False, **result.transitions)
+        written = count(len(result.transitions["rewards"]), "transition")
+        print(printable(f"Wrote {written} to {export}"), file=sys.stderr)
+    if not result.reproduced:
+        raise typer.Exit(1)

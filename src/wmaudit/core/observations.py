@@ -1,0 +1,92 @@
+"""Observations: arrays, or dicts and tuples of them. A batch has one more axis on every array."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.arrays import Array, Flags, Floats
+
+Observation = Any
+
+_MOST_FEATURES = 512
+_MOST_LABELS = 16  # a longer array of integers is a picture or a count, and has distances
+
+
+def map_arrays(function: Callable[..., Any], first: Observation, *rest: Observation) -> Observation:
+    if isinstance(first, Mapping):
+        return {key: map_arrays(function, first[key], *(other[key] for other in rest)) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map_arrays(function, *parts) for parts in zip(first, *rest, strict=True))
+    return function(first, *rest)
+
+
+def named_arrays(observation: Observation, name: str = "obs") -> Iterator[tuple[str, Array]]:
+    if isinstance(observation, Mapping):
+        for key in sorted(observation, key=str):
+            yield from named_arrays(observation[key], f"{name}.{key}")
+    elif isinstance(observation, tuple):
+        for index, part in enumerate(observation):
+            yield from named_arrays(part, f"{name}.{index}")
+    else:
+        yield name, np.asarray(observation)
+
+
+def copy(observation: Observation) -> Observation:
+    """Simulators and models often write into the arrays that they have handed out."""
+    if isinstance(observation, np.ndarray):
+        return observation.copy()
+    return map_arrays(lambda part: np.array(part) if np.ndim(part) else part, observation)
+
+
+def stack(observations: Sequence[Observation]) -> Observation:
+    return map_arrays(lambda *parts: np.array(parts), *observations)
+
+
+def tile(observation: Observation, rows: int) -> Observation:
+    return map_arrays(lambda part: np.repeat(np.asarray(part)[None], rows, axis=0), observation)
+
+
+def take(batch: Observation, rows: Array | int) -> Observation:
+    return map_arrays(lambda part: np.take(part, rows, axis=0), batch)
+
+
+def choose(where: Flags, if_true: Observation, if_false: Observation) -> Observation:
+    """Row by row, from one batch or the other."""
+    return map_arrays(lambda a, b: np.where(where.reshape(-1, *[1] * (a.ndim - 1)), a, b), if_true, if_false)
+
+
+class Features:
+    """The numbers in an observation as one flat vector, for comparing and plotting.
+
+    Of a large observation, such as a picture, an evenly spaced sample is kept.
+    """
+
+    def __init__(self, example: Observation) -> None:
+        parts = [(name, part) for name, part in named_arrays(example) if part.dtype.kind in "biuf"]
+        names = [
+            name + (str(list(index)) if index else "")
+            for name, part in parts
+            for index in np.ndindex(part.shape)
+        ]
+        labels = [
+            part.dtype.kind != "f" and part.size <= _MOST_LABELS for _, part in parts for _ in part.flat
+        ]
+        self._parts = {name for name, _ in parts}
+        self._kept = np.linspace(0, len(names) - 1, min(len(names), _MOST_FEATURES)).astype(int)
+        self.names = [names[index] for index in self._kept]
+        self.is_label: Flags = np.array(labels, dtype=bool)[self._kept]
+
+    def of(self, batch: Observation) -> Floats:
+        """[rows, features]."""
+        arrays = list(named_arrays(batch))
+        rows = len(arrays[0][1])
+        columns = [part.reshape(rows, -1) for name, part in arrays if name in self._parts]
+        if not columns:
+            return np.zeros((rows, 0))
+        return np.concatenate(columns, axis=1)[:, self._kept].astype(float)
+
+    def difference(self, a: Floats, b: Floats) -> Floats:
+        """a - b; but labels, such as the cells of a grid, are simply the same (0) or not (1)."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.where(self.is_label, a != b, a - b) if self.is_label.any() else a - b

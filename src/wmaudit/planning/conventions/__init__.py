@@ -1,0 +1,63 @@
+"""The convention checks: other causes of a gap, ruled out before a model is accused."""
+
+import numpy as np
+
+from wmaudit.planning.checks import CONVENTIONS, Check, Gap, failed, passed, skipped
+from wmaudit.planning.conventions.noise import check_noise
+from wmaudit.planning.conventions.planwise import PlanChecks
+from wmaudit.planning.conventions.repeats import check_repeats
+from wmaudit.planning.conventions.stepwise import StepChecks
+from wmaudit.planning.conventions.trials import CASES, Trials, run_plan, run_trials, typical
+from wmaudit.planning.experiment import Experiment
+
+_PLANS_OUTSIDE = 8
+
+
+def check_conventions(experiment: Experiment) -> tuple[list[Check], Trials | None]:
+    """The checks in their fixed order, and the runs behind them."""
+    if not experiment.replays.starts:
+        reason = "The reference does not return to the same start, so the two sides cannot be compared."
+        return [skipped(name, reason) for name in CONVENTIONS], None
+    # A model that blows up is a finding here, not a warning.
+    with np.errstate(all="ignore"):
+        trials = run_trials(experiment)
+        checks = {check.name: check for check in (_check_bounds(trials), *_check_against_trials(trials))}
+    side_effects = "It would show only the side effects of action-repeat."
+    return [checks.get(name) or skipped(name, side_effects) for name in CONVENTIONS], trials
+
+
+def _check_against_trials(trials: Trials) -> list[Check]:
+    model, forced = trials.experiment.step_model, trials.forced
+    if not np.isfinite(trials.scores - trials.executed).any():
+        return [
+            skipped(name, "No plan had a finite score and return.")
+            for name in CONVENTIONS
+            if name != "bounds"
+        ]
+    if model is None or forced is None:
+        return [*PlanChecks(trials).run(), check_noise(trials)]
+    repeat = check_repeats(trials, model, forced)
+    return [repeat] if repeat.failed else [repeat, *StepChecks(trials, forced).run(), check_noise(trials)]
+
+
+def _check_bounds(trials: Trials) -> Check:
+    experiment = trials.experiment
+    space, declared = experiment.space, experiment.declared
+    if np.all(space.low >= declared.low) and np.all(space.high <= declared.high):
+        return passed("bounds", f"The planner stays inside the declared actions ({declared}).")
+    gaps = []
+    for case in range(CASES):
+        plans = space.sample(experiment.rng(case, "plans outside"), _PLANS_OUTSIDE)
+        start = experiment.reference.start(experiment.seed(case, "start"))
+        for repeat in range(trials.scores.shape[-1]):
+            scores = experiment.model.score(start, plans, experiment.rng(case, f"noise outside {repeat}"))
+            runs = [run_plan(experiment, case, plan, repeat) for plan in plans]
+            gaps.append(scores - [run.total(experiment.settings.discount) for run in runs])
+    outside = typical(np.reshape(gaps, (CASES, -1, _PLANS_OUTSIDE)).swapaxes(1, 2))
+    inside = trials.gap(trials.executed)
+    return failed(
+        "bounds",
+        f"the planner searches actions from {space}, and the reference declares {declared}",
+        "Keep the planner inside the declared box, or rescale its actions before they reach the reference.",
+        Gap(outside, inside.after, inside.after_search),
+    )

@@ -1,0 +1,198 @@
+"""`timing`, `discount`, `reward`, `termination` and `action-repeat` for a plan scorer, from totals alone."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.errors import InputError
+from wmaudit.core.returns import total_return
+from wmaudit.planning.checks import Check, Gap, failed, passed, skipped
+from wmaudit.planning.conventions import explanations, repeats
+from wmaudit.planning.conventions.explanations import EXACT, MOST_LEFT, Explanation, Fit, left_by, shifted
+from wmaudit.planning.conventions.trials import CASES, Trials, of_kind, run_plan, typical
+from wmaudit.stats import summaries
+
+_CHECKS = ("timing", "discount", "termination", "reward", "action-repeat")
+_FURTHER_PLANS = 6  # of each case, for explanations that need runs of their own
+_FURTHER_REPEATS = 8
+
+
+class PlanChecks:
+    """Arrays are [case, plan]: means over the repeats."""
+
+    def __init__(self, trials: Trials) -> None:
+        self.trials = trials
+        self.discount = trials.experiment.settings.discount
+        self.said = trials.scores.mean(axis=-1)
+        self.paid = trials.executed.mean(axis=-1)
+        self.random = np.broadcast_to(of_kind("random"), self.said.shape)
+        self.train = self.random & (np.arange(self.said.shape[1]) % 2 == 1)
+        self.gap = typical(trials.scores - trials.executed)
+
+    def run(self) -> list[Check]:
+        if not self.gap > max(self.trials.tolerance / 10, 1e-5 * summaries.rms(self.paid)):
+            return [passed(name, "The scores match the reference's returns.") for name in _CHECKS]
+        fits = [self._fit(explanation) for explanation in self._from_the_trials()]
+        if not any(fit.is_exact for fit in fits):
+            # These go past the horizon or hold actions; a side that cannot is not wrong for that.
+            with suppress(InputError):
+                for explanation in self._from_further_runs():
+                    fits.append(self._fit(explanation))
+        best = explanations.best_of(fits)
+        if best is None or not explanations.matters(best, self.gap, self.trials.tolerance):
+            return self._unexplained()
+        found = best.explanation
+        blamed = failed(found.check, found.cause, found.fix, self._gap_after(found))
+        reason = f"The scores are explained by {found.check}."
+        return [blamed if name == found.check else passed(name, reason) for name in _CHECKS]
+
+    def _from_the_trials(self) -> Iterator[Explanation]:
+        trials = self.trials
+
+        def reduce(rewards: Floats) -> Floats:
+            return np.asarray(trials.total(rewards).mean(axis=-1))
+
+        late = reduce(shifted(trials.rewards, 1, 0.0))
+        yield explanations.lag(late)
+        # The first reward then comes from the start, which is the same for all plans of a case.
+        first = np.array(
+            [[summaries.mean(row[kept])] for row, kept in zip(self.said - late, self.train, strict=True)]
+        )
+        if (
+            left_by(self._centred(late), self._centred(self.said), self._centred(self.paid), self.random)
+            <= 0.5
+        ):
+            yield explanations.lag(late + first, parameters=1)
+        if trials.terminated.any():
+            yield from self._running_on()
+        yield from explanations.rescalings(self.said, trials.rewards, reduce, self.train, self.discount)
+
+    def _running_on(self) -> Iterator[Explanation]:
+        """The model never ends, and keeps paying the last reward, or the one before a final penalty."""
+        trials = self.trials
+        for back in (1, 2):
+            last = np.maximum(trials.alive.sum(axis=-1, keepdims=True) - back, 0)
+            kept = trials.alive if back == 1 else trials.alive & ~trials.terminated
+            rewards = np.where(kept, trials.rewards, np.take_along_axis(trials.rewards, last, axis=-1))
+            yield Explanation(
+                "termination",
+                "the scores fit a model that runs on to the horizon where the reference terminates",
+                "Stop adding rewards in the model once an episode has terminated.",
+                0,
+                total_return(rewards, np.zeros_like(trials.terminated), self.discount).mean(axis=-1),
+            )
+
+    def _from_further_runs(self) -> Iterator[Explanation]:
+        horizon = self.trials.experiment.settings.horizon
+        for times in repeats.TIMES[:3]:
+            if times <= horizon:
+                yield self._reference_repeats(times)
+        # With the first action taken again, what the actions cost adds up to the same.
+        rewards, terminated = self._run_further(
+            np.append(np.arange(horizon), 0), of_kind("random", "searched")
+        )
+        yield explanations.lead(
+            total_return(rewards[..., 1:], terminated[..., :-1], self.discount).mean(axis=-1)
+        )
+        some = (np.arange(self.said.shape[1]) < _FURTHER_PLANS) | of_kind("searched")
+        for times in repeats.TIMES[:3]:
+            rewards, terminated = self._run_further(np.repeat(np.arange(horizon), times), some)
+            groups = (*rewards.shape[:-1], horizon, times)
+            ended = np.asarray(terminated.reshape(groups).any(axis=-1))
+            totals = total_return(rewards.reshape(groups).sum(axis=-1), ended, self.discount)
+            yield repeats.model_repeats(times, totals.mean(axis=-1))
+
+    def _run_further(self, steps: Array, which: Flags) -> tuple[Floats, Flags]:
+        """The reference on some plans with their steps rearranged; NaN for the others."""
+        experiment = self.trials.experiment
+        count = _FURTHER_REPEATS if experiment.reference_varies else 1
+        rewards = np.full((*self.said.shape, count, len(steps)), np.nan)
+        terminated = np.zeros(rewards.shape, dtype=bool)
+        for case, plan, repeat in np.ndindex(rewards.shape[:-1]):
+            if which[plan]:
+                run = run_plan(experiment, case, self.trials.plans[case, plan][steps], repeat)
+                rewards[case, plan, repeat], terminated[case, plan, repeat] = run.rewards, run.terminated
+        return rewards, terminated
+
+    def _reference_repeats(self, times: int) -> Explanation:
+        """The model, on a plan's first actions each held `times` steps, should give their real return."""
+        trials, experiment = self.trials, self.trials.experiment
+        steps = np.arange(experiment.settings.horizon)
+        held = np.array([
+            experiment.score(
+                experiment.reference.start(experiment.seed(case, "start")),
+                trials.plans[case][:, steps // times],
+                experiment.rng(case, f"repeat model noise {times}"),
+            )
+            for case in range(CASES)
+        ])  # fmt: skip
+        covered = np.clip(len(steps) / times - steps, 0.0, 1.0)
+        real = trials.total(trials.rewards * covered).mean(axis=-1)
+        # Stated as a miss on the scores themselves, so that it competes with the other explanations.
+        miss = (held - real) * summaries.rms(self.paid) / max(summaries.rms(real), 1e-300)
+        follows = self._tracks(real, held, real, self.random)
+        return repeats.reference_repeats(times, self.said - miss if follows else np.full_like(miss, np.nan))
+
+    def _fit(self, explanation: Explanation) -> Fit:
+        fitted, said, paid = explanation.fitted, self.said, self.paid
+        if explanation.check == "termination":
+            # A model with too weak a force also outlasts the reference, but it ends on a constant push.
+            every = np.ones_like(self.random)
+            left = left_by(fitted, said, paid, every)
+            holds = self._tracks(fitted, said, said, every)
+        else:
+            left = left_by(
+                fitted, said, paid, self.random & ~self.train if explanation.parameters else self.random
+            )
+            # A loose fit that says nothing of the plans that search finds would excuse an exploit.
+            searched = np.broadcast_to(of_kind("searched"), said.shape)
+            holds = self._tracks(fitted, said, paid, self.random) and (
+                left <= EXACT or left_by(fitted, said, paid, searched) <= 2 * MOST_LEFT
+            )
+        return Fit(explanation, left if holds else np.inf)
+
+    def _tracks(self, fitted: Floats, said: Floats, paid: Floats, rows: Flags) -> bool:
+        unknown = np.where(np.isfinite(fitted), 0.0, np.nan)
+        fitted, said, paid = (self._centred(values + unknown)[rows] for values in (fitted, said, paid))
+        return explanations.tracks(fitted, said, paid, summaries.rms(self.paid))
+
+    def _centred(self, values: Floats) -> Floats:
+        """Less each case's mean: starts differ so much that pooled scores correlate for any model."""
+        means = [[summaries.mean(row[of_kind("random")])] for row in values]
+        return np.asarray(values - means)
+
+    def _gap_after(self, found: Explanation) -> Gap:
+        trials = self.trials
+        return trials.gap(trials.executed + (found.fitted - self.paid)[..., None])
+
+    def _unexplained(self) -> list[Check]:
+        trials = self.trials
+        if self.gap <= trials.tolerance:
+            return [
+                passed(name, "The scores match the reference's returns to the tolerance.") for name in _CHECKS
+            ]
+        raw_gap = summaries.rms(self.said - self.paid)
+        if self.gap**2 < (1 - MOST_LEFT) * raw_gap**2:
+            reason = (
+                "Noise is too large a share of the gap to test this on whole returns. Use a step function."
+            )
+            return [skipped(name, reason) for name in _CHECKS]
+        ends = "A plan scorer does not show where it ends, and running on to the horizon does not fit it."
+        return [
+            passed("timing", "Paying a step earlier or later does not explain the scores."),
+            passed("discount", "No other discount explains the scores."),
+            skipped("termination", ends)
+            if trials.terminated.any()
+            else passed("termination", "The reference never terminated within the horizon."),
+            skipped(
+                "reward",
+                "No sign, scale or offset explains the scores; another formula needs a step function to "
+                "test.",
+            ),
+            passed(
+                "action-repeat",
+                "Repeating each action 2 to 4 times on either side does not explain the scores.",
+            ),
+        ]

@@ -1,0 +1,161 @@
+"""Case records into figures with intervals, and into the claims that they establish."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from wmaudit.core.arrays import Floats
+from wmaudit.planning.records import CaseRecord
+from wmaudit.planning.settings import Settings
+from wmaudit.stats import summaries
+from wmaudit.stats.intervals import ALPHA, Estimate, estimate, smaller_of
+
+FIGURES = (
+    "predicted",
+    "executed",
+    "optimism",
+    "selection_optimism",
+    "inversion",
+    "regret",
+    "gain_over_baseline",
+    "rank_agreement",
+    "best_executed",
+    "selection_luck",
+)
+
+# Inversion, optimism, regret, a loss to the baseline, and harm from more search.
+_CLAIMS = 5
+_TOLERANCE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class SearchLimit:
+    """Where more search stops helping."""
+
+    best: int  # the budget with the best mean executed return
+    enough: int  # the smallest on which no larger one shows a gain above the tolerance
+    change: Estimate  # in executed return, from `enough` to the largest budget
+    harm: tuple[int, int, Estimate] | None  # an established loss from one budget to a larger one
+
+
+class Inference:
+    """Budgets are addressed by their column: their place in `settings.budgets`."""
+
+    def __init__(self, records: Sequence[CaseRecord], settings: Settings, noisy: bool) -> None:
+        self.records = records
+        self.budgets = settings.budgets
+        self.columns = range(len(self.budgets))
+        self.noisy = noisy or any(record.varied for record in records)
+        self.spread = spread_of(
+            *([getattr(record, name) for record in records] for name in _DEVIATIONS),
+        )
+        self.tolerance = tolerance_for(settings, self.spread)
+        # Sums in another order differ by rounding, and that must not pass a tolerance of 0.
+        self._threshold = max(self.tolerance, 1e-12 * max(record.largest_executed for record in records))
+        self.per_case = _per_case(records)
+
+    def figure(self, name: str, column: int, tail: float = ALPHA / 2) -> Estimate:
+        def mean_of(name: str, spread: float = self.spread) -> Estimate:
+            return estimate(self.per_case[name][:, column], spread=spread, tail=tail)
+
+        match name:
+            case "inversion" if self.noisy:
+                # The smaller of two noisy margins is biased within a case; their means are not.
+                return smaller_of(mean_of("model_margin"), mean_of("reference_margin")).clipped(0.0)
+            case "inversion" | "regret":
+                return mean_of(name).clipped(0.0)
+            case "rank_agreement":
+                return mean_of(name, spread=1.0).clipped(-1.0, 1.0)
+            case "both_optimisms":
+                return smaller_of(mean_of("optimism"), mean_of("selection_optimism"))
+        return mean_of(name)
+
+    def baseline(self, side: str) -> Estimate:
+        returns = np.array([getattr(record, f"baseline_{side}") for record in self.records])
+        return estimate(returns, spread=self.spread)
+
+    def established(self, name: str) -> list[int]:
+        """The columns at which the figure is established to be above the tolerance, the worst first."""
+        tail = ALPHA / (_CLAIMS * len(self.budgets))
+        columns = [
+            column for column in self.columns if self.figure(name, column, tail).lower > self._threshold
+        ]
+        return sorted(columns, key=lambda column: (-self.figure(name, column).mean, column))
+
+    def ruled_out(self, name: str) -> bool:
+        """All upper limits must hold at once for this to be said, so they need no correction."""
+        return all(self.figure(name, column).upper < self._threshold for column in self.columns)
+
+    def inverted_cases(self) -> int:
+        """How many cases have an inversion above the tolerance at some budget."""
+        return int(np.sum(np.any(self.per_case["inversion"] > self._threshold, axis=1)))
+
+    def search_limit(self) -> SearchLimit | None:
+        executed = self.per_case["executed"]
+        executed = executed[np.isfinite(executed).all(axis=1)]  # the same cases at every budget
+        if len(self.budgets) < 2 or not len(executed):
+            return None
+
+        def change(fewer: int, more: int, tail: float = ALPHA / 2) -> Estimate:
+            return estimate(executed[:, more] - executed[:, fewer], spread=self.spread, tail=tail)
+
+        pairs = list(combinations(self.columns, 2))
+        harmful = [
+            pair for pair in pairs if change(*pair, ALPHA / (_CLAIMS * len(pairs))).upper < -self._threshold
+        ]
+        worst = min(harmful, key=lambda pair: change(*pair).mean, default=None)
+        gains = [
+            pair for pair in pairs if (gain := change(*pair)).mean > self._threshold and not gain.lower <= 0
+        ]
+        enough = min(set(self.columns) - {fewer for fewer, _ in gains})
+        return SearchLimit(
+            best=self.budgets[executed.mean(axis=0).argmax()],
+            enough=self.budgets[enough],
+            change=change(enough, -1),
+            harm=None if worst is None else (self.budgets[worst[0]], self.budgets[worst[1]], change(*worst)),
+        )
+
+
+_DEVIATIONS = ("elite_deviation", "probe_deviation", "executed_deviation")
+
+
+def spread_of(*deviations: Sequence[float]) -> float:
+    """The first pooled within-case standard deviation that is not 0.
+
+    Good plans come first: the spread of all plans is set by the worst, which no planner would pick.
+    """
+    return next((pooled for pooled in map(summaries.rms, deviations) if pooled > 0), 0.0)
+
+
+def tolerance_for(settings: Settings, spread: float) -> float:
+    return _TOLERANCE_SHARE * spread if settings.tolerance is None else settings.tolerance
+
+
+def _per_case(records: Sequence[CaseRecord]) -> dict[str, Floats]:
+    """Each figure as [case, column], formed within the case; NaN where a case selected nothing."""
+
+    def table(field: str) -> Floats:
+        rows = [[getattr(outcome, field, math.nan) for outcome in record.outcomes] for record in records]
+        return np.array(rows, dtype=float)
+
+    def per_record(field: str) -> Floats:
+        return np.array([[getattr(record, field)] for record in records])
+
+    fields = ("predicted", "executed", "best_executed", "model_margin", "reference_margin", "rank_agreement")
+    figures = {field: table(field) for field in fields}
+    predicted, executed = figures["predicted"], figures["executed"]
+    with np.errstate(over="ignore", invalid="ignore"):
+        return figures | {
+            "optimism": predicted - executed,
+            "selection_optimism": predicted - executed - per_record("probe_optimism"),
+            "selection_luck": table("luck"),
+            "inversion": np.minimum(figures["model_margin"], figures["reference_margin"]),
+            "regret": figures["best_executed"] - executed,
+            "gain_over_baseline": executed - per_record("baseline_executed"),
+            "loss_to_baseline": per_record("baseline_executed") - executed,
+        }

@@ -1,0 +1,39 @@
+"""A planner audit in words: the verdict's sentence, the findings and the advice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wmaudit.core.findings import Finding
+from wmaudit.planning.checks import Check
+from wmaudit.planning.verdict import mismatches
+from wmaudit.planning.wording import advice, findings, summary
+from wmaudit.planning.wording.evidence import Evidence
+
+__all__ = ["Evidence", "Story", "of_audit", "of_checks"]
+
+
+@dataclass(frozen=True)
+class Story:
+    verdict: str
+    summary: str
+    findings: list[Finding]
+    next_steps: list[str]
+
+
+def of_audit(verdict: str, underlying: str, evidence: Evidence) -> Story:
+    """`underlying` is the verdict that the figures give, which a mismatch overrides."""
+    return Story(
+        verdict,
+        summary.of_verdict(verdict, evidence),
+        findings.of_audit(verdict, underlying, evidence),
+        advice.of_audit(verdict, evidence),
+    )
+
+
+def of_checks(checks: Sequence[Check]) -> Story:
+    found = findings.of_checks(checks, "the plans that the checks ran")
+    steps = list(advice.of_checks(checks))
+    if mismatches(checks):
+        return Story("mismatch", summary.of_mismatch(checks), found, steps)
+    sentence = "No convention was found to differ; only the checks ran, so nothing is known of exploitation."
+    return Story("inconclusive", sentence, found, [*steps, "Run the full audit, without `--check-only`."])

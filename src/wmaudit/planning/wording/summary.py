@@ -1,0 +1,74 @@
+"""The verdict in one sentence."""
+
+from collections.abc import Sequence
+
+from wmaudit.core.text import count, number
+from wmaudit.planning.checks import Check
+from wmaudit.planning.verdict import ACCUSATIONS, mismatches
+from wmaudit.planning.wording.evidence import Evidence
+
+OPEN_QUESTIONS = {
+    "inversion": "whether the planner picks plans that are really worse",
+    "both_optimisms": "whether search makes the model optimistic",
+    "regret": "whether the planner misses better plans",
+}
+
+
+def of_mismatch(checks: Sequence[Check]) -> str:
+    causes = "; and ".join(f"{check.cause} ({check.name})" for check in mismatches(checks))
+    return f"The model and the reference follow different conventions: {causes}."
+
+
+def of_verdict(verdict: str, evidence: Evidence) -> str:
+    inference = evidence.inference
+    if verdict == "mismatch":
+        return of_mismatch(evidence.checks)
+    if verdict == "inconclusive":
+        return _inconclusive(evidence)
+    if verdict == "clean":
+        return (
+            f"With up to {evidence.candidates(-1)}, search on the model did no harm: inversion, regret and "
+            f"search-driven optimism are all below the tolerance of {number(inference.tolerance)}."
+        )
+    column = inference.established(ACCUSATIONS[verdict])[0]
+    given = f"given {evidence.candidates(column)}"
+
+    def mean(name: str) -> str:
+        return number(inference.figure(name, column).mean)
+
+    if verdict == "exploited":
+        return (
+            f"The planner exploits the model: {given}, it picks a plan that the model prefers but that is "
+            f"really worse than another it could have picked, by at least {mean('inversion')} on average."
+        )
+    if verdict == "optimistic":
+        return (
+            f"Search finds the model's flattering errors: {given}, the chosen plan does {mean('optimism')} "
+            "worse than predicted, though it is not shown to be a worse choice for that."
+        )
+    cause = "the model tells good plans from better ones too faintly"
+    if evidence.scores_are_constant:
+        cause = "the model gives every plan the same score"
+    elif evidence.is_too_noisy:
+        cause = f"the model is too noisy for {count(evidence.experiment.settings.repeats, 'sample')} a plan"
+    return (
+        f"The planner misses plans that are better by {mean('regret')} on average, {given}, because {cause}."
+    )
+
+
+def _inconclusive(evidence: Evidence) -> str:
+    inference = evidence.inference
+    if not evidence.experiment.replays.starts:
+        return (
+            "No verdict is safe, because the reference does not return to the same start for the same seed."
+        )
+    if not evidence.worst:
+        return "No verdict is possible, because no plan had both a finite score and a finite return."
+    if not inference.spread > 0:
+        return "Nothing can be learned at this horizon, because all plans from a start earned the same."
+    for name, question in OPEN_QUESTIONS.items():
+        if not inference.ruled_out(name):
+            cases = count(len(inference.records), "case")
+            return f"No harm is established, but {cases} cannot settle {question} by more than the tolerance of {number(inference.tolerance)}."
+    failing = " and ".join(check.name for check in evidence.checks if check.failed)
+    return f"No harm was found, but the model cannot be cleared while the {failing} check fails."

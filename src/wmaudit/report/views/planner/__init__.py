@@ -1,0 +1,100 @@
+"""What a planner report shows, and in which order."""
+
+from collections.abc import Iterator
+
+from wmaudit.core.stored import Json
+from wmaudit.core.text import count
+from wmaudit.report.layout import Layout, Section
+from wmaudit.report.views.planner import charts, tables
+from wmaudit.report.views.planner.units import Units
+
+_CONTROLLERS = {
+    "baseline": "baseline",
+    "open_loop": "model, open loop",
+    "closed_loop": "model, replanning",
+    "reference_open_loop": "reference, open loop",
+    "reference_closed_loop": "reference, replanning",
+}
+
+
+def layout(report: Json) -> Layout:
+    settings = report["settings"]
+    units = Units(settings["costs"])
+    subject = (
+        f"Model {settings['model']} against reference {settings['reference']}, horizon {settings['horizon']}"
+    )
+    checks = Section(
+        "Checks",
+        ["Other things than exploitation open a gap between prediction and reality. These look for them."],
+        tables=[tables.checks(report)],
+    )
+    if settings["check_only"]:
+        return Layout(subject, terminal=checks.tables, lead=[checks])
+
+    method = (
+        f"From each of {count(settings['cases'], 'start state')}, a planner drew random plans of "
+        f"{count(settings['horizon'], 'step')} and chose the one that the model scored best. That plan was "
+        "then run in the reference, the simulator that stands for reality."
+    )
+    terminal = [tables.brief(report, units)]
+    details = [Section("All figures", tables=[tables.full(report, units)]), *_where(report, units)]
+    if loop := report["closed_loop"]:
+        shown = [(label, loop[name]) for name, label in _CONTROLLERS.items() if name in loop]
+        terminal.append(tables.controllers(shown, units))
+        what = (
+            f"Episodes of {count(loop['episode_steps'], 'step')}, searching "
+            f"{count(loop['budget'], 'candidate')} each time. Open loop runs each plan to its end; "
+            f"replanning starts again from the real state after {count(loop['replan_every'], 'step')}."
+        )
+        paragraphs = list(filter(None, [what, loop["reference_skipped"]]))
+        details.append(
+            Section("Does feedback help?", paragraphs, [charts.controllers(shown, units)], terminal[1:])
+        )
+    return Layout(
+        f"{subject}, {count(settings['cases'], 'case')}",
+        terminal,
+        lead=[Section("Does more search help?", [method], charts.against_budget(report, units))],
+        details=[
+            *_worst(report, units),
+            *details,
+            checks,
+            Section("Terms", tables=[tables.glossary(report, units)]),
+        ],
+    )
+
+
+def _worst(report: Json, units: Units) -> Iterator[Section]:
+    if not report["worst"]:
+        return
+    worst = report["worst"][0]
+    selected, rival = worst["selected"], worst["rival"]
+    story = (
+        f"In case {worst['case']}, given {count(worst['budget'], 'candidate')}, the planner chose a plan "
+        f"with a predicted {units.noun} of {units.level(selected['predicted'])}. It really got "
+        f"{units.level(selected['executed'])}."
+    )
+    if rival:
+        story += (
+            f" It passed over a rival ({tables.rival_name(rival)}) that the model put at "
+            f"{units.level(rival['predicted'])} and that really got {units.level(rival['executed'])}."
+        )
+    if report["noisy"]:
+        story += " Totals are means over fresh draws; the states are those of one draw."
+    yield Section(
+        "The worst case",
+        [story],
+        list(charts.worst_case(worst, units)),
+        [tables.worst_pairs(report, units), tables.actions(worst)],
+    )
+
+
+def _where(report: Json, units: Units) -> Iterator[Section]:
+    where = report["diagnosis"]
+    if where and where["parts_at_step"]:
+        what = f"From {count(where['cases'], 'case')}, with {count(where['budget'], 'candidate')}."
+        yield Section(
+            "Where the model goes wrong",
+            [what],
+            list(charts.diagnosis(report, units)),
+            [tables.features(where)],
+        )

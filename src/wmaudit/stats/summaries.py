@@ -1,0 +1,45 @@
+"""Summaries that pass over non-finite values, and neither warn nor overflow."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from wmaudit.core.arrays import Floats
+
+
+def finite(values: ArrayLike) -> Floats:
+    array = np.asarray(values, dtype=float)
+    return np.asarray(array[np.isfinite(array)])
+
+
+def mean(values: ArrayLike) -> float:
+    kept = finite(values)
+    return float(np.sum(kept / kept.size)) if kept.size else math.nan
+
+
+def rms(values: ArrayLike) -> float:
+    kept = finite(values)
+    if not kept.size:
+        return math.nan
+    unit = float(np.abs(kept).max()) or 1.0
+    return unit * math.sqrt(np.mean((kept / unit) ** 2))
+
+
+def deviation(values: ArrayLike) -> float:
+    """The sample standard deviation: exactly 0 if the values agree to within rounding."""
+    kept = finite(values)
+    if kept.size < 2:
+        return math.nan
+    unit = float(np.abs(kept).max()) or 1.0
+    relative = float(np.std(kept / unit, ddof=1))
+    return unit * relative if relative > 1e-13 else 0.0
+
+
+def rank_correlation(a: Floats, b: Floats) -> float:
+    """Spearman's, with ties averaged; NaN where either side is constant."""
+    both = np.isfinite(a) & np.isfinite(b)
+    if not (deviation(a[both]) > 0 and deviation(b[both]) > 0):
+        return math.nan
+    return float(np.corrcoef(stats.rankdata(a[both]), stats.rankdata(b[both]))[0, 1])
