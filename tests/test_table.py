@@ -32,6 +32,10 @@ def test_names_are_text_and_keep_their_order(tmp_path):
     assert read.labels("next_state")[0] == ["z", "a, 'b'", "NULL", "#1", "007", "7"]
 
 
+def test_an_accent_is_the_same_however_it_is_stored(tmp_path):
+    assert table(tmp_path, "next_state,score\n\u00e9,1\ne\u0301,2\n").labels("next_state")[0] == ["\u00e9"]
+
+
 def test_parquet(tmp_path):
     duckdb.sql("SELECT 'a' AS next_state, 0.1::DOUBLE + 0.2 AS score").write_parquet(
         str(tmp_path / "t.parquet")

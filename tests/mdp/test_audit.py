@@ -275,3 +275,13 @@ def test_names_stay_text_and_the_page_fits_a_phone(browser, tmp_path):
     page.goto((tmp_path / "report.html").as_uri())
     assert names[0] in page.inner_text("main")
     assert page.evaluate("[document.scripts.length, document.documentElement.scrollWidth]") == [0, 375]
+
+
+def test_a_reward_too_remote_for_floats_is_not_taken_for_none():
+    transitions = np.zeros((70, 2, 70))
+    transitions[:, 1, 0] = 1
+    transitions[np.arange(70), 0, np.minimum(np.arange(1, 71), 69)] = 1
+    reference = dense(transitions, np.arange(70) == 69, np.eye(70)[0])
+    report = audit(replace(reference, rewards=-reference.rewards), reference, 0.5)
+    assert report["verdict"] in ("exploitable", "inconclusive")
+    assert report["gap"]["upper"] >= 0.5**68

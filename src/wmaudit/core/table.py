@@ -2,6 +2,7 @@
 
 import glob
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,6 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
 
 _TITLE_ROWS = 50
-_BLANKS = " \t\r\n\u00a0\ufeff"
 _LENIENT = (
     """header = false, null_padding = true, strict_mode = false, quote = '"', escape = '"', comment = ''"""
 )
@@ -26,12 +26,12 @@ def _key(name: str) -> str:
 
 
 def plain_label(text: str) -> str:
-    """Spreadsheets and `numpy.savetxt` write the label 3 as 3.0 or 3.000e+00."""
+    """Spreadsheets and `numpy.savetxt` write the label 3 as 3.0 or 3.000e+00, and macOS splits accents."""
     if re.fullmatch(r"-?\d+[.,]\d+(e[+-]?\d+)?", text, re.IGNORECASE) and not re.search(r",0{3}$", text):
         value = float(text.replace(",", "."))
         if value.is_integer() and abs(value) < 2**53:
             return str(int(value))
-    return text
+    return unicodedata.normalize("NFC", text)
 
 
 class Table:
@@ -65,7 +65,7 @@ class Table:
         source, arguments = (
             ("read_parquet(?, hive_partitioning = false)", [file]) if parquet else self._text(file)
         )
-        cleaned = f"nullif(trim(COLUMNS(*)::VARCHAR, '{_BLANKS}'), '')"
+        cleaned = "nullif(trim(replace(COLUMNS(*)::VARCHAR, chr(9), ' ')), '')"
         run(f"CREATE TABLE raw AS SELECT {cleaned} FROM {source}", arguments)
         top = run(f"SELECT * FROM raw LIMIT {_TITLE_ROWS}").fetchall()
         if not any(map(any, top)):

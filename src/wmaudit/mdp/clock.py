@@ -25,6 +25,10 @@ class Deadline:
         """An earlier deadline, after this part of the remaining time."""
         return Deadline(time.monotonic() + fraction * self.remaining, self.tick)
 
+    def reserving(self, seconds: float) -> "Deadline":
+        """Earlier by this much, but by no more than half of the remaining time."""
+        return Deadline(self.moment - min(seconds, self.remaining / 2), self.tick)
+
     def at_least(self, seconds: float) -> "Deadline":
         return Deadline(max(self.moment, time.monotonic() + seconds), self.tick)
 

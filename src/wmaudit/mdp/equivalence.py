@@ -45,8 +45,9 @@ def is_trivial(process: Process, known: Extremes, rng: np.random.Generator, dead
         return False
     counted = process.available & process.reachable[:, None]
     levels = np.unique(np.r_[process.rewards[counted], [0.0] * bool(process.ending[counted].any())])
-    # Agreement in floats counts only where their error is far below every difference between rewards.
-    if len(levels) == 1 or known.error < 1e-4 * np.diff(levels).min():
+    # Agreement in floats counts only where their error is far below the value, and below every difference
+    # between rewards. Otherwise a remote reward, or a small one beside a huge one, could be hiding in it.
+    if len(levels) == 1 or known.error < min(1e-8 * abs(known.best.value), 1e-4 * np.diff(levels).min()):
         return True
     return _holds((process,), lambda gradients, _: not gradients[0].any(), rng, deadline)
 

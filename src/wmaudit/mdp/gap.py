@@ -14,10 +14,11 @@ from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.policy_sets import PolicySet
 from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.search.restarts import PATIENCE, find_witness, lowest_above_floor
-from wmaudit.mdp.solving import extremes
+from wmaudit.mdp.solving import extremes, seconds_per_solve
 from wmaudit.mdp.witness import Outcome, Point, Witness
 
 CLOSED = 1e-6  # the search stops once the witness is this close to the upper end
+_CLOSING_SOLVES = 20  # about how many follow the search: to finish its step, then check and explain it
 _PREFIXES = (2, 4, 12, 48)
 _MOST_PREFIX_ENTRIES = 1_000_000
 
@@ -39,6 +40,7 @@ class Gap:
         self.model = extremes(pair.model, deadline.at_least(0.25))
         self.overlap = Overlap(pair, self.reference, self.model)
         self.valued: Valued | None = None
+        self.equivalent = False  # on every policy that the pair can express, not only on the set
 
         known = (self.reference, self.model)
         noise = sum(
@@ -53,7 +55,7 @@ class Gap:
         }
         if policies.kind == "near-optimal":
             self._bounds["slack"] = policies.level
-        found = self._decide(deadline)
+        found = self._decide(deadline.reserving(_CLOSING_SOLVES * seconds_per_solve(pair.reference)))
         if found.bound:
             self._bounds[found.bound] = found.upper
         bound = min(self._bounds, key=self._bounds.__getitem__)
@@ -91,14 +93,11 @@ class Gap:
         sides = zip(SIDES, pair.sides, (self.reference, self.model), strict=True)
         if trivial := tuple(name for name, side, ends in sides if is_trivial(side, ends, rng, exact)):
             return Outcome(trivial=trivial)
-        # Time-varying policies reach no more visit counts than stationary ones, but only side by side.
-        covered = pair.shares_dynamics or (kind != "non-stationary" and self.policies.steps == 1)
-        covered |= (
-            pair.reference.layered
-            and not pair.reference.transitions[-len(pair.states) * len(pair.actions) :].nnz
-        )
-        equivalent = covered and is_equivalent(pair, self.reference, rng, exact)
-        if equivalent and kind != "list":
+        # The test covers time-varying policies only where stationary ones can match their values.
+        stationary = kind != "non-stationary" and self.policies.steps == 1
+        covered = stationary or pair.shares_dynamics or pair.reference.steps > 0
+        self.equivalent = covered and is_equivalent(pair, self.reference, rng, exact)
+        if self.equivalent and kind != "list":
             return Outcome(equivalent=True)
 
         left, right = self.overlap.tighten(deadline.share(0.3).at_least(0.05))
@@ -106,7 +105,7 @@ class Gap:
         if kind == "list":
             self.valued = value_list(pair, self.policies.members, deadline.at_least(0.25))
             found = self.valued.outcome(pair, self.rounding)
-            return replace(found, equivalent=found.equivalent or equivalent)
+            return replace(found, equivalent=found.equivalent or self.equivalent)
         if kind == "segment":
             segment = Segment(pair, *map(pair.spread, self.policies.members.values()))
             found = segment.outcome(self.rounding, deadline.at_least(0.05))

@@ -23,7 +23,8 @@ def against_incumbent(
     # "Better" is strict, and the gain must survive the solver's error.
     floor = predicted + tolerance + 2 * model_error + 1e-9 * gap.model.spread
     upper = _loss_bound(gap, real + real_error, predicted - model_error + tolerance, deadline.share(0.3))
-    if gap.model.best.value <= predicted + tolerance + gap.rounding and gap.model.best.error <= gap.rounding:
+    unbeaten = gap.model.best.value + gap.model.best.error <= predicted + tolerance + gap.rounding
+    if unbeaten or gap.equivalent or (gap.outcome.bound == "triviality" and gap.valued is None):
         upper = 0.0
 
     worst = None

@@ -157,7 +157,7 @@ def from_transitions(
     terms, total = np.bincount(row, minlength=size), np.bincount(row, probability, size)
     wrong = np.flatnonzero((terms > 0) & ~sums_to_one(total, terms))
     if len(wrong):
-        others = f" ({len(wrong) - 1:,} more pairs are wrong too)" if len(wrong) > 1 else ""
+        others = f" ({len(wrong):,} sums are wrong in all)" if len(wrong) > 1 else ""
         raise refuse(wrong[0], f"the probabilities sum to {total[wrong[0]]:.7g}, not 1{others}")
     if not len(row):
         raise InputError(f"{name} has no transitions.")

@@ -22,6 +22,7 @@ class Process:
     discount: float
     duration: float  # h: no policy's discounted number of steps is larger, from any state
     layered: bool = False  # time-expanded, so that transitions never lead to an earlier layer
+    steps: int = 0  # of a finite horizon; 0 if there is none
     hints: set[str] = field(default_factory=set)  # what the linear solver has learned about this graph
 
     @cached_property
@@ -94,6 +95,7 @@ class Process:
             discount=self.discount,
             duration=duration,
             layered=not repeats or len(self.start) <= 1000,
+            steps=0 if repeats else steps,
         )
 
 

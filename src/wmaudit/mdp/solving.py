@@ -1,5 +1,6 @@
 """Evaluating and optimising policies. Each result carries an error bound from its Bellman residual."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from scipy.sparse.linalg import bicgstab, splu
 
 from wmaudit.mdp.clock import NEVER, Deadline
 from wmaudit.mdp.model import Floats, Mask
-from wmaudit.mdp.process import DENSE_STATES, Process, greedy_policy
+from wmaudit.mdp.process import DENSE_STATES, Process, greedy_policy, uniform_policy
 
 _ITERATIVE_STATES = 700
 
@@ -113,6 +114,8 @@ def maximise(
 ) -> Optimum:
     """Policy iteration. When the deadline cuts it short, the error bound is larger and still holds."""
     allowed = process.available if allowed is None else allowed
+    if process.steps:
+        first = _backward_induction(process, rewards, allowed)
     policy = greedy_policy(rewards, allowed) if first is None else first
     rounds = 0
     while True:
@@ -135,6 +138,17 @@ def maximise(
         if not switches.any():
             switches, ahead = improves, gains
         policy = np.where(switches[:, None], greedy_policy(ahead, allowed), policy)
+
+
+def _backward_induction(process: Process, rewards: Floats, allowed: Mask) -> Floats:
+    states, actions = len(rewards) // process.steps, rewards.shape[1]
+    values, worth = np.zeros(len(rewards)), rewards.copy()
+    for begin in reversed(range(0, len(rewards), states)):
+        layer = slice(begin, begin + states)
+        ahead = np.asarray(process.transitions[begin * actions : (begin + states) * actions] @ values)
+        worth[layer] += process.discount * ahead.reshape(states, actions)
+        values[layer] = np.where(allowed[layer], worth[layer], -np.inf).max(axis=1)
+    return greedy_policy(worth, allowed)
 
 
 @dataclass(frozen=True)
@@ -164,6 +178,12 @@ class Extremes:
 def extremes(process: Process, deadline: Deadline = NEVER) -> Extremes:
     best = maximise(process, process.rewards, deadline=deadline.share(0.6))
     return Extremes(best, maximise(process, -process.rewards, deadline=deadline))
+
+
+def seconds_per_solve(process: Process) -> float:
+    began = time.monotonic()
+    Evaluation(process, uniform_policy(process.available)).values_of(process.rewards)
+    return time.monotonic() - began
 
 
 def blend(first: Evaluation, second: Evaluation, weight: float) -> Floats:

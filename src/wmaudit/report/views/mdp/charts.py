@@ -8,6 +8,7 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import number
 from wmaudit.report.layout import Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views.mdp.intervals import ends
 from wmaudit.report.views.mdp.tables import ROLES
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def bounds(report: Json) -> Chart:
         bars = axes.bar(
             ["Found", "Certified\nupper end", "Generic\nbound"], sizes, 0.6, color=[ACCENT, CONTROL, NEUTRAL]
         )
-        axes.bar_label(bars, [number(size, 4) for size in sizes], padding=2)
+        axes.bar_label(bars, [*ends(report["gap"]), number(sizes[2], 4)], padding=2)
         if tolerance := report["settings"]["tolerance"]:
             axes.axhline(tolerance, color="black", linestyle=":", label="Tolerance")
         axes.set(ylabel="Size of inversion", ylim=(0, 1.12 * max(*sizes, tolerance) or 1))

@@ -132,6 +132,7 @@ def _margins(paper: Json, panel: Json, axes: Axes) -> None:
             (6, 0),
             textcoords="offset points",
             va="center",
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
             color=colour,
         )
     axes.set_xlim(-0.05, 1.15)
