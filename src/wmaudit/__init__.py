@@ -6,21 +6,36 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from wmaudit.core.errors import InputError, UserCodeError
     from wmaudit.core.findings import Finding
+    from wmaudit.mdp.audit import audit_mdp
+    from wmaudit.mdp.horizon import safe_horizon
+    from wmaudit.models.scorers import PlanScorer
+    from wmaudit.planning.audit import audit_planner
+    from wmaudit.planning.replays import replay
     from wmaudit.report.report import Report
 
 __all__ = [
     "Finding",
     "InputError",
+    "PlanScorer",
     "Report",
     "UserCodeError",
+    "audit_mdp",
+    "audit_planner",
+    "replay",
+    "safe_horizon",
 ]
 
 # Names load on first use, so that `wmaudit --help` does not wait for NumPy and SciPy.
 _HOMES = {
     "Finding": "core.findings",
     "InputError": "core.errors",
+    "PlanScorer": "models.scorers",
     "Report": "report.report",
     "UserCodeError": "core.errors",
+    "audit_mdp": "mdp.audit",
+    "audit_planner": "planning.audit",
+    "replay": "planning.replays",
+    "safe_horizon": "mdp.horizon",
 }
 
 

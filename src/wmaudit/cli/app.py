@@ -9,6 +9,11 @@ import typer
 
 import wmaudit
 from wmaudit.cli.demo import demo
+from wmaudit.cli.horizon import horizon
+from wmaudit.cli.mdp import mdp
+from wmaudit.cli.planner import planner
+from wmaudit.cli.replay import replay
+from wmaudit.cli.verify import verify
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.text import printable
 
@@ -16,6 +21,11 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(demo)
+app.command()(planner)
+app.command()(replay)
+app.command()(mdp)
+app.command()(horizon)
+app.command()(verify)
 
 
 def _print_version(asked: bool) -> None:

@@ -13,4 +13,5 @@ DEMOS = {
     "pendulum": Demo("planner", "pendulum", "narrow_range"),
     "pendulum-full-range": Demo("planner", "pendulum", "full_range"),
     "laboratory": Demo("planner", "laboratory", "experiment"),
+    "paper": Demo("mdp", "paper", "figures"),
 }
