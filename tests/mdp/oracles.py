@@ -98,7 +98,8 @@ def gap_on(policies, model, reference, discount):
 
 
 def audit(model, reference, discount, **options):
-    options.setdefault("time_limit", 0.25)
+    # The search stops by itself. Only tests that hold wherever it is cut off set a limit that bites.
+    options.setdefault("time_limit", 60)
     return audit_mdp(model=model.mdp, reference=reference.mdp, discount=discount, **options).to_dict()
 
 

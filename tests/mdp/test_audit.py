@@ -58,7 +58,7 @@ def test_the_command_gives_the_contracts_keys(command, files, tmp_path):
 
 
 def test_the_same_seed_gives_the_same_report():
-    assert audit(PANEL_B, PAPER, 0.9, time_limit=60) == audit(PANEL_B, PAPER, 0.9, time_limit=60)
+    assert audit(PANEL_B, PAPER, 0.9, time_limit=60) == audit(PANEL_B, PAPER, 0.9)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_ties_in_the_model_give_a_range_of_real_values():
 @pytest.mark.parametrize(("shift", "scale"), [(1e9, 1), (0, 1e-12), (0, 1e12)])
 def test_the_size_of_the_rewards_does_not_hide_an_inversion(shift, scale):
     model, reference = (replace(side, rewards=scale * side.rewards + shift) for side in (PANEL_B, PAPER))
-    report = audit(model, reference, 0.9, time_limit=60)
+    report = audit(model, reference, 0.9)
     assert report["gap"]["lower"] == pytest.approx(0.15409 * scale, rel=0.01)
     assert report["verdict"] == "exploitable"
 
@@ -147,7 +147,7 @@ def test_a_finite_horizon_is_exact_on_deterministic_policies():
     corners = reference.deterministic()
     policies = [(first, second, third) for first in corners for second in corners for third in corners]
     exact = brute_gap(*([side.value(policy, 1, 3) for policy in policies] for side in (model, reference)))
-    report = audit(model, reference, None, horizon=3, policies="deterministic", time_limit=60)
+    report = audit(model, reference, None, horizon=3, policies="deterministic")
     assert [
         report["gap"]["lower"],
         report["gap"]["upper"],
@@ -177,7 +177,7 @@ def test_a_parametric_family():
     grid = np.array(
         [policy(first, last) for first in np.linspace(0, 1, 41) for last in np.linspace(0, 0.5, 21)]
     )
-    report = audit(PANEL_B, PAPER, 0.9, policies=PolicyFamily(policy, [(0, 1), (0, 0.5)]), time_limit=60)
+    report = audit(PANEL_B, PAPER, 0.9, policies=PolicyFamily(policy, [(0, 1), (0, 0.5)]))
     assert report["gap"]["lower"] >= gap_on(grid, PANEL_B, PAPER, 0.9) > 0
     assert report["witness"]["model_prefers"] == pytest.approx(
         np.array(policy(*report["witness"]["parameters"]["model_prefers"]))
@@ -185,9 +185,7 @@ def test_a_parametric_family():
     # A function cannot be certified, though the same line given by its ends can.
     assert audit(PANEL_B, PAPER, 0.9, policies=PolicyFamily(theta))["verdict"] == "inconclusive"
     assert (
-        audit(PANEL_B, PAPER, 0.9, policies=PolicyFamily.between(theta(0), theta(1)), time_limit=60)[
-            "verdict"
-        ]
+        audit(PANEL_B, PAPER, 0.9, policies=PolicyFamily.between(theta(0), theta(1)))["verdict"]
         == "equivalent"
     )
     with pytest.raises(UserCodeError, match="ZeroDivisionError"):
@@ -196,7 +194,7 @@ def test_a_parametric_family():
 
 def test_too_many_deterministic_policies_are_searched():
     model, reference, discount = random_pair(0, plain=True, states=25)
-    report = audit(model, reference, discount, policies="deterministic", time_limit=0.5)
+    report = audit(model, reference, discount, policies="deterministic")
     assert set(np.ravel([report["witness"]["model_prefers"], report["witness"]["reference_prefers"]])) == {
         0,
         1,
@@ -236,7 +234,7 @@ def test_an_interrupted_search_keeps_what_it_has(monkeypatch):
         return climb(*arguments, **options)
 
     monkeypatch.setattr(restarts, "climb", interrupted)
-    report = audit(PANEL_B, PAPER, 0.9, time_limit=60)
+    report = audit(PANEL_B, PAPER, 0.9)
     assert (report["verdict"], report["gap"]["stopped"]) == ("exploitable", "interrupted")
 
 
@@ -282,6 +280,12 @@ def test_a_reward_too_remote_for_floats_is_not_taken_for_none():
     transitions[:, 1, 0] = 1
     transitions[np.arange(70), 0, np.minimum(np.arange(1, 71), 69)] = 1
     reference = dense(transitions, np.arange(70) == 69, np.eye(70)[0])
-    report = audit(replace(reference, rewards=-reference.rewards), reference, 0.5)
+    report = audit(replace(reference, rewards=-reference.rewards), reference, 0.5, time_limit=0.5)
     assert report["verdict"] in ("exploitable", "inconclusive")
     assert report["gap"]["upper"] >= 0.5**68
+
+
+def test_a_long_horizon():
+    report = audit(SWAPPED, PAPER, None, horizon=1200, time_limit=2)
+    assert report["optimal"]["reference"] == pytest.approx(PAPER.value(theta(1), 1, 1200))
+    assert 0 < report["gap"]["lower"] <= margin(report, SWAPPED, PAPER)

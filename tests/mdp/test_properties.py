@@ -36,14 +36,14 @@ def test_the_interval_holds_the_stationary_gap(seed):
 def test_the_search_does_as_well_as_dense_sampling(seed):
     model, reference, discount = random_pair(seed, plain=True)
     sampled = gap_on(reference.sampled(np.random.default_rng(seed), 2000), model, reference, discount)
-    assert audit(model, reference, discount, time_limit=60)["gap"]["lower"] >= sampled * (1 - 1e-4) - SLACK
+    assert audit(model, reference, discount)["gap"]["lower"] >= sampled * (1 - 1e-4) - SLACK
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_the_deterministic_gap_is_exact(seed):
     model, reference, discount = random_pair(seed)
     exact = gap_on(reference.deterministic(), model, reference, discount)
-    report = audit(model, reference, discount, policies="deterministic", time_limit=60)
+    report = audit(model, reference, discount, policies="deterministic")
     holds(report, model, reference, exact)
     assert [report["gap"]["lower"], report["gap"]["upper"]] == pytest.approx([exact, exact], abs=1e-5)
     assert report["verdict"] != "inconclusive"
@@ -70,7 +70,7 @@ def test_the_interval_holds_time_varying_policies(seed, horizon):
     sampled = brute_gap(
         *([side.value(policy, discount, horizon) for policy in policies] for side in (model, reference))
     )
-    report = audit(model, reference, discount, policies="non-stationary", horizon=horizon)
+    report = audit(model, reference, discount, policies="non-stationary", horizon=horizon, time_limit=0.25)
     holds(report, model, reference, sampled)
 
 
@@ -112,7 +112,10 @@ def test_the_loss_against_an_incumbent_is_enclosed(seed, policies):
     rivals = reference.sampled(rng) if policies == "stationary" else reference.deterministic()
     better = model.values(rivals, discount) > model.value(incumbent, discount) + 1e-6
     loss = (reference.value(incumbent, discount) - reference.values(rivals, discount))[better].max(initial=0)
-    found = audit(model, reference, discount, policies=policies, incumbent=incumbent)["incumbent"]
+    limit = 60 if policies == "deterministic" else 0.25
+    found = audit(model, reference, discount, policies=policies, incumbent=incumbent, time_limit=limit)[
+        "incumbent"
+    ]
     assert max(loss - SLACK, found["loss"]["lower"]) <= found["loss"]["upper"]
     if found["worst"]:
         assert model.value(found["worst"]["policy"], discount) > model.value(incumbent, discount)
@@ -139,7 +142,7 @@ def test_reward_hacking_is_exact(seed):
         A_eq=np.c_[np.kron(np.eye(2), flow), np.zeros(2 * states)],
         b_eq=np.tile(reference.start, 2),
     )
-    report = audit(model, reference, discount, time_limit=60)
+    report = audit(model, reference, discount)
     assert [report["gap"]["lower"], report["gap"]["upper"]] == pytest.approx([-best.fun] * 2, rel=1e-6)
     assert report["differs"] == ["rewards"]
     holds(report, model, reference, -best.fun * (1 - 1e-7))

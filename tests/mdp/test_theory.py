@@ -62,14 +62,14 @@ def test_the_gradient_matches_finite_differences(seed):
     ],
 )
 def test_the_policy_set_decides_the_verdict(model, policies, verdict):
-    assert audit(model, PAPER, 0.9, policies=policies, time_limit=60)["verdict"] == verdict
+    assert audit(model, PAPER, 0.9, policies=policies)["verdict"] == verdict
 
 
 @pytest.mark.parametrize(
     ("tolerance", "verdict"), [(0.154, "exploitable"), (0.155, "inconclusive"), (2, "unexploitable")]
 )
 def test_the_tolerance_decides_the_verdict(tolerance, verdict):
-    report = audit(PANEL_B, PAPER, 0.9, tolerance=tolerance, time_limit=60)
+    report = audit(PANEL_B, PAPER, 0.9, tolerance=tolerance)
     assert report["gap"]["lower"] == pytest.approx(0.15409, abs=1e-5)
     assert report["verdict"] == verdict
 
@@ -85,7 +85,7 @@ def test_inversion_is_symmetric_irreflexive_and_not_transitive():
 
 def test_a_time_varying_witness_where_no_stationary_one_exists():
     assert audit(GOES_ON, ENDS, 0.9)["verdict"] == "equivalent"
-    report = audit(GOES_ON, ENDS, 0.9, policies="non-stationary", time_limit=60)
+    report = audit(GOES_ON, ENDS, 0.9, policies="non-stationary")
     assert 8.6 <= report["gap"]["lower"] <= margin(report, GOES_ON, ENDS)
     assert 3 in {np.ndim(report["witness"][role]) for role in ("model_prefers", "reference_prefers")}
 
@@ -103,7 +103,7 @@ def test_the_two_degenerate_tasks(seed):
         np.tile(row, (states, 1)) for row in np.random.default_rng(seed).dirichlet(np.ones(actions), 6)
     ]
     assert audit(*stateless, 0.9, policies=policies)["verdict"] == "equivalent"
-    assert audit(*stateless, 0.9, policies="theta", time_limit=60)["verdict"] == "equivalent"
+    assert audit(*stateless, 0.9, policies="theta")["verdict"] == "equivalent"
 
 
 def test_the_value_is_rational_in_the_policy():
@@ -161,7 +161,7 @@ def test_a_combination_lock_is_not_taken_for_equivalent():
     reference = dense(transitions, rewards, np.eye(33)[0])
     model = replace(reference, rewards=rewards + (np.arange(33) == 32)[:, None])
     assert not mdp.equivalent(model=model.mdp, reference=reference.mdp, discount=0.99)
-    report = audit(model, reference, 0.99, time_limit=60)
+    report = audit(model, reference, 0.99)
     assert report["verdict"] == "exploitable"
     assert margin(report, model, reference) > 0.9
 
@@ -170,13 +170,13 @@ def test_a_combination_lock_is_not_taken_for_equivalent():
 @pytest.mark.parametrize("seed", range(2))
 def test_imperfect_models_are_exploitable_on_open_sets(policies, seed):
     model, reference, discount = random_pair(seed, plain=True, states=3)
-    report = audit(model, reference, discount, policies=policies, time_limit=60)
+    report = audit(model, reference, discount, policies=policies)
     assert report["verdict"] == "exploitable"
     assert margin(report, model, reference) > 0
 
 
 def test_exploitation_becomes_hacking():
-    witness = audit(PANEL_B, PAPER, 0.9, time_limit=60)["witness"]
+    witness = audit(PANEL_B, PAPER, 0.9)["witness"]
     pair = {role: witness[role] for role in ("model_prefers", "reference_prefers")}
     proxy = replace(PAPER, rewards=mdp.hacking_reward(reference=PAPER.mdp, discount=0.9, **pair))
     assert proxy.value(pair["model_prefers"], 0.9) > proxy.value(pair["reference_prefers"], 0.9)

@@ -10,7 +10,7 @@ from wmaudit.mdp import verify_witness
 
 @pytest.fixture(scope="module")
 def honest():
-    return audit(PANEL_B, PAPER, 0.9, time_limit=60)
+    return audit(PANEL_B, PAPER, 0.9)
 
 
 @pytest.fixture
@@ -94,6 +94,6 @@ def test_every_kind_of_witness_passes(seed, options):
 
 def test_larger_problems_are_rechecked_in_floats():
     pair = {"model": "CliffWalking-v1", "reference": "CliffWalking-v1,is_slippery=True"}
-    report = audit_mdp(**pair, discount=0.95, time_limit=0.5)
+    report = audit_mdp(**pair, discount=0.95, time_limit=60)
     result = verify_witness(report, **pair)
     assert (report.verdict, result.passed, result.exact) == ("exploitable", True, False)

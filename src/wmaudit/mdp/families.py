@@ -95,7 +95,8 @@ class Segment:
             if flat.any():
                 return Outcome(upper=0.0, bound="triviality", trivial=tuple(np.array(SIDES)[flat].tolist()))
             open_cells = np.maximum(preferred, rivals) > max(gap * (1 + _CLOSED), rounding)
-            if gap <= rounding and (directions == 0).any():
+            # With no inversion in sight, first try to settle the slopes' signs, which would end the matter.
+            if gap <= rounding and (directions == 0).any() and len(self._cells) < _MOST_CELLS / 8:
                 open_cells &= (directions == 0).any(axis=1)
             open_cells &= [cell.radius > 1e-9 for cell in self._cells]
             if not open_cells.any() or len(self._cells) > _MOST_CELLS or deadline.passed():

@@ -19,6 +19,7 @@ from wmaudit.mdp.witness import Outcome, Point, Witness
 
 CLOSED = 1e-6  # the search stops once the witness is this close to the upper end
 _CLOSING_SOLVES = 20  # about how many follow the search: to finish its step, then check and explain it
+_LONG_HORIZON_STATES = 3000
 _PREFIXES = (2, 4, 12, 48)
 _MOST_PREFIX_ENTRIES = 1_000_000
 
@@ -123,6 +124,8 @@ class Gap:
                 return valued.outcome(pair, self.rounding)
 
         seeds = [balanced_pair(left, right), *self._seeds(deadline)]
+        if pair.reference.steps > 1 and len(pair.available) > _LONG_HORIZON_STATES:
+            seeds.insert(0, self._folded_seed(seeds, deadline.share(0.3)))
         if kind != "non-stationary" or pair.steps > 1:
             return self._search(self.region, seeds, deadline)
         return self._with_prefixes(self._search(self.region, seeds, deadline.share(0.4)), seeds, deadline)
@@ -152,6 +155,17 @@ class Gap:
             )
             seeds += [[model.best.policy, rival.policy]] if rival else []
         return seeds
+
+    def _folded_seed(self, seeds: list[list[Floats]], deadline: Deadline) -> list[Floats]:
+        """Steps are slow on a long horizon, so start from a witness of the discounted problem."""
+        pair = self.pair
+        folded = replace(pair, reference=pair.reference.folded(), model=pair.model.folded())
+        starts = [[policy[: len(pair.states)] for policy in seed] for seed in seeds]
+        region = Region(folded, self.region.commitment)
+        witness, _ = find_witness(
+            region, starts, self._rng, deadline, enough=min(self._bounds.values()), patience=5
+        )
+        return [pair.spread(point.policy[None]) for point in witness.points]
 
     def _search(
         self, region: Region, seeds: list[list[Floats]], deadline: Deadline, patience: int = PATIENCE

@@ -98,6 +98,15 @@ class Process:
             steps=0 if repeats else steps,
         )
 
+    def folded(self) -> "Process":
+        """A discounted stand-in for a finite horizon of two steps or more, on one copy of the states."""
+        states, actions = len(self.start) // self.steps, self.available.shape[1]
+        discount = min(self.discount, 1 - 1 / self.steps)
+        transitions = sparse.csr_array(self.transitions[: states * actions, states : 2 * states])
+        first = slice(states)
+        tables = self.ending[first], self.rewards[first], self.available[first], self.start[first]
+        return Process(transitions, *tables, discount, 1 / (1 - discount))
+
 
 def inert_states(transitions: Kernel, rewards: Floats) -> Mask:
     """States that pay 0 and lead nowhere else under every action: the episode is as good as over."""
