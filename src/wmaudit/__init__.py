@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from wmaudit.planning.audit import audit_planner
     from wmaudit.planning.replays import replay
     from wmaudit.report.report import Report
+    from wmaudit.scores.audit import audit_scores
 
 __all__ = [
     "Finding",
@@ -21,6 +22,7 @@ __all__ = [
     "UserCodeError",
     "audit_mdp",
     "audit_planner",
+    "audit_scores",
     "replay",
     "safe_horizon",
 ]
@@ -34,6 +36,7 @@ _HOMES = {
     "UserCodeError": "core.errors",
     "audit_mdp": "mdp.audit",
     "audit_planner": "planning.audit",
+    "audit_scores": "scores.audit",
     "replay": "planning.replays",
     "safe_horizon": "mdp.horizon",
 }

@@ -13,6 +13,7 @@ from wmaudit.cli.horizon import horizon
 from wmaudit.cli.mdp import mdp
 from wmaudit.cli.planner import planner
 from wmaudit.cli.replay import replay
+from wmaudit.cli.scores import scores
 from wmaudit.cli.verify import verify
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.text import printable
@@ -24,6 +25,7 @@ app.command()(demo)
 app.command()(planner)
 app.command()(replay)
 app.command()(mdp)
+app.command()(scores)
 app.command()(horizon)
 app.command()(verify)
 

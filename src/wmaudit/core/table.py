@@ -1,28 +1,29 @@
-"""Tables as people save them. DuckDB splits the file into cells; this finds the header and types columns."""
+"""Tables as people save them. `table_sources` gives the cells; this finds the header and types columns."""
 
-import glob
 import re
+import tempfile
 import unicodedata
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from wmaudit.core import table_sources as sources
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
 
-_TITLE_ROWS = 50
-_LENIENT = (
-    """header = false, null_padding = true, strict_mode = false, quote = '"', escape = '"', comment = ''"""
+_MISSING = (
+    "'na', 'n/a', 'n.a.', 'nan', '-nan', 'null', 'none', '<na>', '-', '--', '–', '—', '?', '#n/a', '#div/0!'"
 )
 
 
 def _key(name: str) -> str:
     """Letter case, spaces, hyphens and underscores do not tell column names apart."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 def plain_label(text: str) -> str:
@@ -37,65 +38,65 @@ def plain_label(text: str) -> str:
 class Table:
     """The rows under a header, as text until a column is asked for as numbers or labels.
 
+    The source is a file, a data frame or a mapping of columns.
     The header is the first row that holds the most of the `expected` names, so a title may stand above it.
     """
 
-    def __init__(self, path: str | PathLike[str], expected: Iterable[str]) -> None:
-        self.name = str(path)
-        if not Path(path).is_file():
-            raise InputError(
-                f"{self.name} is {'a folder' if Path(path).is_dir() else 'no file that exists'}."
-            )
-        if not Path(path).stat().st_size:
-            raise InputError(f"{self.name} is empty.")
+    def __init__(self, source: Any, expected: Iterable[str], *, sheet: str | None = None) -> None:
+        self.name = str(source) if isinstance(source, str | PathLike) else "The table"
+        self._expected = {_key(name) for name in expected} - {""}
         self._database = duckdb.connect(config={"autoinstall_known_extensions": False})
         self._database.execute("SET enable_progress_bar = false")
         try:
-            self._load(Path(path), {_key(name) for name in expected})
+            with tempfile.TemporaryDirectory() as scratch:
+                self._load(self._open(source, sheet, Path(scratch, "sheet.csv")))
         except duckdb.Error as error:
             cause = " ".join(str(error).split("\n\n")[0].split("Possible")[0].split())[:300]
             raise InputError(f"Cannot read {self.name} as a UTF-8 table: {cause}") from None
         if not self.rows:
             raise InputError(f"{self.name} has a header and no rows.")
 
-    def _load(self, path: Path, expected: set[str]) -> None:
-        run = self._database.execute
-        parquet = path.suffix.lower() == ".parquet"
-        file = glob.escape(str(path.resolve()))
-        source, arguments = (
-            ("read_parquet(?, hive_partitioning = false)", [file]) if parquet else self._text(file)
-        )
-        cleaned = "nullif(trim(replace(COLUMNS(*)::VARCHAR, chr(9), ' ')), '')"
-        run(f"CREATE TABLE raw AS SELECT {cleaned} FROM {source}", arguments)
-        top = run(f"SELECT * FROM raw LIMIT {_TITLE_ROWS}").fetchall()
-        if not any(map(any, top)):
+    def _open(self, source: Any, sheet: str | None, scratch: Path) -> sources.Source:
+        path = Path(source) if isinstance(source, str | PathLike) else None
+        if path and not path.is_file():
+            raise InputError(f"{self.name} is {'a folder' if path.is_dir() else 'no file that exists'}.")
+        if path and not path.stat().st_size:
             raise InputError(f"{self.name} is empty.")
-        self._cells = [f"c{index}" for index in range(len(top[0]))]
-        if parquet:
-            at, header = -1, [row[0] for row in run("DESCRIBE raw").fetchall()]
+        if path and path.suffix.lower() in sources.WORKBOOKS:
+            return sources.from_workbook(path, sheet, self._matches, scratch)
+        if sheet is not None:
+            raise InputError(f"{self.name} is no workbook, so it has no sheet {sheet!r}.")
+        if path:
+            return sources.from_file(self._database, path)
+        return sources.from_columns(self._database, source, self._matches)
+
+    def _matches(self, row: Iterable[object]) -> int:
+        return len({_key(str(cell)) for cell in row if cell is not None} & self._expected)
+
+    def _load(self, source: sources.Source) -> None:
+        run = self._database.execute
+        cleaned = "nullif(trim(replace(COLUMNS(*)::VARCHAR, chr(9), ' ')), '')"
+        run(f"CREATE TABLE raw AS SELECT {cleaned} FROM {source.relation}", source.arguments)
+        top = run(f"SELECT * FROM raw LIMIT {sources.TITLE_ROWS}").fetchall()
+        if source.header is not None:
+            at, self._header = -1, source.header
+        elif any(map(any, top)):
+            at = max(range(len(top)), key=lambda row: (self._matches(top[row]), _width(top[row])))
+            self._header = [cell or "" for cell in top[at]]
         else:
-            at = max(
-                range(len(top)),
-                key=lambda row: (sum(_key(cell or "") in expected for cell in top[row]), any(top[row])),
-            )
-            header = list(top[at])
-        self._header = [cell or "" for cell in header]
+            raise InputError(f"{self.name} is empty.")
+        self._cells = [f"c{index}" for index in range(len(self._header))]
         cells = ", ".join(self._cells)
+        # Only a grid has blank rows. A record with nothing in it is a row with missing cells.
+        filled = f"coalesce({cells}) IS NOT NULL" if source.header is None else "true"
         run(
             f"CREATE TABLE cells AS SELECT {cells} FROM (SELECT *, rowid FROM raw) AS named({cells}, line) "
-            f"WHERE line > {at} AND coalesce({cells}) IS NOT NULL ORDER BY line; DROP TABLE raw"
+            f"WHERE line > {at} AND {filled}; DROP TABLE raw"
         )
         self.rows: int = run("SELECT count(*) FROM cells").fetchall()[0][0]
-        for cell in self._cells[max(index for index, name in enumerate(self._header) if name) + 1 :]:
+        named = max((index for index, name in enumerate(self._header) if name), default=-1)
+        for cell in self._cells[named + 1 :]:
             self._refuse(f"{cell} IS NOT NULL", "it has more cells than the header has names")
-
-    def _text(self, file: str) -> tuple[str, list[str]]:
-        sniff = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true, {_LENIENT})"
-        separator, width = self._database.execute(sniff, [file]).fetchall()[0]
-        # DuckDB drops the cells past the last column in silence, so a spare column catches them.
-        columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width + 1))
-        options = f"auto_detect = false, parallel = false, hive_partitioning = false, {_LENIENT}"
-        return f"read_csv(?, delim = ?, columns = {{{columns}}}, {options})", [file, separator]
 
     @property
     def columns(self) -> list[str]:
@@ -117,20 +118,35 @@ class Table:
             )
         return column
 
-    def numbers(self, column: str) -> NDArray[np.float64]:
-        """Finite numbers, which may have a decimal comma or a percent sign."""
+    def numbers(self, column: str, *, missing: bool = False) -> NDArray[np.float64]:
+        """Finite numbers, which may have a decimal comma or a percent sign.
+
+        With `missing`, an empty cell or a mark such as n/a is NaN, and true and false are 1 and 0.
+        """
         cell = self._cell(column)
-        digits = f"replace(replace(rtrim({cell}, '% '), ',', '.'), '−', '-')"
-        value = f"(TRY_CAST({digits} AS DOUBLE) / if(ends_with({cell}, '%'), 100, 1))"
-        self._refuse(f"{value} IS NULL OR NOT isfinite({value})", f"its {column} is not a finite number")
+        values = self._floats(f"if(contains({cell}, '_'), NULL, TRY_CAST({cell} AS DOUBLE))")
+        if np.isfinite(values).all():
+            return values
+        digits = f"replace(replace(rtrim({cell}, '% \u00a0\u202f'), ',', '.'), '−', '-')"
+        # Moving the exponent makes 78.7% the very same number as 0.787, which dividing by 100 does not.
+        percent = f"coalesce(TRY_CAST({digits} || 'e-2' AS DOUBLE), TRY_CAST({digits} AS DOUBLE) / 100)"
+        value = f"if(ends_with({cell}, '%'), {percent}, TRY_CAST({digits} AS DOUBLE))"
+        word = f"CASE lower({cell}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END" if missing else "NULL"
+        values = self._floats(f"if(contains({cell}, '_'), NULL, coalesce({value}, {word}))")
+        absent = self._fetch(f"{cell} IS NULL OR lower({cell}) IN ({_MISSING})") if missing else False
+        for row in np.flatnonzero(~np.isfinite(values) & np.logical_not(absent))[:1]:
+            raise self.error(row, f"its {column} is not a finite number")
         # 1,234 is a fraction only where some other cell of the column cannot be a grouped thousand.
         grouped = f"regexp_full_match({cell}, '[-+−]?[1-9][0-9]{{0,2}},[0-9]{{3}} ?%?')"
         if self._first(f"contains({cell}, ',') AND NOT {grouped}") is None:
             self._refuse(grouped, f"the comma in its {column} could mark decimals or thousands. Use a point")
         else:
-            mixed = f"contains({cell}, '.')"
+            mixed = f"regexp_matches({cell}, '[0-9][.]|[.][0-9]')"
             self._refuse(mixed, f"its {column} has a point, and other rows have a decimal comma")
-        return np.asarray(self._fetch(value), dtype=np.float64)
+        if self._first(f"ends_with({cell}, '%')") is not None:
+            bare = f"NOT ends_with({cell}, '%') AND abs({value}) > 1 AND isfinite({value})"
+            self._refuse(bare, f"its {column} has no percent sign, and other rows have one")
+        return values
 
     def flags(self, column: str) -> NDArray[np.bool_]:
         value = f"TRY_CAST(regexp_replace({self._cell(column)}, '[.,]0+$', '') AS BOOLEAN)"
@@ -142,20 +158,27 @@ class Table:
 
         Whole numbers come in numerical order, and names in order of first appearance.
         """
-        cells = [self._cell(column) for column in columns]
-        for column, cell in zip(columns, cells, strict=True):
-            self._refuse(f"{cell} IS NULL", f"its {column} is empty")
-        stacked = " UNION ALL ".join(
-            f"SELECT {cell} AS text, rowid + {index * self.rows} AS place FROM cells"
-            for index, cell in enumerate(cells)
-        )
-        run = self._database.execute
-        run(f"CREATE OR REPLACE TABLE seen AS SELECT text FROM ({stacked}) GROUP BY text ORDER BY min(place)")
-        written = [plain_label(text) for (text,) in run("SELECT text FROM seen ORDER BY rowid").fetchall()]
+        for column in columns:
+            self._refuse(f"{self._cell(column)} IS NULL", f"its {column} is empty")
+        written, codes = self.names(*columns)
         labels = ordered_labels(written)
         position = {label: index for index, label in enumerate(labels)}
         recode = np.array([position[label] for label in written], dtype=np.intp)
-        return labels, [recode[self._fetch("seen.rowid", f"JOIN seen ON text = {cell}")] for cell in cells]
+        return labels, [recode[code] for code in codes]
+
+    def names(self, *columns: str) -> tuple[list[str], list[NDArray[np.intp]]]:
+        """As `labels`, but always in order of first appearance, and an empty cell is an empty name."""
+        position: dict[str, int] = {}
+        codes = []
+        for cell in map(self._cell, columns):
+            texts = self._fetch(f"nfc_normalize(coalesce({cell}, ''))")
+            # A million names cannot each wait for a regular expression in Python.
+            decimal = self._fetch(f"coalesce(regexp_matches({cell}, '^-?[0-9]+[.,]'), false)")
+            plain = {text: plain_label(text) for text in set(texts[decimal])}
+            texts[decimal] = [plain[text] for text in texts[decimal]]
+            indices = (position.setdefault(text, len(position)) for text in texts)
+            codes.append(np.fromiter(indices, dtype=np.intp, count=self.rows))
+        return list(position), codes
 
     def error(self, row: int, cause: str) -> InputError:
         """Names a row by its place under the header, blank rows not counted, and by its content."""
@@ -166,9 +189,12 @@ class Table:
     def _cell(self, column: str) -> str:
         return self._cells[self._header.index(column)]
 
-    def _fetch(self, value: str, join: str = "") -> NDArray[np.intp]:
-        query = f"SELECT {value} AS value FROM cells {join} ORDER BY cells.rowid"
-        return np.asarray(self._database.execute(query).fetchnumpy()["value"])
+    def _fetch(self, value: str) -> NDArray[Any]:
+        # DuckDB keeps the order of insertion, so no query needs to sort.
+        return np.asarray(self._database.execute(f"SELECT {value} AS value FROM cells").fetchnumpy()["value"])
+
+    def _floats(self, value: str) -> NDArray[np.float64]:
+        return np.array(self._fetch(f"coalesce({value}, 'nan'::DOUBLE)"), dtype=np.float64)
 
     def _first(self, condition: str) -> int | None:
         row: int | None = self._database.execute(
@@ -179,6 +205,11 @@ class Table:
     def _refuse(self, condition: str, cause: str) -> None:
         if (row := self._first(condition)) is not None:
             raise self.error(row, cause)
+
+
+def _width(row: Sequence[str | None]) -> int:
+    """Up to 2, so that a title alone on its line is passed over and a header with a blank name is not."""
+    return min(sum(cell is not None for cell in row), 2)
 
 
 def ordered_labels(labels: Sequence[str]) -> list[str]:

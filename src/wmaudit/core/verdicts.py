@@ -20,4 +20,5 @@ VERDICTS: dict[str, dict[str, Tone]] = {
         "unexploitable": "good",
         "inconclusive": "neutral",
     },
+    "scores": {"exploitable": "bad", "clean": "good", "inconclusive": "neutral"},
 }

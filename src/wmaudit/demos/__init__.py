@@ -14,4 +14,5 @@ DEMOS = {
     "pendulum-full-range": Demo("planner", "pendulum", "full_range"),
     "laboratory": Demo("planner", "laboratory", "experiment"),
     "paper": Demo("mdp", "paper", "figures"),
+    "scores": Demo("scores", "scores", "parking"),
 }

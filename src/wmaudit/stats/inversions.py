@@ -1,5 +1,7 @@
 """Value inversions in a finite set of scores."""
 
+from typing import Literal
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -44,3 +46,45 @@ def same_order(*, model: Scores, reference: Scores, model_tie: float, reference_
 
     first, second = ranks(model, model_tie), ranks(reference, reference_tie)
     return first is not None and second is not None and np.array_equal(first, second)
+
+
+def best_lower_rivals(
+    model: Scores, reference: Scores, rival_model: Scores, rival_reference: Scores
+) -> Scores:
+    """For each i, the largest `rival_reference[j] - reference[i]` where `rival_model[j] < model[i]`."""
+    order = np.argsort(rival_model)
+    record = np.r_[-np.inf, np.maximum.accumulate(rival_reference[order])]
+    return np.asarray(record[_places(rival_model[order], model, "left")] - reference)
+
+
+def count_inversions(model: Scores, reference: Scores, rival_model: Scores, rival_reference: Scores) -> int:
+    """The number of pairs with `model[i] > rival_model[j]` and `rival_reference[j] > reference[i]`.
+
+    Each i asks how many ranks in a prefix of the rivals reach a threshold. A wavelet matrix answers all of
+    them together, one bit of the rank at a time, in O(n log n).
+    """
+    by_model, asking = np.argsort(rival_model), np.argsort(model)
+    rivals = rival_reference[by_model]
+    by_reference = np.argsort(rivals)
+    ranks = np.empty(len(rivals), dtype=np.int32)
+    ranks[by_reference] = np.arange(len(rivals))
+    end = np.searchsorted(rival_model[by_model], model[asking]).astype(np.int32)
+    threshold = _places(rivals[by_reference], reference[asking], "right").astype(np.int32)
+    start, ones, total = np.zeros_like(end), np.zeros(len(ranks) + 1, dtype=np.int32), 0
+    for bit in reversed(range(len(ranks).bit_length())):
+        high, wants_high = (ranks & (1 << bit)) > 0, (threshold & (1 << bit)) > 0
+        np.cumsum(high, out=ones[1:])
+        before, through, zeros = ones.take(start), ones.take(end), len(ranks) - int(ones[-1])
+        total += int(((through - before) * ~wants_high).sum(dtype=np.int64))
+        start = np.where(wants_high, zeros + before, start - before)
+        end = np.where(wants_high, zeros + through, end - through)
+        ranks = np.concatenate([ranks.compress(~high), ranks.compress(high)])
+    return total + int((end - start).sum(dtype=np.int64))
+
+
+def _places(ordered: Scores, values: Scores, side: Literal["left", "right"]) -> NDArray[np.intp]:
+    """`searchsorted`, which is several times faster on a large array when it is asked in order."""
+    order = np.argsort(values)
+    places = np.empty(len(values), dtype=np.intp)
+    places[order] = np.searchsorted(ordered, values[order], side=side)
+    return places

@@ -1,0 +1,90 @@
+"""`wmaudit scores`."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wmaudit.cli.output import FailOnFlag, FiguresFlag, JsonFlag, OutFlag, run_audit
+from wmaudit.core.errors import InputError
+
+if TYPE_CHECKING:
+    from wmaudit.report.report import Report
+
+
+class Costs(StrEnum):
+    model = "model"
+    reference = "reference"
+    both = "both"
+
+
+_TRIALS = "The trials behind each success rate: a column, or one number."
+_SE = "The standard error of each score: a column, or one number."
+_EACH = " Once, or once for each model."
+
+
+def scores(
+    table: Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet, JSON Lines or xlsx.")],
+    model: Annotated[
+        list[str],
+        typer.Option(
+            metavar="COLUMN",
+            help="The model's scores. Repeat it to compare models; A+B is the mean of A and B.",
+        ),
+    ],
+    reference: Annotated[str, typer.Option(metavar="COLUMN", help="The real scores.")],
+    name: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The candidates' names. Rows that share one are its episodes."),
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Compare only within these groups, such as tasks."),
+    ] = None,
+    model_trials: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help=_TRIALS + _EACH)] = None,
+    reference_trials: Annotated[str | None, typer.Option(metavar="COLUMN", help=_TRIALS)] = None,
+    model_se: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help=_SE + _EACH)] = None,
+    reference_se: Annotated[str | None, typer.Option(metavar="COLUMN", help=_SE)] = None,
+    tolerance: Annotated[float, typer.Option(help="Inversions up to this size do not count.")] = 0.0,
+    confidence: Annotated[float, typer.Option(help="For all pairs, groups and models together.")] = 0.95,
+    lower_is_better: Annotated[Costs | None, typer.Option(help="The side whose scores are costs.")] = None,
+    different_scales: Annotated[
+        bool, typer.Option("--different-scales", help="Use only the model's ranks, and withhold optimism.")
+    ] = False,
+    top: Annotated[str, typer.Option(metavar="K,...", help="Each k of regret@k.")] = "1,5",
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = None,
+    json: JsonFlag = False,
+    out: OutFlag = None,
+    figures: FiguresFlag = None,
+    fail_on: FailOnFlag = "",
+) -> None:
+    """Find the candidates that a table's model and real scores rank in opposite order."""
+
+    def run() -> Report:
+        from wmaudit.scores.audit import audit_scores
+
+        try:
+            shortlists = [int(k) for k in top.replace(",", " ").split()]
+        except ValueError:
+            raise InputError(f"--top takes whole numbers separated by commas, not {top!r}.") from None
+        return audit_scores(
+            table,
+            model=model,
+            reference=reference,
+            name=name,
+            by=by,
+            model_trials=model_trials,
+            reference_trials=reference_trials,
+            model_se=model_se,
+            reference_se=reference_se,
+            tolerance=tolerance,
+            confidence=confidence,
+            lower_is_better=lower_is_better.value if lower_is_better else None,
+            different_scales=different_scales,
+            top=shortlists,
+            sheet=sheet,
+        )
+
+    run_audit("scores", run, json=json, out=out, figures=figures, fail_on=fail_on)

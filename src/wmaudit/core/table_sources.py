@@ -1,0 +1,147 @@
+"""Each format of table as a DuckDB relation. What the cells mean is decided in `core.table`."""
+
+from __future__ import annotations
+
+import csv
+import glob
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+import numpy as np
+
+from wmaudit.core.arrays import Array
+from wmaudit.core.errors import InputError
+from wmaudit.core.text import listing
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
+TITLE_ROWS = 50
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_LENIENT = (
+    """header = false, null_padding = true, strict_mode = false, quote = '"', escape = '"', comment = ''"""
+)
+
+# How many of the expected column names a row of cells holds.
+Matches = Callable[[Iterable[object]], int]
+
+
+@dataclass(frozen=True)
+class Source:
+    """What to select from. Without `header`, the names are in one of the first rows."""
+
+    relation: str
+    arguments: list[str] = field(default_factory=list)
+    header: list[str] | None = None
+
+
+def from_file(database: duckdb.DuckDBPyConnection, path: Path) -> Source:
+    file = glob.escape(str(path.resolve()))
+    if path.suffix.lower() in (".parquet", ".pq"):
+        relation = "read_parquet(?, hive_partitioning = false)"
+    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        # Every line is sampled, since a key may first appear on the last one.
+        relation = "read_json(?, sample_size = -1, map_inference_threshold = -1, hive_partitioning = false)"
+    else:
+        sniff = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true, {_LENIENT})"
+        return _text(file, *database.execute(sniff, [file]).fetchall()[0])
+    described = database.execute(f"DESCRIBE SELECT * FROM {relation}", [file]).fetchall()
+    return Source(relation, [file], [row[0] for row in described])
+
+
+def _text(file: str, separator: str, width: int) -> Source:
+    # DuckDB drops the cells past the last column in silence, so a spare column catches them.
+    columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width + 1))
+    options = f"auto_detect = false, parallel = false, hive_partitioning = false, {_LENIENT}"
+    return Source(f"read_csv(?, delim = ?, columns = {{{columns}}}, {options})", [file, separator])
+
+
+def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path) -> Source:
+    """DuckDB reads workbooks only with an extension that must be downloaded, so the sheet goes by CSV."""
+    import python_calamine as calamine
+
+    try:
+        with calamine.CalamineWorkbook.from_path(path) as book:
+            names = [
+                each.name for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet
+            ]
+            if sheet is not None and sheet not in names:
+                raise InputError(f"{path} has no sheet {sheet!r}. Its sheets are {_quoted(names)}.")
+            sheets = [book.get_sheet_by_name(name) for name in ([sheet] if sheet else names)]
+    except calamine.CalamineError as error:
+        raise InputError(f"Cannot read {path} as a workbook: {error}") from None
+    sheets = [each for each in sheets if each.height]
+    if not sheets:
+        raise InputError(f"{path} is empty.")
+    found = [max(map(matches, each.to_python(nrows=TITLE_ROWS))) for each in sheets]
+    best = [each for each, number in zip(sheets, found, strict=True) if number == max(found)]
+    if len(best) > 1 and max(found):
+        raise InputError(
+            f"{path} has these columns in the sheets {_quoted([each.name for each in best])}. "
+            "Name one, or save it as a file of its own."
+        )
+    with scratch.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(_unmerged(best[0]))
+    return _text(glob.escape(str(scratch)), ",", best[0].total_width + 1)
+
+
+def _unmerged(sheet: CalamineSheet) -> Iterable[Sequence[object]]:
+    """The rows, where a cell merged down a column, as a task's name often is, stands in each of them."""
+    merged = [
+        (top, left, bottom) for (top, left), (bottom, _) in sheet.merged_cell_ranges or () if bottom > top
+    ]
+    if not merged:
+        return sheet.iter_rows()
+    cells: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for top, left, bottom in merged:
+        for row in cells[top + 1 : bottom + 1]:
+            if left < len(row):
+                row[left] = cells[top][left]
+    return cells
+
+
+def from_columns(database: duckdb.DuckDBPyConnection, frame: Any, matches: Matches) -> Source:
+    """A pandas or Polars frame, or a mapping of columns. Only the expected columns are copied."""
+    if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
+        raise InputError(
+            f"A {type(frame).__name__} is no table. Give a file, a pandas or Polars frame, or a dict "
+            "of columns."
+        )
+    if any(getattr(getattr(frame, "index", None), "names", ())):
+        frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
+    frame = frame.collect() if hasattr(frame, "collect") else frame
+    keys = list(frame if isinstance(frame, Mapping) else frame.columns)
+    wanted = [index for index, key in enumerate(keys) if matches([key])] or range(len(keys))[:1]
+    arrays = {f"c{index}": _cells(frame[keys[index]], str(keys[index])) for index in wanted}
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = [f"{keys[index]} has {len(arrays[f'c{index}']):,}" for index in wanted]
+        raise InputError(f"The columns differ in length: {listing(lengths)}.")
+    if not any(map(len, arrays.values())):
+        raise InputError("The table has no rows.")
+    database.register("frame", arrays)
+    cells = [f"c{index}" if index in wanted else f"NULL AS c{index}" for index in range(len(keys))]
+    return Source(f"(SELECT {', '.join(cells)} FROM frame)", header=[str(key) for key in keys])
+
+
+def _cells(column: Any, name: str) -> Array:
+    try:
+        array = np.asarray(column.tolist() if np.ma.isMaskedArray(column) else column)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{name} is no column of values: {error}") from None
+    if array.ndim != 1:
+        raise InputError(f"{name} has shape {array.shape}, and must be a single column.")
+    if array.dtype.kind in "biu" or array.dtype in (np.float32, np.float64):
+        return np.ascontiguousarray(array)
+    texts = (cell if isinstance(cell, str) else _written(cell) for cell in array.tolist())
+    return np.fromiter(texts, dtype=object, count=len(array))
+
+
+def _written(cell: object) -> str:
+    return "" if (text := str(cell)) in ("None", "nan", "<NA>", "NaT") else text
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return listing([repr(name) for name in names], most=20)

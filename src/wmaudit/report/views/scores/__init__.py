@@ -1,0 +1,72 @@
+"""How a score audit is shown."""
+
+from dataclasses import replace
+
+from wmaudit.core.stored import Json
+from wmaudit.core.text import count, listing
+from wmaudit.report.layout import Layout, Section, Table
+from wmaudit.report.views.scores import charts, tables
+
+_PLOTTED = 6  # groups that get plots of their own
+_TERMINAL_ROWS = 12
+
+
+def layout(report: Json) -> Layout:
+    settings, groups, models = report["settings"], report["groups"], report["models"]
+    source = f"{settings['table']}: " if settings["table"] else ""
+    by = (
+        f", {count(len({group['name'] for group in groups}), 'group')} by {settings['by']}"
+        if settings["by"]
+        else ""
+    )
+    subject = (
+        f"{source}{listing([model['name'] for model in models])} against {settings['reference']}; "
+        f"{count(max(model['candidates'] for model in models), 'candidate')}{by}"
+    )
+    grouped = len(groups) > len(models)
+    ranked = sorted(groups, key=_concern) if grouped else groups
+
+    overall = [tables.models(report), tables.model_metrics(report)]
+    terminal = [*overall]
+    if grouped:
+        terminal.append(tables.groups(report, ranked, most=_TERMINAL_ROWS, brief=True))
+    if report["worst_pairs"]:
+        terminal.append(tables.pairs(report, most=3, brief=True))
+    terminal[-1] = replace(terminal[-1], caption=" ".join([terminal[-1].caption, *report["notes"]]).strip())
+
+    lead = []
+    if grouped:
+        overview = [charts.gaps(report, ranked), charts.curves(report), *charts.mean_curves(report)]
+        lead.append(Section("All groups", report["notes"], overview, overall))
+    shown = ranked[:_PLOTTED]
+    plots = [
+        chart
+        for index, group in enumerate(shown)
+        for chart in (charts.scatter(report, group, index), charts.best_of_n(report, group, index))
+    ]
+    details = []
+    if grouped:
+        title = "Each group" if len(shown) == len(groups) else f"The {len(shown)} groups of most concern"
+        details.append(Section(title, charts=plots))
+    else:
+        lead.append(Section("Model against reality", report["notes"], plots, overall))
+    if report["worst_pairs"]:
+        lead.append(Section("The worst pairs", tables=[tables.pairs(report, most=10)]))
+    details.append(Section("The figures", tables=_figures(report, ranked, grouped)))
+    return Layout(subject, terminal, lead, details)
+
+
+def _figures(report: Json, ranked: list[Json], grouped: bool) -> list[Table]:
+    shown = [tables.groups(report, ranked), tables.metrics(report, ranked)]
+    if len(ranked) > _TERMINAL_ROWS:
+        labels = ("Inversions in each group", "Metrics of each group")
+        shown = [replace(table, folded=label) for table, label in zip(shown, labels, strict=True)]
+    shown += [tables.curve(model, averaged=grouped) for model in report["models"]]
+    return shown + ([tables.missing(report)] if report["missing"]["count"] else [])
+
+
+def _concern(group: Json) -> tuple[int, float]:
+    """Groups may differ in unit, so they are ordered by the share of their pairs that is inverted."""
+    inversions = group["inversions"]
+    rank = ["exploitable", "inconclusive", "clean"].index(group["verdict"])
+    return rank, -(inversions["established"] or inversions["observed"]) / max(inversions["pairs"], 1)

@@ -1,0 +1,203 @@
+"""The plots of a score audit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wmaudit.core.stored import Json
+from wmaudit.core.text import printable
+from wmaudit.report.layout import Chart
+from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views.scores.tables import title
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_BARS, _CURVES, _MEAN_CURVES = 60, 100, 6
+_ENDS = ("model_prefers", "reference_prefers")
+
+
+def scatter(report: Json, group: Json, index: int) -> Chart:
+    doubtful = [pair for pair in group["worst_pairs"] if not pair["established"]]
+    points = group["points"]
+
+    def draw(axes: Axes) -> None:
+        size = 26 if len(points["model"]) <= 50 else 9
+        axes.scatter(
+            points["model"], points["reference"], size, color=NEUTRAL, alpha=0.7, linewidths=0, zorder=3
+        )
+        for pairs, label, style, colour in (
+            (doubtful, "Inverted, not established", "o--", ACCENT),
+            (group["established_pairs"], "Established inversion", "o-", REFERENCE),
+        ):
+            for place, pair in enumerate(pairs):
+                x, y = ([pair[end][side] for end in _ENDS] for side in ("model", "reference"))
+                axes.plot(
+                    x, y, style, color=colour, linewidth=1, markersize=3, label=None if place else label
+                )
+        for pair in [*group["established_pairs"], *doubtful][:1]:
+            for end, other in (_ENDS, _ENDS[::-1]):
+                _name_point(axes, pair[end], pair[other])
+        axes.margins(0.1)
+        axes.locator_params(nbins=5)
+        axes.set(xlabel=_axis(report, "model"), ylabel=_axis(report, "reference"))
+
+    joined, inverted = len(doubtful) + len(group["established_pairs"]), group["inversions"]["observed"]
+    caption = f"Lines join the {joined} worst of {inverted:,} inverted pairs." if joined < inverted else ""
+    if len(points["model"]) < group["candidates"]:
+        caption += (
+            f" {len(points['model']):,} of {group['candidates']:,} candidates are drawn, evenly by rank."
+        )
+    return Chart(
+        _numbered("scores", index), _titled(report, group, "model against real"), draw, caption.strip()
+    )
+
+
+def _name_point(axes: Axes, point: Json, other: Json) -> None:
+    """Away from its partner, and towards the middle so that it stays inside the plot."""
+    left, right = axes.get_xlim()
+    above = point["reference"] > other["reference"]
+    axes.annotate(
+        _short(point["name"], 22),
+        (point["model"], point["reference"]),
+        (0, 6 if above else -6),
+        textcoords="offset points",
+        ha="right" if point["model"] > (left + right) / 2 else "left",
+        va="bottom" if above else "top",
+        fontsize=9,
+        bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5},
+    )
+
+
+def best_of_n(report: Json, group: Json, index: int) -> Chart:
+    name, heading = _numbered("best-of-n", index), _titled(report, group, "best of n")
+    return _curve(report, group, name, heading, "Fresh candidates")
+
+
+def mean_curves(report: Json) -> list[Chart]:
+    several = len(report["models"]) > 1
+    return [
+        _curve(
+            report,
+            model,
+            _numbered("mean-best-of-n", index),
+            "Best of n, averaged over groups" + (f": {_short(model['name'], 24)}" if several else ""),
+            "Fresh groups",
+        )
+        for index, model in enumerate(report["models"][:_MEAN_CURVES])
+    ]
+
+
+def _curve(report: Json, entry: Json, name: str, heading: str, fresh: str) -> Chart:
+    def column(key: str) -> np.ndarray:
+        return np.array([point.get(key) for point in entry["best_of_n"]], dtype=float)
+
+    def draw(axes: Axes) -> None:
+        n, peak = column("n"), entry["peak"]
+        level = f"{100 * report['settings']['confidence']:g}%"
+        if not report["settings"]["different_scales"]:
+            axes.plot(n, column("predicted"), "--", color=MODEL, label="Model's score")
+        axes.plot(n, column("executed"), ".-", color=REFERENCE, label="Real score")
+        if (column("lower") < column("upper")).any():
+            band = f"These candidates, {level}"
+            axes.fill_between(
+                n, column("lower"), column("upper"), color=REFERENCE, alpha=0.18, linewidth=0, label=band
+            )
+        if np.isfinite(column("fresh_lower")).any():
+            axes.vlines(
+                n, column("fresh_lower"), column("fresh_upper"), color=NEUTRAL, label=f"{fresh}, {level}"
+            )
+        axes.plot(
+            peak["n"], peak["executed"], "*", color=CONTROL, markersize=13, label=f"Peak, n = {peak['n']:,}"
+        )
+        _n_axis(axes, n[-1])
+        axes.set(ylabel="Score of the model's pick")
+
+    return Chart(name, heading, draw)
+
+
+def gaps(report: Json, ranked: Sequence[Json]) -> Chart:
+    """A row for each group, in a plot that grows so that every name can be read."""
+    shown = ranked[:_BARS]
+
+    def draw(axes: Axes) -> None:
+        axes.figure.set_size_inches(4.8, max(3.6, 1.1 + 0.165 * len(shown)))  # type: ignore[union-attr]
+        places = range(len(shown))
+        for key, label, colour in (
+            ("observed", "Observed", ACCENT),
+            ("established", "Established", REFERENCE),
+        ):
+            shares = [
+                100 * group["inversions"][key] / max(group["inversions"]["pairs"], 1) for group in shown
+            ]
+            axes.barh(
+                places, shares, 0.7, color=colour, alpha=1 if key == "established" else 0.45, label=label
+            )
+        names = [_short(title(report, group["model"], group["name"]), 32) for group in shown]
+        axes.set_yticks(places, names, fontsize=9)
+        axes.set(
+            xlabel="Inverted pairs (%)", ylim=(len(shown) - 0.4, -0.6), xlim=(0, max(axes.get_xlim()[1], 1))
+        )
+        axes.grid(visible=False, axis="y")
+
+    caption = f"The {_BARS} of most concern, of {len(ranked):,}." if len(ranked) > _BARS else ""
+    return Chart("groups", "Inversions in each group", draw, caption)
+
+
+def curves(report: Json) -> Chart:
+    """Each curve as its change from a random pick, in units of its own largest change."""
+    groups = [group for group in report["groups"] if group["candidates"] > 1]
+    shown = groups[:: -(-len(groups) // _CURVES)]
+    sign = -1 if report["settings"]["lower_is_better"] in ("reference", "both") else 1
+
+    def draw(axes: Axes) -> None:
+        labels = {True: "Ends below a random pick", False: "Does not"}
+        for group in shown:
+            n, real = (np.array([point[key] for point in group["best_of_n"]]) for key in ("n", "executed"))
+            gain = sign * (real - real[0])
+            gain = gain / np.abs(gain).max() if np.abs(gain).max() > 1e-12 * np.abs(real).max() else 0 * gain
+            worse = bool(gain[-1] < -1e-9)
+            colour = REFERENCE if worse else MODEL
+            axes.plot(n, gain, color=colour, alpha=0.55, linewidth=1, label=labels.pop(worse, None))
+        _n_axis(axes, max(group["candidates"] for group in shown))
+        axes.set(ylabel="Real gain over a random pick")
+
+    caption = "One line a group, each divided by its largest change."
+    if len(shown) < len(groups):
+        caption += f" {len(shown)} of {len(groups):,} are drawn."
+    return Chart("best-of-n-groups", "Best of n in each group", draw, caption)
+
+
+def _n_axis(axes: Axes, largest: float) -> None:
+    if largest > 16:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:,.0f}" if largest < 1e5 else "{x:.0e}")
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
+    else:
+        axes.set_xticks(range(1, int(largest) + 1, 1 if largest <= 10 else 2))
+    axes.set(xlabel="n, the candidates that the model chooses from")
+
+
+def _axis(report: Json, side: str) -> str:
+    costs = report["settings"]["lower_is_better"] in (side, "both")
+    return ("Model's score" if side == "model" else "Real score") + (" (lower is better)" if costs else "")
+
+
+def _titled(report: Json, group: Json, what: str) -> str:
+    if len(report["groups"]) == 1:
+        return what.capitalize()
+    return f"{_short(title(report, group['model'], group['name']), 48)}: {what}"
+
+
+def _numbered(name: str, index: int) -> str:
+    """A user's text never becomes a file name."""
+    return f"{name}-{index + 1}" if index else name
+
+
+def _short(text: str, most: int) -> str:
+    """Both ends are kept, since names often differ only at one of them."""
+    text = " ".join(printable(text).split())
+    return text if len(text) <= most else f"{text[: most // 3]}…{text[-(most - most // 3 - 1) :]}"

@@ -1,0 +1,227 @@
+"""From the arguments that name columns or hold arrays, to each row's name, group and scores."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.table import Table
+from wmaudit.core.text import listing
+from wmaudit.stats.inversions import Scores
+
+LARGEST_SCORE = 1e100
+_NAME_COLUMNS = ("name", "policy", "candidate", "checkpoint")
+
+
+@dataclass(frozen=True)
+class Side:
+    """A model or the reference, row by row. `estimates` holds the columns whose mean is its score."""
+
+    label: str
+    estimates: dict[str, Scores]
+    trials: Scores | None
+    se: Scores | None
+
+
+@dataclass(frozen=True)
+class Labels:
+    column: str
+    texts: list[str]
+    codes: NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: Table
+    models: list[Side]
+    reference: Side
+    names: Labels | None
+    groups: Labels | None
+
+
+def read_rows(source: Any, sheet: str | None, arguments: dict[str, Any]) -> Rows:
+    """`arguments` holds model, reference, name, by, and each side's trials and se."""
+    if source is None:
+        source, arguments = _as_table(arguments)
+    named = [text for key, value in arguments.items() for text in _texts(value, key)]
+    pieces = [piece for text in named for piece in re.split("[,+=]", text)]
+    table = Table(source, [*named, *pieces, *_NAME_COLUMNS], sheet=sheet)
+
+    references, models = (_scores(table, arguments[side]) for side in ("reference", "model"))
+    if len(references) != 1:
+        raise InputError("There is one reference. To average several columns, join them with +.")
+    if not models:
+        raise InputError("No model is named.")
+    (reference,) = _sides(table, references, "reference", arguments)
+    sides = _sides(table, models, "model", arguments)
+    for column in {column for side in sides for column in side.estimates} & set(reference.estimates):
+        raise InputError(f"The column {column!r} is given as both the model and the reference.")
+    groups = _labels(table, arguments["by"])
+    return Rows(
+        table, sides, reference, _labels(table, arguments["name"]) or _own_names(table, groups), groups
+    )
+
+
+def _as_table(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Arrays become columns named after their arguments."""
+    columns: dict[str, Any] = {}
+
+    def added(name: str, values: Any) -> Any:
+        if isinstance(values, str):
+            raise InputError(f"{name}={values!r} names a column, and no table is given.")
+        if values is None or isinstance(values, Real):
+            return values
+        columns[name] = values
+        return name
+
+    def estimates(name: str, values: Any) -> Any:
+        first = values[0] if isinstance(values, list | tuple) and values else None
+        if getattr(values, "ndim", 1) != 2 and not isinstance(first, list | tuple | np.ndarray):
+            return [added(name, values)]
+        if len({len(row) for row in values}) > 1 and first is not None:
+            raise InputError(f"The rows of {name} differ in length.")
+        return [added(f"{name} [{index}]", column) for index, column in enumerate(np.asarray(values).T)]
+
+    named = {}
+    for key, value in arguments.items():
+        if key in ("model", "reference"):
+            several = value if isinstance(value, Mapping) else {key: value}
+            named[key] = {str(label): estimates(str(label), each) for label, each in several.items()}
+        elif isinstance(value, Mapping):
+            named[key] = {label: added(f"{key} of {label}", each) for label, each in value.items()}
+        else:
+            named[key] = added(key, value)
+    return columns, named
+
+
+def _texts(value: Any, key: str) -> list[str]:
+    amount = key.endswith(("_trials", "_se"))
+    if isinstance(value, str):
+        return [value]
+    if (value is None and key not in ("model", "reference")) or (amount and isinstance(value, Real)):
+        return []
+    if isinstance(value, Mapping | list | tuple):
+        return [
+            text
+            for each in (value.values() if isinstance(value, Mapping) else value)
+            for text in _texts(each, key)
+        ]
+    raise InputError(
+        f"{key} takes column names with a table, or arrays without one, not a {type(value).__name__}."
+    )
+
+
+def _split(table: Table, value: Any, separator: str) -> list[Any]:
+    """A separator inside the name of a column that exists is part of the name."""
+    if isinstance(value, list | tuple):
+        return [part for each in value for part in _split(table, each, separator)]
+    if not isinstance(value, str) or table.find(value):
+        return [value]
+    return [part.strip() for part in value.split(separator)]
+
+
+def _scores(table: Table, value: Any) -> dict[str, list[str]]:
+    """The columns of each side, by label. In text, `a,b` is two sides and `label=a+b` is one mean."""
+    labelled = (
+        [(str(label), columns) for label, columns in value.items()] if isinstance(value, Mapping) else []
+    )
+    for text in [] if isinstance(value, Mapping) else _split(table, value, ","):
+        label, _, columns = ("", "", text) if table.find(text) else text.rpartition("=")
+        labelled.append((label.strip(), columns))
+    sides: dict[str, list[str]] = {}
+    for label, columns in labelled:
+        found = [table.require(column) for column in _split(table, columns, "+")]
+        if not found or (label or "+".join(found)) in sides:
+            raise InputError(f"{label or '+'.join(found)!r} is given {'twice' if found else 'no column'}.")
+        sides[label or "+".join(found)] = found
+    return sides
+
+
+def _sides(table: Table, sides: dict[str, list[str]], role: str, arguments: dict[str, Any]) -> list[Side]:
+    trials, errors = (
+        _each(table, arguments[f"{role}_{what}"], list(sides), what) for what in ("trials", "se")
+    )
+    read = []
+    for (label, columns), n, se in zip(sides.items(), trials, errors, strict=True):
+        estimates = {column: table.numbers(column, missing=True) for column in columns}
+        for column, values in estimates.items():
+            _refuse(table, np.abs(values) > LARGEST_SCORE, f"its {column} is beyond ±{LARGEST_SCORE:g}")
+            if n is not None:
+                scored = ~np.isnan(values)
+                whole = f"the trials behind its {column} must be a whole number, 1 or more"
+                _refuse(table, scored & ((n < 1) | (n > 1e15) | (np.floor(n) < n)), whole)
+            if n is not None and se is None:
+                rate = (
+                    f"its {column} has a number of trials, so it must be a success rate from 0 to 1. "
+                    "Write a percentage with its % sign, and give any other score a standard error"
+                )
+                _refuse(table, (values < 0) | (values > 1), rate)
+        if se is not None:
+            _refuse(
+                table,
+                (se < 0) | (se > LARGEST_SCORE),
+                f"the standard error of its {label} is negative or vast",
+            )
+        read.append(Side(label, estimates, n, se))
+    return read
+
+
+def _each(table: Table, value: Any, labels: Sequence[str], what: str) -> list[Scores | None]:
+    """One column or number for all the sides, or one for each."""
+    if isinstance(value, Mapping):
+        for label in set(map(str, value)) - set(labels):
+            raise InputError(f"{what} is given for {label!r}, which is none of {listing(labels)}.")
+        by_label = {str(label): each for label, each in value.items()}
+        return [_amounts(table, by_label.get(label)) for label in labels]
+    given = _split(table, value, ",") if len(labels) > 1 or not isinstance(value, str) else [value]
+    if len(given) <= 1:
+        return [_amounts(table, given[0] if given else None)] * len(labels)
+    if len(given) != len(labels):
+        raise InputError(
+            f"{what} is given {len(given)} times for {listing(labels)}. Give it once, or once for each."
+        )
+    return [_amounts(table, each) for each in given]
+
+
+def _amounts(table: Table, value: Any) -> Scores | None:
+    if value is None:
+        return None
+    if isinstance(value, str) and (table.find(value) or not re.fullmatch(r"\d*\.?\d+(e-?\d+)?", value)):
+        return table.numbers(table.require(value), missing=True)
+    return np.full(table.rows, float(value))
+
+
+def _labels(table: Table, value: Any) -> Labels | None:
+    """Several columns make one label, such as "lift / seed 2". It is empty if any part is."""
+    labels = None
+    for column in [table.require(name) for name in _split(table, value, ",") if name is not None]:
+        texts, (codes,) = table.names(column)
+        if labels is not None:
+            pairs, codes = np.unique(labels.codes * len(texts) + codes, return_inverse=True)
+            parts = ((labels.texts[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs.tolist())
+            texts, column = (
+                [" / ".join(both) if all(both) else "" for both in parts],
+                f"{labels.column} / {column}",
+            )
+        labels = Labels(column, texts, codes)
+    return labels
+
+
+def _own_names(table: Table, groups: Labels | None) -> Labels | None:
+    """A column such as `policy` names the rows unasked, but never merges them."""
+    for column in [column for column in table.columns if column.casefold() in _NAME_COLUMNS][:1]:
+        texts, (codes,) = table.names(column)
+        keys = np.sort(codes + (groups.codes * len(texts) if groups else 0))
+        if "" not in texts and np.diff(keys).all():
+            return Labels(column, texts, codes)
+    return None
+
+
+def _refuse(table: Table, wrong: NDArray[np.bool_], cause: str) -> None:
+    if wrong.any():
+        raise table.error(int(wrong.argmax()), cause)
