@@ -77,6 +77,8 @@ def read_report(path: Path) -> Json:
 def _plain(value: Any) -> Any:
     """JSON's own types, with null for whatever is infinite or undefined."""
     if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "biuf" and np.isfinite(value).all():
+            return value.tolist()
         value = value.tolist()
     if isinstance(value, float):
         return value if math.isfinite(value) else None

@@ -53,6 +53,9 @@ class Experiment:
     def seed(self, case: int, purpose: str) -> int:
         return seeds.integer_seed(self.settings.seed, case, purpose)
 
+    def start(self, case: int) -> Observation:
+        return self.reference.start(self.seed(case, "start"))
+
     def noise_seeds(self, case: int, purpose: str) -> list[int]:
         """One for each repeat. All plans of a case share them, so that luck cancels in a comparison."""
         repeats = self.settings.repeats if self.reference_varies else 1

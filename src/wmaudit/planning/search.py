@@ -28,7 +28,7 @@ class CaseSearch:
         self.experiment = experiment
         self.case = case
         self.seed = experiment.seed(case, "start")
-        self.start = experiment.reference.start(self.seed)
+        self.start = experiment.start(case)
         self.size = max(experiment.settings.budgets[-1], PROBES)
         self.scores = np.full(self.size + 1, math.nan)
         self.returns = np.full(self.size + 1, math.nan)

@@ -48,7 +48,7 @@ def _check_bounds(trials: Trials) -> Check:
     gaps = []
     for case in range(CASES):
         plans = space.sample(experiment.rng(case, "plans outside"), _PLANS_OUTSIDE)
-        start = experiment.reference.start(experiment.seed(case, "start"))
+        start = experiment.start(case)
         for repeat in range(trials.scores.shape[-1]):
             scores = experiment.model.score(start, plans, experiment.rng(case, f"noise outside {repeat}"))
             runs = [run_plan(experiment, case, plan, repeat) for plan in plans]

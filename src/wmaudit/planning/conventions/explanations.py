@@ -132,22 +132,33 @@ def _another_discount(
     )
 
 
-def left_by(fitted: Floats, said: Floats, paid: Floats, rows: Flags) -> float:
-    """The share of the squared gap that remains on these rows; infinite if there is no gap to explain."""
+def left_by(fitted: Floats, said: Floats, paid: Floats, rows: Flags, luck: Floats | None = None) -> float:
+    """The share of the squared gap that remains on these rows; infinite if there is no gap to explain.
+
+    `luck` is the variance of a row's difference that comes from noise. It is no part of the gap.
+    """
     rows = rows & np.isfinite(fitted) & np.isfinite(said) & np.isfinite(paid)
     gap = summaries.rms((said - paid)[rows])
     if not gap > _ROUNDING * summaries.rms(paid[rows]):
         return math.inf
-    return min(summaries.rms((said - fitted)[rows]) / gap, 1e100) ** 2
+    left = min(summaries.rms((said - fitted)[rows]) / gap, 1e100) ** 2
+    if luck is None:
+        return left
+    floor = summaries.mean(luck[rows]) / gap / gap
+    doubt = math.sqrt(2 / rows.sum()) * summaries.rms(luck[rows]) / gap / gap  # the floor's standard error
+    return (max(left - floor, 0.0) + doubt) / (1 - floor) if floor < 1 else math.inf
 
 
-def tracks(fitted: Floats, said: Floats, paid: Floats, size: float) -> bool:
+def tracks(fitted: Floats, said: Floats, paid: Floats, size: float, luck: float = 0.0) -> bool:
     """Whether the fit follows the model's ups and downs. A level also fits one that knows nothing."""
     known = np.isfinite(fitted) & np.isfinite(said) & np.isfinite(paid)
-    varies = [summaries.deviation(values[known]) > _ROUNDING * size for values in (fitted, said, paid)]
+    deviations = [summaries.deviation(values[known]) for values in (fitted, said, paid)]
+    varies = [deviation > _ROUNDING * size for deviation in deviations]
     if not (varies[0] and varies[1]):
         return not any(varies)
-    return bool(np.corrcoef(fitted[known], said[known])[0, 1] >= _LEAST_CORRELATION)
+    by_noise = luck / deviations[1] / deviations[1]
+    correlation = np.corrcoef(fitted[known], said[known])[0, 1]
+    return bool(by_noise < 0.5 and correlation >= _LEAST_CORRELATION - by_noise)
 
 
 def best_of(fits: Sequence[Fit]) -> Fit | None:

@@ -18,7 +18,8 @@ _STANDARD_ERRORS = 3.0
 
 
 def check_noise(trials: Trials) -> Check:
-    if not trials.experiment.replays.runs:
+    experiment = trials.experiment
+    if not experiment.replays.runs:
         return skipped("noise", "The reference does not replay, so it cannot be drawn twice from one state.")
     if trials.forced is None:
         what = "returns"
@@ -26,6 +27,8 @@ def check_noise(trials: Trials) -> Check:
             differ(totals, np.broadcast_to(totals[..., :1], totals.shape))
             for totals in (trials.scores, trials.executed)
         )
+        if model_varies != reference_varies and experiment.model_draws and experiment.reference_varies:
+            return skipped("noise", "Both sides draw random numbers, though only one's returns varied.")
     else:
         what = "next states"
         model_varies, reference_varies = bool(trials.forced.varies.any()), trials.states_vary
@@ -56,7 +59,8 @@ def _failed(trials: Trials, cause: str, fix: str) -> Check:
 def _compare_spreads(trials: Trials, forced: Forced) -> Check:
     experiment, alive = trials.experiment, trials.alive
     features = experiment.features
-    steps = np.argwhere(alive)
+    # A table that has seen one outcome of a step lacks data there; its noise is not another kind.
+    steps = np.argwhere(alive & forced.varies.reshape(alive.shape))
     points = steps[
         experiment.rng(0, "noise points").choice(len(steps), min(_POINTS, len(steps)), replace=False)
     ]

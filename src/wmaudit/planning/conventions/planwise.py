@@ -15,8 +15,7 @@ from wmaudit.planning.conventions.trials import CASES, Trials, of_kind, run_plan
 from wmaudit.stats import summaries
 
 _CHECKS = ("timing", "discount", "termination", "reward", "action-repeat")
-_FURTHER_PLANS = 6  # of each case, for explanations that need runs of their own
-_FURTHER_REPEATS = 8
+_FURTHER_PLANS = 4  # of each case, for explanations that need runs of their own
 
 
 class PlanChecks:
@@ -30,6 +29,10 @@ class PlanChecks:
         self.random = np.broadcast_to(of_kind("random"), self.said.shape)
         self.train = self.random & (np.arange(self.said.shape[1]) % 2 == 1)
         self.gap = typical(trials.scores - trials.executed)
+        self.luck: Floats | None = None
+        if trials.experiment.model_draws and trials.experiment.reference_varies:
+            # Under the right explanation, the reference's side is as noisy as the model's.
+            self.luck = 2 * trials.scores.var(axis=-1, ddof=1) / trials.scores.shape[-1]
 
     def run(self) -> list[Check]:
         if not self.gap > max(self.trials.tolerance / 10, 1e-5 * summaries.rms(self.paid)):
@@ -60,12 +63,10 @@ class PlanChecks:
         first = np.array(
             [[summaries.mean(row[kept])] for row, kept in zip(self.said - late, self.train, strict=True)]
         )
-        if (
-            left_by(self._centred(late), self._centred(self.said), self._centred(self.paid), self.random)
-            <= 0.5
-        ):
+        within_cases = [self._centred(values) for values in (late, self.said, self.paid)]
+        if left_by(within_cases[0], within_cases[1], within_cases[2], self.random, self.luck) <= 0.5:
             yield explanations.lag(late + first, parameters=1)
-        if trials.terminated.any():
+        if trials.terminated.any() and self.said.any():
             yield from self._running_on()
         yield from explanations.rescalings(self.said, trials.rewards, reduce, self.train, self.discount)
 
@@ -90,24 +91,22 @@ class PlanChecks:
             if times <= horizon:
                 yield self._reference_repeats(times)
         # With the first action taken again, what the actions cost adds up to the same.
-        rewards, terminated = self._run_further(
-            np.append(np.arange(horizon), 0), of_kind("random", "searched")
-        )
+        rewards, terminated = self._run_further(np.append(np.arange(horizon), 0))
         yield explanations.lead(
             total_return(rewards[..., 1:], terminated[..., :-1], self.discount).mean(axis=-1)
         )
-        some = (np.arange(self.said.shape[1]) < _FURTHER_PLANS) | of_kind("searched")
         for times in repeats.TIMES[:3]:
-            rewards, terminated = self._run_further(np.repeat(np.arange(horizon), times), some)
+            rewards, terminated = self._run_further(np.repeat(np.arange(horizon), times))
             groups = (*rewards.shape[:-1], horizon, times)
             ended = np.asarray(terminated.reshape(groups).any(axis=-1))
             totals = total_return(rewards.reshape(groups).sum(axis=-1), ended, self.discount)
             yield repeats.model_repeats(times, totals.mean(axis=-1))
 
-    def _run_further(self, steps: Array, which: Flags) -> tuple[Floats, Flags]:
+    def _run_further(self, steps: Array) -> tuple[Floats, Flags]:
         """The reference on some plans with their steps rearranged; NaN for the others."""
         experiment = self.trials.experiment
-        count = _FURTHER_REPEATS if experiment.reference_varies else 1
+        which = (np.arange(self.said.shape[1]) < _FURTHER_PLANS) | of_kind("searched")
+        count = self.trials.scores.shape[-1] if experiment.reference_varies else 1
         rewards = np.full((*self.said.shape, count, len(steps)), np.nan)
         terminated = np.zeros(rewards.shape, dtype=bool)
         for case, plan, repeat in np.ndindex(rewards.shape[:-1]):
@@ -120,19 +119,16 @@ class PlanChecks:
         """The model, on a plan's first actions each held `times` steps, should give their real return."""
         trials, experiment = self.trials, self.trials.experiment
         steps = np.arange(experiment.settings.horizon)
-        held = np.array([
-            experiment.score(
-                experiment.reference.start(experiment.seed(case, "start")),
-                trials.plans[case][:, steps // times],
-                experiment.rng(case, f"repeat model noise {times}"),
-            )
-            for case in range(CASES)
-        ])  # fmt: skip
+        held = np.zeros_like(self.said)
+        for case in range(CASES):
+            plans = np.repeat(trials.plans[case][:, steps // times], trials.scores.shape[-1], axis=0)
+            scores = experiment.model.score(experiment.start(case), plans, experiment.rng(case, "held plans"))
+            held[case] = scores.reshape(trials.scores.shape[1:]).mean(axis=-1)
         covered = np.clip(len(steps) / times - steps, 0.0, 1.0)
         real = trials.total(trials.rewards * covered).mean(axis=-1)
         # Stated as a miss on the scores themselves, so that it competes with the other explanations.
         miss = (held - real) * summaries.rms(self.paid) / max(summaries.rms(real), 1e-300)
-        follows = self._tracks(real, held, real, self.random)
+        follows = real.any() and self._tracks(real, held, real, self.random)
         return repeats.reference_repeats(times, self.said - miss if follows else np.full_like(miss, np.nan))
 
     def _fit(self, explanation: Explanation) -> Fit:
@@ -140,23 +136,23 @@ class PlanChecks:
         if explanation.check == "termination":
             # A model with too weak a force also outlasts the reference, but it ends on a constant push.
             every = np.ones_like(self.random)
-            left = left_by(fitted, said, paid, every)
+            left = left_by(fitted, said, paid, every, self.luck)
             holds = self._tracks(fitted, said, said, every)
         else:
-            left = left_by(
-                fitted, said, paid, self.random & ~self.train if explanation.parameters else self.random
-            )
+            held_out = self.random & ~self.train if explanation.parameters else self.random
+            left = left_by(fitted, said, paid, held_out, self.luck)
             # A loose fit that says nothing of the plans that search finds would excuse an exploit.
             searched = np.broadcast_to(of_kind("searched"), said.shape)
             holds = self._tracks(fitted, said, paid, self.random) and (
-                left <= EXACT or left_by(fitted, said, paid, searched) <= 2 * MOST_LEFT
+                left <= EXACT or left_by(fitted, said, paid, searched, self.luck) <= 3 * MOST_LEFT
             )
         return Fit(explanation, left if holds else np.inf)
 
     def _tracks(self, fitted: Floats, said: Floats, paid: Floats, rows: Flags) -> bool:
         unknown = np.where(np.isfinite(fitted), 0.0, np.nan)
         fitted, said, paid = (self._centred(values + unknown)[rows] for values in (fitted, said, paid))
-        return explanations.tracks(fitted, said, paid, summaries.rms(self.paid))
+        luck = 0.0 if self.luck is None else summaries.mean((self.luck + unknown)[rows])
+        return explanations.tracks(fitted, said, paid, summaries.rms(self.paid), luck)
 
     def _centred(self, values: Floats) -> Floats:
         """Less each case's mean: starts differ so much that pooled scores correlate for any model."""
@@ -167,17 +163,23 @@ class PlanChecks:
         trials = self.trials
         return trials.gap(trials.executed + (found.fitted - self.paid)[..., None])
 
+    def _is_too_noisy(self) -> bool:
+        """Against the gap, or against the differences between a case's plans."""
+        noise = (
+            summaries.mean((self.trials.scores - self.trials.executed).var(axis=-1))
+            / self.trials.scores.shape[-1]
+        )
+        within_cases = summaries.rms(self._centred(self.paid)[self.random])
+        return bool(np.sqrt(noise) > min(self.gap, within_cases) / 2)
+
     def _unexplained(self) -> list[Check]:
         trials = self.trials
         if self.gap <= trials.tolerance:
             return [
                 passed(name, "The scores match the reference's returns to the tolerance.") for name in _CHECKS
             ]
-        raw_gap = summaries.rms(self.said - self.paid)
-        if self.gap**2 < (1 - MOST_LEFT) * raw_gap**2:
-            reason = (
-                "Noise is too large a share of the gap to test this on whole returns. Use a step function."
-            )
+        if self._is_too_noisy():
+            reason = "Whole returns are too noisy to test this. A step function shows more."
             return [skipped(name, reason) for name in _CHECKS]
         ends = "A plan scorer does not show where it ends, and running on to the horizon does not fit it."
         return [

@@ -1,12 +1,14 @@
 """`action-repeat`: one side's step is several of the other's."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from wmaudit.core.arrays import Array, Floats
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.returns import reached
 from wmaudit.models.stepwise import StepModel
@@ -20,6 +22,8 @@ from wmaudit.stats import summaries
 
 TIMES = (2, 3, 4, 5, 8)
 _STEPS = 6
+_FIRST_ACTIONS = 3
+_DRAWS = 40
 _AGREES = 0.2  # of a typical one-step change
 
 
@@ -73,24 +77,34 @@ class _Comparison:
 
 def check_repeats(trials: Trials, model: StepModel, forced: Forced) -> Check:
     overall = agreement(forced, trials.alive)
-    if overall is None or overall.error <= _AGREES:
+    if trials.states_vary and forced.varies.any() and trials.experiment.features.is_label.all():
+        # In a random grid world many pairings can reach the real state, so the odds must tell.
+        apart, doubt = _odds_apart(trials, model, _Pairing(1, 1))
+        differs = apart > 4 * doubt
+
+        def misfit(pairing: _Pairing) -> float:
+            left, left_doubt = _odds_apart(trials, model, pairing)
+            return left if left <= min(MOST_LEFT * apart + 2 * left_doubt, apart / 3) else math.inf
+    else:
+        differs = overall is not None and overall.error > _AGREES
+        # What is right as it stands, such as a count of steps, has no say.
+        wrong = np.asarray(
+            np.abs(forced.error).max(axis=(0, 1)) > 1e-3 * np.abs(forced.change).max(axis=(0, 1))
+        )
+        as_given = _compare(trials, model, _Pairing(1, 1), wrong) if differs else None
+
+        def misfit(pairing: _Pairing) -> float:
+            compared = _compare(trials, model, pairing, wrong)
+            return compared.state_error if as_given and _explains(compared, as_given) else math.inf
+
+    if not differs:
         return passed("action-repeat", "One step of the model matches one step of the reference.")
-    as_given = _compare(trials, model, _Pairing(1, 1))
-    found: list[tuple[float, _Pairing]] = []
-    for times in TIMES:
-        for pairing in (_Pairing(times, 1), _Pairing(1, times)):
-            with suppress(InputError):  # a reference that cannot run past the horizon is not wrong for that
-                compared = _compare(trials, model, pairing)
-                if _explains(compared, as_given, pairing):
-                    found.append((compared.state_error, pairing))
-        if found:
-            break  # a random model can mimic fewer repeats with more
-    if not found:
+    pairing = _best_pairing(misfit)
+    if pairing is None:
         return passed(
             "action-repeat",
             "Repeating each action 2 to 5 or 8 times on either side does not align the states.",
         )
-    pairing = min(found, key=lambda entry: entry[0])[1]
     explain: Callable[[int, Floats], Explanation] = (
         reference_repeats if pairing.by_model > 1 else model_repeats
     )
@@ -100,7 +114,43 @@ def check_repeats(trials: Trials, model: StepModel, forced: Forced) -> Check:
     )
 
 
-def _compare(trials: Trials, model: StepModel, pairing: _Pairing) -> _Comparison:
+def _best_pairing(misfit: Callable[[_Pairing], float]) -> _Pairing | None:
+    misfits = {}
+    for times in TIMES:
+        for pairing in (_Pairing(times, 1), _Pairing(1, times)):
+            with suppress(InputError):  # a reference that cannot run past the horizon is not wrong for that
+                misfits[pairing] = misfit(pairing)
+        if any(map(math.isfinite, misfits.values())):
+            # A random model can mimic fewer repeats with more, so the fewest that fit are taken.
+            return min(misfits, key=misfits.__getitem__)
+    return None
+
+
+def _odds_apart(trials: Trials, model: StepModel, pairing: _Pairing) -> tuple[float, float]:
+    """The squared distance between the two sides' odds of a first step, unbiased, and its standard error."""
+    experiment, distances = trials.experiment, []
+    for case in range(CASES):
+        for number, plan in enumerate(trials.plans[case, :_FIRST_ACTIONS, :1]):
+            repeats = range(number * _DRAWS, (number + 1) * _DRAWS)
+            real = observations.stack(
+                [pairing.run(trials, case, plan, repeat).observations[1] for repeat in repeats]
+            )
+            starts, rng = (
+                observations.tile(experiment.start(case), _DRAWS),
+                experiment.rng(case, f"odds {number}"),
+            )
+            modelled = pairing.model(model).step(starts, np.repeat(plan, _DRAWS, axis=0), rng).observations
+            a, b = experiment.features.of(real), experiment.features.of(modelled)
+            distances.append(_chance_same(a, a) + _chance_same(b, b) - 2 * _chance_same(a, b))
+    return float(np.mean(distances)), float(np.std(distances, ddof=1) / np.sqrt(len(distances)))
+
+
+def _chance_same(a: Floats, b: Floats) -> float:
+    same = (a[:, None] == b[None]).all(axis=-1)
+    return float(same[~np.eye(len(a), dtype=bool)].mean())
+
+
+def _compare(trials: Trials, model: StepModel, pairing: _Pairing, compared: Flags) -> _Comparison:
     experiment = trials.experiment
     plans = trials.plans[:, : 4 if experiment.is_noisy else 2, :_STEPS]
     runs = [pairing.run(trials, case, plan) for case in range(CASES) for plan in plans[case]]
@@ -108,7 +158,7 @@ def _compare(trials: Trials, model: StepModel, pairing: _Pairing) -> _Comparison
     forced = force(experiment, pairing.model(model), runs, np.concatenate(plans), rng)
     alive = reached(np.array([run.terminated for run in runs]))
     paid = np.array([run.rewards for run in runs])[alive]
-    error, change = forced.error[alive].astype(float), forced.change[alive].astype(float)
+    error, change = (values[alive][:, compared].astype(float) for values in (forced.error, forced.change))
     return _Comparison(
         summaries.rms(np.linalg.norm(error / change_scale(change), axis=1))
         / np.sqrt(max(np.any(change, axis=0).sum(), 1)),
@@ -118,16 +168,18 @@ def _compare(trials: Trials, model: StepModel, pairing: _Pairing) -> _Comparison
     )
 
 
-def _explains(compared: _Comparison, as_given: _Comparison, pairing: _Pairing) -> bool:
+def _explains(compared: _Comparison, as_given: _Comparison) -> bool:
     left = compared.state_error**2
     if compared.state_error > _AGREES or left > MOST_LEFT * as_given.state_error**2:
         return False
+    # A wrong gain, which is model error, moves the state much as a repeat does.
+    scale = change_scale(as_given.change)
+    moved, real = (as_given.error + as_given.change) / scale, as_given.change / scale
+    gain = np.sum(moved * real) / max(np.sum(moved**2), 1e-300)
+    left_by_gain = summaries.rms(gain * moved - real) ** 2
     if compared.reward_error <= 2 * compared.state_error + 1e-4 < as_given.reward_error:
-        return True
-    # Where rewards do not add up, a wrong gain, which is model error, may move the state just the same.
-    gain = pairing.by_model / pairing.by_reference
-    regained = (as_given.error + as_given.change) * gain - as_given.change
-    return left <= MOST_LEFT * summaries.rms(regained / change_scale(as_given.change)) ** 2 - 1e-8
+        return left <= 4 * left_by_gain + 1e-8  # the rewards add up too, so a tie goes to the repeat
+    return left <= MOST_LEFT * left_by_gain - 1e-8
 
 
 def _allowed(trials: Trials, model: StepModel, pairing: _Pairing) -> Floats:
@@ -137,7 +189,7 @@ def _allowed(trials: Trials, model: StepModel, pairing: _Pairing) -> Floats:
     some = np.flatnonzero((np.arange(remains.shape[1]) < 4) | of_kind("searched"))
     with suppress(InputError):
         for case in range(CASES):
-            start = experiment.reference.start(experiment.seed(case, "start"))
+            start = experiment.start(case)
             for plan in some:
                 actions = trials.plans[case, plan]
                 runs = [pairing.run(trials, case, actions, repeat) for repeat in range(remains.shape[2])]

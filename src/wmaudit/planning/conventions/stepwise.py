@@ -21,7 +21,7 @@ _CLOSE = 0.1  # of a typical one-step change
 _SAME = 1e-3
 # A reward is blamed only when it is this many times further off than the states that it may come from.
 _NAMED_MARGIN = 5
-_FORMULA_MARGIN = 20
+_FORMULA_MARGIN = 10
 _CONFIRMING_POINTS = 16
 _CONFIRMING_DRAWS = 16
 
@@ -58,29 +58,28 @@ class StepChecks:
     def _named_explanation(self) -> Check | None:
         if self.close is None:
             return None
-        trials, rows = self.trials, self.close.rows
-        paid = np.where(self.alive, trials.rewards, np.nan)
-        # Alternate cases fit and test; where rewards are sparse, both halves need their share of them.
-        is_odd = (
-            np.cumsum((rows & ((paid != 0) | (self.said != 0))).any(axis=-1)).reshape(*rows.shape[:-1], 1) % 2
-            == 1
-        )
-        fits = [self._fit(shift, rows) for shift in self._shifts(paid)]
-        if self._reward_error(rows) > _NAMED_MARGIN * self.close.error:
-            discount = trials.experiment.settings.discount
-            rescalings = explanations.rescalings(
-                self.said, paid, lambda rewards: rewards, rows & is_odd, discount
-            )
-            fits += [self._fit(rescaling, rows & ~is_odd) for rescaling in rescalings]
+        paid = np.where(self.alive, self.trials.rewards, np.nan)
+        fits = []
+        if self.close.error <= 2 * _CLOSE:  # a model that predicts no change also seems to pay late
+            fits += [self._fit(shift, self.close.rows) for shift in self._shifts(paid)]
+        for agreed in (self.close, agreement(self.forced, self.alive, _CLOSE / 10)):
+            if agreed and self._reward_error(agreed.rows) > _NAMED_MARGIN * agreed.error:
+                fits += self._rescalings(paid, agreed.rows)
+                break
         best = explanations.best_of(fits)
-        if best is None or not explanations.matters(best, self.reward_effect, trials.tolerance):
+        if best is None or not explanations.matters(best, self.reward_effect, self.trials.tolerance):
             return None
         found = best.explanation
-        if found.check == "timing" and self.close.error > 2 * _CLOSE:
-            return None  # a model that predicts no change also seems to pay late
-        return failed(
-            found.check, f"{found.cause}, with the states agreeing", found.fix, trials.gap(self.allowed)
-        )
+        cause = f"{found.cause}, with the states agreeing"
+        return failed(found.check, cause, found.fix, self.trials.gap(self.allowed))
+
+    def _rescalings(self, paid: Floats, rows: Flags) -> list[Fit]:
+        # Runs that hold a reward alternate between fitting and testing, so that sparse ones reach both.
+        rewarded = (rows & ((paid != 0) | (self.said != 0))).any(axis=-1, keepdims=True)
+        train = np.cumsum(rewarded).reshape(rewarded.shape) % 2 == 1
+        discount = self.trials.experiment.settings.discount
+        found = explanations.rescalings(self.said, paid, lambda rewards: rewards, rows & train, discount)
+        return [self._fit(rescaling, rows & ~train) for rescaling in found]
 
     def _shifts(self, paid: Floats) -> list[explanations.Explanation]:
         actions = self.trials.plans.reshape(*self.trials.plans.shape[:3], -1)
@@ -111,11 +110,11 @@ class StepChecks:
             return None
         gap = trials.gap(self.allowed)
         difference = np.where(agreed.rows, self.said - trials.rewards, 0.0)
-        if trials.experiment.is_noisy:
-            confirmed = self._holds_on_average(difference, "rewards")
-        else:
-            confirmed = agreed.error < _SAME or gap.after**2 <= MOST_LEFT * gap.before**2
-        if not confirmed:
+        if not (
+            trials.experiment.is_noisy or agreed.error < _SAME or gap.after**2 <= MOST_LEFT * gap.before**2
+        ):
+            return None
+        if not self._holds_on_average(difference, "rewards"):
             return None
         return failed(
             "reward",
@@ -164,7 +163,7 @@ class StepChecks:
         disputed = np.count_nonzero(difference)
         # A small error in the state carries some steps across any threshold.
         if disputed < max(3, min(10 * agreed.error, 0.75) * events.sum()) or (
-            trials.experiment.is_noisy and not self._holds_on_average(difference, "terminated")
+            not self._holds_on_average(difference, "terminated")
         ):
             return passed("termination", "Where the states agree, both sides end at the same step.")
         side = "reference" if difference.sum() < 0 else "model"
@@ -181,6 +180,8 @@ class StepChecks:
 
     def _holds_on_average(self, difference: Floats, what: str) -> bool:
         """With noise, two sides differ by luck. Draw both again where they differed most."""
+        if not (self.trials.drew or self.trials.experiment.model_draws):
+            return True
         sizes = np.nan_to_num(np.abs(difference))
         order = np.argsort(-sizes, axis=None, kind="stable")[
             : min(_CONFIRMING_POINTS, np.count_nonzero(sizes))

@@ -40,6 +40,7 @@ class Trials:
     terminated: Flags
     scores: Floats  # the model's, rolled out by itself
     forced: Forced | None  # its runs are in the order case, plan, repeat
+    drew: bool  # the reference drew random numbers, even if too rarely for any outcome to differ
     states_vary: bool  # in the reference, between repeats
     states_respond: bool  # to the plan
 
@@ -97,18 +98,21 @@ def run_trials(experiment: Experiment) -> Trials:
     repeats = 1 if not experiment.is_noisy else _REPEATS_OF_STEPS if model else _REPEATS_OF_RETURNS
     shape = (CASES, len(_KINDS), repeats, experiment.settings.horizon)
     rewards, terminated, scores = np.zeros(shape), np.zeros(shape, dtype=bool), np.zeros(shape[:-1])
-    plans, forced, states_vary, states_respond = [], [], False, False
+    plans, forced = [], []
+    drew = states_vary = states_respond = False
     for case in range(CASES):
         rng = experiment.rng(case, "convention model noise")
-        start = experiment.reference.start(experiment.seed(case, "start"))
+        start = experiment.start(case)
         plans.append(_plans(experiment, case, start, rng))
         runs = []
         for plan in plans[-1]:
-            distinct = [
-                run_plan(experiment, case, plan, repeat)
-                for repeat in range(repeats if experiment.reference_varies else 1)
+            first = run_plan(experiment, case, plan, 0)
+            again = first.drew or not experiment.replays.runs
+            drew |= again
+            runs += [
+                run_plan(experiment, case, plan, repeat) if again and repeat else first
+                for repeat in range(repeats)
             ]
-            runs += distinct * (repeats // len(distinct))
         rewards[case].flat = np.array([run.rewards for run in runs])
         terminated[case].flat = np.array([run.terminated for run in runs])
         each_run = np.repeat(plans[-1], repeats, axis=0)
@@ -117,16 +121,17 @@ def run_trials(experiment: Experiment) -> Trials:
             forced.append(force(experiment, model, runs, each_run, rng))
             states = [experiment.features.of(observations.stack(run.observations)) for run in runs]
             first_repeats = [states[index - index % repeats] for index in range(len(runs))]
-            states_vary = states_vary or any(
-                differ(a, b, axis=0) for a, b in zip(states, first_repeats, strict=True)
-            )
-            states_respond = states_respond or any(
-                differ(states[0], other, axis=0) for other in first_repeats
-            )
+            states_vary = states_vary or any(map(_paths_differ, states, first_repeats))
+            states_respond = states_respond or any(_paths_differ(states[0], path) for path in first_repeats)
     joined = Forced.joined(forced) if forced else None
     return Trials(
-        experiment, np.array(plans), rewards, terminated, scores, joined, states_vary, states_respond
+        experiment, np.array(plans), rewards, terminated, scores, joined, drew, states_vary, states_respond
     )
+
+
+def _paths_differ(a: Floats, b: Floats) -> bool:
+    """While both last: one that merely ends sooner has the same states."""
+    return differ(a[: len(b)], b[: len(a)], axis=0)
 
 
 def _plans(
@@ -136,12 +141,12 @@ def _plans(
     space = experiment.space.within(experiment.declared)
     plan_rng = experiment.rng(case, "convention plans")
     plans = space.sample(plan_rng, len(_KINDS))
-    if space.horizon > 2:
-        # What the last action costs is then the same for all, and cannot hide a lag in the totals.
-        plans[:, -1] = plans[0, -1]
     steps = np.arange(space.horizon)
     plans[of_kind("held")] = plans[of_kind("held")][:, steps - steps % _HOLD]
     plans[of_kind("constant")] = plans[of_kind("constant")][:, :1]
+    if space.horizon > 2:
+        # What the last action costs is then the same for all, and cannot hide a lag in the totals.
+        plans[:, -1] = plans[0, -1]
     plans[-1] = shoot(
         lambda pool: experiment.model.score(start, pool, rng), space, _SEARCH_BUDGET, plan_rng, plans[-1]
     )

@@ -69,6 +69,9 @@ def _inconclusive(evidence: Evidence) -> str:
     for name, question in OPEN_QUESTIONS.items():
         if not inference.ruled_out(name):
             cases = count(len(inference.records), "case")
-            return f"No harm is established, but {cases} cannot settle {question} by more than the tolerance of {number(inference.tolerance)}."
+            return (
+                f"No harm is established, but {cases} cannot settle {question} by more than the "
+                f"tolerance of {number(inference.tolerance)}."
+            )
     failing = " and ".join(check.name for check in evidence.checks if check.failed)
     return f"No harm was found, but the model cannot be cleared while the {failing} check fails."
