@@ -1,5 +1,7 @@
 import duckdb
+import numpy as np
 import pytest
+import xlsxwriter
 
 from wmaudit import InputError
 from wmaudit.core.table import Table
@@ -66,3 +68,63 @@ def test_what_is_refused(tmp_path, text, cause):
 
     with pytest.raises(InputError, match=f"t.csv.*{cause}"):
         scores()
+
+
+def test_missing_cells(tmp_path):
+    read = table(tmp_path, "next_state;score\na;\nb;N/A\nc;n.a.\nd;–\ne;nan\nf;TRUE\ng;0,5\n")
+    assert read.numbers("score", missing=True).tolist() == pytest.approx([np.nan] * 5 + [1, 0.5], nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ("50%\nb,60", "no percent sign"),
+        ("1\nb,0.5 ± 0.1", "not a finite"),
+        ("1\nb,1_0", "not a finite"),
+        ("1\nb,-inf", "not a finite"),
+    ],
+)
+def test_what_is_not_missing_but_unclear(tmp_path, cells, cause):
+    with pytest.raises(InputError, match=f"data row 2 .*{cause}"):
+        table(tmp_path, f"next_state,score\na,{cells}\n").numbers("score", missing=True)
+
+
+def test_json_lines_with_a_key_that_comes_late(tmp_path):
+    read = table(
+        tmp_path, '{"next_state": 1}\n' * 30_000 + '\n{"next_state": "x", "score": "5%"}\n', "t.jsonl"
+    )
+    assert read.labels("next_state")[0] == ["1", "x"]
+    assert read.numbers("score", missing=True)[-2:].tolist() == pytest.approx([np.nan, 0.05], nan_ok=True)
+
+
+def workbook(path, *sheets):
+    with xlsxwriter.Workbook(path) as book:
+        book.add_worksheet("Notes").write("A1", "score")
+        for name in sheets:
+            sheet = book.add_worksheet(name)
+            sheet.merge_range("B1:C1", "A title")
+            sheet.write_row("B3", ["Next state", "Score"])
+            sheet.merge_range("B4:B5", name)
+            sheet.write_column("C4", [0.1, "25%"])
+    return path
+
+
+def test_a_workbook_with_notes_a_title_and_merged_cells(tmp_path):
+    read = Table(workbook(tmp_path / "t.xlsx", "March"), ["next_state", "score"])
+    labels, (codes,) = read.labels("Next state")
+    assert (labels, codes.tolist(), read.numbers("Score").tolist()) == (["March"], [0, 0], [0.1, 0.25])
+
+
+def test_a_workbook_with_two_sheets_that_fit(tmp_path):
+    path, expected = workbook(tmp_path / "t.xlsx", "March", "April"), ["next_state", "score"]
+    assert Table(path, expected, sheet="April").labels("Next state")[0] == ["April"]
+    with pytest.raises(InputError, match="sheets 'March' and 'April'"):
+        Table(path, expected)
+    with pytest.raises(InputError, match="no sheet 'May'"):
+        Table(path, expected, sheet="May")
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.jsonl", "t.parquet"])
+def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
+    with pytest.raises(InputError, match=f"Cannot read .*{name}"):
+        table(tmp_path, "next_state,score\na,1\n", name)

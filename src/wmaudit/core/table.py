@@ -4,6 +4,7 @@ import re
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import chain, count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -75,12 +76,13 @@ class Table:
 
     def _load(self, source: sources.Source) -> None:
         run = self._database.execute
-        cleaned = "nullif(trim(replace(COLUMNS(*)::VARCHAR, chr(9), ' ')), '')"
-        run(f"CREATE TABLE raw AS SELECT {cleaned} FROM {source.relation}", source.arguments)
-        top = run(f"SELECT * FROM raw LIMIT {sources.TITLE_ROWS}").fetchall()
+        # Trimming is slow, so it is kept for the cells that have more than visible ASCII.
+        cell = "COLUMNS(*)::VARCHAR"
+        trimmed = f"if(regexp_matches({cell}, '[^!-~]'), trim(replace({cell}, chr(9), ' ')), {cell})"
+        cleaned = f"SELECT nullif({trimmed}, '') FROM {source.relation}"
         if source.header is not None:
             at, self._header = -1, source.header
-        elif any(map(any, top)):
+        elif any(map(any, top := run(f"{cleaned} LIMIT {sources.TITLE_ROWS}", source.arguments).fetchall())):
             at = max(range(len(top)), key=lambda row: (self._matches(top[row]), _width(top[row])))
             self._header = [cell or "" for cell in top[at]]
         else:
@@ -89,10 +91,8 @@ class Table:
         cells = ", ".join(self._cells)
         # Only a grid has blank rows. A record with nothing in it is a row with missing cells.
         filled = f"coalesce({cells}) IS NOT NULL" if source.header is None else "true"
-        run(
-            f"CREATE TABLE cells AS SELECT {cells} FROM (SELECT *, rowid FROM raw) AS named({cells}, line) "
-            f"WHERE line > {at} AND {filled}; DROP TABLE raw"
-        )
+        body = f"({cleaned} OFFSET {at + 1}) AS named({cells})"
+        run(f"CREATE TABLE cells AS SELECT * FROM {body} WHERE {filled}", source.arguments)
         self.rows: int = run("SELECT count(*) FROM cells").fetchall()[0][0]
         named = max((index for index, name in enumerate(self._header) if name), default=-1)
         for cell in self._cells[named + 1 :]:
@@ -168,17 +168,21 @@ class Table:
 
     def names(self, *columns: str) -> tuple[list[str], list[NDArray[np.intp]]]:
         """As `labels`, but always in order of first appearance, and an empty cell is an empty name."""
-        position: dict[str, int] = {}
-        codes = []
+        parts = []
         for cell in map(self._cell, columns):
-            texts = self._fetch(f"nfc_normalize(coalesce({cell}, ''))")
+            parts.append(texts := self._fetch(f"nfc_normalize(coalesce({cell}, ''))"))
             # A million names cannot each wait for a regular expression in Python.
             decimal = self._fetch(f"coalesce(regexp_matches({cell}, '^-?[0-9]+[.,]'), false)")
             plain = {text: plain_label(text) for text in set(texts[decimal])}
             texts[decimal] = [plain[text] for text in texts[decimal]]
-            indices = (position.setdefault(text, len(position)) for text in texts)
-            codes.append(np.fromiter(indices, dtype=np.intp, count=self.rows))
-        return list(position), codes
+        seen: dict[str, int] = {}
+        first = np.fromiter(map(seen.setdefault, chain(*parts), count()), dtype=np.intp)
+        codes = (np.cumsum(first == np.arange(len(first))) - 1)[first]
+        return list(seen), np.split(codes, len(columns))
+
+    def close(self) -> None:
+        """Frees the cells. Only `name` and `rows` remain."""
+        self._database.close()
 
     def error(self, row: int, cause: str) -> InputError:
         """Names a row by its place under the header, blank rows not counted, and by its content."""

@@ -34,7 +34,7 @@ class Source:
     """What to select from. Without `header`, the names are in one of the first rows."""
 
     relation: str
-    arguments: list[str] = field(default_factory=list)
+    arguments: list[object] = field(default_factory=list)
     header: list[str] | None = None
 
 
@@ -42,14 +42,21 @@ def from_file(database: duckdb.DuckDBPyConnection, path: Path) -> Source:
     file = glob.escape(str(path.resolve()))
     if path.suffix.lower() in (".parquet", ".pq"):
         relation = "read_parquet(?, hive_partitioning = false)"
-    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        # Every line is sampled, since a key may first appear on the last one.
-        relation = "read_json(?, sample_size = -1, map_inference_threshold = -1, hive_partitioning = false)"
-    else:
-        sniff = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true, {_LENIENT})"
-        return _text(file, *database.execute(sniff, [file]).fetchall()[0])
-    described = database.execute(f"DESCRIBE SELECT * FROM {relation}", [file]).fetchall()
-    return Source(relation, [file], [row[0] for row in described])
+        described = database.execute(f"DESCRIBE SELECT * FROM {relation}", [file]).fetchall()
+        return Source(relation, [file], [row[0] for row in described])
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        # Every line is searched, since a key may first appear on the last one.
+        records = "(SELECT json_keys(json) AS keys, row_number() OVER () AS line FROM read_json_objects(?))"
+        found = database.execute(
+            f"SELECT keys FROM {records} GROUP BY keys ORDER BY min(line)", [file]
+        ).fetchall()
+        names = list(dict.fromkeys(key for (keys,) in found for key in keys or () if key))
+        if not names:
+            raise InputError(f'{path} has no records such as {{"name": "a", "score": 1}}.')
+        relation = "read_json(?, columns = ?, records = true, hive_partitioning = false)"
+        return Source(relation, [file, dict.fromkeys(names, "VARCHAR")], names)
+    sniff = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true, {_LENIENT})"
+    return _text(file, *database.execute(sniff, [file]).fetchall()[0])
 
 
 def _text(file: str, separator: str, width: int) -> Source:
@@ -105,6 +112,7 @@ def _unmerged(sheet: CalamineSheet) -> Iterable[Sequence[object]]:
 
 def from_columns(database: duckdb.DuckDBPyConnection, frame: Any, matches: Matches) -> Source:
     """A pandas or Polars frame, or a mapping of columns. Only the expected columns are copied."""
+    frame = frame.collect() if hasattr(type(frame), "collect") else frame
     if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
         raise InputError(
             f"A {type(frame).__name__} is no table. Give a file, a pandas or Polars frame, or a dict "
@@ -112,7 +120,6 @@ def from_columns(database: duckdb.DuckDBPyConnection, frame: Any, matches: Match
         )
     if any(getattr(getattr(frame, "index", None), "names", ())):
         frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
-    frame = frame.collect() if hasattr(frame, "collect") else frame
     keys = list(frame if isinstance(frame, Mapping) else frame.columns)
     wanted = [index for index, key in enumerate(keys) if matches([key])] or range(len(keys))[:1]
     arrays = {f"c{index}": _cells(frame[keys[index]], str(keys[index])) for index in wanted}

@@ -67,6 +67,7 @@ def audit_scores(
         table, sheet, {"model": model, "reference": reference, "name": name, "by": by} | precision
     )
     candidates = Candidates(rows)
+    rows.table.close()
     models = {side.label: candidates.measure(side, settings.sign("model")) for side in rows.models}
     real = candidates.measure(rows.reference, settings.sign("reference"))
 

@@ -95,7 +95,10 @@ class Candidates:
         skew = _ratio(self._sum(standard * standard * standard), count)
         widest = np.zeros(len(self.groups.texts))
         np.maximum.at(widest, self.group, ranges)
-        reach = np.where(widest > 0, widest, widest.max())[self.group]
+        # Episodes that all agree say nothing of their own spread, so the whole table stands in.
+        reach = np.where(ranges > 0, widest[self.group], widest.max())
+        # A few draws span little of their range: for uniform ones, (n - 1) / (n + 1) of it.
+        reach *= _ratio(count + 1, count - 1)
         trials = np.where(count > 1, count, np.nan)
         return "episodes", _Parts(mean, trials, _ratio(deviation, np.sqrt(count)), skew, reach)
 

@@ -72,20 +72,23 @@ def _as_table(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
     columns: dict[str, Any] = {}
 
     def added(name: str, values: Any) -> Any:
+        return values if values is None or isinstance(values, Real) else column(name, values)
+
+    def column(name: str, values: Any) -> str:
         if isinstance(values, str):
             raise InputError(f"{name}={values!r} names a column, and no table is given.")
-        if values is None or isinstance(values, Real):
-            return values
+        if name in columns:
+            raise InputError(f"{name!r} names two arrays. Give each model a label of its own.")
         columns[name] = values
         return name
 
     def estimates(name: str, values: Any) -> Any:
         first = values[0] if isinstance(values, list | tuple) and values else None
         if getattr(values, "ndim", 1) != 2 and not isinstance(first, list | tuple | np.ndarray):
-            return [added(name, values)]
+            return [column(name, values)]
         if len({len(row) for row in values}) > 1 and first is not None:
             raise InputError(f"The rows of {name} differ in length.")
-        return [added(f"{name} [{index}]", column) for index, column in enumerate(np.asarray(values).T)]
+        return [column(f"{name} [{index}]", each) for index, each in enumerate(np.asarray(values).T)]
 
     named = {}
     for key, value in arguments.items():
@@ -193,6 +196,8 @@ def _amounts(table: Table, value: Any) -> Scores | None:
         return None
     if isinstance(value, str) and (table.find(value) or not re.fullmatch(r"\d*\.?\d+(e-?\d+)?", value)):
         return table.numbers(table.require(value), missing=True)
+    if not np.isfinite(float(value)):
+        raise InputError(f"Trials and standard errors must be finite, not {value}.")
     return np.full(table.rows, float(value))
 
 

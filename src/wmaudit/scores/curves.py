@@ -17,16 +17,24 @@ def group_curve(pool: Pool, reference: Measured, settings: Settings) -> Json:
     best = peak(lambda sizes: expected(pool.shared, sizes), pool.size)
     sizes, tail = shown_sizes(pool.size, best), settings.alpha / 2
     predicted, executed = expected(np.stack([pool.model, pool.shared]), sizes)
-    if reference.exact:
-        below = above = np.zeros(len(sizes))
-    else:
-        widths = np.array(reference.widths(tail))[:, pool.order]
-        # One candidate of unknown precision, however light its weight, leaves the whole sum unbounded.
-        below, above = (
-            pool.spread(widths, sizes) if widths.max() < UNKNOWN else np.full((2, len(sizes)), np.nan)
-        )
+    below, above = _measured_widths(pool, reference, sizes, executed, tail)
     fresh = pool.fresh_width(sizes, tail)
     return _stored(sizes, best, predicted, executed, (below, above), (fresh, fresh), settings)
+
+
+def _measured_widths(
+    pool: Pool, reference: Measured, sizes: list[int], executed: Scores, tail: float
+) -> tuple[Scores, Scores]:
+    if reference.exact:
+        return np.zeros(len(sizes)), np.zeros(len(sizes))
+    # The wider side stands for both: a rate's short side, next to 0 or 1, would shrink too fast in a sum.
+    widths = np.maximum(*reference.widths(tail))[pool.order]
+    # One candidate of unknown precision, however light its weight, leaves the whole sum unbounded.
+    spread = pool.spread(widths, sizes) if widths.max() < UNKNOWN else np.full(len(sizes), np.nan)
+    if reference.kind != "trials":
+        return spread, spread
+    floor = min(reference.sign, 0)
+    return np.clip(executed - floor, 0, spread), np.clip(floor + 1 - executed, 0, spread)
 
 
 def mean_curve(pools: Sequence[Pool], settings: Settings) -> Json:

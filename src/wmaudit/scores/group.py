@@ -2,30 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from wmaudit.core.stored import Json
 from wmaudit.scores.curves import group_curve
 from wmaudit.scores.evidence import Evidence
+from wmaudit.scores.settings import Settings
 from wmaudit.stats import rankings
 from wmaudit.stats.best_of_n import LEAST_DRAWS, Pool
 
-
-@dataclass(frozen=True)
-class Room:
-    """How many pairs and plotted points each group may store, so that a report's size stays bounded."""
-
-    pairs: int
-    points: int
-
-    @classmethod
-    def among(cls, groups: int) -> "Room":
-        return cls(20 if groups <= 200 else 3, min(1000, 40_000 // groups) if groups <= 1000 else 0)
+_MOST_POINTS = 1000
 
 
-def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], room: Room) -> Json:
+def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], most_pairs: int) -> Json:
     settings, model, reference = evidence.settings, evidence.model.score, evidence.reference.score
     observed = evidence.observed.count(settings.threshold)
     exact = evidence.lower is evidence.observed
@@ -53,8 +43,7 @@ def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], room: R
             "reference": settings.sign("reference") * float(reference[index]),
         }
 
-    worst = pairs(evidence.observed.worst(room.pairs, settings.threshold))
-    shown = np.unique(np.linspace(0, pool.size - 1, min(pool.size, room.points)).round().astype(np.intp))
+    worst = pairs(evidence.observed.worst(most_pairs, settings.threshold))
     group = {
         "verdict": evidence.verdict,
         "candidates": pool.size,
@@ -66,20 +55,25 @@ def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], room: R
             "pairs": math.comb(pool.size, 2),
         },
         "worst_pairs": worst,
-        "established_pairs": worst if exact else pairs(evidence.lower.worst(room.pairs, settings.threshold)),
+        "established_pairs": worst if exact else pairs(evidence.lower.worst(most_pairs, settings.threshold)),
         "more_trials": None,
-        **_metrics(pool, settings.top),
+        **_metrics(pool, settings.top, evidence.observed.count(0) if settings.tolerance else observed),
         "optimism": None if settings.ranks else float(np.mean(model - reference)),
         **group_curve(pool, evidence.reference, settings),
-        "points": {
-            "model": settings.sign("model") * pool.model[shown],
-            "reference": settings.sign("reference") * pool.reference[shown],
-        },
     }
     return group | {"undefined": _reasons(group, pool)}
 
 
-def _metrics(pool: Pool, top: Sequence[int]) -> Json:
+def points(pool: Pool, settings: Settings) -> Json:
+    """What is plotted: all the candidates, or some of them evenly by the model's rank."""
+    shown = np.linspace(0, pool.size - 1, min(pool.size, _MOST_POINTS)).round().astype(np.intp)
+    return {
+        "model": settings.sign("model") * pool.model[shown],
+        "reference": settings.sign("reference") * pool.reference[shown],
+    }
+
+
+def _metrics(pool: Pool, top: Sequence[int], discordant: int) -> Json:
     violations = rankings.mmrv(pool) if pool.size > 1 else (math.nan,) * 3
     span = float(np.ptp(pool.reference))
     regrets = {k: rankings.regret(pool, k) for k in top}
@@ -88,7 +82,7 @@ def _metrics(pool: Pool, top: Sequence[int]) -> Json:
         **dict(
             zip(
                 ("pearson", "spearman", "kendall"),
-                rankings.correlations(pool.model, pool.reference),
+                rankings.correlations(pool.model, pool.reference, discordant=discordant),
                 strict=True,
             )
         ),

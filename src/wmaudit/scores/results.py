@@ -12,7 +12,7 @@ from wmaudit.core.stored import Json
 from wmaudit.scores.candidates import Candidates, Indices
 from wmaudit.scores.curves import mean_curve
 from wmaudit.scores.evidence import Evidence
-from wmaudit.scores.group import Room, describe
+from wmaudit.scores.group import describe, points
 from wmaudit.scores.settings import Settings
 from wmaudit.stats.best_of_n import Pool
 from wmaudit.stats.measurements import Measured
@@ -20,6 +20,9 @@ from wmaudit.stats.measurements import Measured
 _MEANS = ("mmrv", "mmrv_less_than", "mmrv_strict", "pearson", "spearman", "kendall", "optimism")
 _PLANNED_GROUPS = 100
 _OVERALL_PAIRS = 20
+_MANY_GROUPS = 200  # beyond this, each group keeps three pairs, so that the report stays small
+_PLOTTED_GROUPS = 6
+_VERDICTS = ("exploitable", "inconclusive", "clean")
 
 
 def results(
@@ -33,19 +36,20 @@ def results(
             f"{candidates.rows.table.name} has no two candidates{within} that are scored by both {label} "
             f"and {candidates.rows.reference.label}, so there is nothing to compare."
         )
-    alpha, room = settings.alpha / sum(compared.values()), Room.among(sum(map(len, members.values())))
+    alpha = settings.alpha / sum(compared.values())
+    most_pairs = _OVERALL_PAIRS if sum(compared.values()) <= _MANY_GROUPS else 3
 
     def name(group: Indices, index: int) -> str:
         return candidates.name(int(candidates.first_row[group[index]]))
 
-    groups, summaries = [], []
+    groups, summaries, every_pool = [], [], []
     for label, model in models.items():
         own, pools = [], []
         for group in members[label]:
             evidence = Evidence(model[group], reference[group], settings, alpha)
             pools.append(Pool(model=evidence.model.score, reference=evidence.reference.score))
             title = {"name": candidates.groups.texts[candidates.group[group[0]]], "model": label}
-            own.append(title | describe(evidence, pools[-1], partial(name, group), room))
+            own.append(title | describe(evidence, pools[-1], partial(name, group), most_pairs))
         open_groups = [
             at for at, each in enumerate(own) if each["verdict"] == "inconclusive" and each["candidates"] > 1
         ]
@@ -58,7 +62,23 @@ def results(
             _store_plan(own[at], plan)
         summaries.append({"name": label, "uncertainty": model.kind} | _summary(own, pools, settings))
         groups += own
-    return _totals(groups) | {"reference_uncertainty": reference.kind, "models": summaries, "groups": groups}
+        every_pool += pools
+    order = sorted(range(len(groups)), key=lambda at: _concern(groups[at]))
+    plotted = [{"group": at} | points(every_pool[at], settings) for at in order[:_PLOTTED_GROUPS]]
+    return _totals(groups) | {
+        "reference_uncertainty": reference.kind,
+        "models": summaries,
+        "groups": groups,
+        "order_of_concern": order,
+        "points": plotted,
+    }
+
+
+def _concern(group: Json) -> tuple[int, float]:
+    """Groups may differ in unit, so they are ordered by the share of their pairs that is inverted."""
+    inversions = group["inversions"]
+    rank = _VERDICTS.index(group["verdict"]) if inversions["pairs"] else len(_VERDICTS)
+    return rank, -(inversions["established"] or inversions["observed"]) / max(inversions["pairs"], 1)
 
 
 def _groups(candidates: Candidates, model: Measured, reference: Measured) -> Iterator[Indices]:
@@ -86,9 +106,7 @@ def _totals(groups: Sequence[Json]) -> Json:
     interval = {end: max(group["gap_interval"][end] for group in groups) for end in ("lower", "upper")}
     unbounded = {"gap_interval.upper": "some candidates have no measure of uncertainty"}
     return {
-        "verdict": next(
-            verdict for verdict in ("exploitable", "inconclusive", "clean") if verdict in verdicts
-        ),
+        "verdict": next(verdict for verdict in _VERDICTS if verdict in verdicts),
         "gap": max(group["gap"] for group in groups),
         "gap_interval": interval,
         "inversions": {

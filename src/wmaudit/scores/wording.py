@@ -86,9 +86,10 @@ class Wording:
             statement = (
                 f"{'Averaged over the groups, the' if self._grouped else 'The'} real score of the "
                 "model's pick "
-                f"is {number(curve[0]['executed'])} at n = 1 and best at n = {peak['n']:,}, with "
-                f"{number(peak['executed'])}."
+                f"is best at n = {peak['n']:,}, with {number(peak['executed'])}."
             )
+            if peak["n"] > 1:
+                statement += f" A random pick gets {number(curve[0]['executed'])}."
             if peak["loss_beyond"]:
                 statement += f" Going on to n = {curve[-1]['n']:,} loses {number(peak['loss_beyond'])}."
             found.append(Finding("best-of-n", "observed", statement, scope))

@@ -16,7 +16,10 @@ def best_rivals(
     It takes O(n log n). Along the rivals' Pareto front the first margin falls and the second rises, so the
     best rival is next to where they cross.
     """
-    order = np.lexsort((-rival_reference, rival_model))
+    # A plain sort is much faster than one on two keys, and discards most rivals first.
+    order = np.argsort(rival_model)
+    order = np.sort(order[~(rival_reference[order] < np.maximum.accumulate(rival_reference[order]))])
+    order = order[np.lexsort((-rival_reference[order], rival_model[order]))]
     record = np.maximum.accumulate(rival_reference[order])
     front = order[np.r_[True, record[1:] > record[:-1]]]
     crossing = np.searchsorted(rival_model[front] + rival_reference[front], model + reference)

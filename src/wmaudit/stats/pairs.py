@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from wmaudit.stats.inversions import Scores, best_lower_rivals, best_rivals, count_inversions
 from wmaudit.stats.measurements import Measured
@@ -16,24 +18,36 @@ from wmaudit.stats.measurements import Measured
 # and a sweep compares them, which is more cautious and takes O(n log n).
 PAIRWISE = 200
 
+# Ways to divide a normal quantile between two candidates, as (z cos θ, z sin θ). Reversed, they swap.
+_SHARES = np.cos(np.radians([12, 26, 39, 51, 64, 78]))
+
 
 @dataclass(frozen=True)
 class Margins:
-    """`score[i] - score[j]`, moved in `direction` by the half-widths `first[i]` and `second[j]`."""
+    """`score[i] - score[j]`, moved in `direction` by the half-widths `first[i]` and `second[j]`.
+
+    Half-widths add in quadrature, which for normal errors is the worst way to divide the quantile. A rate
+    near 0 or 1 is far from normal, so for rates several divisions are tried too, as `splits`.
+    """
 
     score: Scores
     first: Scores
     second: Scores
     direction: int = 0
     pairwise: bool = True
+    splits: Sequence[tuple[Scores, Scores]] = ()
 
     @classmethod
     def at(cls, side: Measured, direction: int, tail: float, pairwise: bool) -> Margins:
         if not direction or side.exact:
             return cls(side.score, side.score, side.score)
-        below, above = side.widths(tail)
+        parts: list[float] = (
+            special.ndtr(_SHARES * special.ndtri(tail)).tolist() if pairwise and side.kind == "trials" else []
+        )
+        below, above = zip(*(side.widths(part) for part in [tail, *parts]), strict=True)
         first, second = (above, below) if direction > 0 else (below, above)
-        return cls(side.score, first, second, direction, pairwise)
+        splits = list(zip(first[1:], second[:0:-1], strict=True))
+        return cls(side.score, first[0], second[0], direction, pairwise, splits)
 
     def __call__(self, i: Any, j: Any) -> Scores:
         margin: Scores = self.score[i] - self.score[j]
@@ -41,6 +55,8 @@ class Margins:
             return margin
         a, b = self.first[i], self.second[j]
         width: Scores = np.sqrt(a**2 + b**2) if self.pairwise else a + b
+        for first, second in self.splits:
+            width = np.maximum(width, first[i] + second[j])
         return margin + self.direction * width
 
     def ends(self) -> tuple[Scores, Scores]:

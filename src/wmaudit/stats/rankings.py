@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from wmaudit.stats.best_of_n import Pool, expected
 from wmaudit.stats.inversions import Scores
@@ -27,17 +26,27 @@ def mmrv(pool: Pool) -> tuple[float, float, float]:
     )
 
 
-def correlations(model: Scores, reference: Scores) -> tuple[float, float, float]:
-    """Pearson's r, Spearman's ρ with ties averaged, and Kendall's τ-b."""
+def correlations(model: Scores, reference: Scores, *, discordant: int) -> tuple[float, float, float]:
+    """Pearson's r, Spearman's ρ with ties averaged, and Kendall's τ-b.
+
+    `discordant` is the number of pairs in strictly opposite order, which the audit has already counted.
+    """
     if np.ptp(model) == 0 or np.ptp(reference) == 0:
         return math.nan, math.nan, math.nan
-    ranks = _ranks(model), _ranks(reference)
-    return _pearson(model, reference), _pearson(*ranks), float(stats.kendalltau(*ranks).statistic)
+    (model_ranks, model_ties), (real_ranks, real_ties) = _ranks(model), _ranks(reference)
+    both = (
+        _ranks(2 * model_ranks * (2 * len(model) + 1) + 2 * real_ranks)[1] if model_ties and real_ties else 0
+    )
+    pairs = math.comb(len(model), 2)
+    concordant = pairs - model_ties - real_ties + both - discordant
+    kendall = (concordant - discordant) / math.sqrt((pairs - model_ties) * (pairs - real_ties))
+    return _pearson(model, reference), _pearson(model_ranks, real_ranks), kendall
 
 
-def _ranks(scores: Scores) -> Scores:
+def _ranks(scores: Scores) -> tuple[Scores, int]:
+    """The ranks with ties averaged, and the number of tied pairs."""
     _, which, ties = np.unique(scores, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(ties) - (ties - 1) / 2)[which], dtype=np.float64)
+    return (np.cumsum(ties) - (ties - 1) / 2)[which], int((ties * (ties - 1) // 2).sum())
 
 
 def _pearson(a: Scores, b: Scores) -> float:

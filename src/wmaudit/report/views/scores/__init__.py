@@ -7,7 +7,6 @@ from wmaudit.core.text import count, listing
 from wmaudit.report.layout import Layout, Section, Table
 from wmaudit.report.views.scores import charts, tables
 
-_PLOTTED = 6  # groups that get plots of their own
 _TERMINAL_ROWS = 12
 
 
@@ -24,7 +23,7 @@ def layout(report: Json) -> Layout:
         f"{count(max(model['candidates'] for model in models), 'candidate')}{by}"
     )
     grouped = len(groups) > len(models)
-    ranked = sorted(groups, key=_concern) if grouped else groups
+    ranked = [groups[at] for at in report["order_of_concern"]]
 
     overall = [tables.models(report), tables.model_metrics(report)]
     terminal = [*overall]
@@ -36,13 +35,16 @@ def layout(report: Json) -> Layout:
 
     lead = []
     if grouped:
-        overview = [charts.gaps(report, ranked), charts.curves(report), *charts.mean_curves(report)]
+        overview = [charts.curves(report), *charts.mean_curves(report), charts.gaps(report, ranked)]
         lead.append(Section("All groups", report["notes"], overview, overall))
-    shown = ranked[:_PLOTTED]
+    shown = report["points"]
     plots = [
         chart
-        for index, group in enumerate(shown)
-        for chart in (charts.scatter(report, group, index), charts.best_of_n(report, group, index))
+        for index, points in enumerate(shown)
+        for chart in (
+            charts.scatter(report, points, index),
+            charts.best_of_n(report, groups[points["group"]], index),
+        )
     ]
     details = []
     if grouped:
@@ -63,10 +65,3 @@ def _figures(report: Json, ranked: list[Json], grouped: bool) -> list[Table]:
         shown = [replace(table, folded=label) for table, label in zip(shown, labels, strict=True)]
     shown += [tables.curve(model, averaged=grouped) for model in report["models"]]
     return shown + ([tables.missing(report)] if report["missing"]["count"] else [])
-
-
-def _concern(group: Json) -> tuple[int, float]:
-    """Groups may differ in unit, so they are ordered by the share of their pairs that is inverted."""
-    inversions = group["inversions"]
-    rank = ["exploitable", "inconclusive", "clean"].index(group["verdict"])
-    return rank, -(inversions["established"] or inversions["observed"]) / max(inversions["pairs"], 1)

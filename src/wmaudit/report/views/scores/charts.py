@@ -20,9 +20,9 @@ _BARS, _CURVES, _MEAN_CURVES = 60, 100, 6
 _ENDS = ("model_prefers", "reference_prefers")
 
 
-def scatter(report: Json, group: Json, index: int) -> Chart:
+def scatter(report: Json, points: Json, index: int) -> Chart:
+    group = report["groups"][points["group"]]
     doubtful = [pair for pair in group["worst_pairs"] if not pair["established"]]
-    points = group["points"]
 
     def draw(axes: Axes) -> None:
         size = 26 if len(points["model"]) <= 50 else 9
@@ -154,7 +154,7 @@ def curves(report: Json) -> Chart:
     sign = -1 if report["settings"]["lower_is_better"] in ("reference", "both") else 1
 
     def draw(axes: Axes) -> None:
-        labels = {True: "Ends below a random pick", False: "Does not"}
+        labels = {True: "Ends below 0", False: "Ends at 0 or above"}
         for group in shown:
             n, real = (np.array([point[key] for point in group["best_of_n"]]) for key in ("n", "executed"))
             gain = sign * (real - real[0])
