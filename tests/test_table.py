@@ -38,6 +38,11 @@ def test_an_accent_is_the_same_however_it_is_stored(tmp_path):
     assert table(tmp_path, "next_state,score\n\u00e9,1\ne\u0301,2\n").labels("next_state")[0] == ["\u00e9"]
 
 
+def test_a_space_is_the_same_however_it_is_typed(tmp_path):
+    read = table(tmp_path, "next_state,score\na b,1\na\u00a0b\u200b,2\n a  b,3\n")
+    assert read.labels("next_state")[0] == ["a b"]
+
+
 def test_parquet(tmp_path):
     duckdb.sql("SELECT 'a' AS next_state, 0.1::DOUBLE + 0.2 AS score").write_parquet(
         str(tmp_path / "t.parquet")
@@ -56,6 +61,7 @@ def test_parquet(tmp_path):
         ("next_state,score\na,1\nb,1,5\n", "data row 2 .* more cells"),
         ("next_state,score\n" + "a,1\n" * 30_000 + "b,1,5\n", "data row 30001 .* more cells"),
         ("next_state;score\na;1,234\n", "decimals or thousands"),
+        ("next_state;score;p\na;950;0,5\nb;1.200;0,1\n", "data row 2 .* other cells have a decimal comma"),
         ("next_state;score\na;1.234\nb;0,5\n", "has a point"),
         ("next_state,score\né,1\n".encode("latin-1"), "UTF-8"),
     ],

@@ -17,6 +17,7 @@ from wmaudit.core import table_sources as sources
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
 
+_SPACES = r"[\s\p{Z}\x00\x{200b}\x{feff}]+"
 _MISSING = (
     "'na', 'n/a', 'n.a.', 'nan', '-nan', 'null', 'none', '<na>', '-', '--', '–', '—', '?', '#n/a', '#div/0!'"
 )
@@ -78,7 +79,8 @@ class Table:
         run = self._database.execute
         # Trimming is slow, so it is kept for the cells that have more than visible ASCII.
         cell = "COLUMNS(*)::VARCHAR"
-        trimmed = f"if(regexp_matches({cell}, '[^!-~]'), trim(replace({cell}, chr(9), ' ')), {cell})"
+        spaced = f"trim(regexp_replace({cell}, '{_SPACES}', ' ', 'g'))"
+        trimmed = f"if(regexp_matches({cell}, '[^!-~]'), {spaced}, {cell})"
         cleaned = f"SELECT nullif({trimmed}, '') FROM {source.relation}"
         if source.header is not None:
             at, self._header = -1, source.header
@@ -125,9 +127,10 @@ class Table:
         """
         cell = self._cell(column)
         values = self._floats(f"if(contains({cell}, '_'), NULL, TRY_CAST({cell} AS DOUBLE))")
+        self._refuse_thousands_points(column)
         if np.isfinite(values).all():
             return values
-        digits = f"replace(replace(rtrim({cell}, '% \u00a0\u202f'), ',', '.'), '−', '-')"
+        digits = f"replace(replace(rtrim({cell}, '% '), ',', '.'), '−', '-')"
         # Moving the exponent makes 78.7% the very same number as 0.787, which dividing by 100 does not.
         percent = f"coalesce(TRY_CAST({digits} || 'e-2' AS DOUBLE), TRY_CAST({digits} AS DOUBLE) / 100)"
         value = f"if(ends_with({cell}, '%'), {percent}, TRY_CAST({digits} AS DOUBLE))"
@@ -147,6 +150,20 @@ class Table:
             bare = f"NOT ends_with({cell}, '%') AND abs({value}) > 1 AND isfinite({value})"
             self._refuse(bare, f"its {column} has no percent sign, and other rows have one")
         return values
+
+    def _refuse_thousands_points(self, column: str) -> None:
+        """Beside columns with decimal commas, 1.200 may be twelve hundred."""
+        cell = self._cell(column)
+        grouped = f"regexp_full_match({cell}, '[-+−]?[1-9][0-9]{{0,2}}[.][0-9]{{3}}')"
+        if (
+            self._first(f"contains({cell}, '.') AND NOT {grouped}") is None
+            and self._first(grouped) is not None
+        ):
+            commas = " OR ".join(
+                f"regexp_full_match({each}, '[-+−]?[0-9]+,[0-9]+ ?%?')" for each in self._cells
+            )
+            if self._first(commas) is not None:
+                self._refuse(grouped, f"its {column} has a point, and other cells have a decimal comma")
 
     def flags(self, column: str) -> NDArray[np.bool_]:
         value = f"TRY_CAST(regexp_replace({self._cell(column)}, '[.,]0+$', '') AS BOOLEAN)"
@@ -201,10 +218,8 @@ class Table:
         return np.array(self._fetch(f"coalesce({value}, 'nan'::DOUBLE)"), dtype=np.float64)
 
     def _first(self, condition: str) -> int | None:
-        row: int | None = self._database.execute(
-            f"SELECT min(rowid) FROM cells WHERE {condition}"
-        ).fetchall()[0][0]
-        return row
+        found = self._database.execute(f"SELECT rowid FROM cells WHERE {condition} LIMIT 1").fetchall()
+        return int(found[0][0]) if found else None
 
     def _refuse(self, condition: str, cause: str) -> None:
         if (row := self._first(condition)) is not None:

@@ -1,17 +1,20 @@
 """What a reader must know about the input: missing scores, how precision was found, and likely slips."""
 
+from collections import defaultdict
+
 import numpy as np
 from numpy.typing import NDArray
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing
 from wmaudit.scores.candidates import Candidates
-from wmaudit.scores.columns import Side
+from wmaudit.scores.columns import Labels, Side
 from wmaudit.scores.settings import Settings
 from wmaudit.stats.measurements import Measured
 
 _NAMED_ROWS = 1000
-_TOTALS = {"total", "totals", "sum", "mean", "average", "avg", "overall", "grand total"}
+_CHECKED_LABELS = 50_000
+_TOTALS = ("total", "totals", "sum", "mean", "average", "avg", "overall", "grand total")
 
 
 def missing(candidates: Candidates, measured: list[Measured]) -> Json:
@@ -71,13 +74,24 @@ def notes(
             "tolerance and optimism mix units: pass --different-scales."
         )
     for labels in filter(None, [rows.names, rows.groups]):
-        if len(labels.texts) <= 10_000 and (
-            totals := [text for text in labels.texts if text.casefold() in _TOTALS]
-        ):
-            said.append(
-                f"The {labels.column} {totals[0]!r} is audited like any other. If it sums up the "
-                "rest, delete it."
-            )
+        said += _doubtful_labels(labels) if len(labels.texts) <= _CHECKED_LABELS else []
+    return said
+
+
+def _doubtful_labels(labels: Labels) -> list[str]:
+    spellings = defaultdict(list)
+    for text in labels.texts:
+        spellings[text.casefold().rstrip(".")].append(repr(text))
+    said = [
+        f"The {labels.column} {spellings[key][0]} is audited like any other. If it sums up the rest, "
+        "delete it."
+        for key in _TOTALS
+        if key in spellings
+    ]
+    for alike in [texts for texts in spellings.values() if len(texts) > 1][:1]:
+        said.append(
+            f"{listing(alike)} are kept apart in {labels.column}. If they are the same, spell them alike."
+        )
     return said
 
 

@@ -49,6 +49,8 @@ class Wording:
             exact = [model["name"] for model in results["models"] if model["uncertainty"] == "exact"]
             exact += ["the reference"] if results["reference_uncertainty"] == "exact" else []
             text += f" The scores of {listing(exact)} are taken as exact."
+        if alone := {group["name"] for group in results["groups"] if group["candidates"] == 1}:
+            text += f" Nothing is compared in {count(len(alone), 'group')} with a single candidate."
         if left_out := results["missing"]["candidates_left_out"]:
             text += f" Missing scores leave out {count(left_out, 'candidate')}."
         return text

@@ -59,7 +59,8 @@ class Measured:
         below = above = t * self.se
         if self.kind == "episodes":
             # As in `intervals.estimate`: wider towards the longer tail, and never 0 for episodes that agree.
-            shift = self.skew * (2 * t**2 + 1) / (6 * np.sqrt(self.trials)) * self.se
+            # The skewness counts three times, since a sample shows little of a long tail.
+            shift = 3 * self.skew * (2 * t**2 + 1) / (6 * np.sqrt(self.trials)) * self.se
             least = (1 - (2 * tail) ** (1 / self.trials)) * self.reach
             below, above = (np.maximum(t * self.se + np.maximum(side * shift, 0), least) for side in (-1, 1))
         return np.fmin(below, UNKNOWN), np.fmin(above, UNKNOWN)
