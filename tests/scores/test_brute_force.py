@@ -125,3 +125,12 @@ def test_the_jackknife_is_leaving_out_each_candidate():
     widths = Pool(model=m, reference=r).fresh_width([1, 4, 5], 0.025)
     assert widths[:2] == pytest.approx(stats.t.isf(0.025, [39, 9]) * se)
     assert np.isnan(widths[2])
+
+
+def test_the_jackknife_of_a_pool_whose_light_weights_are_cut():
+    size, n = 4200, 400
+    r = np.random.default_rng(0).normal(size=size)
+    weights = np.array([comb(size - 2 - rank, n - 1) / comb(size - 1, n) for rank in range(size - 1)])
+    se = np.sqrt((size - 1) * np.var([weights @ np.delete(r, i) for i in range(size)]))
+    width = Pool(model=-np.arange(float(size)), reference=r).fresh_width([n], 0.025)
+    assert width == pytest.approx([stats.t.isf(0.025, size / n - 1) * se])

@@ -6,6 +6,7 @@ from wmaudit.core.findings import Evidence, Finding
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing, number
 from wmaudit.scores.settings import Settings
+from wmaudit.stats.best_of_n import LEAST_DRAWS
 
 
 class Wording:
@@ -110,6 +111,8 @@ class Wording:
                     f"{worst['peak']['n']:,}, and choosing among all {worst['candidates']:,} loses "
                     f"{number(worst['peak']['loss_beyond'])}."
                 )
+                if worst["peak"]["n"] * LEAST_DRAWS > worst["candidates"]:
+                    steps[-1] += " That rests on the model's top few, and may not hold for new candidates."
             steps.append(
                 "Test the model's top few in reality before you choose. Regret@k is what a shortlist "
                 "of k loses."

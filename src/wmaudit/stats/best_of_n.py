@@ -54,7 +54,7 @@ class Pool:
         steps, variances = -np.diff(self.shared), []
         for weights in _weights(total - 1, usable):
             left_out = np.cumsum(weights * steps[: weights.shape[1]], axis=1)
-            rest, last = total - 1 - weights.shape[1], left_out[:, -1]
+            rest, last = total - 1 - weights.shape[1], left_out[:, -1].copy()
             mean = (left_out.sum(axis=1) + rest * last) / total
             left_out -= mean[:, None]
             squares = np.einsum("ij,ij->i", left_out, left_out) + mean**2 + rest * (last - mean) ** 2

@@ -174,11 +174,15 @@ def curves(report: Json) -> Chart:
 def _n_axis(axes: Axes, largest: float) -> None:
     if largest > 16:
         axes.set_xscale("log")
-        axes.xaxis.set_major_formatter("{x:,.0f}" if largest < 1e5 else "{x:.0e}")
+        axes.xaxis.set_major_formatter(lambda n, _: _compact(n))
         axes.tick_params(axis="x", which="minor", labelbottom=False)
     else:
         axes.set_xticks(range(1, int(largest) + 1, 1 if largest <= 10 else 2))
     axes.set(xlabel="n, the candidates that the model chooses from")
+
+
+def _compact(n: float) -> str:
+    return f"{n / 1e6:g}M" if n >= 1e6 else f"{n / 1e3:g}k" if n >= 1e3 else f"{n:g}"
 
 
 def _axis(report: Json, side: str) -> str:

@@ -155,7 +155,8 @@ def _heading(report: Json) -> str:
 
 
 def _inverted(entry: Json) -> str:
-    return f"{entry['inversions']['observed']:,}/{entry['inversions']['pairs']:,}"
+    observed, pairs = entry["inversions"]["observed"], entry["inversions"]["pairs"]
+    return f"{observed:,}/{pairs:,}" if pairs < 1e7 else f"{number(100 * observed / pairs)}%"
 
 
 def _interval(lower: float | None, upper: float | None) -> str:
