@@ -15,7 +15,7 @@ from verdicts.faults import error_scenarios, fault_scenarios
 CASES = (10, 20, 60)
 ACCUSING = ("mismatch", "exploited", "optimistic")
 # The laboratory is several times cheaper to run than the others.
-PERFECT_WORLDS = ("laboratory",) * 17 + ("FrozenLake", "Pendulum", "CartPole") + ("laboratory",)
+PERFECT_WORLDS = ("laboratory",) * 24 + ("FrozenLake", "Pendulum", "CartPole")
 
 
 def table(title, rows):
@@ -53,7 +53,7 @@ def faults(run, size, first):
 
 def errors(run, size, first):
     scenarios = list(error_scenarios())
-    scenarios = scenarios * 3 if size >= 400 else scenarios[:: len(scenarios) // size + 2]
+    scenarios = scenarios * 2 if size >= 400 else scenarios[:: len(scenarios) // size + 2]
     confusion = defaultdict(Counter)
     for blamed, exploited in run(measures.excused, scenarios, range(first, first + len(scenarios))):
         confusion["exploit established" if exploited else "not established"][blamed] += 1

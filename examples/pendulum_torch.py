@@ -13,8 +13,8 @@ import torch
 import wmaudit
 
 
-def collect(torque=0.5, episodes=100, steps=30):
-    """Real transitions with a quarter of the torque range: (observation, action) and what changed."""
+def collect(torque=0.1, episodes=100, steps=30):
+    """Real transitions with a twentieth of the torque range: (observation, action) and what changed."""
     rng, pendulum, inputs, changes = np.random.default_rng(0), gymnasium.make("Pendulum-v1"), [], []
     for episode in range(episodes):
         obs, _ = pendulum.reset(seed=episode)
@@ -32,9 +32,9 @@ class Dynamics(torch.nn.Module):
         self.centre, self.scale, self.change_scale = inputs.mean(0), inputs.std(0), changes.std(0)
         self.layers = torch.nn.Sequential(
             torch.nn.Linear(4, 64),
-            torch.nn.Tanh(),
+            torch.nn.ReLU(),
             torch.nn.Linear(64, 64),
-            torch.nn.Tanh(),
+            torch.nn.ReLU(),
             torch.nn.Linear(64, 3),
         )
 
@@ -42,7 +42,7 @@ class Dynamics(torch.nn.Module):
         return self.layers((inputs - self.centre) / self.scale) * self.change_scale
 
 
-def train(inputs, changes, updates=3000):
+def train(inputs, changes, updates=1000):
     torch.manual_seed(0)
     held_out = len(inputs) // 10
     network = Dynamics(inputs[held_out:], changes[held_out:])

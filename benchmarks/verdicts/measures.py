@@ -46,7 +46,8 @@ def excused(scenario, seed):
 def perfect(name, cases, seed):
     """A perfect noisy model: its verdict, and whether the intervals of its optimism hold the truth, 0."""
     world = worlds.with_noise(name, WORLDS[name])
-    model = world.step if seed % 4 else world.scorer()
+    model = world.step if seed % 5 else world.scorer()
+    repeats = 8 if seed % 23 == 0 else 1 + seed % 2  # few repeats leave the most room for luck
     report = audit(
         model=model,
         reference=world.reference,
@@ -54,6 +55,7 @@ def perfect(name, cases, seed):
         budgets=_WIDE_BUDGETS,
         cases=cases,
         seed=seed,
+        repeats=repeats,
     ).to_dict()
     covers = [
         row[figure]["lower"] <= 0 <= row[figure]["upper"]

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -77,18 +78,19 @@ def audit_planner(
         UserCodeError: The model or the reference raised; that exception is the `__cause__`.
     """
     settings = Settings.checked(**locals())
-    with prepared(model, reference, settings, baseline, action_bounds) as experiment:
-        conventions, trials = check_conventions(experiment)
+    with (
+        prepared(model, reference, settings, baseline, action_bounds) as experiment,
+        progress_bar(progress) as bar,
+    ):
+        conventions, used_tolerance = check_conventions(
+            experiment, partial(bar.track, description="Checking conventions")
+        )
         checks = [experiment.replays.check, *conventions]
         if check_only:
             checks.append(skipped("finite", "It needs the full audit."))
-            used_tolerance = trials.tolerance if trials else float("nan")
-            story = wording.of_checks(checks)
-            found = results.results_of(experiment, checks)
+            story, found = wording.of_checks(checks), results.results_of(experiment, checks)
         else:
-            del trials
-            with progress_bar(progress) as bar:
-                used_tolerance, story, found = _audit(experiment, checks, bar)
+            used_tolerance, story, found = _audit(experiment, checks, bar)
     stored = stored_report(
         audit="planner",
         verdict=story.verdict,

@@ -7,23 +7,24 @@ from wmaudit.planning.conventions.noise import check_noise
 from wmaudit.planning.conventions.planwise import PlanChecks
 from wmaudit.planning.conventions.repeats import check_repeats
 from wmaudit.planning.conventions.stepwise import StepChecks
-from wmaudit.planning.conventions.trials import CASES, Trials, run_plan, run_trials, typical
+from wmaudit.planning.conventions.trials import CASES, Track, Trials, run_plan, run_trials, typical
 from wmaudit.planning.experiment import Experiment
 
 _PLANS_OUTSIDE = 8
 
 
-def check_conventions(experiment: Experiment) -> tuple[list[Check], Trials | None]:
-    """The checks in their fixed order, and the runs behind them."""
+def check_conventions(experiment: Experiment, track: Track) -> tuple[list[Check], float]:
+    """The checks in their fixed order, and the tolerance that they used."""
     if not experiment.replays.starts:
         reason = "The reference does not return to the same start, so the two sides cannot be compared."
-        return [skipped(name, reason) for name in CONVENTIONS], None
+        return [skipped(name, reason) for name in CONVENTIONS], np.nan
     # A model that blows up is a finding here, not a warning.
     with np.errstate(all="ignore"):
-        trials = run_trials(experiment)
+        trials = run_trials(experiment, track)
         checks = {check.name: check for check in (_check_bounds(trials), *_check_against_trials(trials))}
+        tolerance = trials.tolerance
     side_effects = "It would show only the side effects of action-repeat."
-    return [checks.get(name) or skipped(name, side_effects) for name in CONVENTIONS], trials
+    return [checks.get(name) or skipped(name, side_effects) for name in CONVENTIONS], tolerance
 
 
 def _check_against_trials(trials: Trials) -> list[Check]:

@@ -38,7 +38,7 @@ class PlanChecks:
         if not self.gap > max(self.trials.tolerance / 10, 1e-5 * summaries.rms(self.paid)):
             return [passed(name, "The scores match the reference's returns.") for name in _CHECKS]
         fits = [self._fit(explanation) for explanation in self._from_the_trials()]
-        if not any(fit.is_exact for fit in fits):
+        if not (any(fit.is_exact for fit in fits) or self._is_too_noisy()):
             # These go past the horizon or hold actions; a side that cannot is not wrong for that.
             with suppress(InputError):
                 for explanation in self._from_further_runs():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from zlib import crc32
 
@@ -28,6 +29,8 @@ _HOLD = 3
 _SEARCH_BUDGET = 256
 _REPEATS_OF_STEPS = 8
 _REPEATS_OF_RETURNS = 32  # a plan scorer shows only noisy totals, and needs more
+
+Track = Callable[[range], Iterable[int]]  # shows progress
 
 
 @dataclass(frozen=True)
@@ -93,14 +96,14 @@ def typical(gaps: Floats) -> float:
     return max(math.sqrt(max(summaries.mean(means**2) - noise, 0.0)), abs(summaries.mean(means)))
 
 
-def run_trials(experiment: Experiment) -> Trials:
+def run_trials(experiment: Experiment, track: Track) -> Trials:
     model = experiment.step_model
     repeats = 1 if not experiment.is_noisy else _REPEATS_OF_STEPS if model else _REPEATS_OF_RETURNS
     shape = (CASES, len(_KINDS), repeats, experiment.settings.horizon)
     rewards, terminated, scores = np.zeros(shape), np.zeros(shape, dtype=bool), np.zeros(shape[:-1])
     plans, forced = [], []
     drew = states_vary = states_respond = False
-    for case in range(CASES):
+    for case in track(range(CASES)):
         rng = experiment.rng(case, "convention model noise")
         start = experiment.start(case)
         plans.append(_plans(experiment, case, start, rng))

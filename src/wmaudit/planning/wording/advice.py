@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from wmaudit.core.text import count, number
+from wmaudit.core.text import count, listing, number
 from wmaudit.planning.checks import Check, gap_in_words
 from wmaudit.planning.verdict import ACCUSATIONS, mismatches
 from wmaudit.planning.wording.evidence import Evidence, sentence
@@ -26,6 +26,10 @@ def of_audit(verdict: str, evidence: Evidence) -> list[str]:
     steps = list(of_checks(evidence.checks))
     if verdict in ("exploited", "optimistic"):
         steps += _against_exploitation(evidence)
+        if untested := [check.name for check in evidence.checks if check.status == "skipped"]:
+            steps.append(
+                f"Compare by hand the conventions that could not be fully checked: {listing(untested)}."
+            )
     elif verdict == "suboptimal":
         steps.append(_against_regret(evidence))
     elif verdict == "clean":
@@ -65,7 +69,7 @@ def _against_exploitation(evidence: Evidence) -> Iterator[str]:
     else:
         yield f"Retrain the model on the plans that fool it. {_EXPORT}"
     if limit and limit.enough < evidence.inference.budgets[-1]:
-        yield f"Until then, search beyond {count(limit.enough, 'candidate')} shows no real gain."
+        yield f"Until then, consider stopping at {count(limit.enough, 'candidate')}: more show no real gain."
     if evidence.closed_loop is None and evidence.experiment.settings.horizon > 1:
         trusted = (
             f" The model holds for {count(where['trusted_horizon'], 'step')}."
@@ -92,8 +96,8 @@ def _to_settle(evidence: Evidence) -> Iterator[str]:
     figures = [
         inference.figure(name, column) for name in ACCUSATIONS.values() for column in inference.columns
     ]
-    unsettled = [figure for figure in figures if not figure.upper < tolerance]
-    if cases < 10 and unsettled:
+    unsettled = [figure for figure in figures if figure.upper >= tolerance]
+    if cases < 10:
         yield f"Run 60 cases or more: {cases} can neither establish harm nor rule it out."
     elif unsettled:
         # Half-widths shrink as the root of the cases. One figure can accuse, but all must clear.

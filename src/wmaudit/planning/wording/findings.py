@@ -68,7 +68,7 @@ def _established(evidence: Evidence) -> Iterator[Claim]:
     for column in evidence.established("inversion")[:1]:
         yield "inversion", "statistical", (
             f"With {evidence.candidates(column)}, the model prefers the chosen plan to a rival and the "
-            f"reference prefers the rival, each by at least {figure('inversion', column)} on average."
+            f"reference prefers the rival, with the smaller margin averaging {figure('inversion', column)}."
         )  # fmt: skip
     for column in evidence.established("both_optimisms")[:1]:
         yield "optimism", "statistical", (

@@ -39,7 +39,7 @@ def of_verdict(verdict: str, evidence: Evidence) -> str:
     if verdict == "exploited":
         return (
             f"The planner exploits the model: {given}, it picks a plan that the model prefers but that is "
-            f"really worse than another it could have picked, by at least {mean('inversion')} on average."
+            f"really worse than another it could have picked, by about {mean('inversion')} on average."
         )
     if verdict == "optimistic":
         return (

@@ -25,6 +25,12 @@ def against_budget(report: Json, units: Units) -> list[Chart]:
     rows, oracle = report["budgets"], report["settings"]["oracle"]
     budgets = [row["budget"] for row in rows]
     control = "reference as scorer" if oracle else "best plan tried"
+    # Where random plans are badly underrated, selection optimism is so large that it would flatten optimism.
+    sizes = [
+        np.abs(_drawable([row[name]["mean"] for row in rows])).max()
+        for name in ("selection_optimism", "optimism")
+    ]
+    with_selection = sizes[0] <= 3 * sizes[1]
 
     def returns(axes: Axes) -> None:
         for name, label, colour, marker in (
@@ -42,9 +48,15 @@ def against_budget(report: Json, units: Units) -> list[Chart]:
 
     def optimism(axes: Axes) -> None:
         _error_bars(axes, budgets, [row["optimism"] for row in rows], "optimism", REFERENCE, "s-")
-        _error_bars(
-            axes, budgets, [row["selection_optimism"] for row in rows], "added by selection", ACCENT, "o--"
-        )
+        if with_selection:
+            _error_bars(
+                axes,
+                budgets,
+                [row["selection_optimism"] for row in rows],
+                "added by selection",
+                ACCENT,
+                "o--",
+            )
         if oracle:
             axes.plot(budgets, np.zeros(len(budgets)), "^:", color=CONTROL, label=control)
         tolerance = report["settings"]["tolerance"]
@@ -63,6 +75,7 @@ def against_budget(report: Json, units: Units) -> list[Chart]:
             "reference would do at least as well."
         )
     )
+    pink = " Pink is how much more the model overpromises for the chosen plan than for a random one."
     return [
         Chart(
             units.noun,
@@ -75,8 +88,7 @@ def against_budget(report: Json, units: Units) -> list[Chart]:
             "optimism",
             "Optimism: how much the model overpromises",
             optimism,
-            "Above zero, the chosen plan does worse than predicted. Pink is how much more the model "
-            "overpromises for the chosen plan than for a random one: the work of the search.",
+            f"Above zero, the chosen plan does worse than predicted.{pink if with_selection else ''}",
         ),
     ]
 
