@@ -1,5 +1,6 @@
 """The `wmaudit` command: its subcommands, and errors as one message with exit status 2."""
 
+import io
 import sys
 import traceback
 from pathlib import Path
@@ -46,6 +47,8 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a console that lacks "≥" must not lose the report
     try:
         app(arguments, prog_name="wmaudit")
     except (InputError, OSError) as error:

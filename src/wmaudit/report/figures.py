@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,9 @@ def save(chart: Chart, path: Path) -> None:
 
 def inline_svg(chart: Chart) -> str:
     buffer = io.StringIO()
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # The browser draws the text, with fonts of its own.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         draw(chart, titled=False).savefig(buffer, format="svg", metadata=no_metadata)
     document = buffer.getvalue()

@@ -1,0 +1,26 @@
+"""Reports that users have saved keep opening. The files in stored/ are never rewritten."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import wmaudit
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.mark.parametrize(
+    "file", sorted(STORED.glob("*/*.json")), ids=lambda file: f"{file.parent.name}/{file.stem}"
+)
+def test_a_saved_report_opens_whole_and_renders(file, tmp_path):
+    report = wmaudit.Report.load(file)
+    assert report.to_dict() == json.loads(file.read_text(encoding="utf-8"))
+    report.save(tmp_path)
+    assert report.verdict in str(report)
+    assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_names_in_any_script_reach_the_page(tmp_path):
+    wmaudit.audit_scores(model=[2, 1], reference=[1, 2], name=["策略一", "策略二"]).save(tmp_path)
+    assert "策略一" in (tmp_path / "report.html").read_text(encoding="utf-8")
