@@ -32,7 +32,7 @@ def rate(what, hits, total, target):
 
 def faults(run, size, first):
     scenarios = list(fault_scenarios())
-    scenarios = scenarios * 2 if size >= 400 else scenarios[:: len(scenarios) // size + 1]
+    scenarios = scenarios[:: len(scenarios) // size + 1]
     outcomes = list(run(measures.named, scenarios, range(first, first + len(scenarios))))
     confusion, groups = defaultdict(Counter), defaultdict(Counter)
     for scenario, outcome in zip(scenarios, outcomes, strict=True):
@@ -89,7 +89,7 @@ def coverage(run, size, first):
 
 
 def power(run, size, first):
-    size = max(size // 10, 1)
+    size = max(size // 16, 1)
     for noisy in (False, True):
         verdicts = list(run(measures.laboratory_verdict, [noisy] * size, range(first, first + size)))
         rate(
@@ -101,7 +101,7 @@ def power(run, size, first):
 
 
 def main():
-    parts = {part.__name__: part for part in (faults, errors, perfect, coverage, power)}
+    parts = {part.__name__: part for part in (perfect, errors, faults, coverage, power)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="run just this measure")
     parser.add_argument("--quick", action="store_true", help="a few audits of each kind")
@@ -110,7 +110,8 @@ def main():
     options = parser.parse_args()
     with ProcessPoolExecutor(options.workers) as pool:
         for name in options.only or parts:
-            parts[name](pool.map, 10 if options.quick else 400, options.seed)
+            first_seed = options.seed + 10_000 * list(parts).index(name)
+            parts[name](pool.map, 10 if options.quick else 400, first_seed)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ from wmaudit.planning.conventions.trials import CASES, Trials, of_kind, run_plan
 from wmaudit.stats import summaries
 
 _CHECKS = ("timing", "discount", "termination", "reward", "action-repeat")
+# With no states to compare, a dozen explanations are tried, and a wrong gain often fits one of them to 90%.
+_MOST_LEFT_WITHOUT_NOISE = 0.04
 _FURTHER_PLANS = 4  # of each case, for explanations that need runs of their own
 
 
@@ -146,7 +148,8 @@ class PlanChecks:
             holds = self._tracks(fitted, said, paid, self.random) and (
                 left <= EXACT or left_by(fitted, said, paid, searched, self.luck) <= 3 * MOST_LEFT
             )
-        return Fit(explanation, left if holds else np.inf)
+        most_left = _MOST_LEFT_WITHOUT_NOISE if self.luck is None else MOST_LEFT
+        return Fit(explanation, left if holds and left <= most_left else np.inf)
 
     def _tracks(self, fitted: Floats, said: Floats, paid: Floats, rows: Flags) -> bool:
         unknown = np.where(np.isfinite(fitted), 0.0, np.nan)
