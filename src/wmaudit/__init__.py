@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from wmaudit.core.errors import InputError, UserCodeError
     from wmaudit.core.findings import Finding
+    from wmaudit.logs.audit import audit_logs
     from wmaudit.mdp.audit import audit_mdp
     from wmaudit.mdp.horizon import safe_horizon
     from wmaudit.models.scorers import PlanScorer
@@ -20,6 +21,7 @@ __all__ = [
     "PlanScorer",
     "Report",
     "UserCodeError",
+    "audit_logs",
     "audit_mdp",
     "audit_planner",
     "audit_scores",
@@ -34,6 +36,7 @@ _HOMES = {
     "PlanScorer": "models.scorers",
     "Report": "report.report",
     "UserCodeError": "core.errors",
+    "audit_logs": "logs.audit",
     "audit_mdp": "mdp.audit",
     "audit_planner": "planning.audit",
     "audit_scores": "scores.audit",

@@ -11,6 +11,7 @@ import typer
 import wmaudit
 from wmaudit.cli.demo import demo
 from wmaudit.cli.horizon import horizon
+from wmaudit.cli.logs import logs
 from wmaudit.cli.mdp import mdp
 from wmaudit.cli.planner import planner
 from wmaudit.cli.replay import replay
@@ -27,6 +28,7 @@ app.command()(planner)
 app.command()(replay)
 app.command()(mdp)
 app.command()(scores)
+app.command()(logs)
 app.command()(horizon)
 app.command()(verify)
 

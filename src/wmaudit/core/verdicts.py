@@ -21,4 +21,5 @@ VERDICTS: dict[str, dict[str, Tone]] = {
         "inconclusive": "neutral",
     },
     "scores": {"exploitable": "bad", "clean": "good", "inconclusive": "neutral"},
+    "logs": {"certified": "good", "inconclusive": "neutral"},
 }

@@ -1,0 +1,99 @@
+"""`wmaudit logs`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wmaudit.cli.output import FailOnFlag, FiguresFlag, JsonFlag, OutFlag, run_audit
+from wmaudit.core.errors import InputError
+
+if TYPE_CHECKING:
+    from wmaudit.report.report import Report
+
+
+def _text(metavar: str, help: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar=metavar, help=help)
+    return option
+
+
+def _range(flag: str, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        low, high = map(float, text.replace("−", "-").strip("[]() ").replace(",", " ").split())
+    except ValueError:
+        raise InputError(f"{flag} takes two numbers, as in 0,1 or -0.5,2, not {text!r}.") from None
+    return low, high
+
+
+def logs(
+    log: Annotated[
+        str,
+        typer.Argument(
+            metavar="LOG",
+            help="A table of episode,state,action,reward,next_state,terminated, or a local Minari data set.",
+        ),
+    ],
+    discount: Annotated[float, typer.Option(help="From 0 to 1. A discount of 1 needs --return-range.")],
+    reward_range: Annotated[str | None, _text("LOW,HIGH", "Holds every possible reward.")] = None,
+    states: Annotated[
+        int | None, typer.Option(metavar="N", help="How many states there are, seen or not.")
+    ] = None,
+    return_range: Annotated[
+        str | None, _text("LOW,HIGH", "Holds the return from any step on, under any policy.")
+    ] = None,
+    support: Annotated[
+        str | None, _text("FILE", "Every possible transition, as state,action,next_state, or an MDP.")
+    ] = None,
+    start: Annotated[str | None, _text("FILE", "The start distribution, as state,probability.")] = None,
+    model: Annotated[str | None, _text("MDP", "Plan in this model, and not in the fitted one.")] = None,
+    reference: Annotated[str | None, _text("MDP", "The truth, if known: adds each true value.")] = None,
+    incumbent: Annotated[
+        str | None,
+        _text("FILE", "The policy to beat, as state,action,probability. Default: the logging one."),
+    ] = None,
+    policies: Annotated[
+        str | None, _text("FILE", "Policies to bound and rank, as policy,state,action,probability.")
+    ] = None,
+    independent: Annotated[
+        bool,
+        typer.Option(
+            "--independent", help="--incumbent and --policies were chosen without this log: tighter bounds."
+        ),
+    ] = False,
+    tolerance: Annotated[
+        float, typer.Option(help="A loss to the incumbent up to this size is allowed.")
+    ] = 0.0,
+    confidence: Annotated[float, typer.Option(help="For all bounds of the report together.")] = 0.95,
+    seed: Annotated[int, typer.Option(min=0, help="Root of every random draw.")] = 0,
+    json: JsonFlag = False,
+    out: OutFlag = None,
+    figures: FiguresFlag = None,
+    fail_on: FailOnFlag = "",
+) -> None:
+    """Find what logged transitions guarantee, and the policy that keeps the guarantee."""
+
+    def run() -> Report:
+        from wmaudit.logs.audit import audit_logs
+
+        return audit_logs(
+            log,
+            discount=discount,
+            reward_range=_range("--reward-range", reward_range),
+            states=states,
+            return_range=_range("--return-range", return_range),
+            support=support,
+            start=start,
+            model=model,
+            reference=reference,
+            incumbent=incumbent,
+            policies=policies,
+            independent=independent,
+            tolerance=tolerance,
+            confidence=confidence,
+            seed=seed,
+        )
+
+    run_audit("logs", run, json=json, out=out, figures=figures, fail_on=fail_on)
