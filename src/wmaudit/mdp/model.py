@@ -183,4 +183,6 @@ def from_transitions(
 
 
 def kernel(probability: Floats, row: Any, successor: Any, shape: tuple[int, ...]) -> Kernel:
-    return sparse.csr_array((probability, (row, successor)), shape=(shape[0] * shape[1], shape[0]))
+    # SciPy keeps the type of the indices, and narrow ones halve what a sweep reads of them.
+    places = np.asarray(row, dtype=np.int32), np.asarray(successor, dtype=np.int32)
+    return sparse.csr_array((probability, places), shape=(shape[0] * shape[1], shape[0]))

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
@@ -32,6 +34,20 @@ class Process:
         if states > DENSE_STATES or states * states * actions > 1_000_000:
             return None
         return self.transitions.toarray().reshape(states, actions, states)
+
+    @cached_property
+    def rows(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
+        """The transitions as the kernels take them."""
+        matrix = self.transitions
+        starts, columns = (
+            writable(part, np.int32).view(np.uint32) for part in (matrix.indptr, matrix.indices)
+        )
+        return starts, columns, writable(matrix.data, float)
+
+    @property
+    def large(self) -> bool:
+        """Whether a solve takes much longer than starting a thread."""
+        return self.transitions.nnz > 100_000
 
     @cached_property
     def roundoff(self) -> float:
@@ -106,6 +122,12 @@ class Process:
         first = slice(states)
         tables = self.ending[first], self.rewards[first], self.available[first], self.start[first]
         return Process(transitions, *tables, discount, 1 / (1 - discount))
+
+
+def writable(array: NDArray[Any], kind: type) -> NDArray[Any]:
+    """The array as the kernels take it, which is a copy only if it has to be."""
+    array = np.ascontiguousarray(array, kind)
+    return array if array.flags.writeable else array.copy()
 
 
 def inert_states(transitions: Kernel, rewards: Floats) -> Mask:
