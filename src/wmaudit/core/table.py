@@ -4,7 +4,7 @@ import re
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import chain, count
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -185,17 +185,32 @@ class Table:
 
     def names(self, *columns: str) -> tuple[list[str], list[NDArray[np.intp]]]:
         """As `labels`, but always in order of first appearance, and an empty cell is an empty name."""
-        parts = []
-        for cell in map(self._cell, columns):
-            parts.append(texts := self._fetch(f"nfc_normalize(coalesce({cell}, ''))"))
-            # A million names cannot each wait for a regular expression in Python.
-            decimal = self._fetch(f"coalesce(regexp_matches({cell}, '^-?[0-9]+[.,]'), false)")
-            plain = {text: plain_label(text) for text in set(texts[decimal])}
-            texts[decimal] = [plain[text] for text in texts[decimal]]
+        # Python sees each spelling once, since millions of cells cannot each wait for it.
+        run, cells = self._database.execute, [f"coalesce({self._cell(column)}, '')" for column in columns]
+        stacked = " UNION ALL ".join(
+            f"SELECT {cell} AS text, rowid + {index * self.rows} AS place FROM cells"
+            for index, cell in enumerate(cells)
+        )
+        run(
+            "CREATE OR REPLACE TABLE spellings AS SELECT text, row_number() OVER (ORDER BY min(place)) - 1 "
+            f"AS code FROM ({stacked}) GROUP BY text ORDER BY code"
+        )
+        spellings = run(
+            "SELECT nfc_normalize(text) AS name, regexp_matches(text, '^-?[0-9]+[.,]') AS decimal FROM spellings"
+        ).fetchnumpy()
+        texts, decimal = np.asarray(spellings["name"]), np.asarray(spellings["decimal"])
+        texts[decimal] = [plain_label(text) for text in texts[decimal]]
         seen: dict[str, int] = {}
-        first = np.fromiter(map(seen.setdefault, chain(*parts), count()), dtype=np.intp)
-        codes = (np.cumsum(first == np.arange(len(first))) - 1)[first]
-        return list(seen), np.split(codes, len(columns))
+        first = np.fromiter(map(seen.setdefault, texts, count()), dtype=np.intp)
+        recode = (np.cumsum(first == np.arange(len(first))) - 1)[first]
+        codes = [np.empty(self.rows, dtype=np.intp) for _ in cells]
+        for cell, coded in zip(cells, codes, strict=True):
+            # A join keeps no order.
+            found = run(
+                f"SELECT cells.rowid AS row, code FROM cells JOIN spellings ON {cell} = text"
+            ).fetchnumpy()
+            coded[np.asarray(found["row"])] = recode[np.asarray(found["code"])]
+        return list(seen), codes
 
     def close(self) -> None:
         """Frees the cells. Only `name` and `rows` remain."""
@@ -233,5 +248,5 @@ def _width(row: Sequence[str | None]) -> int:
 
 def ordered_labels(labels: Sequence[str]) -> list[str]:
     distinct = list(dict.fromkeys(labels))
-    numbered = all(re.fullmatch(r"-?[0-9]{1,18}", label) for label in distinct)
+    numbered = all(map(re.compile(r"-?[0-9]{1,18}").fullmatch, distinct))
     return sorted(distinct, key=int) if numbered else distinct

@@ -1,5 +1,6 @@
 """Transition lists, in our column names or CRAAM's."""
 
+from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import END, MDP, from_transitions
+from wmaudit.mdp.model import END, MDP, Indices, from_transitions
 
 _STATE = ("state", "idstatefrom")
 _ACTION = ("action", "idaction")
@@ -35,8 +36,11 @@ def read_transition_list(path: str, member: str | None = None) -> dict[str, MDP]
         raise InputError(f"{path} has no column idoutcome, so it is no family and has no model {member!r}.")
     if member is not None and (member := plain_label(member.strip())) not in members:
         raise InputError(f"{path} has no model {member!r}. Its models are {listing(members)}.")
+    table.close()
 
-    groups = np.split(np.argsort(outcome, kind="stable"), np.cumsum(np.bincount(outcome))[:-1])
+    groups: Sequence[Indices | slice] = [slice(None)]
+    if len(members) > 1:
+        groups = np.split(np.argsort(outcome, kind="stable"), np.cumsum(np.bincount(outcome))[:-1])
     return {
         label: from_transitions(
             f"{path}#{label}" if label else path,
