@@ -15,4 +15,5 @@ DEMOS = {
     "laboratory": Demo("planner", "laboratory", "experiment"),
     "paper": Demo("mdp", "paper", "figures"),
     "scores": Demo("scores", "scores", "parking"),
+    "logs": Demo("logs", "logs", "planning_horizon"),
 }

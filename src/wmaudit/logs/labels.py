@@ -1,0 +1,69 @@
+"""The states and actions of an audit: the log's, and those that only the other inputs name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.table import Table, ordered_labels, plain_label
+from wmaudit.core.text import count, listing
+from wmaudit.logs.log import Log
+from wmaudit.logs.settings import MOST_PAIRS
+from wmaudit.mdp.model import as_floats
+
+Labels = tuple[Sequence[str], Sequence[str]]  # of states, and of actions
+
+_NAMES = (("state", "idstate"), ("action", "idaction"))
+
+
+def named_by(source: Any, log: Log) -> Labels:
+    """The labels in a policy or a start distribution. An array is indexed by the log's numbers, from 0."""
+    if source is None:
+        return (), ()
+    if isinstance(source, str | PathLike):
+        table = Table(source, [*_NAMES[0], *_NAMES[1], "policy", "probability"])
+        states, actions = (table.labels(found)[0] if (found := table.find(*n)) else [] for n in _NAMES)
+        return states, actions
+    if isinstance(source, Mapping):
+        return [plain_label(str(state)) for state in source], ()
+    array = as_floats(source, "A policy or start distribution")
+    if array.ndim == 1:
+        chosen = array.max(initial=0)
+        return _numbered(log.states, len(array)), _numbered(
+            log.actions, int(chosen) + 1 if chosen < 1e4 else 0
+        )
+    shape = array.shape if array.ndim == 2 else (0, 0)
+    return _numbered(log.states, shape[0]), _numbered(log.actions, shape[1])
+
+
+def with_all_labels(log: Log, others: Iterable[Labels], declared: int | None) -> Log:
+    """The log over every label. Where states are numbered, those that nothing names get their numbers too."""
+    more_states, more_actions = zip(((), ()), *others, strict=True)
+    named = [label for labels in more_states for label in labels]
+    states = ordered_labels([*log.states, *named])
+    if declared is not None and len(states) > declared:
+        # What a log writes as the next state of a terminated step may be a mere placeholder.
+        needed = {*compress(log.states, log.entered), *named}
+        states = ordered_labels([label for label in states if label in needed])
+        if len(states) > declared:
+            where = f"{log.name} has" if log.entered.sum() > declared else "the log and the other inputs name"
+            raise InputError(
+                f"{count(declared, 'state')} declared, but {where} {len(states):,}: {listing(states)}."
+            )
+    if declared is not None:
+        states = _numbered(states, declared) or _numbered(states, declared, first=1) or states
+    actions = ordered_labels([*log.actions, *(label for labels in more_actions for label in labels)])
+    if len(states) * len(actions) > MOST_PAIRS:
+        raise InputError(
+            f"{log.name} has {len(states):,} states and {len(actions):,} actions. "
+            f"The limit is {MOST_PAIRS:,} pairs."
+        )
+    return log.relabelled(tuple(states), tuple(actions))
+
+
+def _numbered(labels: Sequence[str], size: int, first: int = 0) -> list[str]:
+    numbers = [str(number) for number in np.arange(first, first + size).tolist()]
+    return numbers if set(labels) <= set(numbers) else []
