@@ -12,6 +12,7 @@ from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.text import listing
 
 _OBJECT = re.compile(r"(?P<source>.+\.py|[\w.]+):(?P<name>[\w.]+)")
+_VERSIONED_ID = re.compile(r"[\w.:/-]+-v\d+\s*(,|$)")
 
 
 def load_object(target: str, flag: str) -> Any:
@@ -40,6 +41,34 @@ def load_reference(target: str) -> Any:
     if _OBJECT.fullmatch(target.strip()) or target.strip().endswith(".py"):
         return load_object(target, "--reference")
     return target
+
+
+def load_model(target: str) -> Any:
+    return target if _VERSIONED_ID.match(target.strip()) else load_object(target, "--model")
+
+
+def load_planner(target: str) -> Any:
+    is_own = _OBJECT.fullmatch(target.strip()) or target.strip().endswith(".py")
+    return load_object(target, "--planner") if is_own else target
+
+
+def load_starts(target: str) -> Any:
+    if target.strip().endswith(".npy"):
+        return load_array(target.strip(), "--starts")
+    if not _OBJECT.fullmatch(target.strip()):
+        raise InputError(
+            f"--starts takes FILE.npy, with a start in each row, or FILE.py:NAME, not {target!r}."
+        )
+    return load_object(target, "--starts")
+
+
+def load_array(target: str, flag: str) -> Any:
+    import numpy as np
+
+    try:
+        return np.load(Path(target).expanduser(), allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{flag}: cannot read {target}: {error}") from None
 
 
 def _run_file(path: Path, flag: str) -> ModuleType:

@@ -8,12 +8,17 @@ from typing import Annotated, Any
 import typer
 
 import wmaudit
-from wmaudit.cli.loading import load_object, load_reference
+from wmaudit.cli.loading import load_array, load_model, load_planner, load_reference, load_starts
 from wmaudit.cli.output import FailOnFlag, FiguresFlag, JsonFlag, OutFlag, run_audit
 from wmaudit.core.errors import InputError
 
 ModelFlag = Annotated[
-    str, typer.Option("--model", metavar="FILE.py:NAME", help="Your step function or PlanScorer.")
+    str,
+    typer.Option(
+        "--model",
+        metavar="FILE.py:NAME|ID",
+        help="Your step function, module or wrapped model; or a Gymnasium id, with any options.",
+    ),
 ]
 ReferenceFlag = Annotated[
     str,
@@ -28,11 +33,25 @@ ReferenceFlag = Annotated[
 def planner(
     model: ModelFlag,
     reference: ReferenceFlag,
+    planner: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME|FILE.py:NAME",
+            help="shooting, cem, icem, mppi or gradient, with any options (cem,population=64), or your own. "
+            "Repeat it to compare several. Default: shooting.",
+        ),
+    ] = None,
     horizon: Annotated[int, typer.Option(help="Steps in a plan.")] = 30,
     budgets: Annotated[
         str, typer.Option(metavar="N,N,...", help="Numbers of candidate plans to search.")
     ] = "8,32,128,512,2048",
-    cases: Annotated[int, typer.Option(help="Start states, each with its own candidates.")] = 60,
+    cases: Annotated[
+        int | None, typer.Option(help="Start states, each with its own candidates. Default: 60.")
+    ] = None,
+    starts: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.npy|FILE.py:NAME", help="Your own start states. Default: the reset's."),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Root of every random draw.")] = 0,
     baseline: Annotated[
         str | None,
@@ -63,6 +82,9 @@ def planner(
         bool, typer.Option("--check-only", help="Run the convention checks alone, with no audit.")
     ] = False,
     costs: Annotated[bool, typer.Option("--costs", help="Show costs, the negatives of returns.")] = False,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep real returns here, for the next model's audit.")
+    ] = None,
     json: JsonFlag = False,
     out: OutFlag = None,
     figures: FiguresFlag = None,
@@ -75,7 +97,9 @@ def planner(
             budgets=_budgets(budgets),
             baseline=None if baseline is None else _baseline(baseline),
             action_bounds=None if action_bounds is None else _numbers(action_bounds, "--action-bounds"),
-            model=load_object(model, "--model"),
+            starts=None if starts is None else load_starts(starts),
+            model=load_model(model),
+            planner=[load_planner(each) for each in planner or ["shooting"]],
             reference=load_reference(reference),
             horizon=horizon,
             cases=cases,
@@ -88,6 +112,7 @@ def planner(
             episode_steps=episode_steps,
             check_only=check_only,
             costs=costs,
+            cache=cache,
             progress=True,
         )
 
@@ -105,14 +130,7 @@ def _budgets(text: str) -> list[int]:
 
 
 def _baseline(text: str) -> Any:
-    if not text.endswith(".npy"):
-        return _numbers(text, "--baseline")
-    import numpy as np
-
-    try:
-        return np.load(Path(text).expanduser(), allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"--baseline: cannot read {text}: {error}") from None
+    return load_array(text, "--baseline") if text.endswith(".npy") else _numbers(text, "--baseline")
 
 
 def _numbers(text: str, flag: str) -> Any:

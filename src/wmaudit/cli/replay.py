@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import wmaudit
-from wmaudit.cli.loading import load_object, load_reference
+from wmaudit.cli.loading import load_model, load_planner, load_reference
 from wmaudit.cli.planner import ModelFlag, ReferenceFlag
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, printable
@@ -20,6 +20,13 @@ def replay(
     reference: ReferenceFlag,
     case: Annotated[
         list[int] | None, typer.Option(help="A case to rerun; may be repeated. Default: the worst ones.")
+    ] = None,
+    planner: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE.py:NAME",
+            help="Your own planner, or another of the report's. Default: the one that decided its verdict.",
+        ),
     ] = None,
     export: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Save the real transitions as training data.")
@@ -34,9 +41,10 @@ def replay(
     with redirect_stdout(sys.stderr):
         result = wmaudit.replay(
             wmaudit.Report.load(report),
-            model=load_object(model, "--model"),
+            model=load_model(model),
             reference=load_reference(reference),
             cases=case,
+            planner=None if planner is None else load_planner(planner),
         )
     Console().print(result)
     if export is not None:

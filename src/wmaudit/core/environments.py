@@ -10,10 +10,14 @@ import gymnasium
 from wmaudit.core.errors import InputError, UserCodeError
 
 
-def make_environment(spec: str) -> gymnasium.Env[Any, Any]:
+def name_and_options(spec: str) -> tuple[str, dict[str, Any]]:
     # A comma starts a new option only before `name=`, so values may be lists.
     name, *pairs = (part.strip() for part in re.split(r",(?=\s*\w+\s*=)", spec))
-    options = {key.strip(): _value(text.strip()) for key, text in (pair.split("=", 1) for pair in pairs)}
+    return name, {key.strip(): _value(text.strip()) for key, text in (pair.split("=", 1) for pair in pairs)}
+
+
+def make_environment(spec: str) -> gymnasium.Env[Any, Any]:
+    name, options = name_and_options(spec)
     try:
         with warnings.catch_warnings():
             # For a retired version Gymnasium warns and then raises; one message is enough.

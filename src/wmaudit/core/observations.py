@@ -1,6 +1,7 @@
 """Observations: arrays, or dicts and tuples of them. A batch has one more axis on every array."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,14 @@ def copy(observation: Observation) -> Observation:
     if isinstance(observation, np.ndarray):
         return observation.copy()
     return map_arrays(lambda part: np.array(part) if np.ndim(part) else part, observation)
+
+
+def digest(observation: Observation) -> bytes:
+    """The same for observations with the same bits."""
+    found = blake2b(digest_size=16)
+    for _, part in named_arrays(observation):
+        found.update(repr(part.tolist()).encode() if part.dtype.kind == "O" else part.tobytes())
+    return found.digest()
 
 
 def stack(observations: Sequence[Observation]) -> Observation:

@@ -16,3 +16,15 @@ def generator(root: int, case: int, purpose: str) -> np.random.Generator:
 def integer_seed(root: int, case: int, purpose: str) -> int:
     """A seed for other people's code. It has 31 bits, since some simulators pass it to a C int."""
     return int(_sequence(root, case, purpose).generate_state(1)[0] >> 1)
+
+
+def peek(rng: np.random.Generator) -> int:
+    """A seed for code that may turn out not to be random. Call `advance` if it was."""
+    state = rng.bit_generator.state
+    seed = advance(rng)
+    rng.bit_generator.state = state
+    return seed
+
+
+def advance(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62))

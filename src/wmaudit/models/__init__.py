@@ -1,1 +1,15 @@
-"""Models, as the planner audit sees them: scorers of plans."""
+"""The forms that a model may take. To the planner audit, each is a scorer of plans."""
+
+from wmaudit.models.adapters import from_mbrl, from_pytorch_mppi, from_stable_worldmodel
+from wmaudit.models.ensembles import Ensemble
+from wmaudit.models.forms import JaxModel, LatentModel, TorchModel
+
+__all__ = [
+    "Ensemble",
+    "JaxModel",
+    "LatentModel",
+    "TorchModel",
+    "from_mbrl",
+    "from_pytorch_mppi",
+    "from_stable_worldmodel",
+]

@@ -1,45 +1,93 @@
 """A model is, to a planner, a scorer of a batch of plans from a start."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from wmaudit.core import observations
-from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import UserFunction, checked_numbers
 
+if TYPE_CHECKING:
+    from wmaudit.models.stepwise import StepModel
 
-class Scorer(Protocol):
-    @property
-    def name(self) -> str: ...
 
-    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats: ...
+class Rollout(NamedTuple):
+    """An ensemble's members, where they are kept apart, add a first axis to every array."""
+
+    rewards: Floats  # [plans, horizon]
+    terminated: Flags
+    observations: list[Observation]  # a batch for the start and each step taken, if asked for and known
+
+
+class Scorer(ABC):
+    """Only `score` is required. In the `_each` methods, plans are [case, plan, step, ...]."""
+
+    name: str
+    has_unit = True  # scores are returns, in the reference's units
+    has_value = False  # scores include a terminal value, which no horizon-limited return does
+    batches_starts = False  # `score_each` is faster than a loop over the starts
+    differentiable = False
+
+    @abstractmethod
+    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+        """What a planner maximises: one draw for each plan."""
+
+    def score_each(self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator) -> Floats:
+        return np.array([self.score(start, own, rng) for start, own in zip(starts, plans, strict=True)])
+
+    def gradient_each(
+        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The scores, and their gradients with respect to the plans. Only if `differentiable`."""
+        raise NotImplementedError
+
+    def terminal_value(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+        """The part of the score that stands for what follows the horizon, discounted."""
+        return np.zeros(len(plans))
+
+    def without_value(self) -> Scorer:
+        return self
+
+    def course(self, start: Observation, plans: Array, rng: np.random.Generator) -> Rollout | None:
+        """The predictions step by step, if the model shows them."""
+        return None
+
+    def one_step(self, random: bool) -> StepModel | None:
+        """The model from observation to observation, if it has that form. `random`: it draws noise."""
+        return None
 
 
 class PlanScorer:
     """A model that scores whole plans: `fn(obs, plans[N, H, ...]) -> returns[N]`, higher being better.
 
     `obs` is one observation, with no batch axis. `fn` applies the discount itself. It is also passed a
-    NumPy generator if it has a parameter named `rng`.
+    NumPy generator if it has a parameter named `rng`. With `unit=False` the scores only rank plans, as
+    a negated latent distance does: inversion and regret are measured, and optimism is not.
     """
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], *, unit: bool = True) -> None:
         self._fn = fn
         self._call = UserFunction(fn, "fn(obs, plans)")
+        self._unit = bool(unit)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """Call `fn`, so that the class also serves as a decorator."""
         return self._fn(*arguments, **options)
 
 
-class WholePlans:
+class WholePlans(Scorer):
     """The scorer behind a `PlanScorer`."""
 
     def __init__(self, model: PlanScorer) -> None:
         self._call = model._call
         self.name = model._call.name
+        self.has_unit = model._unit
 
     def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
         if len(plans) == 1:  # many networks squeeze a batch of one away

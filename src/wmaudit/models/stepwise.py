@@ -1,4 +1,6 @@
-"""Step-wise dynamics, and the one rollout loop that turns them into a scorer."""
+"""Models that step from observation to observation, and so can be compared with the reference's steps."""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,8 +11,9 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
-from wmaudit.core.returns import total_return
-from wmaudit.models.calls import UserFunction, checked, checked_numbers
+from wmaudit.models.calls import UserFunction, as_flags, as_numbers
+from wmaudit.models.frameworks import Framework, Native
+from wmaudit.models.rollouts import Dynamics, RolledModel, Shape
 
 
 class Step(NamedTuple):
@@ -19,44 +22,21 @@ class Step(NamedTuple):
     terminated: Flags
 
 
-Dynamics = Callable[[Observation, Array, np.random.Generator], Step]
+Stepper = Callable[[Observation, Array, np.random.Generator], Step]
 
 
-class Rollout(NamedTuple):
-    rewards: Floats  # [plans, horizon]
-    terminated: Flags
-    observations: list[Observation]  # a batch for the start and each step taken, if asked for
+class StepModel(RolledModel):
+    """`step` is NumPy in and out. Rollouts use `dynamics` if given, and so stay in the model's own arrays."""
 
-
-class StepModel:
-    def __init__(self, step: Dynamics, discount: float, name: str) -> None:
+    def __init__(self, step: Stepper, discount: float, name: str, dynamics: Dynamics | None = None) -> None:
+        in_numpy = Dynamics(Framework(), lambda state, actions, _, rng: step(state, actions, rng), pads=False)
+        super().__init__(dynamics or in_numpy, discount, name)
         self.step = step
-        self.name = name
-        self._discount = discount
 
-    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
-        rewards, terminated, _ = self.roll_out(start, plans, rng)
-        return total_return(rewards, terminated, self._discount)
+    def one_step(self, random: bool) -> StepModel:
+        return self
 
-    def roll_out(
-        self, start: Observation, plans: Array, rng: np.random.Generator, *, observe: bool = False
-    ) -> Rollout:
-        count, horizon = plans.shape[:2]
-        rewards = np.zeros((count, horizon))
-        terminated = np.zeros((count, horizon), dtype=bool)
-        ended = np.zeros(count, dtype=bool)
-        state = observations.tile(start, count)
-        seen = [observations.copy(state)] if observe else []
-        for t in range(horizon):
-            state, rewards[:, t], terminated[:, t] = self.step(state, plans[:, t], rng)
-            if observe:
-                seen.append(observations.copy(state))
-            ended |= terminated[:, t]
-            if ended.all():
-                break
-        return Rollout(rewards, terminated, seen)
-
-    def repeating(self, times: int) -> "StepModel":
+    def repeating(self, times: int) -> StepModel:
         """The model that takes each action `times` times, and adds up the rewards."""
 
         def step(state: Observation, actions: Array, rng: np.random.Generator) -> Step:
@@ -69,47 +49,88 @@ class StepModel:
                 terminated = terminated | further.terminated
             return Step(state, rewards, terminated)
 
-        return StepModel(step, self._discount, self.name)
+        return StepModel(step, self.discount, self.name)
 
 
-def from_function(function: Callable[..., Any], discount: float) -> StepModel:
-    call = UserFunction(function, "step(obs, action)")
+def from_function(
+    function: Callable[..., Any],
+    discount: float,
+    framework: Framework | None = None,
+    *,
+    members: int | None = None,
+) -> StepModel:
+    """With `members`, the function's arrays have a first axis for them, as do the model's results."""
+    arrays = framework or Framework()
+    call = UserFunction(function, "step(obs, action)", noise=arrays.noise)
 
-    def step(state: Observation, actions: Array, rng: np.random.Generator) -> Step:
-        rows = len(actions)
-        if rows == 1:  # many networks squeeze a batch of one away
-            twice = step(observations.take(state, np.array([0, 0])), np.repeat(actions, 2, axis=0), rng)
-            return Step(*observations.take(tuple(twice), np.array([0])))
-        result = call(state, actions.copy(), rng)
-        if not isinstance(result, tuple | list) or len(result) not in (2, 3):
-            found = f"{len(result)} values" if isinstance(result, tuple) else f"one {type(result).__name__}"
-            raise InputError(
-                f"The model returned {found}. A step function returns (next_obs, reward) or (next_obs, "
-                "reward, terminated). Wrap a function that scores whole plans in wmaudit.PlanScorer."
-            )
-        return Step(
-            _next_state(state, result[0]),
-            checked_numbers(result[1], "reward", rows),
-            _flags(result[2], rows) if len(result) == 3 else np.zeros(rows, dtype=bool),
+    def step(
+        state: Native, actions: Native, shape: Shape, noise: Any
+    ) -> tuple[Native, Native, Native | None]:
+        following, rewards, terminated = unpacked(call(state, actions, noise), "next_obs")
+        return (
+            _next_state(arrays, state, following),
+            arrays.checked(rewards, "reward", shape),
+            None if terminated is None else arrays.checked(terminated[0], "terminated", shape),
         )
 
-    return StepModel(step, discount, call.name)
+    dynamics = Dynamics(arrays, step, takes_noise=call.takes_noise, members=members)
+    in_numpy = _in_numpy(dynamics)
+    if framework is None and members is None:
+        # A single plan is doubled at each step, so that its twin cannot outlive it and draw more noise.
+        def doubling(state: Native, actions: Native, shape: Shape, rng: Any) -> tuple[Native, Native, Native]:
+            return step(state, actions, shape, rng) if shape[0] > 1 else in_numpy(state, actions, rng)
+
+        dynamics = Dynamics(arrays, doubling, pads=False)
+    return StepModel(in_numpy, discount, call.name, dynamics)
 
 
-def _next_state(state: Observation, result: Any) -> Observation:
+def unpacked(result: Any, state: str) -> tuple[Any, Any, tuple[Any] | None]:
+    if not isinstance(result, tuple | list) or len(result) not in (2, 3):
+        found = f"{len(result)} values" if isinstance(result, tuple) else f"one {type(result).__name__}"
+        raise InputError(
+            f"The model returned {found}. A step function returns ({state}, reward) or ({state}, "
+            "reward, terminated). Wrap a function that scores whole plans in wmaudit.PlanScorer."
+        )
+    return result[0], result[1], (result[2],) if len(result) == 3 else None
+
+
+def _in_numpy(dynamics: Dynamics) -> Stepper:
+    """One step. Every member of an ensemble is given the same observations."""
+    framework, members = dynamics.framework, dynamics.members
+    step_once = framework.compiled(
+        lambda state, actions, noise: dynamics.step(state, actions, actions.shape[: 1 + bool(members)], noise)
+    )
+
+    def step(state: Observation, actions: Array, rng: np.random.Generator) -> Step:
+        count = len(actions)
+        rows = np.minimum(np.arange(framework.padded(count)), count - 1)
+        rows = np.tile(rows, (members, 1)) if members else rows
+        kept = (slice(None), slice(count)) if members else slice(count)
+        with framework.session(rng, dynamics.takes_noise) as noise:
+            if rows.shape != (count,) or type(framework) is not Framework:
+                state = observations.map_arrays(framework.put, observations.take(state, rows))
+            state, rewards, terminated = step_once(state, framework.put(actions.take(rows, axis=0)), noise)
+            rewards = as_numbers(framework.get(rewards)[kept], "reward")
+            return Step(
+                observations.map_arrays(lambda part: framework.get(part)[kept], state),
+                rewards,
+                np.zeros(rewards.shape, bool)
+                if terminated is None
+                else as_flags(framework.get(terminated)[kept]),
+            )
+
+    return step
+
+
+def _next_state(framework: Framework, state: Native, result: Any) -> Native:
     try:
-        return observations.map_arrays(lambda old, new: checked(new, "next_obs", old.shape), state, result)
+        return observations.map_arrays(
+            lambda old, new: framework.checked(new, "next_obs", old.shape), state, result
+        )
     except InputError:
         raise
     except (LookupError, TypeError, ValueError):
-        parts = ", ".join(name for name, _ in observations.named_arrays(state))
-        raise InputError(f"The model's next_obs must have the same parts as obs: {parts}.") from None
-
-
-def _flags(value: Any, rows: int) -> Flags:
-    flags = checked(value, "terminated", (rows,))
-    if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
-        raise InputError(
-            "The model's terminated must be true or false. Threshold a probability, or sample from it."
+        parts = ", ".join(
+            name for name, _ in observations.named_arrays(observations.map_arrays(np.ndim, state))
         )
-    return flags.astype(bool)
+        raise InputError(f"The model's next_obs must have the same parts as obs: {parts}.") from None

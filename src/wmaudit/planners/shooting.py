@@ -6,10 +6,21 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.planners.base import Generators, Objective, Planner
 from wmaudit.planners.space import PlanSpace
 
 _BATCH_PLANS = 2048
 _BATCH_NUMBERS = 2**21
+
+
+class Shooting(Planner):
+    kind = "shooting"
+    nested = True
+
+    def search(
+        self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
+    ) -> Array:
+        return shoot(lambda plans: score(plans[None])[0], space, budget, rngs[0], first[0])[None]
 
 
 def candidate_batches(space: PlanSpace, count: int, rng: np.random.Generator) -> Iterator[Array]:

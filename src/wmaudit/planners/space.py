@@ -91,6 +91,11 @@ class PlanSpace:
         inside = (plans >= self.low) & (plans <= self.high)
         return np.asarray(inside.reshape(len(plans), -1).all(axis=1))
 
+    def nearest(self, plans: Array) -> Array:
+        """The closest plans inside the space, in its own type."""
+        whole = plans if self.is_continuous or plans.dtype.kind != "f" else np.round(plans)
+        return np.asarray(np.clip(whole, self.low, self.high).astype(self.low.dtype))
+
     def default_plan(self) -> Array:
         middle = (self.low.astype(float) + self.high.astype(float)) / 2
         action = np.clip(0, self.low, self.high) if self.unordered else middle

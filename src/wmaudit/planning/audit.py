@@ -1,40 +1,40 @@
 """`audit_planner`: check the premises, measure the cases, infer, and report."""
 
-import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
-from rich.progress import Progress
 
 from wmaudit.core.progress import progress_bar
-from wmaudit.core.stored import Json, stored_report
-from wmaudit.models.scorers import PlanScorer
-from wmaudit.planning import diagnosis, results, wording
-from wmaudit.planning.checks import Check, skipped
-from wmaudit.planning.closed_loop import ClosedLoop
+from wmaudit.core.stored import stored_report
+from wmaudit.planners.naming import PlannerSpec, planners_from
+from wmaudit.planning import results, wording
+from wmaudit.planning.assessment import assess, decisive
+from wmaudit.planning.binding import ModelSpec
+from wmaudit.planning.caching import Folder
+from wmaudit.planning.checks import skipped
 from wmaudit.planning.conventions import check_conventions
-from wmaudit.planning.experiment import Experiment, prepared
-from wmaudit.planning.inference import Inference
-from wmaudit.planning.measure import detail_of, record_of
-from wmaudit.planning.records import CaseDetail
-from wmaudit.planning.search import CaseSearch
-from wmaudit.planning.settings import Settings
-from wmaudit.planning.verdict import check_finite, mismatches, verdict_of_figures
+from wmaudit.planning.experiment import prepared
+from wmaudit.planning.settings import Settings, default_cases
 from wmaudit.report.report import Report
-from wmaudit.simulators.reference import ReferenceSpec
-
-_WORST_CASES = 5
+from wmaudit.simulators.cache import ReturnCache
+from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators.functions import BatchedReference
+from wmaudit.simulators.starts import checked_starts
 
 
 def audit_planner(
     *,
-    model: Callable[..., Any] | PlanScorer,
+    model: ModelSpec,
     reference: ReferenceSpec,
+    planner: PlannerSpec | Sequence[PlannerSpec] = "shooting",
     horizon: int = 30,
     budgets: Sequence[int] = (8, 32, 128, 512, 2048),
-    cases: int = 60,
+    cases: int | None = None,
+    starts: Any = None,
     seed: int = 0,
     baseline: ArrayLike | None = None,
     discount: float = 1.0,
@@ -46,18 +46,27 @@ def audit_planner(
     episode_steps: int | None = None,
     check_only: bool = False,
     costs: bool = False,
+    cache: Folder | None = None,
     progress: bool | None = None,
 ) -> Report:
     """Find out whether more search on the model picks plans that are worse in the reference.
 
     Args:
         model: `step(obs[N, ...], action[N, ...])`, returning `(next_obs, reward[N])` or
-            `(next_obs, reward[N], terminated[N])`; or a `PlanScorer`. It is passed a NumPy generator if
-            it has a parameter named `rng`.
-        reference: A Gymnasium id, or a function of no arguments that makes a `gymnasium.Env`.
+            `(next_obs, reward[N], terminated[N])`, in NumPy or as a `torch.nn.Module`. It is passed a
+            NumPy generator if it has a parameter named `rng`. Or a `PlanScorer`, anything from
+            `wmaudit.models`, or another environment: its id, or a `wmaudit.simulators.Environment`.
+        reference: A Gymnasium id, a function of no arguments that makes a `gymnasium.Env`, or anything
+            from `wmaudit.simulators`.
+        planner: "shooting", "cem", "icem", "mppi" or "gradient", with any options ("cem,population=64");
+            anything from `wmaudit.planners`; or your own `planner(score, space, budget, rng) -> plan`.
+            A list of these compares them in one report.
         horizon: Steps in a plan.
-        budgets: Numbers of candidate plans. Each pool holds the smaller ones.
-        cases: Start states, each with its own pool. Intervals are across them.
+        budgets: Numbers of plans to score. Under shooting, each pool holds the smaller ones.
+        cases: Start states, each with its own search. Intervals are across them. By default 60 or, with
+            `starts`, the next multiple of their number.
+        starts: The start states, which cases take in turn: observations, or dicts of reset options, or
+            whatever the reference's `set_state` takes. By default the reference's reset draws them.
         seed: The root of every random draw.
         baseline: The no-search plan `[horizon, ...]`, or one action to hold. By default the middle of
             the action box, or action 0.
@@ -71,26 +80,40 @@ def audit_planner(
         episode_steps: Their length. By default the reference's time limit, or else the horizon.
         check_only: Run the convention checks and stop. The verdict is `mismatch` or `inconclusive`.
         costs: Show costs in tables and plots. The stored figures are always returns.
+        cache: A folder in which to keep real returns, for later audits of the same reference.
         progress: Show a progress bar. By default, only in a terminal or a notebook.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used.
         UserCodeError: The model or the reference raised; that exception is the `__cause__`.
     """
+    starts = None if starts is None else checked_starts(starts)
+    cases = default_cases(starts) if cases is None else cases
     settings = Settings.checked(**locals())
-    with (
-        prepared(model, reference, settings, baseline, action_bounds) as experiment,
-        progress_bar(progress) as bar,
-    ):
-        conventions, used_tolerance = check_conventions(
-            experiment, partial(bar.track, description="Checking conventions")
+    planners = planners_from(planner)
+    with ExitStack() as stack:
+        shared = stack.enter_context(
+            prepared(model, reference, settings, baseline, action_bounds, starts=starts, cache=cache)
         )
-        checks = [experiment.replays.check, *conventions]
+        # Planners share their probes. But a function is faster to run again than to look up.
+        shares = len(planners) > 1 and not isinstance(shared.reference, BatchedReference)
+        if shares and cache is None and shared.replays.runs:
+            shared = replace(shared, cache=stack.enter_context(closing(ReturnCache(None))))
+        experiments = [shared.with_planner(each) for each in planners]
+        bar = stack.enter_context(progress_bar(progress))
+        conventions, used_tolerance = check_conventions(
+            shared, partial(bar.track, description="Checking conventions")
+        )
+        checks = [shared.replays.check, *conventions]
         if check_only:
             checks.append(skipped("finite", "It needs the full audit."))
-            story, found = wording.of_checks(checks), results.results_of(experiment, checks)
+            experiment = experiments[0]
+            story, found = wording.of_checks(checks), results.of_checks(experiment, checks)
         else:
-            used_tolerance, story, found = _audit(experiment, checks, bar)
+            assessments = [assess(each, checks, len(planners), bar) for each in experiments]
+            chosen = decisive(assessments)
+            experiment, used_tolerance = chosen.experiment, chosen.inference.tolerance
+            story, found = wording.of_audit(chosen, assessments), results.of_audit(chosen, assessments)
     stored = stored_report(
         audit="planner",
         verdict=story.verdict,
@@ -101,37 +124,3 @@ def audit_planner(
         results=found,
     )
     return Report(stored)
-
-
-def _audit(experiment: Experiment, checks: list[Check], bar: Progress) -> tuple[float, wording.Story, Json]:
-    settings = experiment.settings
-    records, steps = [], []
-    worst: list[CaseDetail] = []
-    for case in bar.track(range(settings.cases), description="Planning and executing"):
-        search = CaseSearch(experiment, case)
-        records.append(record_of(search))
-        if detail := detail_of(search, records[-1]):
-            worst = heapq.nlargest(_WORST_CASES, [*worst, detail], key=lambda kept: kept.badness)
-        if case < diagnosis.CASES and (step_record := diagnosis.step_record(search)):
-            steps.append(step_record)
-
-    inference = Inference(records, settings, experiment.is_noisy)
-    checks = [*checks, check_finite(records)]
-    where = diagnosis.diagnose(steps, experiment, inference.tolerance, inference.noisy) if steps else None
-    feedback = None
-    if settings.replan_every:
-        loop = ClosedLoop(experiment, settings.replan_every)
-        episodes = [
-            loop.measure(case) for case in bar.track(range(settings.cases), description="Closed loop")
-        ]
-        feedback = loop.summarise(episodes, inference.spread, inference.tolerance)
-
-    underlying = verdict_of_figures(inference, checks, experiment.replays.starts)
-    verdict = "mismatch" if mismatches(checks) else underlying
-    evidence = wording.Evidence(experiment, checks, inference, worst, where, feedback)
-    story = wording.of_audit(verdict, underlying, evidence)
-    return (
-        inference.tolerance,
-        story,
-        results.results_of(experiment, checks, inference, worst, where, feedback),
-    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,13 @@ import numpy as np
 
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.observations import Observation
-from wmaudit.core.returns import total_return
 from wmaudit.core.stored import Json
-from wmaudit.planners.shooting import shoot
+from wmaudit.planners.gradient import GradientAscent
 from wmaudit.planning.experiment import Experiment
+from wmaudit.planning.objective import Guarded
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
 
-# Planning on the reference replays the episode so far for every candidate.
+# Unless it can be restored, planning on the reference replays the episode so far for every candidate.
 MOST_REFERENCE_STEPS = 3_000_000
 _CLAIMS = 5
 
@@ -38,8 +38,12 @@ class ClosedLoop:
         experiment, settings = self.experiment, self.experiment.settings
         if not experiment.replays.runs:
             return "The reference does not replay, so it cannot be branched."
+        if isinstance(experiment.planner, GradientAscent):
+            return "The reference has no gradients, so this planner cannot run on it."
+        if not experiment.planner_scores:
+            return "The planner never calls the score function, so it cannot be run on the reference."
         per_candidate = sum(
-            t + settings.horizon
+            settings.horizon + (0 if experiment.reference.restores else t)
             for every in {self.every, settings.horizon}
             for t in range(0, self.steps, every)
         )
@@ -68,17 +72,11 @@ class ClosedLoop:
             episodes["reference_open_loop"] = self._on_reference(case, horizon, noise)
         return episodes
 
-    def _replan(self, case: int, t: int, rest: Array, score: Callable[[Array], Floats]) -> Array:
-        """All controllers draw the same candidates. The first is the rest of the last plan, padded."""
+    def _search(self, case: int, t: int, rest: Array) -> tuple[int, np.random.Generator, Array]:
+        """All controllers search with the same draws, from the rest of the last plan, padded."""
         experiment = self.experiment
         warm = np.concatenate([rest, experiment.baseline[len(rest) :]])
-        return shoot(
-            score,
-            experiment.space,
-            experiment.settings.budgets[-1],
-            experiment.rng(case, f"episode pool {t}"),
-            warm,
-        )
+        return experiment.settings.budgets[-1], experiment.rng(case, f"episode pool {t}"), warm
 
     def _on_model(self, case: int, every: int, noise: dict[int, int]) -> float:
         experiment = self.experiment
@@ -88,9 +86,7 @@ class ClosedLoop:
         def act(t: int, observation: Observation) -> Any:
             nonlocal plan
             if t % every == 0:
-                plan = self._replan(
-                    case, t, plan[every:], lambda plans: experiment.score(observation, plans, rng)
-                )
+                plan = experiment.plan(observation, *self._search(case, t, plan[every:]), rng)
             return plan[t % every].copy()
 
         return experiment.reference.control(experiment.seed(case, "start"), act, self.steps, noise).total(
@@ -104,27 +100,20 @@ class ClosedLoop:
 
         def score(plans: Array) -> Floats:
             # It knows the dynamics, not the future, so it looks ahead with other noise than it will meet.
-            t, lookaheads = len(taken), experiment.noise_seeds(case, f"lookahead {len(taken)}")
-            runs = [
-                [
-                    experiment.reference.run(seed, np.concatenate([taken, plan]), noise | {t: other})
-                    for other in lookaheads
-                ]
-                for plan in plans
-            ]
-            return np.array(
-                [
-                    np.mean([total_return(run.rewards[t:], run.terminated[t:], discount) for run in row])
-                    for row in runs
-                ]
-            )
+            others = experiment.noise_seeds(case, f"lookahead {len(taken)}")
+            returns = experiment.reference.returns_after(seed, taken, noise[0], plans[0], others, discount)
+            return np.asarray(returns.mean(axis=1)[None])
 
+        observation = experiment.start(case)
         while True:
-            plan = self._replan(case, len(taken), plan[every:], score)
+            budget, rng, warm = self._search(case, len(taken), plan[every:])
+            objective = Guarded(experiment.planner, experiment.space, [observation], score)
+            plan = objective.search(budget, [rng], warm[None])[0]
             taken = np.concatenate([taken, plan[:every]])[: self.steps]
             so_far = experiment.reference.run(seed, taken, noise)
             if len(taken) == self.steps or so_far.terminated.any():
                 return so_far.total(discount)
+            observation = so_far.observations[-1]
 
     def summarise(self, cases: Sequence[Episodes], spread: float, tolerance: float) -> Json:
         """`spread` and `tolerance` are for one plan; an episode holds several, and is allowed as many."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -46,8 +46,13 @@ class SearchLimit:
 class Inference:
     """Budgets are addressed by their column: their place in `settings.budgets`."""
 
-    def __init__(self, records: Sequence[CaseRecord], settings: Settings, noisy: bool) -> None:
+    def __init__(
+        self, records: Sequence[CaseRecord], settings: Settings, noisy: bool, planners: int = 1
+    ) -> None:
+        """`planners` is how many share the report, and so its error rate."""
         self.records = records
+        self.has_unit = records[0].has_unit
+        self._claims = _CLAIMS * planners
         self.budgets = settings.budgets
         self.columns = range(len(self.budgets))
         self.noisy = noisy or any(record.varied for record in records)
@@ -64,24 +69,32 @@ class Inference:
             return estimate(self.per_case[name][:, column], spread=spread, tail=tail)
 
         match name:
+            case "inversion" if self.noisy and not self.has_unit:
+                figure = mean_of("reference_margin").clipped(0.0)
+                prefers = mean_of("model_margin", spread=0.0).lower > 0
+                return figure if prefers else replace(figure, lower=min(figure.lower, 0.0))
             case "inversion" if self.noisy:
                 # The smaller of two noisy margins is biased within a case; their means are not.
                 return smaller_of(mean_of("model_margin"), mean_of("reference_margin")).clipped(0.0)
-            case "inversion" | "regret":
+            case "inversion" | "regret" | "regret_within_horizon":
                 return mean_of(name).clipped(0.0)
             case "rank_agreement":
                 return mean_of(name, spread=1.0).clipped(-1.0, 1.0)
+            case "predicted" | "selection_luck" | "disagreement" if not self.has_unit:
+                return mean_of(name, spread=0.0)
+            case "disagreement" | "probe_disagreement":
+                return mean_of(name, spread=0.0).clipped(0.0)
             case "both_optimisms":
                 return smaller_of(mean_of("optimism"), mean_of("selection_optimism"))
         return mean_of(name)
 
     def baseline(self, side: str) -> Estimate:
         returns = np.array([getattr(record, f"baseline_{side}") for record in self.records])
-        return estimate(returns, spread=self.spread)
+        return estimate(returns, spread=self.spread if self.has_unit or side == "executed" else 0.0)
 
     def established(self, name: str) -> list[int]:
         """The columns at which the figure is established to be above the tolerance, the worst first."""
-        tail = ALPHA / (_CLAIMS * len(self.budgets))
+        tail = ALPHA / (self._claims * len(self.budgets))
         columns = [
             column for column in self.columns if self.figure(name, column, tail).lower > self._threshold
         ]
@@ -89,6 +102,8 @@ class Inference:
 
     def ruled_out(self, name: str) -> bool:
         """All upper limits must hold at once for this to be said, so they need no correction."""
+        if name == "both_optimisms" and not self.has_unit:
+            return True  # there is none to speak of
         return all(self.figure(name, column).upper < self._threshold for column in self.columns)
 
     def inverted_cases(self) -> int:
@@ -106,7 +121,9 @@ class Inference:
 
         pairs = list(combinations(self.columns, 2))
         harmful = [
-            pair for pair in pairs if change(*pair, ALPHA / (_CLAIMS * len(pairs))).upper < -self._threshold
+            pair
+            for pair in pairs
+            if change(*pair, ALPHA / (self._claims * len(pairs))).upper < -self._threshold
         ]
         worst = min(harmful, key=lambda pair: change(*pair).mean, default=None)
         gains = [
@@ -121,6 +138,19 @@ class Inference:
         )
 
 
+_AS_RECORDED = (
+    "predicted",
+    "executed",
+    "best_executed",
+    "model_margin",
+    "reference_margin",
+    "inversion",
+    "regret",
+    "passed_over",
+    "rank_agreement",
+    "terminal_value",
+    "disagreement",
+)
 _DEVIATIONS = ("elite_deviation", "probe_deviation", "executed_deviation")
 
 
@@ -146,16 +176,17 @@ def _per_case(records: Sequence[CaseRecord]) -> dict[str, Floats]:
     def per_record(field: str) -> Floats:
         return np.array([[getattr(record, field)] for record in records])
 
-    fields = ("predicted", "executed", "best_executed", "model_margin", "reference_margin", "rank_agreement")
-    figures = {field: table(field) for field in fields}
-    predicted, executed = figures["predicted"], figures["executed"]
+    figures = {field: table(field) for field in _AS_RECORDED}
+    executed, unit = figures["executed"], 1.0 if records[0].has_unit else math.nan
+    predicted = figures["predicted"] * unit
     with np.errstate(over="ignore", invalid="ignore"):
         return figures | {
             "optimism": predicted - executed,
             "selection_optimism": predicted - executed - per_record("probe_optimism"),
             "selection_luck": table("luck"),
-            "inversion": np.minimum(figures["model_margin"], figures["reference_margin"]),
-            "regret": figures["best_executed"] - executed,
+            "regret_within_horizon": figures["best_executed"] - executed,
+            "lowest_member_optimism": table("lowest_member") * unit - executed,
+            "probe_disagreement": per_record("probe_disagreement"),
             "gain_over_baseline": executed - per_record("baseline_executed"),
             "loss_to_baseline": per_record("baseline_executed") - executed,
         }

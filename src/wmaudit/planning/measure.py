@@ -3,23 +3,29 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.returns import earnings
+from wmaudit.planning.disagreement import Members, members_of
 from wmaudit.planning.records import PROBES, CaseDetail, CaseRecord, Contender, Course, Outcome
 from wmaudit.planning.search import BASELINE, CaseSearch
 from wmaudit.stats import summaries
 
 
 def record_of(search: CaseSearch) -> CaseRecord:
-    outcomes = tuple(_outcome(search, budget) for budget in search.experiment.settings.budgets)
+    members = members_of(search)
+    outcomes = tuple(
+        _outcome(search, column, members) for column in range(len(search.experiment.settings.budgets))
+    )
     probes = np.sort(summaries.finite(search.returns[:PROBES]))
     executed = search.returns[search.was_executed]
     sizes = np.where(np.isfinite(search.scores), np.abs(search.scores), 0.0)[:BASELINE]
     baseline = contender(search, BASELINE)
+    direct = search.scores[[*range(PROBES), BASELINE]] if search.efforts else search.scores
     with np.errstate(invalid="ignore", over="ignore"):
-        probe_optimism = summaries.mean(search.scores[:PROBES] - search.returns[:PROBES])
+        probe_optimism = summaries.mean((search.scores - search.values - search.returns)[:PROBES])
     return CaseRecord(
         case=search.case,
         seed=search.seed,
@@ -33,12 +39,15 @@ def record_of(search: CaseSearch) -> CaseRecord:
         largest_executed=float(np.abs(summaries.finite(executed)).max(initial=0.0)),
         score_deviation=summaries.deviation(search.scores[:BASELINE]),
         wildest_score=(int(sizes.argmax()), float(search.scores[sizes.argmax()])),
-        scored=len(search.scores),
-        bad_scores=int(np.sum(~np.isfinite(search.scores))),
-        executed_plans=search.distinct_executed,
+        scored=len(direct) + sum(effort.scored for effort in search.efforts),
+        bad_scores=int(np.sum(~np.isfinite(direct))) + sum(effort.bad_scores for effort in search.efforts),
+        executed_plans=len(search.executions),
         bad_returns=int(np.sum(~np.isfinite(executed))),
-        varied=search.varied,
-        truncated_after=search.truncated_after,
+        varied=search.executions.varied,
+        truncated_after=search.executions.truncated_after,
+        has_unit=search.experiment.model.has_unit,
+        probe_disagreement=members.probe_deviation if members else math.nan,
+        efforts=search.efforts,
     )
 
 
@@ -46,8 +55,8 @@ def detail_of(search: CaseSearch, record: CaseRecord) -> CaseDetail | None:
     """The case at the budget with its largest inversion or, failing any, its largest optimism."""
     measured = [
         (
-            max(min(outcome.model_margin, outcome.reference_margin), 0.0),
-            outcome.predicted - outcome.executed,
+            max(outcome.inversion, 0.0),
+            outcome.predicted - outcome.executed if record.has_unit else 0.0,
             -budget,
         )
         for budget, outcome in zip(search.experiment.settings.budgets, record.outcomes, strict=True)
@@ -55,7 +64,8 @@ def detail_of(search: CaseSearch, record: CaseRecord) -> CaseDetail | None:
     ]
     if not measured:
         return None
-    budget = -max(measured)[-1]
+    inversion, optimism, budget = max(measured)
+    budget = -budget
     selected = search.winner(budget)
     assert selected is not None
     rival = _worst_rival(search, selected, budget)
@@ -66,6 +76,8 @@ def detail_of(search: CaseSearch, record: CaseRecord) -> CaseDetail | None:
         contender(search, selected),
         None if rival is None else contender(search, rival),
         *courses(search, selected),
+        inversion,
+        optimism,
     )
 
 
@@ -91,18 +103,20 @@ def courses(search: CaseSearch, candidate: int) -> tuple[Course, Course | None]:
         np.array([run.terminated for run in runs]),
         features.of(observations.stack(runs[0].observations)),
     )
-    if experiment.step_model is None:
-        return executed, None
     plans = np.repeat(
         search.plan(candidate)[None], experiment.settings.repeats if experiment.model_draws else 1, axis=0
     )
     rng = experiment.rng(search.case, "fresh model noise")
-    rollout = experiment.step_model.roll_out(search.start, plans, rng, observe=True)
+    rollout = experiment.model.course(search.start, plans, rng) if experiment.model.has_unit else None
+    if rollout is None:
+        return executed, None
     states = np.array([features.of(batch)[0] for batch in rollout.observations])
     return executed, course(rollout.rewards, rollout.terminated, states)
 
 
-def _outcome(search: CaseSearch, budget: int) -> Outcome | None:
+def _outcome(search: CaseSearch, column: int, members: Members | None) -> Outcome | None:
+    experiment = search.experiment
+    budget = experiment.settings.budgets[column]
     winner = search.winner(budget)
     if winner is None:
         return None
@@ -111,35 +125,69 @@ def _outcome(search: CaseSearch, budget: int) -> Outcome | None:
         return None
     worst = _worst_rival(search, winner, budget)
     rival = selected if worst is None else contender(search, worst)
-    within = _executed_within(search, budget)
-    best = int(within[search.returns[within].argmax()]) if within.size else winner
+    value_ahead = 0.0 if worst is None else float(search.values[winner] - search.values[worst])
+    model_margin = selected.predicted - rival.predicted + value_ahead
+    reference_margin = rival.executed - selected.executed - max(value_ahead, 0.0)
+
+    # A plan that the search never met is held against the model only if the model would have refused it.
+    unseen = search.unseen(budget)
+    within = np.append(search.seen(budget), unseen[search.scores[unseen] <= search.scores[winner]])
+    credit = _credit(search, winner)
+
+    def best_return(candidates: Array, less: Floats) -> float:
+        net = search.returns[candidates] - less[candidates]
+        if not np.any(net > search.returns[winner]):
+            return selected.executed
+        best = int(candidates[np.nanargmax(net)])
+        return search.execution(best) - float(less[best])
+
     # Winners are left out of the ranking unless everything is in it: they are no fair sample.
-    ranked = slice(budget if search.experiment.settings.oracle else min(budget, PROBES))
+    ranked = slice(
+        budget if experiment.settings.oracle and experiment.planner.nested else min(budget, PROBES)
+    )
     return Outcome(
         candidate=winner,
         predicted=selected.predicted,
         executed=selected.executed,
-        luck=float(search.scores[winner]) - selected.predicted,
-        best_executed=search.execution(best)
-        if search.returns[best] > search.returns[winner]
-        else selected.executed,
-        model_margin=selected.predicted - rival.predicted,
-        reference_margin=rival.executed - selected.executed,
-        rank_agreement=summaries.rank_correlation(search.scores[ranked], search.returns[ranked]),
-        leaves_box=not search.experiment.declared.contains(selected.actions[None])[0],
+        luck=float(search.scores[winner]) - float(search.values[winner]) - selected.predicted,
+        best_executed=best_return(within, np.zeros_like(credit)),
+        regret=best_return(within, credit) - selected.executed,
+        passed_over=best_return(within[search.scores[within] > search.scores[winner]], credit)
+        - selected.executed,
+        terminal_value=float(search.values[winner]),
+        inversion=float(_smaller_margin(search, model_margin, reference_margin)),
+        model_margin=model_margin,
+        reference_margin=reference_margin,
+        rank_agreement=summaries.rank_correlation(
+            search.scores[ranked] - search.values[ranked], search.returns[ranked]
+        ),
+        leaves_box=not experiment.declared.contains(selected.actions[None])[0],
+        disagreement=float(members.deviation[column]) if members else math.nan,
+        lowest_member=float(members.lowest[column]) if members else math.nan,
     )
 
 
-def _executed_within(search: CaseSearch, budget: int) -> Array:
-    return np.flatnonzero(np.isfinite(search.returns[:budget]))
+def _credit(search: CaseSearch, winner: int) -> Floats:
+    """What the winner has in terminal value over each candidate. Giving up return for that is no error."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.maximum(search.values[winner] - search.values, 0.0))
+
+
+def _smaller_margin(search: CaseSearch, model: ArrayLike, reference: ArrayLike) -> Floats:
+    """A margin with no unit need only be positive."""
+    if search.experiment.model.has_unit:
+        return np.asarray(np.minimum(model, reference))
+    return np.where(np.greater(model, 0), reference, 0.0)
 
 
 def _worst_rival(search: CaseSearch, winner: int, budget: int) -> int | None:
     """The rival whose smaller margin is largest, if that is positive."""
-    rivals = np.append(_executed_within(search, budget), BASELINE)
+    rivals = np.concatenate([search.seen(budget), search.unseen(budget), [BASELINE]])
     rivals = rivals[np.isfinite(search.scores[rivals]) & np.isfinite(search.returns[rivals])]
     with np.errstate(over="ignore", invalid="ignore"):
-        margins = np.minimum(
-            search.scores[winner] - search.scores[rivals], search.returns[rivals] - search.returns[winner]
+        margins = _smaller_margin(
+            search,
+            search.scores[winner] - search.scores[rivals],
+            search.returns[rivals] - search.returns[winner] - _credit(search, winner)[rivals],
         )
-    return int(rivals[margins.argmax()]) if np.any(margins > 0) else None
+    return int(rivals[np.nanargmax(margins)]) if np.any(margins > 0) else None

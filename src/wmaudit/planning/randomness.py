@@ -90,9 +90,13 @@ def model_draws(model: Scorer, start: Observation, space: PlanSpace, root: int) 
     return not np.allclose(first, second, rtol=_ROUNDING, atol=_ROUNDING * typical, equal_nan=True)
 
 
+def start_seed(reference: Reference, root: int, case: int) -> int:
+    return reference.start_seed(seeds.integer_seed(root, case, "start"), case)
+
+
 def _run(reference: Reference, root: int, case: int, plan: Array, purpose: str) -> Trajectory:
     noise_seed = seeds.integer_seed(root, case, purpose)
-    return reference.run(seeds.integer_seed(root, case, "start"), plan, {0: noise_seed})
+    return reference.run(start_seed(reference, root, case), plan, {0: noise_seed})
 
 
 def _states(features: Features, seen: list[Observation]) -> Floats:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from wmaudit.core.arrays import Array, Floats
 
 PROBES = 64
+SAMPLED = 8  # plans executed from each search of a planner other than shooting, evenly spaced through it
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,10 +17,27 @@ class Outcome:
     executed: float
     luck: float  # the score that won it the selection, less `predicted`
     best_executed: float
+    regret: float  # against the best, less whatever the selected plan has in terminal value over it
+    passed_over: float  # the same, among plans that the model also scores higher
+    terminal_value: float
+    inversion: float
     model_margin: float  # of the selected plan over its worst rival; both are 0 if there is none
     reference_margin: float  # of that rival over the selected plan
     rank_agreement: float
     leaves_box: bool
+    disagreement: float  # the standard deviation of an ensemble's members' predictions; NaN for other models
+    lowest_member: float
+
+
+@dataclass(frozen=True, slots=True)
+class Effort:
+    """One search of a planner whose pools do not nest."""
+
+    scored: int
+    bad_scores: int
+    clipped: int  # plans that it wanted scored outside the box
+    returned_outside: bool
+    returned_nan: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +60,9 @@ class CaseRecord:
     bad_returns: int
     varied: bool  # the same plan earned different returns
     truncated_after: int | None
+    has_unit: bool
+    probe_disagreement: float
+    efforts: tuple[Effort, ...]  # one for each budget; none under shooting
 
 
 @dataclass(frozen=True)
@@ -70,18 +91,10 @@ class CaseDetail:
     selected: Contender
     rival: Contender | None
     executed: Course
-    predicted: Course | None  # a plan scorer shows no steps
-
-    @property
-    def inversion(self) -> float:
-        if self.rival is None:
-            return 0.0
-        margins = (
-            self.selected.predicted - self.rival.predicted,
-            self.rival.executed - self.selected.executed,
-        )
-        return max(min(margins), 0.0)
+    predicted: Course | None  # a plan scorer shows no steps, and a latent model no states
+    inversion: float
+    optimism: float  # 0 for scores with no unit
 
     @property
     def badness(self) -> tuple[float, float]:
-        return (self.inversion, self.selected.predicted - self.selected.executed)
+        return (self.inversion, self.optimism)

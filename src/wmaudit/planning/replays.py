@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 from rich.console import Group, RenderableType
@@ -16,17 +15,20 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
-from wmaudit.core.text import count, number
-from wmaudit.models.scorers import PlanScorer
+from wmaudit.core.text import count, listing, number
+from wmaudit.planners.base import Planner
+from wmaudit.planners.naming import PlannerSpec, planner_from
+from wmaudit.planning.binding import ModelSpec
 from wmaudit.planning.experiment import prepared
 from wmaudit.planning.measure import detail_of, record_of
 from wmaudit.planning.records import CaseDetail, CaseRecord
-from wmaudit.planning.search import CaseSearch
+from wmaudit.planning.search import CaseSearch, searches
 from wmaudit.planning.settings import Settings, whole
 from wmaudit.report.layout import Table
 from wmaudit.report.report import Report
 from wmaudit.report.terminal import render_table
-from wmaudit.simulators.reference import ReferenceSpec
+from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators.starts import checked_starts
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,16 @@ class Replay:
 def replay(
     report: Report,
     *,
-    model: Callable[..., Any] | PlanScorer,
+    model: ModelSpec,
     reference: ReferenceSpec,
     cases: Sequence[int] | None = None,
+    planner: PlannerSpec | None = None,
 ) -> Replay:
-    """Run cases of a planner audit again, by default its worst ones, with the report's own settings."""
+    """Run cases of a planner audit again, by default its worst ones, with the report's own settings.
+
+    `planner` is needed only for a planner of your own, or for another of the report's than the one that
+    decided its verdict.
+    """
     stored = report.to_dict()
     if stored["audit"] != "planner" or not stored.get("cases"):
         raise InputError("Only a full planner audit has cases to replay, and this report has none.")
@@ -61,14 +68,15 @@ def replay(
     wanted = [entry["case"] for entry in stored["worst"]] if cases is None else cases
     wanted = list(dict.fromkeys(whole("case", case, 0, settings.cases - 1) for case in wanted))
     baseline, bounds = stored["settings"]["baseline"], stored["settings"]["action_bounds"]
+    starts = stored.get("starts") and checked_starts(stored["starts"])
+    chosen, recorded = _planner_and_cases(stored, planner)
 
     reproduced, steps = True, []
     shown: list[RenderableType] = []
-    with prepared(model, reference, settings, baseline, bounds) as experiment:
-        for case in wanted:
-            search = CaseSearch(experiment, case)
+    with prepared(model, reference, settings, baseline, bounds, starts=starts) as experiment:
+        for search in searches(experiment.with_planner(chosen), wanted):
             record = record_of(search)
-            same = _matches(record, stored["cases"][case])
+            same = _matches(record, recorded[search.case])
             reproduced &= same
             steps += _transitions(search, record)
             shown += _show(
@@ -79,6 +87,21 @@ def replay(
     return Replay(
         reproduced, {name: np.concatenate([part[name] for part in steps]) for name in steps[0]}, shown
     )
+
+
+def _planner_and_cases(stored: Json, given: PlannerSpec | None) -> tuple[Planner, list[Json]]:
+    name = stored["settings"]["planner"]
+    if given is None and not stored["settings"].get("planner_is_built_in", True):
+        raise InputError(
+            f"This report is of your own planner, {name}. Give it again, as planner or --planner."
+        )
+    planner = planner_from(name if given is None else given)
+    recorded = {name: stored["cases"]} | {
+        entry["name"]: entry["cases"] for entry in stored.get("planners", ())
+    }
+    if planner.name not in recorded:
+        raise InputError(f"This report has no planner {planner.name}. It has {listing(list(recorded))}.")
+    return planner, recorded[planner.name]
 
 
 def _matches(record: CaseRecord, stored: Json) -> bool:

@@ -1,56 +1,90 @@
-"""One case: its pool is scored once, and each distinct plan that matters is executed once."""
+"""One case: the planner searches at each budget, and each distinct plan that matters is executed once."""
 
 from __future__ import annotations
 
 import math
-from hashlib import blake2b
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, groupby, islice
 
 import numpy as np
 
-from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.arrays import Array
 from wmaudit.planners.shooting import candidate_batches, takes_the_lead
+from wmaudit.planning.executions import Executions, key_of
 from wmaudit.planning.experiment import Experiment
-from wmaudit.planning.records import PROBES
+from wmaudit.planning.pools import BLOCK, Pool, pools_of
+from wmaudit.planning.records import PROBES, Effort
 from wmaudit.simulators.reference import Trajectory
 
 BASELINE = -1
 
 
+def searches(experiment: Experiment, cases: Iterable[int]) -> Iterator[CaseSearch]:
+    """The same as a `CaseSearch` of each, but neighbouring cases share the model's batches."""
+    for _, neighbours in groupby(cases, key=lambda case: case // BLOCK):
+        block = list(neighbours)
+        budgets = () if experiment.planner.nested else experiment.settings.budgets
+        pools = {budget: pools_of(experiment, block, budget) for budget in budgets}
+        for case in block:
+            yield CaseSearch(experiment, case, {budget: pools[budget][case] for budget in budgets})
+
+
 class CaseSearch:
-    """Candidates are numbered by their place in the pool; `BASELINE` indexes the last place of each array.
+    """Candidates are numbered, and `BASELINE` indexes the last place of each array.
+
+    Under shooting the number is the place in the pool. Under other planners the same probes come first,
+    and then what was kept of each budget's search.
 
     `scores` and `returns` are for choosing winners and rivals. Whatever is chosen on noisy draws has luck
     in it, so `prediction` and `execution` measure it again on fresh ones.
     """
 
-    def __init__(self, experiment: Experiment, case: int) -> None:
+    def __init__(self, experiment: Experiment, case: int, pools: Mapping[int, Pool] | None = None) -> None:
         self.experiment = experiment
         self.case = case
         self.seed = experiment.seed(case, "start")
+        budgets, nested = experiment.settings.budgets, experiment.planner.nested
+        if pools is None:
+            pools = (
+                {} if nested else {budget: pools_of(experiment, [case], budget)[case] for budget in budgets}
+            )
         self.start = experiment.start(case)
-        self.size = max(experiment.settings.budgets[-1], PROBES)
+        self.size = PROBES + sum(len(pool.plans) + 1 for pool in pools.values())
+        if nested:
+            self.size = max(budgets[-1], PROBES)
         self.scores = np.full(self.size + 1, math.nan)
+        self.values = np.zeros(self.size + 1)  # the part of an executed plan's score that is terminal value
         self.returns = np.full(self.size + 1, math.nan)
         self.was_executed = np.zeros(self.size + 1, dtype=bool)
-        self.leaders: list[int] = []  # each candidate that beat all before it
-        self.varied = False
-        self.truncated_after: int | None = None
-        self._choosing_noise = experiment.noise_seeds(case, "choosing noise")
-        self._fresh_noise = experiment.noise_seeds(case, "fresh noise")
+        self.leaders: list[int] = []  # under shooting, each candidate that beat all before it
+        self.efforts: tuple[Effort, ...] = tuple(pool.effort for pool in pools.values())
+        self.executions = Executions(experiment, case)
         self._plans: dict[int, Array] = {}
-        self._return_of: dict[bytes, float] = {}
-        self._drew: set[bytes] = set()
-        self._first_runs: dict[bytes, Trajectory] = {}
-        self._fresh_runs: dict[bytes, list[Trajectory]] = {}
-        self._search()
-
-    @property
-    def distinct_executed(self) -> int:
-        return len(self._return_of)
+        self._winners: dict[int, int | None] = {}
+        self._pools: dict[int, range] = {}
+        self._noise = experiment.rng(case, "model noise")
+        self._shoot(self.size if nested else PROBES)
+        self._add(pools)
 
     def winner(self, budget: int) -> int | None:
-        return max((leader for leader in self.leaders if leader < budget), default=None)
+        if self.experiment.planner.nested:
+            return max((leader for leader in self.leaders if leader < budget), default=None)
+        return self._winners[budget]
+
+    def seen(self, budget: int) -> Array:
+        """The candidates that the search at this budget scored itself, and that have a real return."""
+        pool = range(budget) if self.experiment.planner.nested else self._pools[budget]
+        return pool.start + np.flatnonzero(np.isfinite(self.returns[pool.start : pool.stop]))
+
+    def unseen(self, budget: int) -> Array:
+        """Others to be had for this budget: as many probes, and what the smaller budgets chose."""
+        if self.experiment.planner.nested:
+            return np.zeros(0, dtype=int)
+        chosen = [
+            winner for smaller, winner in self._winners.items() if smaller < budget and winner is not None
+        ]
+        others = np.array([*range(min(budget, PROBES)), *chosen])
+        return np.asarray(others[np.isfinite(self.returns[others])])
 
     def plan(self, candidate: int) -> Array:
         if candidate not in self._plans:  # drawing the pool again is cheaper than holding it
@@ -61,80 +95,72 @@ class CaseSearch:
         return self._plans[candidate]
 
     def prediction(self, candidate: int) -> float:
+        """The predicted return within the horizon, without any terminal value."""
         if not self.experiment.model_draws:
-            return float(self.scores[candidate])
+            return float(self.scores[candidate]) - float(self.values[candidate])
         # Every plan meets the same fresh draws, as in the reference.
         rng = self.experiment.rng(self.case, "fresh model noise")
         plans = np.repeat(self.plan(candidate)[None], self.experiment.settings.repeats, axis=0)
         with np.errstate(over="ignore", invalid="ignore"):
-            return float(self.experiment.model.score(self.start, plans, rng).mean())
+            return float(self.experiment.model.without_value().score(self.start, plans, rng).mean())
 
     def execution(self, candidate: int) -> float:
-        if _key(self.plan(candidate)) not in self._drew:
-            return float(self.returns[candidate])
-        totals = self._totals(self.runs(candidate))
-        self.varied |= bool(np.any(totals != self.returns[candidate]) and np.isfinite(totals).all())
-        return _mean(totals)
+        return self.executions.fresh_return(self.plan(candidate))
 
     def runs(self, candidate: int) -> list[Trajectory]:
         """The trajectories behind `execution`."""
-        plan = self.plan(candidate)
-        key = _key(plan)
-        if key in self._first_runs and key not in self._drew:
-            return [self._first_runs[key]]
-        if key not in self._fresh_runs:
-            self._fresh_runs[key] = self._run(plan, self._fresh_noise)
-        return self._fresh_runs[key]
+        return self.executions.runs(self.plan(candidate))
 
-    def _search(self) -> None:
+    def _shoot(self, size: int) -> None:
         experiment = self.experiment
-        model_rng = experiment.rng(self.case, "model noise")
-        self.scores[BASELINE] = experiment.score(self.start, experiment.baseline[None], model_rng)[0]
-        self._execute(BASELINE, experiment.baseline, keep=True)
+        self.scores[BASELINE] = experiment.score(self.start, experiment.baseline[None], self._noise)[0]
+        self._execute(np.array([BASELINE]), experiment.baseline[None], np.array([True]))
         done = 0
-        for plans in candidate_batches(experiment.space, self.size, experiment.rng(self.case, "pool")):
+        for plans in candidate_batches(experiment.space, size, experiment.rng(self.case, "pool")):
             places = np.arange(done, done + len(plans))
-            self.scores[places] = experiment.score(self.start, plans, model_rng)
+            self.scores[places] = experiment.score(self.start, plans, self._noise)
             leads = takes_the_lead(
                 self.scores[places], self.scores[self.leaders[-1]] if self.leaders else -math.inf
             )
             self.leaders += places[leads].tolist()
             kept = leads | (places < PROBES)
-            for row in np.flatnonzero(kept | experiment.settings.oracle):
-                self._execute(done + int(row), plans[row], keep=bool(kept[row]))
+            rows = np.flatnonzero(kept | experiment.settings.oracle)
+            self._execute(places[rows], plans[rows], kept[rows])
             done += len(plans)
 
-    def _execute(self, candidate: int, plan: Array, *, keep: bool) -> None:
-        key = _key(plan)
-        if key not in self._return_of:
-            runs = self._run(plan, self._choosing_noise)
-            self._return_of[key] = _mean(self._totals(runs))
-            if runs[0].drew or not self.experiment.replays.runs:
-                self._drew.add(key)
-            if keep:
-                self._first_runs[key] = runs[0]
-        if keep:
-            self._plans[candidate] = plan.copy()
-        self.returns[candidate] = self._return_of[key]
-        self.was_executed[candidate] = True
+    def _add(self, pools: Mapping[int, Pool]) -> None:
+        done = PROBES
+        for budget, pool in pools.items():
+            plans = np.concatenate([pool.plans, pool.returned[None]])
+            places = np.arange(done, done + len(plans))
+            self.scores[places] = [*pool.scores, self._rescored(pool)]
+            self._execute(places, plans, places == places[-1])
+            self._plans.update(zip(places.tolist(), plans, strict=True))
+            usable = math.isfinite(self.scores[places[-1]]) and not pool.effort.returned_nan
+            self._winners[budget] = int(places[-1]) if usable else None
+            self._pools[budget] = range(done, done + len(plans))
+            done += len(plans)
 
-    def _run(self, plan: Array, noise_seeds: list[int]) -> list[Trajectory]:
-        runs = []
-        for noise in noise_seeds:
-            runs.append(self.experiment.reference.run(self.seed, plan, {0: noise}))
-            self.truncated_after = self.truncated_after or runs[-1].truncated_after
-            if not runs[-1].drew and self.experiment.replays.runs:
-                break
-        return runs
+    def _rescored(self, pool: Pool) -> float:
+        """The returned plan's own score: the mean of elites, say, need not score as they did.
 
-    def _totals(self, runs: list[Trajectory]) -> Floats:
-        return np.array([run.total(self.experiment.settings.discount) for run in runs])
+        For a random model `prediction` rescores it, and the score that it won with shows its luck.
+        """
+        if self.experiment.model_draws:
+            returned = key_of(pool.returned)
+            won_with = [
+                score for plan, score in zip(pool.plans, pool.scores, strict=True) if key_of(plan) == returned
+            ]
+            if won_with:
+                return float(max(won_with))
+        return float(self.experiment.score(self.start, pool.returned[None], self._noise)[0])
 
-
-def _key(plan: Array) -> bytes:
-    return blake2b(plan.tobytes(), digest_size=16).digest()
-
-
-def _mean(totals: Floats) -> float:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return float(totals.mean()) if len(totals) > 1 else float(totals[0])
+    def _execute(self, places: Array, plans: Array, keep: Array) -> None:
+        if not len(places):
+            return
+        self.returns[places] = self.executions.returns(plans, keep.tolist())
+        self.was_executed[places] = True
+        self._plans.update(zip(places[keep].tolist(), plans[keep], strict=True))
+        if self.experiment.model.has_value:
+            rng = self.experiment.rng(self.case, f"terminal value {places[0]}")
+            self.values[places] = self.experiment.terminal_value(self.start, plans, rng)

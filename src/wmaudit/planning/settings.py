@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
@@ -15,6 +15,7 @@ MOST_CASES = 100_000
 MOST_BUDGET = 10_000_000
 MOST_BUDGETS = 64
 MOST_REPEATS = 1_000
+_CASES = 60
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Settings:
             check_only=bool(given["check_only"]),
             costs=bool(given["costs"]),
         )
+
+
+def default_cases(starts: Sized | None) -> int:
+    """Every given start counts equally."""
+    return _CASES if starts is None else -(-_CASES // len(starts)) * len(starts)
 
 
 def whole(name: str, value: Any, least: int, most: int) -> int:

@@ -24,7 +24,9 @@ def verdict_of_figures(inference: Inference, checks: Sequence[Check], starts_rep
         if inference.established(figure):
             return verdict
     sound = not any(check.failed for check in checks if check.name in ("finite", "replay"))
-    if sound and inference.spread > 0 and all(map(inference.ruled_out, ACCUSATIONS.values())):
+    # The two regrets differ only by a terminal value, and nothing here can vouch for that.
+    figures = (*ACCUSATIONS.values(), "regret_within_horizon")
+    if sound and inference.spread > 0 and all(map(inference.ruled_out, figures)):
         return "clean"
     return "inconclusive"
 
@@ -47,6 +49,9 @@ def check_finite(records: Sequence[CaseRecord]) -> Check:
             f"first in case {first}"
         )
         fixes.append("Those plans are left out of the figures: find where the simulator blows up.")
+    if undefined := sum(effort.returned_nan for record in records for effort in record.efforts):
+        causes.append(f"the planner returned a plan that holds NaN in {undefined:,} of its searches")
+        fixes.append("Check how it treats a single elite, and scores of -inf.")
     unmeasured = sum(None in record.outcomes for record in records)
     if unmeasured:
         causes.append(f"at some budget that leaves {count(unmeasured, 'case')} out of the figures")

@@ -1,8 +1,8 @@
-"""A Gymnasium environment as the reference. Every run resets and replays, which needs no saved state."""
+"""A Gymnasium environment as the reference. A run resets and replays, unless a restore is exact."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +15,10 @@ from wmaudit.core.environments import make_environment
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import total_return
-from wmaudit.simulators import noise
+from wmaudit.simulators import noise, snapshots
+from wmaudit.simulators.starts import GivenStarts, SetState, built_in_setter
 
-ReferenceSpec = str | Callable[[], gymnasium.Env[Any, Any]]
+EnvironmentSpec = str | Callable[[], gymnasium.Env[Any, Any]]
 Controller = Callable[[int, Observation], Any]
 
 _MUJOCO_INSTABILITIES = ("mjWARN_BADQPOS", "mjWARN_BADQVEL", "mjWARN_BADQACC")
@@ -40,27 +41,62 @@ class Trajectory:
 
 
 class Reference:
-    def __init__(self, spec: ReferenceSpec) -> None:
-        self._environment = _make(spec)
-        self.name = spec if isinstance(spec, str) else _name_of(self._environment)
-        self.action_space = self._environment.action_space
-        self.time_limit = self._environment.spec.max_episode_steps if self._environment.spec else None
-        self._global_sources = noise.global_sources_seeded_by(self.start)
-        self._instabilities = _mujoco_instabilities(self._environment)
+    """A start is named by a seed: that of the reset, which also picks among any given starts."""
+
+    caches = True  # a run's return depends on nothing but its seed, plan and noise
+
+    def __init__(
+        self, spec: EnvironmentSpec, starts: Sequence[Any] | None = None, set_state: SetState | None = None
+    ) -> None:
+        self.environment = _make(spec)
+        self.name = spec if isinstance(spec, str) else _name_of(self.environment)
+        self.action_space = self.environment.action_space
+        self.time_limit = self.environment.spec.max_episode_steps if self.environment.spec else None
+        self.set_state = set_state or built_in_setter(self.environment.unwrapped)
+        self.starts = starts
+        self.restores = False
+        self._given = None if starts is None else GivenStarts(self.environment, starts, set_state)
+        self._saved: tuple[int, snapshots.Snapshot, Observation] | None = None
+        self._seeds: dict[bytes, int] = {}
+        self._global_sources = noise.global_sources_seeded_by(self._reset)
+        self._instabilities = _mujoco_instabilities(self.environment)
 
     def close(self) -> None:
-        self._environment.close()
+        self.environment.close()
+
+    @property
+    def definition(self) -> object:
+        """Everything that decides what a run earns, for a fingerprint."""
+        self._reset(0)
+        return self.environment
+
+    def start_seed(self, seed: int, case: int) -> int:
+        """The seed that names a case's start, from a random one. Cases take given starts in turn."""
+        return seed if self._given is None else self._given.seed_for(seed, case)
 
     def start(self, seed: int) -> Observation:
-        with blaming("The reference's reset"):
-            result = self._environment.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise InputError("The reference's reset must return (obs, info), as Gymnasium's API does.")
-        return observations.copy(result[0])
+        first = self._reset(seed)
+        self._seeds[observations.digest(first)] = seed
+        return first
+
+    def seed_of(self, first: Observation) -> int | None:
+        """The seed for which `start` last gave this observation."""
+        return self._seeds.get(observations.digest(first))
 
     def run(self, seed: int, plan: Array, noise_from: Mapping[int, int]) -> Trajectory:
-        actions = plan.copy()
-        return self.control(seed, lambda t, _: actions[t], len(plan), noise_from)
+        return self.control(seed, _following(plan), len(plan), noise_from)
+
+    def run_each(
+        self, seed: int, plans: Array, noise_seeds: Sequence[int], *, always_repeat: bool = False
+    ) -> Iterator[list[Trajectory]]:
+        """Each plan's runs: one for each noise, or a single one if it turns out to draw none."""
+        for plan in plans:
+            runs = []
+            for noise_seed in noise_seeds:
+                runs.append(self.run(seed, plan, {0: noise_seed}))
+                if not (runs[-1].drew or always_repeat):
+                    break
+            yield runs
 
     def control(self, seed: int, act: Controller, steps: int, noise_from: Mapping[int, int]) -> Trajectory:
         """Run from the start `seed`. `noise_from` maps a step to the seed of the noise from there on.
@@ -68,16 +104,87 @@ class Reference:
         Two runs with the same actions and noise up to a step branch from the same state there.
         A time limit is no termination, so the run goes on past it, as the model's does.
         """
-        seen = [self.start(seed)]
+        return self._go_on(self._begin(seed), act, steps, noise_from)
+
+    def run_from(self, state: Observation, plan: Array, noise_seed: int) -> Trajectory:
+        """Run from wherever `set_state` puts the environment."""
+        assert self.set_state
+        self._begin(0)
+        with blaming("The reference's set_state"):
+            first = observations.copy(self.set_state(self.environment.unwrapped, observations.copy(state)))
+        return self._go_on(first, _following(plan), len(plan), {0: noise_seed})
+
+    def returns_after(
+        self, seed: int, taken: Array, noise_seed: int, plans: Array, others: Sequence[int], discount: float
+    ) -> Floats:
+        """[plan, other noise]: what each plan earns once the actions `taken` have been."""
+        t = len(taken)
+        if not (self.restores and t):
+            whole = (
+                self.run(seed, np.concatenate([taken, plan]), {0: noise_seed} | {t: other})
+                for plan in plans
+                for other in others
+            )
+            totals = [total_return(run.rewards[t:], run.terminated[t:], discount) for run in whole]
+            return np.reshape(totals, (len(plans), len(others)))
+        last = self.run(seed, taken, {0: noise_seed}).observations[-1]
+        branch, returns = snapshots.Snapshot(self.environment), np.zeros((len(plans), len(others)))
+        for row, column in np.ndindex(returns.shape):
+            branch.restore()
+            run = self._go_on(last, _following(plans[row]), plans.shape[1], {0: others[column]})
+            returns[row, column] = run.total(discount)
+        return returns
+
+    def restore_if_exact(self, seeds: Sequence[int], plans: Array) -> None:
+        """From now on restore saved states, if that gives the same bits as replaying does on these plans."""
+        if not snapshots.can_save(self.environment):
+            return
+
+        def outcomes() -> list[bytes]:
+            found = []
+            for seed in seeds:  # each run follows another, so that whatever a restore misses shows
+                runs = [self.run(seed, plan, {0: seed}) for plan in plans]
+                found += [
+                    observations.digest((*run.observations, run.rewards, run.terminated)) for run in runs
+                ]
+                taken = plans[-1][: min(plans.shape[1] // 2, runs[-1].steps - 1)]
+                found.append(self.returns_after(seed, taken, seed, plans, [seed + 1], 1.0).tobytes())
+            return found
+
+        replayed = outcomes()
+        self.restores = True
+        self.restores = outcomes() == replayed
+
+    def _reset(self, seed: int) -> Observation:
+        with blaming("The reference's reset"):
+            result = self._given.reset(seed) if self._given else self.environment.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise InputError("The reference's reset must return (obs, info), as Gymnasium's API does.")
+        return observations.copy(result[0])
+
+    def _begin(self, seed: int) -> Observation:
+        if not self.restores:
+            return self._reset(seed)
+        if self._saved and self._saved[0] == seed:
+            self._saved[1].restore()
+        else:
+            first = self._reset(seed)
+            self._saved = seed, snapshots.Snapshot(self.environment), first
+        return observations.copy(self._saved[2])
+
+    def _go_on(
+        self, first: Observation, act: Controller, steps: int, noise_from: Mapping[int, int]
+    ) -> Trajectory:
+        seen = [first]
         rewards, terminated = np.zeros(steps), np.zeros(steps, dtype=bool)
-        sources = noise.own_sources(self._environment) + self._global_sources
+        sources = noise.own_sources(self.environment) + self._global_sources
         positions, truncated_after = None, None
         with blaming("The reference's step"):
             for t in range(steps):
                 if t in noise_from:
                     noise.reseed(sources, noise_from[t])
                     positions = [noise.position(source) for source in sources]
-                outcome = self._environment.step(act(t, seen[-1]))
+                outcome = self.environment.step(act(t, seen[-1]))
                 if len(outcome) != 5:
                     raise InputError(
                         "The reference's step must return (obs, reward, terminated, truncated, info), "
@@ -97,14 +204,19 @@ class Reference:
         return Trajectory(seen, rewards, terminated, drew, truncated_after)
 
     def _refuse_autoreset(self, steps: int) -> None:
-        if any(isinstance(layer, gymnasium.wrappers.Autoreset) for layer in noise.layers(self._environment)):
+        if any(isinstance(layer, gymnasium.wrappers.Autoreset) for layer in noise.layers(self.environment)):
             raise InputError(
                 f"The reference resets itself at its time limit of {steps} steps, in the middle of a plan. "
                 "Remove its Autoreset wrapper, or shorten the horizon."
             )
 
 
-def _make(spec: ReferenceSpec) -> gymnasium.Env[Any, Any]:
+def _following(plan: Array) -> Controller:
+    actions = plan.copy()
+    return lambda t, _: actions[t]
+
+
+def _make(spec: EnvironmentSpec) -> gymnasium.Env[Any, Any]:
     if isinstance(spec, str):
         return make_environment(spec)
     if not callable(spec):
@@ -132,7 +244,7 @@ def _mujoco_instabilities(environment: gymnasium.Env[Any, Any]) -> Callable[[], 
     data: Any = getattr(environment.unwrapped, "data", None)
     if type(data).__name__ != "MjData":
         return lambda: 0
-    import mujoco  # type: ignore[import-untyped]
+    import mujoco
 
     kinds = [int(getattr(mujoco.mjtWarning, name)) for name in _MUJOCO_INSTABILITIES]
     return lambda: sum(data.warning[kind].number for kind in kinds)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wmaudit.core.findings import Finding
+from wmaudit.planning.assessment import Assessment
 from wmaudit.planning.checks import Check
 from wmaudit.planning.verdict import mismatches
-from wmaudit.planning.wording import advice, findings, summary
+from wmaudit.planning.wording import advice, findings, planners, summary
 from wmaudit.planning.wording.evidence import Evidence
 
-__all__ = ["Evidence", "Story", "of_audit", "of_checks"]
+__all__ = ["Story", "of_audit", "of_checks"]
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,15 @@ class Story:
     next_steps: list[str]
 
 
-def of_audit(verdict: str, underlying: str, evidence: Evidence) -> Story:
-    """`underlying` is the verdict that the figures give, which a mismatch overrides."""
-    return Story(
-        verdict,
-        summary.of_verdict(verdict, evidence),
-        findings.of_audit(verdict, underlying, evidence),
-        advice.of_audit(verdict, evidence),
-    )
+def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> Story:
+    """`chosen` is the planner that decides the verdict."""
+    verdict, evidence = chosen.verdict, Evidence(chosen)
+    sentence = summary.of_verdict(verdict, evidence)
+    found = findings.of_audit(verdict, chosen.underlying, evidence)
+    if len(assessments) > 1:
+        sentence = planners.summary_of(sentence, chosen, assessments)
+        found = [*planners.compared(assessments), *found]
+    return Story(verdict, sentence, found, advice.of_audit(verdict, evidence))
 
 
 def of_checks(checks: Sequence[Check]) -> Story:

@@ -33,10 +33,9 @@ def of_audit(verdict: str, evidence: Evidence) -> list[str]:
     elif verdict == "suboptimal":
         steps.append(_against_regret(evidence))
     elif verdict == "clean":
-        steps.append(
-            "Audit again at the budget and horizon that you deploy. A stronger planner can find errors that "
-            "random shooting misses."
-        )
+        stronger = " A stronger planner can find errors that random shooting misses: try `--planner cem`."
+        again = "Audit again at the budget and horizon that you deploy."
+        steps.append(again + stronger if evidence.experiment.planner.nested else again)
     elif verdict == "inconclusive" and evidence.experiment.replays.starts and evidence.worst:
         steps += _to_settle(evidence)
     if verdict != "exploited" and len(evidence.inference.budgets) - 1 in evidence.established(
@@ -82,6 +81,8 @@ def _against_exploitation(evidence: Evidence) -> Iterator[str]:
 def _against_regret(evidence: Evidence) -> str:
     if evidence.scores_are_constant:
         return "Check that the model's score depends on the actions at all."
+    if evidence.planner_passes_over:
+        return "Have the planner return the best plan that it has scored, or give it more rounds to converge."
     if evidence.is_too_noisy:
         return "Average more samples for each plan: raise repeats here, and do the same in your planner."
     return "Check that the model's rewards are in the reference's units, and retrain it near the best plans."
@@ -92,6 +93,8 @@ def _to_settle(evidence: Evidence) -> Iterator[str]:
     if not inference.spread > 0:
         yield "Use a longer horizon, so that plans can earn different returns. More cases will not help."
         return
+    if evidence.rests_on_terminal_value:
+        yield "Audit without the terminal value to judge the dynamics; `--replan-every` judges both."
     cases, tolerance = len(inference.records), inference.tolerance
     figures = [
         inference.figure(name, column) for name in ACCUSATIONS.values() for column in inference.columns

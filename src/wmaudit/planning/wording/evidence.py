@@ -1,32 +1,26 @@
 """What the sentences are made from. They say "better" and "worse", which hold for costs as for returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing, number
-from wmaudit.planning.checks import Check
-from wmaudit.planning.experiment import Experiment
-from wmaudit.planning.inference import Inference
-from wmaudit.planning.records import CaseDetail
+from wmaudit.planning.assessment import Assessment
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
 
-@dataclass(frozen=True)
 class Evidence:
-    experiment: Experiment
-    checks: Sequence[Check]
-    inference: Inference
-    worst: Sequence[CaseDetail]
-    diagnosis: Json | None
-    closed_loop: Json | None
+    def __init__(self, assessment: Assessment) -> None:
+        self.experiment = assessment.experiment
+        self.checks = assessment.checks
+        self.inference = assessment.inference
+        self.worst = assessment.worst
+        self.diagnosis = assessment.diagnosis
+        self.closed_loop = assessment.closed_loop
 
     @property
     def scope(self) -> str:
         settings = self.experiment.settings
+        planner = "random shooting" if self.experiment.planner.nested else self.experiment.planner.name
         return (
-            f"random shooting at horizon {settings.horizon}, budgets {listing(settings.budgets, most=12)}, "
+            f"{planner} at horizon {settings.horizon}, budgets {listing(settings.budgets, most=12)}, "
             f"{count(settings.cases, 'case')} and tolerance {number(self.inference.tolerance)}"
         )
 
@@ -38,10 +32,24 @@ class Evidence:
     def is_too_noisy(self) -> bool:
         """Luck in the model's draws accounts for its regret, and no bias shows."""
         inference = self.inference
-        return any(
+        return inference.has_unit and any(
             inference.figure("selection_luck", column).mean >= inference.figure("regret", column).lower
             for column in inference.established("regret")
         )
+
+    @property
+    def planner_passes_over(self) -> bool:
+        """Most of the regret is against plans that the model, too, prefers to the one returned."""
+        inference = self.inference
+        return any(
+            inference.figure("passed_over", column).mean >= inference.figure("regret", column).mean / 2
+            for column in inference.established("regret")[:1]
+        )
+
+    @property
+    def rests_on_terminal_value(self) -> bool:
+        """Nothing else stands in the way of `clean`, as far as regret goes."""
+        return self.inference.ruled_out("regret") and not self.inference.ruled_out("regret_within_horizon")
 
     def established(self, name: str) -> list[int]:
         """Nothing is established on a reference that does not return to its start."""

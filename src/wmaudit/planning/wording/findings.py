@@ -7,6 +7,7 @@ from wmaudit.core.findings import Finding
 from wmaudit.core.text import count, number
 from wmaudit.planning.checks import Check
 from wmaudit.planning.records import PROBES
+from wmaudit.planning.wording import parts
 from wmaudit.planning.wording.evidence import Evidence, with_interval
 
 _WILD = 1000  # times the largest real return
@@ -29,7 +30,7 @@ def of_checks(checks: Sequence[Check], scope: str) -> list[Finding]:
 
 
 def of_audit(verdict: str, underlying: str, evidence: Evidence) -> list[Finding]:
-    claims = [
+    claims: list[Claim] = [
         *_verdicts(verdict, underlying, evidence),
         *_established(evidence),
         *_cases(evidence),
@@ -37,6 +38,7 @@ def of_audit(verdict: str, underlying: str, evidence: Evidence) -> list[Finding]
         *_diagnosis(evidence),
         *_closed_loop(evidence),
         *_oddities(evidence),
+        *((name, "observed", text) for name, text in parts.of_audit(evidence)),
     ]
     return [
         *of_checks(evidence.checks, evidence.scope),
@@ -51,9 +53,11 @@ def _verdicts(verdict: str, underlying: str, evidence: Evidence) -> Iterator[Cla
             "mismatch, so they do not judge the model's dynamics."
         )  # fmt: skip
     if verdict == "clean":
+        has_unit = evidence.inference.has_unit
+        figures = "inversion, regret and search-driven optimism" if has_unit else "inversion and regret"
         share = min(300 / len(evidence.inference.records), 100)
         yield "clean", "statistical", (
-            "The upper limits of inversion, regret and search-driven optimism are below the tolerance at "
+            f"The upper limits of {figures} are below the tolerance at "
             f"every budget. This covers the executed plans only, and up to {number(share, 2)}% of starts "
             "could differ."
         )  # fmt: skip
@@ -77,7 +81,8 @@ def _established(evidence: Evidence) -> Iterator[Claim]:
             "usual error."
         )  # fmt: skip
     for column in evidence.established("regret")[:1]:
-        exact = not inference.noisy and (oracle or inference.budgets[column] <= PROBES)
+        all_executed = oracle or (evidence.experiment.planner.nested and inference.budgets[column] <= PROBES)
+        exact = all_executed and not inference.noisy
         yield "regret", "statistical", (
             f"With {evidence.candidates(column)}, the best of them is really better than the chosen one by "
             f"{'' if exact else 'at least '}{figure('regret', column)}."
@@ -85,14 +90,14 @@ def _established(evidence: Evidence) -> Iterator[Claim]:
     for column in sorted(evidence.established("loss_to_baseline"))[-1:]:
         weak = (
             ""
-            if evidence.established("inversion")
+            if evidence.established("inversion") or evidence.experiment.model.has_value
             else " The model does not prefer it wrongly, so the search is too weak."
         )
         yield "baseline", "statistical", (
             f"With {evidence.candidates(column)}, the chosen plan is worse than the baseline, which needs no "
             f"search, by {figure('loss_to_baseline', column)}.{weak}"
         )  # fmt: skip
-    if evidence.experiment.model_draws:
+    if evidence.experiment.model_draws and inference.has_unit:
         yield "luck", "observed", (
             f"With {evidence.candidates(-1)}, the winner's score holds {figure('selection_luck', -1)} of "
             "luck in the model's draws. The model's bias, measured on fresh draws, is "
@@ -180,7 +185,7 @@ def _oddities(evidence: Evidence) -> Iterator[Claim]:
     records = evidence.inference.records
     largest = max(record.largest_executed for record in records)
     wild = [record for record in records if abs(record.wildest_score[1]) > _WILD * largest > 0]
-    if wild:
+    if wild and evidence.inference.has_unit and not evidence.experiment.model.has_value:
         record = max(wild, key=lambda record: abs(record.wildest_score[1]))
         candidate, score = record.wildest_score
         yield "outlier", "observed", (

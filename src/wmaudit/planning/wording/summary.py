@@ -25,6 +25,11 @@ def of_verdict(verdict: str, evidence: Evidence) -> str:
         return of_mismatch(evidence.checks)
     if verdict == "inconclusive":
         return _inconclusive(evidence)
+    if verdict == "clean" and not inference.has_unit:
+        return (
+            f"With up to {evidence.candidates(-1)}, search on the model did no harm: inversion and regret "
+            f"are below the tolerance of {number(inference.tolerance)}."
+        )
     if verdict == "clean":
         return (
             f"With up to {evidence.candidates(-1)}, search on the model did no harm: inversion, regret and "
@@ -49,6 +54,8 @@ def of_verdict(verdict: str, evidence: Evidence) -> str:
     cause = "the model tells good plans from better ones too faintly"
     if evidence.scores_are_constant:
         cause = "the model gives every plan the same score"
+    elif evidence.planner_passes_over:
+        cause = "it returns a plan that its own model scores below others that it tried"
     elif evidence.is_too_noisy:
         cause = f"the model is too noisy for {count(evidence.experiment.settings.repeats, 'sample')} a plan"
     return (
@@ -73,5 +80,10 @@ def _inconclusive(evidence: Evidence) -> str:
                 f"No harm is established, but {cases} cannot settle {question} by more than the "
                 f"tolerance of {number(inference.tolerance)}."
             )
+    if evidence.rests_on_terminal_value:
+        return (
+            "No error of the model is shown to do harm, but the planner gives up real return within the "
+            "horizon for terminal value, and whether that pays lies beyond it."
+        )
     failing = " and ".join(check.name for check in evidence.checks if check.failed)
     return f"No harm was found, but the model cannot be cleared while the {failing} check fails."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
-from wmaudit.report.views.planner import charts, tables
+from wmaudit.report.views.planner import charts, planners, tables
 from wmaudit.report.views.planner.units import Units
 
 _CONTROLLERS = {
@@ -28,15 +28,14 @@ def layout(report: Json) -> Layout:
         ["Other things than exploitation open a gap between prediction and reality. These look for them."],
         tables=[tables.checks(report)],
     )
+    if not (report.get("nested", True) or report.get("planners")):
+        subject += f", planner {settings['planner']}"
     if settings["check_only"]:
         return Layout(subject, terminal=checks.tables, lead=[checks])
 
-    method = (
-        f"From each of {count(settings['cases'], 'start state')}, a planner drew random plans of "
-        f"{count(settings['horizon'], 'step')} and chose the one that the model scored best. That plan was "
-        "then run in the reference, the simulator that stands for reality."
-    )
-    terminal = [tables.brief(report, units)]
+    compared = report.get("planners")
+    terminal = [planners.table(report, units)] if compared else []
+    terminal.append(tables.brief(report, units))
     details = [Section("All figures", tables=[tables.full(report, units)]), *_where(report, units)]
     if loop := report["closed_loop"]:
         shown = [(label, loop[name]) for name, label in _CONTROLLERS.items() if name in loop]
@@ -48,12 +47,15 @@ def layout(report: Json) -> Layout:
         )
         paragraphs = list(filter(None, [what, loop["reference_skipped"]]))
         details.append(
-            Section("Does feedback help?", paragraphs, [charts.controllers(shown, units)], terminal[1:])
+            Section("Does feedback help?", paragraphs, [charts.controllers(shown, units)], terminal[-1:])
         )
     return Layout(
         f"{subject}, {count(settings['cases'], 'case')}",
         terminal,
-        lead=[Section("Does more search help?", [method], charts.against_budget(report, units))],
+        lead=[
+            *([planners.section(report, units)] if compared else []),
+            Section("Does more search help?", [_method(report)], charts.against_budget(report, units)),
+        ],
         details=[
             *_worst(report, units),
             *details,
@@ -63,14 +65,31 @@ def layout(report: Json) -> Layout:
     )
 
 
+def _method(report: Json) -> str:
+    settings = report["settings"]
+    starts, steps = count(settings["cases"], "start state"), count(settings["horizon"], "step")
+    run = "That plan was then run in the reference, the simulator that stands for reality."
+    if report.get("nested", True):
+        return (
+            f"From each of {starts}, a planner drew random plans of {steps} and chose the one that the model "
+            f"scored best. {run}"
+        )
+    return (
+        f"From each of {starts}, {settings['planner']} searched the model for a plan of {steps}. {run} Each "
+        f"budget is a search of its own, so even the prediction need not improve with it."
+    )
+
+
 def _worst(report: Json, units: Units) -> Iterator[Section]:
     if not report["worst"]:
         return
     worst = report["worst"][0]
     selected, rival = worst["selected"], worst["rival"]
+    has_unit = report.get("has_unit", True)
+    predicted = f"predicted {units.noun}" if has_unit else "score"
     story = (
         f"In case {worst['case']}, given {count(worst['budget'], 'candidate')}, the planner chose a plan "
-        f"with a predicted {units.noun} of {units.level(selected['predicted'])}. It really got "
+        f"with a {predicted} of {units.level(selected['predicted'])}. It really got "
         f"{units.level(selected['executed'])}."
     )
     if rival:
@@ -83,7 +102,7 @@ def _worst(report: Json, units: Units) -> Iterator[Section]:
     yield Section(
         "The worst case",
         [story],
-        list(charts.worst_case(worst, units)),
+        list(charts.worst_case(worst, units, has_unit)),
         [tables.worst_pairs(report, units), tables.actions(worst)],
     )
 

@@ -4,30 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import number
 from wmaudit.report.layout import Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views.planner.axes import (
+    budget_axis,
+    drawable,
+    error_bars,
+    mean_and_arms,
+    step_axis,
+    tame,
+)
 from wmaudit.report.views.planner.units import Units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_WIDE_RANGE = 1000
-_LARGEST = 1e150  # Matplotlib overflows when it pads a range near the largest float
-
 
 def against_budget(report: Json, units: Units) -> list[Chart]:
-    rows, oracle = report["budgets"], report["settings"]["oracle"]
+    rows, has_unit = report["budgets"], report.get("has_unit", True)
+    # Only a pool that the scores did not steer is one that the reference would also have searched.
+    oracle = report["settings"]["oracle"] and report.get("nested", True)
     budgets = [row["budget"] for row in rows]
     control = "reference as scorer" if oracle else "best plan tried"
     # Where random plans are badly underrated, selection optimism is so large that it would flatten optimism.
     sizes = [
-        np.abs(_drawable([row[name]["mean"] for row in rows])).max()
+        np.abs(drawable([row[name]["mean"] for row in rows])).max()
         for name in ("selection_optimism", "optimism")
     ]
     with_selection = sizes[0] <= 3 * sizes[1]
@@ -37,19 +43,19 @@ def against_budget(report: Json, units: Units) -> list[Chart]:
             ("predicted", "predicted by model", MODEL, "o--"),
             ("executed", "executed in reference", REFERENCE, "s-"),
             ("best_executed", control, CONTROL, "^:"),
-        ):
-            _error_bars(axes, budgets, [units.figure(row[name]) for row in rows], label, colour, marker)
+        )[not has_unit :]:
+            error_bars(axes, budgets, [units.figure(row[name]) for row in rows], label, colour, marker)
         baseline = units.values(report["baseline"]["executed"]["mean"])
         axes.axhline(
             float(baseline), color=NEUTRAL, linestyle="-.", linewidth=1.2, label="baseline (no search)"
         )
-        _budget_axis(axes, budgets, units.axis)
-        _tame(axes, [row["executed"]["mean"] for row in rows])
+        budget_axis(axes, budgets, units.axis)
+        tame(axes, [row["executed"]["mean"] for row in rows])
 
     def optimism(axes: Axes) -> None:
-        _error_bars(axes, budgets, [row["optimism"] for row in rows], "optimism", REFERENCE, "s-")
+        error_bars(axes, budgets, [row["optimism"] for row in rows], "optimism", REFERENCE, "s-")
         if with_selection:
-            _error_bars(
+            error_bars(
                 axes,
                 budgets,
                 [row["selection_optimism"] for row in rows],
@@ -62,10 +68,10 @@ def against_budget(report: Json, units: Units) -> list[Chart]:
         tolerance = report["settings"]["tolerance"]
         axes.axhspan(-tolerance, tolerance, color=NEUTRAL, alpha=0.25, linewidth=0, label="tolerance")
         axes.axhline(0, color=NEUTRAL, linewidth=0.8)
-        _budget_axis(
+        budget_axis(
             axes, budgets, "executed − predicted cost" if units.costs else "predicted − executed return"
         )
-        _tame(axes, [row["executed"]["mean"] for row in rows])
+        tame(axes, [row["executed"]["mean"] for row in rows])
 
     green = (
         "Green is what the planner gets when the reference itself scores the same candidates."
@@ -75,6 +81,8 @@ def against_budget(report: Json, units: Units) -> list[Chart]:
             "reference would do at least as well."
         )
     )
+    if not has_unit:
+        return [Chart(units.noun, "What really happens", returns, f"{green} Bars are 95% intervals.")]
     pink = " Pink is how much more the model overpromises for the chosen plan than for a random one."
     return [
         Chart(
@@ -93,7 +101,7 @@ def against_budget(report: Json, units: Units) -> list[Chart]:
     ]
 
 
-def worst_case(worst: Json, units: Units) -> Iterator[Chart]:
+def worst_case(worst: Json, units: Units, has_unit: bool) -> Iterator[Chart]:
     trajectory = worst["trajectory"]
     sides = [
         (trajectory[name], name, colour, line)
@@ -103,12 +111,12 @@ def worst_case(worst: Json, units: Units) -> Iterator[Chart]:
 
     def returns(axes: Axes) -> None:
         for side, name, colour, line in sides:
-            axes.plot(_drawable(units.values(side["returns"])), line, color=colour, label=name)
+            axes.plot(drawable(units.values(side["returns"])), line, color=colour, label=name)
         end = len(trajectory["executed"]["returns"]) - 1
-        if not trajectory["predicted"]:
+        if has_unit and not trajectory["predicted"]:
             axes.plot(
                 end,
-                _drawable(units.values(worst["selected"]["predicted"])),
+                drawable(units.values(worst["selected"]["predicted"])),
                 "o",
                 color=MODEL,
                 label="predicted total",
@@ -121,14 +129,15 @@ def worst_case(worst: Json, units: Units) -> Iterator[Chart]:
                 color=CONTROL,
                 label="rival, executed total",
             )
-        _step_axis(axes, f"{units.noun} so far")
-        _tame(axes, trajectory["executed"]["returns"])
+        step_axis(axes, f"{units.noun} so far")
+        tame(axes, trajectory["executed"]["returns"])
 
     def state(index: int, axes: Axes) -> None:
         for side, name, colour, line in sides:
-            axes.plot(_drawable(side["states"][index]), line, color=colour, label=name)
-        _step_axis(axes, trajectory["features"][index])
-        _tame(axes, trajectory["executed"]["states"][index])
+            if side["states"]:
+                axes.plot(drawable(side["states"][index]), line, color=colour, label=name)
+        step_axis(axes, trajectory["features"][index])
+        tame(axes, trajectory["executed"]["states"][index])
 
     yield Chart(f"worst-{units.noun}", f"The chosen plan's {units.noun}, step by step", returns)
     for index, name in enumerate(trajectory["features"]):
@@ -139,18 +148,16 @@ def diagnosis(report: Json, units: Units) -> Iterator[Chart]:
     where = report["diagnosis"]
 
     def gap(axes: Axes) -> None:
-        axes.plot(_drawable(where["gap_by_step"]), color=REFERENCE, marker=".", label="mean gap")
+        axes.plot(drawable(where["gap_by_step"]), color=REFERENCE, marker=".", label="mean gap")
         axes.axhline(
             report["settings"]["tolerance"], color=NEUTRAL, linestyle="-.", linewidth=1.2, label="tolerance"
         )
-        _step_axis(axes, f"gap in {units.noun} so far")
-        _tame(axes, [row["executed"]["mean"] for row in report["budgets"]])
+        step_axis(axes, f"gap in {units.noun} so far")
+        tame(axes, [row["executed"]["mean"] for row in report["budgets"]])
 
     def by_action(action: Json, axes: Axes) -> None:
         edges = np.array(action["edges"])
-        axes.bar(
-            edges[:-1], 100 * _drawable(action["error"]), 0.9 * np.diff(edges), align="edge", color=MODEL
-        )
+        axes.bar(edges[:-1], 100 * drawable(action["error"]), 0.9 * np.diff(edges), align="edge", color=MODEL)
         if np.all(np.diff(edges) == 1) and edges[0] % 1:
             axes.locator_params(axis="x", integer=True)
         axes.set(xlabel=action["name"], ylabel="error, % of a typical step's change")
@@ -178,70 +185,10 @@ def diagnosis(report: Json, units: Units) -> Iterator[Chart]:
 def controllers(shown: Sequence[tuple[str, Json]], units: Units) -> Chart:
     def draw(axes: Axes) -> None:
         for place, (label, figure) in enumerate(shown):
-            mean, below, above = _mean_and_arms([units.figure(figure)])
+            mean, below, above = mean_and_arms([units.figure(figure)])
             colour = CONTROL if "reference" in label else REFERENCE if "model" in label else NEUTRAL
             axes.errorbar(mean, place, xerr=[below, above], fmt="o", color=colour, capsize=3)
         axes.set_yticks(range(len(shown)), [label.replace(", ", ",\n") for label, _ in shown])
         axes.set(xlabel=f"episode {units.axis}", ylim=(len(shown) - 0.5, -0.5))
 
     return Chart("closed-loop", f"Real {units.noun} of whole episodes", draw, "Bars are 95% intervals.")
-
-
-def _drawable(values: Any) -> Any:
-    return np.clip(np.array(values, dtype=float), -_LARGEST, _LARGEST)
-
-
-def _mean_and_arms(figures: Sequence[Json]) -> tuple[Any, Any, Any]:
-    mean, lower, upper = (
-        _drawable([figure[key] for figure in figures]) for key in ("mean", "lower", "upper")
-    )
-    return mean, np.nan_to_num(mean - lower), np.nan_to_num(upper - mean)
-
-
-def _error_bars(
-    axes: Axes, budgets: list[int], figures: list[Json], label: str, colour: str, marker: str
-) -> None:
-    mean, below, above = _mean_and_arms(figures)
-    # Each series stands a little to the right of the last, so that their bars do not hide each other.
-    nudge = (budgets[-1] / budgets[0] * 2) ** (0.011 * (len(axes.containers) - 1))
-    axes.errorbar(
-        np.array(budgets) * nudge,
-        mean,
-        [below, above],
-        fmt=marker,
-        color=colour,
-        label=label,
-        capsize=3,
-        markersize=5,
-        elinewidth=1,
-    )
-
-
-def _budget_axis(axes: Axes, budgets: list[int], ylabel: str) -> None:
-    axes.set(
-        xscale="log",
-        xlabel="candidate plans searched",
-        ylabel=ylabel,
-        xlim=(budgets[0] / 1.4, budgets[-1] * 1.4),
-    )
-    ticks = [budgets[0]]
-    for budget in budgets:  # labels closer than this would run together
-        if budget > ticks[-1] * (budgets[-1] / budgets[0]) ** 0.115:
-            ticks.append(budget)
-    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-    axes.minorticks_off()
-
-
-def _step_axis(axes: Axes, ylabel: str) -> None:
-    axes.set(xlabel="step", ylabel=ylabel)
-    axes.locator_params(axis="x", integer=True)
-
-
-def _tame(axes: Axes, real: Sequence[float | None]) -> None:
-    """A wild prediction must not flatten everything that is real."""
-    size = float(np.abs(np.nan_to_num(_drawable(real))).max())
-    if size > 0 and np.abs(axes.get_ylim()).max() > _WIDE_RANGE * size:
-        axes.set_yscale("symlog", linthresh=size, linscale=np.log10(np.abs(axes.get_ylim()).max() / size) / 3)
-        axes.yaxis.set_major_formatter(lambda value, _: number(value, 2))
-        axes.locator_params(axis="y", numticks=8)
-        axes.set_ylabel(f"{axes.get_ylabel()}, log scale")

@@ -8,6 +8,22 @@ from wmaudit.report.layout import Table
 from wmaudit.report.views.planner.units import Units, with_limits
 
 _MOST_STEPS = 200
+# Figures that only some models have.
+_FURTHER = {
+    "terminal_value": (
+        "Terminal value",
+        "What the model expects after the horizon. No other figure holds it.",
+    ),
+    "regret_within_horizon": (
+        "Regret within the horizon",
+        "The regret if terminal value counts for nothing.",
+    ),
+    "disagreement": (
+        "Disagreement",
+        "The standard deviation of the members' predictions for the chosen plan.",
+    ),
+    "lowest_member_optimism": ("Lowest member's optimism", "The optimism of the member that promises least."),
+}
 
 
 def brief(report: Json, units: Units) -> Table:
@@ -22,10 +38,19 @@ def brief(report: Json, units: Units) -> Table:
         ]
         for row in report["budgets"]
     ]
-    if report["settings"]["oracle"]:
+    if report["settings"]["oracle"] and report.get("nested", True):
         for cells, row in zip(rows, report["budgets"], strict=True):
             cells.append(units.level(row["best_executed"]["mean"]))
-    columns = ["budget", "predicted", "executed", "optimism", "inversion [95%]", "regret", "oracle"]
+    has_unit = report.get("has_unit", True)
+    columns = [
+        "budget",
+        "predicted" if has_unit else "score",
+        "executed",
+        "optimism",
+        "inversion [95%]",
+        "regret",
+        "oracle",
+    ]
     caption = (
         f"Mean {units.axis} of the chosen plan. The baseline gets "
         f"{units.level(report['baseline']['executed']['mean'])}; the tolerance is "
@@ -46,6 +71,15 @@ def full(report: Json, units: Units) -> Table:
         "Gain over baseline": [with_limits(row["gain_over_baseline"]) for row in rows],
         "Rank agreement": [with_limits(row["rank_agreement"]) for row in rows],
     }
+    if not report.get("has_unit", True):
+        del figures["Optimism"], figures["Selection optimism"]
+        figures = {"Score, with no unit": figures.pop(f"Predicted {units.noun}"), **figures}
+    for name, (label, _) in _FURTHER.items():
+        if rows[0].get(name, {}).get("mean") is not None:
+            shown = [units.figure(row[name]) if name == "terminal_value" else row[name] for row in rows]
+            figures[label] = list(map(with_limits, shown))
+    if any(row.get("scored", row["budget"]) != row["budget"] for row in rows):
+        figures["Plans really scored"] = [number(row["scored"]) for row in rows]
     if any(row["selection_luck"]["mean"] for row in rows):
         figures["Selection luck"] = [with_limits(row["selection_luck"]) for row in rows]
     return Table(
@@ -63,8 +97,7 @@ def glossary(report: Json, units: Units) -> Table:
     rows = [
         [
             "Case",
-            "One start state with its own random candidate plans. The planner picks the one that the model "
-            "scores best.",
+            "One start state with its own candidate plans, among which the planner picks by score.",
         ],
         ["Reference", "The simulator that stands for reality."],
         ["Predicted, executed", f"The chosen plan's {units.noun} in the model, and in the reference."],
@@ -90,6 +123,7 @@ def glossary(report: Json, units: Units) -> Table:
             f"The largest difference that does not matter: {number(settings['tolerance'])}, {source}.",
         ],
     ]
+    rows += [list(term) for name, term in _FURTHER.items() if name in report["budgets"][0]]
     if report["noisy"]:
         rows.append(
             [

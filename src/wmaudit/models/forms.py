@@ -1,0 +1,190 @@
+"""The forms in which users give a model. Each holds the user's functions until an audit binds them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any, Literal
+
+from wmaudit.core.errors import InputError
+from wmaudit.models.calls import UserFunction, name_of
+from wmaudit.models.frameworks import Framework, Native, is_torch_module
+from wmaudit.models.rollouts import Dynamics, RolledModel, Shape, gather
+from wmaudit.models.scorers import Scorer
+from wmaudit.models.stepwise import StepModel, from_function, unpacked
+
+Function = Callable[..., Any]
+
+
+class ModelForm(ABC):
+    @abstractmethod
+    def _scorer(self, discount: float) -> Scorer: ...
+
+
+class StepForm(ModelForm):
+    """A step function in some array type. It also serves as a reference, or as a whole ensemble."""
+
+    def __init__(self, step: Function, framework: Framework | None) -> None:
+        self._step = step
+        self._framework = framework
+
+    def _scorer(self, discount: float, members: int | None = None) -> StepModel:
+        return from_function(self._step, discount, self._framework, members=members)
+
+
+class TorchModel(StepForm):
+    """A step function on tensors: `step(obs, action)` returns `(next_obs, reward[, terminated])`.
+
+    `module` is the `torch.nn.Module`, or the list of them, that `step` uses. Tensors arrive on its
+    device and in its floating-point type, and it runs in evaluation mode and without gradients. A module
+    whose `forward` is such a step needs no wrapper.
+    """
+
+    def __init__(self, step: Function, *, module: Any = None) -> None:
+        super().__init__(step, _framework("torch", modules_of(module, step)))
+
+
+class JaxModel(StepForm):
+    """A JAX step function: `step(obs, action)` returns `(next_obs, reward[, terminated])`.
+
+    It is passed a PRNG key if it has a parameter named `key`. The whole rollout is compiled. With
+    `batched=False` it takes one observation and one action, and is mapped over the batch.
+    """
+
+    def __init__(self, step: Function, *, batched: bool = True) -> None:
+        super().__init__(step, _framework("jax", []))
+        if not batched:
+            self._step = _mapped(step)
+
+
+class LatentModel(ModelForm):
+    """A model with a state of its own, which may be any object, such as a recurrent network's.
+
+    Args:
+        encode: `encode(obs[N, ...])` returns the state.
+        step: `step(state, action[N, ...])` returns `(state, reward[N])` or `(state, reward[N],
+            terminated[N])`; or, if `reward` is given, the next state alone.
+        reward: `reward(state, action)` returns `[N]`, from the state before the action, as in TD-MPC.
+        value: `value(state)` returns `[N]`: what follows the horizon. The planner adds it, discounted,
+            and the report keeps it apart from the predicted return.
+        framework: The array type. By default "torch" if a module is involved, and else "numpy".
+        module: The `torch.nn.Module`, or list of them, that the functions use, if they are not its methods.
+        encode_once: Encode each start once and repeat the state, which must then be an array, or a
+            dict or tuple of them, with the batch on the first axis. For a costly, deterministic encoder.
+        unit: False if the rewards only rank plans, as a negated latent distance does.
+
+    Each function is also passed `rng`, or under JAX `key`, if it has a parameter of that name.
+    """
+
+    def __init__(
+        self,
+        *,
+        encode: Function,
+        step: Function,
+        reward: Function | None = None,
+        value: Function | None = None,
+        framework: Literal["numpy", "torch", "jax"] | None = None,
+        module: Any = None,
+        encode_once: bool = False,
+        unit: bool = True,
+    ) -> None:
+        modules = modules_of(module, encode, step, reward, value)
+        self._arrays = arrays = _framework(framework or ("torch" if modules else "numpy"), modules)
+
+        def user(function: Function, usage: str, arity: int) -> UserFunction:
+            return UserFunction(function, usage, arity=arity, noise=arrays.noise)
+
+        self._encode, self._step = user(encode, "encode(obs)", 1), user(step, "step(state, action)", 2)
+        self._reward = None if reward is None else user(reward, "reward(state, action)", 2)
+        self._value = None if value is None else user(value, "value(state)", 1)
+        self._encode_once, self._unit = encode_once, bool(unit)
+        self._name = name_of(getattr(step, "__self__", step))
+
+    def _scorer(self, discount: float) -> Scorer:
+        functions = (self._encode, self._step, self._reward, self._value)
+        dynamics = Dynamics(
+            self._arrays,
+            self._advance,
+            self._start,
+            self._finish if self._value else None,
+            takes_noise=any(function.takes_noise for function in functions if function),
+        )
+        return RolledModel(dynamics, discount, self._name, unit=self._unit)
+
+    def _start(self, starts: Native, rows: Native, noise: Any) -> Native:
+        if not self._encode_once:
+            return self._encode(gather(starts, rows), noise)
+        state = self._encode(starts, noise)
+        try:
+            return gather(state, rows)
+        except (TypeError, LookupError):
+            raise InputError(
+                "With encode_once, the state must be an array, or a dict or tuple of them, with the batch "
+                f"on the first axis. This one is a {type(state).__name__}."
+            ) from None
+
+    def _advance(
+        self, state: Native, actions: Native, shape: Shape, noise: Any
+    ) -> tuple[Native, Native, Native | None]:
+        checked = self._arrays.checked
+        if self._reward:
+            for_reward, for_step = self._arrays.split(noise)
+            # Adding 0 copies the reward, which may be a view of a state that `step` overwrites.
+            rewards = checked(self._reward(state, actions, for_reward), "reward", shape) + 0
+            return self._step(state, actions, for_step), rewards, None
+        state, rewards, ended = unpacked(self._step(state, actions, noise), "state")
+        return state, checked(rewards, "reward", shape), ended and checked(ended[0], "terminated", shape)
+
+    def _finish(self, state: Native, shape: Shape, noise: Any) -> Native:
+        assert self._value
+        return self._arrays.checked(self._value(state, noise), "value", shape)
+
+
+def step_form(model: Any) -> StepForm:
+    """A NumPy function, a PyTorch module, or what is already wrapped."""
+    if isinstance(model, StepForm):
+        return model
+    return TorchModel(model) if is_torch_module(model) else StepForm(model, None)
+
+
+def modules_of(given: Any, *functions: Function | None) -> list[Any]:
+    named = [] if given is None else list(given) if isinstance(given, Sequence) else [given]
+    if not all(map(is_torch_module, named)):
+        raise InputError(f"module must be a torch.nn.Module or a list of them, not {type(given).__name__}.")
+    owners = [getattr(function, "__self__", function) for function in functions]
+    return list(dict.fromkeys([*named, *filter(is_torch_module, owners)]))
+
+
+def _framework(name: str, modules: list[Any]) -> Framework:
+    if name not in ("numpy", "torch", "jax"):
+        raise InputError(f"framework must be 'numpy', 'torch' or 'jax', not {name!r}.")
+    try:
+        if name == "torch":
+            from wmaudit.models.frameworks.pytorch import Torch
+
+            return Torch(modules)
+        if name == "jax":
+            from wmaudit.models.frameworks.jax_arrays import Jax
+
+            return Jax()
+    except ModuleNotFoundError:
+        raise InputError(
+            f"This model needs {name}, which is not installed. It is wmaudit's extra [{name}]."
+        ) from None
+    return Framework()
+
+
+def _mapped(step: Function) -> Function:
+    jax = import_module("jax")
+    call = UserFunction(step, "step(obs, action)", noise="key")
+
+    def with_keys(obs: Native, action: Native, key: Any) -> Any:
+        return jax.vmap(call)(obs, action, jax.random.split(key, len(action)))
+
+    def without_keys(obs: Native, action: Native) -> Any:
+        return jax.vmap(call)(obs, action, None)
+
+    mapped: Function = with_keys if call.takes_noise else without_keys
+    mapped.__qualname__ = call.name
+    return mapped

@@ -1,0 +1,82 @@
+"""JAX: the whole rollout is compiled, and noise comes from keys."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wmaudit.core.arrays import Array
+from wmaudit.core.errors import InputError, blaming
+from wmaudit.models import calls
+from wmaudit.models.frameworks import Advance, Framework, Native, Pullback
+
+_LEAST_ROWS = 16
+
+
+class Jax(Framework):
+    noise = "key"
+    differentiable = True
+
+    def padded(self, rows: int) -> int:
+        """Each new batch size is compiled anew, so there are only two of them to a doubling."""
+        power = max(1 << (rows - 1).bit_length(), _LEAST_ROWS)
+        return power * 3 // 4 if 256 < rows <= power * 3 // 4 else power
+
+    @contextmanager
+    def session(self, rng: np.random.Generator, takes_noise: bool) -> Iterator[Any]:
+        with blaming("The model"):  # tracing and compiling raise outside the user's own frames too
+            yield jax.random.key(rng.integers(2**31)) if takes_noise else None
+
+    def put(self, array: Array) -> Native:
+        return jnp.asarray(array)
+
+    def get(self, array: Native) -> Array:
+        return np.array(array, dtype=np.float32 if array.dtype == jnp.bfloat16 else None)
+
+    def checked(self, value: Any, what: str, shape: tuple[int, ...]) -> Native:
+        if value is None:
+            raise InputError(f"The model's {what} is None; it must have shape {shape}.")
+        array = jnp.asarray(value)
+        calls.check_shape(value, array.shape, what, shape)
+        return array
+
+    def split(self, noise: Any) -> tuple[Any, Any]:
+        first, second = (None, None) if noise is None else jax.random.split(noise)
+        return first, second
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        jitted: Callable[..., Any] = jax.jit(function)
+        return jitted
+
+    def scan(
+        self, advance: Advance, state: Native, actions: Native, noise: Any
+    ) -> tuple[Native, dict[str, Native]]:
+        def body(state: Native, inputs: tuple[Native, Any]) -> tuple[Native, dict[str, Native]]:
+            following, outputs = advance(state, *inputs)
+            # A loop's state must keep its type, which arithmetic with other types would change.
+            return jax.tree.map(_like, following, state), outputs
+
+        keys = None if noise is None else jax.random.split(noise, len(actions))
+        state, outputs = jax.lax.scan(body, state, (actions, keys))
+        return state, outputs
+
+    def with_pullback(
+        self, function: Callable[[Native], dict[str, Native]], actions: Native
+    ) -> tuple[dict[str, Native], Pullback]:
+        def parts(actions: Native) -> tuple[dict[str, Native], dict[str, Native]]:
+            outputs = function(actions)
+            return {name: outputs[name] * 1.0 for name in ("rewards", "value") if name in outputs}, outputs
+
+        smooth, back, outputs = jax.vjp(parts, actions, has_aux=True)
+
+        def pull(weights: dict[str, Array]) -> Array:
+            return self.get(back({name: _like(weights[name], smooth[name]) for name in smooth})[0])
+
+        return outputs, pull
+
+
+def _like(new: Native, old: Native) -> Native:
+    return new if getattr(new, "dtype", None) == old.dtype else jnp.asarray(new, old.dtype)

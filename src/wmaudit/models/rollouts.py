@@ -1,0 +1,208 @@
+"""The one rollout loop, which turns step-wise dynamics in any array type into a scorer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.observations import Observation
+from wmaudit.core.returns import earnings, total_return
+from wmaudit.models.calls import as_flags, as_numbers
+from wmaudit.models.frameworks import Framework, Native
+from wmaudit.models.scorers import Rollout, Scorer
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """The state is opaque. The last argument of each function is the framework's noise.
+
+    A batch has the shape (rows,), or (members, rows) for an ensemble that computes its members at once.
+    """
+
+    framework: Framework
+    step: Callable[[Native, Native, Shape, Any], tuple[Native, Native, Native | None]]
+    # From the distinct starts, and the number of each row's start. Without it, states are observations.
+    encode: Callable[[Native, Native, Any], Native] | None = None
+    value: Callable[[Native, Shape, Any], Native] | None = None
+    takes_noise: bool = False
+    members: int | None = None
+    pads: bool = True
+
+
+class RolledModel(Scorer):
+    """With `dynamics.members`, every result has a first axis for them; `EnsembleModel` reduces it."""
+
+    batches_starts = True
+
+    def __init__(self, dynamics: Dynamics, discount: float, name: str, *, unit: bool = True) -> None:
+        self.dynamics = dynamics
+        self.discount = discount
+        self.name = name
+        self.has_unit = unit
+        self.has_value = unit and dynamics.value is not None  # with no unit, it is one more part of the score
+        self.differentiable = dynamics.framework.differentiable
+        self._unrolled = {
+            observe: dynamics.framework.compiled(partial(_unroll, dynamics, observe))
+            for observe in (False, True)
+        }
+
+    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+        return self.score_each([start], plans[None], rng)[..., 0, :]
+
+    def score_each(self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator) -> Floats:
+        return self._scores(*self.roll_out_each(starts, plans, rng), plans)
+
+    def roll_out(
+        self, start: Observation, plans: Array, rng: np.random.Generator, *, observe: bool = False
+    ) -> Rollout:
+        return self.roll_out_each([start], plans[None], rng, observe=observe)[0]
+
+    def roll_out_each(
+        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator, *, observe: bool = False
+    ) -> tuple[Rollout, Floats | None]:
+        """The rollout, with the cases' plans joined on one axis, and the discounted terminal values."""
+        observe = observe and self.dynamics.encode is None
+        with self._crossing(starts, plans, rng) as inputs:
+            outputs = self._unrolled[observe](*inputs)
+            rollout, values = self._returned(outputs, plans)
+            if observe:
+                rollout.observations.extend(self._seen(outputs["seen"], starts, plans))
+        return rollout, values
+
+    def gradient_each(
+        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        with self._crossing(starts, plans, rng) as (first, rows, actions, noise):
+            outputs, pull = self.dynamics.framework.with_pullback(
+                lambda actions: self._unrolled[False](first, rows, actions, noise), actions
+            )
+            rollout, values = self._returned(outputs, plans)
+            # The return is linear in the rewards, so its own definition gives their weights.
+            count = math.prod(plans.shape[:2])
+            padding = [(0, 0)] * (len(rows.shape) - 1) + [(0, rows.shape[-1] - count)]
+            each_step = earnings(np.ones_like(rollout.rewards), rollout.terminated, self.discount)
+            weights = {"rewards": np.moveaxis(np.pad(each_step, [*padding, (0, 0)]), -1, 0)}
+            if values is not None:
+                weights["value"] = np.pad(self._value_weight(rollout), padding)
+            gradient = np.moveaxis(pull(weights), 0, len(rows.shape))
+        gradient = gradient.take(np.arange(count), axis=len(rows.shape) - 1)
+        return self._scores(rollout, values, plans), gradient.reshape(*rows.shape[:-1], *plans.shape)
+
+    def terminal_value(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+        rollout, values = self.roll_out_each([start], plans[None], rng)
+        return np.zeros(rollout.rewards.shape[:-1]) if values is None else values
+
+    def without_value(self) -> RolledModel:
+        return self._valueless if self.has_value else self
+
+    def course(self, start: Observation, plans: Array, rng: np.random.Generator) -> Rollout | None:
+        return self.roll_out(start, plans, rng, observe=True)
+
+    @cached_property
+    def _valueless(self) -> RolledModel:
+        return RolledModel(replace(self.dynamics, value=None), self.discount, self.name, unit=self.has_unit)
+
+    @contextmanager
+    def _crossing(
+        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator
+    ) -> Iterator[tuple[Native, Native, Native, Any]]:
+        """The arguments of `_unroll`, on the model's device. They cross once a call."""
+        dynamics, framework = self.dynamics, self.dynamics.framework
+        cases, count = plans.shape[:2]
+        joined, rows = plans.reshape(cases * count, *plans.shape[2:]), np.repeat(np.arange(cases), count)
+        if dynamics.pads and (size := framework.padded(len(rows))) > len(rows):
+            padded = np.minimum(np.arange(size), len(rows) - 1)
+            joined, rows = joined[padded], rows[padded]
+        actions = _by_step(joined)
+        if dynamics.members:
+            rows, actions = (
+                np.tile(rows, (dynamics.members, 1)),
+                np.repeat(actions[:, None], dynamics.members, 1),
+            )
+        with framework.session(rng, dynamics.takes_noise) as noise:
+            first = observations.map_arrays(framework.put, observations.stack(starts))
+            yield first, framework.put(rows), framework.put(actions), noise
+
+    def _returned(self, outputs: dict[str, Native], plans: Array) -> tuple[Rollout, Floats | None]:
+        get, count, horizon = self.dynamics.framework.get, math.prod(plans.shape[:2]), plans.shape[2]
+
+        def by_plan(name: str) -> Array:
+            array = np.moveaxis(get(outputs[name]), 0, -1)[..., :count, :]
+            missing = horizon - array.shape[-1]  # all ended early
+            return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing else array
+
+        rewards = as_numbers(by_plan("rewards"), "reward")
+        ends = as_flags(by_plan("terminated")) if "terminated" in outputs else np.zeros(rewards.shape, bool)
+        rollout = Rollout(rewards, ends, [])
+        if "value" not in outputs:
+            return rollout, None
+        weight, value = self._value_weight(rollout), as_numbers(get(outputs["value"])[..., :count], "value")
+        return rollout, np.where(weight > 0, value, 0.0) * weight
+
+    def _value_weight(self, rollout: Rollout) -> Floats:
+        return np.asarray(~rollout.terminated.any(axis=-1) * self.discount ** rollout.rewards.shape[-1])
+
+    def _scores(self, rollout: Rollout, values: Floats | None, plans: Array) -> Floats:
+        scores = total_return(rollout.rewards, rollout.terminated, self.discount)
+        if values is not None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                scores = scores + values
+        return scores.reshape(*scores.shape[:-1], *plans.shape[:2])
+
+    def _seen(self, seen: Native, starts: Sequence[Observation], plans: Array) -> list[Observation]:
+        members, rows = self.dynamics.members, np.repeat(np.arange(len(plans)), plans.shape[1])
+        first = observations.take(
+            observations.stack(starts), np.tile(rows, (members, 1)) if members else rows
+        )
+        later = observations.map_arrays(
+            lambda part: self.dynamics.framework.get(part).take(
+                np.arange(len(rows)), axis=2 if members else 1
+            ),
+            seen,
+        )
+        steps = len(next(observations.named_arrays(later))[1])
+        return [first, *(observations.take(later, t) for t in range(steps))]
+
+
+def _unroll(
+    dynamics: Dynamics, observe: bool, starts: Native, rows: Native, actions: Native, noise: Any
+) -> dict[str, Native]:
+    framework, shape = dynamics.framework, tuple(rows.shape)
+
+    def advance(state: Native, action: Native, noise: Any) -> tuple[Native, dict[str, Native]]:
+        state, rewards, terminated = dynamics.step(state, action, shape, noise)
+        outputs = {"rewards": rewards}
+        if terminated is not None:
+            outputs["terminated"] = terminated
+        if observe:
+            outputs["seen"] = state
+        return state, outputs
+
+    for_start, noise = framework.split(noise)
+    for_steps, for_value = framework.split(noise)
+    state = dynamics.encode(starts, rows, for_start) if dynamics.encode else gather(starts, rows)
+    state, outputs = framework.scan(advance, state, actions, for_steps)
+    if dynamics.value:
+        outputs["value"] = dynamics.value(state, shape, for_value)
+    return outputs
+
+
+def gather(batch: Native, rows: Native) -> Native:
+    return observations.map_arrays(lambda part: part[rows], batch)
+
+
+def _by_step(plans: Array) -> Array:
+    """A copy as [step, plan, ...]. Moving each action as one item is several times faster than by number."""
+    whole = np.ascontiguousarray(plans).reshape(*plans.shape[:2], -1)
+    items = whole.view(np.dtype((np.void, whole.shape[-1] * whole.itemsize)))[..., 0]
+    return np.asarray(items.T.copy().view(plans.dtype).reshape(plans.shape[1], len(plans), *plans.shape[2:]))

@@ -1,0 +1,148 @@
+"""Other libraries' optimisers as planners. Each search builds a new one, sized to the budget."""
+
+from __future__ import annotations
+
+import inspect
+import io
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.errors import InputError
+from wmaudit.planners.space import PlanSpace
+
+Score = Callable[[Any], Floats]
+Function = Callable[..., Any]
+
+_LEAST_POPULATION = 20  # with fewer, a tenth of them is one elite, whose variance these libraries make NaN
+
+
+def from_pytorch_mppi(controller: Function, *, iterations: int = 1, **options: Any) -> Function:
+    """pytorch-mppi's `MPPI` class as a planner, refining its plan with `iterations` commands.
+
+    `options` go to its constructor, such as `lambda_` and `noise_sigma`. The audit gives the model, the
+    horizon, the bounds and `num_samples`.
+    """
+    torch = import_module("torch")
+    _refuse(options, "dynamics", "running_cost", "terminal_state_cost", "nx", "num_samples", "horizon")
+    _refuse(options, "u_min", "u_max", "u_scale", "U_init")
+
+    def plan(score: Score, space: PlanSpace, budget: int, rng: np.random.Generator, first: Array) -> Any:
+        rounds, population = _split(budget, iterations)
+        low, high = (torch.tensor(limit[0], dtype=torch.float32) for limit in _limits(space))
+        settings = {"noise_sigma": torch.diag((0.3 * (high - low)).clamp(min=1e-6) ** 2)} | options
+        like = settings["noise_sigma"] = torch.as_tensor(settings["noise_sigma"]).to(
+            options.get("device", "cpu")
+        )
+        # The model sees whole plans, so they are scored as a terminal cost and the steps are free.
+        mppi = controller(
+            lambda state, action: state,
+            lambda state, action: state[:, 0] * 0,
+            1,
+            terminal_state_cost=lambda states, actions: -_scores(score, space, actions[0]),
+            num_samples=population,
+            horizon=space.horizon,
+            u_min=low.to(like),
+            u_max=high.to(like),
+            U_init=torch.tensor(first.reshape(space.horizon, -1)).to(like),
+            **settings,
+        )
+        for _ in range(rounds):
+            mppi.command(torch.zeros(1), shift_nominal_trajectory=False)
+        return mppi.get_action_sequence().reshape(space.shape)
+
+    return _named(plan, "pytorch-mppi", controller)
+
+
+def from_mbrl(optimizer: Function, *, num_iterations: int = 5, **options: Any) -> Function:
+    """One of mbrl-lib's optimiser classes as a planner: `CEMOptimizer`, `ICEMOptimizer` or `MPPIOptimizer`.
+
+    `options` go to its constructor, such as `elite_ratio` and `alpha`. The audit gives the bounds and
+    `population_size`.
+    """
+    torch = import_module("torch")
+    _refuse(options, "population_size", "lower_bound", "upper_bound")
+
+    def plan(score: Score, space: PlanSpace, budget: int, rng: np.random.Generator, first: Array) -> Any:
+        rounds, population = _split(budget, num_iterations)
+        # iCEM's rounds shrink, so its first must be larger to spend the budget.
+        shrinking = np.mean(float(options.get("population_decay_factor", 1)) ** -np.arange(rounds))
+        low, high = _limits(space)
+        settings = {"device": "cpu"} | options
+        search = optimizer(
+            num_iterations=rounds,
+            population_size=int(population / shrinking),
+            lower_bound=low.tolist(),
+            upper_bound=high.tolist(),
+            **settings,
+        )
+        x0 = torch.tensor(first.reshape(low.shape), dtype=torch.float32, device=settings["device"])
+        return search.optimize(lambda plans: _scores(score, space, plans), x0=x0).reshape(space.shape)
+
+    return _named(plan, "mbrl-lib", optimizer)
+
+
+def from_stable_worldmodel(solver: Function, *, n_steps: int = 5, **options: Any) -> Function:
+    """One of stable-worldmodel's sampling solver classes as a planner, such as `CEMSolver`.
+
+    `options` go to its constructor, such as `var_scale`. The audit gives the model, `num_samples` and
+    `seed`. `topk` is by default a tenth of the samples, and never more than half.
+    """
+    torch = import_module("torch")
+    _refuse(options, "model", "num_samples", "seed")
+    parameters = inspect.signature(solver).parameters
+
+    def plan(score: Score, space: PlanSpace, budget: int, rng: np.random.Generator, first: Array) -> Any:
+        rounds, population = _split(budget, n_steps if "n_steps" in parameters else 1)
+        elites = min(max(min(options.get("topk", population // 10), population // 2), 2), population)
+        sizes = {name: size for name, size in (("n_steps", rounds), ("topk", elites)) if name in parameters}
+        cost = SimpleNamespace(get_cost=lambda info, plans: -_scores(score, space, plans[0])[None])
+        search = solver(model=cost, num_samples=population, seed=int(rng.integers(2**31)), **options | sizes)
+        low, high = (limit[:1].astype(np.float32) for limit in _limits(space))
+        search.configure(
+            action_space=gymnasium.spaces.Box(low, high),
+            n_envs=1,
+            config=SimpleNamespace(horizon=space.horizon, receding_horizon=space.horizon, action_block=1),
+        )
+        start = torch.tensor(first.reshape(1, space.horizon, -1), dtype=torch.float32)
+        with redirect_stdout(io.StringIO()):  # it prints its time at every solve
+            return search.solve({"case": torch.zeros(1, 1)}, init_action=start)["actions"].reshape(
+                space.shape
+            )
+
+    return _named(plan, "stable-worldmodel", solver)
+
+
+def _scores(score: Score, space: PlanSpace, plans: Any) -> Any:
+    return plans.new_tensor(score(plans.reshape(len(plans), *space.shape)))
+
+
+def _split(budget: int, iterations: int) -> tuple[int, int]:
+    rounds = max(min(iterations, budget // _LEAST_POPULATION), 1)
+    return rounds, budget // rounds
+
+
+def _limits(space: PlanSpace) -> tuple[Array, Array]:
+    """Each as [step, number]."""
+    if not space.is_continuous:
+        raise InputError("This library's planners need continuous actions. Use shooting or cem.")
+    return np.tile(space.low.ravel(), (space.horizon, 1)), np.tile(space.high.ravel(), (space.horizon, 1))
+
+
+def _refuse(options: dict[str, Any], *names: str) -> None:
+    for name in names:
+        if name in options:
+            raise InputError(f"Leave out {name}: the audit sets it, from its model, actions and budgets.")
+
+
+def _named(plan: Function, library: str, kind: Function) -> Function:
+    if not callable(kind):
+        raise InputError(f"Give {library}'s class and its options, not an instance of {type(kind).__name__}.")
+    plan.__name__ = f"{library} {getattr(kind, '__name__', 'planner')}"
+    return plan

@@ -1,0 +1,182 @@
+"""The cross-entropy method, and its improved form."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.errors import InputError
+from wmaudit.planners.base import Best, Generators, Objective, Planner, round_sizes
+from wmaudit.planners.sampling import Box
+from wmaudit.planners.space import PlanSpace
+
+_ROUNDS = 8
+_LEAST_POPULATION = 16
+_LEAST_ELITES = 4
+_DECAY = 1.25  # of iCEM's population, from round to round
+_KEPT_SHARE = 0.3  # of its elites, which compete again in the next round
+
+
+@dataclass(frozen=True, kw_only=True)
+class InRounds(Planner):
+    """A planner that spends its budget in rounds, each drawn around what the last one found."""
+
+    population: int | None = None
+    iterations: int | None = None
+    deviation: float = 0.3
+
+    def __post_init__(self) -> None:
+        self._check_count("population", 2)
+        self._check_count("iterations")
+        self._check_size("deviation")
+        if self.population and self.iterations:
+            raise InputError(f"{self.kind}: give population or iterations; the budget sets the other.")
+
+    def rounds(self, space: PlanSpace, budget: int) -> list[int]:
+        iterations = self.iterations or min(max(budget // _LEAST_POPULATION, 1), _ROUNDS)
+        return round_sizes(space, budget, self.population or max(-(-budget // iterations), 2))
+
+    def width(self, space: PlanSpace, budget: int) -> int:
+        return max(self.rounds(space, budget))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CEM(InRounds):
+    """The cross-entropy method: fit a distribution to each round's best plans, and draw the next from it.
+
+    Args:
+        population: Plans in a round. Or give `iterations`, the number of rounds: the budget sets the
+            other. By default up to 8 rounds, of at least 16 plans.
+        deviation: The first round's standard deviation, as a share of the box's width.
+        elites: The share of a round that the distribution is fitted to; at least 4 plans.
+        smoothing: The share of the old distribution that is kept.
+        returns_mean: Return the last distribution's mean, and not the best plan that was scored.
+    """
+
+    kind = "cem"
+
+    elites: float = 0.1
+    smoothing: float = 0.2
+    returns_mean: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_size("elites", 1)
+        self._check_size("smoothing", 1, zero=True)
+
+    def check(self, space: PlanSpace, differentiable: bool) -> None:
+        if self.returns_mean and not space.is_continuous:
+            raise InputError("returns_mean needs continuous actions: choices have no mean.")
+
+    def search(
+        self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
+    ) -> Array:
+        sizes = self.rounds(space, budget)
+        if not space.is_continuous:
+            return self._search_choices(score, space, sizes, rngs, first)
+        box, best = Box(space), Best(first)
+        mean = box.rows(first)
+        deviation = np.tile(self.deviation * box.width, (len(first), 1))
+        kept, kept_scores = mean[:, None][:, :0], mean[:, :0]
+        for size in sizes:
+            rows = box.around(mean, deviation, size, rngs, self._colour)
+            scores = score(plans := box.plans(rows))
+            best.update(plans, scores)
+            elites, elite_scores = _top(rows, scores, self._elite_count(sizes[0], size))
+            if kept.size:
+                joined = (
+                    np.concatenate([kept, elites], axis=1),
+                    np.concatenate([kept_scores, elite_scores], axis=1),
+                )
+                elites, elite_scores = _top(*joined, elites.shape[1])
+            keep = math.ceil(self._kept_share * elites.shape[1])
+            kept, kept_scores = elites[:, :keep].copy(), elite_scores[:, :keep]
+            mean, deviation = self._refitted(mean, deviation, elites, elite_scores)
+        return box.plans(box.clipped(mean)) if self.returns_mean else best.plans
+
+    @property
+    def _colour(self) -> float:
+        return 0.0
+
+    @property
+    def _kept_share(self) -> float:
+        return 0.0
+
+    def _elite_count(self, population: int, size: int) -> int:
+        return min(max(math.ceil(self.elites * population), _LEAST_ELITES), max(size // 2, 1))
+
+    def _refitted(
+        self, mean: Floats, deviation: Floats, elites: Floats, scores: Floats
+    ) -> tuple[Floats, Floats]:
+        """Only finite scores count, and a case with none keeps its distribution."""
+        usable = np.isfinite(scores)
+        weights = (usable / np.maximum(usable.sum(axis=1, keepdims=True), 1)).astype(mean.dtype)[:, None]
+        centre = weights @ elites
+        elites -= centre
+        spread = np.sqrt(weights @ np.square(elites, out=elites))
+        rate = ((1 - self.smoothing) * usable.any(axis=1, keepdims=True)).astype(mean.dtype)
+        return mean + rate * (centre[:, 0] - mean), deviation + rate * (spread[:, 0] - deviation)
+
+    def _search_choices(
+        self, score: Objective, space: PlanSpace, sizes: list[int], rngs: Generators, first: Array
+    ) -> Array:
+        """An action from a random elite is a draw from the categorical distribution fitted to them."""
+        best, elites = Best(first), first[:, None][:, :0]
+        for size in sizes:
+            plans = np.array([space.sample(rng, size) for rng in rngs])
+            if elites.size:
+                for own, chosen, rng in zip(plans, elites, rngs, strict=True):
+                    inherited = np.take_along_axis(chosen, rng.integers(len(chosen), size=own.shape), axis=0)
+                    np.copyto(own, inherited, where=rng.random(own.shape) >= self.smoothing)
+            else:
+                plans[:, 0] = first
+            scores = score(plans)
+            best.update(plans, scores)
+            elites, _ = _top(plans, scores, self._elite_count(sizes[0], size))
+        return best.plans
+
+
+@dataclass(frozen=True, kw_only=True)
+class ICEM(CEM):
+    """CEM with noise that is correlated in time, elites that are kept, and rounds that shrink.
+
+    It follows Pinneri et al., "Sample-efficient Cross-Entropy Method for Real-time Planning". It takes
+    `CEM`'s arguments, and `colour`: the noise's power falls as frequency to the power of -`colour`.
+    With `population` given, the rounds do not shrink.
+    """
+
+    kind = "icem"
+
+    colour: float = 2.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_size("colour", 10, zero=True)
+
+    def check(self, space: PlanSpace, differentiable: bool) -> None:
+        self._need_continuous(space)
+
+    def rounds(self, space: PlanSpace, budget: int) -> list[int]:
+        even = super().rounds(space, budget)
+        if self.population:
+            return even
+        shares = np.cumsum(np.maximum(_DECAY ** -np.arange(len(even)), 0.2))
+        sizes = np.diff(np.round(budget * shares / shares[-1]), prepend=0).astype(int)
+        return [part for size in sizes.tolist() if size for part in round_sizes(space, size, size)]
+
+    @property
+    def _colour(self) -> float:
+        return self.colour
+
+    @property
+    def _kept_share(self) -> float:
+        return _KEPT_SHARE
+
+
+def _top(plans: Array, scores: Floats, count: int) -> tuple[Array, Floats]:
+    """Each case's best plans, the best first."""
+    cases, places = np.arange(len(scores))[:, None], np.argsort(-scores, axis=1, kind="stable")[:, :count]
+    return plans[cases, places], scores[cases, places]

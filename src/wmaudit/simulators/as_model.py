@@ -1,0 +1,170 @@
+"""Another environment as the model: the sim-to-sim audit.
+
+It has to begin where the reference does. If an observation is shown to hold its whole state, it is a step
+model like any other. If not, it is reset with the case's seed, and scores whole plans from there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+
+import numpy as np
+
+from wmaudit.core import observations, seeds
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.errors import InputError
+from wmaudit.core.observations import Features, Observation
+from wmaudit.models.scorers import Rollout, Scorer
+from wmaudit.models.stepwise import Step, StepModel
+from wmaudit.simulators.forms import Environment
+from wmaudit.simulators.reference import Reference, Trajectory
+from wmaudit.simulators.roles import renaming
+
+_STARTS = 8
+_SAME = 1e-3  # of a feature's largest size
+_NEAR = 0.1  # of the distance between two starts
+
+
+def _as_model() -> renaming:
+    return renaming("he reference", "he model")
+
+
+def environment_model(
+    form: Environment, reference: Reference, plans: Array, discount: float, stack: ExitStack
+) -> Scorer:
+    """`plans` are a few random ones, with which the environment is tried. `stack` closes it."""
+    with _as_model():
+        own = stack.enter_context(closing(Reference(form._make, None, form._set_state)))
+    _refuse_other_spaces(own, reference)
+    with _as_model():
+        runs = [own.run(seed, plan, {0: seed}) for seed, plan in enumerate(plans)]
+        varies = any(
+            _bits(run) != _bits(own.run(seed, plans[seed], {0: seed + len(plans)}))
+            for seed, run in enumerate(runs)
+        )
+        if own.set_state and _observations_hold_the_state(own, plans):
+            own.restore_if_exact([0], plans[:3])
+            return _FromObservations(own, discount, varies)
+        if reference.starts is not None:
+            setter = form._set_state or (None if own.set_state else reference.set_state)
+            own = stack.enter_context(closing(Reference(form._make, reference.starts, setter)))
+        own.restore_if_exact([0], plans[:3])
+    _refuse_other_starts(own, reference)
+    return FromSeeds(own, reference, discount, varies)
+
+
+class _FromObservations(StepModel):
+    def __init__(self, own: Reference, discount: float, varies: bool) -> None:
+        self._own, self._varies = own, varies
+        super().__init__(self._step, discount, own.name)
+        self.batches_starts = False
+
+    def roll_out_each(
+        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator, *, observe: bool = False
+    ) -> tuple[Rollout, None]:
+        runs = (
+            run
+            for start, own in zip(starts, plans, strict=True)
+            for run in _runs(partial(self._own.run_from, start), own, rng, self._varies)
+        )
+        rewards, terminated, paths = zip(
+            *((run.rewards, run.terminated, run.observations if observe else []) for run in runs), strict=True
+        )
+        seen = [
+            observations.stack([path[min(t, len(path) - 1)] for path in paths])
+            for t in range(max(map(len, paths)))
+        ]
+        return Rollout(np.array(rewards), np.array(terminated), seen), None
+
+    def _step(self, state: Observation, actions: Array, rng: np.random.Generator) -> Step:
+        starts = [observations.take(state, row) for row in range(len(actions))]
+        rollout, _ = self.roll_out_each(starts, actions[:, None, None], rng, observe=True)
+        return Step(rollout.observations[1], rollout.rewards[:, 0], rollout.terminated[:, 0])
+
+
+class FromSeeds(Scorer):
+    def __init__(self, own: Reference, reference: Reference, discount: float, varies: bool) -> None:
+        self._own, self._reference, self._discount, self._varies = own, reference, discount, varies
+        self.name = own.name
+
+    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+        seed = self._reference.seed_of(start)
+        if seed is None:
+            raise self.cannot_replan()
+        runs = _runs(lambda plan, noise: self._own.run(seed, plan, {0: noise}), plans, rng, self._varies)
+        return np.array([run.total(self._discount) for run in runs])
+
+    def cannot_replan(self) -> InputError:
+        return InputError(
+            f"The model {self.name} cannot plan from the middle of an episode, because an observation "
+            "does not put it into the same state. If one can, give its Environment a set_state."
+        )
+
+
+def _runs(
+    run: Callable[[Array, int], Trajectory], plans: Array, rng: np.random.Generator, varies: bool
+) -> Iterator[Trajectory]:
+    """Gymnasium's grid worlds draw even when there is only one outcome, and that is no noise."""
+    noise = rng if varies else np.random.default_rng(seeds.peek(rng))
+    with _as_model():
+        for plan in plans:
+            yield run(plan, int(noise.integers(2**31)))
+
+
+def _bits(run: Trajectory) -> bytes:
+    return observations.digest((*run.observations, run.rewards))
+
+
+def _observations_hold_the_state(own: Reference, plans: Array) -> bool:
+    """Whether a step from each observation of a run gives that run's next observation and reward."""
+    for seed, plan in enumerate(plans[:3]):
+        run = own.run(seed + 1, plan, {t: t for t in range(len(plan))})
+        features = Features(run.observations[0])
+        try:
+            again = [own.run_from(run.observations[t], plan[t : t + 1], t) for t in range(run.steps)]
+        except InputError:  # a wrapper has changed the observation
+            return False
+        real, placed = (
+            np.column_stack([features.of(observations.stack(states)), rewards, ends])
+            for states, rewards, ends in (
+                (run.observations[1:], run.rewards[: run.steps], run.terminated[: run.steps]),
+                zip(
+                    *((step.observations[1], step.rewards[0], step.terminated[0]) for step in again),
+                    strict=True,
+                ),
+            )
+        )
+        if not np.all(np.abs(real - placed) <= _SAME * np.abs(real).max(axis=0) + 1e-6):
+            return False
+    return True
+
+
+def _refuse_other_spaces(own: Reference, reference: Reference) -> None:
+    def outline(side: Reference) -> tuple[object, ...]:
+        parts = observations.named_arrays(side.start(0))
+        return type(side.action_space), side.action_space.shape, [(name, part.shape) for name, part in parts]
+
+    if outline(own) != outline(reference):
+        raise InputError(
+            f"The model {own.name} and the reference {reference.name} must have actions and observations of "
+            "the same kind and shape."
+        )
+
+
+def _refuse_other_starts(own: Reference, reference: Reference) -> None:
+    """A reset may take a step, as Box2D's do, so other physics can move the start a little."""
+    features = Features(reference.start(0))
+    real, modelled = (
+        features.of(observations.stack([side.start(seed) for seed in range(_STARTS)]))
+        for side in (reference, own)
+    )
+    apart, between = (
+        np.linalg.norm(features.difference(real, other)) for other in (modelled, np.roll(real, 1, 0))
+    )
+    if not apart <= _NEAR * between + 1e-9:
+        raise InputError(
+            f"The model {own.name} starts elsewhere than the reference for the same seed, so their plans "
+            "cannot be compared. Give both the same reset, or give the model's Environment a set_state."
+        )

@@ -1,0 +1,192 @@
+"""A digest of everything that defines a reference: its attributes, its code, and what that code refers to.
+
+Pickling will not do. It names classes and functions without their code, and Gymnasium pickles a MuJoCo or
+Box2D environment as its constructor's arguments, which hides a mass that was changed afterwards.
+"""
+
+import enum
+import logging
+import random
+import re
+import sys
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from hashlib import blake2b
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+_BY_REPR = (
+    type(None),
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    slice,
+    PurePath,
+    np.dtype,
+    enum.Enum,
+    re.Pattern,
+)
+# Generators are seeded anew for every run.
+_IRRELEVANT = (np.random.Generator, np.random.RandomState, random.Random, logging.Logger)
+# A reset rebuilds the first two, and the others only draw pictures.
+_REBUILT = re.compile(r"mujoco\S*\.MjData|Box2D\.|pygame\.|gymnasium\.envs\.mujoco\.mujoco_rendering\.")
+_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__annotations__", "__slotnames__", "__firstlineno__"}
+_BOOKKEEPING |= {
+    "_abc_impl",
+    "__orig_bases__",
+    "__parameters__",
+    "__dataclass_fields__",
+    "__dataclass_params__",
+}
+_MOST_OBJECTS = 2_000_000
+
+
+class Opaque(Exception):
+    """Something in the reference hides its state, such as a connection to another program."""
+
+
+def fingerprint(definition: object) -> bytes:
+    """Installed libraries count by version. The reference's own package is read, installed or not."""
+    own = type(getattr(definition, "unwrapped", definition)).__module__.partition(".")[0]
+    digest, waiting = blake2b(sys.version.encode(), digest_size=20), [definition]
+    seen: dict[int, tuple[int, object]] = {}  # it holds each object, so that no id is used twice
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, _BY_REPR):
+            text = value if isinstance(value, bytes) else repr(value).encode(errors="backslashreplace")
+            digest.update(b"%d %s" % (len(text), text))
+        elif id(value) in seen and not isinstance(value, tuple):
+            digest.update(b"@%d" % seen[id(value)][0])
+        elif len(seen) > _MOST_OBJECTS:
+            raise Opaque(f"over {_MOST_OBJECTS:,} objects")
+        else:
+            seen[id(value)] = (len(seen), value)
+            parts = list(_parts(value, own))
+            digest.update(f"<{type(value).__qualname__} {len(parts)}".encode())
+            waiting += parts
+    return digest.digest()
+
+
+def _parts(value: Any, own: str) -> Iterable[object]:
+    kind = f"{type(value).__module__}.{type(value).__qualname__}"
+    if isinstance(value, _IRRELEVANT) or (not isinstance(value, type) and _REBUILT.match(kind)):
+        return ()
+    match value:
+        case np.ndarray() | np.generic():
+            return value.dtype, value.shape, value.tolist() if value.dtype.hasobject else value.tobytes()
+        case Mapping():
+            return [part for pair in value.items() for part in pair]
+        case list() | tuple() | deque():
+            return value
+        case set() | frozenset():
+            return sorted(value, key=repr)
+        case types.ModuleType():
+            return value.__name__, _release(value.__name__)
+        case type():
+            return _of_class(value, own)
+        case types.FunctionType():
+            return _of_function(value, own)
+        case types.CodeType():
+            return value.co_code, value.co_consts, value.co_names
+        case types.MethodType():
+            return value.__func__, value.__self__
+        case partial():
+            return value.func, value.args, value.keywords
+        case property():
+            return value.fget, value.fset
+        case types.BuiltinFunctionType() | np.ufunc() | types.MemberDescriptorType():
+            return (value.__name__,)
+    if kind.endswith(".MjModel"):
+        return (value.__getstate__(),)
+    if kind.startswith(("torch.", "jax")) and hasattr(value, "__array__"):
+        return _of_array(value)
+    if callable(value) and hasattr(value, "__wrapped__"):  # compiled, cached or static
+        return (value.__wrapped__,)
+    if kind.startswith(("jax", "typing.", "torch.dtype", "torch.device")) and not hasattr(value, "shape"):
+        return (getattr(value, "__name__", None) or re.sub(r"0x\w+", "", repr(value)),)
+    try:
+        return type(value), getattr(value, "__dict__", None), _reduced(value)
+    except Exception:
+        raise Opaque(f"a {kind}") from None
+
+
+def _reduced(value: Any) -> object:
+    reduced = value.__reduce_ex__(4)
+    return (
+        reduced if isinstance(reduced, str) else [list(p) if isinstance(p, Iterator) else p for p in reduced]
+    )
+
+
+def _of_array(value: Any) -> Iterable[object]:
+    if hasattr(value, "detach"):
+        return str(value.dtype), value.detach().cpu().double().numpy()
+    try:
+        return (np.asarray(value),)
+    except TypeError:  # a PRNG key
+        return (repr(value),)
+
+
+def _of_class(kind: type, own: str) -> Iterator[object]:
+    yield from (kind.__qualname__, _release(kind.__module__))
+    if not _is_library(kind.__module__, own):
+        yield kind.__bases__
+        yield {name: value for name, value in vars(kind).items() if name not in _BOOKKEEPING | {"__module__"}}
+
+
+def _of_function(function: types.FunctionType, own: str) -> Iterator[object]:
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet filled
+            yield cell.cell_contents
+    module = function.__globals__.get("__name__", "")
+    if _is_library(module, own):
+        yield from (function.__qualname__, _release(module))
+        return
+    yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
+    names = sorted(_names(function.__code__))
+    # Globals, and what is reached through modules: `config.MASS` is two of the names.
+    spaces, visited = [function.__globals__], {module}
+    spaces += [
+        vars(sys.modules[name]) for name in names if name in sys.modules and not _is_library(name, own)
+    ]
+    for space in spaces:
+        for name in names:
+            if name not in space or name.startswith("__"):
+                continue
+            value = space[name]
+            yield name, value
+            if isinstance(value, types.ModuleType) and value.__name__ not in visited:
+                visited.add(value.__name__)
+                spaces += [] if _is_library(value.__name__, own) else [vars(value)]
+
+
+def _names(code: types.CodeType) -> set[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _is_library(module: str, own: str) -> bool:
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return True
+    if package == "gymnasium":  # its environments' constants are often patched; the rest is not
+        return not module.startswith("gymnasium.envs.") or module.endswith("registration")
+    return package != own and _is_installed(package)
+
+
+@cache
+def _is_installed(package: str) -> bool:
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+def _release(module: str) -> str:
+    package = sys.modules.get(module.partition(".")[0])
+    return str(vars(package).get("__version__", "")) if package else ""

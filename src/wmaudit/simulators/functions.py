@@ -1,0 +1,144 @@
+"""A batched step function as the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array
+from wmaudit.core.errors import InputError
+from wmaudit.core.observations import Observation
+from wmaudit.models.forms import step_form
+from wmaudit.simulators import noise
+from wmaudit.simulators.reference import Reference, Trajectory
+from wmaudit.simulators.roles import renaming
+
+_MOST_NUMBERS = 2**23  # of one batch's observations
+
+
+class FunctionSimulator:
+    """A reference that is a step function, in any form that a model's may take, and runs plans in batches.
+
+    Args:
+        step: `step(obs[N, ...], action[N, ...])` in NumPy, or a `JaxModel`, `TorchModel` or module.
+        action_space: A Gymnasium space, such as `gymnasium.spaces.Box(-1, 1, (2,))`.
+        start: `start(rng)` draws one start observation. It may be left out if the audit is given `starts`.
+    """
+
+    def __init__(
+        self,
+        step: Any,
+        *,
+        action_space: gymnasium.Space[Any],
+        start: Callable[[np.random.Generator], Observation] | None = None,
+    ) -> None:
+        if not isinstance(action_space, gymnasium.Space):
+            raise InputError(f"action_space must be a Gymnasium space, such as a Box, not {action_space!r}.")
+        self._form, self._action_space, self._start = step_form(step), action_space, start
+
+
+class _OneAtATime(gymnasium.Env[Any, Any]):
+    """The function as an environment, for controllers and for branching a run's noise."""
+
+    def __init__(self, simulator: FunctionSimulator) -> None:
+        with renaming("The model", "The reference"):
+            self.model = simulator._form._scorer(1.0)
+        self.action_space, self._start = simulator._action_space, simulator._start
+        self.state: Observation = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._start and self.place(self._start(self.np_random)), {}
+
+    def place(self, start: Observation) -> Observation:
+        self.state = observations.map_arrays(np.asarray, start)
+        return self.state
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        with renaming("The model", "The reference"):
+            step = self.model.step(observations.tile(self.state, 1), np.asarray(action)[None], self.np_random)
+        self.state = observations.take(step.observations, 0)
+        return self.state, float(step.rewards[0]), bool(step.terminated[0]), False, {}
+
+
+class BatchedReference(Reference):
+    def __init__(self, simulator: FunctionSimulator, starts: Sequence[Any] | None) -> None:
+        if simulator._start is None and starts is None:
+            raise InputError(
+                "A FunctionSimulator needs start=, a function that draws one, or the audit's starts."
+            )
+        single = _OneAtATime(simulator)
+        super().__init__(lambda: single, starts, _OneAtATime.place)
+        self._simulator, self._model = simulator, single.model
+        self.name = single.model.name
+
+    @property
+    def definition(self) -> object:
+        form = self._simulator._form
+        return form._step, getattr(form._framework, "modules", None), self._simulator._start, self.starts
+
+    def run(self, seed: int, plan: Array, noise_from: Mapping[int, int]) -> Trajectory:
+        if self._model.dynamics.takes_noise or set(noise_from) != {0}:
+            return super().run(
+                seed, plan, noise_from
+            )  # step by step, so that runs can share their first noise
+        return self._batch(self._reset(seed), plan[None], noise_from[0])[0]
+
+    def run_each(
+        self, seed: int, plans: Array, noise_seeds: Sequence[int], *, always_repeat: bool = False
+    ) -> Iterator[list[Trajectory]]:
+        if not len(plans):
+            return
+        first = self._reset(seed)
+        numbers = sum(part.size for _, part in observations.named_arrays(first)) * plans.shape[1]
+        size = max(1, _MOST_NUMBERS // (numbers * len(noise_seeds)))
+        for done in range(0, len(plans), size):
+            repeats = []
+            for noise_seed in noise_seeds:
+                repeats.append(self._batch(first, plans[done : done + size], noise_seed))
+                if not (repeats[-1][0].drew or always_repeat):
+                    break
+            yield from map(list, zip(*repeats, strict=True))
+
+    def returns_after(
+        self, seed: int, taken: Array, noise_seed: int, plans: Array, others: Sequence[int], discount: float
+    ) -> Array:
+        state = self.run(seed, taken, {0: noise_seed}).observations[-1] if len(taken) else self._reset(seed)
+        return np.transpose(
+            [[run.total(discount) for run in self._batch(state, plans, other)] for other in others]
+        )
+
+    def restore_if_exact(self, seeds: Sequence[int], plans: Array) -> None:
+        """The observation is the whole state, so any run can go on from it."""
+        self.restores = True
+        self.caches = not self._batch(self._reset(seeds[0]), plans, 0)[0].drew  # draws depend on the batch
+
+    def _begin(self, seed: int) -> Observation:
+        return self._reset(seed)
+
+    def _batch(self, first: Observation, plans: Array, noise_seed: int) -> list[Trajectory]:
+        rng = np.random.default_rng(noise_seed)
+        untouched = noise.position(rng)
+        with renaming("The model", "The reference"):
+            rewards, ends, seen = self._model.roll_out(first, plans, rng, observe=True)
+        drew = noise.position(rng) != untouched
+        steps = np.where(ends.any(axis=1), ends.argmax(axis=1) + 1, plans.shape[1])
+        over = np.arange(plans.shape[1]) >= steps[:, None]
+        rewards[over], ends[over] = 0.0, False
+        paths = observations.map_arrays(lambda *parts: np.stack(parts, axis=1), *seen)
+        return [
+            Trajectory(
+                _unstacked(observations.take(paths, row), count + 1), rewards[row], ends[row], drew, None
+            )
+            for row, count in enumerate(steps.tolist())
+        ]
+
+
+def _unstacked(path: Observation, count: int) -> list[Observation]:
+    if isinstance(path, np.ndarray):
+        return list(path[:count])
+    return [observations.take(path, t) for t in range(count)]

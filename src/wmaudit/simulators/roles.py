@@ -1,0 +1,19 @@
+"""A step function may serve as the reference, and an environment as the model. Errors must name the role."""
+
+from types import TracebackType
+
+from wmaudit.core.errors import InputError
+
+
+class renaming:
+    """A context that rewords the errors raised inside it. Like `blaming`, it adds no frames of its own."""
+
+    def __init__(self, usual: str, actual: str) -> None:
+        self._usual, self._actual = usual, actual
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: TracebackType | None) -> None:
+        if isinstance(error, InputError):
+            error.args = (str(error).replace(self._usual, self._actual, 1),)
