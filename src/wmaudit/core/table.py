@@ -196,7 +196,8 @@ class Table:
             f"AS code FROM ({stacked}) GROUP BY text ORDER BY code"
         )
         spellings = run(
-            "SELECT nfc_normalize(text) AS name, regexp_matches(text, '^-?[0-9]+[.,]') AS decimal FROM spellings"
+            "SELECT nfc_normalize(text) AS name, regexp_matches(text, '^-?[0-9]+[.,]') AS decimal "
+            "FROM spellings"
         ).fetchnumpy()
         texts, decimal = np.asarray(spellings["name"]), np.asarray(spellings["decimal"])
         texts[decimal] = [plain_label(text) for text in texts[decimal]]

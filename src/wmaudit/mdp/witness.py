@@ -1,6 +1,8 @@
 """A policy valued on both sides, and a pair of policies that the two sides rank in opposite order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.solving import Evaluation
+from wmaudit.mdp.threads import each
 
 
 class Point:
@@ -16,11 +19,14 @@ class Point:
     def __init__(self, pair: Pair, policy: Floats) -> None:
         self.policy = policy
         self.sides = Evaluation(pair.reference, policy), Evaluation(pair.model, policy)
-        self.values = np.array([side.value for side in self.sides])
+        self.values = np.array(self.on_both_sides(lambda side: side.value))
 
-    @property
+    def on_both_sides(self, figure: Callable[[Evaluation], Any]) -> list[Any]:
+        return each([partial(figure, side) for side in self.sides], worth_it=self.sides[0].process.large)
+
+    @cached_property
     def errors(self) -> Floats:
-        return np.array([side.error for side in self.sides])
+        return np.array(self.on_both_sides(lambda side: side.error))
 
 
 @dataclass(frozen=True)

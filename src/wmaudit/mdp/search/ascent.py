@@ -1,5 +1,6 @@
 """Local search: raise the smaller of two linear functions of some policies' values."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,11 @@ class Goal:
     def levels(self, points: list[Point]) -> Floats:
         return np.asarray((self.weights * [point.values for point in points]).sum(axis=(1, 2)) + self.offsets)
 
+    def floor_in(self, region: Region) -> float:
+        """The floor that a method must add for the last policy. A goal for one policy has its own penalty,
+        and in an inversion the model rates the first policy higher."""
+        return float(region.floor) if self.weights.shape[1] > 1 else -np.inf
+
 
 # The reference's margin and the model's, for [model_prefers, reference_prefers].
 INVERSION = Goal(np.array([[[-1.0, 0], [1, 0]], [[0, 1], [0, -1]]]), np.zeros(2))
@@ -28,14 +34,17 @@ INVERSION = Goal(np.array([[[-1.0, 0], [1, 0]], [[0, 1], [0, -1]]]), np.zeros(2)
 
 def climb(
     region: Region, goal: Goal, points: list[Point], deadline: Deadline, precision: float = 1e-5
-) -> list[Point]:
-    """Stops when a step would gain less than `precision` of the level reached."""
+) -> Iterator[list[Point]]:
+    """Yields each improvement, until a step would gain less than `precision` of the level reached."""
     if region.commitment == 1:
-        return _switch(region, goal, points, deadline)
+        yield from _switch(region, goal, points, deadline)
+        return
     levels, size = goal.levels(points), 0.0
     for _ in range(round(-20 * np.log10(precision))):
+        if deadline.passed():
+            return
         policies = np.array([point.policy for point in points])
-        visits = np.array([[side.visits for side in point.sides] for point in points])[..., None]
+        visits = np.array([point.on_both_sides(lambda side: side.visits) for point in points])[..., None]
         advantages = np.array([[side.advantages for side in point.sides] for point in points])
         gradients = np.einsum("fps,psxa->fpxa", goal.weights, visits * advantages)
         # Dividing by the visits moves rare states as readily as common ones, as policy iteration does.
@@ -49,10 +58,10 @@ def climb(
         size = size or 2 / steepest.min()
         for _ in range(12):
             if deadline.passed():
-                return points
+                return
             moved, promised = _step(region, policies, levels, gradients, size * directions)
             if promised - levels.min() <= 0.01 * precision * abs(levels.min()):
-                return points
+                return
             trial = [region.point(policy) for policy in moved]
             reached = goal.levels(trial)
             gain, hope = reached.min() - levels.min(), promised - levels.min()
@@ -62,12 +71,12 @@ def climb(
             )
             if gain > 0:
                 points, levels = trial, reached
+                yield points
                 break
         else:
             break
         if hope <= precision * abs(levels.min()) and gain <= 0.5 * hope:
             break
-    return points
 
 
 def _step(
@@ -93,7 +102,7 @@ def _step(
     return moved, float((levels + slopes @ (moved - policies).ravel()).min())
 
 
-def _switch(region: Region, goal: Goal, points: list[Point], deadline: Deadline) -> list[Point]:
+def _switch(region: Region, goal: Goal, points: list[Point], deadline: Deadline) -> Iterator[list[Point]]:
     """For deterministic policies: the best change of one action in each, while that helps."""
     available = region.pair.available
     options = np.flatnonzero(available & region.pair.decisive[:, None])
@@ -116,10 +125,10 @@ def _switch(region: Region, goal: Goal, points: list[Point], deadline: Deadline)
                 trial.append(region.point(greedy_policy(scores, available)))
             if goal.levels(trial).min() > levels.min() + 1e-12 * abs(levels.min()):
                 points = trial
+                yield points
                 break
         else:
             break
-    return points
 
 
 def _switch_effects(evaluation: Evaluation) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from wmaudit.mdp.model import Floats, Mask
 from wmaudit.mdp.process import Process, writable
 from wmaudit.mdp.solving.chain import Chain
 from wmaudit.mdp.solving.evaluation import Evaluation
-from wmaudit.mdp.threads import both
+from wmaudit.mdp.threads import each
 
 _ROUND_ENTRIES = 100_000  # a round sweeps a small MDP several times, since it has a fixed cost in Python
 _MOST_SWEEPS = 16
@@ -108,7 +109,9 @@ class _Sweeper:
             return over(self.values, 0, states, min(1 + _ROUND_ENTRIES // entries, _MOST_SWEEPS))
         # Each half sweeps its own copy once, so the result does not depend on which thread is ahead.
         half, copy = states // 2, self.values.copy()
-        low, high = both(lambda: over(self.values, 0, half), lambda: over(copy, half, states), worth_it=True)
+        low, high = each(
+            [partial(over, self.values, 0, half), partial(over, copy, half, states)], worth_it=True
+        )
         self.values[half:] = copy[half:]
         return max(low[0], high[0]), max(low[1], high[1])
 
@@ -147,10 +150,6 @@ class Extremes:
 
 def extremes(process: Process, deadline: Deadline = NEVER) -> Extremes:
     sooner = deadline if process.large else deadline.share(0.6)
-    return Extremes(
-        *both(
-            lambda: maximise(process, process.rewards, deadline=sooner),
-            lambda: maximise(process, -process.rewards, deadline=deadline),
-            worth_it=process.large,
-        )
-    )
+    best = partial(maximise, process, process.rewards, deadline=sooner)
+    worst = partial(maximise, process, -process.rewards, deadline=deadline)
+    return Extremes(*each([best, worst], worth_it=process.large))

@@ -1,0 +1,197 @@
+"""Simulated annealing on one state's actions at a time, for pairs whose inverses fit in a cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from wmaudit.mdp.clock import Deadline
+from wmaudit.mdp.model import Floats
+from wmaudit.mdp.search.ascent import Goal
+from wmaudit.mdp.search.blocks import Blocks
+from wmaudit.mdp.search.region import Region
+from wmaudit.mdp.threads import each
+
+_MOST_ENTRIES = 1_000_000
+_MOST_PASS_WORK = 4e7
+_MOST_RUN_WORK = 2e9
+_CALL_WORK = 1e8  # between two looks at the clock
+_THREAD_WORK = 1e6
+_ELITE, _POOL = 6, 200
+_QUENCH_PASSES = 30
+_SAME_HILL = 2e-4  # results whose levels are this close count as one
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """One run. `moves.sweep` explains its settings."""
+
+    start: Floats  # [policy, state, action], on the states of the blocks
+    multipliers: Floats
+    heat: Floats
+    evenness: float
+    temperatures: Floats
+    stiffnesses: Floats
+    least_gain: float
+    rng: np.random.Generator
+    afresh: bool = False
+
+
+@dataclass(frozen=True)
+class _Result:
+    level: float
+    policies: Floats
+    parts: Floats  # [policy, side, block]: the part of each value that comes from starting in each block
+    multipliers: Floats
+    afresh: bool
+
+
+class Annealer:
+    """Runs from random policies, from the best so far reheated, and from the best parts of earlier runs.
+
+    Its methods take a `level`, about the height to beat, and a `reach`, how far the two functions can part.
+    """
+
+    def __init__(self, region: Region, goal: Goal, blocks: Blocks, rng: np.random.Generator) -> None:
+        self._region, self._goal, self._blocks, self._rng = region, goal, blocks, rng
+        self._shape = goal.weights.shape[1], len(blocks.states)
+        self._pool: list[_Result] = []
+        self._runs = 0
+
+    @classmethod
+    def if_small(cls, region: Region, goal: Goal, rng: np.random.Generator) -> "Annealer | None":
+        if region.pair.entries > _MOST_ENTRIES or not region.pair.decisive.any():
+            return None
+        blocks = Blocks(region, goal)
+        return cls(region, goal, blocks, rng) if blocks.pass_work <= _MOST_PASS_WORK else None
+
+    def batch(
+        self, seeds: Sequence[Sequence[Floats]], most: int, level: float, reach: float, deadline: Deadline
+    ) -> tuple[float, list[Floats], float]:
+        """One run from each seed or, with none, up to `most` others.
+
+        Returns the best level, its policies, and the effort in starts. A larger pair needs more runs to a
+        start, but a run from random policies that ends at the best level known counts in full.
+        """
+        blocks = self._blocks
+        passes = int(min(20 + 2 * self._runs, 60 + 3 * len(blocks.states), _MOST_RUN_WORK / blocks.pass_work))
+        size = 2 * int(np.clip(4 * _CALL_WORK / (passes * blocks.pass_work), 1, most // 2))
+        starts: list[Floats | None] = [
+            self._region.project(np.array(seed))[:, blocks.states] for seed in seeds
+        ]
+        results = self._run_all(
+            [self._plan(start, level, reach, passes) for start in starts or [None] * size], deadline
+        )
+        self._runs += len(results)
+        self._remember(results)
+        top, share = self._pool[0].level, 1 / np.clip(len(blocks.problem.choosing) / 5, 1, 10)
+        effort = sum(
+            1 if one.afresh and top - one.level <= _SAME_HILL * abs(top) else share for one in results
+        )
+        best = max(results, key=lambda result: result.level)
+        return best.level, blocks.whole(best.policies), float(effort)
+
+    def finished(self, level: float, reach: float, deadline: Deadline) -> list[list[Floats]]:
+        """The best few results, each taken to the top of its own hill."""
+        passes = int(min(300, _MOST_RUN_WORK / self._blocks.pass_work))
+        stiffnesses = np.geomspace(min(level / reach, 0.5), 5, passes) / level
+        cold = np.zeros(self._shape), 0.0, np.zeros(passes), stiffnesses, 1e-10 * level
+        plans = [_Plan(one.policies, one.multipliers, *cold, self._rng.spawn(1)[0]) for one in self._pool[:4]]
+        return [self._blocks.whole(result.policies) for result in self._run_all(plans, deadline)]
+
+    def _remember(self, results: list[_Result]) -> None:
+        """Best first, and without near copies, which would crowd out the other local optima."""
+        ranked, self._pool = sorted(self._pool + results, key=lambda result: -result.level), []
+        for result in ranked:
+            if not self._pool or self._pool[-1].level - result.level > _SAME_HILL * abs(result.level):
+                self._pool.append(result)
+        del self._pool[_POOL:]
+
+    def _plan(self, start: Floats | None, level: float, reach: float, passes: int) -> _Plan:
+        """No one schedule suits every pair, so each run draws its own."""
+        rng, blocks = self._rng, self._blocks
+
+        def between(low: float, high: float) -> float:
+            return float(low * (high / low) ** rng.random())
+
+        heat, multipliers = np.ones(self._shape), np.array([0.5, 0.0])
+        temperature, kind, afresh = between(0.5, 6), rng.random(), False
+        if self._pool:
+            parent = self._pool[int(min(len(self._pool), _ELITE) * rng.random() ** 2)]
+            multipliers = parent.multipliers
+        if start is not None:
+            temperature = between(0.02, 0.5)
+        elif not self._pool or kind < 0.3:
+            start, afresh = np.array([self._region.random(rng)[blocks.states] for _ in heat]), True
+        elif kind < 0.45:
+            start, temperature, passes = self._recombined(), between(0.005, 0.1), passes // 3
+        elif kind < 0.65:
+            start, temperature = parent.policies, between(0.05, 1.5)
+        else:
+            start, heat = parent.policies, np.zeros(self._shape)
+            size = blocks.width * (0.1, 0.3, 1.0)[rng.integers(3)]
+            heat[rng.integers(len(heat))] = blocks.around(rng.choice(blocks.problem.choosing), size)
+        # The reachable values curve by about level / reach², and a stiffer walker cannot follow them.
+        ratio = min(level / reach, 0.5)
+        soft = between(0.3 * ratio**2, max(ratio, 3 * ratio**2))
+        cooling = temperature * between(10, 100) ** -np.linspace(0, 1, passes)
+        stiffening = soft * (5 / soft) ** (np.linspace(0, 1, _QUENCH_PASSES) ** 2)
+        return _Plan(
+            start,
+            multipliers,
+            heat,
+            evenness=(0.0, 0.0, 0.5, 1.0)[rng.integers(4)],
+            temperatures=np.concatenate([cooling, np.zeros(_QUENCH_PASSES)]) * level,
+            stiffnesses=np.concatenate([np.full(passes, soft), stiffening]) / level,
+            least_gain=1e-5 * level,
+            rng=rng.spawn(1)[0],
+            afresh=afresh,
+        )
+
+    def _recombined(self) -> Floats:
+        """At a fixed multiplier, each policy in each block is a problem of its own: take the best of each."""
+        best, rng = self._pool[0], self._rng
+        multiplier = np.clip(best.multipliers[0] + rng.normal() * rng.choice([0, 0.003, 0.03]), 0, 1)
+        weights = multiplier * self._goal.weights[0] + (1 - multiplier) * self._goal.weights[1]
+        weights[-1, 1] += best.multipliers[1]
+        worth = np.einsum("ps,rpsb->rpb", weights, np.array([result.parts for result in self._pool]))
+        donors = worth.argmax(axis=0)[:, self._blocks.labels]
+        policies = best.policies.copy()
+        for donor in np.unique(donors):
+            policies[donors == donor] = self._pool[donor].policies[donors == donor]
+        return policies
+
+    def _run_all(self, plans: list[_Plan], deadline: Deadline) -> list[_Result]:
+        worth_it = any(len(plan.temperatures) * self._blocks.pass_work > _THREAD_WORK for plan in plans)
+        return each([partial(self._run, plan, deadline) for plan in plans], worth_it=worth_it)
+
+    def _run(self, plan: _Plan, deadline: Deadline) -> _Result:
+        from wmaudit.mdp.search import moves
+
+        blocks, start, shape = (
+            self._blocks,
+            np.array(plan.start, order="C"),
+            (self._shape[0], 2, self._shape[1]),
+        )
+        tables = np.zeros(start.shape), np.zeros((*shape, blocks.width)), np.zeros(shape), np.zeros(shape)
+        walker = moves.Walker(*tables, plan.multipliers.copy(), np.array([-np.inf]), start, np.zeros(shape))
+        if not deadline.passed():
+            moves.place(blocks.problem, walker, start)
+        stride, passes = max(1, int(_CALL_WORK / blocks.pass_work)), len(plan.temperatures)
+        # The start itself is no result, so what a run has seen counts only once it has left it.
+        left = np.count_nonzero(plan.temperatures) // 3
+        for begin, end in pairwise(sorted({*range(0, passes, stride), left, passes})):
+            if deadline.passed():
+                break
+            if begin == left:
+                walker.best_level[0] = -np.inf
+            schedule = plan.temperatures[begin:end], plan.stiffnesses[begin:end], plan.least_gain
+            if moves.sweep(blocks.problem, walker, plan.heat, plan.evenness, *schedule, plan.rng):
+                break
+        begins = np.unique(blocks.problem.blocks[:, 0])
+        parts = np.add.reduceat(walker.best_values * blocks.problem.start, begins, axis=2)
+        return _Result(
+            float(walker.best_level[0]), walker.best_policies, parts, walker.multipliers, plan.afresh
+        )

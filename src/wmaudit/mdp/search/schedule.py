@@ -1,0 +1,193 @@
+"""Which method runs next, from where, and when to stop. The problem has many local optima."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import chain, count
+
+import numpy as np
+
+from wmaudit.mdp.clock import Deadline
+from wmaudit.mdp.model import Floats
+from wmaudit.mdp.search.annealing import Annealer
+from wmaudit.mdp.search.ascent import INVERSION, Goal, climb
+from wmaudit.mdp.search.mean_field import cool
+from wmaudit.mdp.search.region import Region
+from wmaudit.mdp.witness import Point
+from wmaudit.stats.inversions import worst_inversion
+
+Seeds = Sequence[Sequence[Floats]]
+
+_STEP_COST = 4  # one step of the ascent takes about as long as valuing this many candidates
+_STEPS = (0.7, 0.2, 0.7, 0.05)  # of the mean-field runs: graphs that mix slowly need the small ones
+
+
+class Search:
+    """Keeps the best policies so far, so that a time limit or Ctrl-C loses nothing.
+
+    The methods only propose. A proposal counts once it has been valued as a `Point`.
+    """
+
+    def __init__(self, region: Region, goal: Goal, rng: np.random.Generator) -> None:
+        self._region, self._goal, self._rng = region, goal, rng
+        self.best: list[Point] = []
+        self.level = -np.inf
+        self._annealer: Annealer | None = None
+        self._archive: list[tuple[Floats, Floats]] = []  # values and policies
+        self._lowest, self._highest = np.full(2, np.inf), np.full(2, -np.inf)
+        self._seconds = 0.0  # that the last candidate took to value
+        self._hurried = False  # the clock changed what was done
+
+    def run(self, seeds: Seeds, deadline: Deadline, *, enough: float, patience: int) -> str:
+        """Returns why it stopped: "closed" at `enough`, "stalled", "time-limit" or "interrupted"."""
+        try:
+            ranked = self._ranked(seeds, deadline.share(0.25))
+            exploring = deadline.share(0.93)
+            self._annealer = Annealer.if_small(self._region, self._goal, self._rng)
+            if self._annealer:
+                turns = self._small_turns(self._annealer, ranked, exploring, enough)
+            else:
+                turns = self._large_turns(ranked, exploring)
+            idle = -float(len(ranked))
+            # With nothing found yet, the answer would be "inconclusive": try harder before giving it.
+            while self.level < enough and idle < patience * (1 if self._found else 3):
+                if self._sooner(exploring, _STEP_COST).passed():
+                    self._hurried = True
+                    break
+                before, effort = self.level, next(turns)
+                improved = self.level > max(before + 1e-4 * abs(self.level), 1e-9 * abs(enough))
+                idle = min(idle + effort, 0) if improved else idle + effort
+            if self.level < enough:
+                self._polish(deadline)
+        except KeyboardInterrupt:
+            if not self.best:
+                raise
+            return "interrupted"
+        if self.level >= enough:
+            return "closed"
+        return "time-limit" if self._hurried or self._sooner(deadline, _STEP_COST).passed() else "stalled"
+
+    def _ranked(self, seeds: Seeds, deadline: Deadline) -> Seeds:
+        levels: list[float] = []
+        for seed in seeds:
+            # A seed is the quickest way to a first witness, so a second is tried even when time is up.
+            if levels and deadline.passed() and (self._found or len(levels) > 1):
+                self._hurried = True
+                break
+            levels.append(self._goal.levels(self._valued(seed)).min())
+        return [seeds[index] for index in np.argsort(-np.array(levels), kind="stable")]
+
+    def _small_turns(
+        self, annealer: Annealer, seeds: Seeds, deadline: Deadline, enough: float
+    ) -> Iterator[float]:
+        """Each turn yields its effort, in starts of the ascent.
+
+        Annealing needs a level to set its temperatures by. Until there is one the ascent has most turns,
+        since it finds the smallest inversions best.
+        """
+        starts = chain(seeds, self._starts())
+        for turn in count(1):
+            if not self._found and (turn % 4 or not self._scale):
+                self._ascend(self._valued(next(starts)), deadline, 1e-3)
+                yield 1
+                continue
+            most = 12 if self._found else 2
+            level, policies, effort = annealer.batch(seeds, most, self._scale, self._reach, deadline)
+            seeds = ()
+            if level > self.level + 1e-6 * abs(level):
+                self._valued(policies)
+                if 0.9999 * enough < self.level < enough:
+                    self._polish(deadline)
+            yield effort if self._found else 0
+
+    def _large_turns(self, seeds: Seeds, deadline: Deadline) -> Iterator[float]:
+        starts, region, rng = chain(seeds, self._starts()), self._region, self._rng
+        for turn in count():
+            if self._scale:
+                heat = self._scale * (0.7 if turn < 2 else float(np.exp(rng.uniform(-2.5, 1))))
+                sweeps, step = min(40 * 4**turn, 640), _STEPS[max(turn - 1, 0) % len(_STEPS)]
+                floor, sooner = self._goal.floor_in(region), self._sooner(deadline, 2)
+                policies, hurried = cool(self._goal, floor, self.best, heat, step, sweeps, sooner)
+                self._hurried |= hurried
+                points = self._valued(policies)
+                if turn:
+                    self._ascend(points, deadline, 1e-3)
+                yield 2
+                if not turn:
+                    continue
+            self._ascend(self._valued(next(starts)), deadline, 1e-3)
+            yield 1
+
+    def _polish(self, deadline: Deadline) -> None:
+        if self._found and self._annealer and not deadline.passed():
+            for policies in self._annealer.finished(self.level, self._reach, deadline.share(0.5)):
+                self._valued(policies)
+        self._ascend(self.best, deadline, 1e-9)
+
+    @property
+    def _found(self) -> bool:
+        return self.level > 1e-9 * self._range(self._goal.weights[0])
+
+    @property
+    def _scale(self) -> float:
+        return self.level if self._found else 0.03 * self._range(self._goal.weights[0])
+
+    @property
+    def _reach(self) -> float:
+        """About how far the goal's two functions can part."""
+        return max(self._range(self._goal.weights[0] - self._goal.weights[1]) / 2, self._scale)
+
+    def _range(self, weights: Floats) -> float:
+        """About how far a function of the policies' values can vary, from the values seen so far."""
+        return float((np.abs(weights) @ (self._highest - self._lowest)).mean())
+
+    def _sooner(self, deadline: Deadline, candidates: float) -> Deadline:
+        """Leaves the time to value this many candidates."""
+        return deadline.share(max(1 - candidates * self._seconds / (deadline.remaining + 1e-9), 0.0))
+
+    def _valued(self, policies: Sequence[Floats]) -> list[Point]:
+        began = time.monotonic()
+        points = [self._region.point(self._region.project(policy)) for policy in policies]
+        self._seconds = time.monotonic() - began
+        self._offer(points)
+        return points
+
+    def _ascend(self, points: list[Point], deadline: Deadline, precision: float) -> None:
+        deadline = self._sooner(deadline, _STEP_COST)
+        for higher in climb(self._region, self._goal, points, deadline, precision):
+            self._keep(points := higher)
+        self._hurried |= deadline.passed()
+        self._offer(points)
+
+    def _keep(self, points: list[Point]) -> None:
+        if (level := float(self._goal.levels(points).min())) > self.level or not self.best:
+            self.best, self.level = points, level
+
+    def _offer(self, points: list[Point]) -> None:
+        """Policies from different runs can make a better pair than either run did."""
+        self._keep(points)
+        self._archive += [(point.values, point.policy) for point in points]
+        del self._archive[: -max(4, min(400, 5_000_000 // points[0].policy.size))]
+        values = np.array([entry[0] for entry in self._archive])
+        self._lowest = np.minimum(self._lowest, values.min(axis=0))
+        self._highest = np.maximum(self._highest, values.max(axis=0))
+        if self._goal is INVERSION:
+            gap, first, second = worst_inversion(model=values[:, 1], reference=values[:, 0])
+            if gap > max(self.level, 0):
+                self._keep([Point(self._region.pair, self._archive[index][1]) for index in (first, second)])
+
+    def _starts(self) -> Iterator[list[Floats]]:
+        size, rng = self._goal.weights.shape[1], self._rng
+        for turn in count():
+            fresh = [self._region.random(rng) for _ in range(size)]
+            if turn % 4 == 0:
+                yield fresh
+            elif turn % 8 == 1 or self.level <= 0:
+                yield fresh[:1] * size  # from one policy, the first step is Lemma 1's inversion
+            else:
+                # Redraw some states of the best so far: a few or most, and in one policy or in all.
+                redrawn = rng.random((size, len(fresh[0]), 1)) < rng.choice([0.15, 0.4, 0.8])
+                if turn % 2:
+                    redrawn &= (np.arange(size) == rng.integers(size))[:, None, None]
+                else:
+                    redrawn[:], fresh = redrawn[0], fresh[:1] * size
+                yield list(np.where(redrawn, fresh, [point.policy for point in self.best]))
