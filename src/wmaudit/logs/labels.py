@@ -44,22 +44,22 @@ def with_all_labels(log: Log, others: Iterable[Labels], declared: int | None) ->
     more_states, more_actions = zip(((), ()), *others, strict=True)
     named = [label for labels in more_states for label in labels]
     states = ordered_labels([*log.states, *named])
-    if declared is not None and len(states) > declared:
+    actions = ordered_labels([*log.actions, *(label for labels in more_actions for label in labels)])
+    if (size := declared or len(states)) * len(actions) > MOST_PAIRS:
+        raise InputError(
+            f"{log.name} has {size:,} states and {len(actions):,} actions. The limit is {MOST_PAIRS:,} pairs."
+        )
+    if declared is not None:
         # What a log writes as the next state of a terminated step may be a mere placeholder.
-        needed = {*compress(log.states, log.entered), *named}
-        states = ordered_labels([label for label in states if label in needed])
-        if len(states) > declared:
+        kept = {*compress(log.states, log.entered), *named}
+        needed = ordered_labels([label for label in states if label in kept])
+        if len(needed) > declared:
             where = f"{log.name} has" if log.entered.sum() > declared else "the log and the other inputs name"
             raise InputError(
-                f"{count(declared, 'state')} declared, but {where} {len(states):,}: {listing(states)}."
+                f"{count(declared, 'state')} declared, but {where} {len(needed):,}: {listing(needed)}."
             )
-    if declared is not None:
-        states = _numbered(states, declared) or _numbered(states, declared, first=1) or states
-    actions = ordered_labels([*log.actions, *(label for labels in more_actions for label in labels)])
-    if len(states) * len(actions) > MOST_PAIRS:
-        raise InputError(
-            f"{log.name} has {len(states):,} states and {len(actions):,} actions. "
-            f"The limit is {MOST_PAIRS:,} pairs."
+        states = _numbered(needed, declared, first=int("0" not in kept and str(declared) in states)) or (
+            states if len(states) <= declared else needed
         )
     return log.relabelled(tuple(states), tuple(actions))
 

@@ -17,7 +17,7 @@ from wmaudit.mdp.solving import Evaluation, Optimum, maximise
 FOLDS = 3
 THRESHOLDS = (1.0, 0.5, 0.25, 0.125, 0.0625)
 PENALTIES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
-HELD_OUT_PENALTIES = (0.5, 2.0, 8.0)
+HELD_OUT_PENALTIES = (0.5, 2.0, 8.0, 32.0)
 
 
 def distances(model: Process, fitted: Process) -> Floats:
@@ -56,10 +56,9 @@ class Planner:
         """The typical standard deviation of the next state's value, or failing that of the mean rewards."""
         model, values = self.model, self.naive.values
         variance = model.transitions @ values**2 - (model.transitions @ values) ** 2
-        weights = self.visits.ravel() + 1e-9
-        mean = np.average(model.rewards.ravel(), weights=weights)
-        spreads = (np.maximum(variance, 0), (model.rewards.ravel() - mean) ** 2)
-        return float(np.sqrt(max(np.average(spread, weights=weights) for spread in spreads)))
+        weights = self.visits.ravel() / max(self.visits.sum(), 1)
+        rewards = model.rewards.ravel() - weights @ model.rewards.ravel()
+        return float(np.sqrt(max(weights @ variance, weights @ rewards**2)))
 
     def morel(self, threshold: float) -> Floats:
         """A pair whose uncertainty reaches the threshold halts the episode, at the lowest possible return."""

@@ -85,8 +85,8 @@ class Robust:
         best: Indices | None = None,
     ) -> Floor:
         (floor, ceiling), sets, discount = within, self.sets, self._problem.settings.discount
-        unnamed = floor if self._problem.states > self._states else 0.0
-        values = np.r_[np.full(self._states, floor), 0.0, unnamed] if known is None else known
+        unnamed = self._problem.states > self._states
+        values = np.r_[np.full(self._states, floor), 0.0, floor * unnamed] if known is None else known
         settled = 1e-7 * (ceiling - floor) * max(1 - discount, 1e-3)
         work = int(np.diff(sets.moves.starts)[choices.targets].sum()) + self._states
         pairs = kernels.raise_bounds(
