@@ -122,6 +122,13 @@ def test_a_policy_may_name_what_the_log_never_saw(tmp_path):
     assert (given["name"], given["value"]["lower"], given["value"]["upper"]) == ("naive (given)", 0, 2)
 
 
+def test_an_array_names_actions_by_their_numbers():
+    log = columns([(number, 0, 2 * (number % 2), 1.0, 0, True) for number in range(200)])
+    report = wmaudit.audit_logs(log, discount=0, reward_range=(0, 1), states=1, incumbent=[1]).to_dict()
+    assert report["actions"] == ["0", "1", "2"]
+    assert [each["value"]["lower"] for each in report["policies"] if each["role"] == "incumbent"] == [0]
+
+
 def collected(environment, name, episodes):
     """A data set that Minari itself records, and the same steps as rows."""
     import minari

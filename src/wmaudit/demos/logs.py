@@ -19,7 +19,7 @@ from wmaudit.logs.settings import Settings
 from wmaudit.mdp import MDP, optimal_policy
 
 STATES, ACTIONS, SUCCESSORS, DISCOUNT = 10, 2, 5, 0.95
-WORLDS, STEPS, EPISODES, AUDITED_EPISODES = 100, 10, (5, 20, 100, 2000), 20_000
+WORLDS, STEPS, EPISODES, AUDITED_EPISODES = 200, 10, (5, 100, 2000), 20_000
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def audit_logs(
         support: Every possible transition: a file of `state,action,next_state`, or an MDP.
         start: A file, a mapping from states to probabilities, or an array. By default, as the log's episodes.
         model: An MDP to plan in, instead of the one fitted to the log.
-        reference: The true MDP, if it is known. It adds true values, and changes no bound.
+        reference: The true MDP, if it is known. The report then adds each policy's true value.
         incumbent: The policy to beat. By default, the logging policy.
         policies: More policies to bound and rank: a file, a mapping by name, or a list.
         independent: `incumbent` and `policies` were chosen without this log, which narrows their bounds.

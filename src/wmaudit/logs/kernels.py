@@ -83,57 +83,56 @@ def betting_floors(
 
 
 @njit(cache=True)
-def _sift(order: Indices, begin: int, end: int, targets: Indices, values: Floats) -> None:
-    """Shell's sort, in place: the order of the last sweep is nearly right, and nothing is allocated."""
-    gap = 0
-    for at in range(begin + 1, end):
-        if values[targets[order[at - 1]]] > values[targets[order[at]]]:
-            gap = (end - begin) // 6 + 1
-            break
+def _sort(keys: Floats, order: Indices, begin: int, end: int) -> None:
+    """Shell's sort of both, in place. A short row, nearly in order from the last sweep, needs one pass."""
+    gap = (end - begin) // 64 + 1
     while gap:
         for at in range(begin + gap, end):
-            entry, hole = order[at], at
-            while hole - gap >= begin and values[targets[order[hole - gap]]] > values[targets[entry]]:
-                order[hole] = order[hole - gap]
+            key, entry, hole = keys[at], order[at], at
+            while hole - gap >= begin and keys[hole - gap] > key:
+                keys[hole], order[hole] = keys[hole - gap], order[hole - gap]
                 hole -= gap
-            order[hole] = entry
+            keys[hole], order[hole] = key, entry
         gap = 0 if gap == 1 else gap // 3 + 1
 
 
 @njit(cache=True)
-def _lowest(rows: Rows, order: Indices, row: int, values: Floats, elsewhere: float) -> float:
-    """The least expected value in a row's set. `elsewhere` is at most the value of any possible target."""
-    begin, end, targets = rows.starts[row], rows.starts[row + 1], rows.targets
+def _lowest(rows: Rows, keys: Floats, order: Indices, row: int, values: Floats, elsewhere: float) -> float:
+    """The least expected value in a row's set. `elsewhere` is at most the value of any possible target.
+
+    Probability moves from the best entries to the worst, for as long as the set allows.
+    """
+    starts, targets, mass, spares, rooms, unseen, budgets = rows
+    begin, end = starts[row], starts[row + 1]
     if begin == end:
         return elsewhere
-    total, budget = 0.0, float(rows.budget[row])
-    for entry in range(begin, end):
-        total += rows.mass[entry] * values[targets[entry]]
+    total, budget = 0.0, float(budgets[row])
+    for at in range(begin, end):
+        keys[at] = values[targets[order[at]]]
+        total += mass[order[at]] * keys[at]
     if budget == 0:
         return total
-    _sift(order, begin, end, targets, values)
+    _sort(keys, order, begin, end)
     taker, giver = begin - 1, end - 1
-    low, room, spare = elsewhere, rows.unseen[row], rows.spare[order[giver]]
-    while budget > 0:
+    low, room, spare = elsewhere, unseen[row], spares[order[giver]]
+    while budget > 0 and taker < giver:
         moved = min(room, spare, budget)
-        total -= moved * (values[targets[order[giver]]] - low)
+        total -= moved * (keys[giver] - low)
         room, spare, budget = room - moved, spare - moved, budget - moved
         if room <= 0:
             taker += 1
-            low, room = values[targets[order[taker]]], rows.room[order[taker]]
+            low, room = keys[taker], rooms[order[taker]]
         else:
             giver -= 1
-            spare = rows.spare[order[max(giver, begin)]]
-        if taker >= giver:
-            break
+            spare = spares[order[max(giver, begin)]]
     return total
 
 
 @njit(cache=True)
 def lowest(rows: Rows, values: Floats, elsewhere: Floats) -> Floats:
-    order, least = np.arange(len(rows.targets)), np.empty(len(elsewhere))
+    keys, order, least = np.empty(len(rows.targets)), np.arange(len(rows.targets)), np.empty(len(elsewhere))
     for row in range(len(least)):
-        least[row] = _lowest(rows, order, row, values, elsewhere[row])
+        least[row] = _lowest(rows, keys, order, row, values, elsewhere[row])
     return least
 
 
@@ -157,6 +156,7 @@ def raise_bounds(
     """
     discount, floor, ceiling, settled = limits
     move_order, choice_order = np.arange(len(moves.targets)), np.arange(len(choices.targets))
+    move_keys, choice_keys = np.empty(len(move_order)), np.empty(len(choice_order))
     worth, states = np.full(len(rewards), floor), len(bonus)
     for sweep in range(sweeps + 1):
         anywhere, rise, last = values.min(), 0.0, sweep == sweeps or settled < 0
@@ -171,7 +171,7 @@ def raise_bounds(
                     elsewhere = np.inf
                     for possible in range(support[0][pair], support[0][pair + 1]):
                         elsewhere = min(elsewhere, values[support[1][possible]])
-                ahead = _lowest(moves, move_order, pair, values, elsewhere)
+                ahead = _lowest(moves, move_keys, move_order, pair, values, elsewhere)
                 worth[pair] = min(max(rewards[pair] + discount * ahead, floor), ceiling)
             if last:
                 continue
@@ -182,7 +182,9 @@ def raise_bounds(
                     if worth[choices.targets[entry]] > value:
                         value, best[state] = worth[choices.targets[entry]], choices.targets[entry]
             else:
-                value = max(value, bonus[state] + _lowest(choices, choice_order, state, worth, floor))
+                value = max(
+                    value, bonus[state] + _lowest(choices, choice_keys, choice_order, state, worth, floor)
+                )
             rise, values[state] = max(rise, min(value, ceiling) - values[state]), min(value, ceiling)
         if last:
             break

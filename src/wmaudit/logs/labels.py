@@ -16,6 +16,7 @@ from wmaudit.mdp.model import as_floats
 
 Labels = tuple[Sequence[str], Sequence[str]]  # of states, and of actions
 
+_MOST_ACTIONS = 10_000
 _NAMES = (("state", "idstate"), ("action", "idaction"))
 
 
@@ -30,13 +31,11 @@ def named_by(source: Any, log: Log) -> Labels:
     if isinstance(source, Mapping):
         return [plain_label(str(state)) for state in source], ()
     array = as_floats(source, "A policy or start distribution")
-    if array.ndim == 1:
-        chosen = array.max(initial=0)
-        return _numbered(log.states, len(array)), _numbered(
-            log.actions, int(chosen) + 1 if chosen < 1e4 else 0
-        )
     shape = array.shape if array.ndim == 2 else (0, 0)
-    return _numbered(log.states, shape[0]), _numbered(log.actions, shape[1])
+    if array.ndim == 1:  # an action for each state
+        numbers = [*array.tolist(), *(int(label) for label in log.actions if label.isdecimal())]
+        shape = len(array), int(max((each for each in numbers if 0 <= each < _MOST_ACTIONS), default=0)) + 1
+    return _numbered(list(compress(log.states, log.entered)), shape[0]), _numbered(log.actions, shape[1])
 
 
 def with_all_labels(log: Log, others: Iterable[Labels], declared: int | None) -> Log:
@@ -49,7 +48,7 @@ def with_all_labels(log: Log, others: Iterable[Labels], declared: int | None) ->
         raise InputError(
             f"{log.name} has {size:,} states and {len(actions):,} actions. The limit is {MOST_PAIRS:,} pairs."
         )
-    if declared is not None:
+    if declared is not None and not declared == log.declared_states == len(states):
         # What a log writes as the next state of a terminated step may be a mere placeholder.
         kept = {*compress(log.states, log.entered), *named}
         needed = ordered_labels([label for label in states if label in kept])

@@ -91,7 +91,10 @@ def _ranking(judgement: Judgement, records: dict[Candidate, Json], *both: Candid
     gain = _difference(judgement, records, *both)
     if gain["estimate"] < 0:
         both, gain = both[::-1], _interval(-gain["estimate"], -gain["upper"], -gain["lower"])
-    margin = records[both[1]]["predicted"] - records[both[0]]["predicted"]
+    # What the model says of the logging policy is itself an estimate, so it proves no inversion.
+    margin = (
+        0.0 if judgement.logger in both else records[both[1]]["predicted"] - records[both[0]]["predicted"]
+    )
     return {
         "better": both[0].name,
         "worse": both[1].name,

@@ -87,8 +87,9 @@ class Robust:
         (floor, ceiling), sets, discount = within, self.sets, self._problem.settings.discount
         unnamed = self._problem.states > self._states
         values = np.r_[np.full(self._states, floor), 0.0, floor * unnamed] if known is None else known
-        settled = 1e-7 * (ceiling - floor) * max(1 - discount, 1e-3)
         work = int(np.diff(sets.moves.starts)[choices.targets].sum()) + self._states
+        # A large problem has wide bounds, whose last digits are not worth the sweeps.
+        settled = np.clip(1e-8 * work, 1e-7, 1e-2) * (ceiling - floor) * max(1 - discount, 1e-2)
         pairs = kernels.raise_bounds(
             sets.moves,
             sets.support,
@@ -97,7 +98,7 @@ class Robust:
             np.zeros(self._states) if bonus is None else bonus,
             values,
             np.zeros(0, np.intp) if best is None else best,
-            (discount, floor, ceiling, settled),
+            (discount, floor, ceiling, float(settled)),
             max(_MOST_WORK // work, 200),
         )
         anywhere = min(values[: self._states].min(), floor if unnamed else ceiling)

@@ -159,7 +159,7 @@ class Wording:
         found, where = self._found, self._found["distance_at"]
         place = f"action {where['action']} in state {where['state']}"
         least = f"at least {at_least(found['distance_lower'])} and " if found["distance_lower"] else ""
-        cause = f"It is least sure at {place}, with {count(where['visits'], 'visit')}."
+        cause = f"That limit is for {place}, with {count(where['visits'], 'visit')}."
         if found["untried_pairs"]:
             cause = f"The log never tried {count(found['untried_pairs'], 'state-action pair')} of the model."
         return (
@@ -187,4 +187,5 @@ class Wording:
 
 
 def _overrated(policy: Json, tolerance: float) -> bool:
-    return bool(policy["predicted"] > policy["value"]["upper"] + tolerance + 1e-6 * abs(policy["predicted"]))
+    excess = policy["predicted"] - policy["value"]["upper"] - 1e-6 * abs(policy["predicted"])
+    return bool(policy["role"] != "logging" and excess > tolerance)

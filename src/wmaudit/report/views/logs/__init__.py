@@ -16,7 +16,7 @@ def layout(report: Json) -> Layout:
         f"discount {settings['discount']:g}"
     )
     subject += f"; planned in {settings['model']}" if settings["model"] else ""
-    terminal = [tables.policies(report, brief=True), tables.figures(report)]
+    terminal = [tables.policies(report, brief=True), tables.figures(report, assumed=True)]
     lead = [
         Section(
             "What each policy is worth",
@@ -37,6 +37,6 @@ def layout(report: Json) -> Layout:
     if any(each["role"] == "given" for each in report["policies"]):
         terminal.insert(1, tables.rankings(report))
     if study := report.get("horizon_study"):
-        terminal.append(horizon_study.table(study))
+        terminal.insert(0, horizon_study.table(study))
         lead.insert(0, horizon_study.section(study))
     return Layout(subject, terminal, lead, details)

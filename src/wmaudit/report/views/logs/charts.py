@@ -72,5 +72,6 @@ def discounts(report: Json) -> Chart:
         axes.set_xticks(range(len(rows)), [f"{each:g}" for each in tried], rotation=45 * (len(rows) > 8))
         axes.set(xlabel="Planning discount", ylabel="Validated value")
 
-    caption = "Estimates, at the task's own discount, from rows that each policy was not planned on."
+    judge = "the log" if report["settings"]["model"] else "rows that each policy was not planned on"
+    caption = f"Estimates, at the task's own discount, from {judge}."
     return Chart("discounts", "Planning with a shorter horizon", draw, caption)

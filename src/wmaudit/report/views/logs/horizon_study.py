@@ -47,7 +47,8 @@ def section(study: Json) -> Section:
             axes.plot(places, row["losses"], color=colour, label=f"{row['steps']:,} steps")
             axes.plot(study["discounts"].index(row["best_discount"]), min(row["losses"]), "o", color=colour)
         axes.set_xticks(places, names)
-        axes.set(xlabel="Planning discount", ylabel="True loss", ylim=(0, None))
+        axes.set(xlabel="Planning discount", ylabel="True loss", yscale="log")
+        axes.yaxis.set_major_formatter("{x:g}")
 
     def best(axes: Axes) -> None:
         axes.plot([row["best_discount"] for row in study["sizes"]], "o-", color=MODEL)

@@ -6,11 +6,19 @@ from wmaudit.report.layout import Table
 from wmaudit.report.views.logs.bounds import at_least, at_most, span
 
 _MOST_STATES = 200
+_DECLARED = {
+    "reward_range": "reward range",
+    "states": "number of states",
+    "start": "start",
+    "return_range": "return range",
+    "support": "support",
+    "independent": "independence of the given policies",
+}
 _METHODS = {
     "robust": "The best policy in the worst MDP that the log allows.",
     "mopo": "MOPO: each reward is cut by {penalty:.3g} times its pair's uncertainty.",
     "morel": "MOReL: a pair with an uncertainty of {threshold:g} or more halts, at the lowest return.",
-    "short-horizon": "Planned with the discount {discount:g}, chosen by cross-validation.",
+    "short-horizon": "Planned with the discount {discount:g}, chosen from the log.",
     "naive": "The model's optimal policy, with no allowance for its errors.",
     "held-out": "Planned on the first {rows:,} steps alone, so that the others can test it.",
     "cautious": "The incumbent, changed only where another action is certainly better.",
@@ -55,7 +63,7 @@ def methods(report: Json) -> Table:
     return Table(["Policy", "What it is"], body, prose=True, folded="How each policy was made")
 
 
-def figures(report: Json) -> Table:
+def figures(report: Json, *, assumed: bool = False) -> Table:
     distance, tolerance = f"at most {at_most(report['distance'])}", report["settings"]["tolerance"]
     if report["distance_lower"]:
         distance = f"{at_least(report['distance_lower'])} to {at_most(report['distance'])}"
@@ -67,15 +75,11 @@ def figures(report: Json) -> Table:
         horizon = f"{number(safe[0]['horizon'])} at tolerance {safe[0]['tolerance']:g}"
     elif report["safe_horizons"][-1]["discount"] is None:
         horizon = "none: the rewards alone are too uncertain"
-    declared = [
-        each["name"].replace("_", " ") for each in report["assumptions"] if each["basis"] == "declared"
-    ]
-    assumed = listing(["Markov states", *(f"the declared {name}" for name in declared)])
-    return Table(
-        ["Figure", "Value"],
-        [["Distance δ", distance], ["Safe horizon", horizon], ["Assumes", assumed]],
-        prose=True,
-    )
+    body = [["Distance δ", distance], ["Safe horizon", horizon]]
+    if assumed:
+        declared = [_DECLARED[each["name"]] for each in report["assumptions"] if each["basis"] == "declared"]
+        body.append(["Assumes", "Markov states" + f", and the declared {listing(declared)}" * bool(declared)])
+    return Table(["Figure", "Value"], body, prose=True)
 
 
 def assumptions(report: Json) -> Table:
@@ -94,10 +98,10 @@ def rankings(report: Json) -> Table:
         return f"{answer}, against the model" if ranking["inverted"] else answer
 
     body = [
-        [each["better"], each["worse"], span(each["gain"]), certainty(each)] for each in report["rankings"]
+        [each["better"], each["worse"], certainty(each), span(each["gain"])] for each in report["rankings"]
     ]
     return Table(
-        ["Seems better", "Than", "By", "Certain"], body, folded=f"All {len(body)} pairs" * (len(body) > 15)
+        ["Seems better", "Than", "Certain", "By"], body, folded=f"All {len(body)} pairs" * (len(body) > 15)
     )
 
 
