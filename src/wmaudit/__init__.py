@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from wmaudit.mdp.horizon import safe_horizon
     from wmaudit.models.scorers import PlanScorer
     from wmaudit.planning.audit import audit_planner
+    from wmaudit.planning.compare.audit import compare
+    from wmaudit.planning.policies.audit import audit_policies
+    from wmaudit.planning.policies.forms import Policy
     from wmaudit.planning.replays import replay
     from wmaudit.report.report import Report
     from wmaudit.scores.audit import audit_scores
@@ -19,12 +22,15 @@ __all__ = [
     "Finding",
     "InputError",
     "PlanScorer",
+    "Policy",
     "Report",
     "UserCodeError",
     "audit_logs",
     "audit_mdp",
     "audit_planner",
+    "audit_policies",
     "audit_scores",
+    "compare",
     "replay",
     "safe_horizon",
 ]
@@ -34,12 +40,15 @@ _HOMES = {
     "Finding": "core.findings",
     "InputError": "core.errors",
     "PlanScorer": "models.scorers",
+    "Policy": "planning.policies.forms",
     "Report": "report.report",
     "UserCodeError": "core.errors",
     "audit_logs": "logs.audit",
     "audit_mdp": "mdp.audit",
     "audit_planner": "planning.audit",
+    "audit_policies": "planning.policies.audit",
     "audit_scores": "scores.audit",
+    "compare": "planning.compare.audit",
     "replay": "planning.replays",
     "safe_horizon": "mdp.horizon",
 }

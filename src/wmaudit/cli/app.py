@@ -9,11 +9,13 @@ from typing import Annotated
 import typer
 
 import wmaudit
+from wmaudit.cli.compare import compare
 from wmaudit.cli.demo import demo
 from wmaudit.cli.horizon import horizon
 from wmaudit.cli.logs import logs
 from wmaudit.cli.mdp import mdp
 from wmaudit.cli.planner import planner
+from wmaudit.cli.policies import policies
 from wmaudit.cli.replay import replay
 from wmaudit.cli.scores import scores
 from wmaudit.cli.verify import verify
@@ -26,6 +28,8 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(planner)
 app.command()(replay)
+app.command()(policies)
+app.command()(compare)
 app.command()(mdp)
 app.command()(scores)
 app.command()(logs)

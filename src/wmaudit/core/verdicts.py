@@ -13,6 +13,21 @@ VERDICTS: dict[str, dict[str, Tone]] = {
         "clean": "good",
         "inconclusive": "neutral",
     },
+    "policies": {
+        "mismatch": "warning",
+        "exploited": "bad",
+        "optimistic": "warning",
+        "suboptimal": "warning",
+        "clean": "good",
+        "inconclusive": "neutral",
+    },
+    "compare": {
+        "improved": "good",
+        "no-gain": "warning",
+        "winner": "good",
+        "tied": "good",
+        "inconclusive": "neutral",
+    },
     "mdp": {
         "exploitable": "bad",
         "trivial": "warning",

@@ -1,0 +1,88 @@
+"""A comparison's own keys in the stored report."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from wmaudit.core.arrays import Floats
+from wmaudit.core.stored import Json
+from wmaudit.planning.checks import NAMES, Check
+from wmaudit.planning.compare.choosing import CONTROL, Field
+from wmaudit.planning.compare.inference import Inference, Models, Remedies
+from wmaudit.planning.compare.measure import Record
+from wmaudit.planning.compare.remedies import RETRAIN
+from wmaudit.planning.results import _with_reasons
+from wmaudit.stats.intervals import Estimate, estimate
+
+
+def results_of(
+    field: Field,
+    records: Sequence[Record],
+    inference: Inference,
+    checks: Sequence[Check],
+    seeds: dict[int, int],
+) -> Json:
+    names, choice = [entrant.name for entrant in field.entrants], inference.choice()
+    retraining = None
+    if field.transitions:
+        pair = names.index(RETRAIN.name), names.index(CONTROL)
+        retraining = {
+            "transitions": field.transitions,
+            "gain_over_control": inference.usual[pair],
+            "outcome": inference.outcome(*pair),
+        }
+    results: Json = _with_reasons(
+        {
+            "compared": "models" if isinstance(inference, Models) else "remedies",
+            "choice": None if choice is None else names[choice],
+            "contenders": [names[place] for place in inference.contenders()]
+            if isinstance(inference, Models)
+            else None,
+            "ranking": [_row(field, records[place], inference, place) for place in inference.ranking],
+            "retraining": retraining,
+            "tried": field.tried,
+            "skipped": field.skipped,
+            "checks": sorted(checks, key=lambda check: NAMES.index(check.name)),
+            "cases": [
+                {"case": case, "seed": seed, "executed": inference.executed[row, inference.ranking]}
+                for row, (case, seed) in enumerate(seeds.items())
+            ],
+        }
+    )
+    return results
+
+
+def _row(field: Field, record: Record, inference: Inference, place: int) -> Json:
+    def figure(values: Floats, spread: float = inference.spread) -> Estimate | None:
+        return estimate(values, spread=spread) if np.isfinite(values).any() else None
+
+    def size(values: Floats, spread: float) -> Estimate | None:
+        found = figure(values, spread)
+        return found and found.clipped(0.0)
+
+    entrant = field.entrants[place]
+    row = {
+        "name": entrant.name,
+        "executed": estimate(record.executed, spread=inference.spread),
+        "behind_best": inference.usual[inference.ranking[0], place],
+        "predicted": figure(record.predicted),
+        "optimism": figure(inference.optimism[:, place]),
+        "regret": size(record.regret, inference.spread),
+        "one_step_error": {
+            "random": size(record.error_on_random, 0.0),
+            "chosen": size(record.error_on_chosen, 0.0),
+        },
+        "scored_plans": record.scored_plans,
+        "cases_left_out": inference.failures[place],
+    }
+    if not isinstance(inference, Remedies):
+        return row
+    strict = inference.strict[place, 0]
+    return row | {
+        "setting": entrant.setting,
+        "setting_in_words": entrant.in_words,
+        "gain": inference.usual[place, 0],
+        "gain_limits": {"lower": strict.lower, "upper": strict.upper},
+        "outcome": inference.outcome(place) if place else None,
+        "less_optimism": bool(place) and inference.less_optimism(place),
+    }

@@ -1,0 +1,90 @@
+"""The policy audit's tables."""
+
+from wmaudit.core.stored import Json
+from wmaudit.core.text import number
+from wmaudit.report.layout import Table
+from wmaudit.report.views.planner.units import Units, with_limits
+
+
+def brief(report: Json, units: Units) -> Table:
+    rows = [
+        [
+            policy["name"],
+            units.level(policy["predicted"]["mean"]),
+            units.level(policy["executed"]["mean"]),
+            number(policy["optimism"] and policy["optimism"]["mean"]),
+            _behind(report, policy),
+        ]
+        for policy in report["policies"]
+    ]
+    inversions = report["inversions"]
+    caption = (
+        f"Mean {units.axis}. Inverted pairs: {inversions['observed']} observed, {inversions['established']} "
+        f"established. The model picks {report['selection']['model_picks']}; the tolerance is "
+        f"{number(report['settings']['tolerance'])}."
+    )
+    return Table(["policy", "predicted", "executed", "optimism", "behind best [95%]"], rows, caption)
+
+
+def full(report: Json, units: Units) -> Table:
+    policies = report["policies"]
+    columns = {
+        "Policy": [policy["name"] for policy in policies],
+        f"Predicted {units.noun}": [with_limits(units.figure(policy["predicted"])) for policy in policies],
+        f"Executed {units.noun}": [with_limits(units.figure(policy["executed"])) for policy in policies],
+        "Behind the best": [_behind(report, policy) for policy in policies],
+    }
+    for key, title in (("optimism", "Optimism"), ("terminal_value", "Terminal value")):
+        if any(policy[key] for policy in policies):
+            columns[title] = [with_limits(policy[key]) if policy[key] else "0" for policy in policies]
+    if any(policy["episode_steps"] < report["settings"]["horizon"] for policy in policies):
+        columns["Real steps"] = [number(policy["episode_steps"]) for policy in policies]
+    if any(policy["cases_left_out"] for policy in policies):
+        columns["Cases left out"] = [str(policy["cases_left_out"]) for policy in policies]
+    caption = "Means over cases, with 95% intervals. Differences are paired, so their intervals are narrower."
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), caption)
+
+
+def inversions(report: Json) -> Table:
+    found = report["inversions"]
+    rows = [
+        [
+            pair["model_prefers"],
+            pair["reference_prefers"],
+            with_limits(pair["predicted_margin"]),
+            with_limits(pair["executed_margin"]),
+            "yes" if pair["established"] else "no",
+        ]
+        for pair in found["worst"]
+    ]
+    caption = (
+        f"The largest {len(rows)} of {found['observed']}. Intervals are 95% for one pair; to be established, "
+        "a pair must pass a test that allows for all the others."
+    )
+    columns = ["Model prefers", "Reference prefers", "Model's margin", "Reference's margin", "Established"]
+    return Table(columns, rows, caption)
+
+
+def glossary(report: Json) -> Table:
+    settings = report["settings"]
+    source = (
+        "a tenth of the spread among the better policies" if settings["tolerance_is_default"] else "as given"
+    )
+    rows = [
+        ["Case", "One start state. Every policy meets the same noise there."],
+        ["Optimism", "By how much the model's prediction is better than what really happens."],
+        [
+            "Inversion",
+            "The model prefers one policy by more than the tolerance, and the reference the other.",
+        ],
+        ["Follows", "The real gain from one checkpoint to a later one is at least half the predicted gain."],
+        [
+            "Tolerance",
+            f"The largest difference that does not matter: {number(settings['tolerance'])}, {source}.",
+        ],
+    ]
+    return Table(["Term", "Meaning"], rows, prose=True)
+
+
+def _behind(report: Json, policy: Json) -> str:
+    return "best" if policy["name"] == report["selection"]["best"] else with_limits(policy["behind_best"])
