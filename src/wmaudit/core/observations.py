@@ -15,6 +15,8 @@ _MOST_LABELS = 16  # a longer array of integers is a picture or a count, and has
 
 
 def map_arrays(function: Callable[..., Any], first: Observation, *rest: Observation) -> Observation:
+    if hasattr(first, "shape"):  # an array of any library: the usual case, and far quicker to ask
+        return function(first, *rest)
     if isinstance(first, Mapping):
         return {key: map_arrays(function, first[key], *(other[key] for other in rest)) for key in first}
     if isinstance(first, tuple):

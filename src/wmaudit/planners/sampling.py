@@ -11,6 +11,8 @@ from wmaudit.planners.base import Generators
 from wmaudit.planners.space import PlanSpace
 
 _BLOCK = 2**15  # numbers worked on at a time, so that they stay in the processor's cache
+_TABLE_BITS = 14
+_RUN = 4
 
 
 class Box:
@@ -24,6 +26,7 @@ class Box:
             for limit in (space.low, space.high)
         )
         self.width = self.high - self.low
+        self._drawn: Floats = np.empty(0, self.dtype)
         is_cube = np.ptp(self.low) == 0 and np.ptp(self.high) == 0
         self._limits = (self.low[0], self.high[0]) if is_cube else (self.low, self.high)
 
@@ -39,9 +42,11 @@ class Box:
     def around(
         self, mean: Floats, deviation: Floats, count: int, rngs: Generators, colour: float = 0.0
     ) -> Floats:
-        """[case, plan, number], inside the box. A case's first plan is its mean."""
+        """[case, plan, number], inside the box. A case's first plan is its mean. The next call reuses it."""
         size = mean.shape[1]
-        rows = np.empty((len(rngs), count, size), self.dtype)
+        if self._drawn.shape != (len(rngs), count, size):
+            self._drawn = np.empty((len(rngs), count, size), self.dtype)
+        rows = self._drawn
         each = max(1, _BLOCK // size)
         for case, rng in enumerate(rngs):
             for done in range(0, count, each):
@@ -59,9 +64,12 @@ class Box:
 
 
 def fill_normal(block: Floats, rng: np.random.Generator) -> None:
-    """From 65,536 quantiles: several times faster than exact draws, and as good for a search."""
-    levels = rng.bit_generator.random_raw(-(-block.size // 4)).view(np.uint16)[: block.size]
-    _quantiles(block.dtype).take(levels.reshape(block.shape), out=block, mode="wrap")
+    """Four numbers at a time from a table: ten times faster than exact draws, and as good for a search."""
+    whole, rest = divmod(block.size, _RUN)
+    picks = rng.bit_generator.random_raw(whole // 4 + 1).view(np.uint16) >> (16 - _TABLE_BITS)
+    table, flat = _table(block.dtype), block.reshape(-1)
+    table.take(picks[:whole], axis=0, out=flat[: block.size - rest].reshape(whole, _RUN), mode="wrap")
+    flat[block.size - rest :] = table[picks[whole], :rest]
 
 
 def coloured(white: Floats, exponent: float) -> Floats:
@@ -85,5 +93,8 @@ def _filter_matrix(horizon: int, exponent: float, dtype: np.dtype[np.floating]) 
 
 
 @cache
-def _quantiles(dtype: np.dtype[np.floating]) -> Floats:
-    return np.asarray(special.ndtri((np.arange(2**16) + 0.5) / 2**16), dtype)
+def _table(dtype: np.dtype[np.floating]) -> Floats:
+    """Each column holds every quantile of the normal distribution once, in an order of its own."""
+    quantiles = special.ndtri((np.arange(2**_TABLE_BITS) + 0.5) / 2**_TABLE_BITS)
+    shuffled = np.random.default_rng(0).permuted(np.tile(quantiles[:, None], _RUN), axis=0)
+    return np.ascontiguousarray(shuffled, dtype)

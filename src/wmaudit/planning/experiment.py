@@ -31,7 +31,7 @@ from wmaudit.simulators.cache import ReturnCache
 from wmaudit.simulators.forms import ReferenceSpec, open_reference
 from wmaudit.simulators.reference import Reference
 
-BATCH_PLANS = 2048  # enough to hide a call's overhead, and few enough for a network's layers to stay in cache
+BATCH_PLANS = 4096  # enough to hide a call's overhead; much larger batches slow a wide network
 _TRIAL_PLANS = 8
 _TRIAL_STEPS = 40
 _MOST_PLAN_NUMBERS = 1_000_000

@@ -60,15 +60,14 @@ class Torch(Framework):
         self, advance: Advance, state: Native, actions: Native, noise: Any
     ) -> tuple[Native, dict[str, Native]]:
         """It never stops early: asking whether all have ended would wait for the device at every step."""
-        steps = []
-        for t in range(len(actions)):
-            # Autograd forbids writing into a view of what it differentiates, as `action.clamp_` would.
-            state, outputs = advance(
-                state, actions[t].clone() if actions.requires_grad else actions[t], noise
-            )
+        steps: dict[str, list[Native]] = {}
+        # Autograd forbids writing into a view of what it differentiates, as `action.clamp_` would.
+        for action in map(torch.clone, actions.unbind()) if actions.requires_grad else actions.unbind():
+            state, outputs = advance(state, action, noise)
             # A reward is often a column of a larger result, or a buffer that the next step overwrites.
-            steps.append(observations.map_arrays(_copy, outputs))
-        return state, observations.map_arrays(_stack, *steps)
+            for name, output in outputs.items():
+                steps.setdefault(name, []).append(observations.map_arrays(_copy, output))
+        return state, {name: observations.map_arrays(_stack, *parts) for name, parts in steps.items()}
 
     def with_pullback(
         self, function: Callable[[Native], dict[str, Native]], actions: Native
