@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from mdp.oracles import PANEL_B, PAPER, brute_gap, dense, gap_on, random_pair
 from scipy.optimize import linprog
 
-from mdp.oracles import PANEL_B, PAPER, brute_gap, dense, gap_on, random_pair
 from wmaudit.mdp import read_mdp
 from wmaudit.mdp.clock import NEVER, Deadline
 from wmaudit.mdp.pairing import pair_up
 from wmaudit.mdp.process import uniform_policy
-from wmaudit.mdp.search import annealing, schedule
+from wmaudit.mdp.search import annealing
 from wmaudit.mdp.search.ascent import INVERSION
+from wmaudit.mdp.search.mean_field import MeanField
 from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.search.restarts import find_witness
 from wmaudit.mdp.solving import maximise
@@ -51,7 +52,7 @@ def test_thousands_of_rank_one_updates_keep_the_true_values(seed):
     annealer = annealing.Annealer.if_small(region, INVERSION, np.random.default_rng(seed))
     scale = np.abs(reference.rewards).max() / (1 - discount)
     for _ in range(3):
-        level, policies, _ = annealer.batch([], 4, 0.02 * scale, scale, NEVER)
+        level, policies, _ = annealer.batch([], 4, annealing.Scales(0.02 * scale, scale, 0.5), NEVER)
         assert level == pytest.approx(margin(policies, model, reference, discount), abs=1e-7 * scale)
 
 
@@ -87,10 +88,11 @@ def test_near_optimal_policies_beat_a_sample_and_keep_the_floor(seed):
     assert witness.lower >= brute_gap(predicted[predicted >= floor], real[predicted >= floor]) - 1e-9
 
 
-def test_reward_hacking_reaches_the_linear_programme(method):
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_reward_hacking_reaches_the_linear_programme(method, unit):
     rng, states = np.random.default_rng(0), 60
     reference = dense(rng.dirichlet(np.full(states, 0.05), (states, 3)), rng.random((states, 3)))
-    model = replace(reference, rewards=reference.rewards + 0.3 * rng.normal(size=(states, 3)))
+    model = replace(reference, rewards=unit * (reference.rewards + 0.3 * rng.normal(size=(states, 3))))
     # The unknowns are both policies' visit counts, and the smaller margin.
     flow = (np.eye(states)[:, None] - 0.9 * reference.transitions).reshape(-1, states).T
     predicted, real = model.rewards.ravel(), reference.rewards.ravel()
@@ -101,7 +103,7 @@ def test_reward_hacking_reaches_the_linear_programme(method):
         A_eq=np.c_[np.kron(np.eye(2), flow), np.zeros(2 * states)],
         b_eq=np.tile(reference.start, 2),
     ).fun
-    witness, _ = search(Region(paired(model, reference, 0.9)), patience=4)
+    witness, _ = search(Region(paired(model, reference, 0.9)), patience=12)
     assert 0.999 * exact <= witness.lower <= exact + 1e-7
 
 
@@ -140,8 +142,8 @@ def test_an_interruption_at_any_moment_keeps_the_best_so_far(method):
 
 def test_a_search_that_the_clock_hurried_says_so(monkeypatch):
     monkeypatch.setattr(annealing, "_MOST_PASS_WORK", 0)
-    cool = schedule.cool
-    monkeypatch.setattr(schedule, "cool", lambda *arguments: cool(*arguments[:-1], Deadline(0)))
+    cool = MeanField.cool
+    monkeypatch.setattr(MeanField, "cool", lambda *arguments: cool(*arguments[:-1], Deadline(0)))
     assert search(Region(paired(PANEL_B, PAPER, 0.9)), patience=2)[1] == "time-limit"
 
 

@@ -3,7 +3,6 @@
 import itertools
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -136,7 +135,7 @@ def test_one_thread_or_two_give_the_same_bits(monkeypatch):
     threaded = maximise(process, process.rewards)
     monkeypatch.setattr(Process, "large", True)
     # Here the two extremes have a thread each, so each sweeps its halves in turn.
-    assert np.array_equal(extremes(process, Deadline(time.monotonic() + 1e6)).best.values, threaded.values)
+    assert np.array_equal(extremes(process).best.values, threaded.values)
 
 
 def test_valuing_a_small_mdp_does_not_load_the_compiler():

@@ -49,9 +49,12 @@ class Pair:
         first = np.repeat(np.arange(shape[0]) * shape[1] + self.available.argmax(axis=1), shape[1])
         matters = np.zeros(shape[0], dtype=bool)
         for side in self.sides:
-            moves = np.asarray(abs(side.transitions - side.transitions[first]).sum(axis=1)) > 0
-            differs = (moves | (side.rewards.ravel() != side.rewards.ravel()[first])).reshape(shape)
-            matters |= (differs & self.available).any(axis=1) & side.reachable
+            live = self.available & side.reachable[:, None]
+            matters |= (live & (side.rewards != side.rewards.ravel()[first].reshape(shape))).any(axis=1)
+            # Rows are slow to compare, so only where the rewards have left the question open.
+            rows = np.flatnonzero(live & ~matters[:, None])
+            moves = np.asarray(abs(side.transitions[rows] - side.transitions[first[rows]]).sum(axis=1)) > 0
+            matters[rows[moves] // shape[1]] = True
         return matters
 
     @cached_property

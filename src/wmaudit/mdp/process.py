@@ -74,7 +74,7 @@ class Process:
 
     def reached_by(self, policy: Floats) -> Mask:
         states = len(self.start)
-        if self.discount == 0:
+        if self.discount == 0 or self.start.all():
             return self.start > 0
         graph = sparse.vstack([self.flow(policy), sparse.csr_array(self.start[None])], format="csr")
         graph.resize(states + 1, states + 1)

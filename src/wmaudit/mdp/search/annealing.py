@@ -20,8 +20,21 @@ _MOST_RUN_WORK = 2e9
 _CALL_WORK = 1e8  # between two looks at the clock
 _THREAD_WORK = 1e6
 _ELITE, _POOL = 6, 200
-_QUENCH_PASSES = 30
+_FEWEST_PASSES, _QUENCH_PASSES = 15, 25
 _SAME_HILL = 2e-4  # results whose levels are this close count as one
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Rough sizes, from which runs take their settings."""
+
+    level: float  # the height to beat
+    reach: float  # how far the goal's two functions can part
+    multiplier: float  # the weight on the first at which neither outweighs the other, whatever their units
+
+    @property
+    def ratio(self) -> float:
+        return min(self.level / self.reach, 0.5)
 
 
 @dataclass(frozen=True)
@@ -49,16 +62,14 @@ class _Result:
 
 
 class Annealer:
-    """Runs from random policies, from the best so far reheated, and from the best parts of earlier runs.
-
-    Its methods take a `level`, about the height to beat, and a `reach`, how far the two functions can part.
-    """
+    """Runs from random policies, from the best so far reheated, and from the best parts of earlier runs."""
 
     def __init__(self, region: Region, goal: Goal, blocks: Blocks, rng: np.random.Generator) -> None:
         self._region, self._goal, self._blocks, self._rng = region, goal, blocks, rng
         self._shape = goal.weights.shape[1], len(blocks.states)
         self._pool: list[_Result] = []
         self._runs = 0
+        self._problem = blocks.problem()
 
     @classmethod
     def if_small(cls, region: Region, goal: Goal, rng: np.random.Generator) -> "Annealer | None":
@@ -68,7 +79,7 @@ class Annealer:
         return cls(region, goal, blocks, rng) if blocks.pass_work <= _MOST_PASS_WORK else None
 
     def batch(
-        self, seeds: Sequence[Sequence[Floats]], most: int, level: float, reach: float, deadline: Deadline
+        self, seeds: Sequence[Sequence[Floats]], most: int, scales: Scales, deadline: Deadline
     ) -> tuple[float, list[Floats], float]:
         """One run from each seed or, with none, up to `most` others.
 
@@ -76,28 +87,28 @@ class Annealer:
         start, but a run from random policies that ends at the best level known counts in full.
         """
         blocks = self._blocks
-        passes = int(min(20 + 2 * self._runs, 60 + 3 * len(blocks.states), _MOST_RUN_WORK / blocks.pass_work))
+        passes = int(min(20 + 2 * self._runs, 100 + 3 * blocks.width, _MOST_RUN_WORK / blocks.pass_work))
         size = 2 * int(np.clip(4 * _CALL_WORK / (passes * blocks.pass_work), 1, most // 2))
         starts: list[Floats | None] = [
             self._region.project(np.array(seed))[:, blocks.states] for seed in seeds
         ]
         results = self._run_all(
-            [self._plan(start, level, reach, passes) for start in starts or [None] * size], deadline
+            [self._plan(start, scales, passes) for start in starts or [None] * size], deadline
         )
         self._runs += len(results)
         self._remember(results)
-        top, share = self._pool[0].level, 1 / np.clip(len(blocks.problem.choosing) / 5, 1, 10)
+        top, share = self._pool[0].level, 1 / np.clip(len(self._problem.choosing) / 3, 3, 12)
         effort = sum(
             1 if one.afresh and top - one.level <= _SAME_HILL * abs(top) else share for one in results
         )
         best = max(results, key=lambda result: result.level)
         return best.level, blocks.whole(best.policies), float(effort)
 
-    def finished(self, level: float, reach: float, deadline: Deadline) -> list[list[Floats]]:
+    def finished(self, scales: Scales, deadline: Deadline) -> list[list[Floats]]:
         """The best few results, each taken to the top of its own hill."""
         passes = int(min(300, _MOST_RUN_WORK / self._blocks.pass_work))
-        stiffnesses = np.geomspace(min(level / reach, 0.5), 5, passes) / level
-        cold = np.zeros(self._shape), 0.0, np.zeros(passes), stiffnesses, 1e-10 * level
+        stiffnesses = np.geomspace(3 * scales.ratio**2, 5, passes) / scales.level
+        cold = np.zeros(self._shape), 0.0, np.zeros(passes), stiffnesses, 1e-10 * scales.level
         plans = [_Plan(one.policies, one.multipliers, *cold, self._rng.spawn(1)[0]) for one in self._pool[:4]]
         return [self._blocks.whole(result.policies) for result in self._run_all(plans, deadline)]
 
@@ -109,33 +120,37 @@ class Annealer:
                 self._pool.append(result)
         del self._pool[_POOL:]
 
-    def _plan(self, start: Floats | None, level: float, reach: float, passes: int) -> _Plan:
+    def _plan(self, start: Floats | None, scales: Scales, passes: int) -> _Plan:
         """No one schedule suits every pair, so each run draws its own."""
         rng, blocks = self._rng, self._blocks
 
         def between(low: float, high: float) -> float:
             return float(low * (high / low) ** rng.random())
 
-        heat, multipliers = np.ones(self._shape), np.array([0.5, 0.0])
+        passes = round(between(_FEWEST_PASSES, passes))
+        heat, multipliers = np.ones(self._shape), np.array([scales.multiplier, 0.0])
         temperature, kind, afresh = between(0.5, 6), rng.random(), False
+        if rng.random() < 0.2:
+            temperature = between(temperature, 3 / scales.ratio)  # moves may be far larger than the level
         if self._pool:
             parent = self._pool[int(min(len(self._pool), _ELITE) * rng.random() ** 2)]
-            multipliers = parent.multipliers
+            multipliers = parent.multipliers if kind > 0.15 else multipliers
         if start is not None:
             temperature = between(0.02, 0.5)
         elif not self._pool or kind < 0.3:
             start, afresh = np.array([self._region.random(rng)[blocks.states] for _ in heat]), True
         elif kind < 0.45:
-            start, temperature, passes = self._recombined(), between(0.005, 0.1), passes // 3
+            start, temperature, passes = self._recombined(), between(0.005, 0.1), _FEWEST_PASSES
         elif kind < 0.65:
             start, temperature = parent.policies, between(0.05, 1.5)
         else:
             start, heat = parent.policies, np.zeros(self._shape)
             size = blocks.width * (0.1, 0.3, 1.0)[rng.integers(3)]
-            heat[rng.integers(len(heat))] = blocks.around(rng.choice(blocks.problem.choosing), size)
+            heat[rng.integers(len(heat))] = blocks.around(rng.choice(self._problem.choosing), size)
         # The reachable values curve by about level / reach², and a stiffer walker cannot follow them.
-        ratio = min(level / reach, 0.5)
-        soft = between(0.3 * ratio**2, max(ratio, 3 * ratio**2))
+        soft = between(0.3 * scales.ratio**2, max(scales.ratio, 3 * scales.ratio**2))
+        if rng.random() < (0.5 if self._region.commitment else 0.1):
+            soft = between(soft, 2)  # but the best pair may lie in a hollow, which only a stiff one enters
         cooling = temperature * between(10, 100) ** -np.linspace(0, 1, passes)
         stiffening = soft * (5 / soft) ** (np.linspace(0, 1, _QUENCH_PASSES) ** 2)
         return _Plan(
@@ -143,9 +158,9 @@ class Annealer:
             multipliers,
             heat,
             evenness=(0.0, 0.0, 0.5, 1.0)[rng.integers(4)],
-            temperatures=np.concatenate([cooling, np.zeros(_QUENCH_PASSES)]) * level,
-            stiffnesses=np.concatenate([np.full(passes, soft), stiffening]) / level,
-            least_gain=1e-5 * level,
+            temperatures=np.concatenate([cooling, np.zeros(_QUENCH_PASSES)]) * scales.level,
+            stiffnesses=np.concatenate([np.full(passes, soft), stiffening]) / scales.level,
+            least_gain=1e-5 * scales.level,
             rng=rng.spawn(1)[0],
             afresh=afresh,
         )
@@ -178,20 +193,21 @@ class Annealer:
         tables = np.zeros(start.shape), np.zeros((*shape, blocks.width)), np.zeros(shape), np.zeros(shape)
         walker = moves.Walker(*tables, plan.multipliers.copy(), np.array([-np.inf]), start, np.zeros(shape))
         if not deadline.passed():
-            moves.place(blocks.problem, walker, start)
+            moves.place(self._problem, walker, start)
         stride, passes = max(1, int(_CALL_WORK / blocks.pass_work)), len(plan.temperatures)
         # The start itself is no result, so what a run has seen counts only once it has left it.
-        left = np.count_nonzero(plan.temperatures) // 3
-        for begin, end in pairwise(sorted({*range(0, passes, stride), left, passes})):
+        cooled = int(np.count_nonzero(plan.temperatures))
+        left, multipliers = cooled // 3, plan.multipliers
+        for begin, end in pairwise(sorted({*range(0, passes, stride), left, cooled, passes})):
             if deadline.passed():
                 break
             if begin == left:
                 walker.best_level[0] = -np.inf
+            if begin == cooled:
+                multipliers = walker.multipliers.copy()  # the stiff passes that follow throw them about
             schedule = plan.temperatures[begin:end], plan.stiffnesses[begin:end], plan.least_gain
-            if moves.sweep(blocks.problem, walker, plan.heat, plan.evenness, *schedule, plan.rng):
+            if moves.sweep(self._problem, walker, plan.heat, plan.evenness, *schedule, plan.rng):
                 break
-        begins = np.unique(blocks.problem.blocks[:, 0])
-        parts = np.add.reduceat(walker.best_values * blocks.problem.start, begins, axis=2)
-        return _Result(
-            float(walker.best_level[0]), walker.best_policies, parts, walker.multipliers, plan.afresh
-        )
+        begins = np.unique(self._problem.blocks[:, 0])
+        parts = np.add.reduceat(walker.best_values * self._problem.start, begins, axis=2)
+        return _Result(float(walker.best_level[0]), walker.best_policies, parts, multipliers, plan.afresh)

@@ -46,7 +46,6 @@ class Blocks:
         links = self._links[self.states][:, self.states]
         return sparse.csr_array(links + links.T)
 
-    @cached_property
     def problem(self) -> "Problem":
         from wmaudit.mdp.search.moves import Problem
 

@@ -1,7 +1,8 @@
 """Annealing for large pairs: the policies follow a cooling softmax, their values and visits by sweeps."""
 
-import time
+import math
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -55,40 +56,67 @@ class _Follower:
             self._sweeps.carry(side.rows, side.discount, self._start, self.policy, visits, arriving, known)
 
 
-def cool(
-    goal: Goal, floor: float, points: list[Point], heat: float, step: float, sweeps: int, deadline: Deadline
-) -> tuple[list[Floats], bool]:
-    """The policies at the end, and whether the run was hurried in order to end by the deadline.
+class MeanField:
+    """It keeps its multipliers from run to run."""
 
-    `heat` is the first temperature, as a change in the goal if it applied at every visit.
-    """
-    began, allowed = time.monotonic(), deadline.remaining
-    threaded = points[0].sides[0].process.transitions.nnz > 30_000
-    followers = each([partial(_Follower, point) for point in points], worth_it=threaded)
-    temperature = heat * len(points) / sum(follower.visits.sum() for follower in followers)
-    parting = goal.weights[0] - goal.weights[1]
-    multiplier, push, progress, hurried = 0.5, 0.0, 0.0, False
-    for sweep in range(1, sweeps + 1):
-        cooled = temperature / _COOLING ** min(progress / (1 - _SETTLING), 1.0)
-        damped = step * min(1.0, 0.2 + 0.8 * (1 - progress) / _SETTLING)
-        weights = goal.weights[1] + multiplier * parting
-        weights[-1, 1] += push
-        jobs = [
-            partial(follower.step, weights[index], parting[index], cooled, damped)
-            for index, follower in enumerate(followers)
-        ]
-        found = np.array(each(jobs, worth_it=threaded))
-        apart = goal.offsets[0] - goal.offsets[1] + (parting * found[:, :2]).sum() + found[:, 2].sum()
-        # Newton's step toward the multiplier at which the softmax would level the two functions.
-        change = np.clip(-0.5 * apart / (found[:, 3].sum() + 1e-300), -0.05, 0.05)
-        multiplier = float(np.clip(multiplier + change, 0, 1))
-        if floor > -np.inf:
-            change = np.clip((floor - found[-1, 1]) / (found[-1, 3] + 1e-300), -0.05, 0.05)
-            push = max(push + float(change), 0.0)
-        spent = (time.monotonic() - began) / (allowed + 1e-9)
-        if deadline.passed():
-            return [follower.policy for follower in followers], True
-        # Only a run that is clearly behind follows the clock, and from then on it is not reproducible.
-        hurried |= spent > sweep / sweeps + 0.05
-        progress = min(max(sweep / sweeps, spent * hurried), 1.0)
-    return [follower.policy for follower in followers], hurried
+    def __init__(self, goal: Goal, floor: float, multiplier: float) -> None:
+        # Compiled here, and not on a thread that Ctrl-C cannot reach.
+        import_module("wmaudit.mdp.search.soft_sweeps")
+        self._goal, self._floor = goal, floor
+        self._multiplier, self._push = multiplier, 0.0
+
+    @property
+    def _weights(self) -> Floats:
+        """Of each policy's value on each side, in the Lagrangian."""
+        weights = self._multiplier * self._goal.weights[0] + (1 - self._multiplier) * self._goal.weights[1]
+        weights[-1, 1] += self._push
+        return np.asarray(weights)
+
+    def stakes(self, points: list[Point]) -> float:
+        """About how much the choices of action are worth to the Lagrangian, to first order."""
+        total = 0.0
+        for weights, point in zip(self._weights, points, strict=True):
+            slopes = point.on_both_sides(lambda side: side.visits[:, None] * side.advantages)
+            total += float(np.abs(weights[0] * slopes[0] + weights[1] * slopes[1]).mean(axis=1).sum())
+        return total
+
+    def cool(
+        self, points: list[Point], heat: float, step: float, sweeps: int, deadline: Deadline
+    ) -> tuple[list[Floats], bool]:
+        """The policies at the end, and whether the run was hurried in order to end by the deadline.
+
+        `heat` is the first temperature, as a change in the goal if it applied at every visit.
+        """
+        threaded = points[0].sides[0].process.transitions.nnz > 30_000
+        followers = each([partial(_Follower, point) for point in points], worth_it=threaded)
+        temperature = heat * len(points) / sum(follower.visits.sum() for follower in followers)
+        parting = self._goal.weights[0] - self._goal.weights[1]
+        allowed, progress, hurried = deadline.remaining, 0.0, False
+        for sweep in range(1, sweeps + 1):
+            cooled = temperature / _COOLING ** min(progress / (1 - _SETTLING), 1.0)
+            damped = step * min(1.0, 0.2 + 0.8 * (1 - progress) / _SETTLING)
+            jobs = [
+                partial(follower.step, weights, own, cooled, damped)
+                for follower, weights, own in zip(followers, self._weights, parting, strict=True)
+            ]
+            self._rebalance(np.array(each(jobs, worth_it=threaded)))
+            if deadline.passed():
+                return [follower.policy for follower in followers], True
+            spent = 1 - deadline.remaining / allowed if 0 < allowed < math.inf else 0.0
+            # Only a run that is clearly behind follows the clock, and from then on it is not reproducible.
+            hurried |= spent > sweep / sweeps + 0.05
+            progress = min(max(sweep / sweeps, spent * hurried), 1.0)
+        return [follower.policy for follower in followers], hurried
+
+    def _rebalance(self, found: Floats) -> None:
+        """Half of Newton's step toward the multipliers at which the softmax would level the two functions."""
+        values, pending, rates = found[:, :2], found[:, 2], found[:, 3] + 1e-100
+        goal, multiplier = self._goal, self._multiplier
+        apart = goal.offsets[0] - goal.offsets[1] + ((goal.weights[0] - goal.weights[1]) * values).sum()
+        # Near 0 or 1 the steps are in proportion, since the two sides' units may be far apart.
+        most = 0.3 * multiplier * (1 - multiplier)
+        change = np.clip(-0.5 * (apart + pending.sum()) / rates.sum(), -most, most)
+        self._multiplier = float(np.clip(multiplier + change, 1e-9, 1 - 1e-9))
+        if self._floor > -math.inf:
+            change = np.clip((self._floor - values[-1, 1]) / rates[-1], -0.05, 0.05)
+            self._push = max(self._push + float(change), 0.0)

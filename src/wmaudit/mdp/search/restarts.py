@@ -1,7 +1,6 @@
 """The two searches: for an inverted pair, and for the worst policy above a floor."""
 
 from collections.abc import Sequence
-from importlib import import_module
 
 import numpy as np
 
@@ -13,15 +12,6 @@ from wmaudit.mdp.search.schedule import Search
 from wmaudit.mdp.witness import Point, Witness
 
 PATIENCE = 40  # starts in a row that bring nothing
-
-
-def load_kernels() -> None:
-    """Loads the compiled code of the solvers and the search, so that a time limit need not pay for it.
-
-    That takes half a second, and some seconds more the first time, when Numba compiles and caches it.
-    """
-    for module in ("solving.kernels", "search.moves", "search.soft_sweeps"):
-        import_module(f"wmaudit.mdp.{module}")
 
 
 def find_witness(

@@ -8,9 +8,9 @@ import numpy as np
 
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.model import Floats
-from wmaudit.mdp.search.annealing import Annealer
+from wmaudit.mdp.search.annealing import Annealer, Scales
 from wmaudit.mdp.search.ascent import INVERSION, Goal, climb
-from wmaudit.mdp.search.mean_field import cool
+from wmaudit.mdp.search.mean_field import MeanField
 from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.witness import Point
 from wmaudit.stats.inversions import worst_inversion
@@ -18,6 +18,8 @@ from wmaudit.stats.inversions import worst_inversion
 Seeds = Sequence[Sequence[Floats]]
 
 _STEP_COST = 4  # one step of the ascent takes about as long as valuing this many candidates
+_FEW_STATES = 30  # up to here, the ascent gets a turn whenever annealing falls short of the best
+_MOST_SEEDS = 12
 _STEPS = (0.7, 0.2, 0.7, 0.05)  # of the mean-field runs: graphs that mix slowly need the small ones
 
 
@@ -40,17 +42,13 @@ class Search:
     def run(self, seeds: Seeds, deadline: Deadline, *, enough: float, patience: int) -> str:
         """Returns why it stopped: "closed" at `enough`, "stalled", "time-limit" or "interrupted"."""
         try:
-            ranked = self._ranked(seeds, deadline.share(0.25))
+            ranked = self._ranked(seeds, deadline.share(0.15))
             exploring = deadline.share(0.93)
-            self._annealer = Annealer.if_small(self._region, self._goal, self._rng)
-            if self._annealer:
-                turns = self._small_turns(self._annealer, ranked, exploring, enough)
-            else:
-                turns = self._large_turns(ranked, exploring)
+            turns = self._turns(ranked, exploring, enough)
             idle = -float(len(ranked))
             # With nothing found yet, the answer would be "inconclusive": try harder before giving it.
             while self.level < enough and idle < patience * (1 if self._found else 3):
-                if self._sooner(exploring, _STEP_COST).passed():
+                if self._sooner(exploring, 2).passed():
                     self._hurried = True
                     break
                 before, effort = self.level, next(turns)
@@ -76,23 +74,31 @@ class Search:
             levels.append(self._goal.levels(self._valued(seed)).min())
         return [seeds[index] for index in np.argsort(-np.array(levels), kind="stable")]
 
+    def _turns(self, seeds: Seeds, deadline: Deadline, enough: float) -> Iterator[float]:
+        """Each turn yields its effort, in starts of the ascent."""
+        self._annealer = Annealer.if_small(self._region, self._goal, self._rng)
+        if self._annealer:
+            yield from self._small_turns(self._annealer, seeds, deadline, enough)
+        else:
+            yield from self._large_turns(seeds, deadline)
+
     def _small_turns(
         self, annealer: Annealer, seeds: Seeds, deadline: Deadline, enough: float
     ) -> Iterator[float]:
-        """Each turn yields its effort, in starts of the ascent.
-
-        Annealing needs a level to set its temperatures by. Until there is one the ascent has most turns,
-        since it finds the smallest inversions best.
-        """
-        starts = chain(seeds, self._starts())
+        """Annealing needs a level to set its temperatures by. Until there is one the ascent has most turns,
+        since it finds the smallest inversions best."""
+        starts, astray = chain(seeds, self._starts()), False
         for turn in count(1):
-            if not self._found and (turn % 4 or not self._scale):
+            if astray or (not self._found and (turn % 4 or not self._scale)):
+                before, astray = self.level, False
                 self._ascend(self._valued(next(starts)), deadline, 1e-3)
+                if self.level > before:
+                    seeds = [*seeds, [point.policy for point in self.best]][-_MOST_SEEDS:]
                 yield 1
                 continue
             most = 12 if self._found else 2
-            level, policies, effort = annealer.batch(seeds, most, self._scale, self._reach, deadline)
-            seeds = ()
+            level, policies, effort = annealer.batch(seeds, most, self._scales, deadline)
+            seeds, astray = (), level < 0.99 * self.level and len(policies[0]) <= _FEW_STATES
             if level > self.level + 1e-6 * abs(level):
                 self._valued(policies)
                 if 0.9999 * enough < self.level < enough:
@@ -100,26 +106,28 @@ class Search:
             yield effort if self._found else 0
 
     def _large_turns(self, seeds: Seeds, deadline: Deadline) -> Iterator[float]:
-        starts, region, rng = chain(seeds, self._starts()), self._region, self._rng
+        """A short run of the mean field, a longer one, and then runs of it and the ascent in turn."""
+        starts, rng = chain(seeds, self._starts()), self._rng
+        field = MeanField(self._goal, self._goal.floor_in(self._region), self._scales.multiplier)
         for turn in count():
             if self._scale:
-                heat = self._scale * (0.7 if turn < 2 else float(np.exp(rng.uniform(-2.5, 1))))
+                # At first the level may be far below what can be reached.
+                heat = max(self._scale, field.stakes(self.best) if turn == 0 else 0.0)
+                heat *= 0.7 if turn < 2 else float(np.exp(rng.uniform(-2.5, 1)))
                 sweeps, step = min(40 * 4**turn, 640), _STEPS[max(turn - 1, 0) % len(_STEPS)]
-                floor, sooner = self._goal.floor_in(region), self._sooner(deadline, 2)
-                policies, hurried = cool(self._goal, floor, self.best, heat, step, sweeps, sooner)
+                policies, hurried = field.cool(self.best, heat, step, sweeps, self._sooner(deadline, 1.5))
                 self._hurried |= hurried
                 points = self._valued(policies)
                 if turn:
                     self._ascend(points, deadline, 1e-3)
                 yield 2
-                if not turn:
-                    continue
-            self._ascend(self._valued(next(starts)), deadline, 1e-3)
-            yield 1
+            if turn or not self._scale:
+                self._ascend(self._valued(next(starts)), deadline, 1e-3)
+                yield 1
 
     def _polish(self, deadline: Deadline) -> None:
         if self._found and self._annealer and not deadline.passed():
-            for policies in self._annealer.finished(self.level, self._reach, deadline.share(0.5)):
+            for policies in self._annealer.finished(self._scales, deadline.share(0.5)):
                 self._valued(policies)
         self._ascend(self.best, deadline, 1e-9)
 
@@ -132,9 +140,11 @@ class Search:
         return self.level if self._found else 0.03 * self._range(self._goal.weights[0])
 
     @property
-    def _reach(self) -> float:
-        """About how far the goal's two functions can part."""
-        return max(self._range(self._goal.weights[0] - self._goal.weights[1]) / 2, self._scale)
+    def _scales(self) -> Scales:
+        weights = self._goal.weights
+        first, second, apart = map(self._range, (*weights, weights[0] - weights[1]))
+        multiplier = second / (first + second) if first and second else 0.5
+        return Scales(self._scale, max(apart / 2, self._scale), multiplier)
 
     def _range(self, weights: Floats) -> float:
         """About how far a function of the policies' values can vary, from the values seen so far."""
