@@ -103,7 +103,7 @@ def test_reward_hacking_reaches_the_linear_programme(method, unit):
         A_eq=np.c_[np.kron(np.eye(2), flow), np.zeros(2 * states)],
         b_eq=np.tile(reference.start, 2),
     ).fun
-    witness, _ = search(Region(paired(model, reference, 0.9)), patience=12)
+    witness, _ = search(Region(paired(model, reference, 0.9)), patience=6)
     assert 0.999 * exact <= witness.lower <= exact + 1e-7
 
 

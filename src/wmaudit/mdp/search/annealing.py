@@ -33,8 +33,19 @@ class Scales:
     multiplier: float  # the weight on the first at which neither outweighs the other, whatever their units
 
     @property
+    def balance(self) -> float:
+        """1 when the two functions have like units, and near 0 when one dwarfs the other."""
+        return max(4 * self.multiplier * (1 - self.multiplier), 1e-9)
+
+    @property
     def ratio(self) -> float:
-        return min(self.level / self.reach, 0.5)
+        """Of the level to the reach, as if the units were alike."""
+        return min(self.level / (self.reach * self.balance), 0.5)
+
+    def stiffening(self, soft: float, passes: int) -> Floats:
+        """From soft to stiff, in those units, and then stiff in the true ones so that the functions meet."""
+        alike = soft * (5 / soft) ** (np.linspace(0, 1, passes) ** 2)
+        return np.asarray(alike * self.balance ** np.minimum(np.linspace(10, 0, passes), 2) / self.level)
 
 
 @dataclass(frozen=True)
@@ -107,7 +118,7 @@ class Annealer:
     def finished(self, scales: Scales, deadline: Deadline) -> list[list[Floats]]:
         """The best few results, each taken to the top of its own hill."""
         passes = int(min(300, _MOST_RUN_WORK / self._blocks.pass_work))
-        stiffnesses = np.geomspace(3 * scales.ratio**2, 5, passes) / scales.level
+        stiffnesses = scales.stiffening(3 * scales.ratio**2, passes)
         cold = np.zeros(self._shape), 0.0, np.zeros(passes), stiffnesses, 1e-10 * scales.level
         plans = [_Plan(one.policies, one.multipliers, *cold, self._rng.spawn(1)[0]) for one in self._pool[:4]]
         return [self._blocks.whole(result.policies) for result in self._run_all(plans, deadline)]
@@ -152,14 +163,14 @@ class Annealer:
         if rng.random() < (0.5 if self._region.commitment else 0.1):
             soft = between(soft, 2)  # but the best pair may lie in a hollow, which only a stiff one enters
         cooling = temperature * between(10, 100) ** -np.linspace(0, 1, passes)
-        stiffening = soft * (5 / soft) ** (np.linspace(0, 1, _QUENCH_PASSES) ** 2)
+        stiffening = scales.stiffening(soft, _QUENCH_PASSES)
         return _Plan(
             start,
             multipliers,
             heat,
             evenness=(0.0, 0.0, 0.5, 1.0)[rng.integers(4)],
             temperatures=np.concatenate([cooling, np.zeros(_QUENCH_PASSES)]) * scales.level,
-            stiffnesses=np.concatenate([np.full(passes, soft), stiffening]) / scales.level,
+            stiffnesses=np.concatenate([np.full(passes, stiffening[0]), stiffening]),
             least_gain=1e-5 * scales.level,
             rng=rng.spawn(1)[0],
             afresh=afresh,

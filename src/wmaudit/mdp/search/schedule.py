@@ -12,6 +12,7 @@ from wmaudit.mdp.search.annealing import Annealer, Scales
 from wmaudit.mdp.search.ascent import INVERSION, Goal, climb
 from wmaudit.mdp.search.mean_field import MeanField
 from wmaudit.mdp.search.region import Region
+from wmaudit.mdp.solving import extremes
 from wmaudit.mdp.witness import Point
 from wmaudit.stats.inversions import worst_inversion
 
@@ -78,6 +79,10 @@ class Search:
         """Each turn yields its effort, in starts of the ascent."""
         self._annealer = Annealer.if_small(self._region, self._goal, self._rng)
         if self._annealer:
+            # The seeds may show only a small part of the range of values, and here all of it comes cheap.
+            known = [extremes(side, deadline) for side in self._region.pair.sides]
+            self._lowest = np.minimum(self._lowest, [-ends.worst.value for ends in known])
+            self._highest = np.maximum(self._highest, [ends.best.value for ends in known])
             yield from self._small_turns(self._annealer, seeds, deadline, enough)
         else:
             yield from self._large_turns(seeds, deadline)
