@@ -134,3 +134,12 @@ def test_a_workbook_with_two_sheets_that_fit(tmp_path):
 def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
     with pytest.raises(InputError, match=f"Cannot read .*{name}"):
         table(tmp_path, "next_state,score\na,1\n", name)
+
+
+def test_names_are_coded_in_order_across_columns_and_row_groups():
+    rng = np.random.default_rng(0)
+    first, second = (rng.integers(5000, size=150_000) for _ in range(2))
+    columns = {"a": [f"s{number}" for number in first], "b": [f"s{number}" for number in second]}
+    names, codes = Table(columns, columns).names("a", "b")
+    assert names == list(dict.fromkeys(columns["a"] + columns["b"]))
+    assert [np.array(names)[code].tolist() for code in codes] == list(columns.values())

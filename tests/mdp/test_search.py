@@ -152,3 +152,10 @@ def test_an_error_on_either_thread_reaches_the_caller():
         with pytest.raises(ZeroDivisionError):
             each([lambda index=index, place=place: 1 / (index - place) for index in range(3)], worth_it=True)
     assert each([lambda: each([int, str], worth_it=True), float], worth_it=True) == [[0, ""], 0.0]
+
+
+@pytest.mark.parametrize("commitment", [0.0, 0.9])
+def test_projecting_leaves_unused_actions_unused(commitment):
+    region = Region(paired(PANEL_B, PAPER, 0.9), commitment)
+    policy = region.project(np.array([[1 - 2e-16, 0], [0, 1], [1e300, -1e300]]))
+    assert policy.tolist() == [[1, 0], [0, 1], [1, 0]]

@@ -145,3 +145,17 @@ def test_valuing_a_small_mdp_does_not_load_the_compiler():
         "sys.exit('numba' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_long_cycles_with_rare_jumps_are_solved_without_factorising():
+    states, rng = 8000, np.random.default_rng(0)
+    rows = np.repeat(np.arange(states), 2)
+    successors = np.c_[rng.permutation(states), rng.integers(states, size=states)].ravel()
+    kernel = sparse.csr_array((np.tile([0.99, 0.01], states), (rows, successors)), shape=(states, states))
+    one, values = np.ones((states, 1)), rng.random(states)
+    rewards = (values - 0.999 * (kernel @ values))[:, None]
+    process = Process(kernel, 0 * one, rewards, one > 0, np.full(states, 1 / states), 0.999, 1000)
+    at = Evaluation(process, one)
+    assert np.abs(at.values - values).max() <= at.error < 1e-9
+    assert at.visits.sum() == pytest.approx(1000)
+    assert not process.hints

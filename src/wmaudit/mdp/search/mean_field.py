@@ -51,6 +51,9 @@ class _Follower:
         self._carry(known=False)
         return found
 
+    def result(self) -> Floats:
+        return np.asarray(self.policy / self.policy.sum(axis=1, keepdims=True))
+
     def _carry(self, *, known: bool) -> None:
         for side, visits, arriving in zip(self._sides, self.visits, self._arriving, strict=True):
             self._sweeps.carry(side.rows, side.discount, self._start, self.policy, visits, arriving, known)
@@ -101,12 +104,12 @@ class MeanField:
             ]
             self._rebalance(np.array(each(jobs, worth_it=threaded)))
             if deadline.passed():
-                return [follower.policy for follower in followers], True
+                return [follower.result() for follower in followers], True
             spent = 1 - deadline.remaining / allowed if 0 < allowed < math.inf else 0.0
             # Only a run that is clearly behind follows the clock, and from then on it is not reproducible.
             hurried |= spent > sweep / sweeps + 0.05
             progress = min(max(sweep / sweeps, spent * hurried), 1.0)
-        return [follower.policy for follower in followers], hurried
+        return [follower.result() for follower in followers], hurried
 
     def _rebalance(self, found: Floats) -> None:
         """Half of Newton's step toward the multipliers at which the softmax would level the two functions."""

@@ -55,4 +55,6 @@ def _onto_simplex(targets: Floats, mass: float) -> Floats:
     shifted = np.maximum(targets - targets.max(axis=-1, keepdims=True), -2.0)
     sums = np.cumsum(-np.sort(-shifted, axis=-1), axis=-1) - mass
     level = (sums / np.arange(1, targets.shape[-1] + 1)).max(axis=-1, keepdims=True)
-    return np.asarray(np.maximum(shifted - level, 0.0))
+    # A row that sums to just under `mass` must not gain a dust of probability on every other action.
+    kept = np.where(shifted - level > 1e-14 * mass, shifted - level, 0.0)
+    return np.asarray(kept / kept.sum(axis=-1, keepdims=True) * mass)

@@ -160,7 +160,7 @@ def _push(
 
 
 @njit(
-    f"({_MATRIX}, b1, b1, f8[::1], f8[::1], f8, f8, i8)",
+    f"({_MATRIX}, b1, b1, f8[::1], f8[::1], f8, f8, i8, b1)",
     cache=True,
     nogil=True,
     fastmath=_FAST,
@@ -177,11 +177,13 @@ def refine(
     enough: float,
     roundoff: float,
     steps: int,
+    plain: bool,
 ) -> float:
     """Improves a solution of x = right + matrix x, or of the transposed system, and returns its residual.
 
     The method is BiCGSTAB on the fixed point of a Gauss-Seidel sweep. It stops at a residual of `enough`, or
     of `roundoff` times the solution. It restarts when it breaks down, and drops a run that made things worse.
+    With `plain`, a step is two sweeps and no more, which is slow and sure.
     """
     states, one = len(right), uint64(1)
     work = np.empty((9, states))
@@ -240,7 +242,7 @@ def refine(
             for state in range(states):
                 image[state] = direction[state] - image[state]
                 across += shadow[state] * image[state]
-            alpha = rho / across if abs(rho) < 1e12 * abs(across) else 1.0
+            alpha = rho / across if abs(rho) < 1e12 * abs(across) and not plain else 1.0
             for state in range(states):
                 bent[state] = residual[state] = residual[state] - alpha * image[state]
             if transposed:
@@ -252,14 +254,14 @@ def refine(
                 bent[state] = residual[state] - bent[state]
                 along += bent[state] * residual[state]
                 length += bent[state] ** 2
-            omega = along / length if length > 0 else 0.0
+            omega = along / length if length > 0 and not plain else 1.0
             previous, rho, squares = rho, 0.0, 0.0
             for state in range(states):
                 correction[state] += alpha * direction[state] + omega * residual[state]
                 residual[state] -= omega * bent[state]
                 rho += shadow[state] * residual[state]
                 squares += residual[state] ** 2
-            beta = rho / previous * alpha / omega
+            beta = 0.0 if plain else rho / previous * alpha / omega
             if not (squares > target and np.isfinite(beta)):
                 break
             for state in range(states):
