@@ -47,6 +47,7 @@ def coverage(logs: int) -> bool:
     for make in (worlds.frozen_lake, worlds.riverswim, worlds.random_mdp):
         world, outcomes = make(), {steps: [] for steps in STEPS}
         given = {"optimal": world.optimal(), "uniform": world.optimal(1.0)}
+        slack = 1e-12 * world.reward_range[1]  # the rounding of the true values, where one is exactly 0
         for seed in range(logs):
             steps = STEPS[seed % len(STEPS)]
             report = wmaudit.audit_logs(
@@ -57,7 +58,7 @@ def coverage(logs: int) -> bool:
             claims += [
                 (each["gain"], true[each["better"]] - true[each["worse"]]) for each in report["rankings"]
             ]
-            held = all(ends["lower"] - 1e-12 <= truth <= ends["upper"] + 1e-12 for ends, truth in claims)
+            held = all(ends["lower"] - slack <= truth <= ends["upper"] + slack for ends, truth in claims)
             certified = report["verdict"] == "certified"
             wrong = certified and true[report["recommended"]] < true["logging"]
             outcomes[steps].append(

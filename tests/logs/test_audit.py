@@ -220,3 +220,15 @@ def test_bounds_follow_the_unit_of_reward():
         assert {key: value / unit for key, value in scaled.items()} == pytest.approx(plain, rel=1e-5)
     costs = audit(toy, log | {"reward": -log["reward"]}, reward_range=(-1, 0))
     assert holds(costs["value"], -toy.value(costs["policy"]))
+
+
+def test_a_given_policy_is_recommended_if_its_guarantee_is_the_best():
+    toy = random_toy(4, states=12)
+    best = wmaudit.mdp.optimal_policy(toy.mdp, discount=toy.discount)[:12]
+    report = audit(toy, toy.log(2000), policies={"mine": best}, independent=True)
+    assert (report["verdict"], report["recommended"], report["policy"]) == (
+        "certified",
+        "mine",
+        best.tolist(),
+    )
+    assert "the given policy 'mine'" in report["summary"]

@@ -90,7 +90,7 @@ NOISE = np.random.default_rng(0).normal(size=len(STEP))
         (LOG | {"reward": np.where(STEP == 2, np.nan, 0)}, {}, "reward is not a finite number"),
         (LOG | {"next_state": np.where(STEP == 0, "", "1")}, {}, "next_state is empty"),
         (taken(np.repeat(np.arange(len(STEP)), 2)), {}, "repeated"),
-        (LOG, {"states": 3}, "3 states declared, but The table has 4"),
+        (LOG, {"states": 3}, "has 4 states .* --states is 3"),
         (LOG, {"states": 2_000_000}, "limit is 2,000,000 pairs"),
         (LOG, {"states": 2.5}, "whole number"),
         (LOG, {"reward_range": (0, 0.5)}, "has the reward 1, "),

@@ -5,7 +5,7 @@ import pytest
 from logs.toys import Toy, bandit, by_name, columns, holds, random_toy, width
 
 import wmaudit
-from wmaudit.logs import kernels
+from wmaudit.logs import stitching
 from wmaudit.logs.drift import drifts
 from wmaudit.logs.problem import pose
 from wmaudit.logs.settings import Settings
@@ -20,7 +20,7 @@ def stitched(log, policy, starts, discount):
         np.argsort(pair, kind="stable").astype(np.int32),
     )
     outcomes = log["reward"], log["next_state"].astype(np.int32)
-    return kernels.stitch(queues, outcomes, policy.cumsum(axis=1), (starts, 0 * starts), discount, 0)
+    return stitching.stitch(queues, outcomes, policy.cumsum(axis=1), (starts, 0 * starts), discount, 0)
 
 
 def test_stitching_equals_handing_out_the_rows_one_at_a_time():

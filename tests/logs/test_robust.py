@@ -7,7 +7,7 @@ import pytest
 from logs.toys import random_toy
 from scipy.optimize import linprog
 
-from wmaudit.logs import kernels
+from wmaudit.logs import sweeps
 from wmaudit.logs.plausible import exactly, movable, plausible
 from wmaudit.logs.problem import pose
 from wmaudit.logs.robust import Robust
@@ -44,7 +44,7 @@ def least_by_programme(rows, row, values, elsewhere):
 def test_the_worst_distribution_is_that_of_a_linear_programme(states, episodes):
     moves = solver(random_toy(states, states), episodes).sets.moves
     values = np.random.default_rng(0).normal(size=states + 1).round(1)
-    found = kernels.lowest(moves, values, np.full(2 * states, values.min() - 0.5))
+    found = sweeps.lowest(moves, values, np.full(2 * states, values.min() - 0.5))
     exact = [least_by_programme(moves, row, values, values.min() - 0.5) for row in range(6)]
     assert found[:6] == pytest.approx(exact, abs=1e-8)
 

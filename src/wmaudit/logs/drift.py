@@ -6,6 +6,7 @@ The checks only ever take bounds away, so they cost none of the error rate.
 import numpy as np
 from scipy import special
 
+from wmaudit.core.arrays import Array
 from wmaudit.logs.log import Log
 from wmaudit.logs.problem import Problem
 from wmaudit.mdp.model import END, Floats
@@ -51,7 +52,7 @@ def _wanders(surprises: Floats, scale: float) -> bool:
     return bool(np.abs(np.cumsum(surprises)).max() > special.kolmogi(_FALSE_ALARMS) * spread)
 
 
-def _trends(surprises: Floats, scale: float, place: Floats, log: Log, visits: Floats) -> bool:
+def _trends(surprises: Floats, scale: float, place: Array, log: Log, visits: Floats) -> bool:
     """Within each pair, early visits should look like late ones."""
     squares, slopes = (np.bincount(log.pair, surprises * other, len(visits)) for other in (surprises, place))
     tested = (visits >= _FEWEST_VISITS) & (squares > (1e-9 * scale) ** 2 * visits)

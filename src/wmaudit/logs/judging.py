@@ -62,7 +62,7 @@ class Judgement:
             self._replay()
         if problem.incumbent is not None:
             self.planned += self._cautious()
-        self.recommended = max(self.planned, key=self._merit)
+        self.recommended = max([*self.planned, *self.given], key=self._merit)
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -80,7 +80,7 @@ class Judgement:
     def _merit(self, candidate: Candidate) -> tuple[bool, float]:
         """Bounds within a few millionths of the range of values are ties, and go to the earlier candidate."""
         (floor, ceiling), gain = self.problem.value_range, self._least_gain(candidate, self.incumbent)
-        handicap = 1e-6 * (ceiling - floor) * self.planned.index(candidate)
+        handicap = 1e-6 * (ceiling - floor) * self.candidates.index(candidate)
         return gain >= -self.problem.settings.tolerance, gain - handicap
 
     def _least_gain(self, policy: Candidate, other: Candidate) -> float:

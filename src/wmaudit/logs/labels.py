@@ -9,7 +9,7 @@ import numpy as np
 
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, ordered_labels, plain_label
-from wmaudit.core.text import count, listing
+from wmaudit.core.text import listing
 from wmaudit.logs.log import Log
 from wmaudit.logs.settings import MOST_PAIRS
 from wmaudit.mdp.model import as_floats
@@ -53,9 +53,10 @@ def with_all_labels(log: Log, others: Iterable[Labels], declared: int | None) ->
         kept = {*compress(log.states, log.entered), *named}
         needed = ordered_labels([label for label in states if label in kept])
         if len(needed) > declared:
-            where = f"{log.name} has" if log.entered.sum() > declared else "the log and the other inputs name"
+            besides = "" if log.entered.sum() > declared else ", with those of the other inputs"
             raise InputError(
-                f"{count(declared, 'state')} declared, but {where} {len(needed):,}: {listing(needed)}."
+                f"{log.name} has {len(needed):,} states{besides} ({listing(needed)}), "
+                f"and --states is {declared:,}."
             )
         states = _numbered(needed, declared, first=int("0" not in kept and str(declared) in states)) or (
             states if len(states) <= declared else needed

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from wmaudit.core.arrays import Array
 from wmaudit.logs import intervals
-from wmaudit.logs.kernels import Rows
 from wmaudit.logs.problem import Problem
+from wmaudit.logs.sweeps import Rows
 from wmaudit.mdp.model import Floats, Indices, Kernel
 
 _REWARD_KNOTS = 8

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
-from wmaudit.logs import kernels
+from wmaudit.logs import stitching
 from wmaudit.logs.labels import named_by, with_all_labels
 from wmaudit.logs.log import Log, positions
 from wmaudit.logs.reading import read_log
@@ -182,7 +182,7 @@ def _check_ranges(log: Log, settings: Settings) -> None:
         refuse("reward", log.reward, settings.reward_range, "every possible reward")
     if settings.return_range and log.first is not None:
         last = np.r_[log.first[1:], True]
-        returns = kernels.returns_to_go(log.reward, last, settings.discount)
+        returns = stitching.returns_to_go(log.reward, last, settings.discount)
         returns[(log.successor[last] != END)[np.cumsum(log.first) - 1]] = np.nan  # these were cut short
         refuse("return", returns, settings.return_range, "the return from any step on")
 

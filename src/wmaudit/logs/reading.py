@@ -84,9 +84,9 @@ def _transitions(table: Table, declared_states: int | None) -> Log:
     actions, (action,) = table.labels(columns[2])
     _refuse_continuous(table, "actions", actions, min(_MOST_FRACTIONAL_ACTIONS, table.rows // 4))
     action = action.astype(np.int32)
-    reward = table.numbers(columns[3])
-    for row in np.flatnonzero(np.abs(reward) > LARGEST_REWARD)[:1]:
-        raise table.error(row, f"its reward is larger than {LARGEST_REWARD:g}")
+    reward = table.numbers(columns[3], missing=True)  # which also reads success as true or false
+    for row in np.flatnonzero(~(np.abs(reward) <= LARGEST_REWARD))[:1]:
+        raise table.error(row, f"its reward is not a finite number of at most {LARGEST_REWARD:g}")
     return Log(table.name, labels, tuple(actions), state, action, reward, successor)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wmaudit.core.seeds import generator, integer_seed
-from wmaudit.logs import kernels
+from wmaudit.logs import stitching
 from wmaudit.logs.intervals import mean_floor
 from wmaudit.logs.problem import Problem
 from wmaudit.logs.robust import Bounds
@@ -20,7 +20,7 @@ def logged_returns(problem: Problem, logger: Bounds) -> Range:
     log, discount = problem.log, problem.settings.discount
     assert log.first is not None
     begins, last = np.flatnonzero(log.first), np.r_[log.first[1:], True]
-    collected = kernels.returns_to_go(log.reward, last, discount)[begins]
+    collected = stitching.returns_to_go(log.reward, last, discount)[begins]
     reached, state = discount ** np.diff(np.r_[begins, log.rows]), log.outcome[last]
     (floor, ceiling), alpha = problem.value_range, problem.settings.alpha("episodes") / 2
     return (
@@ -50,7 +50,7 @@ class Replay:
                 len(log.states), most, p=problem.given_start
             )
         cumulative = np.cumsum(policy, axis=1)
-        collected, reached, waiting = kernels.stitch(
+        collected, reached, waiting = stitching.stitch(
             self._queues,
             (log.reward, log.outcome),
             cumulative / cumulative[:, -1:],

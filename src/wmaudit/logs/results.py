@@ -24,7 +24,11 @@ def results(judgement: Judgement) -> Json:
         naive.robust is not chosen.robust
     )
     batch = int(10 ** max(np.floor(np.log10(problem.log.rows / np.count_nonzero(problem.tally.visits))), 1))
-    studied = {each.robust: each for each in reversed(ranked) if each.role in ("planned", "incumbent")}
+    studied = {
+        each.robust: each
+        for each in reversed(ranked)
+        if each is chosen or each.role in ("planned", "incumbent")
+    }
     return {
         "recommended": chosen.name,
         "incumbent": incumbent.name,

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wmaudit.logs import kernels
-from wmaudit.logs.kernels import Rows
+from wmaudit.logs import sweeps
 from wmaudit.logs.plausible import Plausible, exactly
 from wmaudit.logs.problem import Problem
 from wmaudit.logs.settings import Range
+from wmaudit.logs.sweeps import Rows
 from wmaudit.mdp.model import Floats, Indices
 
 _MOST_WORK = 100_000_000  # entries visited in one solve. Stopping early only leaves a bound wider.
@@ -62,8 +62,8 @@ class Robust:
         low, high = other.below.pairs, -other.above.pairs
         shared = np.minimum(self._surely(policy.choices), self._surely(other.choices))
         gains = (
-            kernels.lowest(policy.choices, low, np.full(self._states, self._floor))
-            + kernels.lowest(other.choices, -high, np.full(self._states, -self._ceiling))
+            sweeps.lowest(policy.choices, low, np.full(self._states, self._floor))
+            + sweeps.lowest(other.choices, -high, np.full(self._states, -self._ceiling))
             + (shared * (high - low)).reshape(self._states, -1).sum(axis=1)
         )
         span, known = self._ceiling - self._floor, policy.below.states + other.above.states
@@ -90,7 +90,7 @@ class Robust:
         work = int(np.diff(sets.moves.starts)[choices.targets].sum()) + self._states
         # A large problem has wide bounds, whose last digits are not worth the sweeps.
         settled = np.clip(1e-8 * work, 1e-7, 1e-2) * (ceiling - floor) * max(1 - discount, 1e-2)
-        pairs = kernels.raise_bounds(
+        pairs = sweeps.raise_bounds(
             sets.moves,
             sets.support,
             choices,
@@ -102,5 +102,5 @@ class Robust:
             max(_MOST_WORK // work, 200),
         )
         anywhere = min(values[: self._states].min(), floor if unnamed else ceiling)
-        value = float(kernels.lowest(sets.start, values, np.array([anywhere]))[0])
+        value = float(sweeps.lowest(sets.start, values, np.array([anywhere]))[0])
         return Floor(max(value - _ROUNDING * (ceiling - floor), floor), values, pairs)

@@ -58,7 +58,7 @@ def within(declared: MDP, log: Log) -> tuple[Support, Log]:
     over[state[inert_states(declared.transitions, declared.rewards)]] = True
     for at in np.flatnonzero(over[log.state] & (log.reward != 0))[:1]:
         raise InputError(
-            f"In {log.name}, state {log.states[log.state[at]]!r} pays {log.reward[at]:g}, and in the support "
+            f"{log.name}: state {log.states[log.state[at]]!r} pays {log.reward[at]:g}, and in the support "
             f"({declared.name}) it is terminal."
         )
     log = replace(log, successor=np.where(over[log.successor], np.int32(END), log.successor))
@@ -71,7 +71,7 @@ def within(declared: MDP, log: Log) -> tuple[Support, Log]:
     for at in np.flatnonzero(possible[log.pair, log.outcome] == 0)[:1]:
         led = "ended the episode" if log.successor[at] == END else f"led to {log.states[log.successor[at]]!r}"
         raise InputError(
-            f"In {log.name}, action {log.actions[log.action[at]]!r} in state {log.states[log.state[at]]!r} "
+            f"{log.name}: action {log.actions[log.action[at]]!r} in state {log.states[log.state[at]]!r} "
             f"{led}, which the support ({declared.name}) rules out."
         )
     return Support(possible, (np.diff(possible.indptr) > 0).reshape(log.shape) & ~over[:-1, None]), log

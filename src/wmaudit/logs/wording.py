@@ -22,7 +22,10 @@ class Wording:
     def __init__(self, found: Json, settings: Json) -> None:
         self._found, self._settings = found, settings
         self._confidence = f"{100 * settings['confidence']:.10g}% confidence"
-        self._policy = f"the {found['recommended']} policy"
+        chosen = next(each for each in found["policies"] if each["name"] == found["recommended"])
+        self._policy = ("the given policy {!r}" if chosen["role"] == "given" else "the {} policy").format(
+            chosen["name"]
+        )
         self._incumbent = "the logging policy" if found["incumbent"] == "logging" else "the incumbent"
         self._missing = listing([_FLAGS[name] for name in found["undeclared"]])
 
@@ -175,11 +178,12 @@ class Wording:
             f"best policy {number(found['best_true'], 4)}."
         )
         # The logging policy's own value is unknown: only that of its frequencies can be computed.
+        rounding = 1e-6 * max(map(abs, found["data"]["value_range"]))
         missed = [
             each["name"]
             for each in found["policies"]
             if each["role"] != "logging"
-            and not each["value"]["lower"] <= each["true"] <= each["value"]["upper"]
+            and not each["value"]["lower"] - rounding <= each["true"] <= each["value"]["upper"] + rounding
         ]
         if missed:
             statement += f" The bounds of {listing(missed)} miss it, so it may not be the log's source."

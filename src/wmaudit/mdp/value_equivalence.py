@@ -1,8 +1,8 @@
 """How far two Bellman updates differ on given policies.
 
 A model is value equivalent to the reference on a policy when both update that policy's true values alike
-(Grimm et al., "The Value Equivalence Principle for Model-Based Reinforcement Learning", 2020). It then gives
-the policy its true value, however large the distance δ.
+(Grimm et al., "Proper Value Equivalence", 2021). It then gives the policy its true value, however large the
+distance δ.
 """
 
 from collections.abc import Mapping

@@ -12,13 +12,14 @@ from wmaudit.report.views.logs.tables import resting_on
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_ROWS = 14
+_MOST_ROWS = 12
 
 
 def _bars(axes: Axes, report: Json, key: str) -> list[Json]:
     """One interval a policy, from the top down."""
     every = [each for each in report["policies"] if each[key]]
-    shown = every if len(every) <= _MOST_ROWS else [*every[: _MOST_ROWS - 2], *every[-2:]]
+    always = (report["recommended"], "incumbent", "logging")
+    shown = [each for at, each in enumerate(every) if at < _MOST_ROWS or each["name"] in always]
     for chosen, colour, label in ((True, CONTROL, "Best guarantee"), (False, NEUTRAL, "Bounds")):
         rows = {
             at: each[key]

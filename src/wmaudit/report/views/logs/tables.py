@@ -136,5 +136,5 @@ def recommended(report: Json) -> Table:
         [[state, choice(row)] for state, row in shown],
         f"{rest}report.json holds the whole policy.",
         prose=True,
-        folded=f"The {report['recommended']} policy, state by state",
+        folded=f"{report['recommended']}, state by state",
     )
