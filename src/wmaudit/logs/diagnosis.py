@@ -11,6 +11,8 @@ from wmaudit.mdp.generic import Difference
 from wmaudit.mdp.results import horizon_records
 from wmaudit.mdp.solving import Evaluation
 
+_ROUNDING = 1e-12
+
 
 def distance_records(judgement: Judgement) -> Json:
     """δ and the safe horizon, over the logged states and those that the model leads to from them.
@@ -38,7 +40,7 @@ def distance_records(judgement: Judgement) -> Json:
     worth = max(abs(judgement.recommended.lower), abs(judgement.recommended.upper))
     return {
         "distance": apart.distance,
-        "distance_lower": float(np.max((planner.misfit - radius)[covered], initial=0.0)),
+        "distance_lower": float(np.max((planner.misfit - radius)[covered] - _ROUNDING, initial=0.0)),
         "distance_at": {
             "state": apart.state,
             "action": apart.action,
