@@ -139,7 +139,6 @@ def storm_methods(process):
         environment = stormpy.Environment()
         solver = environment.solver().min_max()
         solver.method = getattr(stormpy.environments.MinMaxMethod, name)
-        # The methods without a guarantee stop on the change in one sweep. They get the loosest that works.
         (question,) = stormpy.parse_properties(formula)
 
         def solve(precision):
@@ -148,6 +147,7 @@ def storm_methods(process):
                 part.precision = stormpy.Rational(precision)
             return stormpy.model_checking(model, question, environment=environment)
 
+        # Methods without a guarantee stop on one sweep's change. Each gets the loosest setting that works.
         precisions = [ACCURACY * 0.3**power for power in range(7)]
         return [partial(solve, precision) for precision in precisions], lambda found: found.get_value_vector()
 
@@ -167,7 +167,8 @@ def measure(solves, values_of, answer, repeat_seconds, pipe):
         seconds = time.perf_counter() - began
         if np.abs(np.array(values_of(found), dtype=float)[: len(answer)] - answer).max() <= ACCURACY:
             pipe.send(seconds)
-            while time.perf_counter() - began < repeat_seconds:
+            until = time.process_time() + repeat_seconds
+            while time.process_time() < until:
                 again = time.perf_counter()
                 solve()
                 pipe.send(time.perf_counter() - again)
@@ -175,22 +176,26 @@ def measure(solves, values_of, answer, repeat_seconds, pipe):
         pipe.send(None)
 
 
-def least_seconds(method, answer, repeat_seconds):
+def least_seconds(method, answer, repeat_seconds, patience):
     """The least time, or why there is none."""
     context = multiprocessing.get_context("fork")
     results, pipe = context.Pipe(duplex=False)
     child = context.Process(target=measure, args=(*method, answer, repeat_seconds, pipe))
     child.start()
     pipe.close()
-    times, failure = [], f"over {FIRST_RUN_SECONDS:g} s"
+    times, failure = [], f"over {patience:g} s"
     try:
-        while results.poll(FIRST_RUN_SECONDS):
+        while results.poll(patience):
             times.append(results.recv())
     except EOFError:
         failure = "not within 1e-8" if times else "refused"
     child.kill()
     child.join()
     return min(filter(None, times), default=failure)
+
+
+def in_milliseconds(seconds):
+    return f"{float(f'{1000 * seconds:.3g}'):,g} ms"
 
 
 def main(quick: bool) -> None:
@@ -202,18 +207,20 @@ def main(quick: bool) -> None:
     left_out = []
     for name, (source, discount) in CASES.items():
         process = alone(read_mdp(source()), discount).reference
-        timed = partial(least_seconds, answer=checked_answer(process), repeat_seconds=0.15 if quick else 0.6)
-        ours = [timed(method) for method in our_methods(process).values()]
-        cells = [name, f"{discount:g}", *(f"{1000 * seconds:.3g} ms" for seconds in ours)]
+        timed = partial(least_seconds, answer=checked_answer(process), repeat_seconds=0.1 if quick else 0.4)
+        ours = [timed(method, patience=60) for method in our_methods(process).values()]
+        # A method is stopped only when it is far from being the one to beat.
+        patience = max(FIRST_RUN_SECONDS, round(10 * ours[0]))
+        cells = [name, f"{discount:g}", *map(in_milliseconds, ours)]
         for peer, methods in (("QuantEcon", quantecon_methods), ("Storm", storm_methods)):
-            results = {label: timed(method) for label, method in methods(process).items()}
+            results = {label: timed(method, patience=patience) for label, method in methods(process).items()}
             failures = {label: result for label, result in results.items() if isinstance(result, str)}
             left_out += [f"- {name}, {peer}, {label}: {why}" for label, why in failures.items()]
             best = min(results, key=lambda label: math.inf if label in failures else results[label])
             if best in failures:
                 cells += ["none finished", ""]
             else:
-                cells += [f"{1000 * results[best]:,.4g} ms ({best})", f"{results[best] / ours[0]:.1f}"]
+                cells += [f"{in_milliseconds(results[best])} ({best})", f"{results[best] / ours[0]:.1f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
     print("\nThe targets are ratios of 1.5 to QuantEcon and 1 to Storm. Methods left out:\n")
     print("\n".join(left_out) or "None.")

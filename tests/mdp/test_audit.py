@@ -1,6 +1,8 @@
 """The audit as users meet it: options, reports and the command."""
 
 import json
+import re
+import signal
 from dataclasses import replace
 
 import gymnasium
@@ -23,7 +25,7 @@ from scipy import sparse
 
 from wmaudit import InputError, Report, UserCodeError, audit_mdp
 from wmaudit.mdp import MDP, PolicyFamily, read_mdp, verify_witness
-from wmaudit.mdp.search import restarts
+from wmaudit.mdp.interval import Interval
 
 HEADER = "state,action,next_state,probability,reward\n"
 SWAPPED = replace(PAPER, transitions=PAPER.transitions[:, ::-1])
@@ -194,7 +196,7 @@ def test_a_parametric_family():
 
 def test_too_many_deterministic_policies_are_searched():
     model, reference, discount = random_pair(0, plain=True, states=25)
-    report = audit(model, reference, discount, policies="deterministic")
+    report = audit(model, reference, discount, policies="deterministic", time_limit=1)
     assert set(np.ravel([report["witness"]["model_prefers"], report["witness"]["reference_prefers"]])) == {
         0,
         1,
@@ -224,18 +226,38 @@ def test_a_large_sparse_pair():
     assert verify_witness(report, model=model, reference=reference)
 
 
-def test_an_interrupted_search_keeps_what_it_has(monkeypatch):
-    climb, calls = restarts.climb, []
+@pytest.mark.parametrize("moves", [1, 3, 5, 12])
+def test_ctrl_c_at_any_stage_keeps_the_interval_so_far(monkeypatch, moves):
+    bound, seen = Interval.bound, []
 
-    def interrupted(*arguments, **options):
-        calls.append(None)
-        if len(calls) > 8:
-            raise KeyboardInterrupt
-        return climb(*arguments, **options)
+    def interrupted(self, name, upper):
+        bound(self, name, upper)
+        seen.append(self.upper)
+        if len(seen) == moves:
+            signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(restarts, "climb", interrupted)
-    report = audit(PANEL_B, PAPER, 0.9)
-    assert (report["verdict"], report["gap"]["stopped"]) == ("exploitable", "interrupted")
+    monkeypatch.setattr(Interval, "bound", interrupted)
+    gap = audit(PANEL_B, PAPER, 0.9)["gap"]
+    assert gap["stopped"] == "interrupted"
+    assert gap["lower"] <= 0.1541 <= gap["upper"] <= seen[moves - 1]
+    assert moves < 5 or gap["lower"] > 0.154
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_the_progress_bar_shows_both_ends(monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    model, reference, discount = random_pair(0, plain=True, states=25)
+    audit(model, reference, discount, time_limit=0.6, progress=True)
+    assert re.search(r"Gap [\d.]+ to [\d.]+", capsys.readouterr().err)
+
+
+def test_a_tolerance_inside_an_open_interval_is_inconclusive():
+    model, reference, discount = random_pair(0, plain=True, states=25)
+    gap = audit(model, reference, discount, time_limit=0.3)["gap"]
+    tolerance = 0.8 * gap["upper"]
+    assert (
+        audit(model, reference, discount, tolerance=tolerance, time_limit=0.05)["verdict"] == "inconclusive"
+    )
 
 
 @pytest.mark.parametrize(

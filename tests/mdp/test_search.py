@@ -159,3 +159,10 @@ def test_projecting_leaves_unused_actions_unused(commitment):
     region = Region(paired(PANEL_B, PAPER, 0.9), commitment)
     policy = region.project(np.array([[1 - 2e-16, 0], [0, 1], [1e300, -1e300]]))
     assert policy.tolist() == [[1, 0], [0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e95])
+def test_the_unit_of_reward_does_not_matter(method, unit):
+    model, reference = (replace(side, rewards=unit * side.rewards) for side in (PANEL_B, PAPER))
+    witness, _ = search(Region(paired(model, reference, 0.9)), patience=6)
+    assert 0.1 < witness.lower / unit < 0.15412

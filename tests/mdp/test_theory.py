@@ -66,7 +66,7 @@ def test_the_policy_set_decides_the_verdict(model, policies, verdict):
 
 
 @pytest.mark.parametrize(
-    ("tolerance", "verdict"), [(0.154, "exploitable"), (0.155, "inconclusive"), (2, "unexploitable")]
+    ("tolerance", "verdict"), [(0.154, "exploitable"), (0.1541, "unexploitable"), (2, "unexploitable")]
 )
 def test_the_tolerance_decides_the_verdict(tolerance, verdict):
     report = audit(PANEL_B, PAPER, 0.9, tolerance=tolerance)

@@ -1,8 +1,8 @@
 """`audit_mdp`."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +13,7 @@ from wmaudit.core.progress import progress_bar
 from wmaudit.core.seeds import generator
 from wmaudit.core.stored import Json, stored_report
 from wmaudit.mdp import results, wording
-from wmaudit.mdp.clock import Deadline
+from wmaudit.mdp.clock import Clock, Deadline, running_clock
 from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.generic import difference
 from wmaudit.mdp.incumbent import against_incumbent
@@ -24,6 +24,7 @@ from wmaudit.mdp.policy_sets import policy_set
 from wmaudit.mdp.readers import read_family, read_mdp
 from wmaudit.mdp.readers.distributions import read_start
 from wmaudit.report.report import Report
+from wmaudit.report.views.mdp.intervals import interval
 
 # A family is shown by the member whose verdict comes first here.
 _CONCERN = ("exploitable", "inconclusive", "unexploitable", "trivial", "equivalent")
@@ -167,23 +168,29 @@ class _Decided:
 def _decide_all(
     question: _Question, pairs: list[Pair], members: int, time_limit: float, progress: bool | None
 ) -> list[_Decided]:
-    began = time.monotonic()
     with progress_bar(progress) as bar:
-        seconds = bar.add_task("Searching (seconds)", total=max(round(time_limit), 1))
-        deadline = Deadline(
-            began + time_limit, lambda: bar.update(seconds, completed=time.monotonic() - began)
-        )
-        decided = []
-        for index, pair in enumerate(pairs):
-            asked = question if index < members else replace(question, incumbent=None)
-            decided.append(_decide(asked, pair, deadline.share(1 / (len(pairs) - index))))
-            if decided[-1].results["gap"]["stopped"] == "interrupted":
-                deadline = deadline.share(0)
-        bar.update(seconds, visible=False)
+        task, doing = bar.add_task("Solving", total=max(round(time_limit), 1)), "Solving"
+
+        def tick(clock: Clock) -> None:
+            description = "Compiling, on the first run only" if clock.compiling_since else doing
+            bar.update(task, description=description, completed=min(clock.now(), time_limit))
+
+        def show(lower: float, upper: float) -> None:
+            nonlocal doing
+            doing = f"Gap {interval({'lower': lower, 'upper': upper})}"
+
+        with running_clock(time_limit, tick) as clock:
+            deadline, decided = Deadline(time_limit, partial(tick, clock), clock), []
+            for index, pair in enumerate(pairs):
+                asked = question if index < members else replace(question, incumbent=None)
+                decided.append(_decide(asked, pair, deadline.share(1 / (len(pairs) - index)), show))
+        bar.update(task, visible=False)
     return decided
 
 
-def _decide(question: _Question, base: Pair, deadline: Deadline) -> _Decided:
+def _decide(
+    question: _Question, base: Pair, deadline: Deadline, show: Callable[[float, float], None]
+) -> _Decided:
     base = with_shared_endings(base)
     policies = policy_set(question.policies, base)
     incumbent = (
@@ -196,10 +203,19 @@ def _decide(question: _Question, base: Pair, deadline: Deadline) -> _Decided:
     else:
         pair = base.expanded(policies.steps, repeats=True) if policies.steps > 1 else base
 
+    in_use = None if incumbent is None else pair.spread(incumbent)
     apart = difference(base)
     bound = apart.bound(base, question.horizon)
     rng = generator(question.seed, 0, "witness")
-    gap = Gap(pair, policies, bound, rng, deadline.share(0.95 if incumbent is None else 0.6))
+    gap = Gap(
+        pair,
+        policies,
+        bound,
+        question.tolerance,
+        rng,
+        deadline.share(0.95 if incumbent is None else 0.6),
+        show,
+    )
     same_rewards = np.array_equal(base.reference.rewards, base.model.rewards)
     differs = ["dynamics"] * (apart.distance > 0) + ["rewards"] * (not same_rewards)
     notes = list(base.notes)
@@ -222,10 +238,11 @@ def _decide(question: _Question, base: Pair, deadline: Deadline) -> _Decided:
         **results.horizon_records(apart, question.tolerance, gap.reference.spread),
         "optimal": results.optimal_record(gap, deadline.at_least(0.1)),
         "witness": results.witness_record(gap.outcome.witness) if gap.outcome.witness else None,
+        "value_equivalence": results.value_equivalence_records(gap, in_use),
         "states": base.states,
         "actions": base.actions,
         "start": base.reference.start,
     }
-    if incumbent is not None:
-        found["incumbent"] = against_incumbent(gap, pair.spread(incumbent), question.tolerance, rng, deadline)
+    if in_use is not None:
+        found["incumbent"] = against_incumbent(gap, in_use, question.tolerance, rng, deadline)
     return _Decided(gap.verdict(question.tolerance), found, policies.settings())

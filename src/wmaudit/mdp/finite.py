@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import Floats, Indices
+from wmaudit.mdp.condensed import Condensed, eliminate
+from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
-from wmaudit.mdp.process import Process
+from wmaudit.mdp.threads import both
 from wmaudit.mdp.witness import Outcome, Point, Witness
 from wmaudit.stats.inversions import best_rivals, same_order, worst_inversion
 
 SIDES = ("reference", "model")
-_MOST_WORK = 2e9  # policies x states^3, a few seconds
-_MOST_POLICIES = 2**18
+_MOST_POLICIES = 2**22
+_POLICIES_A_SECOND = 1e6  # with the sorting that follows, on a slow machine
 
 
 @dataclass(frozen=True)
@@ -63,49 +65,23 @@ def value_list(pair: Pair, members: dict[str, Floats], deadline: Deadline) -> Va
     )
 
 
-def value_deterministic(pair: Pair, deadline: Deadline) -> Valued | None:
-    """Every deterministic policy, or None if there are too many."""
-    choosing = np.flatnonzero(pair.decisive)
-    if len(choosing) > math.log2(_MOST_POLICIES):
-        return None
-    choices = [np.flatnonzero(pair.available[state]) for state in choosing]
-    total = math.prod(map(len, choices))
-    kept = np.flatnonzero(pair.reference.reachable | pair.model.reachable)
-    if total > _MOST_POLICIES or total * len(kept) ** 3 > _MOST_WORK:
+def value_deterministic(condensed: Condensed, deadline: Deadline) -> Valued | None:
+    """Every deterministic policy, or None if there are too many, or too many for the time left."""
+    counts = [len(choices) for choices in condensed.choices]
+    total = math.prod(counts)
+    if total > min(_MOST_POLICIES, max(deadline.remaining, 0.05) * _POLICIES_A_SECOND):
         return None
 
-    def actions_of(indices: Indices) -> Indices:
-        actions = np.tile(pair.available.argmax(axis=1), (len(indices), 1))
-        for state, options in zip(choosing, choices, strict=True):
-            indices, digit = np.divmod(indices, len(options))
-            actions[:, state] = options[digit]
-        return actions
-
-    rows = (kept[:, None] * len(pair.actions) + np.arange(len(pair.actions))).ravel()
-    kernels = [
-        side.transitions[rows][:, kept].toarray().reshape(len(kept), -1, len(kept)) for side in pair.sides
-    ]
-    batch, parts, done = max(1, 1_000_000 // max(len(kept) ** 2, len(pair.available))), [], 0
-    while done < total and not (done and deadline.passed()):
-        actions = actions_of(np.arange(done, min(done + batch, total)))[:, kept]
-        parts.append(
-            [_values(side, kernel, kept, actions) for side, kernel in zip(pair.sides, kernels, strict=True)]
-        )
-        done += len(actions)
-    values, errors = np.concatenate(parts, axis=2).transpose(1, 2, 0)
+    def values(table: Floats) -> Floats:
+        # Policies that agree on the first states share those eliminations, so each costs a few operations.
+        batch = table[..., None]
+        for count in counts:
+            batch = np.concatenate([eliminate(batch[count:], row) for row in batch[:count]], axis=-1)
+        return np.asarray(batch[0, 0])
 
     def policy(index: int) -> Floats:
-        return np.asarray(
-            np.equal.outer(actions_of(np.array([index]))[0], np.arange(len(pair.actions))), dtype=float
-        )
+        taken = np.unravel_index(index, counts, order="F") if counts else ()
+        return condensed.policy(np.eye(max(counts, default=1))[list(taken)])
 
-    return Valued(values, errors, policy, done == total)
-
-
-def _values(process: Process, kernel: Floats, kept: Indices, actions: Indices) -> tuple[Floats, Floats]:
-    system = np.eye(len(kept)) - process.discount * kernel[np.arange(len(kept)), actions]
-    rewards = process.rewards[kept, actions][..., None]
-    values = np.linalg.solve(system, rewards)
-    residual = np.abs(system @ values - rewards).max(axis=(1, 2))
-    size = np.abs(rewards).max(axis=(1, 2)) + np.abs(values).max(axis=(1, 2))
-    return values[..., 0] @ process.start[kept], process.duration * (residual + process.roundoff * size)
+    found = np.array(both(*(partial(values, table) for table in condensed.tables), worth_it=total > 10_000)).T
+    return Valued(found, np.broadcast_to(condensed.errors, found.shape), policy, complete=True)

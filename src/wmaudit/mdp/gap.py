@@ -1,27 +1,26 @@
 """The gap on one policy set: which bounds and searches to run, and the verdict that they support."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from wmaudit.mdp.bounds import Overlap, balanced_pair
+from wmaudit.mdp.bounds.overlap import Overlap, balanced_pair
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.equivalence import is_equivalent, is_trivial
 from wmaudit.mdp.families import Segment, search_family
 from wmaudit.mdp.finite import SIDES, Valued, value_deterministic, value_list
-from wmaudit.mdp.model import Floats, Mask
+from wmaudit.mdp.interval import Interval
+from wmaudit.mdp.model import Floats
+from wmaudit.mdp.narrowing import Narrowing
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.policy_sets import PolicySet
 from wmaudit.mdp.search.region import Region
-from wmaudit.mdp.search.restarts import PATIENCE, find_witness, lowest_above_floor
+from wmaudit.mdp.search.restarts import lowest_above_floor
 from wmaudit.mdp.solving import extremes, seconds_per_solve
-from wmaudit.mdp.witness import Outcome, Point, Witness
+from wmaudit.mdp.witness import Outcome
 
-CLOSED = 1e-6  # the search stops once the witness is this close to the upper end
-_CLOSING_SOLVES = 20  # about how many follow the search: to finish its step, then check and explain it
-_LONG_HORIZON_STATES = 3000
-_PREFIXES = (2, 4, 12, 48)
-_MOST_PREFIX_ENTRIES = 1_000_000
+_CLOSING_SOLVES = 30  # about how many follow the search: to finish its step, then check and explain it
 
 
 class Gap:
@@ -32,9 +31,12 @@ class Gap:
         pair: Pair,
         policies: PolicySet,
         generic_bound: float,
+        tolerance: float,
         rng: np.random.Generator,
         deadline: Deadline,
+        show: Callable[[float, float], None] = lambda lower, upper: None,
     ) -> None:
+        """`show` is given both ends whenever one of them moves."""
         self.pair, self.policies, self._rng = pair, policies, rng
         # Nothing can be said without these four solves, so they may run a little past the limit.
         self.reference = extremes(pair.reference, deadline.share(0.5).at_least(0.25))
@@ -50,19 +52,23 @@ class Gap:
         )
         # What "allowing for rounding" forgives. It is never a noticeable part of either side's range.
         self.rounding = float(min(100 * noise, 1e-6 * min(ends.spread for ends in known)))
-        self._bounds = {
-            "generic": generic_bound + noise,
-            "range": min(ends.spread + ends.error for ends in known),
-        }
+        interval = self._interval = Interval(tolerance, min(ends.spread for ends in known), show)
+        interval.bound("generic", generic_bound + noise)
+        interval.bound("range", min(ends.spread + ends.error for ends in known))
         if policies.kind == "near-optimal":
-            self._bounds["slack"] = policies.level
+            interval.bound("slack", policies.level)
+        self.narrowing = Narrowing(self.region, known, interval, self.rounding, rng)
         found = self._decide(deadline.reserving(_CLOSING_SOLVES * seconds_per_solve(pair.reference)))
+        interval.offer(found.witness)
         if found.bound:
-            self._bounds[found.bound] = found.upper
-        bound = min(self._bounds, key=self._bounds.__getitem__)
-        witness = found.witness if found.lower > 0 else None
-        self.outcome = replace(found, witness=witness, upper=self._bounds[bound], bound=bound)
-        if witness is None and (found.trivial or found.equivalent):
+            interval.bound(found.bound, found.upper)
+        stopped = "closed" if interval.closed else found.stopped
+        if stopped == "time-limit" and deadline.clock.interrupted:
+            stopped = "interrupted"
+        self.outcome = replace(
+            found, witness=interval.witness, upper=interval.upper, bound=interval.in_force, stopped=stopped
+        )
+        if interval.witness is None and (found.trivial or found.equivalent):
             self.outcome = replace(
                 self.outcome, upper=0.0, bound="triviality" if found.trivial else "equivalence"
             )
@@ -102,7 +108,7 @@ class Gap:
             return Outcome(equivalent=True)
 
         left, right = self.overlap.tighten(deadline.share(0.3).at_least(0.05))
-        self._bounds["weighted" if pair.shares_dynamics else "overlap"] = self.overlap.bound
+        self._interval.bound("weighted" if pair.shares_dynamics else "overlap", self.overlap.bound)
         if kind == "list":
             self.valued = value_list(pair, self.policies.members, deadline.at_least(0.25))
             found = self.valued.outcome(pair, self.rounding)
@@ -112,23 +118,21 @@ class Gap:
             found = segment.outcome(self.rounding, deadline.at_least(0.05))
             self.valued = segment.valued()
             return found
+        narrowing = self.narrowing
+        if kind == "deterministic" and narrowing.condensed is not None:
+            self.valued = value_deterministic(narrowing.condensed, deadline)
+            if self.valued is not None:
+                return self.valued.outcome(pair, self.rounding)
         if self.policies.member_at is not None and self.policies.box is not None:
+            narrowing.history(deadline)
             found, self.valued = search_family(
                 pair, self.policies.member_at, self.policies.box, rng, deadline
             )
             return found
-        if kind == "deterministic":
-            valued = value_deterministic(pair, deadline.share(0.8).at_least(0.05))
-            if valued is not None and valued.complete:
-                self.valued = valued
-                return valued.outcome(pair, self.rounding)
-
         seeds = [balanced_pair(left, right), *self._seeds(deadline)]
-        if pair.reference.steps > 1 and len(pair.available) > _LONG_HORIZON_STATES:
-            seeds.insert(0, self._folded_seed(seeds, deadline.share(0.3)))
-        if kind != "non-stationary" or pair.steps > 1:
-            return self._search(self.region, seeds, deadline)
-        return self._with_prefixes(self._search(self.region, seeds, deadline.share(0.4)), seeds, deadline)
+        if kind == "non-stationary" and not pair.reference.steps:
+            return narrowing.time_varying(seeds, deadline)
+        return narrowing.stationary(seeds, deadline)
 
     def _seeds(self, deadline: Deadline) -> list[list[Floats]]:
         """The bounds' policies and the optimal ones."""
@@ -155,56 +159,3 @@ class Gap:
             )
             seeds += [[model.best.policy, rival.policy]] if rival else []
         return seeds
-
-    def _folded_seed(self, seeds: list[list[Floats]], deadline: Deadline) -> list[Floats]:
-        """Steps are slow on a long horizon, so start from a witness of the discounted problem."""
-        pair = self.pair
-        folded = replace(pair, reference=pair.reference.folded(), model=pair.model.folded())
-        starts = [[policy[: len(pair.states)] for policy in seed] for seed in seeds]
-        region = Region(folded, self.region.commitment)
-        witness, _ = find_witness(
-            region, starts, self._rng, deadline, enough=min(self._bounds.values()), patience=5
-        )
-        return [pair.spread(point.policy[None]) for point in witness.points]
-
-    def _search(
-        self, region: Region, seeds: list[list[Floats]], deadline: Deadline, patience: int = PATIENCE
-    ) -> Outcome:
-        upper = min(self._bounds.values())
-        enough = upper * (1 - CLOSED) - self.rounding
-        witness, stopped = find_witness(region, seeds, self._rng, deadline, enough=enough, patience=patience)
-        witness = _simplified(witness)
-        inside = all(point.values[1] - point.errors[1] >= region.floor for point in witness.points)
-        return Outcome(witness if inside else None, stopped=stopped)
-
-    def _with_prefixes(self, best: Outcome, seeds: list[list[Floats]], deadline: Deadline) -> Outcome:
-        """Lets the first few steps differ from the rest, which is a stationary search on a larger MDP."""
-        prefixes = [steps for steps in _PREFIXES if steps * self.pair.entries <= _MOST_PREFIX_ENTRIES]
-        for index, steps in enumerate(prefixes):
-            if best.stopped in ("closed", "interrupted") or deadline.passed():
-                break
-            longer = self.pair.expanded(steps, repeats=True)
-            so_far = [[point.policy for point in best.witness.points]] if best.witness else []
-            starts = [
-                [longer.spread(policy.reshape(-1, *self.pair.available.shape)) for policy in seed]
-                for seed in so_far + seeds[:3]
-            ]
-            found = self._search(
-                Region(longer), starts, deadline.share(1 / (len(prefixes) - index)), PATIENCE // 4
-            )
-            # A stationary witness is easier to read, so it stays unless it is really beaten.
-            beaten = found.lower > best.lower * (1 + 1e-4)
-            best = found if beaten else replace(best, stopped=found.stopped)
-        return best
-
-
-def _simplified(witness: Witness) -> Witness:
-    """Where a policy never goes, it does as the other does, so that they differ only where it matters."""
-    pair, (first, second) = witness.pair, (point.policy for point in witness.points)
-
-    def visited(policy: Floats) -> Mask:
-        return np.asarray(pair.reference.reached_by(policy) | pair.model.reached_by(policy))[:, None]
-
-    first = np.where(visited(first), first, second)
-    second = np.where(visited(second), second, first)
-    return Witness(pair, Point(pair, first), Point(pair, second))

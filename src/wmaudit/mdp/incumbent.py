@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.gap import CLOSED, Gap
+from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.model import Floats
+from wmaudit.mdp.narrowing import MET
 from wmaudit.mdp.search.restarts import lowest_above_floor
 from wmaudit.mdp.solving import Evaluation
 from wmaudit.mdp.witness import Point
@@ -54,7 +55,7 @@ def against_incumbent(
                 rng,
                 deadline,
                 origin=real,
-                enough=upper * (1 - CLOSED),
+                enough=upper * (1 - MET),
                 patience=15,
             )
 
@@ -75,6 +76,9 @@ def against_incumbent(
 def _loss_bound(gap: Gap, real: float, threshold: float, deadline: Deadline) -> float:
     """Every policy has (1 - λ) J2 - λ J1 <= D(λ), so J2 >= threshold puts a floor under J1."""
     bound = real + gap.reference.worst.value + gap.reference.worst.error
+    if history := gap.narrowing.history(deadline):
+        weights, lowest = history.weights[1:], history.lowest[1:]
+        bound = min(bound, float((real - ((1 - weights) * threshold - lowest) / weights).min()))
 
     def at(ratio: float) -> float:
         weight = 1 / (1 + ratio)

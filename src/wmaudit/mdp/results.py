@@ -8,7 +8,9 @@ import numpy as np
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.generic import Difference
+from wmaudit.mdp.model import Floats
 from wmaudit.mdp.solving import Evaluation, maximise
+from wmaudit.mdp.value_equivalence import value_equivalence
 from wmaudit.mdp.witness import Witness
 
 _KEY_STATES = 8
@@ -94,6 +96,20 @@ def optimal_record(gap: Gap, deadline: Deadline) -> dict[str, Any]:
         "error": max(gap.reference.best.error, planned.error) + executed.error,
         "policy": gap.pair.tables(planned.policy),
     }
+
+
+def value_equivalence_records(gap: Gap, incumbent: Floats | None) -> list[dict[str, Any]]:
+    policies = {"model_optimal": gap.model.best.policy, "reference_optimal": gap.reference.best.policy}
+    if incumbent is not None:
+        policies["incumbent"] = incumbent
+    records = value_equivalence(gap.pair, policies)
+    if witness := gap.outcome.witness:
+        roles = {
+            "model_prefers": witness.model_prefers.policy,
+            "reference_prefers": witness.reference_prefers.policy,
+        }
+        records += value_equivalence(witness.pair, roles)
+    return records
 
 
 def horizon_records(apart: Difference, tolerance: float, value_range: float) -> dict[str, Any]:

@@ -12,6 +12,9 @@ _BOUNDS = {
     "range": "the smaller of the two sides' ranges of value",
     "slack": "the policy set's own slack",
     "overlap": "the overlap bound",
+    "history": "the history bound",
+    "branch-and-bound": "branch and bound on the policies",
+    "visit-ratios": "branch and bound on the ratios of the two sides' visits",
     "weighted": "the weighted bound",
     "enumeration": "valuing every policy of the set",
     "subdivision": "enclosing the values on intervals of the parameter",
@@ -88,6 +91,14 @@ def findings(results: Json) -> list[Finding]:
         )
     statement += f" The generic bound on the gap is {number(results['generic_bound'], 4)}."
     found.append(Finding("distance", "certified", statement, everything))
+    own = results["value_equivalence"][0]
+    statement = "The model is value equivalent on its own optimal policy: both sides update its values alike."
+    if own["largest"]:
+        statement = (
+            f"On the model's optimal policy, the two sides' Bellman updates differ by up to "
+            f"{number(own['largest'])}, in state {own['state']!r}."
+        )
+    found.append(Finding("value-equivalence", "certified", statement, "the model's optimal policy"))
     if incumbent := results.get("incumbent"):
         loss = incumbent["loss"]
         statement = (

@@ -48,6 +48,7 @@ def layout(report: Json) -> Layout:
         lead = [*paper.sections(report["paper"]), *lead]
     elif "family" not in report:
         terminal.append(tables.safe_horizons(report))
-    return Layout(
-        subject, terminal, lead, [Section("The safe horizon", tables=[tables.safe_horizons(report)])]
-    )
+    details = [Section("The safe horizon", tables=[tables.safe_horizons(report)])]
+    if "value_equivalence" in report:
+        details.insert(0, Section("Value equivalence", tables=[tables.value_equivalence(report)]))
+    return Layout(subject, terminal, lead, details)

@@ -8,7 +8,12 @@ from wmaudit.report.layout import Table
 from wmaudit.report.views.mdp.intervals import interval
 
 ROLES = {"model_prefers": "A", "reference_prefers": "B"}
-_STOPS = {"time-limit": "; stopped by the time limit", "interrupted": "; interrupted"}
+_STOPS = {
+    "closed": "closed",
+    "stalled": "stopped as more time would gain little",
+    "time-limit": "stopped by the time limit",
+    "interrupted": "interrupted",
+}
 
 
 def figures(report: Json, *, noted: bool = False) -> Table:
@@ -22,7 +27,7 @@ def figures(report: Json, *, noted: bool = False) -> Table:
     return Table(
         ["Figure", "Value"],
         [
-            ["Gap", f"{interval(gap)} (upper end: {gap['bound']}{_STOPS.get(gap['stopped'], '')})"],
+            ["Gap", f"{interval(gap)} (upper end: {gap['bound']}; {_STOPS[gap['stopped']]})"],
             ["Generic bound", number(report["generic_bound"], 4)],
             ["Distance δ", number(report["distance"], 4) + place],
             ["Model's optimal policy", earned],
@@ -83,6 +88,33 @@ def incumbent(report: Json) -> Table:
         body.append(["The worst that looks better", *_both(record["worst"]["values"])])
     caption = f"The most that is really lost by following the model's advice: {interval(record['loss'])}."
     return Table(["Policy", "Value in the model", "Value in the reference"], body, caption)
+
+
+def value_equivalence(report: Json) -> Table:
+    names = {
+        "model_optimal": "The model's optimal policy",
+        "reference_optimal": "The reference's optimal policy",
+        "incumbent": "The incumbent",
+        **{role: f"Policy {letter}" for role, letter in ROLES.items()},
+    }
+    body = [
+        [
+            names[row["policy"]],
+            number(row["largest"]),
+            (row["state"] or "") + ("" if row["step"] is None else f", step {row['step']}"),
+            number(row["accumulated"]),
+            number(row["value_error"]),
+        ]
+        for row in report["value_equivalence"]
+    ]
+    caption = (
+        "How far one Bellman update of a policy's true values differs between the sides. Over the model's "
+        "visits the differences add up to its error in value, which is at most the sum of their sizes. Where "
+        "they are 0 the model values the policy correctly, however large δ is."
+    )
+    return Table(
+        ["Policy", "Largest difference", "In state", "Sum of sizes", "Error in value"], body, caption
+    )
 
 
 def rows(records: Sequence[Json], key: str, *, folded: bool = False) -> Table:

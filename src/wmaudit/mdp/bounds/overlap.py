@@ -1,4 +1,4 @@
-"""Upper bounds on the gap, for every policy, time-varying or not. docs/theory.md has the proofs."""
+"""The overlap bound, and the weighted bound that it becomes when the dynamics are shared."""
 
 from dataclasses import dataclass, replace
 

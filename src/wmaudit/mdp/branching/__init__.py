@@ -1,0 +1,1 @@
+"""Branch and bound over stationary policies. docs/bounds.md has the proofs."""

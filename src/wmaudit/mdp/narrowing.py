@@ -1,0 +1,154 @@
+"""Narrows the interval on a policy set too large to list: searches from below, and bounds from above."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from wmaudit.mdp.bounds.history import History
+from wmaudit.mdp.branching import ratios, simplices
+from wmaudit.mdp.branching.refine import Tree, refine
+from wmaudit.mdp.clock import Deadline
+from wmaudit.mdp.condensed import Condensed, condense
+from wmaudit.mdp.interval import Interval
+from wmaudit.mdp.model import Floats, Mask
+from wmaudit.mdp.search.region import Region
+from wmaudit.mdp.search.restarts import PATIENCE, find_witness
+from wmaudit.mdp.solving import Extremes
+from wmaudit.mdp.witness import Outcome, Point, Witness
+
+Seeds = list[list[Floats]]
+
+MET = 1e-6  # the witness search stops once it is this close to the upper end
+_FEW_DIMENSIONS, _QUICK_WORK = 6, 1e8
+_LONG_HORIZON_STATES = 3000
+_PREFIXES = (2, 4, 12, 48)
+_MOST_PREFIX_ENTRIES = 1_000_000
+
+
+class Narrowing:
+    def __init__(
+        self,
+        region: Region,
+        known: tuple[Extremes, Extremes],
+        interval: Interval,
+        rounding: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._region, self._pair, self._known = region, region.pair, known
+        self._interval, self._rounding, self._rng = interval, rounding, rng
+        self._history: History | None = None
+
+    def history(self, deadline: Deadline) -> History | None:
+        """Solved at the first call. None if it can add nothing, or there is no time."""
+        if self._history is None and not self._pair.shares_dynamics and not deadline.passed():
+            self._history = History(self._pair, self._known, deadline.share(0.3))
+            self._interval.bound("history", self._history.bound)
+        return self._history
+
+    @cached_property
+    def condensed(self) -> Condensed | None:
+        """None unless few enough states have a choice to enumerate or subdivide."""
+        few = self._pair.decisive.sum() <= simplices.MOST_DIMENSIONS
+        return condense(self._pair, self._known) if few else None
+
+    def time_varying(self, seeds: Seeds, deadline: Deadline) -> Outcome:
+        self.history(deadline)
+        return self._with_prefixes(self._search(self._region, seeds, deadline.share(0.4)), seeds, deadline)
+
+    def stationary(self, seeds: Seeds, deadline: Deadline) -> Outcome:
+        """With a finite horizon, the pair is time-expanded and its stationary policies are all there are."""
+        pair, region, interval = self._pair, self._region, self._interval
+
+        def polish(seed: list[Floats]) -> None:
+            self._search(region, [seed], deadline, patience=0)
+
+        trees: list[Tree] = []
+        dimensions = (pair.available[pair.decisive].sum(axis=1) - 1).sum()
+        solved = pair.shares_dynamics and not region.commitment and region.anchor is None
+        if (
+            0 < dimensions <= simplices.MOST_DIMENSIONS
+            and not solved
+            and not deadline.passed()
+            and self.condensed
+        ):
+            # The region's floor errs on the side of too few policies, and a bound must cover them all.
+            floor = region.floor - 2 * self._known[1].best.error
+            trees.append(
+                simplices.SimplexTree(self.condensed, self._known, commitment=region.commitment, floor=floor)
+            )
+            # With few choices, the tree finds the witness and closes before a search would stall.
+            if dimensions <= _FEW_DIMENSIONS:
+                refine(trees, interval, polish, deadline.share(0.25), most_work=_QUICK_WORK)
+                if interval.closed and interval.witness:
+                    return Outcome()
+
+        history = self.history(deadline)
+        if pair.reference.steps > 1 and len(pair.available) > _LONG_HORIZON_STATES:
+            seeds = [self._folded_seed(seeds, deadline.share(0.3)), *seeds]
+        by_ratios = history is not None and ratios.suits(pair, history)
+        found = self._search(region, seeds, deadline.share(0.5) if trees or by_ratios else deadline)
+        if interval.closed or found.stopped == "interrupted":
+            return found
+        if history is not None and by_ratios and not deadline.passed():
+            trees.append(ratios.RatioTree(pair, self._known, history))
+        if not trees:
+            return found
+        stopped = refine(trees, interval, polish, deadline)
+        if stopped == "stalled" and found.stopped == "time-limit" and not interval.closed:
+            so_far = [[point.policy for point in interval.witness.points]] if interval.witness else seeds
+            stopped = self._search(region, so_far, deadline).stopped
+        return Outcome(stopped=stopped)
+
+    def _folded_seed(self, seeds: Seeds, deadline: Deadline) -> list[Floats]:
+        """Steps are slow on a long horizon, so start from a witness of the discounted problem."""
+        pair = self._pair
+        folded = replace(pair, reference=pair.reference.folded(), model=pair.model.folded())
+        starts = [[policy[: len(pair.states)] for policy in seed] for seed in seeds]
+        region = Region(folded, self._region.commitment)
+        witness, _ = find_witness(
+            region, starts, self._rng, deadline, enough=self._interval.upper, patience=5
+        )
+        return [pair.spread(point.policy[None]) for point in witness.points]
+
+    def _search(self, region: Region, seeds: Seeds, deadline: Deadline, patience: int = PATIENCE) -> Outcome:
+        enough = self._interval.upper * (1 - MET) - self._rounding
+        witness, stopped = find_witness(region, seeds, self._rng, deadline, enough=enough, patience=patience)
+        witness = _simplified(witness)
+        inside = all(point.values[1] - point.errors[1] >= region.floor for point in witness.points)
+        found = Outcome(witness if inside else None, stopped=stopped)
+        if region.pair is self._pair:
+            self._interval.offer(found.witness)
+        return found
+
+    def _with_prefixes(self, best: Outcome, seeds: Seeds, deadline: Deadline) -> Outcome:
+        """Lets the first few steps differ from the rest, which is a stationary search on a larger MDP."""
+        prefixes = [steps for steps in _PREFIXES if steps * self._pair.entries <= _MOST_PREFIX_ENTRIES]
+        for index, steps in enumerate(prefixes):
+            if best.stopped in ("closed", "interrupted") or deadline.passed():
+                break
+            longer = self._pair.expanded(steps, repeats=True)
+            so_far = [[point.policy for point in best.witness.points]] if best.witness else []
+            starts = [
+                [longer.spread(policy.reshape(-1, *self._pair.available.shape)) for policy in seed]
+                for seed in so_far + seeds[:3]
+            ]
+            found = self._search(
+                Region(longer), starts, deadline.share(1 / (len(prefixes) - index)), PATIENCE // 4
+            )
+            # A stationary witness is easier to read, so it stays unless it is really beaten.
+            beaten = found.lower > best.lower * (1 + 1e-4)
+            best = found if beaten else replace(best, stopped=found.stopped)
+        return best
+
+
+def _simplified(witness: Witness) -> Witness:
+    """Where a policy never goes, it does as the other does, so that they differ only where it matters."""
+    pair, (first, second) = witness.pair, (point.policy for point in witness.points)
+
+    def visited(policy: Floats) -> Mask:
+        return np.asarray(pair.reference.reached_by(policy) | pair.model.reached_by(policy))[:, None]
+
+    first = np.where(visited(first), first, second)
+    second = np.where(visited(second), second, first)
+    return Witness(pair, Point(pair, first), Point(pair, second))
