@@ -53,18 +53,19 @@ def ensemble(data, members=5):
     return Ensemble([fit(data, seed) for seed in range(members)])
 
 
-def main(out="out/remedies", members=5, **sizes):
+def main(out="out/remedies", members=5, budget=256, cases=60, remedies=None):
     gentle = collect(torque=0.5)
     model = ensemble(gentle, members)
 
     def train(transitions):  # a new model, from the old data and the new
         return ensemble({name: np.concatenate([gentle[name], transitions[name]]) for name in gentle}, members)
 
-    audit = wmaudit.audit_planner(model=model, reference="Pendulum-v1", budgets=[sizes.get("budget", 512)])
+    problem = {"model": model, "reference": "Pendulum-v1", "planner": "cem,iterations=4", "horizon": 30}
+    audit = wmaudit.audit_planner(**problem, budgets=[budget], cases=cases)
     print(f"{audit.verdict}: {audit.summary}\n")
     audit.save(f"{out}/audit")
 
-    report = wmaudit.compare(model=model, reference="Pendulum-v1", train=train, **sizes)
+    report = wmaudit.compare(**problem, budget=budget, cases=cases, remedies=remedies, train=train)
     print(report)
     report.save(f"{out}/compare")
     return audit, report

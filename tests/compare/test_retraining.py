@@ -4,6 +4,8 @@ from compare.ramps import blind, cliff, compare, findings, rows, world
 
 import wmaudit
 
+pytestmark = pytest.mark.usefixtures("without_conventions")
+
 
 def nearest_neighbour(transitions):
     """The blind model, but for actions within 0.01 of one that has been seen."""

@@ -105,6 +105,7 @@ def overwriting(obs):
         (feedback(5), lambda states: -5 * states[-1]),  # clipped on both sides
     ],
 )
+@pytest.mark.usefixtures("without_conventions")
 def test_every_form_matches_a_loop_written_by_hand(policy, law):
     assert both_sides(policy) == pytest.approx(by_hand(law), rel=1e-5)
 
@@ -117,6 +118,7 @@ def test_a_module_is_left_in_the_mode_that_it_was_in():
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_jax_models_and_policies():
     jax = pytest.importorskip("jax")
     model = JaxModel(lambda obs, action: (0.9 * obs + 1.5 * action, -((0.9 * obs + 1.5 * action)[:, 0] ** 2)))
@@ -126,6 +128,7 @@ def test_jax_models_and_policies():
 
 @pytest.mark.parametrize("policy", [feedback(0.3), Policy(lambda obs: -0.3 * obs[0], batched=False)])
 @pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.usefixtures("without_conventions")
 def test_in_an_ensemble_the_policy_follows_each_member(policy, at_once):
     def all_members(obs, action):
         following = 0.9 * obs + np.array([0.5, 2.5])[:, None, None] * action
@@ -187,6 +190,7 @@ def test_a_terminal_value_is_kept_apart_and_a_score_with_no_unit_only_ranks():
         lambda shape, rng: torch.randn(shape).numpy(),
     ],
 )
+@pytest.mark.usefixtures("without_conventions")
 def test_a_random_policy_meets_the_same_noise_on_both_sides_and_other_noise_in_each_case(draw):
     policies = [lambda obs, rng: 0.2 * draw(obs.shape, rng), feedback(0.3)]
     report = audit(model=linear(), reference=world(linear()), policies=policies, starts=[[1.0]], cases=6)
@@ -194,6 +198,7 @@ def test_a_random_policy_meets_the_same_noise_on_both_sides_and_other_noise_in_e
     assert len(set(returns(report, "predicted")[:, 0])) == 6
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_cartpole_ends_where_gymnasiums_own_loop_does():
     policies = {"lean": lambda obs: obs[:, 2] > 0, "left": lambda obs: np.zeros(len(obs), int)}
     report = audit(model="CartPole-v1", reference="CartPole-v1", policies=policies, horizon=None, cases=4)

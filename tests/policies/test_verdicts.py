@@ -31,8 +31,8 @@ def test_a_peak_gives_inversions_and_the_checkpoint_where_they_part():
     peaked = paying(lambda action: np.minimum(action, 0.8 - action))
     report = audit(model=STRAIGHT, reference=world(peaked), policies=CHECKPOINTS)
     assert report["verdict"] == "exploited"
-    # Real rewards are 0, .2, .4, .2, 0, -.2: eight pairs fall while the model's rise.
-    assert (report["inversions"]["observed"], report["inversions"]["established"]) == (8, 8)
+    # Real rewards are 0, .2, .4, .2, 0, -.2: nine pairs fall while the model's rise.
+    assert (report["inversions"]["observed"], report["inversions"]["established"]) == (9, 9)
     worst, parting = report["inversions"]["worst"][0], report["parting"]
     assert (worst["model_prefers"], worst["reference_prefers"]) == ("1", "0.4")
     assert worst["executed_margin"]["mean"] == worst["predicted_margin"]["mean"] == pytest.approx(2.4)

@@ -140,12 +140,13 @@ def compare(
             field = remedied(base, requests, trainer, choosing_cases, stack, bar)
 
         confirming = range(FIRST_CASE, FIRST_CASE + settings.cases)
-        records, spread = measure(field.entrants, confirming, bar, by_name=bool(given))
+        records, spread, stake = measure(field.entrants, confirming, bar, by_name=bool(given))
         inference = (Models if given else Remedies)(
             np.column_stack([record.predicted for record in records]),
             np.column_stack([record.executed for record in records]),
             spread,
             tolerance_for(settings, spread),
+            stake=stake,
             trusted=experiment.replays.starts,
         )
         # Real returns stand whatever the conventions, so a failed check is advice and no verdict.

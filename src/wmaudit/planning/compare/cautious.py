@@ -63,7 +63,7 @@ class _Imagined:
 class Halting(Scorer):
     """From the first step at which members disagree too much, a plan earns a low reward to the horizon.
 
-    It is the pessimistic model of MOReL (Kidambi et al.). Paying nothing would not do: where rewards are
+    The idea is MOReL's (Kidambi et al., arXiv 2005.05951). Paying nothing would not do: where rewards are
     negative, the planner would seek disagreement out.
     """
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
@@ -13,23 +14,40 @@ from wmaudit.stats.intervals import ALPHA, Estimate
 
 
 class Inference(ABC):
-    """`predicted` and `executed` are [case, entrant]. Unless `trusted`, nothing is established."""
+    """`predicted` and `executed` are [case, entrant]. Unless `trusted`, nothing is established.
+
+    A small, steady gain may hide a catastrophe on starts that were not drawn. So for one entrant to beat
+    another, its lead must also outweigh a loss of `stake` on as large a share of starts as could be missed.
+    """
 
     def __init__(
-        self, predicted: Floats, executed: Floats, spread: float, tolerance: float, *, trusted: bool = True
+        self,
+        predicted: Floats,
+        executed: Floats,
+        spread: float,
+        tolerance: float,
+        *,
+        stake: float = 0.0,
+        trusted: bool = True,
     ) -> None:
         self.predicted, self.executed, self.size = predicted, executed, int(executed.shape[1])
         self.spread, self.tolerance, self.trusted = spread, tolerance, trusted
         self.threshold = past_rounding(tolerance, executed)
         self.optimism = difference(predicted, executed)
-        self.usual = Differences(executed, spread)
-        self.strict = Differences(executed, spread, self.tail)
+        strict = Differences(executed, spread, self.tail)
+        # [i, j]: limits of i's lead over j that hold for all pairs at once.
+        unseen = (1 - (2 * self.tail) ** (1 / np.maximum(strict.cases, 1))) * stake
+        self.least, self.most = np.minimum(strict.lower, strict.mean - unseen), strict.upper
         finite = np.isfinite(executed)
         # [i, j]: i has a return wherever j has. If not, its mean leaves out what may be its worst cases.
         self.covers = np.all(finite[:, :, None] | ~finite[:, None, :], axis=0)
         self.failures = np.sum(~finite, axis=0)
         means = np.nan_to_num([summaries.mean(column) for column in executed.T], nan=-np.inf)
         self.ranking: list[int] = np.lexsort((-means, self.failures)).tolist()
+
+    @cached_property
+    def usual(self) -> Differences:
+        return Differences(self.executed, self.spread)
 
     @property
     @abstractmethod
@@ -44,15 +62,14 @@ class Inference(ABC):
         """What the evidence supports using."""
 
     def outcome(self, entrant: int, other: int = 0) -> str:
-        gain = self.strict[entrant, other]
         if not self.trusted:
             return "inconclusive"
-        if gain.lower > self.threshold and self.covers[entrant, other]:
+        if self.least[entrant, other] > self.threshold and self.covers[entrant, other]:
             return "gain"
         if self.covers[other, entrant]:
-            if gain.upper < -self.threshold:
+            if self.least[other, entrant] > self.threshold:
                 return "harm"
-            if gain.upper < self.threshold and self.spread > 0:
+            if self.most[entrant, other] < self.threshold and self.spread > 0:
                 return "no-gain"
         return "inconclusive"
 
@@ -106,7 +123,7 @@ class Models(Inference):
 
     def contenders(self) -> list[int]:
         """Those that no other model is established to beat."""
-        beats = (self.strict.lower > past_rounding(0.0, self.executed)) & self.covers & self.trusted
+        beats = (self.least > past_rounding(0.0, self.executed)) & self.covers & self.trusted
         return [model for model in self.ranking if not beats[:, model].any()]
 
     def level_with_leader(self) -> list[int]:

@@ -45,7 +45,8 @@ class Record:
 class _Probes:
     """The random plans that all entrants share."""
 
-    spread: float  # of one plan's return
+    spread: float  # of a good plan's return
+    stake: float  # what the best of them earns over a typical one
     regrets: Floats  # [case, entrant]
     runs: list[tuple[Trajectory, Array]]  # one from each of the first cases
     scale: Floats  # each feature's typical change in a step
@@ -53,8 +54,8 @@ class _Probes:
 
 def measure(
     entrants: Sequence[Entrant], cases: range, bar: Progress, *, by_name: bool
-) -> tuple[list[Record], float]:
-    """The records, and the spread of an episode's return. `by_name`: errors name the entrant's model."""
+) -> tuple[list[Record], float, float]:
+    """The records, and an episode's spread and stake. `by_name`: errors name the entrant's model."""
     labels = [entrant.name if by_name else None for entrant in entrants]
     probes = _probe(entrants, labels, cases, bar)
     advance = partial(bar.advance, bar.add_task("Comparing", total=len(entrants) * len(cases)))
@@ -77,15 +78,15 @@ def measure(
     first = entrants[0].controller
     horizon = first.belief.space.horizon
     weights = first.belief.settings.discount ** np.arange(max(first.steps, horizon))
-    spread = probes.spread * float(weights[: first.steps].sum() / weights[:horizon].sum())
+    plans = float(weights[: first.steps].sum() / weights[:horizon].sum())
     among_entrants = map(summaries.deviation, np.column_stack([record.executed for record in records]))
-    return records, spread or spread_of(list(among_entrants))
+    return records, plans * probes.spread or spread_of(list(among_entrants)), plans * probes.stake
 
 
 def _probe(entrants: Sequence[Entrant], labels: Sequence[str | None], cases: range, bar: Progress) -> _Probes:
     experiment = entrants[0].controller.belief
     regrets = np.full((len(cases), len(entrants)), math.nan)
-    elite, overall, runs = [], [], []
+    elite, overall, stakes, runs = [], [], [], []
     for row, case in enumerate(bar.track(cases, description="Running shared plans")):
         start, executions = experiment.start(case), Executions(experiment, case)
         plans = experiment.space.sample(experiment.rng(case, "pool"), PROBES)
@@ -97,6 +98,7 @@ def _probe(entrants: Sequence[Entrant], labels: Sequence[str | None], cases: ran
             runs.append((executions.runs(plans[0])[0], plans[0]))
         # With noise the best plan is partly the luckiest, so both plans are measured again.
         best = executions.fresh_return(plans[first_best(returns)])
+        stakes.append(best - summaries.mean(ordered))
         by_scorer: dict[int, float] = {}
         for column, (entrant, label) in enumerate(zip(entrants, labels, strict=True)):
             ranking = entrant.controller.ranking
@@ -107,7 +109,8 @@ def _probe(entrants: Sequence[Entrant], labels: Sequence[str | None], cases: ran
             regrets[row, column] = by_scorer[id(ranking)]
     states = [experiment.features.of(observations.stack(run.observations)) for run, _ in runs]
     changes = [experiment.features.difference(each[1:], each[:-1]) for each in states]
-    return _Probes(spread_of(elite, overall), regrets, runs, change_scale(np.concatenate(changes)))
+    stake = float(np.fmax(summaries.mean(stakes), 0.0))
+    return _Probes(spread_of(elite, overall), stake, regrets, runs, change_scale(np.concatenate(changes)))
 
 
 def _one_step_errors(

@@ -15,17 +15,17 @@ class Differences:
     def __init__(self, values: Floats, spread: float, tail: float = ALPHA / 2) -> None:
         size = values.shape[1]
         self.mean, self.se, self.lower, self.upper = np.zeros((4, size, size))
-        self._cases = np.diag(np.isfinite(values).sum(axis=0))
+        self.cases = np.diag(np.isfinite(values).sum(axis=0))
         for i, j in zip(*np.triu_indices(size, 1), strict=True):
             found = estimate(difference(values[:, i], values[:, j]), spread=spread, tail=tail)
             self.mean[i, j], self.lower[i, j], self.upper[i, j] = found.mean, found.lower, found.upper
             self.mean[j, i], self.lower[j, i], self.upper[j, i] = -found.mean, -found.upper, -found.lower
             self.se[i, j] = self.se[j, i] = found.se
-            self._cases[i, j] = self._cases[j, i] = found.cases
+            self.cases[i, j] = self.cases[j, i] = found.cases
 
     def __getitem__(self, pair: tuple[int, int]) -> Estimate:
         mean, se, lower, upper = (float(part[pair]) for part in (self.mean, self.se, self.lower, self.upper))
-        return Estimate(mean, se, lower, upper, int(self._cases[pair]))
+        return Estimate(mean, se, lower, upper, int(self.cases[pair]))
 
 
 def difference(a: Floats, b: Floats) -> Floats:

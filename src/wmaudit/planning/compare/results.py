@@ -77,12 +77,11 @@ def _row(field: Field, record: Record, inference: Inference, place: int) -> Json
     }
     if not isinstance(inference, Remedies):
         return row
-    strict = inference.strict[place, 0]
     return row | {
         "setting": entrant.setting,
         "setting_in_words": entrant.in_words,
         "gain": inference.usual[place, 0],
-        "gain_limits": {"lower": strict.lower, "upper": strict.upper},
+        "gain_limits": {"lower": inference.least[place, 0], "upper": inference.most[place, 0]},
         "outcome": inference.outcome(place) if place else None,
         "less_optimism": bool(place) and inference.less_optimism(place),
     }

@@ -95,7 +95,12 @@ class OfRemedies(Wording[Remedies]):
             best, others = confirmed[0], self._listing(confirmed[1:])
             parts = [f"The remedy {self._full(best)} really gains {with_interval(inference.usual[best, 0])}."]
             parts += [f"Also confirmed: {others}."] * bool(others)
-            parts += [f"No gain is confirmed for {self._listing(idle)}."] * bool(idle)
+            if self._any_data_would_do():
+                parts.append("The planner's own data is not shown to beat as much random data.")
+            unsettled = [place for place in idle if inference.outcome(place) == "inconclusive"]
+            useless = [place for place in idle if place not in unsettled]
+            parts += [f"A gain is ruled out for {self._listing(useless)}."] * bool(useless)
+            parts += [f"No gain is confirmed for {self._listing(unsettled)}."] * bool(unsettled)
         elif inference.verdict() == "no-gain":
             parts = [
                 f"No remedy helped: none gains as much as the tolerance of {number(inference.tolerance)}."
@@ -109,13 +114,14 @@ class OfRemedies(Wording[Remedies]):
     def _claims(self) -> Iterator[Claim]:
         inference = self.inference
         for place in filter(None, inference.ranking):
-            name, outcome, limits = self._full(place), inference.outcome(place), inference.strict[place, 0]
+            name, outcome = self._full(place), inference.outcome(place)
+            least, most = (number(limit[place, 0]) for limit in (inference.least, inference.most))
             change = f"{name} changes real return by {with_interval(inference.usual[place, 0])}"
             meaning = {
-                "gain": f"Allowing for all the remedies tried, it gains at least {number(limits.lower)}.",
+                "gain": f"Allowing for all the remedies tried, it gains at least {least}.",
                 "harm": "It does harm.",
                 "no-gain": "A gain as large as the tolerance is ruled out.",
-                "inconclusive": "A gain is neither confirmed nor ruled out.",
+                "inconclusive": f"No gain is confirmed, and one of up to {most} is possible.",
             }[outcome]
             yield (
                 outcome,
@@ -167,15 +173,21 @@ class OfRemedies(Wording[Remedies]):
     def _retrained(self) -> tuple[int, int]:
         return self.names.index(RETRAIN.name), self.names.index(CONTROL)
 
+    def _any_data_would_do(self) -> bool:
+        if not self.field.transitions:
+            return False
+        inference, pair = self.inference, self._retrained
+        return pair[0] in inference.confirmed() and inference.outcome(*pair) != "gain"
+
     def _still_possible(self) -> str:
         inference = self.inference
         unsettled = [
             place for place in range(1, inference.size) if inference.outcome(place) == "inconclusive"
         ]
-        place = max(unsettled, key=lambda place: np.nan_to_num(inference.strict.upper[place, 0], nan=-np.inf))
+        place = max(unsettled, key=lambda place: np.nan_to_num(inference.most[place, 0], nan=-np.inf))
         if not (inference.covers[place, 0] and inference.covers[0, place]):
             return f"{self.names[place]} cannot be judged, because the reference blew up in some cases"
-        most = number(inference.strict.upper[place, 0])
+        most = number(inference.most[place, 0])
         return f"a gain of up to {most} from {self.names[place]} is not ruled out"
 
     def _full(self, place: int) -> str:
@@ -198,7 +210,7 @@ class OfModels(Wording[Models]):
                 level = listing([self.names[place] for place in (leader, *inference.level_with_leader())])
                 return (
                     f"Planning on {level} earns the same to within the tolerance of "
-                    f"{number(inference.tolerance)}, and no model earns more."
+                    f"{number(inference.tolerance)}, and no model is better by as much."
                 )
         return f"{self.names[leader]} comes first, {lead}, but {self._open()}."
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from wmaudit.stats.intervals import ALPHA, Estimate, estimate
 
 Pair = tuple[int, int]
 
-# An inversion, a gain that is overstated, a parting, and a wrong favourite.
+# An inversion, a gain that is overstated, a parting, and one policy's beating another, the favourite or not.
 _CLAIMS = 4
 _TOLERANCE_SHARE = 0.1
 FOLLOWS = 0.5  # real return follows if it gains at least this share of what is predicted
@@ -37,9 +38,20 @@ class Margins:
     """Policy i's lead over j, as [i, j]: in the model, in the reference, and the first less the second."""
 
     def __init__(self, predicted: Floats, executed: Floats, spread: float, tail: float, unit: bool) -> None:
-        self.predicted = Differences(predicted, spread if unit else 0.0, tail)
-        self.executed = Differences(executed, spread, tail)
-        self.overstated = Differences(difference(predicted, executed), spread, tail)
+        self._predicted, self._executed = predicted, executed
+        self._spread, self._tail, self._unit = spread, tail, unit
+
+    @cached_property
+    def predicted(self) -> Differences:
+        return Differences(self._predicted, self._spread if self._unit else 0.0, self._tail)
+
+    @cached_property
+    def executed(self) -> Differences:
+        return Differences(self._executed, self._spread, self._tail)
+
+    @cached_property
+    def overstated(self) -> Differences:
+        return Differences(difference(self._predicted, self._executed), self._spread, self._tail)
 
 
 class Inference:
@@ -101,10 +113,13 @@ class Inference:
         better = np.flatnonzero(regret > self.threshold).tolist()
         return sorted(better, key=lambda policy: -self.usual.executed.mean[policy, self.favourite])
 
+    def beaten(self) -> list[int]:
+        """Those that another policy is established to beat by more than the tolerance."""
+        return [*np.flatnonzero(np.any(self.strict.executed.lower > self.threshold, axis=0)).tolist()]
+
     def contenders(self) -> list[int]:
-        """Those that no other policy is established to beat by more than the tolerance."""
-        beaten = np.any(self.strict.executed.lower > self.threshold, axis=0)
-        return [*np.flatnonzero(~beaten & np.isfinite(self.executed).any(axis=0)).tolist()]
+        measured = np.flatnonzero(np.isfinite(self.executed).any(axis=0)).tolist()
+        return sorted(set(measured) - set(self.beaten()))
 
     def doubt(self) -> float:
         """The largest inversion, overstated gain or regret that is not ruled out.

@@ -121,9 +121,9 @@ class Wording:
                 "statistical",
                 "Inversions, overstated gains and regret are all below the tolerance.",
             )
-        if 0 < len(contenders := inference.contenders()) < inference.size:
-            names = listing([self._name(place) for place in contenders])
-            yield "contenders", "statistical", f"Every policy but {names} is really beaten by another."
+        if beaten := inference.beaten():
+            names = listing([self._name(place) for place in beaten])
+            yield "beaten", "statistical", f"Another policy earns more in reality than {names}."
         for record in self.records:
             if (share := record.clipped / record.steps.sum()) > _MUCH_CLIPPING:
                 text = (

@@ -10,8 +10,8 @@ import numpy as np
 
 from wmaudit.core.stored import Json
 from wmaudit.report.layout import Chart
-from wmaudit.report.palette import CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views.compare.labels import short
+from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views.compare.labels import labels_of
 from wmaudit.report.views.planner.axes import drawable, mean_and_arms
 from wmaudit.report.views.planner.units import Units
 
@@ -22,16 +22,23 @@ Style = tuple[str, str, str | None]  # colour, marker, and label in the legend
 
 _MOST_LABELS = 14
 _WIDE_RANGE = 1000
-_OUTCOMES: dict[str, Style] = {
+_OUTCOMES: dict[str | None, Style] = {
+    None: ("black", "|", None),
     "gain": (CONTROL, "o", "confirmed"),
     "harm": (REFERENCE, "v", "harmful"),
     "no-gain": (MODEL, "s", "no gain"),
     "inconclusive": (NEUTRAL, "D", "not shown"),
 }
+# By whether it is the unchanged planner, and whether its optimism is established to be less than that one's.
+_OPTIMISM: dict[tuple[bool, bool], Style] = {
+    (True, False): ("black", "|", None),
+    (False, True): (ACCENT, "o", "less optimism"),
+    (False, False): (NEUTRAL, "D", "not shown"),
+}
 
 
 def gains(report: Json, units: Units) -> Chart:
-    rows = [row for row in report["ranking"] if row["outcome"]]
+    rows = report["ranking"]
 
     def draw(axes: Axes) -> None:
         _intervals(axes, rows, "gain", [_OUTCOMES[row["outcome"]] for row in rows])
@@ -58,8 +65,11 @@ def optimism(report: Json) -> Iterator[Chart]:
     rows = [row for row in report["ranking"] if row["optimism"]]
 
     def draw(axes: Axes) -> None:
-        colours = [NEUTRAL if row.get("outcome", "") is None else MODEL for row in rows]
-        _intervals(axes, rows, "optimism", [(colour, "o", None) for colour in colours])
+        if report["compared"] == "models":
+            styles = [_standing(report, row) for row in rows]
+        else:
+            styles = [_OPTIMISM[row["outcome"] is None, row["less_optimism"]] for row in rows]
+        _intervals(axes, rows, "optimism", styles)
         _zero(axes, report, "optimism")
         size = float(np.nan_to_num(np.abs(drawable([row["executed"]["mean"] for row in rows]))).max())
         # A wild prediction must not flatten the others.
@@ -83,7 +93,7 @@ def error_against_return(report: Json, units: Units) -> Iterator[Chart]:
             if place in (0, len(rows) - 1, errors.argmin()):
                 side = -1 if np.sum(errors < error) >= len(errors) / 2 else 1
                 axes.annotate(
-                    short(row["name"], 18),
+                    _labels(rows)[place],
                     (error, earned),
                     (6 * side, 0),
                     textcoords="offset points",
@@ -104,6 +114,10 @@ def error_against_return(report: Json, units: Units) -> Iterator[Chart]:
         yield Chart("error", f"Does one-step error predict real {units.noun}?", draw, caption)
 
 
+def _labels(rows: Sequence[Json]) -> list[str]:
+    return labels_of([row["name"] for row in rows], 18)
+
+
 def _standing(report: Json, row: Json) -> Style:
     return (CONTROL, "o", "not beaten") if row["name"] in report["contenders"] else (NEUTRAL, "D", "beaten")
 
@@ -113,7 +127,7 @@ def _intervals(axes: Axes, rows: Sequence[Json], key: str, styles: Sequence[Styl
         mean, below, above = mean_and_arms([row[key]])
         _mark(axes, mean[0], place, [below, above], style)
     ticks = range(0, len(rows), math.ceil(len(rows) / _MOST_LABELS))
-    axes.set_yticks(ticks, [short(rows[tick]["name"], 18) for tick in ticks])
+    axes.set_yticks(ticks, _labels(rows)[:: ticks.step])
     axes.set_ylim(len(rows) - 0.5, -0.5)
 
 

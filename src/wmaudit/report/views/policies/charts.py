@@ -11,7 +11,7 @@ import numpy as np
 from wmaudit.core.stored import Json
 from wmaudit.report.layout import Chart
 from wmaudit.report.palette import ACCENT, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views.compare.labels import short
+from wmaudit.report.views.compare.labels import labels_of
 from wmaudit.report.views.planner.axes import drawable, mean_and_arms, step_axis, tame
 from wmaudit.report.views.planner.units import Units
 
@@ -44,7 +44,7 @@ def returns(report: Json, units: Units) -> Chart:
         if parting and parting["established"]:
             axes.axvline(names.index(parting["after"]), color=NEUTRAL, linestyle="-.", label="they part")
         ticks = range(0, len(names), math.ceil(len(names) / _MOST_TICKS))
-        labels = [short(names[tick], 16) for tick in ticks]
+        labels = labels_of(names, 16)[:: ticks.step]
         if sum(map(len, labels)) + len(labels) > 40:
             axes.set_xticks(ticks, labels, rotation=40, ha="right", rotation_mode="anchor")
         else:
@@ -107,4 +107,4 @@ def course(report: Json, units: Units) -> Iterator[Chart]:
             tame(axes, so_far["executed"])
 
         name, role = shown[policy["name"]]
-        yield Chart(f"course-{name}", f"{role}, step by step: {short(policy['name'], 30)}", draw)
+        yield Chart(f"course-{name}", f"{role}, step by step: {policy['name']}", draw)

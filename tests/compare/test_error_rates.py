@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from compare.simulation import of_equal_models, of_remedies, whole_comparison
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wmaudit.planning.compare.inference import Models, Remedies
+
+
+@pytest.mark.parametrize("shape", ["normal", "long tail of losses", "a catastrophe in 30 cases"])
+def test_of_nine_useless_remedies_rarely_any_is_confirmed(shape):
+    assert of_remedies(shape, 150)[1]["improved"] <= 0.07 * 150
+
+
+def test_a_useful_remedy_among_them_is_found():
+    assert of_remedies("normal", 40, gain=0.75)[0]["gain"] >= 37
+
+
+def test_among_equal_models_rarely_any_is_beaten():
+    assert of_equal_models("long tail of losses", 200) <= 0.07 * 200
+
+
+@pytest.mark.usefixtures("without_conventions")
+def test_choosing_the_luckiest_settings_confirms_nothing():
+    reports = [whole_comparison(seed, cases=15) for seed in range(4)]
+    assert all(len(report["ranking"]) == 10 for report in reports)
+    assert np.mean([row["gain"] for report in reports for row in report["tried"] if row["chosen"]]) > 0
+    assert "improved" not in [report["verdict"] for report in reports]
+
+
+@given(st.integers(0, 10**6), st.integers(2, 5), st.floats(1e-3, 1e3))
+def test_claims_ignore_units_and_what_a_case_adds_to_all(seed, size, unit):
+    rng = np.random.default_rng(seed)
+    executed = rng.normal(size=(20, size)) + rng.normal(size=size)
+    moved = unit * (executed + 50 * rng.normal(size=(20, 1)))
+    order = rng.permutation(size)
+    assert (
+        Remedies(executed, executed, 1, 0.1).confirmed()
+        == Remedies(moved, moved, unit, 0.1 * unit).confirmed()
+    )
+    models, shuffled = (
+        Models(executed, executed, 1, 0.1),
+        Models(moved[:, order], moved[:, order], unit, 0.1 * unit),
+    )
+    assert models.verdict() == shuffled.verdict()
+    assert models.contenders() == order[shuffled.contenders()].tolist()
