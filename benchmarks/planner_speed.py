@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import gymnasium
+import mujoco
 import numpy as np
 import threadpoolctl
 import torch
@@ -179,32 +180,47 @@ def planning_table():
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def timed(function, account):
+    def run(*arguments, **options):
+        began = time.thread_time()
+        result = function(*arguments, **options)
+        account.seconds += time.thread_time() - began
+        account.calls += 1
+        return result
+
+    return run
+
+
+def clock_costs(calls=100_000):
+    """What timing a call adds to its own account, and to the whole."""
+    account = SimpleNamespace(seconds=0.0, calls=0)
+    nothing, began = timed(int, account), time.process_time()
+    for _ in range(calls):
+        nothing()
+    return account.seconds / calls, (time.process_time() - began) / calls
+
+
 def shares(label, kind, audit):
-    """The clock runs inside the module's forward, and inside the environment's outermost step and reset."""
-    spent = {"model": 0.0, "simulator": 0.0}
-
-    def timed(function, side):
-        def run(*arguments, **options):
-            began = time.thread_time()
-            result = function(*arguments, **options)
-            spent[side] += time.thread_time() - began
-            return result
-
-        return run
-
+    """The model is calls of the module. The simulator is its making, steps, resets and copies of state."""
+    model, simulator = (SimpleNamespace(seconds=0.0, calls=0) for _ in range(2))
     outermost = gymnasium.wrappers.TimeLimit
     with ExitStack() as stack:
-        for owner, name, side in (
-            (kind, "forward", "model"),
-            (outermost, "step", "simulator"),
-            (outermost, "reset", "simulator"),
+        for owner, name, account in (
+            (kind, "__call__", model),
+            (gymnasium, "make", simulator),
+            (outermost, "step", simulator),
+            (outermost, "reset", simulator),
+            (mujoco, "mj_copyData", simulator),
         ):
-            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name), side)))
+            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name), account)))
         began = time.process_time()
         audit()
         total = time.process_time() - began
-    parts = [*spent.values(), total - sum(spent.values())]
-    print(f"| {label} | {total:.1f} | {' | '.join(f'{part / total:.1%}' for part in parts)} |", flush=True)
+    inside, whole = clock_costs()
+    parts = [account.seconds - account.calls * inside for account in (model, simulator)]
+    total -= (model.calls + simulator.calls) * whole
+    cells = [f"{part / total:.1%}" for part in (*parts, total - sum(parts))]
+    print(f"| {label} | {total:.1f} | {' | '.join(cells)} |", flush=True)
 
 
 def audit_table():
@@ -212,6 +228,7 @@ def audit_table():
 
     print("| HalfCheetah audit, 60 cases | Seconds | Model | Simulator | wmaudit |")
     print("|---|---:|---:|---:|---:|")
+    wmaudit.audit_planner  # noqa: B018 - it loads on first use, which is no part of an audit
     ensemble = example.train(episodes=100, updates=300)  # it runs as fast as a fully trained one
     shares(
         "The example's ensemble, horizon 15, shooting and CEM",
@@ -221,7 +238,7 @@ def audit_table():
     shares(
         "One network of width 64, horizon 30, shooting",
         Network,
-        lambda: wmaudit.audit_planner(model=Network(64), reference="HalfCheetah-v5"),
+        lambda: wmaudit.audit_planner(model=Network(64).eval(), reference="HalfCheetah-v5"),
     )
 
 

@@ -71,7 +71,7 @@ def train(episodes=400, updates=2000):
         schedule.step()
     left = error(torch.arange(held_out).expand(MEMBERS, -1)).item()
     print(f"A member explains {1 - left:.0%} of the variance of held-out steps.\n", file=sys.stderr)
-    return network
+    return network.eval()
 
 
 def audit(network, **options):

@@ -1,4 +1,4 @@
-"""Does a wrong mass or friction mislead a planner? Two wrong Hoppers against the real one, from its own states.
+"""Does a wrong mass or friction mislead a planner? Two wrong Hoppers against the real one.
 
 The second audit reuses the real returns that the first has cached.
 

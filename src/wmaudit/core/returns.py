@@ -22,6 +22,6 @@ def earnings(rewards: Floats, terminated: Flags, discount: float) -> Floats:
         return np.asarray(rewards * discount ** np.arange(rewards.shape[-1]))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def total_return(rewards: Floats, terminated: Flags, discount: float) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray(earnings(rewards, terminated, discount).sum(axis=-1))
+    return np.asarray(earnings(rewards, terminated, discount).sum(axis=-1))

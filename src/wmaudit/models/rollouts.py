@@ -82,9 +82,9 @@ class RolledModel(Scorer):
     def gradient_each(
         self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
-        with self._crossing(starts, plans, rng) as (first, rows, actions, noise):
+        with self._crossing(starts, plans, rng) as (actions, first, rows, noise):
             outputs, pull = self.dynamics.framework.with_pullback(
-                lambda actions: self._unrolled[False](first, rows, actions, noise), actions
+                self._unrolled[False], actions, first, rows, noise
             )
             rollout, values = self._returned(outputs, plans)
             # The return is linear in the rewards, so its own definition gives their weights.
@@ -130,8 +130,8 @@ class RolledModel(Scorer):
                 np.repeat(actions[:, None], dynamics.members, 1),
             )
         with framework.session(rng, dynamics.takes_noise) as noise:
-            first = observations.map_arrays(framework.put, observations.stack(starts))
-            yield first, framework.put(rows), framework.put(actions), noise
+            first = observations.map_arrays(framework.argument, observations.stack(starts))
+            yield framework.argument(actions), first, framework.argument(rows), noise
 
     def _returned(self, outputs: dict[str, Native], plans: Array) -> tuple[Rollout, Floats | None]:
         get, count, horizon = self.dynamics.framework.get, math.prod(plans.shape[:2]), plans.shape[2]
@@ -175,7 +175,7 @@ class RolledModel(Scorer):
 
 
 def _unroll(
-    dynamics: Dynamics, observe: bool, starts: Native, rows: Native, actions: Native, noise: Any
+    dynamics: Dynamics, observe: bool, actions: Native, starts: Native, rows: Native, noise: Any
 ) -> dict[str, Native]:
     framework, shape = dynamics.framework, tuple(rows.shape)
 

@@ -108,8 +108,10 @@ def _in_numpy(dynamics: Dynamics) -> Stepper:
         kept = (slice(None), slice(count)) if members else slice(count)
         with framework.session(rng, dynamics.takes_noise) as noise:
             if rows.shape != (count,) or type(framework) is not Framework:
-                state = observations.map_arrays(framework.put, observations.take(state, rows))
-            state, rewards, terminated = step_once(state, framework.put(actions.take(rows, axis=0)), noise)
+                state = observations.map_arrays(framework.argument, observations.take(state, rows))
+            state, rewards, terminated = step_once(
+                state, framework.argument(actions.take(rows, axis=0)), noise
+            )
             rewards = as_numbers(framework.get(rewards)[kept], "reward")
             return Step(
                 observations.map_arrays(lambda part: framework.get(part)[kept], state),

@@ -81,11 +81,15 @@ class PlanSpace:
 
     def sample(self, rng: np.random.Generator, count: int) -> Array:
         """Uniform plans. Two calls give the same plans as one for their total, so pools nest."""
-        low, high = self.low.astype(float), self.high.astype(float)
-        unit = rng.random((count, *self.shape))
-        plans = low + (unit * (high - low) if self.is_continuous else np.floor(unit * (high - low + 1)))
+        # As flat rows and in place: NumPy is slow to broadcast over a short last axis.
+        low, high = (np.tile(limit.astype(float).ravel(), self.horizon) for limit in (self.low, self.high))
+        plans = rng.random((count, len(low)))
+        plans *= high - low if self.is_continuous else high - low + 1
+        if not self.is_continuous:
+            np.floor(plans, out=plans)
+        plans += low
         # Model and reference both get the space's own type: float32 and float64 actions lead apart.
-        return np.asarray(np.minimum(plans, high).astype(self.low.dtype))
+        return np.minimum(plans, high, out=plans).astype(self.low.dtype).reshape(count, *self.shape)
 
     def contains(self, plans: Array) -> Flags:
         inside = (plans >= self.low) & (plans <= self.high)

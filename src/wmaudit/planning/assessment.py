@@ -55,7 +55,9 @@ def assess(experiment: Experiment, checks: Sequence[Check], planners: int, bar: 
         searches(experiment, cases), len(cases), description=f"Planning and executing{which}"
     ):
         records.append(record_of(search))
-        if detail := detail_of(search, records[-1]):
+        if detail := detail_of(
+            search, records[-1], worst[-1].badness if len(worst) == _WORST_CASES else None
+        ):
             worst = heapq.nlargest(_WORST_CASES, [*worst, detail], key=lambda kept: kept.badness)
         if search.case < diagnosis.CASES and (step_record := diagnosis.step_record(search)):
             steps.append(step_record)

@@ -1,7 +1,7 @@
 """`audit_planner`: check the premises, measure the cases, infer, and report."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,9 +20,7 @@ from wmaudit.planning.conventions import check_conventions
 from wmaudit.planning.experiment import prepared
 from wmaudit.planning.settings import Settings, default_cases
 from wmaudit.report.report import Report
-from wmaudit.simulators.cache import ReturnCache
 from wmaudit.simulators.forms import ReferenceSpec
-from wmaudit.simulators.functions import BatchedReference
 from wmaudit.simulators.starts import checked_starts
 
 
@@ -95,10 +93,8 @@ def audit_planner(
         shared = stack.enter_context(
             prepared(model, reference, settings, baseline, action_bounds, starts=starts, cache=cache)
         )
-        # Planners share their probes. But a function is faster to run again than to look up.
-        shares = len(planners) > 1 and not isinstance(shared.reference, BatchedReference)
-        if shares and cache is None and shared.replays.runs:
-            shared = replace(shared, cache=stack.enter_context(closing(ReturnCache(None))))
+        if len(planners) > 1 and shared.replays.runs and shared.reference.caches:
+            shared = replace(shared, shared_returns={})
         experiments = [shared.with_planner(each) for each in planners]
         bar = stack.enter_context(progress_bar(progress))
         conventions, used_tolerance = check_conventions(

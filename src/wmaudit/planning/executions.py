@@ -14,6 +14,7 @@ from wmaudit.simulators.cache import Earned
 from wmaudit.simulators.reference import Trajectory
 
 _ALWAYS_RUN = 2  # of a case's plans, to see that what is on disk still holds
+_MOST_SHARED_CASES = 2000  # a limit on memory
 
 
 class Executions:
@@ -25,6 +26,9 @@ class Executions:
         self._choosing_noise = experiment.noise_seeds(case, "choosing noise")
         self._fresh_noise = experiment.noise_seeds(case, "fresh noise")
         self._earned: dict[bytes, Earned] = {}
+        self._shared: dict[bytes, Earned] = {}
+        if experiment.shared_returns is not None and case < _MOST_SHARED_CASES:
+            self._shared = experiment.shared_returns.setdefault(case, {})
         self._runs: dict[bytes, list[Trajectory]] = {}
         self._cached: set[bytes] = set()
         self.varied = False  # the same plan earned different returns
@@ -38,30 +42,31 @@ class Executions:
         keys = [key_of(plan) for plan in plans]
         cache, discount = self._experiment.cache, self._experiment.settings.discount
         new: dict[bytes, int] = {}
-        stored: dict[bytes, tuple[bytes, Earned | None]] = {}
+        on_disk: dict[bytes, tuple[bytes, Earned | None]] = {}
         for row, key in enumerate(keys):
             if key in self._earned or key in new:
                 continue
-            if cache:
+            earned = self._shared.get(key)
+            if cache and not earned:
                 entry = cache.key(self._seed, plans[row], self._choosing_noise, discount)
-                stored[key] = entry, (earned := cache.get(entry))
-                if earned and (cache.file is None or len(self) + len(new) >= _ALWAYS_RUN):
-                    self._note(key, earned)
+                on_disk[key] = entry, cache.get(entry)
+                if len(self) + len(new) >= _ALWAYS_RUN and (earned := on_disk[key][1]):
                     self._cached.add(key)
                     cache.reused += 1
-                    continue
-            new[key] = row
-        for (key, row), runs in zip(
-            new.items(), self._run(plans[list(new.values())], self._choosing_noise), strict=True
-        ):
+            if earned:
+                self._note(key, earned)
+            else:
+                new[key] = row
+        each = self._run(plans[list(new.values())], self._choosing_noise)
+        for (key, row), runs in zip(new.items(), each, strict=True):
             drew = runs[0].drew or not self._experiment.replays.runs
             self._note(key, Earned(self._mean(runs), drew, _first_limit(runs)))
             if keep[row] and not drew:
                 self._runs[key] = runs
-            if cache and (earlier := stored[key][1]):
+            if cache and (earlier := on_disk[key][1]):
                 self._confirm(earlier.total, self._earned[key].total)
         if cache:
-            cache.put({stored[key][0]: self._earned[key] for key in new if stored[key][1] is None})
+            cache.put({on_disk[key][0]: self._earned[key] for key in new if on_disk[key][1] is None})
         return np.array([self._earned[key].total for key in keys])
 
     def fresh_return(self, plan: Array) -> float:
@@ -89,7 +94,7 @@ class Executions:
         )
 
     def _note(self, key: bytes, earned: Earned) -> None:
-        self._earned[key] = earned
+        self._earned[key] = self._shared[key] = earned
         self.truncated_after = self.truncated_after or earned.truncated_after
 
     def _confirm(self, stored: float, now: float) -> None:
@@ -97,7 +102,7 @@ class Executions:
         same = math.isclose(stored, now, rel_tol=1e-5, abs_tol=1e-9) or (
             math.isnan(stored) and math.isnan(now)
         )
-        if cache and cache.file and not same:
+        if cache and not same:
             raise cache.discredit()
 
     def _totals(self, runs: list[Trajectory]) -> Floats:

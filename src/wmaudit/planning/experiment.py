@@ -27,13 +27,14 @@ from wmaudit.planning.binding import ModelSpec, scorer_of
 from wmaudit.planning.objective import Guarded, try_own_planner
 from wmaudit.planning.settings import Settings
 from wmaudit.simulators.as_model import FromSeeds
-from wmaudit.simulators.cache import ReturnCache
+from wmaudit.simulators.cache import Earned, ReturnCache
 from wmaudit.simulators.forms import ReferenceSpec, open_reference
 from wmaudit.simulators.reference import Reference
 
 BATCH_PLANS = 4096  # enough to hide a call's overhead; much larger batches slow a wide network
 _TRIAL_PLANS = 8
 _TRIAL_STEPS = 40
+_TRIAL_BUDGET = 512
 _MOST_PLAN_NUMBERS = 1_000_000
 _MOST_POOL_NUMBERS = 10**10
 
@@ -53,11 +54,14 @@ class Experiment:
     planner: Planner = field(default_factory=Shooting)
     planner_scores: bool = True  # it uses the score function that it is given, and not a model of its own
     cache: ReturnCache | None = None
+    shared_returns: dict[int, dict[bytes, Earned]] | None = None  # by case and plan, among several planners
 
     def with_planner(self, planner: Planner) -> Experiment:
         planner.check(self.space, self.model.differentiable)
+        budgets = self.settings.budgets
+        budget = max((budget for budget in budgets if budget <= _TRIAL_BUDGET), default=budgets[0])
         scores = not isinstance(planner, OwnPlanner) or try_own_planner(
-            planner, self.space, self.start(0), self.settings.budgets[0], self.baseline
+            planner, self.space, self.start(0), budget, self.baseline
         )
         return replace(self, planner=planner, planner_scores=scores)
 

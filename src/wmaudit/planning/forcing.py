@@ -16,6 +16,7 @@ from wmaudit.simulators.reference import Trajectory
 
 _DRAWS = 64
 _MOST_NUMBERS = 2**22
+_MOST_ROWS = 2048
 _LARGE = 1e15  # stands in for a prediction that is not finite, and can still be squared in float32
 
 
@@ -49,6 +50,8 @@ def force(
     draws = max(2, min(_DRAWS, _MOST_NUMBERS // (count * size))) if experiment.model_draws else 1
     each_run = np.repeat(np.arange(count), draws)
     steps = np.array([run.steps for run in runs])
+    if draws == 1 and np.all(steps == horizon):
+        return _all_at_once(features, model, runs, plans, rng, min(_MOST_ROWS, _MOST_NUMBERS // size))
     real = [
         observations.stack([run.observations[min(t, run.steps)] for run in runs]) for t in range(horizon + 1)
     ]
@@ -84,6 +87,36 @@ def force(
     )
 
 
+def _all_at_once(
+    features: Features,
+    model: StepModel,
+    runs: Sequence[Trajectory],
+    plans: Array,
+    rng: np.random.Generator,
+    batch: int,
+) -> Forced:
+    """With no noise and no early end, no step waits for another, so they share the model's batches."""
+    shape = plans.shape[:2]
+    states = np.array([features.of(observations.stack(run.observations)) for run in runs])
+    origins = [observation for run in runs for observation in run.observations[:-1]]
+    actions, batch = plans.reshape(len(origins), *plans.shape[2:]), max(batch, len(runs))
+    parts = []
+    for done in range(0, len(origins), batch):
+        step = model.step(observations.stack(origins[done : done + batch]), actions[done : done + batch], rng)
+        parts.append((features.of(step.observations), step.rewards, step.terminated))
+    predicted, rewards, ends = (np.concatenate(side) for side in zip(*parts, strict=True))
+    error = features.difference(predicted.reshape(states[:, 1:].shape), states[:, 1:])
+    change = features.difference(states[:, 1:], states[:, :-1])
+    return Forced(
+        rewards.reshape(shape),
+        ends.reshape(shape),
+        _bounded(error).astype(np.float32),
+        _bounded(change).astype(np.float32),
+        np.zeros(shape, dtype=bool),
+        ends.reshape(shape),
+    )
+
+
 def change_scale(change: Floats) -> Floats:
     """Each feature's typical one-step change, from [rows, features]: the unit in which errors compare.
 
@@ -94,7 +127,7 @@ def change_scale(change: Floats) -> Floats:
 
 
 def _bounded(values: Floats) -> Floats:
-    return np.clip(np.nan_to_num(values, nan=_LARGE), -_LARGE, _LARGE)
+    return np.asarray(np.maximum(np.fmin(values, _LARGE), -_LARGE))
 
 
 def _draws_differ(features: Features, predicted: Floats) -> Flags:

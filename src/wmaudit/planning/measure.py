@@ -17,7 +17,8 @@ from wmaudit.stats import summaries
 def record_of(search: CaseSearch) -> CaseRecord:
     members = members_of(search)
     outcomes = tuple(
-        _outcome(search, column, members) for column in range(len(search.experiment.settings.budgets))
+        _outcome(search, column, members, agreement)
+        for column, agreement in enumerate(_rank_agreements(search))
     )
     probes = np.sort(summaries.finite(search.returns[:PROBES]))
     executed = search.returns[search.was_executed]
@@ -51,7 +52,9 @@ def record_of(search: CaseSearch) -> CaseRecord:
     )
 
 
-def detail_of(search: CaseSearch, record: CaseRecord) -> CaseDetail | None:
+def detail_of(
+    search: CaseSearch, record: CaseRecord, worse_than: tuple[float, float] | None = None
+) -> CaseDetail | None:
     """The case at the budget with its largest inversion or, failing any, its largest optimism."""
     measured = [
         (
@@ -62,7 +65,7 @@ def detail_of(search: CaseSearch, record: CaseRecord) -> CaseDetail | None:
         for budget, outcome in zip(search.experiment.settings.budgets, record.outcomes, strict=True)
         if outcome is not None
     ]
-    if not measured:
+    if not measured or (worse_than and max(measured)[:2] <= worse_than):
         return None
     inversion, optimism, budget = max(measured)
     budget = -budget
@@ -114,7 +117,21 @@ def courses(search: CaseSearch, candidate: int) -> tuple[Course, Course | None]:
     return executed, course(rollout.rewards, rollout.terminated, states)
 
 
-def _outcome(search: CaseSearch, column: int, members: Members | None) -> Outcome | None:
+def _rank_agreements(search: CaseSearch) -> list[float]:
+    """Winners are left out of the ranking unless everything is in it: they are no fair sample."""
+    settings = search.experiment.settings
+    everything = settings.oracle and search.experiment.planner.nested
+    sizes = [budget if everything else min(budget, PROBES) for budget in settings.budgets]
+    found = {
+        size: summaries.rank_correlation(search.scores[:size] - search.values[:size], search.returns[:size])
+        for size in set(sizes)
+    }
+    return [found[size] for size in sizes]
+
+
+def _outcome(
+    search: CaseSearch, column: int, members: Members | None, rank_agreement: float
+) -> Outcome | None:
     experiment = search.experiment
     budget = experiment.settings.budgets[column]
     winner = search.winner(budget)
@@ -141,10 +158,6 @@ def _outcome(search: CaseSearch, column: int, members: Members | None) -> Outcom
         best = int(candidates[np.nanargmax(net)])
         return search.execution(best) - float(less[best])
 
-    # Winners are left out of the ranking unless everything is in it: they are no fair sample.
-    ranked = slice(
-        budget if experiment.settings.oracle and experiment.planner.nested else min(budget, PROBES)
-    )
     return Outcome(
         candidate=winner,
         predicted=selected.predicted,
@@ -158,9 +171,7 @@ def _outcome(search: CaseSearch, column: int, members: Members | None) -> Outcom
         inversion=float(_smaller_margin(search, model_margin, reference_margin)),
         model_margin=model_margin,
         reference_margin=reference_margin,
-        rank_agreement=summaries.rank_correlation(
-            search.scores[ranked] - search.values[ranked], search.returns[ranked]
-        ),
+        rank_agreement=rank_agreement,
         leaves_box=not experiment.declared.contains(selected.actions[None])[0],
         disagreement=float(members.deviation[column]) if members else math.nan,
         lowest_member=float(members.lowest[column]) if members else math.nan,

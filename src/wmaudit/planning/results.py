@@ -75,7 +75,7 @@ def _premises(experiment: Experiment, checks: Sequence[Check], noisy: bool) -> J
         "nested": experiment.planner.nested,
         "starts": experiment.reference.starts,
         "restores": experiment.reference.restores,
-        "cache": {"reused": cache.reused, "stored": cache.stored} if cache and cache.file else None,
+        "cache": {"reused": cache.reused, "stored": cache.stored} if cache else None,
     }
 
 

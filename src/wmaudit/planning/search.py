@@ -10,7 +10,7 @@ import numpy as np
 
 from wmaudit.core.arrays import Array
 from wmaudit.planners.shooting import candidate_batches, takes_the_lead
-from wmaudit.planning.executions import Executions, key_of
+from wmaudit.planning.executions import Executions
 from wmaudit.planning.experiment import Experiment
 from wmaudit.planning.pools import BLOCK, Pool, pools_of
 from wmaudit.planning.records import PROBES, Effort
@@ -129,31 +129,25 @@ class CaseSearch:
             done += len(plans)
 
     def _add(self, pools: Mapping[int, Pool]) -> None:
+        if not pools:
+            return
+        # The returned plan is always scored again: the mean of elites, say, need not score as they did.
+        returned = np.array([pool.returned for pool in pools.values()])
+        rescored = self.experiment.score(self.start, returned, self._noise)
         done = PROBES
-        for budget, pool in pools.items():
+        for (budget, pool), score in zip(pools.items(), rescored, strict=True):
             plans = np.concatenate([pool.plans, pool.returned[None]])
             places = np.arange(done, done + len(plans))
-            self.scores[places] = [*pool.scores, self._rescored(pool)]
+            self.scores[places] = [
+                *pool.scores,
+                _won_with(pool, score) if self.experiment.model_draws else score,
+            ]
             self._execute(places, plans, places == places[-1])
             self._plans.update(zip(places.tolist(), plans, strict=True))
             usable = math.isfinite(self.scores[places[-1]]) and not pool.effort.returned_nan
             self._winners[budget] = int(places[-1]) if usable else None
             self._pools[budget] = range(done, done + len(plans))
             done += len(plans)
-
-    def _rescored(self, pool: Pool) -> float:
-        """The returned plan's own score: the mean of elites, say, need not score as they did.
-
-        For a random model `prediction` rescores it, and the score that it won with shows its luck.
-        """
-        if self.experiment.model_draws:
-            returned = key_of(pool.returned)
-            won_with = [
-                score for plan, score in zip(pool.plans, pool.scores, strict=True) if key_of(plan) == returned
-            ]
-            if won_with:
-                return float(max(won_with))
-        return float(self.experiment.score(self.start, pool.returned[None], self._noise)[0])
 
     def _execute(self, places: Array, plans: Array, keep: Array) -> None:
         if not len(places):
@@ -164,3 +158,11 @@ class CaseSearch:
         if self.experiment.model.has_value:
             rng = self.experiment.rng(self.case, f"terminal value {places[0]}")
             self.values[places] = self.experiment.terminal_value(self.start, plans, rng)
+
+
+def _won_with(pool: Pool, otherwise: float) -> float:
+    """The score for which a random model's plan was chosen, luck and all. `prediction` draws afresh."""
+    scores = pool.scores[
+        (pool.plans == pool.returned).reshape(len(pool.plans), pool.returned.size).all(axis=1)
+    ]
+    return float(scores.max()) if scores.size else otherwise

@@ -28,16 +28,15 @@ class Earned(NamedTuple):
 
 
 class ReturnCache:
-    """With no folder, it lasts for one audit. It reads and writes under the fingerprint `reference`."""
+    """On disk. It reads and writes under the fingerprint `reference`."""
 
-    def __init__(self, folder: Path | None, reference: bytes = b"") -> None:
-        self.file = None if folder is None else folder / FILE
+    def __init__(self, folder: Path, reference: bytes) -> None:
+        self.file = folder / FILE
         self.reused = self.stored = 0
         self._reference = reference
         with self._failing_clearly():
-            if folder is not None:
-                folder.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self.file or "", timeout=60)
+            folder.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self.file, timeout=60)
             try:
                 self._prepare()
             except Exception:
@@ -88,6 +87,4 @@ class ReturnCache:
         try:
             yield
         except (OSError, sqlite3.Error) as error:
-            raise InputError(
-                f"Cannot use the cache {self.file or 'in the temporary folder'}: {error}"
-            ) from None
+            raise InputError(f"Cannot use the cache {self.file}: {error}") from None

@@ -4,6 +4,7 @@ Pickling will not do. It names classes and functions without their code, and Gym
 Box2D environment as its constructor's arguments, which hides a mass that was changed afterwards.
 """
 
+import dis
 import enum
 import logging
 import random
@@ -53,10 +54,11 @@ class Opaque(Exception):
     """Something in the reference hides its state, such as a connection to another program."""
 
 
-def fingerprint(definition: object) -> bytes:
-    """Installed libraries count by version. The reference's own package is read, installed or not."""
-    own = type(getattr(definition, "unwrapped", definition)).__module__.partition(".")[0]
-    digest, waiting = blake2b(sys.version.encode(), digest_size=20), [definition]
+def fingerprint(definition: tuple[object, ...]) -> bytes:
+    """Installed libraries count by version. The first item's own package is read, installed or not."""
+    own = str(getattr(definition[0], "__module__", "")).partition(".")[0]
+    digest = blake2b(sys.version.encode(), digest_size=20)
+    waiting: list[object] = [definition]
     seen: dict[int, tuple[int, object]] = {}  # it holds each object, so that no id is used twice
     while waiting:
         value = waiting.pop()
@@ -142,34 +144,36 @@ def _of_class(kind: type, own: str) -> Iterator[object]:
 
 
 def _of_function(function: types.FunctionType, own: str) -> Iterator[object]:
+    held = []
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not yet filled
-            yield cell.cell_contents
+            held.append(cell.cell_contents)
+    yield from held
     module = function.__globals__.get("__name__", "")
     if _is_library(module, own):
         yield from (function.__qualname__, _release(module))
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    names = sorted(_names(function.__code__))
-    # Globals, and what is reached through modules: `config.MASS` is two of the names.
-    spaces, visited = [function.__globals__], {module}
-    spaces += [
-        vars(sys.modules[name]) for name in names if name in sys.modules and not _is_library(name, own)
-    ]
-    for space in spaces:
-        for name in names:
-            if name not in space or name.startswith("__"):
-                continue
-            value = space[name]
-            yield name, value
-            if isinstance(value, types.ModuleType) and value.__name__ not in visited:
-                visited.add(value.__name__)
-                spaces += [] if _is_library(value.__name__, own) else [vars(value)]
+    used = list(_instructions(function.__code__))
+    loaded = sorted({step.argval for step in used if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+    reached = [function.__globals__[name] for name in loaded if name in function.__globals__]
+    reached += [sys.modules.get(step.argval) for step in used if step.opname == "IMPORT_NAME"]
+    yield from reached
+    # Of the user's own modules, whatever has the name of an attribute used here: `config.MASS`.
+    names = sorted({step.argval for step in used if step.opcode in dis.hasname})
+    modules = list(dict.fromkeys(value for value in (*held, *reached) if isinstance(value, types.ModuleType)))
+    for source in modules:
+        if not _is_library(source.__name__, own):
+            values = [vars(source)[name] for name in names if name in vars(source) and name[:2] != "__"]
+            modules += [part for part in values if isinstance(part, types.ModuleType) and part not in modules]
+            yield from values
 
 
-def _names(code: types.CodeType) -> set[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*inner)
+def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _instructions(constant)
 
 
 def _is_library(module: str, own: str) -> bool:
@@ -178,6 +182,8 @@ def _is_library(module: str, own: str) -> bool:
         return True
     if package == "gymnasium":  # its environments' constants are often patched; the rest is not
         return not module.startswith("gymnasium.envs.") or module.endswith("registration")
+    if package == "wmaudit":  # what it wraps is read through closures and attributes
+        return not module.startswith("wmaudit.demos.")
     return package != own and _is_installed(package)
 
 

@@ -77,7 +77,7 @@ class BatchedReference(Reference):
         self.name = single.model.name
 
     @property
-    def definition(self) -> object:
+    def definition(self) -> tuple[object, ...]:
         form = self._simulator._form
         return form._step, getattr(form._framework, "modules", None), self._simulator._start, self.starts
 

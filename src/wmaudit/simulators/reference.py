@@ -57,6 +57,7 @@ class Reference:
         self.restores = False
         self._given = None if starts is None else GivenStarts(self.environment, starts, set_state)
         self._saved: tuple[int, snapshots.Snapshot, Observation] | None = None
+        self._sources: list[noise.Source] | None = None  # known while the same start is restored
         self._seeds: dict[bytes, int] = {}
         self._global_sources = noise.global_sources_seeded_by(self._reset)
         self._instabilities = _mujoco_instabilities(self.environment)
@@ -65,10 +66,10 @@ class Reference:
         self.environment.close()
 
     @property
-    def definition(self) -> object:
-        """Everything that decides what a run earns, for a fingerprint."""
+    def definition(self) -> tuple[object, ...]:
+        """Everything that decides what a run earns, for a fingerprint. Its own code comes first."""
         self._reset(0)
-        return self.environment
+        return self.environment.unwrapped, self.environment, self.starts
 
     def start_seed(self, seed: int, case: int) -> int:
         """The seed that names a case's start, from a random one. Cases take given starts in turn."""
@@ -169,7 +170,8 @@ class Reference:
             self._saved[1].restore()
         else:
             first = self._reset(seed)
-            self._saved = seed, snapshots.Snapshot(self.environment), first
+            self._saved = seed, snapshots.Snapshot(self.environment, self._saved and self._saved[1]), first
+            self._sources = None
         return observations.copy(self._saved[2])
 
     def _go_on(
@@ -177,20 +179,22 @@ class Reference:
     ) -> Trajectory:
         seen = [first]
         rewards, terminated = np.zeros(steps), np.zeros(steps, dtype=bool)
-        sources = noise.own_sources(self.environment) + self._global_sources
+        sources = self._sources or noise.own_sources(self.environment) + self._global_sources
+        self._sources = sources if self._saved else None
+        step, copy = self.environment.step, observations.copy
         positions, truncated_after = None, None
         with blaming("The reference's step"):
             for t in range(steps):
                 if t in noise_from:
                     noise.reseed(sources, noise_from[t])
                     positions = [noise.position(source) for source in sources]
-                outcome = self.environment.step(act(t, seen[-1]))
+                outcome = step(act(t, seen[-1]))
                 if len(outcome) != 5:
                     raise InputError(
                         "The reference's step must return (obs, reward, terminated, truncated, info), "
                         f"and it returned {len(outcome)} values."
                     )
-                seen.append(observations.copy(outcome[0]))
+                seen.append(outcome[0].copy() if type(outcome[0]) is np.ndarray else copy(outcome[0]))
                 rewards[t] = outcome[1] if isinstance(outcome[1], float) else np.asarray(outcome[1]).item()
                 if outcome[2]:
                     terminated[t] = True
@@ -247,4 +251,5 @@ def _mujoco_instabilities(environment: gymnasium.Env[Any, Any]) -> Callable[[], 
     import mujoco
 
     kinds = [int(getattr(mujoco.mjtWarning, name)) for name in _MUJOCO_INSTABILITIES]
-    return lambda: sum(data.warning[kind].number for kind in kinds)
+    warnings = [data.warning[kind] for kind in kinds]
+    return lambda: sum([warning.number for warning in warnings])

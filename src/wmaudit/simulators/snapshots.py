@@ -4,7 +4,10 @@ Copying or pickling an environment will not do: MuJoCo's and Box2D's come back n
 Box2D's solver keeps state that Python cannot reach, so those always replay.
 """
 
+from __future__ import annotations
+
 import copy
+import sys
 from typing import Any, cast
 
 import gymnasium
@@ -31,7 +34,8 @@ def can_save(environment: gymnasium.Env[Any, Any]) -> bool:
 
 
 class Snapshot:
-    def __init__(self, environment: gymnasium.Env[Any, Any]) -> None:
+    def __init__(self, environment: gymnasium.Env[Any, Any], replacing: Snapshot | None = None) -> None:
+        """`replacing` is one that is no longer needed, whose memory is used again."""
         # Every attribute is bound again, such as TimeLimit's count; arrays and lists may also be written to.
         self._layers = [(vars(layer), dict(vars(layer))) for layer in layers(environment)]
         self._mutable = [
@@ -44,7 +48,10 @@ class Snapshot:
         self._noise = self._inner.np_random.bit_generator.state
         # Positions and velocities, or mj_getState, miss the solver's warm start and the last step's frames.
         is_mujoco = type(getattr(inner, "data", None)).__name__ == "MjData"
-        self._data = copy.copy(self._inner.data) if is_mujoco else None
+        self._data: Any = None
+        if is_mujoco:
+            self._data = copy.copy(inner.data) if replacing is None else replacing._data
+            _copy_data(self._data, inner.model, inner.data)
 
     def restore(self) -> None:
         for live, saved in self._layers:
@@ -53,6 +60,8 @@ class Snapshot:
             live[name] = value.copy()
         self._inner.np_random.bit_generator.state = self._noise
         if self._data is not None:
-            import mujoco
+            _copy_data(self._inner.data, self._inner.model, self._data)
 
-            mujoco.mj_copyData(self._inner.data, self._inner.model, self._data)
+
+def _copy_data(target: Any, model: Any, source: Any) -> None:
+    sys.modules["mujoco"].mj_copyData(target, model, source)

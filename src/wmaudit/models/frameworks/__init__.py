@@ -33,6 +33,10 @@ class Framework:
     def put(self, array: Array) -> Native:
         return array
 
+    def argument(self, array: Array) -> Native:
+        """As `put`, for an array that goes straight into a `compiled` function."""
+        return self.put(array)
+
     def get(self, array: Native) -> Array:
         return np.asarray(array)
 
@@ -64,9 +68,9 @@ class Framework:
         return state, observations.stack(steps)
 
     def with_pullback(
-        self, function: Callable[[Native], dict[str, Native]], actions: Native
+        self, function: Callable[..., dict[str, Native]], actions: Native, *others: Any
     ) -> tuple[dict[str, Native], Pullback]:
-        """The outputs, and a function from weights on some of them to the gradient of their weighted sum."""
+        """The outputs of `function(actions, *others)`, and from weights on them, their sum's gradient."""
         raise NotImplementedError
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,10 +16,17 @@ from wmaudit.models.frameworks import Advance, Framework, Native, Pullback
 
 _LEAST_ROWS = 16
 
+# Compiled, these take microseconds; called plainly, they take longer than a small model's step.
+_key = jax.jit(jax.random.key)
+_identity = jax.jit(lambda array: array)
+
 
 class Jax(Framework):
     noise = "key"
     differentiable = True
+
+    def __init__(self) -> None:
+        self._differentiated: dict[object, tuple[Any, Any]] = {}
 
     def padded(self, rows: int) -> int:
         """Each new batch size is compiled anew, so there are only two of them to a doubling."""
@@ -28,10 +36,13 @@ class Jax(Framework):
     @contextmanager
     def session(self, rng: np.random.Generator, takes_noise: bool) -> Iterator[Any]:
         with blaming("The model"):  # tracing and compiling raise outside the user's own frames too
-            yield jax.random.key(rng.integers(2**31)) if takes_noise else None
+            yield _key(rng.integers(2**31, dtype=np.int32)) if takes_noise else None
 
     def put(self, array: Array) -> Native:
-        return jnp.asarray(array)
+        return _identity(array)
+
+    def argument(self, array: Array) -> Native:
+        return array
 
     def get(self, array: Native) -> Array:
         return np.array(array, dtype=np.float32 if array.dtype == jnp.bfloat16 else None)
@@ -64,18 +75,25 @@ class Jax(Framework):
         return state, outputs
 
     def with_pullback(
-        self, function: Callable[[Native], dict[str, Native]], actions: Native
+        self, function: Callable[..., dict[str, Native]], actions: Native, *others: Any
     ) -> tuple[dict[str, Native], Pullback]:
-        def parts(actions: Native) -> tuple[dict[str, Native], dict[str, Native]]:
-            outputs = function(actions)
-            return {name: outputs[name] * 1.0 for name in ("rewards", "value") if name in outputs}, outputs
+        if function not in self._differentiated:
+            self._differentiated[function] = jax.jit(partial(_forward, function)), jax.jit(_backward)
+        forward, backward = self._differentiated[function]
+        smooth, back, outputs = forward(actions, *others)
+        return outputs, lambda weights: self.get(backward(back, smooth, weights))
 
-        smooth, back, outputs = jax.vjp(parts, actions, has_aux=True)
 
-        def pull(weights: dict[str, Array]) -> Array:
-            return self.get(back({name: _like(weights[name], smooth[name]) for name in smooth})[0])
+def _forward(function: Callable[..., dict[str, Native]], actions: Native, *others: Any) -> Any:
+    def parts(actions: Native) -> tuple[dict[str, Native], dict[str, Native]]:
+        outputs = function(actions, *others)
+        return {name: outputs[name] * 1.0 for name in ("rewards", "value") if name in outputs}, outputs
 
-        return outputs, pull
+    return jax.vjp(parts, actions, has_aux=True)
+
+
+def _backward(back: Callable[..., Any], smooth: dict[str, Native], weights: dict[str, Array]) -> Native:
+    return back(jax.tree.map(_like, weights, smooth))[0]
 
 
 def _like(new: Native, old: Native) -> Native:

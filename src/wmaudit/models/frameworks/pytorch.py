@@ -20,13 +20,14 @@ class Torch(Framework):
 
     def __init__(self, modules: Sequence[torch.nn.Module]) -> None:
         self.modules = modules
-        self._device, self._dtype = placement(modules)
+        self._device, self._dtype = _placement([part for module in modules for part in module.modules()])
 
     @contextmanager
     def session(self, rng: np.random.Generator, takes_noise: bool) -> Iterator[Any]:
-        self._device, self._dtype = placement(self.modules)
+        parts = [part for module in self.modules for part in module.modules()]
+        self._device, self._dtype = _placement(parts)
         # Flag by flag, since a module in training may hold frozen parts that are not.
-        training = [part for module in self.modules for part in module.modules() if part.training]
+        training = [part for part in parts if part.training]
         for module in self.modules if training else ():
             module.eval()
         try:
@@ -70,10 +71,10 @@ class Torch(Framework):
         return state, {name: observations.map_arrays(_stack, *parts) for name, parts in steps.items()}
 
     def with_pullback(
-        self, function: Callable[[Native], dict[str, Native]], actions: Native
+        self, function: Callable[..., dict[str, Native]], actions: Native, *others: Any
     ) -> tuple[dict[str, Native], Pullback]:
         with torch.enable_grad():
-            outputs = function(actions.requires_grad_())
+            outputs = function(actions.requires_grad_(), *others)
 
         def pull(weights: dict[str, Array]) -> Array:
             names = [name for name in weights if outputs[name].requires_grad]
@@ -94,37 +95,34 @@ class Torch(Framework):
         return outputs, pull
 
 
-def placement(modules: Sequence[torch.nn.Module]) -> tuple[torch.device, torch.dtype]:
+def _placement(parts: Sequence[torch.nn.Module]) -> tuple[torch.device, torch.dtype]:
     """Those of the first floating-point parameter or, failing that, buffer."""
-    tensors = chain(*(module.parameters() for module in modules), *(module.buffers() for module in modules))
-    first = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
-    return first.device, first.dtype
+    for kind in (torch.nn.Module.parameters, torch.nn.Module.buffers):
+        for tensor in chain.from_iterable(kind(part, recurse=False) for part in parts):
+            if tensor.is_floating_point():
+                return tensor.device, tensor.dtype
+    return torch.get_default_device(), torch.get_default_dtype()
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[Callable[[], bool]]:
-    """PyTorch's global generators start from `seed`, and are put back after. Gives: were they drawn from?"""
-    places: list[tuple[Any, Any, torch.device]] = [
-        (torch.get_rng_state, torch.set_rng_state, torch.device("cpu"))
-    ]
-    if device.type != "cpu":
-        api = getattr(torch, device.type)
-        places.append(
-            (lambda: api.get_rng_state(device), lambda state: api.set_rng_state(state, device), device)
-        )
-    before = [get() for get, _, _ in places]
-    for _, put, where in places:
-        put(torch.Generator(where).manual_seed(seed).get_state())
-    fresh = [get() for get, _, _ in places]
+    """The CPU's and CUDA's generators start from `seed`, and are put back. Gives: were they drawn from?"""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index or 0])
+    before = [generator.get_state() for generator in generators]
+
+    def positions() -> list[bytes]:
+        return [generator.get_state().numpy().tobytes() for generator in generators]
+
+    for generator in generators:
+        generator.manual_seed(seed)
+    fresh = positions()
     try:
-        yield (
-            lambda: (
-                not all(torch.equal(get(), state) for (get, _, _), state in zip(places, fresh, strict=True))
-            )
-        )
+        yield lambda: positions() != fresh
     finally:
-        for (_, put, _), state in zip(places, before, strict=True):
-            put(state)
+        for generator, state in zip(generators, before, strict=True):
+            generator.set_state(state)
 
 
 def _copy(array: Native) -> Native:

@@ -1,0 +1,45 @@
+"""The examples, at sizes that run in seconds."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+from planning import peers
+from planning.toys import failed, findings, means
+
+
+def example(name):
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
+
+
+def test_cem_finds_more_of_a_half_cheetah_ensembles_optimism_than_shooting():
+    names = example("half_cheetah_ensemble")
+    report = names["audit"](names["train"](episodes=60, updates=300), cases=6, budgets=[512]).to_dict()
+    shooting, cem = report["planners"]
+    assert failed(report) == []
+    assert means(cem, "optimism") > 1.5 * means(shooting, "optimism")
+
+
+def test_the_latent_model_learns_enough_to_plan_with():
+    report = example("latent_model")["main"](updates=200, cases=10, budgets=[64]).to_dict()
+    assert means(report, "gain_over_baseline") > 0
+    assert "terminal-value" in findings(report)
+
+
+def test_both_planners_find_the_jax_models_optimism():
+    report = example("jax_model")["main"](horizon=2, cases=12, budgets=[16], repeats=2).to_dict()
+    assert failed(report) == []
+    assert all(planner["budgets"][0]["optimism"]["lower"] > 0 for planner in report["planners"])
+
+
+def test_the_second_hopper_reuses_the_cache(tmp_path):
+    lighter, slippery = (r.to_dict() for r in example("sim_to_sim")["main"](tmp_path, 2, [4], 2).values())
+    assert (lighter["cache"]["reused"], slippery["cache"]["reused"]) == (0, 126)
+    assert means(lighter, "predicted") != means(slippery, "predicted")
+
+
+def test_four_planners_all_find_the_strong_motor():
+    pytest.importorskip("mbrl")
+    peers.solvers()
+    report = example("own_planners")["main"](horizon=8, cases=8, budgets=[80]).to_dict()
+    assert [means(planner, "optimism") > 1 for planner in report["planners"]] == [True] * 4
