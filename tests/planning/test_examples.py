@@ -43,3 +43,9 @@ def test_four_planners_all_find_the_strong_motor():
     peers.solvers()
     report = example("own_planners")["main"](horizon=8, cases=8, budgets=[80]).to_dict()
     assert [means(planner, "optimism") > 1 for planner in report["planners"]] == [True] * 4
+
+
+def test_a_distance_in_pixels_has_regret_and_no_optimism():
+    report = example("pixel_goal")["main"](cases=20, budgets=[64]).to_dict()
+    assert report["budgets"][0]["regret"]["lower"] > 0
+    assert report["budgets"][0]["optimism"]["mean"] is None

@@ -1,4 +1,4 @@
-"""Restoring, given starts, functions as the reference and environments as the model, against plain Gymnasium."""
+"""Restoring, given starts, function references and environments as models, against plain Gymnasium."""
 
 import warnings
 from contextlib import closing

@@ -89,7 +89,8 @@ class PlanSpace:
             np.floor(plans, out=plans)
         plans += low
         # Model and reference both get the space's own type: float32 and float64 actions lead apart.
-        return np.minimum(plans, high, out=plans).astype(self.low.dtype).reshape(count, *self.shape)
+        np.minimum(plans, high, out=plans)
+        return plans.astype(self.low.dtype).reshape(count, *self.shape)
 
     def contains(self, plans: Array) -> Flags:
         inside = (plans >= self.low) & (plans <= self.high)
