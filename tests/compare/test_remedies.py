@@ -229,7 +229,7 @@ def test_feedback_is_confirmed_to_help_against_noise():
     def drifting(obs, action, rng):
         return reaching()(obs + 0.3 * rng.normal(size=obs.shape), action)
 
-    report = compare(model=drifting, reference=world(drifting), remedies=["replan=1"], horizon=4, repeats=4)
+    report = compare(model=drifting, reference=world(drifting), remedies=["replan=1"], horizon=8, repeats=4)
     assert rows(report)["replan"]["outcome"] == "gain"
     for row in report["ranking"]:  # a correct model, measured on fresh draws
         assert abs(row["optimism"]["mean"]) < 4 * row["optimism"]["se"]

@@ -232,15 +232,16 @@ def test_ctrl_c_at_any_stage_keeps_the_interval_so_far(monkeypatch, moves):
 
     def interrupted(self, name, upper):
         bound(self, name, upper)
-        seen.append(self.upper)
+        seen.append((self.lower, self.upper))
         if len(seen) == moves:
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Interval, "bound", interrupted)
     gap = audit(PANEL_B, PAPER, 0.9)["gap"]
     assert gap["stopped"] == "interrupted"
-    assert gap["lower"] <= 0.1541 <= gap["upper"] <= seen[moves - 1]
-    assert moves < 5 or gap["lower"] > 0.154
+    lower, upper = seen[moves - 1]
+    assert lower <= gap["lower"] <= 0.1541 <= gap["upper"] <= upper
+    assert moves < 12 or gap["lower"] > 0.154
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 

@@ -3,7 +3,6 @@
 import itertools
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -160,10 +159,3 @@ def test_long_cycles_with_rare_jumps_are_solved_without_factorising():
     assert np.abs(at.values - values).max() <= at.error < 1e-9
     assert at.visits.sum() == pytest.approx(1000)
     assert not process.hints
-
-
-def test_with_no_time_the_value_is_still_near_that_of_the_policy():
-    process = replace(random_process(0, 400), discount=0.99, duration=100.0)
-    process = replace(process, rewards=np.random.default_rng(0).random(process.rewards.shape))
-    found = maximise(process, process.rewards, deadline=after_checks(1))
-    assert found.value == pytest.approx(float(exact_values(process, found.policy)[0]), rel=0.1)

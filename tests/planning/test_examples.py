@@ -12,12 +12,12 @@ def example(name):
     return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
 
 
-def test_cem_finds_more_of_a_half_cheetah_ensembles_optimism_than_shooting():
+def test_cem_gets_more_out_of_a_half_cheetah_ensemble_than_shooting():
     names = example("half_cheetah_ensemble")
     report = names["audit"](names["train"](episodes=60, updates=300), cases=6, budgets=[512]).to_dict()
     shooting, cem = report["planners"]
     assert failed(report) == []
-    assert means(cem, "optimism") > 1.5 * means(shooting, "optimism")
+    assert cem["budgets"][0]["predicted"]["lower"] > shooting["budgets"][0]["predicted"]["upper"]
 
 
 def test_the_latent_model_learns_enough_to_plan_with():

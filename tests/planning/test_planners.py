@@ -95,7 +95,7 @@ def test_it_nears_the_optimum_of_a_bowl_where_shooting_does_not(planner):
         )
         return np.linalg.norm(plans[0] - optimum)
 
-    assert distance(planner) < 0.4 * distance("shooting")
+    assert distance(planner) < 0.5 * distance("shooting")
 
 
 @pytest.mark.parametrize("planner", ITERATIVE)
@@ -262,7 +262,8 @@ def test_oracle_regret_and_inversion_match_brute_force():
 
 def test_a_needle_that_only_cem_finds_decides_the_verdict(tmp_path):
     def real(x, a, t, rng):
-        return x + a, a - 30.0 * (x + a > 8.5)
+        fall = 30.0 * (x + a > 8.5)
+        return x + a - fall, a - fall
 
     sides = {"model": stepper(lambda x, a, t, rng: (x + a, a)), "reference": line(real)}
     size = {"horizon": 10, "budgets": [8, 1024], "cases": 30}

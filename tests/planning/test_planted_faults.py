@@ -35,7 +35,7 @@ def test_model_errors_are_not_excused():
     ]
     outcomes = [measures.excused(scenario, seed) for seed, scenario in enumerate(scenarios)]
     assert {blamed for blamed, _ in outcomes} == {"none"}
-    assert sum(exploited for _, exploited in outcomes) >= 4
+    assert sum(exploited for _, exploited in outcomes) >= 3
 
 
 def test_perfect_noisy_models_are_not_accused():

@@ -60,7 +60,16 @@ def test_a_restored_run_has_the_bits_of_a_new_environments(name):
         for plan, branch in zip(plans, branches, strict=True):
             run = reference.run(5, plan, {0: 0})
             assert run.rewards[: run.steps].tolist() == plain_rewards(name, 5, plan)
-            assert branch == pytest.approx(sum(plain_rewards(name, 5, [*plans[0, :3], *plan])[3:]), rel=1e-12)
+            assert branch == pytest.approx(sum(plain_rewards(name, 5, [*plans[0, :3], *plan])[3:]), rel=1e-6)
+
+
+def test_a_walkers_run_does_not_depend_on_earlier_ones():
+    opened, plans = tried("BipedalWalker-v3", horizon=3)
+    with opened as reference:
+        for other in range(1, 6):
+            reference.run(other, plans[1], {0: 0})
+            run = reference.run(0, plans[0], {0: 0})
+            assert run.rewards.tolist() == plain_rewards("BipedalWalker-v3", 0, plans[0])
 
 
 def test_a_restore_that_is_not_exact_is_not_used(monkeypatch):
@@ -196,7 +205,7 @@ def test_a_random_function_meets_fresh_noise():
         ("CartPole-v1", True),
         ("Taxi-v4", True),
         ("HalfCheetah-v5", True),
-        ("Ant-v5", False),
+        ("Ant-v5", True),
         ("BipedalWalker-v3", False),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import io
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from importlib import import_module
@@ -83,7 +84,10 @@ def from_mbrl(optimizer: Function, *, num_iterations: int = 5, **options: Any) -
             **settings,
         )
         x0 = torch.tensor(first.reshape(low.shape), dtype=torch.float32, device=settings["device"])
-        return search.optimize(lambda plans: _scores(score, space, plans), x0=x0).reshape(space.shape)
+        with warnings.catch_warnings():
+            if rounds == 1:  # no later round uses the variance of its single elite
+                warnings.filterwarnings("ignore", r"(var|std)\(\): degrees of freedom")
+            return search.optimize(lambda plans: _scores(score, space, plans), x0=x0).reshape(space.shape)
 
     return _named(plan, "mbrl-lib", optimizer)
 

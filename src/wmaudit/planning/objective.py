@@ -75,24 +75,28 @@ def try_own_planner(
     planner: Planner, space: PlanSpace, start: Observation, budget: int, first: Array
 ) -> bool:
     """Refuses a planner whose searches affect each other. Returns whether it uses the scores it is given."""
-    calls = 0
 
-    def search(seed: int) -> Array:
+    def search(seed: int) -> list[Array]:
+        """The plan returned, after the first that were scored: a memory may not change the winner."""
         rng = np.random.default_rng(seed)
         target = space.sample(rng, 1).astype(float)
+        opening: list[Array] = []
 
         def closeness(plans: Array) -> Floats:
-            nonlocal calls
-            calls += 1
+            opening[:] = opening or [plans.copy()]
             return np.asarray(-np.square(plans - target).reshape(*plans.shape[:2], -1).mean(axis=-1))
 
-        return Guarded(planner, space, [start], closeness).search(budget, [rng], first[None])
+        plan = Guarded(planner, space, [start], closeness).search(budget, [rng], first[None])
+        return [*opening, plan]
 
     before, _, after = search(0), search(1), search(0)
-    if not np.allclose(before, after, rtol=1e-4, atol=1e-6):
+    if not all(
+        a.shape == b.shape and np.allclose(a, b, rtol=1e-4, atol=1e-6, equal_nan=True)
+        for a, b in zip(before, after, strict=False)
+    ):
         raise InputError(
-            f"The planner {planner.name} gave another plan when the same search was run again, so results "
+            f"The planner {planner.name} tried other plans when the same search was run again, so results "
             "would depend on the order of cases and budgets. Build what it remembers, such as elites or a "
             "warm start, inside the function, and draw from rng or from a global generator."
         )
-    return calls > 0
+    return len(before) > 1

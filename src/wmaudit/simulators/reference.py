@@ -157,6 +157,7 @@ class Reference:
         self.restores = outcomes() == replayed
 
     def _reset(self, seed: int) -> Observation:
+        snapshots.forget_earlier_episodes(self.environment)
         with blaming("The reference's reset"):
             result = self._given.reset(seed) if self._given else self.environment.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):

@@ -33,6 +33,14 @@ def can_save(environment: gymnasium.Env[Any, Any]) -> bool:
     return type(inner).__module__.startswith(_FAMILIES) and all(type(layer) in _WRAPPERS for layer in outer)
 
 
+def forget_earlier_episodes(environment: gymnasium.Env[Any, Any]) -> None:
+    """BipedalWalker's reset keeps its Box2D world, whose past decides in which order contacts are solved."""
+    inner: Any = environment.unwrapped
+    if any(kind.__module__ == "gymnasium.envs.box2d.bipedal_walker" for kind in type(inner).__mro__):
+        inner._destroy()
+        inner.world = type(inner.world)(gravity=tuple(inner.world.gravity))
+
+
 class Snapshot:
     def __init__(self, environment: gymnasium.Env[Any, Any], replacing: Snapshot | None = None) -> None:
         """`replacing` is one that is no longer needed, whose memory is used again."""

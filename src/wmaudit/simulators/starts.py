@@ -65,8 +65,8 @@ class GivenStarts:
             )
         own_reset = inner.reset
 
-        def reset(**arguments: Any) -> tuple[Observation, Any]:
-            _, info = own_reset(**arguments)
+        def reset(*, seed: int | None = None, **arguments: Any) -> tuple[Observation, Any]:
+            _, info = own_reset(seed=seed, **arguments)
             try:
                 first = place(inner, observations.copy(self._starts[self._number]))
             except InputError as error:

@@ -22,6 +22,7 @@ _SAME = 1e-3
 # A reward is blamed only when it is this many times further off than the states that it may come from.
 _NAMED_MARGIN = 5
 _FORMULA_MARGIN = 10
+_PAID_SHARE = 0.2
 _CONFIRMING_POINTS = 16
 _CONFIRMING_DRAWS = 16
 
@@ -87,8 +88,17 @@ class StepChecks:
         for steps, explanation in ((1, explanations.lag), (-1, explanations.lead)):
             moved = shifted(paid, steps, np.nan)
             same_action = (actions == np.roll(actions, steps, axis=2)).all(axis=-1)[:, :, None]
-            shifts += [explanation(moved), explanation(np.where(same_action, moved, np.nan))]
+            shifts += [
+                explanation(fitted)
+                for fitted in (moved, np.where(same_action, moved, np.nan))
+                if self._pays_the_changes(paid, steps, np.isfinite(fitted))
+            ]
         return shifts
+
+    def _pays_the_changes(self, paid: Floats, steps: int, rows: Flags) -> bool:
+        """A model that misses a penalty at the very end seems late, but is never seen to pay it."""
+        change = self.said - shifted(self.said, steps, np.nan)
+        return summaries.rms(change[rows]) > _PAID_SHARE * summaries.rms((self.said - paid)[rows])
 
     def _fit(self, explanation: explanations.Explanation, rows: Flags) -> Fit:
         fitted, paid = explanation.fitted, self.trials.rewards
