@@ -65,8 +65,8 @@ class GivenStarts:
             )
         own_reset = inner.reset
 
-        def reset(*, seed: int | None = None, **arguments: Any) -> tuple[Observation, Any]:
-            _, info = own_reset(seed=seed, **arguments)
+        def reset(*, seed: int | None = None, options: Any = None) -> tuple[Observation, Any]:
+            _, info = own_reset(seed=seed, options=options)
             try:
                 first = place(inner, observations.copy(self._starts[self._number]))
             except InputError as error:
