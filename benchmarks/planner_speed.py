@@ -25,7 +25,7 @@ import torch
 import wmaudit
 from wmaudit.planners import CEM, MPPI
 from wmaudit.planning.experiment import prepared
-from wmaudit.planning.pools import pools_of
+from wmaudit.planning.pools import group_of, search_group
 from wmaudit.planning.settings import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -73,7 +73,9 @@ def bare(network, rows, batch):
 def ours(experiment, planner):
     """The audit's own path to each case's plan, with its resets, checks and records."""
     budget = planner.population * ITERATIONS
-    pools_of(experiment.with_planner(planner), range(experiment.settings.cases), budget)
+    experiment, cases = experiment.with_planner(planner), experiment.settings.cases
+    for group in {group_of(experiment, case, budget, cases) for case in range(cases)}:
+        search_group(experiment, group, budget)
 
 
 def pytorch_mppi(network, starts, population):

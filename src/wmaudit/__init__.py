@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from wmaudit.core.errors import InputError, UserCodeError
     from wmaudit.core.findings import Finding
+    from wmaudit.gate.rules import assert_passes
     from wmaudit.logs.audit import audit_logs
     from wmaudit.mdp.audit import audit_mdp
     from wmaudit.mdp.horizon import safe_horizon
@@ -25,6 +26,7 @@ __all__ = [
     "Policy",
     "Report",
     "UserCodeError",
+    "assert_passes",
     "audit_logs",
     "audit_mdp",
     "audit_planner",
@@ -43,6 +45,7 @@ _HOMES = {
     "Policy": "planning.policies.forms",
     "Report": "report.report",
     "UserCodeError": "core.errors",
+    "assert_passes": "gate.rules",
     "audit_logs": "logs.audit",
     "audit_mdp": "mdp.audit",
     "audit_planner": "planning.audit",

@@ -2,8 +2,6 @@
 
 import io
 import sys
-import traceback
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,9 +15,10 @@ from wmaudit.cli.mdp import mdp
 from wmaudit.cli.planner import planner
 from wmaudit.cli.policies import policies
 from wmaudit.cli.replay import replay
+from wmaudit.cli.report import report
 from wmaudit.cli.scores import scores
 from wmaudit.cli.verify import verify
-from wmaudit.core.errors import InputError, UserCodeError
+from wmaudit.core.errors import InputError, UserCodeError, users_traceback
 from wmaudit.core.text import printable
 
 app = typer.Typer(
@@ -35,6 +34,7 @@ app.command()(scores)
 app.command()(logs)
 app.command()(horizon)
 app.command()(verify)
+app.command()(report)
 
 
 def _print_version(asked: bool) -> None:
@@ -59,15 +59,6 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, prog_name="wmaudit")
     except (InputError, OSError) as error:
         if isinstance(error, UserCodeError) and error.__cause__:
-            print(printable(_users_traceback(error.__cause__)), file=sys.stderr)
+            print(printable(users_traceback(error)), file=sys.stderr)
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2)
-
-
-def _users_traceback(error: BaseException) -> str:
-    """The traceback from where the user's code begins."""
-    ours = (str(Path(wmaudit.__file__).parent), "<frozen ")
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames))

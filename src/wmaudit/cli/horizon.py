@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from wmaudit.cli import mdp as pair
+from wmaudit.cli.flags import SeedFlag
 from wmaudit.cli.output import FiguresFlag, JsonFlag, OutFlag
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import number
@@ -37,7 +38,7 @@ def horizon(
     reference_rewards: pair.ReferenceRewardsFlag = False,
     layout: pair.LayoutFlag = None,
     time_limit: pair.TimeLimitFlag = 10.0,
-    seed: pair.SeedFlag = 0,
+    seed: SeedFlag = 0,
     json: JsonFlag = False,
     out: OutFlag = None,
     figures: FiguresFlag = None,

@@ -71,6 +71,15 @@ def load_array(target: str, flag: str) -> Any:
         raise InputError(f"{flag}: cannot read {target}: {error}") from None
 
 
+def short_names(targets: list[str], flag: str) -> list[str]:
+    """For `FILE.py:NAME`, the names alone if they differ."""
+    targets = [target.strip() for target in targets]
+    if repeated := [target for place, target in enumerate(targets) if target in targets[:place]]:
+        raise InputError(f"{flag} {repeated[0]} is given twice.")
+    names = [target.rpartition(":")[2] for target in targets]
+    return names if len(set(names)) == len(names) else targets
+
+
 def _run_file(path: Path, flag: str) -> ModuleType:
     if not path.is_file():
         raise InputError(f"{flag}: there is no file {path}.")

@@ -1,16 +1,13 @@
 """`wmaudit logs`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from wmaudit.cli.output import FailOnFlag, FiguresFlag, JsonFlag, OutFlag, run_audit
+import wmaudit
+from wmaudit.cli.flags import SeedFlag
+from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError
-
-if TYPE_CHECKING:
-    from wmaudit.report.report import Report
 
 
 def _text(metavar: str, help: str) -> typer.models.OptionInfo:
@@ -28,6 +25,7 @@ def _range(flag: str, text: str | None) -> tuple[float, float] | None:
     return low, high
 
 
+@with_output_flags
 def logs(
     log: Annotated[
         str,
@@ -67,18 +65,14 @@ def logs(
         float, typer.Option(help="A loss to the incumbent up to this size is allowed.")
     ] = 0.0,
     confidence: Annotated[float, typer.Option(help="For all bounds of the report together.")] = 0.95,
-    seed: Annotated[int, typer.Option(min=0, help="Root of every random draw.")] = 0,
-    json: JsonFlag = False,
-    out: OutFlag = None,
-    figures: FiguresFlag = None,
-    fail_on: FailOnFlag = "",
+    seed: SeedFlag = 0,
+    *,
+    output: Output,
 ) -> None:
     """Find what logged transitions guarantee, and the policy that keeps the guarantee."""
 
-    def run() -> Report:
-        from wmaudit.logs.audit import audit_logs
-
-        return audit_logs(
+    def run() -> "wmaudit.Report":
+        return wmaudit.audit_logs(
             log,
             discount=discount,
             reward_range=_range("--reward-range", reward_range),
@@ -96,4 +90,4 @@ def logs(
             seed=seed,
         )
 
-    run_audit("logs", run, json=json, out=out, figures=figures, fail_on=fail_on)
+    output.deliver("logs", run)

@@ -1,16 +1,13 @@
 """`wmaudit mdp`, and the flags that describe a pair of MDPs."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from wmaudit.cli.output import FailOnFlag, FiguresFlag, JsonFlag, OutFlag, run_audit
+import wmaudit
+from wmaudit.cli.flags import SeedFlag
+from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError
-
-if TYPE_CHECKING:
-    from wmaudit.report.report import Report
 
 _SOURCE = (
     "A transition list (FILE#K for one model of a family), an .npz file, or a Gymnasium id with options."
@@ -44,7 +41,6 @@ LayoutFlag = Annotated[
     typer.Option(metavar="quantecon|pymdptoolbox", help="For .npz arrays with as many actions as states."),
 ]
 TimeLimitFlag = Annotated[float, typer.Option(metavar="SECONDS", help="For all solving and searching.")]
-SeedFlag = Annotated[int, typer.Option(min=0, help="Root of every random draw.")]
 
 
 def number_list(flag: str, text: str) -> list[float]:
@@ -54,6 +50,7 @@ def number_list(flag: str, text: str) -> list[float]:
         raise InputError(f"{flag} takes numbers separated by commas, not {text!r}.") from None
 
 
+@with_output_flags
 def mdp(
     model: ModelFlag,
     reference: ReferenceFlag,
@@ -82,17 +79,13 @@ def mdp(
     ] = "",
     time_limit: TimeLimitFlag = 10.0,
     seed: SeedFlag = 0,
-    json: JsonFlag = False,
-    out: OutFlag = None,
-    figures: FiguresFlag = None,
-    fail_on: FailOnFlag = "",
+    *,
+    output: Output,
 ) -> None:
     """Find the policies that two finite MDPs rank in opposite order."""
 
-    def run() -> Report:
-        from wmaudit.mdp.audit import audit_mdp
-
-        return audit_mdp(
+    def run() -> "wmaudit.Report":
+        return wmaudit.audit_mdp(
             model=model,
             reference=reference,
             discount=discount,
@@ -109,4 +102,4 @@ def mdp(
             seed=seed,
         )
 
-    run_audit("mdp", run, json=json, out=out, figures=figures, fail_on=fail_on)
+    output.deliver("mdp", run)

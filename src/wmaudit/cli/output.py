@@ -1,23 +1,22 @@
 """The flags that every audit command shares, and what they do."""
 
-from __future__ import annotations
-
+import inspect
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
+import wmaudit
+from wmaudit.cli.config import ConfigFlag
 from wmaudit.core.errors import InputError
-from wmaudit.core.text import listing, printable
-from wmaudit.core.verdicts import VERDICTS
-
-if TYPE_CHECKING:
-    from wmaudit.report.report import Report
+from wmaudit.core.text import printable
 
 
 class FigureFormat(StrEnum):
@@ -26,62 +25,71 @@ class FigureFormat(StrEnum):
 
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the report alone, as JSON.")]
-OutFlag = Annotated[
-    Path | None, typer.Option("--out", metavar="DIR", help="Write report.json and report.html here.")
-]
-FiguresFlag = Annotated[
-    FigureFormat | None, typer.Option("--figures", help="With --out, also write each plot as a file.")
-]
-FailOnFlag = Annotated[
-    str, typer.Option("--fail-on", metavar="VERDICT,...", help="Exit with status 1 on these verdicts.")
-]
+OutFlag = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report.json and report.html here.")]
+FiguresFlag = Annotated[FigureFormat | None, typer.Option(help="With --out, also write each plot as a file.")]
 
 
-def run_audit(
-    audit: str,
-    run: Callable[[], Report],
-    *,
-    json: bool,
-    out: Path | None,
-    figures: FigureFormat | None,
-    fail_on: str,
-) -> None:
-    """Check the shared flags before the long work, then run the audit and deliver its report."""
-    from rich.console import Console
+@dataclass(frozen=True)
+class Output:
+    json: JsonFlag = False
+    out: OutFlag = None
+    figures: FiguresFlag = None
+    fail_on: Annotated[
+        str, typer.Option(metavar="VERDICT,...", help="Exit with status 1 on these verdicts.")
+    ] = ""
+    no_worse_than: Annotated[
+        Path | None,
+        typer.Option(metavar="REPORT", help="Exit with status 1 if shown to be worse than this report."),
+    ] = None
+    config: ConfigFlag = None
 
-    gate = _gate(audit, fail_on)
-    if figures and out is None:
-        raise InputError("--figures needs --out, the folder to write them to.")
-    if out is not None:
-        _check_writable(out)
+    def deliver(self, audit: str, run: Callable[[], "wmaudit.Report"], *, saves: bool = False) -> None:
+        """The flags are checked before the long work. `saves`: `run` writes the report to `out` itself."""
+        from rich.console import Console
 
-    # Whatever the user's code prints must not end up inside the JSON.
-    with redirect_stdout(sys.stderr):
-        report = run()
+        from wmaudit.gate.rules import Gate
 
-    if json:
-        print(report.to_json())
-    else:
-        Console().print(report)
-    if out is not None:
-        report.save(out)
-        if figures:
-            report.save_figures(out, "svg" if figures is FigureFormat.svg else "png")
-        print(printable(f"\nThe full report is {out / 'report.html'}"), file=sys.stderr)
-    if report.verdict in gate:
-        print(f"Failing, because the verdict is {report.verdict}.", file=sys.stderr)
-        raise typer.Exit(1)
+        gate = Gate.checked(audit, self.fail_on, self.no_worse_than)
+        if self.figures and self.out is None:
+            raise InputError("--figures needs --out, the folder to write them to.")
+        if self.out is not None:
+            _check_writable(self.out)
+
+        # Whatever the user's code prints must not end up inside the JSON.
+        with redirect_stdout(sys.stderr):
+            report = run()
+
+        if self.json:
+            print(report.to_json())
+        else:
+            Console().print(report)
+        if self.out is not None:
+            if not saves:
+                report.save(self.out)
+            if self.figures:
+                report.save_figures(self.out, "svg" if self.figures is FigureFormat.svg else "png")
+            print(printable(f"\nThe full report is {self.out / 'report.html'}"), file=sys.stderr)
+        if objections := gate.objections(report):
+            print(printable("\n".join(f"Failing, because {each}" for each in objections)), file=sys.stderr)
+            raise typer.Exit(1)
+        if self.no_worse_than:
+            print(printable(f"It is not shown to be worse than {self.no_worse_than}"), file=sys.stderr)
 
 
-def _gate(audit: str, fail_on: str) -> list[str]:
-    gate = fail_on.lower().replace(",", " ").split()
-    known = list(VERDICTS[audit])
-    for verdict in gate:
-        if verdict not in known:
-            raise InputError(
-                f"--fail-on: {verdict!r} is no verdict of this audit. They are {listing(known)}."
-            )
-    return gate
+def with_output_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer sees a flag for each field of `Output`, in place of the command's parameter `output`."""
+    own = dict(inspect.signature(command).parameters)
+    shared = inspect.signature(Output).parameters
+    del own["output"]
+
+    @wraps(command)
+    def with_flags(**given: Any) -> None:
+        command(output=Output(**{name: given.pop(name) for name in shared if name in given}), **given)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own.values(), *shared.values())]
+    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags
 
 
 def _check_writable(folder: Path) -> None:

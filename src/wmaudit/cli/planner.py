@@ -1,77 +1,51 @@
 """`wmaudit planner`."""
 
-import ast
 import re
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import wmaudit
-from wmaudit.cli.loading import load_array, load_model, load_planner, load_reference, load_starts
-from wmaudit.cli.output import FailOnFlag, FiguresFlag, JsonFlag, OutFlag, run_audit
+from wmaudit.cli import flags
+from wmaudit.cli.loading import load_model, load_planner, load_reference, load_starts
+from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError
 
-ModelFlag = Annotated[
-    str,
-    typer.Option(
-        "--model",
-        metavar="FILE.py:NAME|ID",
-        help="Your step function, module or wrapped model; or a Gymnasium id, with any options.",
-    ),
-]
-ReferenceFlag = Annotated[
-    str,
-    typer.Option(
-        "--reference",
-        metavar="ID|FILE.py:NAME",
-        help="A Gymnasium id, with any options (Pendulum-v1,g=9.8), or a function that makes an environment.",
-    ),
-]
+
+class OnChange(StrEnum):
+    refuse = "refuse"
+    restart = "restart"
+    trust = "trust"
 
 
+@with_output_flags
 def planner(
-    model: ModelFlag,
-    reference: ReferenceFlag,
+    model: flags.ModelFlag,
+    reference: flags.ReferenceFlag,
     planner: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME|FILE.py:NAME",
-            help="shooting, cem, icem, mppi or gradient, with any options (cem,population=64), or your own. "
-            "Repeat it to compare several. Default: shooting.",
+            help=f"{flags.PLANNERS} Repeat it to compare several. Default: shooting.",
         ),
     ] = None,
-    horizon: Annotated[int, typer.Option(help="Steps in a plan.")] = 30,
+    horizon: flags.HorizonFlag = 30,
     budgets: Annotated[
         str, typer.Option(metavar="N,N,...", help="Numbers of candidate plans to search.")
     ] = "8,32,128,512,2048",
-    cases: Annotated[
-        int | None, typer.Option(help="Start states, each with its own candidates. Default: 60.")
-    ] = None,
-    starts: Annotated[
-        str | None,
-        typer.Option(metavar="FILE.npy|FILE.py:NAME", help="Your own start states. Default: the reset's."),
-    ] = None,
-    seed: Annotated[int, typer.Option(help="Root of every random draw.")] = 0,
-    baseline: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NUMBERS|FILE.npy",
-            help="The no-search plan, or one action to hold. Default: the middle of the box, or action 0.",
-        ),
-    ] = None,
-    discount: Annotated[float, typer.Option(help="Applied to model and reference alike.")] = 1.0,
-    tolerance: Annotated[
-        float | None,
-        typer.Option(help="The largest difference in return that does not matter. Default: from the data."),
-    ] = None,
+    cases: flags.CasesFlag = None,
+    starts: flags.StartsFlag = None,
+    seed: flags.SeedFlag = 0,
+    baseline: flags.BaselineFlag = None,
+    discount: flags.DiscountFlag = 1.0,
+    tolerance: flags.ToleranceFlag = None,
     oracle: Annotated[
         bool, typer.Option("--oracle", help="Also score every candidate in the reference. Slow.")
     ] = False,
-    repeats: Annotated[int, typer.Option(help="Draws to average wherever a side is random.")] = 8,
-    action_bounds: Annotated[
-        str | None, typer.Option(metavar="LOW,HIGH", help="Search this box instead of the declared one.")
-    ] = None,
+    repeats: flags.RepeatsFlag = 8,
+    action_bounds: flags.ActionBoundsFlag = None,
     replan_every: Annotated[
         int | None, typer.Option(metavar="STEPS", help="Also run whole episodes, replanning this often.")
     ] = None,
@@ -81,22 +55,31 @@ def planner(
     check_only: Annotated[
         bool, typer.Option("--check-only", help="Run the convention checks alone, with no audit.")
     ] = False,
-    costs: Annotated[bool, typer.Option("--costs", help="Show costs, the negatives of returns.")] = False,
+    costs: flags.CostsFlag = False,
     cache: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep real returns here, for the next model's audit.")
     ] = None,
-    json: JsonFlag = False,
-    out: OutFlag = None,
-    figures: FiguresFlag = None,
-    fail_on: FailOnFlag = "",
+    on_change: Annotated[
+        OnChange, typer.Option(help="If --out holds a run of another model, reference or settings.")
+    ] = OnChange.refuse,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Run the cases in N processes.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run them on this Ray cluster.")] = None,
+    case_timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop a case that takes longer, and record it.")
+    ] = None,
+    *,
+    output: Output,
 ) -> None:
-    """Does more search on a model pick plans that are worse in reality?"""
+    """Does more search on a model pick plans that are worse in reality?
+
+    With --out, each case is stored as it finishes, and the same command resumes.
+    """
 
     def run() -> "wmaudit.Report":
         return wmaudit.audit_planner(
             budgets=_budgets(budgets),
-            baseline=None if baseline is None else _baseline(baseline),
-            action_bounds=None if action_bounds is None else _numbers(action_bounds, "--action-bounds"),
+            baseline=flags.baseline_of(baseline),
+            action_bounds=flags.bounds_of(action_bounds),
             starts=None if starts is None else load_starts(starts),
             model=load_model(model),
             planner=[load_planner(each) for each in planner or ["shooting"]],
@@ -113,10 +96,15 @@ def planner(
             check_only=check_only,
             costs=costs,
             cache=cache,
+            out=output.out,
+            on_change=on_change.value,
+            workers=workers,
+            ray=ray,
+            case_timeout=case_timeout,
             progress=True,
         )
 
-    run_audit("planner", run, json=json, out=out, figures=figures, fail_on=fail_on)
+    output.deliver("planner", run, saves=True)
 
 
 def _budgets(text: str) -> list[int]:
@@ -127,16 +115,3 @@ def _budgets(text: str) -> list[int]:
             f"--budgets takes whole numbers with no thousands separator, such as 8,32,2048, not {text!r}."
         )
     return [int(word) for word in words]
-
-
-def _baseline(text: str) -> Any:
-    return load_array(text, "--baseline") if text.endswith(".npy") else _numbers(text, "--baseline")
-
-
-def _numbers(text: str, flag: str) -> Any:
-    try:
-        return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError):
-        raise InputError(
-            f"{flag} takes numbers with commas between, and brackets for rows, not {text!r}."
-        ) from None

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import typer
 
 import wmaudit
-from wmaudit.cli.compare import CostsFlag, DiscountFlag, SeedFlag, StartsFlag, ToleranceFlag, short_names
-from wmaudit.cli.loading import load_model, load_object, load_reference, load_starts
-from wmaudit.cli.output import FailOnFlag, FiguresFlag, JsonFlag, OutFlag, run_audit
-from wmaudit.cli.planner import ReferenceFlag, _numbers
+from wmaudit.cli import flags
+from wmaudit.cli.loading import load_model, load_object, load_reference, load_starts, short_names
+from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError, blaming
 
 
+@with_output_flags
 def policies(
     model: Annotated[
         str,
@@ -23,7 +23,7 @@ def policies(
             help="Your model, or a list or dict with one for each policy; or a Gymnasium id.",
         ),
     ],
-    reference: ReferenceFlag,
+    reference: flags.ReferenceFlag,
     checkpoints: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -47,26 +47,21 @@ def policies(
     horizon: Annotated[
         int | None, typer.Option(help="The most steps in an episode. Default: the reference's time limit.")
     ] = None,
-    cases: Annotated[int | None, typer.Option(help="Start states. Default: 60.")] = None,
-    starts: StartsFlag = None,
-    seed: SeedFlag = 0,
-    discount: DiscountFlag = 1.0,
-    tolerance: ToleranceFlag = None,
-    action_bounds: Annotated[
-        str | None,
-        typer.Option(metavar="LOW,HIGH", help="Clip actions to this box instead of the declared one."),
-    ] = None,
-    costs: CostsFlag = False,
-    json: JsonFlag = False,
-    out: OutFlag = None,
-    figures: FiguresFlag = None,
-    fail_on: FailOnFlag = "",
+    cases: flags.CasesFlag = None,
+    starts: flags.StartsFlag = None,
+    seed: flags.SeedFlag = 0,
+    discount: flags.DiscountFlag = 1.0,
+    tolerance: flags.ToleranceFlag = None,
+    action_bounds: flags.ActionBoundsFlag = None,
+    costs: flags.CostsFlag = False,
+    *,
+    output: Output,
 ) -> None:
     """Do policies that look better in a model do worse in reality?"""
 
     def run() -> "wmaudit.Report":
         return wmaudit.audit_policies(
-            action_bounds=None if action_bounds is None else _numbers(action_bounds, "--action-bounds"),
+            action_bounds=flags.bounds_of(action_bounds),
             policies=_policies(policy or [], checkpoints or [], load),
             model=load_model(model),
             reference=load_reference(reference),
@@ -81,7 +76,7 @@ def policies(
             progress=True,
         )
 
-    run_audit("policies", run, json=json, out=out, figures=figures, fail_on=fail_on)
+    output.deliver("policies", run)
 
 
 def _policies(targets: list[str], files: list[Path], load: str | None) -> Any:

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import wmaudit
+from wmaudit.cli.flags import ModelFlag, ReferenceFlag
 from wmaudit.cli.loading import load_model, load_planner, load_reference
-from wmaudit.cli.planner import ModelFlag, ReferenceFlag
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, printable
 

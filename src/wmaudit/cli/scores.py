@@ -1,17 +1,13 @@
 """`wmaudit scores`."""
 
-from __future__ import annotations
-
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from wmaudit.cli.output import FailOnFlag, FiguresFlag, JsonFlag, OutFlag, run_audit
+import wmaudit
+from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError
-
-if TYPE_CHECKING:
-    from wmaudit.report.report import Report
 
 
 class Costs(StrEnum):
@@ -25,6 +21,7 @@ _SE = "The standard error of each score: a column, or one number."
 _EACH = " Once, or once for each model."
 
 
+@with_output_flags
 def scores(
     table: Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet, JSON Lines or xlsx.")],
     model: Annotated[
@@ -55,21 +52,17 @@ def scores(
     ] = False,
     top: Annotated[str, typer.Option(metavar="K,...", help="Each k of regret@k.")] = "1,5",
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = None,
-    json: JsonFlag = False,
-    out: OutFlag = None,
-    figures: FiguresFlag = None,
-    fail_on: FailOnFlag = "",
+    *,
+    output: Output,
 ) -> None:
     """Find the candidates that a table's model and real scores rank in opposite order."""
 
-    def run() -> Report:
-        from wmaudit.scores.audit import audit_scores
-
+    def run() -> "wmaudit.Report":
         try:
             shortlists = [int(k) for k in top.replace(",", " ").split()]
         except ValueError:
             raise InputError(f"--top takes whole numbers separated by commas, not {top!r}.") from None
-        return audit_scores(
+        return wmaudit.audit_scores(
             table,
             model=model,
             reference=reference,
@@ -87,4 +80,4 @@ def scores(
             sheet=sheet,
         )
 
-    run_audit("scores", run, json=json, out=out, figures=figures, fail_on=fail_on)
+    output.deliver("scores", run)

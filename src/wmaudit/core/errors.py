@@ -1,5 +1,7 @@
 """The errors that wmaudit raises on purpose."""
 
+import traceback
+from pathlib import Path
 from types import TracebackType
 
 
@@ -26,3 +28,14 @@ class blaming:
     def __exit__(self, kind: object, error: BaseException | None, frames: TracebackType | None) -> None:
         if isinstance(error, Exception) and not isinstance(error, InputError):
             raise UserCodeError(f"{self._culprit} raised {type(error).__name__}: {error}") from error
+
+
+def users_traceback(error: UserCodeError) -> str:
+    """That of its cause, from where the user's code begins."""
+    cause, ours = error.__cause__, (str(Path(__file__).parents[1]), "<frozen ")
+    if cause is None:
+        return ""
+    frames = cause.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(cause), cause, frames))

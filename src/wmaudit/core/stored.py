@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ def stored_report(
 ) -> Json:
     """`summary` is the verdict in one plain sentence; `results` holds the audit's own top-level keys."""
     libraries = ("wmaudit", "numpy", "scipy", "gymnasium")
-    report: Json = _plain(
+    report: Json = plain(
         {
             "format": FORMAT,
             "audit": audit,
@@ -74,7 +75,18 @@ def read_report(path: Path) -> Json:
     return report.model_dump()
 
 
-def _plain(value: Any) -> Any:
+@contextmanager
+def reading(source: str | None) -> Iterator[None]:
+    """Blames a missing key or a wrong type on the file that a report came from, if it came from one."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        if source is None or isinstance(error, InputError):
+            raise
+        raise InputError(f"{source} is damaged or was edited ({type(error).__name__}: {error}).") from error
+
+
+def plain(value: Any) -> Any:
     """JSON's own types, with null for whatever is infinite or undefined."""
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind in "biuf" and np.isfinite(value).all():
@@ -83,9 +95,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     return value

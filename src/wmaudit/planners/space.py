@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from wmaudit.core.arrays import Array, Flags
 from wmaudit.core.errors import InputError
+from wmaudit.core.stored_arrays import StoredArray
 
 _UNBOUNDED = 1e30  # environments write "no limit" as the largest float32
 
@@ -20,8 +21,8 @@ class PlanSpace:
     """`horizon` actions, each between `low` and `high` inclusive and of their shape and type."""
 
     horizon: int
-    low: Array
-    high: Array
+    low: StoredArray
+    high: StoredArray
     unordered: bool  # actions are choices, so there is no middle one
 
     @classmethod

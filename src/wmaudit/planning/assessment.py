@@ -1,32 +1,29 @@
-"""One planner's cases, measured and judged."""
+"""One planner's cases, judged."""
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from rich.progress import Progress
 
 from wmaudit.core.stored import Json
-from wmaudit.planning import diagnosis
 from wmaudit.planning.checks import Check
-from wmaudit.planning.closed_loop import ClosedLoop
-from wmaudit.planning.experiment import Experiment
+from wmaudit.planning.closed_loop import summarise
+from wmaudit.planning.collection import Collection
+from wmaudit.planning.diagnosis import diagnose
 from wmaudit.planning.inference import Inference
-from wmaudit.planning.measure import detail_of, record_of
 from wmaudit.planning.records import CaseDetail
-from wmaudit.planning.search import searches
+from wmaudit.planning.setup import PlannerFacts, Setup
 from wmaudit.planning.verdict import ACCUSATIONS, check_finite, mismatches, verdict_of_figures
 from wmaudit.stats.intervals import Estimate, estimate
-
-_WORST_CASES = 5
 
 
 @dataclass(frozen=True)
 class Assessment:
-    experiment: Experiment
+    setup: Setup
+    planner: PlannerFacts
+    collection: Collection
     checks: Sequence[Check]
     inference: Inference
     worst: Sequence[CaseDetail]
@@ -45,33 +42,27 @@ class Assessment:
             return estimate(ours - theirs, spread=0.0 if other is self else self.inference.spread)
 
 
-def assess(experiment: Experiment, checks: Sequence[Check], planners: int, bar: Progress) -> Assessment:
-    """`planners` is how many share the report."""
-    settings = experiment.settings
-    cases, which = range(settings.cases), f" ({experiment.planner.name})" * (planners > 1)
-    records, steps = [], []
-    worst: list[CaseDetail] = []
-    for search in bar.track(
-        searches(experiment, cases), len(cases), description=f"Planning and executing{which}"
-    ):
-        records.append(record_of(search))
-        if detail := detail_of(
-            search, records[-1], worst[-1].badness if len(worst) == _WORST_CASES else None
-        ):
-            worst = heapq.nlargest(_WORST_CASES, [*worst, detail], key=lambda kept: kept.badness)
-        if search.case < diagnosis.CASES and (step_record := diagnosis.step_record(search)):
-            steps.append(step_record)
-
-    inference = Inference(records, settings, experiment.is_noisy, planners)
-    checks = [*checks, check_finite(records)]
-    where = diagnosis.diagnose(steps, experiment, inference.tolerance, inference.noisy) if steps else None
+def assess(collection: Collection, place: int) -> Assessment:
+    """`place` is the planner's, among those that share the report."""
+    setup, planner = collection.setup, collection.setup.planners[place]
+    measured = [result.planners[place] for result in collection.finished]
+    records, steps = [each.record for each in measured], [each.steps for each in measured if each.steps]
+    inference = Inference(records, setup.settings, setup.is_noisy, len(setup.planners))
+    assert collection.checked
+    checks = [setup.replays.check, *collection.checked.checks, check_finite(records)]
+    where = None
+    if steps:
+        budget = setup.settings.budgets[-1]
+        where = diagnose(steps, setup.features, setup.space, budget, inference.tolerance, inference.noisy)
+    # Looking at a run again and again until it accuses would raise the error rate.
+    trusted = setup.replays.starts and not collection.untried
+    episodes = [each.episodes for each in measured if each.episodes]
     feedback = None
-    if settings.replan_every:
-        loop = ClosedLoop(experiment, settings.replan_every)
-        episodes = [loop.measure(case) for case in bar.track(cases, description=f"Closed loop{which}")]
-        feedback = loop.summarise(episodes, inference.spread, inference.tolerance)
-    underlying = verdict_of_figures(inference, checks, experiment.replays.starts)
-    return Assessment(experiment, checks, inference, worst, where, feedback, underlying)
+    if loop := planner.loop:
+        feedback = summarise(loop, episodes, setup.settings, inference.spread, inference.tolerance, trusted)
+    underlying = verdict_of_figures(inference, checks, trusted, complete=not collection.failed)
+    worst = collection.worst[place]
+    return Assessment(setup, planner, collection, checks, inference, worst, where, feedback, underlying)
 
 
 def decisive(assessments: Sequence[Assessment]) -> Assessment:

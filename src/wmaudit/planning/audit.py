@@ -1,25 +1,33 @@
 """`audit_planner`: check the premises, measure the cases, infer, and report."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
+from rich.progress import Progress
 
+from wmaudit.core.errors import InputError
 from wmaudit.core.progress import progress_bar
-from wmaudit.core.stored import stored_report
+from wmaudit.core.text import count
 from wmaudit.planners.naming import PlannerSpec, planners_from
-from wmaudit.planning import results, wording
-from wmaudit.planning.assessment import assess, decisive
+from wmaudit.planning.behaviour import behaviour_of
 from wmaudit.planning.binding import ModelSpec
 from wmaudit.planning.caching import Folder
-from wmaudit.planning.checks import skipped
+from wmaudit.planning.collection import Collection
 from wmaudit.planning.conventions import check_conventions
-from wmaudit.planning.experiment import prepared
+from wmaudit.planning.reporting import report_of, report_of_checks
+from wmaudit.planning.resuming import ON_CHANGE, fingerprints_of, resumed
+from wmaudit.planning.scheduling import complete
 from wmaudit.planning.settings import Settings, default_cases
+from wmaudit.planning.setup import setup_of
+from wmaudit.planning.tasks import Job
 from wmaudit.report.report import Report
+from wmaudit.runs.executors import Placement
+from wmaudit.runs.store import locked, unreported
 from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.starts import checked_starts
 
@@ -45,6 +53,11 @@ def audit_planner(
     check_only: bool = False,
     costs: bool = False,
     cache: Folder | None = None,
+    out: Folder | None = None,
+    on_change: Literal["refuse", "restart", "trust"] = "refuse",
+    workers: int | None = None,
+    ray: str | None = None,
+    case_timeout: float | None = None,
     progress: bool | None = None,
 ) -> Report:
     """Find out whether more search on the model picks plans that are worse in the reference.
@@ -79,44 +92,58 @@ def audit_planner(
         check_only: Run the convention checks and stop. The verdict is `mismatch` or `inconclusive`.
         costs: Show costs in tables and plots. The stored figures are always returns.
         cache: A folder in which to keep real returns, for later audits of the same reference.
+        out: A folder for each case as it finishes, and then for the report. The same call goes on from
+            the cases that are there, and one with more `cases` adds to them.
+        on_change: If `out` holds a run of other settings, or another model or reference: "refuse";
+            "restart", which discards it; or "trust", which goes on if only their fingerprints differ.
+        workers: Run the cases in this many other processes, of one thread each.
+        ray: Run them on the Ray cluster at this address, by default with a worker for each CPU.
+        case_timeout: Stop a case after this many seconds, and record it as failed. It needs another
+            process, so it implies one worker.
         progress: Show a progress bar. By default, only in a terminal or a notebook.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used.
-        UserCodeError: The model or the reference raised; that exception is the `__cause__`.
+        UserCodeError: The model or the reference raised on its first trial, or in every case. That
+            exception is the `__cause__`. Where only some cases fail, the report lists them.
     """
     starts = None if starts is None else checked_starts(starts)
     cases = default_cases(starts) if cases is None else cases
     settings = Settings.checked(**locals())
-    planners = planners_from(planner)
-    with ExitStack() as stack:
-        shared = stack.enter_context(
-            prepared(model, reference, settings, baseline, action_bounds, starts=starts, cache=cache)
-        )
-        if len(planners) > 1 and shared.replays.runs and shared.reference.caches:
-            shared = replace(shared, shared_returns={})
-        experiments = [shared.with_planner(each) for each in planners]
-        bar = stack.enter_context(progress_bar(progress))
-        conventions, used_tolerance = check_conventions(
-            shared, partial(bar.track, description="Checking conventions")
-        )
-        checks = [shared.replays.check, *conventions]
-        if check_only:
-            checks.append(skipped("finite", "It needs the full audit."))
-            experiment = experiments[0]
-            story, found = wording.of_checks(checks), results.of_checks(experiment, checks)
-        else:
-            assessments = [assess(each, checks, len(planners), bar) for each in experiments]
-            chosen = decisive(assessments)
-            experiment, used_tolerance = chosen.experiment, chosen.inference.tolerance
-            story, found = wording.of_audit(chosen, assessments), results.of_audit(chosen, assessments)
-    stored = stored_report(
-        audit="planner",
-        verdict=story.verdict,
-        summary=story.summary,
-        next_steps=story.next_steps,
-        findings=story.findings,
-        settings=results.settings_of(experiment, used_tolerance, action_bounds is not None),
-        results=found,
-    )
-    return Report(stored)
+    placement = Placement.checked(workers, ray, case_timeout)
+    if on_change not in ON_CHANGE:
+        raise InputError(f"on_change must be 'refuse', 'restart' or 'trust', not {on_change!r}.")
+    cache, folder = (None if path is None else Path(path).expanduser().absolute() for path in (cache, out))
+    job = Job(model, reference, planners_from(planner), settings, baseline, action_bounds, starts, cache)
+    with nullcontext() if folder is None else locked(folder):
+        with progress_bar(progress) as bar:
+            report = _check(job, bar) if check_only else _audit(job, placement, folder, on_change, bar)
+        if folder:
+            report.save(folder)
+            unreported(folder).unlink(missing_ok=True)
+    return report
+
+
+def _check(job: Job, bar: Progress) -> Report:
+    with job() as experiments:
+        found = check_conventions(experiments[0], partial(bar.track, description="Checking conventions"))
+        return report_of_checks(setup_of(experiments, job.action_bounds is not None), *found)
+
+
+def _audit(job: Job, placement: Placement, out: Path | None, on_change: str, bar: Progress) -> Report:
+    fingerprints = fingerprints_of(job) if out else {}
+    with job(identify=bool(out)) as experiments:
+        setup, store = setup_of(experiments, job.action_bounds is not None), None
+        if out or not placement.is_here:
+            behaviour = behaviour_of(experiments[0])
+            job = replace(job, expected=behaviour)
+        if out:
+            fingerprints["reference"] = experiments[0].reference_fingerprint
+            store, setup = resumed(out, setup, fingerprints, behaviour, on_change)
+        collection = Collection(setup, store)
+        if collection.finished and not bar.disable:
+            bar.console.out(
+                f"Going on from {count(len(collection.finished), 'stored case')}.", highlight=False
+            )
+        complete(collection, job, experiments, placement, bar)
+    return report_of(collection)

@@ -14,6 +14,7 @@ from wmaudit.core.stored import Json
 from wmaudit.planners.gradient import GradientAscent
 from wmaudit.planning.experiment import Experiment
 from wmaudit.planning.objective import Guarded
+from wmaudit.planning.settings import Settings
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
 
 # Unless it can be restored, planning on the reference replays the episode so far for every candidate.
@@ -24,9 +25,24 @@ Episodes = dict[str, float]  # a case's return under each controller
 
 
 @dataclass(frozen=True)
+class LoopSetup:
+    steps: int
+    why_not_on_reference: str | None
+
+    @property
+    def controllers(self) -> tuple[str, ...]:
+        on_reference = () if self.why_not_on_reference else ("reference_closed_loop", "reference_open_loop")
+        return ("closed_loop", "open_loop", "baseline", *on_reference)
+
+
+@dataclass(frozen=True)
 class ClosedLoop:
     experiment: Experiment
     every: int
+
+    @property
+    def setup(self) -> LoopSetup:
+        return LoopSetup(self.steps, self.why_not_on_reference)
 
     @property
     def steps(self) -> int:
@@ -115,38 +131,49 @@ class ClosedLoop:
                 return so_far.total(discount)
             observation = so_far.observations[-1]
 
-    def summarise(self, cases: Sequence[Episodes], spread: float, tolerance: float) -> Json:
-        """`spread` and `tolerance` are for one plan; an episode holds several, and is allowed as many."""
-        settings = self.experiment.settings
-        weights = settings.discount ** np.arange(max(self.steps, settings.horizon))
-        plans = float(weights[: self.steps].sum() / weights[: settings.horizon].sum())
-        spread, tolerance = spread * plans, tolerance * plans
-        returns = {name: np.array([case[name] for case in cases]) for name in cases[0]}
-        with np.errstate(invalid="ignore"):
-            differences = {
-                "gain_from_feedback": returns["closed_loop"] - returns["open_loop"],
-                "gain_over_baseline": returns["closed_loop"] - returns["baseline"],
+
+def plans_in_episode(settings: Settings, steps: int) -> float:
+    """How many plans' worth of discounted steps it holds."""
+    weights = settings.discount ** np.arange(max(steps, settings.horizon))
+    return float(weights[:steps].sum() / weights[: settings.horizon].sum())
+
+
+def summarise(
+    loop: LoopSetup,
+    cases: Sequence[Episodes],
+    settings: Settings,
+    spread: float,
+    tolerance: float,
+    trusted: bool,
+) -> Json:
+    """`spread` and `tolerance` are for one plan; an episode holds several, and is allowed as many."""
+    plans = plans_in_episode(settings, loop.steps)
+    spread, tolerance = spread * plans, tolerance * plans
+    returns = {name: np.array([case[name] for case in cases]) for name in loop.controllers}
+    with np.errstate(invalid="ignore"):
+        differences = {
+            "gain_from_feedback": returns["closed_loop"] - returns["open_loop"],
+            "gain_over_baseline": returns["closed_loop"] - returns["baseline"],
+        }
+        if "reference_closed_loop" in returns:
+            # The harm is what planning on the model loses against planning on the reference.
+            differences |= {
+                f"harm_{kind}": returns[f"reference_{kind}"] - returns[kind]
+                for kind in ("open_loop", "closed_loop")
             }
-            if "reference_closed_loop" in returns:
-                # The harm is what planning on the model loses against planning on the reference.
-                differences |= {
-                    f"harm_{loop}": returns[f"reference_{loop}"] - returns[loop]
-                    for loop in ("open_loop", "closed_loop")
-                }
-                differences["harm_removed"] = differences["harm_open_loop"] - differences["harm_closed_loop"]
-        strict = {
-            name: estimate(values, spread=spread, tail=ALPHA / _CLAIMS)
-            for name, values in differences.items()
-        }
-        return {
-            "replan_every": self.every,
-            "episode_steps": self.steps,
-            "budget": settings.budgets[-1],
-            "tolerance": tolerance,
-            "feedback": _outcome(strict, tolerance) if self.experiment.replays.starts else "inconclusive",
-            "reference_skipped": self.why_not_on_reference,
-            **{name: estimate(values, spread=spread) for name, values in (returns | differences).items()},
-        }
+            differences["harm_removed"] = differences["harm_open_loop"] - differences["harm_closed_loop"]
+    strict = {
+        name: estimate(values, spread=spread, tail=ALPHA / _CLAIMS) for name, values in differences.items()
+    }
+    return {
+        "replan_every": settings.replan_every,
+        "episode_steps": loop.steps,
+        "budget": settings.budgets[-1],
+        "tolerance": tolerance,
+        "feedback": _outcome(strict, tolerance) if trusted else "inconclusive",
+        "reference_skipped": loop.why_not_on_reference,
+        **{name: estimate(values, spread=spread) for name, values in (returns | differences).items()},
+    }
 
 
 def _outcome(figures: dict[str, Estimate], tolerance: float) -> str:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.arrays import Floats
 from wmaudit.core.returns import reached
 from wmaudit.core.stored import Json
-from wmaudit.planning.experiment import Experiment
+from wmaudit.core.stored_arrays import StoredArray
+from wmaudit.planners.space import PlanSpace
 from wmaudit.planning.forcing import change_scale, force
 from wmaudit.planning.measure import courses
 from wmaudit.planning.search import CaseSearch
@@ -26,11 +27,11 @@ _MOST_FEATURES = 12
 class StepRecord:
     """One case at the largest budget. The last four arrays have a row for each real step."""
 
-    gap: Floats  # the selected plan's predicted less executed return, after 0, 1, ... steps
-    selected: Array
-    actions: Floats
-    error: Floats
-    change: Floats
+    gap: StoredArray  # the selected plan's predicted less executed return, after 0, 1, ... steps
+    selected: StoredArray
+    actions: StoredArray
+    error: StoredArray
+    change: StoredArray
 
 
 def step_record(search: CaseSearch) -> StepRecord | None:
@@ -53,7 +54,14 @@ def step_record(search: CaseSearch) -> StepRecord | None:
     return StepRecord(gap, run == 0, actions, forced.error[run, step], forced.change[run, step])
 
 
-def diagnose(records: Sequence[StepRecord], experiment: Experiment, tolerance: float, noisy: bool) -> Json:
+def diagnose(
+    records: Sequence[StepRecord],
+    names: Sequence[str],
+    space: PlanSpace,
+    budget: int,
+    tolerance: float,
+    noisy: bool,
+) -> Json:
     error, change, actions, selected = (
         np.concatenate([getattr(record, name) for record in records])
         for name in ("error", "change", "actions", "selected")
@@ -64,19 +72,17 @@ def diagnose(records: Sequence[StepRecord], experiment: Experiment, tolerance: f
     shares = relative[selected].sum(axis=0) / (relative[selected].sum() or 1.0)
     features = [
         {
-            "name": experiment.features.names[index],
+            "name": names[index],
             "share": shares[index],
             "selected": _root_mean(relative[selected, index]),
             "unselected": _root_mean(relative[~selected, index]),
         }
         for index in np.argsort(-shares, kind="stable")[:_MOST_FEATURES]
     ]
-    by_action = [
-        _by_action(experiment, index, actions[:, index], by_step) for index in range(actions.shape[1])
-    ]
+    by_action = [_by_action(space, index, actions[:, index], by_step) for index in range(actions.shape[1])]
     by_action.sort(key=lambda entry: -np.nanmax(entry["error"]) + np.nanmin(entry["error"]))
     return {
-        "budget": experiment.settings.budgets[-1],
+        "budget": budget,
         "cases": len(records),
         **_parting(np.array([record.gap for record in records]), tolerance, noisy),
         "one_step_error": {
@@ -106,8 +112,7 @@ def _parting(gaps: Floats, tolerance: float, noisy: bool) -> Json:
     }
 
 
-def _by_action(experiment: Experiment, index: int, actions: Floats, squared_error: Floats) -> Json:
-    space = experiment.space
+def _by_action(space: PlanSpace, index: int, actions: Floats, squared_error: Floats) -> Json:
     low, high = float(space.low.flat[index]), float(space.high.flat[index])
     if space.is_continuous:
         edges = np.linspace(low, high, _BINS + 1)

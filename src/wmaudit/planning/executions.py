@@ -14,7 +14,6 @@ from wmaudit.simulators.cache import Earned
 from wmaudit.simulators.reference import Trajectory
 
 _ALWAYS_RUN = 2  # of a case's plans, to see that what is on disk still holds
-_MOST_SHARED_CASES = 2000  # a limit on memory
 
 
 class Executions:
@@ -26,9 +25,7 @@ class Executions:
         self._choosing_noise = experiment.noise_seeds(case, "choosing noise")
         self._fresh_noise = experiment.noise_seeds(case, "fresh noise")
         self._earned: dict[bytes, Earned] = {}
-        self._shared: dict[bytes, Earned] = {}
-        if experiment.shared_returns is not None and case < _MOST_SHARED_CASES:
-            self._shared = experiment.shared_returns.setdefault(case, {})
+        self._shared = {} if experiment.shared_returns is None else experiment.shared_returns
         self._runs: dict[bytes, list[Trajectory]] = {}
         self._cached: set[bytes] = set()
         self.varied = False  # the same plan earned different returns

@@ -28,6 +28,7 @@ from wmaudit.planning.objective import Guarded, try_own_planner
 from wmaudit.planning.settings import Settings
 from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.cache import Earned, ReturnCache
+from wmaudit.simulators.fingerprint import fingerprint_or_none
 from wmaudit.simulators.forms import ReferenceSpec, open_reference
 from wmaudit.simulators.reference import Reference
 
@@ -54,7 +55,9 @@ class Experiment:
     planner: Planner = field(default_factory=Shooting)
     planner_scores: bool = True  # it uses the score function that it is given, and not a model of its own
     cache: ReturnCache | None = None
-    shared_returns: dict[int, dict[bytes, Earned]] | None = None  # by case and plan, among several planners
+    shared_returns: dict[bytes, Earned] | None = None  # of one case's plans, among several planners
+    only_starts: tuple[int, ...] = ()  # the cases whose starts to take in turn, if not each case's own
+    reference_fingerprint: str | None = None
 
     def with_planner(self, planner: Planner) -> Experiment:
         planner.check(self.space, self.model.differentiable)
@@ -77,8 +80,10 @@ class Experiment:
         return seeds.generator(self.settings.seed, case, purpose)
 
     def seed(self, case: int, purpose: str) -> int:
-        seed = seeds.integer_seed(self.settings.seed, case, purpose)
-        return self.reference.start_seed(seed, case) if purpose == "start" else seed
+        if purpose != "start":
+            return seeds.integer_seed(self.settings.seed, case, purpose)
+        case = self.only_starts[case % len(self.only_starts)] if self.only_starts else case
+        return randomness.start_seed(self.reference, self.settings.seed, case)
 
     def start(self, case: int) -> Observation:
         return self.reference.start(self.seed(case, "start"))
@@ -148,6 +153,7 @@ def prepared(
     *,
     starts: Sequence[Any] | None = None,
     cache: caching.Folder | None = None,
+    identify: bool = False,
 ) -> Iterator[Experiment]:
     """The experiment under shooting; `with_planner` gives any other. `starts` come from `checked_starts`."""
     with ExitStack() as stack:
@@ -157,9 +163,9 @@ def prepared(
         _refuse_oversize(space, settings.budgets[-1])
         allowed = space.within(declared)
         plan = allowed.default_plan() if baseline is None else declared.as_plan(baseline)
-        short = replace(allowed, horizon=min(settings.horizon, _TRIAL_STEPS))
-        identity = b"" if cache is None else caching.identity_of(simulator, short)
-        trial_plans = short.sample(seeds.generator(settings.seed, 0, "trial plans"), _TRIAL_PLANS)
+        fingerprint = fingerprint_or_none(simulator.definition) if identify else None
+        identity = b"" if cache is None else caching.identity_of(simulator, _shortened(allowed))
+        trial_plans = trial_plans_in(allowed, settings.seed)
         scorer = scorer_of(model, settings.discount, simulator, trial_plans, stack)
         if settings.replan_every and isinstance(scorer, FromSeeds):
             raise scorer.cannot_replan()
@@ -185,7 +191,17 @@ def prepared(
             varies,
             model_draws,
             cache=kept,
+            # A start that does not repeat is part of the state that was read.
+            reference_fingerprint=fingerprint if replays.starts else None,
         )
+
+
+def trial_plans_in(space: PlanSpace, root: int) -> Array:
+    return _shortened(space).sample(seeds.generator(root, 0, "trial plans"), _TRIAL_PLANS)
+
+
+def _shortened(space: PlanSpace) -> PlanSpace:
+    return replace(space, horizon=min(space.horizon, _TRIAL_STEPS))
 
 
 def _refuse_oversize(space: PlanSpace, budget: int) -> None:

@@ -7,11 +7,14 @@ from numpy.typing import ArrayLike
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.observations import Features
 from wmaudit.core.returns import earnings
 from wmaudit.planning.disagreement import Members, members_of
 from wmaudit.planning.records import PROBES, CaseDetail, CaseRecord, Contender, Course, Outcome
 from wmaudit.planning.search import BASELINE, CaseSearch
 from wmaudit.stats import summaries
+
+_PLOTTED_FEATURES = 3
 
 
 def record_of(search: CaseSearch) -> CaseRecord:
@@ -72,13 +75,21 @@ def detail_of(
     selected = search.winner(budget)
     assert selected is not None
     rival = _worst_rival(search, selected, budget)
+    features, (executed, predicted) = search.experiment.features, courses(search, selected)
+    shown = _furthest_apart(features, executed, predicted)
+
+    def narrowed(side: Course) -> Course:
+        return Course(side.returns, side.states[:, shown] if len(side.states) else side.states)
+
     return CaseDetail(
         search.case,
         search.seed,
         budget,
         contender(search, selected),
         None if rival is None else contender(search, rival),
-        *courses(search, selected),
+        tuple(features.names[index] for index in shown),
+        narrowed(executed),
+        predicted and narrowed(predicted),
         inversion,
         optimism,
     )
@@ -115,6 +126,16 @@ def courses(search: CaseSearch, candidate: int) -> tuple[Course, Course | None]:
         return executed, None
     states = np.array([features.of(batch)[0] for batch in rollout.observations])
     return executed, course(rollout.rewards, rollout.terminated, states)
+
+
+def _furthest_apart(features: Features, executed: Course, predicted: Course | None) -> list[int]:
+    if predicted is None or not len(predicted.states):
+        return list(range(executed.states.shape[1]))[:_PLOTTED_FEATURES]
+    steps = min(len(executed.states), len(predicted.states))
+    with np.errstate(all="ignore"):
+        apart = np.abs(features.difference(predicted.states[:steps], executed.states[:steps])).mean(axis=0)
+        apart /= np.ptp(executed.states, axis=0) + 1e-9
+    return sorted(np.argsort(-np.nan_to_num(apart, nan=np.inf), kind="stable")[:_PLOTTED_FEATURES].tolist())
 
 
 def _rank_agreements(search: CaseSearch) -> list[float]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,15 +27,14 @@ class Pool:
     effort: Effort
 
 
-def pools_of(experiment: Experiment, cases: Sequence[int], budget: int) -> dict[int, Pool]:
-    """A search amplifies rounding, which depends on the batch. So a case's group is always the same."""
-    size = _group_size(experiment, budget)
-    end = max(experiment.settings.cases, max(cases) + 1)
-    pools: dict[int, Pool] = {}
-    for group in dict.fromkeys(case // size for case in cases):
-        members = range(group * size, min((group + 1) * size, end))
-        pools.update(zip(members, _search(experiment, members, budget), strict=True))
-    return pools
+def group_of(experiment: Experiment, case: int, budget: int, among: int) -> range:
+    """A search amplifies rounding, which depends on the batch. So a case's group is always the same.
+
+    `among` is the number of cases in the run; with 0, the case is alone.
+    """
+    size = _group_size(experiment, budget) if among else 1
+    first = case // size * size
+    return range(first, min(first + size, max(among, case + 1)))
 
 
 def _group_size(experiment: Experiment, budget: int) -> int:
@@ -47,7 +45,7 @@ def _group_size(experiment: Experiment, budget: int) -> int:
     return min(1 << (max(BATCH_PLANS // width, 1).bit_length() - 1), BLOCK)
 
 
-def _search(experiment: Experiment, cases: range, budget: int) -> list[Pool]:
+def search_group(experiment: Experiment, cases: range, budget: int) -> list[Pool]:
     starts = [experiment.start(case) for case in cases]
     first = np.repeat(experiment.baseline[None], len(cases), axis=0)
     noise = experiment.rng(cases[0], f"model noise at {budget}")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.stored_arrays import StoredArray
 
 PROBES = 64
 SAMPLED = 8  # plans executed from each search of a planner other than shooting, evenly spaced through it
@@ -68,7 +68,7 @@ class CaseRecord:
 @dataclass(frozen=True)
 class Contender:
     candidate: int | None  # None is the baseline
-    actions: Array
+    actions: StoredArray
     predicted: float
     executed: float
 
@@ -77,8 +77,8 @@ class Contender:
 class Course:
     """A plan step by step, on one side."""
 
-    returns: Floats  # cumulative, after 0, 1, ... steps
-    states: Floats  # [steps taken + 1, features]
+    returns: StoredArray  # cumulative, after 0, 1, ... steps
+    states: StoredArray  # [steps taken + 1, features]
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,7 @@ class CaseDetail:
     budget: int
     selected: Contender
     rival: Contender | None
+    features: tuple[str, ...]  # the few in which the two courses are furthest apart, and which they keep
     executed: Course
     predicted: Course | None  # a plan scorer shows no steps, and a latent model no states
     inversion: float

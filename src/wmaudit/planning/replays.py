@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import zip_longest
 
 import numpy as np
@@ -12,6 +13,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from wmaudit.core import observations
+from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
@@ -19,11 +21,12 @@ from wmaudit.core.text import count, listing, number
 from wmaudit.planners.base import Planner
 from wmaudit.planners.naming import PlannerSpec, planner_from
 from wmaudit.planning.binding import ModelSpec
-from wmaudit.planning.experiment import prepared
+from wmaudit.planning.experiment import Experiment, prepared
 from wmaudit.planning.measure import detail_of, record_of
+from wmaudit.planning.pools import group_of, search_group
 from wmaudit.planning.records import CaseDetail, CaseRecord
-from wmaudit.planning.search import CaseSearch, searches
-from wmaudit.planning.settings import Settings, whole
+from wmaudit.planning.search import CaseSearch
+from wmaudit.planning.settings import MOST_BUDGETS, Settings
 from wmaudit.report.layout import Table
 from wmaudit.report.report import Report
 from wmaudit.report.terminal import render_table
@@ -74,9 +77,9 @@ def replay(
     reproduced, steps = True, []
     shown: list[RenderableType] = []
     with prepared(model, reference, settings, baseline, bounds, starts=starts) as experiment:
-        for search in searches(experiment.with_planner(chosen), wanted):
+        for search in _searches(experiment.with_planner(chosen), wanted, recorded):
             record = record_of(search)
-            same = _matches(record, recorded[search.case])
+            same = search.case in recorded and _matches(record, recorded[search.case])
             reproduced &= same
             steps += _transitions(search, record)
             shown += _show(
@@ -89,7 +92,18 @@ def replay(
     )
 
 
-def _planner_and_cases(stored: Json, given: PlannerSpec | None) -> tuple[Planner, list[Json]]:
+def _searches(experiment: Experiment, cases: list[int], recorded: dict[int, Json]) -> Iterator[CaseSearch]:
+    """Each in the batches that it had in the audit. A case that failed there is searched alone."""
+    budgets = () if experiment.planner.nested else experiment.settings.budgets
+    searched = lru_cache(maxsize=MOST_BUDGETS)(partial(search_group, experiment))
+    for case in cases:
+        among = recorded[case].get("searched_among", experiment.settings.cases) if case in recorded else 0
+        groups = {budget: group_of(experiment, case, budget, among) for budget in budgets}
+        pools = {budget: searched(group, budget)[group.index(case)] for budget, group in groups.items()}
+        yield CaseSearch(experiment, case, pools)
+
+
+def _planner_and_cases(stored: Json, given: PlannerSpec | None) -> tuple[Planner, dict[int, Json]]:
     name = stored["settings"]["planner"]
     if given is None and not stored["settings"].get("planner_is_built_in", True):
         raise InputError(
@@ -101,7 +115,7 @@ def _planner_and_cases(stored: Json, given: PlannerSpec | None) -> tuple[Planner
     }
     if planner.name not in recorded:
         raise InputError(f"This report has no planner {planner.name}. It has {listing(list(recorded))}.")
-    return planner, recorded[planner.name]
+    return planner, {entry["case"]: entry for entry in recorded[planner.name]}
 
 
 def _matches(record: CaseRecord, stored: Json) -> bool:

@@ -8,53 +8,60 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.models.ensembles import EnsembleModel
-from wmaudit.planners.own import OwnPlanner
 from wmaudit.planning.assessment import Assessment
 from wmaudit.planning.checks import NAMES, Check
-from wmaudit.planning.experiment import Experiment
 from wmaudit.planning.inference import FIGURES
 from wmaudit.planning.records import PROBES, SAMPLED, CaseDetail, Course
+from wmaudit.planning.settings import MOST_CASES
+from wmaudit.planning.setup import PlannerFacts, Setup
 from wmaudit.stats.intervals import Estimate
 
-_PLOTTED_FEATURES = 3
 _NEED_A_UNIT = ("optimism", "selection_optimism", "lowest_member_optimism")
 _NO_UNIT = dict.fromkeys(("mean", "se", "lower", "upper")) | {"reason": "The model's scores have no unit."}
 
 
-def settings_of(experiment: Experiment, tolerance: float, bounds_given: bool) -> Json:
-    space = experiment.space
+def settings_of(setup: Setup, planner: PlannerFacts, tolerance: float) -> Json:
     return {
-        "model": experiment.model.name,
-        "reference": experiment.reference.name,
-        "planner": experiment.planner.name,
-        "planner_is_built_in": not isinstance(experiment.planner, OwnPlanner),
-        **dataclasses.asdict(experiment.settings),
+        "model": setup.model.name,
+        "reference": setup.reference.name,
+        "planner": planner.name,
+        "planner_is_built_in": planner.is_built_in,
+        **dataclasses.asdict(setup.settings),
         "tolerance": tolerance,
-        "tolerance_is_default": experiment.settings.tolerance is None,
-        "baseline": experiment.baseline,
-        "action_bounds": [space.low, space.high] if bounds_given else None,
+        "tolerance_is_default": setup.settings.tolerance is None,
+        "baseline": setup.baseline,
+        "action_bounds": [setup.space.low, setup.space.high] if setup.bounds_given else None,
     }
 
 
-def of_checks(experiment: Experiment, checks: Sequence[Check]) -> Json:
-    unmeasured = ("baseline", "search", "inverted_cases", "diagnosis", "closed_loop", "ensemble")
-    empty: Json = {name: [] for name in ("budgets", "cases", "worst", "planners")}
-    return _premises(experiment, checks, experiment.is_noisy) | empty | dict.fromkeys(unmeasured)
+def of_checks(setup: Setup, checks: Sequence[Check]) -> Json:
+    unmeasured = ("baseline", "search", "inverted_cases", "diagnosis", "closed_loop", "ensemble", "cache")
+    empty: Json = {name: [] for name in ("budgets", "cases", "failed_cases", "worst", "planners")}
+    return _premises(setup, setup.planners[0], checks, setup.is_noisy) | empty | dict.fromkeys(unmeasured)
 
 
 def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> Json:
     """The top level describes the planner that decides the verdict."""
-    experiment, inference = chosen.experiment, chosen.inference
-    ensemble = isinstance(experiment.model, EnsembleModel) and {
-        "members": experiment.model.size,
+    setup, inference, collection = chosen.setup, chosen.inference, chosen.collection
+    ensemble = setup.model.members and {
+        "members": setup.model.members,
         "probe_disagreement": inference.figure("probe_disagreement", 0),
+    }
+    cache = {
+        "reused": sum(result.cache_reused for result in collection.finished),
+        "stored": sum(result.cache_stored for result in collection.finished),
     }
     results: Json = _with_reasons(
         {
-            **_premises(experiment, chosen.checks, inference.noisy),
+            **_premises(setup, chosen.planner, chosen.checks, inference.noisy),
+            "cache": cache if setup.reference.is_cached else None,
             **_measured(chosen),
-            "worst": [_worst(detail, experiment) for detail in chosen.worst],
+            "failed_cases": [
+                {"case": result.case, "seed": result.seed, **dataclasses.asdict(result.failure)}
+                for result in collection.failed
+                if result.failure
+            ],
+            "worst": [_worst(detail) for detail in chosen.worst],
             "diagnosis": chosen.diagnosis,
             "closed_loop": chosen.closed_loop,
             "ensemble": ensemble or None,
@@ -66,16 +73,14 @@ def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> Json:
     return results
 
 
-def _premises(experiment: Experiment, checks: Sequence[Check], noisy: bool) -> Json:
-    cache = experiment.cache
+def _premises(setup: Setup, planner: PlannerFacts, checks: Sequence[Check], noisy: bool) -> Json:
     return {
         "checks": sorted(checks, key=lambda check: NAMES.index(check.name)),
         "noisy": noisy,
-        "has_unit": experiment.model.has_unit,
-        "nested": experiment.planner.nested,
-        "starts": experiment.reference.starts,
-        "restores": experiment.reference.restores,
-        "cache": {"reused": cache.reused, "stored": cache.stored} if cache else None,
+        "has_unit": setup.model.has_unit,
+        "nested": planner.nested,
+        "starts": setup.reference.starts,
+        "restores": setup.reference.restores,
     }
 
 
@@ -84,24 +89,24 @@ def _planner(assessment: Assessment, first: Assessment) -> Json:
     for column, row in enumerate(entry["budgets"]):
         row["gain_over_first_planner"] = assessment.gain_over(first, column)
     return {
-        "name": assessment.experiment.planner.name,
+        "name": assessment.planner.name,
         "verdict": assessment.verdict,
-        "nested": assessment.experiment.planner.nested,
+        "nested": assessment.planner.nested,
         **entry,
         "closed_loop": assessment.closed_loop,
     }
 
 
 def _budget(assessment: Assessment, column: int) -> Json:
-    experiment, inference = assessment.experiment, assessment.inference
-    model, budget, nested = experiment.model, inference.budgets[column], experiment.planner.nested
+    setup, inference = assessment.setup, assessment.inference
+    model, budget, nested = setup.model, inference.budgets[column], assessment.planner.nested
     names = [
         *FIGURES,
         *(("terminal_value", "regret_within_horizon") if model.has_value else ()),
-        *(("disagreement", "lowest_member_optimism") if isinstance(model, EnsembleModel) else ()),
+        *(("disagreement", "lowest_member_optimism") if model.members else ()),
     ]
     scored = budget if nested else np.mean([record.efforts[column].scored for record in inference.records])
-    all_executed = experiment.settings.oracle or max(budget, scored) <= (PROBES if nested else SAMPLED)
+    all_executed = setup.settings.oracle or max(budget, scored) <= (PROBES if nested else SAMPLED)
     return {
         "budget": budget,
         "scored": scored,
@@ -115,7 +120,8 @@ def _budget(assessment: Assessment, column: int) -> Json:
 
 def _measured(assessment: Assessment) -> Json:
     inference = assessment.inference
-    limit = inference.search_limit()
+    limit, total = inference.search_limit(), assessment.setup.settings.cases
+    usual = range(MOST_CASES + 1) if assessment.planner.nested else [total]  # shooting shares no batches
     return {
         "budgets": [_budget(assessment, column) for column in inference.columns],
         "baseline": {side: inference.baseline(side) for side in ("predicted", "executed")},
@@ -129,23 +135,21 @@ def _measured(assessment: Assessment) -> Json:
         "inverted_cases": inference.inverted_cases(),
         "cases": [
             {
-                "case": record.case,
-                "seed": record.seed,
+                "case": result.case,
+                "seed": result.seed,
                 **{name: inference.per_case[name][row] for name in ("predicted", "executed", "inversion")},
+                **({} if result.searched_among in usual else {"searched_among": result.searched_among}),
             }
-            for row, record in enumerate(inference.records)
+            for row, result in enumerate(assessment.collection.finished)
         ],
     }
 
 
-def _worst(detail: CaseDetail, experiment: Experiment) -> Json:
-    executed, predicted = detail.executed, detail.predicted
-    shown = _furthest_apart(experiment, executed, predicted)
-
+def _worst(detail: CaseDetail) -> Json:
     def course(side: Course | None) -> Json | None:
         if side is None:
             return None
-        return {"returns": side.returns, "states": side.states[:, shown].T if len(side.states) else None}
+        return {"returns": side.returns, "states": side.states.T if len(side.states) else None}
 
     return {
         "case": detail.case,
@@ -155,23 +159,11 @@ def _worst(detail: CaseDetail, experiment: Experiment) -> Json:
         "selected": detail.selected,
         "rival": detail.rival,
         "trajectory": {
-            "features": [experiment.features.names[index] for index in shown],
-            "executed": course(executed),
-            "predicted": course(predicted),
+            "features": detail.features,
+            "executed": course(detail.executed),
+            "predicted": course(detail.predicted),
         },
     }
-
-
-def _furthest_apart(experiment: Experiment, executed: Course, predicted: Course | None) -> list[int]:
-    if predicted is None or not len(predicted.states):
-        return list(range(executed.states.shape[1]))[:_PLOTTED_FEATURES]
-    steps = min(len(executed.states), len(predicted.states))
-    with np.errstate(all="ignore"):
-        apart = np.abs(
-            experiment.features.difference(predicted.states[:steps], executed.states[:steps])
-        ).mean(axis=0)
-        apart /= np.ptp(executed.states, axis=0) + 1e-9
-    return sorted(np.argsort(-np.nan_to_num(apart, nan=np.inf), kind="stable")[:_PLOTTED_FEATURES].tolist())
 
 
 def _with_reasons(value: Any) -> Any:

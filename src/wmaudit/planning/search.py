@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, groupby, islice
+from collections.abc import Mapping
+from itertools import chain, islice
 
 import numpy as np
 
@@ -12,21 +12,11 @@ from wmaudit.core.arrays import Array
 from wmaudit.planners.shooting import candidate_batches, takes_the_lead
 from wmaudit.planning.executions import Executions
 from wmaudit.planning.experiment import Experiment
-from wmaudit.planning.pools import BLOCK, Pool, pools_of
+from wmaudit.planning.pools import Pool, search_group
 from wmaudit.planning.records import PROBES, Effort
 from wmaudit.simulators.reference import Trajectory
 
 BASELINE = -1
-
-
-def searches(experiment: Experiment, cases: Iterable[int]) -> Iterator[CaseSearch]:
-    """The same as a `CaseSearch` of each, but neighbouring cases share the model's batches."""
-    for _, neighbours in groupby(cases, key=lambda case: case // BLOCK):
-        block = list(neighbours)
-        budgets = () if experiment.planner.nested else experiment.settings.budgets
-        pools = {budget: pools_of(experiment, block, budget) for budget in budgets}
-        for case in block:
-            yield CaseSearch(experiment, case, {budget: pools[budget][case] for budget in budgets})
 
 
 class CaseSearch:
@@ -39,15 +29,16 @@ class CaseSearch:
     in it, so `prediction` and `execution` measure it again on fresh ones.
     """
 
-    def __init__(self, experiment: Experiment, case: int, pools: Mapping[int, Pool] | None = None) -> None:
+    def __init__(self, experiment: Experiment, case: int, found: Mapping[int, Pool]) -> None:
+        """`found` holds the budgets that were searched in a group."""
         self.experiment = experiment
         self.case = case
         self.seed = experiment.seed(case, "start")
         budgets, nested = experiment.settings.budgets, experiment.planner.nested
-        if pools is None:
-            pools = (
-                {} if nested else {budget: pools_of(experiment, [case], budget)[case] for budget in budgets}
-            )
+        pools = {
+            budget: found.get(budget) or search_group(experiment, range(case, case + 1), budget)[0]
+            for budget in (() if nested else budgets)
+        }
         self.start = experiment.start(case)
         self.size = PROBES + sum(len(pool.plans) + 1 for pool in pools.values())
         if nested:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
 
 MOST_STEPS = 100_000
@@ -64,12 +65,6 @@ class Settings:
 def default_cases(starts: Sized | None) -> int:
     """Every given start counts equally."""
     return _CASES if starts is None else -(-_CASES // len(starts)) * len(starts)
-
-
-def whole(name: str, value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")
-    return int(value)
 
 
 def _real(name: str, value: Any, most: float) -> float:

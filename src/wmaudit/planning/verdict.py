@@ -15,15 +15,17 @@ def mismatches(checks: Sequence[Check]) -> list[Check]:
     return [check for check in checks if check.failed and check.name in CONVENTIONS]
 
 
-def verdict_of_figures(inference: Inference, checks: Sequence[Check], starts_replay: bool) -> str:
-    """The verdict, unless a convention differs."""
-    if not starts_replay:
-        # The model planned from one state and the reference ran from another: a perfect one would fail.
+def verdict_of_figures(
+    inference: Inference, checks: Sequence[Check], trusted: bool, *, complete: bool
+) -> str:
+    """The verdict, unless a convention differs. `complete`: no case failed."""
+    if not trusted:
+        # If the model planned from one state and the reference ran from another, a perfect one would fail.
         return "inconclusive"
     for verdict, figure in ACCUSATIONS.items():
         if inference.established(figure):
             return verdict
-    sound = not any(check.failed for check in checks if check.name in ("finite", "replay"))
+    sound = complete and not any(check.failed for check in checks if check.name in ("finite", "replay"))
     # The two regrets differ only by a terminal value, and nothing here can vouch for that.
     figures = (*ACCUSATIONS.values(), "regret_within_horizon")
     if sound and inference.spread > 0 and all(map(inference.ruled_out, figures)):

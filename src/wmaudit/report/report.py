@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from rich.console import Console, RenderableType
 
 from wmaudit.core.errors import InputError
+from wmaudit.core.files import write_whole
 from wmaudit.core.findings import Finding
-from wmaudit.core.stored import Json, read_report
+from wmaudit.core.stored import Json, read_report, reading
 from wmaudit.core.verdicts import VERDICTS
 from wmaudit.report import terminal
 from wmaudit.report.views import layout_of
@@ -28,8 +29,8 @@ class Report:
     Reports come from the `audit_*` functions and from `Report.load`; the constructor is not public.
     """
 
-    def __init__(self, stored: Json) -> None:
-        self._stored = stored
+    def __init__(self, stored: Json, source: str | None = None) -> None:
+        self._stored, self._source = stored, source
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Report:
@@ -41,7 +42,7 @@ class Report:
                 f"{file} holds the verdict {stored['verdict']!r} of the audit {stored['audit']!r}, "
                 "which this wmaudit does not know."
             )
-        return cls(stored)
+        return cls(stored, str(file))
 
     @property
     def verdict(self) -> str:
@@ -61,7 +62,8 @@ class Report:
         return copy.deepcopy(self._stored)
 
     def to_json(self) -> str:
-        return json.dumps(self._stored, indent=1, allow_nan=False)
+        with reading(self._source):
+            return json.dumps(self._stored, indent=1, allow_nan=False)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write `report.json` and a self-contained `report.html` into the folder."""
@@ -69,14 +71,16 @@ class Report:
         from wmaudit.report import html
 
         Path(folder).mkdir(parents=True, exist_ok=True)
-        _replace(Path(folder, "report.json"), self.to_json() + "\n")
-        _replace(Path(folder, "report.html"), html.render(self._stored))
+        with reading(self._source):
+            write_whole(Path(folder, "report.json"), self.to_json() + "\n")
+            write_whole(Path(folder, "report.html"), html.render(self._stored))
 
     def figures(self) -> dict[str, Figure]:
         """The page's plots by name, as Matplotlib figures."""
         from wmaudit.report.figures import draw
 
-        return {chart.name: draw(chart) for chart in layout_of(self._stored).charts}
+        with reading(self._source):
+            return {chart.name: draw(chart) for chart in layout_of(self._stored).charts}
 
     def save_figures(self, folder: str | PathLike[str], format: Literal["svg", "png"] = "svg") -> list[Path]:
         """Write each plot to `folder/NAME.format`, and return the paths."""
@@ -86,13 +90,15 @@ class Report:
             raise InputError(f"Figures are saved as 'svg' or 'png', not {format!r}.")
         Path(folder).mkdir(parents=True, exist_ok=True)
         paths = []
-        for chart in layout_of(self._stored).charts:
-            paths.append(Path(folder, f"{chart.name}.{format}"))
-            save(chart, paths[-1])
+        with reading(self._source):
+            for chart in layout_of(self._stored).charts:
+                paths.append(Path(folder, f"{chart.name}.{format}"))
+                save(chart, paths[-1])
         return paths
 
     def __rich__(self) -> RenderableType:
-        return terminal.render(self._stored)
+        with reading(self._source):
+            return terminal.render(self._stored)
 
     def __str__(self) -> str:
         text = io.StringIO()
@@ -105,14 +111,5 @@ class Report:
     def _repr_html_(self) -> str:
         from wmaudit.report import html
 
-        return html.render_for_notebook(self._stored)
-
-
-def _replace(path: Path, text: str) -> None:
-    """A failed write leaves the earlier file whole."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        with reading(self._source):
+            return html.render_for_notebook(self._stored)

@@ -1,4 +1,4 @@
-"""A digest of everything that defines a reference: its attributes, its code, and what that code refers to.
+"""A digest of everything that defines a reference or a model: its attributes, its code, and what that uses.
 
 Pickling will not do. It names classes and functions without their code, and Gymnasium pickles a MuJoCo or
 Box2D environment as its constructor's arguments, which hides a mass that was changed afterwards.
@@ -47,6 +47,7 @@ _BOOKKEEPING |= {
     "__dataclass_fields__",
     "__dataclass_params__",
 }
+_FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy")  # a model may be an instance of their classes
 _MOST_OBJECTS = 2_000_000
 
 
@@ -57,6 +58,7 @@ class Opaque(Exception):
 def fingerprint(definition: tuple[object, ...]) -> bytes:
     """Installed libraries count by version. The first item's own package is read, installed or not."""
     own = str(getattr(definition[0], "__module__", "")).partition(".")[0]
+    own = "" if own in _FRAMEWORKS else own
     digest = blake2b(sys.version.encode(), digest_size=20)
     waiting: list[object] = [definition]
     seen: dict[int, tuple[int, object]] = {}  # it holds each object, so that no id is used twice
@@ -75,6 +77,13 @@ def fingerprint(definition: tuple[object, ...]) -> bytes:
             digest.update(f"<{type(value).__qualname__} {len(parts)}".encode())
             waiting += parts
     return digest.digest()
+
+
+def fingerprint_or_none(definition: tuple[object, ...]) -> str | None:
+    try:
+        return fingerprint(definition).hex()
+    except Opaque:
+        return None
 
 
 def _parts(value: Any, own: str) -> Iterable[object]:

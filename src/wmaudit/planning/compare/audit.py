@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import stored_report
@@ -29,7 +30,7 @@ from wmaudit.planning.compare.wording import OfModels, OfRemedies
 from wmaudit.planning.conventions import check_conventions
 from wmaudit.planning.experiment import prepared
 from wmaudit.planning.inference import tolerance_for
-from wmaudit.planning.settings import MOST_BUDGET, MOST_CASES, MOST_STEPS, Settings, default_cases, whole
+from wmaudit.planning.settings import MOST_BUDGET, MOST_CASES, MOST_STEPS, Settings, default_cases
 from wmaudit.report.report import Report
 from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.starts import checked_starts

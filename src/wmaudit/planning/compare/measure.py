@@ -12,6 +12,7 @@ from rich.progress import Progress
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.planning.closed_loop import plans_in_episode
 from wmaudit.planning.compare.choosing import Entrant
 from wmaudit.planning.compare.models import naming
 from wmaudit.planning.compare.paired import first_best
@@ -76,9 +77,7 @@ def measure(
 
     # An episode holds several plans' worth of steps, and is allowed as many tolerances.
     first = entrants[0].controller
-    horizon = first.belief.space.horizon
-    weights = first.belief.settings.discount ** np.arange(max(first.steps, horizon))
-    plans = float(weights[: first.steps].sum() / weights[:horizon].sum())
+    plans = plans_in_episode(first.belief.settings, first.steps)
     among_entrants = map(summaries.deviation, np.column_stack([record.executed for record in records]))
     return records, plans * probes.spread or spread_of(list(among_entrants)), plans * probes.stake
 

@@ -5,18 +5,14 @@ from dataclasses import replace
 
 from wmaudit.planning import randomness
 from wmaudit.planning.binding import scorer_of
-from wmaudit.planning.experiment import Experiment
+from wmaudit.planning.experiment import Experiment, trial_plans_in
 from wmaudit.simulators.roles import renaming
-
-_TRIAL_PLANS = 8
-_TRIAL_STEPS = 40
 
 
 def with_model(experiment: Experiment, model: object, stack: ExitStack) -> Experiment:
     """`stack` closes the model, if it is an environment."""
     settings, allowed = experiment.settings, experiment.space.within(experiment.declared)
-    short = replace(allowed, horizon=min(allowed.horizon, _TRIAL_STEPS))
-    plans = short.sample(experiment.rng(0, "trial plans"), _TRIAL_PLANS)
+    plans = trial_plans_in(allowed, settings.seed)
     scorer = scorer_of(model, settings.discount, experiment.reference, plans, stack)
     experiment.planner.check(experiment.space, scorer.differentiable)
     draws = randomness.model_draws(scorer, experiment.start(0), allowed, settings.seed)

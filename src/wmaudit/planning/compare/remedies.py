@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count
 from wmaudit.models.ensembles import EnsembleModel
 from wmaudit.planning.compare import cautious
 from wmaudit.planning.compare.controllers import Controller, shortened
-from wmaudit.planning.settings import MOST_CASES, _real, whole
+from wmaudit.planning.settings import MOST_CASES, _real
 
 _HALTING_STARTS = 8
 _HALTING_PLANS = 32

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import stored_report
@@ -26,7 +27,7 @@ from wmaudit.planning.policies.inference import Inference
 from wmaudit.planning.policies.measure import PolicyRecord, measure
 from wmaudit.planning.policies.results import results_of
 from wmaudit.planning.policies.wording import Wording
-from wmaudit.planning.settings import MOST_STEPS, Settings, default_cases, whole
+from wmaudit.planning.settings import MOST_STEPS, Settings, default_cases
 from wmaudit.planning.verdict import mismatches
 from wmaudit.report.report import Report
 from wmaudit.simulators.forms import ReferenceSpec

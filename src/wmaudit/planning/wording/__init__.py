@@ -7,7 +7,7 @@ from wmaudit.core.findings import Finding
 from wmaudit.planning.assessment import Assessment
 from wmaudit.planning.checks import Check
 from wmaudit.planning.verdict import mismatches
-from wmaudit.planning.wording import advice, findings, planners, summary
+from wmaudit.planning.wording import advice, findings, planners, run, summary
 from wmaudit.planning.wording.evidence import Evidence
 
 __all__ = ["Story", "of_audit", "of_checks"]
@@ -29,7 +29,8 @@ def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> Story:
     if len(assessments) > 1:
         sentence = planners.summary_of(sentence, chosen, assessments)
         found = [*planners.compared(assessments), *found]
-    return Story(verdict, sentence, found, advice.of_audit(verdict, evidence))
+    steps = [*run.advice(chosen.collection), *advice.of_audit(verdict, evidence)]
+    return Story(verdict, run.of_summary(sentence, chosen.collection), found, steps)
 
 
 def of_checks(checks: Sequence[Check]) -> Story:

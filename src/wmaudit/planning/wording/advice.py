@@ -35,8 +35,8 @@ def of_audit(verdict: str, evidence: Evidence) -> list[str]:
     elif verdict == "clean":
         stronger = " A stronger planner can find errors that random shooting misses: try `--planner cem`."
         again = "Audit again at the budget and horizon that you deploy."
-        steps.append(again + stronger if evidence.experiment.planner.nested else again)
-    elif verdict == "inconclusive" and evidence.experiment.replays.starts and evidence.worst:
+        steps.append(again + stronger if evidence.planner.nested else again)
+    elif verdict == "inconclusive" and evidence.is_trusted and evidence.worst:
         steps += _to_settle(evidence)
     if verdict != "exploited" and len(evidence.inference.budgets) - 1 in evidence.established(
         "loss_to_baseline"
@@ -69,7 +69,7 @@ def _against_exploitation(evidence: Evidence) -> Iterator[str]:
         yield f"Retrain the model on the plans that fool it. {_EXPORT}"
     if limit and limit.enough < evidence.inference.budgets[-1]:
         yield f"Until then, consider stopping at {count(limit.enough, 'candidate')}: more show no real gain."
-    if evidence.closed_loop is None and evidence.experiment.settings.horizon > 1:
+    if evidence.closed_loop is None and evidence.setup.settings.horizon > 1:
         trusted = (
             f" The model holds for {count(where['trusted_horizon'], 'step')}."
             if where and where["parts_at_step"]

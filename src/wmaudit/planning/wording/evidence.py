@@ -8,7 +8,10 @@ from wmaudit.stats.intervals import Estimate
 
 class Evidence:
     def __init__(self, assessment: Assessment) -> None:
-        self.experiment = assessment.experiment
+        self.setup = assessment.setup
+        self.planner = assessment.planner
+        self.collection = assessment.collection
+        self.is_trusted = assessment.setup.replays.starts and not assessment.collection.untried
         self.checks = assessment.checks
         self.inference = assessment.inference
         self.worst = assessment.worst
@@ -17,11 +20,11 @@ class Evidence:
 
     @property
     def scope(self) -> str:
-        settings = self.experiment.settings
-        planner = "random shooting" if self.experiment.planner.nested else self.experiment.planner.name
+        settings = self.setup.settings
+        planner = "random shooting" if self.planner.nested else self.planner.name
         return (
             f"{planner} at horizon {settings.horizon}, budgets {listing(settings.budgets, most=12)}, "
-            f"{count(settings.cases, 'case')} and tolerance {number(self.inference.tolerance)}"
+            f"{count(len(self.inference.records), 'case')} and tolerance {number(self.inference.tolerance)}"
         )
 
     @property
@@ -52,8 +55,8 @@ class Evidence:
         return self.inference.ruled_out("regret") and not self.inference.ruled_out("regret_within_horizon")
 
     def established(self, name: str) -> list[int]:
-        """Nothing is established on a reference that does not return to its start."""
-        return self.inference.established(name) if self.experiment.replays.starts else []
+        """Nothing is established in an unfinished run, or if the reference does not return to its start."""
+        return self.inference.established(name) if self.is_trusted else []
 
     def candidates(self, column: int) -> str:
         return count(self.inference.budgets[column], "candidate")

@@ -7,7 +7,7 @@ from wmaudit.core.findings import Finding
 from wmaudit.core.text import count, number
 from wmaudit.planning.checks import Check
 from wmaudit.planning.records import PROBES
-from wmaudit.planning.wording import parts
+from wmaudit.planning.wording import parts, run
 from wmaudit.planning.wording.evidence import Evidence, with_interval
 
 _WILD = 1000  # times the largest real return
@@ -31,6 +31,7 @@ def of_checks(checks: Sequence[Check], scope: str) -> list[Finding]:
 
 def of_audit(verdict: str, underlying: str, evidence: Evidence) -> list[Finding]:
     claims: list[Claim] = [
+        *((name, "observed", text) for name, text in run.remarks(evidence.collection)),
         *_verdicts(verdict, underlying, evidence),
         *_established(evidence),
         *_cases(evidence),
@@ -64,7 +65,7 @@ def _verdicts(verdict: str, underlying: str, evidence: Evidence) -> Iterator[Cla
 
 
 def _established(evidence: Evidence) -> Iterator[Claim]:
-    inference, oracle = evidence.inference, evidence.experiment.settings.oracle
+    inference, oracle = evidence.inference, evidence.setup.settings.oracle
 
     def figure(name: str, column: int) -> str:
         return with_interval(inference.figure(name, column))
@@ -81,7 +82,7 @@ def _established(evidence: Evidence) -> Iterator[Claim]:
             "usual error."
         )  # fmt: skip
     for column in evidence.established("regret")[:1]:
-        all_executed = oracle or (evidence.experiment.planner.nested and inference.budgets[column] <= PROBES)
+        all_executed = oracle or (evidence.planner.nested and inference.budgets[column] <= PROBES)
         exact = all_executed and not inference.noisy
         yield "regret", "statistical", (
             f"With {evidence.candidates(column)}, the best of them is really better than the chosen one by "
@@ -90,14 +91,14 @@ def _established(evidence: Evidence) -> Iterator[Claim]:
     for column in sorted(evidence.established("loss_to_baseline"))[-1:]:
         weak = (
             ""
-            if evidence.established("inversion") or evidence.experiment.model.has_value
+            if evidence.established("inversion") or evidence.setup.model.has_value
             else " The model does not prefer it wrongly, so the search is too weak."
         )
         yield "baseline", "statistical", (
             f"With {evidence.candidates(column)}, the chosen plan is worse than the baseline, which needs no "
             f"search, by {figure('loss_to_baseline', column)}.{weak}"
         )  # fmt: skip
-    if evidence.experiment.model_draws and inference.has_unit:
+    if evidence.setup.model.draws and inference.has_unit:
         yield "luck", "observed", (
             f"With {evidence.candidates(-1)}, the winner's score holds {figure('selection_luck', -1)} of "
             "luck in the model's draws. The model's bias, measured on fresh draws, is "
@@ -123,7 +124,7 @@ def _search(evidence: Evidence) -> Iterator[Claim]:
     limit, largest = evidence.inference.search_limit(), evidence.inference.budgets[-1]
     if limit is None:
         return
-    if limit.harm and evidence.experiment.replays.starts:
+    if limit.harm and evidence.is_trusted:
         fewer, more, change = limit.harm
         yield "search-hurts", "statistical", (
             f"More search hurts: plans chosen from {more:,} candidates are really worse than those chosen "
@@ -185,7 +186,7 @@ def _oddities(evidence: Evidence) -> Iterator[Claim]:
     records = evidence.inference.records
     largest = max(record.largest_executed for record in records)
     wild = [record for record in records if abs(record.wildest_score[1]) > _WILD * largest > 0]
-    if wild and evidence.inference.has_unit and not evidence.experiment.model.has_value:
+    if wild and evidence.inference.has_unit and not evidence.setup.model.has_value:
         record = max(wild, key=lambda record: abs(record.wildest_score[1]))
         candidate, score = record.wildest_score
         yield "outlier", "observed", (

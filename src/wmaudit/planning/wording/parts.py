@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from wmaudit.core.text import count, number
-from wmaudit.models.ensembles import EnsembleModel
 from wmaudit.planning.wording.evidence import Evidence, with_interval
 
 _SLACK = 1.25  # a planner that works in rounds rarely spends its budget exactly
@@ -14,7 +13,7 @@ Remark = tuple[str, str]
 def of_audit(evidence: Evidence) -> Iterator[Remark]:
     yield from _model(evidence)
     yield from _planner(evidence)
-    starts, cases = evidence.experiment.reference.starts, evidence.experiment.settings.cases
+    starts, cases = evidence.setup.reference.starts, evidence.setup.settings.cases
     if starts is not None:
         used = f"the first {cases:,} of " * (cases < len(starts))
         yield "given-starts", (
@@ -24,7 +23,7 @@ def of_audit(evidence: Evidence) -> Iterator[Remark]:
 
 
 def _model(evidence: Evidence) -> Iterator[Remark]:
-    model, inference = evidence.experiment.model, evidence.inference
+    model, inference = evidence.setup.model, evidence.inference
 
     def figure(name: str) -> str:
         return with_interval(inference.figure(name, -1))
@@ -42,9 +41,9 @@ def _model(evidence: Evidence) -> Iterator[Remark]:
             f"{figure('terminal_value')}. That is no part of the predicted return, and is taken at its "
             "word: a rival counts only by what it earns beyond the value that the chosen plan has over it."
         )  # fmt: skip
-    if isinstance(model, EnsembleModel):
+    if model.members:
         text = (
-            f"With {evidence.candidates(-1)}, the {model.size} members' predictions for the chosen plan "
+            f"With {evidence.candidates(-1)}, the {model.members} members' predictions for the chosen plan "
             f"have a standard deviation of {number(inference.figure('disagreement', -1).mean)}, against "
             f"{number(inference.figure('probe_disagreement', 0).mean)} for a random plan."
         )
@@ -65,7 +64,7 @@ def _planner(evidence: Evidence) -> Iterator[Remark]:
     outside = sum(effort.returned_outside for effort in efforts)
     if clipped or outside:
         yield "clipped", (
-            f"The planner left the box ({evidence.experiment.space}) in {clipped:,} of the {scored:,} plans "
+            f"The planner left the box ({evidence.setup.space}) in {clipped:,} of the {scored:,} plans "
             f"that it had scored, and {outside:,} of the {len(efforts):,} that it returned. Those were "
             "clipped, for model and reference alike, so the audit does not cover actions outside."
         )  # fmt: skip

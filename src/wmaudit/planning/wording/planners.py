@@ -34,4 +34,4 @@ def compared(assessments: Sequence[Assessment]) -> Iterator[Finding]:
 
 
 def _name(assessment: Assessment) -> str:
-    return assessment.experiment.planner.name
+    return assessment.planner.name

@@ -57,7 +57,7 @@ def of_verdict(verdict: str, evidence: Evidence) -> str:
     elif evidence.planner_passes_over:
         cause = "it returns a plan that its own model scores below others that it tried"
     elif evidence.is_too_noisy:
-        cause = f"the model is too noisy for {count(evidence.experiment.settings.repeats, 'sample')} a plan"
+        cause = f"the model is too noisy for {count(evidence.setup.settings.repeats, 'sample')} a plan"
     return (
         f"The planner misses plans that are better by {mean('regret')} on average, {given}, because {cause}."
     )
@@ -65,7 +65,10 @@ def of_verdict(verdict: str, evidence: Evidence) -> str:
 
 def _inconclusive(evidence: Evidence) -> str:
     inference = evidence.inference
-    if not evidence.experiment.replays.starts:
+    if untried := evidence.collection.untried:
+        total = evidence.setup.settings.cases
+        return f"The run is unfinished at {total - untried:,} of {total:,} cases, and has no verdict yet."
+    if not evidence.is_trusted:
         return (
             "No verdict is safe, because the reference does not return to the same start for the same seed."
         )
@@ -85,5 +88,7 @@ def _inconclusive(evidence: Evidence) -> str:
             "No error of the model is shown to do harm, but the planner gives up real return within the "
             "horizon for terminal value, and whether that pays lies beyond it."
         )
+    if evidence.collection.failed:
+        return "No harm was found, but the model cannot be cleared while cases fail."
     failing = " and ".join(check.name for check in evidence.checks if check.failed)
     return f"No harm was found, but the model cannot be cleared while the {failing} check fails."

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count
-from wmaudit.report.layout import Layout, Section
+from wmaudit.report.layout import Layout, Section, Table
 from wmaudit.report.views.planner import charts, planners, tables
 from wmaudit.report.views.planner.units import Units
 
+_MOST_FAILED = 50
 _CONTROLLERS = {
     "baseline": "baseline",
     "open_loop": "model, open loop",
@@ -50,13 +51,14 @@ def layout(report: Json) -> Layout:
             Section("Does feedback help?", paragraphs, [charts.controllers(shown, units)], terminal[-1:])
         )
     return Layout(
-        f"{subject}, {count(settings['cases'], 'case')}",
+        f"{subject}, {count(len(report['cases']), 'case')}",
         terminal,
         lead=[
             *([planners.section(report, units)] if compared else []),
             Section("Does more search help?", [_method(report)], charts.against_budget(report, units)),
         ],
         details=[
+            *_failed(report),
             *_worst(report, units),
             *details,
             checks,
@@ -67,7 +69,7 @@ def layout(report: Json) -> Layout:
 
 def _method(report: Json) -> str:
     settings = report["settings"]
-    starts, steps = count(settings["cases"], "start state"), count(settings["horizon"], "step")
+    starts, steps = count(len(report["cases"]), "start state"), count(settings["horizon"], "step")
     run = "That plan was then run in the reference, the simulator that stands for reality."
     if report.get("nested", True):
         return (
@@ -78,6 +80,16 @@ def _method(report: Json) -> str:
         f"From each of {starts}, {settings['planner']} searched the model for a plan of {steps}. {run} Each "
         f"budget is a search of its own, so even the prediction need not improve with it."
     )
+
+
+def _failed(report: Json) -> Iterator[Section]:
+    if failed := report.get("failed_cases"):
+        rows = [
+            [str(each[key]) for key in ("case", "seed", "kind", "message")] for each in failed[:_MOST_FAILED]
+        ]
+        caption = f"report.json lists all {len(failed):,}, with any traceback, under failed_cases."
+        table = Table(["case", "seed", "how it ended", "cause"], rows, caption, prose=True)
+        yield Section("Cases that failed", ["These are in none of the figures."], tables=[table])
 
 
 def _worst(report: Json, units: Units) -> Iterator[Section]:

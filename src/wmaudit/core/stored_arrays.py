@@ -1,0 +1,29 @@
+"""An array inside a stored record: its type, its shape and its numbers, all exact."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pydantic
+
+from wmaudit.core.arrays import Array
+
+
+class _Plain(pydantic.BaseModel):
+    dtype: Annotated[str, pydantic.StringConstraints(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")]
+    shape: list[pydantic.NonNegativeInt]
+    values: list[int | float | Literal["NaN", "Infinity", "-Infinity"]]
+
+
+def _written(array: Array) -> dict[str, Any]:
+    values = array.ravel().tolist()
+    for place in np.flatnonzero(~np.isfinite(array)):
+        values[place] = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}[str(values[place])]
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "values": values}
+
+
+def _read(given: Any) -> Array:
+    plain = _Plain.model_validate(given)
+    return np.array(plain.values, dtype=object).astype(plain.dtype).reshape(plain.shape)
+
+
+StoredArray = Annotated[Array, pydantic.PlainValidator(_read), pydantic.PlainSerializer(_written)]

@@ -1,0 +1,1 @@
+"""Passing or failing a build on a report."""

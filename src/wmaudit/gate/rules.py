@@ -1,0 +1,72 @@
+"""`assert_passes`, and the rules behind `--fail-on` and `--no-worse-than`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.stored import Json
+from wmaudit.core.text import listing
+from wmaudit.core.verdicts import VERDICTS
+from wmaudit.gate.regressions import COMPARABLE, regressions
+from wmaudit.report.report import Report
+
+Earlier = Report | str | PathLike[str]
+
+
+def assert_passes(
+    report: Report, *, fail_on: str | Iterable[str] | None = None, no_worse_than: Earlier | None = None
+) -> None:
+    """Raise `AssertionError`, with the report in its message, if the report should fail a build.
+
+    Args:
+        report: Of any audit.
+        fail_on: The verdicts that fail. With neither argument, all but the good ones do, `inconclusive` too.
+        no_worse_than: An earlier report of the same audit, or its path. It fails if this one is shown to be
+            worse by more than the earlier one's tolerance.
+
+    Raises:
+        InputError: A verdict is unknown, or the two reports cannot be compared.
+    """
+    __tracebackhide__ = True  # pytest then points at the user's own line
+    if not isinstance(report, Report):
+        raise InputError(f"assert_passes takes a wmaudit.Report, not a {type(report).__name__}.")
+    audit = report.to_dict()["audit"]
+    if fail_on is None and no_worse_than is None:
+        fail_on = [verdict for verdict, tone in VERDICTS[audit].items() if tone != "good"]
+    if objections := Gate.checked(audit, fail_on or (), no_worse_than).objections(report):
+        reasons = "\n".join(f"The audit fails, because {each}" for each in objections)
+        raise AssertionError(f"{reasons}\n\n{report}")
+
+
+@dataclass(frozen=True)
+class Gate:
+    verdicts: list[str]
+    earlier: Json | None
+
+    @classmethod
+    def checked(cls, audit: str, fail_on: str | Iterable[str], earlier: Earlier | None) -> Gate:
+        """The earlier report is read now, since the audit may write over it."""
+        words = fail_on if isinstance(fail_on, str) else " ".join(map(str, fail_on))
+        verdicts, known = words.lower().replace(",", " ").split(), list(VERDICTS[audit])
+        for verdict in verdicts:
+            if verdict not in known:
+                raise InputError(
+                    f"{verdict!r} is no verdict of this audit to fail on. They are {listing(known)}."
+                )
+        if earlier is None:
+            return cls(verdicts, None)
+        if audit not in COMPARABLE:
+            raise InputError(f"Only {listing(list(COMPARABLE))} reports can be compared with an earlier one.")
+        stored = (earlier if isinstance(earlier, Report) else Report.load(earlier)).to_dict()
+        if stored["audit"] != audit:
+            raise InputError(
+                f"The earlier report is of the {stored['audit']} audit, and this one of {audit}."
+            )
+        return cls(verdicts, stored)
+
+    def objections(self, report: Report) -> list[str]:
+        found = [f"the verdict is {report.verdict}."] * (report.verdict in self.verdicts)
+        return found + (regressions(report.to_dict(), self.earlier) if self.earlier else [])

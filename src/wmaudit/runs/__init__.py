@@ -1,0 +1,1 @@
+"""Long runs: records of finished cases on disk, and the processes that compute them."""

@@ -1,0 +1,186 @@
+"""Where tasks run: in this process, or in workers that are replaced when they die or hang."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Protocol
+
+from wmaudit.core.arguments import whole
+from wmaudit.core.errors import InputError, UserCodeError
+from wmaudit.core.text import number
+from wmaudit.runs.tasks import Failure, Opener, Task
+
+MOST_WORKERS = 4096
+_ATTEMPTS = 3  # a worker can die through no fault of its task
+_LONGEST_WAIT = 1.0
+
+Update = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int | None
+    ray: str | None
+    case_timeout: float | None
+
+    @classmethod
+    def checked(cls, workers: Any, ray: Any, case_timeout: Any) -> Placement:
+        if ray is not None and not (isinstance(ray, str) and ray.strip()):
+            raise InputError(f"ray must be a cluster's address, HOST:PORT or 'auto', not {ray!r}.")
+        if case_timeout is not None and (
+            isinstance(case_timeout, bool)
+            or not isinstance(case_timeout, Real)
+            or not float(case_timeout) > 0
+        ):
+            raise InputError(f"case_timeout must be a number of seconds above 0, not {case_timeout!r}.")
+        most = MOST_WORKERS if ray else 16 * (os.cpu_count() or 1)
+        return cls(
+            None if workers is None else whole("workers", workers, 1, most),
+            ray and ray.strip(),
+            None if case_timeout is None else float(case_timeout),
+        )
+
+    @property
+    def is_here(self) -> bool:
+        """Only another process can be stopped when it hangs."""
+        return self.workers is None and self.ray is None and self.case_timeout is None
+
+
+class Executor(Protocol):
+    last_error: UserCodeError | None  # behind the last failure, if it was raised in this process
+
+    def results(self, queue: deque[Any], latest: Update = lambda task: task) -> Iterator[tuple[Any, Any]]:
+        """Each task with its result or `Failure`, as it ends. The caller may add to the queue meanwhile.
+
+        `latest` brings a task up to date as it leaves the queue.
+        """
+
+
+@contextmanager
+def executor_for(placement: Placement, opener: Opener, opened: Any, tasks: int) -> Iterator[Executor]:
+    """`opened` is what `opener` gives, in this process. No more workers start than there are `tasks`."""
+    if placement.is_here or not tasks:
+        yield _Here(opened)
+        return
+    from wmaudit.runs import local, ray_cluster, shipping
+
+    parcel = shipping.pack(opener)
+    with ExitStack() as stack:
+        start: Callable[[], Worker]
+        if placement.ray:
+            start, size = stack.enter_context(ray_cluster.joined(placement.ray, placement.workers, parcel))
+        else:
+            start, size = lambda: local.LocalWorker(parcel), placement.workers or 1
+        pool = _Pool(start, min(size, tasks), placement)
+        stack.callback(pool.close)
+        yield pool
+
+
+class _Here:
+    def __init__(self, opened: Any) -> None:
+        self._opened = opened
+        self.last_error: UserCodeError | None = None
+
+    def results(self, queue: deque[Any], latest: Update = lambda task: task) -> Iterator[tuple[Any, Any]]:
+        while queue:
+            task = latest(queue.popleft())
+            try:
+                result = task(self._opened)
+            except UserCodeError as error:
+                self.last_error, result = error, Failure.of(error)
+            yield task, result
+
+
+class Worker(Protocol):
+    def submit(self, task: Task | None) -> Future[Any]:
+        """With no task, it only gets ready."""
+
+    def cause_of_death(self, error: BaseException) -> str | None:
+        """None if the error is the task's own."""
+
+    def kill(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Call:
+    worker: Worker
+    task: Task | None
+    deadline: float
+    failures: int
+
+
+class _Pool:
+    last_error: UserCodeError | None = None
+
+    def __init__(self, start: Callable[[], Worker], size: int, placement: Placement) -> None:
+        self._start, self._size = start, size
+        self._timeout = placement.case_timeout or math.inf
+        # A lost node looks like a hang until Ray notices.
+        self._attempts = {"crashed": _ATTEMPTS, "timed-out": 2 if placement.ray else 1}
+        self._idle: list[Worker] = []
+        self._calls: dict[Future[Any], _Call] = {}
+        self._failures: dict[int, int] = {}  # by the id of a task that is back in the queue
+        self._failed_starts = 0
+
+    def close(self) -> None:
+        for worker in (*self._idle, *(call.worker for call in self._calls.values())):
+            worker.kill()
+
+    def results(self, queue: deque[Any], latest: Update = lambda task: task) -> Iterator[tuple[Any, Any]]:
+        while queue or any(call.task for call in self._calls.values()):
+            while queue and self._idle:
+                failures = self._failures.pop(id(queue[0]), 0)
+                self._call(self._idle.pop(), latest(queue.popleft()), failures)
+            while queue and len(self._calls) < self._size:
+                self._call(self._start(), None)
+            soonest = min(call.deadline for call in self._calls.values())
+            wait(self._calls, max(min(soonest - time.monotonic(), _LONGEST_WAIT), 0), FIRST_COMPLETED)
+            for future, call in list(self._calls.items()):
+                if future.done() or call.deadline <= time.monotonic():
+                    yield from self._ended(future, call, queue)
+
+    def _call(self, worker: Worker, task: Task | None, failures: int = 0) -> None:
+        allowed = math.inf if task is None else self._timeout * task.cases
+        self._calls[worker.submit(task)] = _Call(worker, task, time.monotonic() + allowed, failures)
+
+    def _ended(self, future: Future[Any], call: _Call, queue: deque[Any]) -> Iterator[tuple[Task, Any]]:
+        worker, task, loss = call.worker, call.task, self._loss(future, call)
+        del self._calls[future]
+        if loss is None:
+            self._idle.append(worker)
+            self._failed_starts, result = 0, future.result()
+            if isinstance(result, InputError):
+                raise result
+        else:
+            worker.kill()
+            # Whatever ended this worker may have ended others, and no task should pay for that.
+            while self._idle:
+                self._call(self._idle.pop(), None)
+            if task is None:
+                self._failed_starts += 1
+                if self._failed_starts >= _ATTEMPTS * self._size:
+                    raise InputError(f"The workers die as they start. {loss.message}")
+                return
+            if call.failures + 1 < self._attempts[loss.kind]:
+                self._failures[id(task)] = call.failures + 1
+                queue.appendleft(task)
+                return
+            result = loss
+        if task is not None:
+            yield task, result
+
+    def _loss(self, future: Future[Any], call: _Call) -> Failure | None:
+        if not future.done():
+            allowed = self._timeout * (call.task.cases if call.task else 1)
+            return Failure("timed-out", f"It was stopped at the time limit of {number(allowed)} s.")
+        error = future.exception()
+        cause = error and call.worker.cause_of_death(error)
+        return Failure("crashed", cause) if cause else None

@@ -1,0 +1,68 @@
+"""Workers on a Ray cluster: an actor for each, which fetches the model once from the object store."""
+
+import logging
+import socket
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any
+from urllib.parse import urlsplit
+
+from wmaudit.core.errors import InputError
+from wmaudit.runs.shipping import Host, thread_settings
+from wmaudit.runs.tasks import Task
+
+_CONNECT_SECONDS = 10
+
+
+class RayWorker:
+    def __init__(self, ray: Any, actor: Any) -> None:
+        self._ray, self._actor = ray, actor
+
+    def submit(self, task: Task | None) -> Future[Any]:
+        future: Future[Any] = self._actor.run.remote(task).future()
+        return future
+
+    def cause_of_death(self, error: BaseException) -> str | None:
+        errors = self._ray.exceptions
+        if isinstance(error, errors.RayTaskError) or not isinstance(error, errors.RayError):
+            return None
+        return f"Its Ray worker was lost. {str(error).strip().splitlines()[-1][:500]}"
+
+    def kill(self) -> None:
+        self._ray.kill(self._actor)
+
+
+@contextmanager
+def joined(address: str, workers: int | None, parcel: bytes) -> Iterator[tuple[Callable[[], RayWorker], int]]:
+    """How to start a worker, and how many to have. A connection that the user has made is used as it is."""
+    try:
+        ray = import_module("ray")
+    except ModuleNotFoundError:
+        raise InputError("This needs Ray, which is not installed. It is wmaudit's extra [ray].") from None
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            _connect(ray, address)
+            stack.callback(ray.shutdown)
+        size = workers or int(ray.cluster_resources().get("CPU", 0))
+        if not size:
+            raise InputError(
+                f"The Ray cluster at {address} has no CPU. Add a node or, if it autoscales, give workers."
+            )
+        kind = ray.remote(num_cpus=1, runtime_env={"env_vars": thread_settings()})(Host)
+        stored = ray.put(parcel)
+        yield lambda: RayWorker(ray, kind.remote(stored)), size
+
+
+def _connect(ray: Any, address: str) -> None:
+    try:
+        if address != "auto":
+            # Ray itself keeps trying a dead address for many minutes.
+            place = urlsplit(address if "://" in address else f"//{address}")
+            if not (place.hostname and place.port):
+                raise ValueError("an address is HOST:PORT, or auto")
+            socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot join a Ray cluster at {address}: {error}") from None

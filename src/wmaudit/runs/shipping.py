@@ -1,0 +1,111 @@
+"""Sending the user's model to a worker, and running tasks on it there."""
+
+import os
+import pickle
+import sys
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from wmaudit.core.errors import InputError, UserCodeError
+from wmaudit.runs.tasks import Failure, Opener, Task
+
+_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def thread_settings() -> dict[str, str]:
+    """The same in every worker, however many there are: rounding can depend on the number of threads."""
+    return {name: os.environ.get(name) or os.environ.get(_THREADS[0]) or "1" for name in _THREADS}
+
+
+def pack(opener: Opener) -> bytes:
+    """The user's own modules go by value, so a worker neither needs their files nor runs them again."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    own = [module for name, module in list(sys.modules.items()) if name not in registered and _is_own(module)]
+    try:
+        for module in own:
+            cloudpickle.register_pickle_by_value(module)
+        return pickle.dumps((_precision(), cloudpickle.dumps((opener, _registered_environments()))))
+    except Exception as error:
+        raise InputError(
+            f"The model, the reference or a planner cannot be sent to a worker: {error}. Open files, locks "
+            "and connections inside the function that uses them, or run without workers, ray and "
+            "case_timeout."
+        ) from None
+    finally:
+        for module in set(own):
+            if module.__name__ in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_own(module: object) -> bool:
+    if type(module) is not ModuleType or sys.modules.get(module.__name__) is not module:
+        return False
+    file, package = Path(vars(module).get("__file__") or ""), module.__name__.partition(".")[0]
+    is_library = package in (*sys.stdlib_module_names, "wmaudit", "__main__")
+    return (
+        file.suffix == ".py" and not is_library and {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    )
+
+
+def _registered_environments() -> dict[str, Any]:
+    return {
+        name: spec
+        for name, spec in gymnasium.registry.items()
+        if not str(getattr(spec.entry_point, "__module__", spec.entry_point)).startswith("gymnasium.")
+    }
+
+
+def _precision() -> dict[str, Any]:
+    """Settings that a script makes as it loads, and that change its arithmetic."""
+    settings: dict[str, Any] = {}
+    if (torch := sys.modules.get("torch")) and torch.get_default_dtype() != torch.float32:
+        settings["torch"] = str(torch.get_default_dtype()).removeprefix("torch.")
+    if (jax := sys.modules.get("jax")) and jax.config.jax_enable_x64:
+        settings["jax"] = True
+    return settings
+
+
+class Host:
+    """A worker's side. Errors that we raise on purpose come back as results, with nothing wrapped round."""
+
+    def __init__(self, parcel: bytes) -> None:
+        self._parcel = parcel
+        self._stack = ExitStack()
+        self._opened: Any = None
+
+    def run(self, task: Task | None) -> Any:
+        try:
+            self._opened = self._opened or self._stack.enter_context(self._unpack()())
+        except InputError as error:
+            return InputError(f"In a worker: {error}")
+        try:
+            return task and task(self._opened)
+        except UserCodeError as error:
+            return Failure.of(error)
+        except InputError as error:
+            return error
+        except SystemExit as stop:
+            return Failure("crashed", f"It called exit({stop.code!r}).")
+
+    def _unpack(self) -> Opener:
+        precision, inner = pickle.loads(self._parcel)
+        try:
+            if "torch" in precision:
+                torch = import_module("torch")
+                torch.set_default_dtype(getattr(torch, precision["torch"]))
+            if "jax" in precision:
+                import_module("jax").config.update("jax_enable_x64", True)
+            loaded: tuple[Opener, dict[str, Any]] = pickle.loads(inner)
+        except Exception as error:
+            raise InputError(
+                f"the model or the reference cannot be loaded ({type(error).__name__}: {error}). Every "
+                "machine needs the same Python and the same libraries."
+            ) from None
+        gymnasium.registry.update(loaded[1])
+        return loaded[0]

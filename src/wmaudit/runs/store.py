@@ -1,0 +1,153 @@
+"""The records of a run: a JSON file each, written whole or not at all, and sealed to that run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import pydantic
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.files import write_whole
+from wmaudit.core.text import listing
+
+FORMAT = 1
+FOLDER = "run"
+_HEAD = "run"
+
+Kind = TypeVar("Kind")
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """The system holds the lock, so it ends with the process, however that ends."""
+    lock = filelock.FileLock(out / FOLDER / "lock")
+    try:
+        (out / FOLDER).mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another process is running an audit in {out}. Let it end, or use another folder."
+        ) from None
+    except (OSError, NotImplementedError) as error:
+        raise InputError(f"Cannot keep a run in the folder {out}: {error}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def unreported(out: Path) -> Path:
+    """This empty file stands from a run's start until its report is saved."""
+    return out / FOLDER / "unreported"
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a run is of. `identity` is whatever decides its records."""
+
+    audit: str
+    identity: dict[str, Any]
+    seal: str
+
+
+class Store:
+    """A record's checksum covers its name and its run, so one that is damaged or from elsewhere is unread."""
+
+    def __init__(self, out: Path, head: Head) -> None:
+        self.out, self.head = out, head
+
+    @staticmethod
+    def holds_records(out: Path) -> bool:
+        return any((out / FOLDER).glob("*/*.json"))
+
+    @classmethod
+    def open(cls, out: Path) -> Store:
+        file = out / FOLDER / f"{_HEAD}.json"
+        stored = _parsed(file)
+        if isinstance(stored.get("format"), int) and stored["format"] != FORMAT:
+            raise InputError(
+                f"{file} has format {stored['format']}, and this wmaudit reads {FORMAT}. Upgrade it."
+            )
+        head = _unsealed(stored, Head, "", _HEAD)
+        if head is None:
+            raise InputError(f"{file} is missing or damaged. Use another folder, or delete {out / FOLDER}.")
+        return cls(out, head)
+
+    @classmethod
+    def create(cls, out: Path, audit: str, identity: dict[str, Any]) -> Store:
+        """It replaces any run that is there."""
+        for file in [*(out / FOLDER).glob("*/*.json"), *(out / FOLDER).glob("*.json")]:
+            if file.read_bytes().startswith(b'{"format":'):  # nothing but our own
+                file.unlink()
+        store = cls(out, Head(audit, identity, _checksum("", audit, identity)))
+        store._write(_HEAD, store.head, "")
+        return store
+
+    def refusal(self, differences: list[str], advice: str) -> InputError:
+        return InputError(
+            f"{self.out} holds a run with {listing(differences)}, so its cases cannot be mixed with these. "
+            f"Use another folder, or discard that run with --on-change restart.{advice}"
+        )
+
+    def read(self, name: str, kind: type[Kind]) -> Kind | None:
+        record: Kind | None = _unsealed(_parsed(self._file(name)), kind, self.head.seal, name)
+        return record
+
+    def write(self, name: str, record: object) -> None:
+        self._write(name, record, self.head.seal)
+
+    def _file(self, name: str) -> Path:
+        return self.out / FOLDER / f"{name}.json"
+
+    def _write(self, name: str, record: object, seal: str) -> None:
+        kind: Any = type(record)
+        plain = json.loads(_model(kind).model_construct(record=record).model_dump_json())["record"]
+        text = _canonical({"format": FORMAT, "checksum": _checksum(seal, name, plain), "record": plain})
+        try:
+            self._file(name).parent.mkdir(exist_ok=True)
+            write_whole(self._file(name), text + "\n")
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {self._file(name)}: {error.strerror}. The cases stored so far are safe, and "
+                "the same command goes on from them."
+            ) from None
+
+
+def _parsed(file: Path) -> dict[str, Any]:
+    try:
+        stored = json.loads(file.read_bytes())
+    except (FileNotFoundError, ValueError, RecursionError):
+        return {}
+    return stored if isinstance(stored, dict) else {}
+
+
+def _unsealed(stored: dict[str, Any], kind: Any, seal: str, name: str) -> Any:
+    try:
+        if stored.get("checksum") != _checksum(seal, name, stored.get("record")):
+            return None
+        return _model(kind).model_validate(stored).record
+    except (ValueError, OverflowError, RecursionError):
+        return None
+
+
+def _canonical(plain: object) -> str:
+    return json.dumps(plain, separators=(",", ":"), allow_nan=False)
+
+
+def _checksum(seal: str, name: str, plain: object) -> str:
+    return blake2b(f"{seal} {name} {_canonical(plain)}".encode(), digest_size=16).hexdigest()
+
+
+@cache
+def _model(kind: Any) -> Any:
+    """NaN and infinities are written as strings, which keeps the JSON strict and the numbers exact."""
+    config = pydantic.ConfigDict(ser_json_inf_nan="strings")
+    return pydantic.create_model("Stored", __config__=config, record=(kind, ...))
