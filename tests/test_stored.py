@@ -1,6 +1,7 @@
 """Reports that users have saved keep opening. The files in stored/ are never rewritten."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,14 @@ def test_a_saved_report_opens_whole_and_renders(file, tmp_path):
 def test_names_in_any_script_reach_the_page(tmp_path):
     wmaudit.audit_scores(model=[2, 1], reference=[1, 2], name=["策略一", "策略二"]).save(tmp_path)
     assert "策略一" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("run", sorted(STORED.glob("*/planner-run")), ids=lambda run: run.parent.name)
+def test_a_stored_run_gives_its_report_without_the_model(run, tmp_path, command):
+    shutil.copytree(run / "run", tmp_path / "run")
+    assert command("report", tmp_path).status == 0
+    now, then = (wmaudit.Report.load(folder).to_dict() for folder in (tmp_path, run))
+    assert len(now["cases"]) == then["settings"]["cases"] - len(then["failed_cases"])
+    for key in ("verdict", "cases", "failed_cases", "worst", "checks", "settings"):
+        assert now[key] == then[key]
+    assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -62,3 +62,6 @@ def main(arguments: list[str] | None = None) -> None:
             print(printable(users_traceback(error)), file=sys.stderr)
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2)
+    except MemoryError as error:
+        print(f"Error: this needs more memory than the machine has. {error}", file=sys.stderr)
+        sys.exit(2)

@@ -63,11 +63,12 @@ def load_starts(target: str) -> Any:
 
 
 def load_array(target: str, flag: str) -> Any:
-    import numpy as np
+    from wmaudit.core.sizes import UNREADABLE, read_npy
 
     try:
-        return np.load(Path(target).expanduser(), allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
+        with Path(target).expanduser().open("rb") as file:
+            return read_npy(file, target)
+    except UNREADABLE as error:
         raise InputError(f"{flag}: cannot read {target}: {error}") from None
 
 

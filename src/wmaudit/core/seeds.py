@@ -1,5 +1,9 @@
 """Random streams keyed by (root seed, case, purpose), so that no result depends on the order of work."""
 
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from zlib import crc32
 
 import numpy as np
@@ -28,3 +32,20 @@ def peek(rng: np.random.Generator) -> int:
 
 def advance(rng: np.random.Generator) -> int:
     return int(rng.integers(2**62))
+
+
+@contextmanager
+def global_generators_from(seed: int) -> Iterator[None]:
+    """Most planning libraries draw from these. They are put back afterwards."""
+    legacy = np.random.mtrand._rand
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(legacy.set_state, legacy.get_state())
+        random.seed(seed)
+        legacy.seed(seed)
+        if torch := sys.modules.get("torch"):
+            on_gpu = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+            for generator in (torch.default_generator, *on_gpu):
+                stack.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(seed)
+        yield

@@ -14,8 +14,10 @@ import pydantic
 
 from wmaudit.core.errors import InputError
 from wmaudit.core.findings import Finding
+from wmaudit.core.sizes import require_at_most
 
 FORMAT = 1
+_MOST_BYTES = 2 * 10**9
 
 Json = dict[str, Any]
 
@@ -63,6 +65,7 @@ def stored_report(
 
 def read_report(path: Path) -> Json:
     try:
+        require_at_most(path, path.stat().st_size, _MOST_BYTES, "bytes")
         report = _Envelope.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"Cannot read the report {path}: {error}") from None

@@ -47,12 +47,14 @@ class Table:
     def __init__(self, source: Any, expected: Iterable[str], *, sheet: str | None = None) -> None:
         self.name = str(source) if isinstance(source, str | PathLike) else "The table"
         self._expected = {_key(name) for name in expected} - {""}
-        self._database = duckdb.connect(config={"autoinstall_known_extensions": False})
+        self._database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
         self._database.execute("SET enable_progress_bar = false")
         try:
             with tempfile.TemporaryDirectory() as scratch:
                 self._load(self._open(source, sheet, Path(scratch, "sheet.csv")))
-        except duckdb.Error as error:
+        except duckdb.OutOfMemoryException:
+            raise InputError(f"{self.name} does not fit in this machine's memory.") from None
+        except (duckdb.Error, UnicodeError) as error:
             cause = " ".join(str(error).split("\n\n")[0].split("Possible")[0].split())[:300]
             raise InputError(f"Cannot read {self.name} as a UTF-8 table: {cause}") from None
         if not self.rows:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import numpy as np
 
+from wmaudit.core import sizes
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
@@ -43,8 +44,16 @@ def from_file(database: duckdb.DuckDBPyConnection, path: Path) -> Source:
     if path.suffix.lower() in (".parquet", ".pq"):
         relation = "read_parquet(?, hive_partitioning = false)"
         described = database.execute(f"DESCRIBE SELECT * FROM {relation}", [file]).fetchall()
+        counted = "SELECT max(num_rows) FROM parquet_file_metadata(?)"
+        sizes.check_table(path, database.execute(counted, [file]).fetchall()[0][0], len(described))
+        measured = "SELECT coalesce(sum(total_uncompressed_size), 0) FROM parquet_metadata(?)"
+        unpacked = database.execute(measured, [file]).fetchall()[0][0]
+        sizes.require_at_most(path, unpacked, sizes.MOST_BYTES, "bytes when unpacked")
         return Source(relation, [file], [row[0] for row in described])
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+    if path.suffix.lower() in (".zst", ".zip", ".bz2", ".xz"):
+        raise InputError(f"{path} is compressed, and only .gz is read as it is. Unpack it first.")
+    lines = sizes.lines_in(path)
+    if path.name.removesuffix(".gz").lower().endswith((".jsonl", ".ndjson", ".json")):
         # Every line is searched, since a key may first appear on the last one.
         records = "(SELECT json_keys(json) AS keys, row_number() OVER () AS line FROM read_json_objects(?))"
         found = database.execute(
@@ -53,10 +62,13 @@ def from_file(database: duckdb.DuckDBPyConnection, path: Path) -> Source:
         names = list(dict.fromkeys(key for (keys,) in found for key in keys or () if key))
         if not names:
             raise InputError(f'{path} has no records such as {{"name": "a", "score": 1}}.')
+        sizes.check_table(path, lines - 1, len(names))
         relation = "read_json(?, columns = ?, records = true, hive_partitioning = false)"
         return Source(relation, [file, dict.fromkeys(names, "VARCHAR")], names)
     sniff = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true, {_LENIENT})"
-    return _text(file, *database.execute(sniff, [file]).fetchall()[0])
+    separator, width = database.execute(sniff, [file]).fetchall()[0]
+    sizes.check_table(path, lines - 1, width)
+    return _text(file, separator, width)
 
 
 def _text(file: str, separator: str, width: int) -> Source:
@@ -71,6 +83,7 @@ def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path
     import python_calamine as calamine
 
     try:
+        sizes.check_workbook(path)
         with calamine.CalamineWorkbook.from_path(path) as book:
             names = [
                 each.name for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet
@@ -78,7 +91,9 @@ def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path
             if sheet is not None and sheet not in names:
                 raise InputError(f"{path} has no sheet {sheet!r}. Its sheets are {_quoted(names)}.")
             sheets = [book.get_sheet_by_name(name) for name in ([sheet] if sheet else names)]
-    except calamine.CalamineError as error:
+    except InputError:
+        raise
+    except (calamine.CalamineError, *sizes.UNREADABLE) as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}") from None
     sheets = [each for each in sheets if each.height]
     if not sheets:
@@ -140,6 +155,7 @@ def _cells(column: Any, name: str) -> Array:
         raise InputError(f"{name} is no column of values: {error}") from None
     if array.ndim != 1:
         raise InputError(f"{name} has shape {array.shape}, and must be a single column.")
+    sizes.check_table(name, len(array), 1)
     if array.dtype.kind in "biu" or array.dtype in (np.float32, np.float64):
         return np.ascontiguousarray(array)
     texts = (cell if isinstance(cell, str) else _written(cell) for cell in array.tolist())

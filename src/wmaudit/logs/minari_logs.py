@@ -12,6 +12,7 @@ import numpy as np
 
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
+from wmaudit.core.sizes import MOST_ROWS, require_at_most
 from wmaudit.logs.log import CONTINUOUS, Log, in_episodes
 from wmaudit.logs.settings import MOST_PAIRS
 from wmaudit.mdp.model import END, LARGEST_REWARD
@@ -41,6 +42,7 @@ def minari_dataset(source: Any) -> Any:
 
 def read_minari(dataset: Any) -> Log:
     name, spaces = str(dataset.id), (dataset.observation_space, dataset.action_space)
+    require_at_most(name, int(dataset.total_steps), MOST_ROWS, "steps")
     (states, actions), parts = map(_labels, spaces), []
     for episode in dataset.iterate_episodes():
         # An episode has one more observation than actions, and only `terminations` ends the task.

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from wmaudit.core.errors import InputError
+from wmaudit.core.sizes import check_dense
 
 Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -80,6 +81,7 @@ class MDP:
 
 
 def as_floats(values: Any, what: str) -> Floats:
+    check_dense(what, getattr(values, "shape", ()))
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")

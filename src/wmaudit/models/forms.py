@@ -42,7 +42,7 @@ class TorchModel(StepForm):
     """
 
     def __init__(self, step: Function, *, module: Any = None) -> None:
-        super().__init__(step, _framework("torch", modules_of(module, step)))
+        super().__init__(step, framework_of("torch", modules_of(module, step)))
 
 
 class JaxModel(StepForm):
@@ -53,7 +53,7 @@ class JaxModel(StepForm):
     """
 
     def __init__(self, step: Function, *, batched: bool = True) -> None:
-        super().__init__(step, _framework("jax", []))
+        super().__init__(step, framework_of("jax", []))
         if not batched:
             self._step = _mapped(step)
 
@@ -90,7 +90,7 @@ class LatentModel(ModelForm):
         unit: bool = True,
     ) -> None:
         modules = modules_of(module, encode, step, reward, value)
-        self._arrays = arrays = _framework(framework or ("torch" if modules else "numpy"), modules)
+        self._arrays = arrays = framework_of(framework or ("torch" if modules else "numpy"), modules)
 
         def user(function: Function, usage: str, arity: int) -> UserFunction:
             return UserFunction(function, usage, arity=arity, noise=arrays.noise)
@@ -156,7 +156,7 @@ def modules_of(given: Any, *functions: Function | None) -> list[Any]:
     return list(dict.fromkeys([*named, *filter(is_torch_module, owners)]))
 
 
-def _framework(name: str, modules: list[Any]) -> Framework:
+def framework_of(name: str, modules: list[Any]) -> Framework:
     if name not in ("numpy", "torch", "jax"):
         raise InputError(f"framework must be 'numpy', 'torch' or 'jax', not {name!r}.")
     try:

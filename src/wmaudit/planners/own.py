@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import copy
 import inspect
-import random
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError, blaming
+from wmaudit.core.seeds import global_generators_from
 from wmaudit.planners.base import Generators, Objective, Planner
 from wmaudit.planners.space import PlanSpace
 
@@ -52,7 +51,7 @@ class OwnPlanner(Planner):
             function = copy.deepcopy(function)
         extras = {"obs": score.starts[0], "first": first[0]}
         given = copy.deepcopy({name: extras[name] for name in self._extras})
-        with _global_generators_from(int(rngs[0].integers(2**31))), blaming("The planner"):
+        with global_generators_from(int(rngs[0].integers(2**31))), blaming("The planner"):
             plan = function(score_one_case, copy.deepcopy(space), budget, rngs[0], **given)
         return _as_plans(plan, space, "returned", batch=False)[None]
 
@@ -70,20 +69,3 @@ def _as_plans(given: Any, space: PlanSpace, what: str, *, batch: bool) -> Array:
         )
         raise InputError(f"The planner {what} {found}. It must be {wanted}.")
     return np.array(plans).reshape(expected)
-
-
-@contextmanager
-def _global_generators_from(seed: int) -> Iterator[None]:
-    """Most planning libraries draw from these. They are put back afterwards."""
-    legacy = np.random.mtrand._rand
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(legacy.set_state, legacy.get_state())
-        random.seed(seed)
-        legacy.seed(seed)
-        if torch := sys.modules.get("torch"):
-            on_gpu = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-            for generator in (torch.default_generator, *on_gpu):
-                stack.callback(generator.set_state, generator.get_state())
-                generator.manual_seed(seed)
-        yield

@@ -12,11 +12,10 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from wmaudit.core import observations
 from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json
+from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import count, listing, number
 from wmaudit.planners.base import Planner
 from wmaudit.planners.naming import PlannerSpec, planner_from
@@ -67,12 +66,14 @@ def replay(
     stored = report.to_dict()
     if stored["audit"] != "planner" or not stored.get("cases"):
         raise InputError("Only a full planner audit has cases to replay, and this report has none.")
-    settings = Settings.checked(**stored["settings"])
-    wanted = [entry["case"] for entry in stored["worst"]] if cases is None else cases
+    with reading("The report"):
+        settings = Settings.checked(**stored["settings"])
+        worst = [entry["case"] for entry in stored["worst"]]
+        baseline, bounds = stored["settings"]["baseline"], stored["settings"]["action_bounds"]
+        starts = stored.get("starts") and checked_starts(stored["starts"])
+        chosen, recorded = _planner_and_cases(stored, planner)
+    wanted = worst if cases is None else cases
     wanted = list(dict.fromkeys(whole("case", case, 0, settings.cases - 1) for case in wanted))
-    baseline, bounds = stored["settings"]["baseline"], stored["settings"]["action_bounds"]
-    starts = stored.get("starts") and checked_starts(stored["starts"])
-    chosen, recorded = _planner_and_cases(stored, planner)
 
     reproduced, steps = True, []
     shown: list[RenderableType] = []
@@ -121,27 +122,14 @@ def _planner_and_cases(stored: Json, given: PlannerSpec | None) -> tuple[Planner
 def _matches(record: CaseRecord, stored: Json) -> bool:
     sides = ("predicted", "executed")
     now = np.array([[getattr(outcome, side, math.nan) for outcome in record.outcomes] for side in sides])
-    then = np.array([stored[side] for side in sides], dtype=float)
-    return bool(np.allclose(now, then, rtol=1e-4, atol=1e-9, equal_nan=True))
+    with reading("The report"):
+        then = np.array([stored[side] for side in sides], dtype=float)
+        return bool(np.allclose(now, then, rtol=1e-4, atol=1e-9, equal_nan=True))
 
 
 def _transitions(search: CaseSearch, record: CaseRecord) -> list[dict[str, Array]]:
-    parts = []
-    for candidate in dict.fromkeys(outcome.candidate for outcome in record.outcomes if outcome):
-        for run in search.runs(candidate):
-            before, after = (
-                observations.stack(run.observations[:-1]),
-                observations.stack(run.observations[1:]),
-            )
-            parts.append({
-                **dict(observations.named_arrays(before, "observations")),
-                "actions": search.plan(candidate)[: run.steps],
-                "rewards": run.rewards[: run.steps],
-                **dict(observations.named_arrays(after, "next_observations")),
-                "terminated": run.terminated[: run.steps],
-                "case": np.full(run.steps, record.case),
-            })  # fmt: skip
-    return parts
+    selected = dict.fromkeys(outcome.candidate for outcome in record.outcomes if outcome)
+    return [run.transitions(search.plan(each), record.case) for each in selected for run in search.runs(each)]
 
 
 def _show(

@@ -51,7 +51,7 @@ def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> Json:
         "reused": sum(result.cache_reused for result in collection.finished),
         "stored": sum(result.cache_stored for result in collection.finished),
     }
-    results: Json = _with_reasons(
+    results: Json = with_reasons(
         {
             **_premises(setup, chosen.planner, chosen.checks, inference.noisy),
             "cache": cache if setup.reference.is_cached else None,
@@ -166,12 +166,12 @@ def _worst(detail: CaseDetail) -> Json:
     }
 
 
-def _with_reasons(value: Any) -> Any:
+def with_reasons(value: Any) -> Any:
     """An estimate with undefined parts, which are stored as null, says why."""
     if isinstance(value, dict):
-        return {key: _with_reasons(item) for key, item in value.items()}
+        return {key: with_reasons(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_reasons(item) for item in value]
+        return [with_reasons(item) for item in value]
     if not isinstance(value, Estimate):
         return value
     stored: Json = {"mean": value.mean, "se": value.se, "lower": value.lower, "upper": value.upper}

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass, fields
-from numbers import Real
 from typing import Any
 
-from wmaudit.core.arguments import whole
+from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 
 MOST_STEPS = 100_000
@@ -47,10 +46,8 @@ class Settings:
             budgets=_budgets(given["budgets"]),
             cases=whole("cases", given["cases"], 1, MOST_CASES),
             seed=whole("seed", given["seed"], 0, 2**64 - 1),
-            discount=_real("discount", given["discount"], 1.0),
-            tolerance=None
-            if given["tolerance"] is None
-            else _real("tolerance", given["tolerance"], math.inf),
+            discount=real("discount", given["discount"], 1.0),
+            tolerance=None if given["tolerance"] is None else real("tolerance", given["tolerance"], math.inf),
             oracle=bool(given["oracle"]),
             repeats=whole("repeats", given["repeats"], 1, MOST_REPEATS),
             replan_every=None if replan_every is None else whole("replan_every", replan_every, 1, horizon),
@@ -65,15 +62,6 @@ class Settings:
 def default_cases(starts: Sized | None) -> int:
     """Every given start counts equally."""
     return _CASES if starts is None else -(-_CASES // len(starts)) * len(starts)
-
-
-def _real(name: str, value: Any, most: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, not {value!r}.")
-    if not 0 <= float(value) <= most:
-        allowed = "at least 0" if math.isinf(most) else f"from 0 to {most:g}"
-        raise InputError(f"{name} must be {allowed}, not {value!r}.")
-    return float(value)
 
 
 def _budgets(given: Any) -> tuple[int, ...]:

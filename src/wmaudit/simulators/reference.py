@@ -39,6 +39,18 @@ class Trajectory:
     def total(self, discount: float) -> float:
         return float(total_return(self.rewards, self.terminated, discount))
 
+    def transitions(self, actions: Array, case: int) -> dict[str, Array]:
+        """As training data, a row a step."""
+        before, after = observations.stack(self.observations[:-1]), observations.stack(self.observations[1:])
+        return {
+            **dict(observations.named_arrays(before, "observations")),
+            "actions": actions[: self.steps],
+            "rewards": self.rewards[: self.steps],
+            **dict(observations.named_arrays(after, "next_observations")),
+            "terminated": self.terminated[: self.steps],
+            "case": np.full(self.steps, case),
+        }
+
 
 class Reference:
     """A start is named by a seed: that of the reset, which also picks among any given starts."""

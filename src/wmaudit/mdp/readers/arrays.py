@@ -1,17 +1,17 @@
 """Arrays in QuantEcon's or pymdptoolbox's layout, in memory or in an `.npz` file."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import BadZipFile
+from zipfile import ZipFile
 
 import numpy as np
 from scipy import sparse
 
 from wmaudit.core.errors import InputError
+from wmaudit.core.sizes import UNREADABLE, read_npy
 from wmaudit.core.table import plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import MDP, Indices, as_floats, distribution, from_transitions
+from wmaudit.mdp.model import MDP, Indices, as_floats, check_size, distribution, from_transitions
 
 _LAYOUTS = "'quantecon' for (S, A, S) or 'pymdptoolbox' for (A, S, S)"
 _NPZ_NAMES = {
@@ -37,11 +37,16 @@ class _Rows(NamedTuple):
 
 def read_npz(path: str, layout: str | None) -> MDP:
     try:
-        with Path(path).open("rb") as file, np.load(file) as archive:
-            held = list(archive)
-            names = {role: [name for name in known if name in held] for role, known in _NPZ_NAMES.items()}
-            arrays = {role: archive[found[0]] for role, found in names.items() if found}
-    except (ValueError, TypeError, BadZipFile, EOFError) as error:
+        with ZipFile(path) as archive:
+            held = [name.removesuffix(".npy") for name in archive.namelist()]
+            arrays = {}
+            for role, known in _NPZ_NAMES.items():
+                for name in [name for name in known if f"{name}.npy" in archive.namelist()][:1]:
+                    with archive.open(f"{name}.npy") as file:
+                        arrays[role] = read_npy(file, f"{path}, {name}")
+    except InputError:
+        raise
+    except UNREADABLE as error:
         raise InputError(f"Cannot read {path} as an .npz file of plain arrays: {error}") from None
     for role in ("transitions", "rewards"):
         if role not in arrays:
@@ -72,6 +77,7 @@ def read_arrays(
         rows = _listed_pairs(name, transitions, rewards, pairs)
     else:
         rows = _every_pair(name, transitions, rewards, layout)
+    check_size(name, rows.matrix.shape[1], int(rows.action.max()) + 1)
     states = _labels(name, labels[0], rows.matrix.shape[1], "states")
     actions = _labels(name, labels[1], int(rows.action.max()) + 1, "actions")
 
@@ -139,6 +145,7 @@ def _every_pair(name: str, transitions: Any, rewards: Any, layout: str | None) -
             f"{name}: the transitions have shape {shape}, as many actions as states, so the layout is "
             f"ambiguous. Give the layout: {_LAYOUTS}."
         )
+    check_size(name, shape[0], shape[1])
     outer, inner = np.divmod(np.arange(shape[0] * shape[1]), shape[1])
     state, action = (outer, inner) if layout == "quantecon" else (inner, outer)
 
@@ -174,6 +181,8 @@ def _stacked(value: Any, what: str) -> tuple[Any, tuple[int, ...]]:
 
 
 def _labels(name: str, given: Any, size: int, what: str) -> list[str]:
+    if isinstance(given, np.ndarray) and given.ndim != 1:
+        raise InputError(f"{name}: the labels of the {what} have shape {given.shape}, and must be a list.")
     labels = [plain_label(str(label)) for label in (range(size) if given is None else given)]
     if len(labels) != size or len(set(labels)) != size:
         raise InputError(f"{name}: there are {size} {what}, and {len(set(labels))} distinct labels for them.")

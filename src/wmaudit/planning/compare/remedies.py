@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.core.arguments import whole
+from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count
 from wmaudit.models.ensembles import EnsembleModel
 from wmaudit.planning.compare import cautious
 from wmaudit.planning.compare.controllers import Controller, shortened
-from wmaudit.planning.settings import MOST_CASES, _real
+from wmaudit.planning.settings import MOST_CASES
 
 _HALTING_STARTS = 8
 _HALTING_PLANS = 32
@@ -43,7 +43,7 @@ def _fewer(name: str, value: Any, present: int) -> int:
 
 
 def _positive(name: str, value: Any, below: float) -> float:
-    if not 0 < (size := _real(name, value, np.inf)) < below:
+    if not 0 < (size := real(name, value, np.inf)) < below:
         raise InputError(
             f"{name} must be above 0{f' and below {below:g}' * bool(np.isfinite(below))}, not {value!r}."
         )

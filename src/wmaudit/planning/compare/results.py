@@ -11,7 +11,7 @@ from wmaudit.planning.compare.choosing import CONTROL, Field
 from wmaudit.planning.compare.inference import Inference, Models, Remedies
 from wmaudit.planning.compare.measure import Record
 from wmaudit.planning.compare.remedies import RETRAIN
-from wmaudit.planning.results import _with_reasons
+from wmaudit.planning.results import with_reasons
 from wmaudit.stats.intervals import Estimate, estimate
 
 
@@ -31,7 +31,7 @@ def results_of(
             "gain_over_control": inference.usual[pair],
             "outcome": inference.outcome(*pair),
         }
-    results: Json = _with_reasons(
+    results: Json = with_reasons(
         {
             "compared": "models" if isinstance(inference, Models) else "remedies",
             "choice": None if choice is None else names[choice],

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError
+from wmaudit.core.seeds import global_generators_from
 from wmaudit.models.calls import UserFunction
-from wmaudit.planners.own import _global_generators_from
 from wmaudit.planning.compare.controllers import Controller
 from wmaudit.planning.compare.models import with_model
 from wmaudit.planning.experiment import Experiment
@@ -73,7 +72,7 @@ class Retraining:
     def _trained(self, transitions: Transitions) -> Controller:
         """Every training starts from the same seeds, so that only the data differ."""
         base = self._base
-        with _global_generators_from(base.belief.seed(0, "training")):
+        with global_generators_from(base.belief.seed(0, "training")):
             model = self._train(transitions, base.belief.rng(0, "training"))
         if model is None:
             raise InputError("train must return the new model, and it returned None.")
@@ -96,7 +95,7 @@ class Retraining:
 
 def _scores(experiment: Experiment) -> Floats:
     rng = experiment.rng(0, "watching")
-    with _global_generators_from(0):
+    with global_generators_from(0):
         return experiment.model.score(experiment.start(0), experiment.space.sample(rng, _WATCHED_PLANS), rng)
 
 
@@ -110,15 +109,7 @@ def _transitions(runs: Iterable[Run], size: int) -> Transitions:
     for case, (run, actions) in enumerate(runs):
         if not _usable(run):
             continue
-        before, after = observations.stack(run.observations[:-1]), observations.stack(run.observations[1:])
-        parts.append({
-            **dict(observations.named_arrays(before, "observations")),
-            "actions": actions[: run.steps],
-            "rewards": run.rewards[: run.steps],
-            **dict(observations.named_arrays(after, "next_observations")),
-            "terminated": run.terminated[: run.steps],
-            "case": np.full(run.steps, case),
-        })  # fmt: skip
+        parts.append(run.transitions(actions, case))
         if (rows := rows + run.steps) >= size:
             break
     return {name: np.concatenate([part[name] for part in parts])[:size] for name in parts[0]}

@@ -14,10 +14,10 @@ from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
+from wmaudit.core.seeds import global_generators_from
 from wmaudit.models.calls import UserFunction
-from wmaudit.models.forms import _framework, modules_of
+from wmaudit.models.forms import framework_of, modules_of
 from wmaudit.models.frameworks import Framework, Native, is_torch_module
-from wmaudit.planners.own import _global_generators_from
 from wmaudit.planners.space import PlanSpace
 from wmaudit.planning.policies.forms import Policy
 
@@ -36,13 +36,13 @@ class Actor:
         # Stable-Baselines3 keeps an algorithm's networks in `policy`.
         inner = [part for part in [getattr(act, "policy", None)] if self._predicts and is_torch_module(part)]
         modules = modules_of(policy._module, act, policy._observe, policy._decode, *inner)
-        self._modules = _framework("torch", modules) if modules else Framework()
+        self._modules = framework_of("torch", modules) if modules else Framework()
         if self.latent:
             self._arrays = model_arrays
         elif self._predicts:
             self._arrays = Framework()
         else:
-            self._arrays = _framework(policy._framework or ("torch" if modules else "numpy"), modules)
+            self._arrays = framework_of(policy._framework or ("torch" if modules else "numpy"), modules)
 
         def user(function: Any, usage: str, arity: int, arrays: Framework) -> UserFunction:
             return UserFunction(function, usage, arity=arity, noise=arrays.noise, role=self.role)
@@ -74,7 +74,7 @@ class Actor:
         # JAX's session would blame the model for what the reference raises, and it holds nothing but a key.
         with self._arrays.session(rng, self.takes_noise) as noise:
             pass
-        with _global_generators_from(seeds.advance(rng) >> 31), self._modules.session(rng, False):
+        with global_generators_from(seeds.advance(rng) >> 31), self._modules.session(rng, False):
 
             def act(given: Native, rows: int) -> Array:
                 nonlocal memory, noise

@@ -8,7 +8,7 @@ from wmaudit.core.stored import Json
 from wmaudit.planning.checks import NAMES, Check
 from wmaudit.planning.policies.inference import Inference, Parting
 from wmaudit.planning.policies.measure import PolicyRecord
-from wmaudit.planning.results import _with_reasons
+from wmaudit.planning.results import with_reasons
 from wmaudit.stats.intervals import estimate
 
 _LISTED_INVERSIONS = 20
@@ -27,7 +27,7 @@ def results_of(
     names, margins = [record.name for record in records], inference.usual
     observed = inference.observed_inversions()
     established = dict.fromkeys(inference.established_inversions() if trusted else [])
-    results: Json = _with_reasons(
+    results: Json = with_reasons(
         {
             "policies": [_policy(record, place, inference) for place, record in enumerate(records)],
             "inversions": {

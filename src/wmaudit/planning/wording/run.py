@@ -11,7 +11,7 @@ def of_summary(sentence: str, collection: Collection) -> str:
     total = collection.setup.settings.cases
     if not collection.failed:
         return sentence
-    return f"{sentence[:-1]} ({len(collection.failed):,} of {total:,} cases failed, and are left out)."
+    return f"{sentence[:-1]}; this leaves out the {len(collection.failed):,} of {total:,} cases that failed."
 
 
 def remarks(collection: Collection) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,110 @@
+"""Refusing a file that is too large, from its headers or a quick count, before memory is spent on it."""
+
+import gzip
+import math
+import re
+import zipfile
+import zlib
+from os import PathLike
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+
+from wmaudit.core.errors import InputError
+
+MOST_BYTES = 4 * 10**9  # unpacked
+MOST_ROWS = 50_000_000
+MOST_COLUMNS = 10_000
+MOST_CELLS = 400_000_000
+_MOST_WORKBOOK_BYTES = 10**9
+_MOST_SHEET_CELLS = 50_000_000
+_CHUNK = 2**24
+
+# What a damaged archive or array header raises.
+UNREADABLE = (
+    OSError,
+    ValueError,
+    TypeError,
+    EOFError,
+    RuntimeError,
+    OverflowError,
+    SyntaxError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def require_at_most(name: str | PathLike[str], amount: int, most: int, what: str) -> None:
+    if amount > most:
+        raise InputError(f"{name} has over {most:,} {what}, which is the limit.")
+
+
+def check_table(name: str | PathLike[str], rows: int, columns: int) -> None:
+    require_at_most(name, rows, MOST_ROWS, "rows")
+    require_at_most(name, columns, MOST_COLUMNS, "columns")
+    require_at_most(name, rows * columns, MOST_CELLS, "cells")
+
+
+def lines_in(path: Path) -> int:
+    """Of a text file, which may be gzipped. It stops at the first limit passed."""
+    require_at_most(path, path.stat().st_size, MOST_BYTES, "bytes")
+    lines = size = 0
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            while chunk := file.read(_CHUNK):
+                size += len(chunk)
+                lines += chunk.count(b"\n") or chunk.count(b"\r")
+                require_at_most(path, size, MOST_BYTES, "bytes when unpacked")
+                require_at_most(path, lines - 1, MOST_ROWS, "rows")
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot unpack {path}: {error}") from None
+    return lines
+
+
+def check_dense(name: str, shape: tuple[int, ...], item_bytes: int = 8) -> None:
+    if (size := math.prod(shape) * max(item_bytes, 8)) > MOST_BYTES:
+        raise InputError(
+            f"{name}: a dense array of shape {shape} takes {size / 1e9:,.1f} GB, and the limit is "
+            f"{MOST_BYTES / 1e9:g} GB."
+        )
+
+
+def read_npy(file: IO[bytes], name: str) -> np.ndarray:
+    """NumPy would allocate whatever the header asks for."""
+    is_first = np.lib.format.read_magic(file) == (1, 0)
+    header = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+    shape, _, kind = header(file)
+    check_dense(name, shape, kind.itemsize)
+    file.seek(0)
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def check_workbook(path: Path) -> None:
+    """A sheet is held as one block, so a single stray cell far from the rest can exhaust memory."""
+    if not zipfile.is_zipfile(path):  # .xls, whose sheets are small
+        return
+    with zipfile.ZipFile(path) as book:
+        unpacked = sum(member.file_size for member in book.infolist())
+        require_at_most(path, unpacked, _MOST_WORKBOOK_BYTES, "bytes when unpacked")
+        for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, book.namelist()):
+            with book.open(name) as sheet:
+                text = sheet.read(4096)
+                declared = re.findall(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"', text)
+                if declared and _area(declared) <= _MOST_SHEET_CELLS:
+                    continue
+                # The declared range also counts cells that are only coloured.
+                filled = re.findall(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>', text + sheet.read())
+            if _area(filled) > _MOST_SHEET_CELLS:
+                raise InputError(
+                    f"{path} has a sheet that spans {_area(filled):,} cells, and the limit is "
+                    f"{_MOST_SHEET_CELLS:,}. Look for a stray cell, or save the table as CSV."
+                )
+
+
+def _area(cells: list[tuple[bytes, bytes]]) -> int:
+    letters = max((column for column, _ in cells), key=lambda column: (len(column), column), default=b"")
+    width: int = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[::-1]))
+    return width * max((int(row) for _, row in cells), default=0)

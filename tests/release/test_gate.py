@@ -1,0 +1,152 @@
+"""Failing a build: on a verdict, or on being worse than an earlier report."""
+
+import numpy as np
+import pytest
+from planning.toys import LABORATORY, line, noisy_reach, stepper
+from policies import slopes
+
+import wmaudit
+from wmaudit.demos.laboratory import unlimited_motor
+from wmaudit.gate import paired
+
+SETTINGS = {"budgets": [8, 64], "cases": 20}
+
+
+def motor(limit):
+    return lambda obs, action: unlimited_motor(obs, action.clip(-limit, limit))
+
+
+def planner(model, **settings):
+    return wmaudit.audit_planner(**LABORATORY | SETTINGS | {"model": model} | settings)
+
+
+@pytest.fixture(scope="module")
+def good():
+    return planner(motor(1), tolerance=0.5)
+
+
+@pytest.fixture(scope="module")
+def bad():
+    return planner(motor(5))
+
+
+def test_by_default_only_a_good_verdict_passes(good, bad):
+    wmaudit.assert_passes(good)
+    for report in (bad, planner(motor(1), cases=2)):
+        with pytest.raises(AssertionError, match=rf"the verdict is {report.verdict}\.\n\nModel"):
+            wmaudit.assert_passes(report)
+
+
+def test_listed_verdicts_alone_fail(bad):
+    wmaudit.assert_passes(bad, fail_on=["mismatch", "inconclusive"])
+    with pytest.raises(AssertionError):
+        wmaudit.assert_passes(bad, fail_on=f"mismatch, {bad.verdict.title()}")
+    with pytest.raises(wmaudit.InputError, match="'exploitable' is no verdict"):
+        wmaudit.assert_passes(bad, fail_on="exploitable")
+
+
+def test_a_more_exploitable_model_fails_and_no_other(good, bad):
+    with pytest.raises(AssertionError, match=r"optimism rose by .* on the same 20 cases"):
+        wmaudit.assert_passes(bad, no_worse_than=good)
+    wmaudit.assert_passes(good, no_worse_than=bad)
+    wmaudit.assert_passes(bad, no_worse_than=bad)
+    wmaudit.assert_passes(planner(motor(5), cases=30), no_worse_than=bad)
+
+
+def test_a_model_that_gives_nan_does_not_pass_for_want_of_figures(good):
+    def broken(obs, action):
+        following, reward = motor(1)(obs, action)
+        return following, np.where(action[:, 0] > 4, np.nan, reward)
+
+    with pytest.raises(AssertionError, match="the finite check now fails"):
+        wmaudit.assert_passes(planner(broken), no_worse_than=good)
+
+
+def test_other_noise_is_no_regression():
+    def twin(x, a, t, rng):
+        rng.random()
+        return noisy_reach(x, a, t, rng)
+
+    first, second = (
+        planner(stepper(law), reference=line(noisy_reach), repeats=2) for law in (noisy_reach, twin)
+    )
+    assert first.to_dict()["cases"] != second.to_dict()["cases"]
+    wmaudit.assert_passes(first, no_worse_than=second)
+    wmaudit.assert_passes(second, no_worse_than=first)
+
+
+@pytest.mark.parametrize("cases", [3, 10, 60])
+def test_equally_good_models_seldom_fail(cases):
+    rng = np.random.default_rng(cases)
+
+    def changes():
+        for draw in (
+            rng.standard_normal,
+            rng.standard_exponential,
+            lambda size: 1.0 * (rng.random(size) < 0.3),
+        ):
+            yield paired.Change("it rose", "here", draw(cases), draw(cases))
+
+    assert np.mean([any(paired.established(changes(), 0.0, needed=True)) for _ in range(2000)]) <= 0.06
+
+
+@pytest.mark.parametrize("change", [{"horizon": 5}, {"seed": 1}, {"budgets": [8]}, {"planner": "cem"}])
+def test_other_settings_are_not_compared(good, change):
+    with pytest.raises(wmaudit.InputError, match=f"differ in {next(iter(change))}"):
+        wmaudit.assert_passes(planner(motor(1), cases=3, **change), no_worse_than=good)
+
+
+def check_order(better, worse, cause):
+    wmaudit.assert_passes(better, no_worse_than=worse)
+    wmaudit.assert_passes(worse, no_worse_than=worse)
+    with pytest.raises(AssertionError, match=cause):
+        wmaudit.assert_passes(worse, no_worse_than=better)
+
+
+def test_scores():
+    real = [1, 2, 3]
+    better, worse = (wmaudit.audit_scores(model=model, reference=real) for model in ([1, 3, 2], [3, 2, 1]))
+    check_order(better, worse, "the gap is at least 2, and was at most 1")
+
+
+def test_mdps():
+    def audit(model, reference=(1.0, 0.0)):
+        model, reference = ((np.ones((1, 2, 1)), np.array([rewards])) for rewards in (model, reference))
+        return wmaudit.audit_mdp(model=model, reference=reference, discount=0.5)
+
+    check_order(audit((1.0, 0.5)), audit((0.0, 1.0)), r"(?s)gap is at least 2.*really earns 0, down from 2")
+    with pytest.raises(wmaudit.InputError, match="references"):
+        wmaudit.assert_passes(audit((1.0, 0.5)), no_worse_than=audit((1.0, 0.5), (2.0, 0.0)))
+
+
+def test_policies():
+    reference = slopes.world(slopes.paying(lambda action: action))
+    better, worse = (
+        wmaudit.audit_policies(
+            model=slopes.paying(curve), reference=reference, policies=slopes.holding(0.2, 0.8), horizon=2
+        )
+        for curve in (lambda action: action, lambda action: 1 - action)
+    )
+    check_order(better, worse, r"(?s)executed return fell by 1\.2 .*now prefers 0\.2 to 0\.8")
+
+
+def test_logs():
+    def audit(rows):
+        action, zeros = np.arange(rows) % 2, np.zeros(rows, int)
+        log = {"episode": np.arange(rows), "state": zeros, "action": action, "reward": action}
+        log |= {"next_state": zeros, "terminated": zeros == 0}
+        return wmaudit.audit_logs(log, discount=0.5, reward_range=(0, 1), states=1)
+
+    check_order(audit(4000), audit(4), "was certified, and this one is not")
+
+
+def test_the_flag_reads_the_earlier_report_before_it_is_written_over(tmp_path, command):
+    (tmp_path / "a.csv").write_text("old,new,real\n1,3,1\n2,2,2\n3,1,3\n")
+    flags = "scores", tmp_path / "a.csv", "--reference", "real", "--out", tmp_path
+    assert command(*flags, "--model", "old").status == 0
+    outcome = command(*flags, "--model", "new", "--no-worse-than", tmp_path)
+    assert (outcome.status, wmaudit.Report.load(tmp_path).verdict) == (1, "exploitable")
+    assert "Failing, because the gap is at least 2" in outcome.stderr
+    other = command("demo", "--no-worse-than", tmp_path)
+    assert other.status == 2
+    assert "of the scores audit" in other.stderr
