@@ -13,10 +13,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 from runs.cart import FLAGS, SIDES
 
 RAY = Path(sys.executable).with_name("ray")
-PATIENCE = 180
+PATIENCE = 120
+HEAD, SECOND = "127.0.0.2", "127.0.0.3"  # Ray swaps 127.0.0.1 for the machine's outside address
 
 
 def free_port():
@@ -40,6 +42,7 @@ def kill(process):
     process.wait()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has several loopback addresses")
 def test_a_node_is_killed_in_mid_run(tmp_path, unbroken):
     port, note = free_port(), tmp_path / "hanging"
     # Without this file, Ray asks the cloud providers' metadata services which of them it runs on.
@@ -50,7 +53,6 @@ def test_a_node_is_killed_in_mid_run(tmp_path, unbroken):
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # so 127.0.0.1 is not swapped for an outside address
         "RAY_health_check_period_ms": "1000",
     }
     with ExitStack() as stack:
@@ -74,13 +76,13 @@ def test_a_node_is_killed_in_mid_run(tmp_path, unbroken):
         node(
             "head",
             *head,
-            "--node-ip-address=127.0.0.1",
+            f"--node-ip-address={HEAD}",
             FAULTS=json.dumps(dict.fromkeys(late, f"wait for {note}")),
         )
         hangs = json.dumps(dict.fromkeys(late, f"hang after making {note}"))
-        joining = f"--address=127.0.0.1:{port}", "--node-ip-address=127.0.0.2"
-        second = node("second", *joining, FAULTS=hangs, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1")
-        command = "planner", *SIDES, *FLAGS, "--json", "--ray", f"127.0.0.1:{port}"
+        joining = f"--address={HEAD}:{port}", f"--node-ip-address={SECOND}"
+        second = node("second", *joining, FAULTS=hangs)
+        command = "planner", *SIDES, *FLAGS, "--json", "--ray", f"{HEAD}:{port}"
         audit = start("report", sys.executable, "-m", "wmaudit", *command)
         wait_for(lambda: note.exists() or audit.poll() is not None)
         assert audit.poll() is None
