@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from planning.toys import LABORATORY
 
 import wmaudit
 
@@ -36,3 +37,13 @@ def test_a_stored_run_gives_its_report_without_the_model(run, tmp_path, command)
     for key in ("verdict", "cases", "failed_cases", "worst", "checks", "settings"):
         assert now[key] == then[key]
     assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("run", sorted(STORED.glob("*/planner-run")), ids=lambda run: run.parent.name)
+def test_a_stored_run_can_be_resumed(run, tmp_path):
+    shutil.copytree(run / "run", tmp_path / "run")
+    settings = {"horizon": 3, "budgets": [8, 64], "planner": ["shooting", "cem"], "replan_every": 2}
+    first = (tmp_path / "run" / "cases" / "000000.json").stat().st_mtime_ns
+    report = wmaudit.audit_planner(**LABORATORY | settings, cases=6, out=tmp_path, on_change="trust")
+    assert len(report.to_dict()["cases"]) == 6
+    assert (tmp_path / "run" / "cases" / "000000.json").stat().st_mtime_ns == first

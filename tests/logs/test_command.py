@@ -1,8 +1,6 @@
 """`wmaudit logs`, its page, its demo and its manual."""
 
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,12 +53,6 @@ def test_the_best_planning_discount_grows_with_the_data():
     assert min(sizes[0]["losses"]) < sizes[0]["losses"][-1]
     assert "Best planning discount" in str(report)
     assert {"horizon-losses", "horizon-best"} <= set(report.figures())
-
-
-def test_the_example_of_the_manual_runs(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "logs.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert capsys.readouterr().out.startswith("certified")
 
 
 @pytest.mark.parametrize("discount", [0, 0.999])

@@ -1,8 +1,6 @@
 import re
 from pathlib import Path
 
-import pytest
-
 from wmaudit import mdp
 
 HERE = Path(__file__).parent
@@ -21,12 +19,3 @@ def test_every_public_name_is_documented():
         (DOCS / page).read_text(encoding="utf-8") for page in ("theory.md", "mdp.md", "mdp-inputs.md")
     )
     assert [name for name in mdp.__all__ if name not in pages] == []
-
-
-@pytest.mark.parametrize(
-    ("page", "printed"), [("theory.md", "exploitable"), ("mdp.md", "exploitable"), ("mdp-inputs.md", "")]
-)
-def test_the_examples_run(page, printed, capsys):
-    for example in re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL):
-        exec(example, {})
-    assert "".join(capsys.readouterr().out.split()[:1]) == printed

@@ -1,6 +1,4 @@
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -101,10 +99,3 @@ def test_fifty_groups_have_labels_that_do_not_overlap():
 def test_the_plot_joins_each_inverted_pair():
     lines = audit_scores(model=[1, 2, 3, 4], reference=[1, 2, 3, 0]).figures()["scores"].axes[0].lines
     assert sorted(line.get_xydata().tolist() for line in lines) == [[[4, 0], [k, k]] for k in (1, 2, 3)]
-
-
-def test_the_manuals_example_runs(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "scores.md").read_text(encoding="utf-8")
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, {})
-    assert capsys.readouterr().out.split()[0] == "exploitable"

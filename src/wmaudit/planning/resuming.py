@@ -3,6 +3,7 @@
 import dataclasses
 import platform
 from hashlib import blake2b
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def resumed(
             },
             "fingerprints": fingerprints,
             "behaviour": behaviour,
-            "python": platform.python_version(),
+            "versions": {"Python": platform.python_version(), "wmaudit": version("wmaudit")},
         }
     )
     store = Store.open(out) if Store.holds_records(out) else None
@@ -84,11 +85,18 @@ def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[list[str
         for part, now in ours["fingerprints"].items()
         if theirs["fingerprints"].get(part) != now
     ]
-    return ([f"Python {theirs['python']}"] if parts and theirs["python"] != ours["python"] else parts), True
+    return _other_versions(theirs, ours) or parts, True
+
+
+def _other_versions(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
+    return [f"{name} {then}" for name, then in theirs["versions"].items() if ours["versions"][name] != then]
 
 
 def _doubts(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
-    doubts = []
+    doubts = [
+        f"Cases from {other} are included, and were taken on trust."
+        for other in _other_versions(theirs, ours)
+    ]
     for part, now in ours["fingerprints"].items():
         if now is not None and now == theirs["fingerprints"].get(part):
             continue

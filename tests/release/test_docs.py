@@ -1,0 +1,156 @@
+"""The manual's code and commands run, its links lead somewhere, and its lists are complete."""
+
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+import wmaudit
+from wmaudit.cli.app import app
+from wmaudit.core.verdicts import VERDICTS
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    page.name: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+}
+SMALL = {
+    "audit_planner": {
+        "horizon": 3,
+        "budgets": [64],
+        "cases": 15,
+        "ray": None,
+        "workers": None,
+        "case_timeout": None,
+    },
+    "audit_policies": {"horizon": 3, "cases": 3},
+    "compare": {"horizon": 10, "budget": 16, "cases": 3, "choosing_cases": 2},
+    "audit_mdp": {"time_limit": 0.3},
+}
+TRANSITIONS = "state,action,next_state,probability,reward\n0,a,0,1,{}\n0,b,0,1,0.5\n"
+LOG = "episode,state,action,reward,next_state,terminated\n0,0,0,0,1,false\n0,1,1,1,0,true\n1,0,1,0,0,true\n"
+FILES = {
+    "learned.csv": TRANSITIONS.format(1),
+    "true.csv": TRANSITIONS.format(0),
+    "results.csv": "task,policy,sim,real,trials\npark,a,0.9,0.2,30\npark,b,0.5,0.8,30\n",
+    "transitions.csv": LOG,
+    "sepsis.csv": LOG,
+    "runs/step_1.zip": "0.5",
+    "runs/step_2.zip": "1",
+}
+# What the manual takes its reader to have, after the README's own `step`.
+READERS_CODE = """
+from pathlib import Path
+from wmaudit.models import Ensemble
+
+model = early = late = step
+ensemble = Ensemble([step, lambda obs, action: step(obs, 0.5 * action)])
+train = lambda transitions: step
+load = lambda path: lambda obs: -float(Path(path).read_text()) * obs[:, 2:]
+CHECKPOINTS = {"10k": load("runs/step_1.zip"), "50k": load("runs/step_2.zip")}
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    # The demos have tests of their own, at full size.
+    return [line for line in lines if line.startswith("wmaudit ") and not line.startswith("wmaudit demo")]
+
+
+@pytest.fixture
+def reader(tmp_path, monkeypatch):
+    """A reader's folder and names, in which audits run small."""
+    monkeypatch.chdir(tmp_path)
+    code = blocks("README.md", "python")[0].split("\nreport =")[0] + READERS_CODE
+    (tmp_path / "runs").mkdir()
+    for name, text in (FILES | {"my_model.py": code, "run.py": code}).items():
+        Path(name).write_text(text, encoding="utf-8")
+    Path("wmaudit.toml").write_text(blocks("ci.md", "toml")[0])
+
+    def shrunk(audit, sizes):
+        return lambda **arguments: audit(**arguments | sizes)
+
+    for name, sizes in SMALL.items():
+        monkeypatch.setitem(vars(wmaudit), name, shrunk(getattr(wmaudit, name), sizes))
+    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
+    return runpy.run_path("run.py")
+
+
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")))
+def test_the_code_runs(page, reader, capsys):
+    for block in blocks(page, "python"):
+        names = dict(reader)
+        exec(block, names)
+        if promised := re.search(r"verdict\)  # (\w+)", block):
+            assert capsys.readouterr().out.split()[-1] == promised[1]
+        for name in filter(re.compile("test_").match, names):
+            with pytest.raises(AssertionError, match="The audit fails, because the verdict"):
+                names[name]()
+
+
+@pytest.mark.parametrize("page", sorted(filter(commands, PAGES)))
+def test_the_commands_run(page, reader, command):
+    for line in commands(page):
+        words = shlex.split(line, comments=True)[1:]
+        words = [each for word in words for each in (sorted(Path().glob(word)) if "*" in word else [word])]
+        outcome = command(*words)
+        assert outcome.status == ("--fail-on" in line or "--config" in line), (line, outcome.stderr)
+        if promised := re.search(r"# the \w+: ([\d.]+)", line):
+            assert promised[1] in outcome.stdout
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_lead_somewhere(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        assert (folder / (file or page)).exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", PAGES[Path(file or page).name], re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if f"docs/{page}" not in PAGES["README.md"]] == ["README.md"]
+
+
+def test_the_api_page_lists_the_public_names_and_no_other():
+    packages = ["wmaudit", *(f"wmaudit.{name}" for name in ("models", "planners", "simulators", "mdp"))]
+    public = {
+        name: getattr(module, name) for module in map(import_module, packages) for name in module.__all__
+    }
+    assert set(
+        re.findall(r"`(\w+)`", PAGES["api.md"].partition("## `wmaudit`")[2].partition("## Extras")[0])
+    ) == set(public)
+    assert [name for name, value in public.items() if not value.__doc__] == []
+
+
+def test_every_flag_is_documented():
+    flags = {
+        flag for each in get_command(app).commands.values() for known in each.params for flag in known.opts
+    }
+    manual = "".join(PAGES.values())
+    assert [flag for flag in flags if flag.startswith("--") and flag not in manual] == []
+
+
+def test_the_verdicts_are_listed_in_full():
+    for audit, tones in VERDICTS.items():
+        good, other = re.search(rf"\n\| `{audit}` \|(.*?)\|(.*?)\|", PAGES["which-audit.md"]).groups()
+        assert re.findall(r"`(.*?)`", good) == [name for name, tone in tones.items() if tone == "good"]
+        assert set(re.findall(r"`(.*?)`", good + other)) == set(tones)
+    listed = re.search(r"--fail-on (\S+)", PAGES["ci.md"])[1].split(",")
+    assert {*listed, "clean"} == set(VERDICTS["planner"])
+
+
+def test_help_loads_no_numerical_library():
+    code = "import sys, wmaudit.cli.app; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert {"numpy", "scipy", "gymnasium", "duckdb", "matplotlib"}.isdisjoint(loaded.split())
