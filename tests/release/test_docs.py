@@ -29,7 +29,7 @@ SMALL = {
         "case_timeout": None,
     },
     "audit_policies": {"horizon": 3, "cases": 3},
-    "compare": {"horizon": 10, "budget": 16, "cases": 3, "choosing_cases": 2},
+    "compare": {"horizon": 11, "budget": 16, "cases": 3, "choosing_cases": 2},
     "audit_mdp": {"time_limit": 0.3},
 }
 TRANSITIONS = "state,action,next_state,probability,reward\n0,a,0,1,{}\n0,b,0,1,0.5\n"
@@ -52,7 +52,8 @@ model = early = late = step
 ensemble = Ensemble([step, lambda obs, action: step(obs, 0.5 * action)])
 train = lambda transitions: step
 load = lambda path: lambda obs: -float(Path(path).read_text()) * obs[:, 2:]
-CHECKPOINTS = {"10k": load("runs/step_1.zip"), "50k": load("runs/step_2.zip")}
+first, last = load("runs/step_1.zip"), load("runs/step_2.zip")
+CHECKPOINTS = {"10k": first, "50k": last}
 """
 
 
