@@ -61,6 +61,7 @@ class EnsembleModel(Scorer):
         self.has_unit = all(part.has_unit for part in parts)
         self.has_value = self.has_unit and any(part.has_value for part in parts)
         self.batches_starts = all(part.batches_starts for part in parts)
+        self.batch_plans = min(part.batch_plans for part in parts)
         self.differentiable = all(part.differentiable for part in parts)
         self.shows_rewards = all(isinstance(part, RolledModel) for part in parts)
         self.shows_states = all(isinstance(part, StepModel) for part in parts)

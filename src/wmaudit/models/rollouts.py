@@ -51,6 +51,7 @@ class RolledModel(Scorer):
         self.has_unit = unit
         self.has_value = unit and dynamics.value is not None  # with no unit, it is one more part of the score
         self.differentiable = dynamics.framework.differentiable
+        self.batch_plans = dynamics.framework.batch_rows
         self._unrolled = {
             observe: dynamics.framework.compiled(partial(_unroll, dynamics, observe))
             for observe in (False, True)

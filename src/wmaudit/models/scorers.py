@@ -12,6 +12,7 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import UserFunction, checked_numbers
+from wmaudit.models.frameworks import Framework
 
 if TYPE_CHECKING:
     from wmaudit.models.stepwise import StepModel
@@ -32,6 +33,7 @@ class Scorer(ABC):
     has_unit = True  # scores are returns, in the reference's units
     has_value = False  # scores include a terminal value, which no horizon-limited return does
     batches_starts = False  # `score_each` is faster than a loop over the starts
+    batch_plans = Framework.batch_rows  # the most that a planner should give it in one call
     differentiable = False
 
     @abstractmethod

@@ -32,7 +32,6 @@ from wmaudit.simulators.fingerprint import fingerprint_or_none
 from wmaudit.simulators.forms import ReferenceSpec, open_reference
 from wmaudit.simulators.reference import Reference
 
-BATCH_PLANS = 4096  # enough to hide a call's overhead; much larger batches slow a wide network
 _TRIAL_PLANS = 8
 _TRIAL_STEPS = 40
 _TRIAL_BUDGET = 512
@@ -99,7 +98,7 @@ class Experiment:
 
     def score_each(self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator) -> Floats:
         """The same for plans [case, plan, step, ...]."""
-        parts = np.array_split(plans, -(-plans.shape[1] // BATCH_PLANS), axis=1)
+        parts = np.array_split(plans, -(-plans.shape[1] // self.model.batch_plans), axis=1)
         return np.concatenate(
             [self._mean(partial(self.model.score_each, starts, part, rng)) for part in parts], axis=1
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.planners.base import Best
-from wmaudit.planning.experiment import BATCH_PLANS, Experiment
+from wmaudit.planning.experiment import Experiment
 from wmaudit.planning.objective import Guarded
 from wmaudit.planning.records import SAMPLED, Effort
 
@@ -42,7 +42,7 @@ def _group_size(experiment: Experiment, budget: int) -> int:
     # A random model draws for a whole batch from one generator, and each case must have its own.
     if width is None or experiment.model_draws or not experiment.model.batches_starts:
         return 1
-    return min(1 << (max(BATCH_PLANS // width, 1).bit_length() - 1), BLOCK)
+    return min(1 << (max(experiment.model.batch_plans // width, 1).bit_length() - 1), BLOCK)
 
 
 def search_group(experiment: Experiment, cases: range, budget: int) -> list[Pool]:

@@ -20,6 +20,7 @@ Pullback = Callable[[dict[str, Array]], Array]
 class Framework:
     noise = "rng"  # the parameter through which the user's functions take their noise
     differentiable = False
+    batch_rows = 4096  # enough to hide a call's overhead
 
     def padded(self, rows: int) -> int:
         """The batch size to use for so many rows. Many networks squeeze a batch of one away."""

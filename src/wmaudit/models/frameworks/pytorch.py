@@ -14,13 +14,20 @@ from wmaudit.core.errors import InputError, blaming
 from wmaudit.models import calls
 from wmaudit.models.frameworks import Advance, Framework, Native, Pullback
 
+_CACHED_NUMBERS = 2**19  # a layer whose output is larger than this falls out of the cache, and slows down
+_LEAST_ROWS = 1024
+
 
 class Torch(Framework):
     differentiable = True
 
     def __init__(self, modules: Sequence[torch.nn.Module]) -> None:
         self.modules = modules
-        self._device, self._dtype = _placement([part for module in modules for part in module.modules()])
+        parts = [part for module in modules for part in module.modules()]
+        self._device, self._dtype = _placement(parts)
+        widths = [part.out_features for part in parts if isinstance(part, torch.nn.Linear)]
+        if self._device.type == "cpu":
+            self.batch_rows = min(self.batch_rows, max(_CACHED_NUMBERS // max([1, *widths]), _LEAST_ROWS))
 
     @contextmanager
     def session(self, rng: np.random.Generator, takes_noise: bool) -> Iterator[Any]:
