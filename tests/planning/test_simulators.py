@@ -209,7 +209,9 @@ def test_a_random_function_meets_fresh_noise():
         ("BipedalWalker-v3", False),
     ],
 )
-def test_an_environment_is_an_exact_model_of_itself(name, steps_are_shown):
+def test_an_environment_is_an_exact_model_of_itself(name, steps_are_shown, monkeypatch):
+    if name == "BipedalWalker-v3":  # each reset builds the whole course
+        monkeypatch.setattr("gymnasium.envs.box2d.bipedal_walker.TERRAIN_LENGTH", 25)
     report = audit(model=name, reference=name, horizon=2, budgets=[4], cases=2)
     assert (failed(report), report["noisy"], report["diagnosis"] is not None) == ([], False, steps_are_shown)
     assert np.abs([means(report, "optimism"), means(report, "regret")]).max() < 1e-6
