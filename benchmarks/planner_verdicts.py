@@ -105,7 +105,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="run just this measure")
     parser.add_argument("--quick", action="store_true", help="a few audits of each kind")
-    parser.add_argument("--seed", type=int, default=100_000, help="the first audit's seed")
+    parser.add_argument("--seed", type=int, default=200_000, help="the first audit's seed")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
     with ProcessPoolExecutor(options.workers) as pool:

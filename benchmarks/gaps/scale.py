@@ -21,7 +21,7 @@ import numpy as np
 
 ACTIONS, SUCCESSORS, SAMPLES, DISCOUNT = 4, 5, 20, 0.9
 # States, the time limits to run with, and the targets in seconds and gigabytes.
-SIZES = [(10**5, (2, 10, 30), 60, 1.5), (10**6, (100,), 600, 10)]
+SIZES = [(10**5, (2, 10, 30), 60, 1.5), (10**6, (100, 400), 600, 10)]
 
 # The command, with a note of how long it spends under its time limit.
 TIMED_COMMAND = """

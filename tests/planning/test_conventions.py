@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from planning.toys import LABORATORY, audit, checks, failed, line, means, noisy_reach, reach, scorer, stepper
 
-from wmaudit.demos.laboratory import unlimited_motor
+from wmaudit.demos.laboratory import Laboratory, unlimited_motor
 
 both_interfaces = pytest.mark.parametrize("interface", [stepper, scorer])
 check = partial(audit, check_only=True, horizon=6)
@@ -168,6 +168,24 @@ def test_a_wrong_gain_is_no_reward_scale():
         return lambda x, a, t, rng: (x + gain * a, gain * a)
 
     assert failed(check(model=stepper(running(1.7)), reference=line(running(1)))) == []
+
+
+@pytest.mark.parametrize("gain", [2, 3])
+def test_a_strong_noisy_motor_is_no_action_repeat(gain):
+    """Its velocity moves as under a repeat, and its position does not."""
+
+    class Shaken(Laboratory):
+        def step(self, action):
+            obs, *rest = super().step(action)
+            self.velocity = obs[1] = obs[1] + 0.1 * self.np_random.standard_normal()
+            return obs, *rest
+
+    def strong(obs, action, rng):
+        following, reward = unlimited_motor(obs, gain * action.clip(-1, 1))
+        following[:, 1] += 0.1 * rng.standard_normal(len(obs))
+        return following, reward
+
+    assert failed(check(model=strong, reference=Shaken, horizon=4)) == []
 
 
 def test_a_harmless_difference_is_no_mismatch():

@@ -87,14 +87,11 @@ def check_repeats(trials: Trials, model: StepModel, forced: Forced) -> Check:
             return left if left <= min(MOST_LEFT * apart + 2 * left_doubt, apart / 3) else math.inf
     else:
         differs = overall is not None and overall.error > _AGREES
-        # What is right as it stands, such as a count of steps, has no say.
-        wrong = np.asarray(
-            np.abs(forced.error).max(axis=(0, 1)) > 1e-3 * np.abs(forced.change).max(axis=(0, 1))
-        )
-        as_given = _compare(trials, model, _Pairing(1, 1), wrong) if differs else None
+        telling = _telling_features(forced, trials.alive.reshape(forced.rewards.shape))
+        as_given = _compare(trials, model, _Pairing(1, 1), telling) if differs else None
 
         def misfit(pairing: _Pairing) -> float:
-            compared = _compare(trials, model, pairing, wrong)
+            compared = _compare(trials, model, pairing, telling)
             return compared.state_error if as_given and _explains(compared, as_given) else math.inf
 
     if not differs:
@@ -112,6 +109,14 @@ def check_repeats(trials: Trials, model: StepModel, forced: Forced) -> Check:
     return failed(
         named.check, f"{named.cause}, and the states then agree", named.fix, trials.gap(named.fitted)
     )
+
+
+def _telling_features(forced: Forced, alive: Flags) -> Flags:
+    """All but a count of steps that is right as it stands. A right position speaks against a repeat."""
+    negligible = 1e-3 * np.abs(forced.change).max(axis=(0, 1))
+    wrong = np.abs(forced.error).max(axis=(0, 1)) > negligible
+    between_runs = np.abs(forced.change - forced.change[alive.sum(axis=1).argmax()])[alive].max(axis=0)
+    return np.asarray(wrong | (between_runs > negligible))
 
 
 def _best_pairing(misfit: Callable[[_Pairing], float]) -> _Pairing | None:
