@@ -116,7 +116,7 @@ def next_steps(verdict: str, results: Json, settings: Json) -> list[str]:
         states = list(dict.fromkeys(repr(row["state"]) for row in results["witness"]["key_states"]))[:3]
         part = "rewards" if results["differs"] == ["rewards"] else "transitions"
         steps.append(
-            f"The two policies part mostly in state {listing(states)}. Check the "
+            f"The two policies part mostly in state{'s' * (len(states) > 1)} {listing(states)}. Check the "
             f"model's {part} there, and in "
             "the states that follow."
         )

@@ -103,7 +103,7 @@ def pairs(report: Json, most: int, *, brief: bool = False) -> Table:
                 "yes" if pair["established"] else "no",
             ]
         )
-    columns = ["Model prefers", "Reality prefers", *([] if brief else ["Model scores", "Real scores"])]
+    columns = ["Model prefers", "Reference prefers", *([] if brief else ["Model scores", "Real scores"])]
     return Table([*([_heading(report)] if placed else []), *columns, "Size", "Established"], rows)
 
 
