@@ -18,6 +18,7 @@ _CHECKS = ("timing", "discount", "termination", "reward", "action-repeat")
 # With no states to compare, a dozen explanations are tried, and a wrong gain often fits one of them to 90%.
 _MOST_LEFT_WITHOUT_NOISE = 0.04
 _FURTHER_PLANS = 4  # of each case, for explanations that need runs of their own
+_ONLY_TOTALS = "If that is already so, the dynamics are wrong: totals cannot always tell the two apart."
 
 
 class PlanChecks:
@@ -49,7 +50,8 @@ class PlanChecks:
         if best is None or not explanations.matters(best, self.gap, self.trials.tolerance):
             return self._unexplained()
         found = best.explanation
-        blamed = failed(found.check, found.cause, found.fix, self._gap_after(found))
+        fix = found.fix if best.is_exact else f"{found.fix} {_ONLY_TOTALS}"
+        blamed = failed(found.check, found.cause, fix, self._gap_after(found))
         reason = f"The scores are explained by {found.check}."
         return [blamed if name == found.check else passed(name, reason) for name in _CHECKS]
 
