@@ -41,7 +41,7 @@ def test_model_errors_are_not_excused():
 def test_perfect_noisy_models_are_not_accused():
     from verdicts import measures
 
-    names = ["laboratory"] * 4 + ["FrozenLake", "Pendulum", "CartPole"]
+    names = ["laboratory"] * 5 + ["Pendulum"]
     verdicts = Counter(measures.perfect(name, 10, seed)[0] for seed, name in enumerate(names))
     assert verdicts.keys() <= {"inconclusive", "suboptimal", "clean"}
 

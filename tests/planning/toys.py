@@ -27,7 +27,7 @@ class Line(gymnasium.Env):
     def step(self, action):
         if self.log is not None:
             self.log[-1].append(np.sum(action).item())
-        self.x, reward, *ended = self.law(self.x, np.sum(action), self.t, self.np_random)
+        self.x, reward, *ended = self.law(self.x, np.add.reduce(action, None), self.t, self.np_random)
         self.t += 1
         return np.array([self.x, self.t]), float(reward), bool(ended and ended[0]), False, {}
 
@@ -64,7 +64,7 @@ def reach(x, a, t, rng):
 
 
 def noisy_reach(x, a, t, rng, size=0.2):
-    following = x + a + size * rng.standard_normal(np.shape(x))
+    following = x + a + size * rng.standard_normal(x.shape if isinstance(x, np.ndarray) else None)
     return following, -((following - 1) ** 2)
 
 

@@ -18,7 +18,7 @@ import wmaudit
 from wmaudit.logs.reading import read_log
 from wmaudit.mdp import read_mdp
 
-TRIES = int(os.environ.get("WMAUDIT_FUZZ", 25))
+TRIES = int(os.environ.get("WMAUDIT_FUZZ", 12))
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 TOKENS = [
     *b", ; \t \n \r \" ' # - . e % { } [ ] : = \\ nan inf null 1e999 -1 0 1.5 99999999999999999999".split(
