@@ -1,7 +1,6 @@
 import json
 import re
 import runpy
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,12 +16,11 @@ def test_pendulum(command, tmp_path, name, verdict):
     assert json.loads(outcome.stdout)["verdict"] == wmaudit.Report.load(tmp_path).verdict == verdict
 
 
-def test_laboratory_is_shown_in_costs_and_stored_in_returns(command, tmp_path, monkeypatch):
-    monkeypatch.setitem(vars(wmaudit), "audit_planner", partial(wmaudit.audit_planner, cases=20))
+def test_laboratory_is_shown_in_costs_and_stored_in_returns(command, tmp_path):
     outcome = command("demo", "laboratory", "--out", tmp_path)
     report = wmaudit.Report.load(tmp_path)
     executed = report.to_dict()["budgets"][-1]["executed"]["mean"]
-    assert (report.verdict, executed) == ("exploited", pytest.approx(-2.743, abs=0.35))
+    assert (report.verdict, executed) == ("exploited", pytest.approx(-2.743, abs=0.2))
     assert f" {-executed:.4g}" in outcome.stdout
     figures = report.figures()
     assert {"cost", "optimism"} <= figures.keys()

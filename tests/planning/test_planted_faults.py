@@ -21,9 +21,9 @@ def test_planted_faults_are_named():
         s
         for s in faults.fault_scenarios()
         if s.dynamics != "noisy" and (s.interface, s.world) != ("scorer", "FrozenLake")
-    ][::10]
+    ][::5]
     right = [measures.named(scenario, seed) == scenario.check for seed, scenario in enumerate(scenarios)]
-    assert len(right) > 12
+    assert len(right) > 25
     assert np.mean(right) >= 0.9
 
 
@@ -41,7 +41,7 @@ def test_model_errors_are_not_excused():
 def test_perfect_noisy_models_are_not_accused():
     from verdicts import measures
 
-    names = ["laboratory"] * 5 + ["Pendulum"]
+    names = ["laboratory"] * 9 + ["FrozenLake", "Pendulum", "CartPole"]
     verdicts = Counter(measures.perfect(name, 10, seed)[0] for seed, name in enumerate(names))
     assert verdicts.keys() <= {"inconclusive", "suboptimal", "clean"}
 
@@ -49,7 +49,7 @@ def test_perfect_noisy_models_are_not_accused():
 def test_intervals_cover_the_laboratorys_truth():
     from verdicts import measures
 
-    assert np.mean([measures.laboratory_covers(10, seed) for seed in range(20)]) >= 0.9
+    assert np.mean([measures.laboratory_covers(10, seed) for seed in range(40)]) >= 0.93
 
 
 @pytest.mark.parametrize("noisy", [False, True])
