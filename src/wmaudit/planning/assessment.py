@@ -54,8 +54,7 @@ def assess(collection: Collection, place: int) -> Assessment:
     if steps:
         budget = setup.settings.budgets[-1]
         where = diagnose(steps, setup.features, setup.space, budget, inference.tolerance, inference.noisy)
-    # Looking at a run again and again until it accuses would raise the error rate.
-    trusted = setup.replays.starts and not collection.untried
+    trusted = collection.is_trusted
     episodes = [each.episodes for each in measured if each.episodes]
     feedback = None
     if loop := planner.loop:

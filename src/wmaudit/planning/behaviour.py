@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Floats
-from wmaudit.planning.experiment import Experiment
+from wmaudit.planning.experiment import Experiment, trial_space
 from wmaudit.planning.randomness import differ
 
 _SCORED = 32
 _EXECUTED = 4
-_STEPS = 40
 _LARGE = 1e30
 
 
@@ -37,9 +36,7 @@ def behaviour_of(experiment: Experiment) -> Behaviour:
     space, start = experiment.space.within(experiment.declared), experiment.start(0)
     plans = space.sample(experiment.rng(0, "behaviour"), _SCORED)
     scores, again = (experiment.model.score(start, plans, experiment.rng(0, "behaviour noise")) for _ in "12")
-    short = replace(space, horizon=min(space.horizon, _STEPS)).sample(
-        experiment.rng(0, "behaviour"), _EXECUTED
-    )
+    short = trial_space(space).sample(experiment.rng(0, "behaviour"), _EXECUTED)
     runs = [experiment.reference.run(experiment.seed(0, "start"), plan, {0: 0}) for plan in short]
     ends = experiment.features.of(observations.stack([run.observations[-1] for run in runs]))
     executed = np.array([[run.total(1.0) for run in runs], np.abs(ends).sum(axis=1)]).ravel()

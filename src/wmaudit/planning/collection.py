@@ -50,6 +50,11 @@ class Collection:
     def untried(self) -> int:
         return self.setup.settings.cases - len(self._results)
 
+    @property
+    def is_trusted(self) -> bool:
+        """Looking at an unfinished run again and again until it accuses would raise the error rate."""
+        return self.setup.replays.starts and not self.untried
+
     def worse_than(self, case: int) -> list[Badness | None]:
         """Only earlier cases count, so that the first cases of a run are a whole run in themselves."""
         return [

@@ -163,7 +163,7 @@ def prepared(
         allowed = space.within(declared)
         plan = allowed.default_plan() if baseline is None else declared.as_plan(baseline)
         fingerprint = fingerprint_or_none(simulator.definition) if identify else None
-        identity = b"" if cache is None else caching.identity_of(simulator, _shortened(allowed))
+        identity = b"" if cache is None else caching.identity_of(simulator, trial_space(allowed))
         trial_plans = trial_plans_in(allowed, settings.seed)
         scorer = scorer_of(model, settings.discount, simulator, trial_plans, stack)
         if settings.replan_every and isinstance(scorer, FromSeeds):
@@ -196,10 +196,10 @@ def prepared(
 
 
 def trial_plans_in(space: PlanSpace, root: int) -> Array:
-    return _shortened(space).sample(seeds.generator(root, 0, "trial plans"), _TRIAL_PLANS)
+    return trial_space(space).sample(seeds.generator(root, 0, "trial plans"), _TRIAL_PLANS)
 
 
-def _shortened(space: PlanSpace) -> PlanSpace:
+def trial_space(space: PlanSpace) -> PlanSpace:
     return replace(space, horizon=min(space.horizon, _TRIAL_STEPS))
 
 

@@ -11,7 +11,7 @@ class Evidence:
         self.setup = assessment.setup
         self.planner = assessment.planner
         self.collection = assessment.collection
-        self.is_trusted = assessment.setup.replays.starts and not assessment.collection.untried
+        self.is_trusted = assessment.collection.is_trusted
         self.checks = assessment.checks
         self.inference = assessment.inference
         self.worst = assessment.worst
