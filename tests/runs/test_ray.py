@@ -53,6 +53,9 @@ def test_a_node_is_killed_in_mid_run(tmp_path, unbroken):
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(),
         "RAY_USAGE_STATS_ENABLED": "0",
+        # Even so, `ray start` posts one report, to say that reporting is off.
+        "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{free_port()}",
+        "no_proxy": "*",
         "RAY_health_check_period_ms": "1000",
     }
     with ExitStack() as stack:
