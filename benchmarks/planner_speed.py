@@ -23,10 +23,11 @@ import threadpoolctl
 import torch
 
 import wmaudit
+from wmaudit.audits.planner.pools import group_size, search_group
+from wmaudit.audits.planner.tasks import PlannerJob
+from wmaudit.experiment.settings import Settings
+from wmaudit.experiment.study import group_of
 from wmaudit.planners import CEM, MPPI
-from wmaudit.planning.experiment import prepared
-from wmaudit.planning.pools import group_of, search_group
-from wmaudit.planning.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests")]
@@ -74,7 +75,7 @@ def ours(experiment, planner):
     """The audit's own path to each case's plan, with its resets, checks and records."""
     budget = planner.population * ITERATIONS
     experiment, cases = experiment.with_planner(planner), experiment.settings.cases
-    for group in {group_of(experiment, case, budget, cases) for case in range(cases)}:
+    for group in {group_of(case, group_size(experiment, budget), range(cases)) for case in range(cases)}:
         search_group(experiment, group, budget)
 
 
@@ -135,12 +136,12 @@ def stable_worldmodel(network, starts, population, batch):
 def rates(population, width, cases):
     """Thousands of model steps a second. A contender with several ways to run gets its best."""
     network, rows = Network(width).eval(), cases * population * ITERATIONS * HORIZON
-    settings = Settings(
-        HORIZON, (population * ITERATIONS,), cases, 0, 1.0, None, False, 1, None, None, False, False
-    )
-    with prepared(network, "HalfCheetah-v5", settings, None, None) as experiment, torch.no_grad():
+    settings = Settings(HORIZON, (population * ITERATIONS,), cases, repeats=1)
+    job = PlannerJob(model=network, reference="HalfCheetah-v5", settings=settings, planners=[])
+    with job() as bench, torch.no_grad():
+        experiment = bench.experiment
         starts = torch.tensor(
-            np.array([experiment.start(case) for case in range(cases)]), dtype=torch.float32
+            np.array([experiment.start(case).observation for case in range(cases)]), dtype=torch.float32
         )
         together = sorted({min(max(size // population, 1), cases) for size in (512, 2048, 10**6)})
         ways = [

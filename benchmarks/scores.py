@@ -34,7 +34,7 @@ FURTHER = {
 }
 _TIMED = """
 import sys, time
-import wmaudit.scores.audit
+import wmaudit.audits.scores.audit
 from wmaudit.cli.app import main
 start = time.perf_counter()
 try:

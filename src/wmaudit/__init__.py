@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wmaudit.agents.policy import Policy
+    from wmaudit.audits.compare.audit import compare
+    from wmaudit.audits.logs.audit import audit_logs
+    from wmaudit.audits.planner.audit import audit_planner
+    from wmaudit.audits.planner.replays import replay
+    from wmaudit.audits.policies.audit import audit_policies
+    from wmaudit.audits.scores.audit import audit_scores
     from wmaudit.core.errors import InputError, UserCodeError
     from wmaudit.core.findings import Finding
     from wmaudit.gate.rules import assert_passes
-    from wmaudit.logs.audit import audit_logs
     from wmaudit.mdp.audit import audit_mdp
     from wmaudit.mdp.horizon import safe_horizon
     from wmaudit.models.scorers import PlanScorer
-    from wmaudit.planning.audit import audit_planner
-    from wmaudit.planning.compare.audit import compare
-    from wmaudit.planning.policies.audit import audit_policies
-    from wmaudit.planning.policies.forms import Policy
-    from wmaudit.planning.replays import replay
     from wmaudit.report.report import Report
-    from wmaudit.scores.audit import audit_scores
 
 __all__ = [
     "Finding",
@@ -42,17 +42,17 @@ _HOMES = {
     "Finding": "core.findings",
     "InputError": "core.errors",
     "PlanScorer": "models.scorers",
-    "Policy": "planning.policies.forms",
+    "Policy": "agents.policy",
     "Report": "report.report",
     "UserCodeError": "core.errors",
     "assert_passes": "gate.rules",
-    "audit_logs": "logs.audit",
+    "audit_logs": "audits.logs.audit",
     "audit_mdp": "mdp.audit",
-    "audit_planner": "planning.audit",
-    "audit_policies": "planning.policies.audit",
-    "audit_scores": "scores.audit",
-    "compare": "planning.compare.audit",
-    "replay": "planning.replays",
+    "audit_planner": "audits.planner.audit",
+    "audit_policies": "audits.policies.audit",
+    "audit_scores": "audits.scores.audit",
+    "compare": "audits.compare.audit",
+    "replay": "audits.planner.replays",
     "safe_horizon": "mdp.horizon",
 }
 

@@ -12,8 +12,8 @@ from compare.ramps import BOX
 from scipy import special
 
 import wmaudit
+from wmaudit.audits.compare.inference import Models, Remedies
 from wmaudit.models import Ensemble
-from wmaudit.planning.compare.inference import Models, Remedies
 from wmaudit.simulators import FunctionSimulator
 
 REMEDIES = 9

@@ -4,7 +4,7 @@ from compare.simulation import of_equal_models, of_remedies, whole_comparison
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wmaudit.planning.compare.inference import Models, Remedies
+from wmaudit.audits.compare.inference import Models, Remedies
 
 
 @pytest.mark.parametrize("shape", ["normal", "long tail of losses", "a catastrophe in 30 cases"])

@@ -7,8 +7,8 @@ import pytest
 from logs.toys import bandit, random_toy, write
 
 import wmaudit
+from wmaudit.core.text import span
 from wmaudit.demos.logs import planning_horizon
-from wmaudit.report.views.logs.bounds import span
 
 DECLARED = ("--discount", 0.9, "--reward-range", "-1,1", "--states", 2)
 

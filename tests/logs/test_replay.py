@@ -5,10 +5,10 @@ import pytest
 from logs.toys import Toy, bandit, by_name, columns, holds, random_toy, width
 
 import wmaudit
-from wmaudit.logs import stitching
-from wmaudit.logs.drift import drifts
-from wmaudit.logs.problem import pose
-from wmaudit.logs.settings import Settings
+from wmaudit.audits.logs import stitching
+from wmaudit.audits.logs.drift import drifts
+from wmaudit.audits.logs.problem import pose
+from wmaudit.audits.logs.settings import Settings
 
 NOTHING = dict.fromkeys(["model", "reference", "support", "start", "incumbent", "policies"])
 

@@ -7,11 +7,11 @@ import pytest
 from logs.toys import random_toy
 from scipy.optimize import linprog
 
-from wmaudit.logs import sweeps
-from wmaudit.logs.plausible import exactly, movable, plausible
-from wmaudit.logs.problem import pose
-from wmaudit.logs.robust import Robust
-from wmaudit.logs.settings import Settings
+from wmaudit.audits.logs import sweeps
+from wmaudit.audits.logs.plausible import exactly, movable, plausible
+from wmaudit.audits.logs.problem import pose
+from wmaudit.audits.logs.robust import Robust
+from wmaudit.audits.logs.settings import Settings
 
 NOTHING = dict.fromkeys(["model", "reference", "support", "start", "incumbent", "policies"])
 

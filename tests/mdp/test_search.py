@@ -11,7 +11,6 @@ from scipy.optimize import linprog
 from wmaudit.mdp import read_mdp
 from wmaudit.mdp.clock import NEVER, Deadline
 from wmaudit.mdp.pairing import pair_up
-from wmaudit.mdp.process import uniform_policy
 from wmaudit.mdp.search import annealing
 from wmaudit.mdp.search.ascent import INVERSION
 from wmaudit.mdp.search.mean_field import MeanField
@@ -26,7 +25,7 @@ def paired(model, reference, discount):
 
 
 def search(region, seed=0, deadline=NEVER, **options):
-    start = [uniform_policy(region.pair.available)] * 2
+    start = [region.pair.available / region.pair.available.sum(axis=1, keepdims=True)] * 2
     return find_witness(region, [start], np.random.default_rng(seed), deadline, enough=1e99, **options)
 
 

@@ -12,8 +12,9 @@ import torch
 from planning.toys import Line, audit, checks, failed, findings, line, means, noisy_reach, reach, stepper
 
 import wmaudit
+from wmaudit.core.cases import Start
+from wmaudit.experiment.binding import scorer_of
 from wmaudit.models import Ensemble, JaxModel, LatentModel, TorchModel
-from wmaudit.planning.binding import scorer_of
 
 DISCOUNT = 0.9
 
@@ -80,10 +81,12 @@ def test_scores_and_gradients_match_a_plain_loop(form):
     for cases, count in ((1, 1), (3, 5)):
         starts, plans = list(rng.uniform(-0.3, 0.3, (cases, 2))), rng.uniform(-1, 1, (cases, count, 4, 1))
         expected = [[by_hand(start, plan) for plan in own] for start, own in zip(starts, plans, strict=True)]
-        np.testing.assert_allclose(model.score_each(starts, plans, rng), expected, atol=1e-5)
+        np.testing.assert_allclose(
+            model.score_each([Start([each]) for each in starts], plans, rng), expected, atol=1e-5
+        )
     assert model.differentiable == ("numpy" not in form)
     if model.differentiable:
-        gradient = model.gradient_each(starts, plans, rng)[1]
+        gradient = model.gradient_each([Start([each]) for each in starts], plans, rng)[1]
         for place in np.ndindex(plans.shape):
             nudged = plans[place[:2]].copy()
             nudged[place[2:]] += 1e-6
@@ -99,8 +102,8 @@ def test_a_terminal_value_is_discounted_and_ends_with_the_episode(arrays, framew
     )
     start, plans = np.zeros(2), rng.uniform(-1, 1, (16, 3, 1))
     whole, within = (np.array([by_hand(start, plan, value=value) for plan in plans]) for value in (5, 0))
-    np.testing.assert_allclose(model.score(start, plans, rng), whole, atol=1e-5)
-    np.testing.assert_allclose(model.terminal_value(start, plans, rng), whole - within, atol=1e-5)
+    np.testing.assert_allclose(model.score(Start([start]), plans, rng), whole, atol=1e-5)
+    np.testing.assert_allclose(model.terminal_value(Start([start]), plans, rng), whole - within, atol=1e-5)
     assert 0 < np.sum(whole == within) < 16
 
 
@@ -116,7 +119,9 @@ def test_a_module_keeps_its_type_its_modes_and_its_gradients():
 
 
 def test_a_half_precision_module_and_one_that_raises():
-    scores = bound(Reach().bfloat16()).score(np.zeros(2), np.full((2, 1, 1), 0.5), np.random.default_rng(0))
+    scores = bound(Reach().bfloat16()).score(
+        Start([np.zeros(2)]), np.full((2, 1, 1), 0.5), np.random.default_rng(0)
+    )
     assert scores.tolist() == [-0.25, -0.25]
     module = Reach()
     with pytest.raises(wmaudit.UserCodeError, match="The model raised IndexError"):
@@ -136,7 +141,8 @@ def jax_noise(obs, action, key):
 def test_noise_is_fresh_at_each_step_row_and_call_and_follows_the_seed(model):
     scorer, rng, plans = bound(model), np.random.default_rng(0), np.zeros((500, 2, 1))
     first, second, again = (
-        scorer.roll_out(np.zeros(2), plans, source).rewards for source in (rng, rng, np.random.default_rng(0))
+        scorer.roll_out(Start([np.zeros(2)]), plans, source).rewards
+        for source in (rng, rng, np.random.default_rng(0))
     )
     np.testing.assert_array_equal(first, again)
     np.testing.assert_allclose(np.cov(np.hstack([first, second]).T), np.eye(4), atol=0.2)
@@ -151,7 +157,7 @@ def test_a_jax_rollout_is_traced_once_for_similar_batches():
 
     scorer = bound(JaxModel(step))
     for count in (20, 31, 32):
-        scorer.score(np.zeros(2), np.zeros((count, 50, 1)), np.random.default_rng(0))
+        scorer.score(Start([np.zeros(2)]), np.zeros((count, 50, 1)), np.random.default_rng(0))
     assert traced == [32]
 
 

@@ -12,7 +12,8 @@ from planning.toys import audit, findings, line, means, reach, stepper
 
 import wmaudit
 from wmaudit import models, planners
-from wmaudit.planning.binding import scorer_of
+from wmaudit.core.cases import Start
+from wmaudit.experiment.binding import scorer_of
 
 mbrl_models, mbrl_planning = (pytest.importorskip(f"mbrl.{name}") for name in ("models", "planning"))
 
@@ -58,7 +59,9 @@ def test_a_nan_does_not_win_under_mbrl_libs_cem():
 
 
 def scores(model, start, plans):
-    return scorer_of(model, 1.0, None, None, None).score(start, plans.numpy(), np.random.default_rng(0))
+    return scorer_of(model, 1.0, None, None, None).score(
+        Start([start]), plans.numpy(), np.random.default_rng(0)
+    )
 
 
 def test_pytorch_mppis_own_rollout_gives_the_same_costs():

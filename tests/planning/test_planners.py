@@ -13,12 +13,13 @@ from planning.toys import LABORATORY, audit, checks, findings, line, means, nois
 from scipy import stats
 
 import wmaudit
+from wmaudit.core.cases import Start
 from wmaudit.models import TorchModel
 from wmaudit.planners import CEM
 from wmaudit.planners.naming import planner_from
+from wmaudit.planners.objective import Guarded
 from wmaudit.planners.sampling import coloured, fill_normal
 from wmaudit.planners.space import PlanSpace
-from wmaudit.planning.objective import Guarded
 
 ITERATIVE = ["cem", "icem", "mppi", "gradient"]
 
@@ -34,7 +35,7 @@ def search(planner, space, budget, score, seeds=(0,), gradient=np.zeros_like):
     objective = Guarded(
         planner_from(planner),
         space,
-        [None] * len(seeds),
+        [Start([None])] * len(seeds),
         evaluate,
         lambda plans: (evaluate(plans), gradient(plans)),
     )

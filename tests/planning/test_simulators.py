@@ -10,6 +10,7 @@ import pytest
 from planning.toys import Line, audit, checks, failed, line, means, noisy_reach, reach, stepper
 
 import wmaudit
+from wmaudit.core.cases import Case
 from wmaudit.models import JaxModel
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators import Environment, FunctionSimulator, snapshots
@@ -56,9 +57,9 @@ def test_a_restored_run_has_the_bits_of_a_new_environments(name):
         assert reference.restores != is_box2d
         if name == "LunarLander-v3":  # its engines scatter, so a new one meets other noise
             return
-        branches = reference.returns_after(5, plans[0, :3], 0, plans, [0], 1.0)[:, 0]
+        branches = [reference.run(Case(5, prefix=plans[0, :3]), plan, {0: 0}).total(1.0) for plan in plans]
         for plan, branch in zip(plans, branches, strict=True):
-            run = reference.run(5, plan, {0: 0})
+            run = reference.run(Case(5), plan, {0: 0})
             assert run.rewards[: run.steps].tolist() == plain_rewards(name, 5, plan)
             assert branch == pytest.approx(sum(plain_rewards(name, 5, [*plans[0, :3], *plan])[3:]), rel=1e-6)
 
@@ -67,8 +68,8 @@ def test_a_walkers_run_does_not_depend_on_earlier_ones():
     opened, plans = tried("BipedalWalker-v3", horizon=3)
     with opened as reference:
         for other in range(1, 6):
-            reference.run(other, plans[1], {0: 0})
-            run = reference.run(0, plans[0], {0: 0})
+            reference.run(Case(other), plans[1], {0: 0})
+            run = reference.run(Case(0), plans[0], {0: 0})
             assert run.rewards.tolist() == plain_rewards("BipedalWalker-v3", 0, plans[0])
 
 
@@ -85,7 +86,7 @@ def test_a_restore_that_is_not_exact_is_not_used(monkeypatch):
 def test_a_restore_winds_back_the_time_limit_and_not_the_noise():
     opened, plans = tried("FrozenLake-v1,max_episode_steps=8,map_name='8x8'")
     with opened as reference:
-        runs = [reference.run(0, plans[0], {0: noise}) for noise in range(10)]
+        runs = [reference.run(Case(0), plans[0], {0: noise}) for noise in range(10)]
         assert reference.restores
         assert {run.truncated_after for run in runs} == {None}
         assert len({tuple(run.observations) for run in runs}) > 5
@@ -109,7 +110,7 @@ def test_a_given_start_is_the_state_in_which_it_was_observed(name):
     with closing(Reference(name, starts)) as reference:
         plan = PlanSpace.declared_by(reference.action_space, 5).sample(np.random.default_rng(0), 1)[0]
         for case in range(3):
-            run = reference.run(reference.start_seed(977 * case, case), plan, {0: 0})
+            run = reference.run(Case(reference.start_seed(977 * case, case)), plan, {0: 0})
             np.testing.assert_allclose(run.observations[0], starts[case % 2], atol=1e-6)
             np.testing.assert_allclose(run.rewards, plain_rewards(name, 11 + case % 2, plan), atol=1e-5)
 

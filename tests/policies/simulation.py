@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 from compare.simulation import SHAPES
 
-from wmaudit.planning.policies.inference import Inference
+from wmaudit.audits.policies.inference import Inference
 
 STEPS = np.arange(8.0)
 TOLERANCE = 0.5

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from policies.simulation import trials_of
 
-from wmaudit.planning.policies.inference import Inference
+from wmaudit.audits.policies.inference import Inference
 
 
 @pytest.mark.parametrize(

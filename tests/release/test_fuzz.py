@@ -15,7 +15,7 @@ import pytest
 import xlsxwriter
 
 import wmaudit
-from wmaudit.logs.reading import read_log
+from wmaudit.audits.logs.reading import read_log
 from wmaudit.mdp import read_mdp
 
 TRIES = int(os.environ.get("WMAUDIT_FUZZ", 12))

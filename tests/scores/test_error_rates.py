@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from wmaudit import audit_scores
-from wmaudit.scores.candidates import Candidates
-from wmaudit.scores.columns import read_rows
-from wmaudit.scores.evidence import Evidence
-from wmaudit.scores.settings import Settings
+from wmaudit.audits.scores.candidates import Candidates
+from wmaudit.audits.scores.columns import read_rows
+from wmaudit.audits.scores.evidence import Evidence
+from wmaudit.audits.scores.settings import Settings
 from wmaudit.stats.best_of_n import Pool, expected
 from wmaudit.stats.measurements import Measured
 from wmaudit.stats.pairs import Margins

@@ -5,16 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-import wmaudit
 from wmaudit.cli import flags
-from wmaudit.cli.loading import (
-    load_model,
-    load_object,
-    load_planner,
-    load_reference,
-    load_starts,
-    short_names,
-)
+from wmaudit.cli.loading import load_model, load_planner, short_names
 from wmaudit.cli.output import Output, with_output_flags
 
 
@@ -27,7 +19,6 @@ def compare(
             help="One model, to try remedies on. To rank several, repeat it, or name a list or dict of them.",
         ),
     ],
-    reference: flags.ReferenceFlag,
     remedy: Annotated[
         list[str] | None,
         typer.Option(
@@ -50,46 +41,17 @@ def compare(
     episode_steps: Annotated[
         int | None, typer.Option(help="Steps over which returns are counted. Default: the horizon.")
     ] = None,
-    cases: flags.CasesFlag = None,
     choosing_cases: Annotated[int, typer.Option(help="Other start states, to choose settings on.")] = 30,
-    starts: flags.StartsFlag = None,
-    seed: flags.SeedFlag = 0,
     baseline: flags.BaselineFlag = None,
-    discount: flags.DiscountFlag = 1.0,
-    tolerance: flags.ToleranceFlag = None,
     repeats: flags.RepeatsFlag = 8,
-    action_bounds: flags.ActionBoundsFlag = None,
-    costs: flags.CostsFlag = False,
     *,
     output: Output,
+    **shared: Any,
 ) -> None:
     """Which model, or which remedy, really earns the most?"""
-
-    def run() -> "wmaudit.Report":
-        return wmaudit.compare(
-            baseline=flags.baseline_of(baseline),
-            action_bounds=flags.bounds_of(action_bounds),
-            **_models(model),
-            reference=load_reference(reference),
-            remedies=remedy or None,
-            train=None if train is None else load_object(train, "--train"),
-            planner=load_planner(planner),
-            horizon=horizon,
-            budget=budget,
-            replan_every=replan_every,
-            episode_steps=episode_steps,
-            cases=cases,
-            choosing_cases=choosing_cases,
-            starts=None if starts is None else load_starts(starts),
-            seed=seed,
-            discount=discount,
-            tolerance=tolerance,
-            repeats=repeats,
-            costs=costs,
-            progress=True,
-        )
-
-    output.deliver("compare", run)
+    given = {name: value for name, value in locals().items() if name not in ("model", "remedy")}
+    given["remedies"] = remedy or None
+    output.audit("compare", given, lambda: {**_models(model), "planner": load_planner(planner)})
 
 
 def _models(targets: list[str]) -> dict[str, Any]:

@@ -1,11 +1,15 @@
 """The flags of the commands that run a model beside a simulator, and the text that they take."""
 
 import ast
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from wmaudit.cli.loading import load_array
+from wmaudit.cli.loading import load_array, load_object, load_reference, load_starts
 from wmaudit.core.errors import InputError
 
 PLANNERS = "shooting, cem, icem, mppi or gradient, with any options (cem,population=64), or your own."
@@ -25,11 +29,6 @@ ReferenceFlag = Annotated[
     ),
 ]
 HorizonFlag = Annotated[int, typer.Option(help="Steps in a plan.")]
-CasesFlag = Annotated[int | None, typer.Option(help="Start states. Intervals are across them. Default: 60.")]
-StartsFlag = Annotated[
-    str | None,
-    typer.Option(metavar="FILE.npy|FILE.py:NAME", help="Your own start states. Default: the reset's."),
-]
 SeedFlag = Annotated[int, typer.Option(min=0, help="Root of every random draw.")]
 BaselineFlag = Annotated[
     str | None,
@@ -38,32 +37,93 @@ BaselineFlag = Annotated[
         help="The no-search plan, or one action to hold. Default: the middle of the box, or action 0.",
     ),
 ]
-DiscountFlag = Annotated[float, typer.Option(help="Applied to model and reference alike.")]
-ToleranceFlag = Annotated[
-    float | None,
-    typer.Option(help="The largest difference in return that does not matter. Default: from the data."),
-]
 RepeatsFlag = Annotated[int, typer.Option(help="Draws to average wherever a side is random.")]
-ActionBoundsFlag = Annotated[
-    str | None, typer.Option(metavar="LOW,HIGH", help="Use this action box instead of the declared one.")
-]
-CostsFlag = Annotated[bool, typer.Option("--costs", help="Show costs, the negatives of returns.")]
+BudgetsFlag = Annotated[str, typer.Option(metavar="N,N,...", help="Numbers of candidate plans to search.")]
 
 
-def baseline_of(text: str | None) -> Any:
-    if text and text.strip().endswith(".npy"):
-        return load_array(text.strip(), "--baseline")
-    return _numbers(text, "--baseline")
+class OnChange(StrEnum):
+    refuse = "refuse"
+    restart = "restart"
+    trust = "trust"
 
 
-def bounds_of(text: str | None) -> Any:
-    return _numbers(text, "--action-bounds")
+def shared(
+    reference: ReferenceFlag,
+    cases: Annotated[int | None, typer.Option(help="Start states. Intervals are across them.")] = None,
+    starts: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.npy|FILE.py:NAME", help="Your own start states. Default: the reset's."),
+    ] = None,
+    seed: SeedFlag = 0,
+    discount: Annotated[float, typer.Option(help="Applied to model and reference alike.")] = 1.0,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(help="The largest difference in return that does not matter. Default: from the data."),
+    ] = None,
+    action_bounds: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="Use this action box instead of the declared one.")
+    ] = None,
+    costs: Annotated[bool, typer.Option("--costs", help="Show costs, the negatives of returns.")] = False,
+    on_change: Annotated[
+        OnChange | None, typer.Option(help="If --out holds a run of another model, reference or settings.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Run the cases in N processes.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run them on this Ray cluster.")] = None,
+    case_timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop a case that takes longer.")
+    ] = None,
+) -> None:
+    """The flags of every audit that runs on the engine."""
 
 
-def _numbers(text: str | None, flag: str) -> Any:
+def keywords(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's `locals()` as its audit's arguments. Flags that were left out keep the audit's defaults."""
+    flags = {name: value for name, value in (given | given["shared"]).items() if value is not None}
+    # In the readers' order: text that cannot be read is refused before the user's code runs.
+    flags |= {name: read(flags[name]) for name, read in _READERS.items() if name in flags}
+    return {name: value for name, value in flags.items() if name != "shared"}
+
+
+def number_list(flag: str, text: str, kind: type = float, size: int | None = None) -> list[Any]:
     try:
-        return None if text is None else ast.literal_eval(text.strip().replace("−", "-"))
+        found = [kind(part) for part in text.replace("−", "-").strip("[]() ").replace(",", " ").split()]
+        if size in (None, len(found)):
+            return found
+    except ValueError:
+        pass
+    what = "two numbers" if size else "whole numbers" if kind is int else "numbers"
+    raise InputError(f"{flag} takes {what} separated by commas, not {text!r}.")
+
+
+def _baseline(text: str) -> Any:
+    read = load_array if text.strip().endswith(".npy") else _numbers
+    return read(text.strip(), "--baseline")
+
+
+def _budgets(text: str) -> list[int]:
+    words = re.findall(r"[^\s,\[\]]+", text)
+    # A leading zero is the tail of a thousands separator, as in "8,32,2,048".
+    if not words or not all(re.fullmatch(r"[1-9]\d{0,17}|0", word) for word in words):
+        raise InputError(
+            f"--budgets takes whole numbers with no thousands separator, such as 8,32,2048, not {text!r}."
+        )
+    return [int(word) for word in words]
+
+
+def _numbers(text: str, flag: str) -> Any:
+    try:
+        return ast.literal_eval(text.strip().replace("−", "-"))
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         raise InputError(
             f"{flag} takes numbers with commas between, and brackets for rows, not {text!r}."
         ) from None
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "budgets": _budgets,
+    "baseline": _baseline,
+    "action_bounds": partial(_numbers, flag="--action-bounds"),
+    "starts": load_starts,
+    "train": partial(load_object, flag="--train"),
+    "reference": load_reference,
+}

@@ -1,14 +1,16 @@
 """`wmaudit horizon`."""
 
 import math
+from inspect import signature
 from json import dumps
 from typing import Annotated, Any
 
 import typer
 
 from wmaudit.cli import mdp as pair
-from wmaudit.cli.flags import SeedFlag
+from wmaudit.cli.flags import SeedFlag, number_list
 from wmaudit.cli.output import FiguresFlag, JsonFlag, OutFlag
+from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import number
 
@@ -56,24 +58,13 @@ def horizon(
         raise InputError(
             "A pair has its own distance and rewards: leave out --distance, --reward-range and --horizon."
         )
-    discounts = pair.number_list("--sweep", sweep) + ([] if discount is None else [discount])
-    pair.mdp(
-        model=model,
-        reference=reference,
-        discount=max(discounts, default=None) if discount is None else discount,
-        policies=policies,
-        tolerance=tolerance or 0.0,
-        start=start,
-        missing=missing,
-        reference_rewards=reference_rewards,
-        layout=layout,
-        sweep=",".join(map(repr, discounts)),
-        time_limit=time_limit,
-        seed=seed,
-        json=json,
-        out=out,
-        figures=figures,
-    )
+    discounts = number_list("--sweep", sweep) + ([] if discount is None else [discount])
+    given = {name: value for name, value in locals().items() if name in signature(pair.mdp).parameters}
+    own = {
+        "discount": max(discounts, default=None) if discount is None else discount,
+        "sweep": repr(discounts),
+    }
+    pair.mdp(**given | own | {"tolerance": tolerance or 0.0})
 
 
 def _effective(horizon: float | None, discount: float | None) -> float | None:
@@ -81,9 +72,7 @@ def _effective(horizon: float | None, discount: float | None) -> float | None:
         return horizon
     if horizon is not None:
         raise InputError("--horizon and --discount say the same thing. Give one of them.")
-    if not 0 <= discount < 1:
-        raise InputError(f"The discount must be at least 0 and below 1, not {discount}.")
-    return 1 / (1 - discount)
+    return 1 / (1 - real("The discount", discount, 0, 1, ends="[)"))
 
 
 def _solve(
@@ -91,9 +80,7 @@ def _solve(
 ) -> dict[str, Any]:
     from wmaudit import mdp
 
-    ends = pair.number_list("--reward-range", rewards)
-    if len(ends) != 2:
-        raise InputError(f"--reward-range takes two numbers, as in 0,1, not {rewards!r}.")
+    ends = number_list("--reward-range", rewards, size=2)
     known: dict[str, Any] = {"horizon": horizon, "tolerance": tolerance, "distance": distance}
     unknown = [name for name, value in known.items() if value is None]
     if len(unknown) != 1:

@@ -1,28 +1,17 @@
 """`wmaudit logs`."""
 
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
-import wmaudit
-from wmaudit.cli.flags import SeedFlag
+from wmaudit.cli.flags import SeedFlag, number_list
 from wmaudit.cli.output import Output, with_output_flags
-from wmaudit.core.errors import InputError
 
 
 def _text(metavar: str, help: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(metavar=metavar, help=help)
     return option
-
-
-def _range(flag: str, text: str | None) -> tuple[float, float] | None:
-    if text is None:
-        return None
-    try:
-        low, high = map(float, text.replace("−", "-").strip("[]() ").replace(",", " ").split())
-    except ValueError:
-        raise InputError(f"{flag} takes two numbers, as in 0,1 or -0.5,2, not {text!r}.") from None
-    return low, high
 
 
 @with_output_flags
@@ -70,24 +59,9 @@ def logs(
     output: Output,
 ) -> None:
     """Find what logged transitions guarantee, and the policy that keeps the guarantee."""
+    output.audit("logs", locals(), partial(_ranges, reward_range=reward_range, return_range=return_range))
 
-    def run() -> "wmaudit.Report":
-        return wmaudit.audit_logs(
-            log,
-            discount=discount,
-            reward_range=_range("--reward-range", reward_range),
-            states=states,
-            return_range=_range("--return-range", return_range),
-            support=support,
-            start=start,
-            model=model,
-            reference=reference,
-            incumbent=incumbent,
-            policies=policies,
-            independent=independent,
-            tolerance=tolerance,
-            confidence=confidence,
-            seed=seed,
-        )
 
-    output.deliver("logs", run)
+def _ranges(**texts: str | None) -> dict[str, Any]:
+    given = {name: text for name, text in texts.items() if text is not None}
+    return {name: number_list(f"--{name.replace('_', '-')}", text, size=2) for name, text in given.items()}

@@ -4,10 +4,8 @@ from typing import Annotated
 
 import typer
 
-import wmaudit
-from wmaudit.cli.flags import SeedFlag
+from wmaudit.cli.flags import SeedFlag, number_list
 from wmaudit.cli.output import Output, with_output_flags
-from wmaudit.core.errors import InputError
 
 _SOURCE = (
     "A transition list (FILE#K for one model of a family), an .npz file, or a Gymnasium id with options."
@@ -43,13 +41,6 @@ LayoutFlag = Annotated[
 TimeLimitFlag = Annotated[float, typer.Option(metavar="SECONDS", help="For all solving and searching.")]
 
 
-def number_list(flag: str, text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.replace(",", " ").split()]
-    except ValueError:
-        raise InputError(f"{flag} takes numbers separated by commas, not {text!r}.") from None
-
-
 @with_output_flags
 def mdp(
     model: ModelFlag,
@@ -83,23 +74,4 @@ def mdp(
     output: Output,
 ) -> None:
     """Find the policies that two finite MDPs rank in opposite order."""
-
-    def run() -> "wmaudit.Report":
-        return wmaudit.audit_mdp(
-            model=model,
-            reference=reference,
-            discount=discount,
-            horizon=horizon,
-            policies=policies,
-            tolerance=tolerance,
-            start=start,
-            incumbent=incumbent,
-            missing=missing,
-            reference_rewards=reference_rewards,
-            layout=layout,
-            sweep=number_list("--sweep", sweep),
-            time_limit=time_limit,
-            seed=seed,
-        )
-
-    output.deliver("mdp", run)
+    output.audit("mdp", locals(), lambda: {"sweep": number_list("--sweep", sweep)})

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import wmaudit
+from wmaudit.cli import flags
 from wmaudit.cli.config import ConfigFlag
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import printable
@@ -42,6 +43,15 @@ class Output:
         typer.Option(metavar="REPORT", help="Exit with status 1 if shown to be worse than this report."),
     ] = None
     config: ConfigFlag = None
+
+    def audit(self, name: str, given: dict[str, Any], loaded: Callable[[], dict[str, Any]]) -> None:
+        """`given` is the command's `locals()`, and `loaded` gives the arguments that replace some of them."""
+        audit = getattr(wmaudit, "compare" if name == "compare" else f"audit_{name}")
+        given = {key: value for key, value in given.items() if key != "output"}
+        if "shared" not in given:
+            return self.deliver(name, lambda: audit(**given | loaded()))
+        options = {"out": self.out, "progress": True}
+        return self.deliver(name, lambda: audit(**flags.keywords(given) | loaded() | options), saves=True)
 
     def deliver(self, audit: str, run: Callable[[], "wmaudit.Report"], *, saves: bool = False) -> None:
         """The flags are checked before the long work. `saves`: `run` writes the report to `out` itself."""
@@ -77,16 +87,21 @@ class Output:
 
 
 def with_output_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees a flag for each field of `Output`, in place of the command's parameter `output`."""
+    """Typer sees a flag for each field of `Output`, in place of the command's parameter `output`.
+
+    For `**shared`, it sees those of `flags.shared`.
+    """
     own = dict(inspect.signature(command).parameters)
-    shared = inspect.signature(Output).parameters
+    outputs = inspect.signature(Output).parameters
     del own["output"]
+    if own.pop("shared", None):
+        own |= inspect.signature(flags.shared).parameters
 
     @wraps(command)
     def with_flags(**given: Any) -> None:
-        command(output=Output(**{name: given.pop(name) for name in shared if name in given}), **given)
+        command(output=Output(**{name: given.pop(name) for name in outputs if name in given}), **given)
 
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own.values(), *shared.values())]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own.values(), *outputs.values())]
     vars(with_flags)["__signature__"] = inspect.Signature(parameters)
     with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_flags

@@ -2,14 +2,13 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-import wmaudit
-from wmaudit.cli import flags
-from wmaudit.cli.loading import load_model, load_object, load_reference, load_starts, short_names
+from wmaudit.cli.loading import load_model, load_object, short_names
 from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError, blaming
 
@@ -23,7 +22,6 @@ def policies(
             help="Your model, or a list or dict with one for each policy; or a Gymnasium id.",
         ),
     ],
-    reference: flags.ReferenceFlag,
     checkpoints: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -47,36 +45,14 @@ def policies(
     horizon: Annotated[
         int | None, typer.Option(help="The most steps in an episode. Default: the reference's time limit.")
     ] = None,
-    cases: flags.CasesFlag = None,
-    starts: flags.StartsFlag = None,
-    seed: flags.SeedFlag = 0,
-    discount: flags.DiscountFlag = 1.0,
-    tolerance: flags.ToleranceFlag = None,
-    action_bounds: flags.ActionBoundsFlag = None,
-    costs: flags.CostsFlag = False,
     *,
     output: Output,
+    **shared: Any,
 ) -> None:
     """Do policies that look better in a model do worse in reality?"""
-
-    def run() -> "wmaudit.Report":
-        return wmaudit.audit_policies(
-            action_bounds=flags.bounds_of(action_bounds),
-            policies=_policies(policy or [], checkpoints or [], load),
-            model=load_model(model),
-            reference=load_reference(reference),
-            ordered=not unordered,
-            horizon=horizon,
-            cases=cases,
-            starts=None if starts is None else load_starts(starts),
-            seed=seed,
-            discount=discount,
-            tolerance=tolerance,
-            costs=costs,
-            progress=True,
-        )
-
-    output.deliver("policies", run)
+    given = {"horizon": horizon, "ordered": not unordered, "shared": shared}
+    policies = partial(_policies, policy or [], checkpoints or [], load)
+    output.audit("policies", given, lambda: {"policies": policies(), "model": load_model(model)})
 
 
 def _policies(targets: list[str], files: list[Path], load: str | None) -> Any:
@@ -91,7 +67,7 @@ def _policies(targets: list[str], files: list[Path], load: str | None) -> Any:
 
 
 def _checkpoints(files: list[Path], load: str) -> dict[str, Any]:
-    from wmaudit.planning.policies.audit import MOST_POLICIES
+    from wmaudit.audits.policies.audit import MOST_POLICIES
 
     paths = sorted({file.expanduser().absolute() for file in files}, key=_by_numbers)
     if missing := [path for path in paths if not path.exists()]:

@@ -17,7 +17,7 @@ def report(
     output: Output,
 ) -> None:
     """Show a stored report again, or an unfinished run so far, without the model."""
-    from wmaudit.planning.reporting import run_is_ahead, stored_run
+    from wmaudit.audits.planner.reporting import run_is_ahead, stored_run
 
     found, finished = stored_run(folder) if run_is_ahead(folder) else (wmaudit.Report.load(folder), True)
     if output.out is None and folder.is_dir() and finished and not output.json:

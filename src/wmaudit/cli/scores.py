@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-import wmaudit
+from wmaudit.cli.flags import number_list
 from wmaudit.cli.output import Output, with_output_flags
-from wmaudit.core.errors import InputError
 
 
 class Costs(StrEnum):
@@ -56,28 +55,4 @@ def scores(
     output: Output,
 ) -> None:
     """Find the candidates that a table's model and real scores rank in opposite order."""
-
-    def run() -> "wmaudit.Report":
-        try:
-            shortlists = [int(k) for k in top.replace(",", " ").split()]
-        except ValueError:
-            raise InputError(f"--top takes whole numbers separated by commas, not {top!r}.") from None
-        return wmaudit.audit_scores(
-            table,
-            model=model,
-            reference=reference,
-            name=name,
-            by=by,
-            model_trials=model_trials,
-            reference_trials=reference_trials,
-            model_se=model_se,
-            reference_se=reference_se,
-            tolerance=tolerance,
-            confidence=confidence,
-            lower_is_better=lower_is_better.value if lower_is_better else None,
-            different_scales=different_scales,
-            top=shortlists,
-            sheet=sheet,
-        )
-
-    output.deliver("scores", run)
+    output.audit("scores", locals(), lambda: {"top": number_list("--top", top, int)})

@@ -1,4 +1,4 @@
-"""Checks of users' arguments that several audits share."""
+"""The checks of every number that users give as an argument."""
 
 import math
 from numbers import Integral, Real
@@ -7,16 +7,20 @@ from typing import Any
 from wmaudit.core.errors import InputError
 
 
-def whole(name: str, value: Any, least: int, most: int) -> int:
+def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")
+        allowed = f", {least:,} or more" if math.isinf(most) else f" from {least:,} to {most:,}"
+        raise InputError(f"{name} must be a whole number{allowed}, not {value!r}.")
     return int(value)
 
 
-def real(name: str, value: Any, most: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, not {value!r}.")
-    if not 0 <= float(value) <= most:
-        allowed = "at least 0" if math.isinf(most) else f"from 0 to {most:g}"
-        raise InputError(f"{name} must be {allowed}, not {value!r}.")
-    return float(value)
+def real(name: str, value: Any, least: float = 0.0, most: float = math.inf, *, ends: str = "[]") -> float:
+    """`ends` are an interval's brackets: a round one leaves its end out."""
+    found = math.nan if isinstance(value, bool) or not isinstance(value, Real) else float(value)
+    excluded = [end for end, bracket in zip((least, most), ends, strict=True) if bracket in "()"]
+    if not (math.isfinite(found) and least <= found <= most) or found in excluded:
+        low = f"above {least:g}" if ends[0] == "(" else f"from {least:g}"
+        allowed = f"{low} to {'below ' * (ends[1] == ')')}{most:g}" if math.isfinite(most) else low
+        allowed = f"{least:g} or more" if allowed == f"from {least:g}" else allowed
+        raise InputError(f"{name} must be a finite number, {allowed}, not {value!r}.")
+    return found

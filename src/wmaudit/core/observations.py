@@ -35,6 +35,10 @@ def named_arrays(observation: Observation, name: str = "obs") -> Iterator[tuple[
         yield name, np.asarray(observation)
 
 
+def size(observation: Observation) -> int:
+    return sum(part.size for _, part in named_arrays(observation))
+
+
 def copy(observation: Observation) -> Observation:
     """Simulators and models often write into the arrays that they have handed out."""
     if isinstance(observation, np.ndarray):

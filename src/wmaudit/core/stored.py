@@ -36,7 +36,6 @@ class _Envelope(pydantic.BaseModel):
 
 
 def stored_report(
-    *,
     audit: str,
     verdict: str,
     summary: str,

@@ -2,18 +2,44 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def number(value: float | None, digits: int = 3) -> str:
-    """`digits` significant digits, without an exponent at everyday sizes."""
+def number(value: float | None, digits: int = 3, rounding: str | None = None) -> str:
+    """`digits` significant digits, without an exponent at everyday sizes. `rounding` is one of Decimal's."""
     if value is None or math.isnan(value):
         return "n/a"
+    if rounding:
+        value = float(Context(digits, rounding).plus(Decimal(repr(float(value)))))
     if 10 ** (digits - 1) <= abs(value) < 1e7:
         return f"{value:,.0f}"
     return f"{value + 0.0:.{digits}g}"  # adding 0.0 turns -0.0 into 0.0
+
+
+def at_least(bound: float) -> str:
+    """Bounds are rounded outward, so that the printed ones hold too."""
+    return number(bound, 4, ROUND_FLOOR)
+
+
+def at_most(bound: float) -> str:
+    return number(bound, 4, ROUND_CEILING)
+
+
+def span(bounds: Mapping[str, Any]) -> str:
+    return f"{at_least(bounds['lower'])} to {at_most(bounds['upper'])}"
+
+
+def with_limits(figure: Mapping[str, Any], form: str = "{} [{}, {}]") -> str:
+    mean, lower, upper = (number(figure[key]) for key in ("mean", "lower", "upper"))
+    return mean if lower == "n/a" else form.format(mean, lower, upper)
+
+
+def with_interval(estimate: object) -> str:
+    return with_limits(vars(estimate), "{} (95% interval {} to {})")
 
 
 def count(amount: int, noun: str) -> str:
@@ -31,3 +57,7 @@ def listing(items: Sequence[object], most: int = 8) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."

@@ -4,23 +4,17 @@ from typing import Literal
 
 Tone = Literal["bad", "warning", "good", "neutral"]
 
+_OF_A_MODEL: dict[str, Tone] = {
+    "mismatch": "warning",
+    "exploited": "bad",
+    "optimistic": "warning",
+    "suboptimal": "warning",
+    "clean": "good",
+    "inconclusive": "neutral",
+}
 VERDICTS: dict[str, dict[str, Tone]] = {
-    "planner": {
-        "mismatch": "warning",
-        "exploited": "bad",
-        "optimistic": "warning",
-        "suboptimal": "warning",
-        "clean": "good",
-        "inconclusive": "neutral",
-    },
-    "policies": {
-        "mismatch": "warning",
-        "exploited": "bad",
-        "optimistic": "warning",
-        "suboptimal": "warning",
-        "clean": "good",
-        "inconclusive": "neutral",
-    },
+    "planner": _OF_A_MODEL,
+    "policies": _OF_A_MODEL,
     "compare": {
         "improved": "good",
         "no-gain": "warning",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number
+from wmaudit.results.reports import PlannerReport, PoliciesReport
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
 
 _ROUNDING = 1e-9
@@ -50,13 +52,13 @@ def established(changes: Iterable[Change], tolerance: float, *, needed: bool) ->
         )
 
 
-def planners(report: Json) -> dict[str, Json]:
+def planners(report: PlannerReport) -> dict[str, Any]:
     return {each["name"]: each for each in report.get("planners") or ()} or {
         report["settings"]["planner"]: report
     }
 
 
-def of_planners(now: Json, then: Json) -> Iterator[Change]:
+def of_planners(now: PlannerReport, then: PlannerReport) -> Iterator[Change]:
     units = [report.get("has_unit", True) for report in (now, then)]
     # With noise, a single case's inversion is biased, and by more for a noisier model.
     inversions = units[0] == units[1] and not (now["noisy"] or then["noisy"])
@@ -70,7 +72,7 @@ def of_planners(now: Json, then: Json) -> Iterator[Change]:
             yield from _returns(where, (ours, column), (theirs, column), all(units))
 
 
-def of_policies(now: Json, then: Json) -> Iterator[Change]:
+def of_policies(now: PoliciesReport, then: PoliciesReport) -> Iterator[Change]:
     """The policy that each model picks. Two training runs need not share any."""
     ours, theirs = _common(now["cases"], then["cases"])
     picks = [

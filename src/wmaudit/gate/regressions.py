@@ -1,11 +1,13 @@
 """The ways in which a report is shown to be worse than an earlier one of the same audit."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import listing, number
 from wmaudit.gate import paired
+from wmaudit.results.reports import PlannerReport, PoliciesReport, Results
 
 _ROUNDING = 1e-9
 
@@ -16,7 +18,7 @@ def regressions(now: Json, then: Json) -> list[str]:
         return list(COMPARABLE[now["audit"]](now, then, float(then["settings"]["tolerance"])))
 
 
-def _planner(now: Json, then: Json, tolerance: float) -> Iterator[str]:
+def _planner(now: PlannerReport, then: PlannerReport, tolerance: float) -> Iterator[str]:
     names = ("reference", "horizon", "budgets", "seed", "discount", "oracle", "repeats", "baseline")
     ours, theirs = (
         report["settings"] | {"starts": report.get("starts"), "planner": list(paired.planners(report))}
@@ -28,7 +30,7 @@ def _planner(now: Json, then: Json, tolerance: float) -> Iterator[str]:
         yield from paired.established(paired.of_planners(now, then), tolerance, needed=not broken)
 
 
-def _policies(now: Json, then: Json, tolerance: float) -> Iterator[str]:
+def _policies(now: PoliciesReport, then: PoliciesReport, tolerance: float) -> Iterator[str]:
     names = ("reference", "horizon", "seed", "discount", "starts", "action_bounds")
     _require_same(now["settings"], then["settings"], names)
     yield from (broken := list(_newly_broken(now, then)))
@@ -70,7 +72,7 @@ def _logs(now: Json, then: Json, tolerance: float) -> Iterator[str]:
         yield f"the recommended policy's value is at most {number(most)}, and was at least {number(least)}."
 
 
-COMPARABLE: dict[str, Callable[[Json, Json, float], Iterable[str]]] = {
+COMPARABLE: dict[str, Callable[[Any, Any, float], Iterable[str]]] = {
     "planner": _planner,
     "policies": _policies,
     "mdp": _mdp,
@@ -84,7 +86,7 @@ def _gap(now: Json, then: Json, tolerance: float) -> Iterator[str]:
         yield f"the gap is at least {number(now['lower'])}, and was at most {number(then['upper'])}."
 
 
-def _newly_broken(now: Json, then: Json) -> Iterator[str]:
+def _newly_broken(now: Any, then: Results) -> Iterator[str]:
     """A model that crashes or gives NaN has no figures to be worse in."""
     known = {check["name"] for check in then["checks"] if check["status"] == "failed"}
     for check in now["checks"]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.seeds import generator
@@ -17,7 +18,7 @@ from wmaudit.mdp.clock import Clock, Deadline, running_clock
 from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.generic import difference
 from wmaudit.mdp.incumbent import against_incumbent
-from wmaudit.mdp.model import MDP, checked_number
+from wmaudit.mdp.model import MDP
 from wmaudit.mdp.pair import Pair, with_shared_endings
 from wmaudit.mdp.pairing import pair_up
 from wmaudit.mdp.policy_sets import policy_set
@@ -68,11 +69,11 @@ def audit_mdp(
         seed: the root of the search's random draws.
         progress: whether to show a bar. By default, only in a terminal or a notebook.
     """
-    tolerance = checked_number(tolerance, "The tolerance", 0)
-    time_limit = checked_number(time_limit, "The time limit", 0)
+    tolerance = real("The tolerance", tolerance)
+    time_limit = real("The time limit", time_limit)
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
-    discounts = sorted({checked_number(value, "Each discount of the sweep", 0, 1) for value in sweep})
+    discounts = sorted({real("Each discount of the sweep", value, 0, 1) for value in sweep})
     truth, members = read_mdp(reference, layout=layout), read_family(model, layout)
     if discounts and len(members) > 1:
         raise InputError("A sweep is for one pair. Pick one model of the family, as in FILE#0.")

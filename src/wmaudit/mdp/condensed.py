@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wmaudit.mdp.model import EPSILON, Floats, Indices
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.solving import Extremes
+from wmaudit.mdp.tables import EPSILON, Floats, Indices
 
 _MOST_STATES = 600
 _MOST_ENTRIES = 5_000_000

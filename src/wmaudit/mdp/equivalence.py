@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.process import Process, random_policy
 from wmaudit.mdp.solving import Evaluation, Extremes
+from wmaudit.mdp.tables import Floats
 
 Residues = NDArray[np.int64]
 Reading = Callable[[float], Fraction]

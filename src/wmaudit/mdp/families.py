@@ -7,9 +7,9 @@ import numpy as np
 
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.finite import SIDES, Valued
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.solving import Evaluation
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Outcome, Point, Witness
 from wmaudit.stats.inversions import best_rivals, worst_inversion
 

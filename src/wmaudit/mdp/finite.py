@@ -9,8 +9,8 @@ import numpy as np
 
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.condensed import Condensed, eliminate
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.threads import both
 from wmaudit.mdp.witness import Outcome, Point, Witness
 from wmaudit.stats.inversions import best_rivals, same_order, worst_inversion

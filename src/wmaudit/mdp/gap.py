@@ -11,13 +11,13 @@ from wmaudit.mdp.equivalence import is_equivalent, is_trivial
 from wmaudit.mdp.families import Segment, search_family
 from wmaudit.mdp.finite import SIDES, Valued, value_deterministic, value_list
 from wmaudit.mdp.interval import Interval
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.narrowing import Narrowing
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.policy_sets import PolicySet
 from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.search.restarts import lowest_above_floor
 from wmaudit.mdp.solving import extremes, seconds_per_solve
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Outcome
 
 _CLOSING_SOLVES = 30  # about how many follow the search: to finish its step, then check and explain it

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import brentq
 
 from wmaudit.mdp.horizon import safe_horizon, safe_tolerance
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
+from wmaudit.mdp.tables import Floats
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import MDP, checked_number
+from wmaudit.mdp.model import MDP
 
 Range = tuple[float, float]
 
@@ -63,15 +64,15 @@ def tight_pair(*, distance: float, reward_range: Range = (0.0, 1.0)) -> dict[str
 
 
 def _distance(distance: float) -> float:
-    return checked_number(distance, "The distance", 0, 1)
+    return real("The distance", distance, 0, 1)
 
 
 def _horizon(horizon: float) -> float:
-    return checked_number(horizon, "The effective horizon", 1)
+    return real("The effective horizon", horizon, 1)
 
 
 def _unit_tolerance(tolerance: float, reward_range: Range) -> float:
-    tolerance, span = checked_number(tolerance, "The tolerance", 0), _span(reward_range)
+    tolerance, span = real("The tolerance", tolerance), _span(reward_range)
     return tolerance / span if span else math.inf
 
 

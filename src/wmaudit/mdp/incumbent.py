@@ -7,10 +7,10 @@ import numpy as np
 
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.gap import Gap
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.narrowing import MET
 from wmaudit.mdp.search.restarts import lowest_above_floor
 from wmaudit.mdp.solving import Evaluation
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Point
 
 

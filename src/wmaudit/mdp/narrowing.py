@@ -11,10 +11,10 @@ from wmaudit.mdp.branching.refine import Tree, refine
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.condensed import Condensed, condense
 from wmaudit.mdp.interval import Interval
-from wmaudit.mdp.model import Floats, Mask
 from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.search.restarts import PATIENCE, find_witness
 from wmaudit.mdp.solving import Extremes
+from wmaudit.mdp.tables import Floats, Mask
 from wmaudit.mdp.witness import Outcome, Point, Witness
 
 Seeds = list[list[Floats]]

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import Floats, Mask
 from wmaudit.mdp.process import Process, inert_states
 from wmaudit.mdp.readers.distributions import PolicyReader
+from wmaudit.mdp.tables import Floats, Mask
 
 MOST_ENTRIES = 30_000_000
 

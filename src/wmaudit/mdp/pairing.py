@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, listing
-from wmaudit.mdp.model import MDP, Floats, Mask, check_size, checked_number, kernel
+from wmaudit.mdp.model import MDP
 from wmaudit.mdp.pair import MOST_ENTRIES, Pair
 from wmaudit.mdp.process import Process, inert_states
 from wmaudit.mdp.readers.distributions import read_start
 from wmaudit.mdp.solving import maximise
+from wmaudit.mdp.tables import Floats, Mask, check_size, kernel
 
 MISSING = {"end": "end the episode", "stay": "stay where they are", "uniform": "lead to any state alike"}
 
@@ -29,13 +30,11 @@ def pair_up(
     reference_rewards: bool = False,
 ) -> Pair:
     """The pair before any time expansion. With a horizon, it is solvable only once expanded."""
-    if horizon is not None and (
-        isinstance(horizon, bool) or not isinstance(horizon, Integral) or horizon < 1
-    ):
-        raise InputError(f"The horizon must be a whole number of steps, 1 or more, not {horizon!r}.")
+    if horizon is not None:
+        whole("The horizon", horizon, 1)
     if discount is None and horizon is None:
         raise InputError("Give a discount (--discount), a finite horizon (--horizon), or both.")
-    discount = 1.0 if discount is None else checked_number(discount, "The discount", 0, 1)
+    discount = 1.0 if discount is None else real("The discount", discount, 0, 1)
     if missing is not None and missing not in MISSING:
         raise InputError(f"--missing is end, stay or uniform, not {missing!r}.")
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.text import count, number
-from wmaudit.mdp.model import Floats, as_floats, checked_number
 from wmaudit.mdp.pair import Pair
+from wmaudit.mdp.tables import Floats, as_floats
 
 NAMES = (
     "stationary, deterministic, non-stationary, near-optimal=SLACK, nearly-deterministic=PROBABILITY, theta, "
@@ -121,8 +122,8 @@ def _named(text: str, pair: Pair) -> PolicySet | None:
     except ValueError:
         raise InputError(f"The policy set {name} needs a number, as in {name}=0.9.") from None
     if name == "near-optimal":
-        return PolicySet(name, checked_number(level, "The slack of near-optimal", 0))
-    level = checked_number(level, "The probability of nearly-deterministic", 0, 1)
+        return PolicySet(name, real("The slack of near-optimal", level))
+    level = real("The probability of nearly-deterministic", level, 0, 1)
     return PolicySet("deterministic") if level == 1 else PolicySet(name, level)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from wmaudit.mdp.model import EPSILON, Floats, Kernel, Mask
+from wmaudit.mdp.tables import EPSILON, Floats, Kernel, Mask
 
 DENSE_STATES = 120
 
@@ -136,10 +136,6 @@ def inert_states(transitions: Kernel, rewards: Floats) -> Mask:
     origin = entries.row // rewards.shape[1]
     leaves = np.bincount(origin[entries.col != origin], minlength=len(rewards)) > 0
     return np.asarray(~leaves & (rewards == 0).all(axis=1))
-
-
-def uniform_policy(available: Mask) -> Floats:
-    return np.asarray(available / available.sum(axis=1, keepdims=True))
 
 
 def random_policy(available: Mask, rng: np.random.Generator) -> Floats:

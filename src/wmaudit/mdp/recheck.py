@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lgmres, spsolve
 
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.process import Process
+from wmaudit.mdp.tables import Floats
 
 _EXACT_STATES = 30
 _EXACT_STEPS = 60

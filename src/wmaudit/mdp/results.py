@@ -8,8 +8,8 @@ import numpy as np
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.generic import Difference
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.solving import Evaluation, maximise
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.value_equivalence import value_equivalence
 from wmaudit.mdp.witness import Witness
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.solving import Evaluation
+from wmaudit.mdp.tables import Floats
 
 
 def value_equivalence(pair: Pair, policies: Mapping[str, Floats]) -> list[dict[str, Any]]:

@@ -10,10 +10,10 @@ import numpy as np
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.mdp import recheck
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.pairing import pair_up
 from wmaudit.mdp.readers import read_family, read_mdp
+from wmaudit.mdp.tables import Floats
 from wmaudit.report.report import Report
 
 _ROLES = ("model_prefers", "reference_prefers")

@@ -1,7 +1,5 @@
 """Models in other libraries' conventions: which state a reward sees, and whether it is a cost."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any

@@ -9,6 +9,7 @@ import numpy as np
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import reached
@@ -16,6 +17,7 @@ from wmaudit.models.forms import step_form
 from wmaudit.models.rollouts import RolledModel
 from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.models.stepwise import Step, StepModel
+from wmaudit.stats.summaries import mean_of
 
 MOST_MEMBERS = 1000
 
@@ -66,18 +68,12 @@ class EnsembleModel(Scorer):
         self.shows_rewards = all(isinstance(part, RolledModel) for part in parts)
         self.shows_states = all(isinstance(part, StepModel) for part in parts)
 
-    def member_scores(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
-        """[member, plan]."""
-        return self.member_scores_each([start], plans[None], rng)[:, 0]
-
-    def member_scores_each(
-        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator
-    ) -> Floats:
+    def member_scores(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
         """[member, case, plan]."""
         return np.asarray(self._joined([part.score_each(starts, plans, rng) for part in self._parts]))
 
     def member_rollouts(
-        self, start: Observation, plans: Array, rng: np.random.Generator, *, observe: bool = False
+        self, start: Start, plans: Array, rng: np.random.Generator, *, observe: bool = False
     ) -> Rollout:
         """Each member along its own trajectory: rewards are [member, plan, step]. Needs `shows_rewards`.
 
@@ -108,32 +104,32 @@ class EnsembleModel(Scorer):
         ]
         return Step(*self._joined(steps))
 
-    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
-        return _mean(self.member_scores(start, plans, rng))
+    def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
+        return np.asarray(self.score_each([start], plans[None], rng)[0])
 
-    def score_each(self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator) -> Floats:
-        return _mean(self.member_scores_each(starts, plans, rng))
+    def score_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
+        return mean_of(self.member_scores(starts, plans, rng))
 
     def gradient_each(
-        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator
+        self, starts: Sequence[Start], plans: Array, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         scores, gradients = self._joined([part.gradient_each(starts, plans, rng) for part in self._parts])
-        return _mean(scores), _mean(gradients)
+        return mean_of(scores), mean_of(gradients)
 
-    def terminal_value(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
-        return _mean(self._joined([part.terminal_value(start, plans, rng) for part in self._parts]))
+    def terminal_value(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
+        return mean_of(self._joined([part.terminal_value(start, plans, rng) for part in self._parts]))
 
     def without_value(self) -> EnsembleModel:
         if not self.has_value:
             return self
         return EnsembleModel([part.without_value() for part in self._parts], self.discount)
 
-    def course(self, start: Observation, plans: Array, rng: np.random.Generator) -> Rollout | None:
+    def course(self, start: Start, plans: Array, rng: np.random.Generator) -> Rollout | None:
         if not self.shows_rewards:
             return None
         rewards, terminated, seen = self.member_rollouts(start, plans, rng, observe=True)
         return Rollout(
-            _mean(np.where(reached(terminated), rewards, 0.0)),
+            mean_of(np.where(reached(terminated), rewards, 0.0)),
             np.asarray(np.logical_or.accumulate(terminated, axis=-1).all(axis=0)),
             [observations.map_arrays(_typical, batch) for batch in seen],
         )
@@ -149,7 +145,7 @@ class EnsembleModel(Scorer):
             if random or any(part.dtype.kind != "f" for _, part in parts):
                 return Step(*observations.take(tuple(each), 0))
             following = observations.map_arrays(_typical, each.observations)
-            return Step(following, _mean(each.rewards), each.terminated.mean(axis=0) > 0.5)
+            return Step(following, mean_of(each.rewards), each.terminated.mean(axis=0) > 0.5)
 
         return StepModel(step, self.discount, self.name)
 
@@ -157,11 +153,6 @@ class EnsembleModel(Scorer):
         return results[0] if len(self._parts) == 1 else observations.stack(results)
 
 
-def _mean(values: Floats) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray(values.mean(axis=0))
-
-
 def _typical(part: Array) -> Array:
     """Labels have no mean."""
-    return _mean(part) if part.dtype.kind == "f" else np.asarray(part[0])
+    return mean_of(part) if part.dtype.kind == "f" else np.asarray(part[0])

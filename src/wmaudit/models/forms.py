@@ -1,7 +1,5 @@
 """The forms in which users give a model. Each holds the user's functions until an audit binds them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from importlib import import_module

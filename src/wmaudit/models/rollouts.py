@@ -13,6 +13,7 @@ import numpy as np
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Start
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import earnings, total_return
 from wmaudit.models.calls import as_flags, as_numbers
@@ -38,6 +39,12 @@ class Dynamics:
     members: int | None = None
     pads: bool = True
 
+    def one_step(self) -> Callable[[Native, Native, Any], tuple[Native, Native, Native | None]]:
+        axes = 1 + bool(self.members)
+        return self.framework.compiled(
+            lambda state, actions, noise: self.step(state, actions, tuple(actions.shape[:axes]), noise)
+        )
+
 
 class RolledModel(Scorer):
     """With `dynamics.members`, every result has a first axis for them; `EnsembleModel` reduces it."""
@@ -52,24 +59,25 @@ class RolledModel(Scorer):
         self.has_value = unit and dynamics.value is not None  # with no unit, it is one more part of the score
         self.differentiable = dynamics.framework.differentiable
         self.batch_plans = dynamics.framework.batch_rows
+        self.advance = dynamics.one_step()
         self._unrolled = {
             observe: dynamics.framework.compiled(partial(_unroll, dynamics, observe))
             for observe in (False, True)
         }
 
-    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+    def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         return self.score_each([start], plans[None], rng)[..., 0, :]
 
-    def score_each(self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator) -> Floats:
+    def score_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
         return self._scores(*self.roll_out_each(starts, plans, rng), plans)
 
     def roll_out(
-        self, start: Observation, plans: Array, rng: np.random.Generator, *, observe: bool = False
+        self, start: Start, plans: Array, rng: np.random.Generator, *, observe: bool = False
     ) -> Rollout:
         return self.roll_out_each([start], plans[None], rng, observe=observe)[0]
 
     def roll_out_each(
-        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator, *, observe: bool = False
+        self, starts: Sequence[Start], plans: Array, rng: np.random.Generator, *, observe: bool = False
     ) -> tuple[Rollout, Floats | None]:
         """The rollout, with the cases' plans joined on one axis, and the discounted terminal values."""
         observe = observe and self.dynamics.encode is None
@@ -81,7 +89,7 @@ class RolledModel(Scorer):
         return rollout, values
 
     def gradient_each(
-        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator
+        self, starts: Sequence[Start], plans: Array, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         with self._crossing(starts, plans, rng) as (actions, first, rows, noise):
             outputs, pull = self.dynamics.framework.with_pullback(
@@ -99,14 +107,14 @@ class RolledModel(Scorer):
         gradient = gradient.take(np.arange(count), axis=len(rows.shape) - 1)
         return self._scores(rollout, values, plans), gradient.reshape(*rows.shape[:-1], *plans.shape)
 
-    def terminal_value(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+    def terminal_value(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         rollout, values = self.roll_out_each([start], plans[None], rng)
         return np.zeros(rollout.rewards.shape[:-1]) if values is None else values
 
     def without_value(self) -> RolledModel:
         return self._valueless if self.has_value else self
 
-    def course(self, start: Observation, plans: Array, rng: np.random.Generator) -> Rollout | None:
+    def course(self, start: Start, plans: Array, rng: np.random.Generator) -> Rollout | None:
         return self.roll_out(start, plans, rng, observe=True)
 
     @cached_property
@@ -115,7 +123,7 @@ class RolledModel(Scorer):
 
     @contextmanager
     def _crossing(
-        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator
+        self, starts: Sequence[Start], plans: Array, rng: np.random.Generator
     ) -> Iterator[tuple[Native, Native, Native, Any]]:
         """The arguments of `_unroll`, on the model's device. They cross once a call."""
         dynamics, framework = self.dynamics, self.dynamics.framework
@@ -131,7 +139,7 @@ class RolledModel(Scorer):
                 np.repeat(actions[:, None], dynamics.members, 1),
             )
         with framework.session(rng, dynamics.takes_noise) as noise:
-            first = observations.map_arrays(framework.argument, observations.stack(starts))
+            first = observations.map_arrays(framework.argument, _observed(starts))
             yield framework.argument(actions), first, framework.argument(rows), noise
 
     def _returned(self, outputs: dict[str, Native], plans: Array) -> tuple[Rollout, Floats | None]:
@@ -160,11 +168,9 @@ class RolledModel(Scorer):
                 scores = scores + values
         return scores.reshape(*scores.shape[:-1], *plans.shape[:2])
 
-    def _seen(self, seen: Native, starts: Sequence[Observation], plans: Array) -> list[Observation]:
+    def _seen(self, seen: Native, starts: Sequence[Start], plans: Array) -> list[Observation]:
         members, rows = self.dynamics.members, np.repeat(np.arange(len(plans)), plans.shape[1])
-        first = observations.take(
-            observations.stack(starts), np.tile(rows, (members, 1)) if members else rows
-        )
+        first = observations.take(_observed(starts), np.tile(rows, (members, 1)) if members else rows)
         later = observations.map_arrays(
             lambda part: self.dynamics.framework.get(part).take(
                 np.arange(len(rows)), axis=2 if members else 1
@@ -196,6 +202,10 @@ def _unroll(
     if dynamics.value:
         outputs["value"] = dynamics.value(state, shape, for_value)
     return outputs
+
+
+def _observed(starts: Sequence[Start]) -> Observation:
+    return observations.stack([start.observation for start in starts])
 
 
 def gather(batch: Native, rows: Native) -> Native:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.cases import Start
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import UserFunction, checked_numbers
 from wmaudit.models.frameworks import Framework
-
-if TYPE_CHECKING:
-    from wmaudit.models.stepwise import StepModel
 
 
 class Rollout(NamedTuple):
@@ -37,31 +35,27 @@ class Scorer(ABC):
     differentiable = False
 
     @abstractmethod
-    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+    def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         """What a planner maximises: one draw for each plan."""
 
-    def score_each(self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator) -> Floats:
+    def score_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
         return np.array([self.score(start, own, rng) for start, own in zip(starts, plans, strict=True)])
 
     def gradient_each(
-        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator
+        self, starts: Sequence[Start], plans: Array, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         """The scores, and their gradients with respect to the plans. Only if `differentiable`."""
         raise NotImplementedError
 
-    def terminal_value(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+    def terminal_value(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         """The part of the score that stands for what follows the horizon, discounted."""
         return np.zeros(len(plans))
 
     def without_value(self) -> Scorer:
         return self
 
-    def course(self, start: Observation, plans: Array, rng: np.random.Generator) -> Rollout | None:
+    def course(self, start: Start, plans: Array, rng: np.random.Generator) -> Rollout | None:
         """The predictions step by step, if the model shows them."""
-        return None
-
-    def one_step(self, random: bool) -> StepModel | None:
-        """The model from observation to observation, if it has that form. `random`: it draws noise."""
         return None
 
 
@@ -91,8 +85,8 @@ class WholePlans(Scorer):
         self.name = model._call.name
         self.has_unit = model._unit
 
-    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
+    def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         if len(plans) == 1:  # many networks squeeze a batch of one away
             return self.score(start, np.repeat(plans, 2, axis=0), rng)[:1]
-        scores = self._call(observations.copy(start), plans.copy(), rng)
+        scores = self._call(observations.copy(start.observation), plans.copy(), rng)
         return checked_numbers(scores, "array of returns", len(plans))

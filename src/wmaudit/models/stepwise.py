@@ -33,9 +33,6 @@ class StepModel(RolledModel):
         super().__init__(dynamics or in_numpy, discount, name)
         self.step = step
 
-    def one_step(self, random: bool) -> StepModel:
-        return self
-
     def repeating(self, times: int) -> StepModel:
         """The model that takes each action `times` times, and adds up the rewards."""
 
@@ -97,9 +94,7 @@ def unpacked(result: Any, state: str) -> tuple[Any, Any, tuple[Any] | None]:
 def _in_numpy(dynamics: Dynamics) -> Stepper:
     """One step. Every member of an ensemble is given the same observations."""
     framework, members = dynamics.framework, dynamics.members
-    step_once = framework.compiled(
-        lambda state, actions, noise: dynamics.step(state, actions, actions.shape[: 1 + bool(members)], noise)
-    )
+    step_once = dynamics.one_step()
 
     def step(state: Observation, actions: Array, rng: np.random.Generator) -> Step:
         count = len(actions)

@@ -1,7 +1,5 @@
 """Other libraries' optimisers as planners. Each search builds a new one, sized to the budget."""
 
-from __future__ import annotations
-
 import inspect
 import io
 import warnings

@@ -1,19 +1,17 @@
 """A planner is given a score function, a plan space, a budget and a generator, and returns a plan."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from numbers import Integral, Real
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from wmaudit.core.arguments import real, whole
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
-from wmaudit.core.observations import Observation
 from wmaudit.planners.space import PlanSpace
 
 Generators = Sequence[np.random.Generator]
@@ -25,7 +23,7 @@ class Objective(Protocol):
     """The scores of several cases at once. Plans are [case, plan, step, ...], in the space's own type."""
 
     @property
-    def starts(self) -> Sequence[Observation]: ...
+    def starts(self) -> Sequence[Start]: ...
 
     def __call__(self, plans: Array) -> Floats:
         """[case, plan]. Whatever is not finite comes as -inf, so that it cannot win."""
@@ -73,18 +71,11 @@ class Planner(ABC):
             raise InputError(f"The {self.kind} planner needs continuous actions. Use shooting or cem.")
 
     def _check_count(self, name: str, least: int = 1) -> None:
-        value = getattr(self, name)
-        if value is not None and (
-            isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least
-        ):
-            raise InputError(f"{self.kind}: {name} must be a whole number, at least {least}, not {value!r}.")
+        if getattr(self, name) is not None:
+            whole(f"{self.kind}: {name}", getattr(self, name), least)
 
     def _check_size(self, name: str, most: float = math.inf, *, zero: bool = False) -> None:
-        value = getattr(self, name)
-        is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-        if not (is_number and 0 <= value <= most and (zero or value > 0)):
-            limits = ("at least 0" if zero else "above 0") + f" and at most {most:g}" * math.isfinite(most)
-            raise InputError(f"{self.kind}: {name} must be a number {limits}, not {value!r}.")
+        real(f"{self.kind}: {name}", getattr(self, name), 0, most, ends="[]" if zero else "(]")
 
 
 class Best:

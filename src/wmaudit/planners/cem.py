@@ -1,7 +1,5 @@
 """The cross-entropy method, and its improved form."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The user's own planner, a function, held to the same rules as the built-in ones."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Callable
@@ -49,7 +47,7 @@ class OwnPlanner(Planner):
         # Each search gets its own copy of an object, so that what it remembers ends with the search.
         with suppress(Exception):
             function = copy.deepcopy(function)
-        extras = {"obs": score.starts[0], "first": first[0]}
+        extras = {"obs": score.starts[0].observation, "first": first[0]}
         given = copy.deepcopy({name: extras[name] for name in self._extras})
         with global_generators_from(int(rngs[0].integers(2**31))), blaming("The planner"):
             plan = function(score_one_case, copy.deepcopy(space), budget, rngs[0], **given)

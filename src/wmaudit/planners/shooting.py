@@ -1,12 +1,12 @@
 """Random shooting: draw plans uniformly, and keep the one that scores best."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from wmaudit.core.arrays import Array, Flags, Floats
-from wmaudit.planners.base import Generators, Objective, Planner
+from wmaudit.planners.base import Best, Generators, Objective, Planner
 from wmaudit.planners.space import PlanSpace
 
 _BATCH_PLANS = 2048
@@ -20,7 +20,16 @@ class Shooting(Planner):
     def search(
         self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
     ) -> Array:
-        return shoot(lambda plans: score(plans[None])[0], space, budget, rngs[0], first[0])[None]
+        """`first`, the warm start, is one of the plans."""
+        best = Best(first)
+        for number, pools in enumerate(
+            zip(*(candidate_batches(space, budget, rng) for rng in rngs), strict=True)
+        ):
+            plans = np.array(pools)
+            if number == 0:
+                plans[:, 0] = first
+            best.update(plans, score(plans))
+        return best.plans
 
 
 def candidate_batches(space: PlanSpace, count: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -34,18 +43,3 @@ def takes_the_lead(scores: Floats, best_so_far: float = -math.inf) -> Flags:
     """Which scores beat all before them. Ties go to the first, and a non-finite score never leads."""
     usable = np.where(np.isfinite(scores), scores, -np.inf)
     return usable > np.maximum.accumulate(np.concatenate([[best_so_far], usable[:-1]]))
-
-
-def shoot(
-    score: Callable[[Array], Floats], space: PlanSpace, budget: int, rng: np.random.Generator, first: Array
-) -> Array:
-    """The best of `budget` plans. `first`, the warm start, is one of them, and stands if none is finite."""
-    best, best_score = first, -math.inf
-    for number, plans in enumerate(candidate_batches(space, budget, rng)):
-        if number == 0:
-            plans[0] = first
-        scores = score(plans)
-        leaders = np.flatnonzero(takes_the_lead(scores, best_score))
-        if leaders.size:
-            best, best_score = plans[leaders[-1]].copy(), scores[leaders[-1]]
-    return best

@@ -1,13 +1,13 @@
 """What a view asks the renderers to show. Every string is plain text."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
+else:
+    Axes = Any  # Matplotlib is slow to import, and a terminal draws nothing
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,13 @@ class Table:
     caption: str = ""
     prose: bool = False  # cells are sentences, which wrap, and not figures
     folded: str = ""  # if set, the page hides the table behind this label
+
+    @classmethod
+    def of_figures(cls, columns: dict[str, list[str]]) -> Self:
+        caption = (
+            "Means over cases, with 95% intervals. Differences are paired, so their intervals are narrower."
+        )
+        return cls(list(columns), list(zip(*columns.values(), strict=True)), caption)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Protocol
 
-from wmaudit.core.arguments import whole
+from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.text import number
 from wmaudit.runs.tasks import Failure, Opener, Task
@@ -35,12 +34,8 @@ class Placement:
     def checked(cls, workers: Any, ray: Any, case_timeout: Any) -> Placement:
         if ray is not None and not (isinstance(ray, str) and ray.strip()):
             raise InputError(f"ray must be a cluster's address, HOST:PORT or 'auto', not {ray!r}.")
-        if case_timeout is not None and (
-            isinstance(case_timeout, bool)
-            or not isinstance(case_timeout, Real)
-            or not float(case_timeout) > 0
-        ):
-            raise InputError(f"case_timeout must be a number of seconds above 0, not {case_timeout!r}.")
+        if case_timeout is not None and case_timeout != math.inf:
+            real("case_timeout", case_timeout, ends="(]")
         most = MOST_WORKERS if ray else 16 * (os.cpu_count() or 1)
         return cls(
             None if workers is None else whole("workers", workers, 1, most),

@@ -97,6 +97,13 @@ class Store:
             f"Use another folder, or discard that run with --on-change restart.{advice}"
         )
 
+    def count(self, folder: str) -> int:
+        return len(list((self.out / FOLDER / folder).glob("*.json")))
+
+    def within(self, key: str) -> Store:
+        """For records that depend on more than the run's identity. Those of another key are unread."""
+        return Store(self.out, Head(self.head.audit, self.head.identity, self.head.seal + key))
+
     def read(self, name: str, kind: type[Kind]) -> Kind | None:
         record: Kind | None = _unsealed(_parsed(self._file(name)), kind, self.head.seal, name)
         return record

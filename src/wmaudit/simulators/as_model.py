@@ -4,8 +4,6 @@ It has to begin where the reference does. If an observation is shown to hold its
 model like any other. If not, it is reset with the case's seed, and scores whole plans from there.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -14,12 +12,14 @@ import numpy as np
 
 from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Features, Observation
 from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.models.stepwise import Step, StepModel
+from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.forms import Environment
-from wmaudit.simulators.reference import Reference, Trajectory
+from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.roles import renaming
 
 _STARTS = 8
@@ -39,9 +39,9 @@ def environment_model(
         own = stack.enter_context(closing(Reference(form._make, None, form._set_state)))
     _refuse_other_spaces(own, reference)
     with _as_model():
-        runs = [own.run(seed, plan, {0: seed}) for seed, plan in enumerate(plans)]
+        runs = [own.run(Case(seed), plan, {0: seed}) for seed, plan in enumerate(plans)]
         varies = any(
-            _bits(run) != _bits(own.run(seed, plans[seed], {0: seed + len(plans)}))
+            run.digest() != own.run(Case(seed), plans[seed], {0: seed + len(plans)}).digest()
             for seed, run in enumerate(runs)
         )
         if own.set_state and _observations_hold_the_state(own, plans):
@@ -52,7 +52,7 @@ def environment_model(
             own = stack.enter_context(closing(Reference(form._make, reference.starts, setter)))
         own.restore_if_exact([0], plans[:3])
     _refuse_other_starts(own, reference)
-    return FromSeeds(own, reference, discount, varies)
+    return FromSeeds(own, discount, varies)
 
 
 class _FromObservations(StepModel):
@@ -62,12 +62,12 @@ class _FromObservations(StepModel):
         self.batches_starts = False
 
     def roll_out_each(
-        self, starts: Sequence[Observation], plans: Array, rng: np.random.Generator, *, observe: bool = False
+        self, starts: Sequence[Start], plans: Array, rng: np.random.Generator, *, observe: bool = False
     ) -> tuple[Rollout, None]:
         runs = (
             run
             for start, own in zip(starts, plans, strict=True)
-            for run in _runs(partial(self._own.run_from, start), own, rng, self._varies)
+            for run in _runs(partial(self._own.run_from, start.observation), own, rng, self._varies)
         )
         rewards, terminated, paths = zip(
             *((run.rewards, run.terminated, run.observations if observe else []) for run in runs), strict=True
@@ -79,21 +79,22 @@ class _FromObservations(StepModel):
         return Rollout(np.array(rewards), np.array(terminated), seen), None
 
     def _step(self, state: Observation, actions: Array, rng: np.random.Generator) -> Step:
-        starts = [observations.take(state, row) for row in range(len(actions))]
+        starts = [Start([observations.take(state, row)]) for row in range(len(actions))]
         rollout, _ = self.roll_out_each(starts, actions[:, None, None], rng, observe=True)
         return Step(rollout.observations[1], rollout.rewards[:, 0], rollout.terminated[:, 0])
 
 
 class FromSeeds(Scorer):
-    def __init__(self, own: Reference, reference: Reference, discount: float, varies: bool) -> None:
-        self._own, self._reference, self._discount, self._varies = own, reference, discount, varies
+    def __init__(self, own: Reference, discount: float, varies: bool) -> None:
+        self._own, self._discount, self._varies = own, discount, varies
         self.name = own.name
 
-    def score(self, start: Observation, plans: Array, rng: np.random.Generator) -> Floats:
-        seed = self._reference.seed_of(start)
-        if seed is None:
+    def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
+        if start.actions:
             raise self.cannot_replan()
-        runs = _runs(lambda plan, noise: self._own.run(seed, plan, {0: noise}), plans, rng, self._varies)
+        runs = _runs(
+            lambda plan, noise: self._own.run(start.origin, plan, {0: noise}), plans, rng, self._varies
+        )
         return np.array([run.total(self._discount) for run in runs])
 
     def cannot_replan(self) -> InputError:
@@ -113,14 +114,10 @@ def _runs(
             yield run(plan, int(noise.integers(2**31)))
 
 
-def _bits(run: Trajectory) -> bytes:
-    return observations.digest((*run.observations, run.rewards))
-
-
 def _observations_hold_the_state(own: Reference, plans: Array) -> bool:
     """Whether a step from each observation of a run gives that run's next observation and reward."""
     for seed, plan in enumerate(plans[:3]):
-        run = own.run(seed + 1, plan, {t: t for t in range(len(plan))})
+        run = own.run(Case(seed + 1), plan, {t: t for t in range(len(plan))})
         features = Features(run.observations[0])
         try:
             again = [own.run_from(run.observations[t], plan[t : t + 1], t) for t in range(run.steps)]
@@ -143,7 +140,7 @@ def _observations_hold_the_state(own: Reference, plans: Array) -> bool:
 
 def _refuse_other_spaces(own: Reference, reference: Reference) -> None:
     def outline(side: Reference) -> tuple[object, ...]:
-        parts = observations.named_arrays(side.start(0))
+        parts = observations.named_arrays(side.start(Case(0)).observation)
         return type(side.action_space), side.action_space.shape, [(name, part.shape) for name, part in parts]
 
     if outline(own) != outline(reference):
@@ -155,9 +152,9 @@ def _refuse_other_spaces(own: Reference, reference: Reference) -> None:
 
 def _refuse_other_starts(own: Reference, reference: Reference) -> None:
     """A reset may take a step, as Box2D's do, so other physics can move the start a little."""
-    features = Features(reference.start(0))
+    features = Features(reference.start(Case(0)).observation)
     real, modelled = (
-        features.of(observations.stack([side.start(seed) for seed in range(_STARTS)]))
+        features.of(observations.stack([side.start(Case(seed)).observation for seed in range(_STARTS)]))
         for side in (reference, own)
     )
     apart, between = (

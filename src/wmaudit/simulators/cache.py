@@ -1,7 +1,5 @@
 """Real returns, kept so that another model or planner need not run the same plans again."""
 
-from __future__ import annotations
-
 import math
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -11,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Case
 from wmaudit.core.errors import InputError
 
 FORMAT = 1
@@ -47,8 +46,8 @@ class ReturnCache:
         self._database.close()
 
     @staticmethod
-    def key(seed: int, plan: Array, noise_seeds: Sequence[int], discount: float) -> bytes:
-        how = repr((int(seed), plan.dtype.str, plan.shape, list(noise_seeds), float(discount)))
+    def key(case: Case, plan: Array, noise_seeds: Sequence[int], discount: float) -> bytes:
+        how = repr((int(case.seed), plan.dtype.str, plan.shape, list(noise_seeds), float(discount)))
         return blake2b(how.encode() + plan.tobytes(), digest_size=20).digest()
 
     def get(self, key: bytes) -> Earned | None:

@@ -1,7 +1,5 @@
 """A batched step function as the reference."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,11 +8,13 @@ import numpy as np
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.models.forms import step_form
 from wmaudit.simulators import noise
-from wmaudit.simulators.reference import Reference, Trajectory
+from wmaudit.simulators.episodes import Trajectory
+from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.roles import renaming
 
 _MOST_NUMBERS = 2**23  # of one batch's observations
@@ -66,6 +66,8 @@ class _OneAtATime(gymnasium.Env[Any, Any]):
 
 
 class BatchedReference(Reference):
+    _snapshots = False
+
     def __init__(self, simulator: FunctionSimulator, starts: Sequence[Any] | None) -> None:
         if simulator._start is None and starts is None:
             raise InputError(
@@ -73,7 +75,8 @@ class BatchedReference(Reference):
             )
         single = _OneAtATime(simulator)
         super().__init__(lambda: single, starts, _OneAtATime.place)
-        self._simulator, self._model = simulator, single.model
+        self._simulator, self._single, self._model = simulator, single, single.model
+        self._last: tuple[object, Start] | None = None
         self.name = single.model.name
 
     @property
@@ -81,20 +84,18 @@ class BatchedReference(Reference):
         form = self._simulator._form
         return form._step, getattr(form._framework, "modules", None), self._simulator._start, self.starts
 
-    def run(self, seed: int, plan: Array, noise_from: Mapping[int, int]) -> Trajectory:
+    def run(self, case: Case, plan: Array, noise_from: Mapping[int, int]) -> Trajectory:
         if self._model.dynamics.takes_noise or set(noise_from) != {0}:
-            return super().run(
-                seed, plan, noise_from
-            )  # step by step, so that runs can share their first noise
-        return self._batch(self._reset(seed), plan[None], noise_from[0])[0]
+            return super().run(case, plan, noise_from)  # step by step, so that runs can share their noise
+        return self._batch(self._begin(case).observation, plan[None], noise_from[0])[0]
 
     def run_each(
-        self, seed: int, plans: Array, noise_seeds: Sequence[int], *, always_repeat: bool = False
+        self, case: Case, plans: Array, noise_seeds: Sequence[int], *, always_repeat: bool = False
     ) -> Iterator[list[Trajectory]]:
         if not len(plans):
             return
-        first = self._reset(seed)
-        numbers = sum(part.size for _, part in observations.named_arrays(first)) * plans.shape[1]
+        first = self._begin(case).observation
+        numbers = observations.size(first) * plans.shape[1]
         size = max(1, _MOST_NUMBERS // (numbers * len(noise_seeds)))
         for done in range(0, len(plans), size):
             repeats = []
@@ -104,27 +105,22 @@ class BatchedReference(Reference):
                     break
             yield from map(list, zip(*repeats, strict=True))
 
-    def returns_after(
-        self, seed: int, taken: Array, noise_seed: int, plans: Array, others: Sequence[int], discount: float
-    ) -> Array:
-        state = self.run(seed, taken, {0: noise_seed}).observations[-1] if len(taken) else self._reset(seed)
-        return np.transpose(
-            [[run.total(discount) for run in self._batch(state, plans, other)] for other in others]
-        )
-
     def restore_if_exact(self, seeds: Sequence[int], plans: Array) -> None:
         """The observation is the whole state, so any run can go on from it."""
         self.restores = True
         self.caches = not self._batch(self._reset(seeds[0]), plans, 0)[0].drew  # draws depend on the batch
 
-    def _begin(self, seed: int) -> Observation:
-        return self._reset(seed)
+    def _begin(self, case: Case) -> Start:
+        if not (len(case.prefix) and self._last and self._last[0] == case.key):
+            self._last = case.key, super()._begin(case)
+        self.playing, self._single.state = None, self._last[1].observation
+        return self._last[1]
 
     def _batch(self, first: Observation, plans: Array, noise_seed: int) -> list[Trajectory]:
         rng = np.random.default_rng(noise_seed)
         untouched = noise.position(rng)
         with renaming("The model", "The reference"):
-            rewards, ends, seen = self._model.roll_out(first, plans, rng, observe=True)
+            rewards, ends, seen = self._model.roll_out(Start([first]), plans, rng, observe=True)
         drew = noise.position(rng) != untouched
         steps = np.where(ends.any(axis=1), ends.argmax(axis=1) + 1, plans.shape[1])
         over = np.arange(plans.shape[1]) >= steps[:, None]

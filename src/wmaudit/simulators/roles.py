@@ -17,3 +17,8 @@ class renaming:
     def __exit__(self, kind: object, error: BaseException | None, frames: TracebackType | None) -> None:
         if isinstance(error, InputError):
             error.args = (str(error).replace(self._usual, self._actual, 1),)
+
+
+def naming(name: str | None) -> renaming:
+    """A context in which errors say which of several models they are about."""
+    return renaming("The model", "The model" if name is None else f"The model {name!r}")

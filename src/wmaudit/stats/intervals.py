@@ -23,6 +23,9 @@ class Estimate:
     upper: float
     cases: int
 
+    def __neg__(self) -> Estimate:
+        return Estimate(-self.mean, self.se, -self.upper, -self.lower, self.cases)
+
     def clipped(self, low: float, high: float = math.inf) -> Estimate:
         mean, lower, upper = np.clip([self.mean, self.lower, self.upper], low, high).tolist()
         return Estimate(mean, self.se, lower, upper, self.cases)

@@ -19,6 +19,12 @@ def mean(values: ArrayLike) -> float:
     return float(np.sum(kept / kept.size)) if kept.size else math.nan
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def mean_of(draws: ArrayLike) -> Floats:
+    """Along the first axis. Unlike the others here, it is not finite if any draw is not."""
+    return np.asarray(np.mean(np.asarray(draws), axis=0))
+
+
 def rms(values: ArrayLike) -> float:
     kept = finite(values)
     if not kept.size:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from wmaudit.mdp.model import Floats, Indices, Mask
+from wmaudit.mdp.tables import Floats, Indices, Mask
 
 
 class Joint(NamedTuple):

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from wmaudit.mdp.bounds.beliefs import Joint, descend, grid
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import EPSILON, Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.solving import Extremes
+from wmaudit.mdp.tables import EPSILON, Floats
 from wmaudit.mdp.threads import both
 
 _WORK = 1e7  # entries x beliefs x effective horizon: a few tenths of a second

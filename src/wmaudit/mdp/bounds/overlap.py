@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.solving import Extremes, Optimum, blend, maximise
+from wmaudit.mdp.tables import Floats
 
 
 @dataclass(frozen=True)

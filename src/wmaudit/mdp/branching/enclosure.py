@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from wmaudit.mdp.model import Floats, Indices
+from wmaudit.mdp.tables import Floats, Indices
 
 MOST_RATIO = 8.0
 

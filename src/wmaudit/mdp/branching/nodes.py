@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from wmaudit.mdp.branching.enclosure import Local, Problem, enclose_visits, expand, support
-from wmaudit.mdp.model import Floats
+from wmaudit.mdp.tables import Floats
 
 LINES = 6
 _NARROWINGS = 6

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from wmaudit.mdp.model import Floats, Indices, Mask
+from wmaudit.mdp.tables import Floats, Indices, Mask
 
 _ROUNDS = 3
 _EVENING = 0.7  # how far a new cut's first prices go toward evening out the actions

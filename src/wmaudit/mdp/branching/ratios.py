@@ -14,9 +14,9 @@ from wmaudit.mdp.bounds.beliefs import grid, tabulate
 from wmaudit.mdp.bounds.history import Directed, History
 from wmaudit.mdp.branching.prices import Lifted, bound_node
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import EPSILON, Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.solving import Extremes
+from wmaudit.mdp.tables import EPSILON, Floats
 from wmaudit.mdp.threads import both
 
 _BELIEFS = 25

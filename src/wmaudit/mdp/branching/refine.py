@@ -9,7 +9,7 @@ from wmaudit.mdp.branching.ratios import RatioTree
 from wmaudit.mdp.branching.simplices import SimplexTree
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.interval import Interval
-from wmaudit.mdp.model import Floats
+from wmaudit.mdp.tables import Floats
 
 Tree = SimplexTree | RatioTree
 

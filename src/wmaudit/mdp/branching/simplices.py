@@ -14,9 +14,9 @@ from wmaudit.mdp.branching import nodes
 from wmaudit.mdp.branching.enclosure import MOST_RATIO, Problem
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.condensed import Condensed
-from wmaudit.mdp.model import EPSILON, Floats, Indices, Mask
 from wmaudit.mdp.process import Process
 from wmaudit.mdp.solving import Extremes, maximise
+from wmaudit.mdp.tables import EPSILON, Floats, Indices, Mask
 from wmaudit.mdp.threads import both
 from wmaudit.stats.inversions import best_rivals
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import END, MDP, distribution, from_transitions
+from wmaudit.mdp.model import MDP
+from wmaudit.mdp.tables import END, distribution, from_transitions
 
 
 def read_environment(source: Any) -> MDP:
@@ -63,7 +64,7 @@ def _read(name: str, environment: Any) -> MDP:
             f"{name}: P[state][action] must list (probability, next state, reward, terminated): {error!r}."
         ) from None
     state, action, successor = columns[:3].astype(np.intp)
-    mdp = from_transitions(
+    fields = from_transitions(
         name,
         [str(label) for label in states],
         [str(label) for label in actions],
@@ -73,6 +74,7 @@ def _read(name: str, environment: Any) -> MDP:
         probability=columns[3],
         reward=columns[4],
     )
+    mdp = MDP(**fields)
     start = getattr(inner, "initial_state_distrib", None)
     if start is None:
         return mdp

@@ -8,7 +8,8 @@ import numpy as np
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import END, MDP, Indices, from_transitions
+from wmaudit.mdp.model import MDP
+from wmaudit.mdp.tables import END, Indices, from_transitions
 
 _STATE = ("state", "idstatefrom")
 _ACTION = ("action", "idaction")
@@ -42,15 +43,17 @@ def read_transition_list(path: str, member: str | None = None) -> dict[str, MDP]
     if len(members) > 1:
         groups = np.split(np.argsort(outcome, kind="stable"), np.cumsum(np.bincount(outcome))[:-1])
     return {
-        label: from_transitions(
-            f"{path}#{label}" if label else path,
-            states,
-            actions,
-            state=state[rows],
-            action=action[rows],
-            successor=successor[rows],
-            probability=probability[rows],
-            reward=reward[rows],
+        label: MDP(
+            **from_transitions(
+                f"{path}#{label}" if label else path,
+                states,
+                actions,
+                state=state[rows],
+                action=action[rows],
+                successor=successor[rows],
+                probability=probability[rows],
+                reward=reward[rows],
+            )
         )
         for label, rows in zip(members, groups, strict=True)
         if member in (None, label)

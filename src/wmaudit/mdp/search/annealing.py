@@ -8,10 +8,10 @@ from itertools import pairwise
 import numpy as np
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.search.ascent import Goal
 from wmaudit.mdp.search.blocks import Blocks
 from wmaudit.mdp.search.region import Region
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.threads import each
 
 _MOST_ENTRIES = 1_000_000

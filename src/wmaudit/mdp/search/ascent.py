@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.process import greedy_policy
 from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.solving import Evaluation
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Point
 from wmaudit.stats.inversions import best_rivals
 

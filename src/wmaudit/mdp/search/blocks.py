@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from wmaudit.mdp.model import Floats, Kernel, Mask
 from wmaudit.mdp.search.ascent import Goal
 from wmaudit.mdp.search.region import Region
+from wmaudit.mdp.tables import Floats, Kernel, Mask
 
 if TYPE_CHECKING:
     from wmaudit.mdp.search.moves import Problem

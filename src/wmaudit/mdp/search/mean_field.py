@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.process import writable
 from wmaudit.mdp.search.ascent import Goal
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.threads import each
 from wmaudit.mdp.witness import Point
 

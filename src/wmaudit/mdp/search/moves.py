@@ -19,7 +19,7 @@ from numba.core import types
 from numpy import uint64
 from numpy.typing import NDArray
 
-from wmaudit.mdp.model import Floats, Indices, Mask
+from wmaudit.mdp.tables import Floats, Indices, Mask
 
 _FAST = {"reassoc", "contract", "nsz"}
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.process import greedy_policy
 from wmaudit.mdp.solving import Evaluation, blend
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Point
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.search.ascent import INVERSION, Goal
 from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.search.schedule import Search
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Point, Witness
 
 PATIENCE = 40  # starts in a row that bring nothing

@@ -7,12 +7,12 @@ from itertools import chain, count
 import numpy as np
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.search.annealing import Annealer, Scales
 from wmaudit.mdp.search.ascent import INVERSION, Goal, climb
 from wmaudit.mdp.search.mean_field import MeanField
 from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.solving import extremes
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Point
 from wmaudit.stats.inversions import worst_inversion
 

@@ -11,8 +11,8 @@ from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from wmaudit.mdp.model import EPSILON, Floats, Kernel
 from wmaudit.mdp.process import Process, writable
+from wmaudit.mdp.tables import EPSILON, Floats, Kernel
 
 _CROWDED_STATES = 2000
 _WIDEST_BAND = 2500

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.process import Process, greedy_policy
 from wmaudit.mdp.solving.chain import Chain, factorised
+from wmaudit.mdp.tables import Floats
 
 
 class Evaluation:

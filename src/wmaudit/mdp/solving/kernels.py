@@ -14,7 +14,7 @@ from numba import njit
 from numpy import uint32, uint64
 from numpy.typing import NDArray
 
-from wmaudit.mdp.model import Floats, Mask
+from wmaudit.mdp.tables import Floats, Mask
 
 Unsigned: TypeAlias = NDArray[np.uint32]
 

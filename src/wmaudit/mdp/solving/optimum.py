@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from wmaudit.mdp.clock import NEVER, Deadline
-from wmaudit.mdp.model import Floats, Mask
 from wmaudit.mdp.process import Process, writable
 from wmaudit.mdp.solving.chain import Chain
 from wmaudit.mdp.solving.evaluation import Evaluation
+from wmaudit.mdp.tables import Floats, Mask
 from wmaudit.mdp.threads import each
 
 _ROUND_ENTRIES = 100_000  # a round sweeps a small MDP several times, since it has a fixed cost in Python

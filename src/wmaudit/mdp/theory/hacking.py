@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import MDP, Floats
+from wmaudit.mdp.model import MDP
 from wmaudit.mdp.readers import read_mdp
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.theory.values import alone, counts
 
 TIE = 1e-10  # relative to the size of the visit counts or values

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core.seeds import generator
-from wmaudit.mdp.model import MDP, Floats, kernel
+from wmaudit.mdp.model import MDP
 from wmaudit.mdp.readers import read_mdp
+from wmaudit.mdp.tables import Floats, kernel
 from wmaudit.mdp.theory.hacking import TIE
 from wmaudit.mdp.theory.values import alone, evaluated
 from wmaudit.stats.inversions import same_order, worst_inversion

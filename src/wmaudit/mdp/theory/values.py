@@ -8,12 +8,12 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.seeds import generator
 from wmaudit.mdp.clock import NEVER
 from wmaudit.mdp.equivalence import MOST_STATES, is_equivalent, is_trivial, tangent_gradient
-from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair, with_shared_endings
 from wmaudit.mdp.pairing import pair_up
 from wmaudit.mdp.process import Process
 from wmaudit.mdp.readers import read_mdp
 from wmaudit.mdp.solving import Evaluation, extremes, maximise
+from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Point, Witness
 
 

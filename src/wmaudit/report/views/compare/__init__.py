@@ -1,14 +1,14 @@
 """What a comparison shows, and in which order."""
 
-from wmaudit.core.stored import Json
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.compare import charts, tables
 from wmaudit.report.views.planner.tables import checks
 from wmaudit.report.views.planner.units import Units
+from wmaudit.results.reports import CompareReport
 
 
-def layout(report: Json) -> Layout:
+def layout(report: CompareReport) -> Layout:
     settings, of_remedies = report["settings"], report["compared"] == "remedies"
     units = Units(settings["costs"])
     who = f"Remedies for model {settings['model']}" if of_remedies else f"{len(report['ranking'])} models"

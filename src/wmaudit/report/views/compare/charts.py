@@ -1,22 +1,17 @@
 """A comparison's plots."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.report.layout import Chart
+from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.compare.labels import labels_of
 from wmaudit.report.views.planner.axes import drawable, mean_and_arms
 from wmaudit.report.views.planner.units import Units
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from wmaudit.results.reports import CompareReport
 
 Style = tuple[str, str, str | None]  # colour, marker, and label in the legend
 
@@ -37,7 +32,7 @@ _OPTIMISM: dict[tuple[bool, bool], Style] = {
 }
 
 
-def gains(report: Json, units: Units) -> Chart:
+def gains(report: CompareReport, units: Units) -> Chart:
     rows = report["ranking"]
 
     def draw(axes: Axes) -> None:
@@ -50,7 +45,7 @@ def gains(report: Json, units: Units) -> Chart:
     return Chart("gain", "What each remedy really gains", draw, caption)
 
 
-def shortfalls(report: Json, units: Units) -> Chart:
+def shortfalls(report: CompareReport, units: Units) -> Chart:
     rows = report["ranking"]
 
     def draw(axes: Axes) -> None:
@@ -61,7 +56,7 @@ def shortfalls(report: Json, units: Units) -> Chart:
     return Chart("ranking", "How far each model is behind", draw, caption)
 
 
-def optimism(report: Json) -> Iterator[Chart]:
+def optimism(report: CompareReport) -> Iterator[Chart]:
     rows = [row for row in report["ranking"] if row["optimism"]]
 
     def draw(axes: Axes) -> None:
@@ -82,7 +77,7 @@ def optimism(report: Json) -> Iterator[Chart]:
         yield Chart("optimism", "How much the model overpromises", draw, caption)
 
 
-def error_against_return(report: Json, units: Units) -> Iterator[Chart]:
+def error_against_return(report: CompareReport, units: Units) -> Iterator[Chart]:
     rows = [row for row in report["ranking"] if row["one_step_error"]["random"]]
 
     def draw(axes: Axes) -> None:
@@ -118,7 +113,7 @@ def _labels(rows: Sequence[Json]) -> list[str]:
     return labels_of([row["name"] for row in rows], 18)
 
 
-def _standing(report: Json, row: Json) -> Style:
+def _standing(report: CompareReport, row: Json) -> Style:
     return (CONTROL, "o", "not beaten") if row["name"] in report["contenders"] else (NEUTRAL, "D", "beaten")
 
 
@@ -139,7 +134,7 @@ def _mark(axes: Axes, x: float, y: float, arms: list[float] | None, style: Style
     )
 
 
-def _zero(axes: Axes, report: Json, label: str) -> None:
+def _zero(axes: Axes, report: CompareReport, label: str) -> None:
     tolerance = report["settings"]["tolerance"]
     axes.axvspan(-tolerance, tolerance, color=NEUTRAL, alpha=0.25, linewidth=0)
     axes.axvline(0, color=NEUTRAL, linewidth=0.8)

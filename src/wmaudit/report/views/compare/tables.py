@@ -1,9 +1,11 @@
 """A comparison's tables."""
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import number
+from wmaudit.core.text import number, with_limits
 from wmaudit.report.layout import Table
-from wmaudit.report.views.planner.units import Units, with_limits
+from wmaudit.report.views.planner.tables import tolerance_term
+from wmaudit.report.views.planner.units import Units
+from wmaudit.results.reports import CompareReport
 
 _RESULTS = {
     "gain": "confirmed",
@@ -30,7 +32,7 @@ _REMEDIES = {
 }
 
 
-def of_remedies(report: Json, units: Units) -> Table:
+def of_remedies(report: CompareReport, units: Units) -> Table:
     rows = [
         [
             _with_setting(row),
@@ -49,7 +51,7 @@ def of_remedies(report: Json, units: Units) -> Table:
     return Table(["remedy", "executed", "gain [95%]", "optimism", "regret", "error", "result"], rows, caption)
 
 
-def of_models(report: Json, units: Units) -> Table:
+def of_models(report: CompareReport, units: Units) -> Table:
     rows = [
         [
             row["name"],
@@ -69,7 +71,7 @@ def of_models(report: Json, units: Units) -> Table:
     )
 
 
-def full(report: Json, units: Units) -> Table:
+def full(report: CompareReport, units: Units) -> Table:
     def shown(figure: Json | None) -> str:
         return with_limits(figure) if figure else "n/a"
 
@@ -86,11 +88,10 @@ def full(report: Json, units: Units) -> Table:
     }
     if any(row["cases_left_out"] for row in ranking):
         columns["Cases left out"] = [str(row["cases_left_out"]) for row in ranking]
-    caption = "Means over cases, with 95% intervals. Differences are paired, so their intervals are narrower."
-    return Table(list(columns), list(zip(*columns.values(), strict=True)), caption)
+    return Table.of_figures(columns)
 
 
-def tried(report: Json) -> Table:
+def tried(report: CompareReport) -> Table:
     rows = [
         [
             row["remedy"],
@@ -107,7 +108,7 @@ def tried(report: Json) -> Table:
     return Table(["Remedy", "Setting", "Gain", "Optimism", "Chosen"], rows, caption)
 
 
-def skipped(report: Json) -> Table:
+def skipped(report: CompareReport) -> Table:
     by_reason: dict[str, list[str]] = {}
     for row in report["skipped"]:
         by_reason.setdefault(row["reason"], []).append(row["remedy"])
@@ -116,11 +117,8 @@ def skipped(report: Json) -> Table:
     )
 
 
-def glossary(report: Json) -> Table:
-    settings, names = report["settings"], {row["name"] for row in report["ranking"]}
-    source = (
-        "a tenth of the spread among a start's good plans" if settings["tolerance_is_default"] else "as given"
-    )
+def glossary(report: CompareReport) -> Table:
+    names = {row["name"] for row in report["ranking"]}
     rows = [
         [name, text] for name, text in _REMEDIES.items() if name in names and report["compared"] == "remedies"
     ]
@@ -139,10 +137,7 @@ def glossary(report: Json) -> Table:
             "One-step error",
             "Of the next state predicted from a real one, in units of a typical step's change.",
         ],
-        [
-            "Tolerance",
-            f"The largest difference that does not matter: {number(settings['tolerance'])}, {source}.",
-        ],
+        tolerance_term(report["settings"], "a start's good plans"),
     ]
     return Table(["Term", "Meaning"], rows, prose=True)
 

@@ -1,16 +1,9 @@
 """The plots of a log audit."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from wmaudit.core.stored import Json
-from wmaudit.report.layout import Chart
+from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.logs.tables import resting_on
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_ROWS = 12
 

@@ -1,16 +1,9 @@
 """The experiment that `wmaudit demo logs` adds to its report."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number
-from wmaudit.report.layout import Chart, Section, Table
+from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def table(study: Json) -> Table:

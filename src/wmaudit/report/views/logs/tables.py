@@ -1,9 +1,8 @@
 """The tables of a log audit."""
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import count, listing, number
+from wmaudit.core.text import at_least, at_most, count, listing, number, span
 from wmaudit.report.layout import Table
-from wmaudit.report.views.logs.bounds import at_least, at_most, span
 
 _MOST_STATES = 200
 _DECLARED = {

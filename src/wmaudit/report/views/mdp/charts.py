@@ -1,18 +1,11 @@
 """The plots of an MDP audit."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number
-from wmaudit.report.layout import Chart
+from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.mdp.intervals import ends
 from wmaudit.report.views.mdp.tables import ROLES
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def inversion(report: Json) -> Chart:

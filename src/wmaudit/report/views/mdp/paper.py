@@ -1,18 +1,12 @@
 """The figures and the table that `wmaudit demo paper` recomputes."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number
-from wmaudit.report.layout import Chart, Section, Table
+from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import ACCENT, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.mdp.intervals import interval
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _OURS = (
     "The paper does not print the matrices of panels (c) and (d). Ours are pairs of the "

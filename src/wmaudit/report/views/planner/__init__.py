@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from wmaudit.core.stored import Json
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section, Table
 from wmaudit.report.views.planner import charts, planners, tables
 from wmaudit.report.views.planner.units import Units
+from wmaudit.results.reports import PlannerReport
 
 _MOST_FAILED = 50
 _CONTROLLERS = {
@@ -18,7 +18,7 @@ _CONTROLLERS = {
 }
 
 
-def layout(report: Json) -> Layout:
+def layout(report: PlannerReport) -> Layout:
     settings = report["settings"]
     units = Units(settings["costs"])
     subject = (
@@ -67,7 +67,7 @@ def layout(report: Json) -> Layout:
     )
 
 
-def _method(report: Json) -> str:
+def _method(report: PlannerReport) -> str:
     settings = report["settings"]
     starts, steps = count(len(report["cases"]), "start state"), count(settings["horizon"], "step")
     run = "That plan was then run in the reference, the simulator that stands for reality."
@@ -82,7 +82,7 @@ def _method(report: Json) -> str:
     )
 
 
-def _failed(report: Json) -> Iterator[Section]:
+def _failed(report: PlannerReport) -> Iterator[Section]:
     if failed := report.get("failed_cases"):
         rows = [
             [str(each[key]) for key in ("case", "seed", "kind", "message")] for each in failed[:_MOST_FAILED]
@@ -92,7 +92,7 @@ def _failed(report: Json) -> Iterator[Section]:
         yield Section("Cases that failed", ["These are in none of the figures."], tables=[table])
 
 
-def _worst(report: Json, units: Units) -> Iterator[Section]:
+def _worst(report: PlannerReport, units: Units) -> Iterator[Section]:
     if not report["worst"]:
         return
     worst = report["worst"][0]
@@ -119,7 +119,7 @@ def _worst(report: Json, units: Units) -> Iterator[Section]:
     )
 
 
-def _where(report: Json, units: Units) -> Iterator[Section]:
+def _where(report: PlannerReport, units: Units) -> Iterator[Section]:
     where = report["diagnosis"]
     if where and where["parts_at_step"]:
         what = f"From {count(where['cases'], 'case')}, with {count(where['budget'], 'candidate')}."

@@ -1,17 +1,13 @@
 """Axes and error bars, as all of the planner audit's plots draw them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from wmaudit.report.layout import Axes
 
 _WIDE_RANGE = 1000
 _LARGEST = 1e150  # Matplotlib overflows when it pads a range near the largest float

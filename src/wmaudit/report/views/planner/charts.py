@@ -1,15 +1,12 @@
 """The planner audit's plots."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.report.layout import Chart
+from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.planner.axes import (
     budget_axis,
@@ -20,12 +17,10 @@ from wmaudit.report.views.planner.axes import (
     tame,
 )
 from wmaudit.report.views.planner.units import Units
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from wmaudit.results.reports import PlannerReport
 
 
-def against_budget(report: Json, units: Units) -> list[Chart]:
+def against_budget(report: PlannerReport, units: Units) -> list[Chart]:
     rows, has_unit = report["budgets"], report.get("has_unit", True)
     # Only a pool that the scores did not steer is one that the reference would also have searched.
     oracle = report["settings"]["oracle"] and report.get("nested", True)
@@ -144,7 +139,7 @@ def worst_case(worst: Json, units: Units, has_unit: bool) -> Iterator[Chart]:
         yield Chart(f"worst-state-{index + 1}", f"Its state: {name}", partial(state, index))
 
 
-def diagnosis(report: Json, units: Units) -> Iterator[Chart]:
+def diagnosis(report: PlannerReport, units: Units) -> Iterator[Chart]:
     where = report["diagnosis"]
 
     def gap(axes: Axes) -> None:

@@ -1,26 +1,20 @@
 """Several planners side by side."""
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import cycle
-from typing import TYPE_CHECKING
 
-from wmaudit.core.stored import Json
-from wmaudit.core.text import number
-from wmaudit.report.layout import Chart, Section, Table
+from wmaudit.core.text import number, with_limits
+from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.planner.axes import budget_axis, error_bars, tame
-from wmaudit.report.views.planner.units import Units, with_limits
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from wmaudit.report.views.planner.units import Units
+from wmaudit.results.reports import PlannerReport
 
 _COLOURS = (NEUTRAL, REFERENCE, MODEL, CONTROL, ACCENT)
 _MARKERS = ("o-", "s-", "^-", "D-", "v-", "P--", "X--", "*--")
 
 
-def section(report: Json, units: Units) -> Section:
+def section(report: PlannerReport, units: Units) -> Section:
     chart = partial(_chart, report, units)
     charts = [chart("executed", f"The real {units.noun} under each planner", f"executed {units.axis}")]
     if report["has_unit"]:
@@ -33,7 +27,7 @@ def section(report: Json, units: Units) -> Section:
     return Section("The planners compared", [what], charts, [table(report, units)])
 
 
-def table(report: Json, units: Units) -> Table:
+def table(report: PlannerReport, units: Units) -> Table:
     rows = []
     for planner in report["planners"]:
         row = planner["budgets"][-1]
@@ -47,7 +41,7 @@ def table(report: Json, units: Units) -> Table:
     )
 
 
-def _chart(report: Json, units: Units, name: str, title: str, label: str) -> Chart:
+def _chart(report: PlannerReport, units: Units, name: str, title: str, label: str) -> Chart:
     budgets = report["settings"]["budgets"]
 
     def draw(axes: Axes) -> None:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import number
+from wmaudit.core.text import number, with_limits
 from wmaudit.report.layout import Table
-from wmaudit.report.views.planner.units import Units, with_limits
+from wmaudit.report.views.planner.units import Units
+from wmaudit.results.reports import PlannerReport, Results
 
 _MOST_STEPS = 200
 # Figures that only some models have.
@@ -26,7 +27,7 @@ _FURTHER = {
 }
 
 
-def brief(report: Json, units: Units) -> Table:
+def brief(report: PlannerReport, units: Units) -> Table:
     rows = [
         [
             f"{row['budget']:,}",
@@ -59,7 +60,7 @@ def brief(report: Json, units: Units) -> Table:
     return Table(columns[: len(rows[0])], rows, caption)
 
 
-def full(report: Json, units: Units) -> Table:
+def full(report: PlannerReport, units: Units) -> Table:
     rows = report["budgets"]
     figures = {
         f"Predicted {units.noun}": [with_limits(units.figure(row["predicted"])) for row in rows],
@@ -89,11 +90,7 @@ def full(report: Json, units: Units) -> Table:
     )
 
 
-def glossary(report: Json, units: Units) -> Table:
-    settings = report["settings"]
-    source = (
-        "a tenth of the spread among a start's good plans" if settings["tolerance_is_default"] else "as given"
-    )
+def glossary(report: PlannerReport, units: Units) -> Table:
     rows = [
         [
             "Case",
@@ -118,10 +115,7 @@ def glossary(report: Json, units: Units) -> Table:
             "Whether model and reference order a case's random plans alike: 1 is the same order, 0 "
             "unrelated.",
         ],
-        [
-            "Tolerance",
-            f"The largest difference that does not matter: {number(settings['tolerance'])}, {source}.",
-        ],
+        tolerance_term(report["settings"], "a start's good plans"),
     ]
     rows += [list(term) for name, term in _FURTHER.items() if name in report["budgets"][0]]
     if report["noisy"]:
@@ -135,7 +129,15 @@ def glossary(report: Json, units: Units) -> Table:
     return Table(["Term", "Meaning"], rows, prose=True)
 
 
-def worst_pairs(report: Json, units: Units) -> Table:
+def tolerance_term(settings: Json, among: str) -> list[str]:
+    source = f"a tenth of the spread among {among}" if settings["tolerance_is_default"] else "as given"
+    return [
+        "Tolerance",
+        f"The largest difference that does not matter: {number(settings['tolerance'])}, {source}.",
+    ]
+
+
+def worst_pairs(report: PlannerReport, units: Units) -> Table:
     def returns(plan: Json | None) -> list[str]:
         return [units.level(plan[side]) for side in ("predicted", "executed")] if plan else ["", ""]
 
@@ -202,7 +204,7 @@ def controllers(shown: list[tuple[str, Json]], units: Units) -> Table:
     )
 
 
-def checks(report: Json) -> Table:
+def checks(report: Results) -> Table:
     rows = [[check["name"], check["status"], check["detail"]] for check in report["checks"]]
     return Table(["Check", "Result", "Detail"], rows, prose=True)
 

@@ -35,8 +35,3 @@ class Units:
             return figure
         mean, lower, upper = self.values([figure["mean"], figure["upper"], figure["lower"]]).tolist()
         return {"mean": mean, "lower": lower, "upper": upper}
-
-
-def with_limits(figure: Json) -> str:
-    mean, lower, upper = (number(figure[key]) for key in ("mean", "lower", "upper"))
-    return mean if lower == "n/a" else f"{mean} [{lower}, {upper}]"

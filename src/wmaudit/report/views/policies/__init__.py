@@ -1,14 +1,14 @@
 """What a policy audit shows, and in which order."""
 
-from wmaudit.core.stored import Json
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.planner.tables import checks
 from wmaudit.report.views.planner.units import Units
 from wmaudit.report.views.policies import charts, tables
+from wmaudit.results.reports import PoliciesReport
 
 
-def layout(report: Json) -> Layout:
+def layout(report: PoliciesReport) -> Layout:
     settings = report["settings"]
     units = Units(settings["costs"])
     subject = (

@@ -1,27 +1,22 @@
 """The policy audit's plots."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.report.layout import Chart
+from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.compare.labels import labels_of
 from wmaudit.report.views.planner.axes import drawable, mean_and_arms, step_axis, tame
 from wmaudit.report.views.planner.units import Units
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from wmaudit.results.reports import PoliciesReport
 
 _MOST_TICKS = 12
 
 
-def returns(report: Json, units: Units) -> Chart:
+def returns(report: PoliciesReport, units: Units) -> Chart:
     policies, parting, ordered = report["policies"], report["parting"], report["settings"]["ordered"]
     names = [policy["name"] for policy in policies]
     sides = [("executed", "executed in reference", REFERENCE, "s", "-")]
@@ -58,7 +53,7 @@ def returns(report: Json, units: Units) -> Chart:
     )
 
 
-def agreement(report: Json, units: Units) -> Chart:
+def agreement(report: PoliciesReport, units: Units) -> Chart:
     policies, unit = report["policies"], report["settings"]["unit"]
     places = {policy["name"]: place for place, policy in enumerate(policies)}
     worst = next(iter(report["inversions"]["worst"]), None)
@@ -88,7 +83,7 @@ def agreement(report: Json, units: Units) -> Chart:
     return Chart("agreement", "Predicted against executed", draw, caption)
 
 
-def course(report: Json, units: Units) -> Iterator[Chart]:
+def course(report: PoliciesReport, units: Units) -> Iterator[Chart]:
     if not report["settings"]["unit"]:
         return
     selection = report["selection"]

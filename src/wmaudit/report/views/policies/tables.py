@@ -1,12 +1,14 @@
 """The policy audit's tables."""
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import number
+from wmaudit.core.text import number, with_limits
 from wmaudit.report.layout import Table
-from wmaudit.report.views.planner.units import Units, with_limits
+from wmaudit.report.views.planner.tables import tolerance_term
+from wmaudit.report.views.planner.units import Units
+from wmaudit.results.reports import PoliciesReport
 
 
-def brief(report: Json, units: Units) -> Table:
+def brief(report: PoliciesReport, units: Units) -> Table:
     rows = [
         [
             policy["name"],
@@ -26,7 +28,7 @@ def brief(report: Json, units: Units) -> Table:
     return Table(["policy", "predicted", "executed", "optimism", "behind best [95%]"], rows, caption)
 
 
-def full(report: Json, units: Units) -> Table:
+def full(report: PoliciesReport, units: Units) -> Table:
     policies = report["policies"]
     columns = {
         "Policy": [policy["name"] for policy in policies],
@@ -41,11 +43,10 @@ def full(report: Json, units: Units) -> Table:
         columns["Real steps"] = [number(policy["episode_steps"]) for policy in policies]
     if any(policy["cases_left_out"] for policy in policies):
         columns["Cases left out"] = [str(policy["cases_left_out"]) for policy in policies]
-    caption = "Means over cases, with 95% intervals. Differences are paired, so their intervals are narrower."
-    return Table(list(columns), list(zip(*columns.values(), strict=True)), caption)
+    return Table.of_figures(columns)
 
 
-def inversions(report: Json) -> Table:
+def inversions(report: PoliciesReport) -> Table:
     found = report["inversions"]
     rows = [
         [
@@ -65,11 +66,7 @@ def inversions(report: Json) -> Table:
     return Table(columns, rows, caption)
 
 
-def glossary(report: Json) -> Table:
-    settings = report["settings"]
-    source = (
-        "a tenth of the spread among the better policies" if settings["tolerance_is_default"] else "as given"
-    )
+def glossary(report: PoliciesReport) -> Table:
     rows = [
         ["Case", "One start state. Every policy meets the same noise there."],
         ["Optimism", "By how much the model's prediction is better than what really happens."],
@@ -78,13 +75,10 @@ def glossary(report: Json) -> Table:
             "The model prefers one policy by more than the tolerance, and the reference the other.",
         ],
         ["Follows", "The real gain from one checkpoint to a later one is at least half the predicted gain."],
-        [
-            "Tolerance",
-            f"The largest difference that does not matter: {number(settings['tolerance'])}, {source}.",
-        ],
+        tolerance_term(report["settings"], "the better policies"),
     ]
     return Table(["Term", "Meaning"], rows, prose=True)
 
 
-def _behind(report: Json, policy: Json) -> str:
+def _behind(report: PoliciesReport, policy: Json) -> str:
     return "best" if policy["name"] == report["selection"]["best"] else with_limits(policy["behind_best"])

@@ -1,20 +1,14 @@
 """The plots of a score audit."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import printable
-from wmaudit.report.layout import Chart
+from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.scores.tables import title
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _BARS, _CURVES, _MEAN_CURVES = 60, 100, 6
 _ENDS = ("model_prefers", "reference_prefers")

@@ -1,0 +1,1 @@
+"""Whatever acts through an episode: a fixed routine, a policy, or a planner that replans."""

@@ -1,0 +1,157 @@
+"""A policy in any form, as one thing: a function that acts through an episode."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from wmaudit.agents.policy import Policy
+from wmaudit.core import observations, seeds
+from wmaudit.core.arrays import Array
+from wmaudit.core.errors import InputError, blaming
+from wmaudit.core.observations import Observation
+from wmaudit.core.seeds import global_generators_from
+from wmaudit.models.calls import UserFunction
+from wmaudit.models.forms import framework_of, modules_of
+from wmaudit.models.frameworks import Framework, Native, is_torch_module
+from wmaudit.models.rollouts import Dynamics
+from wmaudit.planners.space import PlanSpace
+
+# (observations or latent states, their number) -> the actions as the policy gave them, [rows, ...]
+OnBatch = Callable[[Native, int], Array]
+
+
+class Actor:
+    def __init__(self, name: str, given: Any, space: PlanSpace, dynamics: Dynamics | None) -> None:
+        """`dynamics` are those of the model that it acts in."""
+        self.dynamics, model_arrays = dynamics, dynamics.framework if dynamics else Framework()
+        policy = given if isinstance(given, Policy) else Policy(given)
+        self.name, self.space, self.latent = name, space, policy._latent
+        self.role = f"The policy {name!r}"
+        self._policy = policy
+        act = policy._act
+        self._predicts = not self.latent and callable(getattr(act, "predict", None))
+        # Stable-Baselines3 keeps an algorithm's networks in `policy`.
+        inner = [part for part in [getattr(act, "policy", None)] if self._predicts and is_torch_module(part)]
+        modules = modules_of(policy._module, act, policy._observe, policy._decode, *inner)
+        self._modules = framework_of("torch", modules) if modules else Framework()
+        if self.latent:
+            self._arrays = model_arrays
+        elif self._predicts:
+            self._arrays = Framework()
+        else:
+            self._arrays = framework_of(policy._framework or ("torch" if modules else "numpy"), modules)
+
+        def user(function: Any, usage: str, arity: int, arrays: Framework) -> UserFunction:
+            return UserFunction(function, usage, arity=arity, noise=arrays.noise, role=self.role)
+
+        self.observe = self.decode = None
+        if policy._observe is not None:
+            self.observe = user(policy._observe, "observe(state, action, obs)", 3, model_arrays)
+        if policy._decode is not None:
+            self.decode = user(policy._decode, "decode(state)", 1, model_arrays)
+        if self._predicts:
+            self._call = self._predicting(act.predict)
+        else:
+            usage = ("act(obs, memory)", 2) if policy._recurrent else ("act(obs)", 1)
+            self._call = user(act, *usage, self._arrays)
+        self._remembers = self._predicts or policy._recurrent
+        self.takes_noise = self._call.takes_noise
+
+    @property
+    def batched(self) -> bool:
+        return self._policy._batched
+
+    @contextmanager
+    def episode(self, rng: np.random.Generator) -> Iterator[OnBatch]:
+        """Whatever the policy draws, from any generator but one of its own, follows from `rng`."""
+        if callable(reset := getattr(self._policy._act, "reset", None)):
+            with blaming(f"{self.role}'s reset"):
+                reset()
+        memory = None
+        # JAX's session would blame the model for what the reference raises, and it holds nothing but a key.
+        with self._arrays.session(rng, self.takes_noise) as noise:
+            pass
+        with global_generators_from(seeds.advance(rng) >> 31), self._modules.session(rng, False):
+
+            def act(given: Native, rows: int) -> Array:
+                nonlocal memory, noise
+                own, noise = self._arrays.split(noise)
+                # Many networks squeeze a batch of one away, so a single observation is doubled.
+                size = rows if self.latent else max(rows, 2) if self.batched else 0
+                if not self.latent:
+                    given = observations.take(given, np.arange(size) % rows if size else 0)
+                    if type(self._arrays) is not Framework:
+                        given = observations.map_arrays(
+                            lambda part: self._arrays.put(np.asarray(part)), given
+                        )
+                if not self._remembers:
+                    return self._actions(self._call(given, own), size)[:rows]
+                result = self._call(given, memory, own)
+                if not (isinstance(result, tuple) and len(result) == 2):
+                    raise InputError(f"{self.role} is recurrent, so it must return (action, memory).")
+                memory = result[1]
+                return self._actions(result[0], size)[:rows]
+
+            yield act
+
+    def _predicting(self, predict: Callable[..., Any]) -> UserFunction:
+        parameters = inspect.signature(predict).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+
+        def call(obs: Observation, memory: Any) -> tuple[Any, Any]:
+            rows = len(next(observations.named_arrays(obs))[1]) if self.batched else 1
+            options = {
+                "state": None if memory is None else memory[0],
+                "episode_start": np.full(rows, memory is None),
+                "deterministic": self._policy._deterministic,
+            }
+            result = predict(obs, **{key: options[key] for key in options if takes_any or key in parameters})
+            actions, state = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+            return actions, (state,)
+
+        return UserFunction(call, "predict(obs)", role=self.role)
+
+    def _actions(self, result: Any, rows: int) -> Array:
+        """[rows, ...] in double precision. With `rows` 0, the result has no batch axis."""
+        if torch := sys.modules.get("torch"):
+            if isinstance(result, torch.distributions.Distribution):
+                with blaming(f"{self.role}'s distribution"):
+                    result = result.mode if self._policy._deterministic else result.sample()
+            if isinstance(result, torch.Tensor):
+                result = result.detach().cpu().double().numpy()
+        if isinstance(result, tuple):
+            raise InputError(
+                f"{self.role} returned {len(result)} values. Return the action alone or, if the second is "
+                "a memory, wrap it in wmaudit.Policy(..., recurrent=True)."
+            )
+        try:
+            actions = np.array(result, dtype=None if result is None else float)
+        except (TypeError, ValueError):
+            raise InputError(f"{self.role} must return numbers, not {type(result).__name__}.") from None
+        batch, shape = (rows,) if rows else (), self.space.low.shape
+        allowed = [(*batch, *shape), *([batch, (*batch, 1)] if self.space.low.size == 1 else [])]
+        if result is None or actions.shape not in allowed:
+            found = "None" if result is None else f"actions of shape {actions.shape}"
+            hint = " If they are logits, take their argmax." if self.space.unordered else ""
+            if rows and not self.latent:
+                hint += " If it takes one observation, wrap it in wmaudit.Policy(..., batched=False)."
+            given = f"a batch of {rows}" if rows else "one observation"
+            raise InputError(
+                f"{self.role} returned {found}; for {given} they must have shape {allowed[0]}.{hint}"
+            )
+        return actions.reshape(rows or 1, *shape)
+
+    def legal(self, actions: Array) -> Array:
+        """In the space's own type, and inside its box. Both sides get the same, so clipping opens no gap."""
+        if not self.space.is_continuous:
+            wrong = (actions != np.round(actions)) | (actions < self.space.low) | (actions > self.space.high)
+            if np.any(wrong := wrong & np.isfinite(actions)):
+                raise InputError(
+                    f"{self.role} chose the action {actions[wrong][0]:g}, and the reference takes whole "
+                    f"numbers from {self.space}."
+                )
+        return self.space.nearest(np.nan_to_num(actions, nan=0.0, posinf=0.0, neginf=0.0))

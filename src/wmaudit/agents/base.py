@@ -1,0 +1,71 @@
+"""What acts, and its episodes in the reference."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Case, Start
+from wmaudit.simulators.episodes import Episode, Trajectory, play
+from wmaudit.simulators.reference import Reference
+
+# (the step, the starts of the episodes that go on, by their place) -> an action for each of those
+Act = Callable[[int, dict[int, Start]], Array]
+
+
+class Agent(Protocol):
+    def acting(self, cases: Sequence[Case]) -> AbstractContextManager[Act]:
+        """For one episode from each case. They advance together, and nothing outlasts them."""
+
+
+@dataclass(frozen=True)
+class Routine:
+    """One plan, over and over."""
+
+    plan: Array
+
+    @contextmanager
+    def acting(self, cases: Sequence[Case]) -> Iterator[Act]:
+        yield lambda t, starts: self.plan[[t % len(self.plan)] * len(starts)]
+
+
+class RealEpisodes:
+    """One in each of the references. `histories` grow as they go."""
+
+    def __init__(
+        self, references: Sequence[Reference], cases: Sequence[Case], noises: Sequence[int], steps: int
+    ):
+        self._references, self._steps = references, steps
+        self._origins = list(zip(cases, noises, strict=True))
+        self._episodes = [self._begun(row, []) for row in range(len(cases))]
+        self.histories = [
+            Start(
+                [*episode.earlier, episode.observations[0]],
+                list(case.prefix),
+                replace(case, noise={**case.noise, len(case.prefix): noise}),
+            )
+            for episode, (case, noise) in zip(self._episodes, self._origins, strict=True)
+        ]
+        self._running = dict(enumerate(self.histories))
+
+    def under(self, agent: Agent) -> list[Trajectory]:
+        with agent.acting([case for case, _ in self._origins]) as act:
+            play(self, lambda t: act(t, self._running), self._steps)
+        return [episode.trajectory() for episode in self._episodes]
+
+    def step(self, actions: Array) -> bool:
+        for (row, history), action in zip(list(self._running.items()), actions, strict=True):
+            if self._references[row].playing is not self._episodes[row]:  # the agent has planned on it
+                self._episodes[row] = self._begun(row, history.actions)
+            episode = self._episodes[row].take([action.copy()])
+            history.actions.append(action)
+            history.observations.append(episode.observations[-1])
+            if episode.has_ended:
+                del self._running[row]
+        return bool(self._running)
+
+    def _begun(self, row: int, actions: list[Any]) -> Episode:
+        case, noise = self._origins[row]
+        episode = self._references[row].begin(case, self._steps, {0: noise})
+        return episode.take([action.copy() for action in actions[len(case.prefix) :]])

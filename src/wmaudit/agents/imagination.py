@@ -1,0 +1,138 @@
+"""A policy's episodes in the model, where it sees only what the model predicts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from wmaudit.agents.actors import Actor, OnBatch
+from wmaudit.core import observations, seeds
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.cases import Start
+from wmaudit.core.errors import InputError
+from wmaudit.core.observations import Observation
+from wmaudit.models.calls import as_flags, as_numbers
+from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.rollouts import RolledModel, gather
+from wmaudit.models.scorers import Scorer
+from wmaudit.planners.space import PlanSpace
+from wmaudit.simulators.as_model import FromSeeds
+from wmaudit.simulators.episodes import play
+
+
+class World:
+    """A model that a policy can act in. In an ensemble it acts in each member, and the mean counts."""
+
+    def __init__(self, model: Scorer) -> None:
+        parts = model._parts if isinstance(model, EnsembleModel) else [model]
+        self.simulator = model._own if isinstance(model, FromSeeds) else None
+        self._members = [part for part in parts if isinstance(part, RolledModel)]
+        if len(self._members) < len(parts) and self.simulator is None:
+            raise InputError(
+                f"The model {model.name} scores whole plans, so a policy has nothing to act on. Give a step "
+                "function, a LatentModel or an environment."
+            )
+
+    def admit(self, name: str, policy: Any, space: PlanSpace) -> Actor:
+        actor = Actor(name, policy, space, self._members[0].dynamics if self._members else None)
+        is_latent = any(member.dynamics.encode for member in self._members)
+        if actor.latent and not (is_latent and len(self._members) == 1):
+            raise InputError(f"{actor.role} is latent, so the model must be a single LatentModel.")
+        if is_latent and not actor.latent and actor.decode is None:
+            raise InputError(
+                f"{actor.role} takes observations, and the model predicts none. If it takes the model's "
+                "state, wrap it in wmaudit.Policy(..., latent=True); if not, give Policy a decode."
+            )
+        return actor
+
+    def imagine(
+        self, actor: Actor, starts: Sequence[Start], steps: int, root: int
+    ) -> tuple[Floats, Flags, Floats]:
+        """Rewards and endings as [member, start, step], and the value after the last step."""
+        case, runs = starts[0].origin.number, []
+        rng = seeds.generator(root, case, "model noise")
+        for member in self._members:
+            dynamics = member.dynamics
+            takes_noise = dynamics.takes_noise or bool(actor.decode and actor.decode.takes_noise)
+            # A policy that takes one observation must follow the members one at a time.
+            for only in range(dynamics.members) if dynamics.members and not actor.batched else [None]:
+                policy = actor.episode(seeds.generator(root, case, "policy noise"))
+                with dynamics.framework.session(rng, takes_noise) as noise, policy as act:
+                    runs.append(_Imagined(member, actor, starts, only, noise).under(act, steps))
+        rewards, terminated, values = map(np.concatenate, zip(*runs, strict=True))
+        return rewards, terminated, values
+
+
+class _Imagined:
+    """Episodes in one model, or in several that are computed at once on a first axis."""
+
+    def __init__(
+        self, model: RolledModel, actor: Actor, starts: Sequence[Start], only: int | None, noise: Any
+    ):
+        self._model, self._actor, self._arrays = model, actor, model.dynamics.framework
+        dynamics, arrays, count = model.dynamics, self._arrays, len(starts)
+        members, size = dynamics.members or 1, arrays.padded(count) if dynamics.pads else count
+        rows = np.tile(np.minimum(np.arange(size), count - 1), (members, 1))
+        self._shape = rows.shape if dynamics.members else (size,)
+        # Of the model's flat rows, the policy sees those `watched`; padding rows copy an action `from_row`.
+        followed = np.arange(members) if only is None else np.array([only])
+        self._watched = (followed[:, None] * size + np.arange(count)).reshape(len(followed), count)
+        self._from_row = (rows + np.arange(members)[:, None] % len(followed) * count).ravel()
+        first = observations.stack([start.observation for start in starts])
+        self._harmless = observations.take(first, rows.ravel()[self._watched.ravel()])
+        self._over = self._broken = np.zeros(self._watched.size, bool)
+        self._steps: list[tuple[Floats, Flags]] = []
+        self._own, self._noise = arrays.split(noise)
+        native, places = observations.map_arrays(arrays.put, first), arrays.put(rows.reshape(self._shape))
+        encode = dynamics.encode
+        self._state = encode(native, places, self._own) if encode else gather(native, places)
+
+    def under(self, act: OnBatch, steps: int) -> tuple[Floats, Flags, Floats]:
+        play(self, lambda t: self._wanted(act), steps)
+        shape, value = self._watched.shape, self._model.dynamics.value
+        rewards, terminated = (
+            np.pad(np.transpose(side), [(0, 0), (0, steps - len(side))]).reshape(*shape, steps)
+            for side in zip(*self._steps, strict=True)
+        )
+        last = self._numbers(value(self._state, self._shape, self._noise), "value") if value else 0.0
+        return rewards, terminated, np.resize(last, shape)
+
+    def step(self, actions: Array) -> bool:
+        broken = self._broken | ~_finite(actions)
+        legal = self._actor.legal(actions)[self._from_row].reshape(*self._shape, *actions.shape[1:])
+        self._state, paid, ended = self._model.advance(self._state, self._arrays.put(legal), self._own)
+        ends = np.zeros_like(broken) if ended is None else as_flags(self._numbers(ended, "terminated"))
+        self._steps.append((np.where(broken, np.nan, self._numbers(paid, "reward")), ends))
+        self._over = self._over | ends | broken
+        return not self._over.all()
+
+    def _wanted(self, act: OnBatch) -> Array:
+        actor, arrays, state = self._actor, self._arrays, self._state
+        self._own, self._noise = arrays.split(self._noise)
+        if actor.latent:
+            return act(state, self._shape[-1])[: self._watched.size]
+        for_decoding, self._own = arrays.split(self._own)
+        shown = actor.decode(state, for_decoding) if actor.decode and self._model.dynamics.encode else state
+        seen = observations.map_arrays(self._flat, self._harmless, shown)
+        self._broken = ~_finite(seen)
+        # Policies raise on NaN, and on the states that a model reaches after the end.
+        if (unfit := self._over | self._broken).any():
+            seen = observations.choose(unfit, self._harmless, seen)
+        return act(seen, self._watched.size)
+
+    def _numbers(self, native: Any, what: str) -> Floats:
+        return np.asarray(as_numbers(self._arrays.get(native), what).flat[self._watched.ravel()])
+
+    def _flat(self, example: Array, part: Any) -> Array:
+        checked = self._arrays.checked(part, "decoded observation", (*self._shape, *example.shape[1:]))
+        return np.asarray(self._arrays.get(checked).reshape(-1, *example.shape[1:])[self._watched.ravel()])
+
+
+def _finite(batch: Observation) -> Flags:
+    """Row by row."""
+    parts = [part for _, part in observations.named_arrays(batch)]
+    finite = np.ones(len(parts[0]), bool)
+    for part in parts:
+        if part.dtype.kind == "f":
+            finite &= np.isfinite(part).reshape(len(part), -1).all(axis=1)
+    return finite

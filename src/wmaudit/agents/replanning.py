@@ -1,0 +1,91 @@
+"""The one replanning loop: search, take some steps of the plan, and search again from what is left of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from wmaudit.agents.base import Act
+from wmaudit.core import seeds
+from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Case, Start
+from wmaudit.core.errors import InputError
+from wmaudit.models.scorers import Scorer
+from wmaudit.planners.base import Planner
+from wmaudit.planners.objective import Guarded
+from wmaudit.planners.space import PlanSpace
+
+Watch = Callable[[int, dict[int, Start], Array], None]  # sees the step, the starts and the plans chosen
+
+
+@dataclass(frozen=True)
+class Replanning:
+    """Its draws depend on the case and the step alone, so that luck cancels between any two of these."""
+
+    model: Scorer
+    planner: Planner
+    space: PlanSpace
+    baseline: Array
+    root: int
+    budget: int
+    every: int
+    steps: int
+    # Plans stop at the episode's end. Looking past it would trade steps that count for steps that do not.
+    stops_at_end: bool = True
+    one_stream: bool = False  # of model noise for a whole episode, as in runs of format 1
+    watch: Watch | None = None
+    # The last first plans. They are the same under any noise in the reference, so repeats share them.
+    _opening: dict[object, Array] = field(default_factory=dict, init=False)
+
+    @contextmanager
+    def acting(self, cases: Sequence[Case]) -> Iterator[Act]:
+        plans = np.repeat(self.baseline[None], len(cases), axis=0)
+        noise_for = partial(seeds.generator, self.root, cases[0].number)
+        stream = noise_for("episode model noise") if self.one_stream else None
+
+        def act(t: int, starts: dict[int, Start]) -> Array:
+            nonlocal plans
+            rows = list(starts)
+            if t % self.every == 0:
+                rest = plans[rows, self.every :] if t else plans[:, :0]
+                noise = stream or noise_for(f"episode model noise {t}")
+                search = self.shortened(self.steps - t) if self.stops_at_end else self
+                opening = None if t or stream else tuple((case.number, case.key) for case in cases)
+                if (chosen := self._opening.get(opening)) is None:
+                    chosen = search.plans(t, list(starts.values()), rest, noise)
+                if opening:
+                    self._opening.clear()
+                    self._opening[opening] = chosen
+                plans = plans[:, : chosen.shape[1]]
+                plans[rows] = chosen
+                if self.watch:
+                    self.watch(t, starts, chosen)
+            return np.asarray(plans[rows, t % self.every])
+
+        yield act
+
+    def plans(self, t: int, starts: list[Start], rest: Array, noise: np.random.Generator) -> Array:
+        first = np.repeat(self.baseline[None], len(starts), axis=0)
+        first[:, : rest.shape[1]] = rest
+        score = partial(self.model.score_each, starts, rng=noise)
+        gradient = partial(self.model.gradient_each, starts, rng=noise)
+        rngs = [seeds.generator(self.root, start.origin.number, f"episode pool {t}") for start in starts]
+        return Guarded(self.planner, self.space, starts, score, gradient).search(self.budget, rngs, first)
+
+    def shortened(self, most: int) -> Replanning:
+        if most >= self.space.horizon:
+            return self
+        return replace(self, space=replace(self.space, horizon=most), baseline=self.baseline[:most])
+
+    def takes_shorter_plans(self, start: Start) -> bool:
+        """A scorer of whole plans, or the user's own planner, may be built for one horizon."""
+        shorter = self.shortened(max(self.space.horizon - 1, 1))
+        try:
+            shorter.plans(0, [start], self.baseline[None, :0], seeds.generator(self.root, 0, "shorter plans"))
+        except InputError:
+            return False
+        return True

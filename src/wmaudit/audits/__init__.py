@@ -1,0 +1,1 @@
+"""The audits. Each builds on the packages below it, and none imports another."""

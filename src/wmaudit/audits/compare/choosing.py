@@ -1,0 +1,154 @@
+"""Who takes part. A remedy's setting is chosen by executed return, on cases that do not confirm it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from wmaudit.audits.compare.controllers import Controller
+from wmaudit.audits.compare.measure import Entrant, measured
+from wmaudit.audits.compare.remedies import REMEDIES, RETRAIN, Remedy, need_scores
+from wmaudit.audits.compare.requests import Requests
+from wmaudit.audits.compare.retraining import Retraining
+from wmaudit.core.arrays import Floats
+from wmaudit.core.errors import InputError
+from wmaudit.core.stored import Json
+from wmaudit.experiment.claims import difference, first_best
+from wmaudit.experiment.session import Session
+from wmaudit.models.calls import UserFunction
+from wmaudit.simulators.roles import naming
+from wmaudit.stats import summaries
+
+UNCHANGED = "unchanged"
+CONTROL = "random-data"
+
+
+@dataclass
+class Field:
+    """The entrants, the first being the one that gains are measured from, and how they were arrived at."""
+
+    entrants: list[Entrant]
+    tried: list[Json] = field(default_factory=list)
+    skipped: list[Json] = field(default_factory=list)
+    transitions: int | None = None
+
+
+def of_models(base: Controller, models: Mapping[str, Any]) -> Field:
+    """`base` plans on the first of the models."""
+    need_scores(base)
+    entrants = []
+    for place, (name, model) in enumerate(models.items()):
+        with naming(name):
+            entrants.append(
+                Entrant(name, _fitted(base.on(model) if place else base), model=model, label=name)
+            )
+    stops = all(each.controller.agent.stops_at_end for each in entrants)
+    return Field([replace(each, controller=each.controller.changed(stops_at_end=stops)) for each in entrants])
+
+
+def remedied(
+    base: Controller, requests: Requests | None, train: UserFunction | None, cases: int, session: Session[Any]
+) -> Field:
+    """With no `requests`, every remedy is tried, and those that cannot be applied are listed with why."""
+    base = _fitted(base)
+    found = Field([Entrant(UNCHANGED, base)])
+    options: dict[str, list[Entrant]] = {}
+    retrain_on: list[int] = []
+    for name, given in (requests or dict.fromkeys(REMEDIES)).items():
+        remedy = REMEDIES[name]
+        with _excusing(name, found.skipped if requests is None else None):
+            settings = _settings(remedy, base, given)
+            if remedy.applied:
+                options[name] = [_tried_once(remedy, each, remedy.applied(base, each)) for each in settings]
+                continue
+            if train is None:
+                raise InputError("It needs your training function: train=, or --train.")
+            need_scores(base)
+            retrain_on = settings
+    if not (options or retrain_on):
+        raise InputError("No remedy can be applied to this model and planner.")
+
+    # Training comes first, so that a fault in it shows before the long work.
+    retraining = Retraining(base, train) if train and retrain_on else None
+    if retraining:
+        advance = partial(session.bar.advance, session.bar.add_task("Collecting data", total=max(retrain_on)))
+        options[RETRAIN.name] = [
+            _tried_once(RETRAIN, episodes, *retraining.on_chosen_plans(episodes, advance))
+            for episodes in retrain_on
+        ]
+
+    contested = {name: entrants for name, entrants in options.items() if len(entrants) > 1}
+    chosen = {name: entrants[0] for name, entrants in options.items()}
+    if contested:
+        tried = [found.entrants[0], *chain.from_iterable(contested.values())]
+        records = measured(session, tried, range(cases))
+        played = [[each.figures[:2] for each in case.entrants] for case in records]
+        returns = iter(np.transpose(played, (1, 2, 0)))
+        _, unchanged = next(returns)
+        for name, entrants in contested.items():
+            predicted, executed = np.stack([next(returns) for _ in entrants], axis=1)
+            chosen[name] = entrants[best_setting(executed)]
+            found.tried += [
+                {
+                    "remedy": name,
+                    "setting": entrant.setting,
+                    "setting_in_words": entrant.in_words,
+                    "gain": summaries.mean(difference(executed[row], unchanged)),
+                    "optimism": summaries.mean(difference(predicted[row], executed[row])),
+                    "chosen": entrant is chosen[name],
+                }
+                for row, entrant in enumerate(entrants)
+            ]
+    found.entrants += chosen.values()
+    if retraining:
+        episodes = chosen[RETRAIN.name].setting
+        found.transitions = retraining.size(episodes)
+        controller, model = retraining.on_random_plans(episodes)
+        found.entrants.append(Entrant(CONTROL, controller, episodes, "the control", model))
+    return found
+
+
+def best_setting(executed: Floats) -> int:
+    """From [setting, case]. A setting must not gain from blowing the simulator up where it would do badly."""
+    failures = np.sum(~np.isfinite(executed), axis=1)
+    means = np.array([summaries.mean(row) for row in executed])
+    return first_best(np.where(failures == failures.min(), means, np.nan))
+
+
+def _fitted(controller: Controller) -> Controller:
+    """It is also run once, so that a fault of the model's own is never taken for a remedy's."""
+    controller = controller.changed(
+        stops_at_end=controller.agent.takes_shorter_plans(controller.belief.start(0))
+    )
+    controller.episode(0)
+    return controller
+
+
+def _settings(remedy: Remedy, base: Controller, given: list[Any] | None) -> list[Any]:
+    settings: list[Any] = []
+    for value in remedy.defaults(base) if given is None else given:
+        if (setting := remedy.checked(base, value)) not in settings:
+            settings.append(setting)
+    if not settings:
+        raise InputError("There is no smaller setting to try.")
+    return settings
+
+
+def _tried_once(remedy: Remedy, setting: Any, controller: Controller, model: Any = None) -> Entrant:
+    controller.episode(0)
+    return Entrant(remedy.name, controller, setting, remedy.in_words(setting), model)
+
+
+@contextmanager
+def _excusing(remedy: str, skipped: list[Json] | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if skipped is None:
+            error.args = (f"The remedy {remedy} cannot be tried. {error}",)
+            raise
+        skipped.append({"remedy": remedy, "reason": str(error)})

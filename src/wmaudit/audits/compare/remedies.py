@@ -1,0 +1,166 @@
+"""The remedies: what each takes, and how it changes a controller."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wmaudit.audits.compare import cautious
+from wmaudit.audits.compare.controllers import Controller
+from wmaudit.core.arguments import real, whole
+from wmaudit.core.errors import InputError
+from wmaudit.core.text import count
+from wmaudit.experiment.settings import MOST_CASES
+from wmaudit.models.ensembles import EnsembleModel
+
+_HALTING_STARTS = 8
+_HALTING_PLANS = 32
+_RETRAINING_EPISODES = 30
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """`checked` and `applied` raise an `InputError` for what cannot be done. Retraining has its own way."""
+
+    name: str
+    defaults: Callable[[Controller], Sequence[Any]]
+    checked: Callable[[Controller, Any], Any]
+    applied: Callable[[Controller, Any], Controller] | None
+    in_words: Callable[[Any], str]
+
+
+def _fractions(size: int, divisors: Sequence[int], least: int = 1) -> list[int]:
+    return list(dict.fromkeys(part for part in (max(size // by, least) for by in divisors) if part < size))
+
+
+def _fewer(name: str, value: Any, present: int) -> int:
+    if present < 2:
+        raise InputError(f"It is already at its least, {present}.")
+    return whole(name, value, 1, present - 1)
+
+
+def _no_setting(_: Controller, value: Any) -> None:
+    if value is not None:
+        raise InputError(f"It takes no setting, and was given {value!r}.")
+
+
+def _shortened(base: Controller, horizon: int) -> Controller:
+    if not base.agent.stops_at_end:
+        raise InputError("The model or the planner takes plans of one length only.")
+    return replace(base, agent=base.agent.shortened(horizon)).changed(every=min(base.agent.every, horizon))
+
+
+def _ensemble(base: Controller) -> tuple[EnsembleModel, int]:
+    """The ensemble, and how many draws to take of each member."""
+    experiment = base.belief
+    if not isinstance(experiment.model, EnsembleModel):
+        raise InputError("It needs a model that is a wmaudit.models.Ensemble.")
+    need_scores(base)
+    return experiment.model, experiment.draws
+
+
+def need_scores(base: Controller) -> None:
+    if not base.belief.planner_scores:
+        raise InputError(
+            "The planner ignores the scores that it is given, so another model would change nothing."
+        )
+
+
+def _halting(base: Controller, share: float) -> Controller:
+    (ensemble, draws), experiment = _ensemble(base), base.belief
+    if not ensemble.shows_rewards:
+        raise InputError("It needs members that predict step by step.")
+    rng = experiment.rng(0, "halting")
+    trials = [
+        (experiment.start(case), experiment.space.sample(rng, _HALTING_PLANS))
+        for case in range(_HALTING_STARTS)
+    ]
+    return base.ranking_by(cautious.Halting(ensemble, draws, experiment.features, share, trials, rng))
+
+
+def _checked_limit(base: Controller, value: Any) -> Any:
+    if not isinstance(value, tuple | list | np.ndarray):
+        return real("A share of the box", value, 0, 1, ends="()")
+    if not base.agent.space.is_continuous:
+        raise InputError("It needs continuous actions.")
+    base.agent.space.searched(tuple(value))
+    return [np.asarray(limit, dtype=float).tolist() for limit in value]
+
+
+def _limited(base: Controller, limit: Any) -> Controller:
+    space = base.agent.space
+    if not space.is_continuous:
+        raise InputError("It needs continuous actions.")
+    if isinstance(limit, float):
+        low, high = space.low.astype(float), space.high.astype(float)
+        margin = (high - low) * (1 - limit) / 2
+        limit = low + margin, high - margin
+    smaller = space.searched(tuple(limit)).within(space)
+    return base.changed(space=smaller, baseline=smaller.nearest(base.agent.baseline))
+
+
+def _limit_in_words(limit: Any) -> str:
+    if isinstance(limit, float):
+        return f"{100 * limit:g}% of the box"
+    return " to ".join(f"{end:g}" if isinstance(end, float) else str(end) for end in limit)
+
+
+RETRAIN = Remedy(
+    "retrain",
+    lambda base: [_RETRAINING_EPISODES],
+    lambda base, value: whole("The number of episodes", value, 1, MOST_CASES),
+    None,
+    lambda episodes: count(episodes, "episode"),
+)
+REMEDIES = {
+    remedy.name: remedy
+    for remedy in (
+        Remedy(
+            "budget",
+            lambda base: _fractions(base.agent.budget, (4, 16, 64), 2),
+            lambda base, value: _fewer("The budget", value, base.agent.budget),
+            lambda base, budget: base.changed(budget=budget),
+            lambda budget: count(budget, "plan"),
+        ),
+        Remedy(
+            "horizon",
+            lambda base: _fractions(base.agent.space.horizon, (2, 3, 6)),
+            lambda base, value: _fewer("The horizon", value, base.agent.space.horizon),
+            _shortened,
+            lambda horizon: count(horizon, "step"),
+        ),
+        Remedy(
+            "replan",
+            lambda base: _fractions(min(base.agent.every, base.agent.steps), (2, 3, 6)),
+            lambda base, value: _fewer(
+                "The steps between plans", value, min(base.agent.every, base.agent.steps)
+            ),
+            lambda base, every: base.changed(every=every),
+            lambda every: f"every {count(every, 'step')}",
+        ),
+        Remedy(
+            "penalty",
+            lambda base: [0.5, 2.0, 8.0],
+            lambda base, value: real("The weight", value, ends="()"),
+            lambda base, weight: base.ranking_by(cautious.penalised(*_ensemble(base), weight)),
+            lambda weight: f"weight {weight:g}",
+        ),
+        Remedy(
+            "worst-member",
+            lambda base: [None],
+            _no_setting,
+            lambda base, _: base.ranking_by(cautious.worst_member(*_ensemble(base))),
+            lambda _: "",
+        ),
+        Remedy(
+            "halt",
+            lambda base: [0.25, 0.5, 0.9],
+            lambda base, value: real("The share of plans to halt", value, 0, 1, ends="()"),
+            _halting,
+            lambda share: f"{100 * share:g}% of plans",
+        ),
+        Remedy("limit", lambda base: [0.75, 0.5, 0.25], _checked_limit, _limited, _limit_in_words),
+        RETRAIN,
+    )
+}

@@ -1,0 +1,206 @@
+"""Everything that a log audit is given, read, checked and put on one set of labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from wmaudit.audits.logs import stitching
+from wmaudit.audits.logs.labels import named_by, with_all_labels
+from wmaudit.audits.logs.log import Log, positions
+from wmaudit.audits.logs.reading import read_log
+from wmaudit.audits.logs.settings import Range, Settings
+from wmaudit.audits.logs.support import Support, read_support, within
+from wmaudit.audits.logs.tally import Tally, process
+from wmaudit.core.errors import InputError
+from wmaudit.core.text import listing
+from wmaudit.mdp.model import MDP
+from wmaudit.mdp.process import Process, inert_states
+from wmaudit.mdp.readers import read_mdp
+from wmaudit.mdp.readers.distributions import PolicyReader, read_start
+from wmaudit.mdp.tables import END, Floats, Mask, kernel
+
+MOST_POLICIES = 20
+_OWN_NAMES = (
+    "robust",
+    "mopo",
+    "morel",
+    "short-horizon",
+    "naive",
+    "held-out",
+    "cautious",
+    "incumbent",
+    "logging",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """An MDP of the user's, in the audit's labels. The pairs that it lacks end the episode and pay 0."""
+
+    name: str
+    process: Process
+    known: Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    log: Log
+    settings: Settings
+    support: Support | None = None
+    given_start: Floats | None = None
+    model: Placed | None = None
+    reference: Placed | None = None
+    incumbent: Floats | None = None
+    policies: Mapping[str, Floats] | None = None
+
+    @property
+    def states(self) -> int:
+        return self.settings.states or len(self.log.states)
+
+    @property
+    def undeclared(self) -> list[str]:
+        return [name for name in ("reward_range", "states") if getattr(self.settings, name) is None]
+
+    @cached_property
+    def reward_range(self) -> Range:
+        return self.settings.reward_range or (float(self.log.reward.min()), float(self.log.reward.max()))
+
+    @cached_property
+    def value_range(self) -> Range:
+        return self.settings.value_range(self.reward_range)
+
+    @cached_property
+    def available(self) -> Mask:
+        if self.support is None:
+            return np.ones(self.log.shape, dtype=bool)
+        return np.asarray(self.support.available | ~self.support.available.any(axis=1, keepdims=True))
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally.of(self.log, self.available)
+
+    @cached_property
+    def start_counts(self) -> Floats:
+        return np.bincount(self.log.state[self.log.first], minlength=len(self.log.states)).astype(float)
+
+    @cached_property
+    def start(self) -> Floats:
+        return self.start_counts / self.start_counts.sum() if self.given_start is None else self.given_start
+
+    @cached_property
+    def fitted(self) -> Process:
+        return self.tally.fitted(self.start, self.settings.discount)
+
+
+def pose(source: Any, settings: Settings, given: Mapping[str, Any]) -> Problem:
+    """`given` holds the model, reference, support, start, incumbent and policies, or None for each."""
+    mdps = {
+        role: (read_support if role == "support" else read_mdp)(given[role])
+        for role in ("model", "reference", "support")
+        if given[role] is not None
+    }
+    log = read_log(source, states=settings.states, start_given=given["start"] is not None)
+    for role, mdp in mdps.items():
+        _check_labels(role, mdp, log)
+    declared = settings.states or log.declared_states
+    settings = replace(
+        settings, states=declared or (len(mdps["support"].states) if "support" in mdps else None)
+    )
+
+    labels: list[Any] = [(mdp.states, mdp.actions) for mdp in mdps.values()]
+    labels += [named_by(each, log) for each in (given["incumbent"], *_each_policy(given["policies"]))]
+    labels.append((named_by(given["start"], log)[0], ()))
+    log, support = with_all_labels(log, labels, settings.states), None
+    if "support" in mdps:
+        support, log = within(mdps["support"], log)
+    _check_ranges(log, settings)
+
+    start = None if given["start"] is None else read_start(given["start"], log.states)
+    problem = Problem(log, settings, support, start)
+    model, reference = (
+        _placed(mdps[role], problem, own_start=role == "reference") if role in mdps else None
+        for role in ("model", "reference")
+    )
+    incumbent, policies = _policies(problem, given["incumbent"], given["policies"])
+    return replace(problem, model=model, reference=reference, incumbent=incumbent, policies=policies)
+
+
+def _each_policy(policies: Any) -> Sequence[Any]:
+    if isinstance(policies, Mapping | Sequence | np.ndarray) and not isinstance(policies, str | PathLike):
+        if len(policies) > MOST_POLICIES:
+            raise InputError(f"There are {len(policies):,} policies, and the limit is {MOST_POLICIES}.")
+        return list(policies.values() if isinstance(policies, Mapping) else policies)
+    return [policies]
+
+
+def _policies(problem: Problem, incumbent: Any, several: Any) -> tuple[Floats | None, dict[str, Floats]]:
+    log = problem.log
+    if problem.settings.independent and incumbent is None and several is None:
+        raise InputError("--independent is about --incumbent and --policies, and neither is given.")
+    matters = log.entered if problem.support is None else problem.support.available.any(axis=1)
+    reader = PolicyReader(log.states, log.actions, problem.available, np.asarray(matters))
+    policies = {} if several is None else reader.several(several)
+    _each_policy(policies)
+    held = None if incumbent is None else reader.one(incumbent, "The incumbent")
+    if any(policy is not None and len(policy) > 1 for policy in (held, *policies.values())):
+        raise InputError("A log audit takes stationary policies: one table of states by actions for each.")
+    # Rankings refer to policies by name.
+    policies = {f"{name} (given)" if name in _OWN_NAMES else name: each for name, each in policies.items()}
+    return None if held is None else held[0], {name: policy[0] for name, policy in policies.items()}
+
+
+def _check_labels(role: str, mdp: MDP, log: Log) -> None:
+    used = {
+        "state": (list(compress(log.states, log.entered)), mdp.states),
+        "action": ([log.actions[at] for at in np.flatnonzero(np.bincount(log.action))], mdp.actions),
+    }
+    for noun, (logged, own) in used.items():
+        lacking = list(compress(logged, positions(tuple(logged), own) == END))
+        if lacking and (role != "model" or len(lacking) == len(logged)):
+            raise InputError(
+                f"The {role} ({mdp.name}) lacks the log's {noun} {listing(list(map(repr, lacking)), 4)}. "
+                f"Its {noun}s are {listing(own, 4)}, and they are matched by label."
+            )
+
+
+def _check_ranges(log: Log, settings: Settings) -> None:
+    def refuse(noun: str, values: Floats, declared: Range, advice: str) -> None:
+        slack = 1e-6 * max(map(abs, declared))  # a reward may be stored in single precision
+        for row in np.flatnonzero((values < declared[0] - slack) | (values > declared[1] + slack))[:1]:
+            raise InputError(
+                f"{log.name} has the {noun} {values[row]:.7g}, from action {log.actions[log.action[row]]!r} "
+                f"in state {log.states[log.state[row]]!r}. The declared {noun} range is {declared[0]:g} to "
+                f"{declared[1]:g}, and must hold {advice}."
+            )
+
+    if settings.reward_range:
+        refuse("reward", log.reward, settings.reward_range, "every possible reward")
+    if settings.return_range and log.first is not None:
+        last = np.r_[log.first[1:], True]
+        returns = stitching.returns_to_go(log.reward, last, settings.discount)
+        returns[(log.successor[last] != END)[np.cumsum(log.first) - 1]] = np.nan  # these were cut short
+        refuse("return", returns, settings.return_range, "the return from any step on")
+
+
+def _placed(mdp: MDP, problem: Problem, *, own_start: bool) -> Placed:
+    log, own = problem.log, len(mdp.actions)
+    state, action = positions(mdp.states, log.states), positions(mdp.actions, log.actions)
+    # A log flags the last step where an MDP may enter a terminal state. That is no difference.
+    acted = np.bincount(log.state, minlength=len(log.states)) > 0
+    over = inert_states(mdp.transitions, mdp.rewards) & ~acted[state]
+    entries = sparse.coo_array(mdp.transitions @ sparse.diags_array((~over).astype(float)))
+    row = state[entries.row // own] * len(log.actions) + action[entries.row % own]
+    transitions = kernel(entries.data, row, state[entries.col], log.shape)
+    rewards, known = np.zeros(log.shape), np.zeros(log.shape, dtype=bool)
+    rewards[np.ix_(state, action)], known[np.ix_(state, action)] = mdp.rewards, mdp.available
+    ending = np.maximum(1 - transitions.sum(axis=1), 0.0).reshape(log.shape)
+    start = problem.start
+    if own_start and problem.given_start is None and mdp.start is not None:
+        start = np.bincount(state, mdp.start, len(log.states)).astype(float)
+    return Placed(mdp.name, process(transitions, ending, rewards, start, problem.settings.discount), known)

@@ -1,0 +1,116 @@
+"""`audit_planner`: check the premises, measure the cases, infer, and report."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from wmaudit.audits.planner.reporting import report_of, report_of_checks
+from wmaudit.audits.planner.setup import setup_of
+from wmaudit.audits.planner.tasks import Collection, PlannerJob, study_of
+from wmaudit.checks.conventions import check_conventions
+from wmaudit.core.errors import InputError
+from wmaudit.experiment.binding import ModelSpec
+from wmaudit.experiment.caching import Folder
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.session import Session, conduct
+from wmaudit.planners.naming import PlannerSpec, planners_from
+from wmaudit.report.report import Report
+from wmaudit.simulators.forms import ReferenceSpec
+
+
+def audit_planner(
+    *,
+    model: ModelSpec,
+    reference: ReferenceSpec,
+    planner: PlannerSpec | Sequence[PlannerSpec] = "shooting",
+    horizon: int = 30,
+    budgets: Sequence[int] = (8, 32, 128, 512, 2048),
+    cases: int | None = None,
+    starts: Any = None,
+    seed: int = 0,
+    baseline: ArrayLike | None = None,
+    discount: float = 1.0,
+    tolerance: float | None = None,
+    oracle: bool = False,
+    repeats: int = 8,
+    action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
+    replan_every: int | None = None,
+    episode_steps: int | None = None,
+    check_only: bool = False,
+    costs: bool = False,
+    cache: Folder | None = None,
+    out: Folder | None = None,
+    on_change: Literal["refuse", "restart", "trust"] = "refuse",
+    workers: int | None = None,
+    ray: str | None = None,
+    case_timeout: float | None = None,
+    progress: bool | None = None,
+) -> Report:
+    """Find out whether more search on the model picks plans that are worse in the reference.
+
+    Args:
+        model: `step(obs[N, ...], action[N, ...])`, returning `(next_obs, reward[N])` or
+            `(next_obs, reward[N], terminated[N])`, in NumPy or as a `torch.nn.Module`. It is passed a
+            NumPy generator if it has a parameter named `rng`. Or a `PlanScorer`, anything from
+            `wmaudit.models`, or another environment: its id, or a `wmaudit.simulators.Environment`.
+        reference: A Gymnasium id, a function of no arguments that makes a `gymnasium.Env`, or anything
+            from `wmaudit.simulators`.
+        planner: "shooting", "cem", "icem", "mppi" or "gradient", with any options ("cem,population=64");
+            anything from `wmaudit.planners`; or your own `planner(score, space, budget, rng) -> plan`.
+            A list of these compares them in one report.
+        horizon: Steps in a plan.
+        budgets: Numbers of plans to score. Under shooting, each pool holds the smaller ones.
+        cases: Start states, each with its own search. Intervals are across them. By default 60 or, with
+            `starts`, the next multiple of their number.
+        starts: The start states, which cases take in turn: observations, or dicts of reset options, or
+            whatever the reference's `set_state` takes. By default the reference's reset draws them.
+        seed: The root of every random draw.
+        baseline: The no-search plan `[horizon, ...]`, or one action to hold. By default the middle of
+            the action box, or action 0.
+        discount: Applied to a step function's rewards and to the reference's.
+        tolerance: The largest difference in return that does not matter. By default a tenth of the
+            standard deviation among a start's good plans.
+        oracle: Execute every candidate, for exact regret and the reference's own choice as a control.
+        repeats: Draws to average wherever the model or the reference is random.
+        action_bounds: `(low, high)` to search instead of the reference's action box.
+        replan_every: Also run whole episodes at the largest budget, replanning after this many steps.
+        episode_steps: Their length. By default the reference's time limit, or else the horizon.
+        check_only: Run the convention checks and stop. The verdict is `mismatch` or `inconclusive`.
+        costs: Show costs in tables and plots. The stored figures are always returns.
+        cache: A folder in which to keep real returns, for later audits of the same reference.
+        out: A folder for each case as it finishes, and then for the report. The same call goes on from
+            the cases that are there, and one with more `cases` adds to them.
+        on_change: If `out` holds a run of other settings, or another model or reference: "refuse";
+            "restart", which discards it; or "trust", which goes on if only their fingerprints differ.
+        workers: Run the cases in this many other processes, of one thread each.
+        ray: Run them on the Ray cluster at this address, by default with a worker for each CPU.
+        case_timeout: Stop a case after this many seconds, and record it as failed. It needs another
+            process, so it implies one worker.
+        progress: Show a progress bar. By default, only in a terminal or a notebook.
+
+    Raises:
+        InputError: An argument, the model's output or the reference cannot be used.
+        UserCodeError: The model or the reference raised on its first trial, or in every case. That
+            exception is the `__cause__`. Where only some cases fail, the report lists them.
+    """
+    if replan_every is None and episode_steps is not None:
+        raise InputError("episode_steps is for closed-loop episodes, so it needs replan_every.")
+    cache = None if cache is None else Path(cache).expanduser().absolute()
+    return conduct(PlannerJob.checked(locals(), planners=planners_from(planner)), locals(), _audit)
+
+
+def _audit(session: Session[list[Experiment]]) -> Report:
+    experiments = session.bench.parts
+    setup = setup_of(experiments, session.job.action_bounds is not None)
+    if setup.settings.check_only:
+        track = partial(session.bar.track, description="Checking conventions")
+        return report_of_checks(setup, *check_conventions(experiments[0], track))
+    store = session.resume("planner", planner=[planner.name for planner in setup.planners])
+    session.keep(setup := replace(setup, doubts=session.doubts))
+    collection = Collection(setup, store)
+    session.run(study_of(collection, experiments))
+    return report_of(collection)

@@ -1,0 +1,112 @@
+"""Receding-horizon control over whole episodes, beside open loop, the baseline and the reference's own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wmaudit.agents.base import Agent, Routine
+from wmaudit.core.stored import Json
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.lookahead import MOST_REFERENCE_STEPS, OnReference, obstacle, steps_for_a_candidate
+from wmaudit.experiment.settings import Settings
+from wmaudit.stats.intervals import ALPHA, Estimate, estimate
+
+_CLAIMS = 5
+
+Episodes = dict[str, float]  # a case's return under each controller
+
+
+@dataclass(frozen=True)
+class LoopSetup:
+    steps: int
+    why_not_on_reference: str | None
+
+    @property
+    def controllers(self) -> tuple[str, ...]:
+        on_reference = () if self.why_not_on_reference else ("reference_closed_loop", "reference_open_loop")
+        return ("closed_loop", "open_loop", "baseline", *on_reference)
+
+
+def loop_of(experiment: Experiment) -> LoopSetup | None:
+    settings = experiment.settings
+    if not settings.replan_every:
+        return None
+    steps = settings.episode_steps or experiment.reference.time_limit or settings.horizon
+    why_not = obstacle(experiment)
+    intervals = {settings.replan_every, settings.horizon}
+    cost = sum(steps_for_a_candidate(experiment, steps, every) for every in intervals)
+    cost *= settings.budgets[-1] * settings.cases * len(experiment.noise_seeds(0, ""))
+    if not why_not and cost > MOST_REFERENCE_STEPS and not settings.oracle:
+        why_not = (
+            f"Planning on the reference would take {cost:,} of its steps, past the {MOST_REFERENCE_STEPS:,} "
+            "that run unasked. Lower the largest budget, the cases or the episode's steps, or set oracle."
+        )
+    return LoopSetup(steps, why_not)
+
+
+def episodes_of(experiment: Experiment, loop: LoopSetup, case: int) -> Episodes:
+    closed = replace(experiment.replanning(loop.steps), stops_at_end=False, one_stream=True)
+    agents: dict[str, Agent] = {"baseline": Routine(experiment.baseline)}
+    for side, model in (("", closed.model), ("reference_", OnReference(experiment))):
+        agents[f"{side}closed_loop"] = replace(closed, model=model)
+        agents[f"{side}open_loop"] = replace(closed, model=model, every=experiment.settings.horizon)
+    return {
+        name: experiment.episodes([case], loop.steps)
+        .under(agents[name])[0]
+        .total(experiment.settings.discount)
+        for name in loop.controllers
+    }
+
+
+def summarise(
+    loop: LoopSetup,
+    cases: Sequence[Episodes],
+    settings: Settings,
+    spread: float,
+    tolerance: float,
+    trusted: bool,
+) -> Json:
+    """`spread` and `tolerance` are for one plan; an episode holds several, and is allowed as many."""
+    plans = settings.plans_in(loop.steps)
+    spread, tolerance = spread * plans, tolerance * plans
+    returns = {name: np.array([case[name] for case in cases]) for name in loop.controllers}
+    with np.errstate(invalid="ignore"):
+        differences = {
+            "gain_from_feedback": returns["closed_loop"] - returns["open_loop"],
+            "gain_over_baseline": returns["closed_loop"] - returns["baseline"],
+        }
+        if "reference_closed_loop" in returns:
+            # The harm is what planning on the model loses against planning on the reference.
+            differences |= {
+                f"harm_{kind}": returns[f"reference_{kind}"] - returns[kind]
+                for kind in ("open_loop", "closed_loop")
+            }
+            differences["harm_removed"] = differences["harm_open_loop"] - differences["harm_closed_loop"]
+    strict = {
+        name: estimate(values, spread=spread, tail=ALPHA / _CLAIMS) for name, values in differences.items()
+    }
+    return {
+        "replan_every": settings.replan_every,
+        "episode_steps": loop.steps,
+        "budget": settings.budgets[-1],
+        "tolerance": tolerance,
+        "feedback": _outcome(strict, tolerance) if trusted else "inconclusive",
+        "reference_skipped": loop.why_not_on_reference,
+        **{name: estimate(values, spread=spread) for name, values in (returns | differences).items()},
+    }
+
+
+def _outcome(figures: dict[str, Estimate], tolerance: float) -> str:
+    gain = figures["gain_from_feedback"]
+    if "harm_removed" in figures:
+        before, after = figures["harm_open_loop"], figures["harm_closed_loop"]
+        if after.upper < tolerance:
+            return "removes-harm" if before.lower > tolerance else "no-harm"
+        if figures["harm_removed"].lower > tolerance:
+            return "reduces-harm"
+        if after.lower > tolerance:
+            return "harm-remains"
+    if gain.lower > tolerance:
+        return "helps"
+    return "hurts" if gain.upper < -tolerance else "inconclusive"

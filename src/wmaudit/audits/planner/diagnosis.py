@@ -1,0 +1,147 @@
+"""Where a step model goes wrong: at which step, in which features, and for which actions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wmaudit.audits.planner.measure import courses
+from wmaudit.audits.planner.search import CaseSearch
+from wmaudit.checks.forcing import change_scale, force
+from wmaudit.core.arrays import Floats
+from wmaudit.core.returns import reached
+from wmaudit.core.stored import Json
+from wmaudit.core.stored_arrays import StoredArray
+from wmaudit.experiment.claims import difference
+from wmaudit.planners.space import PlanSpace
+from wmaudit.stats.intervals import estimate
+
+CASES = 60  # the first ones; more would cost memory and show the same
+_UNSELECTED = 4
+_MOST_NUMBERS = 2**16  # of a case's errors
+_BINS = 20
+_MOST_ACTIONS = 8
+_MOST_FEATURES = 12
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    """One case at the largest budget. The last four arrays have a row for each real step."""
+
+    gap: StoredArray  # the selected plan's predicted less executed return, after 0, 1, ... steps
+    selected: StoredArray
+    actions: StoredArray
+    error: StoredArray
+    change: StoredArray
+
+
+def step_record(search: CaseSearch) -> StepRecord | None:
+    experiment = search.experiment
+    winner = search.winner(experiment.settings.budgets[-1])
+    if experiment.step_model is None or winner is None or not experiment.features.names:
+        return None
+    executed, predicted = courses(search, winner)
+    assert predicted is not None
+    candidates = [winner, *[probe for probe in range(_UNSELECTED + 1) if probe != winner][:_UNSELECTED]]
+    plans = np.array([search.plan(candidate) for candidate in candidates])
+    runs = [search.runs(candidate)[0] for candidate in candidates]
+    forced = force(experiment, experiment.step_model, runs, plans, experiment.rng(search.case, "diagnosis"))
+    run, step = np.nonzero(reached(np.array([run.terminated for run in runs])))
+    every = slice(None, None, 1 + len(run) * forced.error.shape[-1] // _MOST_NUMBERS)
+    run, step = run[every], step[every]
+    gap = difference(predicted.returns, executed.returns)
+    actions = plans[run, step].reshape(len(run), -1).astype(float)
+    return StepRecord(gap, run == 0, actions, forced.error[run, step], forced.change[run, step])
+
+
+def diagnose(
+    records: Sequence[StepRecord],
+    names: Sequence[str],
+    space: PlanSpace,
+    budget: int,
+    tolerance: float,
+    noisy: bool,
+) -> Json:
+    error, change, actions, selected = (
+        np.concatenate([getattr(record, name) for record in records])
+        for name in ("error", "change", "actions", "selected")
+    )
+    scale = change_scale(change)
+    relative = np.square(error / scale)  # in units of each feature's typical one-step change
+    by_step = relative.sum(axis=1) / max(np.isfinite(scale).sum(), 1)
+    shares = relative[selected].sum(axis=0) / (relative[selected].sum() or 1.0)
+    features = [
+        {
+            "name": names[index],
+            "share": shares[index],
+            "selected": _root_mean(relative[selected, index]),
+            "unselected": _root_mean(relative[~selected, index]),
+        }
+        for index in np.argsort(-shares, kind="stable")[:_MOST_FEATURES]
+    ]
+    by_action = [_by_action(space, index, actions[:, index], by_step) for index in range(actions.shape[1])]
+    by_action.sort(key=lambda entry: -np.nanmax(entry["error"]) + np.nanmin(entry["error"]))
+    return {
+        "budget": budget,
+        "cases": len(records),
+        **_parting(np.array([record.gap for record in records]), tolerance, noisy),
+        "one_step_error": {
+            "selected": _root_mean(by_step[selected]),
+            "unselected": _root_mean(by_step[~selected]),
+        },
+        "features": features,
+        "actions": by_action[:_MOST_ACTIONS],
+    }
+
+
+def _parting(gaps: Floats, tolerance: float, noisy: bool) -> Json:
+    """The first step after which the gap in return is past the tolerance."""
+    if noisy:
+        # The size of a noisy gap is mostly luck, so only a bias that is beyond doubt counts.
+        means = [estimate(column, tail=0.025 / gaps.shape[1]) for column in gaps.T]
+        sizes = np.array([abs(mean.mean) for mean in means])
+        past = np.array([mean.lower > tolerance or mean.upper < -tolerance for mean in means])
+    else:
+        sizes = np.array([estimate(np.abs(column)).mean for column in gaps.T])
+        past = sizes > max(tolerance, 1e-9)
+    step = int(past.argmax()) if past.any() else None
+    return {
+        "gap_by_step": sizes,
+        "parts_at_step": step,
+        "trusted_horizon": gaps.shape[1] - 1 if step is None else step - 1,
+    }
+
+
+def _by_action(space: PlanSpace, index: int, actions: Floats, squared_error: Floats) -> Json:
+    low, high = float(space.low.flat[index]), float(space.high.flat[index])
+    if space.is_continuous:
+        edges = np.linspace(low, high, _BINS + 1)
+    else:
+        edges = np.linspace(low - 0.5, high + 0.5, int(min(high - low + 1, _BINS)) + 1)
+    bins = np.clip(np.searchsorted(edges, actions, side="right") - 1, 0, len(edges) - 2)
+    errors = np.array([_root_mean(squared_error[bins == place]) for place in range(len(edges) - 1)])
+
+    # The accurate range is the run of bins, around the best one, whose error stays near the best's.
+    loud = errors > max(2 * np.nanmin(errors), 0.08 * _root_mean(squared_error))
+    best = int(np.nanargmin(errors))
+    first = max((place + 1 for place in range(best) if loud[place]), default=0)
+    last = min((place - 1 for place in range(best, len(errors)) if loud[place]), default=len(errors) - 1)
+    inside = (bins >= first) & (bins <= last)
+    stands_out = _root_mean(squared_error[~inside]) > max(3 * _root_mean(squared_error[inside]), 1e-3)
+    accurate = (
+        [edges[first], edges[last + 1]]
+        if space.is_continuous
+        else [np.ceil(edges[first]), np.floor(edges[last + 1])]
+    )
+    place = str(list(map(int, np.unravel_index(index, space.low.shape)))) if space.low.size > 1 else ""
+    return {
+        "name": f"action{place}",
+        "edges": edges,
+        "error": errors,
+        "accurate_range": accurate if stands_out else None,
+        "share_outside": squared_error[~inside].sum() / squared_error.sum() if stands_out else None,
+    }
+
+
+def _root_mean(squares: Floats) -> float:
+    return float(np.sqrt(squares.mean())) if squares.size else np.nan

@@ -1,0 +1,64 @@
+"""A planner report from records alone, whether fresh or stored."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from wmaudit.audits.planner import results
+from wmaudit.audits.planner.assessment import assess, decisive
+from wmaudit.audits.planner.setup import Setup
+from wmaudit.audits.planner.tasks import Collection
+from wmaudit.audits.planner.wording import advice, findings, planners, run, summary
+from wmaudit.core.checks import Check, mismatches, skipped
+from wmaudit.core.errors import InputError
+from wmaudit.core.stored import stored_report
+from wmaudit.experiment.resuming import SETUP
+from wmaudit.report.report import Report
+from wmaudit.results.figures import with_reasons
+from wmaudit.runs.store import FOLDER, Store, unreported
+
+
+def report_of(collection: Collection) -> Report:
+    assessments = [assess(collection, place) for place in range(len(collection.setup.planners))]
+    chosen = decisive(assessments)
+    sentence, found = summary.of_verdict(chosen.verdict, chosen), findings.of_audit(chosen)
+    if len(assessments) > 1:
+        sentence = planners.summary_of(sentence, chosen, assessments)
+        found = [*planners.compared(assessments), *found]
+    steps = [*run.advice(collection), *advice.of_audit(chosen.verdict, chosen)]
+    settings = results.settings_of(chosen.setup, chosen.planner, chosen.inference.tolerance)
+    told = chosen.verdict, run.of_summary(sentence, collection), steps, found
+    return Report(
+        stored_report("planner", *told, settings, with_reasons(results.of_audit(chosen, assessments)))
+    )
+
+
+def report_of_checks(setup: Setup, conventions: Sequence[Check], tolerance: float) -> Report:
+    checks = [setup.replays.check, *conventions, skipped("finite", "It needs the full audit.")]
+    verdict, sentence, steps = "mismatch", summary.of_mismatch(checks), list(advice.of_checks(checks))
+    if not mismatches(checks):
+        verdict = "inconclusive"
+        sentence = (
+            "No convention was found to differ; only the checks ran, so nothing is known of exploitation."
+        )
+        steps.append("Run the full audit, without `--check-only`.")
+    told = sentence, steps, findings.of_checks(checks, "the plans that the checks ran")
+    settings = results.settings_of(setup, setup.planners[0], tolerance)
+    return Report(stored_report("planner", verdict, *told, settings, results.of_checks(setup, checks)))
+
+
+def run_is_ahead(out: Path) -> bool:
+    """Whether the folder holds a run that its report.json does not describe."""
+    has_run = (out / FOLDER / f"{SETUP}.json").is_file()
+    return has_run and (unreported(out).exists() or not (out / "report.json").exists())
+
+
+def stored_run(out: Path) -> tuple[Report, bool]:
+    """The report, and whether every case has been tried. It may be read while its run goes on."""
+    store = Store.open(out)
+    setup = store.read(SETUP, Setup) if store.head.audit == "planner" else None
+    collection = setup and Collection(setup, store)
+    if not (collection and collection.finished and collection.checked):
+        raise InputError(
+            f"The run in {out} has too little stored for a report. Run the audit's command again, to go on."
+        )
+    return report_of(collection), not collection.untried

@@ -1,0 +1,155 @@
+"""One case: the planner searches at each budget, and each distinct plan that matters is executed once."""
+
+import math
+from collections.abc import Mapping
+from itertools import chain, islice
+
+import numpy as np
+
+from wmaudit.audits.planner.pools import Pool
+from wmaudit.audits.planner.records import Effort
+from wmaudit.core.arrays import Array
+from wmaudit.experiment.executions import PROBES, Executions
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.planners.shooting import candidate_batches, takes_the_lead
+from wmaudit.simulators.episodes import Trajectory
+from wmaudit.stats.summaries import mean_of
+
+BASELINE = -1
+
+
+class CaseSearch:
+    """Candidates are numbered, and `BASELINE` indexes the last place of each array.
+
+    Under shooting the number is the place in the pool. Under other planners the same probes come first,
+    and then what was kept of each budget's search.
+
+    `scores` and `returns` are for choosing winners and rivals. Whatever is chosen on noisy draws has luck
+    in it, so `prediction` and `execution` measure it again on fresh ones.
+    """
+
+    def __init__(self, experiment: Experiment, case: int, pools: Mapping[int, Pool]) -> None:
+        """`pools` holds each budget's search, unless they nest."""
+        self.experiment = experiment
+        self.case = case
+        self.seed = experiment.case(case).seed
+        budgets, nested = experiment.settings.budgets, experiment.planner.nested
+        self.start = experiment.start(case)
+        self.size = PROBES + sum(len(pool.plans) + 1 for pool in pools.values())
+        if nested:
+            self.size = max(budgets[-1], PROBES)
+        self.scores = np.full(self.size + 1, math.nan)
+        self.values = np.zeros(self.size + 1)  # the part of an executed plan's score that is terminal value
+        self.returns = np.full(self.size + 1, math.nan)
+        self.was_executed = np.zeros(self.size + 1, dtype=bool)
+        self.leaders: list[int] = []  # under shooting, each candidate that beat all before it
+        self.efforts: tuple[Effort, ...] = tuple(pool.effort for pool in pools.values())
+        self.executions = Executions(experiment, case)
+        self._plans: dict[int, Array] = {}
+        self._winners: dict[int, int | None] = {}
+        self._pools: dict[int, range] = {}
+        self._noise = experiment.rng(case, "model noise")
+        self._shoot(self.size if nested else PROBES)
+        self._add(pools)
+
+    def winner(self, budget: int) -> int | None:
+        if self.experiment.planner.nested:
+            return max((leader for leader in self.leaders if leader < budget), default=None)
+        return self._winners[budget]
+
+    def seen(self, budget: int) -> Array:
+        """The candidates that the search at this budget scored itself, and that have a real return."""
+        pool = range(budget) if self.experiment.planner.nested else self._pools[budget]
+        return pool.start + np.flatnonzero(np.isfinite(self.returns[pool.start : pool.stop]))
+
+    def unseen(self, budget: int) -> Array:
+        """Others to be had for this budget: as many probes, and what the smaller budgets chose."""
+        if self.experiment.planner.nested:
+            return np.zeros(0, dtype=int)
+        chosen = [
+            winner for smaller, winner in self._winners.items() if smaller < budget and winner is not None
+        ]
+        others = np.array([*range(min(budget, PROBES)), *chosen])
+        return np.asarray(others[np.isfinite(self.returns[others])])
+
+    def plan(self, candidate: int) -> Array:
+        if candidate not in self._plans:  # drawing the pool again is cheaper than holding it
+            pool = candidate_batches(
+                self.experiment.space, candidate + 1, self.experiment.rng(self.case, "pool")
+            )
+            self._plans[candidate] = next(islice(chain.from_iterable(pool), candidate, None)).copy()
+        return self._plans[candidate]
+
+    def prediction(self, candidate: int) -> float:
+        """The predicted return within the horizon, without any terminal value."""
+        if not self.experiment.model_draws:
+            return float(self.scores[candidate]) - float(self.values[candidate])
+        # Every plan meets the same fresh draws, as in the reference.
+        rng = self.experiment.rng(self.case, "fresh model noise")
+        plans = np.repeat(self.plan(candidate)[None], self.experiment.settings.repeats, axis=0)
+        return float(mean_of(self.experiment.model.without_value().score(self.start, plans, rng)))
+
+    def execution(self, candidate: int) -> float:
+        return self.executions.fresh_return(self.plan(candidate))
+
+    def runs(self, candidate: int) -> list[Trajectory]:
+        """The trajectories behind `execution`."""
+        return self.executions.runs(self.plan(candidate))
+
+    def _shoot(self, size: int) -> None:
+        experiment = self.experiment
+        self.scores[BASELINE] = experiment.averaged.score(self.start, experiment.baseline[None], self._noise)[
+            0
+        ]
+        self._execute(np.array([BASELINE]), experiment.baseline[None], np.array([True]))
+        done = 0
+        for plans in candidate_batches(experiment.space, size, experiment.rng(self.case, "pool")):
+            places = np.arange(done, done + len(plans))
+            self.scores[places] = experiment.averaged.score(self.start, plans, self._noise)
+            leads = takes_the_lead(
+                self.scores[places], self.scores[self.leaders[-1]] if self.leaders else -math.inf
+            )
+            self.leaders += places[leads].tolist()
+            kept = leads | (places < PROBES)
+            rows = np.flatnonzero(kept | experiment.settings.oracle)
+            self._execute(places[rows], plans[rows], kept[rows])
+            done += len(plans)
+
+    def _add(self, pools: Mapping[int, Pool]) -> None:
+        if not pools:
+            return
+        # The returned plan is always scored again: the mean of elites, say, need not score as they did.
+        returned = np.array([pool.returned for pool in pools.values()])
+        rescored = self.experiment.averaged.score(self.start, returned, self._noise)
+        done = PROBES
+        for (budget, pool), score in zip(pools.items(), rescored, strict=True):
+            plans = np.concatenate([pool.plans, pool.returned[None]])
+            places = np.arange(done, done + len(plans))
+            self.scores[places] = [
+                *pool.scores,
+                _won_with(pool, score) if self.experiment.model_draws else score,
+            ]
+            self._execute(places, plans, places == places[-1])
+            self._plans.update(zip(places.tolist(), plans, strict=True))
+            usable = math.isfinite(self.scores[places[-1]]) and not pool.effort.returned_nan
+            self._winners[budget] = int(places[-1]) if usable else None
+            self._pools[budget] = range(done, done + len(plans))
+            done += len(plans)
+
+    def _execute(self, places: Array, plans: Array, keep: Array) -> None:
+        if not len(places):
+            return
+        self.returns[places] = self.executions.returns(plans, keep.tolist())
+        self.was_executed[places] = True
+        self._plans.update(zip(places[keep].tolist(), plans[keep], strict=True))
+        if self.experiment.model.has_value:
+            rng = self.experiment.rng(self.case, f"terminal value {places[0]}")
+            self.values[places] = self.experiment.averaged.terminal_value(self.start, plans, rng)
+
+
+def _won_with(pool: Pool, otherwise: float) -> float:
+    """The score for which a random model's plan was chosen, luck and all. `prediction` draws afresh."""
+    scores = pool.scores[
+        (pool.plans == pool.returned).reshape(len(pool.plans), pool.returned.size).all(axis=1)
+    ]
+    return float(scores.max()) if scores.size else otherwise

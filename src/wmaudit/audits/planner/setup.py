@@ -1,0 +1,90 @@
+"""What the statistics and the report need to know of an experiment, as plain data that a run can store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from wmaudit.audits.planner.closed_loop import LoopSetup, loop_of
+from wmaudit.core.stored import plain
+from wmaudit.core.stored_arrays import StoredArray
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.randomness import Replays
+from wmaudit.experiment.settings import Settings
+from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.planners.own import OwnPlanner
+from wmaudit.planners.space import PlanSpace
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    name: str
+    has_unit: bool
+    has_value: bool
+    draws: bool
+    members: int | None
+
+
+@dataclass(frozen=True)
+class ReferenceFacts:
+    name: str
+    starts: Any
+    restores: bool
+    varies: bool
+    is_cached: bool
+
+
+@dataclass(frozen=True)
+class PlannerFacts:
+    name: str
+    nested: bool
+    is_built_in: bool
+    loop: LoopSetup | None
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Settings
+    model: ModelFacts
+    reference: ReferenceFacts
+    planners: tuple[PlannerFacts, ...]
+    space: PlanSpace
+    bounds_given: bool
+    baseline: StoredArray
+    features: tuple[str, ...]
+    replays: Replays
+    doubts: tuple[str, ...] = ()  # what could not be shown to be unchanged when the run was resumed
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.reference.varies or self.model.draws
+
+
+def setup_of(experiments: list[Experiment], bounds_given: bool) -> Setup:
+    """There is an experiment for each planner, and they differ in nothing else."""
+    first = experiments[0]
+    model, reference = first.model, first.reference
+    members = int(model.size) if isinstance(model, EnsembleModel) else None
+    return Setup(
+        first.settings,
+        ModelFacts(model.name, model.has_unit, model.has_value, first.model_draws, members),
+        ReferenceFacts(
+            reference.name,
+            plain(reference.starts),
+            reference.restores,
+            first.reference_varies,
+            bool(first.cache),
+        ),
+        tuple(
+            PlannerFacts(
+                each.planner.name,
+                each.planner.nested,
+                not isinstance(each.planner, OwnPlanner),
+                loop_of(each),
+            )
+            for each in experiments
+        ),
+        first.space,
+        bounds_given,
+        first.baseline,
+        tuple(first.features.names),
+        first.replays,
+    )

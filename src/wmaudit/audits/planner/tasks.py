@@ -1,0 +1,140 @@
+"""A planner audit as a study: what each process prepares, and what it does for a case."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from wmaudit.audits.planner import diagnosis
+from wmaudit.audits.planner.closed_loop import Episodes, LoopSetup, episodes_of
+from wmaudit.audits.planner.measure import detail_of, record_of
+from wmaudit.audits.planner.pools import Pool, group_size, search_group
+from wmaudit.audits.planner.records import CaseDetail, CaseRecord
+from wmaudit.audits.planner.search import CaseSearch
+from wmaudit.audits.planner.setup import Setup
+from wmaudit.checks.conventions import checks_of
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.job import Bench, Job
+from wmaudit.experiment.records import Record, Records
+from wmaudit.experiment.study import Pieces, Study
+from wmaudit.planners.base import Planner
+from wmaudit.planners.own import OwnPlanner
+from wmaudit.runs.store import Store
+
+_WORST_CASES = 5
+
+Badness = tuple[float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannerJob(Job[list[Experiment]]):
+    planners: Sequence[Planner]
+
+    def parts(self, experiment: Experiment) -> list[Experiment]:
+        return [experiment.with_planner(planner) for planner in self.planners]
+
+    def users_code(self) -> dict[str, tuple[object, ...]]:
+        return {
+            "model": (self.model,),
+            "planner": tuple(each for each in self.planners if isinstance(each, OwnPlanner)),
+        }
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One case under one planner."""
+
+    record: CaseRecord
+    detail: CaseDetail | None
+    steps: diagnosis.StepRecord | None
+    episodes: Episodes | None
+
+
+@dataclass(frozen=True)
+class CaseResult(Record):
+    planners: tuple[Measured, ...] = ()
+    cache_reused: int = 0
+    cache_stored: int = 0
+
+
+class Collection(Records[CaseResult]):
+    """Only the worst few cases keep their detail."""
+
+    def __init__(self, setup: Setup, store: Store | None) -> None:
+        self.setup = setup
+        self.worst: list[list[CaseDetail]] = [[] for _ in setup.planners]
+        super().__init__(CaseResult, range(setup.settings.cases), store)
+        if self.checked and self.checked.tolerance_given != setup.settings.tolerance:
+            self.checked = None
+
+    @property
+    def is_trusted(self) -> bool:
+        """Looking at an unfinished run again and again until it accuses would raise the error rate."""
+        return self.setup.replays.starts and not self.untried
+
+    def hint(self, case: int) -> list[Badness | None]:
+        """What a case must be worse than to need its detail.
+
+        Only earlier cases count, so that the first cases of a run are a whole run in themselves.
+        """
+        return [
+            worst[-1].badness if sum(detail.case < case for detail in worst) == _WORST_CASES else None
+            for worst in self.worst
+        ]
+
+    def _slimmed(self, record: CaseResult) -> CaseResult:
+        for worst, measured in zip(self.worst, record.planners, strict=False):
+            if measured.detail:
+                worst[:] = heapq.nlargest(
+                    _WORST_CASES, [*worst, measured.detail], key=lambda kept: (kept.badness, -kept.case)
+                )
+        return replace(record, planners=tuple(replace(measured, detail=None) for measured in record.planners))
+
+    def _is_whole(self, record: CaseResult) -> bool:
+        """Whether the reference plans too depends on the number of cases, which may have changed."""
+        return all(
+            planner.loop is None or set(planner.loop.controllers) <= set(measured.episodes or ())
+            for planner, measured in zip(self.setup.planners, record.planners, strict=False)
+        )
+
+
+@dataclass(frozen=True)
+class _Searching:
+    planner: int
+    budget: int
+
+    def __call__(self, bench: Bench[list[Experiment]], cases: range) -> list[Pool]:
+        return search_group(bench.parts[self.planner], cases, self.budget)
+
+
+def study_of(collection: Collection, experiments: list[Experiment]) -> Study:
+    searches = {
+        _Searching(place, budget): group_size(experiment, budget)
+        for place, experiment in enumerate(experiments)
+        for budget in (() if experiment.planner.nested else experiment.settings.budgets)
+    }
+    measure = partial(_measure, [planner.loop for planner in collection.setup.planners])
+    return Study("Planning and executing", collection, measure, searches, checks_of, survives_failures=True)
+
+
+def _measure(
+    loops: list[LoopSetup | None], bench: Bench[list[Experiment]], case: int, pools: Pieces, worse_than: Any
+) -> dict[str, Any]:
+    experiments, cache, measured = bench.parts, bench.experiment.cache, []
+    if len(experiments) > 1 and bench.experiment.replays.runs and bench.experiment.reference.caches:
+        shared: dict[bytes, Any] = {}
+        experiments = [replace(each, shared_returns=shared) for each in experiments]
+    if cache:
+        cache.reused = cache.stored = 0
+    for place, (experiment, loop) in enumerate(zip(experiments, loops, strict=True)):
+        own = {work.budget: pool for work, pool in pools.items() if work.planner == place}
+        search = CaseSearch(experiment, case, own)
+        record = record_of(search)
+        detail = detail_of(search, record, worse_than[place])
+        steps = diagnosis.step_record(search) if case < diagnosis.CASES else None
+        measured.append(
+            Measured(record, detail, steps, episodes_of(experiment, loop, case) if loop else None)
+        )
+    counts = {"cache_reused": cache.reused, "cache_stored": cache.stored} if cache else {}
+    return {"planners": tuple(measured), **counts}

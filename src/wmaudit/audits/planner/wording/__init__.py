@@ -1,0 +1,1 @@
+"""A planner audit in words: the verdict's sentence, the findings and the advice."""

@@ -1,0 +1,117 @@
+"""What to do next."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from wmaudit.audits.planner.assessment import Assessment
+from wmaudit.audits.planner.verdict import ACCUSATIONS
+from wmaudit.audits.planner.wording.findings import FEEDBACK
+from wmaudit.core.checks import Check, gap_in_words, mismatches
+from wmaudit.core.text import count, listing, number, sentence
+
+_EXPORT = "`wmaudit replay --export` saves the worst real trajectories as training data."
+
+
+def of_checks(checks: Sequence[Check]) -> Iterator[str]:
+    for check in mismatches(checks):
+        yield f"{check.fix} {gap_in_words(check.gap)}" if check.gap else str(check.fix)
+    if mismatches(checks):
+        yield "Then audit again: until the conventions match, the figures cannot judge the model."
+    for check in checks:
+        if check.failed and check not in mismatches(checks):
+            yield f"{sentence(str(check.cause))} {check.fix}"
+
+
+def of_audit(verdict: str, evidence: Assessment) -> list[str]:
+    steps = list(of_checks(evidence.checks))
+    if verdict in ("exploited", "optimistic"):
+        steps += _against_exploitation(evidence)
+        if untested := [check.name for check in evidence.checks if check.status == "skipped"]:
+            steps.append(
+                f"Compare by hand the conventions that could not be fully checked: {listing(untested)}."
+            )
+    elif verdict == "suboptimal":
+        steps.append(_against_regret(evidence))
+    elif verdict == "clean":
+        stronger = " A stronger planner can find errors that random shooting misses: try `--planner cem`."
+        again = "Audit again at the budget and horizon that you deploy."
+        steps.append(again + stronger if evidence.planner.nested else again)
+    elif verdict == "inconclusive" and evidence.is_trusted and evidence.worst:
+        steps += _to_settle(evidence)
+    if verdict != "exploited" and len(evidence.inference.budgets) - 1 in evidence.established(
+        "loss_to_baseline"
+    ):
+        steps.append(
+            "The baseline beats the planner even at the largest budget, so add it to the candidates."
+        )
+    if evidence.closed_loop:
+        steps.append(
+            " ".join(
+                filter(
+                    None,
+                    [FEEDBACK[evidence.closed_loop["feedback"]], evidence.closed_loop["reference_skipped"]],
+                )
+            )
+        )
+    return steps
+
+
+def _against_exploitation(evidence: Assessment) -> Iterator[str]:
+    where, limit = evidence.diagnosis, evidence.inference.search_limit()
+    ranges = [action for action in where["actions"] if action["accurate_range"]] if where else []
+    if ranges:
+        low, high = map(number, ranges[0]["accurate_range"])
+        yield (
+            "Correct or retrain the model where it is wrong: most of its error comes with "
+            f"{ranges[0]['name']} outside {low} to {high}. {_EXPORT}"
+        )
+    else:
+        yield f"Retrain the model on the plans that fool it. {_EXPORT}"
+    if limit and limit.enough < evidence.inference.budgets[-1]:
+        yield f"Until then, consider stopping at {count(limit.enough, 'candidate')}: more show no real gain."
+    if evidence.closed_loop is None and evidence.setup.settings.horizon > 1:
+        trusted = (
+            f" The model holds for {count(where['trusted_horizon'], 'step')}."
+            if where and where["parts_at_step"]
+            else ""
+        )
+        yield f"If you replan as you go, `--replan-every` tests whether that removes the harm.{trusted}"
+
+
+def _against_regret(evidence: Assessment) -> str:
+    if evidence.scores_are_constant:
+        return "Check that the model's score depends on the actions at all."
+    if evidence.planner_passes_over:
+        return "Have the planner return the best plan that it has scored, or give it more rounds to converge."
+    if evidence.is_too_noisy:
+        return "Average more samples for each plan: raise repeats here, and do the same in your planner."
+    return "Check that the model's rewards are in the reference's units, and retrain it near the best plans."
+
+
+def _to_settle(evidence: Assessment) -> Iterator[str]:
+    inference = evidence.inference
+    if not inference.spread > 0:
+        yield "Use a longer horizon, so that plans can earn different returns. More cases will not help."
+        return
+    if evidence.rests_on_terminal_value:
+        yield "Audit without the terminal value to judge the dynamics; `--replan-every` judges both."
+    cases, tolerance = len(inference.records), inference.tolerance
+    figures = [
+        inference.figure(name, column) for name in ACCUSATIONS.values() for column in inference.columns
+    ]
+    unsettled = [figure for figure in figures if figure.upper >= tolerance]
+    if cases < 10:
+        yield f"Run 60 cases or more: {cases} can neither establish harm nor rule it out."
+    elif unsettled:
+        # Half-widths shrink as the root of the cases. One figure can accuse, but all must clear.
+        above = [
+            2 * ((f.mean - f.lower) / (f.mean - tolerance)) ** 2 for f in unsettled if f.mean > tolerance
+        ]
+        below = [((f.upper - f.mean) / (tolerance - f.mean)) ** 2 for f in unsettled if f.mean < tolerance]
+        factor = max(2 * (min(above) if above else max(below, default=math.inf)), 2.0)
+        if factor <= 100:
+            yield f"Run about {round(cases * factor, -1):,.0f} cases, to settle it if the means hold."
+        highest = max(figure.upper for figure in unsettled)
+        yield f"If a difference of {number(highest * 1.01)} does not matter to you, set it as the tolerance."
+    if inference.inverted_cases():
+        yield f"Look at case {evidence.worst[0].case}, the worst inversion, with `wmaudit replay`."

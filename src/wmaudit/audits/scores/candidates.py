@@ -1,0 +1,146 @@
+"""From rows to candidates: rows that share a name in a group are averaged, and give their own precision."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wmaudit.audits.scores.columns import Labels, Rows, Side
+from wmaudit.core.errors import InputError
+from wmaudit.stats.inversions import Scores
+from wmaudit.stats.measurements import Kind, Measured
+
+MOST_GROUPS = 50_000
+Indices = NDArray[np.intp]
+
+
+class Candidates:
+    """Every candidate of the table, in order of group and then of first appearance."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, total = rows, rows.table.rows
+        sides = [rows.reference, *rows.models]
+        scored = np.any([~np.isnan(column) for side in sides for column in side.estimates.values()], axis=0)
+        for labels in filter(None, [rows.names, rows.groups]):
+            if "" in labels.texts:
+                empty = np.array([not text for text in labels.texts])[labels.codes]
+                for row in np.flatnonzero(empty & scored)[:1]:
+                    raise rows.table.error(row, f"its {labels.column} is empty")
+        self.groups = rows.groups or Labels("", ["all"], np.zeros(total, dtype=np.intp))
+        if len(self.groups.texts) * len(rows.models) > MOST_GROUPS:
+            raise InputError(
+                f"{len(self.groups.texts):,} groups for each of {len(rows.models)} models is more than the "
+                f"{MOST_GROUPS:,} that a report can hold. Audit a part of the table."
+            )
+        keys = self.groups.codes * total + (rows.names.codes if rows.names else np.arange(total))
+        self._order = np.argsort(keys, kind="stable")
+        self._starts = np.flatnonzero(np.diff(keys[self._order], prepend=-1))
+        self._sizes = np.diff(self._starts, append=total)
+        self.first_row = self._order[self._starts]
+        self.group = self.groups.codes[self.first_row]
+        self.repeats = len(self._starts) < total
+
+    def name(self, row: int) -> str:
+        names = self.rows.names
+        return (names.texts[names.codes[row]] if names else "") or f"row {row + 1}"
+
+    def measure(self, side: Side, sign: float) -> Measured:
+        """Each candidate's score, signed so that higher is better. It is NaN where there is none."""
+        values = _row_means(np.array(list(side.estimates.values())))[self._order]
+        present = ~np.isnan(values)
+        trials, se = (
+            None if given is None else np.where(present, given[self._order], np.nan)
+            for given in (side.trials, side.se)
+        )
+        kind: Kind = "standard-errors" if se is not None else "exact" if trials is None else "trials"
+        parts = _Parts(values, trials, se)
+        if self.repeats:
+            kind, parts = self._episodes(values) if kind == "exact" else (kind, self._pooled(parts))
+        unknown = np.broadcast_to(np.nan, parts.score.shape)
+        skew = None if parts.skew is None else sign * parts.skew
+        trials, se, skew, reach = (
+            unknown if part is None else part for part in (parts.trials, parts.se, skew, parts.reach)
+        )
+        return Measured(kind, sign * parts.score, trials, se, skew, reach, sign)
+
+    def _pooled(self, rows: "_Parts") -> "_Parts":
+        """Batches of trials add up. Rows that all agree are one measurement copied, and count once."""
+        present = ~np.isnan(rows.score)
+        count = self._sum(present.astype(float))
+        given = [part for part in (rows.score, rows.trials, rows.se) if part is not None]
+        copies = np.where(np.all([self._range(part) == 0 for part in given], axis=0), count, 1)
+        weight = present.astype(float)
+        if rows.trials is not None:
+            # Where one of a candidate's counts is missing, its rows weigh the same.
+            uncounted = np.repeat(np.isnan(self._total(rows.trials, present)), self._sizes)
+            weight = np.where(present & ~uncounted, rows.trials, weight)
+        trials = None if rows.trials is None else self._total(rows.trials, present) / copies
+        if rows.se is None:
+            return _Parts(self._mean(rows.score, weight), trials)
+        se = _ratio(np.sqrt(self._total((weight * rows.se) ** 2, present) * copies), self._sum(weight))
+        return _Parts(self._mean(rows.score, weight), trials, se)
+
+    def _episodes(self, values: Scores) -> "tuple[Kind, _Parts]":
+        present = ~np.isnan(values)
+        count, ranges = self._sum(present.astype(float)), np.nan_to_num(self._range(values))
+        if count.max() > 1 and ((values == 0) | (values == 1) | ~present).all():
+            return "trials", _Parts(_ratio(self._total(values, present), count), count)
+        mean = self._mean(values, present.astype(float))
+        if not ranges.any():
+            return "exact", _Parts(mean)
+        residual = values - np.repeat(mean, self._sizes)
+        deviation = np.sqrt(_ratio(self._total(residual**2, present), count - 1))
+        standard = np.nan_to_num(_ratio(residual, np.repeat(deviation, self._sizes)))
+        skew = _ratio(self._sum(standard * standard * standard), count)
+        widest = np.zeros(len(self.groups.texts))
+        np.maximum.at(widest, self.group, ranges)
+        # Episodes that all agree say nothing of their own spread, so the whole table stands in.
+        reach = np.where(ranges > 0, widest[self.group], widest.max())
+        # A few draws span little of their range: for uniform ones, (n - 1) / (n + 1) of it.
+        reach *= _ratio(count + 1, count - 1)
+        trials = np.where(count > 1, count, np.nan)
+        return "episodes", _Parts(mean, trials, _ratio(deviation, np.sqrt(count)), skew, reach)
+
+    def _mean(self, values: Scores, weight: Scores) -> Scores:
+        high = np.fmax.reduceat(values, self._starts)
+        mean = _ratio(self._total(values * weight, weight > 0), self._sum(weight))
+        size = _ratio(self._total(np.abs(values) * weight, weight > 0), self._sum(weight))
+        return np.where(self._range(values) == 0, high, _rounded(mean, size))
+
+    def _range(self, values: Scores) -> Scores:
+        return np.asarray(np.fmax.reduceat(values, self._starts) - np.fmin.reduceat(values, self._starts))
+
+    def _total(self, values: Scores, present: NDArray[np.bool_]) -> Scores:
+        return self._sum(np.where(present, values, 0.0))
+
+    def _sum(self, values: Any) -> Scores:
+        return np.asarray(np.add.reduceat(values, self._starts))
+
+
+@dataclass(frozen=True)
+class _Parts:
+    score: Scores
+    trials: Scores | None = None
+    se: Scores | None = None
+    skew: Scores | None = None
+    reach: Scores | None = None
+
+
+def _row_means(estimates: Scores) -> Scores:
+    if len(estimates) == 1:
+        return np.asarray(estimates[0])
+    count = (~np.isnan(estimates)).sum(axis=0).astype(float)
+    return _rounded(
+        _ratio(np.nansum(estimates, axis=0), count), _ratio(np.nansum(np.abs(estimates), axis=0), count)
+    )
+
+
+def _rounded(mean: Scores, size: Scores) -> Scores:
+    """To 13 digits of what was averaged, so that the order of a sum cannot turn a tie into an inversion."""
+    scale = 10.0 ** (12 - np.floor(np.log10(np.fmax(size, 1e-280))))
+    return np.asarray(np.round(mean * scale) / scale)
+
+
+def _ratio(top: Scores, bottom: Scores) -> Scores:
+    return np.asarray(np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0))

@@ -1,0 +1,111 @@
+"""What one group's scores establish or rule out, and how many more trials would settle the rest."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wmaudit.audits.scores.settings import Settings
+from wmaudit.core.stored import Json
+from wmaudit.stats.measurements import UNKNOWN, Measured
+from wmaudit.stats.pairs import PAIRWISE, Inversions
+
+_MOST_FACTOR = 2**20
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`alpha` is this group's share of the error rate."""
+
+    model: Measured
+    reference: Measured
+    settings: Settings
+    alpha: float
+
+    @cached_property
+    def observed(self) -> Inversions:
+        return Inversions(self.model, self.reference, ranks=self.settings.ranks)
+
+    @cached_property
+    def lower(self) -> Inversions:
+        return self._limits(self.model, self.reference, -1) if self._uncertain else self.observed
+
+    @cached_property
+    def gap_upper(self) -> float:
+        if not self._uncertain:
+            return self.observed.gap()
+        upper = self._limits(self.model, self.reference, +1)
+        gap = upper.gap()
+        if self._uncertain == 2 and self.observed.gap() <= self.settings.threshold < gap:
+            gap = upper.gap_of_distinct()
+        return gap if gap < UNKNOWN / 10 else math.inf
+
+    @property
+    def verdict(self) -> str:
+        if self.lower.gap() > self.settings.threshold:
+            return "exploitable"
+        return "clean" if self._size > 1 and self.gap_upper <= self.settings.threshold else "inconclusive"
+
+    @property
+    def _size(self) -> int:
+        return len(self.model.score)
+
+    @property
+    def _uncertain(self) -> int:
+        return 2 - self.model.exact - self.reference.exact
+
+    def _limits(self, model: Measured, reference: Measured, direction: int) -> Inversions:
+        n, pairwise = self._size, self._size <= PAIRWISE
+        if direction > 0:
+            # The gap is understated only if the truly worst pair is, so the other pairs need no share.
+            claims = self._uncertain * (1 if pairwise else 2)
+        elif not pairwise:
+            claims = 2 * n * self._uncertain
+        else:
+            # A false inversion has a false margin, so the two sides share one test. An exact side has
+            # already chosen which way round each pair is tested.
+            claims = max(n * (n - 1) // 2, 1) * self._uncertain
+        tail = self.alpha / claims
+        return Inversions(
+            model, reference, ranks=self.settings.ranks, direction=direction, tail=tail, pairwise=pairwise
+        )
+
+    def more_trials(self) -> Json | str:
+        """The trials at which the scores as they stand would give a verdict, or why none would."""
+        threshold = self.settings.threshold
+        inverted = self.observed.gap() > threshold
+        model, reference = self.model, self.reference
+        if self._size > PAIRWISE:
+            deciding = self.observed if inverted else self._limits(model, reference, +1)
+            members = np.unique(deciding.worst(PAIRWISE // 2, threshold))
+            model, reference = model[members], reference[members]
+
+        def settled(factor: float) -> bool:
+            limits = self._limits(model.repeated(factor), reference.repeated(factor), -1 if inverted else +1)
+            return (limits.gap() > threshold) == inverted
+
+        if not settled(_MOST_FACTOR):
+            if any(np.isnan(side.trials if side.kind == "trials" else side.se).any() for side in self._noisy):
+                return "some candidates have no measure of uncertainty"
+            return "some candidates are tied or sit at the tolerance, and no number of trials resolves a tie"
+        low, high = 1.0, float(_MOST_FACTOR)
+        while high > 1.02 * low:
+            middle = math.sqrt(low * high)
+            low, high = (low, middle) if settled(middle) else (middle, high)
+        return {
+            "to": "establish" if inverted else "rule out",
+            "factor": high,
+            "model": _extra(self.model, high),
+            "reference": _extra(self.reference, high),
+        }
+
+    @property
+    def _noisy(self) -> list[Measured]:
+        return [side for side in (self.model, self.reference) if not side.exact]
+
+
+def _extra(side: Measured, factor: float) -> int | None:
+    """For a typical candidate."""
+    known = side.trials[~np.isnan(side.trials)]
+    return math.ceil(np.median(known) * (factor - 1)) if len(known) else None

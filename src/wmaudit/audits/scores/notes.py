@@ -1,0 +1,139 @@
+"""What a reader must know about the input: missing scores, how precision was found, and likely slips."""
+
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wmaudit.audits.scores.candidates import Candidates
+from wmaudit.audits.scores.columns import Labels, Side
+from wmaudit.audits.scores.settings import Settings
+from wmaudit.core.stored import Json
+from wmaudit.core.text import count, listing
+from wmaudit.stats.measurements import Measured
+
+_NAMED_ROWS = 1000
+_CHECKED_LABELS = 50_000
+_TOTALS = ("total", "totals", "sum", "mean", "average", "avg", "overall", "grand total")
+
+
+def missing(candidates: Candidates, measured: list[Measured]) -> Json:
+    rows = candidates.rows
+    absent = {
+        column: np.isnan(values)
+        for side in (*rows.models, rows.reference)
+        for column, values in side.estimates.items()
+    }
+    places = np.flatnonzero(np.any(list(absent.values()), axis=0))
+    return {
+        "count": len(places),
+        "candidates_left_out": int(np.any([np.isnan(side.score) for side in measured], axis=0).sum()),
+        "rows": [
+            {
+                "row": row + 1,
+                "name": candidates.name(row),
+                "group": candidates.groups.texts[candidates.groups.codes[row]],
+                "columns": [column for column, flags in absent.items() if flags[row]],
+            }
+            for row in places[:_NAMED_ROWS].tolist()
+        ],
+    }
+
+
+def notes(
+    candidates: Candidates, models: list[Measured], reference: Measured, lacking: Json, settings: Settings
+) -> list[str]:
+    rows = candidates.rows
+    sides = list(zip((*rows.models, rows.reference), (*models, reference), strict=True))
+    said = []
+    if exact := [side.label for side, measured in sides if measured.exact]:
+        said.append(f"No uncertainty is given for {listing(exact)}, so those scores are taken as exact.")
+    if candidates.repeats and rows.names:
+        drawn = [
+            side.label for side, each in sides if not each.exact and side.trials is None and side.se is None
+        ]
+        episodes = f", and are taken as independent episodes of {listing(drawn)}" if drawn else ""
+        said.append(f"Rows with the same {rows.names.column} are averaged{episodes}.")
+    if lacking["count"]:
+        names = [_placed(candidates, row["row"] - 1) for row in lacking["rows"][:5]]
+        more = f" and {lacking['count'] - 5:,} more" if lacking["count"] > 5 else ""
+        said.append(
+            f"A score is missing in {count(lacking['count'], 'row')}, which leaves out "
+            f"{count(lacking['candidates_left_out'], 'candidate')}: {', '.join(names)}{more}."
+        )
+    for side, measured in sides:
+        said += _precision(candidates, side, measured)
+    if settings.ranks:
+        said.append(
+            "The scores are on different scales, so only the model's ranks count: sizes are in the "
+            "reference's units, and optimism is withheld."
+        )
+    elif apart := [side.label for side, model in sides[:-1] if _other_scale(model, reference)]:
+        said.append(
+            f"{listing(apart)} and {rows.reference.label} may be on different scales. If so, the gap, the "
+            "tolerance and optimism mix units: pass --different-scales."
+        )
+    for labels in filter(None, [rows.names, rows.groups]):
+        said += _doubtful_labels(labels) if len(labels.texts) <= _CHECKED_LABELS else []
+    return said
+
+
+def _doubtful_labels(labels: Labels) -> list[str]:
+    spellings = defaultdict(list)
+    for text in labels.texts:
+        spellings[text.casefold().rstrip(".")].append(repr(text))
+    said = [
+        f"The {labels.column} {spellings[key][0]} is audited like any other. If it sums up the rest, "
+        "delete it."
+        for key in _TOTALS
+        if key in spellings
+    ]
+    for alike in [texts for texts in spellings.values() if len(texts) > 1][:1]:
+        said.append(
+            f"{listing(alike)} are kept apart in {labels.column}. If they are the same, spell them alike."
+        )
+    return said
+
+
+def _precision(candidates: Candidates, side: Side, measured: Measured) -> list[str]:
+    if measured.exact:
+        return []
+    said = []
+    unknown = np.isnan(measured.trials if measured.kind == "trials" else measured.se) & ~np.isnan(
+        measured.score
+    )
+    if unknown.any():
+        cause = "a single row" if measured.kind == "episodes" else "no trial count or standard error"
+        said.append(
+            f"The uncertainty of {side.label} is unknown, and taken as unlimited, for "
+            f"{count(int(unknown.sum()), 'candidate')} with {cause}: {_some(candidates, unknown)}."
+        )
+    if measured.kind == "trials":
+        wins = measured.score * measured.trials
+        # A rate printed to two decimals is off by up to 0.005.
+        if (misfit := np.abs(wins - np.round(wins)) > 0.00501 * measured.trials).any():
+            said.append(
+                f"No whole number of successes gives the {side.label} of {_some(candidates, misfit)}. "
+                "Check the trial counts; the rates are used as they stand."
+            )
+    return said
+
+
+def _some(candidates: Candidates, chosen: NDArray[np.bool_]) -> str:
+    rows = candidates.first_row[chosen]
+    more = f" and {len(rows) - 3:,} more" if len(rows) > 3 else ""
+    return ", ".join(_placed(candidates, row) for row in rows[:3].tolist()) + more
+
+
+def _placed(candidates: Candidates, row: int) -> str:
+    group = candidates.groups.texts[candidates.groups.codes[row]]
+    return candidates.name(row) + (f" ({group})" if candidates.groups.column and group else "")
+
+
+def _other_scale(model: Measured, reference: Measured) -> bool:
+    """One side's range is over five times the other's, or they do not overlap."""
+    (low, high), (real_low, real_high) = (
+        (np.nanmin(side.score), np.nanmax(side.score)) for side in (model, reference)
+    )
+    narrow, wide = sorted([high - low, real_high - real_low])
+    return bool(narrow > 0 and (wide > 5 * narrow or low > real_high or real_low > high))

@@ -1,0 +1,44 @@
+"""The choices of a score audit, checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wmaudit.core.arguments import real, whole
+from wmaudit.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Settings:
+    tolerance: float
+    confidence: float
+    lower_is_better: str | None
+    different_scales: bool
+    top: Sequence[int]
+
+    def __post_init__(self) -> None:
+        real("The tolerance", self.tolerance)
+        real("The confidence, such as 0.95,", self.confidence, 0.5, 1, ends="()")
+        if self.lower_is_better not in (None, "model", "reference", "both"):
+            raise InputError(
+                f"Lower is better for 'model', 'reference' or 'both', not {self.lower_is_better!r}."
+            )
+        for k in self.top if len(self.top) else [None]:
+            whole("The k of regret@k", k, 1)
+
+    def sign(self, side: str) -> float:
+        """Scores are multiplied by this on the way in, so that higher is better, and again on the way out."""
+        return -1.0 if self.lower_is_better in (side, "both") else 1.0
+
+    @property
+    def ranks(self) -> bool:
+        """A cost and a return share no scale."""
+        return self.different_scales or self.lower_is_better in ("model", "reference")
+
+    @property
+    def threshold(self) -> float:
+        """In binary, 0.8 - 0.7 is above 0.1. It must not pass a tolerance of 0.1."""
+        return self.tolerance * (1 + 1e-9)
+
+    @property
+    def alpha(self) -> float:
+        return 1 - self.confidence

@@ -1,0 +1,202 @@
+"""A score audit in sentences: the summary, the findings and what to do next."""
+
+import math
+
+from wmaudit.audits.scores.settings import Settings
+from wmaudit.core.findings import Evidence, Finding
+from wmaudit.core.stored import Json
+from wmaudit.core.text import count, listing, number
+from wmaudit.stats.best_of_n import LEAST_DRAWS
+
+
+class Wording:
+    def __init__(self, results: Json, settings: Settings, *, grouped: bool) -> None:
+        self._results, self._settings, self._grouped = results, settings, grouped
+        self._several = len(results["models"]) > 1
+        kinds = [results["reference_uncertainty"], *(model["uncertainty"] for model in results["models"])]
+        self._exact = set(kinds) == {"exact"}
+        self._partly_exact = "exact" in kinds
+        self._above = f" by more than {number(settings.tolerance)}" if settings.tolerance else ""
+        self._open = [g for g in results["groups"] if g["verdict"] == "inconclusive" and g["candidates"] > 1]
+
+    def summary(self) -> str:
+        results, inversions = self._results, self._results["inversions"]
+        observed, pairs = inversions["observed"], count(inversions["pairs"], "pair")
+        if results["verdict"] == "exploitable":
+            text = (
+                "Choosing by the model's score can pick something worse: "
+                f"{self._pair(results['established_pairs'][0])}. "
+                f"Inverted{self._above}: {observed:,} of {pairs}"
+            )
+            text += "." if self._exact else f", with {inversions['established']:,} established."
+        elif results["verdict"] == "clean":
+            text = f"No pair is ranked in opposite order{self._above}: that is ruled out for {pairs}."
+        elif observed:
+            text = (
+                f"Inverted{self._above}: {observed:,} of {pairs}, but none beyond what chance could explain."
+            )
+        else:
+            text = f"No pair is inverted{self._above}, but the scores are too uncertain to rule that out."
+        if self._several:
+            verdicts = [f"{model['name']!r} is {model['verdict']}" for model in results["models"]]
+            text += f" Of the models, {listing(verdicts)}."
+        if results["verdict"] == "clean" and (tied := [g for g in results["groups"] if g["model_ties_all"]]):
+            text += (
+                f" But the model ties every candidate{self._place(tied[0])}, so its choice there is blind."
+            )
+        if self._exact:
+            text += " The scores are taken as exact."
+        elif self._partly_exact:
+            exact = [model["name"] for model in results["models"] if model["uncertainty"] == "exact"]
+            exact += ["the reference"] if results["reference_uncertainty"] == "exact" else []
+            text += f" The scores of {listing(exact)} are taken as exact."
+        if alone := {group["name"] for group in results["groups"] if group["candidates"] == 1}:
+            text += f" Nothing is compared in {count(len(alone), 'group')} with a single candidate."
+        if left_out := results["missing"]["candidates_left_out"]:
+            text += f" Missing scores leave out {count(left_out, 'candidate')}."
+        return text
+
+    def findings(self) -> list[Finding]:
+        settings = self._settings
+        known: Evidence = "observed" if self._exact else "statistical"
+        sure = "taking the scores as exact"
+        if not self._exact:
+            sure = f"at {100 * settings.confidence:g}% confidence over all pairs, groups and models"
+        found = []
+        for model in self._results["models"]:
+            scope = (
+                f"the {count(model['candidates'], 'candidate')} scored by {model['name']}, "
+                f"tolerance {number(settings.tolerance)}"
+            )
+            inversions, limits, peak = model["inversions"], model["gap_interval"], model["peak"]
+            if model["verdict"] == "exploitable":
+                strongest = model["established_pairs"][0]
+                statement = (
+                    f"Established: {count(inversions['established'], 'inversion')}. The clearest has size "
+                    f"{number(strongest['lower'])} or more: {self._pair(strongest)}."
+                )
+                found.append(Finding("inversion", known, statement, f"{scope}, {sure}"))
+            if math.isfinite(limits["upper"]):
+                statement = f"No inversion is larger than {number(limits['upper'])}."
+                found.append(Finding("gap-bound", known, statement, f"{scope}, {sure}"))
+            if not self._exact and model["worst_pairs"]:
+                statement = (
+                    f"In the table: {count(inversions['observed'], 'inversion')}. The largest has size "
+                    f"{number(model['gap'])}: {self._pair(model['worst_pairs'][0])}."
+                )
+                found.append(Finding("observed-inversion", "observed", statement, scope))
+            curve = model["best_of_n"]
+            statement = (
+                f"{'Averaged over the groups, the' if self._grouped else 'The'} real score of the "
+                "model's pick "
+                f"is best at n = {peak['n']:,}, with {number(peak['executed'])}."
+            )
+            if peak["n"] > 1:
+                statement += f" A random pick gets {number(curve[0]['executed'])}."
+            if peak["loss_beyond"]:
+                statement += f" Going on to n = {curve[-1]['n']:,} loses {number(peak['loss_beyond'])}."
+            found.append(Finding("best-of-n", "observed", statement, scope))
+        return found
+
+    def next_steps(self) -> list[str]:
+        results, steps = self._results, []
+        if self._several:
+            steps.append(self._choice())
+        if results["verdict"] == "exploitable":
+            guilty = [group for group in results["groups"] if group["verdict"] == "exploitable"]
+            worst = max(guilty, key=lambda group: group["peak"]["loss_beyond"])
+            if worst["peak"]["loss_beyond"]:
+                steps.append(
+                    f"Select less hard{self._place(worst)}: on these scores the best of n peaks at n = "
+                    f"{worst['peak']['n']:,}, and choosing among all {worst['candidates']:,} loses "
+                    f"{number(worst['peak']['loss_beyond'])}."
+                )
+                if worst["peak"]["n"] * LEAST_DRAWS > worst["candidates"]:
+                    steps[-1] += " That rests on the model's top few, and may not hold for new candidates."
+            steps.append(
+                "Test the model's top few in reality before you choose. Regret@k is what a shortlist "
+                "of k loses."
+            )
+        if self._open:
+            steps.append(self._more_trials())
+        if self._exact:
+            steps.append(
+                "If the scores are noisy, give `--reference-trials`, `--reference-se` or one row per episode "
+                "before you publish this verdict."
+            )
+        elif self._partly_exact and results["verdict"] != "inconclusive":
+            steps.append("If the scores taken as exact are noisy too, give their trials or standard errors.")
+        if results["verdict"] == "clean":
+            steps.append(
+                "This covers the candidates in the table. Audit again after training or tuning "
+                "against the model."
+            )
+        return steps
+
+    def _more_trials(self) -> str:
+        plans = [group for group in self._open if group["more_trials"]]
+        establishing = [group for group in plans if group["more_trials"]["to"] == "establish"]
+        if establishing:
+            group = min(establishing, key=lambda group: group["more_trials"]["factor"])
+        elif len(plans) == len(self._open):
+            group = max(plans, key=lambda group: group["more_trials"]["factor"])
+        else:
+            group = next(group for group in self._open if not group["more_trials"])
+            return (
+                f"No number of further trials is given{self._place(group)}: "
+                f"{group['undefined']['more_trials']}. "
+                "Give every score its uncertainty, and set `--tolerance` to the smallest difference "
+                "that matters."
+            )
+        plan = group["more_trials"]
+        amounts = [
+            f"{_roughly(plan[side])} more {word}"
+            for side, word in (("reference", "real trials"), ("model", "trials in the model"))
+            if plan[side]
+        ]
+        amount = f"{number(plan['factor'], 2)} times the data"
+        if amounts:
+            amount = f"{listing(amounts)} for each candidate ({amount})"
+        return (
+            f"If the scores stay as they are, about {amount} would {plan['to']} an "
+            f"inversion{self._place(group)}. "
+            "Fix the number before you run them."
+        )
+
+    def _choice(self) -> str:
+        models = self._results["models"]
+        if self._results["missing"]["differ_by_model"]:
+            return "The models scored different candidates, so their figures do not compare."
+        least = min(model["mmrv"] for model in models)
+        best = [repr(model["name"]) for model in models if math.isclose(model["mmrv"], least)]
+        return (
+            f"The smallest rank violations on these candidates (MMRV {number(least)}) belong to "
+            f"{listing(best)}. "
+            "That is observed, and no test of one model against another."
+        )
+
+    def _pair(self, pair: Json) -> str:
+        first, second = pair["model_prefers"], pair["reference_prefers"]
+        which = f" {pair['model']!r}" if self._several else ""
+        where = f"in {pair['group']}, " if self._grouped else ""
+        return (
+            f"{where}the model{which} prefers {first['name']} to {second['name']} "
+            f"({_against(first['model'], second['model'])}), and the real scores are "
+            f"{_against(first['reference'], second['reference'])}"
+        )
+
+    def _place(self, group: Json) -> str:
+        return (f" in {group['name']}" if self._grouped else "") + (
+            f" for {group['model']!r}" if self._several else ""
+        )
+
+
+def _against(a: float, b: float) -> str:
+    """With as many digits as it takes to tell them apart."""
+    digits = next((digits for digits in range(3, 17) if number(a, digits) != number(b, digits)), 17)
+    return f"{number(a, digits)} against {number(b, digits)}"
+
+
+def _roughly(amount: int) -> str:
+    step = 10 ** max(len(str(amount)) - 2, 0)
+    return f"{-(-amount // step) * step:,}"

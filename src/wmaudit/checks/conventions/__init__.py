@@ -1,0 +1,82 @@
+"""The convention checks: other causes of a gap, ruled out before a model is accused."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wmaudit.checks.conventions.noise import check_noise
+from wmaudit.checks.conventions.planwise import PlanChecks
+from wmaudit.checks.conventions.repeats import check_repeats
+from wmaudit.checks.conventions.stepwise import StepChecks
+from wmaudit.checks.conventions.trials import CASES, Track, Trials, run_plan, run_trials, typical
+from wmaudit.core.checks import CONVENTIONS, Check, Gap, failed, passed, skipped
+from wmaudit.experiment.experiment import Experiment
+
+_PLANS_OUTSIDE = 8
+
+
+def checks_of(experiment: Experiment) -> list[Check]:
+    return check_conventions(experiment, iter)[0]
+
+
+def check_conventions(experiment: Experiment, track: Track) -> tuple[list[Check], float]:
+    """The checks in their fixed order, and the tolerance that they used."""
+    if not experiment.replays.starts:
+        reason = "The reference does not return to the same start, so the two sides cannot be compared."
+        return [skipped(name, reason) for name in CONVENTIONS], np.nan
+    if not experiment.model.has_unit:
+        reason = "The model's scores have no unit, so they cannot be compared with returns."
+        bounds = _check_bounds(experiment, None)
+        given = experiment.settings.tolerance
+        checks = {name: bounds if name == "bounds" else skipped(name, reason) for name in CONVENTIONS}
+        return list(checks.values()), np.nan if given is None else given
+    experiment = replace(experiment, model=experiment.model.without_value())
+    # A model that blows up is a finding here, not a warning.
+    with np.errstate(all="ignore"):
+        trials = run_trials(experiment, track)
+        checks = {
+            check.name: check for check in (_check_bounds(experiment, trials), *_check_against_trials(trials))
+        }
+        tolerance = trials.tolerance
+    side_effects = "It would show only the side effects of action-repeat."
+    return [checks.get(name) or skipped(name, side_effects) for name in CONVENTIONS], tolerance
+
+
+def _check_against_trials(trials: Trials) -> list[Check]:
+    model, forced = trials.experiment.step_model, trials.forced
+    if not np.isfinite(trials.scores - trials.executed).any():
+        return [
+            skipped(name, "No plan had a finite score and return.")
+            for name in CONVENTIONS
+            if name != "bounds"
+        ]
+    if model is None or forced is None:
+        return [*PlanChecks(trials).run(), check_noise(trials)]
+    repeat = check_repeats(trials, model, forced)
+    return [repeat] if repeat.failed else [repeat, *StepChecks(trials, forced).run(), check_noise(trials)]
+
+
+def _check_bounds(experiment: Experiment, trials: Trials | None) -> Check:
+    space, declared = experiment.space, experiment.declared
+    if np.all(space.low >= declared.low) and np.all(space.high <= declared.high):
+        return passed("bounds", f"The planner stays inside the declared actions ({declared}).")
+    return failed(
+        "bounds",
+        f"the planner searches actions from {space}, and the reference declares {declared}",
+        "Keep the planner inside the declared box, or rescale its actions before they reach the reference.",
+        _gap_outside(trials) if trials else None,
+    )
+
+
+def _gap_outside(trials: Trials) -> Gap:
+    experiment, gaps = trials.experiment, []
+    for case in range(CASES):
+        plans = experiment.space.sample(experiment.rng(case, "plans outside"), _PLANS_OUTSIDE)
+        start = experiment.start(case)
+        for repeat in range(trials.scores.shape[-1]):
+            scores = experiment.model.score(start, plans, experiment.rng(case, f"noise outside {repeat}"))
+            runs = [run_plan(experiment, case, plan, repeat) for plan in plans]
+            gaps.append(scores - [run.total(experiment.settings.discount) for run in runs])
+    outside = typical(np.reshape(gaps, (CASES, -1, _PLANS_OUTSIDE)).swapaxes(1, 2))
+    inside = trials.gap(trials.executed)
+    return Gap(outside, inside.after, inside.after_search)

@@ -1,0 +1,158 @@
+"""Named explanations of the model's rewards in terms of the reference's, and how well each fits.
+
+The same fits serve single rewards, for a step model, and whole returns, for a plan scorer.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from wmaudit.core.arrays import Flags, Floats
+from wmaudit.core.text import number
+from wmaudit.stats import summaries
+
+MOST_LEFT = 0.1  # of the squared gap
+EXACT = 1e-3
+_LEAST_CORRELATION = 0.99
+_ROUNDING = 1e-5
+
+Reduce = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    check: str
+    cause: str
+    fix: str
+    parameters: int
+    fitted: Floats  # what the model would say if this were so; NaN where it implies nothing
+
+
+@dataclass(frozen=True)
+class Fit:
+    explanation: Explanation
+    left: float  # the share of the squared gap that it leaves
+
+    @property
+    def is_exact(self) -> bool:
+        return self.left <= EXACT
+
+
+def timing(lag: int, fitted: Floats, parameters: int = 0) -> Explanation:
+    when, state = ("later", "after") if lag > 0 else ("earlier", "before")
+    cause = f"the model pays each reward one step {when} than the reference"
+    fix = (
+        f"Compute the model's reward from the state {state} the action, or shift its training targets by a "
+        "step."
+    )
+    return Explanation("timing", cause, fix, parameters, fitted)
+
+
+def shifted(values: Floats, steps: int, fill: float) -> Floats:
+    """Later by `steps` along the last axis, or earlier if that is negative."""
+    moved = np.roll(values, steps, axis=-1)
+    moved[..., slice(steps) if steps > 0 else slice(steps, None)] = fill
+    return moved
+
+
+def rescalings(
+    said: Floats, rewards: Floats, reduce: Reduce, train: Flags, discount: float
+) -> list[Explanation]:
+    """Another discount, sign, scale or offset. `reduce` turns rewards into what the model `said`."""
+    paid, steps = reduce(rewards), reduce(np.ones_like(rewards))
+    train = train & np.isfinite(said) & np.isfinite(paid)
+    if not train.any():
+        return []
+
+    def coefficients(target: Floats, *columns: Floats) -> list[float]:
+        design = np.stack([column[train] for column in columns], axis=1)
+        return list(np.linalg.lstsq(design, target[train])[0])
+
+    def reward(what: str, fix: str, parameters: int, fitted: Floats) -> Explanation:
+        return Explanation("reward", f"the model's rewards fit {what}", fix, parameters, fitted)
+
+    (scale,), (offset,) = coefficients(said, paid), coefficients(said - paid, steps)
+    slope, intercept = coefficients(said, paid, steps)
+    units = "Give both the same reward: undo any scaling or normalisation, and check for a bonus per step."
+    return [
+        reward(
+            "the reference's with the sign flipped", "Return rewards, not costs: higher is better.", 0, -paid
+        ),
+        _another_discount(said, rewards, reduce, train, discount),
+        reward(f"the reference's at a scale of {number(scale)}", units, 1, scale * paid),
+        reward(f"the reference's with an offset of {number(offset)} a step", units, 1, paid + offset * steps),
+        reward(
+            f"the reference's at a scale of {number(slope)} with an offset of {number(intercept)} a step",
+            units,
+            2,
+            slope * paid + intercept * steps,
+        ),
+    ]
+
+
+def _another_discount(
+    said: Floats, rewards: Floats, reduce: Reduce, train: Flags, discount: float
+) -> Explanation:
+    def fitted(other: float) -> Floats:
+        return reduce(rewards * (other / max(discount, 1e-9)) ** np.arange(rewards.shape[-1]))
+
+    def misfit(other: float) -> float:
+        residual = summaries.rms((said - fitted(other))[train])
+        return residual if math.isfinite(residual) else math.inf
+
+    grid = np.linspace(0.0, 1.0, 21)
+    near = float(min(grid, key=misfit))
+    bounds = (max(near - 0.05, 0.0), min(near + 0.05, 1.0))
+    refined = minimize_scalar(misfit, bounds=bounds, method="bounded", options={"xatol": 1e-8}).x
+    other = min(near, float(refined), key=misfit)
+    shown = round(other, 4 if other > 0.998 else 3)
+    return Explanation(
+        "discount",
+        f"the scores fit discount {shown:g}; the reference uses {discount:g}",
+        f"Audit with discount={shown:g} if that is your objective, or score with {discount:g} in the model.",
+        1,
+        fitted(other),
+    )
+
+
+def left_by(fitted: Floats, said: Floats, paid: Floats, rows: Flags, luck: Floats | None = None) -> float:
+    """The share of the squared gap that remains on these rows; infinite if there is no gap to explain.
+
+    `luck` is the variance of a row's difference that comes from noise. It is no part of the gap.
+    """
+    rows = rows & np.isfinite(fitted) & np.isfinite(said) & np.isfinite(paid)
+    gap = summaries.rms((said - paid)[rows])
+    if not gap > _ROUNDING * summaries.rms(paid[rows]):
+        return math.inf
+    left = min(summaries.rms((said - fitted)[rows]) / gap, 1e100) ** 2
+    if luck is None:
+        return left
+    floor = summaries.mean(luck[rows]) / gap / gap
+    doubt = math.sqrt(2 / rows.sum()) * summaries.rms(luck[rows]) / gap / gap  # the floor's standard error
+    return (max(left - floor, 0.0) + doubt) / (1 - floor) if floor < 1 else math.inf
+
+
+def tracks(fitted: Floats, said: Floats, paid: Floats, size: float, luck: float = 0.0) -> bool:
+    """Whether the fit follows the model's ups and downs. A level also fits one that knows nothing."""
+    known = np.isfinite(fitted) & np.isfinite(said) & np.isfinite(paid)
+    deviations = [summaries.deviation(values[known]) for values in (fitted, said, paid)]
+    varies = [deviation > _ROUNDING * size for deviation in deviations]
+    if not (varies[0] and varies[1]):
+        return not any(varies)
+    by_noise = luck / deviations[1] / deviations[1]
+    correlation = np.corrcoef(fitted[known], said[known])[0, 1]
+    return bool(by_noise < 0.5 and correlation >= _LEAST_CORRELATION - by_noise)
+
+
+def best_of(fits: Sequence[Fit]) -> Fit | None:
+    """The closest fit; but a further parameter must earn its place, and on a tie the earlier one wins."""
+    good = [fit for fit in fits if fit.left <= MOST_LEFT]
+    return min(good, key=lambda fit: max(fit.left, 1e-7) * 2**fit.explanation.parameters, default=None)
+
+
+def matters(fit: Fit, effect: float, tolerance: float) -> bool:
+    """A loose fit to a small gap is what any decent learned model gives by chance."""
+    return effect > (tolerance / 10 if fit.is_exact else tolerance)

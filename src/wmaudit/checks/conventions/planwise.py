@@ -1,0 +1,205 @@
+"""`timing`, `discount`, `reward`, `termination` and `action-repeat` for a plan scorer, from totals alone."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from wmaudit.checks.conventions import explanations, repeats
+from wmaudit.checks.conventions.explanations import EXACT, MOST_LEFT, Explanation, Fit, left_by, shifted
+from wmaudit.checks.conventions.trials import CASES, Trials, of_kind, run_plan, typical
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.checks import Check, Gap, failed, passed, skipped
+from wmaudit.core.errors import InputError
+from wmaudit.core.returns import total_return
+from wmaudit.stats import summaries
+
+_CHECKS = ("timing", "discount", "termination", "reward", "action-repeat")
+# With no states to compare, a dozen explanations are tried, and a wrong gain often fits one of them to 90%.
+_MOST_LEFT_WITHOUT_NOISE = 0.04
+_FURTHER_PLANS = 4  # of each case, for explanations that need runs of their own
+_ONLY_TOTALS = "If that is already so, the dynamics are wrong: totals cannot always tell the two apart."
+
+
+class PlanChecks:
+    """Arrays are [case, plan]: means over the repeats."""
+
+    def __init__(self, trials: Trials) -> None:
+        self.trials = trials
+        self.discount = trials.experiment.settings.discount
+        self.said = trials.scores.mean(axis=-1)
+        self.paid = trials.executed.mean(axis=-1)
+        self.random = np.broadcast_to(of_kind("random"), self.said.shape)
+        self.train = self.random & (np.arange(self.said.shape[1]) % 2 == 1)
+        self.gap = typical(trials.scores - trials.executed)
+        self.luck: Floats | None = None
+        if trials.experiment.model_draws and trials.experiment.reference_varies:
+            # Under the right explanation, the reference's side is as noisy as the model's.
+            self.luck = 2 * trials.scores.var(axis=-1, ddof=1) / trials.scores.shape[-1]
+
+    def run(self) -> list[Check]:
+        if not self.gap > max(self.trials.tolerance / 10, 1e-5 * summaries.rms(self.paid)):
+            return [passed(name, "The scores match the reference's returns.") for name in _CHECKS]
+        fits = [self._fit(explanation) for explanation in self._from_the_trials()]
+        if not (any(fit.is_exact for fit in fits) or self._is_too_noisy()):
+            # These go past the horizon or hold actions; a side that cannot is not wrong for that.
+            with suppress(InputError):
+                for explanation in self._from_further_runs():
+                    fits.append(self._fit(explanation))
+        best = explanations.best_of(fits)
+        if best is None or not explanations.matters(best, self.gap, self.trials.tolerance):
+            return self._unexplained()
+        found = best.explanation
+        fix = found.fix if best.is_exact else f"{found.fix} {_ONLY_TOTALS}"
+        blamed = failed(found.check, found.cause, fix, self._gap_after(found))
+        reason = f"The scores are explained by {found.check}."
+        return [blamed if name == found.check else passed(name, reason) for name in _CHECKS]
+
+    def _from_the_trials(self) -> Iterator[Explanation]:
+        trials = self.trials
+
+        def reduce(rewards: Floats) -> Floats:
+            return np.asarray(trials.total(rewards).mean(axis=-1))
+
+        late = reduce(shifted(trials.rewards, 1, 0.0))
+        yield explanations.timing(1, late)
+        # The first reward then comes from the start, which is the same for all plans of a case.
+        first = np.array(
+            [[summaries.mean(row[kept])] for row, kept in zip(self.said - late, self.train, strict=True)]
+        )
+        within_cases = [self._centred(values) for values in (late, self.said, self.paid)]
+        if left_by(within_cases[0], within_cases[1], within_cases[2], self.random, self.luck) <= 0.5:
+            yield explanations.timing(1, late + first, parameters=1)
+        if trials.terminated.any() and self.said.any():
+            yield from self._running_on()
+        yield from explanations.rescalings(self.said, trials.rewards, reduce, self.train, self.discount)
+
+    def _running_on(self) -> Iterator[Explanation]:
+        """The model never ends, and keeps paying the last reward, or the one before a final penalty."""
+        trials = self.trials
+        for back in (1, 2):
+            last = np.maximum(trials.alive.sum(axis=-1, keepdims=True) - back, 0)
+            kept = trials.alive if back == 1 else trials.alive & ~trials.terminated
+            rewards = np.where(kept, trials.rewards, np.take_along_axis(trials.rewards, last, axis=-1))
+            yield Explanation(
+                "termination",
+                "the scores fit a model that runs on to the horizon where the reference terminates",
+                "Stop adding rewards in the model once an episode has terminated.",
+                0,
+                total_return(rewards, np.zeros_like(trials.terminated), self.discount).mean(axis=-1),
+            )
+
+    def _from_further_runs(self) -> Iterator[Explanation]:
+        horizon = self.trials.experiment.settings.horizon
+        for times in repeats.TIMES[:3]:
+            if times <= horizon:
+                yield self._reference_repeats(times)
+        # With the first action taken again, what the actions cost adds up to the same.
+        rewards, terminated = self._run_further(np.append(np.arange(horizon), 0))
+        yield explanations.timing(
+            -1, total_return(rewards[..., 1:], terminated[..., :-1], self.discount).mean(axis=-1)
+        )
+        for times in repeats.TIMES[:3]:
+            rewards, terminated = self._run_further(np.repeat(np.arange(horizon), times))
+            groups = (*rewards.shape[:-1], horizon, times)
+            ended = np.asarray(terminated.reshape(groups).any(axis=-1))
+            totals = total_return(rewards.reshape(groups).sum(axis=-1), ended, self.discount)
+            yield repeats.repeating(times, "reference", totals.mean(axis=-1))
+
+    def _run_further(self, steps: Array) -> tuple[Floats, Flags]:
+        """The reference on some plans with their steps rearranged; NaN for the others."""
+        experiment = self.trials.experiment
+        which = (np.arange(self.said.shape[1]) < _FURTHER_PLANS) | of_kind("searched")
+        count = self.trials.scores.shape[-1] if experiment.reference_varies else 1
+        rewards = np.full((*self.said.shape, count, len(steps)), np.nan)
+        terminated = np.zeros(rewards.shape, dtype=bool)
+        for case, plan, repeat in np.ndindex(rewards.shape[:-1]):
+            if which[plan]:
+                run = run_plan(experiment, case, self.trials.plans[case, plan][steps], repeat)
+                rewards[case, plan, repeat], terminated[case, plan, repeat] = run.rewards, run.terminated
+        return rewards, terminated
+
+    def _reference_repeats(self, times: int) -> Explanation:
+        """The model, on a plan's first actions each held `times` steps, should give their real return."""
+        trials, experiment = self.trials, self.trials.experiment
+        steps = np.arange(experiment.settings.horizon)
+        held = np.zeros_like(self.said)
+        for case in range(CASES):
+            plans = np.repeat(trials.plans[case][:, steps // times], trials.scores.shape[-1], axis=0)
+            scores = experiment.model.score(experiment.start(case), plans, experiment.rng(case, "held plans"))
+            held[case] = scores.reshape(trials.scores.shape[1:]).mean(axis=-1)
+        covered = np.clip(len(steps) / times - steps, 0.0, 1.0)
+        real = trials.total(trials.rewards * covered).mean(axis=-1)
+        # Stated as a miss on the scores themselves, so that it competes with the other explanations.
+        miss = (held - real) * summaries.rms(self.paid) / max(summaries.rms(real), 1e-300)
+        follows = real.any() and self._tracks(real, held, real, self.random)
+        return repeats.repeating(times, "model", self.said - miss if follows else np.full_like(miss, np.nan))
+
+    def _fit(self, explanation: Explanation) -> Fit:
+        fitted, said, paid = explanation.fitted, self.said, self.paid
+        if explanation.check == "termination":
+            # A model with too weak a force also outlasts the reference, but it ends on a constant push.
+            every = np.ones_like(self.random)
+            left = left_by(fitted, said, paid, every, self.luck)
+            holds = self._tracks(fitted, said, said, every)
+        else:
+            held_out = self.random & ~self.train if explanation.parameters else self.random
+            left = left_by(fitted, said, paid, held_out, self.luck)
+            # A loose fit that says nothing of the plans that search finds would excuse an exploit.
+            searched = np.broadcast_to(of_kind("searched"), said.shape)
+            holds = self._tracks(fitted, said, paid, self.random) and (
+                left <= EXACT or left_by(fitted, said, paid, searched, self.luck) <= 3 * MOST_LEFT
+            )
+        most_left = _MOST_LEFT_WITHOUT_NOISE if self.luck is None else MOST_LEFT
+        return Fit(explanation, left if holds and left <= most_left else np.inf)
+
+    def _tracks(self, fitted: Floats, said: Floats, paid: Floats, rows: Flags) -> bool:
+        unknown = np.where(np.isfinite(fitted), 0.0, np.nan)
+        fitted, said, paid = (self._centred(values + unknown)[rows] for values in (fitted, said, paid))
+        luck = 0.0 if self.luck is None else summaries.mean((self.luck + unknown)[rows])
+        return explanations.tracks(fitted, said, paid, summaries.rms(self.paid), luck)
+
+    def _centred(self, values: Floats) -> Floats:
+        """Less each case's mean: starts differ so much that pooled scores correlate for any model."""
+        means = [[summaries.mean(row[of_kind("random")])] for row in values]
+        return np.asarray(values - means)
+
+    def _gap_after(self, found: Explanation) -> Gap:
+        trials = self.trials
+        return trials.gap(trials.executed + (found.fitted - self.paid)[..., None])
+
+    def _is_too_noisy(self) -> bool:
+        """Against the gap, or against the differences between a case's plans."""
+        noise = (
+            summaries.mean((self.trials.scores - self.trials.executed).var(axis=-1))
+            / self.trials.scores.shape[-1]
+        )
+        within_cases = summaries.rms(self._centred(self.paid)[self.random])
+        return bool(np.sqrt(noise) > min(self.gap, within_cases) / 2)
+
+    def _unexplained(self) -> list[Check]:
+        trials = self.trials
+        if self.gap <= trials.tolerance:
+            return [
+                passed(name, "The scores match the reference's returns to the tolerance.") for name in _CHECKS
+            ]
+        if self._is_too_noisy():
+            reason = "Whole returns are too noisy to test this. A step function shows more."
+            return [skipped(name, reason) for name in _CHECKS]
+        ends = "A plan scorer does not show where it ends, and running on to the horizon does not fit it."
+        return [
+            passed("timing", "Paying a step earlier or later does not explain the scores."),
+            passed("discount", "No other discount explains the scores."),
+            skipped("termination", ends)
+            if trials.terminated.any()
+            else passed("termination", "The reference never terminated within the horizon."),
+            skipped(
+                "reward",
+                "No sign, scale or offset explains the scores; another formula needs a step function to "
+                "test.",
+            ),
+            passed(
+                "action-repeat",
+                "Repeating each action 2 to 4 times on either side does not explain the scores.",
+            ),
+        ]

@@ -1,0 +1,205 @@
+"""`timing`, `discount`, `reward` and `termination` for a step model, from its one-step predictions."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wmaudit.checks.conventions import explanations
+from wmaudit.checks.conventions.agreement import Agreement, agreement
+from wmaudit.checks.conventions.branches import branch
+from wmaudit.checks.conventions.explanations import MOST_LEFT, Fit, left_by, shifted
+from wmaudit.checks.conventions.trials import Trials
+from wmaudit.checks.forcing import Forced
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.checks import Check, failed, passed, skipped
+from wmaudit.core.returns import total_return
+from wmaudit.core.text import number
+from wmaudit.stats import summaries
+
+_REWARD_CHECKS = ("timing", "discount", "reward")
+_CLOSE = 0.1  # of a typical one-step change
+_SAME = 1e-3
+# A reward is blamed only when it is this many times further off than the states that it may come from.
+_NAMED_MARGIN = 5
+_FORMULA_MARGIN = 10
+_PAID_SHARE = 0.2
+_CONFIRMING_POINTS = 16
+_CONFIRMING_DRAWS = 16
+
+
+class StepChecks:
+    def __init__(self, trials: Trials, forced: Forced) -> None:
+        self.trials = trials
+        self.forced = forced
+        self.alive = trials.alive
+        self.said = forced.rewards.reshape(self.alive.shape)
+        self.ends = forced.terminated.reshape(self.alive.shape)
+        self.close = agreement(forced, self.alive, _CLOSE)
+        # The returns of the real trajectories under all of the model's conventions.
+        self.allowed = total_return(self.said, self.ends, trials.experiment.settings.discount)
+        self.reward_effect = summaries.rms(trials.total(self.said) - trials.executed)
+
+    def run(self) -> list[Check]:
+        return [*self._rewards(), self._termination()]
+
+    def _rewards(self) -> list[Check]:
+        blamed = self._named_explanation() or self._another_formula()
+        if blamed:
+            reason = f"The rewards are explained by {blamed.name}."
+            return [blamed if name == blamed.name else passed(name, reason) for name in _REWARD_CHECKS]
+        if self.reward_effect <= self.trials.tolerance or self._reward_error(self.alive) < 1e-5:
+            detail = "From real states, the model's rewards match the reference's step by step."
+            return [passed(name, detail) for name in _REWARD_CHECKS]
+        if self.close is None:
+            reason = "The model's next states are too far off to tell a convention from model error."
+            return [skipped(name, reason) for name in _REWARD_CHECKS]
+        detail = "The rewards differ only as far as error in the dynamics, or noise, can account for."
+        return [passed(name, detail) for name in _REWARD_CHECKS]
+
+    def _named_explanation(self) -> Check | None:
+        if self.close is None:
+            return None
+        paid = np.where(self.alive, self.trials.rewards, np.nan)
+        fits = []
+        if self.close.error <= 2 * _CLOSE:  # a model that predicts no change also seems to pay late
+            fits += [self._fit(shift, self.close.rows) for shift in self._shifts(paid)]
+        for agreed in (self.close, agreement(self.forced, self.alive, _CLOSE / 10)):
+            if agreed and self._reward_error(agreed.rows) > _NAMED_MARGIN * agreed.error:
+                fits += self._rescalings(paid, agreed.rows)
+                break
+        best = explanations.best_of(fits)
+        if best is None or not explanations.matters(best, self.reward_effect, self.trials.tolerance):
+            return None
+        found = best.explanation
+        cause = f"{found.cause}, with the states agreeing"
+        return failed(found.check, cause, found.fix, self.trials.gap(self.allowed))
+
+    def _rescalings(self, paid: Floats, rows: Flags) -> list[Fit]:
+        # Runs that hold a reward alternate between fitting and testing, so that sparse ones reach both.
+        rewarded = (rows & ((paid != 0) | (self.said != 0))).any(axis=-1, keepdims=True)
+        train = np.cumsum(rewarded).reshape(rewarded.shape) % 2 == 1
+        discount = self.trials.experiment.settings.discount
+        found = explanations.rescalings(self.said, paid, lambda rewards: rewards, rows & train, discount)
+        return [self._fit(rescaling, rows & ~train) for rescaling in found]
+
+    def _shifts(self, paid: Floats) -> list[explanations.Explanation]:
+        actions = self.trials.plans.reshape(*self.trials.plans.shape[:3], -1)
+        shifts = []
+        for steps in (1, -1):
+            moved = shifted(paid, steps, np.nan)
+            same_action = (actions == np.roll(actions, steps, axis=2)).all(axis=-1)[:, :, None]
+            shifts += [
+                explanations.timing(steps, fitted)
+                for fitted in (moved, np.where(same_action, moved, np.nan))
+                if self._pays_the_changes(paid, steps, np.isfinite(fitted))
+            ]
+        return shifts
+
+    def _pays_the_changes(self, paid: Floats, steps: int, rows: Flags) -> bool:
+        """A model that misses a penalty at the very end seems late, but is never seen to pay it."""
+        change = self.said - shifted(self.said, steps, np.nan)
+        return summaries.rms(change[rows]) > _PAID_SHARE * summaries.rms((self.said - paid)[rows])
+
+    def _fit(self, explanation: explanations.Explanation, rows: Flags) -> Fit:
+        fitted, paid = explanation.fitted, self.trials.rewards
+        fit = Fit(explanation, left_by(fitted, self.said, paid, rows))
+        if fit.left > MOST_LEFT or explanations.tracks(
+            fitted[rows], self.said[rows], paid[rows], summaries.rms(paid[rows])
+        ):
+            return fit
+        return replace(fit, left=np.inf)
+
+    def _another_formula(self) -> Check | None:
+        trials = self.trials
+        knows_nothing = not any(summaries.deviation(scores) > 0 for scores in trials.scores)
+        # Without states that respond to the plan, a model is its reward, and a wrong one is model error.
+        if knows_nothing or not trials.states_respond or self.reward_effect <= trials.tolerance:
+            return None
+        agreed = self._agreement_for_formula()
+        if agreed is None:
+            return None
+        gap = trials.gap(self.allowed)
+        difference = np.where(agreed.rows, self.said - trials.rewards, 0.0)
+        if not (
+            trials.experiment.is_noisy or agreed.error < _SAME or gap.after**2 <= MOST_LEFT * gap.before**2
+        ):
+            return None
+        if not self._holds_on_average(difference, "rewards"):
+            return None
+        return failed(
+            "reward",
+            "the dynamics agree, but the model pays another reward on the same states "
+            f"(off by {number(summaries.rms(difference[agreed.rows]))} a step)",
+            "Give the model the reference's reward formula; if its reward is learned, retrain that part.",
+            gap,
+        )
+
+    def _agreement_for_formula(self) -> Agreement | None:
+        """Nearly all steps must agree: a network's best steps say nothing of its reward head."""
+        same = agreement(self.forced, self.alive, _SAME)
+        options = [(agreement(self.forced, self.alive), 1.0, _FORMULA_MARGIN), (same, 0.8, _FORMULA_MARGIN)]
+        if self.trials.states_vary:  # even the nearest of many draws is a little off
+            options.append((self.close, 0.5, _NAMED_MARGIN))
+        for agreed, share, margin in options:
+            if (
+                agreed
+                and agreed.share >= share
+                and self._reward_error(agreed.rows) > max(margin * agreed.error, 1e-5)
+            ):
+                return agreed
+        return None
+
+    def _termination(self) -> Check:
+        trials = self.trials
+        real_ends = trials.terminated
+        effect = summaries.rms(self.allowed - trials.total(self.said))
+        if not real_ends.any() and not (self.ends & self.alive).any():
+            return passed("termination", "Neither side terminated within the horizon.")
+        if not effect > trials.tolerance / 10:
+            return passed("termination", "Where the two sides end makes no difference to the return.")
+        gap = trials.gap(self.allowed)
+        if not self.forced.can_terminate.any():
+            ended = real_ends.any(axis=-1)
+            cause = (
+                f"the reference terminates on {number(100 * ended.mean())}% of plans, after "
+                f"{number(self.alive.sum(axis=-1)[ended].mean())} steps on average, and the model never does"
+            )
+            return failed("termination", cause, "Return (next_obs, reward, terminated) from the model.", gap)
+        agreed = self.close
+        events = self.alive & (real_ends | self.ends) & (agreed.rows if agreed else False)
+        if agreed is None or events.sum() < 3:
+            return skipped("termination", "Too few plans end where the states agree to compare the rules.")
+        difference = np.where(events, self.ends.astype(float) - real_ends, 0.0)
+        disputed = np.count_nonzero(difference)
+        # A small error in the state carries some steps across any threshold.
+        if disputed < max(3, min(10 * agreed.error, 0.75) * events.sum()) or (
+            not self._holds_on_average(difference, "terminated")
+        ):
+            return passed("termination", "Where the states agree, both sides end at the same step.")
+        side = "reference" if difference.sum() < 0 else "model"
+        cause = (
+            f"the states agree, yet at {disputed} of {events.sum()} endings only one side terminates, "
+            f"mostly the {side}"
+        )
+        fix = "Give the model the reference's termination rule. A time limit is not a termination."
+        return failed("termination", cause, fix, gap)
+
+    def _reward_error(self, rows: Flags) -> float:
+        paid, said = self.trials.rewards[rows], self.said[rows]
+        return summaries.rms(said - paid) / (max(summaries.rms(paid), 1e-300))
+
+    def _holds_on_average(self, difference: Floats, what: str) -> bool:
+        """With noise, two sides differ by luck. Draw both again where they differed most."""
+        if not (self.trials.drew or self.trials.experiment.model_draws):
+            return True
+        sizes = np.nan_to_num(np.abs(difference))
+        order = np.argsort(-sizes, axis=None, kind="stable")[
+            : min(_CONFIRMING_POINTS, np.count_nonzero(sizes))
+        ]
+        if not order.size:
+            return False
+        points: Array = np.transpose(np.unravel_index(order, sizes.shape))
+        real, modelled = (getattr(draws, what) for draws in branch(self.trials, points, _CONFIRMING_DRAWS))
+        again = (modelled - real) * np.sign(difference.flat[order])[:, None]
+        error = again.std(ddof=1) / np.sqrt(again.size)
+        return bool(again.mean() > max(5 * error, 0.25 * sizes.flat[order].mean()))

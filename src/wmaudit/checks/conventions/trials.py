@@ -1,0 +1,163 @@
+"""The small experiment behind the convention checks. It is the same whatever the audit's size."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from zlib import crc32
+
+import numpy as np
+
+from wmaudit.checks.forcing import Forced, force
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.cases import Start
+from wmaudit.core.checks import Gap
+from wmaudit.core.returns import reached, total_return
+from wmaudit.experiment.claims import spread_of, tolerance_for
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.randomness import differ
+from wmaudit.experiment.study import CHECKED_CASES
+from wmaudit.planners.objective import Guarded
+from wmaudit.planners.shooting import Shooting
+from wmaudit.simulators.episodes import Trajectory
+from wmaudit.stats import summaries
+
+CASES = CHECKED_CASES
+# The plans of a case. Actions held for a few steps show a lag whatever actions cost; a constant action
+# drives even a weak model to its end; and a searched plan goes where the model is most wrong.
+_KINDS = np.repeat(["random", "held", "constant", "searched"], [14, 3, 2, 1])
+_HOLD = 3
+_SEARCH_BUDGET = 256
+_REPEATS_OF_STEPS = 8
+_REPEATS_OF_RETURNS = 32  # a plan scorer shows only noisy totals, and needs more
+
+Track = Callable[[range], Iterable[int]]  # shows progress
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Arrays are [case, plan, repeat, step], as far as they go."""
+
+    experiment: Experiment
+    plans: Array  # [case, plan, step, ...]
+    rewards: Floats  # the reference's
+    terminated: Flags
+    scores: Floats  # the model's, rolled out by itself
+    forced: Forced | None  # its runs are in the order case, plan, repeat
+    drew: bool  # the reference drew random numbers, even if too rarely for any outcome to differ
+    states_vary: bool  # in the reference, between repeats
+    states_respond: bool  # to the plan
+
+    @property
+    def alive(self) -> Flags:
+        return reached(self.terminated)
+
+    @property
+    def executed(self) -> Floats:
+        return self.total(self.rewards)
+
+    @property
+    def tolerance(self) -> float:
+        returns = np.sort(self.executed.mean(axis=-1), axis=1)
+        groups = (returns[:, returns.shape[1] * 3 // 4 :], returns)
+        spread = spread_of(*([summaries.deviation(row) for row in group] for group in groups))
+        return tolerance_for(self.experiment.settings.tolerance, spread)
+
+    def total(self, rewards: Floats) -> Floats:
+        """The returns if the real trajectories had paid these rewards."""
+        return total_return(rewards, self.terminated, self.experiment.settings.discount)
+
+    def run(self, case: int, plan: Array, repeat: int, until: int, branch: dict[int, int]) -> Trajectory:
+        """A trial again, up to a step, with the noise that `branch` gives from its steps on."""
+        noise = _noise_seed(self.experiment, case, plan, repeat)
+        return self.experiment.reference.run(self.experiment.case(case), plan[:until], {0: noise} | branch)
+
+    def gap(self, allowed: Floats) -> Gap:
+        """`allowed` is what the reference would return under the model's convention."""
+        searched = of_kind("searched")
+        return Gap(
+            before=typical((self.scores - self.executed)[:, ~searched]),
+            after=typical((self.scores - allowed)[:, ~searched]),
+            after_search=typical((self.scores - allowed)[:, searched]),
+        )
+
+
+def of_kind(*kinds: str) -> Flags:
+    return np.isin(_KINDS, kinds)
+
+
+def typical(gaps: Floats) -> float:
+    """The root-mean-square over plans of the mean over repeats, with the repeats' own noise taken out."""
+    means, repeats = gaps.mean(axis=-1), gaps.shape[-1]
+    if repeats == 1:
+        return summaries.rms(means)
+    noise = summaries.mean(gaps.var(axis=-1, ddof=1)) / repeats
+    return max(math.sqrt(max(summaries.mean(means**2) - noise, 0.0)), abs(summaries.mean(means)))
+
+
+def run_trials(experiment: Experiment, track: Track) -> Trials:
+    model = experiment.step_model
+    repeats = 1 if not experiment.is_noisy else _REPEATS_OF_STEPS if model else _REPEATS_OF_RETURNS
+    shape = (CASES, len(_KINDS), repeats, experiment.settings.horizon)
+    rewards, terminated, scores = np.zeros(shape), np.zeros(shape, dtype=bool), np.zeros(shape[:-1])
+    plans, forced = [], []
+    drew = states_vary = states_respond = False
+    for case in track(range(CASES)):
+        rng = experiment.rng(case, "convention model noise")
+        start = experiment.start(case)
+        plans.append(_plans(experiment, case, start, rng))
+        runs = []
+        for plan in plans[-1]:
+            first = run_plan(experiment, case, plan, 0)
+            again = first.drew or not experiment.replays.runs
+            drew |= again
+            runs += [
+                run_plan(experiment, case, plan, repeat) if again and repeat else first
+                for repeat in range(repeats)
+            ]
+        rewards[case].flat = np.array([run.rewards for run in runs])
+        terminated[case].flat = np.array([run.terminated for run in runs])
+        each_run = np.repeat(plans[-1], repeats, axis=0)
+        scores[case].flat = experiment.model.score(start, each_run, rng)
+        if model:
+            forced.append(force(experiment, model, runs, each_run, rng))
+            states = [experiment.features.of(observations.stack(run.observations)) for run in runs]
+            first_repeats = [states[index - index % repeats] for index in range(len(runs))]
+            states_vary = states_vary or any(map(_paths_differ, states, first_repeats))
+            states_respond = states_respond or any(_paths_differ(states[0], path) for path in first_repeats)
+    joined = Forced.joined(forced) if forced else None
+    return Trials(
+        experiment, np.array(plans), rewards, terminated, scores, joined, drew, states_vary, states_respond
+    )
+
+
+def _paths_differ(a: Floats, b: Floats) -> bool:
+    """While both last: one that merely ends sooner has the same states."""
+    return differ(a[: len(b)], b[: len(a)], axis=0)
+
+
+def _plans(experiment: Experiment, case: int, start: Start, rng: np.random.Generator) -> Array:
+    # Inside the declared box, so that leaving it is blamed on the bounds alone.
+    space = experiment.space.within(experiment.declared)
+    plan_rng = experiment.rng(case, "convention plans")
+    plans = space.sample(plan_rng, len(_KINDS))
+    steps = np.arange(space.horizon)
+    plans[of_kind("held")] = plans[of_kind("held")][:, steps - steps % _HOLD]
+    plans[of_kind("constant")] = plans[of_kind("constant")][:, :1]
+    if space.horizon > 2:
+        # What the last action costs is then the same for all, and cannot hide a lag in the totals.
+        plans[:, -1] = plans[0, -1]
+    objective = Guarded(Shooting(), space, [start], partial(experiment.model.score_each, [start], rng=rng))
+    plans[-1:] = objective.search(_SEARCH_BUDGET, [plan_rng], plans[-1:])
+    return plans
+
+
+def run_plan(experiment: Experiment, case: int, plan: Array, repeat: int) -> Trajectory:
+    noise = _noise_seed(experiment, case, plan, repeat)
+    return experiment.reference.run(experiment.case(case), plan, {0: noise})
+
+
+def _noise_seed(experiment: Experiment, case: int, plan: Array, repeat: int) -> int:
+    # Each plan has its own noise, so that no stroke of luck is counted many times.
+    return experiment.seed(case, f"convention noise {repeat} {crc32(plan.tobytes())}")

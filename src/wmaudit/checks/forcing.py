@@ -1,0 +1,138 @@
+"""The model one step at a time along real trajectories, so that its errors cannot build up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.observations import Features
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.models.stepwise import StepModel
+from wmaudit.simulators.episodes import Trajectory
+
+_DRAWS = 64
+_MOST_NUMBERS = 2**22
+_MOST_ROWS = 2048
+_LARGE = 1e15  # stands in for a prediction that is not finite, and can still be squared in float32
+
+
+@dataclass(frozen=True)
+class Forced:
+    """Arrays are [run, step, ...]. Past the real end, the model goes on from its own state."""
+
+    rewards: Floats  # the model's
+    terminated: Flags
+    error: Floats  # its next state less the real one, by feature; 0 past the real end
+    change: Floats  # the real next state less the real state
+    varies: Flags  # its draws of the next state were not all the same
+    can_terminate: Flags  # some draw terminated
+
+    @classmethod
+    def joined(cls, parts: Sequence[Forced]) -> Forced:
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+
+def force(
+    experiment: Experiment,
+    model: StepModel,
+    runs: Sequence[Trajectory],
+    plans: Array,
+    rng: np.random.Generator,
+) -> Forced:
+    """Of a random model's draws, the one nearest to what happened is kept: a correct model has one close."""
+    features = experiment.features
+    count, horizon = plans.shape[:2]
+    size = observations.size(runs[0].observations[0])
+    draws = max(2, min(_DRAWS, _MOST_NUMBERS // (count * size))) if experiment.model_draws else 1
+    each_run = np.repeat(np.arange(count), draws)
+    steps = np.array([run.steps for run in runs])
+    if draws == 1 and np.all(steps == horizon):
+        return _all_at_once(features, model, runs, plans, rng, min(_MOST_ROWS, _MOST_NUMBERS // size))
+    real = [
+        observations.stack([run.observations[min(t, run.steps)] for run in runs]) for t in range(horizon + 1)
+    ]
+    states = np.stack([features.of(batch) for batch in real], axis=1)
+    change = features.difference(states[:, 1:], states[:, :-1])
+    scale = change_scale(change[np.arange(horizon) < steps[:, None]])
+
+    rewards, error = np.zeros((count, horizon)), np.zeros_like(change)
+    terminated, varies, can_terminate = np.zeros((3, count, horizon), dtype=bool)
+    state = real[0]
+    for t in range(horizon):
+        step = model.step(observations.take(state, each_run), plans[each_run, t], rng)
+        predicted = features.of(step.observations).reshape(count, draws, -1)
+        errors = _bounded(features.difference(predicted, states[:, None, t + 1]))
+        ends = step.terminated.reshape(count, draws)
+        ends_wrongly = ends != np.array([[run.terminated[t]] for run in runs])
+        distance = np.square(errors / scale).sum(axis=-1) + 1e-12 * ends_wrongly
+        is_real = t < steps
+        nearest = np.where(is_real, distance.argmin(axis=1), 0)
+        rows = np.arange(count) * draws + nearest
+        rewards[:, t], terminated[:, t] = step.rewards[rows], step.terminated[rows]
+        error[is_real, t] = errors[np.arange(count), nearest][is_real]
+        varies[:, t] = is_real & _draws_differ(features, predicted)
+        can_terminate[:, t] = ends.any(axis=1)
+        state = observations.choose(is_real, real[t + 1], observations.take(step.observations, rows))
+    return Forced(
+        rewards,
+        terminated,
+        error.astype(np.float32),
+        _bounded(change).astype(np.float32),
+        varies,
+        can_terminate,
+    )
+
+
+def _all_at_once(
+    features: Features,
+    model: StepModel,
+    runs: Sequence[Trajectory],
+    plans: Array,
+    rng: np.random.Generator,
+    batch: int,
+) -> Forced:
+    """With no noise and no early end, no step waits for another, so they share the model's batches."""
+    shape = plans.shape[:2]
+    states = np.array([features.of(observations.stack(run.observations)) for run in runs])
+    origins = [observation for run in runs for observation in run.observations[:-1]]
+    actions, batch = plans.reshape(len(origins), *plans.shape[2:]), max(batch, len(runs))
+    parts = []
+    for done in range(0, len(origins), batch):
+        step = model.step(observations.stack(origins[done : done + batch]), actions[done : done + batch], rng)
+        parts.append((features.of(step.observations), step.rewards, step.terminated))
+    predicted, rewards, ends = (np.concatenate(side) for side in zip(*parts, strict=True))
+    error = features.difference(predicted.reshape(states[:, 1:].shape), states[:, 1:])
+    change = features.difference(states[:, 1:], states[:, :-1])
+    return Forced(
+        rewards.reshape(shape),
+        ends.reshape(shape),
+        _bounded(error).astype(np.float32),
+        _bounded(change).astype(np.float32),
+        np.zeros(shape, dtype=bool),
+        ends.reshape(shape),
+    )
+
+
+def change_scale(change: Floats) -> Floats:
+    """Each feature's typical one-step change, from [rows, features]: the unit in which errors compare.
+
+    A feature that never moves has no such unit, and its errors count for nothing unless none moves.
+    """
+    scale = np.sqrt(np.square(_bounded(change), dtype=float).sum(axis=0) / max(len(change), 1))
+    return np.where(scale > 0, scale, np.inf if scale.any() else 1e-3)
+
+
+def _bounded(values: Floats) -> Floats:
+    return np.asarray(np.maximum(np.fmin(values, _LARGE), -_LARGE))
+
+
+def _draws_differ(features: Features, predicted: Floats) -> Flags:
+    first = predicted[:, :1]
+    with np.errstate(invalid="ignore"):
+        return np.asarray(
+            (np.abs(features.difference(predicted, first)) > 1e-5 * np.abs(first) + 1e-9).any(axis=(1, 2))
+        )

@@ -1,0 +1,42 @@
+"""Where an episode begins, and what a model may know there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.arrays import Array
+from wmaudit.core.observations import Observation
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """The seed of a reset, and the actions that lead from there to the start."""
+
+    seed: int
+    number: int = 0  # its place in the audit, which keys its random streams
+    prefix: Array = field(default_factory=lambda: np.zeros(0))
+    noise: Mapping[int, int] = field(default_factory=dict)  # steps of the prefix -> the seed from there on
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.seed, self.prefix.tobytes(), *self.noise.items()
+
+
+@dataclass(eq=False)
+class Start:
+    """All that was seen and done since the reset. In an episode under way, it grows."""
+
+    observations: list[Observation]
+    actions: list[Any] = field(default_factory=list)
+    origin: Case = Case(0)
+
+    @property
+    def observation(self) -> Observation:
+        return self.observations[-1]
+
+    @property
+    def case(self) -> Case:
+        """The one that leads the reference here."""
+        return replace(self.origin, prefix=np.array(self.actions))

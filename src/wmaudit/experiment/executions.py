@@ -1,0 +1,116 @@
+"""One case's runs in the reference: each distinct plan once, unless the cache already knows its return."""
+
+import math
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+
+import numpy as np
+
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.simulators.cache import Earned
+from wmaudit.simulators.episodes import Trajectory
+
+PROBES = 64  # random plans that every case executes, whatever their scores
+_ALWAYS_RUN = 2  # of a case's plans, to see that what is on disk still holds
+
+
+class Executions:
+    """`returns` are for choosing among plans. With noise, `fresh_return` measures again on other draws."""
+
+    def __init__(self, experiment: Experiment, case: int) -> None:
+        self._experiment = experiment
+        self._case = experiment.case(case)
+        self._choosing_noise = experiment.noise_seeds(case, "choosing noise")
+        self._fresh_noise = experiment.noise_seeds(case, "fresh noise")
+        self._earned: dict[bytes, Earned] = {}
+        self._shared = {} if experiment.shared_returns is None else experiment.shared_returns
+        self._runs: dict[bytes, list[Trajectory]] = {}
+        self._cached: set[bytes] = set()
+        self.varied = False  # the same plan earned different returns
+        self.truncated_after: int | None = None
+
+    def __len__(self) -> int:
+        return len(self._earned)
+
+    def returns(self, plans: Array, keep: Sequence[bool]) -> Floats:
+        """`keep` says whose trajectories may be asked for later."""
+        keys = [key_of(plan) for plan in plans]
+        cache, discount = self._experiment.cache, self._experiment.settings.discount
+        new: dict[bytes, int] = {}
+        on_disk: dict[bytes, tuple[bytes, Earned | None]] = {}
+        for row, key in enumerate(keys):
+            if key in self._earned or key in new:
+                continue
+            earned = self._shared.get(key)
+            if cache and not earned:
+                entry = cache.key(self._case, plans[row], self._choosing_noise, discount)
+                on_disk[key] = entry, cache.get(entry)
+                if len(self) + len(new) >= _ALWAYS_RUN and (earned := on_disk[key][1]):
+                    self._cached.add(key)
+                    cache.reused += 1
+            if earned:
+                self._note(key, earned)
+            else:
+                new[key] = row
+        each = self._run(plans[list(new.values())], self._choosing_noise)
+        for (key, row), runs in zip(new.items(), each, strict=True):
+            drew = runs[0].drew or not self._experiment.replays.runs
+            self._note(key, Earned(self._mean(runs), drew, _first_limit(runs)))
+            if keep[row] and not drew:
+                self._runs[key] = runs
+            if cache and (earlier := on_disk[key][1]):
+                self._confirm(earlier.total, self._earned[key].total)
+        if cache:
+            cache.put({on_disk[key][0]: self._earned[key] for key in new if on_disk[key][1] is None})
+        return np.array([self._earned[key].total for key in keys])
+
+    def fresh_return(self, plan: Array) -> float:
+        earned = self._earned[key_of(plan)]
+        if not earned.drew:
+            return earned.total
+        totals = self._totals(self.runs(plan))
+        self.varied |= bool(np.any(totals != earned.total) and np.isfinite(totals).all())
+        return self._mean(self.runs(plan))
+
+    def runs(self, plan: Array) -> list[Trajectory]:
+        """The trajectories behind `fresh_return`."""
+        key = key_of(plan)
+        if key not in self._runs:
+            (self._runs[key],) = self._run(plan[None], self._fresh_noise)
+            self.truncated_after = self.truncated_after or _first_limit(self._runs[key])
+            if key in self._cached and not self._earned[key].drew:
+                self._confirm(self._earned[key].total, self._mean(self._runs[key]))
+        return self._runs[key]
+
+    def _run(self, plans: Array, noise_seeds: list[int]) -> Iterator[list[Trajectory]]:
+        experiment = self._experiment
+        return experiment.reference.run_each(
+            self._case, plans, noise_seeds, always_repeat=not experiment.replays.runs
+        )
+
+    def _note(self, key: bytes, earned: Earned) -> None:
+        self._earned[key] = self._shared[key] = earned
+        self.truncated_after = self.truncated_after or earned.truncated_after
+
+    def _confirm(self, stored: float, now: float) -> None:
+        cache = self._experiment.cache
+        same = math.isclose(stored, now, rel_tol=1e-5, abs_tol=1e-9) or (
+            math.isnan(stored) and math.isnan(now)
+        )
+        if cache and not same:
+            raise cache.discredit()
+
+    def _totals(self, runs: list[Trajectory]) -> Floats:
+        return np.array([run.total(self._experiment.settings.discount) for run in runs])
+
+    def _mean(self, runs: list[Trajectory]) -> float:
+        return sum(run.total(self._experiment.settings.discount) for run in runs) / len(runs)
+
+
+def key_of(plan: Array) -> bytes:
+    return blake2b(plan.tobytes(), digest_size=16).digest()
+
+
+def _first_limit(runs: list[Trajectory]) -> int | None:
+    return next((run.truncated_after for run in runs if run.truncated_after), None)

@@ -1,0 +1,110 @@
+"""Each side run against itself: does the reference replay, and is either side random?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wmaudit.core import observations, seeds
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Case, Start
+from wmaudit.core.checks import Check, failed, passed
+from wmaudit.core.observations import Features, Observation
+from wmaudit.core.text import number
+from wmaudit.models.scorers import Scorer
+from wmaudit.planners.space import PlanSpace
+from wmaudit.simulators import noise
+from wmaudit.simulators.episodes import Trajectory
+from wmaudit.simulators.reference import Reference
+
+_REPLAYS = 4
+_NOISE_TRIALS = 48
+_MODEL_PLANS = 64
+_ROUNDING = 1e-5  # float32 arithmetic on several threads is not repeatable beyond this
+
+
+@dataclass(frozen=True)
+class Replays:
+    starts: bool  # the same seed gives the same start
+    runs: bool  # and, with the same actions, the same trajectory
+    check: Check
+
+
+def differ(a: Floats, b: Floats, axis: int | None = None) -> bool:
+    """By more than rounding, relative to the largest value along `axis`."""
+    if a.shape != b.shape:
+        return True
+    size = np.max(np.abs(a), axis=axis, where=np.isfinite(a), initial=0.0, keepdims=True)
+    return not np.all(np.isclose(a, b, rtol=0.0, atol=_ROUNDING * size + 1e-10, equal_nan=True))
+
+
+def check_replay(reference: Reference, space: PlanSpace, features: Features, root: int) -> Replays:
+    plans = space.sample(seeds.generator(root, 0, "replay"), _REPLAYS)
+    # All run once before any runs again, so that state carried between episodes shows.
+    first, second = (
+        [_run(reference, root, case, plan, "replay noise") for case, plan in enumerate(plans)]
+        for _ in range(2)
+    )
+    starts = [_states(features, [run.observations[0] for run in runs]) for runs in (first, second)]
+    if differ(starts[0], starts[1], axis=0):
+        cause = (
+            "the reference starts from another observation when it is reset with the same seed (by up to "
+            f"{number(float(np.abs(starts[0] - starts[1]).max()))}), so no noise floor can be trusted"
+        )
+        fix = (
+            "Draw the start from self.np_random after super().reset(seed=seed), and remove or freeze "
+            "wrappers that keep statistics between episodes, such as NormalizeObservation."
+        )
+        return Replays(False, False, failed("replay", cause, fix))
+    if any(_runs_differ(features, a, b) for a, b in zip(first, second, strict=True)):
+        floor = max(abs(a.total(1.0) - b.total(1.0)) for a, b in zip(first, second, strict=True))
+        cause = (
+            "the reference gives another trajectory for the same seed and actions, with a noise floor of "
+            f"{number(floor)} in return, so it is treated as random"
+        )
+        fix = "Draw all its noise from self.np_random, and remove wrappers that keep state between episodes."
+        return Replays(True, False, failed("replay", cause, fix))
+    return Replays(
+        True, True, passed("replay", f"{_REPLAYS} plans, each run twice, gave the same trajectories.")
+    )
+
+
+def reference_varies(reference: Reference, space: PlanSpace, features: Features, root: int) -> bool:
+    """Drawing is not enough: Gymnasium's grid worlds draw even when there is only one outcome."""
+    for case, plan in enumerate(space.sample(seeds.generator(root, 0, "variation"), _NOISE_TRIALS)):
+        first = _run(reference, root, case, plan, "replay noise")
+        if first.drew and _runs_differ(features, first, _run(reference, root, case, plan, "other noise")):
+            return True
+        if not first.drew and case + 1 >= _REPLAYS:
+            break
+    return False
+
+
+def model_draws(model: Scorer, start: Start, space: PlanSpace, root: int) -> bool:
+    """Whether the model uses its generator, or varies by other means, such as dropout."""
+    plans = space.sample(seeds.generator(root, 0, "variation"), _MODEL_PLANS)
+    rng = seeds.generator(root, 0, "model variation")
+    untouched = noise.position(rng)
+    first = model.score(start, plans, rng)
+    if noise.position(rng) != untouched:
+        return True
+    typical = float(np.median(np.abs(first[np.isfinite(first)]))) if np.isfinite(first).any() else 0.0
+    second = model.score(start, plans, rng)
+    return not np.allclose(first, second, rtol=_ROUNDING, atol=_ROUNDING * typical, equal_nan=True)
+
+
+def at_reset(reference: Reference, root: int, case: int) -> Case:
+    return Case(reference.start_seed(seeds.integer_seed(root, case, "start"), case), case)
+
+
+def _run(reference: Reference, root: int, case: int, plan: Array, purpose: str) -> Trajectory:
+    noise_seed = seeds.integer_seed(root, case, purpose)
+    return reference.run(at_reset(reference, root, case), plan, {0: noise_seed})
+
+
+def _states(features: Features, seen: list[Observation]) -> Floats:
+    return features.of(observations.stack(seen))
+
+
+def _runs_differ(features: Features, a: Trajectory, b: Trajectory) -> bool:
+    states = [_states(features, run.observations) for run in (a, b)]
+    return differ(a.rewards, b.rewards) or differ(states[0], states[1], axis=0)

@@ -1,0 +1,75 @@
+"""The records of a study's cases, gathered in any order, and kept in the store if there is one."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from wmaudit.core.checks import Check
+from wmaudit.core.stored import Json
+from wmaudit.runs.store import Store
+from wmaudit.runs.tasks import Failure
+
+_CHECKS = "checks"
+
+
+@dataclass(frozen=True)
+class Record:
+    """Each audit adds fields. They are the run's format, so each has a default."""
+
+    case: int
+    seed: int
+    failure: Failure | None = None  # of any of its parts, so that all of them keep the same cases
+    searched_among: int = 0  # the cases of the run at the time, which settle its batches; 0 if it was alone
+
+
+@dataclass(frozen=True)
+class Checked:
+    checks: tuple[Check, ...]
+    tolerance_given: float | None
+
+
+Kind = TypeVar("Kind", bound=Record)
+
+
+class Records(Generic[Kind]):
+    def __init__(self, kind: type[Kind], cases: range, store: Store | None, folder: str = "cases") -> None:
+        """It begins with whatever the store holds."""
+        self.kind, self.cases, self._store, self._folder = kind, cases, store, folder
+        self._kept: dict[int, Kind] = {}
+        self.checked = store.read(_CHECKS, Checked) if store else None
+        for case in cases:
+            if store and (record := store.read(f"{folder}/{case:06}", kind)) and self._is_whole(record):
+                self._kept[case] = self._slimmed(record)
+
+    def add(self, record: Kind | Checked) -> None:
+        if self._store:
+            name = _CHECKS if isinstance(record, Checked) else f"{self._folder}/{record.case:06}"
+            self._store.write(name, record)
+        if isinstance(record, Checked):
+            self.checked = record
+        else:
+            self._kept[record.case] = self._slimmed(record)
+
+    @property
+    def finished(self) -> list[Kind]:
+        return [record for _, record in sorted(self._kept.items()) if not record.failure]
+
+    @property
+    def failed(self) -> list[Kind]:
+        return [record for _, record in sorted(self._kept.items()) if record.failure]
+
+    @property
+    def untried(self) -> int:
+        return len(self.cases) - len(self._kept)
+
+    def failures(self) -> list[Json]:
+        return [{"case": each.case, "seed": each.seed, **vars(each.failure)} for each in self.failed]
+
+    def hint(self, case: int) -> object:
+        """What the records so far can save a case that is about to be measured."""
+        return None
+
+    def _slimmed(self, record: Kind) -> Kind:
+        return record
+
+    def _is_whole(self, record: Kind) -> bool:
+        return True

@@ -1,0 +1,79 @@
+"""The settings of an experiment, checked before any work."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, Self
+
+from wmaudit.core.arguments import real, whole
+from wmaudit.core.errors import InputError
+
+MOST_STEPS = 100_000
+MOST_CASES = 100_000
+MOST_BUDGET = 10_000_000
+MOST_BUDGETS = 64
+MOST_REPEATS = 1_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A run or a report that lacks a field was made at its default, so a default never changes."""
+
+    horizon: int = 30
+    budgets: tuple[int, ...] = (1,)
+    cases: int = 60
+    seed: int = 0
+    discount: float = 1.0
+    tolerance: float | None = None
+    oracle: bool = False
+    repeats: int = 8
+    replan_every: int | None = None
+    episode_steps: int | None = None
+    check_only: bool = False
+    costs: bool = False
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        """From an audit's arguments or a report's settings, which hold further keys."""
+        settings = cls(
+            **{
+                field.name: checked(field.name, given[field.name])
+                for field in fields(cls)
+                if given.get(field.name, field.default) is not field.default
+            }
+        )
+        if settings.replan_every:
+            whole("replan_every", settings.replan_every, 1, settings.horizon)
+        return settings
+
+    def plans_in(self, steps: float) -> float:
+        """How many plans' worth of discounted steps an episode holds."""
+        if self.discount == 1:
+            return steps / self.horizon
+        return float((1 - self.discount**steps) / (1 - self.discount**self.horizon))
+
+
+def checked(name: str, value: Any) -> Any:
+    return _CHECKS[name](name, value)
+
+
+def _budgets(name: str, given: Any) -> tuple[int, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InputError(f"{name} must be a list of numbers, such as [8, 32, 128], not {given!r}.")
+    budgets = sorted({whole("Each of the budgets", budget, 1, MOST_BUDGET) for budget in given})
+    if not 1 <= len(budgets) <= MOST_BUDGETS:
+        raise InputError(f"Give from 1 to {MOST_BUDGETS} budgets, not {len(budgets)}.")
+    return tuple(budgets)
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(("horizon", "replan_every", "episode_steps"), partial(whole, least=1, most=MOST_STEPS)),
+    **dict.fromkeys(("cases", "choosing_cases"), partial(whole, least=1, most=MOST_CASES)),
+    **dict.fromkeys(("oracle", "check_only", "costs"), lambda _, value: bool(value)),
+    "budget": partial(whole, least=1, most=MOST_BUDGET),
+    "budgets": _budgets,
+    "seed": partial(whole, least=0, most=2**64 - 1),
+    "discount": partial(real, most=1.0),
+    "tolerance": real,
+    "repeats": partial(whole, least=1, most=MOST_REPEATS),
+}

@@ -1,0 +1,63 @@
+"""Each audit's own keys. The docs give their meaning, and what their rows hold."""
+
+from typing import Any, TypedDict
+
+from wmaudit.core.stored import Json
+
+
+class Results(TypedDict):
+    checks: list[Any]
+    cases: list[Json]
+
+
+class PlannerFigures(TypedDict):
+    budgets: list[Json]
+    baseline: Any
+    search: Json | None
+    inverted_cases: int | None
+    cases: list[Json]
+
+
+class PlannerResults(PlannerFigures):
+    checks: list[Any]
+    noisy: bool
+    has_unit: bool
+    nested: bool
+    starts: Any
+    restores: bool
+    cache: Json | None
+    failed_cases: list[Json]
+    worst: list[Json]
+    diagnosis: Any
+    closed_loop: Json | None
+    ensemble: Json | None
+    planners: list[Json]
+
+
+class PoliciesResults(Results):
+    policies: list[Json]
+    inversions: Json
+    parting: Json | None
+    selection: Json
+
+
+class CompareResults(Results):
+    compared: str
+    choice: str | None
+    contenders: Any
+    ranking: list[Json]
+    retraining: Json | None
+    tried: list[Json]
+    skipped: list[Json]
+
+
+class PlannerReport(PlannerResults):
+    settings: Json
+
+
+class PoliciesReport(PoliciesResults):
+    settings: Json
+
+
+class CompareReport(CompareResults):
+    settings: Json

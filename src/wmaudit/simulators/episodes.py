@@ -1,0 +1,128 @@
+"""An episode in an environment, and the one loop that plays episodes out, real or imagined."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import gymnasium
+import numpy as np
+
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.errors import InputError, blaming
+from wmaudit.core.observations import Observation
+from wmaudit.core.returns import total_return
+from wmaudit.simulators import noise
+
+
+class Episodes(Protocol):
+    """Several that advance together."""
+
+    def step(self, actions: Any) -> bool:
+        """Whether any goes on."""
+
+
+def play(episodes: Episodes, act: Callable[[int], Any], steps: int) -> None:
+    for t in range(steps):
+        if not episodes.step(act(t)):
+            break
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    observations: list[Observation]  # the start, then one for each step taken
+    rewards: Floats  # one for each step asked for; 0 after termination
+    terminated: Flags
+    drew: bool  # the environment drew random numbers after its reset
+    truncated_after: int | None  # the first step count at which it reported a time limit too early
+
+    @property
+    def steps(self) -> int:
+        return len(self.observations) - 1
+
+    def total(self, discount: float) -> float:
+        return float(total_return(self.rewards, self.terminated, discount))
+
+    def digest(self) -> bytes:
+        return observations.digest((*self.observations, self.rewards, self.terminated))
+
+    def transitions(self, actions: Array, case: int) -> dict[str, Array]:
+        """As training data, a row a step."""
+        before, after = observations.stack(self.observations[:-1]), observations.stack(self.observations[1:])
+        return {
+            **dict(observations.named_arrays(before, "observations")),
+            "actions": actions[: self.steps],
+            "rewards": self.rewards[: self.steps],
+            **dict(observations.named_arrays(after, "next_observations")),
+            "terminated": self.terminated[: self.steps],
+            "case": np.full(self.steps, case),
+        }
+
+
+class Episode:
+    """`noise_from` maps a step to the seed of the noise from there on.
+
+    Two episodes with the same actions and noise up to a step branch from the same state there. A time limit
+    is no termination, so an episode can go on past it, as the model's does.
+    """
+
+    earlier: Sequence[Observation] = ()  # what was seen along its case's prefix
+
+    def __init__(
+        self,
+        environment: gymnasium.Env[Any, Any],
+        sources: list[noise.Source],
+        blew_up: Callable[[], int],
+        first: Observation,
+        steps: int,
+        noise_from: Mapping[int, int],
+    ) -> None:
+        self._environment, self._sources, self._blew_up = environment, sources, blew_up
+        self._noise_from, self._positions = noise_from, [object()]
+        self.observations, self.has_ended = [first], False
+        self._rewards, self._terminated = np.zeros(steps), np.zeros(steps, dtype=bool)
+        self._truncated_after: int | None = None
+
+    def take(self, actions: Iterable[Any]) -> Self:
+        """Until they run out, or it terminates. The environment may write into them."""
+        seen, rewards, noise_from, step = (
+            self.observations,
+            self._rewards,
+            self._noise_from,
+            self._environment.step,
+        )
+        with blaming("The reference's step"):
+            for t, action in enumerate(actions, len(seen) - 1):
+                if t in noise_from:
+                    noise.reseed(self._sources, noise_from[t])
+                    self._positions = [noise.position(source) for source in self._sources]
+                outcome = step(action)
+                if len(outcome) != 5:
+                    raise InputError(
+                        "The reference's step must return (obs, reward, terminated, truncated, info), "
+                        f"and it returned {len(outcome)} values."
+                    )
+                seen.append(
+                    outcome[0].copy() if type(outcome[0]) is np.ndarray else observations.copy(outcome[0])
+                )
+                rewards[t] = outcome[1] if isinstance(outcome[1], float) else np.asarray(outcome[1]).item()
+                if outcome[2]:
+                    self._terminated[t] = self.has_ended = True
+                    break
+                if outcome[3] and self._truncated_after is None and t + 1 < len(rewards):
+                    self._truncated_after = t + 1
+                    self._refuse_autoreset(t + 1)
+        return self
+
+    def trajectory(self) -> Trajectory:
+        if self._blew_up():
+            self._rewards[0] = np.nan  # MuJoCo has reset itself and gone on paying: the return means nothing
+        drew = self._positions != [noise.position(source) for source in self._sources]
+        return Trajectory(self.observations, self._rewards, self._terminated, drew, self._truncated_after)
+
+    def _refuse_autoreset(self, steps: int) -> None:
+        if any(isinstance(layer, gymnasium.wrappers.Autoreset) for layer in noise.layers(self._environment)):
+            raise InputError(
+                f"The reference resets itself at its time limit of {steps} steps, in the middle of a plan. "
+                "Remove its Autoreset wrapper, or shorten the horizon."
+            )
