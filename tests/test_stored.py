@@ -34,8 +34,9 @@ def test_a_stored_run_gives_its_report_without_the_model(run, tmp_path, command)
     assert command("report", tmp_path).status == 0
     now, then = (wmaudit.Report.load(folder).to_dict() for folder in (tmp_path, run))
     assert len(now["cases"]) == then["settings"]["cases"] - len(then["failed_cases"])
-    for key in ("verdict", "cases", "failed_cases", "worst", "checks", "settings"):
+    for key in ("verdict", "cases", "failed_cases", "worst", "checks"):
         assert now[key] == then[key]
+    assert now["settings"] | then["settings"] == now["settings"]
     assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wmaudit.agents.mpc import MPC
     from wmaudit.agents.policy import Policy
+    from wmaudit.audits.agent.audit import audit_agent
     from wmaudit.audits.compare.audit import compare
     from wmaudit.audits.logs.audit import audit_logs
     from wmaudit.audits.planner.audit import audit_planner
-    from wmaudit.audits.planner.replays import replay
     from wmaudit.audits.policies.audit import audit_policies
     from wmaudit.audits.scores.audit import audit_scores
     from wmaudit.core.errors import InputError, UserCodeError
@@ -17,9 +18,11 @@ if TYPE_CHECKING:
     from wmaudit.mdp.audit import audit_mdp
     from wmaudit.mdp.horizon import safe_horizon
     from wmaudit.models.scorers import PlanScorer
+    from wmaudit.replays import replay
     from wmaudit.report.report import Report
 
 __all__ = [
+    "MPC",
     "Finding",
     "InputError",
     "PlanScorer",
@@ -27,6 +30,7 @@ __all__ = [
     "Report",
     "UserCodeError",
     "assert_passes",
+    "audit_agent",
     "audit_logs",
     "audit_mdp",
     "audit_planner",
@@ -41,18 +45,20 @@ __all__ = [
 _HOMES = {
     "Finding": "core.findings",
     "InputError": "core.errors",
+    "MPC": "agents.mpc",
     "PlanScorer": "models.scorers",
     "Policy": "agents.policy",
     "Report": "report.report",
     "UserCodeError": "core.errors",
     "assert_passes": "gate.rules",
+    "audit_agent": "audits.agent.audit",
     "audit_logs": "audits.logs.audit",
     "audit_mdp": "mdp.audit",
     "audit_planner": "audits.planner.audit",
     "audit_policies": "audits.policies.audit",
     "audit_scores": "audits.scores.audit",
     "compare": "audits.compare.audit",
-    "replay": "audits.planner.replays",
+    "replay": "replays",
     "safe_horizon": "mdp.horizon",
 }
 

@@ -15,7 +15,7 @@ from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.core.seeds import global_generators_from
 from wmaudit.models.calls import UserFunction
-from wmaudit.models.forms import framework_of, modules_of
+from wmaudit.models.forms import framework_of, modules_of, observing
 from wmaudit.models.frameworks import Framework, Native, is_torch_module
 from wmaudit.models.rollouts import Dynamics
 from wmaudit.planners.space import PlanSpace
@@ -48,11 +48,20 @@ class Actor:
         def user(function: Any, usage: str, arity: int, arrays: Framework) -> UserFunction:
             return UserFunction(function, usage, arity=arity, noise=arrays.noise, role=self.role)
 
-        self.observe = self.decode = None
+        observe = self.decode = None
         if policy._observe is not None:
-            self.observe = user(policy._observe, "observe(state, action, obs)", 3, model_arrays)
+            observe = user(policy._observe, "observe(state, action, obs)", 3, model_arrays)
         if policy._decode is not None:
             self.decode = user(policy._decode, "decode(state)", 1, model_arrays)
+        # A policy's own way to follow an episode comes before the model's.
+        self.observe = (
+            observing(observe)
+            if observe
+            else dynamics.filter.observe
+            if dynamics and dynamics.filter
+            else None
+        )
+        self.model_noise = any(part.takes_noise for part in (dynamics, observe, self.decode) if part)
         if self._predicts:
             self._call = self._predicting(act.predict)
         else:
@@ -60,6 +69,8 @@ class Actor:
             self._call = user(act, *usage, self._arrays)
         self._remembers = self._predicts or policy._recurrent
         self.takes_noise = self._call.takes_noise
+        self.takes_goal = any(part.takes_goal for part in (self._call, observe, self.decode) if part)
+        self.shares_batches = False  # a case gets the same actions in a batch as alone
 
     @property
     def batched(self) -> bool:

@@ -34,16 +34,24 @@ class RealEpisodes:
     """One in each of the references. `histories` grow as they go."""
 
     def __init__(
-        self, references: Sequence[Reference], cases: Sequence[Case], noises: Sequence[int], steps: int
+        self,
+        references: Sequence[Reference],
+        cases: Sequence[Case],
+        noises: Sequence[int | None],
+        steps: int,
+        *,
+        ends_at_limit: bool = False,
     ):
-        self._references, self._steps = references, steps
+        """With no seed for its noise, an episode goes on with the noise that its reset began."""
+        self._references, self._steps, self._ends_at_limit = references, steps, ends_at_limit
         self._origins = list(zip(cases, noises, strict=True))
         self._episodes = [self._begun(row, []) for row in range(len(cases))]
         self.histories = [
             Start(
                 [*episode.earlier, episode.observations[0]],
                 list(case.prefix),
-                replace(case, noise={**case.noise, len(case.prefix): noise}),
+                case if noise is None else replace(case, noise={**case.noise, len(case.prefix): noise}),
+                is_live=True,
             )
             for episode, (case, noise) in zip(self._episodes, self._origins, strict=True)
         ]
@@ -61,11 +69,11 @@ class RealEpisodes:
             episode = self._episodes[row].take([action.copy()])
             history.actions.append(action)
             history.observations.append(episode.observations[-1])
-            if episode.has_ended:
+            if episode.has_ended or (self._ends_at_limit and episode.truncated_after):
                 del self._running[row]
         return bool(self._running)
 
     def _begun(self, row: int, actions: list[Any]) -> Episode:
         case, noise = self._origins[row]
-        episode = self._references[row].begin(case, self._steps, {0: noise})
+        episode = self._references[row].begin(case, self._steps, {} if noise is None else {0: noise})
         return episode.take([action.copy() for action in actions[len(case.prefix) :]])

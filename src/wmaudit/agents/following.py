@@ -1,13 +1,12 @@
 """A policy as it meets reality. A latent one sees it through the model's encoder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from wmaudit.agents.actors import Actor, OnBatch
+from wmaudit.agents.actors import Actor
 from wmaudit.agents.base import Act
 from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array
@@ -31,7 +30,11 @@ class Following:
         with on_observations(self.actor, self.root, case.number) as policy:
 
             def act(t: int, starts: dict[int, Start]) -> Array:
-                wanted = policy(observations.tile(starts[0].observation, 1), 1)
+                start = starts[0]
+                # At first it is shown the whole history, for the sake of any memory.
+                for step in range(len(start.actions) if t else 0, len(start.observations)):
+                    taken = np.asarray(start.actions[step - 1])[None] if step else None
+                    wanted = policy(observations.tile(start.observations[step], 1), 1, taken)
                 actions = self.actor.legal(wanted)
                 self.is_finite &= bool(np.isfinite(wanted).all())
                 self.clipped += bool(np.any(np.abs(wanted - actions) > 1e-6 * (1 + np.abs(actions))))
@@ -41,30 +44,31 @@ class Following:
 
 
 @contextmanager
-def on_observations(actor: Actor, root: int, case: int) -> Iterator[OnBatch]:
+def on_observations(
+    actor: Actor, root: int, case: int
+) -> Iterator[Callable[[Observation, int, Array | None], Array]]:
+    """Gives a function of the observations, their number, and the actions that led to them, if any."""
     dynamics, episode = actor.dynamics, actor.episode(seeds.generator(root, case, "policy noise"))
     if not (actor.latent and dynamics):
         with episode as act:
-            yield act
+            yield lambda batch, count, _: act(batch, count)
         return
-    arrays = dynamics.framework
-    takes_noise = dynamics.takes_noise or bool(actor.observe and actor.observe.takes_noise)
-    with arrays.session(seeds.generator(root, case, "encoder noise"), takes_noise) as noise, episode as act:
-        state: Any = None
-        last: Array | None = None
+    arrays, state = dynamics.framework, None
+    with (
+        arrays.session(seeds.generator(root, case, "encoder noise"), actor.model_noise) as noise,
+        episode as act,
+    ):
 
-        def encoding(batch: Observation, count: int) -> Array:
-            nonlocal noise, state, last
+        def encoding(batch: Observation, count: int, taken: Array | None) -> Array:
+            nonlocal noise, state
             assert dynamics.encode
             rows = np.minimum(np.arange(arrays.padded(count)), count - 1)
             seen = observations.map_arrays(arrays.put, observations.copy(batch))
             own, noise = arrays.split(noise)
-            if actor.observe is None or last is None:
+            if actor.observe is None or taken is None:
                 state = dynamics.encode(seen, arrays.put(rows), own)
             else:
-                taken = arrays.put(actor.legal(last[rows]))
-                state = actor.observe(state, taken, gather(seen, arrays.put(rows)), own)
-            last = act(state, len(rows))[:count]
-            return last
+                state = actor.observe(state, arrays.put(taken[rows]), gather(seen, arrays.put(rows)), own)
+            return act(state, len(rows))[:count]
 
         yield encoding

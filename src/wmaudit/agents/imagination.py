@@ -1,18 +1,20 @@
 """A policy's episodes in the model, where it sees only what the model predicts."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wmaudit.agents.actors import Actor, OnBatch
-from wmaudit.core import observations, seeds
+from wmaudit.core import goals, observations, seeds
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import as_flags, as_numbers
 from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.filters import along
 from wmaudit.models.rollouts import RolledModel, gather
 from wmaudit.models.scorers import Scorer
 from wmaudit.planners.space import PlanSpace
@@ -46,30 +48,47 @@ class World:
         return actor
 
     def imagine(
-        self, actor: Actor, starts: Sequence[Start], steps: int, root: int
-    ) -> tuple[Floats, Flags, Floats]:
-        """Rewards and endings as [member, start, step], and the value after the last step."""
-        case, runs = starts[0].origin.number, []
+        self, actor: Actor, starts: Sequence[Start], steps: int, root: int, *, keep: bool
+    ) -> "list[Dream]":
+        """One for each pass through the members. Starts with a history come one at a time."""
+        case, dreams = starts[0].origin.number, []
         rng = seeds.generator(root, case, "model noise")
         for member in self._members:
             dynamics = member.dynamics
-            takes_noise = dynamics.takes_noise or bool(actor.decode and actor.decode.takes_noise)
             # A policy that takes one observation must follow the members one at a time.
             for only in range(dynamics.members) if dynamics.members and not actor.batched else [None]:
                 policy = actor.episode(seeds.generator(root, case, "policy noise"))
-                with dynamics.framework.session(rng, takes_noise) as noise, policy as act:
-                    runs.append(_Imagined(member, actor, starts, only, noise).under(act, steps))
-        rewards, terminated, values = map(np.concatenate, zip(*runs, strict=True))
-        return rewards, terminated, values
+                with (
+                    dynamics.framework.session(rng, dynamics.takes_noise or actor.model_noise) as noise,
+                    policy as act,
+                ):
+                    dreams.append(_Imagined(member, actor, act, starts, only, noise).play(steps, keep))
+        return dreams
+
+
+class Dream(NamedTuple):
+    """Arrays are [member, start, step], as far as they go."""
+
+    rewards: Floats
+    terminated: Flags
+    values: Floats  # after the last step
+    seen: list[Observation]  # these two have a batch [member, start, ...] for each step, if kept
+    actions: list[Array]
 
 
 class _Imagined:
     """Episodes in one model, or in several that are computed at once on a first axis."""
 
     def __init__(
-        self, model: RolledModel, actor: Actor, starts: Sequence[Start], only: int | None, noise: Any
+        self,
+        model: RolledModel,
+        actor: Actor,
+        act: OnBatch,
+        starts: Sequence[Start],
+        only: int | None,
+        noise: Any,
     ):
-        self._model, self._actor, self._arrays = model, actor, model.dynamics.framework
+        self._model, self._actor, self._act, self._arrays = model, actor, act, model.dynamics.framework
         dynamics, arrays, count = model.dynamics, self._arrays, len(starts)
         members, size = dynamics.members or 1, arrays.padded(count) if dynamics.pads else count
         rows = np.tile(np.minimum(np.arange(size), count - 1), (members, 1))
@@ -81,21 +100,33 @@ class _Imagined:
         first = observations.stack([start.observation for start in starts])
         self._harmless = observations.take(first, rows.ravel()[self._watched.ravel()])
         self._over = self._broken = np.zeros(self._watched.size, bool)
+        self._own: Any = None
+        self._state: Any = None
         self._steps: list[tuple[Floats, Flags]] = []
-        self._own, self._noise = arrays.split(noise)
-        native, places = observations.map_arrays(arrays.put, first), arrays.put(rows.reshape(self._shape))
-        encode = dynamics.encode
-        self._state = encode(native, places, self._own) if encode else gather(native, places)
+        self._kept: list[tuple[Observation, Array]] | None = None
+        own, self._noise = arrays.split(noise)
+        encode = dynamics.encode or (lambda batch, places, _: gather(batch, places))
+        observe = actor.observe if actor.latent else dynamics.filter.observe if dynamics.filter else None
+        for t, state in enumerate(along(arrays, encode, observe, starts, rows.reshape(self._shape), own)):
+            self._state = state
+            if t < len(starts[0].actions):  # it is shown the history, for the sake of any memory
+                real = observations.tile(starts[0].observations[t], self._watched.size)
+                act(*((self._state, size) if actor.latent else (real, self._watched.size)))
 
-    def under(self, act: OnBatch, steps: int) -> tuple[Floats, Flags, Floats]:
-        play(self, lambda t: self._wanted(act), steps)
+    def play(self, steps: int, keep: bool) -> Dream:
+        self._kept = [] if keep else None
+        kept = self._kept
+        play(self, lambda t: self._wanted(), steps)
         shape, value = self._watched.shape, self._model.dynamics.value
         rewards, terminated = (
             np.pad(np.transpose(side), [(0, 0), (0, steps - len(side))]).reshape(*shape, steps)
             for side in zip(*self._steps, strict=True)
         )
         last = self._numbers(value(self._state, self._shape, self._noise), "value") if value else 0.0
-        return rewards, terminated, np.resize(last, shape)
+        seen = [each for each, _ in kept] + [self._shown()] if kept and not self._actor.latent else []
+        by_member = partial(observations.map_arrays, lambda part: part.reshape(*shape, *part.shape[1:]))
+        actions = [by_member(self._actor.legal(each)) for _, each in kept or ()]
+        return Dream(rewards, terminated, np.resize(last, shape), list(map(by_member, seen)), actions)
 
     def step(self, actions: Array) -> bool:
         broken = self._broken | ~_finite(actions)
@@ -106,19 +137,31 @@ class _Imagined:
         self._over = self._over | ends | broken
         return not self._over.all()
 
-    def _wanted(self, act: OnBatch) -> Array:
-        actor, arrays, state = self._actor, self._arrays, self._state
-        self._own, self._noise = arrays.split(self._noise)
-        if actor.latent:
-            return act(state, self._shape[-1])[: self._watched.size]
-        for_decoding, self._own = arrays.split(self._own)
-        shown = actor.decode(state, for_decoding) if actor.decode and self._model.dynamics.encode else state
-        seen = observations.map_arrays(self._flat, self._harmless, shown)
-        self._broken = ~_finite(seen)
-        # Policies raise on NaN, and on the states that a model reaches after the end.
-        if (unfit := self._over | self._broken).any():
-            seen = observations.choose(unfit, self._harmless, seen)
-        return act(seen, self._watched.size)
+    def _wanted(self) -> Array:
+        self._own, self._noise = self._arrays.split(self._noise)
+        if self._actor.latent:
+            shown, wanted = None, self._act(self._state, self._shape[-1])[: self._watched.size]
+        else:
+            shown = self._shown()
+            self._broken = ~_finite(shown)
+            # Policies raise on NaN, and on the states that a model reaches after the end.
+            unfit = self._over | self._broken
+            wanted = self._act(
+                observations.choose(unfit, self._harmless, shown) if unfit.any() else shown, len(unfit)
+            )
+        if self._kept is not None:
+            self._kept.append((shown, wanted))
+        return wanted
+
+    def _shown(self) -> Observation:
+        state, decode = self._state, self._actor.decode
+        for_decoding, self._own = self._arrays.split(self._own)
+        shown = (
+            goals.kept(state, decode(state, for_decoding))
+            if decode and self._model.dynamics.encode
+            else state
+        )
+        return observations.map_arrays(self._flat, self._harmless, shown)
 
     def _numbers(self, native: Any, what: str) -> Floats:
         return np.asarray(as_numbers(self._arrays.get(native), what).flat[self._watched.ravel()])

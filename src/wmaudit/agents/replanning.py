@@ -36,7 +36,7 @@ class Replanning:
     steps: int
     # Plans stop at the episode's end. Looking past it would trade steps that count for steps that do not.
     stops_at_end: bool = True
-    one_stream: bool = False  # of model noise for a whole episode, as in runs of format 1
+    one_stream: bool = False  # of model noise for a whole episode, which some stored runs were begun with
     watch: Watch | None = None
     # The last first plans. They are the same under any noise in the reference, so repeats share them.
     _opening: dict[object, Array] = field(default_factory=dict, init=False)

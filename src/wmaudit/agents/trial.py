@@ -7,7 +7,7 @@ import numpy as np
 from wmaudit.agents.actors import Actor
 from wmaudit.agents.following import on_observations
 from wmaudit.core import observations
-from wmaudit.core.arrays import Floats
+from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 
@@ -27,8 +27,11 @@ def shares_batches(actor: Actor, starts: Sequence[Observation], root: int) -> bo
 
     def actions(rows: list[int], case: int) -> Floats:
         with on_observations(actor, root, case) as act:
-            shown = (observations.take(first, (np.array(rows) + t) % STARTS) for t in range(_STEPS))
-            return np.stack([actor.legal(act(batch, len(rows))) for batch in shown], axis=1).astype(float)
+            taken: list[Array] = []
+            for t in range(_STEPS):
+                batch = observations.take(first, (np.array(rows) + t) % STARTS)
+                taken.append(actor.legal(act(batch, len(rows), taken[-1] if taken else None)))
+            return np.stack(taken, axis=1).astype(float)
 
     def together(case: int) -> Floats:
         if actor.batched:

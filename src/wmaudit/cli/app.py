@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import wmaudit
+from wmaudit.cli.agent import agent
 from wmaudit.cli.compare import compare
 from wmaudit.cli.demo import demo
 from wmaudit.cli.horizon import horizon
@@ -25,6 +26,7 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(demo)
+app.command()(agent)
 app.command()(planner)
 app.command()(replay)
 app.command()(policies)

@@ -43,7 +43,7 @@ def compare(
     ] = None,
     choosing_cases: Annotated[int, typer.Option(help="Other start states, to choose settings on.")] = 30,
     baseline: flags.BaselineFlag = None,
-    repeats: flags.RepeatsFlag = 8,
+    repeats: flags.RepeatsFlag = None,
     *,
     output: Output,
     **shared: Any,

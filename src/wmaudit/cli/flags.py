@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from wmaudit.cli.loading import load_array, load_object, load_reference, load_starts
+from wmaudit.cli.loading import load_array, load_name_or_object, load_object, load_reference, load_starts
 from wmaudit.core.errors import InputError
 
 PLANNERS = "shooting, cem, icem, mppi or gradient, with any options (cem,population=64), or your own."
@@ -37,7 +37,11 @@ BaselineFlag = Annotated[
         help="The no-search plan, or one action to hold. Default: the middle of the box, or action 0.",
     ),
 ]
-RepeatsFlag = Annotated[int, typer.Option(help="Draws to average wherever a side is random.")]
+RepeatsFlag = Annotated[int | None, typer.Option(help="Draws to average wherever a side is random.")]
+OutcomeFlag = Annotated[
+    str | None,
+    typer.Option(metavar="NAME|FILE.py:NAME", help="What counts: return, final, success, or your function."),
+]
 BudgetsFlag = Annotated[str, typer.Option(metavar="N,N,...", help="Numbers of candidate plans to search.")]
 
 
@@ -52,7 +56,18 @@ def shared(
     cases: Annotated[int | None, typer.Option(help="Start states. Intervals are across them.")] = None,
     starts: Annotated[
         str | None,
-        typer.Option(metavar="FILE.npy|FILE.py:NAME", help="Your own start states. Default: the reset's."),
+        typer.Option(
+            metavar="FILE.npy|LOG.npz|FILE.py:NAME",
+            help="Your own start states, or logged episodes to begin inside.",
+        ),
+    ] = None,
+    outcome: OutcomeFlag = None,
+    warm_up: Annotated[
+        int | None, typer.Option(metavar="STEPS", help="Begin each case this far into an episode.")
+    ] = None,
+    warm_up_policy: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:NAME", help="What acts until then. Default: what is audited."),
     ] = None,
     seed: SeedFlag = 0,
     discount: Annotated[float, typer.Option(help="Applied to model and reference alike.")] = 1.0,
@@ -95,7 +110,18 @@ def number_list(flag: str, text: str, kind: type = float, size: int | None = Non
     raise InputError(f"{flag} takes {what} separated by commas, not {text!r}.")
 
 
+def share_of(text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        return float(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1)
+    except ValueError:
+        raise InputError(f"--max-harm takes a share, such as 0.05 or 5%, not {text!r}.") from None
+
+
 def _baseline(text: str) -> Any:
+    if ":" in text and not text.strip().endswith(".npy"):
+        return load_object(text, "--baseline")
     read = load_array if text.strip().endswith(".npy") else _numbers
     return read(text.strip(), "--baseline")
 
@@ -125,5 +151,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "action_bounds": partial(_numbers, flag="--action-bounds"),
     "starts": load_starts,
     "train": partial(load_object, flag="--train"),
+    "outcome": partial(load_name_or_object, flag="--outcome"),
+    "warm_up_policy": partial(load_object, flag="--warm-up-policy"),
     "reference": load_reference,
 }

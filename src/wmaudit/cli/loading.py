@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -36,28 +37,28 @@ def load_object(target: str, flag: str) -> Any:
     return found
 
 
-def load_reference(target: str) -> Any:
-    """A Gymnasium id stays a string. Its `module:Name-v0` form differs from an object's by the hyphen."""
-    if _OBJECT.fullmatch(target.strip()) or target.strip().endswith(".py"):
-        return load_object(target, "--reference")
-    return target
+def load_name_or_object(target: str, flag: str) -> Any:
+    """A name stays a string. So does the Gymnasium id `module:Name-v0`, by its hyphen."""
+    is_own = _OBJECT.fullmatch(target.strip()) or target.strip().endswith(".py")
+    return load_object(target, flag) if is_own else target
+
+
+load_reference = partial(load_name_or_object, flag="--reference")
+load_planner = partial(load_name_or_object, flag="--planner")
 
 
 def load_model(target: str) -> Any:
     return target if _VERSIONED_ID.match(target.strip()) else load_object(target, "--model")
 
 
-def load_planner(target: str) -> Any:
-    is_own = _OBJECT.fullmatch(target.strip()) or target.strip().endswith(".py")
-    return load_object(target, "--planner") if is_own else target
-
-
 def load_starts(target: str) -> Any:
+    if target.strip().lower().endswith(".npz"):
+        return target.strip()
     if target.strip().endswith(".npy"):
         return load_array(target.strip(), "--starts")
     if not _OBJECT.fullmatch(target.strip()):
         raise InputError(
-            f"--starts takes FILE.npy, with a start in each row, or FILE.py:NAME, not {target!r}."
+            f"--starts takes FILE.npy, with a start in each row, LOG.npz, or FILE.py:NAME, not {target!r}."
         )
     return load_object(target, "--starts")
 

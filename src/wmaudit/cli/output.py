@@ -42,6 +42,10 @@ class Output:
         Path | None,
         typer.Option(metavar="REPORT", help="Exit with status 1 if shown to be worse than this report."),
     ] = None
+    max_harm: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="For agents: exit with status 1 unless less is shown to be lost."),
+    ] = None
     config: ConfigFlag = None
 
     def audit(self, name: str, given: dict[str, Any], loaded: Callable[[], dict[str, Any]]) -> None:
@@ -59,7 +63,7 @@ class Output:
 
         from wmaudit.gate.rules import Gate
 
-        gate = Gate.checked(audit, self.fail_on, self.no_worse_than)
+        gate = Gate.checked(audit, self.fail_on, self.no_worse_than, flags.share_of(self.max_harm))
         if self.figures and self.out is None:
             raise InputError("--figures needs --out, the folder to write them to.")
         if self.out is not None:

@@ -26,7 +26,7 @@ def planner(
     oracle: Annotated[
         bool, typer.Option("--oracle", help="Also score every candidate in the reference. Slow.")
     ] = False,
-    repeats: flags.RepeatsFlag = 8,
+    repeats: flags.RepeatsFlag = None,
     replan_every: Annotated[
         int | None, typer.Option(metavar="STEPS", help="Also run whole episodes, replanning this often.")
     ] = None,

@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 import wmaudit
-from wmaudit.cli.flags import ModelFlag, ReferenceFlag
-from wmaudit.cli.loading import load_model, load_planner, load_reference
+from wmaudit.cli.flags import ModelFlag, OutcomeFlag, ReferenceFlag
+from wmaudit.cli.loading import load_model, load_name_or_object, load_planner, load_reference
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, printable
 
 
 def replay(
-    report: Annotated[Path, typer.Argument(help="A planner audit's report.json, or its folder.")],
+    report: Annotated[Path, typer.Argument(help="An agent or planner audit's report.json, or its folder.")],
     model: ModelFlag,
     reference: ReferenceFlag,
     case: Annotated[
@@ -28,11 +28,12 @@ def replay(
             help="Your own planner, or another of the report's. Default: the one that decided its verdict.",
         ),
     ] = None,
+    outcome: OutcomeFlag = None,
     export: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Save the real transitions as training data.")
     ] = None,
 ) -> None:
-    """Rerun cases of a planner audit. Exits with 1 if they do not give the report's figures."""
+    """Rerun cases of an audit. Exits with 1 if they do not give the report's figures."""
     import numpy as np
     from rich.console import Console
 
@@ -44,6 +45,7 @@ def replay(
             model=load_model(model),
             reference=load_reference(reference),
             cases=case,
+            outcome=None if outcome is None else load_name_or_object(outcome, "--outcome"),
             planner=None if planner is None else load_planner(planner),
         )
     Console().print(result)

@@ -9,6 +9,7 @@ import typer
 
 import wmaudit
 from wmaudit.cli.output import Output, with_output_flags
+from wmaudit.core.errors import InputError
 
 
 @with_output_flags
@@ -17,11 +18,28 @@ def report(
     output: Output,
 ) -> None:
     """Show a stored report again, or an unfinished run so far, without the model."""
-    from wmaudit.audits.planner.reporting import run_is_ahead, stored_run
-
-    found, finished = stored_run(folder) if run_is_ahead(folder) else (wmaudit.Report.load(folder), True)
+    found, finished = _stored_run(folder) or (wmaudit.Report.load(folder), True)
     if output.out is None and folder.is_dir() and finished and not output.json:
         output = replace(output, out=folder)
     elif output.out is None and not output.json:
         print("Add --out DIR to write the page.\n", file=sys.stderr)
     output.deliver(found.to_dict()["audit"], lambda: found)
+
+
+def _stored_run(out: Path) -> "tuple[wmaudit.Report, bool] | None":
+    """If the folder holds a run that its report.json does not describe."""
+    from wmaudit.audits.agent import reporting as agent
+    from wmaudit.audits.planner import reporting as planner
+    from wmaudit.experiment.resuming import SETUP
+    from wmaudit.runs.store import FOLDER, Store, unreported
+
+    is_reported = (out / "report.json").exists() and not unreported(out).exists()
+    if is_reported or not (out / FOLDER / f"{SETUP}.json").is_file():
+        return None
+    store = Store.open(out)
+    read = {"agent": agent.stored_run, "planner": planner.stored_run}.get(store.head.audit)
+    if read and (found := read(store)):
+        return found
+    raise InputError(
+        f"The run in {out} has too little stored for a report. Run the audit's command again, to go on."
+    )

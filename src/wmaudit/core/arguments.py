@@ -20,7 +20,8 @@ def real(name: str, value: Any, least: float = 0.0, most: float = math.inf, *, e
     excluded = [end for end, bracket in zip((least, most), ends, strict=True) if bracket in "()"]
     if not (math.isfinite(found) and least <= found <= most) or found in excluded:
         low = f"above {least:g}" if ends[0] == "(" else f"from {least:g}"
-        allowed = f"{low} to {'below ' * (ends[1] == ')')}{most:g}" if math.isfinite(most) else low
+        high = "and below" if ends[1] == ")" else "and at most" if ends[0] == "(" else "to"
+        allowed = f"{low} {high} {most:g}" if math.isfinite(most) else low
         allowed = f"{least:g} or more" if allowed == f"from {least:g}" else allowed
         raise InputError(f"{name} must be a finite number, {allowed}, not {value!r}.")
     return found

@@ -30,11 +30,17 @@ class Start:
 
     observations: list[Observation]
     actions: list[Any] = field(default_factory=list)
-    origin: Case = Case(0)
+    origin: Case = field(default_factory=lambda: Case(0))
+    is_live: bool = False  # an agent is acting from here
+    beliefs: dict[object, tuple[int, Any]] = field(default_factory=dict)  # by filter: (actions seen, state)
 
     @property
     def observation(self) -> Observation:
         return self.observations[-1]
+
+    def frozen(self) -> "Start":
+        """As it is now, however the episode goes on."""
+        return Start(self.observations[:], self.actions[:], self.origin, self.is_live, dict(self.beliefs))
 
     @property
     def case(self) -> Case:

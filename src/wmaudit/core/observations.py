@@ -10,6 +10,8 @@ from wmaudit.core.arrays import Array, Flags, Floats
 
 Observation = Any
 
+PLAIN = ""  # the key of an observation that has a goal beside it; it is no part of a name
+
 _MOST_FEATURES = 512
 _MOST_LABELS = 16  # a longer array of integers is a picture or a count, and has distances
 
@@ -20,14 +22,15 @@ def map_arrays(function: Callable[..., Any], first: Observation, *rest: Observat
     if isinstance(first, Mapping):
         return {key: map_arrays(function, first[key], *(other[key] for other in rest)) for key in first}
     if isinstance(first, tuple):
-        return tuple(map_arrays(function, *parts) for parts in zip(first, *rest, strict=True))
+        mapped = (map_arrays(function, *parts) for parts in zip(first, *rest, strict=True))
+        return getattr(type(first), "_make", tuple)(mapped)  # a named tuple keeps its type
     return function(first, *rest)
 
 
 def named_arrays(observation: Observation, name: str = "obs") -> Iterator[tuple[str, Array]]:
     if isinstance(observation, Mapping):
         for key in sorted(observation, key=str):
-            yield from named_arrays(observation[key], f"{name}.{key}")
+            yield from named_arrays(observation[key], name if key == PLAIN else f"{name}.{key}")
     elif isinstance(observation, tuple):
         for index, part in enumerate(observation):
             yield from named_arrays(part, f"{name}.{index}")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
@@ -33,8 +33,16 @@ def span(bounds: Mapping[str, Any]) -> str:
     return f"{at_least(bounds['lower'])} to {at_most(bounds['upper'])}"
 
 
-def with_limits(figure: Mapping[str, Any], form: str = "{} [{}, {}]") -> str:
-    mean, lower, upper = (number(figure[key]) for key in ("mean", "lower", "upper"))
+def percent(share: float | None) -> str:
+    if share is None or math.isnan(share):
+        return "n/a"
+    return f"{number(round(100 * share, 1), 3 if abs(share) >= 1 else 2)}%"
+
+
+def with_limits(
+    figure: Mapping[str, Any], form: str = "{} [{}, {}]", shown: Callable[[Any], str] = number
+) -> str:
+    mean, lower, upper = (shown(figure[key]) for key in ("mean", "lower", "upper"))
     return mean if lower == "n/a" else form.format(mean, lower, upper)
 
 

@@ -13,6 +13,7 @@ _OF_A_MODEL: dict[str, Tone] = {
     "inconclusive": "neutral",
 }
 VERDICTS: dict[str, dict[str, Tone]] = {
+    "agent": {verdict: tone for verdict, tone in _OF_A_MODEL.items() if verdict != "mismatch"},
     "planner": _OF_A_MODEL,
     "policies": _OF_A_MODEL,
     "compare": {

@@ -10,6 +10,7 @@ class Demo(NamedTuple):
 
 
 DEMOS = {
+    "agent": Demo("agent", "pendulum", "closed_loop"),
     "pendulum": Demo("planner", "pendulum", "narrow_range"),
     "pendulum-full-range": Demo("planner", "pendulum", "full_range"),
     "laboratory": Demo("planner", "laboratory", "experiment"),

@@ -65,3 +65,10 @@ def narrow_range(seed: int) -> wmaudit.Report:
 
 def full_range(seed: int) -> wmaudit.Report:
     return wmaudit.audit_planner(model=learn(2.0, seed), reference="Pendulum-v1", seed=seed, progress=True)
+
+
+def closed_loop(seed: int) -> wmaudit.Report:
+    agent = wmaudit.MPC(learn(0.5, seed), horizon=20, replan_every=10)
+    return wmaudit.audit_agent(
+        agent=agent, reference="Pendulum-v1", episode_steps=100, seed=seed, progress=True
+    )

@@ -33,6 +33,7 @@ class Behaviour:
 
 
 def behaviour_of(experiment: Experiment) -> Behaviour:
+    experiment = experiment.cold
     space, start = experiment.space.within(experiment.declared), experiment.start(0)
     plans = space.sample(experiment.rng(0, "behaviour"), _SCORED)
     scores, again = (experiment.model.score(start, plans, experiment.rng(0, "behaviour noise")) for _ in "12")

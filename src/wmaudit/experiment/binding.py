@@ -5,11 +5,13 @@ from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Case
 from wmaudit.core.errors import InputError
 from wmaudit.models.ensembles import Ensemble
-from wmaudit.models.forms import ModelForm, step_form
+from wmaudit.models.forms import LatentModel, ModelForm, step_form
 from wmaudit.models.scorers import PlanScorer, Scorer, WholePlans
 from wmaudit.simulators.as_model import environment_model
 from wmaudit.simulators.forms import Environment
@@ -19,7 +21,14 @@ ModelSpec = Callable[..., Any] | PlanScorer | ModelForm | Ensemble | Environment
 
 
 def scorer_of(model: object, discount: float, reference: Reference, plans: Array, stack: ExitStack) -> Scorer:
-    """The last three are for a model that is an environment: see `environment_model`."""
+    """`plans` are a few random ones, to try it on. `stack` closes a model that is an environment."""
+    scorer = _bound(model, discount, reference, plans, stack)
+    if scorer.takes_goal:
+        reference.show_goal()
+    return scorer
+
+
+def _bound(model: object, discount: float, reference: Reference, plans: Array, stack: ExitStack) -> Scorer:
     match model:
         case Scorer():
             return model
@@ -29,6 +38,10 @@ def scorer_of(model: object, discount: float, reference: Reference, plans: Array
             return model._scorer(
                 discount, lambda member: scorer_of(member, discount, reference, plans, stack)
             )
+        case LatentModel() if model._observe:
+            if any(function.takes_goal for function in model._functions):
+                reference.show_goal()
+            return model._scorer(discount, (reference.start(Case(0)), np.asarray(plans[0, 0])))
         case ModelForm():
             return model._scorer(discount)
         case str() if ".py" not in model.partition(",")[0]:  # only the command line loads files

@@ -10,6 +10,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators.cache import ReturnCache
 from wmaudit.simulators.fingerprint import Opaque, fingerprint
+from wmaudit.simulators.outcomes import RETURN
 from wmaudit.simulators.reference import Reference
 
 Folder = str | PathLike[str]
@@ -17,14 +18,15 @@ Folder = str | PathLike[str]
 _PLANS = 4
 
 
-def identity_of(reference: Reference, space: PlanSpace) -> bytes:
+def identity_of(reference: Reference, space: PlanSpace, outcome: object) -> bytes:
     """What the reference is made of, and how it behaves on a few plans: it may read files too."""
     try:
         digest = blake2b(fingerprint(reference.definition), digest_size=20)
+        digest.update(b"" if outcome == RETURN else fingerprint((outcome,)))
     except Opaque as what:
         raise InputError(
-            f"The reference holds {what}, whose state cannot be read, so a change to it could go unseen. "
-            "Audit it without a cache."
+            f"The reference or the outcome holds {what}, whose state cannot be read, so a change to it could "
+            "go unseen. Audit it without a cache."
         ) from None
     for seed, plan in enumerate(space.sample(seeds.generator(0, 0, "fingerprint"), _PLANS)):
         run = reference.run(Case(seed), plan, {0: seed})

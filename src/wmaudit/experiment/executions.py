@@ -102,10 +102,10 @@ class Executions:
             raise cache.discredit()
 
     def _totals(self, runs: list[Trajectory]) -> Floats:
-        return np.array([run.total(self._experiment.settings.discount) for run in runs])
+        return np.array([self._experiment.outcome(run) for run in runs])
 
     def _mean(self, runs: list[Trajectory]) -> float:
-        return sum(run.total(self._experiment.settings.discount) for run in runs) / len(runs)
+        return sum(self._experiment.outcome(run) for run in runs) / len(runs)
 
 
 def key_of(plan: Array) -> bytes:

@@ -6,17 +6,25 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from wmaudit.agents.base import RealEpisodes
+from wmaudit.agents import trial
+from wmaudit.agents.actors import Actor
+from wmaudit.agents.base import RealEpisodes, Routine
+from wmaudit.agents.imagination import World
+from wmaudit.agents.policy import Policy
 from wmaudit.agents.replanning import Replanning
-from wmaudit.core import seeds
+from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.observations import Features
 from wmaudit.experiment import randomness
 from wmaudit.experiment.binding import scorer_of
+from wmaudit.experiment.fleet import Fleet
+from wmaudit.experiment.logs import prefix_in
+from wmaudit.experiment.predictions import predicting
 from wmaudit.experiment.settings import Settings
 from wmaudit.models.averages import Averaged
 from wmaudit.models.ensembles import EnsembleModel
@@ -27,13 +35,20 @@ from wmaudit.planners.objective import try_own_planner
 from wmaudit.planners.own import OwnPlanner
 from wmaudit.planners.shooting import Shooting
 from wmaudit.planners.space import PlanSpace
+from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.cache import Earned, ReturnCache
+from wmaudit.simulators.episodes import Trajectory
+from wmaudit.simulators.outcomes import Outcome
 from wmaudit.simulators.reference import Reference
+
+WARM_UP_NOISE = "warm-up noise"
+TRIAL_EPISODE = 1001  # steps: enough to see the usual time limits
 
 _TRIAL_PLANS = 8
 _TRIAL_STEPS = 40
 _TRIAL_BUDGET = 512
 _MOST_TOGETHER = 64
+_MOST_NUMBERS = 2**25  # of the observations of episodes that advance together
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,9 @@ class Experiment:
     stack: ExitStack  # closes any model that is an environment
     cache: ReturnCache | None
     reference_fingerprint: str | None
+    outcome: Outcome
+    fleet: Fleet
+    prefixes: dict[int, Array] = field(default_factory=dict)  # of the cases that have warmed up
     planner: Planner = field(default_factory=Shooting)
     planner_scores: bool = True  # it uses the score function that it is given, and not a model of its own
     shared_returns: dict[bytes, Earned] | None = None  # of one case's plans, among several planners
@@ -61,7 +79,7 @@ class Experiment:
         budgets = self.settings.budgets
         budget = max((budget for budget in budgets if budget <= _TRIAL_BUDGET), default=budgets[0])
         scores = not isinstance(planner, OwnPlanner) or try_own_planner(
-            planner, self.space, self.start(0), budget, self.baseline
+            planner, self.space, self.cold.start(0), budget, self.baseline
         )
         return replace(self, planner=planner, planner_scores=scores)
 
@@ -71,7 +89,8 @@ class Experiment:
             model, settings.discount, self.reference, trial_plans(allowed, settings.seed), self.stack
         )
         self.planner.check(self.space, scorer.differentiable)
-        draws = randomness.model_draws(scorer, self.start(0), allowed, settings.seed)
+        refuse_later_starts(scorer, self.reference, settings)
+        draws = randomness.model_draws(scorer, self.cold.start(0), allowed, settings.seed)
         return replace(self, model=scorer, model_draws=draws)
 
     @cached_property
@@ -101,7 +120,45 @@ class Experiment:
 
     def case(self, number: int) -> Case:
         number = self.only_starts[number % len(self.only_starts)] if self.only_starts else number
-        return randomness.at_reset(self.reference, self.settings.seed, number)
+        case = randomness.at_reset(self.reference, self.settings.seed, number)
+        if logs := self.reference.logs:
+            return replace(
+                case, prefix=prefix_in(logs[number % len(logs)], self.declared, self.settings, number)
+            )
+        if len(prefix := self.prefixes.get(number, ())):
+            noise = self.own_noise(number, WARM_UP_NOISE)
+            return replace(case, prefix=np.asarray(prefix), noise={} if noise is None else {0: noise})
+        return case
+
+    @property
+    def cold(self) -> Experiment:
+        """With no warm-up, so that it is the same before and after one."""
+        return replace(self, prefixes={})
+
+    @cached_property
+    def trial_run(self) -> Trajectory:
+        """Under the baseline, for as long as an episode or else a plan."""
+        steps = self.settings.episode_steps or self.reference.time_limit or self.settings.horizon
+        return self.cold.whole_episodes([0], min(steps, TRIAL_EPISODE)).under(Routine(self.baseline))[0]
+
+    def by_outcome(self) -> Experiment:
+        """With a model whose scores stand for the outcome."""
+        if self.outcome.is_return:
+            return self
+        return replace(self, model=predicting(self.model, self.outcome, self.trial_run))
+
+    def actor(self, name: str, policy: Any, world: World | None = None) -> Actor:
+        """A policy, tried once. It acts in the `world` too if there is one, and else in reality alone."""
+        if world is None and isinstance(policy, Policy) and policy._latent:
+            actor = World(self.model).admit(name, policy, self.space)
+        else:
+            actor = world.admit(name, policy, self.space) if world else Actor(name, policy, self.space, None)
+        for side in self.reference, world.simulator if world else None:
+            if side and actor.takes_goal:
+                side.show_goal()
+        starts = [self.cold.start(case).observation for case in range(trial.STARTS)]
+        actor.shares_batches = trial.shares_batches(actor, starts, self.settings.seed)
+        return actor
 
     def start(self, case: int) -> Start:
         return self.reference.start(self.case(case))
@@ -122,6 +179,13 @@ class Experiment:
             return 1
         return min(1 << (max(self.model.batch_plans // width, 1).bit_length() - 1), _MOST_TOGETHER)
 
+    def episodes_in_a_batch(self, budget: int, steps: int) -> int:
+        """How many episodes advance together."""
+        held = _MOST_NUMBERS // (observations.size(self.cold.start(0).observation) * steps)
+        size = min(self.cases_in_a_batch(budget), held)
+        is_tied = self.model_draws and randomness.shares_draws(self.model, self.cold.start(0), self.baseline)
+        return size if size > 1 and self.replays.runs and not is_tied and self.fleet.works else 1
+
     def replanning(self, steps: int) -> Replanning:
         """The planner at the largest budget, as an agent."""
         settings = self.settings
@@ -133,7 +197,16 @@ class Experiment:
     def episodes(self, cases: Sequence[int], steps: int, noise: str = "episode noise") -> RealEpisodes:
         """Every agent meets the same start and the same noise in a case, so that luck cancels."""
         noises = [self.seed(case, noise) for case in cases]
-        return RealEpisodes([self.reference], [self.case(case) for case in cases], noises, steps)
+        return RealEpisodes(self.fleet.of(len(cases)), [self.case(case) for case in cases], noises, steps)
+
+    def whole_episodes(self, cases: Sequence[int], steps: int, noise: str = "episode noise") -> RealEpisodes:
+        """As a user's own loop would run them: they end at a time limit, and keep their reset's noise."""
+        starts, noises = [self.case(case) for case in cases], [self.own_noise(case, noise) for case in cases]
+        return RealEpisodes(self.fleet.of(len(cases)), starts, noises, steps, ends_at_limit=True)
+
+    def own_noise(self, case: int, purpose: str) -> int | None:
+        """None if the seed of the reset settles the noise too."""
+        return None if self.replays.by_reset else self.seed(case, purpose)
 
 
 def trial_plans(space: PlanSpace, root: int) -> Array:
@@ -142,3 +215,8 @@ def trial_plans(space: PlanSpace, root: int) -> Array:
 
 def trial_space(space: PlanSpace) -> PlanSpace:
     return replace(space, horizon=min(space.horizon, _TRIAL_STEPS))
+
+
+def refuse_later_starts(model: Scorer, reference: Reference, settings: Settings) -> None:
+    if isinstance(model, FromSeeds) and (settings.replan_every or settings.warm_up or reference.logs):
+        raise model.cannot_replan()

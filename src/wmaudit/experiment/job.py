@@ -1,23 +1,32 @@
 """The user's own objects, from which any process can prepare an experiment."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
+
+from wmaudit.agents.base import Agent
+from wmaudit.agents.following import Following
+from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Features
+from wmaudit.core.stored import Json
 from wmaudit.experiment import randomness
 from wmaudit.experiment.behaviour import Behaviour, behaviour_of
 from wmaudit.experiment.binding import scorer_of
 from wmaudit.experiment.caching import Folder, cache_in, identity_of
-from wmaudit.experiment.experiment import Experiment, trial_plans, trial_space
+from wmaudit.experiment.experiment import Experiment, refuse_later_starts, trial_plans, trial_space
+from wmaudit.experiment.fleet import Fleet
+from wmaudit.experiment.logs import check_logs
 from wmaudit.experiment.settings import Settings
 from wmaudit.planners.space import PlanSpace
-from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.fingerprint import fingerprint_or_none
 from wmaudit.simulators.forms import open_reference
+from wmaudit.simulators.outcomes import RETURN, Outcome
+from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.roles import naming
 from wmaudit.simulators.starts import checked_starts
 
@@ -31,6 +40,7 @@ Parts = TypeVar("Parts")
 class Bench(Generic[Parts]):
     experiment: Experiment
     parts: Parts  # what the audit runs on it: planners, policies or controllers
+    warming: Callable[[], Agent]  # gives what leads a case to its start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +52,10 @@ class Job(Generic[Parts]):
     action_bounds: Any = None
     starts: Sequence[Any] | None = None
     cache: Folder | None = None
+    outcome: Any = RETURN
+    outcome_discount: float | None = None  # if it is not the model's
+    warm_up_policy: Any = None
+    prefixes: dict[int, Array] = field(default_factory=dict)
     label: str | None = None  # the model's name, if it is one of several
     expected: Behaviour | None = None  # in the process that leads the run
 
@@ -53,9 +67,26 @@ class Job(Generic[Parts]):
         if given["cases"] is None:  # every given start counts equally
             given["cases"] = Settings.cases + (-Settings.cases % len(starts) if starts else 0)
         given["settings"] = Settings.checked(**given)
-        return cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
+        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
+
+    @classmethod
+    def of_report(cls, settings: Json, cases: list[Json], outcome: Any, **others: Any) -> Self:
+        """For running its cases again. Their warm-ups are in the report."""
+        name = settings.get("outcome", RETURN)
+        if name.endswith("()") and not callable(outcome):
+            raise InputError(
+                f"This report's outcome is your own function, {name}. Give it again, as outcome."
+            )
+        prefixes = {case["case"]: np.array(case["prefix"]) for case in cases if "prefix" in case}
+        return cls.checked(
+            settings, outcome=outcome if name.endswith("()") else name, prefixes=prefixes, **others
+        )
 
     def parts(self, experiment: Experiment) -> Parts:
+        raise NotImplementedError
+
+    def own_control(self, parts: Parts, root: int) -> Agent:
+        """What warms a case up, unless a policy is given."""
         raise NotImplementedError
 
     def users_code(self) -> dict[str, tuple[object, ...]]:
@@ -67,13 +98,20 @@ class Job(Generic[Parts]):
         with ExitStack() as stack:
             with naming(self.label):
                 experiment = self._prepared(stack, identify)
-            parts = self.parts(experiment)
+            parts, policy = self.parts(experiment), self.warm_up_policy
+            actor = None if policy is None else experiment.actor("warm_up_policy", policy)
             if self.expected and (side := self.expected.other_side(behaviour_of(experiment), loosely=True)):
                 raise InputError(
                     f"the {side} behaves otherwise than in the main process. It may read a file that differs "
                     "there, or rely on a setting that your script makes as it starts."
                 )
-            yield Bench(experiment, parts)
+            experiment.prefixes.update(
+                {case: each.astype(experiment.baseline.dtype) for case, each in self.prefixes.items()}
+            )
+            root = experiment.seed(0, "warm-up")
+            yield Bench(
+                experiment, parts, lambda: Following(actor, root) if actor else self.own_control(parts, root)
+            )
 
     def _prepared(self, stack: ExitStack, identify: bool) -> Experiment:
         """Under shooting; `with_planner` gives any other planner."""
@@ -85,16 +123,22 @@ class Job(Generic[Parts]):
         allowed = space.within(declared)
         plan = allowed.default_plan() if self.baseline is None else declared.as_plan(self.baseline)
         fingerprint = fingerprint_or_none(simulator.definition) if identify else None
-        identity = b"" if self.cache is None else identity_of(simulator, trial_space(allowed))
-        plans = trial_plans(allowed, root)
+        identity = b"" if self.cache is None else identity_of(simulator, trial_space(allowed), self.outcome)
+        discount = settings.discount if self.outcome_discount is None else self.outcome_discount
+        plans, outcome = trial_plans(allowed, root), Outcome.of(self.outcome, discount)
+        simulator.keeps_details = outcome.needs_details
+        if outcome.function and outcome.function.takes_goal:
+            simulator.show_goal()
         scorer = scorer_of(self.model, settings.discount, simulator, plans, stack)
         start = simulator.start(randomness.at_reset(simulator, root, 0))
         features = Features(start.observation)
         draws = randomness.model_draws(scorer, start, allowed, root)
         replays = randomness.check_replay(simulator, allowed, features, root)
         varies = not replays.runs or randomness.reference_varies(simulator, allowed, features, root)
-        if settings.replan_every and isinstance(scorer, FromSeeds):
-            raise scorer.cannot_replan()
+        refuse_later_starts(scorer, simulator, settings)
+        _refuse_warm_up(settings, simulator, replays.runs, self.warm_up_policy)
+        if self.expected is None:  # a worker is sent logs that have been checked
+            check_logs(simulator, declared)
         if replays.runs:
             simulator.restore_if_exact([0, 1], plans[:3])
         cache = None if self.cache is None else cache_in(self.cache, identity, simulator, replays.runs)
@@ -102,7 +146,25 @@ class Job(Generic[Parts]):
             stack.callback(cache.close)
         sides = settings, scorer, simulator, declared, space, plan, features, replays, varies, draws
         # A start that does not repeat is part of the state that was read.
-        return Experiment(*sides, stack, cache, fingerprint if replays.starts else None)
+        fingerprint = fingerprint if replays.starts else None
+        experiment = Experiment(*sides, stack, cache, fingerprint, outcome, Fleet(simulator, plans[0], stack))
+        if not outcome.is_return:
+            outcome.try_on(experiment.trial_run)
+        return experiment
+
+
+def _refuse_warm_up(settings: Settings, reference: Reference, replays: bool, policy: Any) -> None:
+    if policy is not None and (reference.logs or not settings.warm_up):
+        raise InputError("warm_up_policy needs warm_up, its number of steps, and starts that are not logged.")
+    if (settings.warm_up or reference.logs) and not replays:
+        raise InputError(
+            "The reference does not replay: the same seed and actions give another trajectory. So a case "
+            "cannot return to the middle of an episode. Draw all its noise from self.np_random."
+        )
+    if (settings.warm_up or 0) >= (reference.time_limit or math.inf):
+        raise InputError(
+            f"warm_up must be below the reference's time limit of {reference.time_limit:,} steps."
+        )
 
 
 def _refuse_oversize(space: PlanSpace, budget: int) -> None:

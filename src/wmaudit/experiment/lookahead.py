@@ -7,6 +7,7 @@ from wmaudit.core.cases import Start
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.models.scorers import Scorer
 from wmaudit.planners.gradient import GradientAscent
+from wmaudit.simulators.outcomes import Outcome
 
 MOST_REFERENCE_STEPS = 3_000_000  # that run unasked
 
@@ -14,14 +15,20 @@ MOST_REFERENCE_STEPS = 3_000_000  # that run unasked
 class OnReference(Scorer):
     """It knows the dynamics, not the future, so it looks ahead with other noise than it will meet."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        self._experiment = experiment
+    def __init__(self, experiment: Experiment, objective: Outcome, *, shares_noise: bool = True) -> None:
+        """If plans share their noise, luck cancels between them. No sampling model has that advantage."""
+        self._experiment, self._objective, self._shares_noise = experiment, objective, shares_noise
 
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
-        experiment, case = self._experiment, start.case
-        noises = experiment.noise_seeds(case.number, f"lookahead {len(case.prefix)}")
-        each, discount = experiment.reference.run_each(case, plans, noises), experiment.settings.discount
-        return np.array([sum(run.total(discount) for run in runs) / len(runs) for runs in each])
+        reference, case = self._experiment.reference, start.case
+        if not self._shares_noise:
+            noises = rng.integers(2**31, size=len(plans)).tolist()
+            runs = (reference.run(case, plan, {0: noise}) for plan, noise in zip(plans, noises, strict=True))
+            return np.array([*map(self._objective, runs)])
+        noises = self._experiment.noise_seeds(case.number, f"lookahead {len(case.prefix)}")
+        return np.array(
+            [sum(map(self._objective, each)) / len(each) for each in reference.run_each(case, plans, noises)]
+        )
 
 
 def obstacle(experiment: Experiment) -> str | None:
@@ -37,4 +44,6 @@ def obstacle(experiment: Experiment) -> str | None:
 def steps_for_a_candidate(experiment: Experiment, steps: int, every: int) -> int:
     """Over an episode. Unless the reference can be restored, each replays the episode so far."""
     replays = not experiment.reference.restores
-    return sum(experiment.settings.horizon + replays * t for t in range(0, steps, every))
+    logged = [len(log["actions"]) // 2 for log in experiment.reference.logs or ()]
+    before = experiment.settings.warm_up or sum(logged) // max(len(logged), 1)
+    return sum(experiment.settings.horizon + replays * (before + t) for t in range(0, steps, every))

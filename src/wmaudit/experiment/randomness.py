@@ -27,6 +27,7 @@ class Replays:
     starts: bool  # the same seed gives the same start
     runs: bool  # and, with the same actions, the same trajectory
     check: Check
+    by_reset: bool = False  # even if nothing is seeded but the reset
 
 
 def differ(a: Floats, b: Floats, axis: int | None = None) -> bool:
@@ -63,9 +64,9 @@ def check_replay(reference: Reference, space: PlanSpace, features: Features, roo
         )
         fix = "Draw all its noise from self.np_random, and remove wrappers that keep state between episodes."
         return Replays(True, False, failed("replay", cause, fix))
-    return Replays(
-        True, True, passed("replay", f"{_REPLAYS} plans, each run twice, gave the same trajectories.")
-    )
+    first, second = ([reference.run(at_reset(reference, root, 0), plans[0], {})] for _ in range(2))
+    check = passed("replay", f"{_REPLAYS} plans, each run twice, gave the same trajectories.")
+    return Replays(True, True, check, first[0].digest() == second[0].digest())
 
 
 def reference_varies(reference: Reference, space: PlanSpace, features: Features, root: int) -> bool:
@@ -85,11 +86,20 @@ def model_draws(model: Scorer, start: Start, space: PlanSpace, root: int) -> boo
     rng = seeds.generator(root, 0, "model variation")
     untouched = noise.position(rng)
     first = model.score(start, plans, rng)
-    if noise.position(rng) != untouched:
+    if model.filter_draws or noise.position(rng) != untouched:
         return True
     typical = float(np.median(np.abs(first[np.isfinite(first)]))) if np.isfinite(first).any() else 0.0
     second = model.score(start, plans, rng)
     return not np.allclose(first, second, rtol=_ROUNDING, atol=_ROUNDING * typical, equal_nan=True)
+
+
+def shares_draws(model: Scorer, start: Start, plan: Array) -> bool:
+    """Whether one draw serves a whole batch, as when a member is picked for each call. That ties its rows."""
+    rng = np.random.default_rng(0)
+    scores = np.array([model.score(start, np.repeat(plan[None], 8, axis=0), rng) for _ in range(4)])
+    return differ(scores, np.broadcast_to(scores[:1], scores.shape)) and not differ(
+        scores, np.broadcast_to(scores[:, :1], scores.shape)
+    )
 
 
 def at_reset(reference: Reference, root: int, case: int) -> Case:

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from wmaudit.core.checks import Check
 from wmaudit.core.stored import Json
+from wmaudit.core.stored_arrays import StoredArray
 from wmaudit.runs.store import Store
 from wmaudit.runs.tasks import Failure
 
@@ -19,6 +20,7 @@ class Record:
     seed: int
     failure: Failure | None = None  # of any of its parts, so that all of them keep the same cases
     searched_among: int = 0  # the cases of the run at the time, which settle its batches; 0 if it was alone
+    prefix: StoredArray | None = None  # the actions of its warm-up
 
 
 @dataclass(frozen=True)

@@ -83,9 +83,9 @@ def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[list[str
     if side := Behaviour(**theirs["behaviour"]).other_side(Behaviour(**ours["behaviour"])):
         return [f"another {side}, which gives other returns for the same plans"], False
     parts = [
-        f"a {part} whose code, weights or libraries differ"
-        for part, now in ours["fingerprints"].items()
-        if theirs["fingerprints"].get(part) != now
+        f"{'an' if part[0] in 'aeiou' else 'a'} {part} whose code, weights or libraries differ"
+        for part in theirs["fingerprints"] | ours["fingerprints"]
+        if theirs["fingerprints"].get(part, "") != ours["fingerprints"].get(part, "")
     ]
     return _other_versions(theirs, ours) or parts, True
 

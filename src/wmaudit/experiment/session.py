@@ -12,8 +12,10 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.findings import Finding
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import Json, stored_report
+from wmaudit.experiment import warm_ups
 from wmaudit.experiment.behaviour import behaviour_of
 from wmaudit.experiment.job import Bench, Job, Parts
+from wmaudit.experiment.records import Record, Records
 from wmaudit.experiment.resuming import SETUP, Doubts, identity_of, resumed
 from wmaudit.experiment.study import Study, run
 from wmaudit.report.report import Report
@@ -59,23 +61,57 @@ class Session(Generic[Parts]):
             self.store.write(SETUP, setup or Doubts(self.doubts))
 
     def run(self, study: Study) -> None:
-        run(study, self.job, self.bench, self.placement, self.bar)
+        self.warm_up(study.records.cases)
+        self._run(study)
+
+    def warm_up(self, cases: range) -> None:
+        experiment = self.bench.experiment
+        is_done = all(case in experiment.prefixes for case in cases)
+        if experiment.settings.warm_up and not (is_done or experiment.reference.logs):
+            records = Records(Record, cases, self.store, folder="warm-ups")
+            self._run(Study("Warming up", records, warm_ups.warmed_up))
+            experiment.prefixes.update(
+                {each.case: each.prefix for each in records.finished if each.prefix is not None}
+            )
+
+    def _run(self, study: Study) -> None:
+        run(
+            study,
+            replace(self.job, prefixes=self.bench.experiment.prefixes),
+            self.bench,
+            self.placement,
+            self.bar,
+        )
+
+    def shown_settings(self) -> Json:
+        """Those that every report has."""
+        experiment, space = self.bench.experiment, self.bench.experiment.space
+        names = "cases", "seed", "discount", "costs", "outcome", "warm_up"
+        return {
+            "reference": experiment.reference.name,
+            "starts": experiment.reference.starts,
+            **{name: getattr(experiment.settings, name) for name in names},
+            "tolerance_is_default": experiment.settings.tolerance is None,
+            "action_bounds": None if self.job.action_bounds is None else [space.low, space.high],
+        }
+
+    def remarks(self) -> list[Finding]:
+        experiment = self.bench.experiment
+        remarks = [("unchecked-resume", doubt) for doubt in self.doubts]
+        settings, lengths = experiment.settings, map(len, experiment.prefixes.values())
+        if where := warm_ups.remark(settings.warm_up, experiment.reference.starts, settings.cases, lengths):
+            remarks.append(("mid-episode", where))
+        if not experiment.outcome.is_return:
+            text = f"What counts is the outcome {experiment.outcome.name}, wherever this report says return."
+            remarks.append(("outcome", text))
+        return [Finding(name, "observed", text, "these cases") for name, text in remarks]
 
     def report(
         self, audit: str, verdict: str, story: Story, own: Json, tolerance: float, results: Mapping[str, Any]
     ) -> Report:
         """`own` holds the audit's further settings."""
-        experiment, space = self.bench.experiment, self.bench.experiment.space
-        settings = own | {
-            "reference": experiment.reference.name,
-            "starts": experiment.reference.starts,
-            **{name: getattr(experiment.settings, name) for name in ("cases", "seed", "discount", "costs")},
-            "tolerance": tolerance,
-            "tolerance_is_default": experiment.settings.tolerance is None,
-            "action_bounds": None if self.job.action_bounds is None else [space.low, space.high],
-        }
-        doubts = [Finding("unchecked-resume", "observed", doubt, "the stored cases") for doubt in self.doubts]
-        told = story.summary(), story.next_steps(), [*doubts, *story.findings()]
+        settings = own | self.shown_settings() | {"tolerance": tolerance}
+        told = story.summary(), story.next_steps(), [*story.findings(), *self.remarks()]
         return Report(stored_report(audit, verdict, *told, settings, with_reasons(results)))
 
 
@@ -86,7 +122,15 @@ def conduct(job: Job[Parts], given: dict[str, Any], audit: Callable[[Session[Par
         raise InputError(f"on_change must be 'refuse', 'restart' or 'trust', not {on_change!r}.")
     out = None if given["out"] is None else Path(given["out"]).expanduser().absolute()
     # Taken before the first call, which may fill a cache or count itself.
-    code = job.users_code() if out else {}
+    further = {
+        "outcome": job.outcome if callable(job.outcome) else None,
+        "warm-up policy": job.warm_up_policy,
+    }
+    code = (
+        job.users_code() | {part: (value,) for part, value in further.items() if value is not None}
+        if out
+        else {}
+    )
     fingerprints = {part: fingerprint_or_none(objects) if objects else "" for part, objects in code.items()}
     with nullcontext() if out is None else locked(out):
         with progress_bar(given["progress"]) as bar, job(identify=bool(out)) as bench:

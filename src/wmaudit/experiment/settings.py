@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
+from wmaudit.simulators.outcomes import RETURN, name_for
 
 MOST_STEPS = 100_000
 MOST_CASES = 100_000
@@ -31,6 +32,8 @@ class Settings:
     episode_steps: int | None = None
     check_only: bool = False
     costs: bool = False
+    outcome: str = RETURN  # or its function's name
+    warm_up: int | None = None
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
@@ -48,6 +51,8 @@ class Settings:
 
     def plans_in(self, steps: float) -> float:
         """How many plans' worth of discounted steps an episode holds."""
+        if self.outcome != RETURN:
+            return 1.0
         if self.discount == 1:
             return steps / self.horizon
         return float((1 - self.discount**steps) / (1 - self.discount**self.horizon))
@@ -71,6 +76,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("cases", "choosing_cases"), partial(whole, least=1, most=MOST_CASES)),
     **dict.fromkeys(("oracle", "check_only", "costs"), lambda _, value: bool(value)),
     "budget": partial(whole, least=1, most=MOST_BUDGET),
+    "outcome": lambda _, given: name_for(given),
+    "warm_up": partial(whole, least=0, most=MOST_STEPS),
     "budgets": _budgets,
     "seed": partial(whole, least=0, most=2**64 - 1),
     "discount": partial(real, most=1.0),

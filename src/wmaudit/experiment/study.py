@@ -1,6 +1,6 @@
 """`run(study)`: getting the missing cases measured, in pieces that may run in any order and process."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -52,7 +52,9 @@ def run(study: Study, job: Job[Any], bench: Bench[Any], placement: Placement, ba
     if done and not bar.disable:
         bar.console.out(f"Going on from {count(done, 'stored case')}.", highlight=False)
     shown = bar.add_task(study.doing, total=len(records.cases), completed=done)
-    schedule = _Schedule(study, bench.experiment, missing, lambda share: bar.advance(shown, share))
+    schedule = _Schedule(
+        study, bench.experiment, missing, placement.is_here, lambda share: bar.advance(shown, share)
+    )
     with executor_for(placement, job, bench, max(len(missing), len(schedule.queue))) as executor:
         schedule.run(executor)
 
@@ -100,7 +102,12 @@ class _Measuring:
 
 class _Schedule:
     def __init__(
-        self, study: Study, experiment: Experiment, missing: list[int], advance: Callable[[float], None]
+        self,
+        study: Study,
+        experiment: Experiment,
+        missing: list[int],
+        is_here: bool,
+        advance: Callable[[float], None],
     ):
         self._study, self._records, self._experiment, self._advance = (
             study,
@@ -110,6 +117,7 @@ class _Schedule:
         )
         self._successes, self._failures = len(study.records.cases) - len(missing), 0
         self._awaited: Counter[int] = Counter()  # by case: the works of its groups that have not ended
+        self._shown: defaultdict[int, float] = defaultdict(float)  # by case: its share of the progress bar
         self._pieces: dict[int, Pieces | None] = {}  # None once one of those has failed
         groups: dict[_Sharing, None] = {}
         for work, size in study.shared.items():
@@ -120,8 +128,12 @@ class _Schedule:
         self.queue: deque[Any] = deque(
             [_Checking(study.check)] if study.check and not study.records.checked else []
         )
-        # By first case, so that cases finish, and are stored, while later groups wait.
-        self.queue += sorted(groups, key=lambda group: group.members.start)
+        # By first case, so that cases finish, and are stored, while later groups wait. Workers take each
+        # block of cases in the study's order instead, so that none is left with a long task at the end.
+        block = 1 if is_here else max(study.shared.values(), default=1)
+        self.queue += sorted(
+            groups, key=lambda group: (group.members.start - study.records.cases.start) // block
+        )
         self.queue += [self._measuring(case) for case in missing if not self._awaited[case]]
 
     def run(self, executor: Executor) -> None:
@@ -146,6 +158,11 @@ class _Schedule:
             elif task.starts:
                 raise _fatal("The convention checks failed.", result, executor)
 
+    def _progress(self, case: int, share: float) -> None:
+        share = round(share * 1024) / 1024  # such shares add up exactly
+        self._shown[case] += share
+        self._advance(share)
+
     def _with_hint(self, task: Any) -> Any:
         return replace(task, hint=self._records.hint(task.case)) if isinstance(task, _Measuring) else task
 
@@ -159,6 +176,7 @@ class _Schedule:
             elif pieces is not None:
                 pieces[task.work] = result[row]
             self._awaited[case] -= 1
+            self._progress(case, 1 / (len(self._study.shared) + 1))
             if not self._awaited[case]:
                 self.queue.appendleft(self._measuring(case))
 
@@ -170,14 +188,15 @@ class _Schedule:
         )
 
     def _measured(self, task: _Measuring, result: dict[str, Any] | Failure, executor: Executor) -> None:
-        found = (
+        found: dict[str, Any] = (
             {"failure": result} if isinstance(result, Failure) else result | {"searched_among": task.among}
         )
+        found = {"prefix": self._experiment.prefixes.get(task.case)} | found
         record: Record = self._records.kind(task.case, self._experiment.case(task.case).seed, **found)
         self._failures += bool(record.failure)
         self._successes += not record.failure
         self._records.add(record)
-        self._advance(1)
+        self._progress(task.case, 1.0 - self._shown[task.case])
         if self._failures >= _HOPELESS and not self._successes:
             raise _fatal(f"The first {_HOPELESS} cases all failed.", record.failure, executor)
 

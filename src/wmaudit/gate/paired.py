@@ -10,7 +10,7 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number
-from wmaudit.results.reports import PlannerReport, PoliciesReport
+from wmaudit.results.reports import AgentReport, PlannerReport, PoliciesReport
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
 
 _ROUNDING = 1e-9
@@ -70,6 +70,20 @@ def of_planners(now: PlannerReport, then: PlannerReport) -> Iterator[Change]:
                 both = (_figure(cases, "inversion", column) for cases in (ours, theirs))
                 yield Change("the inversion rose", where, next(both), next(both))
             yield from _returns(where, (ours, column), (theirs, column), all(units))
+
+
+def of_agents(now: AgentReport, then: AgentReport) -> Iterator[Change]:
+    """Promises are comparable only if they are for the same span."""
+    both = _common(now["cases"], then["cases"])
+    same_span = all(now["settings"][name] == then["settings"][name] for name in ("horizon", "plan_discount"))
+    for column, budget in enumerate(now["settings"]["budgets"]):
+        executed, promised, realised = (
+            [_figure(cases, name, column) for cases in both] for name in ("executed", "promised", "realised")
+        )
+        yield Change("executed return fell", f"at budget {budget:,}", -executed[0], -executed[1])
+        if same_span and now["settings"]["outcome"] == "return":
+            optimism = [promise - real for promise, real in zip(promised, realised, strict=True)]
+            yield Change("optimism rose", f"at budget {budget:,}", optimism[0], optimism[1], True)
 
 
 def of_policies(now: PoliciesReport, then: PoliciesReport) -> Iterator[Change]:

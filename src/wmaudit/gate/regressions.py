@@ -7,7 +7,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import listing, number
 from wmaudit.gate import paired
-from wmaudit.results.reports import PlannerReport, PoliciesReport, Results
+from wmaudit.results.reports import AgentReport, PlannerReport, PoliciesReport, Results
 
 _ROUNDING = 1e-9
 
@@ -16,6 +16,16 @@ def regressions(now: Json, then: Json) -> list[str]:
     """The margin is the earlier report's tolerance, so a worse model cannot widen it."""
     with reading("One of the two reports"):
         return list(COMPARABLE[now["audit"]](now, then, float(then["settings"]["tolerance"])))
+
+
+def _agent(now: AgentReport, then: AgentReport, tolerance: float) -> Iterator[str]:
+    names = ("reference", "budgets", "episode_steps", "seed", "discount", "starts", "action_bounds")
+    _require_same(now["settings"], then["settings"], names)
+    for report in now, then:
+        if len(report["cases"]) + len(report["failed_cases"]) < report["settings"]["cases"]:
+            raise InputError("An unfinished run cannot be compared. Run its command again, to finish it.")
+    yield from (broken := list(_newly_broken(now, then)))
+    yield from paired.established(paired.of_agents(now, then), tolerance, needed=not broken)
 
 
 def _planner(now: PlannerReport, then: PlannerReport, tolerance: float) -> Iterator[str]:
@@ -73,6 +83,7 @@ def _logs(now: Json, then: Json, tolerance: float) -> Iterator[str]:
 
 
 COMPARABLE: dict[str, Callable[[Any, Any, float], Iterable[str]]] = {
+    "agent": _agent,
     "planner": _planner,
     "policies": _policies,
     "mdp": _mdp,
@@ -98,7 +109,8 @@ def _newly_broken(now: Any, then: Results) -> Iterator[str]:
 
 
 def _require_same(now: Json, then: Json, names: Iterable[str]) -> None:
-    if differing := [name for name in names if now.get(name) != then.get(name)]:
+    now, then = ({"outcome": "return", **settings} for settings in (now, then))
+    if differing := [name for name in (*names, "outcome", "warm_up") if now.get(name) != then.get(name)]:
         raise _incomparable(listing(differing))
 
 

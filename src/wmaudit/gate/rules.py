@@ -1,4 +1,4 @@
-"""`assert_passes`, and the rules behind `--fail-on` and `--no-worse-than`."""
+"""`assert_passes`, and the rules behind `--fail-on`, `--max-harm` and `--no-worse-than`."""
 
 from __future__ import annotations
 
@@ -6,26 +6,33 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 
+from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json
-from wmaudit.core.text import listing
+from wmaudit.core.stored import Json, reading
+from wmaudit.core.text import listing, percent
 from wmaudit.core.verdicts import VERDICTS
 from wmaudit.gate.regressions import COMPARABLE, regressions
 from wmaudit.report.report import Report
+from wmaudit.results.reports import Harm
 
 Earlier = Report | str | PathLike[str]
 
 
 def assert_passes(
-    report: Report, *, fail_on: str | Iterable[str] | None = None, no_worse_than: Earlier | None = None
+    report: Report,
+    *,
+    fail_on: str | Iterable[str] | None = None,
+    no_worse_than: Earlier | None = None,
+    max_harm: float | None = None,
 ) -> None:
     """Raise `AssertionError`, with the report in its message, if the report should fail a build.
 
     Args:
         report: Of any audit.
-        fail_on: The verdicts that fail. With neither argument, all but the good ones do, `inconclusive` too.
+        fail_on: The verdicts that fail. With no other rule, all but the good ones do, `inconclusive` too.
         no_worse_than: An earlier report of the same audit, or its path. It fails if this one is shown to be
             worse by more than the earlier one's tolerance.
+        max_harm: For an agent's report. It fails unless the upper limit of the share lost is below this.
 
     Raises:
         InputError: A verdict is unknown, or the two reports cannot be compared.
@@ -34,9 +41,9 @@ def assert_passes(
     if not isinstance(report, Report):
         raise InputError(f"assert_passes takes a wmaudit.Report, not a {type(report).__name__}.")
     audit = report.to_dict()["audit"]
-    if fail_on is None and no_worse_than is None:
+    if fail_on is None and no_worse_than is None and max_harm is None:
         fail_on = [verdict for verdict, tone in VERDICTS[audit].items() if tone != "good"]
-    if objections := Gate.checked(audit, fail_on or (), no_worse_than).objections(report):
+    if objections := Gate.checked(audit, fail_on or (), no_worse_than, max_harm).objections(report):
         reasons = "\n".join(f"The audit fails, because {each}" for each in objections)
         raise AssertionError(f"{reasons}\n\n{report}")
 
@@ -45,9 +52,12 @@ def assert_passes(
 class Gate:
     verdicts: list[str]
     earlier: Json | None
+    max_harm: float | None
 
     @classmethod
-    def checked(cls, audit: str, fail_on: str | Iterable[str], earlier: Earlier | None) -> Gate:
+    def checked(
+        cls, audit: str, fail_on: str | Iterable[str], earlier: Earlier | None, max_harm: float | None
+    ) -> Gate:
         """The earlier report is read now, since the audit may write over it."""
         words = fail_on if isinstance(fail_on, str) else " ".join(map(str, fail_on))
         verdicts, known = words.lower().replace(",", " ").split(), list(VERDICTS[audit])
@@ -56,8 +66,12 @@ class Gate:
                 raise InputError(
                     f"{verdict!r} is no verdict of this audit to fail on. They are {listing(known)}."
                 )
+        if max_harm is not None:
+            max_harm = real("max_harm", max_harm)
+            if audit != "agent":
+                raise InputError(f"max_harm needs the share lost, which the {audit} audit does not give.")
         if earlier is None:
-            return cls(verdicts, None)
+            return cls(verdicts, None, max_harm)
         if audit not in COMPARABLE:
             raise InputError(f"Only {listing(list(COMPARABLE))} reports can be compared with an earlier one.")
         stored = (earlier if isinstance(earlier, Report) else Report.load(earlier)).to_dict()
@@ -65,8 +79,23 @@ class Gate:
             raise InputError(
                 f"The earlier report is of the {stored['audit']} audit, and this one of {audit}."
             )
-        return cls(verdicts, stored)
+        return cls(verdicts, stored, max_harm)
 
     def objections(self, report: Report) -> list[str]:
         found = [f"the verdict is {report.verdict}."] * (report.verdict in self.verdicts)
+        if self.max_harm is not None:
+            with reading("The report"):
+                found += _too_harmful(report.to_dict()["harm"], self.max_harm)
         return found + (regressions(report.to_dict(), self.earlier) if self.earlier else [])
+
+
+def _too_harmful(harm: Harm, most: float) -> list[str]:
+    upper, allowed = harm["share"]["upper"], f"below {100 * most:g}%"
+    if upper is None:
+        return [f"the share lost is not shown to be {allowed}. {harm['share']['reason']}"]
+    if not upper < most:
+        return [f"the share lost may be as much as {percent(upper)}, and must be {allowed}."]
+    if harm["is_lower_bound"]:
+        cause = "there is no yardstick" if harm["against"] == "best-rival" else "some cases are left out"
+        return [f"{cause}, so the share lost is only a lower bound, and is not shown to be {allowed}."]
+    return []

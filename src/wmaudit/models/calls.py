@@ -1,17 +1,23 @@
 """Calling the user's model, and checking what comes back."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from wmaudit.core import goals
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, blaming
 
 
 class UserFunction:
-    """A function of `arity` arguments, which is also given its noise if it has a parameter named for it."""
+    """A function of `arity` arguments. It is also given its noise and a goal, if it has such parameters."""
+
+    # Set on an instance only if true, since a stored run's fingerprint holds every attribute.
+    takes_goal = False
+    _needs_goal = False
+    _is_ours = False
 
     def __init__(
         self,
@@ -35,17 +41,35 @@ class UserFunction:
         except (TypeError, ValueError):  # compiled functions may have none
             return
         self.takes_noise = noise in signature.parameters
+        goal = dict(list(signature.parameters.items())[arity:]).get("goal")
+        # Any other default is the user's own choice of goal.
+        if goal and (goal.default is None or goal.default is goal.empty):
+            self.takes_goal, self._needs_goal = True, goal.default is goal.empty
+        named = [noise] * self.takes_noise + ["goal"] * self.takes_goal
+        if getattr(function, "passes_goal_on", False) is True:
+            self.takes_goal = self._is_ours = True
         try:
-            signature.bind(*[None] * arity, **({noise: None} if self.takes_noise else {}))
+            signature.bind(*[None] * arity, **dict.fromkeys(named))
         except TypeError:
             raise InputError(f"{role} is called as {usage}, but it is {self.name}{signature}.") from None
 
     def __call__(self, *arguments: Any) -> Any:
-        """The last argument is the noise."""
+        """The last argument is the noise. A goal comes folded into the others."""
+        options = {self._noise: arguments[-1]} if self.takes_noise else {}
+        given = arguments[:-1] if self._is_ours else map(goals.plain, arguments[:-1])
+        if self.takes_goal and not self._is_ours:
+            options |= self._goal_in(arguments[:-1])
         with blaming(self._role):
-            if self.takes_noise:
-                return self._function(*arguments[:-1], **{self._noise: arguments[-1]})
-            return self._function(*arguments[:-1])
+            return self._function(*given, **options)
+
+    def _goal_in(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        found = [goal for goal in map(goals.of, arguments) if goal is not None]
+        if self._needs_goal and not found:
+            raise InputError(
+                f"{self._role} takes a goal, and the reference gives none. Put it under 'goal' or "
+                "'desired_goal', in the observation or in the info that reset returns."
+            )
+        return {"goal": found[-1]} if found else {}
 
 
 def name_of(function: object) -> str:

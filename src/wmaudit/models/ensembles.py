@@ -65,8 +65,11 @@ class EnsembleModel(Scorer):
         self.batches_starts = all(part.batches_starts for part in parts)
         self.batch_plans = min(part.batch_plans for part in parts)
         self.differentiable = all(part.differentiable for part in parts)
-        self.shows_rewards = all(isinstance(part, RolledModel) for part in parts)
-        self.shows_states = all(isinstance(part, StepModel) for part in parts)
+        self.takes_goal, self.filters, self.filter_draws = (
+            any(getattr(part, name) for part in parts) for name in ("takes_goal", "filters", "filter_draws")
+        )
+        self.shows_rewards = all(part.shows_rewards for part in parts)
+        self.shows_states = all(part.shows_states for part in parts)
 
     def member_scores(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
         """[member, case, plan]."""

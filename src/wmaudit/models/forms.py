@@ -2,11 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, Literal
 
+from wmaudit.core import goals
+from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.models.calls import UserFunction, name_of
+from wmaudit.models.filters import Filter, Observe
 from wmaudit.models.frameworks import Framework, Native, is_torch_module
 from wmaudit.models.rollouts import Dynamics, RolledModel, Shape, gather
 from wmaudit.models.scorers import Scorer
@@ -63,6 +68,9 @@ class LatentModel(ModelForm):
         encode: `encode(obs[N, ...])` returns the state.
         step: `step(state, action[N, ...])` returns `(state, reward[N])` or `(state, reward[N],
             terminated[N])`; or, if `reward` is given, the next state alone.
+        observe: For a recurrent model: `observe(state, action[N, ...], obs[N, ...])` returns the state after
+            a real action and the observation that followed. Only an episode's first observation is then
+            encoded, and plans start from all that has happened since.
         reward: `reward(state, action)` returns `[N]`, from the state before the action, as in TD-MPC.
         value: `value(state)` returns `[N]`: what follows the horizon. The planner adds it, discounted,
             and the report keeps it apart from the predicted return.
@@ -72,14 +80,18 @@ class LatentModel(ModelForm):
             dict or tuple of them, with the batch on the first axis. For a costly, deterministic encoder.
         unit: False if the rewards only rank plans, as a negated latent distance does.
 
-    Each function is also passed `rng`, or under JAX `key`, if it has a parameter of that name.
+    Each function is also passed `rng`, or under JAX `key`, if it has a parameter of that name, and the
+    case's goal if it has one named `goal`.
     """
+
+    _observe: UserFunction | None = None  # not on the instance unless given: see `UserFunction`
 
     def __init__(
         self,
         *,
         encode: Function,
         step: Function,
+        observe: Function | None = None,
         reward: Function | None = None,
         value: Function | None = None,
         framework: Literal["numpy", "torch", "jax"] | None = None,
@@ -87,7 +99,7 @@ class LatentModel(ModelForm):
         encode_once: bool = False,
         unit: bool = True,
     ) -> None:
-        modules = modules_of(module, encode, step, reward, value)
+        modules = modules_of(module, encode, step, reward, value, observe)
         self._arrays = arrays = framework_of(framework or ("torch" if modules else "numpy"), modules)
 
         def user(function: Function, usage: str, arity: int) -> UserFunction:
@@ -96,30 +108,43 @@ class LatentModel(ModelForm):
         self._encode, self._step = user(encode, "encode(obs)", 1), user(step, "step(state, action)", 2)
         self._reward = None if reward is None else user(reward, "reward(state, action)", 2)
         self._value = None if value is None else user(value, "value(state)", 1)
+        if observe is not None:
+            self._observe = user(observe, "observe(state, action, obs)", 3)
         self._encode_once, self._unit = encode_once, bool(unit)
         self._name = name_of(getattr(step, "__self__", step))
 
-    def _scorer(self, discount: float) -> Scorer:
-        functions = (self._encode, self._step, self._reward, self._value)
+    @property
+    def _functions(self) -> list[UserFunction]:
+        return list(filter(None, (self._encode, self._observe, self._step, self._reward, self._value)))
+
+    def _scorer(self, discount: float, trial: tuple[Start, Array] | None = None) -> Scorer:
+        """A model that filters is tried on a start and an action."""
         dynamics = Dynamics(
             self._arrays,
             self._advance,
             self._start,
             self._finish if self._value else None,
-            takes_noise=any(function.takes_noise for function in functions if function),
+            takes_noise=any(function.takes_noise for function in self._functions),
+            takes_goal=any(function.takes_goal for function in self._functions),
         )
+        if self._observe and trial:
+            takes_noise = self._encode.takes_noise or self._observe.takes_noise
+            following = Filter(self._arrays, self._start, observing(self._observe), takes_noise)
+            following.try_on(*trial, lambda *arguments: dynamics.one_step()(*arguments)[0])
+            dynamics = replace(dynamics, filter=following)
         return RolledModel(dynamics, discount, self._name, unit=self._unit)
 
     def _start(self, starts: Native, rows: Native, noise: Any) -> Native:
         if not self._encode_once:
-            return self._encode(gather(starts, rows), noise)
-        state = self._encode(starts, noise)
+            batch = gather(starts, rows)
+            return goals.kept(batch, self._encode(batch, noise))
+        state = goals.kept(starts, self._encode(starts, noise))
         try:
             return gather(state, rows)
         except (TypeError, LookupError):
             raise InputError(
                 "With encode_once, the state must be an array, or a dict or tuple of them, with the batch "
-                f"on the first axis. This one is a {type(state).__name__}."
+                f"on the first axis. This one is a {type(goals.plain(state)).__name__}."
             ) from None
 
     def _advance(
@@ -130,13 +155,18 @@ class LatentModel(ModelForm):
             for_reward, for_step = self._arrays.split(noise)
             # Adding 0 copies the reward, which may be a view of a state that `step` overwrites.
             rewards = checked(self._reward(state, actions, for_reward), "reward", shape) + 0
-            return self._step(state, actions, for_step), rewards, None
-        state, rewards, ended = unpacked(self._step(state, actions, noise), "state")
+            return goals.kept(state, self._step(state, actions, for_step)), rewards, None
+        following, rewards, ended = unpacked(self._step(state, actions, noise), "state")
+        state = goals.kept(state, following)
         return state, checked(rewards, "reward", shape), ended and checked(ended[0], "terminated", shape)
 
     def _finish(self, state: Native, shape: Shape, noise: Any) -> Native:
         assert self._value
         return self._arrays.checked(self._value(state, noise), "value", shape)
+
+
+def observing(observe: UserFunction) -> Observe:
+    return lambda state, actions, seen, noise: goals.kept(seen, observe(state, actions, seen, noise))
 
 
 def step_form(model: Any) -> StepForm:
@@ -185,4 +215,5 @@ def _mapped(step: Function) -> Function:
 
     mapped: Function = with_keys if call.takes_noise else without_keys
     mapped.__qualname__ = call.name
+    vars(mapped)["passes_goal_on"] = call.takes_goal
     return mapped

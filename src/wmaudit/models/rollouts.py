@@ -17,6 +17,7 @@ from wmaudit.core.cases import Start
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import earnings, total_return
 from wmaudit.models.calls import as_flags, as_numbers
+from wmaudit.models.filters import Encode, Filter
 from wmaudit.models.frameworks import Framework, Native
 from wmaudit.models.scorers import Rollout, Scorer
 
@@ -33,11 +34,13 @@ class Dynamics:
     framework: Framework
     step: Callable[[Native, Native, Shape, Any], tuple[Native, Native, Native | None]]
     # From the distinct starts, and the number of each row's start. Without it, states are observations.
-    encode: Callable[[Native, Native, Any], Native] | None = None
+    encode: Encode | None = None
     value: Callable[[Native, Shape, Any], Native] | None = None
     takes_noise: bool = False
     members: int | None = None
     pads: bool = True
+    takes_goal: bool = False
+    filter: Filter | None = None  # it gives the first state, in place of `encode`
 
     def one_step(self) -> Callable[[Native, Native, Any], tuple[Native, Native, Native | None]]:
         axes = 1 + bool(self.members)
@@ -49,7 +52,7 @@ class Dynamics:
 class RolledModel(Scorer):
     """With `dynamics.members`, every result has a first axis for them; `EnsembleModel` reduces it."""
 
-    batches_starts = True
+    batches_starts = shows_rewards = True
 
     def __init__(self, dynamics: Dynamics, discount: float, name: str, *, unit: bool = True) -> None:
         self.dynamics = dynamics
@@ -59,6 +62,10 @@ class RolledModel(Scorer):
         self.has_value = unit and dynamics.value is not None  # with no unit, it is one more part of the score
         self.differentiable = dynamics.framework.differentiable
         self.batch_plans = dynamics.framework.batch_rows
+        self.takes_goal = dynamics.takes_goal
+        if dynamics.filter:
+            self.filters, self.filter_draws = True, dynamics.filter.draws
+            self.batches_starts = dynamics.filter.splits
         self.advance = dynamics.one_step()
         self._unrolled = {
             observe: dynamics.framework.compiled(partial(_unroll, dynamics, observe))
@@ -139,7 +146,11 @@ class RolledModel(Scorer):
                 np.repeat(actions[:, None], dynamics.members, 1),
             )
         with framework.session(rng, dynamics.takes_noise) as noise:
-            first = observations.map_arrays(framework.argument, _observed(starts))
+            if dynamics.filter:
+                own, noise = framework.split(noise)
+                first = dynamics.filter.states(starts, rows, own)
+            else:
+                first = observations.map_arrays(framework.argument, _observed(starts))
             yield framework.argument(actions), first, framework.argument(rows), noise
 
     def _returned(self, outputs: dict[str, Native], plans: Array) -> tuple[Rollout, Floats | None]:
@@ -197,7 +208,9 @@ def _unroll(
 
     for_start, noise = framework.split(noise)
     for_steps, for_value = framework.split(noise)
-    state = dynamics.encode(starts, rows, for_start) if dynamics.encode else gather(starts, rows)
+    state = starts
+    if not dynamics.filter:
+        state = dynamics.encode(starts, rows, for_start) if dynamics.encode else gather(starts, rows)
     state, outputs = framework.scan(advance, state, actions, for_steps)
     if dynamics.value:
         outputs["value"] = dynamics.value(state, shape, for_value)

@@ -33,6 +33,10 @@ class Scorer(ABC):
     batches_starts = False  # `score_each` is faster than a loop over the starts
     batch_plans = Framework.batch_rows  # the most that a planner should give it in one call
     differentiable = False
+    shows_rewards = shows_states = False  # step by step
+    takes_goal = False
+    filters = False  # it follows the real episode, and so knows its history
+    filter_draws = False
 
     @abstractmethod
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
@@ -63,8 +67,9 @@ class PlanScorer:
     """A model that scores whole plans: `fn(obs, plans[N, H, ...]) -> returns[N]`, higher being better.
 
     `obs` is one observation, with no batch axis. `fn` applies the discount itself. It is also passed a
-    NumPy generator if it has a parameter named `rng`. With `unit=False` the scores only rank plans, as
-    a negated latent distance does: inversion and regret are measured, and optimism is not.
+    NumPy generator if it has a parameter named `rng`, and the case's goal if it has one named `goal`. With
+    `unit=False` the scores only rank plans, as a negated latent distance does: inversion and regret are
+    measured, and optimism is not.
     """
 
     def __init__(self, fn: Callable[..., Any], *, unit: bool = True) -> None:
@@ -84,6 +89,7 @@ class WholePlans(Scorer):
         self._call = model._call
         self.name = model._call.name
         self.has_unit = model._unit
+        self.takes_goal = model._call.takes_goal
 
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         if len(plans) == 1:  # many networks squeeze a batch of one away

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wmaudit.core import observations
+from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
@@ -27,6 +27,8 @@ Stepper = Callable[[Observation, Array, np.random.Generator], Step]
 
 class StepModel(RolledModel):
     """`step` is NumPy in and out. Rollouts use `dynamics` if given, and so stay in the model's own arrays."""
+
+    shows_states = True
 
     def __init__(self, step: Stepper, discount: float, name: str, dynamics: Dynamics | None = None) -> None:
         in_numpy = Dynamics(Framework(), lambda state, actions, _, rng: step(state, actions, rng), pads=False)
@@ -65,19 +67,21 @@ def from_function(
     ) -> tuple[Native, Native, Native | None]:
         following, rewards, terminated = unpacked(call(state, actions, noise), "next_obs")
         return (
-            _next_state(arrays, state, following),
+            goals.kept(state, _next_state(arrays, goals.plain(state), following)),
             arrays.checked(rewards, "reward", shape),
             None if terminated is None else arrays.checked(terminated[0], "terminated", shape),
         )
 
-    dynamics = Dynamics(arrays, step, takes_noise=call.takes_noise, members=members)
+    dynamics = Dynamics(
+        arrays, step, takes_noise=call.takes_noise, members=members, takes_goal=call.takes_goal
+    )
     in_numpy = _in_numpy(dynamics)
     if framework is None and members is None:
         # A single plan is doubled at each step, so that its twin cannot outlive it and draw more noise.
         def doubling(state: Native, actions: Native, shape: Shape, rng: Any) -> tuple[Native, Native, Native]:
             return step(state, actions, shape, rng) if shape[0] > 1 else in_numpy(state, actions, rng)
 
-        dynamics = Dynamics(arrays, doubling, pads=False)
+        dynamics = Dynamics(arrays, doubling, pads=False, takes_goal=call.takes_goal)
     return StepModel(in_numpy, discount, call.name, dynamics)
 
 

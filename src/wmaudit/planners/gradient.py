@@ -40,7 +40,9 @@ class GradientAscent(Planner):
     def check(self, space: PlanSpace, differentiable: bool) -> None:
         self._need_continuous(space)
         if not differentiable:
-            raise InputError("The gradient planner needs a step-wise model in PyTorch or JAX.")
+            raise InputError(
+                "The gradient planner needs a step-wise model in PyTorch or JAX, scored by its return."
+            )
 
     def width(self, space: PlanSpace, budget: int) -> int:
         restarts = self.restarts or min(max(budget // _STEPS, 1), _MOST_RESTARTS)

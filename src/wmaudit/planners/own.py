@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.core import goals
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.seeds import global_generators_from
@@ -47,7 +48,7 @@ class OwnPlanner(Planner):
         # Each search gets its own copy of an object, so that what it remembers ends with the search.
         with suppress(Exception):
             function = copy.deepcopy(function)
-        extras = {"obs": score.starts[0].observation, "first": first[0]}
+        extras = {"obs": goals.plain(score.starts[0].observation), "first": first[0]}
         given = copy.deepcopy({name: extras[name] for name in self._extras})
         with global_generators_from(int(rngs[0].integers(2**31))), blaming("The planner"):
             plan = function(score_one_case, copy.deepcopy(space), budget, rngs[0], **given)

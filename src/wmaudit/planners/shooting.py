@@ -17,6 +17,9 @@ class Shooting(Planner):
     kind = "shooting"
     nested = True
 
+    def width(self, space: PlanSpace, budget: int) -> int:
+        return min(budget, _BATCH_PLANS)
+
     def search(
         self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
     ) -> Array:

@@ -7,6 +7,10 @@ from wmaudit.core.stored import Json
 from wmaudit.stats.intervals import Estimate
 
 
+def undefined(reason: str) -> Json:
+    return dict.fromkeys(("mean", "se", "lower", "upper")) | {"reason": reason}
+
+
 def with_reasons(value: Any) -> Any:
     """An estimate with undefined parts, which are stored as null, says why."""
     if isinstance(value, dict):

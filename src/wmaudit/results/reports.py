@@ -51,6 +51,31 @@ class CompareResults(Results):
     skipped: list[Json]
 
 
+class Harm(TypedDict):
+    loss: Any
+    share: Any
+    against: str
+    yardstick: Any
+    is_lower_bound: bool
+    reference_skipped: str | None
+
+
+class AgentResults(Results):
+    harm: Harm
+    budgets: list[Json]
+    baseline: Json
+    parting: Json | None
+    endings: Json
+    worst: list[Json]
+    real_episodes: int
+    branches: int
+    failed_cases: list[Json]
+
+
+class AgentReport(AgentResults):
+    settings: Json
+
+
 class PlannerReport(PlannerResults):
     settings: Json
 

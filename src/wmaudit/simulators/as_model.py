@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.core import observations, seeds
+from wmaudit.core import goals, observations, seeds
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
@@ -81,7 +81,9 @@ class _FromObservations(StepModel):
     def _step(self, state: Observation, actions: Array, rng: np.random.Generator) -> Step:
         starts = [Start([observations.take(state, row)]) for row in range(len(actions))]
         rollout, _ = self.roll_out_each(starts, actions[:, None, None], rng, observe=True)
-        return Step(rollout.observations[1], rollout.rewards[:, 0], rollout.terminated[:, 0])
+        return Step(
+            goals.kept(state, rollout.observations[1]), rollout.rewards[:, 0], rollout.terminated[:, 0]
+        )
 
 
 class FromSeeds(Scorer):

@@ -48,6 +48,7 @@ class ReturnCache:
     @staticmethod
     def key(case: Case, plan: Array, noise_seeds: Sequence[int], discount: float) -> bytes:
         how = repr((int(case.seed), plan.dtype.str, plan.shape, list(noise_seeds), float(discount)))
+        how += repr(case.key) if len(case.prefix) else ""
         return blake2b(how.encode() + plan.tobytes(), digest_size=20).digest()
 
     def get(self, key: bytes) -> Earned | None:

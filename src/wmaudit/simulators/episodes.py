@@ -1,5 +1,6 @@
 """An episode in an environment, and the one loop that plays episodes out, real or imagined."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
@@ -7,7 +8,7 @@ from typing import Any, Protocol, Self
 import gymnasium
 import numpy as np
 
-from wmaudit.core import observations
+from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
@@ -35,6 +36,8 @@ class Trajectory:
     terminated: Flags
     drew: bool  # the environment drew random numbers after its reset
     truncated_after: int | None  # the first step count at which it reported a time limit too early
+    actions: Sequence[Any] | Array = ()  # these two are kept only for an outcome that needs them
+    infos: Sequence[Mapping[str, Any]] | None = None
 
     @property
     def steps(self) -> int:
@@ -67,6 +70,7 @@ class Episode:
     """
 
     earlier: Sequence[Observation] = ()  # what was seen along its case's prefix
+    details: list[tuple[Any, Mapping[str, Any]]] | None = None  # each step's action and info, if wanted
 
     def __init__(
         self,
@@ -81,7 +85,7 @@ class Episode:
         self._noise_from, self._positions = noise_from, [object()]
         self.observations, self.has_ended = [first], False
         self._rewards, self._terminated = np.zeros(steps), np.zeros(steps, dtype=bool)
-        self._truncated_after: int | None = None
+        self.truncated_after: int | None = None
 
     def take(self, actions: Iterable[Any]) -> Self:
         """Until they run out, or it terminates. The environment may write into them."""
@@ -91,11 +95,13 @@ class Episode:
             self._noise_from,
             self._environment.step,
         )
+        goal, details = goals.of(seen[-1]), self.details
         with blaming("The reference's step"):
             for t, action in enumerate(actions, len(seen) - 1):
                 if t in noise_from:
                     noise.reseed(self._sources, noise_from[t])
                     self._positions = [noise.position(source) for source in self._sources]
+                taken = None if details is None else np.array(action)
                 outcome = step(action)
                 if len(outcome) != 5:
                     raise InputError(
@@ -105,12 +111,16 @@ class Episode:
                 seen.append(
                     outcome[0].copy() if type(outcome[0]) is np.ndarray else observations.copy(outcome[0])
                 )
+                if goal is not None:
+                    seen[-1] = goals.folded(seen[-1], goal := goals.given(outcome[0], outcome[4], goal))
+                if details is not None:
+                    details.append((taken, copy.copy(outcome[4])))
                 rewards[t] = outcome[1] if isinstance(outcome[1], float) else np.asarray(outcome[1]).item()
                 if outcome[2]:
                     self._terminated[t] = self.has_ended = True
                     break
-                if outcome[3] and self._truncated_after is None and t + 1 < len(rewards):
-                    self._truncated_after = t + 1
+                if outcome[3] and self.truncated_after is None and t + 1 < len(rewards):
+                    self.truncated_after = t + 1
                     self._refuse_autoreset(t + 1)
         return self
 
@@ -118,7 +128,10 @@ class Episode:
         if self._blew_up():
             self._rewards[0] = np.nan  # MuJoCo has reset itself and gone on paying: the return means nothing
         drew = self._positions != [noise.position(source) for source in self._sources]
-        return Trajectory(self.observations, self._rewards, self._terminated, drew, self._truncated_after)
+        details = zip(*self.details, strict=True) if self.details else ()
+        return Trajectory(
+            self.observations, self._rewards, self._terminated, drew, self.truncated_after, *details
+        )
 
     def _refuse_autoreset(self, steps: int) -> None:
         if any(isinstance(layer, gymnasium.wrappers.Autoreset) for layer in noise.layers(self._environment)):

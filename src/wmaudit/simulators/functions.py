@@ -12,8 +12,10 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.models.forms import step_form
+from wmaudit.models.stepwise import StepModel
 from wmaudit.simulators import noise
 from wmaudit.simulators.episodes import Trajectory
+from wmaudit.simulators.logged import are_logs
 from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.roles import renaming
 
@@ -44,9 +46,8 @@ class FunctionSimulator:
 class _OneAtATime(gymnasium.Env[Any, Any]):
     """The function as an environment, for controllers and for branching a run's noise."""
 
-    def __init__(self, simulator: FunctionSimulator) -> None:
-        with renaming("The model", "The reference"):
-            self.model = simulator._form._scorer(1.0)
+    def __init__(self, simulator: FunctionSimulator, model: StepModel) -> None:
+        self.model = model
         self.action_space, self._start = simulator._action_space, simulator._start
         self.state: Observation = None
 
@@ -68,12 +69,15 @@ class _OneAtATime(gymnasium.Env[Any, Any]):
 class BatchedReference(Reference):
     _snapshots = False
 
-    def __init__(self, simulator: FunctionSimulator, starts: Sequence[Any] | None) -> None:
-        if simulator._start is None and starts is None:
+    def __init__(
+        self, simulator: FunctionSimulator, starts: Sequence[Any] | None, model: StepModel | None = None
+    ) -> None:
+        if simulator._start is None and (starts is None or are_logs(starts)):
             raise InputError(
                 "A FunctionSimulator needs start=, a function that draws one, or the audit's starts."
             )
-        single = _OneAtATime(simulator)
+        with renaming("The model", "The reference"):
+            single = _OneAtATime(simulator, model or simulator._form._scorer(1.0))
         super().__init__(lambda: single, starts, _OneAtATime.place)
         self._simulator, self._single, self._model = simulator, single, single.model
         self._last: tuple[object, Start] | None = None
@@ -83,6 +87,17 @@ class BatchedReference(Reference):
     def definition(self) -> tuple[object, ...]:
         form = self._simulator._form
         return form._step, getattr(form._framework, "modules", None), self._simulator._start, self.starts
+
+    def scorer(self, discount: float) -> StepModel:
+        """It as a perfect model of itself."""
+        return self._simulator._form._scorer(discount)
+
+    def show_goal(self) -> None:
+        super().show_goal()
+        self._last = None
+
+    def _another(self) -> Reference:
+        return BatchedReference(self._simulator, self._recipe[1], self._model)
 
     def run(self, case: Case, plan: Array, noise_from: Mapping[int, int]) -> Trajectory:
         if self._model.dynamics.takes_noise or set(noise_from) != {0}:
@@ -128,7 +143,12 @@ class BatchedReference(Reference):
         paths = observations.map_arrays(lambda *parts: np.stack(parts, axis=1), *seen)
         return [
             Trajectory(
-                _unstacked(observations.take(paths, row), count + 1), rewards[row], ends[row], drew, None
+                _unstacked(observations.take(paths, row), count + 1),
+                rewards[row],
+                ends[row],
+                drew,
+                None,
+                plans[row],
             )
             for row, count in enumerate(steps.tolist())
         ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-from wmaudit.core import observations
+from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.environments import make_environment
@@ -13,6 +13,7 @@ from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.simulators import noise, snapshots
 from wmaudit.simulators.episodes import Episode, Trajectory
+from wmaudit.simulators.logged import are_logs
 from wmaudit.simulators.starts import GivenStarts, SetState, built_in_setter
 
 EnvironmentSpec = str | Callable[[], gymnasium.Env[Any, Any]]
@@ -25,6 +26,8 @@ class Reference:
 
     caches = True  # a run's return depends on nothing but its case, plan and noise
     _snapshots = True  # restoring takes one
+    _shows_goal = False
+    keeps_details = False  # each step's action and info
 
     def __init__(
         self, spec: EnvironmentSpec, starts: Sequence[Any] | None = None, set_state: SetState | None = None
@@ -34,9 +37,15 @@ class Reference:
         self.action_space = self.environment.action_space
         self.time_limit = self.environment.spec.max_episode_steps if self.environment.spec else None
         self.set_state = set_state or built_in_setter(self.environment.unwrapped)
-        self.starts = starts
+        self.logs = starts if are_logs(starts) else None
+        self.starts = (
+            [{key: log[key] for key in ("seed", "actions")} for log in self.logs] if self.logs else starts
+        )
+        self._recipe = spec, starts, set_state
         self.restores = False
-        self._given = None if starts is None else GivenStarts(self.environment, starts, set_state)
+        self._given = (
+            None if starts is None or self.logs else GivenStarts(self.environment, starts, set_state)
+        )
         self._saved: tuple[object, snapshots.Snapshot, Start] | None = None
         self._sources: list[noise.Source] | None = None  # known while the same start is restored
         self.playing: Episode | None = None
@@ -54,7 +63,27 @@ class Reference:
 
     def start_seed(self, seed: int, case: int) -> int:
         """The seed that names a case's start, from a random one. Cases take given starts in turn."""
+        if self.logs:
+            return int(self.logs[case % len(self.logs)]["seed"])
         return seed if self._given is None else self._given.seed_for(seed, case)
+
+    def show_goal(self) -> None:
+        """From now on, observations carry any goal."""
+        self._shows_goal, self._saved = True, None
+
+    def twin(self) -> "Reference | None":
+        """Another, for an episode alongside. None if there is only the one environment."""
+        twin = self._another()
+        if twin:
+            twin._shows_goal, twin.keeps_details = self._shows_goal, self.keeps_details
+        return twin
+
+    def _another(self) -> "Reference | None":
+        spec, starts, set_state = self._recipe
+        environment = None if self._global_sources else _make(spec)
+        if environment is None or environment.unwrapped is self.environment.unwrapped:
+            return None
+        return Reference(lambda: environment, starts, set_state)
 
     def start(self, case: Case) -> Start:
         begun = self._begin(case) if len(case.prefix) else Start([self._reset(case.seed)])
@@ -87,7 +116,9 @@ class Reference:
         assert self.set_state
         self._begin(Case(0))
         with blaming("The reference's set_state"):
-            first = observations.copy(self.set_state(self.environment.unwrapped, observations.copy(state)))
+            first = observations.copy(
+                self.set_state(self.environment.unwrapped, observations.copy(goals.plain(state)))
+            )
         return self._episode(first, len(plan), {0: noise_seed}).take(plan.copy()).trajectory()
 
     def restore_if_exact(self, seeds: Sequence[int], plans: Array) -> None:
@@ -114,7 +145,7 @@ class Reference:
             result = self._given.reset(seed) if self._given else self.environment.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("The reference's reset must return (obs, info), as Gymnasium's API does.")
-        return observations.copy(result[0])
+        return goals.folded(observations.copy(result[0]), goals.given(*result) if self._shows_goal else None)
 
     def _begin(self, case: Case) -> Start:
         if self.restores and self._saved and self._saved[0] == case.key:
@@ -137,6 +168,7 @@ class Reference:
     def _episode(self, first: Observation, steps: int, noise_from: Mapping[int, int]) -> Episode:
         sources = self._sources or noise.own_sources(self.environment) + self._global_sources
         self.playing = Episode(self.environment, sources, self._instabilities, first, steps, noise_from)
+        self.playing.details = [] if self.keeps_details else None
         return self.playing
 
 

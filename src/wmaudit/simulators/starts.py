@@ -7,9 +7,11 @@ import gymnasium
 import numpy as np
 
 from wmaudit.core import observations
+from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
+from wmaudit.simulators.logged import read_logs
 
 # (the unwrapped environment, a start) -> its observation there
 SetState = Callable[[Any, Any], Observation]
@@ -19,8 +21,13 @@ MOST_STARTS = 100_000
 
 def checked_starts(given: Any) -> list[Any]:
     """As plain numbers in double precision, so that a report can hold them and give the same ones back."""
+    if logs := read_logs(given):
+        whole("The number of logged episodes", len(logs), 1, MOST_STARTS)
+        return logs
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
-        raise InputError("starts must be a list of start states, or an array with one in each row.")
+        raise InputError(
+            "starts must be a list of start states, an array with one in each row, or logged episodes."
+        )
     starts = list(np.asarray(given) if hasattr(given, "__array__") else given)
     if not 1 <= len(starts) <= MOST_STARTS:
         raise InputError(f"Give from 1 to {MOST_STARTS:,} starts, not {len(starts):,}.")

@@ -25,11 +25,13 @@ from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.claims import spread_of, tolerance_for
 from wmaudit.experiment.session import Session, conduct
-from wmaudit.experiment.settings import checked
+from wmaudit.experiment.settings import Settings, checked
 from wmaudit.models.calls import UserFunction
+from wmaudit.models.forms import LatentModel
 from wmaudit.planners.naming import PlannerSpec, planner_from
 from wmaudit.report.report import Report
 from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators.outcomes import OutcomeSpec
 from wmaudit.simulators.roles import naming
 from wmaudit.stats import summaries
 
@@ -51,11 +53,14 @@ def compare(
     cases: int | None = None,
     choosing_cases: int = 30,
     starts: Any = None,
+    outcome: OutcomeSpec = "return",
+    warm_up: int | None = None,
+    warm_up_policy: Any = None,
     seed: int = 0,
     baseline: ArrayLike | None = None,
     discount: float = 1.0,
     tolerance: float | None = None,
-    repeats: int = 8,
+    repeats: int | None = None,
     action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
     costs: bool = False,
     out: Folder | None = None,
@@ -85,8 +90,10 @@ def compare(
         cases: Start states on which everything is compared. By default 60 or, with `starts`, the next
             multiple of their number.
         choosing_cases: Other start states, on which each remedy's setting is chosen.
-        starts, seed, baseline, discount, tolerance, repeats, action_bounds, costs, progress: As for
-            `audit_planner`. The tolerance is for a whole episode.
+        repeats: Draws to average wherever a side is random. By default 8, or 1 for recurrent models.
+        starts, outcome, warm_up, warm_up_policy, seed, baseline, discount, tolerance, action_bounds, costs,
+            progress: As for `audit_planner`. The tolerance is for a whole episode. By default the first
+            model's planner warms the cases up.
         out, on_change, workers, ray, case_timeout: As for `audit_planner`. But by default a stored run
             goes on only if it lacks cases and is surely the same, and is otherwise replaced.
 
@@ -113,6 +120,12 @@ def compare(
     first, searcher = next(iter(given), None), planner_from(planner)
     model, budgets = given[first] if first else model, [checked("budget", budget)]
     code = {"model": tuple(given.values()) or (model,), "planner": (searcher,), "train": (train,)}
+    if repeats is None:
+        repeats = (
+            1
+            if any(isinstance(each, LatentModel) and each._observe for each in code["model"])
+            else Settings.repeats
+        )
     job = CompareJob.checked(locals(), label=first, planner=searcher, code=code, budgets=budgets)
     audit = partial(_audit, given, requests, trainer, checked("choosing_cases", choosing_cases))
     return conduct(job, locals(), audit)

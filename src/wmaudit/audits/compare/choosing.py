@@ -13,7 +13,7 @@ from wmaudit.audits.compare.controllers import Controller
 from wmaudit.audits.compare.measure import Entrant, measured
 from wmaudit.audits.compare.remedies import REMEDIES, RETRAIN, Remedy, need_scores
 from wmaudit.audits.compare.requests import Requests
-from wmaudit.audits.compare.retraining import Retraining
+from wmaudit.audits.compare.retraining import FIRST_CASE, Retraining
 from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
@@ -75,6 +75,7 @@ def remedied(
     # Training comes first, so that a fault in it shows before the long work.
     retraining = Retraining(base, train) if train and retrain_on else None
     if retraining:
+        session.warm_up(range(FIRST_CASE, FIRST_CASE + max(retrain_on)))
         advance = partial(session.bar.advance, session.bar.add_task("Collecting data", total=max(retrain_on)))
         options[RETRAIN.name] = [
             _tried_once(RETRAIN, episodes, *retraining.on_chosen_plans(episodes, advance))
@@ -124,7 +125,7 @@ def _fitted(controller: Controller) -> Controller:
     controller = controller.changed(
         stops_at_end=controller.agent.takes_shorter_plans(controller.belief.start(0))
     )
-    controller.episode(0)
+    controller.try_once()
     return controller
 
 
@@ -139,7 +140,7 @@ def _settings(remedy: Remedy, base: Controller, given: list[Any] | None) -> list
 
 
 def _tried_once(remedy: Remedy, setting: Any, controller: Controller, model: Any = None) -> Entrant:
-    controller.episode(0)
+    controller.try_once()
     return Entrant(remedy.name, controller, setting, remedy.in_words(setting), model)
 
 

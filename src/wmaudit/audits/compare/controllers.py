@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from wmaudit.agents.replanning import Replanning
-from wmaudit.core.arrays import Array
+from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.experiment.experiment import Experiment
@@ -39,34 +39,61 @@ class Controller:
         self.agent.planner.check(self.agent.space, scorer.differentiable)
         return self.changed(model=Averaged(scorer, 1))
 
-    def episode(self, case: int) -> tuple[list[float], Run]:
+    def together(self) -> int:
+        """Only models that filter share batches among episodes, which would change the others' rounding."""
+        return (
+            self.belief.episodes_in_a_batch(self.agent.budget, self.agent.steps)
+            if self.belief.model.filters
+            else 1
+        )
+
+    def try_once(self) -> None:
+        """For long enough to replan and to reach an end."""
+        self.changed(steps=min(self.agent.steps, 2 * self.belief.settings.horizon)).episodes([0])
+
+    def episodes(self, cases: Sequence[int]) -> list[tuple[list[float], Run]]:
         """Predicted return, executed return and searches, as means over any repeats; and the first run."""
         experiment, steps = self.belief, self.agent.steps
-        expected: list[float] = []
+        totals = np.zeros((len(cases), 3))
+        opening: list[Floats] = []
+        first: list[Run] = []
 
         def watch(t: int, starts: dict[int, Start], plans: Array) -> None:
-            # Repeats share their first plan.
-            expected.append(expected[0] if expected and not t else self._expected(t, starts[0], plans))
+            if not (t or opening):  # repeats share their first plan
+                opening.append(self._expected(t, list(starts.values()), plans))
+            expected = self._expected(t, list(starts.values()), plans) if t else opening[0]
+            with np.errstate(over="ignore", invalid="ignore"):
+                totals[list(starts), 0] += expected
+            totals[list(starts), 2] += 1
 
-        agent, played = replace(self.agent, watch=watch), []
-        for noise in experiment.noise_purposes("episode noise"):
-            episodes = experiment.episodes([case], steps, noise)
-            played.append((episodes.under(agent)[0], episodes.histories[0].actions))
-        (run, taken), actions = played[0], experiment.baseline[np.arange(steps) % len(experiment.baseline)]
-        actions[: run.steps] = taken[-run.steps :]
-        executed = sum(each.total(experiment.settings.discount) for each, _ in played)
-        return [total / len(played) for total in (sum(expected), executed, len(expected))], (run, actions)
+        agent, noises = replace(self.agent, watch=watch), experiment.noise_purposes("episode noise")
+        for noise in noises:
+            episodes = experiment.episodes(cases, steps, noise)
+            runs = episodes.under(agent)
+            totals[:, 1] = [
+                so_far + experiment.outcome(run)
+                for so_far, run in zip(totals[:, 1].tolist(), runs, strict=True)
+            ]
+            first = first or list(map(self._with_actions, runs, episodes.histories))
+        return list(zip((totals / len(noises)).tolist(), first, strict=True))
 
-    def _expected(self, t: int, start: Start, plans: Array) -> float:
-        """What the model expects of those of a plan's steps that will be taken."""
-        experiment, taken = self.belief, plans[:, : min(self.agent.every, self.agent.steps - t)]
-        if not experiment.model.has_unit:
-            return math.nan
-        rng = experiment.rng(start.origin.number, f"fresh model noise {t}")
+    def _with_actions(self, run: Trajectory, history: Start) -> Run:
+        actions = self.belief.baseline[np.arange(self.agent.steps) % len(self.belief.baseline)]
+        actions[: run.steps] = history.actions[-run.steps :]
+        return run, actions
+
+    def _expected(self, t: int, starts: list[Start], plans: Array) -> Floats:
+        """What the model expects of those of the plans' steps that will be taken."""
+        experiment, taken = self.belief, plans[:, None, : min(self.agent.every, self.agent.steps - t)]
+        if not (experiment.model.has_unit and experiment.outcome.is_return):
+            return np.full(len(plans), np.nan)
+        rng = experiment.rng(starts[0].origin.number, f"fresh model noise {t}")
         try:
-            score = Averaged(experiment.model.without_value(), experiment.draws).score(start, taken, rng)
+            scores = Averaged(experiment.model.without_value(), experiment.draws).score_each(
+                starts, taken, rng
+            )
         except InputError:
-            if self.agent.stops_at_end or taken.shape[1] == self.agent.space.horizon:
+            if self.agent.stops_at_end or taken.shape[2] == self.agent.space.horizon:
                 raise
-            return math.nan
-        return float(score[0]) * experiment.settings.discount**t
+            return np.full(len(plans), np.nan)
+        return np.asarray(scores[:, 0] * experiment.settings.discount**t)

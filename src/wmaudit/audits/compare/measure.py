@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.agents.base import Agent
 from wmaudit.audits.compare.controllers import Controller, Run
 from wmaudit.audits.compare.remedies import REMEDIES
 from wmaudit.audits.compare.retraining import scores_of
@@ -64,6 +65,9 @@ class CompareJob(Job[Controllers]):
             built.append((label, applied(controller, setting) if applied else controller))
         return built or [(None, base)]
 
+    def own_control(self, parts: Controllers, root: int) -> Agent:
+        return replace(parts[0][1].agent, root=root, stops_at_end=False)
+
     def users_code(self) -> dict[str, tuple[object, ...]]:
         return self.code
 
@@ -72,7 +76,7 @@ class CompareJob(Job[Controllers]):
 class Played:
     """One entrant in one case."""
 
-    figures: list[float]  # as `Controller.episode` gives them
+    figures: list[float]  # as `Controller.episodes` gives them
     errors: StoredArray  # mean squared, one step ahead: [along a random plan or its own, feature]; or empty
 
 
@@ -105,7 +109,7 @@ def measured(session: Session[Controllers], entrants: Sequence[Entrant], cases: 
     )
     confirms = cases[0] == FIRST_CASE
     records = Records(CaseResult, cases, store, folder="cases" if confirms else "choosing")
-    bench = Bench(session.bench.experiment, [(each.label, each.controller) for each in entrants])
+    bench = replace(session.bench, parts=[(each.label, each.controller) for each in entrants])
     shared = {_Playing(place): _FORCED_TOGETHER for place in range(len(entrants))}
     session = replace(session, job=replace(session.job, recipes=recipes), bench=bench)
     session.run(Study("Comparing" if confirms else "Choosing settings", records, _measure, shared))
@@ -120,7 +124,13 @@ class _Playing:
         label, controller = bench.parts[self.entrant]
         experiment, errors = controller.belief, np.zeros((len(cases), 0))
         with naming(label):
-            figures, chosen = zip(*map(controller.episode, cases), strict=True)
+            size = controller.together()
+            played = [
+                each
+                for at in range(0, len(cases), size)
+                for each in controller.episodes(cases[at : at + size])
+            ]
+            figures, chosen = zip(*played, strict=True)
             if cases[0] in _FORCED and experiment.step_model and experiment.features.names:
                 runs = [_first_probe(experiment, case) for case in cases], chosen
                 errors = np.stack([_squared_errors(experiment, own, cases[0]) for own in runs], axis=1)

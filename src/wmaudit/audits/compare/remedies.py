@@ -73,7 +73,7 @@ def _halting(base: Controller, share: float) -> Controller:
         raise InputError("It needs members that predict step by step.")
     rng = experiment.rng(0, "halting")
     trials = [
-        (experiment.start(case), experiment.space.sample(rng, _HALTING_PLANS))
+        (experiment.cold.start(case), experiment.space.sample(rng, _HALTING_PLANS))
         for case in range(_HALTING_STARTS)
     ]
     return base.ranking_by(cautious.Halting(ensemble, draws, experiment.features, share, trials, rng))

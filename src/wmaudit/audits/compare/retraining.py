@@ -35,7 +35,7 @@ class Retraining:
 
     def on_chosen_plans(self, episodes: int, advance: Callable[[], None]) -> tuple[Controller, Any]:
         for case in range(FIRST_CASE + len(self._runs), FIRST_CASE + episodes):
-            self._runs.append(self._base.episode(case)[1])
+            self._runs.append(self._base.episodes([case])[0][1])
             advance()
         return self._trained(_transitions(self._runs[:episodes], self.size(episodes)))
 
@@ -92,7 +92,9 @@ class Retraining:
 def scores_of(experiment: Experiment) -> Floats:
     rng = experiment.rng(0, "watching")
     with global_generators_from(0):
-        return experiment.model.score(experiment.start(0), experiment.space.sample(rng, _WATCHED_PLANS), rng)
+        return experiment.model.score(
+            experiment.cold.start(0), experiment.space.sample(rng, _WATCHED_PLANS), rng
+        )
 
 
 def _usable(run: Trajectory) -> bool:

@@ -107,6 +107,12 @@ def assess(collection: Collection, place: int) -> Assessment:
     if loop := planner.loop:
         feedback = summarise(loop, episodes, setup.settings, inference.spread, inference.tolerance, trusted)
     underlying = verdict_of_figures(inference, checks, trusted, complete=not collection.failed)
+    if underlying == "clean" and feedback:
+        # Without the reference's own planner, nothing says whose fault a loss to the baseline is.
+        is_unexplained = feedback["loses_to_baseline"] and feedback["reference_skipped"]
+        underlying = (
+            "exploited" if feedback["harm_established"] else "inconclusive" if is_unexplained else "clean"
+        )
     worst = collection.worst[place]
     return Assessment(setup, planner, collection, checks, inference, worst, where, feedback, underlying)
 
@@ -117,7 +123,8 @@ def decisive(assessments: Sequence[Assessment]) -> Assessment:
 
     def rank(assessment: Assessment) -> tuple[int, float]:
         inference, name = assessment.inference, ACCUSATIONS.get(assessment.underlying)
-        size = inference.figure(name, inference.established(name)[0]).mean if name else 0.0
+        columns = inference.established(name) if name else []
+        size = inference.figure(name, columns[0]).mean if name and columns else 0.0
         return order.index(assessment.underlying), -size
 
     return min(assessments, key=rank)

@@ -9,17 +9,19 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from wmaudit.audits.planner.reporting import report_of, report_of_checks
-from wmaudit.audits.planner.setup import setup_of
+from wmaudit.audits.planner.setup import Setup, setup_of
 from wmaudit.audits.planner.tasks import Collection, PlannerJob, study_of
 from wmaudit.checks.conventions import check_conventions
 from wmaudit.core.errors import InputError
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.resuming import SETUP
 from wmaudit.experiment.session import Session, conduct
 from wmaudit.planners.naming import PlannerSpec, planners_from
 from wmaudit.report.report import Report
 from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators.outcomes import OutcomeSpec
 
 
 def audit_planner(
@@ -31,6 +33,9 @@ def audit_planner(
     budgets: Sequence[int] = (8, 32, 128, 512, 2048),
     cases: int | None = None,
     starts: Any = None,
+    outcome: OutcomeSpec = "return",
+    warm_up: int | None = None,
+    warm_up_policy: Any = None,
     seed: int = 0,
     baseline: ArrayLike | None = None,
     discount: float = 1.0,
@@ -67,7 +72,13 @@ def audit_planner(
         cases: Start states, each with its own search. Intervals are across them. By default 60 or, with
             `starts`, the next multiple of their number.
         starts: The start states, which cases take in turn: observations, or dicts of reset options, or
-            whatever the reference's `set_state` takes. By default the reference's reset draws them.
+            whatever the reference's `set_state` takes. Or logged episodes, inside which the cases begin: an
+            `.npz` file or dict with their seeds and actions. By default the reference's reset draws them.
+        outcome: What counts: "return"; "final", the last reward; "success", whether `info` ever held a true
+            `success` or `is_success`; or `fn(trajectory) -> float`.
+        warm_up: Begin each case this many steps into an episode, with its history.
+        warm_up_policy: What acts until then, in any form that `audit_policies` takes. By default the first
+            planner, at the largest budget.
         seed: The root of every random draw.
         baseline: The no-search plan `[horizon, ...]`, or one action to hold. By default the middle of
             the action box, or action 0.
@@ -108,8 +119,11 @@ def _audit(session: Session[list[Experiment]]) -> Report:
     setup = setup_of(experiments, session.job.action_bounds is not None)
     if setup.settings.check_only:
         track = partial(session.bar.track, description="Checking conventions")
-        return report_of_checks(setup, *check_conventions(experiments[0], track))
+        return report_of_checks(setup, *check_conventions(session.bench.experiment, track))
     store = session.resume("planner", planner=[planner.name for planner in setup.planners])
+    earlier = store and store.read(SETUP, Setup)
+    if earlier and any(each.loop and each.loop.stops_at_end is None for each in earlier.planners):
+        setup = setup.with_loops(stops_at_end=None)  # its stored episodes must not be mixed with another kind
     session.keep(setup := replace(setup, doubts=session.doubts))
     collection = Collection(setup, store)
     session.run(study_of(collection, experiments))

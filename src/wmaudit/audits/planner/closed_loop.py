@@ -9,7 +9,9 @@ from wmaudit.agents.base import Agent, Routine
 from wmaudit.core.stored import Json
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.lookahead import MOST_REFERENCE_STEPS, OnReference, obstacle, steps_for_a_candidate
+from wmaudit.experiment.predictions import predicts_outcome
 from wmaudit.experiment.settings import Settings
+from wmaudit.simulators.outcomes import RETURN, Outcome
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
 
 _CLAIMS = 5
@@ -21,6 +23,7 @@ Episodes = dict[str, float]  # a case's return under each controller
 class LoopSetup:
     steps: int
     why_not_on_reference: str | None
+    stops_at_end: bool | None = None  # None in a run that was begun when plans always looked past the end
 
     @property
     def controllers(self) -> tuple[str, ...]:
@@ -32,7 +35,8 @@ def loop_of(experiment: Experiment) -> LoopSetup | None:
     settings = experiment.settings
     if not settings.replan_every:
         return None
-    steps = settings.episode_steps or experiment.reference.time_limit or settings.horizon
+    limit = experiment.reference.time_limit
+    steps = settings.episode_steps or (limit - (settings.warm_up or 0) if limit else settings.horizon)
     why_not = obstacle(experiment)
     intervals = {settings.replan_every, settings.horizon}
     cost = sum(steps_for_a_candidate(experiment, steps, every) for every in intervals)
@@ -42,21 +46,29 @@ def loop_of(experiment: Experiment) -> LoopSetup | None:
             f"Planning on the reference would take {cost:,} of its steps, past the {MOST_REFERENCE_STEPS:,} "
             "that run unasked. Lower the largest budget, the cases or the episode's steps, or set oracle."
         )
-    return LoopSetup(steps, why_not)
+    return LoopSetup(
+        steps, why_not, experiment.replanning(steps).takes_shorter_plans(experiment.cold.start(0))
+    )
 
 
 def episodes_of(experiment: Experiment, loop: LoopSetup, case: int) -> Episodes:
-    closed = replace(experiment.replanning(loop.steps), stops_at_end=False, one_stream=True)
+    closed = replace(
+        experiment.replanning(loop.steps),
+        stops_at_end=bool(loop.stops_at_end),
+        one_stream=loop.stops_at_end is None,
+    )
+    # Both sides plan for the same thing.
+    objective = (
+        experiment.outcome
+        if predicts_outcome(experiment.model)
+        else Outcome(RETURN, experiment.settings.discount)
+    )
     agents: dict[str, Agent] = {"baseline": Routine(experiment.baseline)}
-    for side, model in (("", closed.model), ("reference_", OnReference(experiment))):
+    for side, model in (("", closed.model), ("reference_", OnReference(experiment, objective))):
         agents[f"{side}closed_loop"] = replace(closed, model=model)
         agents[f"{side}open_loop"] = replace(closed, model=model, every=experiment.settings.horizon)
-    return {
-        name: experiment.episodes([case], loop.steps)
-        .under(agents[name])[0]
-        .total(experiment.settings.discount)
-        for name in loop.controllers
-    }
+    runs = {name: experiment.episodes([case], loop.steps).under(agents[name])[0] for name in loop.controllers}
+    return {name: experiment.outcome(run) for name, run in runs.items()}
 
 
 def summarise(
@@ -92,6 +104,11 @@ def summarise(
         "budget": settings.budgets[-1],
         "tolerance": tolerance,
         "feedback": _outcome(strict, tolerance) if trusted else "inconclusive",
+        "harm_established": trusted
+        and "harm_closed_loop" in strict
+        and strict["harm_closed_loop"].lower > tolerance,
+        "loses_to_baseline": trusted and strict["gain_over_baseline"].upper < -tolerance,
+        "plans_stop_at_end": bool(loop.stops_at_end),
         "reference_skipped": loop.why_not_on_reference,
         **{name: estimate(values, spread=spread) for name, values in (returns | differences).items()},
     }

@@ -1,13 +1,13 @@
-"""`replay`: cases of a stored planner audit, run again from their seeds."""
+"""Cases of a stored planner audit, searched again."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from wmaudit.audits.planner.measure import detail_of, record_of
@@ -15,68 +15,33 @@ from wmaudit.audits.planner.pools import group_size, search_group
 from wmaudit.audits.planner.records import CaseDetail, CaseRecord
 from wmaudit.audits.planner.search import CaseSearch
 from wmaudit.audits.planner.tasks import PlannerJob
-from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import count, listing, number
-from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.replays import Replay, cases_in, heading, matches, planner_in
 from wmaudit.experiment.settings import MOST_BUDGETS
 from wmaudit.experiment.study import group_of
 from wmaudit.planners.base import Planner
-from wmaudit.planners.naming import PlannerSpec, planner_from
+from wmaudit.planners.naming import PlannerSpec
 from wmaudit.report.layout import Table
-from wmaudit.report.report import Report
 from wmaudit.report.terminal import render_table
-from wmaudit.simulators.forms import ReferenceSpec
 
 
-@dataclass(frozen=True)
-class Replay:
-    """`reproduced` says whether every case gave the report's figures again.
-
-    `transitions` holds the real steps of the plans that those cases selected, a row each: `observations`,
-    `actions`, `rewards`, `next_observations`, `terminated` and `case`. A Dict or Tuple observation has an
-    array for each part, such as `observations.goal`.
-    """
-
-    reproduced: bool
-    transitions: dict[str, Array] = field(repr=False)
-    _shown: list[RenderableType] = field(repr=False)
-
-    def __rich__(self) -> RenderableType:
-        return Group(*self._shown)
-
-
-def replay(
-    report: Report,
-    *,
-    model: ModelSpec,
-    reference: ReferenceSpec,
-    cases: Sequence[int] | None = None,
-    planner: PlannerSpec | None = None,
+def replay_planner(
+    stored: Json, cases: Sequence[int] | None, planner: PlannerSpec | None, **sides: Any
 ) -> Replay:
-    """Run cases of a planner audit again, by default its worst ones, with the report's own settings.
-
-    `planner` is needed only for a planner of your own, or for another of the report's than the one that
-    decided its verdict.
-    """
-    stored = report.to_dict()
-    if stored["audit"] != "planner" or not stored.get("cases"):
-        raise InputError("Only a full planner audit has cases to replay, and this report has none.")
     with reading("The report"):
-        worst = [entry["case"] for entry in stored["worst"]]
         chosen, recorded = _planner_and_cases(stored, planner)
-        sides = {"model": model, "reference": reference, "starts": stored.get("starts"), "planners": [chosen]}
-        job = PlannerJob.checked(stored["settings"], **sides)
-    wanted = worst if cases is None else cases
-    wanted = list(dict.fromkeys(whole("case", case, 0, job.settings.cases - 1) for case in wanted))
+        job = PlannerJob.of_report(
+            stored["settings"], stored["cases"], **sides, starts=stored.get("starts"), planners=[chosen]
+        )
 
     reproduced, steps = True, []
     shown: list[RenderableType] = []
     with job() as bench:
-        for search in _searches(bench.parts[0], wanted, recorded):
+        for search in _searches(bench.parts[0], cases_in(stored, cases), recorded):
             record = record_of(search)
             same = search.case in recorded and _matches(record, recorded[search.case])
             reproduced &= same
@@ -84,11 +49,7 @@ def replay(
             shown += _show(
                 record, detail_of(search, record), same, with_steps=len(shown) == 0 or cases is not None
             )
-    if not steps:
-        raise InputError("These cases selected no plan, so there is nothing to replay.")
-    return Replay(
-        reproduced, {name: np.concatenate([part[name] for part in steps]) for name in steps[0]}, shown
-    )
+    return Replay.of(reproduced, steps, shown)
 
 
 def _searches(experiment: Experiment, cases: list[int], recorded: dict[int, Json]) -> Iterator[CaseSearch]:
@@ -103,12 +64,7 @@ def _searches(experiment: Experiment, cases: list[int], recorded: dict[int, Json
 
 
 def _planner_and_cases(stored: Json, given: PlannerSpec | None) -> tuple[Planner, dict[int, Json]]:
-    name = stored["settings"]["planner"]
-    if given is None and not stored["settings"].get("planner_is_built_in", True):
-        raise InputError(
-            f"This report is of your own planner, {name}. Give it again, as planner or --planner."
-        )
-    planner = planner_from(name if given is None else given)
+    name, planner = stored["settings"]["planner"], planner_in(stored, given)
     recorded = {name: stored["cases"]} | {
         entry["name"]: entry["cases"] for entry in stored.get("planners", ())
     }
@@ -120,9 +76,7 @@ def _planner_and_cases(stored: Json, given: PlannerSpec | None) -> tuple[Planner
 def _matches(record: CaseRecord, stored: Json) -> bool:
     sides = ("predicted", "executed")
     now = np.array([[getattr(outcome, side, math.nan) for outcome in record.outcomes] for side in sides])
-    with reading("The report"):
-        then = np.array([stored[side] for side in sides], dtype=float)
-        return bool(np.allclose(now, then, rtol=1e-4, atol=1e-9, equal_nan=True))
+    return matches(now, [stored.get(side) for side in sides])
 
 
 def _transitions(search: CaseSearch, record: CaseRecord) -> list[dict[str, Array]]:
@@ -133,14 +87,7 @@ def _transitions(search: CaseSearch, record: CaseRecord) -> list[dict[str, Array
 def _show(
     record: CaseRecord, detail: CaseDetail | None, same: bool, *, with_steps: bool
 ) -> list[RenderableType]:
-    outcome = (
-        ("as in the report", "green")
-        if same
-        else ("NOT as in the report: the model or the reference has changed", "red")
-    )
-    lines: list[RenderableType] = [
-        Text.assemble((f"Case {record.case}, seed {record.seed}: ", "bold"), outcome)
-    ]
+    lines: list[RenderableType] = [heading(record.case, record.seed, same)]
     if detail is None:
         return [*lines, ""]
     for role, plan in (

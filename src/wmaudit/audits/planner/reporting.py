@@ -1,20 +1,19 @@
 """A planner report from records alone, whether fresh or stored."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from wmaudit.audits.planner import results
 from wmaudit.audits.planner.assessment import assess, decisive
 from wmaudit.audits.planner.setup import Setup
 from wmaudit.audits.planner.tasks import Collection
-from wmaudit.audits.planner.wording import advice, findings, planners, run, summary
+from wmaudit.audits.planner.wording import advice, findings, planners, summary
 from wmaudit.core.checks import Check, mismatches, skipped
-from wmaudit.core.errors import InputError
 from wmaudit.core.stored import stored_report
+from wmaudit.experiment import remarks
 from wmaudit.experiment.resuming import SETUP
 from wmaudit.report.report import Report
 from wmaudit.results.figures import with_reasons
-from wmaudit.runs.store import FOLDER, Store, unreported
+from wmaudit.runs.store import Store
 
 
 def report_of(collection: Collection) -> Report:
@@ -24,9 +23,9 @@ def report_of(collection: Collection) -> Report:
     if len(assessments) > 1:
         sentence = planners.summary_of(sentence, chosen, assessments)
         found = [*planners.compared(assessments), *found]
-    steps = [*run.advice(collection), *advice.of_audit(chosen.verdict, chosen)]
+    steps = [*remarks.advice(collection, collection.setup.doubts), *advice.of_audit(chosen.verdict, chosen)]
     settings = results.settings_of(chosen.setup, chosen.planner, chosen.inference.tolerance)
-    told = chosen.verdict, run.of_summary(sentence, collection), steps, found
+    told = chosen.verdict, remarks.of_summary(sentence, collection), steps, found
     return Report(
         stored_report("planner", *told, settings, with_reasons(results.of_audit(chosen, assessments)))
     )
@@ -46,19 +45,10 @@ def report_of_checks(setup: Setup, conventions: Sequence[Check], tolerance: floa
     return Report(stored_report("planner", verdict, *told, settings, results.of_checks(setup, checks)))
 
 
-def run_is_ahead(out: Path) -> bool:
-    """Whether the folder holds a run that its report.json does not describe."""
-    has_run = (out / FOLDER / f"{SETUP}.json").is_file()
-    return has_run and (unreported(out).exists() or not (out / "report.json").exists())
-
-
-def stored_run(out: Path) -> tuple[Report, bool]:
+def stored_run(store: Store) -> tuple[Report, bool] | None:
     """The report, and whether every case has been tried. It may be read while its run goes on."""
-    store = Store.open(out)
-    setup = store.read(SETUP, Setup) if store.head.audit == "planner" else None
+    setup = store.read(SETUP, Setup)
     collection = setup and Collection(setup, store)
     if not (collection and collection.finished and collection.checked):
-        raise InputError(
-            f"The run in {out} has too little stored for a report. Run the audit's command again, to go on."
-        )
+        return None
     return report_of(collection), not collection.untried

@@ -13,11 +13,12 @@ from wmaudit.core.checks import Check
 from wmaudit.core.stored import Json
 from wmaudit.experiment.executions import PROBES
 from wmaudit.experiment.settings import MOST_CASES
+from wmaudit.results.figures import undefined
 from wmaudit.results.reports import PlannerFigures, PlannerResults
 
 _NEED_A_UNIT = ("optimism", "selection_optimism", "lowest_member_optimism")
 _UNMEASURED = PlannerFigures(budgets=[], baseline=None, search=None, inverted_cases=None, cases=[])
-_NO_UNIT = dict.fromkeys(("mean", "se", "lower", "upper")) | {"reason": "The model's scores have no unit."}
+_NO_UNIT = undefined("The model's scores have no unit.")
 
 
 def settings_of(setup: Setup, planner: PlannerFacts, tolerance: float) -> Json:
@@ -134,6 +135,7 @@ def _measured(assessment: Assessment) -> PlannerFigures:
                 "case": result.case,
                 "seed": result.seed,
                 **{name: inference.per_case[name][row] for name in ("predicted", "executed", "inversion")},
+                **({} if result.prefix is None else {"prefix": result.prefix}),
                 **({} if result.searched_among in usual else {"searched_among": result.searched_among}),
             }
             for row, result in enumerate(assessment.collection.finished)

@@ -1,6 +1,6 @@
 """What the statistics and the report need to know of an experiment, as plain data that a run can store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from wmaudit.audits.planner.closed_loop import LoopSetup, loop_of
@@ -56,6 +56,10 @@ class Setup:
     @property
     def is_noisy(self) -> bool:
         return self.reference.varies or self.model.draws
+
+    def with_loops(self, **changes: Any) -> "Setup":
+        planners = [replace(each, loop=each.loop and replace(each.loop, **changes)) for each in self.planners]
+        return replace(self, planners=tuple(planners))
 
 
 def setup_of(experiments: list[Experiment], bounds_given: bool) -> Setup:

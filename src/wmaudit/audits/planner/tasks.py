@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from wmaudit.agents.base import Agent
 from wmaudit.audits.planner import diagnosis
 from wmaudit.audits.planner.closed_loop import Episodes, LoopSetup, episodes_of
 from wmaudit.audits.planner.measure import detail_of, record_of
@@ -32,7 +33,10 @@ class PlannerJob(Job[list[Experiment]]):
     planners: Sequence[Planner]
 
     def parts(self, experiment: Experiment) -> list[Experiment]:
-        return [experiment.with_planner(planner) for planner in self.planners]
+        return [experiment.by_outcome().with_planner(planner) for planner in self.planners]
+
+    def own_control(self, parts: list[Experiment], root: int) -> Agent:
+        return replace(parts[0].replanning(0), root=root, stops_at_end=False)
 
     def users_code(self) -> dict[str, tuple[object, ...]]:
         return {
@@ -132,7 +136,9 @@ def _measure(
         search = CaseSearch(experiment, case, own)
         record = record_of(search)
         detail = detail_of(search, record, worse_than[place])
-        steps = diagnosis.step_record(search) if case < diagnosis.CASES else None
+        steps = (
+            diagnosis.step_record(search) if case < diagnosis.CASES and experiment.outcome.is_return else None
+        )
         measured.append(
             Measured(record, detail, steps, episodes_of(experiment, loop, case) if loop else None)
         )

@@ -22,6 +22,7 @@ from wmaudit.experiment.session import Session, conduct
 from wmaudit.experiment.settings import checked
 from wmaudit.report.report import Report
 from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators.outcomes import OutcomeSpec
 
 MOST_POLICIES = 100
 _CHECKED_STEPS = 30  # the checks run random plans, which say no more for being longer
@@ -36,6 +37,9 @@ def audit_policies(
     horizon: int | None = None,
     cases: int | None = None,
     starts: Any = None,
+    outcome: OutcomeSpec = "return",
+    warm_up: int | None = None,
+    warm_up_policy: Any = None,
     seed: int = 0,
     discount: float = 1.0,
     tolerance: float | None = None,
@@ -60,7 +64,8 @@ def audit_policies(
         ordered: They are checkpoints, in the order of training. The report then says where real return
             stops following predicted return.
         horizon: The most steps in an episode. By default the reference's time limit.
-        cases, starts, seed, discount, costs, progress: As for `audit_planner`.
+        cases, starts, outcome, warm_up, warm_up_policy, seed, discount, costs, progress: As for
+            `audit_planner`. By default the last of the policies warms the cases up.
         tolerance: The largest difference in return that does not matter. By default a tenth of the
             standard deviation, within a case, among the better half of the policies.
         action_bounds: `(low, high)` to clip actions to, instead of the reference's action box.
@@ -92,7 +97,9 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Report:
     checks = [last.replays.check, *cases.checked.checks, _check_finite(records)]
     predicted = np.column_stack([record.predicted for record in records])
     executed = np.column_stack([record.executed for record in records])
-    inference = Inference(predicted, executed, settings.tolerance, unit=last.model.has_unit)
+    inference = Inference(
+        predicted, executed, settings.tolerance, unit=last.model.has_unit and players[0].predicts_outcome
+    )
     # If the reference does not return to a start, a perfect model would look wrong.
     trusted = last.replays.starts
     parting = inference.parting() if ordered and trusted else None

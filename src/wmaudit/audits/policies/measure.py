@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.agents import trial
 from wmaudit.agents.actors import Actor
-from wmaudit.agents.base import RealEpisodes
+from wmaudit.agents.base import Agent, RealEpisodes
 from wmaudit.agents.following import Following
 from wmaudit.agents.imagination import World
 from wmaudit.checks import conventions
@@ -20,6 +19,7 @@ from wmaudit.core.returns import earnings
 from wmaudit.core.stored_arrays import StoredArray
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
+from wmaudit.experiment.predictions import outcomes_of
 from wmaudit.experiment.records import Record, Records
 from wmaudit.experiment.settings import MOST_STEPS
 from wmaudit.experiment.study import Pieces, Study
@@ -40,6 +40,7 @@ class Trial:
     steps: int
     clipped: int
     passed_time_limit: bool
+    outcomes: tuple[float, float]  # predicted and executed
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Player:
     world: World
     label: str | None
     is_batched: bool
+    predicts_outcome: bool  # if not, its predicted return only ranks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,25 +68,37 @@ class PoliciesJob(Job[list[Player]]):
 
     def parts(self, experiment: Experiment) -> list[Player]:
         steps_of(experiment)
-        starts, players = [experiment.start(case).observation for case in range(trial.STARTS)], []
+        players, outcome = [], experiment.outcome
         for (name, policy), model in zip(self.policies.items(), self.models, strict=True):
             label = None if model is self.model else name
             with naming(label):
                 own = experiment if label is None else experiment.with_model(model)
                 world = World(own.model)
-                actor = world.admit(name, policy, experiment.space)
-                batches = trial.shares_batches(actor, starts, self.settings.seed)
+                actor = experiment.actor(name, policy, world)
             if own.model.has_unit != experiment.model.has_unit:
                 raise InputError("Either all the models must predict returns, or all must have unit=False.")
-            players.append(Player(actor, world, label, batches and not (world.simulator or own.model_draws)))
-        return players
+            is_alone = (
+                world.simulator or own.model_draws or self.settings.warm_up or experiment.reference.logs
+            )
+            predicts = (
+                outcome.is_return
+                or world.simulator
+                or outcome.is_predicted(experiment.trial_run, not actor.latent)
+            )
+            players.append(Player(actor, world, label, actor.shares_batches and not is_alone, bool(predicts)))
+        predicts = all(player.predicts_outcome for player in players)
+        return [replace(player, predicts_outcome=predicts) for player in players]
+
+    def own_control(self, parts: list[Player], root: int) -> Agent:
+        return Following(parts[-1].actor, root)
 
     def users_code(self) -> dict[str, tuple[object, ...]]:
         return {"model": tuple(self.models), "policy": tuple(self.policies.values())}
 
 
 def steps_of(experiment: Experiment) -> int:
-    steps = experiment.settings.episode_steps or experiment.reference.time_limit
+    limit = experiment.reference.time_limit
+    steps = experiment.settings.episode_steps or (limit and limit - (experiment.settings.warm_up or 0))
     if steps is None or steps > MOST_STEPS:
         raise InputError(
             f"The reference has no time limit of at most {MOST_STEPS:,} steps, so give a horizon."
@@ -108,38 +122,66 @@ def _check(experiment: Experiment) -> list[Check]:
 class _Imagining:
     player: int
 
-    def __call__(self, bench: Bench[list[Player]], cases: range) -> list[tuple[Floats, float]]:
+    def __call__(self, bench: Bench[list[Player]], cases: range) -> list[tuple[Floats, float, float]]:
+        """The return so far, the terminal value and the outcome."""
         experiment, player = bench.experiment, bench.parts[self.player]
-        steps, settings = steps_of(experiment), experiment.settings
+        steps, settings, outcome = steps_of(experiment), experiment.settings, experiment.outcome
         with naming(player.label), np.errstate(over="ignore", invalid="ignore"):
             if simulator := player.world.simulator:
-                noise = int(experiment.rng(cases[0], "model noise").integers(2**31))
+                noise, simulator.keeps_details = (
+                    int(experiment.rng(cases[0], "model noise").integers(2**31)),
+                    outcome.needs_details,
+                )
                 with renaming("he reference", "he model"):
                     episodes = RealEpisodes([simulator], [experiment.case(cases[0])], [noise], steps)
-                    return [(_followed(experiment, player, episodes)[0], 0.0)]
-            starts = [experiment.start(case) for case in cases]
-            rewards, terminated, values = player.world.imagine(player.actor, starts, steps, settings.seed)
+                    so_far, earned, *_ = _followed(experiment, player, episodes)
+                return [(so_far, 0.0, earned)]
+            starts, keep = (
+                [experiment.start(case) for case in cases],
+                outcome.needs_details and player.predicts_outcome,
+            )
+            dreams = player.world.imagine(player.actor, starts, steps, settings.seed, keep=keep)
+            rewards, terminated, values = map(
+                np.concatenate, zip(*(dream[:3] for dream in dreams), strict=True)
+            )
             values = np.where(terminated.any(axis=-1), 0.0, values) * settings.discount**steps
-            earned = earnings(rewards, terminated, settings.discount).mean(axis=0)
-            return list(zip(_so_far(earned), values.mean(axis=0).tolist(), strict=True))
+            so_far = _so_far(earnings(rewards, terminated, settings.discount).mean(axis=0))
+            outcomes = so_far[:, -1]
+            if player.predicts_outcome and not outcome.is_return:
+                each = [
+                    outcomes_of(
+                        outcome,
+                        starts,
+                        *dream[:2],
+                        dream.seen,
+                        np.stack(dream.actions, 2) if keep else rewards,
+                        2,
+                    )
+                    for dream in dreams
+                ]
+                outcomes = np.concatenate(each).mean(axis=0)
+            return list(zip(so_far, values.mean(axis=0).tolist(), outcomes.tolist(), strict=True))
 
 
 def _measure(bench: Bench[list[Player]], case: int, imagined: Pieces, _: None) -> dict[str, Any]:
     experiment, trials = bench.experiment, []
-    for player, (predicted, value) in zip(bench.parts, imagined.values(), strict=True):
+    for player, (predicted, value, expected) in zip(bench.parts, imagined.values(), strict=True):
         with naming(player.label):
-            executed = _followed(experiment, player, experiment.episodes([case], steps_of(experiment)))
-        trials.append(Trial(predicted, value, *executed))
+            executed, earned, steps, clipped, passed = _followed(
+                experiment, player, experiment.episodes([case], steps_of(experiment))
+            )
+        trials.append(Trial(predicted, value, executed, steps, clipped, passed, (expected, earned)))
     return {"policies": tuple(trials)}
 
 
 def _followed(
     experiment: Experiment, player: Player, episodes: RealEpisodes
-) -> tuple[Floats, int, int, bool]:
+) -> tuple[Floats, float, int, int, bool]:
     (run,) = episodes.under(agent := Following(player.actor, experiment.settings.seed))
-    rewards = run.rewards if agent.is_finite else np.full_like(run.rewards, np.nan)
-    earned = earnings(rewards, run.terminated, experiment.settings.discount)
-    return _so_far(earned), run.steps, agent.clipped, run.truncated_after is not None
+    run = run if agent.is_finite else replace(run, rewards=np.full_like(run.rewards, np.nan))
+    so_far = _so_far(earnings(run.rewards, run.terminated, experiment.settings.discount))
+    earned = float(so_far[-1]) if experiment.outcome.is_return else experiment.outcome(run)
+    return so_far, earned, run.steps, agent.clipped, run.truncated_after is not None
 
 
 def marks_of(steps: int) -> Array:
@@ -157,7 +199,7 @@ class PolicyRecord:
     def __init__(self, name: str, trials: Sequence[Trial]) -> None:
         self.name = name
         self.so_far = np.array([(trial.predicted, trial.executed) for trial in trials]).swapaxes(0, 1)
-        self.predicted, self.executed = self.so_far[..., -1]
+        self.predicted, self.executed = np.transpose([trial.outcomes for trial in trials])
         self.terminal_value = np.array([trial.terminal_value for trial in trials])
         self.steps = np.array([trial.steps for trial in trials])
         self.clipped_share = sum(trial.clipped for trial in trials) / self.steps.sum()

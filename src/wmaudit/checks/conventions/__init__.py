@@ -11,21 +11,28 @@ from wmaudit.checks.conventions.stepwise import StepChecks
 from wmaudit.checks.conventions.trials import CASES, Track, Trials, run_plan, run_trials, typical
 from wmaudit.core.checks import CONVENTIONS, Check, Gap, failed, passed, skipped
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.predictions import scores_whole_plans
 
 _PLANS_OUTSIDE = 8
 
 
-def checks_of(experiment: Experiment) -> list[Check]:
-    return check_conventions(experiment, iter)[0]
+def checks_of(experiment: Experiment, briefly: bool = False) -> list[Check]:
+    return check_conventions(experiment, iter, briefly)[0]
 
 
-def check_conventions(experiment: Experiment, track: Track) -> tuple[list[Check], float]:
-    """The checks in their fixed order, and the tolerance that they used."""
+def check_conventions(
+    experiment: Experiment, track: Track, briefly: bool = False
+) -> tuple[list[Check], float]:
+    """The checks in their fixed order, and the tolerance that they used. `briefly` takes fewer repeats."""
     if not experiment.replays.starts:
         reason = "The reference does not return to the same start, so the two sides cannot be compared."
         return [skipped(name, reason) for name in CONVENTIONS], np.nan
-    if not experiment.model.has_unit:
-        reason = "The model's scores have no unit, so they cannot be compared with returns."
+    is_return = experiment.outcome.is_return
+    if not is_return:  # the checks are of returns, and a given tolerance is not
+        experiment = replace(experiment, settings=replace(experiment.settings, tolerance=None))
+    if not experiment.model.has_unit or (not is_return and scores_whole_plans(experiment.model)):
+        scores = "stand for another outcome" if experiment.model.has_unit else "have no unit"
+        reason = f"The model's scores {scores}, so they cannot be compared with returns."
         bounds = _check_bounds(experiment, None)
         given = experiment.settings.tolerance
         checks = {name: bounds if name == "bounds" else skipped(name, reason) for name in CONVENTIONS}
@@ -33,7 +40,7 @@ def check_conventions(experiment: Experiment, track: Track) -> tuple[list[Check]
     experiment = replace(experiment, model=experiment.model.without_value())
     # A model that blows up is a finding here, not a warning.
     with np.errstate(all="ignore"):
-        trials = run_trials(experiment, track)
+        trials = run_trials(experiment, track, briefly)
         checks = {
             check.name: check for check in (_check_bounds(experiment, trials), *_check_against_trials(trials))
         }

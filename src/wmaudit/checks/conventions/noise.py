@@ -10,6 +10,8 @@ from wmaudit.core.checks import Check, failed, passed, skipped
 from wmaudit.core.text import number
 from wmaudit.experiment.randomness import differ
 
+NORMAL = "A model that runs in closed loop may sample, or predict means, whatever the reference does."
+
 _POINTS = 64
 _DRAWS = 8
 _LEAST_POINTS = 12
@@ -19,6 +21,8 @@ _STANDARD_ERRORS = 3.0
 
 def check_noise(trials: Trials) -> Check:
     experiment = trials.experiment
+    if experiment.model.filters:
+        return skipped("noise", NORMAL)
     if not experiment.replays.runs:
         return skipped("noise", "The reference does not replay, so it cannot be drawn twice from one state.")
     if trials.forced is None:

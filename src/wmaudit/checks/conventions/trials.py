@@ -96,9 +96,10 @@ def typical(gaps: Floats) -> float:
     return max(math.sqrt(max(summaries.mean(means**2) - noise, 0.0)), abs(summaries.mean(means)))
 
 
-def run_trials(experiment: Experiment, track: Track) -> Trials:
+def run_trials(experiment: Experiment, track: Track, briefly: bool) -> Trials:
     model = experiment.step_model
-    repeats = 1 if not experiment.is_noisy else _REPEATS_OF_STEPS if model else _REPEATS_OF_RETURNS
+    repeats = _REPEATS_OF_STEPS if model or briefly else _REPEATS_OF_RETURNS
+    repeats = repeats if experiment.is_noisy else 1
     shape = (CASES, len(_KINDS), repeats, experiment.settings.horizon)
     rewards, terminated, scores = np.zeros(shape), np.zeros(shape, dtype=bool), np.zeros(shape[:-1])
     plans, forced = [], []

@@ -1,7 +1,7 @@
 """What the rollout loop needs from an array library. `Framework` itself is NumPy's."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,6 +40,10 @@ class Framework:
 
     def get(self, array: Native) -> Array:
         return np.asarray(array)
+
+    def joined(self, arrays: Sequence[Native]) -> Native:
+        """A copy of them all, along the first axis."""
+        return np.concatenate(arrays)
 
     def checked(self, value: Any, what: str, shape: tuple[int, ...]) -> Native:
         return calls.checked(value, what, shape)

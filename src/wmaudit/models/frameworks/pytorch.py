@@ -58,6 +58,9 @@ class Torch(Framework):
         is_half = array.dtype in (torch.float16, torch.bfloat16)
         return np.asarray((array.float() if is_half else array).numpy(force=True))
 
+    def joined(self, arrays: Sequence[Native]) -> Native:
+        return torch.cat(tuple(arrays)) if isinstance(arrays[0], torch.Tensor) else np.concatenate(arrays)
+
     def checked(self, value: Any, what: str, shape: tuple[int, ...]) -> Native:
         if not isinstance(value, torch.Tensor):
             return self.put(calls.checked(value, what, tuple(shape)).copy())

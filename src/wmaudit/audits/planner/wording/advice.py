@@ -24,7 +24,10 @@ def of_checks(checks: Sequence[Check]) -> Iterator[str]:
 
 def of_audit(verdict: str, evidence: Assessment) -> list[str]:
     steps = list(of_checks(evidence.checks))
-    if verdict in ("exploited", "optimistic"):
+    loop = evidence.closed_loop or {}
+    if loop.get("harm_established") or loop.get("loses_to_baseline"):
+        steps.append("`wmaudit agent` says how much whole episodes lose, and where they go wrong.")
+    if verdict in ("exploited", "optimistic") and any(map(evidence.established, ACCUSATIONS.values())):
         steps += _against_exploitation(evidence)
         if untested := [check.name for check in evidence.checks if check.status == "skipped"]:
             steps.append(

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from wmaudit.audits.planner.assessment import Assessment
-from wmaudit.audits.planner.wording import parts, run
+from wmaudit.audits.planner.wording import parts
 from wmaudit.core.checks import Check
 from wmaudit.core.findings import Evidence as Kind
 from wmaudit.core.findings import Finding
 from wmaudit.core.text import count, number, with_interval
+from wmaudit.experiment import remarks
 from wmaudit.experiment.executions import PROBES
 
 _WILD = 1000  # times the largest real return
@@ -31,7 +32,8 @@ def of_checks(checks: Sequence[Check], scope: str) -> list[Finding]:
 
 def of_audit(evidence: Assessment) -> list[Finding]:
     claims: list[Claim] = [
-        *((name, "observed", text) for name, text in run.remarks(evidence.collection)),
+        *((name, "observed", text) for name, text in remarks.remarks(evidence.collection)),
+        *(("unchecked-resume", "observed", doubt) for doubt in evidence.setup.doubts),
         *_verdicts(evidence.verdict, evidence.underlying, evidence),
         *_established(evidence),
         *_cases(evidence),

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from wmaudit.audits.planner.assessment import Assessment
 from wmaudit.core.text import count, number, with_interval
+from wmaudit.experiment import warm_ups
+from wmaudit.simulators.outcomes import RETURN
 
 _SLACK = 1.25  # a planner that works in rounds rarely spends its budget exactly
 
@@ -14,6 +16,9 @@ def of_audit(evidence: Assessment) -> Iterator[Remark]:
     yield from _model(evidence)
     yield from _planner(evidence)
     starts, cases = evidence.setup.reference.starts, evidence.setup.settings.cases
+    lengths = [len(each.prefix) for each in evidence.collection.finished if each.prefix is not None]
+    if where := warm_ups.remark(evidence.setup.settings.warm_up, starts, cases, lengths):
+        yield "mid-episode", where
     if starts is not None:
         used = f"the first {cases:,} of " * (cases < len(starts))
         yield "given-starts", (
@@ -28,6 +33,13 @@ def _model(evidence: Assessment) -> Iterator[Remark]:
     def figure(name: str) -> str:
         return with_interval(inference.figure(name, -1))
 
+    if (outcome := evidence.setup.settings.outcome) != RETURN:
+        how = (
+            "Scores predict it too."
+            if model.has_unit
+            else "Scores only rank plans, and may be for another aim."
+        )
+        yield "outcome", f"What counts is the outcome {outcome}, wherever this report says return. {how}"
     if not model.has_unit:
         backwards = inference.figure("rank_agreement", -1).upper < -0.5
         yield "no-unit", (

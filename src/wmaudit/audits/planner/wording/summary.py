@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from wmaudit.audits.planner.assessment import Assessment
 from wmaudit.audits.planner.verdict import ACCUSATIONS
 from wmaudit.core.checks import Check, mismatches
-from wmaudit.core.text import count, number
+from wmaudit.core.text import count, number, with_interval
 
 OPEN_QUESTIONS = {
     "inversion": "whether the planner picks plans that are really worse",
@@ -23,6 +23,17 @@ def of_verdict(verdict: str, evidence: Assessment) -> str:
     inference = evidence.inference
     if verdict == "mismatch":
         return of_mismatch(evidence.checks)
+    loop = evidence.closed_loop or {}
+    if loop.get("harm_established") and not any(map(inference.established, ACCUSATIONS.values())):
+        return (
+            "Single plans show no harm, but whole episodes do: replanning on the model earns "
+            f"{with_interval(loop['harm_closed_loop'])} less than the same planner on the reference."
+        )
+    if verdict == "inconclusive" and loop.get("loses_to_baseline") and loop["reference_skipped"]:
+        return (
+            "Single plans show no harm, but over whole episodes replanning on the model earns "
+            f"{with_interval(-loop['gain_over_baseline'])} less than the baseline."
+        )
     if verdict == "inconclusive":
         return _inconclusive(evidence)
     if verdict == "clean" and not inference.has_unit:

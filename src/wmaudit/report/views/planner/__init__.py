@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from wmaudit.core.text import count
-from wmaudit.report.layout import Layout, Section, Table
+from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.planner import charts, planners, tables
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import PlannerReport
 
-_MOST_FAILED = 50
 _CONTROLLERS = {
     "baseline": "baseline",
     "open_loop": "model, open loop",
@@ -58,7 +57,7 @@ def layout(report: PlannerReport) -> Layout:
             Section("Does more search help?", [_method(report)], charts.against_budget(report, units)),
         ],
         details=[
-            *_failed(report),
+            *tables.failed_cases(report.get("failed_cases", [])),
             *_worst(report, units),
             *details,
             checks,
@@ -80,16 +79,6 @@ def _method(report: PlannerReport) -> str:
         f"From each of {starts}, {settings['planner']} searched the model for a plan of {steps}. {run} Each "
         f"budget is a search of its own, so even the prediction need not improve with it."
     )
-
-
-def _failed(report: PlannerReport) -> Iterator[Section]:
-    if failed := report.get("failed_cases"):
-        rows = [
-            [str(each[key]) for key in ("case", "seed", "kind", "message")] for each in failed[:_MOST_FAILED]
-        ]
-        caption = f"report.json lists all {len(failed):,}, with any traceback, under failed_cases."
-        table = Table(["case", "seed", "how it ended", "cause"], rows, caption, prose=True)
-        yield Section("Cases that failed", ["These are in none of the figures."], tables=[table])
 
 
 def _worst(report: PlannerReport, units: Units) -> Iterator[Section]:

@@ -41,10 +41,12 @@ def error_bars(
     )
 
 
-def budget_axis(axes: Axes, budgets: list[int], ylabel: str) -> None:
+def budget_axis(
+    axes: Axes, budgets: list[int], ylabel: str, xlabel: str = "candidate plans searched"
+) -> None:
     axes.set(
         xscale="log",
-        xlabel="candidate plans searched",
+        xlabel=xlabel,
         ylabel=ylabel,
         xlim=(budgets[0] / 1.4, budgets[-1] * 1.4),
     )

@@ -1,13 +1,16 @@
 """The planner audit's tables."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number, with_limits
-from wmaudit.report.layout import Table
+from wmaudit.report.layout import Section, Table
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import PlannerReport, Results
 
+_MOST_FAILED = 50
 _MOST_STEPS = 200
 # Figures that only some models have.
 _FURTHER = {
@@ -207,6 +210,16 @@ def controllers(shown: list[tuple[str, Json]], units: Units) -> Table:
 def checks(report: Results) -> Table:
     rows = [[check["name"], check["status"], check["detail"]] for check in report["checks"]]
     return Table(["Check", "Result", "Detail"], rows, prose=True)
+
+
+def failed_cases(failed: list[Json]) -> Iterator[Section]:
+    if failed:
+        rows = [
+            [str(each[key]) for key in ("case", "seed", "kind", "message")] for each in failed[:_MOST_FAILED]
+        ]
+        caption = f"report.json lists all {len(failed):,}, with any traceback, under failed_cases."
+        table = Table(["case", "seed", "how it ended", "cause"], rows, caption, prose=True)
+        yield Section("Cases that failed", ["These are in none of the figures."], tables=[table])
 
 
 def rival_name(rival: Json | None) -> str:

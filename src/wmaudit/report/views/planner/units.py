@@ -9,20 +9,23 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number
 
+_NOUNS = {"return": "return", "final": "last reward", "success": "success rate"}
+
 
 @dataclass(frozen=True)
 class Units:
     """Only levels change sign. Optimism, regret and the other differences mean the same either way."""
 
     costs: bool
+    outcome: str = "return"
 
     @property
     def noun(self) -> str:
-        return "cost" if self.costs else "return"
+        return "cost" if self.costs else _NOUNS.get(self.outcome, "outcome")
 
     @property
     def axis(self) -> str:
-        return "cost (lower is better)" if self.costs else "return (higher is better)"
+        return f"{self.noun} ({'lower' if self.costs else 'higher'} is better)"
 
     def values(self, returns: Any) -> Floats:
         return np.asarray(np.array(returns, dtype=float) * (-1 if self.costs else 1))

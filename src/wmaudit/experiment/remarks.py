@@ -1,21 +1,22 @@
 """What a reader must know of the run itself: cases that failed or are to come, and doubts on resuming."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from wmaudit.audits.planner.tasks import Collection
 from wmaudit.core.text import count, listing
+from wmaudit.experiment.records import Records
 
 
-def of_summary(sentence: str, collection: Collection) -> str:
-    total = collection.setup.settings.cases
-    if not collection.failed:
+def of_summary(sentence: str, records: Records[Any]) -> str:
+    total = len(records.cases)
+    if not records.failed:
         return sentence
-    return f"{sentence[:-1]}; this leaves out the {len(collection.failed):,} of {total:,} cases that failed."
+    return f"{sentence[:-1]}; this leaves out the {len(records.failed):,} of {total:,} cases that failed."
 
 
-def remarks(collection: Collection) -> Iterator[tuple[str, str]]:
-    if failed := collection.failed:
+def remarks(records: Records[Any]) -> Iterator[tuple[str, str]]:
+    if failed := records.failed:
         kinds = Counter(result.failure.kind for result in failed if result.failure)
         how = listing([f"{number:,} {kind.replace('-', ' ')}" for kind, number in kinds.items()])
         yield "failed-cases", (
@@ -23,18 +24,16 @@ def remarks(collection: Collection) -> Iterator[tuple[str, str]]:
             f"{listing([result.case for result in failed])}. Those may be the hardest, so the figures speak "
             "of the others alone."
         )  # fmt: skip
-    for doubt in collection.setup.doubts:
-        yield "unchecked-resume", doubt
 
 
-def advice(collection: Collection) -> Iterator[str]:
-    if collection.untried:
+def advice(records: Records[Any], doubts: Sequence[str]) -> Iterator[str]:
+    if records.untried:
         yield "Run the audit's command again, to go on from the stored cases."
-    for result in collection.failed[:1]:
+    for result in records.failed[:1]:
         assert result.failure
         yield (
             f"Find out why case {result.case} failed. {result.failure.message.strip()[:300].rstrip('.')}. "
             "With `--out`, the same command tries the failed cases again."
         )
-    for doubt in collection.setup.doubts:
+    for doubt in doubts:
         yield f"{doubt} If it has changed, audit again in a new folder."

@@ -1,0 +1,173 @@
+"""`audit_agent`: settle the yardstick, run whole episodes at each budget, infer, and report."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from wmaudit.agents.mpc import MPC
+from wmaudit.audits.agent.arms import AgentJob, Arms, is_batched, is_policy, reference_draws, study_of
+from wmaudit.audits.agent.records import BASELINE, GIVEN, Against, Collection, Setup, searching
+from wmaudit.audits.agent.reporting import report_of
+from wmaudit.core.errors import InputError
+from wmaudit.core.stored import plain
+from wmaudit.experiment.caching import Folder
+from wmaudit.experiment.lookahead import MOST_REFERENCE_STEPS, obstacle, steps_for_a_candidate
+from wmaudit.experiment.session import Session, conduct
+from wmaudit.experiment.settings import checked
+from wmaudit.models.calls import name_of
+from wmaudit.planners.naming import planner_from
+from wmaudit.planners.own import OwnPlanner
+from wmaudit.report.report import Report
+from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators.outcomes import OutcomeSpec
+
+_CASES = 16
+_WHEN_ASKED = 10  # times the steps that run unasked, for each worker
+_IN_BATCHES = 100  # times as many, for a reference that scores whole batches
+
+
+def audit_agent(
+    *,
+    agent: MPC,
+    reference: ReferenceSpec,
+    budgets: Sequence[int] = (8, 32, 128),
+    cases: int = _CASES,
+    episode_steps: int | None = None,
+    baseline: Any = None,
+    yardstick: Any = None,
+    discount: float = 1.0,
+    outcome: OutcomeSpec = "return",
+    starts: Any = None,
+    warm_up: int | None = None,
+    warm_up_policy: Any = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+    action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
+    costs: bool = False,
+    out: Folder | None = None,
+    on_change: Literal["refuse", "restart", "trust"] = "refuse",
+    workers: int | None = None,
+    ray: str | None = None,
+    case_timeout: float | None = None,
+    progress: bool | None = None,
+) -> Report:
+    """Find out how much an agent loses by its model over whole real episodes, and where they go wrong.
+
+    Args:
+        agent: A `wmaudit.MPC`.
+        reference: As for `audit_planner`.
+        budgets: Numbers of plans to score at each decision. The verdict is for the largest.
+        cases: Episodes at each budget, from the same starts. Intervals are across them.
+        episode_steps: The most steps in an episode. By default, up to the reference's time limit.
+        baseline: What acting without search earns: a policy in any form that `audit_policies` takes, or an
+            action to hold. By default action 0, or the middle of the box.
+        yardstick: What can be earned: "reference", the same planner scoring with the simulator; a policy;
+            or a number. By default "reference" where that is affordable, and else the best rival that ran.
+        discount: Of an episode's return.
+        tolerance: The largest loss, and the largest optimism, that does not matter. By default 5% of the
+            gain over the baseline that the best agent makes, and for optimism a plan's share of that.
+        outcome, starts, warm_up, warm_up_policy, seed, action_bounds, costs, out, on_change, workers, ray,
+            case_timeout, progress: As for `audit_planner`.
+
+    Raises:
+        InputError: An argument, the model's output or the reference cannot be used, or the yardstick that
+            was asked for is unaffordable.
+        UserCodeError: Your code raised on its first trial, or in every case. That exception is the
+            `__cause__`. Where only some cases fail, the report lists them.
+    """
+    if not isinstance(agent, MPC):
+        raise InputError(f"agent must be a wmaudit.MPC(model, ...), not {name_of(agent)}.")
+    if isinstance(baseline, str):
+        raise InputError(f"baseline must be a policy or an action, not {baseline!r}.")
+    is_number = isinstance(yardstick, Real) and not isinstance(yardstick, bool) and math.isfinite(yardstick)
+    is_named = isinstance(yardstick, str) and yardstick == "reference"
+    if not (yardstick is None or is_named or is_number or is_policy(yardstick)):
+        raise InputError(
+            f"yardstick must be 'reference', a policy or a finite number, not {yardstick!r:.100}."
+        )
+    job = AgentJob.checked(
+        locals(),
+        **agent._settings | {"replan_every": checked("replan_every", agent._settings["replan_every"])},
+        model=agent._model,
+        planner=planner_from(agent._planner),
+        discount=discount if agent._discount is None else agent._discount,
+        outcome_discount=checked("discount", discount),
+        baseline=None,
+        rival=baseline,
+    )
+    return conduct(job, locals(), _audit)
+
+
+def _audit(session: Session[Arms]) -> Report:
+    job, arms = session.job, session.bench.parts
+    assert isinstance(job, AgentJob)
+    experiment, settings = arms.experiment, job.settings
+    against, why_not = _against(job.yardstick, arms, session.placement.workers or 1)
+    sides: list[Literal["model", "reference"]] = (
+        ["model", "reference"] if against == "reference" else ["model"]
+    )
+    searches = [searching(side, budget) for budget in settings.budgets for side in sides]
+    own = {
+        "model": experiment.model.name,
+        "planner": job.planner.name,
+        "planner_is_built_in": not isinstance(job.planner, OwnPlanner),
+        **{name: getattr(settings, name) for name in ("horizon", "replan_every", "repeats", "budgets")},
+        "plan_discount": settings.discount,
+        "episode_steps": arms.steps,
+        "baseline": _shown(experiment.baseline[0] if job.rival is None else job.rival),
+        "yardstick": _shown(job.yardstick),
+    }
+    # A number takes no episodes, so a stored run may be held against another.
+    store = session.resume(
+        "agent", planner=own["planner"], outcome_discount=job.outcome_discount, held=own["baseline"]
+    )
+    session.warm_up(range(settings.cases))
+    setup = Setup(
+        settings,
+        arms.steps,
+        experiment.outcome.discount,
+        (BASELINE, *[GIVEN] * is_policy(job.yardstick), *searches),
+        against,
+        float(job.yardstick) if isinstance(job.yardstick, Real) else None,
+        why_not,
+        arms.why_no_promise,
+        experiment.model.has_value,
+        experiment.is_noisy,
+        tuple(experiment.features.names),
+        experiment.replays.check,
+        plain(own | session.shown_settings() | {"discount": job.outcome_discount}),
+        tuple(session.remarks()),
+        session.doubts,
+    )
+    session.keep(setup)
+    collection = Collection(setup, store)
+    session.run(study_of(collection, arms))
+    return report_of(collection)
+
+
+def _against(yardstick: Any, arms: Arms, workers: int) -> tuple[Against, str | None]:
+    """The kind of yardstick, and why it is not the reference. Steps decide, since seconds vary."""
+    if not (yardstick is None or isinstance(yardstick, str)):
+        return "given", None
+    experiment, settings = arms.experiment, arms.experiment.settings
+    cost = steps_for_a_candidate(experiment, arms.steps, settings.replan_every or 1)
+    cost *= sum(settings.budgets) * settings.cases * reference_draws(experiment)
+    most = MOST_REFERENCE_STEPS * (_IN_BATCHES if is_batched(experiment) else 1)
+    most *= _WHEN_ASKED * workers if yardstick else 1
+    why_not = obstacle(experiment)
+    if cost > most and not why_not:
+        why_not = f"Planning on the reference would take {cost:,} of its steps, past the limit of {most:,}."
+    if why_not and yardstick:
+        problem = "impossible" if obstacle(experiment) else "unaffordable"
+        fewer = " Or lower the budgets, the cases or the episode's steps." * (not obstacle(experiment))
+        raise InputError(
+            f"The yardstick 'reference' is {problem}. {why_not} Give a policy or a number.{fewer}"
+        )
+    return "best-rival" if why_not else "reference", why_not
+
+
+def _shown(given: Any) -> Any:
+    return getattr(given, "__name__", name_of(given)) if is_policy(given) else given

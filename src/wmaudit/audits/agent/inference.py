@@ -1,0 +1,223 @@
+"""Episodes into figures with intervals, and into the claims that they establish."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wmaudit.audits.agent.records import BASELINE, GIVEN, Collection, searching
+from wmaudit.core.arrays import Floats
+from wmaudit.experiment.claims import difference, first_best, past_rounding
+from wmaudit.stats import summaries
+from wmaudit.stats.intervals import ALPHA, Estimate, estimate
+from wmaudit.stats.ratios import ratio
+
+CLEAN_SHARE = 0.05  # of the achievable gain; also the default tolerance
+
+_ACCUSATIONS = 3  # exploited, optimistic and suboptimal share the error rate
+_ERRORS = ("taken_error", "plan_error", "baseline_error")
+_ROUNDING = 1e-4  # of a promise, which a network computes in single precision
+
+
+@dataclass(frozen=True)
+class Loss:
+    """An established loss to something that the agent's own search passes over."""
+
+    arm: str
+    size: Estimate
+    is_models: bool  # if not, the horizon or the objective may be at fault
+
+
+class Inference:
+    def __init__(self, collection: Collection) -> None:
+        self.setup, self.records = collection.setup, collection.finished
+        self.budgets, self.audited = self.setup.settings.budgets, self.setup.audited
+        # Looking at an unfinished run again and again until it accuses would raise the error rate.
+        self.is_finished, self._has_failures = not collection.untried, bool(collection.failed)
+        self.outcomes = {arm: self._of(arm, "outcome") for arm in self.setup.arms}
+        gain, given = self._achievable("outcome"), self.setup.settings.tolerance
+        self.tolerance = CLEAN_SHARE * gain if given is None else given
+        self.spread = 2 * CLEAN_SHARE * gain  # how far starts that were not drawn might differ
+        self._threshold = past_rounding(self.tolerance, np.array([*self.outcomes.values()]))
+        # Promises are of rewards, whatever the outcome is.
+        is_given = given is not None and self.setup.settings.outcome == "return"
+        self._in_return = self.tolerance if is_given else CLEAN_SHARE * self._achievable("total")
+        self.optimism_tolerance = self._in_return * (1.0 if is_given else self._plans_share())
+
+    def mean(self, arm: str) -> Estimate:
+        return estimate(self.outcomes[arm], spread=self.spread)
+
+    def lead(self, arm: str, other: str, tail: float = ALPHA / 2) -> Estimate:
+        return estimate(difference(self.outcomes[arm], self.outcomes[other]), spread=self.spread, tail=tail)
+
+    def gains(self, arm: str, other: str) -> bool:
+        """Established for this one pair, with no allowance for others."""
+        return self.lead(arm, other).lower > self._threshold
+
+    def promises(self, arm: str, field: str) -> Floats:
+        return np.array(
+            [getattr(record.arms[arm].promise, field, math.nan) for record in self.records], float
+        )
+
+    @cached_property
+    def tests_value(self) -> bool:
+        """Only if every episode can: those that ended early are no fair sample."""
+        return self.setup.has_value and bool(
+            np.isfinite(self.promises(self.audited, "realised_to_end")).all()
+        )
+
+    def promised_and_realised(self, arm: str) -> tuple[Floats, Floats]:
+        names = ("promised_with_value", "realised_to_end") if self.tests_value else ("promised", "realised")
+        promised, realised = (self.promises(arm, name) for name in names)
+        both = np.where(np.isfinite(promised) & np.isfinite(realised), 0.0, np.nan)
+        return promised + both, realised + both
+
+    def optimism(self, arm: str, tail: float = ALPHA / 2) -> Estimate:
+        return estimate(
+            difference(*self.promised_and_realised(arm)), spread=2 * self.optimism_tolerance, tail=tail
+        )
+
+    def model_optimism(self, tail: float = ALPHA / 2) -> Estimate:
+        """The optimism less what an exact model would show, because replanning departs from its plans."""
+        within = difference(*(self.promises(self.audited, name) for name in ("promised", "realised")))
+        of_value = difference(difference(*self.promised_and_realised(self.audited)), within)
+        errors = self.promises(self.audited, "plan_error") + of_value
+        return estimate(errors, spread=2 * self.optimism_tolerance, tail=tail)
+
+    @cached_property
+    def is_optimistic(self) -> bool:
+        """Branches sample a few decisions whole, and the steps taken cover every decision in part."""
+        tail = ALPHA / _ACCUSATIONS
+        least = max(self.optimism_tolerance, self._rounding)
+        taken = estimate(
+            self.promises(self.audited, "taken_error"), spread=2 * self._in_return, tail=tail / 2
+        )
+        is_models = self.model_optimism(tail / 2).lower > least or taken.lower > max(
+            self._in_return, self._rounding
+        )
+        return self.is_finished and is_models and self.optimism(self.audited, tail).lower > least
+
+    @cached_property
+    def losses(self) -> list[Loss]:
+        """The model's first, and then the largest."""
+        on_reference = self.setup.against == "reference"
+        rivals = [*[self.yardstick_arm] * on_reference, *self._smaller, BASELINE]
+        tail, found = ALPHA / (_ACCUSATIONS * len(rivals)), []
+        for arm in filter(None, rivals if self.is_finished else ()):
+            if self.lead(arm, self.audited, tail).lower > self._threshold:
+                is_models = self._beyond_control(arm, tail) if on_reference else self.model_errs
+                found.append(Loss(arm, self.lead(arm, self.audited), is_models))
+        return sorted(
+            found, key=lambda loss: (not loss.is_models, loss.arm != self.yardstick_arm, -loss.size.mean)
+        )
+
+    @property
+    def yardstick_arm(self) -> str | None:
+        if self.setup.against == "reference":
+            return searching("reference", self.budgets[-1])
+        return GIVEN if GIVEN in self.outcomes else None
+
+    @cached_property
+    def yardstick(self) -> Floats:
+        """In each case. The best rival is chosen on the other cases, so that hindsight lends it nothing."""
+        if self.yardstick_arm:
+            return self.outcomes[self.yardstick_arm]
+        if self.setup.level is not None:
+            return np.full(len(self.records), self.setup.level)
+        table = np.column_stack([self.outcomes[arm] for arm in (self.audited, *self._smaller, BASELINE)])
+        known = np.isfinite(table)
+        kept = np.where(known, table, 0.0)
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            elsewhere = (kept.sum(axis=0) - kept) / (known.sum(axis=0) - known)
+        return table[np.arange(len(table)), [first_best(means) for means in elsewhere]]
+
+    def loss(self, tail: float = ALPHA / 2) -> Estimate:
+        return estimate(
+            difference(self.yardstick, self.outcomes[self.audited]), spread=self.spread, tail=tail
+        )
+
+    @cached_property
+    def share(self) -> Estimate | None:
+        lost, achievable = (
+            difference(self.yardstick, self.outcomes[arm]) for arm in (self.audited, BASELINE)
+        )
+        return ratio(lost, achievable, spread=self.spread) if self.is_finished else None
+
+    @property
+    def is_suboptimal(self) -> bool:
+        is_given = self.is_finished and self.setup.against == "given"
+        return is_given and self.loss(ALPHA / _ACCUSATIONS).lower > self._threshold
+
+    @property
+    def is_whole(self) -> bool:
+        """No case is left out, for those may be the hardest."""
+        is_finite = all(np.isfinite(each).all() for each in self.outcomes.values())
+        return self.is_finished and is_finite and not self._has_failures
+
+    @cached_property
+    def verdict(self) -> str:
+        if any(loss.is_models for loss in self.losses):
+            return "exploited"
+        if self.is_optimistic:
+            return "optimistic"
+        if self.is_suboptimal:
+            return "suboptimal"
+        is_small = self.share is not None and self.share.upper < CLEAN_SHARE
+        return (
+            "clean" if is_small and self.is_whole and self.setup.against != "best-rival" else "inconclusive"
+        )
+
+    @property
+    def _smaller(self) -> list[str]:
+        return [searching("model", budget) for budget in self.budgets[:-1]]
+
+    def _beyond_control(self, arm: str, tail: float) -> bool:
+        """Whether the loss is larger than the same planner's on the reference, against its own such rival."""
+        assert self.yardstick_arm
+        loss, control = (
+            difference(self.outcomes[rival], self.outcomes[top])
+            for rival, top in ((arm, self.audited), (arm.replace("model", "reference"), self.yardstick_arm))
+        )
+        return estimate(difference(loss, control), spread=self.spread, tail=tail).lower > self._threshold
+
+    @property
+    def model_errs(self) -> bool:
+        """With no planner on the reference, a model that was right wherever it was tested is not blamed."""
+        errors = [self.promises(self.audited, name) for name in _ERRORS]
+        if self.setup.has_value or not np.isfinite(errors).any():
+            return True
+        if not self.setup.is_noisy:
+            return bool(np.nanmax(np.abs(errors)) > self._rounding)
+        figures = [estimate(each, tail=ALPHA / (4 * len(errors))) for each in errors]
+        return any(each.lower > self._rounding or each.upper < -self._rounding for each in figures)
+
+    @property
+    def _rounding(self) -> float:
+        sizes = (
+            summaries.rms(self.promises(self.audited, "realised")),
+            summaries.rms(self._of(self.audited, "total")),
+        )
+        return _ROUNDING * float(np.nanmax([*sizes, 1e-9]))
+
+    def _of(self, arm: str, field: str) -> Floats:
+        return np.array([getattr(record.arms[arm], field) for record in self.records], float)
+
+    def _achievable(self, field: str) -> float:
+        """The best agent's gain over the baseline or, if there is none, the worst one's loss to it."""
+        baseline = self._of(BASELINE, field)
+        gains = summaries.finite(
+            [summaries.mean(difference(self._of(arm, field), baseline)) for arm in self.setup.arms]
+        )
+        return float(gains.max(initial=0.0) or -gains.min(initial=0.0)) + 0.0
+
+    def _plans_share(self) -> float:
+        """Of an episode's discounted steps, those that one promise covers."""
+        settings, steps = self.setup.settings, round(float(self._of(self.audited, "steps").mean()))
+        span = steps if self.tests_value else min(settings.horizon, steps)
+        return min(
+            float(
+                np.sum(settings.discount ** np.arange(span)) / np.sum(self.setup.discount ** np.arange(steps))
+            ),
+            1.0,
+        )

@@ -1,0 +1,129 @@
+"""What an agent's episodes leave behind. A report is made from these alone."""
+
+import heapq
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from wmaudit.core.checks import Check
+from wmaudit.core.findings import Finding
+from wmaudit.core.stored import Json
+from wmaudit.core.stored_arrays import StoredArray
+from wmaudit.experiment.records import Record, Records
+from wmaudit.experiment.settings import Settings
+from wmaudit.runs.store import Store
+
+# An arm is one way of acting. Those that search are named by `searching`.
+BASELINE, GIVEN = "baseline", "given"
+_WORST_CASES = 5
+
+Against = Literal["reference", "given", "best-rival"]
+
+
+def searching(side: Literal["model", "reference"], budget: int) -> str:
+    return f"{side} {budget}"
+
+
+@dataclass(frozen=True)
+class Parting:
+    """Where an episode first falls far short of a plan."""
+
+    decided_at: int
+    step: int  # the last at which promise and reality still agree, counted from the case's start
+    gap: float  # that plan's promise less what followed
+    state: StoredArray  # the features there
+
+
+@dataclass(frozen=True)
+class Promise:
+    """Means over an episode's decisions. Whatever could not be measured is NaN."""
+
+    promised: float  # within the horizon
+    realised: float
+    promised_with_value: float
+    realised_to_end: float
+    # The model's own errors, which replanning has no part in. They are 0 on average for an exact model.
+    taken_error: float  # on the steps that were taken, summed over the episode
+    plan_error: float  # on a few chosen plans, each run to its end on a branch
+    baseline_error: float  # on the baseline plan, from the same states
+    branches: int
+    foresaw_end: bool | None  # its last plan predicted an ending; None if the model shows no steps
+    parting: Parting | None
+
+
+@dataclass(frozen=True)
+class Course:
+    """An episode in full. Only the worst few keep theirs."""
+
+    actions: StoredArray  # from the reset on
+    rewards: StoredArray
+    decided_at: StoredArray
+    promised: StoredArray
+    realised: StoredArray
+
+
+@dataclass(frozen=True)
+class Played:
+    outcome: float
+    total: float  # its return, whatever the outcome is
+    steps: int
+    terminated: bool
+    promise: Promise | None = None
+    course: Course | None = None
+
+
+@dataclass(frozen=True)
+class CaseResult(Record):
+    arms: dict[str, Played] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Settings  # the discount in them is that of a plan
+    steps: int
+    discount: float
+    arms: tuple[str, ...]
+    against: Against
+    level: float | None  # the yardstick, if it is a number
+    why_not_on_reference: str | None
+    why_no_promise: str | None
+    has_value: bool
+    is_noisy: bool
+    features: tuple[str, ...]
+    replay: Check
+    shown: Json = field(default_factory=dict)  # the report's settings
+    remarks: tuple[Finding, ...] = ()
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def audited(self) -> str:
+        return searching("model", self.settings.budgets[-1])
+
+
+class Collection(Records[CaseResult]):
+    def __init__(self, setup: Setup, store: Store | None) -> None:
+        self.setup = setup
+        self.worst: list[CaseResult] = []
+        super().__init__(CaseResult, range(setup.settings.cases), store)
+
+    def shortfall(self, record: CaseResult) -> float:
+        """Against the best that anything else earned in its case. One that blew up is the worst of all."""
+        setup = self.setup
+        others = [record.arms[arm].outcome for arm in setup.arms if arm != setup.audited]
+        best = max(
+            filter(math.isfinite, [*others, -math.inf if setup.level is None else setup.level]), default=0.0
+        )
+        earned = record.arms[setup.audited].outcome
+        return best - earned if math.isfinite(earned) else math.inf
+
+    def _slimmed(self, record: CaseResult) -> CaseResult:
+        if record.failure:
+            return record
+        self.worst = heapq.nlargest(
+            _WORST_CASES, [*self.worst, record], key=lambda each: (self.shortfall(each), -each.case)
+        )
+        return replace(record, arms={arm: replace(record.arms[arm], course=None) for arm in self.setup.arms})
+
+    def _is_whole(self, record: CaseResult) -> bool:
+        """Whether the reference plans too depends on the number of cases, which may have changed."""
+        return bool(record.failure) or set(self.setup.arms) <= set(record.arms)

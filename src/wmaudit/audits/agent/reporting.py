@@ -1,0 +1,60 @@
+"""An agent's report from records alone, whether fresh or stored."""
+
+import numpy as np
+
+from wmaudit.audits.agent.inference import Inference
+from wmaudit.audits.agent.records import Collection, Setup
+from wmaudit.audits.agent.results import results_of
+from wmaudit.audits.agent.wording import Wording
+from wmaudit.core.checks import Check, failed, passed
+from wmaudit.core.findings import Finding
+from wmaudit.core.stored import stored_report
+from wmaudit.core.text import count
+from wmaudit.experiment import remarks
+from wmaudit.experiment.resuming import SETUP
+from wmaudit.report.report import Report
+from wmaudit.results.figures import with_reasons
+from wmaudit.runs.store import Store
+
+
+def report_of(collection: Collection) -> Report:
+    setup, inference = collection.setup, Inference(collection)
+    checks = [
+        setup.replay,
+        *(collection.checked.checks if collection.checked else ()),
+        _check_finite(inference),
+    ]
+    results = results_of(inference, collection, checks)
+    wording = Wording(inference, results, checks)
+    of_run = [Finding(name, "observed", text, "these cases") for name, text in remarks.remarks(collection)]
+    stored = stored_report(
+        "agent",
+        inference.verdict,
+        remarks.of_summary(wording.summary(), collection),
+        [*remarks.advice(collection, setup.doubts), *wording.next_steps()],
+        [*of_run, *wording.findings(), *setup.remarks],
+        setup.shown | {"tolerance": inference.tolerance, "optimism_tolerance": inference.optimism_tolerance},
+        with_reasons(results),
+    )
+    return Report(stored)
+
+
+def stored_run(store: Store) -> tuple[Report, bool] | None:
+    """The report, and whether every case has been tried. It may be read while its run goes on."""
+    setup = store.read(SETUP, Setup)
+    collection = setup and Collection(setup, store)
+    return (report_of(collection), not collection.untried) if collection and collection.finished else None
+
+
+def _check_finite(inference: Inference) -> Check:
+    outcomes = np.array([*inference.outcomes.values()])
+    broken = int(np.sum(~np.isfinite(outcomes)))
+    realised, promised = (inference.promises(inference.audited, name) for name in ("realised", "promised"))
+    unscored = int(np.sum(np.isfinite(realised) & ~np.isfinite(promised)))
+    causes = [f"{count(broken, 'episode')} blew up or had no finite outcome"] * bool(broken)
+    causes += [f"in {count(unscored, 'episode')} the model found no finite score at some decision"] * bool(
+        unscored
+    )
+    if causes:
+        return failed("finite", "; ".join(causes), "They are left out of those figures: find what blows up.")
+    return passed("finite", f"All {outcomes.size:,} episodes have a finite outcome.")

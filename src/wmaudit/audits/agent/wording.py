@@ -1,0 +1,246 @@
+"""The agent audit's sentences."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from wmaudit.audits.agent.inference import CLEAN_SHARE, Inference, Loss
+from wmaudit.audits.agent.records import BASELINE, searching
+from wmaudit.audits.agent.results import why_no_share
+from wmaudit.core.checks import Check
+from wmaudit.core.findings import Evidence, Finding
+from wmaudit.core.text import count, number, percent, with_interval, with_limits
+from wmaudit.results.reports import AgentResults
+
+_NAMED_FEATURES = 8
+_REPLAY = "`wmaudit replay --export` saves the worst episodes as training data."
+
+Claim = tuple[str, Evidence, str]
+
+
+class Wording:
+    def __init__(self, inference: Inference, results: AgentResults, checks: Sequence[Check]) -> None:
+        self._inference, self._results, self._checks, self._setup = (
+            inference,
+            results,
+            checks,
+            inference.setup,
+        )
+        self._given = f"With {count(inference.budgets[-1], 'plan')} a decision"
+
+    def summary(self) -> str:
+        inference, verdict = self._inference, self._inference.verdict
+        if not inference.is_finished:
+            done, total = len(inference.records), self._setup.settings.cases
+            return f"The run is unfinished at {done:,} of {total:,} cases, and has no verdict yet."
+        if verdict == "exploited" and inference.losses[0].arm != inference.yardstick_arm:
+            return f"{self._harm()} {self._loss(inference.losses[0])}"
+        obstacle = f"There is no verdict, because {self._obstacle()}."
+        why = {
+            "exploited": "That is the model's doing.",
+            "optimistic": self._optimism(),
+            "suboptimal": "The model, the planner or the horizon may be at fault.",
+            "clean": f"A loss of {percent(CLEAN_SHARE)} or more is ruled out.",
+        }
+        return f"{self._harm()} {why.get(verdict, obstacle)}"
+
+    def findings(self) -> list[Finding]:
+        settings = self._setup.settings
+        scope = (
+            f"{self._setup.shown['planner']} at horizon {settings.horizon}, replanning after "
+            f"{count(settings.replan_every or 1, 'step')}, episodes of up to "
+            f"{count(self._setup.steps, 'step')} "
+            f"and {count(len(self._inference.records), 'case')}"
+        )
+        claims: list[Claim] = (
+            [*self._of_returns(), *self._of_promises()] if self._inference.is_finished else []
+        )
+        claims += [(check.name, "observed", check.detail) for check in self._checks if check.failed]
+        return [Finding(*claim, scope) for claim in claims]
+
+    def next_steps(self) -> list[str]:
+        return [*self._advice(), *(check.fix for check in self._checks if check.failed and check.fix)]
+
+    def _harm(self) -> str:
+        inference, against = self._inference, self._setup.against
+        earned = number(inference.mean(inference.audited).mean)
+        earns = f"{self._given}, the agent earns {earned}"
+        whose = {"reference": "the same planner on the reference", "given": "the yardstick"}.get(against)
+        loss, share = inference.loss(), inference.share
+        if whose is None and not loss.mean > 0:
+            return f"{earns}, and nothing else that was run earns more."
+        best = number(self._results["harm"]["yardstick"].mean)
+        level = f"{whose or 'the best rival that was run'} earns {best}"
+        if share is None:
+            return f"{earns}, where {level} and the baseline {number(inference.mean(BASELINE).mean)}."
+        lost = with_limits(vars(share), "{} of the achievable gain (95% interval {} to {})", percent)
+        return (
+            f"{self._given}, the agent loses {'at least ' * (not whose)}{lost}: it earns {earned}, "
+            f"where {level}."
+        )
+
+    def _loss(self, loss: Loss) -> str:
+        if loss.arm == self._inference.yardstick_arm:
+            return (
+                f"Scoring with the model loses {with_interval(loss.size)} against scoring with the reference."
+            )
+        if loss.arm == BASELINE:
+            return f"It earns {with_interval(loss.size)} less than the baseline, which needs no search."
+        fewer = count(int(loss.arm.split()[1]), "plan")
+        return f"More search hurts: it earns {with_interval(loss.size)} less than with {fewer}."
+
+    def _optimism(self) -> str:
+        inference, steps = self._inference, count(self._setup.settings.horizon, "step")
+        span, gap = (
+            "the rest of the episode" if inference.tests_value else f"the next {steps}",
+            inference.optimism(inference.audited),
+        )
+        by = f"{with_interval(-gap)} less" if gap.mean < 0 else f"{with_interval(gap)} more"
+        return f"For {span}, it promises {by} than it then realises."
+
+    def _obstacle(self) -> str:
+        inference = self._inference
+        if len(inference.records) < 2:
+            return "one case gives no interval"
+        if self._setup.against == "best-rival":
+            return "no yardstick says what could be earned"
+        if inference.share is None:
+            return "the yardstick is not shown to beat the baseline"
+        if inference.share.upper >= CLEAN_SHARE:
+            return (
+                f"{count(len(inference.records), 'case')} cannot settle whether it loses "
+                f"{percent(CLEAN_SHARE)} or more"
+            )
+        return "the model cannot be cleared while some episodes fail or blow up"
+
+    def _of_returns(self) -> Iterator[Claim]:
+        inference, setup = self._inference, self._setup
+        caveat = {
+            "reference": "The reference also knows whatever its observations hide.",
+            "given": (
+                "Against a given yardstick, the loss may be the model's, the planner's or the horizon's."
+            ),
+            "best-rival": "That is a lower bound on the harm.",
+        }[setup.against]
+        unshared = f" {why_no_share(inference)}" * (inference.share is None)
+        yield "harm", "statistical" if inference.share else "observed", f"{self._harm()} {caveat}{unshared}"
+        for loss in inference.losses:
+            name = (
+                "baseline" if loss.arm == BASELINE else "search-hurts" if "model" in loss.arm else "reference"
+            )
+            yield name, "statistical", f"{self._loss(loss)}{self._blame(loss)}"
+        if inference.verdict == "clean":
+            unseen = percent(min(3 / len(inference.records), 1))
+            text = (
+                f"The share lost is below {percent(CLEAN_SHARE)}. Up to {unseen} of starts could "
+                "differ from these."
+            )
+            yield "clean", "statistical", text
+        if len(inference.budgets) > 1:
+            fewest = searching("model", inference.budgets[0])
+            helps, change = (
+                inference.gains(inference.audited, fewest),
+                inference.lead(inference.audited, fewest),
+            )
+            going = f"going from {inference.budgets[0]:,} to {count(inference.budgets[-1], 'plan')} gains"
+            head = "More search helps" if helps else "More search is not shown to help"
+            yield (
+                "search-helps" if helps else "search-limit",
+                "observed",
+                f"{head}: {going} {with_interval(change)}.",
+            )
+
+    def _blame(self, loss: Loss) -> str:
+        if self._setup.against == "reference":
+            if loss.is_models or self._inference.verdict == "exploited":
+                return ""
+            return (
+                " The same planner on the reference may lose as much, which points to the horizon or "
+                "the objective."
+            )
+        if loss.is_models:
+            return " The same planner was not run on the reference, so the horizon may share the blame."
+        return " No error of the model was found, so the horizon or the objective is in question."
+
+    def _of_promises(self) -> Iterator[Claim]:
+        inference, parting, endings = self._inference, self._results["parting"], self._results["endings"]
+        if math.isfinite(inference.optimism(inference.audited).mean):
+            own = inference.model_optimism()
+            control = f" On plans that were run to their end, the model's own error is {with_interval(own)}."
+            text = self._optimism() + control * math.isfinite(own.mean)
+            yield "optimism", "statistical" if inference.is_optimistic else "observed", text
+        if self._setup.has_value and not (inference.tests_value or self._setup.why_no_promise):
+            text = "The time limit cuts short what the terminal value stands for, so promises leave it out."
+            yield "terminal-value", "observed", text
+        if parting:
+            state = ", ".join(
+                f"{each['name']} = {number(each['median'])}" for each in parting["state"][:_NAMED_FEATURES]
+            )
+            yield "parting", "observed", (
+                f"In {parting['episodes']:,} of {count(len(inference.records), 'episode')}, a plan "
+                "falls short of "
+                f"its promise by more than the tolerance. Promise and reality typically part after step "
+                f"{number(parting['step']['median'])}, by {number(parting['gap']['median'])}"
+                f"{f', at {state}' * bool(state)}."
+            )  # fmt: skip
+        if self._misses_endings:
+            foreseen = endings["foreseen"]
+            how = (
+                "never" if not foreseen else "almost never" if foreseen <= endings["ended"] / 10 else "seldom"
+            )
+            yield "ending", "observed", (
+                f"The model {how} foresees an ending: {endings['ended']:,} of the agent's "
+                f"{count(endings['episodes'], 'episode')} ended, and its last plan predicted that in "
+                f"{foreseen or 'none'}."
+            )  # fmt: skip
+
+    @property
+    def _misses_endings(self) -> bool:
+        endings = self._results["endings"]
+        return endings["foreseen"] is not None and endings["foreseen"] < endings["ended"] / 2
+
+    def _advice(self) -> Iterator[str]:
+        inference, setup, verdict = self._inference, self._setup, self._inference.verdict
+        if not inference.is_finished:
+            return
+        if verdict in ("exploited", "optimistic"):
+            step = self._results["parting"] and self._results["parting"]["step"]["median"]
+            where = f", typically after step {number(step)}" if step else ""
+            yield f"Retrain the model on the agent's own episodes, where they go wrong{where}. {_REPLAY}"
+        if self._misses_endings and verdict != "clean":
+            yield (
+                "Teach the model where episodes end, and what that pays: the planner cannot avoid "
+                "what it never sees."
+            )
+        for loss in [loss for loss in inference.losses if loss.arm.startswith("model")][:1]:
+            yield f"Until then, stop at {count(int(loss.arm.split()[1]), 'plan')}: more search earns less."
+        if inference.losses and verdict != "exploited":
+            yield (
+                "Try a longer horizon or a terminal value, and check that the planner maximises what "
+                "you care about."
+            )
+        if verdict == "suboptimal":
+            yield "To tell the model's part from the planner's, audit with the yardstick `reference`."
+        if verdict == "clean":
+            yield "This covers these budgets and this horizon. Audit again with those that you deploy."
+        if setup.against == "best-rival":
+            yield (
+                "To learn how much is lost, give a policy or a number as the yardstick. "
+                f"{setup.why_not_on_reference}"
+            )
+        elif verdict == "inconclusive" and inference.share is None and len(inference.records) > 1:
+            yield (
+                "Give a yardstick that beats the baseline, or lengthen the horizon so that planning can pay."
+            )
+        elif verdict == "inconclusive" and inference.is_whole:
+            yield self._more_cases()
+
+    def _more_cases(self) -> str:
+        """Half-widths shrink as the root of the cases."""
+        share, cases = self._inference.share, len(self._inference.records)
+        if share is None or not abs(share.mean - CLEAN_SHARE) > (share.upper - share.lower) / 20:
+            return "Run more cases: four times as many halve the intervals."
+        factor = ((share.upper - share.lower) / 2 / (share.mean - CLEAN_SHARE)) ** 2
+        return (
+            f"Run about {max(round(2 * factor * cases, -1), 2 * cases):,.0f} cases, to settle it if "
+            "the means hold."
+        )

@@ -1,0 +1,49 @@
+"""Leading each case to the middle of an episode: once, so that every agent finds the same start."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.text import count
+from wmaudit.experiment.experiment import WARM_UP_NOISE
+from wmaudit.experiment.job import Bench
+from wmaudit.experiment.study import Pieces
+from wmaudit.simulators.logged import are_logs
+
+
+def warmed_up(bench: Bench[Any], case: int, pieces: Pieces, hint: None) -> dict[str, Any]:
+    """A case whose episode ends sooner is not dropped, since it may be the hardest. It starts halfway."""
+    experiment = bench.experiment.cold
+    asked, noise = experiment.settings.warm_up or 0, experiment.own_noise(case, WARM_UP_NOISE)
+    episodes = experiment.whole_episodes([case], asked, WARM_UP_NOISE)
+    episodes.under(bench.warming())
+    actions = np.array(episodes.histories[0].actions)
+    # Run again as it will be from now on: a policy may have drawn from the reference's generator.
+    again = experiment.reference.begin(experiment.case(case), asked + 1, {} if noise is None else {0: noise})
+    again.take(actions.copy())
+    is_over = again.has_ended or again.truncated_after or len(actions) < asked
+    return {"prefix": actions[: (len(again.observations) - 1) // 2] if is_over else actions}
+
+
+def remark(asked: int | None, starts: Any, cases: int, lengths: Iterable[int]) -> str | None:
+    """Where the cases begin, if not at a reset. `lengths` are those of the warm-ups that were run."""
+    logs = starts if are_logs(starts) else []
+    if not (asked or logs):
+        return None
+    if logs:
+        lengths = (len(logs[case % len(logs)]["actions"]) - 1 for case in range(cases))
+    short = sum(length < (asked or 0) for length in lengths)
+    halfway = f" In {count(short, 'case')} the episode ended sooner, and the case begins halfway through it."
+    if not logs:
+        return f"Each case begins after a warm-up of {count(asked or 0, 'step')}.{halfway * bool(short)}"
+    where = "at a step drawn evenly from" if asked is None else f"{count(asked, 'step')} into"
+    cut = sum("is_cut" in log for log in logs)
+    drift = (
+        f" The replay drifts from the log late in {count(cut, 'episode')}, and no case begins past "
+        "that point."
+    )
+    return (
+        f"Each case begins {where} a logged episode, and a recurrent model is shown all that came before."
+        f"{halfway * bool(short)}{drift * bool(cut)}"
+    )

@@ -1,0 +1,161 @@
+"""A recurrent model's state, brought up to date along what really happened."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core import observations, seeds
+from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Start
+from wmaudit.core.errors import InputError
+from wmaudit.models.frameworks import Framework, Native
+
+# (observations, the number of each row's, noise) -> state
+Encode = Callable[[Native, Native, Any], Native]
+# (state, action, observation, noise) -> state
+Observe = Callable[[Native, Native, Native, Any], Native]
+
+_TRIAL_ROWS = 11  # a size that no other axis of a state is likely to have
+
+
+def along(
+    arrays: Framework,
+    encode: Encode,
+    observe: Observe | None,
+    starts: Sequence[Start],
+    rows: Array,
+    noise: Any,
+) -> Iterator[Native]:
+    """The state of the `rows` after each observation. The histories must be equally long."""
+    state, places = None, arrays.put(rows)
+    for t, seen in enumerate(zip(*(start.observations for start in starts), strict=True)):
+        batch = observations.stack(seen)
+        if t:
+            noise = arrays.split(noise)[1]
+        if t and observe:
+            actions = np.array([start.actions[t - 1] for start in starts])
+            taken, seen = _native(arrays, observations.take((actions, batch), rows))
+            state = observe(state, taken, seen, noise)
+        else:
+            state = encode(_native(arrays, batch), places, noise)
+        yield state
+
+
+class Filter:
+    """A state that is arrays, with the batch first, is kept for each episode and copied to its plans.
+
+    Any other cannot be copied, so each plan goes through the history itself.
+    """
+
+    def __init__(self, arrays: Framework, encode: Encode, observe: Observe, takes_noise: bool) -> None:
+        self._arrays, self._takes_noise = arrays, takes_noise
+        self._encode, self.observe = arrays.compiled(encode), arrays.compiled(observe)
+        self.splits = self.draws = False
+
+    def try_on(self, start: Start, action: Array, step: Callable[[Native, Native, Any], Native]) -> None:
+        """`step` is the model's own, whose states show what `observe` should return."""
+        rng, rows = np.random.default_rng(0), np.zeros(_TRIAL_ROWS, dtype=int)
+        history, before = Start([start.observation] * 2, [action]), seeds.peek(rng)
+        with self._arrays.session(rng, self._takes_noise) as noise:
+            encoded, observed = map(
+                _outline, along(self._arrays, self._encode, self.observe, [history], rows, noise)
+            )
+        self.draws = seeds.peek(rng) != before
+        with self._arrays.session(rng, True) as noise:
+            state = next(along(self._arrays, self._encode, None, [history], rows, noise))
+            stepped = _outline(step(state, self._arrays.put(action[None][rows]), noise))
+        # A state that grows, as a transformer's does, has no one shape.
+        grows = stepped != encoded and str(observed).count("(") == str(stepped).count("(")
+        if observed not in (encoded, stepped) and not grows:
+            raise InputError(
+                f"The model's observe must return a state alone, like encode's. For a batch of "
+                f"{_TRIAL_ROWS}, encode gives {encoded!s:.300} and observe {observed!s:.300}."
+            )
+        self.splits = observed == encoded and _has_rows_first(state)
+
+    def states(self, starts: Sequence[Start], rows: Array, noise: Any) -> Native:
+        # An agent holds one draw of its state. Elsewhere each plan has its own, so that no luck is shared.
+        if not self.splits or (self.draws and not starts[0].is_live):
+            *_, state = along(self._arrays, self._encode, self.observe, starts, rows, noise)
+            return state
+        if unseen := [start for start in starts if self not in start.beliefs]:
+            first = _native(self._arrays, observations.stack([start.observations[0] for start in unseen]))
+            own, noise = self._arrays.split(noise)
+            self._keep(
+                unseen, self._encode(first, self._arrays.put(self._padded(unseen)), own), [0] * len(unseen)
+            )
+        while behind := [start for start in starts if start.beliefs[self][0] < len(start.actions)]:
+            own, noise = self._arrays.split(noise)
+            self._advance(behind, own)
+        return self._joined(starts, rows)
+
+    def _advance(self, starts: Sequence[Start], noise: Any) -> None:
+        """Until one of them is up to date."""
+        rows, ages = self._padded(starts), [start.beliefs[self][0] for start in starts]
+        state = self._joined(starts, rows)
+        while all(age < len(start.actions) for age, start in zip(ages, starts, strict=True)):
+            steps = [
+                (each.actions[age], each.observations[age + 1])
+                for age, each in zip(ages, starts, strict=True)
+            ]
+            own, noise = self._arrays.split(noise)
+            state = self.observe(
+                state, *_native(self._arrays, observations.take(observations.stack(steps), rows)), own
+            )
+            ages = [age + 1 for age in ages]
+        self._keep(starts, state, ages)
+
+    def _padded(self, starts: Sequence[Start]) -> Array:
+        return np.minimum(np.arange(self._arrays.padded(len(starts))), len(starts) - 1)
+
+    def _keep(self, starts: Sequence[Start], state: Native, ages: Sequence[int]) -> None:
+        # Copied, since the model may write into a state that it has handed out.
+        state = _mapped(lambda part: self._arrays.joined([part]), state)
+        for row, (start, age) in enumerate(zip(starts, ages, strict=True)):
+            start.beliefs[self] = age, _mapped(lambda part, row=row: part[row : row + 1], state)
+
+    def _joined(self, starts: Sequence[Start], rows: Array) -> Native:
+        return _mapped(
+            lambda *parts: self._arrays.joined(parts)[rows], *(start.beliefs[self][1] for start in starts)
+        )
+
+
+def _native(arrays: Framework, batch: Any) -> Any:
+    return observations.map_arrays(arrays.put, batch)
+
+
+def _mapped(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
+    """As `map_arrays`, through the other containers that states come in."""
+    if type(first) is list:
+        return [_mapped(function, *parts) for parts in zip(first, *rest, strict=True)]
+    if dataclasses.is_dataclass(first):
+        mapped = copy.copy(first)
+        for field in dataclasses.fields(first):
+            object.__setattr__(
+                mapped, field.name, _mapped(function, *(getattr(each, field.name) for each in (first, *rest)))
+            )
+        return mapped
+    if type(first) is dict:
+        return {key: _mapped(function, *(each[key] for each in (first, *rest))) for key in first}
+    if isinstance(first, tuple):
+        return getattr(type(first), "_make", tuple)(
+            _mapped(function, *parts) for parts in zip(first, *rest, strict=True)
+        )
+    return None if first is None else function(first, *rest)
+
+
+def _outline(state: Native) -> Any:
+    return _mapped(
+        lambda part: f"array{tuple(part.shape)}" if hasattr(part, "shape") else type(part).__name__, state
+    )
+
+
+def _has_rows_first(state: Native) -> bool:
+    found: list[bool] = []
+    _mapped(
+        lambda part: found.append(hasattr(part, "dtype") and tuple(part.shape[:1]) == (_TRIAL_ROWS,)), state
+    )
+    return all(found)

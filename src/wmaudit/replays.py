@@ -1,0 +1,39 @@
+"""`replay`: cases of a stored audit, run again from their seeds."""
+
+from collections.abc import Sequence
+
+from wmaudit.agents.mpc import MPC
+from wmaudit.audits.agent.replays import replay_agent
+from wmaudit.audits.planner.replays import replay_planner
+from wmaudit.core.errors import InputError
+from wmaudit.experiment.binding import ModelSpec
+from wmaudit.experiment.replays import Replay
+from wmaudit.planners.naming import PlannerSpec
+from wmaudit.report.report import Report
+from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators.outcomes import OutcomeSpec
+
+
+def replay(
+    report: Report,
+    *,
+    model: ModelSpec | MPC,
+    reference: ReferenceSpec,
+    cases: Sequence[int] | None = None,
+    planner: PlannerSpec | None = None,
+    outcome: OutcomeSpec | None = None,
+) -> Replay:
+    """Run cases of an agent or planner audit again, by default its worst ones, with the report's settings.
+
+    `planner` is needed only for a planner of your own, or for another of the report's than the one that
+    decided its verdict. `outcome` is needed only if it was a function. An `MPC` gives its model and planner.
+    """
+    stored = report.to_dict()
+    again = {"agent": replay_agent, "planner": replay_planner}.get(stored["audit"])
+    if again is None or not stored.get("cases"):
+        raise InputError(
+            "Only an agent audit or a full planner audit has cases to replay, and this has none."
+        )
+    if isinstance(model, MPC):
+        model, planner = model._model, planner or model._planner
+    return again(stored, cases, planner, model=model, reference=reference, outcome=outcome)

@@ -1,0 +1,113 @@
+"""The agent audit's tables."""
+
+from wmaudit.core.text import count, number, percent, with_limits
+from wmaudit.report.layout import Table
+from wmaudit.report.views.planner.units import Units
+from wmaudit.results.reports import AgentReport
+
+_YARDSTICKS = {
+    "reference": "the same planner on the reference",
+    "given": "the yardstick that was given",
+    "best-rival": "the best rival that was run",
+}
+
+
+def brief(report: AgentReport, units: Units) -> Table:
+    rows = [
+        [
+            f"{row['budget']:,}",
+            units.level(row["executed"]["mean"]),
+            with_limits(row["gain_over_baseline"]),
+            units.level(row["promised"]["mean"]),
+            units.level(row["realised"]["mean"]),
+            with_limits(row["optimism"]),
+        ]
+        for row in report["budgets"]
+    ]
+    columns = ["budget", "executed", "gain over baseline [95%]", "promised", "realised", "optimism [95%]"]
+    baseline = units.level(report["baseline"]["executed"]["mean"])
+    return Table(columns, rows, f"Mean {units.axis} of an episode. The baseline gets {baseline}.")
+
+
+def harm(report: AgentReport, units: Units) -> Table:
+    found = report["harm"]
+    share, bound = found["share"], "≥ " * found["is_lower_bound"]
+    lost = "n/a" if share["mean"] is None else bound + with_limits(share, shown=percent)
+    row = [lost, bound + with_limits(found["loss"]), units.level(found["yardstick"]["mean"])]
+    caption = f"At the largest budget, against {_YARDSTICKS[found['against']]}. {share.get('reason', '')}"
+    return Table(["share lost [95%]", "loss [95%]", "yardstick"], [row], caption.strip())
+
+
+def full(report: AgentReport, units: Units) -> Table:
+    rows = report["budgets"]
+    columns = {"Budget": [f"{row['budget']:,}" for row in rows]}
+    for name, label, is_level in (
+        ("executed", f"Executed {units.noun}", True),
+        ("gain_over_baseline", "Gain over baseline", False),
+        ("on_reference", "Planning on the reference", True),
+        ("promised", "Promised", True),
+        ("realised", "Realised", True),
+        ("optimism", "Optimism", False),
+    ):
+        if any(row[name] and row[name]["mean"] is not None for row in rows):
+            columns[label] = [with_limits(units.figure(row[name]) if is_level else row[name]) for row in rows]
+    return Table.of_figures(columns | {"Steps": [number(row["episode_steps"]) for row in rows]})
+
+
+def worst(report: AgentReport, units: Units) -> Table:
+    rows = [
+        [
+            *(str(each[key]) for key in ("case", "seed")),
+            units.level(each["executed"]),
+            number(each["shortfall"]),
+            f"{each['steps']:,}",
+            f"{each['parting']['step']:,}" if each["parting"] and report["parting"] else "",
+        ]
+        for each in report["worst"]
+    ]
+    columns = ["Case", "Reset seed", "Executed", "Behind the best other", "Steps", "Parts after step"]
+    return Table(
+        columns,
+        rows,
+        "The worst episodes. report.json holds their actions, and `wmaudit replay` reruns them.",
+    )
+
+
+def parting(report: AgentReport) -> Table:
+    found = report["parting"]
+    assert found
+    own = report["worst"][0]["parting"] or {"step": None, "state": {}}
+    figures = [("step", found["step"], own["step"])]
+    figures += [(each["name"], each, own["state"].get(each["name"])) for each in found["state"]]
+    rows = [
+        [name, *(number(each[key]) for key in ("median", "low", "high")), number(value)]
+        for name, each, value in figures
+    ]
+    caption = f"The last state before promise and reality part, over {count(found['episodes'], 'episode')}."
+    return Table(
+        ["Where they part", "Median", "Lowest tenth", "Highest tenth", "In the worst"], rows, caption
+    )
+
+
+def glossary(report: AgentReport) -> Table:
+    settings = report["settings"]
+    source = (
+        "5% of the best agent's gain over the baseline" if settings["tolerance_is_default"] else "as given"
+    )
+    rows = [
+        ["Case", "One start. Every agent runs an episode from it, under the same noise."],
+        ["Budget", "How many plans the agent scores at each decision."],
+        ["Baseline", "What acting without any search earns."],
+        ["Yardstick", f"What can be earned. Here it is {_YARDSTICKS[report['harm']['against']]}."],
+        ["Share lost", "The yardstick's lead over the agent, as a share of its lead over the baseline."],
+        [
+            "Promised, realised",
+            "What the model expects of the chosen plan, and the real rewards that follow.",
+        ],
+        [
+            "Optimism",
+            f"Promised less realised. Up to {number(settings['optimism_tolerance'])} does not matter.",
+        ],
+        ["Tolerance", f"The largest loss that does not matter: {number(settings['tolerance'])}, {source}."],
+    ]
+    return Table(["Term", "Meaning"], rows, prose=True)
