@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import wmaudit
 from wmaudit.cli.app import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -46,3 +47,13 @@ def browser():
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         yield chromium
         chromium.close()
+
+
+@pytest.fixture
+def no_pages(monkeypatch):
+    """Drawing a page takes longer than these audits do."""
+
+    def save(report, folder):
+        (folder / "report.json").write_text(report.to_json())
+
+    monkeypatch.setattr(wmaudit.Report, "save", save)

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from agent import tracks
 from planning.toys import LABORATORY
 
 import wmaudit
@@ -48,3 +49,14 @@ def test_a_stored_run_can_be_resumed(run, tmp_path):
     report = wmaudit.audit_planner(**LABORATORY | settings, cases=6, out=tmp_path, on_change="trust")
     assert len(report.to_dict()["cases"]) == 6
     assert (tmp_path / "run" / "cases" / "000000.json").stat().st_mtime_ns == first
+
+
+@pytest.mark.parametrize("run", sorted(STORED.glob("*/agent-run")), ids=lambda run: run.parent.name)
+def test_a_stored_agent_run_gives_its_report_and_goes_on(run, tmp_path, command, no_pages):
+    shutil.copytree(run / "run", tmp_path / "run")
+    then = wmaudit.Report.load(run.parent / "agent.json").to_dict()
+    now = json.loads(command("report", tmp_path, "--json").stdout)
+    assert (now["cases"], now["worst"]) == (then["cases"], then["worst"])
+    settings = {"horizon": 4, "budgets": [4, 8], "cases": 4, "episode_steps": 8, "warm_up": 2}
+    longer = tracks.audit(tracks.FORGETS, tracks.Cart, **settings, out=tmp_path, on_change="trust")
+    assert (len(longer["cases"]), longer["cases"][:3]) == (4, then["cases"])
