@@ -39,7 +39,7 @@ def test_the_second_hopper_reuses_the_cache(tmp_path):
 
 
 def test_four_planners_all_find_the_strong_motor():
-    pytest.importorskip("mbrl")
+    pytest.importorskip("mbrl", reason="mbrl is not installed; scripts/test installs it")
     peers.solvers()
     report = example("own_planners")["main"](horizon=8, cases=8, budgets=[80]).to_dict()
     assert [means(planner, "optimism") > 1 for planner in report["planners"]] == [True] * 4

@@ -15,7 +15,10 @@ from wmaudit import models, planners
 from wmaudit.core.cases import Start
 from wmaudit.experiment.binding import scorer_of
 
-mbrl_models, mbrl_planning = (pytest.importorskip(f"mbrl.{name}") for name in ("models", "planning"))
+mbrl_models, mbrl_planning = (
+    pytest.importorskip(f"mbrl.{name}", reason="mbrl is not installed; scripts/test installs it")
+    for name in ("models", "planning")
+)
 
 ICEM = {"population_decay_factor": 1.25, "colored_noise_exponent": 2.0, "keep_elite_frac": 0.3}
 PLANNERS = {

@@ -120,7 +120,7 @@ def test_a_module_is_left_in_the_mode_that_it_was_in():
 
 @pytest.mark.usefixtures("without_conventions")
 def test_jax_models_and_policies():
-    jax = pytest.importorskip("jax")
+    jax = pytest.importorskip("jax", reason="jax is not installed; scripts/test installs it")
     model = JaxModel(lambda obs, action: (0.9 * obs + 1.5 * action, -((0.9 * obs + 1.5 * action)[:, 0] ** 2)))
     policy = Policy(lambda obs, key: -0.3 * obs + 0 * jax.random.normal(key, obs.shape), framework="jax")
     assert both_sides(policy, model) == pytest.approx(by_hand(proportional), rel=1e-4)

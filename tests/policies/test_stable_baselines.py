@@ -7,8 +7,10 @@ from policies.slopes import audit, returns
 
 from wmaudit import Policy
 
-sb3 = pytest.importorskip("stable_baselines3")
-contrib = pytest.importorskip("sb3_contrib")
+sb3 = pytest.importorskip(
+    "stable_baselines3", reason="stable_baselines3 is not installed; scripts/test installs it"
+)
+contrib = pytest.importorskip("sb3_contrib", reason="sb3_contrib is not installed; scripts/test installs it")
 
 
 @pytest.mark.parametrize(
