@@ -29,7 +29,7 @@ def ledge(x, action, rng):
 
 
 def mirrored(x, action, rng):
-    """The noisy slider's law on other draws, so that its planner cannot match the reference's step for step."""
+    """The noisy slider's law on other draws, so that the two planners do not match step for step."""
     return slider()(x - 0.1 * rng.normal(size=x.shape), action, rng)
 
 

@@ -77,12 +77,15 @@ def actor(folder, patterns):
 
 def reports(folder, budgets=(8, 32, 128), steps=600, **options):
     models = {str(checkpoint): world_model(folder, checkpoint) for checkpoint in (280, 405)}
-    options = {"reference": "LunarLander-v3", "cases": 16} | options
-    whole = {"episode_steps": steps, **options}
+    options = {"reference": "LunarLander-v3"} | options
+    whole = {"episode_steps": steps, "cases": 16, **options}
     for name, model in models.items():
         agent = wmaudit.MPC(model, **PLANNING, discount=0.97)
         yield name, wmaudit.audit_agent(agent=agent, budgets=budgets, yardstick=PILOT, **whole)
-    yield "compare", wmaudit.compare(models=models, **PLANNING, budget=budgets[-1], **whole)
+    yield (
+        "compare",
+        wmaudit.compare(models=models, **PLANNING, plan_discount=0.97, budget=budgets[-1], **whole),
+    )
     actors = {name: actor(folder, patterns) for name, patterns in ACTORS.items()}
     yield "actors", wmaudit.audit_policies(model=models["280"], policies=actors, horizon=steps, **options)
 

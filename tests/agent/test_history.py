@@ -70,14 +70,22 @@ def test_the_planner_audit_filters_through_the_warm_up_and_the_loop():
     assert top(forgets, "optimism") > 1
 
 
-def test_compare_ranks_recurrent_models_in_closed_loop():
+@pytest.mark.parametrize("discount", [None, 0.5])
+def test_compare_ranks_recurrent_models_in_closed_loop(discount):
     models = {"forgets": FORGETS, "remembers": REMEMBERS}
     stored = wmaudit.compare(
-        models=models, reference=Cart, planner=held, budget=16, cases=8, **LOOP
+        models=models, reference=Cart, planner=held, budget=16, cases=8, plan_discount=discount, **LOOP
     ).to_dict()
     logs = [{"seed": case["seed"], "actions": [0]} for case in stored["cases"]]
-    alone, best = audit(REMEMBERS, Cart, held, yardstick=0.0, starts=logs, **LOOP), stored["ranking"][0]
+    alone, best = (
+        audit(REMEMBERS, Cart, held, plans={"discount": discount}, yardstick=0.0, starts=logs, **LOOP),
+        stored["ranking"][0],
+    )
     assert (best["name"], best["executed"]["mean"]) == ("remembers", pytest.approx(top(alone, "executed")))
+    assert (stored["settings"]["discount"], best["optimism"] is None or best["optimism"]["mean"] is None) == (
+        1,
+        bool(discount),
+    )
 
 
 def test_a_latent_policy_acts_on_the_filtered_state():

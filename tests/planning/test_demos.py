@@ -39,6 +39,7 @@ def test_the_pytorch_example_shows_exploitation(tmp_path):
 
 def test_the_readmes_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1], names)
+    names, readme = {}, (ROOT / "README.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", readme, re.S)[1], names)
     assert names["report"].verdict == "exploited"
+    assert f"loses {names['report'].to_dict()['harm']['share']['mean']:.0%} of" in readme

@@ -20,6 +20,7 @@ PAGES = {
     page.name: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
 }
 SMALL = {
+    "audit_agent": {"budgets": [8], "cases": 3, "episode_steps": 12},
     "audit_planner": {
         "horizon": 3,
         "budgets": [64],
@@ -71,7 +72,7 @@ def commands(page):
 def reader(tmp_path, monkeypatch):
     """A reader's folder and names, in which audits run small."""
     monkeypatch.chdir(tmp_path)
-    code = blocks("README.md", "python")[0].split("\nreport =")[0] + READERS_CODE
+    code = blocks("README.md", "python")[0].split("\nagent =")[0] + READERS_CODE
     (tmp_path / "runs").mkdir()
     for name, text in (FILES | {"my_model.py": code, "run.py": code}).items():
         Path(name).write_text(text, encoding="utf-8")
@@ -104,7 +105,10 @@ def test_the_commands_run(page, reader, command):
         words = shlex.split(line, comments=True)[1:]
         words = [each for word in words for each in (sorted(Path().glob(word)) if "*" in word else [word])]
         outcome = command(*words)
-        assert outcome.status == ("--fail-on" in line or "--config" in line), (line, outcome.stderr)
+        assert outcome.status == any(flag in line for flag in ("--fail-on", "--max-harm", "--config")), (
+            line,
+            outcome.stderr,
+        )
         if promised := re.search(r"# the \w+: ([\d.]+)", line):
             assert promised[1] in outcome.stdout
 

@@ -26,9 +26,7 @@ def agent(
     replan_every: Annotated[
         int | None, typer.Option(metavar="STEPS", help="Steps taken of each plan. Default: 1.")
     ] = None,
-    plan_discount: Annotated[
-        float | None, typer.Option(help="Of the rewards within a plan. Default: --discount.")
-    ] = None,
+    plan_discount: flags.PlanDiscountFlag = None,
     repeats: Annotated[
         int | None, typer.Option(help="Draws of a random model for each plan. Default: 1.")
     ] = None,

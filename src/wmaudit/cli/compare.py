@@ -41,6 +41,7 @@ def compare(
     episode_steps: Annotated[
         int | None, typer.Option(help="Steps over which returns are counted. Default: the horizon.")
     ] = None,
+    plan_discount: flags.PlanDiscountFlag = None,
     choosing_cases: Annotated[int, typer.Option(help="Other start states, to choose settings on.")] = 30,
     baseline: flags.BaselineFlag = None,
     repeats: flags.RepeatsFlag = None,

@@ -37,6 +37,9 @@ BaselineFlag = Annotated[
         help="The no-search plan, or one action to hold. Default: the middle of the box, or action 0.",
     ),
 ]
+PlanDiscountFlag = Annotated[
+    float | None, typer.Option(help="Of the rewards within a plan. Default: --discount.")
+]
 RepeatsFlag = Annotated[int | None, typer.Option(help="Draws to average wherever a side is random.")]
 OutcomeFlag = Annotated[
     str | None,

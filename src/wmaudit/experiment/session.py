@@ -86,11 +86,12 @@ class Session(Generic[Parts]):
     def shown_settings(self) -> Json:
         """Those that every report has."""
         experiment, space = self.bench.experiment, self.bench.experiment.space
-        names = "cases", "seed", "discount", "costs", "outcome", "warm_up"
+        names = "cases", "seed", "costs", "outcome", "warm_up"
         return {
             "reference": experiment.reference.name,
             "starts": experiment.reference.starts,
             **{name: getattr(experiment.settings, name) for name in names},
+            "discount": experiment.outcome.discount,
             "tolerance_is_default": experiment.settings.tolerance is None,
             "action_bounds": None if self.job.action_bounds is None else [space.low, space.high],
         }

@@ -138,7 +138,7 @@ def _audit(session: Session[Arms]) -> Report:
         experiment.is_noisy,
         tuple(experiment.features.names),
         experiment.replays.check,
-        plain(own | session.shown_settings() | {"discount": job.outcome_discount}),
+        plain(own | session.shown_settings()),
         tuple(session.remarks()),
         session.doubts,
     )

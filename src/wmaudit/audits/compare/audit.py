@@ -59,6 +59,7 @@ def compare(
     seed: int = 0,
     baseline: ArrayLike | None = None,
     discount: float = 1.0,
+    plan_discount: float | None = None,
     tolerance: float | None = None,
     repeats: int | None = None,
     action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
@@ -90,6 +91,8 @@ def compare(
         cases: Start states on which everything is compared. By default 60 or, with `starts`, the next
             multiple of their number.
         choosing_cases: Other start states, on which each remedy's setting is chosen.
+        plan_discount: Of the rewards within a plan, if it is not the episode's. The planner then predicts no
+            episode's return, so optimism is null.
         repeats: Draws to average wherever a side is random. By default 8, or 1 for recurrent models.
         starts, outcome, warm_up, warm_up_policy, seed, baseline, discount, tolerance, action_bounds, costs,
             progress: As for `audit_planner`. The tolerance is for a whole episode. By default the first
@@ -126,7 +129,12 @@ def compare(
             if any(isinstance(each, LatentModel) and each._observe for each in code["model"])
             else Settings.repeats
         )
-    job = CompareJob.checked(locals(), label=first, planner=searcher, code=code, budgets=budgets)
+    own = (
+        {}
+        if plan_discount is None
+        else {"discount": plan_discount, "outcome_discount": checked("discount", discount)}
+    )
+    job = CompareJob.checked(locals(), label=first, planner=searcher, code=code, budgets=budgets, **own)
     audit = partial(_audit, given, requests, trainer, checked("choosing_cases", choosing_cases))
     return conduct(job, locals(), audit)
 
@@ -142,7 +150,13 @@ def _audit(
     experiment, agent, settings = base.belief, base.agent, base.belief.settings
     # Trials come first, so that a model that cannot run costs no stored case.
     field = of_models(base, given) if given else None
-    session.resume("compare", planner=agent.planner.name, models=list(given), remedies=requests)
+    session.resume(
+        "compare",
+        planner=agent.planner.name,
+        models=list(given),
+        remedies=requests,
+        outcome_discount=experiment.outcome.discount,
+    )
     session.keep()
     field = field or remedied(base, requests, train, choosing_cases, session)
     cases = measured(session, field.entrants, range(FIRST_CASE, FIRST_CASE + settings.cases))
@@ -169,6 +183,7 @@ def _audit(
         "model": first.label or experiment.model.name,
         "planner": agent.planner.name,
         "budget": agent.budget,
+        "plan_discount": settings.discount,
         "episode_steps": agent.steps,
         "plans_stop_at_end": first.controller.agent.stops_at_end,
         "choosing_cases": choosing_cases if field.tried else 0,

@@ -85,7 +85,10 @@ class Controller:
     def _expected(self, t: int, starts: list[Start], plans: Array) -> Floats:
         """What the model expects of those of the plans' steps that will be taken."""
         experiment, taken = self.belief, plans[:, None, : min(self.agent.every, self.agent.steps - t)]
-        if not (experiment.model.has_unit and experiment.outcome.is_return):
+        is_comparable = (
+            experiment.outcome.is_return and experiment.outcome.discount == experiment.settings.discount
+        )
+        if not (experiment.model.has_unit and is_comparable):
             return np.full(len(plans), np.nan)
         rng = experiment.rng(starts[0].origin.number, f"fresh model noise {t}")
         try:
