@@ -143,3 +143,50 @@ def test_stable_worldmodels_own_model_is_a_cost_with_no_unit():
 def test_what_the_audit_sets_is_refused():
     with pytest.raises(wmaudit.InputError, match="Leave out num_samples"):
         planners.from_pytorch_mppi(pytorch_mppi.MPPI, num_samples=100)
+
+
+def test_an_mbrl_reward_may_need_the_observation_before_the_step():
+    model = mbrl_models.OneDTransitionRewardModel(
+        mbrl_models.GaussianMLP(2, 1, "cpu", ensemble_size=1, deterministic=True), learned_rewards=False
+    )
+    start, plans = np.float32([0.5]), torch.rand(4, 1, 1)
+    after = scores(models.from_mbrl(model, reward_fn=lambda action, after: after), start, plans)
+    moved = scores(models.from_mbrl(model, reward_fn=lambda obs, action, after: after - obs), start, plans)
+    np.testing.assert_allclose(moved, after - 0.5, atol=1e-6)
+
+
+class Summing(torch.nn.Module):
+    input_dim = 2
+
+    def forward(self, blocks):
+        return blocks[..., :1] + 10 * blocks[..., 1:]
+
+
+def test_lewm_gets_its_action_entry_and_blocks_of_actions():
+    world = peers.world_model("lewm").LeWM(Encoder(1, 1), Predictor(), Summing())
+    model = models.from_stable_worldmodel(
+        world, info=lambda obs: {"pixels": obs[None], "goal": np.ones((1, 1))}
+    )
+    plans = torch.rand(5, 4, 1)
+    expected = -((plans[:, 0::2].sum(dim=(1, 2)) + 10 * plans[:, 1::2].sum(dim=(1, 2)) - 1) ** 2)
+    np.testing.assert_allclose(scores(model, np.zeros(1), plans), expected, rtol=1e-4)
+    with pytest.raises(wmaudit.InputError, match="multiple of 2"):
+        scores(model, np.zeros(1), plans[:, :3])
+
+
+def test_a_solver_whose_scorer_is_named_cost():
+    def solver(cost, num_samples, seed, n_steps, topk):
+        return peers.solvers().CEMSolver(
+            model=cost, num_samples=num_samples, seed=seed, n_steps=n_steps, topk=topk
+        )
+
+    reports = [
+        audit(
+            model=stepper(reach),
+            reference=line(reach),
+            planner=planners.from_stable_worldmodel(each),
+            cases=2,
+        )
+        for each in (solver, peers.solvers().CEMSolver)
+    ]
+    assert reports[0]["cases"] == reports[1]["cases"]

@@ -1,8 +1,10 @@
 """Gymnasium environments from ids with options, such as `FrozenLake-v1,is_slippery=False`."""
 
 import ast
+import math
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -35,7 +37,13 @@ def _value(text: str) -> Any:
     # As a string, "false" would be true.
     if text.lower() in ("true", "false", "none"):
         text = text.capitalize()
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
+    if text.lower() == "nan":
+        return math.nan
+    # Python has no literal for infinity, but a number too large for a float reads as one.
+    for literal in (
+        text,
+        re.sub(r"\b(?:(?:np|numpy|math)\.)?inf(?:inity)?\b", "1e999", text, flags=re.IGNORECASE),
+    ):
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(literal)
+    return text

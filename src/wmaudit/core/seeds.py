@@ -4,6 +4,8 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -45,7 +47,16 @@ def global_generators_from(seed: int) -> Iterator[None]:
         legacy.seed(seed)
         if torch := sys.modules.get("torch"):
             on_gpu = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-            for generator in (torch.default_generator, *on_gpu):
+            on_mps = [mps_generator(torch)] if torch.backends.mps.is_available() else []
+            for generator in (torch.default_generator, *on_gpu, *on_mps):
                 stack.callback(generator.set_state, generator.get_state())
                 generator.manual_seed(seed)
         yield
+
+
+def mps_generator(torch: Any) -> Any:
+    """Apple's GPUs have a generator of their own, which PyTorch offers only through functions."""
+    mps = torch.mps
+    return SimpleNamespace(
+        get_state=mps.get_rng_state, set_state=mps.set_rng_state, manual_seed=mps.manual_seed
+    )

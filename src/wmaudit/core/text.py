@@ -1,11 +1,26 @@
 """Numbers and users' text, as they appear in sentences and tables."""
 
+import codecs
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
+SPELLED = "wmaudit-spelled"  # an error handler for encoding, which spells out what a console lacks
+_PLAIN_SIGNS = {
+    "─": "-",
+    "━": "-",
+    "╸": "-",
+    "╺": "-",
+    "≥": ">=",
+    "≤": "<=",
+    "…": "...",
+    "−": "-",
+    "×": "x",
+    "±": "+/-",
+}
+_PLAIN_SIGNS |= {"δ": "delta", "θ": "theta", "ε": "epsilon", "γ": "gamma"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -69,3 +84,12 @@ def printable(text: str) -> str:
 
 def sentence(clause: str) -> str:
     return f"{clause[0].upper()}{clause[1:]}."
+
+
+def _spelled(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    lacking = error.object[error.start : error.end]
+    return "".join(_PLAIN_SIGNS.get(sign) or ascii(sign)[1:-1] for sign in lacking), error.end
+
+
+codecs.register_error(SPELLED, _spelled)

@@ -97,7 +97,7 @@ def from_stable_worldmodel(solver: Function, *, n_steps: int = 5, **options: Any
     `seed`. `topk` is by default a tenth of the samples, and never more than half.
     """
     torch = import_module("torch")
-    _refuse(options, "model", "num_samples", "seed")
+    _refuse(options, "model", "cost", "num_samples", "seed")
     parameters = inspect.signature(solver).parameters
 
     def plan(score: Score, space: PlanSpace, budget: int, rng: np.random.Generator, first: Array) -> Any:
@@ -105,7 +105,8 @@ def from_stable_worldmodel(solver: Function, *, n_steps: int = 5, **options: Any
         elites = min(max(min(options.get("topk", population // 10), population // 2), 2), population)
         sizes = {name: size for name, size in (("n_steps", rounds), ("topk", elites)) if name in parameters}
         cost = SimpleNamespace(get_cost=lambda info, plans: -_scores(score, space, plans[0])[None])
-        search = solver(model=cost, num_samples=population, seed=int(rng.integers(2**31)), **options | sizes)
+        scorer = {"cost" if "cost" in parameters else "model": cost}  # it was renamed after 0.1.1
+        search = solver(**scorer, num_samples=population, seed=int(rng.integers(2**31)), **options | sizes)
         low, high = (limit[:1].astype(np.float32) for limit in _limits(space))
         search.configure(
             action_space=gymnasium.spaces.Box(low, high),

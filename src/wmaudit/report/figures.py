@@ -2,15 +2,22 @@
 
 import io
 import re
+import textwrap
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from wmaudit.report.layout import Chart
 
+_TITLE_WIDTH = 46
 _STYLE: Any = {
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -35,24 +42,53 @@ def draw(chart: Chart, *, titled: bool = True) -> Figure:
         axes = figure.subplots()
         chart.draw(axes)
         if titled:
-            axes.set_title(chart.title, wrap=True)
+            # Matplotlib's own wrapping reads dollar signs as mathematics, whatever it is told.
+            axes.set_title(textwrap.fill(chart.title, _TITLE_WIDTH))
         handles, labels = axes.get_legend_handles_labels()
         if handles and axes.get_legend() is None:
             # Below the axes, a legend can never hide data.
             figure.legend(handles, labels, loc="outside lower center", ncols=2, columnspacing=1.2)
+    texts = figure.findobj(Text)
+    if further := _fonts_for(frozenset("".join(text.get_text() for text in texts))):
+        for text in texts:
+            text.set_fontfamily([*text.get_fontfamily(), *further])
     return figure
 
 
+@cache
+def _fonts_for(characters: frozenset[str]) -> list[str]:
+    """Installed fonts with those that Matplotlib's own lacks, such as Chinese and Japanese ones."""
+    own = font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_charmap()
+    lacking, found = {ord(each) for each in characters if each.isprintable()} - own.keys(), []
+    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
+        if (
+            lacking
+            and font.style == "normal"
+            and "Last Resort" not in font.name
+            and Path(font.fname).is_file()
+        ):
+            held = lacking & font_manager.get_font(font.fname).get_charmap().keys()
+            found += [font.name] * bool(held)
+            lacking -= held
+    return found
+
+
 def save(chart: Chart, path: Path) -> None:
-    with matplotlib.rc_context(_STYLE):
+    with _drawing():
         draw(chart).savefig(path, dpi=200)
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # An SVG's text is drawn with the viewer's fonts. A PNG shows a box where no installed font will do.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
 
 
 def inline_svg(chart: Chart) -> str:
     buffer = io.StringIO()
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # The browser draws the text, with fonts of its own.
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with _drawing():
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         draw(chart, titled=False).savefig(buffer, format="svg", metadata=no_metadata)
     document = buffer.getvalue()

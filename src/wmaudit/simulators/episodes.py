@@ -13,7 +13,7 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import total_return
-from wmaudit.simulators import noise
+from wmaudit.simulators import noise, time_limits
 
 
 class Episodes(Protocol):
@@ -119,9 +119,11 @@ class Episode:
                 if outcome[2]:
                     self._terminated[t] = self.has_ended = True
                     break
-                if outcome[3] and self.truncated_after is None and t + 1 < len(rewards):
-                    self.truncated_after = t + 1
-                    self._refuse_autoreset(t + 1)
+                if outcome[3]:
+                    time_limits.carry_on(self._environment)
+                    if self.truncated_after is None and t + 1 < len(rewards):
+                        self.truncated_after = t + 1
+                        self._refuse_autoreset(t + 1)
         return self
 
     def trajectory(self) -> Trajectory:

@@ -5,6 +5,7 @@ repeat, and a correct model would be blamed for not foreseeing it.
 """
 
 import random
+import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -12,7 +13,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-Source = np.random.Generator | np.random.RandomState | random.Random
+_PLAIN = np.random.Generator | np.random.RandomState | random.Random
+Source = Any  # one of those, or a torch.Generator
 
 
 def layers(environment: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, Any]]:
@@ -23,15 +25,20 @@ def layers(environment: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, 
 
 def own_sources(environment: gymnasium.Env[Any, Any]) -> list[Source]:
     """The generators that the environment and its wrappers hold, `np_random` among them."""
-    held = [
-        value for layer in layers(environment) for value in vars(layer).values() if isinstance(value, Source)
-    ]
-    return list(dict.fromkeys(held))
+    held = [value for layer in layers(environment) for value in vars(layer).values()]
+    found = [value for value in held if isinstance(value, _PLAIN)]
+    if torch := sys.modules.get("torch"):
+        found += [value for value in held if type(value) is torch.Generator]
+    inner = environment.unwrapped
+    if type(inner).np_random is not gymnasium.Env.np_random and isinstance(inner.np_random, _PLAIN):
+        found.append(inner.np_random)  # Shimmy's stands for the wrapped simulator's own
+    return list(dict.fromkeys(found))
 
 
 def global_sources_seeded_by(reset: Callable[[int], object]) -> list[Source]:
-    """Older environments seed NumPy's or Python's global generator in `reset`."""
+    """Older environments seed NumPy's, Python's or PyTorch's global generator in `reset`."""
     candidates: list[Source] = [np.random.mtrand._rand, random._inst]
+    candidates += [sys.modules["torch"].default_generator] if "torch" in sys.modules else []
     seen = []
     for seed in (0, 1, 0):
         reset(seed)
@@ -46,7 +53,7 @@ def reseed(sources: list[Source], seed: int) -> None:
         if isinstance(source, np.random.Generator):
             source.bit_generator.state = _fresh_state(type(source.bit_generator), own_seed)
         else:
-            source.seed(own_seed % (2**32 - 5))
+            (getattr(source, "manual_seed", None) or source.seed)(own_seed % (2**32 - 5))
 
 
 def position(source: Source) -> object:
@@ -55,6 +62,8 @@ def position(source: Source) -> object:
         return source.getstate()
     if isinstance(source, np.random.Generator) and isinstance(source.bit_generator, np.random.PCG64):
         return source.bit_generator.state  # the usual kind, whose state holds no array
+    if not isinstance(source, np.random.Generator | np.random.RandomState):
+        return source.get_state().numpy().tobytes()
     state = source.bit_generator.state if isinstance(source, np.random.Generator) else source.get_state(False)
     return _comparable(state)
 

@@ -11,7 +11,7 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.environments import make_environment
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
-from wmaudit.simulators import noise, snapshots
+from wmaudit.simulators import noise, snapshots, time_limits
 from wmaudit.simulators.episodes import Episode, Trajectory
 from wmaudit.simulators.logged import are_logs
 from wmaudit.simulators.starts import GivenStarts, SetState, built_in_setter
@@ -33,6 +33,15 @@ class Reference:
         self, spec: EnvironmentSpec, starts: Sequence[Any] | None = None, set_state: SetState | None = None
     ) -> None:
         self.environment = _make(spec)
+        try:
+            self._set_up(spec, starts, set_state)
+        except BaseException:
+            self.close()
+            raise
+
+    def _set_up(
+        self, spec: EnvironmentSpec, starts: Sequence[Any] | None, set_state: SetState | None
+    ) -> None:
         self.name = spec if isinstance(spec, str) else _name_of(self.environment)
         self.action_space = self.environment.action_space
         self.time_limit = self.environment.spec.max_episode_steps if self.environment.spec else None
@@ -43,6 +52,7 @@ class Reference:
         )
         self._recipe = spec, starts, set_state
         self.restores = False
+        self._monitors = time_limits.monitors(self.environment)
         self._given = (
             None if starts is None or self.logs else GivenStarts(self.environment, starts, set_state)
         )
@@ -140,6 +150,8 @@ class Reference:
 
     def _reset(self, seed: int) -> Observation:
         self.playing = self._sources = None
+        for monitor in self._monitors:
+            monitor.needs_reset = True  # it may refuse a reset in the middle of an episode
         snapshots.forget_earlier_episodes(self.environment)
         with blaming("The reference's reset"):
             result = self._given.reset(seed) if self._given else self.environment.reset(seed=seed)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from zlib import crc32
 
 import jax
 import jax.numpy as jnp
@@ -39,10 +40,14 @@ class Jax(Framework):
             yield _key(rng.integers(2**31, dtype=np.int32)) if takes_noise else None
 
     def put(self, array: Array) -> Native:
-        return _identity(array)
+        return _identity(self.argument(array))
 
     def argument(self, array: Array) -> Native:
-        return array
+        """JAX has no type for text, such as MiniGrid's mission, so each text becomes a number of its own."""
+        if array.dtype.kind not in "USO":
+            return array
+        texts, places = np.unique(array.astype(str), return_inverse=True)
+        return np.array([crc32(text.encode()) >> 1 for text in texts], np.int32)[places].reshape(array.shape)
 
     def get(self, array: Native) -> Array:
         return np.array(array, dtype=np.float32 if array.dtype == jnp.bfloat16 else None)
@@ -65,14 +70,8 @@ class Jax(Framework):
     def scan(
         self, advance: Advance, state: Native, actions: Native, noise: Any
     ) -> tuple[Native, dict[str, Native]]:
-        def body(state: Native, inputs: tuple[Native, Any]) -> tuple[Native, dict[str, Native]]:
-            following, outputs = advance(state, *inputs)
-            # A loop's state must keep its type, which arithmetic with other types would change.
-            return jax.tree.map(_like, following, state), outputs
-
         keys = None if noise is None else jax.random.split(noise, len(actions))
-        state, outputs = jax.lax.scan(body, state, (actions, keys))
-        return state, outputs
+        return _scanned(advance, state, (actions, keys))
 
     def with_pullback(
         self, function: Callable[..., dict[str, Native]], actions: Native, *others: Any
@@ -82,6 +81,31 @@ class Jax(Framework):
         forward, backward = self._differentiated[function]
         smooth, back, outputs = forward(actions, *others)
         return outputs, lambda weights: self.get(backward(back, smooth, weights))
+
+
+class _Widens(BaseException):
+    """A step gives a state that the last one's type cannot hold, as when integers become fractions."""
+
+
+def _scanned(advance: Advance, state: Native, inputs: tuple[Native, Any]) -> tuple[Native, dict[str, Native]]:
+    """A loop's state must keep its type. So steps that change it are taken before the loop."""
+
+    def held(new: Native, old: Native) -> Native:
+        if getattr(new, "dtype", None) != old.dtype and jnp.result_type(new, old.dtype) != old.dtype:
+            raise _Widens
+        return _like(new, old)
+
+    def body(state: Native, inputs: tuple[Native, Any]) -> tuple[Native, dict[str, Native]]:
+        following, outputs = advance(state, *inputs)
+        return jax.tree.map(held, following, state), outputs
+
+    try:
+        last, outputs = jax.lax.scan(body, state, inputs)
+        return last, outputs
+    except _Widens:
+        state, first = advance(state, *jax.tree.map(lambda part: part[0], inputs))
+    state, rest = _scanned(advance, state, jax.tree.map(lambda part: part[1:], inputs))
+    return state, jax.tree.map(lambda one, others: jnp.concatenate([one[None], others]), first, rest)
 
 
 def _forward(function: Callable[..., dict[str, Native]], actions: Native, *others: Any) -> Any:

@@ -1,7 +1,7 @@
 """PyTorch: the modules' own device and type, no gradients, evaluation mode, and repeatable noise."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 
@@ -12,10 +12,11 @@ from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.models import calls
-from wmaudit.models.frameworks import Advance, Framework, Native, Pullback
+from wmaudit.models.frameworks import Advance, Framework, Native, Pullback, loans
 
 _CACHED_NUMBERS = 2**19  # a layer whose output is larger than this falls out of the cache, and slows down
 _LEAST_ROWS = 1024
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 class Torch(Framework):
@@ -24,39 +25,42 @@ class Torch(Framework):
     def __init__(self, modules: Sequence[torch.nn.Module]) -> None:
         self.modules = modules
         parts = [part for module in modules for part in module.modules()]
-        self._device, self._dtype = _placement(parts)
+        self._device, self._dtype = _placement(modules)
         widths = [part.out_features for part in parts if isinstance(part, torch.nn.Linear)]
         if self._device.type == "cpu":
             self.batch_rows = min(self.batch_rows, max(_CACHED_NUMBERS // max([1, *widths]), _LEAST_ROWS))
 
     @contextmanager
     def session(self, rng: np.random.Generator, takes_noise: bool) -> Iterator[Any]:
-        parts = [part for module in self.modules for part in module.modules()]
-        self._device, self._dtype = _placement(parts)
-        # Flag by flag, since a module in training may hold frozen parts that are not.
-        training = [part for part in parts if part.training]
-        for module in self.modules if training else ():
-            module.eval()
-        try:
-            with seeded(seeds.peek(rng), self._device) as drew, torch.no_grad():
-                yield rng
-                if drew():
-                    seeds.advance(rng)
-        finally:
-            for part in training:
-                part.training = True
+        with ExitStack() as stack:
+            loan = loans.current() or stack.enter_context(loans.borrowing())
+            loan.evaluate(self.modules)
+            self._device, self._dtype = _placement(self.modules)
+            try:
+                with seeded(seeds.peek(rng), self._device) as drew, torch.no_grad():
+                    yield rng
+                    if drew():
+                        seeds.advance(rng)
+            except Exception:
+                if self._input_dtype != self._dtype:
+                    loan.failed_on_wide_inputs(self.modules)
+                raise
+
+    @property
+    def _input_dtype(self) -> torch.dtype:
+        loan = loans.current() if self._dtype in _HALVES and self.modules else None
+        return torch.float32 if loan and loan.widens(self.modules) else self._dtype
 
     def put(self, array: Array) -> Native:
         if array.dtype.kind not in "biuf":
             return array
         tensor = torch.from_numpy(array)
-        return tensor.to(self._device, self._dtype if array.dtype.kind == "f" else None)
+        return tensor.to(self._device, self._input_dtype if array.dtype.kind == "f" else None)
 
     def get(self, array: Native) -> Array:
         if not isinstance(array, torch.Tensor):
             return np.asarray(array)
-        is_half = array.dtype in (torch.float16, torch.bfloat16)
-        return np.asarray((array.float() if is_half else array).numpy(force=True))
+        return np.asarray((array.float() if array.dtype in _HALVES else array).numpy(force=True))
 
     def joined(self, arrays: Sequence[Native]) -> Native:
         return torch.cat(tuple(arrays)) if isinstance(arrays[0], torch.Tensor) else np.concatenate(arrays)
@@ -105,10 +109,10 @@ class Torch(Framework):
         return outputs, pull
 
 
-def _placement(parts: Sequence[torch.nn.Module]) -> tuple[torch.device, torch.dtype]:
+def _placement(modules: Sequence[torch.nn.Module]) -> tuple[torch.device, torch.dtype]:
     """Those of the first floating-point parameter or, failing that, buffer."""
     for kind in (torch.nn.Module.parameters, torch.nn.Module.buffers):
-        for tensor in chain.from_iterable(kind(part, recurse=False) for part in parts):
+        for tensor in chain.from_iterable(map(kind, modules)):
             if tensor.is_floating_point():
                 return tensor.device, tensor.dtype
     return torch.get_default_device(), torch.get_default_dtype()
@@ -116,10 +120,12 @@ def _placement(parts: Sequence[torch.nn.Module]) -> tuple[torch.device, torch.dt
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[Callable[[], bool]]:
-    """The CPU's and CUDA's generators start from `seed`, and are put back. Gives: were they drawn from?"""
+    """The generators start from `seed`, and are put back. Gives: were they drawn from?"""
     generators = [torch.default_generator]
     if device.type == "cuda":
         generators.append(torch.cuda.default_generators[device.index or 0])
+    elif device.type == "mps":
+        generators.append(seeds.mps_generator(torch))
     before = [generator.get_state() for generator in generators]
 
     def positions() -> list[bytes]:
