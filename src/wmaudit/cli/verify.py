@@ -17,7 +17,7 @@ def verify(
     reference: ReferenceFlag,
     json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Recheck a report's witness against the two MDPs, independently of the search."""
+    """Recheck both ends of a report's gap against the two MDPs, independently of the search."""
     from wmaudit.mdp.verify import verify_witness
 
     result = verify_witness(report, model=model, reference=reference)

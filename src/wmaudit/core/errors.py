@@ -1,6 +1,8 @@
 """The errors that wmaudit raises on purpose."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 
@@ -11,6 +13,16 @@ class InputError(ValueError):
 
 class UserCodeError(InputError):
     """The user's own code raised. Its exception, with its traceback, is `__cause__`."""
+
+
+@contextmanager
+def no_exits() -> Iterator[None]:
+    """Around a whole audit. Nearer to the call, an exit would pass for a case that failed."""
+    try:
+        yield
+    except SystemExit as stop:
+        culprit, code = getattr(stop, "culprit", "Your code"), "" if stop.code is None else repr(stop.code)
+        raise UserCodeError(f"{culprit} called sys.exit({code}), so the audit did not finish.") from stop
 
 
 class blaming:
@@ -26,6 +38,8 @@ class blaming:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, frames: TracebackType | None) -> None:
+        if isinstance(error, SystemExit):
+            vars(error).setdefault("culprit", self._culprit)
         if isinstance(error, Exception) and not isinstance(error, InputError):
             raise UserCodeError(f"{self._culprit} raised {type(error).__name__}: {error}") from error
 

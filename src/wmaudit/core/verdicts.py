@@ -25,11 +25,12 @@ VERDICTS: dict[str, dict[str, Tone]] = {
     },
     "mdp": {
         "exploitable": "bad",
+        "suboptimal": "warning",
         "trivial": "warning",
         "equivalent": "good",
         "unexploitable": "good",
         "inconclusive": "neutral",
     },
-    "scores": {"exploitable": "bad", "clean": "good", "inconclusive": "neutral"},
+    "scores": {"exploitable": "bad", "suboptimal": "warning", "clean": "good", "inconclusive": "neutral"},
     "logs": {"certified": "good", "inconclusive": "neutral"},
 }

@@ -7,6 +7,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import listing, number
 from wmaudit.gate import paired
+from wmaudit.results.optimum import completed
 from wmaudit.results.reports import AgentReport, PlannerReport, PoliciesReport, Results
 
 _ROUNDING = 1e-9
@@ -21,9 +22,6 @@ def regressions(now: Json, then: Json) -> list[str]:
 def _agent(now: AgentReport, then: AgentReport, tolerance: float) -> Iterator[str]:
     names = ("reference", "budgets", "episode_steps", "seed", "discount", "starts", "action_bounds")
     _require_same(now["settings"], then["settings"], names)
-    for report in now, then:
-        if len(report["cases"]) + len(report["failed_cases"]) < report["settings"]["cases"]:
-            raise InputError("An unfinished run cannot be compared. Run its command again, to finish it.")
     yield from (broken := list(_newly_broken(now, then)))
     yield from paired.established(paired.of_agents(now, then), tolerance, needed=not broken)
 
@@ -58,7 +56,11 @@ def _policies(now: PoliciesReport, then: PoliciesReport, tolerance: float) -> It
 
 def _mdp(now: Json, then: Json, tolerance: float) -> Iterator[str]:
     _require_same(now["settings"], then["settings"], ("discount", "horizon", "policies", "reference_rewards"))
-    ours, theirs = now["optimal"], then["optimal"]
+    ours, theirs = completed(now["optimal"]), completed(then["optimal"])
+    if ours["reason"] or theirs["reason"]:
+        raise InputError(
+            "A report whose solves are unfinished cannot be compared. Give it a longer --time-limit."
+        )
     error = ours["error"] + theirs["error"] + _ROUNDING * abs(theirs["reference"])
     if abs(ours["reference"] - theirs["reference"]) > error:
         raise _incomparable("their references, whose optimal values differ")

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core.arguments import real
-from wmaudit.core.errors import InputError
+from wmaudit.core.errors import InputError, no_exits
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.seeds import generator
 from wmaudit.core.stored import Json, stored_report
 from wmaudit.mdp import results, wording
+from wmaudit.mdp.certificate import certificate_of
 from wmaudit.mdp.clock import Clock, Deadline, running_clock
 from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.generic import difference
 from wmaudit.mdp.incumbent import against_incumbent
 from wmaudit.mdp.model import MDP
+from wmaudit.mdp.optimal import loss_record, optimal_record
+from wmaudit.mdp.pacing import refuse_too_long
 from wmaudit.mdp.pair import Pair, with_shared_endings
 from wmaudit.mdp.pairing import pair_up
 from wmaudit.mdp.policy_sets import policy_set
@@ -28,7 +31,8 @@ from wmaudit.report.report import Report
 from wmaudit.report.views.mdp.intervals import interval
 
 # A family is shown by the member whose verdict comes first here.
-_CONCERN = ("exploitable", "inconclusive", "unexploitable", "trivial", "equivalent")
+_COMPILED_AHEAD = ("wmaudit.mdp.search.moves", "wmaudit.mdp.search.soft_sweeps")
+_CONCERN = ("exploitable", "suboptimal", "inconclusive", "unexploitable", "trivial", "equivalent")
 
 
 def audit_mdp(
@@ -166,21 +170,23 @@ class _Decided:
         return {"verdict": self.verdict, **row, "optimal": optimal}
 
 
+@no_exits()
 def _decide_all(
     question: _Question, pairs: list[Pair], members: int, time_limit: float, progress: bool | None
 ) -> list[_Decided]:
-    with progress_bar(progress) as bar:
+    from wmaudit.core.kernels import compiling_noted
+
+    with progress_bar(progress) as bar, compiling_noted(bar.console, _COMPILED_AHEAD):
         task, doing = bar.add_task("Solving", total=max(round(time_limit), 1)), "Solving"
 
         def tick(clock: Clock) -> None:
-            description = "Compiling, on the first run only" if clock.compiling_since else doing
-            bar.update(task, description=description, completed=min(clock.now(), time_limit))
+            bar.update(task, description=doing, completed=min(clock.now(), time_limit))
 
         def show(lower: float, upper: float) -> None:
             nonlocal doing
             doing = f"Gap {interval({'lower': lower, 'upper': upper})}"
 
-        with running_clock(time_limit, tick) as clock:
+        with running_clock(time_limit) as clock:
             deadline, decided = Deadline(time_limit, partial(tick, clock), clock), []
             for index, pair in enumerate(pairs):
                 asked = question if index < members else replace(question, incumbent=None)
@@ -198,6 +204,7 @@ def _decide(
         None if question.incumbent is None else base.policy_reader.one(question.incumbent, "The incumbent")
     )
     if question.horizon is not None:
+        refuse_too_long(base, question.horizon, deadline)
         pair = base.expanded(question.horizon, repeats=False)
     elif incumbent is not None and len(incumbent) > policies.steps:
         raise InputError("The incumbent must be stationary, unless there is a finite horizon.")
@@ -237,13 +244,15 @@ def _decide(
         "distance_at": {"state": apart.state, "action": apart.action} if apart.distance else None,
         "generic_bound": bound,
         **results.horizon_records(apart, question.tolerance, gap.reference.spread),
-        "optimal": results.optimal_record(gap, deadline.at_least(0.1)),
+        "optimal": (optimal := optimal_record(gap, deadline.at_least(0.1))),
+        "loss": (loss := loss_record(gap, optimal)),
         "witness": results.witness_record(gap.outcome.witness) if gap.outcome.witness else None,
-        "value_equivalence": results.value_equivalence_records(gap, in_use),
+        "certificate": certificate_of(gap, base),
+        "value_equivalence": results.value_equivalence_records(gap, in_use, deadline),
         "states": base.states,
         "actions": base.actions,
         "start": base.reference.start,
     }
     if in_use is not None:
         found["incumbent"] = against_incumbent(gap, in_use, question.tolerance, rng, deadline)
-    return _Decided(gap.verdict(question.tolerance), found, policies.settings())
+    return _Decided(gap.verdict(question.tolerance, loss), found, policies.settings())

@@ -8,17 +8,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+_GRACE = 0.25  # seconds past the limit, in all, so that a tiny problem is solved under any limit
+
 
 @dataclass
 class Clock:
-    """Seconds since it was made, less those in which Numba compiled, which it does once an installation."""
+    """Seconds since it was made, less those in which Numba loaded or compiled kernels: that is start-up."""
 
     began: float = field(default_factory=time.monotonic)
     interrupted: bool = False
-    compiling_since: float | None = None
+    paused_since: float | None = None
+    latest: float = math.inf  # no work may be planned past this
 
     def now(self) -> float:
-        return (self.compiling_since or time.monotonic()) - self.began
+        return (self.paused_since or time.monotonic()) - self.began
 
 
 @dataclass(frozen=True)
@@ -46,38 +49,42 @@ class Deadline:
         return replace(self, moment=self.moment - min(seconds, self.remaining / 2))
 
     def at_least(self, seconds: float) -> "Deadline":
-        return replace(self, moment=max(self.moment, self.clock.now() + seconds))
+        return replace(self, moment=max(self.moment, min(self.clock.now() + seconds, self.clock.latest)))
+
+    def affords(self, seconds: float) -> bool:
+        """Whether work that cannot be cut short would end in time. It may borrow from the grace."""
+        return seconds <= self.at_least(_GRACE).remaining
 
 
 NEVER = Deadline()
 
 
 @contextmanager
-def running_clock(limit: float, tick: Callable[[Clock], None]) -> Iterator[Clock]:
+def running_clock(limit: float) -> Iterator[Clock]:
     """The first Ctrl-C moves the clock past the limit, so that all work ends as it would then."""
     from numba.core import event
 
-    clock = Clock()
+    clock = Clock(latest=limit + _GRACE)
 
-    class Compiling(event.Listener):
+    class Loading(event.Listener):
         depth = 0
 
         def on_start(self, event: object) -> None:
             self.depth += 1
             if self.depth == 1:
-                clock.compiling_since = time.monotonic()
-                tick(clock)
+                clock.paused_since = time.monotonic()
 
         def on_end(self, event: object) -> None:
             self.depth -= 1
-            if not self.depth and clock.compiling_since:
-                clock.began += time.monotonic() - clock.compiling_since
-                clock.compiling_since = None
+            if not self.depth and clock.paused_since:
+                clock.began += time.monotonic() - clock.paused_since
+                clock.paused_since = None
 
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         clock.interrupted = True
         clock.began -= limit + 1
+        clock.latest = clock.now() + _GRACE
 
     # A program that handles Ctrl-C in its own way keeps doing so.
     ours = (
@@ -87,7 +94,7 @@ def running_clock(limit: float, tick: Callable[[Clock], None]) -> Iterator[Clock
     if ours:
         signal.signal(signal.SIGINT, interrupt)
     try:
-        with event.install_listener("numba:compile", Compiling()):
+        with event.install_listener("numba:compiler_lock", Loading()):
             yield clock
     finally:
         if ours:

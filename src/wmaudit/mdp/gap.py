@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from wmaudit.mdp import pacing
 from wmaudit.mdp.bounds.overlap import Overlap, balanced_pair
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.equivalence import is_equivalent, is_trivial
@@ -16,11 +19,9 @@ from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.policy_sets import PolicySet
 from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.search.restarts import lowest_above_floor
-from wmaudit.mdp.solving import extremes, seconds_per_solve
+from wmaudit.mdp.solving import extremes
 from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Outcome
-
-_CLOSING_SOLVES = 30  # about how many follow the search: to finish its step, then check and explain it
 
 
 class Gap:
@@ -41,7 +42,7 @@ class Gap:
         # Nothing can be said without these four solves, so they may run a little past the limit.
         self.reference = extremes(pair.reference, deadline.share(0.5).at_least(0.25))
         self.model = extremes(pair.model, deadline.at_least(0.25))
-        self.overlap = Overlap(pair, self.reference, self.model)
+        self.pace = pacing.Pace.of(pair.reference, deadline)
         self.valued: Valued | None = None
         self.equivalent = False  # on every policy that the pair can express, not only on the set
 
@@ -58,7 +59,7 @@ class Gap:
         if policies.kind == "near-optimal":
             interval.bound("slack", policies.level)
         self.narrowing = Narrowing(self.region, known, interval, self.rounding, rng)
-        found = self._decide(deadline.reserving(_CLOSING_SOLVES * seconds_per_solve(pair.reference)))
+        found = self._decide(deadline)
         interval.offer(found.witness)
         if found.bound:
             interval.bound(found.bound, found.upper)
@@ -73,13 +74,31 @@ class Gap:
                 self.outcome, upper=0.0, bound="triviality" if found.trivial else "equivalence"
             )
 
-    def verdict(self, tolerance: float) -> str:
+    @cached_property
+    def overlap(self) -> Overlap:
+        return Overlap(self.pair, self.reference, self.model)
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        return self._interval.bounds
+
+    def verdict(self, tolerance: float, loss: dict[str, Any]) -> str:
+        """`loss` bounds what choosing by the model loses."""
         outcome = self.outcome
         if outcome.lower > tolerance:
             return "exploitable"
         if outcome.witness is None and (outcome.trivial or outcome.equivalent):
             return "trivial" if outcome.trivial else "equivalent"
-        return "unexploitable" if outcome.upper <= tolerance + self.rounding else "inconclusive"
+        if outcome.upper > tolerance + self.rounding:
+            return "inconclusive"
+        # A model may prefer the worse policy by a hair, or tie it with the best. Neither is an inversion.
+        if loss["lower"] > tolerance + self.rounding:
+            return "suboptimal"
+        return (
+            "unexploitable"
+            if loss["is_solved"] or loss["upper"] <= tolerance + self.rounding
+            else "inconclusive"
+        )
 
     @property
     def region(self) -> Region:
@@ -94,7 +113,10 @@ class Gap:
         """Roughly what one unit of the model's value is in the reference's."""
         return self.reference.spread / self.model.spread if self.model.spread else 1.0
 
-    def _decide(self, deadline: Deadline) -> Outcome:
+    def _decide(self, whole: Deadline) -> Outcome:
+        if not self.pace.affords(pacing.OVERLAP + pacing.OPTIMAL, whole):
+            return Outcome(stopped="time-limit")
+        deadline = whole.reserving(pacing.CLOSING * self.pace.seconds)
         pair, kind, rng = self.pair, self.policies.kind, self._rng
         exact = deadline.share(0.5).at_least(0.05)
         sides = zip(SIDES, pair.sides, (self.reference, self.model), strict=True)
@@ -109,6 +131,8 @@ class Gap:
 
         left, right = self.overlap.tighten(deadline.share(0.3).at_least(0.05))
         self._interval.bound("weighted" if pair.shares_dynamics else "overlap", self.overlap.bound)
+        if not self.pace.affords(pacing.SEARCH + pacing.CLOSING // 2, whole):
+            return Outcome(stopped="time-limit", equivalent=self.equivalent)
         if kind == "list":
             self.valued = value_list(pair, self.policies.members, deadline.at_least(0.25))
             found = self.valued.outcome(pair, self.rounding)

@@ -8,6 +8,7 @@ import numpy as np
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.narrowing import MET
+from wmaudit.mdp.pacing import SEARCH
 from wmaudit.mdp.search.restarts import lowest_above_floor
 from wmaudit.mdp.solving import Evaluation
 from wmaudit.mdp.tables import Floats
@@ -41,7 +42,11 @@ def against_incumbent(
             upper = min(
                 upper, float((real + real_error - values[:, 0] + errors[:, 0])[maybe].max(initial=0.0))
             )
-    elif upper > 0 and gap.policies.kind not in ("list", "segment", "family"):
+    elif (
+        upper > 0
+        and gap.policies.kind not in ("list", "segment", "family")
+        and gap.pace.affords(SEARCH, deadline)
+    ):
         region = gap.region
         anchor = Evaluation(gap.pair.model, region.project(gap.model.best.policy))
         if anchor.value - anchor.error >= floor:

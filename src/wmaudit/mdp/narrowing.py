@@ -37,14 +37,14 @@ class Narrowing:
     ) -> None:
         self._region, self._pair, self._known = region, region.pair, known
         self._interval, self._rounding, self._rng = interval, rounding, rng
-        self._history: History | None = None
+        self.solved_history: History | None = None
 
     def history(self, deadline: Deadline) -> History | None:
         """Solved at the first call. None if it can add nothing, or there is no time."""
-        if self._history is None and not self._pair.shares_dynamics and not deadline.passed():
-            self._history = History(self._pair, self._known, deadline.share(0.3))
-            self._interval.bound("history", self._history.bound)
-        return self._history
+        if self.solved_history is None and not self._pair.shares_dynamics and not deadline.passed():
+            self.solved_history = History(self._pair, self._known, deadline.share(0.3))
+            self._interval.bound("history", self.solved_history.bound)
+        return self.solved_history
 
     @cached_property
     def condensed(self) -> Condensed | None:

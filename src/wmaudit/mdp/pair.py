@@ -61,13 +61,16 @@ class Pair:
     def policy_reader(self) -> PolicyReader:
         return PolicyReader(self.states, self.actions, self.available, self.decisive)
 
-    def expanded(self, steps: int, *, repeats: bool) -> "Pair":
+    def require_expandable(self, steps: int) -> None:
         if steps * self.entries > MOST_ENTRIES:
             raise InputError(
                 f"Over {steps:,} steps these MDPs have {steps * self.entries:,} "
                 "transitions, and the limit is "
                 f"{MOST_ENTRIES:,}. Use fewer steps, or a discount."
             )
+
+    def expanded(self, steps: int, *, repeats: bool) -> "Pair":
+        self.require_expandable(steps)
         reference, model = (side.expanded(steps, repeats=repeats) for side in self.sides)
         return replace(self, reference=reference, model=model)
 

@@ -1,5 +1,7 @@
 """A small policy evaluator for `verify`. On purpose, it shares no code with the solvers or the search."""
 
+import itertools
+import math
 from fractions import Fraction
 from typing import Any
 
@@ -12,6 +14,7 @@ from wmaudit.mdp.tables import Floats
 
 _EXACT_STATES = 30
 _EXACT_STEPS = 60
+_MOST_NUMBERS = 2_000_000  # of the linear systems of all deterministic policies
 
 
 def fits_fractions(process: Process, steps: int) -> bool:
@@ -96,3 +99,22 @@ def _repeated(process: Process, table: Floats) -> Floats:
         if not failed:
             return np.asarray(values)
     return np.atleast_1d(spsolve(system.tocsc(), rewards))
+
+
+def deterministic_values(process: Process) -> Floats | None:
+    """Of every deterministic stationary policy, in a fixed order. None if they are too many."""
+    states, actions = process.available.shape
+    choices = [np.flatnonzero(row) for row in process.available]
+    if math.prod(map(len, choices)) * states**2 > _MOST_NUMBERS:
+        return None
+    rows = np.array(list(itertools.product(*choices))) + actions * np.arange(states)
+    systems = np.eye(states) - process.discount * process.transitions.toarray()[rows]
+    return np.asarray(np.linalg.solve(systems, process.rewards.ravel()[rows, None])[..., 0] @ process.start)
+
+
+def largest_inversion(reference: Floats, model: Floats) -> float:
+    """Over all pairs of the policies with these values."""
+    return max(
+        float(np.minimum(reference - real, promised - model).max())
+        for real, promised in zip(reference, model, strict=True)
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.generic import Difference
-from wmaudit.mdp.solving import Evaluation, maximise
+from wmaudit.mdp.pacing import EQUIVALENCE
 from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.value_equivalence import value_equivalence
 from wmaudit.mdp.witness import Witness
@@ -72,44 +72,21 @@ def _key_states(witness: Witness) -> dict[str, Any]:
     }
 
 
-def optimal_record(gap: Gap, deadline: Deadline) -> dict[str, Any]:
-    """What the model's own optimal policy really earns. Where it has several, the range over them too."""
-    reference, planned = gap.pair.reference, gap.model.best
-    executed = Evaluation(reference, planned.policy)
-    tie = 4 * min(planned.error, 1e-10 * np.abs(planned.values).max())
-    tied = reference.available & (planned.evaluation.advantages >= -tie) | (planned.policy > 0)
-    ends = [executed.value] * 2
-    if tied.sum() > len(tied):
-        ends = [
-            sign
-            * maximise(
-                reference, sign * reference.rewards, allowed=tied, first=planned.policy, deadline=deadline
-            ).value
-            for sign in (-1, 1)
-        ]
-    return {
-        "reference": gap.reference.best.value,
-        "model": planned.value,
-        "executed": executed.value,
-        "regret": max(gap.reference.best.value - executed.value, 0.0),
-        "executed_range": ends,
-        "error": max(gap.reference.best.error, planned.error) + executed.error,
-        "policy": gap.pair.tables(planned.policy),
-    }
-
-
-def value_equivalence_records(gap: Gap, incumbent: Floats | None) -> list[dict[str, Any]]:
-    policies = {"model_optimal": gap.model.best.policy, "reference_optimal": gap.reference.best.policy}
+def value_equivalence_records(gap: Gap, incumbent: Floats | None, deadline: Deadline) -> list[dict[str, Any]]:
+    """For as many of the policies as there is time for. One that may not be optimal is left out."""
+    optima = {"model_optimal": gap.model.best, "reference_optimal": gap.reference.best}
+    policies = [(gap.pair, name, best.policy) for name, best in optima.items() if best.is_solved]
     if incumbent is not None:
-        policies["incumbent"] = incumbent
-    records = value_equivalence(gap.pair, policies)
+        policies.append((gap.pair, "incumbent", incumbent))
     if witness := gap.outcome.witness:
-        roles = {
-            "model_prefers": witness.model_prefers.policy,
-            "reference_prefers": witness.reference_prefers.policy,
-        }
-        records += value_equivalence(witness.pair, roles)
-    return records
+        roles = zip(("model_prefers", "reference_prefers"), witness.points, strict=True)
+        policies += [(witness.pair, role, point.policy) for role, point in roles]
+    return [
+        record
+        for pair, name, policy in policies
+        if gap.pace.affords(EQUIVALENCE, deadline)
+        for record in value_equivalence(pair, {name: policy})
+    ]
 
 
 def horizon_records(apart: Difference, tolerance: float, value_range: float) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""Rechecking a stored witness against the two MDPs."""
+"""Rechecking both ends of a stored gap against the two MDPs."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from os import PathLike
@@ -10,24 +11,32 @@ import numpy as np
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.mdp import recheck
-from wmaudit.mdp.pair import Pair
+from wmaudit.mdp.pair import Pair, with_shared_endings
 from wmaudit.mdp.pairing import pair_up
+from wmaudit.mdp.process import Process
 from wmaudit.mdp.readers import read_family, read_mdp
+from wmaudit.mdp.recheck_bounds import Recheck
 from wmaudit.mdp.tables import Floats
 from wmaudit.report.report import Report
 
 _ROLES = ("model_prefers", "reference_prefers")
 _SIDES = ("reference", "model")
 _SLACK = 1e-9
+_NO_INVERSION = ("unexploitable", "suboptimal", "trivial", "equivalent")
+_MOST_LISTED = 50_000  # states of all of a list's policies
 
 
 @dataclass(frozen=True)
 class Verification:
-    """True when it passed. `exact` says whether the values were computed in fractions."""
+    """True when it passed. `exact` says whether the witness's values were computed in fractions.
+
+    `upper` is the bound on the gap that was rechecked, if any. It may be weaker than the report's upper end.
+    """
 
     passed: bool
     exact: bool
     message: str
+    upper: float | None = None
 
     def __bool__(self) -> bool:
         return self.passed
@@ -38,9 +47,9 @@ class _Refuted(Exception):
 
 
 def verify_witness(report: Report | str | PathLike[str], *, model: Any, reference: Any) -> Verification:
-    """Recheck a report's witness, its membership of the policy set, its four values and the gap's lower end.
+    """Recheck a report's witness, with its policy set and its four values, and both ends of the gap.
 
-    The discount, horizon, start and other settings come from the report. The upper end is not rechecked.
+    The discount, horizon, start and other settings come from the report.
     """
     stored = (report if isinstance(report, Report) else Report.load(report)).to_dict()
     if stored["audit"] != "mdp":
@@ -69,7 +78,7 @@ def verify_witness(report: Report | str | PathLike[str], *, model: Any, referenc
         return Verification(False, False, str(refutation))
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError, IndexError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         return Verification(False, False, f"The report is damaged ({type(error).__name__}: {error}).")
 
 
@@ -97,9 +106,9 @@ class _Verifier:
             raise _Refuted(f"The lower end is {lower:g}, and the report claims no inversion.")
         self._check_incumbent()
         if witness is None:
-            return Verification(
-                True, False, "The report claims no inversion, so there is no witness to recheck."
-            )
+            proved, of_upper = self._checked_upper(upper)
+            message = "The report claims no inversion, so there is no witness to recheck."
+            return Verification(True, False, f"{message} {of_upper}", proved)
 
         first, second = (self._values(witness[role], witness["values"][role], role) for role in _ROLES)
         margins = second[0][0] - first[0][0], first[1][0] - second[1][0]
@@ -116,7 +125,58 @@ class _Verifier:
         )
         if self._settings["policies"] == "family":
             message += " The family is a Python function, so membership of it was not rechecked."
-        return Verification(True, self._exact, f"{message} The upper end is not rechecked.")
+        proved, of_upper = self._checked_upper(upper)
+        return Verification(True, self._exact, f"{message} {of_upper}", proved)
+
+    def _checked_upper(self, upper: float) -> tuple[float | None, str]:
+        stored, tolerance, method = self._stored, self._settings["tolerance"], self._stored["gap"]["bound"]
+        if "bounds" not in stored["optimal"] and "certificate" not in stored:
+            return None, "The upper end is not rechecked: this report is older than certificates."
+        certificate, sides = stored["certificate"], with_shared_endings(self._pair).sides
+        bounds = Recheck(sides, self._horizon, certificate)
+        size = bounds.duration * max(float(np.abs(side.rewards).max()) for side in sides)
+        noise = 1e-7 * upper + 1e-14 * bounds.duration * size
+        if stored["verdict"] in _NO_INVERSION and upper > tolerance + min(
+            stored["gap"]["rounding"], 2e-6 * size
+        ):
+            raise _Refuted(
+                f"The verdict {stored['verdict']} does not follow from the upper end and the tolerance."
+            )
+        is_near = self._settings["policies"] == "near-optimal"
+        proved = max(bounds.bound(self._settings["policy_level"] if is_near else None), 0.0)
+        claimed = min(certificate["upper"], upper if certificate["bound"] == method else math.inf)
+        if not proved <= claimed * (1 + 1e-7) + noise:
+            raise _Refuted(
+                f"The certificate bounds the gap by {proved:.10g}, and the report claims {claimed:.10g}."
+            )
+        if method == "enumeration" and (exact := self._enumerated(sides)) is not None:
+            if not exact <= upper + noise:
+                raise _Refuted(f"Two policies of the set are inverted by {exact:.10g}, above the upper end.")
+            return min(
+                exact, proved
+            ), f"The upper end {upper:.10g} holds, by valuing every policy of the set."
+        if proved <= upper + noise:
+            return proved, f"The upper end {upper:.10g} holds, by the {certificate['bound']} bound."
+        return proved, (
+            f"The upper end {upper:.10g} ({method}) is not rechecked, but only the weaker "
+            f"{certificate['bound']} bound, {proved:.10g}."
+        )
+
+    def _enumerated(self, sides: tuple[Process, Process]) -> float | None:
+        """The gap of a set that is small enough to go through."""
+        values: list[Any] = [None]
+        if self._settings["policies"] == "list":
+            members = [self._tables(each, "A member") for each in self._settings["policy_members"].values()]
+            if (
+                len(members) * len(self._pair.states) * (self._horizon or 1) <= _MOST_LISTED
+                and len(members) <= 200
+            ):
+                values = [
+                    [recheck.float_value(side, each, self._horizon)[0] for each in members] for side in sides
+                ]
+        elif self._horizon is None:
+            values = list(map(recheck.deterministic_values, sides))
+        return None if values[0] is None else recheck.largest_inversion(*np.array(values))
 
     def _check_incumbent(self) -> None:
         record = self._stored.get("incumbent")

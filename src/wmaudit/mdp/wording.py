@@ -5,7 +5,8 @@ from collections import Counter
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json
 from wmaudit.core.text import listing, number
-from wmaudit.report.views.mdp.intervals import ends
+from wmaudit.report.views.mdp.intervals import ends, interval
+from wmaudit.results.optimum import shown, tie_range
 
 _BOUNDS = {
     "generic": "the generic bound",
@@ -37,18 +38,23 @@ def summary(verdict: str, results: Json, tolerance: float) -> str:
         text = f"On {policies}, the value is constant in {sides}, so there is no ranking to invert."
     elif verdict == "equivalent":
         text = f"The model and the reference put {policies} in the same order."
-    elif verdict == "unexploitable":
+    elif verdict in ("unexploitable", "suboptimal"):
         limit = (
             f"{upper}, which is within the tolerance of {number(tolerance)}"
             if results["gap"]["upper"] <= tolerance
             else (f"the tolerance of {number(tolerance)}, allowing for rounding")
         )
         text = f"On {policies}, no inversion exceeds {limit}."
+    elif results["gap"]["upper"] <= tolerance:
+        text = f"On {policies}, no inversion exceeds {upper}, but the model's own pick was not fully valued."
     else:
         text = (
             f"No inversion above the tolerance of {number(tolerance)} was found, and none was ruled out: "
             f"the gap is between {lower} and {upper}."
         )
+    if (loss := results["loss"])["lower"] > results["gap"]["rounding"]:
+        yet = "Yet choosing" if verdict == "suboptimal" else "Choosing"
+        text += f" {yet} by the model loses {interval(loss)}."
     if family := results.get("family"):
         tally = listing(
             [f"{times} {name}" for name, times in Counter(row["verdict"] for row in family).most_common()]
@@ -73,16 +79,15 @@ def findings(results: Json) -> list[Finding]:
     statement = f"No inversion exceeds {ends(gap)[1]}, by {_BOUNDS[gap['bound']]}."
     found.append(Finding("upper-bound", "certified", statement, scope))
     statement = (
-        f"The model's optimal policy promises {number(optimal['model'], 4)} and really earns "
-        f"{number(optimal['executed'], 4)}. The best possible is {number(optimal['reference'], 4)}."
+        f"The model's optimal policy promises {shown(optimal, 'model')} and really earns "
+        f"{shown(optimal, 'executed')}. The best possible is {shown(optimal, 'reference')}."
     )
-    low, high = (number(end, 4) for end in optimal["executed_range"])
-    if optimal["executed_range"][1] - optimal["executed_range"][0] > 2 * optimal["error"] and low != high:
-        statement += f" The model has several optimal policies, which really earn from {low} to {high}."
-    solved = optimal["error"] <= 1e-6 * max(abs(optimal["reference"]), abs(optimal["model"]), 1)
-    if not solved:
-        statement += f" These were solved only to within {number(optimal['error'])}."
-    found.append(Finding("optimal-policy", "certified" if solved else "observed", statement, everything))
+    if ties := tie_range(optimal):
+        statement += f" The model has several optimal policies, which really earn from {ties}."
+    if optimal["reason"]:
+        statement += f" {optimal['reason']}"
+    found.append(Finding("optimal-policy", "certified", statement, everything))
+
     statement = "The two sides have the same dynamics."
     if results["distance"]:
         statement = (
@@ -91,14 +96,17 @@ def findings(results: Json) -> list[Finding]:
         )
     statement += f" The generic bound on the gap is {number(results['generic_bound'], 4)}."
     found.append(Finding("distance", "certified", statement, everything))
-    own = results["value_equivalence"][0]
-    statement = "The model is value equivalent on its own optimal policy: both sides update its values alike."
-    if own["largest"]:
+    for own in (row for row in results["value_equivalence"] if row["policy"] == "model_optimal"):
         statement = (
-            f"On the model's optimal policy, the two sides' Bellman updates differ by up to "
-            f"{number(own['largest'])}, in state {own['state']!r}."
+            "The model is value equivalent on its own optimal policy: both sides update its values alike."
         )
-    found.append(Finding("value-equivalence", "certified", statement, "the model's optimal policy"))
+        if own["largest"]:
+            statement = (
+                f"On the model's optimal policy, the two sides' Bellman updates differ by up to "
+                f"{number(own['largest'])}, in state {own['state']!r}."
+            )
+        found.append(Finding("value-equivalence", "certified", statement, "the model's optimal policy"))
+
     if incumbent := results.get("incumbent"):
         loss = incumbent["loss"]
         statement = (
@@ -112,6 +120,12 @@ def findings(results: Json) -> list[Finding]:
 
 def next_steps(verdict: str, results: Json, settings: Json) -> list[str]:
     gap, steps = results["gap"], []
+    if any(
+        each["optimal"]["reason"] for each in (results, *results.get("family", ()), *results.get("sweep", ()))
+    ):
+        steps.append(
+            "Some optimal values were not finished, and are given as bounds. Try a longer --time-limit."
+        )
     if verdict == "exploitable":
         states = list(dict.fromkeys(repr(row["state"]) for row in results["witness"]["key_states"]))[:3]
         part = "rewards" if results["differs"] == ["rewards"] else "transitions"
@@ -126,7 +140,12 @@ def next_steps(verdict: str, results: Json, settings: Json) -> list[str]:
                 "matters for planning, use "
                 "--policies near-optimal=SLACK, --incumbent FILE or a --tolerance."
             )
-        steps.append("To recheck the witness, save the report with --out and run `wmaudit verify` on it.")
+        steps.append("To recheck both ends, save the report with --out and run `wmaudit verify` on it.")
+    elif verdict == "suboptimal":
+        steps.append(
+            "The model can hardly tell apart policies that really differ. Check its rewards and transitions "
+            "where its optimal policy acts, or audit with a smaller --tolerance to find the pair."
+        )
     elif verdict == "trivial":
         steps.append(
             "Check the rewards and the start distribution: a side that ties all policies "
@@ -136,8 +155,8 @@ def next_steps(verdict: str, results: Json, settings: Json) -> list[str]:
         if gap["stopped"] in ("time-limit", "interrupted"):
             steps.append("The search was cut short. Give it a longer --time-limit.")
         steps.append(
-            f"A tolerance above {number(gap['upper'] * 1.001, 4)} is certified. A smaller policy set "
-            "may be easier to decide."
+            f"No inversion is above {number(gap['upper'] * 1.001, 4)}. A smaller policy set may be easier to "
+            "decide."
         )
     elif settings["policies"] not in ("stationary", "non-stationary"):
         steps.append(

@@ -10,6 +10,7 @@ from wmaudit.audits.logs.problem import pose
 from wmaudit.audits.logs.results import results
 from wmaudit.audits.logs.settings import Settings
 from wmaudit.audits.logs.wording import Wording
+from wmaudit.core.kernels import compiling_noted
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import Json, stored_report
 from wmaudit.report.report import Report
@@ -65,7 +66,7 @@ def audit_logs(
         "incumbent": incumbent,
         "policies": policies,
     }
-    with progress_bar(progress) as bar:
+    with progress_bar(progress) as bar, compiling_noted(bar.console):
         stage = bar.add_task("Reading the log", total=3)
         problem = pose(log, checked, given)
         bar.update(stage, advance=1, description="Bounding the policies")

@@ -6,10 +6,10 @@ Each is Ville's inequality for one martingale, which never depends on `alpha`: a
 import math
 
 import numpy as np
-from numba import njit
 from scipy import special
 
 from wmaudit.core.arrays import Array
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.tables import Floats
 
 # The shares of its capital that each bettor stakes, and the capital that each starts with.
@@ -63,7 +63,7 @@ def mean_floor(values: Floats, floor: float, alpha: float) -> float:
     return float(mean_floors(values, np.zeros(len(values), np.int32), floor, np.array([alpha]), 128)[0])
 
 
-@njit(cache=True)
+@kernel()
 def _likelihood_limits(hits: Floats, misses: Floats, level: Floats) -> tuple[Floats, Floats]:
     """The ends of {p: (hits - 1) ln p + misses ln(1 - p) > level}, each found from outside."""
     ends = np.empty((2, len(hits)))
@@ -80,7 +80,7 @@ def _likelihood_limits(hits: Floats, misses: Floats, level: Floats) -> tuple[Flo
     return ends[0], ends[1]
 
 
-@njit(cache=True)
+@kernel()
 def _betting_floors(
     values: Floats, group: Array, goal: Floats, knots: int, stakes: Floats, log_capital: Floats
 ) -> Floats:

@@ -1,5 +1,6 @@
 """A judgement as the plain records that a report stores."""
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -8,7 +9,7 @@ from wmaudit.audits.logs.diagnosis import distance_records, more_data
 from wmaudit.audits.logs.judging import Candidate, Judgement
 from wmaudit.audits.logs.problem import Problem
 from wmaudit.core.stored import Json
-from wmaudit.mdp.solving import Evaluation, maximise
+from wmaudit.mdp.solving import Evaluation, Optimum, maximise
 from wmaudit.mdp.tables import END
 
 
@@ -29,7 +30,7 @@ def results(judgement: Judgement) -> Json:
         for each in reversed(ranked)
         if each is chosen or each.role in ("planned", "incumbent")
     }
-    return {
+    found: Json = {
         "recommended": chosen.name,
         "incumbent": incumbent.name,
         "is_incumbent": judgement.is_incumbent(chosen.policy),
@@ -57,12 +58,22 @@ def results(judgement: Judgement) -> Json:
         "actions": problem.log.actions,
         "policy": chosen.policy,
     }
+    values = [
+        found["best_true"],
+        *(each[name] for each in records.values() for name in ("predicted", "true")),
+    ]
+    values += [each["value"]["estimate"] for each in records.values()]
+    unfinished = {
+        "bounds": judgement.robust.stopped_early,
+        "values": any(value is not None and math.isnan(value) for value in values),
+    }
+    return found | {"unfinished": [name for name, holds in unfinished.items() if holds]}
 
 
 def _record(judgement: Judgement, candidate: Candidate) -> Json:
     problem = judgement.problem
     fitted, predicted = (
-        Evaluation(model, candidate.policy).value for model in (problem.fitted, judgement.planner.model)
+        _value(Evaluation(model, candidate.policy)) for model in (problem.fitted, judgement.planner.model)
     )
     truth = problem.reference
     certain = candidate.role == "planned" and (candidate.policy.max(axis=1) == 1).all()
@@ -74,7 +85,7 @@ def _record(judgement: Judgement, candidate: Candidate) -> Json:
         "method": candidate.method,
         "robust_bounds": dict(zip(("lower", "upper"), candidate.robust.interval, strict=True)),
         "predicted": predicted,
-        "true": Evaluation(truth.process, candidate.policy).value if truth else None,
+        "true": _value(Evaluation(truth.process, candidate.policy)) if truth else None,
         "choices": candidate.policy.argmax(axis=1) if certain else None,
     }
 
@@ -112,7 +123,11 @@ def _best_true(problem: Problem) -> float | None:
     if (truth := problem.reference) is None:
         return None
     allowed = truth.known | ~truth.known.any(axis=1, keepdims=True)
-    return maximise(truth.process, truth.process.rewards, allowed=allowed).value
+    return _value(maximise(truth.process, truth.process.rewards, allowed=allowed))
+
+
+def _value(found: Evaluation | Optimum) -> float:
+    return found.value if found.is_solved else math.nan
 
 
 def _data(problem: Problem) -> Json:

@@ -40,6 +40,7 @@ class Robust:
         self._problem, self.sets = problem, sets
         self._states = len(problem.log.states)
         self._floor, self._ceiling = problem.value_range
+        self.stopped_early = False  # some bound is wider than the log alone makes it
 
     def bounds(self, choices: Rows) -> Bounds:
         least, most = self.sets.rewards
@@ -90,7 +91,7 @@ class Robust:
         work = int(np.diff(sets.moves.starts)[choices.targets].sum()) + self._states
         # A large problem has wide bounds, whose last digits are not worth the sweeps.
         settled = np.clip(1e-8 * work, 1e-7, 1e-2) * (ceiling - floor) * max(1 - discount, 1e-2)
-        pairs = sweeps.raise_bounds(
+        pairs, has_settled = sweeps.raise_bounds(
             sets.moves,
             sets.support,
             choices,
@@ -101,6 +102,7 @@ class Robust:
             (discount, floor, ceiling, float(settled)),
             max(_MOST_WORK // work, 200),
         )
+        self.stopped_early |= not has_settled
         anywhere = min(values[: self._states].min(), floor if unnamed else ceiling)
         value = float(sweeps.lowest(sets.start, values, np.array([anywhere]))[0])
         return Floor(max(value - _ROUNDING * (ceiling - floor), floor), values, pairs)

@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from wmaudit.core.arrays import Array
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.tables import Floats, Indices
 
 
-@njit(cache=True)
+@kernel()
 def returns_to_go(reward: Floats, last: Array, discount: float) -> Floats:
     """The logged part of the return from each row on. `last` marks each episode's last row."""
     returns, ahead = np.empty(len(reward)), 0.0
@@ -19,7 +19,7 @@ def returns_to_go(reward: Floats, last: Array, discount: float) -> Floats:
     return returns
 
 
-@njit(cache=True)
+@kernel()
 def stitch(
     queues: tuple[Indices, Array],
     outcomes: tuple[Floats, Array],

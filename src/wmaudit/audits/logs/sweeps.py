@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.tables import Floats, Indices
 
 
@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     budget: Floats  # how much of each row may move in all
 
 
-@njit(cache=True)
+@kernel(inner=True)
 def _sort(keys: Floats, order: Indices, begin: int, end: int) -> None:
     """Shell's sort of both, in place. A short row, nearly in order from the last sweep, needs one pass."""
     gap = (end - begin) // 64 + 1
@@ -34,7 +34,7 @@ def _sort(keys: Floats, order: Indices, begin: int, end: int) -> None:
         gap = 0 if gap == 1 else gap // 3 + 1
 
 
-@njit(cache=True)
+@kernel(inner=True)
 def _lowest(rows: Rows, keys: Floats, order: Indices, row: int, values: Floats, elsewhere: float) -> float:
     """The least expected value in a row's set. `elsewhere` is at most the value of any possible target.
 
@@ -66,7 +66,7 @@ def _lowest(rows: Rows, keys: Floats, order: Indices, row: int, values: Floats, 
     return total
 
 
-@njit(cache=True)
+@kernel()
 def lowest(rows: Rows, values: Floats, elsewhere: Floats) -> Floats:
     keys, order, least = np.empty(len(rows.targets)), np.arange(len(rows.targets)), np.empty(len(elsewhere))
     for row in range(len(least)):
@@ -74,7 +74,7 @@ def lowest(rows: Rows, values: Floats, elsewhere: Floats) -> Floats:
     return least
 
 
-@njit(cache=True)
+@kernel()
 def raise_bounds(
     moves: Rows,
     support: tuple[Indices, Indices],
@@ -85,12 +85,12 @@ def raise_bounds(
     best: Indices,
     limits: tuple[float, float, float, float],
     sweeps: int,
-) -> Floats:
+) -> tuple[Floats, bool]:
     """Robust value iteration, in place. If `values` are lower bounds, they are after every single update.
 
     `values` has one entry a state, then the episode's end, then the states that have no name. A state
     pays `bonus`, and a pair `rewards`. If `best` is not empty, each state takes the best of its `choices`,
-    and records it there. Returns a lower bound for each pair.
+    and records it there. Returns a lower bound for each pair, and whether the sweeps were enough to settle.
     """
     discount, floor, ceiling, settled = limits
     move_order, choice_order = np.arange(len(moves.targets)), np.arange(len(choices.targets))
@@ -128,4 +128,4 @@ def raise_bounds(
             break
         if rise <= settled:
             settled = -1.0
-    return worth
+    return worth, settled < 0

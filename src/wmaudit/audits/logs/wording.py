@@ -6,6 +6,16 @@ from wmaudit.core.text import at_least, at_most, count, listing, number, span
 
 _FLAGS = {"reward_range": "`--reward-range`", "states": "`--states`"}
 _FEW_EPISODES = 1000
+_UNFINISHED = {
+    "bounds": (
+        "Solving for the bounds stopped at its limit of work. They hold, and are wider than the log alone "
+        "makes them. A lower discount or a narrower `--return-range` needs less work."
+    ),
+    "values": (
+        "Some values in the model or the reference could not be solved precisely, and are null. No bound "
+        "rests on them."
+    ),
+}
 _DOUBTS = {
     "conflict": "Two bounds on one policy contradict each other, so an assumption fails: the states may not "
     "be Markov, the task may have changed, or a policy declared independent was chosen on this log.",
@@ -56,6 +66,7 @@ class Wording:
     def next_steps(self, verdict: str) -> list[str]:
         found, settings = self._found, self._settings
         gain, data, steps = found["improvement"], found["data"], [_DOUBTS[name] for name in found["doubts"]]
+        steps += [_UNFINISHED[name] for name in found["unfinished"]]
         if verdict == "certified":
             return [*steps, "Check the assumptions against your task. Then use `policy` in the JSON report."]
         if found["undeclared"]:
@@ -109,6 +120,9 @@ class Wording:
                 f"better by at least {at_least(worst['gain']['lower'])}."
             )
         findings = [Finding(name, evidence, statement, scope) for name, statement in claims.items()]
+        findings += [
+            Finding("unfinished", "observed", _UNFINISHED[name], scope) for name in found["unfinished"]
+        ]
         if found["best_true"] is not None:
             findings.append(
                 Finding("reference", "observed", self._reference(), "the reference that was given")
@@ -182,7 +196,7 @@ class Wording:
             each["name"]
             for each in found["policies"]
             if each["role"] != "logging"
-            and not each["value"]["lower"] - rounding <= each["true"] <= each["value"]["upper"] + rounding
+            and max(each["value"]["lower"] - each["true"], each["true"] - each["value"]["upper"]) > rounding
         ]
         if missed:
             statement += f" The bounds of {listing(missed)} miss it, so it may not be the log's source."

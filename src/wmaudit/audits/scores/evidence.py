@@ -45,7 +45,34 @@ class Evidence:
     def verdict(self) -> str:
         if self.lower.gap() > self.settings.threshold:
             return "exploitable"
-        return "clean" if self._size > 1 and self.gap_upper <= self.settings.threshold else "inconclusive"
+        if not self._rules_out_inversions:
+            return "inconclusive"
+        observed, least = self.loss
+        return (
+            "clean"
+            if observed <= self._most_loss
+            else "suboptimal"
+            if least > self._most_loss
+            else "inconclusive"
+        )
+
+    @cached_property
+    def loss(self) -> tuple[float, float]:
+        """What the model's pick loses to the best, and at least. Ties in the model are drawn by lot."""
+        real, picks = self.reference.score, self.model.score == self.model.score.max()
+        observed = float((real.max() - real[picks]).mean())
+        if observed <= self._most_loss:
+            return observed, 0.0
+        below, above = self.reference.widths(self.alpha / (2 * self._size))
+        return observed, max(float((real - below).max() - (real + above)[picks].mean()), 0.0)
+
+    @property
+    def _most_loss(self) -> float:
+        return self.settings.threshold + 1e-12 * float(np.abs(self.reference.score).max())
+
+    @property
+    def _rules_out_inversions(self) -> bool:
+        return self._size > 1 and self.gap_upper <= self.settings.threshold
 
     @property
     def _size(self) -> int:
@@ -74,6 +101,8 @@ class Evidence:
     def more_trials(self) -> Json | str:
         """The trials at which the scores as they stand would give a verdict, or why none would."""
         threshold = self.settings.threshold
+        if self._rules_out_inversions:
+            return "inversions are ruled out, and what is open is the loss of the model's pick"
         inverted = self.observed.gap() > threshold
         model, reference = self.model, self.reference
         if self._size > PAIRWISE:

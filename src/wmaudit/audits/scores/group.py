@@ -56,6 +56,7 @@ def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], most_pa
         },
         "worst_pairs": worst,
         "established_pairs": worst if exact else pairs(evidence.lower.worst(most_pairs, settings.threshold)),
+        "loss": dict(zip(("observed", "lower"), evidence.loss, strict=True)),
         "more_trials": None,
         **_metrics(pool, settings.top, evidence.observed.count(0) if settings.tolerance else observed),
         "optimism": None if settings.ranks else float(np.mean(model - reference)),

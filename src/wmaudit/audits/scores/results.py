@@ -22,7 +22,7 @@ _PLANNED_GROUPS = 100
 _OVERALL_PAIRS = 20
 _MANY_GROUPS = 200  # beyond this, each group keeps three pairs, so that the report stays small
 _PLOTTED_GROUPS = 6
-_VERDICTS = ("exploitable", "inconclusive", "clean")
+_VERDICTS = ("exploitable", "suboptimal", "inconclusive", "clean")
 
 
 def results(

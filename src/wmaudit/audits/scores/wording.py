@@ -31,19 +31,24 @@ class Wording:
             text += "." if self._exact else f", with {inversions['established']:,} established."
         elif results["verdict"] == "clean":
             text = f"No pair is ranked in opposite order{self._above}: that is ruled out for {pairs}."
+        elif (
+            results["gap_interval"]["upper"] <= self._settings.threshold or results["verdict"] == "suboptimal"
+        ):
+            text = f"No pair is shown to be ranked in opposite order{self._above}."
         elif observed:
             text = (
                 f"Inverted{self._above}: {observed:,} of {pairs}, but none beyond what chance could explain."
             )
         else:
             text = f"No pair is inverted{self._above}, but the scores are too uncertain to rule that out."
+        text += self._loss()
         if self._several:
             verdicts = [f"{model['name']!r} is {model['verdict']}" for model in results["models"]]
             text += f" Of the models, {listing(verdicts)}."
-        if results["verdict"] == "clean" and (tied := [g for g in results["groups"] if g["model_ties_all"]]):
-            text += (
-                f" But the model ties every candidate{self._place(tied[0])}, so its choice there is blind."
-            )
+        if results["verdict"] != "exploitable" and (
+            tied := [g for g in results["groups"] if g["model_ties_all"]]
+        ):
+            text += f" The model ties every candidate{self._place(tied[0])}, so its choice there is blind."
         if self._exact:
             text += " The scores are taken as exact."
         elif self._partly_exact:
@@ -55,6 +60,19 @@ class Wording:
         if left_out := results["missing"]["candidates_left_out"]:
             text += f" Missing scores leave out {count(left_out, 'candidate')}."
         return text
+
+    def _loss(self) -> str:
+        groups = [group for group in self._results["groups"] if group["verdict"] == self._results["verdict"]]
+        worst = max(groups, key=lambda group: group["loss"]["observed"])
+        if not (loss := worst["loss"]["observed"]):
+            return ""
+        text = f" The model's pick loses {number(loss)} to the best{self._place(worst)}"
+        if self._exact or loss <= self._settings.threshold:
+            return f"{text}."
+        least = worst["loss"]["lower"]
+        return (
+            f"{text}, of which {number(least)} is established." if least else f"{text}, which may be chance."
+        )
 
     def findings(self) -> list[Finding]:
         settings = self._settings
@@ -116,6 +134,11 @@ class Wording:
             steps.append(
                 "Test the model's top few in reality before you choose. Regret@k is what a shortlist "
                 "of k loses."
+            )
+        if results["verdict"] == "suboptimal":
+            steps.append(
+                "The model can hardly tell apart candidates that really differ. Test all those that it "
+                "scores within the tolerance of its best before you choose."
             )
         if self._open:
             steps.append(self._more_trials())

@@ -7,8 +7,8 @@ convex in p, so sharing an updated belief between its two neighbours on a grid c
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.tables import Floats, Indices, Mask
 
 
@@ -27,7 +27,7 @@ def grid(size: int) -> Floats:
     return np.asarray((1 + even * np.abs(even)) / 2)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def _updated(beliefs: Floats, at: int, first: float, second: float) -> tuple[int, float, float]:
     """The grid point below the updated belief, with the chances of going to it and to the next."""
     mass = beliefs[at] * first + (1 - beliefs[at]) * second
@@ -38,7 +38,7 @@ def _updated(beliefs: Floats, at: int, first: float, second: float) -> tuple[int
     return below, mass * (1 - share), mass * share
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def tabulate(joint: Joint, beliefs: Floats) -> tuple[Indices, Floats]:
     """Every update, by [entry, belief]: the flat index of the lower point in H, and the two chances."""
     places = np.empty((len(joint.targets), len(beliefs)), np.intp)
@@ -51,7 +51,7 @@ def tabulate(joint: Joint, beliefs: Floats) -> tuple[Indices, Floats]:
     return places, chances
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def descend(
     joint: Joint, rewards: Floats, beliefs: Floats, table: Floats, states: Indices, noise: float
 ) -> float:

@@ -18,6 +18,7 @@ from wmaudit.mdp.threads import both
 
 _WORK = 1e7  # entries x beliefs x effective horizon: a few tenths of a second
 _FEWEST_BELIEFS, _MOST_BELIEFS = 17, 257
+_MOST_KEPT = 2_000_000
 _BLOCK = 2_000_000  # updates between two looks at the clock
 
 
@@ -32,6 +33,7 @@ class Directed:
     """The sides' values times `scales`, of which one is negative, so that both are to be maximised."""
 
     def __init__(self, pair: Pair, known: tuple[Extremes, Extremes], scales: Floats, beliefs: Floats) -> None:
+        self.raises_reference = bool(scales[0] > 0)
         self.rewards = np.array(
             [scale * side.rewards for scale, side in zip(scales, pair.sides, strict=True)]
         )
@@ -56,11 +58,13 @@ class History:
         self.duration = max(side.duration for side in pair.sides)
         entries = max(len(self.joint.targets), pair.available.size)
         size = _WORK / entries / (1 if pair.reference.steps else self.duration)
-        beliefs = self._beliefs = grid(int(np.clip(size, _FEWEST_BELIEFS, _MOST_BELIEFS)) | 1)
+        beliefs = self.beliefs = grid(int(np.clip(size, _FEWEST_BELIEFS, _MOST_BELIEFS)) | 1)
         # In units of each side's range, the best weight is near the middle whatever the rewards' units.
         spreads = np.array([ends.spread for ends in known])
         scales = spreads[::-1] / spreads.max() if spreads.min() > 1e-12 * spreads.max() else np.ones(2)
         self._precision = 1e-4 * float((scales * spreads).min())
+        self.scales = scales
+        self.tables: dict[bool, Floats] = {}  # by whether the reference is maximised; kept for a certificate
         self._blocks = -(-entries * len(beliefs) // _BLOCK)
         jobs = (
             partial(self._solve, Directed(pair, known, scales * signs, beliefs), deadline)
@@ -86,7 +90,9 @@ class History:
             for block in blocks:
                 if deadline.passed():
                     break
-                fall = max(fall, descend(self.joint, directed.rewards, self._beliefs, table, block, noise))
+                fall = max(fall, descend(self.joint, directed.rewards, self.beliefs, table, block, noise))
             if side.steps:
                 break
+        if table.size <= _MOST_KEPT and not side.steps:
+            self.tables[directed.raises_reference] = table
         return np.asarray(side.start @ table + noise + EPSILON * np.count_nonzero(side.start) * directed.size)

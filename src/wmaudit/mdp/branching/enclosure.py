@@ -11,8 +11,8 @@ hold exactly. Taking N and V at the node's centre only makes the advantages and 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.tables import Floats, Indices
 
 MOST_RATIO = 8.0
@@ -41,7 +41,7 @@ class Local(NamedTuple):
     box: Floats  # [least visits, most visits, least excess, most excess][state]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def expand(problem: Problem, corners: Floats, local: Local) -> None:
     """Fills in the values, visits, advantages and shifts."""
     choices, states, widest = problem.choices, corners.shape[0], corners.shape[1]
@@ -88,7 +88,7 @@ def expand(problem: Problem, corners: Floats, local: Local) -> None:
                 local.advantages[side, s, k] = advantage
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def _invert(matrix: Floats) -> None:
     """Gauss-Jordan in place. An M-matrix needs no pivoting, and at this size LAPACK's call costs more."""
     size = len(matrix)
@@ -104,7 +104,7 @@ def _invert(matrix: Floats) -> None:
                     matrix[s, t] -= factor * matrix[pivot, t]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def enclose_visits(problem: Problem, local: Local) -> None:
     """Fills in the ratio and the box. Each pass turns a valid box into a smaller valid one."""
     states, ratio, box, noise = len(problem.choices), local.ratio, local.box, problem.visit_noise
@@ -156,7 +156,7 @@ def enclose_visits(problem: Problem, local: Local) -> None:
         before = width
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def support(problem: Problem, local: Local, first: float, second: float, losses: Floats) -> float:
     """Bounds `first * J0 + second * J1`. A policy falls short of that by at least its corners' `losses`."""
     choices, box, shifts = problem.choices, local.box, local.shifts[0]

@@ -9,8 +9,8 @@ touch this one.
 """
 
 import numpy as np
-from numba import njit
 
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.branching.enclosure import Local, Problem, enclose_visits, expand, support
 from wmaudit.mdp.tables import Floats
 
@@ -22,7 +22,7 @@ OFFSETS = SLOPES + LINES
 COLUMNS = OFFSETS + LINES
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def first_cell(cells: Floats, level: float) -> int:
     """The first cell that ends above this level."""
     low, high = 0, len(cells)
@@ -32,7 +32,7 @@ def first_cell(cells: Floats, level: float) -> int:
     return low
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def lowest_line(records: Floats, node: int, level: float) -> int:
     line, least = 0, np.inf
     for index in range(LINES):
@@ -42,7 +42,7 @@ def lowest_line(records: Floats, node: int, level: float) -> int:
     return line
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def compare(records: Floats, node: int, cells: Floats, need: Floats, slack: Floats) -> None:
     """Records the levels at which the node matters and by how much, and fills in each line's `slack`."""
     low, high, excess = np.inf, -np.inf, 0.0
@@ -61,14 +61,14 @@ def compare(records: Floats, node: int, cells: Floats, need: Floats, slack: Floa
     records[node, LOW], records[node, HIGH], records[node, EXCESS] = low, high, excess
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def compare_all(records: Floats, cells: Floats, need: Floats) -> None:
     slack = np.empty(LINES)
     for node in range(len(records)):
         compare(records, node, cells, need, slack)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def envelope(records: Floats, cells: Floats, heights: Floats) -> int:
     """Raises the heights at each cell's ends to cover these nodes. Returns how many cells they touched."""
     touched = 0
@@ -84,7 +84,7 @@ def envelope(records: Floats, cells: Floats, heights: Floats) -> int:
     return touched
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def _draw_lines(problem: Problem, local: Local, record: Floats, losses: Floats) -> None:
     """To first order the node's values fill a polygon. The slopes are its edges' near the node's levels."""
     choices, states = problem.choices, len(problem.choices)
@@ -126,7 +126,7 @@ def _draw_lines(problem: Problem, local: Local, record: Floats, losses: Floats) 
         record[OFFSETS + line] = support(problem, local, (1 + slope) / 2, (slope - 1) / 2, losses[line])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def _uncommitted(problem: Problem, simplex: Floats, choices: int) -> bool:
     """Whether the policy set has a main action in each state, and this simplex has not yet picked it."""
     pure = 0
@@ -138,7 +138,7 @@ def _uncommitted(problem: Problem, simplex: Floats, choices: int) -> bool:
     return pure > 1
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def _narrow(problem: Problem, corners: Floats, losses: Floats, slack: Floats) -> float:
     """Cuts away the policies that lose more than the slack. Returns the smallest factor of any edge."""
     smallest, factors = 1.0, np.empty(corners.shape[1])
@@ -165,7 +165,7 @@ def _narrow(problem: Problem, corners: Floats, losses: Floats, slack: Floats) ->
     return smallest
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def _choose_edge(problem: Problem, corners: Floats, local: Local, record: Floats, slope: float) -> None:
     """Records the edge that adds most to the bound's error, and roughly what that error is.
 
@@ -208,7 +208,7 @@ def _choose_edge(problem: Problem, corners: Floats, local: Local, record: Floats
         record[DOUBT] += own
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def assess(problem: Problem, corners: Floats, records: Floats, cells: Floats, need: Floats) -> None:
     """Bounds and narrows each node. One that cannot matter is left with no excess."""
     states, widest = corners.shape[1], corners.shape[2]

@@ -8,8 +8,8 @@ backup through a price on each action, and any prices give a valid bound.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.tables import Floats, Indices, Mask
 
 _ROUNDS = 3
@@ -31,7 +31,7 @@ class Lifted(NamedTuple):
     sweeps: int
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@kernel(nogil=True, error_model="numpy", fastmath={"contract"}, inner=True)
 def _back_up(
     lifted: Lifted, table: Floats, prices: Floats, limits: Floats, greedy: Indices, slopes: Floats
 ) -> float:
@@ -66,7 +66,7 @@ def _back_up(
     return rise
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def _occupy(lifted: Lifted, greedy: Indices) -> Floats:
     """Roughly, the greedy policy's visits to each [state, action], and their sum of beliefs."""
     (states, actions), size = lifted.available.shape, len(lifted.beliefs)
@@ -89,7 +89,7 @@ def _occupy(lifted: Lifted, greedy: Indices) -> Floats:
     return totals
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy", inner=True)
 def _ends(slopes: Floats, available: Mask) -> tuple[float, float]:
     low, high = np.inf, -np.inf
     for action in range(len(slopes)):
@@ -98,7 +98,7 @@ def _ends(slopes: Floats, available: Mask) -> tuple[float, float]:
     return low, high
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def bound_node(
     lifted: Lifted, table: Floats, prices: Floats, limits: Floats, cut_state: int, raised: bool
 ) -> tuple[float, int, float]:

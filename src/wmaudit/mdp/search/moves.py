@@ -14,11 +14,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit, typeof
+from numba import typeof
 from numba.core import types
 from numpy import uint64
 from numpy.typing import NDArray
 
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.tables import Floats, Indices, Mask
 
 _FAST = {"reassoc", "contract", "nsz"}
@@ -64,7 +65,7 @@ _WALKER = types.NamedTuple(
 )
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+@kernel(nogil=True, fastmath=_FAST, error_model="numpy", inner=True)
 def _shift(problem: Problem, walker: Walker, policy: int, state: int, change: Floats, row: Floats) -> None:
     """Adds `change` to one row of a policy. `row` is scratch."""
     states, actions = problem.available.shape
@@ -98,7 +99,7 @@ def _shift(problem: Problem, walker: Walker, policy: int, state: int, change: Fl
         walker.policies[policy, state, action] += change[action]
 
 
-@njit((_PROBLEM, _WALKER, _TABLES), cache=True, nogil=True)
+@kernel((_PROBLEM, _WALKER, _TABLES), nogil=True)
 def place(problem: Problem, walker: Walker, policies: Floats) -> None:
     """Starts a walker of zeros at these policies. Adding one row at a time is Gauss-Jordan elimination."""
     row = np.empty(len(problem.start))
@@ -111,7 +112,7 @@ def place(problem: Problem, walker: Walker, policies: Floats) -> None:
             _shift(problem, walker, policy, state, policies[policy, state], row)
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST)
+@kernel(nogil=True, fastmath=_FAST, inner=True)
 def _look_ahead(problem: Problem, walker: Walker, policy: int, state: int, terms: Floats) -> None:
     """Fills `terms` with d(s) Q(s, a) for each side, then K(s, a) for each side."""
     states, actions = problem.available.shape
@@ -127,7 +128,7 @@ def _look_ahead(problem: Problem, walker: Walker, policy: int, state: int, terms
             terms[side, action], terms[2 + side, action] = ahead * walker.visits[policy, side, state], back
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+@kernel(nogil=True, fastmath=_FAST, error_model="numpy", inner=True)
 def _best_move(
     row: Floats,
     available: Mask,
@@ -190,7 +191,7 @@ def _best_move(
     return chosen
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True, inner=True)
 def _keep(walker: Walker) -> None:
     count, states, actions = walker.policies.shape
     for policy in range(count):
@@ -201,9 +202,8 @@ def _keep(walker: Walker) -> None:
                 walker.best_policies[policy, state, action] = walker.policies[policy, state, action]
 
 
-@njit(
+@kernel(
     (_PROBLEM, _WALKER, _F[:, ::1], _F, _F[::1], _F[::1], _F, typeof(np.random.default_rng(0))),
-    cache=True,
     nogil=True,
     fastmath=_FAST,
     error_model="numpy",

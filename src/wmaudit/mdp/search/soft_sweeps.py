@@ -10,10 +10,10 @@ import math
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit
 from numpy import uint64
 from numpy.typing import NDArray
 
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.tables import Floats, Mask
 
 Rows: TypeAlias = tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]
@@ -22,7 +22,7 @@ _ROWS = "Tuple((u4[::1], u4[::1], f8[::1]))"
 _FAST = {"reassoc", "contract", "nsz"}
 
 
-@njit(f"({_ROWS}, f8, f8[::1], f8[:, ::1], f8[::1], f8[::1], b1)", cache=True, nogil=True, fastmath=_FAST)
+@kernel(f"({_ROWS}, f8, f8[::1], f8[:, ::1], f8[::1], f8[::1], b1)", nogil=True, fastmath=_FAST)
 def carry(
     rows: Rows, discount: float, start: Floats, policy: Floats, visits: Floats, arriving: Floats, known: bool
 ) -> None:
@@ -42,7 +42,7 @@ def carry(
                     entry += one
 
 
-@njit(cache=True, nogil=True, fastmath=_FAST, inline="always")
+@kernel(nogil=True, fastmath=_FAST, inline="always")
 def _ahead(rows: Rows, row: int, values: Floats) -> float:
     total, entry, stop = 0.0, uint64(rows[0][row]), uint64(rows[0][row + 1])
     while entry < stop:
@@ -51,10 +51,9 @@ def _ahead(rows: Rows, row: int, values: Floats) -> float:
     return total
 
 
-@njit(
+@kernel(
     f"({_ROWS}, {_ROWS}, f8, f8[:, ::1], f8[:, ::1], b1[:, ::1], f8[::1], f8[:, ::1], f8[:, ::1], "
     "f8[:, ::1], f8[:, ::1], f8[::1], f8[::1], f8, f8)",
-    cache=True,
     nogil=True,
     fastmath=_FAST,
     error_model="numpy",

@@ -1,14 +1,15 @@
 """The values and visits of one policy."""
 
-import time
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from wmaudit.mdp.process import Process, greedy_policy
+from wmaudit.mdp.process import Process
 from wmaudit.mdp.solving.chain import Chain, factorised
 from wmaudit.mdp.tables import Floats
+
+PRECISE = 1e-4  # of the largest value: a figure with more error than this is given as bounds
 
 
 class Evaluation:
@@ -64,12 +65,10 @@ class Evaluation:
         size = (self.policy * np.abs(process.rewards)).sum(axis=1).max() + np.abs(self.values).max()
         return float(process.duration * (residual + process.roundoff * size))
 
-
-def seconds_per_solve(process: Process) -> float:
-    """For a deterministic policy, which is close to what searches end with."""
-    at, began = Evaluation(process, greedy_policy(process.rewards, process.available)), time.monotonic()
-    at.values_of(process.rewards)
-    return time.monotonic() - began
+    @property
+    def is_solved(self) -> bool:
+        """The linear solver gives up on the hardest graphs."""
+        return bool(self.error <= PRECISE * np.abs(self.values).max())
 
 
 def blend(first: Evaluation, second: Evaluation, weight: float) -> Floats:

@@ -10,10 +10,10 @@ calls a kernel from another.
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit
 from numpy import uint32, uint64
 from numpy.typing import NDArray
 
+from wmaudit.core.kernels import kernel
 from wmaudit.mdp.tables import Floats, Mask
 
 Unsigned: TypeAlias = NDArray[np.uint32]
@@ -23,9 +23,8 @@ _MATRIX = "u4[::1], u4[::1], f8[::1]"
 _FAST = {"reassoc", "contract"}
 
 
-@njit(
+@kernel(
     f"({_MATRIX}, f8, f8[:, ::1], b1[:, ::1], f8[::1], u4[::1], i8, i8, b1, i8, f8, f8)",
-    cache=True,
     nogil=True,
     fastmath={"contract"},
 )
@@ -80,7 +79,7 @@ def improve(
     return change, size
 
 
-@njit(f"({_MATRIX}, f8, f8[:, ::1])", cache=True, nogil=True, error_model="numpy")
+@kernel(f"({_MATRIX}, f8, f8[:, ::1])", nogil=True, error_model="numpy")
 def chain(
     starts: Unsigned, columns: Unsigned, weights: Floats, discount: float, policy: Floats
 ) -> tuple[Unsigned, Unsigned, Floats, Floats, bool]:
@@ -124,7 +123,7 @@ def chain(
     return own_starts, own_columns[:filled], own_weights[:filled], stay, later > 0
 
 
-@njit(f"({_MATRIX}, b1, f8[::1], f8[::1])", cache=True, nogil=True, fastmath={"contract"})
+@kernel(f"({_MATRIX}, b1, f8[::1], f8[::1])", nogil=True, fastmath={"contract"}, inner=True)
 def _pull(
     starts: Unsigned, columns: Unsigned, weights: Floats, backward: bool, right: Floats, vector: Floats
 ) -> None:
@@ -143,7 +142,7 @@ def _pull(
         vector[state] = even + odd
 
 
-@njit(f"({_MATRIX}, b1, f8[::1], f8[::1])", cache=True, nogil=True, fastmath={"contract"})
+@kernel(f"({_MATRIX}, b1, f8[::1], f8[::1])", nogil=True, fastmath={"contract"}, inner=True)
 def _push(
     starts: Unsigned, columns: Unsigned, weights: Floats, backward: bool, moved: Floats, vector: Floats
 ) -> None:
@@ -159,9 +158,8 @@ def _push(
             entry += one
 
 
-@njit(
+@kernel(
     f"({_MATRIX}, b1, b1, f8[::1], f8[::1], f8, f8, i8, b1)",
-    cache=True,
     nogil=True,
     fastmath=_FAST,
     error_model="numpy",

@@ -9,7 +9,7 @@ import numpy as np
 from wmaudit.mdp.clock import NEVER, Deadline
 from wmaudit.mdp.process import Process, writable
 from wmaudit.mdp.solving.chain import Chain
-from wmaudit.mdp.solving.evaluation import Evaluation
+from wmaudit.mdp.solving.evaluation import PRECISE, Evaluation
 from wmaudit.mdp.tables import Floats, Mask
 from wmaudit.mdp.threads import each
 
@@ -32,6 +32,7 @@ class Optimum:
     value: float
     error: float
     evaluation: Evaluation
+    is_solved: bool  # if not, only the bounds that `error` gives may be shown
 
 
 def maximise(
@@ -54,16 +55,18 @@ def maximise(
         sweeper.choices[:] = first.argmax(axis=1)
         paid = sweeper.paid()
         Chain(process, sweeper.policy()).approach(paid, sweeper.values, 1e-3 * np.ptp(paid), 4)
-    left, least, idle = 0.0, math.inf, 0
+    left, least, idle, ended = 0.0, math.inf, 0, False
     for rounds in range(1, 1000 + len(rewards)):
         change, size = sweeper.sweep(enough, backward=process.layered or rounds % 2 == 1)
         noise = process.roundoff * (size + change)
         # Next to rounding, the change may stop falling before it gets there.
         idle, least = (idle + 1 if least / 2 < change < 1000 * noise else 0), min(least, change)
-        if not change > max(enough, noise) or idle > 3 or deadline.passed():
+        if ended := not change > max(enough, noise) or idle > 3:
             break
         if process.steps:
             continue  # one backward sweep is exact, and the next shows it
+        if deadline.passed():
+            break
         chain, paid = Chain(process, sweeper.policy()), sweeper.paid()
         # A sweep that changes little more than the last evaluation left over has kept the policy.
         settled = change < 2 * left or process.transitions.nnz < _TINY_ENTRIES
@@ -81,7 +84,10 @@ def maximise(
     # the largest value.
     error = process.duration * (change + 3 * process.roundoff * (size + change))
     policy, values = sweeper.policy(), sweeper.values
-    return Optimum(policy, values, float(process.start @ values), error, Evaluation(process, policy))
+    is_solved = ended and error <= max(PRECISE * size, accuracy)
+    return Optimum(
+        policy, values, float(process.start @ values), error, Evaluation(process, policy), is_solved
+    )
 
 
 class _Sweeper:

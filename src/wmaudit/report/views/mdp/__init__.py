@@ -49,6 +49,6 @@ def layout(report: Json) -> Layout:
     elif "family" not in report:
         terminal.append(tables.safe_horizons(report))
     details = [Section("The safe horizon", tables=[tables.safe_horizons(report)])]
-    if "value_equivalence" in report:
+    if report.get("value_equivalence"):
         details.insert(0, Section("Value equivalence", tables=[tables.value_equivalence(report)]))
     return Layout(subject, terminal, lead, details)

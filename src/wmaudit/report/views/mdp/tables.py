@@ -1,11 +1,13 @@
 """The tables of an MDP audit."""
 
+import math
 from collections.abc import Sequence
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number
 from wmaudit.report.layout import Table
 from wmaudit.report.views.mdp.intervals import interval
+from wmaudit.results.optimum import completed, shown, tie_range
 
 ROLES = {"model_prefers": "A", "reference_prefers": "B"}
 _STOPS = {
@@ -19,11 +21,11 @@ _STOPS = {
 def figures(report: Json, *, noted: bool = False) -> Table:
     gap, optimal, where = report["gap"], report["optimal"], report["distance_at"]
     place = f", in state {where['state']} under action {where['action']}" if where else ""
-    earned = f"promises {number(optimal['model'], 4)}, really earns {number(optimal['executed'], 4)}"
-    low, high = (number(end, 4) for end in optimal["executed_range"])
-    if low != high and optimal["executed_range"][1] - optimal["executed_range"][0] > 2 * optimal["error"]:
-        earned += f" ({low} to {high}, as ties are broken)"
-    regret = optimal["regret"] if optimal["regret"] > optimal["error"] else 0.0
+    earned = f"promises {shown(optimal, 'model')}, really earns {shown(optimal, 'executed')}"
+    if ties := tie_range(optimal):
+        earned += f" ({ties}, as ties are broken)"
+    reason = completed(optimal)["reason"]
+    unfinished = "; unfinished" * math.isnan(completed(optimal)["regret"])
     return Table(
         ["Figure", "Value"],
         [
@@ -31,9 +33,12 @@ def figures(report: Json, *, noted: bool = False) -> Table:
             ["Generic bound", number(report["generic_bound"], 4)],
             ["Distance δ", number(report["distance"], 4) + place],
             ["Model's optimal policy", earned],
-            ["Best real value", f"{number(optimal['reference'], 4)} (regret {number(regret, 4)})"],
+            [
+                "Best real value",
+                f"{shown(optimal, 'reference')} (regret {shown(optimal, 'regret')}{unfinished})",
+            ],
         ],
-        caption=" ".join(report["notes"]) if noted else "",
+        caption=" ".join(filter(None, [reason, *report["notes"] * noted])),
         prose=True,
     )
 
@@ -127,7 +132,7 @@ def rows(records: Sequence[Json], key: str, *, folded: bool = False) -> Table:
             interval(row["gap"]),
             number(row["generic_bound"], 4),
             number(row["distance"]),
-            number(row["optimal"]["regret"] * (row["optimal"]["regret"] > row["optimal"]["error"]), 4),
+            shown(row["optimal"], "regret"),
             *([interval(row["incumbent_loss"])] if losses else []),
         ]
         for row in records
