@@ -54,6 +54,7 @@ def no_pages(monkeypatch):
     """Drawing a page takes longer than these audits do."""
 
     def save(report, folder):
+        folder.mkdir(exist_ok=True)
         (folder / "report.json").write_text(report.to_json())
 
     monkeypatch.setattr(wmaudit.Report, "save", save)

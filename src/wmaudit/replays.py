@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from wmaudit.agents.mpc import MPC
 from wmaudit.audits.agent.replays import replay_agent
 from wmaudit.audits.planner.replays import replay_planner
-from wmaudit.core.errors import InputError
+from wmaudit.core.errors import InputError, no_exits
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.replays import Replay
 from wmaudit.planners.naming import PlannerSpec
@@ -14,6 +14,7 @@ from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
 
 
+@no_exits()
 def replay(
     report: Report,
     *,

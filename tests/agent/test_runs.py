@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from agent.tracks import FORGETS, FORWARD, REMEMBERS, Cart, at_rest, report, roll_to_one
-from runs.cart import stored_cases
+from runs.cart import stored_cases, unmarked
 
 import wmaudit
 from wmaudit.models import LatentModel
@@ -46,7 +46,7 @@ def test_a_broken_run_goes_on_in_workers_to_the_same_report(audit, tmp_path):
     *kept, lost, also_lost = sorted(tmp_path.glob("run/**/cases/*.json"))
     lost.unlink(), also_lost.unlink()
     times = [file.stat().st_mtime_ns for file in kept]
-    assert AUDITS[audit](**options, out=tmp_path, workers=2).to_dict() == whole
+    assert unmarked(AUDITS[audit](**options, out=tmp_path, workers=2).to_dict()) == whole
     assert [file.stat().st_mtime_ns for file in kept] == times
     assert lost.exists()
 
@@ -85,7 +85,7 @@ def test_a_changed_agent_is_refused_and_another_number_as_yardstick_is_not(tmp_p
     options = {"model": REMEMBERS, "reference": Cart, "cases": 3, "episode_steps": 4, "out": tmp_path}
     report(**options, yardstick=0.0)
     before = stored_cases(tmp_path)
-    assert report(**options, yardstick=1.0).to_dict()["harm"]["yardstick"]["mean"] == 1
+    assert report(**options, yardstick=1.0, on_change="trust").to_dict()["harm"]["yardstick"]["mean"] == 1
     for change in (
         {"model": FORGETS},
         {"replan_every": 1},
@@ -94,7 +94,7 @@ def test_a_changed_agent_is_refused_and_another_number_as_yardstick_is_not(tmp_p
         {"discount": 0.5},
     ):
         with pytest.raises(wmaudit.InputError):
-            report(**options | change, yardstick=1.0)
+            report(**options | change, yardstick=1.0, on_change="refuse")
     assert stored_cases(tmp_path) == before
 
 

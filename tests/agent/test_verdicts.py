@@ -145,7 +145,7 @@ def test_every_form_of_one_model_drives_alike(form):
 
 
 def test_a_simulator_may_be_the_model():
-    stored = audit(Cart, Cart, held, cases=3, episode_steps=8)
+    stored = audit("Pendulum-v1", "Pendulum-v1", held, cases=3, episode_steps=8)
     assert top(stored, "executed") == top(stored, "on_reference") > stored["baseline"]["executed"]["mean"]
 
 

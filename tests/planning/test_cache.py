@@ -138,8 +138,6 @@ def test_a_change_in_a_file_is_caught_by_running_again(tmp_path):
     file.write_text("0")
     audit(**options)
     file.write_text("1")
-    with pytest.raises(wmaudit.InputError, match="now dropped"):
-        audit(**options)
     report = audit(**options)
     assert (report["cache"]["reused"], report["baseline"]["executed"]["mean"]) == (0, 4)
 

@@ -30,6 +30,8 @@ class Cart(Laboratory):
 def strike(fault):
     if fault == "raise":
         raise RuntimeError("the <b>wheel</b> came off")
+    if fault.startswith("exit "):
+        raise SystemExit(int(fault[5:]))
     if fault == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
     if fault == "hang":
@@ -42,7 +44,14 @@ def strike(fault):
 
 
 def audit(**arguments):
-    return wmaudit.audit_planner(**{"model": step, "reference": Cart} | SETTINGS | arguments).to_dict()
+    return unmarked(
+        wmaudit.audit_planner(**{"model": step, "reference": Cart} | SETTINGS | arguments).to_dict()
+    )
+
+
+def unmarked(report):
+    """Without the note of what was reused."""
+    return {key: value for key, value in report.items() if key != "resumed"}
 
 
 def stored_cases(folder):

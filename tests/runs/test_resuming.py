@@ -58,7 +58,7 @@ def test_a_killed_process_resumes_and_frees_the_folder(tmp_path, unbroken, comma
 
     resumed = command("planner", *SIDES, *FLAGS, "--out", tmp_path, "--json")
     assert "Going on from 12 stored cases" in resumed.stderr
-    assert json.loads(resumed.stdout) == unbroken
+    assert cart.unmarked(json.loads(resumed.stdout)) == unbroken
     assert stored_cases(tmp_path).items() >= before.items()
 
 
@@ -104,7 +104,7 @@ def test_cases_can_be_added_and_fewer_read(tmp_path, unbroken):
     fewer = audit(out=tmp_path, cases=7)
     before = stored_cases(tmp_path)
     assert audit(out=tmp_path) == unbroken
-    assert audit(out=tmp_path, cases=7) == fewer
+    assert audit(out=tmp_path, cases=7, on_change="trust") == fewer
     assert len(stored_cases(tmp_path)) == 16
     assert stored_cases(tmp_path).items() >= before.items()
 
@@ -112,7 +112,7 @@ def test_cases_can_be_added_and_fewer_read(tmp_path, unbroken):
 def test_another_tolerance_needs_no_new_case(tmp_path):
     audit(out=tmp_path)
     before = stored_cases(tmp_path)
-    assert audit(out=tmp_path, tolerance=5.0) == audit(tolerance=5.0)
+    assert audit(out=tmp_path, tolerance=5.0, on_change="trust") == audit(tolerance=5.0)
     assert stored_cases(tmp_path) == before
 
 
@@ -154,9 +154,9 @@ def test_another_run_is_never_mixed_in(tmp_path, change, cause):
     audit(out=tmp_path, **first)
     files = {file: file.read_bytes() for file in tmp_path.rglob("*.json")}
     with pytest.raises(wmaudit.InputError, match=cause):
-        audit(out=tmp_path, **first | change)
+        audit(out=tmp_path, on_change="refuse", **first | change)
     assert {file: file.read_bytes() for file in tmp_path.rglob("*.json")} == files
-    assert audit(out=tmp_path, on_change="restart", **first | change) == audit(**first | change)
+    assert audit(out=tmp_path, **first | change) == audit(**first | change)
 
 
 def test_trust_is_recorded_and_cannot_overrule_behaviour(tmp_path):
@@ -196,7 +196,7 @@ def test_one_changed_weight_is_seen(tmp_path):
         assert "unchecked-resume" not in findings(audit(out=tmp_path, model=same, cases=4))
     network.unused.bias.data += 1e-6
     with pytest.raises(wmaudit.InputError, match="weights"):
-        audit(out=tmp_path, model=network)
+        audit(out=tmp_path, model=network, on_change="refuse")
 
 
 def test_a_second_process_is_refused(tmp_path):

@@ -1,9 +1,20 @@
 """Cases in other processes."""
 
+import importlib
+import json
+import os
+import pickle
+import subprocess
+import sys
 import threading
+import time
+from contextlib import suppress
+from types import SimpleNamespace
 
 import gymnasium
 import jax.numpy as jnp
+import numpy as np
+import psutil
 import pytest
 import torch
 from planning.toys import line, noisy_reach, stepper
@@ -12,6 +23,7 @@ from runs.cart import audit
 
 import wmaudit
 from wmaudit.models import Ensemble, JaxModel
+from wmaudit.runs import executors, shipping
 
 
 @pytest.mark.parametrize("workers", [1, 3])
@@ -82,3 +94,73 @@ def test_a_model_that_cannot_be_sent():
 def test_bad_arguments(bad):
     with pytest.raises(wmaudit.InputError, match=next(iter(bad))):
         audit(**bad)
+
+
+def tracked(folder, in_worker=lambda: None):
+    """A reference with a server of its own, which notes in the folder whether it is open."""
+    main = os.getpid()
+
+    class Served(cart.Cart):
+        def __init__(self):
+            super().__init__()
+            self.note = folder / str(os.getpid())
+            self.note.write_text(str(subprocess.Popen(["sleep", "600"]).pid) if os.getpid() != main else "")
+
+        def reset(self, **options):
+            if os.getpid() != main:
+                in_worker()
+            return super().reset(**options)
+
+        def close(self):
+            self.note.rename(self.note.with_suffix(".closed"))
+
+    return Served
+
+
+def assert_all_gone(folder):
+    assert {file.suffix for file in folder.iterdir()} == {".closed"}
+    started = [
+        int(each) for file in folder.iterdir() if file.read_text() for each in (file.stem, file.read_text())
+    ]
+    assert started
+    for pid in started:
+        with suppress(psutil.NoSuchProcess):
+            assert psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+def test_workers_close_their_environments_and_leave_nothing_running(tmp_path):
+    audit(reference=tracked(tmp_path), workers=1, cases=2)
+    assert_all_gone(tmp_path)
+
+
+def test_a_worker_that_hangs_as_it_starts(tmp_path, monkeypatch):
+    # The clock runs out once the worker is inside the reference.
+    ticks = SimpleNamespace(monotonic=lambda: time.monotonic() + 1e4 * (len(list(tmp_path.iterdir())) > 1))
+    monkeypatch.setattr(executors, "time", ticks)
+    with pytest.raises(wmaudit.InputError, match="No worker was ready"):
+        audit(reference=tracked(tmp_path, lambda: time.sleep(600)), workers=1)
+    assert_all_gone(tmp_path)
+
+
+def test_workers_that_die_before_they_have_read_a_large_model(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import os, sys\nif '--pipe' in sys.orig_argv: os._exit(7)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    weights = np.ones(1_000_000)
+    with pytest.raises(wmaudit.InputError, match="die as they start"):
+        audit(model=lambda obs, action: cart.step(obs, action * weights[0]), workers=1)
+
+
+def test_a_library_that_is_installed_as_editable_goes_by_name(tmp_path, monkeypatch):
+    (package := tmp_path / "source" / "locking").mkdir(parents=True)
+    (package / "__init__.py").write_text("import threading\nLOCK = threading.Lock()\ndef held(): return LOCK")
+    (record := tmp_path / "site" / "locking-1.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text("Name: locking\nVersion: 1\n")
+    origin = {"url": package.parent.as_uri(), "dir_info": {"editable": True}}
+    (record / "direct_url.json").write_text(json.dumps(origin))
+    for folder in package.parent, record.parent:
+        monkeypatch.syspath_prepend(folder)
+    monkeypatch.setitem(sys.modules, "locking", library := importlib.import_module("locking"))
+    assert pickle.loads(shipping.pack(library.held)[1])[0] is library.held
+    monkeypatch.chdir(package.parent)  # there it is the user's own code
+    with pytest.raises(wmaudit.InputError, match="lock"):
+        shipping.pack(library.held)

@@ -1,8 +1,11 @@
-"""The `wmaudit` command: its subcommands, and errors as one message with exit status 2."""
+"""The `wmaudit` command: its subcommands, and what each error does to its exit status."""
 
-import io
 import sys
-from typing import Annotated
+import traceback
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
@@ -18,25 +21,55 @@ from wmaudit.cli.policies import policies
 from wmaudit.cli.replay import replay
 from wmaudit.cli.report import report
 from wmaudit.cli.scores import scores
+from wmaudit.cli.streams import own_output
 from wmaudit.cli.verify import verify
-from wmaudit.core.errors import InputError, UserCodeError, users_traceback
+from wmaudit.core.errors import InputError, UserCodeError, no_exits, users_traceback
 from wmaudit.core.text import printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-app.command()(demo)
-app.command()(agent)
-app.command()(planner)
-app.command()(replay)
-app.command()(policies)
-app.command()(compare)
-app.command()(mdp)
-app.command()(scores)
-app.command()(logs)
-app.command()(horizon)
-app.command()(verify)
-app.command()(report)
+_BAD_INPUT, _OUR_FAULT, _INTERRUPTED = 2, 3, 130
+
+
+def _with_status(command: Callable[..., None]) -> Callable[..., None]:
+    """Only a gate gives 1. Left to itself, Click gives that for several errors, and Python for the rest."""
+
+    @wraps(command)
+    def guarded(**given: Any) -> None:
+        try:
+            with no_exits():
+                try:
+                    command(**given)
+                finally:
+                    sys.stdout.flush()
+        except typer.Exit:
+            raise
+        except BaseException as error:
+            raise typer.Exit(_explained(error)) from None
+
+    return guarded
+
+
+def _explained(error: BaseException) -> int:
+    """Says what went wrong, and gives the exit status."""
+    message, status = f"Error: {error}", _BAD_INPUT
+    if isinstance(error, KeyboardInterrupt):
+        message, status = "Interrupted.", _INTERRUPTED
+    elif isinstance(error, MemoryError):
+        message = f"Error: this needs more memory than the machine has. {error}"
+    elif isinstance(error, UserCodeError) and error.__cause__:
+        message = f"{users_traceback(error)}\n{message}"
+    elif not isinstance(error, InputError | OSError):
+        trace = "".join(traceback.format_exception(error))
+        message, status = f"{trace}\nError: wmaudit did not expect this, and has no verdict.", _OUR_FAULT
+    with suppress(OSError):
+        print(printable(message), file=sys.stderr)
+    return status
+
+
+for _command in (demo, agent, planner, replay, policies, compare, mdp, scores, logs, horizon, verify, report):
+    app.command()(_with_status(_command))
 
 
 def _print_version(asked: bool) -> None:
@@ -55,15 +88,9 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a console that lacks "≥" must not lose the report
-    try:
-        app(arguments, prog_name="wmaudit")
-    except (InputError, OSError) as error:
-        if isinstance(error, UserCodeError) and error.__cause__:
-            print(printable(users_traceback(error)), file=sys.stderr)
-        print(printable(f"Error: {error}"), file=sys.stderr)
-        sys.exit(2)
-    except MemoryError as error:
-        print(f"Error: this needs more memory than the machine has. {error}", file=sys.stderr)
-        sys.exit(2)
+    """With `arguments`, it is running inside another program, whose descriptors it leaves alone."""
+    with own_output() if arguments is None else nullcontext():
+        try:
+            app(arguments, prog_name="wmaudit")
+        except Exception as error:  # while the flags were read
+            sys.exit(_explained(error))

@@ -83,7 +83,8 @@ def shared(
     ] = None,
     costs: Annotated[bool, typer.Option("--costs", help="Show costs, the negatives of returns.")] = False,
     on_change: Annotated[
-        OnChange | None, typer.Option(help="If --out holds a run of another model, reference or settings.")
+        OnChange | None,
+        typer.Option(help="For a stored run in --out. Default: set it aside if it has finished or changed."),
     ] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Run the cases in N processes.")] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run them on this Ray cluster.")] = None,

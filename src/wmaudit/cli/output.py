@@ -62,6 +62,7 @@ class Output:
         from rich.console import Console
 
         from wmaudit.gate.rules import Gate
+        from wmaudit.report.report import folder_for
 
         gate = Gate.checked(audit, self.fail_on, self.no_worse_than, flags.share_of(self.max_harm))
         if self.figures and self.out is None:
@@ -73,16 +74,19 @@ class Output:
         with redirect_stdout(sys.stderr):
             report = run()
 
-        if self.json:
-            print(report.to_json())
-        else:
-            Console().print(report)
-        if self.out is not None:
-            if not saves:
-                report.save(self.out)
-            if self.figures:
-                report.save_figures(self.out, "svg" if self.figures is FigureFormat.svg else "png")
-            print(printable(f"\nThe full report is {self.out / 'report.html'}"), file=sys.stderr)
+        folder = self.out and folder_for(report, self.out)
+        try:
+            if folder and not saves:
+                report.save(folder)
+            if folder and self.figures:
+                report.save_figures(folder, "svg" if self.figures is FigureFormat.svg else "png")
+        finally:  # neither a full disk nor a closed output may cost the other copy
+            if self.json:
+                print(report.to_json(), flush=True)
+            else:
+                Console().print(report)
+        if folder:
+            print(printable(f"\nThe full report is {folder / 'report.html'}"), file=sys.stderr)
         if objections := gate.objections(report):
             print(printable("\n".join(f"Failing, because {each}" for each in objections)), file=sys.stderr)
             raise typer.Exit(1)

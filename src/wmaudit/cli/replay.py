@@ -48,11 +48,11 @@ def replay(
             outcome=None if outcome is None else load_name_or_object(outcome, "--outcome"),
             planner=None if planner is None else load_planner(planner),
         )
-    Console().print(result)
     if export is not None:
         export.parent.mkdir(parents=True, exist_ok=True)
         np.savez_compressed(export, allow_pickle=False, **result.transitions)
         written = count(len(result.transitions["rewards"]), "transition")
         print(printable(f"Wrote {written} to {export}"), file=sys.stderr)
+    Console().print(result)
     if not result.reproduced:
         raise typer.Exit(1)

@@ -30,11 +30,9 @@ def _stored_run(out: Path) -> "tuple[wmaudit.Report, bool] | None":
     """If the folder holds a run that its report.json does not describe."""
     from wmaudit.audits.agent import reporting as agent
     from wmaudit.audits.planner import reporting as planner
-    from wmaudit.experiment.resuming import SETUP
     from wmaudit.runs.store import FOLDER, Store, unreported
 
-    is_reported = (out / "report.json").exists() and not unreported(out).exists()
-    if is_reported or not (out / FOLDER / f"{SETUP}.json").is_file():
+    if not unreported(out).exists() and ((out / "report.json").exists() or not (out / FOLDER).is_dir()):
         return None
     store = Store.open(out)
     read = {"agent": agent.stored_run, "planner": planner.stored_run}.get(store.head.audit)

@@ -63,9 +63,13 @@ class Executions:
                 self._confirm(earlier.total, self._earned[key].total)
         if cache:
             cache.put({on_disk[key][0]: self._earned[key] for key in new if on_disk[key][1] is None})
-        return np.array([self._earned[key].total for key in keys])
+        totals = np.array([self._earned[key].total for key in keys])
+        if cache:  # the plans that earn the most and the least go furthest, and meet most of any change
+            self._vouch_for(plans[totals.argmax()], plans[totals.argmin()])
+        return totals
 
     def fresh_return(self, plan: Array) -> float:
+        self._vouch_for(plan)
         earned = self._earned[key_of(plan)]
         if not earned.drew:
             return earned.total
@@ -79,9 +83,17 @@ class Executions:
         if key not in self._runs:
             (self._runs[key],) = self._run(plan[None], self._fresh_noise)
             self.truncated_after = self.truncated_after or _first_limit(self._runs[key])
-            if key in self._cached and not self._earned[key].drew:
-                self._confirm(self._earned[key].total, self._mean(self._runs[key]))
         return self._runs[key]
+
+    def _vouch_for(self, *plans: Array) -> None:
+        """The cache helps to choose among plans. A return that is reported has been run."""
+        for plan in plans:
+            if (key := key_of(plan)) in self._cached:
+                self._cached.remove(key)
+                (runs,) = self._run(plan[None], self._choosing_noise)
+                self._confirm(self._earned[key].total, self._mean(runs))
+                if not self._earned[key].drew:
+                    self._runs[key] = runs
 
     def _run(self, plans: Array, noise_seeds: list[int]) -> Iterator[list[Trajectory]]:
         experiment = self._experiment

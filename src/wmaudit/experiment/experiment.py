@@ -28,6 +28,7 @@ from wmaudit.experiment.predictions import predicting
 from wmaudit.experiment.settings import Settings
 from wmaudit.models.averages import Averaged
 from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.frameworks import loans
 from wmaudit.models.scorers import Scorer
 from wmaudit.models.stepwise import StepModel
 from wmaudit.planners.base import Planner
@@ -84,6 +85,10 @@ class Experiment:
         return replace(self, planner=planner, planner_scores=scores)
 
     def with_model(self, model: object) -> Experiment:
+        loan = loans.current()
+        return loan.tried(lambda: self._with_model(model)) if loan else self._with_model(model)
+
+    def _with_model(self, model: object) -> Experiment:
         settings, allowed = self.settings, self.space.within(self.declared)
         scorer = scorer_of(
             model, settings.discount, self.reference, trial_plans(allowed, settings.seed), self.stack

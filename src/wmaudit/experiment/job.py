@@ -22,6 +22,7 @@ from wmaudit.experiment.experiment import Experiment, refuse_later_starts, trial
 from wmaudit.experiment.fleet import Fleet
 from wmaudit.experiment.logs import check_logs
 from wmaudit.experiment.settings import Settings
+from wmaudit.models.frameworks.loans import borrowing
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators.fingerprint import fingerprint_or_none
 from wmaudit.simulators.forms import open_reference
@@ -95,7 +96,15 @@ class Job(Generic[Parts]):
 
     @contextmanager
     def __call__(self, *, identify: bool = False) -> Iterator[Bench[Parts]]:
-        with ExitStack() as stack:
+        with borrowing() as loan:
+            bench, stack = loan.tried(lambda: self._bench(identify))
+            with stack:
+                yield bench
+
+    def _bench(self, identify: bool) -> tuple[Bench[Parts], ExitStack]:
+        stack = ExitStack()
+        with ExitStack() as on_error:
+            on_error.push(stack)
             with naming(self.label):
                 experiment = self._prepared(stack, identify)
             parts, policy = self.parts(experiment), self.warm_up_policy
@@ -105,13 +114,14 @@ class Job(Generic[Parts]):
                     f"the {side} behaves otherwise than in the main process. It may read a file that differs "
                     "there, or rely on a setting that your script makes as it starts."
                 )
-            experiment.prefixes.update(
-                {case: each.astype(experiment.baseline.dtype) for case, each in self.prefixes.items()}
-            )
-            root = experiment.seed(0, "warm-up")
-            yield Bench(
-                experiment, parts, lambda: Following(actor, root) if actor else self.own_control(parts, root)
-            )
+            on_error.pop_all()
+        experiment.prefixes.update(
+            {case: each.astype(experiment.baseline.dtype) for case, each in self.prefixes.items()}
+        )
+        root = experiment.seed(0, "warm-up")
+        return Bench(
+            experiment, parts, lambda: Following(actor, root) if actor else self.own_control(parts, root)
+        ), stack
 
     def _prepared(self, stack: ExitStack, identify: bool) -> Experiment:
         """Under shooting; `with_planner` gives any other planner."""

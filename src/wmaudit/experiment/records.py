@@ -1,26 +1,41 @@
 """The records of a study's cases, gathered in any order, and kept in the store if there is one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from wmaudit.core.checks import Check
 from wmaudit.core.stored import Json
 from wmaudit.core.stored_arrays import StoredArray
-from wmaudit.runs.store import Store
+from wmaudit.runs.store import CASES, Store
 from wmaudit.runs.tasks import Failure
 
 _CHECKS = "checks"
 
 
 @dataclass(frozen=True)
+class Route:
+    """Actions that a search chose, from the case's start."""
+
+    actions: StoredArray
+    by: int = 0  # the place of the model that chose them
+    predicted: tuple[float, ...] = ()
+    executed: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
 class Record:
-    """Each audit adds fields. They are the run's format, so each has a default."""
+    """Each audit adds fields. They are the run's format, so each has a default.
+
+    A case that is measured again must agree with its record on every field that is compared.
+    """
 
     case: int
     seed: int
     failure: Failure | None = None  # of any of its parts, so that all of them keep the same cases
-    searched_among: int = 0  # the cases of the run at the time, which settle its batches; 0 if it was alone
+    # The cases of the run at the time, which settle its batches; 0 if it was alone.
+    searched_among: int = field(default=0, compare=False)
     prefix: StoredArray | None = None  # the actions of its warm-up
+    routes: tuple[Route, ...] = field(default=(), compare=False)  # kept on disk alone
 
 
 @dataclass(frozen=True)
@@ -33,23 +48,26 @@ Kind = TypeVar("Kind", bound=Record)
 
 
 class Records(Generic[Kind]):
-    def __init__(self, kind: type[Kind], cases: range, store: Store | None, folder: str = "cases") -> None:
+    def __init__(self, kind: type[Kind], cases: range, store: Store | None, folder: str = CASES) -> None:
         """It begins with whatever the store holds."""
-        self.kind, self.cases, self._store, self._folder = kind, cases, store, folder
+        self.kind, self.cases, self.store, self.folder = kind, cases, store, folder
         self._kept: dict[int, Kind] = {}
         self.checked = store.read(_CHECKS, Checked) if store else None
         for case in cases:
-            if store and (record := store.read(f"{folder}/{case:06}", kind)) and self._is_whole(record):
-                self._kept[case] = self._slimmed(record)
+            if (record := self.stored(case)) and self._is_whole(record):
+                self._keep(record)
+
+    def stored(self, case: int) -> Kind | None:
+        return self.store.read(f"{self.folder}/{case:06}", self.kind) if self.store else None
 
     def add(self, record: Kind | Checked) -> None:
-        if self._store:
-            name = _CHECKS if isinstance(record, Checked) else f"{self._folder}/{record.case:06}"
-            self._store.write(name, record)
+        if self.store:
+            name = _CHECKS if isinstance(record, Checked) else f"{self.folder}/{record.case:06}"
+            self.store.write(name, record)
         if isinstance(record, Checked):
             self.checked = record
         else:
-            self._kept[record.case] = self._slimmed(record)
+            self._keep(record)
 
     @property
     def finished(self) -> list[Kind]:
@@ -69,6 +87,9 @@ class Records(Generic[Kind]):
     def hint(self, case: int) -> object:
         """What the records so far can save a case that is about to be measured."""
         return None
+
+    def _keep(self, record: Kind) -> None:
+        self._kept[record.case] = self._slimmed(replace(record, routes=()))
 
     def _slimmed(self, record: Kind) -> Kind:
         return record

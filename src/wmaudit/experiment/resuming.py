@@ -8,17 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from wmaudit.core.stored import Json, plain
+from wmaudit.core.text import listing
 from wmaudit.experiment.behaviour import Behaviour
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.settings import Settings
-from wmaudit.runs.store import Store, unreported
+from wmaudit.runs.store import Damaged, Store
 
 SETUP = "setup"
+FINISHED = "it had finished"
 # No case depends on these.
 _FREE = ("cases", "costs", "tolerance", "check_only")
 _TRUST = " If you know that its code and weights are the same, go on with --on-change trust."
-# Their runs give way to another audit's, as their reports always do.
+# Their runs give way to another audit's under any on_change, as their reports always do.
 _GIVE_WAY = ("policies", "compare")
+
+
+class Superseded(Exception):
+    """The stored run is to be set aside, and the audit begun afresh. The text says why."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,28 +53,42 @@ def identity_of(experiment: Experiment, own: Json, fingerprints: Json, behaviour
     return identity
 
 
-def resumed(
-    out: Path, audit: str, ours: Json, on_change: str | None, cases: int
-) -> tuple[Store | None, Doubts]:
-    """With no `on_change`, a run goes on only if it is surely this one and lacks cases."""
-    store = Store.open(out) if Store.holds_records(out) else None
-    if store and store.head.audit != audit:
-        if store.head.audit not in _GIVE_WAY and on_change != "restart":
-            if on_change is None:
-                return None, Doubts()
-            raise store.refusal([f"another audit, {store.head.audit}"], "")
-        store = None
-    doubts: list[str] = []
-    if store:
+def resumable(out: Path, audit: str, ours: Json, on_change: str | None, cases: int) -> Store | None:
+    """The stored run, unless there is none to keep. Its cases have yet to be rechecked."""
+    try:
+        store = Store.open(out) if Store.holds_records(out) else None
+    except Damaged as damage:
+        if on_change in ("refuse", "trust"):
+            raise
+        if on_change is None:
+            raise Superseded("it is damaged") from damage
+        return None
+    if store is None or on_change == "restart":
+        return None
+    if store.head.audit in _GIVE_WAY and store.head.audit != audit:
+        raise Superseded("it is of another audit")
+    differences, trustable = [f"another audit, {store.head.audit}"], False
+    if store.head.audit == audit:
         differences, trustable = _differences(store.head.identity, ours)
-        doubts = [*(store.read(SETUP, Doubts) or Doubts()).doubts, *_doubts(store.head.identity, ours)]
-        is_stale = on_change is None and (differences or doubts or store.count("cases") >= cases)
-        if is_stale or (differences and on_change == "restart"):
-            store, doubts = None, []
-        elif differences and not (trustable and on_change == "trust"):
-            raise store.refusal(differences, _TRUST * trustable)
-    unreported(out).touch()
-    return store or Store.create(out, audit, ours), Doubts(tuple(dict.fromkeys(doubts)))
+    if on_change is None and store.is_finished(cases):
+        raise Superseded(FINISHED)
+    if differences and not (trustable and on_change == "trust"):
+        raise objection(store, on_change, differences, trustable=trustable)
+    return store
+
+
+def objection(
+    store: Store, on_change: str | None, differences: list[str], *, trustable: bool = False
+) -> Exception:
+    if on_change:
+        return store.refusal(differences, _TRUST * trustable)
+    advice = ". If nothing that matters has changed, go on from it with that folder and --on-change trust"
+    return Superseded(f"it had {listing(differences)}{advice * trustable}")
+
+
+def doubts_of(store: Store, ours: Json) -> tuple[str, ...]:
+    earlier = store.read(SETUP, Doubts) or Doubts()
+    return tuple(dict.fromkeys([*earlier.doubts, *_doubts(store.head.identity, ours)]))
 
 
 def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[list[str], bool]:
@@ -105,13 +125,9 @@ def _doubts(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
         why = (
             "holds something whose state cannot be read" if now is None else "differs, and was taken on trust"
         )
-        compared = all(identity["behaviour"].get(part) for identity in (theirs, ours))
-        known = (
-            "It does give the same returns on a few fixed plans." if compared else "Nothing else shows it."
-        )
         doubts.append(
             f"Cases of an earlier run are included, and the {part} cannot be shown to be unchanged since: it "
-            f"{why}. {known}"
+            f"{why}. Only the recheck of those cases speaks for it."
         )
     return doubts
 

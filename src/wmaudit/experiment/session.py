@@ -1,28 +1,39 @@
-"""An audit from start to end: its folder, its progress bar, and the processes that run its studies."""
+"""What an audit is given while it runs: its store, its progress bar, and a way to run its studies."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Protocol
 
 from rich.progress import Progress
 
-from wmaudit.core.errors import InputError
 from wmaudit.core.findings import Finding
-from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import Json, stored_report
+from wmaudit.core.text import count, printable
 from wmaudit.experiment import warm_ups
 from wmaudit.experiment.behaviour import behaviour_of
 from wmaudit.experiment.job import Bench, Job, Parts
+from wmaudit.experiment.rechecking import Changed, Reuse
 from wmaudit.experiment.records import Record, Records
-from wmaudit.experiment.resuming import SETUP, Doubts, identity_of, resumed
-from wmaudit.experiment.study import Study, run
+from wmaudit.experiment.resuming import (
+    FINISHED,
+    SETUP,
+    Doubts,
+    Superseded,
+    doubts_of,
+    identity_of,
+    objection,
+    resumable,
+)
+from wmaudit.experiment.running import run
+from wmaudit.experiment.study import Study
 from wmaudit.report.report import Report
 from wmaudit.results.figures import with_reasons
 from wmaudit.runs.executors import Placement
-from wmaudit.runs.store import Store, locked, unreported
-from wmaudit.simulators.fingerprint import fingerprint_or_none
+from wmaudit.runs.store import CASES, Store
+
+_WARM_UPS = "warm-ups"
 
 
 class Story(Protocol):
@@ -42,6 +53,7 @@ class Session(Generic[Parts]):
     fingerprints: Json
     store: Store | None = None
     doubts: tuple[str, ...] = ()
+    reused: dict[str, Reuse] = field(default_factory=dict)  # by the folder of a study's records
 
     def resume(self, audit: str, **settings: Any) -> Store | None:
         """Opens the stored run. It comes after every trial, so that bad input costs no stored case."""
@@ -51,8 +63,9 @@ class Session(Generic[Parts]):
             self.job = replace(self.job, expected=behaviour)
         if self.out:
             identity = identity_of(experiment, settings, self.fingerprints, behaviour)
-            self.store, found = resumed(self.out, audit, identity, self.on_change, experiment.settings.cases)
-            self.doubts = found.doubts
+            stored = resumable(self.out, audit, identity, self.on_change, experiment.settings.cases)
+            self.doubts = doubts_of(stored, identity) if stored else ()
+            self.store = stored or Store.create(self.out, audit, identity)
         return self.store
 
     def keep(self, setup: object = None) -> None:
@@ -68,20 +81,43 @@ class Session(Generic[Parts]):
         experiment = self.bench.experiment
         is_done = all(case in experiment.prefixes for case in cases)
         if experiment.settings.warm_up and not (is_done or experiment.reference.logs):
-            records = Records(Record, cases, self.store, folder="warm-ups")
+            records = Records(Record, cases, self.store, folder=_WARM_UPS)
             self._run(Study("Warming up", records, warm_ups.warmed_up))
             experiment.prefixes.update(
                 {each.case: each.prefix for each in records.finished if each.prefix is not None}
             )
 
     def _run(self, study: Study) -> None:
-        run(
-            study,
-            replace(self.job, prefixes=self.bench.experiment.prefixes),
-            self.bench,
-            self.placement,
-            self.bar,
-        )
+        job = replace(self.job, prefixes=self.bench.experiment.prefixes)
+        try:
+            run(
+                study,
+                job,
+                self.bench,
+                self.placement,
+                self.bar,
+                partial(self._going_on, study.records.folder),
+            )
+        except Changed as change:
+            assert self.store
+            raise objection(self.store, self.on_change, [str(change)]) from None
+
+    def _going_on(self, folder: str, reuse: Reuse | None) -> None:
+        if not self.store:
+            return
+        if self.on_change == "refuse" and self.store.is_finished(self.job.settings.cases):
+            if folder == CASES:  # nothing was found to refuse
+                raise Superseded(FINISHED)
+        elif folder != _WARM_UPS or not self.store.has_cases():
+            self.store.release()
+        if reuse:
+            self.reused[folder] = reuse
+            noun = "stored warm-up" if folder == _WARM_UPS else "stored case"
+            self.say(f"Going on from {count(reuse.cases, noun)}, rechecked and reused.")
+
+    def say(self, text: str) -> None:
+        if not self.bar.disable:
+            self.bar.console.out(printable(text), highlight=False)
 
     def shown_settings(self) -> Json:
         """Those that every report has."""
@@ -114,31 +150,3 @@ class Session(Generic[Parts]):
         settings = own | self.shown_settings() | {"tolerance": tolerance}
         told = story.summary(), story.next_steps(), [*story.findings(), *self.remarks()]
         return Report(stored_report(audit, verdict, *told, settings, with_reasons(results)))
-
-
-def conduct(job: Job[Parts], given: dict[str, Any], audit: Callable[[Session[Parts]], Report]) -> Report:
-    """`given` holds the audit's arguments: `out`, `on_change`, `progress` and those of a `Placement`."""
-    placement = Placement.checked(given["workers"], given["ray"], given["case_timeout"])
-    if (on_change := given["on_change"]) not in ("refuse", "restart", "trust", None):
-        raise InputError(f"on_change must be 'refuse', 'restart' or 'trust', not {on_change!r}.")
-    out = None if given["out"] is None else Path(given["out"]).expanduser().absolute()
-    # Taken before the first call, which may fill a cache or count itself.
-    further = {
-        "outcome": job.outcome if callable(job.outcome) else None,
-        "warm-up policy": job.warm_up_policy,
-    }
-    code = (
-        job.users_code() | {part: (value,) for part, value in further.items() if value is not None}
-        if out
-        else {}
-    )
-    fingerprints = {part: fingerprint_or_none(objects) if objects else "" for part, objects in code.items()}
-    with nullcontext() if out is None else locked(out):
-        with progress_bar(given["progress"]) as bar, job(identify=bool(out)) as bench:
-            session = Session(job, bench, bar, placement, out, on_change, fingerprints)
-            report = audit(session)
-        if out:
-            report.save(out)
-        if out and session.store:
-            unreported(out).unlink(missing_ok=True)
-    return report

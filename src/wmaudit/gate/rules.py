@@ -35,7 +35,7 @@ def assert_passes(
         max_harm: For an agent's report. It fails unless the upper limit of the share lost is below this.
 
     Raises:
-        InputError: A verdict is unknown, or the two reports cannot be compared.
+        InputError: A verdict is unknown, an audit is unfinished, or the two reports cannot be compared.
     """
     __tracebackhide__ = True  # pytest then points at the user's own line
     if not isinstance(report, Report):
@@ -79,14 +79,34 @@ class Gate:
             raise InputError(
                 f"The earlier report is of the {stored['audit']} audit, and this one of {audit}."
             )
+        _require_finished(stored, "The earlier audit")
         return cls(verdicts, stored, max_harm)
 
     def objections(self, report: Report) -> list[str]:
+        if self.verdicts or self.earlier or self.max_harm is not None:
+            _require_finished(report.to_dict(), "The audit")
         found = [f"the verdict is {report.verdict}."] * (report.verdict in self.verdicts)
         if self.max_harm is not None:
             with reading("The report"):
                 found += _too_harmful(report.to_dict()["harm"], self.max_harm)
         return found + (regressions(report.to_dict(), self.earlier) if self.earlier else [])
+
+
+def _require_finished(stored: Json, what: str) -> None:
+    with reading("The report"):
+        if stored["audit"] == "mdp":
+            gaps = [each["gap"] for each in (stored, *stored.get("family", ()), *stored.get("sweep", ()))]
+            how = "it was interrupted" * any(gap["stopped"] == "interrupted" for gap in gaps)
+        elif stored["audit"] in ("agent", "planner") and not stored["settings"].get("check_only"):
+            tried, asked = (
+                len(stored["cases"]) + len(stored.get("failed_cases", ())),
+                stored["settings"]["cases"],
+            )
+            how = f"it has {tried:,} of its {asked:,} cases" * (tried < asked)
+        else:
+            return
+    if how:
+        raise InputError(f"{what} is unfinished, so no gate can pass or fail: {how}. Run its command again.")
 
 
 def _too_harmful(harm: Harm, most: float) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import io
 import json
+import sys
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,6 +16,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.files import write_whole
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, read_report, reading
+from wmaudit.core.text import SPELLED
 from wmaudit.core.verdicts import VERDICTS
 from wmaudit.report import terminal
 from wmaudit.report.views import layout_of
@@ -101,9 +103,12 @@ class Report:
             return terminal.render(self._stored)
 
     def __str__(self) -> str:
+        """It holds only characters that standard output can take, so that `print` cannot fail."""
         text = io.StringIO()
         Console(file=text, width=100, color_system=None, force_jupyter=False).print(self)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        lines = "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        return lines.encode(encoding, SPELLED).decode(encoding)
 
     def __repr__(self) -> str:
         return f"<wmaudit.Report {self._stored['audit']}: {self.verdict}>"
@@ -113,3 +118,14 @@ class Report:
 
         with reading(self._source):
             return html.render_for_notebook(self._stored)
+
+
+def folder_for(report: Report, out: Path) -> Path:
+    """The checks alone never take the place of an audit."""
+    if not report._stored["settings"].get("check_only"):
+        return out
+    try:
+        is_free = not (out / "report.json").exists() or Report.load(out)._stored["settings"].get("check_only")
+    except InputError:
+        is_free = False
+    return out if is_free else out / "check-only"

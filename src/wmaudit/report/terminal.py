@@ -19,6 +19,8 @@ def render(report: Json) -> RenderableType:
     colour = _COLOURS[VERDICTS[report["audit"]][report["verdict"]]]
     verdict = Text.assemble((f"{report['verdict']}: ", f"bold {colour}"), _text(report["summary"]))
     parts: list[RenderableType] = [_text(layout.subject, "dim"), "", verdict]
+    if "resumed" in report:
+        parts += ["", _text(report["resumed"]["statement"], "dim")]
     for table in layout.terminal:
         parts += ["", render_table(table)]
     if report["next_steps"]:

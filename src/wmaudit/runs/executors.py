@@ -15,11 +15,14 @@ from typing import Any, Protocol
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.text import number
-from wmaudit.runs.tasks import Failure, Opener, Task
+from wmaudit.runs.tasks import GRACE, Failure, Opener, Task
 
 MOST_WORKERS = 4096
 _ATTEMPTS = 3  # a worker can die through no fault of its task
 _LONGEST_WAIT = 1.0
+_LEAST_START = 60.0  # seconds that a worker has to get ready
+_START_MARGIN = 10  # or so many times what the main process took, if that is more
+_RAY_START = 600.0  # more, since a cluster may first have to start a machine
 
 Update = Callable[[Any], Any]
 
@@ -29,6 +32,7 @@ class Placement:
     workers: int | None
     ray: str | None
     case_timeout: float | None
+    preparing: float = 0.0  # the seconds that the main process took to get ready
 
     @classmethod
     def checked(cls, workers: Any, ray: Any, case_timeout: Any) -> Placement:
@@ -101,6 +105,9 @@ class Worker(Protocol):
     def cause_of_death(self, error: BaseException) -> str | None:
         """None if the error is the task's own."""
 
+    def close(self, *, is_busy: bool) -> Future[Any] | None:
+        """Has it close its environments, if it can."""
+
     def kill(self) -> None: ...
 
 
@@ -124,17 +131,22 @@ class _Pool:
         self._calls: dict[Future[Any], _Call] = {}
         self._failures: dict[int, int] = {}  # by the id of a task that is back in the queue
         self._failed_starts = 0
+        # Workers that outnumber the cores take turns.
+        crowding = 1 if placement.ray else -(-size // (os.cpu_count() or 1))
+        self._to_start = crowding * max(
+            _LEAST_START, _START_MARGIN * placement.preparing
+        ) + _RAY_START * bool(placement.ray)
 
     def close(self) -> None:
-        for worker in (*self._idle, *(call.worker for call in self._calls.values())):
-            worker.kill()
+        busy = {call.worker: not future.done() for future, call in self._calls.items()}
+        _stop(dict.fromkeys(self._idle, False) | busy)
 
     def results(self, queue: deque[Any], latest: Update = lambda task: task) -> Iterator[tuple[Any, Any]]:
         while queue or any(call.task for call in self._calls.values()):
             while queue and self._idle:
                 failures = self._failures.pop(id(queue[0]), 0)
                 self._call(self._idle.pop(), latest(queue.popleft()), failures)
-            while queue and len(self._calls) < self._size:
+            while queue and len(self._calls) < max(self._size, 1):
                 self._call(self._start(), None)
             soonest = min(call.deadline for call in self._calls.values())
             wait(self._calls, max(min(soonest - time.monotonic(), _LONGEST_WAIT), 0), FIRST_COMPLETED)
@@ -143,7 +155,7 @@ class _Pool:
                     yield from self._ended(future, call, queue)
 
     def _call(self, worker: Worker, task: Task | None, failures: int = 0) -> None:
-        allowed = math.inf if task is None else self._timeout * task.cases
+        allowed = self._to_start if task is None else self._timeout * task.cases
         self._calls[worker.submit(task)] = _Call(worker, task, time.monotonic() + allowed, failures)
 
     def _ended(self, future: Future[Any], call: _Call, queue: deque[Any]) -> Iterator[tuple[Task, Any]]:
@@ -155,7 +167,20 @@ class _Pool:
             if isinstance(result, InputError):
                 raise result
         else:
-            worker.kill()
+            _stop({worker: True})
+            if task is None and loss.kind == "timed-out":
+                self._size -= 1  # those that did start go on alone
+                if not (
+                    self._idle
+                    or any(
+                        each.task or each.deadline > time.monotonic() + GRACE for each in self._calls.values()
+                    )
+                ):
+                    raise InputError(
+                        f"No worker was ready after {number(self._to_start)} s. The model or the reference "
+                        "may be waiting for something that the main process holds, such as a port or a lock."
+                    )
+                return
             # Whatever ended this worker may have ended others, and no task should pay for that.
             while self._idle:
                 self._call(self._idle.pop(), None)
@@ -179,3 +204,15 @@ class _Pool:
         error = future.exception()
         cause = error and call.worker.cause_of_death(error)
         return Failure("crashed", cause) if cause else None
+
+
+def _stop(workers: dict[Worker, bool]) -> None:
+    """Each with whether it is busy."""
+    try:
+        wait(
+            [closed for worker, is_busy in workers.items() if (closed := worker.close(is_busy=is_busy))],
+            GRACE,
+        )
+    finally:
+        for worker in workers:
+            worker.kill()

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from wmaudit.core.errors import InputError
-from wmaudit.runs.shipping import Host, thread_settings
+from wmaudit.runs.shipping import Host, Parcel, thread_settings
 from wmaudit.runs.tasks import Task
 
 _CONNECT_SECONDS = 10
@@ -30,12 +30,18 @@ class RayWorker:
             return None
         return f"Its Ray worker was lost. {str(error).strip().splitlines()[-1][:500]}"
 
+    def close(self, *, is_busy: bool) -> Future[Any] | None:
+        """An actor cannot be interrupted."""
+        return None if is_busy else self._actor.close.remote().future()
+
     def kill(self) -> None:
         self._ray.kill(self._actor)
 
 
 @contextmanager
-def joined(address: str, workers: int | None, parcel: bytes) -> Iterator[tuple[Callable[[], RayWorker], int]]:
+def joined(
+    address: str, workers: int | None, parcel: Parcel
+) -> Iterator[tuple[Callable[[], RayWorker], int]]:
     """How to start a worker, and how many to have. A connection that the user has made is used as it is."""
     try:
         ray = import_module("ray")

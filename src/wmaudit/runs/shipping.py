@@ -1,19 +1,25 @@
 """Sending the user's model to a worker, and running tasks on it there."""
 
+import json
 import os
 import pickle
 import sys
 from contextlib import ExitStack
 from importlib import import_module
+from importlib.metadata import distributions
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import cloudpickle
 import gymnasium
 
-from wmaudit.core.errors import InputError, UserCodeError
+from wmaudit.core.errors import InputError, UserCodeError, no_exits
 from wmaudit.runs.tasks import Failure, Opener, Task
+
+Parcel = tuple[dict[str, Any], bytes]  # settings to make first, and the pickled work
 
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -23,14 +29,19 @@ def thread_settings() -> dict[str, str]:
     return {name: os.environ.get(name) or os.environ.get(_THREADS[0]) or "1" for name in _THREADS}
 
 
-def pack(opener: Opener) -> bytes:
+def pack(opener: Opener) -> Parcel:
     """The user's own modules go by value, so a worker neither needs their files nor runs them again."""
     registered = cloudpickle.list_registry_pickle_by_value()
-    own = [module for name, module in list(sys.modules.items()) if name not in registered and _is_own(module)]
+    libraries = _editable_libraries()
+    own = [
+        module
+        for name, module in list(sys.modules.items())
+        if name not in registered and _is_own(module, libraries)
+    ]
     try:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
-        return pickle.dumps((_precision(), cloudpickle.dumps((opener, _registered_environments()))))
+        return _precision(), cloudpickle.dumps((opener, _registered_environments()))
     except Exception as error:
         raise InputError(
             f"The model, the reference or a planner cannot be sent to a worker: {error}. Open files, locks "
@@ -43,11 +54,31 @@ def pack(opener: Opener) -> bytes:
                 cloudpickle.unregister_pickle_by_value(module)
 
 
-def _is_own(module: object) -> bool:
+def _editable_libraries() -> dict[Path, str]:
+    """Their names, by folder. The one that the user is working in is no library, but the user's own code."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    here = [Path.cwd(), *([Path(script).resolve()] if script else [])]
+    here = [path for path in here if not path.is_relative_to(Path(sys.prefix).resolve())]
+    found = {}
+    for distribution in distributions():
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if origin.get("dir_info", {}).get("editable"):
+            folder = Path(url2pathname(urlsplit(origin["url"]).path)).resolve()
+            if not any(path.is_relative_to(folder) for path in here):
+                found[folder] = distribution.name.lower().replace("-", "_")
+    return found
+
+
+def _is_own(module: object, libraries: dict[Path, str]) -> bool:
     if type(module) is not ModuleType or sys.modules.get(module.__name__) is not module:
         return False
     file, package = Path(vars(module).get("__file__") or ""), module.__name__.partition(".")[0]
     is_library = package in (*sys.stdlib_module_names, "wmaudit", "__main__")
+    # A script among a library's examples is in no package, and cannot be imported by name.
+    is_library |= any(
+        (module.__package__ or package == name) and file.resolve().is_relative_to(folder)
+        for folder, name in libraries.items()
+    )
     return (
         file.suffix == ".py" and not is_library and {"site-packages", "dist-packages"}.isdisjoint(file.parts)
     )
@@ -74,12 +105,22 @@ def _precision() -> dict[str, Any]:
 class Host:
     """A worker's side. Errors that we raise on purpose come back as results, with nothing wrapped round."""
 
-    def __init__(self, parcel: bytes) -> None:
+    def __init__(self, parcel: Parcel) -> None:
         self._parcel = parcel
         self._stack = ExitStack()
         self._opened: Any = None
 
     def run(self, task: Task | None) -> Any:
+        try:
+            with no_exits():
+                return self._result_of(task)
+        except InputError as error:
+            return error
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _result_of(self, task: Task | None) -> Any:
         try:
             self._opened = self._opened or self._stack.enter_context(self._unpack()())
         except InputError as error:
@@ -88,13 +129,9 @@ class Host:
             return task and task(self._opened)
         except UserCodeError as error:
             return Failure.of(error)
-        except InputError as error:
-            return error
-        except SystemExit as stop:
-            return Failure("crashed", f"It called exit({stop.code!r}).")
 
     def _unpack(self) -> Opener:
-        precision, inner = pickle.loads(self._parcel)
+        precision, inner = self._parcel
         try:
             if "torch" in precision:
                 torch = import_module("torch")

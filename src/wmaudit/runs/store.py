@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +22,9 @@ from wmaudit.core.text import listing
 
 FORMAT = 1
 FOLDER = "run"
+CASES = "cases"
 _HEAD = "run"
+_EARLIER = "earlier"
 
 Kind = TypeVar("Kind")
 
@@ -49,6 +53,46 @@ def unreported(out: Path) -> Path:
     return out / FOLDER / "unreported"
 
 
+class Damaged(InputError):
+    """A run has lost the record that says what it is of."""
+
+
+def set_aside(out: Path) -> Path:
+    """Into a folder that is a run's in its own right. At each step, both folders can still be opened."""
+    with _writing(out / _EARLIER):
+        numbers = [int(each.name) for each in (out / _EARLIER).glob("*") if each.name.isdecimal()]
+        kept = out / _EARLIER / str(max(numbers, default=0) + 1)
+        (kept / FOLDER).mkdir(parents=True)
+        marker = unreported(out)
+        for file in [*(out / FOLDER).glob("*.json"), *([marker] if marker.exists() else _reports(out))]:
+            shutil.copyfile(file, kept / file.relative_to(out))
+        for folder in filter(Path.is_dir, (out / FOLDER).iterdir()):
+            folder.rename(kept / FOLDER / folder.name)
+    return kept
+
+
+def _reports(out: Path) -> list[Path]:
+    return [file for file in (out / "report.json", out / "report.html") if file.is_file()]
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. The cases stored so far are safe, and the same command "
+            "goes on from them."
+        ) from None
+
+
+@dataclass
+class _Backlog:
+    """Writes that wait until the stored cases have been rechecked."""
+
+    records: list[tuple[str, object, str]] | None
+
+
 @dataclass(frozen=True)
 class Head:
     """What a run is of. `identity` is whatever decides its records."""
@@ -61,8 +105,8 @@ class Head:
 class Store:
     """A record's checksum covers its name and its run, so one that is damaged or from elsewhere is unread."""
 
-    def __init__(self, out: Path, head: Head) -> None:
-        self.out, self.head = out, head
+    def __init__(self, out: Path, head: Head, backlog: _Backlog) -> None:
+        self.out, self.head, self._backlog = out, head, backlog
 
     @staticmethod
     def holds_records(out: Path) -> bool:
@@ -70,6 +114,7 @@ class Store:
 
     @classmethod
     def open(cls, out: Path) -> Store:
+        """Nothing is written until `release`, so that a run which turns out to be another stays as it is."""
         file = out / FOLDER / f"{_HEAD}.json"
         stored = _parsed(file)
         if isinstance(stored.get("format"), int) and stored["format"] != FORMAT:
@@ -78,18 +123,27 @@ class Store:
             )
         head = _unsealed(stored, Head, "", _HEAD)
         if head is None:
-            raise InputError(f"{file} is missing or damaged. Use another folder, or delete {out / FOLDER}.")
-        return cls(out, head)
+            raise Damaged(f"{file} is missing or damaged. Use another folder, or delete {out / FOLDER}.")
+        return cls(out, head, _Backlog([]))
 
     @classmethod
     def create(cls, out: Path, audit: str, identity: dict[str, Any]) -> Store:
         """It replaces any run that is there."""
-        for file in [*(out / FOLDER).glob("*/*.json"), *(out / FOLDER).glob("*.json")]:
-            if file.read_bytes().startswith(b'{"format":'):  # nothing but our own
-                file.unlink()
-        store = cls(out, Head(audit, identity, _checksum("", audit, identity)))
+        # Its seal is its own, so that no record of the run that it replaces can ever pass as one of its.
+        store = cls(out, Head(audit, identity, secrets.token_hex(16)), _Backlog([]))
+        store.release()
         store._write(_HEAD, store.head, "")
+        for file in [*(out / FOLDER).glob("*/*.json"), *(out / FOLDER).glob("*.json")]:
+            if file != store._file(_HEAD) and file.read_bytes().startswith(b'{"format":'):  # only our own
+                file.unlink()
         return store
+
+    def release(self) -> None:
+        with _writing(unreported(self.out)):
+            unreported(self.out).touch()
+        waiting, self._backlog.records = self._backlog.records, None
+        for record in waiting or ():
+            self._write(*record)
 
     def refusal(self, differences: list[str], advice: str) -> InputError:
         return InputError(
@@ -97,19 +151,30 @@ class Store:
             f"Use another folder, or discard that run with --on-change restart.{advice}"
         )
 
-    def count(self, folder: str) -> int:
-        return len(list((self.out / FOLDER / folder).glob("*.json")))
+    def has_cases(self) -> bool:
+        return any((self.out / FOLDER / CASES).glob("*.json"))
+
+    def is_finished(self, cases: int) -> bool:
+        """It has been reported, and so many of its cases have been measured."""
+        files = sorted((self.out / FOLDER / CASES).glob("*.json"))[:cases]
+        if len(files) < cases or unreported(self.out).exists():
+            return False
+        records = (_parsed(file).get("record") for file in files)
+        return all(isinstance(record, dict) and not record.get("failure") for record in records)
 
     def within(self, key: str) -> Store:
         """For records that depend on more than the run's identity. Those of another key are unread."""
-        return Store(self.out, Head(self.head.audit, self.head.identity, self.head.seal + key))
+        return Store(self.out, Head(self.head.audit, self.head.identity, self.head.seal + key), self._backlog)
 
     def read(self, name: str, kind: type[Kind]) -> Kind | None:
         record: Kind | None = _unsealed(_parsed(self._file(name)), kind, self.head.seal, name)
         return record
 
     def write(self, name: str, record: object) -> None:
-        self._write(name, record, self.head.seal)
+        if self._backlog.records is None:
+            self._write(name, record, self.head.seal)
+        else:
+            self._backlog.records.append((name, record, self.head.seal))
 
     def _file(self, name: str) -> Path:
         return self.out / FOLDER / f"{name}.json"
@@ -118,14 +183,9 @@ class Store:
         kind: Any = type(record)
         plain = json.loads(_model(kind).model_construct(record=record).model_dump_json())["record"]
         text = _canonical({"format": FORMAT, "checksum": _checksum(seal, name, plain), "record": plain})
-        try:
+        with _writing(self._file(name)):
             self._file(name).parent.mkdir(exist_ok=True)
             write_whole(self._file(name), text + "\n")
-        except OSError as error:
-            raise InputError(
-                f"Cannot write {self._file(name)}: {error.strerror}. The cases stored so far are safe, and "
-                "the same command goes on from them."
-            ) from None
 
 
 def _parsed(file: Path) -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from wmaudit.core.errors import UserCodeError, users_traceback
 from wmaudit.core.text import printable
 
+GRACE = 5.0  # seconds for a worker to close its environments
 _LONGEST_TEXT = 4000
 
 # Gives the model and the simulator, ready for tasks. It is pickled, and entered once in each worker.
@@ -25,8 +26,8 @@ class Task(Protocol):
 @dataclass(frozen=True)
 class Failure:
     kind: Literal["raised", "crashed", "timed-out"]
-    message: str
-    traceback: str = ""
+    message: str = field(compare=False)
+    traceback: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, error: UserCodeError) -> "Failure":

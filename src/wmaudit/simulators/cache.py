@@ -20,6 +20,10 @@ _TABLE = """CREATE TABLE IF NOT EXISTS returns (
 ) WITHOUT ROWID"""
 
 
+class StaleCache(InputError):
+    """A cached return differs from a fresh one."""
+
+
 class Earned(NamedTuple):
     total: float  # the mean over the noise seeds
     drew: bool
@@ -63,11 +67,10 @@ class ReturnCache:
             self._database.executemany("INSERT OR REPLACE INTO returns VALUES (?, ?, ?, ?, ?)", rows)
         self.stored += len(rows)
 
-    def discredit(self) -> InputError:
-        """A stored return differs from a fresh one."""
+    def discredit(self) -> StaleCache:
         with self._failing_clearly(), self._database:
             self._database.execute("DELETE FROM returns WHERE reference = ?", (self._reference,))
-        return InputError(
+        return StaleCache(
             "The reference no longer earns what the cache holds, though its code and attributes are the "
             "same: it may read a file or another program. Its cached returns are now dropped; audit again."
         )

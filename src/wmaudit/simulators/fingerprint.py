@@ -14,6 +14,7 @@ import types
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from hashlib import blake2b
 from pathlib import Path, PurePath
@@ -49,10 +50,32 @@ _BOOKKEEPING |= {
 }
 _FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy")  # a model may be an instance of their classes
 _MOST_OBJECTS = 2_000_000
+_PIECE = 2**16  # numbers read at a time, so that no weights are copied whole
 
 
 class Opaque(Exception):
     """Something in the reference hides its state, such as a connection to another program."""
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """It counts as the bytes of its array."""
+
+    array: Any  # NumPy's, or a tensor, which is read in double precision
+    size: int
+
+    def pieces(self) -> Iterator[bytes]:
+        flat = self.array.reshape(-1)
+        for first in range(0, len(flat), _PIECE):
+            piece = flat[first : first + _PIECE]
+            yield (piece if isinstance(piece, np.ndarray) else piece.cpu().double().numpy()).tobytes()
+
+
+@dataclass(frozen=True)
+class _Widened:
+    """It counts as a NumPy array of doubles."""
+
+    tensor: Any
 
 
 def fingerprint(definition: tuple[object, ...]) -> bytes:
@@ -67,6 +90,10 @@ def fingerprint(definition: tuple[object, ...]) -> bytes:
         if isinstance(value, _BY_REPR):
             text = value if isinstance(value, bytes) else repr(value).encode(errors="backslashreplace")
             digest.update(b"%d %s" % (len(text), text))
+        elif isinstance(value, _Numbers):
+            digest.update(b"%d " % value.size)
+            for piece in value.pieces():
+                digest.update(piece)
         elif id(value) in seen and not isinstance(value, tuple):
             digest.update(b"@%d" % seen[id(value)][0])
         elif len(seen) > _MOST_OBJECTS:
@@ -74,7 +101,8 @@ def fingerprint(definition: tuple[object, ...]) -> bytes:
         else:
             seen[id(value)] = (len(seen), value)
             parts = list(_parts(value, own))
-            digest.update(f"<{type(value).__qualname__} {len(parts)}".encode())
+            kind = np.ndarray if isinstance(value, _Widened) else type(value)
+            digest.update(f"<{kind.__qualname__} {len(parts)}".encode())
             waiting += parts
     return digest.digest()
 
@@ -91,6 +119,10 @@ def _parts(value: Any, own: str) -> Iterable[object]:
     if isinstance(value, _IRRELEVANT) or (not isinstance(value, type) and _REBUILT.match(kind)):
         return ()
     match value:
+        case _Widened(tensor):
+            return np.dtype(float), tuple(tensor.shape), _Numbers(tensor, 8 * tensor.numel())
+        case np.ndarray() if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
+            return value.dtype, value.shape, _Numbers(value, value.nbytes)
         case np.ndarray() | np.generic():
             return value.dtype, value.shape, value.tolist() if value.dtype.hasobject else value.tobytes()
         case Mapping():
@@ -138,7 +170,18 @@ def _reduced(value: Any) -> object:
 
 def _of_array(value: Any) -> Iterable[object]:
     if hasattr(value, "detach"):
-        return str(value.dtype), value.detach().cpu().double().numpy()
+        torch = sys.modules["torch"]
+        if torch.nn.parameter.is_lazy(value):
+            return ()
+        if value.is_meta or value.is_nested:
+            raise Opaque("a tensor without plain numbers")
+        tensor = value.detach().dequantize() if value.is_quantized else value.detach()
+        if tensor.layout != torch.strided:
+            entries = tensor.to_sparse().coalesce()
+            return tuple(tensor.shape), entries.indices(), entries.values()
+        return str(value.dtype), _Widened(
+            torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+        )
     try:
         return (np.asarray(value),)
     except TypeError:  # a PRNG key

@@ -23,6 +23,7 @@ from wmaudit.experiment.experiment import TRIAL_EPISODE, Experiment
 from wmaudit.experiment.job import Bench, Job
 from wmaudit.experiment.lookahead import OnReference
 from wmaudit.experiment.predictions import scores_whole_plans
+from wmaudit.experiment.records import Route
 from wmaudit.experiment.settings import MOST_STEPS, Settings
 from wmaudit.experiment.study import Pieces, Study
 from wmaudit.models.averages import Averaged
@@ -178,15 +179,17 @@ class Playing:
 
 
 def study_of(collection: Collection, arms: Arms) -> Study:
-    # The dearest come first, so that workers finish together.
-    shared = {
-        Playing(arm): arms.together(arm, len(collection.cases)) for arm in reversed(collection.setup.arms)
-    }
-    return Study("Running episodes", collection, _measure, shared, _check, survives_failures=True)
+    def shared(cases: int) -> dict[Playing, int]:
+        # The dearest come first, so that workers finish together.
+        return {Playing(arm): arms.together(arm, cases) for arm in reversed(collection.setup.arms)}
+
+    parts = "Running episodes", collection, _measure, shared(len(collection.cases)), _check
+    return Study(*parts, survives_failures=True, badness=collection.shortfall, shared_among=shared)
 
 
 def _measure(bench: Bench[Arms], case: int, played: Pieces, _: None) -> dict[str, Any]:
-    return {"arms": {work.arm: each for work, each in played.items()}}
+    routes = [Route(each.course.actions[-each.steps :]) for each in played.values() if each.course]
+    return {"arms": {work.arm: each for work, each in played.items()}, "routes": routes}
 
 
 def _check(experiment: Experiment) -> list[Check]:

@@ -14,8 +14,9 @@ from wmaudit.audits.agent.reporting import report_of
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import plain
 from wmaudit.experiment.caching import Folder
+from wmaudit.experiment.conducting import conduct
 from wmaudit.experiment.lookahead import MOST_REFERENCE_STEPS, obstacle, steps_for_a_candidate
-from wmaudit.experiment.session import Session, conduct
+from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import checked
 from wmaudit.models.calls import name_of
 from wmaudit.planners.naming import planner_from
@@ -48,7 +49,7 @@ def audit_agent(
     action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
     costs: bool = False,
     out: Folder | None = None,
-    on_change: Literal["refuse", "restart", "trust"] = "refuse",
+    on_change: Literal["refuse", "restart", "trust"] | None = None,
     workers: int | None = None,
     ray: str | None = None,
     case_timeout: float | None = None,

@@ -69,7 +69,7 @@ class Played:
     steps: int
     terminated: bool
     promise: Promise | None = None
-    course: Course | None = None
+    course: Course | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

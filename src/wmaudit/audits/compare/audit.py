@@ -24,7 +24,8 @@ from wmaudit.core.text import count, listing
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.claims import spread_of, tolerance_for
-from wmaudit.experiment.session import Session, conduct
+from wmaudit.experiment.conducting import conduct
+from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Settings, checked
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.forms import LatentModel
@@ -97,8 +98,7 @@ def compare(
         starts, outcome, warm_up, warm_up_policy, seed, baseline, discount, tolerance, action_bounds, costs,
             progress: As for `audit_planner`. The tolerance is for a whole episode. By default the first
             model's planner warms the cases up.
-        out, on_change, workers, ray, case_timeout: As for `audit_planner`. But by default a stored run
-            goes on only if it lacks cases and is surely the same, and is otherwise replaced.
+        out, on_change, workers, ray, case_timeout: As for `audit_planner`.
 
     Raises:
         InputError: An argument, a model's output or the reference cannot be used, or a remedy that was

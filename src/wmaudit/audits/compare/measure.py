@@ -18,7 +18,7 @@ from wmaudit.experiment.claims import deviations_of, first_best
 from wmaudit.experiment.executions import PROBES, Executions
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
-from wmaudit.experiment.records import Record, Records
+from wmaudit.experiment.records import Record, Records, Route
 from wmaudit.experiment.resuming import digest
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.study import Pieces, Study
@@ -112,15 +112,25 @@ def measured(session: Session[Controllers], entrants: Sequence[Entrant], cases: 
     bench = replace(session.bench, parts=[(each.label, each.controller) for each in entrants])
     shared = {_Playing(place): _FORCED_TOGETHER for place in range(len(entrants))}
     session = replace(session, job=replace(session.job, recipes=recipes), bench=bench)
-    session.run(Study("Comparing" if confirms else "Choosing settings", records, _measure, shared))
+    doing = "Comparing" if confirms else "Choosing settings"
+    session.run(Study(doing, records, _measure, shared, badness=_spread, beliefs=_beliefs))
     return records.finished
+
+
+def _spread(result: CaseResult) -> float:
+    executed = [each.figures[1] for each in result.entrants]
+    return max(executed) - min(executed)
+
+
+def _beliefs(bench: Bench[Controllers]) -> list[Experiment]:
+    return [controller.belief for _, controller in bench.parts]
 
 
 @dataclass(frozen=True)
 class _Playing:
     entrant: int
 
-    def __call__(self, bench: Bench[Controllers], cases: range) -> list[Played]:
+    def __call__(self, bench: Bench[Controllers], cases: range) -> list[tuple[Played, Route]]:
         label, controller = bench.parts[self.entrant]
         experiment, errors = controller.belief, np.zeros((len(cases), 0))
         with naming(label):
@@ -134,12 +144,15 @@ class _Playing:
             if cases[0] in _FORCED and experiment.step_model and experiment.features.names:
                 runs = [_first_probe(experiment, case) for case in cases], chosen
                 errors = np.stack([_squared_errors(experiment, own, cases[0]) for own in runs], axis=1)
-        return list(map(Played, figures, errors))
+        routes = [Route(actions, self.entrant) for _, actions in chosen]
+        return list(zip(map(Played, figures, errors), routes, strict=True))
 
 
 def _measure(bench: Bench[Controllers], case: int, played: Pieces, _: None) -> dict[str, Any]:
+    entrants, routes = zip(*played.values(), strict=True)
     return {
-        "entrants": tuple(played.values()),
+        "entrants": entrants,
+        "routes": routes,
         "probes": _probed(bench, case) if case >= FIRST_CASE else None,
     }
 

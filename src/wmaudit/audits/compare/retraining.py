@@ -12,6 +12,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.seeds import global_generators_from
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.models.calls import UserFunction
+from wmaudit.models.frameworks import loans
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.roles import renaming
 
@@ -66,6 +67,8 @@ class Retraining:
     def _trained(self, transitions: Transitions) -> tuple[Controller, Any]:
         """Every training starts from the same seeds, so that only the data differ."""
         base = self._base
+        if loan := loans.current():  # `train` may start from a copy of the model
+            loan.give_back()
         with global_generators_from(base.belief.seed(0, "training")):
             model = self._train(transitions, base.belief.rng(0, "training"))
         if model is None:

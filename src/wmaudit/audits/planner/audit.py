@@ -15,9 +15,10 @@ from wmaudit.checks.conventions import check_conventions
 from wmaudit.core.errors import InputError
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
+from wmaudit.experiment.conducting import conduct
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.resuming import SETUP
-from wmaudit.experiment.session import Session, conduct
+from wmaudit.experiment.session import Session
 from wmaudit.planners.naming import PlannerSpec, planners_from
 from wmaudit.report.report import Report
 from wmaudit.simulators.forms import ReferenceSpec
@@ -49,7 +50,7 @@ def audit_planner(
     costs: bool = False,
     cache: Folder | None = None,
     out: Folder | None = None,
-    on_change: Literal["refuse", "restart", "trust"] = "refuse",
+    on_change: Literal["refuse", "restart", "trust"] | None = None,
     workers: int | None = None,
     ray: str | None = None,
     case_timeout: float | None = None,
@@ -93,10 +94,12 @@ def audit_planner(
         check_only: Run the convention checks and stop. The verdict is `mismatch` or `inconclusive`.
         costs: Show costs in tables and plots. The stored figures are always returns.
         cache: A folder in which to keep real returns, for later audits of the same reference.
-        out: A folder for each case as it finishes, and then for the report. The same call goes on from
-            the cases that are there, and one with more `cases` adds to them.
-        on_change: If `out` holds a run of other settings, or another model or reference: "refuse";
-            "restart", which discards it; or "trust", which goes on if only their fingerprints differ.
+        out: A folder for each case as it finishes, and then for the report. The same call rechecks the
+            cases of an unfinished run and goes on from them, as does one with more `cases`. A run that
+            has finished or changed is moved to `out/earlier`, and measured afresh.
+        on_change: "refuse" raises if `out` holds a run of other settings, or another model or reference.
+            "trust" reuses its cases, even all of them, if they recheck and only fingerprints differ.
+            "restart" always discards it.
         workers: Run the cases in this many other processes, of one thread each.
         ray: Run them on the Ray cluster at this address, by default with a worker for each CPU.
         case_timeout: Stop a case after this many seconds, and record it as failed. It needs another

@@ -1,8 +1,9 @@
 """A planner audit as a study: what each process prepares, and what it does for a case."""
 
 import heapq
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from wmaudit.audits.planner.setup import Setup
 from wmaudit.checks.conventions import checks_of
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
-from wmaudit.experiment.records import Record, Records
+from wmaudit.experiment.records import Record, Records, Route
 from wmaudit.experiment.study import Pieces, Study
 from wmaudit.planners.base import Planner
 from wmaudit.planners.own import OwnPlanner
@@ -50,7 +51,7 @@ class Measured:
     """One case under one planner."""
 
     record: CaseRecord
-    detail: CaseDetail | None
+    detail: CaseDetail | None = field(compare=False)
     steps: diagnosis.StepRecord | None
     episodes: Episodes | None
 
@@ -58,8 +59,8 @@ class Measured:
 @dataclass(frozen=True)
 class CaseResult(Record):
     planners: tuple[Measured, ...] = ()
-    cache_reused: int = 0
-    cache_stored: int = 0
+    cache_reused: int = field(default=0, compare=False)
+    cache_stored: int = field(default=0, compare=False)
 
 
 class Collection(Records[CaseResult]):
@@ -119,13 +120,26 @@ def study_of(collection: Collection, experiments: list[Experiment]) -> Study:
         for budget in (() if experiment.planner.nested else experiment.settings.budgets)
     }
     measure = partial(_measure, [planner.loop for planner in collection.setup.planners])
-    return Study("Planning and executing", collection, measure, searches, checks_of, survives_failures=True)
+    doing = "Planning and executing"
+    return Study(doing, collection, measure, searches, checks_of, survives_failures=True, badness=_badness)
+
+
+def _badness(result: CaseResult) -> float:
+    """The largest inversion, as for the report's worst cases. With none, the largest optimism ranks."""
+    outcomes = [outcome for each in result.planners for outcome in each.record.outcomes if outcome]
+    inversion = max((each.inversion for each in outcomes), default=math.inf)
+    return (
+        inversion
+        if inversion > 0
+        else math.atan(max(each.predicted - each.executed for each in outcomes)) - 2
+    )
 
 
 def _measure(
     loops: list[LoopSetup | None], bench: Bench[list[Experiment]], case: int, pools: Pieces, worse_than: Any
 ) -> dict[str, Any]:
     experiments, cache, measured = bench.parts, bench.experiment.cache, []
+    routes: dict[bytes, Route] = {}
     if len(experiments) > 1 and bench.experiment.replays.runs and bench.experiment.reference.caches:
         shared: dict[bytes, Any] = {}
         experiments = [replace(each, shared_returns=shared) for each in experiments]
@@ -135,7 +149,9 @@ def _measure(
         own = {work.budget: pool for work, pool in pools.items() if work.planner == place}
         search = CaseSearch(experiment, case, own)
         record = record_of(search)
-        detail = detail_of(search, record, worse_than[place])
+        detail = detail_of(search, record, worse_than and worse_than[place])
+        chosen = [search.plan(outcome.candidate) for outcome in record.outcomes if outcome]
+        routes |= {plan.tobytes(): Route(plan) for plan in chosen}
         steps = (
             diagnosis.step_record(search) if case < diagnosis.CASES and experiment.outcome.is_return else None
         )
@@ -143,4 +159,4 @@ def _measure(
             Measured(record, detail, steps, episodes_of(experiment, loop, case) if loop else None)
         )
     counts = {"cache_reused": cache.reused, "cache_stored": cache.stored} if cache else {}
-    return {"planners": tuple(measured), **counts}
+    return {"planners": tuple(measured), "routes": tuple(routes.values()), **counts}

@@ -17,8 +17,9 @@ from wmaudit.core.names import named
 from wmaudit.core.text import count, listing
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
+from wmaudit.experiment.conducting import conduct
 from wmaudit.experiment.records import Records
-from wmaudit.experiment.session import Session, conduct
+from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import checked
 from wmaudit.report.report import Report
 from wmaudit.simulators.forms import ReferenceSpec
@@ -69,8 +70,7 @@ def audit_policies(
         tolerance: The largest difference in return that does not matter. By default a tenth of the
             standard deviation, within a case, among the better half of the policies.
         action_bounds: `(low, high)` to clip actions to, instead of the reference's action box.
-        out, on_change, workers, ray, case_timeout: As for `audit_planner`. But by default a stored run
-            goes on only if it lacks cases and is surely the same, and is otherwise replaced.
+        out, on_change, workers, ray, case_timeout: As for `audit_planner`.
 
     Raises:
         InputError: An argument, or what the model, a policy or the reference gives, cannot be used.

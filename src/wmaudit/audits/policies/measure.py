@@ -110,7 +110,11 @@ def study_of(records: Records[CaseResult], bench: Bench[list[Player]]) -> Study:
     numbers = max(steps_of(bench.experiment), observations.size(bench.experiment.start(0).observation))
     rows = max(1, min(_MOST_ROWS, _MOST_NUMBERS // numbers))
     shared = {_Imagining(place): rows if player.is_batched else 1 for place, player in enumerate(bench.parts)}
-    return Study("Running policies", records, _measure, shared, _check)
+    return Study("Running policies", records, _measure, shared, _check, badness=_optimism)
+
+
+def _optimism(result: CaseResult) -> float:
+    return max(trial.outcomes[0] - trial.outcomes[1] for trial in result.policies)
 
 
 def _check(experiment: Experiment) -> list[Check]:

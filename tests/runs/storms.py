@@ -1,0 +1,117 @@
+"""A seeded storm: an audit is stopped, starved of disk and given other models, and then run to its end."""
+
+import errno
+import os
+from contextlib import suppress
+from pathlib import Path
+from unittest import mock
+
+import gymnasium
+import numpy as np
+
+import wmaudit
+from wmaudit.simulators import FunctionSimulator
+
+AUDITS = ("planner", "agent", "policies", "compare")
+# (the model's gain, its leap far to the left, the reference's drag far to the right)
+WORLDS = [
+    (1.0, 0.0, 0.0),
+    (1.0, 8.0, 0.0),
+    (1.3, 0.0, 0.0),
+    (-1.0, 0.0, 0.0),
+    (1.0, 0.0, 0.5),
+    (1.0, 3.0, 0.5),
+]
+
+
+class Killed(BaseException):
+    pass
+
+
+def raise_killed():
+    raise Killed
+
+
+def in_place(attempt, kill=raise_killed):
+    with suppress(Killed):
+        attempt(kill)
+
+
+def sides(file, in_code):
+    """A change in the file is one that no fingerprint shows. Nor do fixed plans, if it lies far out."""
+
+    def settings():
+        return in_code or np.frombuffer(Path(file).read_bytes())
+
+    def model(obs, action):
+        gain, leap, _ = settings()
+        following = obs + gain * action
+        return following + leap * (following < -1.7), obs[:, 0] + 0.0
+
+    def real(obs, action):
+        return obs + action * (1 - settings()[2] * (obs > 1.9)), obs[:, 0] + 0.0
+
+    box = gymnasium.spaces.Box(-1, 1, (1,))
+    return model, FunctionSimulator(real, action_space=box, start=lambda rng: rng.uniform(-0.2, 0.2, 1))
+
+
+def audited(audit, model, reference, *, search, **options):
+    options |= {"reference": reference, "horizon": 4, "progress": False}
+    if audit == "planner":
+        return wmaudit.audit_planner(model=model, planner=search, budgets=[8, 64], **options)
+    if audit == "agent":
+        agent = wmaudit.MPC(model, search, horizon=options.pop("horizon"), replan_every=2)
+        return wmaudit.audit_agent(agent=agent, budgets=[8, 32], episode_steps=6, **options)
+    if audit == "policies":
+        policies = {f"{push:+}": lambda obs, push=push: obs * 0 + push for push in (-0.9, 0.3, 0.9)}
+        return wmaudit.audit_policies(model=model, policies=policies, **options)
+    remedies = {"remedies": {"budget": [4, 8]}, "choosing_cases": 3}
+    return wmaudit.compare(model=model, planner=search, budget=32, **remedies, **options)
+
+
+def figures(report):
+    return {key: value for key, value in report.to_dict().items() if key not in ("resumed", "cache")}
+
+
+def storm(seed, folder, attempted=in_place):
+    """The final report, that of an unbroken fresh run, and what happened on the way."""
+    rng, file, out = np.random.default_rng(seed), folder / "world", folder / "out"
+    audit, hidden = AUDITS[seed % len(AUDITS)], rng.random() < 0.7
+    options = {"search": rng.choice(["shooting", "cem"]), "cases": int(rng.integers(6, 15)), "seed": seed}
+    options["warm_up"] = 1 if rng.random() < 0.25 else None
+    stored = {"out": out} | ({"cache": folder / "cache"} if audit == "planner" and rng.random() < 0.5 else {})
+    world, events = WORLDS[rng.integers(len(WORLDS))], []
+
+    def run(**further):
+        file.write_bytes(np.array(world).tobytes())
+        return audited(audit, *sides(file, None if hidden else world), **options, **further)
+
+    for event in rng.choice(["kill", "full disk", "finish"], rng.integers(1, 4), p=[0.5, 0.3, 0.2]):
+        writes = int(rng.integers(1, options["cases"] + 6))
+
+        def attempt(kill, event=event, writes=writes):
+            done, sync = iter(range(1, 10**6)), os.fsync
+
+            def fsync(descriptor):
+                if event != "finish" and next(done) >= writes:
+                    os.ftruncate(descriptor, 10)
+                    if event == "kill":
+                        kill()
+                    raise OSError(errno.ENOSPC, "No space left on device")
+                sync(descriptor)
+
+            try:
+                with mock.patch("os.fsync", fsync):
+                    run(**stored)
+            except (OSError, wmaudit.InputError) as error:
+                if "No space left" not in str(error):
+                    raise
+
+        attempted(attempt)
+        events.append(str(event))
+        if rng.random() < 0.5:
+            world = [other for other in WORLDS if other != world][rng.integers(len(WORLDS) - 1)]
+            events.append("hidden change" if hidden else "change")
+    final = run(**stored)
+    assert wmaudit.Report.load(out).to_dict() == final.to_dict()
+    return final, run(), events
