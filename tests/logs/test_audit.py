@@ -232,3 +232,21 @@ def test_a_given_policy_is_recommended_if_its_guarantee_is_the_best():
         best.tolist(),
     )
     assert "the given policy 'mine'" in report["summary"]
+
+
+def test_solves_that_stop_early_are_named_and_never_shown_as_figures(monkeypatch):
+    log = {"episode": [0] * 40, "state": [0, 1] * 20, "action": [0] * 40, "reward": [1.0, 0.0] * 20}
+    log |= {"next_state": [1, 0] * 20, "terminated": [False] * 40}
+    options = {"discount": 0.999, "reward_range": (0, 1), "states": 2}
+    assert wmaudit.audit_logs(log, **options).to_dict()["unfinished"] == []
+    monkeypatch.setattr("wmaudit.audits.logs.robust._MOST_WORK", 1)
+    monkeypatch.setattr(
+        "wmaudit.mdp.solving.Evaluation.values_of", lambda self, rewards: np.zeros(len(rewards))
+    )
+    report = wmaudit.audit_logs(log, **options)
+    stored = report.to_dict()
+    assert stored["unfinished"] == ["bounds", "values"]
+    assert {policy["predicted"] for policy in stored["policies"]} == {None}
+    assert stored["value"]["lower"] <= 500 <= stored["value"]["upper"]
+    assert "limit of work" in " ".join(str(report).split())
+    assert report.figures()

@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pytest
 from mdp.oracles import random_pair
+from rich.console import Console
 
 import wmaudit
+from wmaudit.core import kernels
 from wmaudit.mdp import clock, verify_witness
 from wmaudit.mdp.packing import packed, unpacked
 from wmaudit.report.report import Report
@@ -162,3 +164,11 @@ def test_a_model_that_prefers_the_worthless_by_a_hair_does_not_pass():
     scores = {"model": [0.50, 0.51, 0.52], "reference": [0.9, 0.5, 0.1], "tolerance": 0.05}
     verdicts = [wmaudit.audit_scores(**scores, reference_se=se).verdict for se in (None, 0.01, 1.0)]
     assert verdicts == ["suboptimal", "suboptimal", "inconclusive"]
+
+
+def test_kernels_compile_where_nothing_can_be_cached_and_say_so(monkeypatch, capsys):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    monkeypatch.setattr(kernels, "_uncached", [])
+    with kernels.compiling_noted(Console()):
+        assert kernels.kernel()(lambda x: x + 1)(1) == 2
+    assert "set NUMBA_CACHE_DIR" in capsys.readouterr().out

@@ -147,3 +147,15 @@ def test_a_fingerprint_copies_no_weights_and_reads_them_all(ones):
     weights[-1] = 2
     assert peak < weights.nbytes / 4
     assert fingerprint((weights,)) != before
+
+
+def test_cases_that_shared_a_samplers_draws_are_rechecked_in_their_old_batches(tmp_path):
+    model, reference = sides(None, (1.0, 0.0, 0.0))
+
+    def sampling(obs, action, rng):
+        return model(obs, action + 0.3 * rng.normal(size=action.shape))
+
+    for cases in (4, 6):
+        options = {"cases": cases, "yardstick": 0.0, "out": tmp_path, "on_change": "refuse"}
+        report = audited("agent", sampling, reference, search="cem", **options)
+    assert report.to_dict()["resumed"]["statement"].endswith("The recheck found no change.")

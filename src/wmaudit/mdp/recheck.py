@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import lgmres, spsolve
+from scipy.sparse.linalg import bicgstab, lgmres, spsolve
 
 from wmaudit.mdp.process import Process
 from wmaudit.mdp.tables import Floats
@@ -94,9 +94,11 @@ def _repeated(process: Process, table: Floats) -> Floats:
             - sparse.diags_array(process.discount * table[:, action]) @ process.transitions[action::actions]
         )
     rewards = (table * process.rewards).sum(axis=1)
-    if states > 2000:
-        values, failed = lgmres(system, rewards, rtol=1e-13, maxiter=30)
-        if not failed:
+    # The first is the faster. It breaks down from a start of 0 if few states pay, and may from any.
+    guess = np.abs(rewards).max() * np.random.default_rng(0).random(states)
+    for method, steps in ((bicgstab, 400), (lgmres, 30)) if states > 2000 else ():
+        values, failed = method(system, rewards, guess, rtol=1e-13, maxiter=steps)
+        if not failed and np.abs(system @ values - rewards).max() <= 1e-11 * np.abs(values).max():
             return np.asarray(values)
     return np.atleast_1d(spsolve(system.tocsc(), rewards))
 

@@ -51,7 +51,7 @@ def verify_witness(report: Report | str | PathLike[str], *, model: Any, referenc
 
     The discount, horizon, start and other settings come from the report.
     """
-    stored = (report if isinstance(report, Report) else Report.load(report)).to_dict()
+    stored = (report if isinstance(report, Report) else Report.load(report))._stored
     if stored["audit"] != "mdp":
         raise InputError(
             f"Only an mdp report has a witness to verify, and this is a {stored['audit']} report."

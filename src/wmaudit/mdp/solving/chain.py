@@ -25,7 +25,7 @@ class Chain:
     def __init__(self, process: Process, policy: Floats) -> None:
         from wmaudit.mdp.solving import kernels
 
-        self._process, self._refine = process, kernels.refine
+        self._process, self._kernels, self._refine = process, kernels, kernels.refine
         made = kernels.chain(*process.rows, process.discount, writable(policy, float))
         self._matrix, self._stay, self._backward = made[:3], made[3], made[4]
 
@@ -39,7 +39,15 @@ class Chain:
         stay = self._stay if right.ndim == 1 else self._stay[:, None]
         right = np.array(right, dtype=float) if transposed else right * stay
         hints, solution = self._process.hints, None
-        if right.ndim == 1 and not ("factorise" in hints and self._factorises_cheaply):
+        if (
+            right.ndim == 1 and self._process.steps
+        ):  # every transition leads to a later step, so one sweep is exact
+            solution = np.zeros(len(right))
+            if transposed:
+                self._kernels.push(*self._matrix, True, solution, right)
+            else:
+                self._kernels.pull(*self._matrix, True, right, solution)
+        elif right.ndim == 1 and not ("factorise" in hints and self._factorises_cheaply):
             guess = np.zeros(len(right)) if near is None else near / (stay if transposed else 1)
             if (solution := self._iterate(right, transposed, guess)) is None:
                 hints.add("factorise")

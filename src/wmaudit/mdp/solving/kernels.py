@@ -123,8 +123,8 @@ def chain(
     return own_starts, own_columns[:filled], own_weights[:filled], stay, later > 0
 
 
-@kernel(f"({_MATRIX}, b1, f8[::1], f8[::1])", nogil=True, fastmath={"contract"}, inner=True)
-def _pull(
+@kernel(f"({_MATRIX}, b1, f8[::1], f8[::1])", nogil=True, fastmath={"contract"})
+def pull(
     starts: Unsigned, columns: Unsigned, weights: Floats, backward: bool, right: Floats, vector: Floats
 ) -> None:
     """One Gauss-Seidel sweep of x = right + matrix x, in place."""
@@ -142,8 +142,8 @@ def _pull(
         vector[state] = even + odd
 
 
-@kernel(f"({_MATRIX}, b1, f8[::1], f8[::1])", nogil=True, fastmath={"contract"}, inner=True)
-def _push(
+@kernel(f"({_MATRIX}, b1, f8[::1], f8[::1])", nogil=True, fastmath={"contract"})
+def push(
     starts: Unsigned, columns: Unsigned, weights: Floats, backward: bool, moved: Floats, vector: Floats
 ) -> None:
     """The transposed sweep: each state in turn passes on all that it holds, and `moved` records how much."""
@@ -202,7 +202,7 @@ def refine(
         else:
             for state in range(states):
                 residual[state] = solution[state]
-            _pull(starts, columns, weights, backward, right, residual)
+            pull(starts, columns, weights, backward, right, residual)
             for state in range(states):
                 residual[state] -= solution[state]
         largest = size = total = 0.0
@@ -233,9 +233,9 @@ def refine(
             for state in range(states):
                 image[state] = direction[state]
             if transposed:
-                _push(starts, columns, weights, backward, unused, image)
+                push(starts, columns, weights, backward, unused, image)
             else:
-                _pull(starts, columns, weights, backward, nothing, image)
+                pull(starts, columns, weights, backward, nothing, image)
             across = 0.0
             for state in range(states):
                 image[state] = direction[state] - image[state]
@@ -244,9 +244,9 @@ def refine(
             for state in range(states):
                 bent[state] = residual[state] = residual[state] - alpha * image[state]
             if transposed:
-                _push(starts, columns, weights, backward, unused, bent)
+                push(starts, columns, weights, backward, unused, bent)
             else:
-                _pull(starts, columns, weights, backward, nothing, bent)
+                pull(starts, columns, weights, backward, nothing, bent)
             along = length = 0.0
             for state in range(states):
                 bent[state] = residual[state] - bent[state]
@@ -265,6 +265,6 @@ def refine(
             for state in range(states):
                 direction[state] = residual[state] + beta * (direction[state] - omega * image[state])
         if transposed:
-            _push(starts, columns, weights, backward, unused, correction)
+            push(starts, columns, weights, backward, unused, correction)
         for state in range(states):
             solution[state] += least * (unused[state] if transposed else correction[state])
