@@ -1,6 +1,6 @@
 """Runs that are killed, starved of disk and given other models, against unbroken ones.
 
-    .venv/bin/python benchmarks/stored_runs.py [RUNS]
+    .venv/bin/python benchmarks/stored_runs.py [FIRST_SEED RUNS]
 
 Each attempt runs in a forked process, and a kill is a real SIGKILL in the middle of a write.
 """
@@ -80,4 +80,5 @@ if __name__ == "__main__":
         process.join()
     # Drawing the page would take most of the time.
     with mock.patch("wmaudit.report.html.render", return_value=""):
-        storms(range(int(sys.argv[1]) if sys.argv[1:] else 200))
+        first, runs = map(int, sys.argv[1:] or (0, 200))
+        storms(range(first, first + runs))

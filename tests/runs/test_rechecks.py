@@ -55,7 +55,7 @@ def test_a_leap_that_no_stored_plan_meets(cart, tmp_path, on_change, cases):
     assert cart({}, out=out).verdict == "clean"
     files = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
     if on_change in ("refuse", "trust"):
-        with pytest.raises(wmaudit.InputError, match="came out otherwise"):
+        with pytest.raises(wmaudit.InputError, match="another model"):
             cart({"leap": 3}, cases, out=out, on_change=on_change)
         assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == files
         return
@@ -159,3 +159,10 @@ def test_cases_that_shared_a_samplers_draws_are_rechecked_in_their_old_batches(t
         options = {"cases": cases, "yardstick": 0.0, "out": tmp_path, "on_change": "refuse"}
         report = audited("agent", sampling, reference, search="cem", **options)
     assert report.to_dict()["resumed"]["statement"].endswith("The recheck found no change.")
+
+
+def test_searching_again_finds_what_no_replayed_plan_meets(cart, tmp_path, monkeypatch):
+    monkeypatch.setattr("wmaudit.experiment.routes._SCOUTS", 0)
+    cart({}, 5, out=tmp_path)
+    with pytest.raises(wmaudit.InputError, match="came out otherwise"):
+        cart({"leap": 3}, 6, out=tmp_path, on_change="refuse")

@@ -1,6 +1,6 @@
 """Do stored cases still hold? Code and weights cannot tell, since a side may read a file. Running can.
 
-Every case's chosen actions are run again on both sides. That misses a plan which has since become
+Every case's chosen actions are run again on both sides. That can miss a plan which has since become
 tempting, so some cases, the worst among them, are also searched again in full.
 """
 
