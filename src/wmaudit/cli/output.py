@@ -44,7 +44,7 @@ class Output:
     ] = None
     max_harm: Annotated[
         str | None,
-        typer.Option(metavar="SHARE", help="For agents: exit with status 1 unless less is shown to be lost."),
+        typer.Option(metavar="SHARE", help="Exit with status 1 unless less than this is shown to be lost."),
     ] = None
     config: ConfigFlag = None
 

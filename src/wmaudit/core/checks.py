@@ -47,7 +47,9 @@ def failed(name: str, cause: str, fix: str, gap: Gap | None = None) -> Check:
 
 
 def mismatches(checks: Sequence[Check]) -> list[Check]:
-    return [check for check in checks if check.failed and check.name in CONVENTIONS]
+    """Other noise, or another formula for the reward, is the model's own error. Those come with no gap."""
+    conventions = [check for check in checks if check.failed and check.name in CONVENTIONS]
+    return [check for check in conventions if check.gap or check.name not in ("noise", "reward")]
 
 
 def gap_in_words(gap: Gap) -> str:

@@ -13,6 +13,7 @@ from wmaudit.core.stored import Json, stored_report
 from wmaudit.core.text import count, printable
 from wmaudit.experiment import warm_ups
 from wmaudit.experiment.behaviour import behaviour_of
+from wmaudit.experiment.harm import led_by_share
 from wmaudit.experiment.job import Bench, Job, Parts
 from wmaudit.experiment.rechecking import Changed, Reuse
 from wmaudit.experiment.records import Record, Records
@@ -148,5 +149,8 @@ class Session(Generic[Parts]):
     ) -> Report:
         """`own` holds the audit's further settings."""
         settings = own | self.shown_settings() | {"tolerance": tolerance}
-        told = story.summary(), story.next_steps(), [*story.findings(), *self.remarks()]
+        sentence = story.summary()
+        if "harm" in results and verdict != "mismatch":
+            sentence = led_by_share(sentence, results["harm"], "The model's pick")
+        told = sentence, story.next_steps(), [*story.findings(), *self.remarks()]
         return Report(stored_report(audit, verdict, *told, settings, with_reasons(results)))

@@ -32,7 +32,8 @@ def assert_passes(
         fail_on: The verdicts that fail. With no other rule, all but the good ones do, `inconclusive` too.
         no_worse_than: An earlier report of the same audit, or its path. It fails if this one is shown to be
             worse by more than the earlier one's tolerance.
-        max_harm: For an agent's report. It fails unless the upper limit of the share lost is below this.
+        max_harm: For an agent, a planner or policies. It fails unless the upper limit of the share lost is
+            below this.
 
     Raises:
         InputError: A verdict is unknown, an audit is unfinished, or the two reports cannot be compared.
@@ -68,7 +69,7 @@ class Gate:
                 )
         if max_harm is not None:
             max_harm = real("max_harm", max_harm)
-            if audit != "agent":
+            if audit not in ("agent", "planner", "policies"):
                 raise InputError(f"max_harm needs the share lost, which the {audit} audit does not give.")
         if earlier is None:
             return cls(verdicts, None, max_harm)
@@ -88,7 +89,13 @@ class Gate:
         found = [f"the verdict is {report.verdict}."] * (report.verdict in self.verdicts)
         if self.max_harm is not None:
             with reading("The report"):
-                found += _too_harmful(report.to_dict()["harm"], self.max_harm)
+                stored = report.to_dict()
+                if not stored.get("harm"):
+                    raise InputError(
+                        "max_harm needs the share lost, which this report lacks. Run a full audit."
+                    )
+                for each in stored.get("planners") or [stored]:
+                    found += _too_harmful(each["harm"], self.max_harm)
         return found + (regressions(report.to_dict(), self.earlier) if self.earlier else [])
 
 

@@ -10,7 +10,17 @@ class Results(TypedDict):
     cases: list[Json]
 
 
+class Harm(TypedDict):
+    loss: Any
+    share: Any
+    against: str
+    yardstick: Any
+    is_lower_bound: bool
+    reference_skipped: str | None
+
+
 class PlannerFigures(TypedDict):
+    harm: Harm | None
     budgets: list[Json]
     baseline: Any
     search: Json | None
@@ -35,6 +45,7 @@ class PlannerResults(PlannerFigures):
 
 
 class PoliciesResults(Results):
+    harm: Harm
     policies: list[Json]
     inversions: Json
     parting: Json | None
@@ -49,15 +60,6 @@ class CompareResults(Results):
     retraining: Json | None
     tried: list[Json]
     skipped: list[Json]
-
-
-class Harm(TypedDict):
-    loss: Any
-    share: Any
-    against: str
-    yardstick: Any
-    is_lower_bound: bool
-    reference_skipped: str | None
 
 
 class AgentResults(Results):

@@ -8,10 +8,10 @@ import numpy as np
 
 from wmaudit.audits.agent.records import BASELINE, GIVEN, Collection, searching
 from wmaudit.core.arrays import Floats
-from wmaudit.experiment.claims import difference, first_best, past_rounding
+from wmaudit.experiment.claims import difference, past_rounding
+from wmaudit.experiment.harm import best_elsewhere, share_lost
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
-from wmaudit.stats.ratios import ratio
 
 CLEAN_SHARE = 0.05  # of the achievable gain; also the default tolerance
 
@@ -125,12 +125,8 @@ class Inference:
             return self.outcomes[self.yardstick_arm]
         if self.setup.level is not None:
             return np.full(len(self.records), self.setup.level)
-        table = np.column_stack([self.outcomes[arm] for arm in (self.audited, *self._smaller, BASELINE)])
-        known = np.isfinite(table)
-        kept = np.where(known, table, 0.0)
-        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            elsewhere = (kept.sum(axis=0) - kept) / (known.sum(axis=0) - known)
-        return table[np.arange(len(table)), [first_best(means) for means in elsewhere]]
+        rivals = self.audited, *self._smaller, BASELINE
+        return best_elsewhere(np.column_stack([self.outcomes[arm] for arm in rivals]))
 
     def loss(self, tail: float = ALPHA / 2) -> Estimate:
         return estimate(
@@ -139,10 +135,8 @@ class Inference:
 
     @cached_property
     def share(self) -> Estimate | None:
-        lost, achievable = (
-            difference(self.yardstick, self.outcomes[arm]) for arm in (self.audited, BASELINE)
-        )
-        return ratio(lost, achievable, spread=self.spread) if self.is_finished else None
+        earned, baseline = self.outcomes[self.audited], self.outcomes[BASELINE]
+        return share_lost(self.yardstick, earned, baseline, self.spread) if self.is_finished else None
 
     @property
     def is_suboptimal(self) -> bool:

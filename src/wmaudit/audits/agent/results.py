@@ -8,6 +8,7 @@ from wmaudit.audits.agent.inference import Inference
 from wmaudit.audits.agent.records import BASELINE, CaseResult, Collection, Parting, searching
 from wmaudit.core.checks import Check
 from wmaudit.core.stored import Json
+from wmaudit.experiment.harm import NO_GAIN, harm_record
 from wmaudit.results.figures import undefined
 from wmaudit.results.reports import AgentResults, Harm
 from wmaudit.stats.intervals import estimate
@@ -49,21 +50,19 @@ def results_of(inference: Inference, collection: Collection, checks: Sequence[Ch
 
 
 def why_no_share(inference: Inference) -> str:
-    if not inference.is_finished:
-        return "The run is unfinished."
-    return "The yardstick is not established to earn more than the baseline, so there is no gain to share."
+    return NO_GAIN if inference.is_finished else "The run is unfinished."
 
 
 def harm_of(inference: Inference) -> Harm:
-    setup = inference.setup
-    return {
-        "loss": inference.loss(),
-        "share": inference.share or undefined(why_no_share(inference)),
-        "against": setup.against,
-        "yardstick": estimate(inference.yardstick),
-        "is_lower_bound": setup.against == "best-rival" or not inference.is_whole,
-        "reference_skipped": setup.why_not_on_reference,
-    }
+    return harm_record(
+        inference.yardstick,
+        inference.outcomes[inference.audited],
+        inference.spread,
+        inference.share or why_no_share(inference),
+        against=inference.setup.against,
+        is_whole=inference.is_whole,
+        reference_skipped=inference.setup.why_not_on_reference,
+    )
 
 
 def parting_of(inference: Inference) -> Json | None:

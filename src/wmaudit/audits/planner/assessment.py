@@ -11,7 +11,7 @@ from wmaudit.audits.planner.inference import Inference
 from wmaudit.audits.planner.records import CaseDetail
 from wmaudit.audits.planner.setup import PlannerFacts, Setup
 from wmaudit.audits.planner.tasks import Collection
-from wmaudit.audits.planner.verdict import ACCUSATIONS, check_finite, verdict_of_figures
+from wmaudit.audits.planner.verdict import ACCUSATIONS, check_finite, is_always_clipped, verdict_of_figures
 from wmaudit.core.checks import Check, mismatches
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing, number
@@ -107,6 +107,8 @@ def assess(collection: Collection, place: int) -> Assessment:
     if loop := planner.loop:
         feedback = summarise(loop, episodes, setup.settings, inference.spread, inference.tolerance, trusted)
     underlying = verdict_of_figures(inference, checks, trusted, complete=not collection.failed)
+    if underlying == "clean" and is_always_clipped(records):
+        underlying = "inconclusive"
     if underlying == "clean" and feedback:
         # Without the reference's own planner, nothing says whose fault a loss to the baseline is.
         is_unexplained = feedback["loses_to_baseline"] and feedback["reference_skipped"]

@@ -10,6 +10,7 @@ from wmaudit.audits.planner.wording import advice, findings, planners, summary
 from wmaudit.core.checks import Check, mismatches, skipped
 from wmaudit.core.stored import stored_report
 from wmaudit.experiment import remarks
+from wmaudit.experiment.harm import led_by_share
 from wmaudit.experiment.resuming import SETUP
 from wmaudit.report.report import Report
 from wmaudit.results.figures import with_reasons
@@ -23,12 +24,13 @@ def report_of(collection: Collection) -> Report:
     if len(assessments) > 1:
         sentence = planners.summary_of(sentence, chosen, assessments)
         found = [*planners.compared(assessments), *found]
+    measured = results.of_audit(chosen, assessments)
+    if measured["harm"] and chosen.verdict != "mismatch":
+        sentence = led_by_share(sentence, measured["harm"], "The planner")
     steps = [*remarks.advice(collection, collection.setup.doubts), *advice.of_audit(chosen.verdict, chosen)]
     settings = results.settings_of(chosen.setup, chosen.planner, chosen.inference.tolerance)
     told = chosen.verdict, remarks.of_summary(sentence, collection), steps, found
-    return Report(
-        stored_report("planner", *told, settings, with_reasons(results.of_audit(chosen, assessments)))
-    )
+    return Report(stored_report("planner", *told, settings, with_reasons(measured)))
 
 
 def report_of_checks(setup: Setup, conventions: Sequence[Check], tolerance: float) -> Report:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wmaudit.audits.planner.assessment import Assessment
+from wmaudit.audits.planner.harm import harm_of
 from wmaudit.audits.planner.inference import FIGURES
 from wmaudit.audits.planner.records import SAMPLED, CaseDetail, Course
 from wmaudit.audits.planner.setup import PlannerFacts, Setup
@@ -17,7 +18,7 @@ from wmaudit.results.figures import undefined
 from wmaudit.results.reports import PlannerFigures, PlannerResults
 
 _NEED_A_UNIT = ("optimism", "selection_optimism", "lowest_member_optimism")
-_UNMEASURED = PlannerFigures(budgets=[], baseline=None, search=None, inverted_cases=None, cases=[])
+_UNMEASURED = PlannerFigures(harm=None, budgets=[], baseline=None, search=None, inverted_cases=None, cases=[])
 _NO_UNIT = undefined("The model's scores have no unit.")
 
 
@@ -119,6 +120,7 @@ def _measured(assessment: Assessment) -> PlannerFigures:
     limit, total = inference.search_limit(), assessment.setup.settings.cases
     usual = range(MOST_CASES + 1) if assessment.planner.nested else [total]  # shooting shares no batches
     return {
+        "harm": harm_of(assessment),
         "budgets": [_budget(assessment, column) for column in inference.columns],
         "baseline": {side: inference.baseline(side) for side in ("predicted", "executed")},
         "search": None

@@ -29,6 +29,12 @@ def verdict_of_figures(
     return "inconclusive"
 
 
+def is_always_clipped(records: Sequence[CaseRecord]) -> bool:
+    """Then what was audited is no plan that the planner asked for."""
+    efforts = [effort for record in records for effort in record.efforts]
+    return bool(efforts) and all(effort.returned_outside for effort in efforts)
+
+
 def check_finite(records: Sequence[CaseRecord]) -> Check:
     scored, executed = sum(r.scored for r in records), sum(r.executed_plans for r in records)
     bad_scores, bad_returns = sum(r.bad_scores for r in records), sum(r.bad_returns for r in records)

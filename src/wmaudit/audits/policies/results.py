@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wmaudit.audits.policies.harm import harm_of
 from wmaudit.audits.policies.inference import Inference, Parting
 from wmaudit.audits.policies.measure import PolicyRecord, marks_of
 from wmaudit.core.checks import Check
@@ -29,6 +30,7 @@ def results_of(
     observed = inference.observed_inversions()
     established = dict.fromkeys(inference.established_inversions() if trusted else [])
     return {
+        "harm": harm_of(inference, trusted),
         "policies": [_policy(record, place, inference, steps) for place, record in enumerate(records)],
         "inversions": {
             "observed": len(observed),

@@ -131,7 +131,6 @@ class StepChecks:
             "the dynamics agree, but the model pays another reward on the same states "
             f"(off by {number(summaries.rms(difference[agreed.rows]))} a step)",
             "Give the model the reference's reward formula; if its reward is learned, retrain that part.",
-            gap,
         )
 
     def _agreement_for_formula(self) -> Agreement | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from wmaudit.audits.planner.assessment import Assessment
-from wmaudit.audits.planner.verdict import ACCUSATIONS
+from wmaudit.audits.planner.verdict import ACCUSATIONS, is_always_clipped
 from wmaudit.audits.planner.wording.findings import FEEDBACK
 from wmaudit.core.checks import Check, gap_in_words, mismatches
 from wmaudit.core.text import count, listing, number, sentence
@@ -96,6 +96,8 @@ def _to_settle(evidence: Assessment) -> Iterator[str]:
     if not inference.spread > 0:
         yield "Use a longer horizon, so that plans can earn different returns. More cases will not help."
         return
+    if is_always_clipped(inference.records):
+        yield "Keep the planner inside the action box, or rescale its actions to it."
     if evidence.rests_on_terminal_value:
         yield "Audit without the terminal value to judge the dynamics; `--replan-every` judges both."
     cases, tolerance = len(inference.records), inference.tolerance

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from wmaudit.audits.planner.assessment import Assessment
-from wmaudit.audits.planner.verdict import ACCUSATIONS
+from wmaudit.audits.planner.verdict import ACCUSATIONS, is_always_clipped
 from wmaudit.core.checks import Check, mismatches
 from wmaudit.core.text import count, number, with_interval
 
@@ -87,6 +87,10 @@ def _inconclusive(evidence: Assessment) -> str:
         return "No verdict is possible, because no plan had both a finite score and a finite return."
     if not inference.spread > 0:
         return "Nothing can be learned at this horizon, because all plans from a start earned the same."
+    if is_always_clipped(inference.records):
+        return (
+            "No harm is established, but every plan that the planner returned had to be clipped to the box."
+        )
     for name, question in OPEN_QUESTIONS.items():
         if not inference.ruled_out(name):
             cases = count(len(inference.records), "case")
