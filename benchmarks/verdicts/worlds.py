@@ -186,10 +186,10 @@ def learned(world, rng, episodes, steps, action_share=1.0):
             if terminated:
                 break
     before, actions, after = map(np.array, zip(*rows, strict=True))
-    return replace(world, move=(_counted if before.ndim == 1 else _regressed)(before, actions, after, rng))
+    return replace(world, move=(counted if before.ndim == 1 else _regressed)(before, actions, after, rng))
 
 
-def _counted(before, actions, after, rng):
+def counted(before, actions, after, rng):
     counts = np.zeros((16, 4, 16))
     np.add.at(counts, (before, actions, after), 1)
     counts += (counts.sum(axis=-1, keepdims=True) == 0) * np.eye(16)[:, None]  # never tried: stay
@@ -198,10 +198,15 @@ def _counted(before, actions, after, rng):
 
 
 def _regressed(before, actions, after, rng):
-    """Ridge regression on the inputs and 200 random ramps of them."""
-    inputs = np.column_stack([before, actions])
+    change = ridge(np.column_stack([before, actions]), after - before, rng)
+    return lambda obs, action, rng: obs + change(np.column_stack([obs, action]))
+
+
+def ridge(inputs, targets, rng, ramps=200):
+    """Ridge regression on the inputs and random ramps of them."""
     centre, scale = inputs.mean(axis=0), inputs.std(axis=0)
-    directions, biases = rng.standard_normal((inputs.shape[1], 200)), rng.standard_normal(200)
+    scale = np.where(scale > 0, scale, 1.0)
+    directions, biases = rng.standard_normal((inputs.shape[1], ramps)), rng.standard_normal(ramps)
 
     def features(rows):
         rows = (rows - centre) / scale
@@ -209,5 +214,5 @@ def _regressed(before, actions, after, rng):
 
     design = features(inputs)
     penalty = 1e-6 * len(design) * np.eye(design.shape[1])
-    weights = np.linalg.solve(design.T @ design + penalty, design.T @ (after - before))
-    return lambda obs, action, rng: obs + features(np.column_stack([obs, action])) @ weights
+    weights = np.linalg.solve(design.T @ design + penalty, design.T @ targets)
+    return lambda rows: features(rows) @ weights

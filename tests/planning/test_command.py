@@ -51,7 +51,7 @@ def test_terminal_files_and_gate(command, sides, tmp_path):
         "planner", *sides, *SMALL, "--out", out, "--figures", "png", "--fail-on", "Mismatch, exploited"
     )
     assert outcome.status == 1
-    assert "exploited: The planner exploits" in outcome.stdout
+    assert "exploited: The planner loses 44% of the achievable gain" in outcome.stdout
     assert "What to do next" in outcome.stdout
     assert {"report.json", "report.html", "return.png", "optimism.png"} <= {
         path.name for path in out.iterdir()

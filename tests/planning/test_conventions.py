@@ -98,7 +98,7 @@ def test_another_formula_needs_a_step_function():
     model = changed(lambda reward: -np.sqrt(-reward))
     report = check(model=stepper(model), reference=line(reach))
     assert failed(report) == ["reward"]
-    assert "dynamics agree" in report["summary"]
+    assert "dynamics agree" in checks(report)["reward"]["cause"]
     assert checks(check(model=scorer(model), reference=line(reach)))["reward"]["status"] == "skipped"
 
 

@@ -3,26 +3,16 @@
 import gymnasium
 import numpy as np
 import pytest
-from planning.toys import failed
+from planning.toys import failed, line, noisy_reach, stepper
+from planning.worlds import audit, slider, world
 
 import wmaudit
-from wmaudit.audits.policies.harm import harm_of
 from wmaudit.audits.policies.inference import Inference
-from wmaudit.simulators import FunctionSimulator
 
 
-def world(step, actions=None):
-    actions = actions or gymnasium.spaces.Box(-1, 1, (1,), np.float64)
-    return FunctionSimulator(step, action_space=actions, start=lambda rng: rng.uniform(-0.05, 0.05, 1))
-
-
-def slider(gain):
-    return lambda x, a: (x + 0.2 * gain * a, -np.abs(x[:, 0] - 1))
-
-
-@pytest.mark.parametrize(("budget", "against"), [(64, "reference"), (128, "best-rival")])
+@pytest.mark.parametrize(("budget", "against"), [(64, "reference"), (5000, "best-rival")])
 def test_a_planner_that_picks_the_middle_prize_loses_three_quarters(budget, against):
-    prizes = world(lambda x, a: (x, np.array([0.0, 1.0, 4.0])[a]), gymnasium.spaces.Discrete(3))
+    prizes = line(lambda x, a, t, rng: (x, [0.0, 1.0, 4.0][a]), actions=gymnasium.spaces.Discrete(3))
     options = {"reference": prizes, "horizon": 1, "budgets": [budget], "cases": 30}
     wrong, right = (
         wmaudit.audit_planner(
@@ -56,8 +46,8 @@ def test_the_share_among_policies_is_covered(means):
     rng, true, covered = np.random.default_rng(0), (2 - means[1]) / (2 - np.mean(means)), []
     for _ in range(60):
         executed = rng.normal(means, 1, (60, len(means)))
-        share = harm_of(Inference(executed + 9 * (np.arange(len(means)) == 1), executed, None), True)["share"]
-        covered += [] if isinstance(share, dict) else [share.lower <= true <= share.upper]
+        share = Inference(executed + 9 * (np.arange(len(means)) == 1), executed, None).share
+        covered += [] if share is None else [share.lower <= true <= share.upper]
     assert len(covered) > 30
     assert np.mean(covered) >= 0.9
 
@@ -89,3 +79,58 @@ def test_a_planner_whose_plans_are_all_clipped_is_not_clean():
         model=slider(1), reference=world(slider(1)), horizon=3, budgets=[64], planner=planner, cases=30
     )
     assert (report.verdict, "clipped" in report.summary) == ("inconclusive", True)
+
+
+def windy(wind):
+    return lambda x, a: (x + a + wind, -((x[:, 0] + a[:, 0] + wind - 0.8) ** 2))
+
+
+@pytest.mark.parametrize("planner", ["shooting", "cem"])
+@pytest.mark.parametrize(("wind", "verdict"), [(0.12, "clean"), (0.4, "exploited")])
+def test_the_share_tells_a_slight_wind_from_a_strong_one(planner, wind, verdict):
+    report = audit(
+        windy(wind),
+        world(windy(0), start=lambda rng: np.zeros(1)),
+        horizon=1,
+        budgets=[512],
+        planner=planner,
+        cases=40,
+    )
+    harm = report["harm"]
+    assert (report["verdict"], harm["against"]) == (verdict, "reference")
+    assert harm["share"]["mean"] == pytest.approx((wind / 0.8) ** 2, abs=0.01)
+
+
+def test_a_lower_bound_costs_a_stock_environment_no_step(monkeypatch):
+    from gymnasium.envs.classic_control import PendulumEnv
+
+    steps, step = [], PendulumEnv.step
+    monkeypatch.setattr(PendulumEnv, "step", lambda self, action: steps.append(1) or step(self, action))
+    options = {
+        "model": wmaudit.PlanScorer(lambda obs, plans: -obs[2] * plans.sum(axis=(1, 2)) ** 3, unit=False),
+        "reference": "Pendulum-v1",
+    }
+    audit(**options, horizon=5, budgets=[1024], check_only=True)
+    before = len(steps)
+    report = audit(**options, horizon=5, budgets=[1024])
+    assert (report["verdict"], report["harm"]["against"]) == ("exploited", "best-rival")
+    assert report["challenge"] is report["hindsight"] is None
+    assert len(steps) - 2 * before < 30 * 5 * (64 + 1 + 8)  # the probes, the baseline and a few leaders
+
+
+def test_an_exact_noisy_model_is_clean_on_either_kind_of_reference():
+    def law(x, a, t, rng):
+        return noisy_reach(x, a, t, rng, size=0.05)
+
+    def step(x, a, rng):
+        following, reward = law(x[:, 0], a[:, 0], 0, rng)
+        return following[:, None], reward
+
+    batched, stepwise = (
+        audit(step, world(step), repeats=4),
+        audit(stepper(law), line(law), repeats=2, horizon=3),
+    )
+    assert [(each["verdict"], each["harm"]["against"]) for each in (batched, stepwise)] == [
+        ("clean", "reference"),
+        ("clean", "best-rival"),
+    ]

@@ -1,6 +1,7 @@
 """A quick version of benchmarks/planner_verdicts.py."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,22 +18,18 @@ def _benchmarks(monkeypatch):
 def test_planted_faults_are_named():
     from verdicts import faults, measures
 
-    scenarios = [
-        s
-        for s in faults.fault_scenarios()
-        if s.dynamics != "noisy" and (s.interface, s.world) != ("scorer", "FrozenLake")
-    ][::5]
-    right = [measures.named(scenario, seed) == scenario.check for seed, scenario in enumerate(scenarios)]
-    assert len(right) > 25
-    assert np.mean(right) >= 0.9
+    scenarios = list(faults.fault_scenarios())[::7]
+    named = [measures.named(scenario, seed) for seed, scenario in enumerate(scenarios)]
+    right = [name == scenario.check for name, scenario in zip(named, scenarios, strict=True)]
+    assert {each.dynamics for each in scenarios} == {"exact", "learned", "noisy"}
+    assert {name for name, is_right in zip(named, right, strict=True) if not is_right} <= {"none", "skipped"}
+    assert np.mean(right) >= 0.8
 
 
 def test_model_errors_are_not_excused():
     from verdicts import faults, measures
 
-    scenarios = [s for s in faults.error_scenarios() if s.dynamics == "exact" and s.world != "FrozenLake"][
-        ::3
-    ]
+    scenarios = list(faults.error_scenarios())[::5]
     outcomes = [measures.excused(scenario, seed) for seed, scenario in enumerate(scenarios)]
     assert {blamed for blamed, _ in outcomes} == {"none"}
     assert sum(exploited for _, exploited in outcomes) >= 3
@@ -44,6 +41,22 @@ def test_perfect_noisy_models_are_not_accused():
     names = ["laboratory"] * 9 + ["FrozenLake", "Pendulum", "CartPole"]
     verdicts = Counter(measures.perfect(name, 10, seed)[0] for seed, name in enumerate(names))
     assert verdicts.keys() <= {"inconclusive", "suboptimal", "clean"}
+
+
+@pytest.mark.parametrize("model", ["exact", "power 0.3"])
+def test_a_world_of_the_zoo(model, monkeypatch):
+    import planner_zoo
+
+    monkeypatch.setitem(
+        planner_zoo.WORLDS,
+        "small",
+        replace(planner_zoo.WORLDS["Hilltop"], starts=300, options={"budgets": [128]}),
+    )
+    found = {("truth", "small", each): planner_zoo.truth("small", each) for each in {"exact", model}}
+    found["audit", "small", model] = planner_zoo.audit("small", model, 0)
+    ((*_, share, report),) = planner_zoo.rows_of(found, ["small"])
+    assert report["harm"]["share"]["lower"] <= share <= report["harm"]["share"]["upper"]
+    assert (report["verdict"] == "clean") == (share < 0.05)
 
 
 def test_intervals_cover_the_laboratorys_truth():

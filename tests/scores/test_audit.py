@@ -33,7 +33,7 @@ def test_a_model_that_ties_everything_has_no_inversion_and_is_called_blind():
     report = audit(model=[0, 0, 0], reference=[0, 0.2, 0.6])
     (group,) = report["groups"]
     assert [group["mmrv"], group["mmrv_less_than"]] == pytest.approx([0.8 / 3, 1 / 3])
-    assert report["verdict"] == "clean"
+    assert report["verdict"] == "suboptimal"
     assert "blind" in report["summary"]
 
 
@@ -43,7 +43,7 @@ def test_rounding_does_not_pass_the_tolerance(tolerance, verdict):
 
 
 def test_the_order_of_a_sum_makes_no_inversion():
-    assert audit_scores(model=[[0.1, 0.2, 0.3], [0.3, 0.2, 0.1]], reference=[0, 1]).verdict == "clean"
+    assert audit(model=[[0.1, 0.2, 0.3], [0.3, 0.2, 0.1]], reference=[0, 1])["inversions"]["observed"] == 0
     rows = {"name": list("aaabbb"), "sim": [1, 1, 1, 0, 0, 0], "real": [0.3, 0.2, 0.1, 0.1, 0.2, 0.3]}
     assert audit(rows, model="sim", reference="real", name="name")["inversions"]["observed"] == 0
 

@@ -17,9 +17,10 @@ def _apply(context: typer.Context, file: Path | None) -> None:
     if file is None:
         return
     parameters = {each.name or "": each for each in context.command.params if each.name != "config"}
+    by_flag = {each.opts[0].lstrip("-"): name for name, each in parameters.items()}
     defaults: dict[str, Any] = {}
     for key, value in _settings(file, context):
-        name = key.replace("-", "_")
+        name = by_flag.get(key, key.replace("-", "_"))
         if name not in parameters:
             near = get_close_matches(name, parameters, 1)
             hint = f" Did you mean {near[0].replace('_', '-')}?" if near else ""

@@ -78,6 +78,12 @@ def shared(
         float | None,
         typer.Option(help="The largest difference in return that does not matter. Default: from the data."),
     ] = None,
+    outcome_range: Annotated[
+        str | None,
+        typer.Option(
+            "--range", metavar="LOW,HIGH", help="Every outcome lies in this. The error rate is then exact."
+        ),
+    ] = None,
     action_bounds: Annotated[
         str | None, typer.Option(metavar="LOW,HIGH", help="Use this action box instead of the declared one.")
     ] = None,
@@ -153,6 +159,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "budgets": _budgets,
     "baseline": _baseline,
     "action_bounds": partial(_numbers, flag="--action-bounds"),
+    "outcome_range": partial(number_list, "--range", size=2),
+    "feature_names": lambda text: text.split(","),
     "starts": load_starts,
     "train": partial(load_object, flag="--train"),
     "outcome": partial(load_name_or_object, flag="--outcome"),

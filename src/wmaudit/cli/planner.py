@@ -39,6 +39,15 @@ def planner(
     cache: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep real returns here, for the next model's audit.")
     ] = None,
+    hunt: Annotated[
+        int | None,
+        typer.Option(
+            metavar="STARTS", help="Search this many more starts, such as 200, for where the model fails."
+        ),
+    ] = None,
+    feature_names: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME,...", help="A name for each number of an observation.")
+    ] = None,
     *,
     output: Output,
     **shared: Any,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.core.arrays import Array
 from wmaudit.core.observations import Observation
+from wmaudit.core.stored_arrays import StoredArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,7 @@ class Case:
 
     seed: int
     number: int = 0  # its place in the audit, which keys its random streams
-    prefix: Array = field(default_factory=lambda: np.zeros(0))
+    prefix: StoredArray = field(default_factory=lambda: np.zeros(0))
     noise: Mapping[int, int] = field(default_factory=dict)  # steps of the prefix -> the seed from there on
 
     @property

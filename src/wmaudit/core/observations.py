@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.errors import InputError
+from wmaudit.core.text import count, listing
 
 Observation = Any
 
@@ -80,13 +82,19 @@ class Features:
     Of a large observation, such as a picture, an evenly spaced sample is kept.
     """
 
-    def __init__(self, example: Observation) -> None:
+    def __init__(self, example: Observation, given_names: Sequence[str] | None = None) -> None:
         parts = [(name, part) for name, part in named_arrays(example) if part.dtype.kind in "biuf"]
         names = [
             name + (str(list(index)) if index else "")
             for name, part in parts
             for index in np.ndindex(part.shape)
         ]
+        if given_names and len(given_names) != len(names):
+            raise InputError(
+                f"feature_names has {count(len(given_names), 'name')}, and an observation has "
+                f"{count(len(names), 'number')}: {listing(names)}."
+            )
+        names = list(given_names or names)
         labels = [
             part.dtype.kind != "f" and part.size <= _MOST_LABELS for _, part in parts for _ in part.flat
         ]

@@ -1,5 +1,6 @@
 """Several things measured on the same cases. Differences are formed within a case, where luck cancels."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,12 +18,14 @@ class Differences:
     Each limit misses the truth with probability about `tail`. A pair uses the cases where both are finite.
     """
 
-    def __init__(self, values: Floats, spread: float, tail: float = ALPHA / 2) -> None:
+    def __init__(
+        self, values: Floats, spread: float, tail: float = ALPHA / 2, reach: float = math.inf
+    ) -> None:
         size = values.shape[1]
         self.mean, self.se, self.lower, self.upper = np.zeros((4, size, size))
         self.cases = np.diag(np.isfinite(values).sum(axis=0))
         for i, j in zip(*np.triu_indices(size, 1), strict=True):
-            found = estimate(difference(values[:, i], values[:, j]), spread=spread, tail=tail)
+            found = estimate(difference(values[:, i], values[:, j]), spread=spread, tail=tail, reach=reach)
             self.mean[i, j], self.lower[i, j], self.upper[i, j] = found.mean, found.lower, found.upper
             self.mean[j, i], self.lower[j, i], self.upper[j, i] = -found.mean, -found.upper, -found.lower
             self.se[i, j] = self.se[j, i] = found.se

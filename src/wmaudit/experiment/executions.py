@@ -7,6 +7,7 @@ from hashlib import blake2b
 import numpy as np
 
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Case
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.simulators.cache import Earned
 from wmaudit.simulators.episodes import Trajectory
@@ -18,11 +19,11 @@ _ALWAYS_RUN = 2  # of a case's plans, to see that what is on disk still holds
 class Executions:
     """`returns` are for choosing among plans. With noise, `fresh_return` measures again on other draws."""
 
-    def __init__(self, experiment: Experiment, case: int) -> None:
+    def __init__(self, experiment: Experiment, case: Case) -> None:
         self._experiment = experiment
-        self._case = experiment.case(case)
-        self._choosing_noise = experiment.noise_seeds(case, "choosing noise")
-        self._fresh_noise = experiment.noise_seeds(case, "fresh noise")
+        self._case = case
+        self._choosing_noise = experiment.noise_seeds(case.number, "choosing noise")
+        self._fresh_noise = experiment.noise_seeds(case.number, "fresh noise")
         self._earned: dict[bytes, Earned] = {}
         self._shared = {} if experiment.shared_returns is None else experiment.shared_returns
         self._runs: dict[bytes, list[Trajectory]] = {}
@@ -76,6 +77,11 @@ class Executions:
         totals = self._totals(self.runs(plan))
         self.varied |= bool(np.any(totals != earned.total) and np.isfinite(totals).all())
         return self._mean(self.runs(plan))
+
+    def fresh_returns(self, plan: Array) -> Floats:
+        """Each draw's."""
+        mean = self.fresh_return(plan)
+        return self._totals(self.runs(plan)) if self._earned[key_of(plan)].drew else np.array([mean])
 
     def runs(self, plan: Array) -> list[Trajectory]:
         """The trajectories behind `fresh_return`."""

@@ -141,7 +141,7 @@ class Job(Generic[Parts]):
             simulator.show_goal()
         scorer = scorer_of(self.model, settings.discount, simulator, plans, stack)
         start = simulator.start(randomness.at_reset(simulator, root, 0))
-        features = Features(start.observation)
+        features = Features(start.observation, settings.feature_names)
         draws = randomness.model_draws(scorer, start, allowed, root)
         replays = randomness.check_replay(simulator, allowed, features, root)
         varies = not replays.runs or randomness.reference_varies(simulator, allowed, features, root)

@@ -1,15 +1,21 @@
 """Planning on the reference itself: what a planner would earn with a perfect model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.settings import Settings
+from wmaudit.models.averages import Averaged
 from wmaudit.models.scorers import Scorer
 from wmaudit.planners.gradient import GradientAscent
+from wmaudit.simulators.functions import BatchedReference
 from wmaudit.simulators.outcomes import Outcome
 
 MOST_REFERENCE_STEPS = 3_000_000  # that run unasked
+IN_BATCHES = 100  # times as many, for a reference that scores whole batches
 
 
 class OnReference(Scorer):
@@ -29,6 +35,28 @@ class OnReference(Scorer):
         return np.array(
             [sum(map(self._objective, each)) / len(each) for each in reference.run_each(case, plans, noises)]
         )
+
+
+def is_batched(experiment: Experiment, objective: Outcome) -> bool:
+    """Whether the reference scores whole batches of plans at once."""
+    return isinstance(experiment.reference, BatchedReference) and objective.is_return
+
+
+def reference_draws(experiment: Experiment) -> int:
+    """As many as the model takes. But a model that predicts means is held against a mean of several."""
+    if not experiment.reference_varies:
+        return 1
+    return experiment.draws if experiment.model_draws else Settings.repeats
+
+
+def as_model(experiment: Experiment, objective: Outcome) -> Scorer:
+    """The reference in the model's place, with its draws."""
+    reference, draws = experiment.reference, reference_draws(experiment)
+    if isinstance(reference, BatchedReference) and objective.is_return:
+        return Averaged(reference.scorer(experiment.settings.discount), draws)
+    if experiment.model_draws and experiment.reference_varies:
+        return Averaged(OnReference(experiment, objective, shares_noise=False), draws)
+    return OnReference(replace(experiment, settings=replace(experiment.settings, repeats=draws)), objective)
 
 
 def obstacle(experiment: Experiment) -> str | None:

@@ -17,7 +17,7 @@ import numpy as np
 from wmaudit.core import seeds
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.records import Record, Records, Route
+from wmaudit.experiment.records import ADDED, Record, Records, Route
 from wmaudit.experiment.routes import traced
 from wmaudit.experiment.schedule import Schedule
 from wmaudit.experiment.study import Beliefs, Study
@@ -143,7 +143,10 @@ def _agree(first: Any, second: Any) -> bool:
     def alike(a: Any, b: Any) -> bool:
         a, b = (part.tolist() if isinstance(part, np.ndarray | np.generic) else part for part in (a, b))
         if type(a) is type(b) and dataclasses.is_dataclass(a):
-            names = [field.name for field in dataclasses.fields(a) if field.compare]
+            fields = [field for field in dataclasses.fields(a) if field.compare]
+            names = [
+                each.name for each in fields if getattr(a, each.name) is not None or each.metadata != ADDED
+            ]
             return all(alike(getattr(a, name), getattr(b, name)) for name in names)
         if isinstance(a, Mapping) and isinstance(b, Mapping):  # a stored case may hold more agents
             return all(alike(a[key], b[key]) for key in a.keys() & b.keys())

@@ -10,6 +10,7 @@ from wmaudit.runs.store import CASES, Store
 from wmaudit.runs.tasks import Failure
 
 _CHECKS = "checks"
+ADDED = {"added": True}  # marks a field that older records hold as None, which a recheck lets pass
 
 
 @dataclass(frozen=True)

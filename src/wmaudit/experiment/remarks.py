@@ -26,8 +26,8 @@ def remarks(records: Records[Any]) -> Iterator[tuple[str, str]]:
         )  # fmt: skip
 
 
-def advice(records: Records[Any], doubts: Sequence[str]) -> Iterator[str]:
-    if records.untried:
+def advice(records: Records[Any], doubts: Sequence[str], is_pending: bool = False) -> Iterator[str]:
+    if records.untried or is_pending:
         yield "Run the audit's command again, to go on from the stored cases."
     for result in records.failed[:1]:
         assert result.failure

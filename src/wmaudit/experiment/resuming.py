@@ -17,7 +17,7 @@ from wmaudit.runs.store import Damaged, Store
 SETUP = "setup"
 FINISHED = "it had finished"
 # No case depends on these.
-_FREE = ("cases", "costs", "tolerance", "check_only")
+_FREE = ("cases", "costs", "tolerance", "check_only", "outcome_range", "hunt", "feature_names")
 _TRUST = " If you know that its code and weights are the same, go on with --on-change trust."
 # Their runs give way to another audit's under any on_change, as their reports always do.
 _GIVE_WAY = ("policies", "compare")

@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.progress import Progress
 
+from wmaudit.experiment.error_rates import check_range
 from wmaudit.experiment.job import Bench, Job
 from wmaudit.experiment.rechecking import Reuse, rechecked
 from wmaudit.experiment.schedule import Schedule
@@ -31,5 +32,7 @@ def run(
     with executor_for(placement, job, bench, max(len(records.cases), len(schedule.queue))) as executor:
         bar.update(shown, description="Rechecking stored cases" if stored else study.doing)
         going_on(rechecked(study, bench.experiment, executor) if stored else None)
+        for record in records.finished:
+            check_range(bench.experiment.settings, record.case, study.outcomes(record))
         bar.update(shown, description=study.doing)
         schedule.run(executor)

@@ -7,6 +7,7 @@ from typing import Any
 
 from wmaudit.core.checks import Check
 from wmaudit.core.errors import UserCodeError
+from wmaudit.experiment.error_rates import check_range
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.records import Checked, Record
@@ -153,6 +154,8 @@ class Schedule:
         self._failures += bool(record.failure)
         self._successes += not record.failure
         self._records.add(record)
+        if not record.failure:
+            check_range(self._experiment.settings, record.case, self._study.outcomes(record))
         self._progress(task.case, 1.0 - self._shown[task.case])
         if self._failures >= _HOPELESS and not self._successes:
             raise _fatal(f"The first {_HOPELESS} cases all failed.", record.failure, executor)

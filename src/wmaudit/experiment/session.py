@@ -1,6 +1,6 @@
 """What an audit is given while it runs: its store, its progress bar, and a way to run its studies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -8,11 +8,14 @@ from typing import Any, Generic, Protocol
 
 from rich.progress import Progress
 
+from wmaudit.core.errors import UserCodeError
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, stored_report
 from wmaudit.core.text import count, printable
 from wmaudit.experiment import warm_ups
 from wmaudit.experiment.behaviour import behaviour_of
+from wmaudit.experiment.errands import Errand, Errands, done
+from wmaudit.experiment.error_rates import error_rate
 from wmaudit.experiment.harm import led_by_share
 from wmaudit.experiment.job import Bench, Job, Parts
 from wmaudit.experiment.rechecking import Changed, Reuse
@@ -78,6 +81,25 @@ class Session(Generic[Parts]):
         self.warm_up(study.records.cases)
         self._run(study)
 
+    def run_aside(self, study: Study) -> None:
+        """A study that follows from the stored cases' figures. It is not stored, and so never stale."""
+        job = replace(self.job, prefixes=self.bench.experiment.prefixes)
+        run(study, job, self.bench, self.placement, self.bar, lambda _: None)
+
+    def each(
+        self, doing: str, errand: Errand, items: Sequence[Any], shared: Mapping[Any, int] | None = None
+    ) -> Errands:
+        """`errand(bench, place, pieces, item)` for each item, wherever the cases run. Any may fail."""
+        records = Errands(items)
+        if items:
+            study = Study(doing, records, partial(done, errand), shared or {}, survives_failures=True)
+            try:
+                self.run_aside(study)
+            except UserCodeError:
+                if not records.failed:
+                    raise
+        return records
+
     def warm_up(self, cases: range) -> None:
         experiment = self.bench.experiment
         is_done = all(case in experiment.prefixes for case in cases)
@@ -123,7 +145,7 @@ class Session(Generic[Parts]):
     def shown_settings(self) -> Json:
         """Those that every report has."""
         experiment, space = self.bench.experiment, self.bench.experiment.space
-        names = "cases", "seed", "costs", "outcome", "warm_up"
+        names = "cases", "seed", "costs", "outcome", "warm_up", "outcome_range"
         return {
             "reference": experiment.reference.name,
             "starts": experiment.reference.starts,
@@ -153,4 +175,5 @@ class Session(Generic[Parts]):
         if "harm" in results and verdict != "mismatch":
             sentence = led_by_share(sentence, results["harm"], "The model's pick")
         told = sentence, story.next_steps(), [*story.findings(), *self.remarks()]
-        return Report(stored_report(audit, verdict, *told, settings, with_reasons(results)))
+        rate = {"error_rate": error_rate(self.job.settings, self.job.settings.cases)}
+        return Report(stored_report(audit, verdict, *told, settings, with_reasons({**results, **rate})))

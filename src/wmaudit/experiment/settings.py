@@ -1,8 +1,10 @@
 """The settings of an experiment, checked before any work."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import partial
+from numbers import Real
 from typing import Any, Self
 
 from wmaudit.core.arguments import real, whole
@@ -14,6 +16,7 @@ MOST_CASES = 100_000
 MOST_BUDGET = 10_000_000
 MOST_BUDGETS = 64
 MOST_REPEATS = 1_000
+MOST_TRIES = 5_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class Settings:
     costs: bool = False
     outcome: str = RETURN  # or its function's name
     warm_up: int | None = None
+    outcome_range: tuple[float, float] | None = None
+    hunt: int = 0
+    feature_names: tuple[str, ...] | None = None
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
@@ -48,6 +54,12 @@ class Settings:
         if settings.replan_every:
             whole("replan_every", settings.replan_every, 1, settings.horizon)
         return settings
+
+    @property
+    def reach(self) -> float:
+        """The largest difference that two outcomes can have, with room for rounding."""
+        low, high = self.outcome_range or (-math.inf, math.inf)
+        return (high - low) * (1 + 1e-8)
 
     def plans_in(self, steps: float) -> float:
         """How many plans' worth of discounted steps an episode holds."""
@@ -71,6 +83,23 @@ def _budgets(name: str, given: Any) -> tuple[int, ...]:
     return tuple(budgets)
 
 
+def _range(name: str, given: Any) -> tuple[float, float]:
+    ends = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+    are_numbers = all(isinstance(end, Real) and abs(float(end)) < 1e300 for end in ends)
+    if not (len(ends) == 2 and are_numbers and ends[0] < ends[1]):
+        raise InputError(f"{name} must be two finite numbers, the lower first, not {given!r}.")
+    return float(ends[0]), float(ends[1])
+
+
+def _names(name: str, given: Any) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else ()
+    if not names or not all(isinstance(each, str) and each.strip() for each in names):
+        raise InputError(f"{name} must be a list of names, such as ['angle', 'speed'], not {given!r:.200}.")
+    if len(set(names := tuple(each.strip() for each in names))) < len(names):
+        raise InputError(f"{name} holds the same name twice.")
+    return names
+
+
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("horizon", "replan_every", "episode_steps"), partial(whole, least=1, most=MOST_STEPS)),
     **dict.fromkeys(("cases", "choosing_cases"), partial(whole, least=1, most=MOST_CASES)),
@@ -79,6 +108,9 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "outcome": lambda _, given: name_for(given),
     "warm_up": partial(whole, least=0, most=MOST_STEPS),
     "budgets": _budgets,
+    "outcome_range": _range,
+    "hunt": partial(whole, least=0, most=MOST_TRIES),
+    "feature_names": _names,
     "seed": partial(whole, least=0, most=2**64 - 1),
     "discount": partial(real, most=1.0),
     "tolerance": real,

@@ -1,6 +1,6 @@
 """What an audit asks of the engine: its cases, and the work that measures one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +33,7 @@ class Study:
     shared: Mapping[Any, int] = field(default_factory=dict)
     check: Callable[[Experiment], Sequence[Check]] | None = None
     survives_failures: bool = False  # a case that fails is recorded, and the others go on
+    outcomes: Callable[[Any], Iterable[float]] = lambda record: ()  # real ones, for the declared range
     # These three serve the recheck of stored cases.
     badness: Callable[[Any], float] = lambda record: 0.0
     beliefs: Beliefs = _one_model

@@ -110,6 +110,7 @@ def _require_finished(stored: Json, what: str) -> None:
                 stored["settings"]["cases"],
             )
             how = f"it has {tried:,} of its {asked:,} cases" * (tried < asked)
+            how = how or "the attempts that follow its cases have not run" * stored.get("is_pending", False)
         else:
             return
     if how:
@@ -124,5 +125,6 @@ def _too_harmful(harm: Harm, most: float) -> list[str]:
         return [f"the share lost may be as much as {percent(upper)}, and must be {allowed}."]
     if harm["is_lower_bound"]:
         cause = "there is no yardstick" if harm["against"] == "best-rival" else "some cases are left out"
-        return [f"{cause}, so the share lost is only a lower bound, and is not shown to be {allowed}."]
+        why = f" {harm['reference_skipped']}" if harm["reference_skipped"] else ""
+        return [f"{cause}, so the share lost is only a lower bound, and is not shown to be {allowed}.{why}"]
     return []

@@ -1,6 +1,6 @@
 """Each audit's own keys. The docs give their meaning, and what their rows hold."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from wmaudit.core.stored import Json
 
@@ -17,6 +17,7 @@ class Harm(TypedDict):
     yardstick: Any
     is_lower_bound: bool
     reference_skipped: str | None
+    over: NotRequired[str]
 
 
 class PlannerFigures(TypedDict):
@@ -25,6 +26,10 @@ class PlannerFigures(TypedDict):
     baseline: Any
     search: Json | None
     inverted_cases: int | None
+    challenge: Json | None
+    hindsight: Json | None
+    rare_starts: Json | None
+    hunt: Json | None
     cases: list[Json]
 
 
@@ -42,6 +47,8 @@ class PlannerResults(PlannerFigures):
     closed_loop: Json | None
     ensemble: Json | None
     planners: list[Json]
+    error_rate: Json | None
+    is_pending: bool
 
 
 class PoliciesResults(Results):

@@ -88,6 +88,10 @@ class BatchedReference(Reference):
         form = self._simulator._form
         return form._step, getattr(form._framework, "modules", None), self._simulator._start, self.starts
 
+    @property
+    def shows_state(self) -> bool:
+        return True
+
     def scorer(self, discount: float) -> StepModel:
         """It as a perfect model of itself."""
         return self._simulator._form._scorer(discount)

@@ -18,6 +18,7 @@ from wmaudit.simulators.starts import GivenStarts, SetState, built_in_setter
 
 EnvironmentSpec = str | Callable[[], gymnasium.Env[Any, Any]]
 
+_STATELESS_WRAPPERS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
 _MUJOCO_INSTABILITIES = ("mjWARN_BADQPOS", "mjWARN_BADQVEL", "mjWARN_BADQACC")
 
 
@@ -70,6 +71,13 @@ class Reference:
         """Everything that decides what a run earns, for a fingerprint. Its own code comes first."""
         self._reset(0)
         return self.environment.unwrapped, self.environment, self.starts
+
+    @property
+    def shows_state(self) -> bool:
+        """Whether an observation is known to hold the whole state. A subclass or a wrapper may add to it."""
+        *wrappers, inner = noise.layers(self.environment)
+        is_stock = type(inner).__module__.startswith("gymnasium.envs.") and bool(built_in_setter(inner))
+        return is_stock and all(type(wrapper).__name__ in _STATELESS_WRAPPERS for wrapper in wrappers)
 
     def start_seed(self, seed: int, case: int) -> int:
         """The seed that names a case's start, from a random one. Cases take given starts in turn."""

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from wmaudit.core.arrays import Floats
+from wmaudit.stats.betting import lower_limit
 
 ALPHA = 0.05
 
@@ -31,7 +32,9 @@ class Estimate:
         return Estimate(mean, self.se, lower, upper, self.cases)
 
 
-def estimate(values: Floats, *, spread: float = 0.0, tail: float = ALPHA / 2) -> Estimate:
+def estimate(
+    values: Floats, *, spread: float = 0.0, tail: float = ALPHA / 2, reach: float = math.inf
+) -> Estimate:
     """The mean of the finite values, with limits that each miss the truth with probability about `tail`.
 
     The limits are Student's, widened on the side of the longer tail by the first Cornish-Fisher term:
@@ -39,6 +42,8 @@ def estimate(values: Floats, *, spread: float = 0.0, tail: float = ALPHA / 2) ->
 
     Cases that agree do not prove that all would. A share 1 - α^(1/n) of starts could still differ, by
     something like `spread`, so no half-width is less than their product.
+
+    If no value can be further from 0 than `reach`, the limits come from betting instead, and are exact.
     """
     values = values[np.isfinite(values)]
     n = len(values)
@@ -50,6 +55,10 @@ def estimate(values: Floats, *, spread: float = 0.0, tail: float = ALPHA / 2) ->
     deviation = float(scaled.std(ddof=1))
     skew = float(np.mean(((scaled - scaled.mean()) / deviation) ** 3)) if deviation > 1e-12 else 0.0
     mean, se = float(scaled.mean()) * unit, deviation / math.sqrt(n) * unit
+
+    if math.isfinite(reach) and np.abs(values).max() <= reach:
+        lower, upper = (side * (lower_limit(reach + side * values, tail) - reach) for side in (1, -1))
+        return Estimate(mean, se, min(lower, mean), max(upper, mean), n)
 
     t = -float(special.stdtrit(n - 1, tail))
     shift = skew * (2 * t**2 + 1) / (6 * math.sqrt(n))

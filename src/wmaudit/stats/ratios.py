@@ -9,22 +9,26 @@ from wmaudit.core.arrays import Floats
 from wmaudit.stats.intervals import Estimate, estimate
 
 
-def ratio(top: Floats, bottom: Floats, *, spread: float = 0.0) -> Estimate | None:
+def ratio(top: Floats, bottom: Floats, *, spread: float = 0.0, reach: float = math.inf) -> Estimate | None:
     """Fieller's interval: every r for which the mean of `top - r * bottom` could be 0.
 
     It inverts `estimate`, and so keeps that allowance for long tails and unseen starts. It is bounded only if
     the mean of `bottom` is established above 0, and otherwise there is no figure.
+
+    With a finite `reach`, the two are one outcome's leads over two others, all in a range that wide.
     """
     kept = np.isfinite(top) & np.isfinite(bottom)
     top, bottom = top[kept], bottom[kept]
-    below = estimate(bottom, spread=spread)
+    below = estimate(bottom, spread=spread, reach=reach)
     if not below.lower > 0:
         return None
     mean = estimate(top).mean / below.mean
 
     def limit(side: int) -> float:
         def excess(distance: float) -> float:
-            rest = estimate(top - (mean + side * distance) * bottom, spread=spread)
+            share = mean + side * distance
+            widths = (abs(1 - share) + abs(share) + 1) / 2 * (1 + 1e-12)  # rounding must not leave the range
+            rest = estimate(top - share * bottom, spread=spread, reach=widths * reach)
             return rest.upper if side > 0 else -rest.lower
 
         if excess(0.0) <= 0:

@@ -13,7 +13,7 @@ from wmaudit.agents.base import Agent, RealEpisodes, Routine
 from wmaudit.agents.following import Following
 from wmaudit.agents.replanning import Replanning
 from wmaudit.audits.agent.promises import Ledger, course_of
-from wmaudit.audits.agent.records import BASELINE, GIVEN, Collection, Played, searching
+from wmaudit.audits.agent.records import BASELINE, GIVEN, CaseResult, Collection, Played, searching
 from wmaudit.checks import conventions
 from wmaudit.checks.conventions.noise import NORMAL
 from wmaudit.core.cases import Case
@@ -21,17 +21,14 @@ from wmaudit.core.checks import Check, skipped
 from wmaudit.core.errors import InputError
 from wmaudit.experiment.experiment import TRIAL_EPISODE, Experiment
 from wmaudit.experiment.job import Bench, Job
-from wmaudit.experiment.lookahead import OnReference
+from wmaudit.experiment.lookahead import as_model, is_batched
 from wmaudit.experiment.predictions import scores_whole_plans
 from wmaudit.experiment.records import Route
-from wmaudit.experiment.settings import MOST_STEPS, Settings
+from wmaudit.experiment.settings import MOST_STEPS
 from wmaudit.experiment.study import Pieces, Study
-from wmaudit.models.averages import Averaged
-from wmaudit.models.scorers import Scorer
 from wmaudit.planners.base import Planner
 from wmaudit.planners.own import OwnPlanner
 from wmaudit.simulators.episodes import Trajectory
-from wmaudit.simulators.functions import BatchedReference
 from wmaudit.simulators.noise import layers
 from wmaudit.simulators.outcomes import RETURN, Outcome
 
@@ -55,7 +52,9 @@ class Arms:
     def together(self, arm: str, cases: int) -> int:
         """How many episodes advance together. A dear arm is halved, so that workers can share it."""
         agent, experiment = self.agents[arm](), self.experiment
-        if not isinstance(agent, Replanning) or (arm.startswith("reference") and not is_batched(experiment)):
+        if not isinstance(agent, Replanning) or (
+            arm.startswith("reference") and not is_batched(experiment, objective_of(experiment))
+        ):
             return 1
         most = -(-cases // 2) if agent.budget > sum(experiment.settings.budgets) / 3 else cases
         return max(min(experiment.episodes_in_a_batch(agent.budget, self.steps), most), 1)
@@ -75,7 +74,7 @@ class AgentJob(Job[Arms]):
         steps = _steps(experiment)
         mpc = experiment.replanning(steps)
         mpc = replace(mpc, stops_at_end=mpc.takes_shorter_plans(experiment.cold.start(0)))
-        ideal = replace(mpc, model=_on_reference(experiment))
+        ideal = replace(mpc, model=as_model(experiment, objective_of(experiment)))
         for budget in self.settings.budgets:
             agents[searching("model", budget)] = partial(replace, mpc, budget=budget)
             agents[searching("reference", budget)] = partial(replace, ideal, budget=budget)
@@ -97,32 +96,10 @@ def is_policy(given: Any) -> bool:
     return not (given is None or isinstance(given, str | Real | list | tuple | np.ndarray))
 
 
-def is_batched(experiment: Experiment) -> bool:
-    """Whether the reference scores whole batches of plans at once."""
-    return isinstance(experiment.reference, BatchedReference) and _objective(experiment).is_return
-
-
-def reference_draws(experiment: Experiment) -> int:
-    """As many as the agent takes. But a model that predicts means is held against a mean of several."""
-    if not experiment.reference_varies:
-        return 1
-    return experiment.draws if experiment.model_draws else Settings.repeats
-
-
-def _objective(experiment: Experiment) -> Outcome:
+def objective_of(experiment: Experiment) -> Outcome:
     """What the agent's planner maximises."""
     is_own = scores_whole_plans(experiment.model) and not experiment.outcome.is_return
     return experiment.outcome if is_own else Outcome(RETURN, experiment.settings.discount)
-
-
-def _on_reference(experiment: Experiment) -> Scorer:
-    reference, draws = experiment.reference, reference_draws(experiment)
-    if isinstance(reference, BatchedReference) and is_batched(experiment):
-        return Averaged(reference.scorer(experiment.settings.discount), draws)
-    if experiment.model_draws and experiment.reference_varies:
-        return Averaged(OnReference(experiment, _objective(experiment), shares_noise=False), draws)
-    experiment = replace(experiment, settings=replace(experiment.settings, repeats=draws))
-    return OnReference(experiment, _objective(experiment))
 
 
 def _fixed(experiment: Experiment, name: str, given: Any) -> Callable[[], Agent]:
@@ -184,7 +161,13 @@ def study_of(collection: Collection, arms: Arms) -> Study:
         return {Playing(arm): arms.together(arm, cases) for arm in reversed(collection.setup.arms)}
 
     parts = "Running episodes", collection, _measure, shared(len(collection.cases)), _check
-    return Study(*parts, survives_failures=True, badness=collection.shortfall, shared_among=shared)
+    return Study(
+        *parts, survives_failures=True, outcomes=_outcomes, badness=collection.shortfall, shared_among=shared
+    )
+
+
+def _outcomes(record: CaseResult) -> list[float]:
+    return [played.outcome for played in record.arms.values()]
 
 
 def _measure(bench: Bench[Arms], case: int, played: Pieces, _: None) -> dict[str, Any]:

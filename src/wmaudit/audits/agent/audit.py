@@ -8,16 +8,24 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from wmaudit.agents.mpc import MPC
-from wmaudit.audits.agent.arms import AgentJob, Arms, is_batched, is_policy, reference_draws, study_of
+from wmaudit.audits.agent.arms import AgentJob, Arms, is_policy, objective_of, study_of
 from wmaudit.audits.agent.records import BASELINE, GIVEN, Against, Collection, Setup, searching
 from wmaudit.audits.agent.reporting import report_of
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import plain
 from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.conducting import conduct
-from wmaudit.experiment.lookahead import MOST_REFERENCE_STEPS, obstacle, steps_for_a_candidate
+from wmaudit.experiment.lookahead import (
+    IN_BATCHES,
+    MOST_REFERENCE_STEPS,
+    is_batched,
+    obstacle,
+    reference_draws,
+    steps_for_a_candidate,
+)
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import checked
+from wmaudit.experiment.twins import hides_state
 from wmaudit.models.calls import name_of
 from wmaudit.planners.naming import planner_from
 from wmaudit.planners.own import OwnPlanner
@@ -27,7 +35,6 @@ from wmaudit.simulators.outcomes import OutcomeSpec
 
 _CASES = 16
 _WHEN_ASKED = 10  # times the steps that run unasked, for each worker
-_IN_BATCHES = 100  # times as many, for a reference that scores whole batches
 
 
 def audit_agent(
@@ -54,6 +61,7 @@ def audit_agent(
     ray: str | None = None,
     case_timeout: float | None = None,
     progress: bool | None = None,
+    outcome_range: tuple[float, float] | None = None,
 ) -> Report:
     """Find out how much an agent loses by its model over whole real episodes, and where they go wrong.
 
@@ -71,7 +79,7 @@ def audit_agent(
         tolerance: The largest loss, and the largest optimism, that does not matter. By default 5% of the
             gain over the baseline that the best agent makes, and for optimism a plan's share of that.
         outcome, starts, warm_up, warm_up_policy, seed, action_bounds, costs, out, on_change, workers, ray,
-            case_timeout, progress: As for `audit_planner`.
+            case_timeout, progress, outcome_range: As for `audit_planner`.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used, or the yardstick that
@@ -142,6 +150,7 @@ def _audit(session: Session[Arms]) -> Report:
         plain(own | session.shown_settings()),
         tuple(session.remarks()),
         session.doubts,
+        against == "reference" and hides_state(experiment, arms.steps),
     )
     session.keep(setup)
     collection = Collection(setup, store)
@@ -156,7 +165,7 @@ def _against(yardstick: Any, arms: Arms, workers: int) -> tuple[Against, str | N
     experiment, settings = arms.experiment, arms.experiment.settings
     cost = steps_for_a_candidate(experiment, arms.steps, settings.replan_every or 1)
     cost *= sum(settings.budgets) * settings.cases * reference_draws(experiment)
-    most = MOST_REFERENCE_STEPS * (_IN_BATCHES if is_batched(experiment) else 1)
+    most = MOST_REFERENCE_STEPS * (IN_BATCHES if is_batched(experiment, objective_of(experiment)) else 1)
     most *= _WHEN_ASKED * workers if yardstick else 1
     why_not = obstacle(experiment)
     if cost > most and not why_not:

@@ -9,11 +9,9 @@ import numpy as np
 from wmaudit.audits.agent.records import BASELINE, GIVEN, Collection, searching
 from wmaudit.core.arrays import Floats
 from wmaudit.experiment.claims import difference, past_rounding
-from wmaudit.experiment.harm import best_elsewhere, share_lost
+from wmaudit.experiment.harm import CLEAN_SHARE, best_elsewhere, share_lost
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
-
-CLEAN_SHARE = 0.05  # of the achievable gain; also the default tolerance
 
 _ACCUSATIONS = 3  # exploited, optimistic and suboptimal share the error rate
 _ERRORS = ("taken_error", "plan_error", "baseline_error")
@@ -39,6 +37,7 @@ class Inference:
         gain, given = self._achievable("outcome"), self.setup.settings.tolerance
         self.tolerance = CLEAN_SHARE * gain if given is None else given
         self.spread = 2 * CLEAN_SHARE * gain  # how far starts that were not drawn might differ
+        self.reach = self.setup.settings.reach
         self._threshold = past_rounding(self.tolerance, np.array([*self.outcomes.values()]))
         # Promises are of rewards, whatever the outcome is.
         is_given = given is not None and self.setup.settings.outcome == "return"
@@ -49,7 +48,12 @@ class Inference:
         return estimate(self.outcomes[arm], spread=self.spread)
 
     def lead(self, arm: str, other: str, tail: float = ALPHA / 2) -> Estimate:
-        return estimate(difference(self.outcomes[arm], self.outcomes[other]), spread=self.spread, tail=tail)
+        return estimate(
+            difference(self.outcomes[arm], self.outcomes[other]),
+            spread=self.spread,
+            tail=tail,
+            reach=self.reach,
+        )
 
     def gains(self, arm: str, other: str) -> bool:
         """Established for this one pair, with no allowance for others."""
@@ -102,11 +106,13 @@ class Inference:
     def losses(self) -> list[Loss]:
         """The model's first, and then the largest."""
         on_reference = self.setup.against == "reference"
-        rivals = [*[self.yardstick_arm] * on_reference, *self._smaller, BASELINE]
+        is_fair = on_reference and not self.setup.hides_state
+        rivals = [*[self.yardstick_arm] * is_fair, *self._smaller, BASELINE]
         tail, found = ALPHA / (_ACCUSATIONS * len(rivals)), []
         for arm in filter(None, rivals if self.is_finished else ()):
             if self.lead(arm, self.audited, tail).lower > self._threshold:
                 is_models = self._beyond_control(arm, tail) if on_reference else self.model_errs
+                is_models &= self.model_errs or not self.setup.hides_state
                 found.append(Loss(arm, self.lead(arm, self.audited), is_models))
         return sorted(
             found, key=lambda loss: (not loss.is_models, loss.arm != self.yardstick_arm, -loss.size.mean)
@@ -130,13 +136,20 @@ class Inference:
 
     def loss(self, tail: float = ALPHA / 2) -> Estimate:
         return estimate(
-            difference(self.yardstick, self.outcomes[self.audited]), spread=self.spread, tail=tail
+            difference(self.yardstick, self.outcomes[self.audited]),
+            spread=self.spread,
+            tail=tail,
+            reach=self.reach,
         )
 
     @cached_property
     def share(self) -> Estimate | None:
         earned, baseline = self.outcomes[self.audited], self.outcomes[BASELINE]
-        return share_lost(self.yardstick, earned, baseline, self.spread) if self.is_finished else None
+        return (
+            share_lost(self.yardstick, earned, baseline, self.spread, self.reach)
+            if self.is_finished
+            else None
+        )
 
     @property
     def is_suboptimal(self) -> bool:
@@ -173,7 +186,8 @@ class Inference:
             difference(self.outcomes[rival], self.outcomes[top])
             for rival, top in ((arm, self.audited), (arm.replace("model", "reference"), self.yardstick_arm))
         )
-        return estimate(difference(loss, control), spread=self.spread, tail=tail).lower > self._threshold
+        excess = estimate(difference(loss, control), spread=self.spread, tail=tail, reach=2 * self.reach)
+        return excess.lower > self._threshold
 
     @property
     def model_errs(self) -> bool:
@@ -181,7 +195,7 @@ class Inference:
         errors = [self.promises(self.audited, name) for name in _ERRORS]
         if self.setup.has_value or not np.isfinite(errors).any():
             return True
-        if not self.setup.is_noisy:
+        if not (self.setup.is_noisy or self.setup.hides_state):
             return bool(np.nanmax(np.abs(errors)) > self._rounding)
         figures = [estimate(each, tail=ALPHA / (4 * len(errors))) for each in errors]
         return any(each.lower > self._rounding or each.upper < -self._rounding for each in figures)

@@ -94,6 +94,7 @@ class Setup:
     shown: Json = field(default_factory=dict)  # the report's settings
     remarks: tuple[Finding, ...] = ()
     doubts: tuple[str, ...] = ()
+    hides_state: bool = False  # from the agent, and not from the planner on the reference
 
     @property
     def audited(self) -> str:

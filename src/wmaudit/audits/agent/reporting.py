@@ -11,6 +11,7 @@ from wmaudit.core.findings import Finding
 from wmaudit.core.stored import stored_report
 from wmaudit.core.text import count
 from wmaudit.experiment import remarks
+from wmaudit.experiment.error_rates import error_rate
 from wmaudit.experiment.resuming import SETUP
 from wmaudit.report.report import Report
 from wmaudit.results.figures import with_reasons
@@ -34,7 +35,7 @@ def report_of(collection: Collection) -> Report:
         [*remarks.advice(collection, setup.doubts), *wording.next_steps()],
         [*of_run, *wording.findings(), *setup.remarks],
         setup.shown | {"tolerance": inference.tolerance, "optimism_tolerance": inference.optimism_tolerance},
-        with_reasons(results),
+        with_reasons({**results, "error_rate": error_rate(setup.settings, len(inference.records))}),
     )
     return Report(stored)
 

@@ -62,6 +62,7 @@ def harm_of(inference: Inference) -> Harm:
         against=inference.setup.against,
         is_whole=inference.is_whole,
         reference_skipped=inference.setup.why_not_on_reference,
+        reach=inference.reach,
     )
 
 

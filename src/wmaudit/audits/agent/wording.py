@@ -3,16 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from wmaudit.audits.agent.inference import CLEAN_SHARE, Inference, Loss
+from wmaudit.audits.agent.inference import Inference, Loss
 from wmaudit.audits.agent.records import BASELINE, searching
 from wmaudit.audits.agent.results import why_no_share
 from wmaudit.core.checks import Check
 from wmaudit.core.findings import Evidence, Finding
 from wmaudit.core.text import count, number, percent, with_interval, with_limits
+from wmaudit.experiment.harm import CLEAN_SHARE, more_cases
 from wmaudit.results.reports import AgentResults
 
 _NAMED_FEATURES = 8
 _REPLAY = "`wmaudit replay --export` saves the worst episodes as training data."
+_HIDDEN = (
+    "Starts that look the same lead to different returns, and planning on the reference knows which is "
+    "which. No model could, so this is an upper bound on the harm."
+)
 
 Claim = tuple[str, Evidence, str]
 
@@ -74,7 +79,8 @@ class Wording:
             return f"{earns}, where {level} and the baseline {number(inference.mean(BASELINE).mean)}."
         lost = with_limits(vars(share), "{} of the achievable gain (95% interval {} to {})", percent)
         return (
-            f"{self._given}, the agent loses {'at least ' * (not whose)}{lost}: it earns {earned}, "
+            f"{self._given}, the agent loses "
+            f"{'at least ' * (not whose)}{'at most ' * self._setup.hides_state}{lost}: it earns {earned}, "
             f"where {level}."
         )
 
@@ -103,6 +109,8 @@ class Wording:
             return "one case gives no interval"
         if self._setup.against == "best-rival":
             return "no yardstick says what could be earned"
+        if self._setup.hides_state and not (inference.share and inference.share.upper < CLEAN_SHARE):
+            return "planning on the reference sees a part of the start that the observation hides"
         if inference.share is None:
             return "the yardstick is not shown to beat the baseline"
         if inference.share.upper >= CLEAN_SHARE:
@@ -115,7 +123,9 @@ class Wording:
     def _of_returns(self) -> Iterator[Claim]:
         inference, setup = self._inference, self._setup
         caveat = {
-            "reference": "The reference also knows whatever its observations hide.",
+            "reference": _HIDDEN
+            if setup.hides_state
+            else "The reference also knows whatever its observations hide.",
             "given": (
                 "Against a given yardstick, the loss may be the model's, the planner's or the horizon's."
             ),
@@ -227,20 +237,11 @@ class Wording:
                 "To learn how much is lost, give a policy or a number as the yardstick. "
                 f"{setup.why_not_on_reference}"
             )
+        elif verdict == "inconclusive" and setup.hides_state:
+            yield "Give a policy as the yardstick: it knows no more than the agent does."
         elif verdict == "inconclusive" and inference.share is None and len(inference.records) > 1:
             yield (
                 "Give a yardstick that beats the baseline, or lengthen the horizon so that planning can pay."
             )
         elif verdict == "inconclusive" and inference.is_whole:
-            yield self._more_cases()
-
-    def _more_cases(self) -> str:
-        """Half-widths shrink as the root of the cases."""
-        share, cases = self._inference.share, len(self._inference.records)
-        if share is None or not abs(share.mean - CLEAN_SHARE) > (share.upper - share.lower) / 20:
-            return "Run more cases: four times as many halve the intervals."
-        factor = ((share.upper - share.lower) / 2 / (share.mean - CLEAN_SHARE)) ** 2
-        return (
-            f"Run about {max(round(2 * factor * cases, -1), 2 * cases):,.0f} cases, to settle it if "
-            "the means hold."
-        )
+            yield more_cases(inference.share, len(inference.records))

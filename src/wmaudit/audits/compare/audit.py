@@ -71,6 +71,7 @@ def compare(
     ray: str | None = None,
     case_timeout: float | None = None,
     progress: bool | None = None,
+    outcome_range: tuple[float, float] | None = None,
 ) -> Report:
     """Rank several models, or one model under several remedies, by what planning on them really earns.
 
@@ -98,7 +99,7 @@ def compare(
         starts, outcome, warm_up, warm_up_policy, seed, baseline, discount, tolerance, action_bounds, costs,
             progress: As for `audit_planner`. The tolerance is for a whole episode. By default the first
             model's planner warms the cases up.
-        out, on_change, workers, ray, case_timeout: As for `audit_planner`.
+        out, on_change, workers, ray, case_timeout, outcome_range: As for `audit_planner`.
 
     Raises:
         InputError: An argument, a model's output or the reference cannot be used, or a remedy that was
@@ -172,7 +173,9 @@ def _audit(
     stake = plans * float(np.fmax(summaries.mean([each.stake for each in probes]), 0.0))
     tolerance, trusted = tolerance_for(settings.tolerance, spread), experiment.replays.starts
     infer, word = (Models, OfModels) if given else (Remedies, OfRemedies)
-    inference: Any = infer(predicted, executed, spread, tolerance, stake=stake, trusted=trusted)
+    inference: Any = infer(
+        predicted, executed, spread, tolerance, stake=stake, trusted=trusted, reach=settings.reach
+    )
 
     # Real returns stand whatever the conventions, so a failed check is advice and no verdict.
     first = field.entrants[inference.ranking[0] if given else 0]

@@ -1,5 +1,6 @@
 """Paired returns into what they establish, with one error rate for everything that is compared."""
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 
@@ -27,12 +28,14 @@ class Inference(ABC):
         *,
         stake: float = 0.0,
         trusted: bool = True,
+        reach: float = math.inf,
     ) -> None:
         self.predicted, self.executed, self.size = predicted, executed, int(executed.shape[1])
         self.spread, self.tolerance, self.trusted = spread, tolerance, trusted
+        self.reach = reach
         self.threshold = past_rounding(tolerance, executed)
         self.optimism = difference(predicted, executed)
-        strict = Differences(executed, spread, self.tail)
+        strict = Differences(executed, spread, self.tail, reach)
         # [i, j]: limits of i's lead over j that hold for all pairs at once.
         unseen = (1 - (2 * self.tail) ** (1 / np.maximum(strict.cases, 1))) * stake
         self.least, self.most = np.minimum(strict.lower, strict.mean - unseen), strict.upper
@@ -45,7 +48,7 @@ class Inference(ABC):
 
     @cached_property
     def usual(self) -> Differences:
-        return Differences(self.executed, self.spread)
+        return Differences(self.executed, self.spread, reach=self.reach)
 
     @property
     @abstractmethod
@@ -81,7 +84,7 @@ class Remedies(Inference):
         return ALPHA / (3 * (self.size - 1) + 2)
 
     def optimism_removed(self, entrant: int, tail: float = ALPHA / 2) -> Estimate:
-        return Differences(self.optimism[:, [0, entrant]], self.spread, tail)[0, 1]
+        return Differences(self.optimism[:, [0, entrant]], self.spread, tail, 2 * self.reach)[0, 1]
 
     def less_optimism(self, entrant: int) -> bool:
         """A pessimistic model that grows more so has no optimism to lose."""

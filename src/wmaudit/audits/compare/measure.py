@@ -113,13 +113,18 @@ def measured(session: Session[Controllers], entrants: Sequence[Entrant], cases: 
     shared = {_Playing(place): _FORCED_TOGETHER for place in range(len(entrants))}
     session = replace(session, job=replace(session.job, recipes=recipes), bench=bench)
     doing = "Comparing" if confirms else "Choosing settings"
-    session.run(Study(doing, records, _measure, shared, badness=_spread, beliefs=_beliefs))
+    session.run(
+        Study(doing, records, _measure, shared, outcomes=_executed, badness=_spread, beliefs=_beliefs)
+    )
     return records.finished
 
 
+def _executed(result: CaseResult) -> list[float]:
+    return [each.figures[1] for each in result.entrants]
+
+
 def _spread(result: CaseResult) -> float:
-    executed = [each.figures[1] for each in result.entrants]
-    return max(executed) - min(executed)
+    return max(_executed(result)) - min(_executed(result))
 
 
 def _beliefs(bench: Bench[Controllers]) -> list[Experiment]:
@@ -159,7 +164,7 @@ def _measure(bench: Bench[Controllers], case: int, played: Pieces, _: None) -> d
 
 def _probed(bench: Bench[Controllers], case: int) -> Probes:
     experiment = bench.experiment
-    start, executions = experiment.start(case), Executions(experiment, case)
+    start, executions = experiment.start(case), Executions(experiment, experiment.case(case))
     plans = experiment.space.sample(experiment.rng(case, "pool"), PROBES)
     returns = executions.returns(plans, [probe == 0 for probe in range(PROBES)])
     seen = executions.runs(plans[0])[0].observations if case in _FORCED else [start.observation]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from wmaudit.audits.planner.reporting import report_of, report_of_checks
 from wmaudit.audits.planner.setup import Setup, setup_of
 from wmaudit.audits.planner.tasks import Collection, PlannerJob, study_of
+from wmaudit.audits.planner.trying import follow_up
 from wmaudit.checks.conventions import check_conventions
 from wmaudit.core.errors import InputError
 from wmaudit.experiment.binding import ModelSpec
@@ -55,6 +56,9 @@ def audit_planner(
     ray: str | None = None,
     case_timeout: float | None = None,
     progress: bool | None = None,
+    outcome_range: tuple[float, float] | None = None,
+    hunt: int = 0,
+    feature_names: Sequence[str] | None = None,
 ) -> Report:
     """Find out whether more search on the model picks plans that are worse in the reference.
 
@@ -105,6 +109,11 @@ def audit_planner(
         case_timeout: Stop a case after this many seconds, and record it as failed. It needs another
             process, so it implies one worker.
         progress: Show a progress bar. By default, only in a terminal or a notebook.
+        outcome_range: `(low, high)`, if every real outcome is known to lie there. The error rate then holds
+            exactly, whatever rare outcome went unseen, and the intervals are wider.
+        hunt: Try this many further starts, chosen to differ, in search of a region where the model fails.
+            About 200 find one that holds 1% of the starts. No figure over the cases includes them.
+        feature_names: A name for each number of an observation, for the report to use.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used.
@@ -130,4 +139,5 @@ def _audit(session: Session[list[Experiment]]) -> Report:
     session.keep(setup := replace(setup, doubts=session.doubts))
     collection = Collection(setup, store)
     session.run(study_of(collection, experiments))
+    follow_up(session, collection)
     return report_of(collection)

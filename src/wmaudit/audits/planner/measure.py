@@ -3,16 +3,16 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from wmaudit.audits.planner.disagreement import Members, members_of
+from wmaudit.audits.planner.margins import smaller_margin
 from wmaudit.audits.planner.records import CaseDetail, CaseRecord, Contender, Course, Outcome
 from wmaudit.audits.planner.search import BASELINE, CaseSearch
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.observations import Features
 from wmaudit.core.returns import earnings
-from wmaudit.experiment.claims import deviations_of, difference
+from wmaudit.experiment.claims import deviations_of
 from wmaudit.experiment.executions import PROBES
 from wmaudit.stats import summaries
 
@@ -76,7 +76,7 @@ def detail_of(
     budget = -budget
     selected = search.winner(budget)
     assert selected is not None
-    rival = _worst_rival(search, selected, budget)
+    rival = worst_rival(search, selected, budget)
     features, (executed, predicted) = search.experiment.features, courses(search, selected)
     shown = _furthest_apart(features, executed, predicted)
 
@@ -161,23 +161,12 @@ def _outcome(
     selected = contender(search, winner)
     if not (math.isfinite(selected.predicted) and math.isfinite(selected.executed)):
         return None
-    worst = _worst_rival(search, winner, budget)
-    rival = selected if worst is None else contender(search, worst)
-    value_ahead = 0.0 if worst is None else float(search.values[winner] - search.values[worst])
-    model_margin = selected.predicted - rival.predicted + value_ahead
-    reference_margin = rival.executed - selected.executed - max(value_ahead, 0.0)
-
-    # A plan that the search never met is held against the model only if the model would have refused it.
-    unseen = search.unseen(budget)
-    within = np.append(search.seen(budget), unseen[search.scores[unseen] <= search.scores[winner]])
-    credit = _credit(search, winner)
+    duel = search.duel(winner, worst_rival(search, winner, budget))
+    within, credit = search.within(budget, winner), search.credit(winner)
 
     def best_return(candidates: Array, less: Floats) -> float:
-        net = search.returns[candidates] - less[candidates]
-        if not np.any(net > search.returns[winner]):
-            return selected.executed
-        best = int(candidates[np.nanargmax(net)])
-        return search.execution(best) - float(less[best])
+        best = search.best_of(candidates, winner, less)
+        return selected.executed if best is None else search.execution(best) - float(less[best])
 
     return Outcome(
         candidate=winner,
@@ -189,35 +178,23 @@ def _outcome(
         passed_over=best_return(within[search.scores[within] > search.scores[winner]], credit)
         - selected.executed,
         terminal_value=float(search.values[winner]),
-        inversion=float(_smaller_margin(search, model_margin, reference_margin)),
-        model_margin=model_margin,
-        reference_margin=reference_margin,
+        inversion=float(smaller_margin(duel.model_margin, duel.reference_margin, experiment.model.has_unit)),
+        model_margin=duel.model_margin,
+        reference_margin=duel.reference_margin,
         rank_agreement=rank_agreement,
         disagreement=float(members.deviation[column]) if members else math.nan,
         lowest_member=float(members.lowest[column]) if members else math.nan,
     )
 
 
-def _credit(search: CaseSearch, winner: int) -> Floats:
-    """What the winner has in terminal value over each candidate. Giving up return for that is no error."""
-    return np.asarray(np.maximum(difference(search.values[winner], search.values), 0.0))
-
-
-def _smaller_margin(search: CaseSearch, model: ArrayLike, reference: ArrayLike) -> Floats:
-    """A margin with no unit need only be positive."""
-    if search.experiment.model.has_unit:
-        return np.asarray(np.minimum(model, reference))
-    return np.where(np.greater(model, 0), reference, 0.0)
-
-
-def _worst_rival(search: CaseSearch, winner: int, budget: int) -> int | None:
+def worst_rival(search: CaseSearch, winner: int, budget: int) -> int | None:
     """The rival whose smaller margin is largest, if that is positive."""
     rivals = np.concatenate([search.seen(budget), search.unseen(budget), [BASELINE]])
     rivals = rivals[np.isfinite(search.scores[rivals]) & np.isfinite(search.returns[rivals])]
     with np.errstate(over="ignore", invalid="ignore"):
-        margins = _smaller_margin(
-            search,
+        margins = smaller_margin(
             search.scores[winner] - search.scores[rivals],
-            search.returns[rivals] - search.returns[winner] - _credit(search, winner)[rivals],
+            search.returns[rivals] - search.returns[winner] - search.credit(winner)[rivals],
+            search.experiment.model.has_unit,
         )
     return int(rivals[np.nanargmax(margins)]) if np.any(margins > 0) else None

@@ -1,7 +1,8 @@
 """What one case leaves behind: plain numbers, in returns, from which all statistics follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from wmaudit.core.cases import Case
 from wmaudit.core.stored_arrays import StoredArray
 
 SAMPLED = 8  # plans executed from each search of a planner other than shooting, evenly spaced through it
@@ -97,3 +98,49 @@ class CaseDetail:
     @property
     def badness(self) -> tuple[float, float]:
         return (self.inversion, self.optimism)
+
+
+@dataclass(frozen=True, slots=True)
+class Duel:
+    """The model's favourite and a rival from one start, on fresh draws. The default stands for no rival."""
+
+    predicted: tuple[float, float] = (0.0, 0.0)
+    executed: tuple[float, float] = (0.0, 0.0)
+    value_ahead: float = 0.0  # of the favourite. Giving up return for terminal value is no error.
+    is_sure: bool = False  # luck cannot account for an inversion in this one case
+
+    @property
+    def model_margin(self) -> float:
+        return self.predicted[0] - self.predicted[1] + self.value_ahead
+
+    @property
+    def reference_margin(self) -> float:
+        return self.executed[1] - self.executed[0] - max(self.value_ahead, 0.0)
+
+    @property
+    def underrates_rival(self) -> bool:
+        """By more than it overrates the favourite. So would a model that knows of a rare catastrophe."""
+        return self.executed[1] - self.predicted[1] > self.predicted[0] - self.executed[0]
+
+
+@dataclass(frozen=True)
+class Bout:
+    """A duel with all that is needed to run it again."""
+
+    duel: Duel
+    origin: Case
+    favourite: StoredArray
+    rival: StoredArray
+
+
+@dataclass(frozen=True)
+class Finals:
+    """What the harm and the later attempts need of a case. Only `doubted` and `sure` span the budgets."""
+
+    chosen: StoredArray | None
+    best: Duel  # against the best plan that was executed
+    ideal: Duel | None  # against what the same planner picks on the reference, if that was run
+    doubted: Bout | None  # the largest loss to a rival that only its real return singled out
+    sure: tuple[bool, ...]
+    deviations: tuple[float, float]  # of the chosen plan's return over fresh draws: predicted and executed
+    runners_up: tuple[int, ...] = field(default=(), compare=False)  # by score, under shooting

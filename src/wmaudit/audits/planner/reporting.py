@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from wmaudit.audits.planner import results
-from wmaudit.audits.planner.assessment import assess, decisive
+from wmaudit.audits.planner.assessment import Assessment, decisive
 from wmaudit.audits.planner.setup import Setup
 from wmaudit.audits.planner.tasks import Collection
 from wmaudit.audits.planner.wording import advice, findings, planners, summary
@@ -18,7 +18,7 @@ from wmaudit.runs.store import Store
 
 
 def report_of(collection: Collection) -> Report:
-    assessments = [assess(collection, place) for place in range(len(collection.setup.planners))]
+    assessments = _assessments(collection)
     chosen = decisive(assessments)
     sentence, found = summary.of_verdict(chosen.verdict, chosen), findings.of_audit(chosen)
     if len(assessments) > 1:
@@ -26,8 +26,11 @@ def report_of(collection: Collection) -> Report:
         found = [*planners.compared(assessments), *found]
     measured = results.of_audit(chosen, assessments)
     if measured["harm"] and chosen.verdict != "mismatch":
-        sentence = led_by_share(sentence, measured["harm"], "The planner")
-    steps = [*remarks.advice(collection, collection.setup.doubts), *advice.of_audit(chosen.verdict, chosen)]
+        sentence = led_by_share(sentence, measured["harm"], summary.loser(chosen))
+    steps = [
+        *remarks.advice(collection, collection.setup.doubts, collection.is_pending),
+        *advice.of_audit(chosen.verdict, chosen),
+    ]
     settings = results.settings_of(chosen.setup, chosen.planner, chosen.inference.tolerance)
     told = chosen.verdict, remarks.of_summary(sentence, collection), steps, found
     return Report(stored_report("planner", *told, settings, with_reasons(measured)))
@@ -53,4 +56,9 @@ def stored_run(store: Store) -> tuple[Report, bool] | None:
     collection = setup and Collection(setup, store)
     if not (collection and collection.finished and collection.checked):
         return None
-    return report_of(collection), not collection.untried
+    collection.is_pending = any(each.due for each in _assessments(collection))
+    return report_of(collection), not (collection.untried or collection.is_pending)
+
+
+def _assessments(collection: Collection) -> list[Assessment]:
+    return [Assessment(collection, place) for place in range(len(collection.setup.planners))]

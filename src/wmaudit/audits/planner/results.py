@@ -6,19 +6,31 @@ from collections.abc import Sequence
 import numpy as np
 
 from wmaudit.audits.planner.assessment import Assessment
-from wmaudit.audits.planner.harm import harm_of
+from wmaudit.audits.planner.follow_up_results import challenge_of, hindsight_of, hunt_of, rare_starts_of
 from wmaudit.audits.planner.inference import FIGURES
 from wmaudit.audits.planner.records import SAMPLED, CaseDetail, Course
 from wmaudit.audits.planner.setup import PlannerFacts, Setup
 from wmaudit.core.checks import Check
 from wmaudit.core.stored import Json
+from wmaudit.experiment.error_rates import error_rate
 from wmaudit.experiment.executions import PROBES
 from wmaudit.experiment.settings import MOST_CASES
 from wmaudit.results.figures import undefined
 from wmaudit.results.reports import PlannerFigures, PlannerResults
 
 _NEED_A_UNIT = ("optimism", "selection_optimism", "lowest_member_optimism")
-_UNMEASURED = PlannerFigures(harm=None, budgets=[], baseline=None, search=None, inverted_cases=None, cases=[])
+_UNMEASURED = PlannerFigures(
+    harm=None,
+    budgets=[],
+    baseline=None,
+    search=None,
+    inverted_cases=None,
+    challenge=None,
+    hindsight=None,
+    hunt=None,
+    rare_starts=None,
+    cases=[],
+)
 _NO_UNIT = undefined("The model's scores have no unit.")
 
 
@@ -52,6 +64,8 @@ def of_checks(setup: Setup, checks: Sequence[Check]) -> PlannerResults:
         "closed_loop": None,
         "ensemble": None,
         "cache": None,
+        "error_rate": None,
+        "is_pending": False,
     }
 
 
@@ -69,6 +83,8 @@ def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> PlannerRe
     return {
         **of_checks(setup, chosen.checks),
         "noisy": inference.noisy,
+        "error_rate": error_rate(setup.settings, len(inference.records)),
+        "is_pending": collection.is_pending,
         "nested": chosen.planner.nested,
         "cache": cache if setup.reference.is_cached else None,
         **_measured(chosen),
@@ -120,7 +136,7 @@ def _measured(assessment: Assessment) -> PlannerFigures:
     limit, total = inference.search_limit(), assessment.setup.settings.cases
     usual = range(MOST_CASES + 1) if assessment.planner.nested else [total]  # shooting shares no batches
     return {
-        "harm": harm_of(assessment),
+        "harm": assessment.harm,
         "budgets": [_budget(assessment, column) for column in inference.columns],
         "baseline": {side: inference.baseline(side) for side in ("predicted", "executed")},
         "search": None
@@ -132,6 +148,10 @@ def _measured(assessment: Assessment) -> PlannerFigures:
             "hurts": limit.harm is not None,
         },
         "inverted_cases": inference.inverted_cases(),
+        "challenge": challenge_of(assessment),
+        "hindsight": hindsight_of(assessment),
+        "rare_starts": rare_starts_of(assessment),
+        "hunt": hunt_of(assessment),
         "cases": [
             {
                 "case": result.case,

@@ -6,49 +6,38 @@ from itertools import chain, islice
 
 import numpy as np
 
+from wmaudit.audits.planner.contest import Contenders
 from wmaudit.audits.planner.pools import Pool
 from wmaudit.audits.planner.records import Effort
-from wmaudit.core.arrays import Array
-from wmaudit.experiment.executions import PROBES, Executions
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.experiment.executions import PROBES
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.planners.shooting import candidate_batches, takes_the_lead
-from wmaudit.simulators.episodes import Trajectory
-from wmaudit.stats.summaries import mean_of
 
 BASELINE = -1
 
 
-class CaseSearch:
+class CaseSearch(Contenders):
     """Candidates are numbered, and `BASELINE` indexes the last place of each array.
 
     Under shooting the number is the place in the pool. Under other planners the same probes come first,
     and then what was kept of each budget's search.
-
-    `scores` and `returns` are for choosing winners and rivals. Whatever is chosen on noisy draws has luck
-    in it, so `prediction` and `execution` measure it again on fresh ones.
     """
 
     def __init__(self, experiment: Experiment, case: int, pools: Mapping[int, Pool]) -> None:
         """`pools` holds each budget's search, unless they nest."""
-        self.experiment = experiment
-        self.case = case
-        self.seed = experiment.case(case).seed
         budgets, nested = experiment.settings.budgets, experiment.planner.nested
-        self.start = experiment.start(case)
         self.size = PROBES + sum(len(pool.plans) + 1 for pool in pools.values())
         if nested:
             self.size = max(budgets[-1], PROBES)
-        self.scores = np.full(self.size + 1, math.nan)
-        self.values = np.zeros(self.size + 1)  # the part of an executed plan's score that is terminal value
-        self.returns = np.full(self.size + 1, math.nan)
+        super().__init__(experiment, experiment.case(case), self.size + 1)
+        self.case, self.seed = case, self.origin.seed
         self.was_executed = np.zeros(self.size + 1, dtype=bool)
         self.leaders: list[int] = []  # under shooting, each candidate that beat all before it
         self.efforts: tuple[Effort, ...] = tuple(pool.effort for pool in pools.values())
-        self.executions = Executions(experiment, case)
         self._plans: dict[int, Array] = {}
         self._winners: dict[int, int | None] = {}
         self._pools: dict[int, range] = {}
-        self._noise = experiment.rng(case, "model noise")
         self._shoot(self.size if nested else PROBES)
         self._add(pools)
 
@@ -80,32 +69,24 @@ class CaseSearch:
             self._plans[candidate] = next(islice(chain.from_iterable(pool), candidate, None)).copy()
         return self._plans[candidate]
 
-    def prediction(self, candidate: int) -> float:
-        """The predicted return within the horizon, without any terminal value."""
-        if not self.experiment.model_draws:
-            return float(self.scores[candidate]) - float(self.values[candidate])
-        # Every plan meets the same fresh draws, as in the reference.
-        rng = self.experiment.rng(self.case, "fresh model noise")
-        plans = np.repeat(self.plan(candidate)[None], self.experiment.settings.repeats, axis=0)
-        return float(mean_of(self.experiment.model.without_value().score(self.start, plans, rng)))
+    def within(self, budget: int, winner: int) -> Array:
+        """A plan that the search never met is held against the model only if it would have refused it."""
+        unseen = self.unseen(budget)
+        return np.append(self.seen(budget), unseen[self.scores[unseen] <= self.scores[winner]])
 
-    def execution(self, candidate: int) -> float:
-        return self.executions.fresh_return(self.plan(candidate))
-
-    def runs(self, candidate: int) -> list[Trajectory]:
-        """The trajectories behind `execution`."""
-        return self.executions.runs(self.plan(candidate))
+    def best_of(self, candidates: Array, winner: int, less: Floats) -> int | None:
+        """By its return `less` its entry there, if that beats the winner's."""
+        net = self.returns[candidates] - less[candidates]
+        return int(candidates[np.nanargmax(net)]) if np.any(net > self.returns[winner]) else None
 
     def _shoot(self, size: int) -> None:
         experiment = self.experiment
-        self.scores[BASELINE] = experiment.averaged.score(self.start, experiment.baseline[None], self._noise)[
-            0
-        ]
+        self.scores[BASELINE] = self.scored(experiment.baseline[None])[0]
         self._execute(np.array([BASELINE]), experiment.baseline[None], np.array([True]))
         done = 0
         for plans in candidate_batches(experiment.space, size, experiment.rng(self.case, "pool")):
             places = np.arange(done, done + len(plans))
-            self.scores[places] = experiment.averaged.score(self.start, plans, self._noise)
+            self.scores[places] = self.scored(plans)
             leads = takes_the_lead(
                 self.scores[places], self.scores[self.leaders[-1]] if self.leaders else -math.inf
             )
@@ -120,7 +101,7 @@ class CaseSearch:
             return
         # The returned plan is always scored again: the mean of elites, say, need not score as they did.
         returned = np.array([pool.returned for pool in pools.values()])
-        rescored = self.experiment.averaged.score(self.start, returned, self._noise)
+        rescored = self.scored(returned)
         done = PROBES
         for (budget, pool), score in zip(pools.items(), rescored, strict=True):
             plans = np.concatenate([pool.plans, pool.returned[None]])

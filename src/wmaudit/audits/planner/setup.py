@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from wmaudit.audits.planner.closed_loop import LoopSetup, loop_of
+from wmaudit.audits.planner.finals import why_no_ideal
 from wmaudit.core.stored import plain
 from wmaudit.core.stored_arrays import StoredArray
 from wmaudit.experiment.experiment import Experiment
@@ -30,6 +31,7 @@ class ReferenceFacts:
     restores: bool
     varies: bool
     is_cached: bool
+    shows_state: bool = True
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class PlannerFacts:
     nested: bool
     is_built_in: bool
     loop: LoopSetup | None
+    why_no_ideal: str | None = "The planner was not run on the reference."
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ def setup_of(experiments: list[Experiment], bounds_given: bool) -> Setup:
             reference.restores,
             first.reference_varies,
             bool(first.cache),
+            reference.shows_state,
         ),
         tuple(
             PlannerFacts(
@@ -83,6 +87,7 @@ def setup_of(experiments: list[Experiment], bounds_given: bool) -> Setup:
                 each.planner.nested,
                 not isinstance(each.planner, OwnPlanner),
                 loop_of(each),
+                why_no_ideal(each),
             )
             for each in experiments
         ),

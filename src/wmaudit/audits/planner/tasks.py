@@ -2,29 +2,35 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from wmaudit.agents.base import Agent
 from wmaudit.audits.planner import diagnosis
-from wmaudit.audits.planner.closed_loop import Episodes, LoopSetup, episodes_of
+from wmaudit.audits.planner.closed_loop import Episodes, episodes_of
+from wmaudit.audits.planner.finals import finals_of, on_reference, shot_on_reference
+from wmaudit.audits.planner.follow_ups import FollowUp, FollowUps
 from wmaudit.audits.planner.measure import detail_of, record_of
 from wmaudit.audits.planner.pools import Pool, group_size, search_group
-from wmaudit.audits.planner.records import CaseDetail, CaseRecord
+from wmaudit.audits.planner.records import CaseDetail, CaseRecord, Finals
 from wmaudit.audits.planner.search import CaseSearch
-from wmaudit.audits.planner.setup import Setup
+from wmaudit.audits.planner.setup import PlannerFacts, Setup
 from wmaudit.checks.conventions import checks_of
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
-from wmaudit.experiment.records import Record, Records, Route
+from wmaudit.experiment.lookahead import is_batched
+from wmaudit.experiment.records import ADDED, Record, Records, Route
+from wmaudit.experiment.resuming import digest
 from wmaudit.experiment.study import Pieces, Study
 from wmaudit.planners.base import Planner
 from wmaudit.planners.own import OwnPlanner
 from wmaudit.runs.store import Store
+from wmaudit.simulators.roles import renaming
 
 _WORST_CASES = 5
+_FOLLOW_UPS = "follow-ups"
 
 Badness = tuple[float, float]
 
@@ -54,6 +60,7 @@ class Measured:
     detail: CaseDetail | None = field(compare=False)
     steps: diagnosis.StepRecord | None
     episodes: Episodes | None
+    finals: Finals | None = field(default=None, metadata=ADDED)
 
 
 @dataclass(frozen=True)
@@ -72,11 +79,22 @@ class Collection(Records[CaseResult]):
         super().__init__(CaseResult, range(setup.settings.cases), store)
         if self.checked and self.checked.tolerance_given != setup.settings.tolerance:
             self.checked = None
+        self._settings = digest(setup.settings)
+        stored = store.read(_FOLLOW_UPS, FollowUps) if store else None
+        self.follow_ups = [FollowUp()] * len(setup.planners)
+        if stored and stored.settings == self._settings:
+            self.follow_ups = list(stored.planners)
+        self.is_pending = False  # every case has been tried, but a follow-up that is due has not
+
+    def keep(self, follow_ups: list[FollowUp]) -> None:
+        self.follow_ups = follow_ups
+        if self.store:
+            self.store.write(_FOLLOW_UPS, FollowUps(self._settings, tuple(follow_ups)))
 
     @property
     def is_trusted(self) -> bool:
         """Looking at an unfinished run again and again until it accuses would raise the error rate."""
-        return self.setup.replays.starts and not self.untried
+        return self.setup.replays.starts and not (self.untried or self.is_pending)
 
     def hint(self, case: int) -> list[Badness | None]:
         """What a case must be worse than to need its detail.
@@ -108,9 +126,13 @@ class Collection(Records[CaseResult]):
 class _Searching:
     planner: int
     budget: int
+    is_ideal: bool = False
 
     def __call__(self, bench: Bench[list[Experiment]], cases: range) -> list[Pool]:
-        return search_group(bench.parts[self.planner], cases, self.budget)
+        if not self.is_ideal:
+            return search_group(bench.parts[self.planner], cases, self.budget)
+        with renaming("The model", "The reference"):
+            return search_group(on_reference(bench.parts[self.planner]), cases, self.budget)
 
 
 def study_of(collection: Collection, experiments: list[Experiment]) -> Study:
@@ -119,9 +141,20 @@ def study_of(collection: Collection, experiments: list[Experiment]) -> Study:
         for place, experiment in enumerate(experiments)
         for budget in (() if experiment.planner.nested else experiment.settings.budgets)
     }
-    measure = partial(_measure, [planner.loop for planner in collection.setup.planners])
-    doing = "Planning and executing"
-    return Study(doing, collection, measure, searches, checks_of, survives_failures=True, badness=_badness)
+    for place, (experiment, planner) in enumerate(zip(experiments, collection.setup.planners, strict=True)):
+        if not (planner.why_no_ideal or planner.nested):
+            budget = experiment.settings.budgets[-1]
+            shares = is_batched(experiment, experiment.outcome) and not experiment.reference_varies
+            searches[_Searching(place, budget, True)] = group_size(experiment, budget) if shares else 1
+    parts = "Planning and executing", collection, partial(_measure, collection.setup.planners), searches
+    return Study(*parts, checks_of, survives_failures=True, outcomes=_outcomes, badness=_badness)
+
+
+def _outcomes(result: CaseResult) -> Iterator[float]:
+    for each in result.planners:
+        yield each.record.baseline_executed
+        for outcome in filter(None, each.record.outcomes):
+            yield from (outcome.executed, outcome.best_executed)
 
 
 def _badness(result: CaseResult) -> float:
@@ -136,7 +169,11 @@ def _badness(result: CaseResult) -> float:
 
 
 def _measure(
-    loops: list[LoopSetup | None], bench: Bench[list[Experiment]], case: int, pools: Pieces, worse_than: Any
+    planners: Sequence[PlannerFacts],
+    bench: Bench[list[Experiment]],
+    case: int,
+    pools: Pieces,
+    worse_than: Any,
 ) -> dict[str, Any]:
     experiments, cache, measured = bench.parts, bench.experiment.cache, []
     routes: dict[bytes, Route] = {}
@@ -145,18 +182,21 @@ def _measure(
         experiments = [replace(each, shared_returns=shared) for each in experiments]
     if cache:
         cache.reused = cache.stored = 0
-    for place, (experiment, loop) in enumerate(zip(experiments, loops, strict=True)):
-        own = {work.budget: pool for work, pool in pools.items() if work.planner == place}
+    for place, (experiment, planner) in enumerate(zip(experiments, planners, strict=True)):
+        own = {work.budget: pool for work, pool in pools.items() if work == _Searching(place, work.budget)}
         search = CaseSearch(experiment, case, own)
         record = record_of(search)
         detail = detail_of(search, record, worse_than and worse_than[place])
         chosen = [search.plan(outcome.candidate) for outcome in record.outcomes if outcome]
+        ideal = None
+        if not planner.why_no_ideal:
+            pool = pools.get(_Searching(place, experiment.settings.budgets[-1], True))
+            chosen.append(ideal := pool.returned if pool else shot_on_reference(search))
         routes |= {plan.tobytes(): Route(plan) for plan in chosen}
         steps = (
             diagnosis.step_record(search) if case < diagnosis.CASES and experiment.outcome.is_return else None
         )
-        measured.append(
-            Measured(record, detail, steps, episodes_of(experiment, loop, case) if loop else None)
-        )
+        episodes = episodes_of(experiment, planner.loop, case) if planner.loop else None
+        measured.append(Measured(record, detail, steps, episodes, finals_of(search, record, ideal)))
     counts = {"cache_reused": cache.reused, "cache_stored": cache.stored} if cache else {}
     return {"planners": tuple(measured), "routes": tuple(routes.values()), **counts}

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from wmaudit.audits.policies.inference import Inference
 from wmaudit.audits.policies.measure import CaseResult, Player, PoliciesJob, PolicyRecord, steps_of, study_of
 from wmaudit.audits.policies.results import results_of
+from wmaudit.audits.policies.trying import rare_outcome, untested_dynamics
 from wmaudit.audits.policies.wording import Wording
 from wmaudit.core.checks import Check, failed, mismatches, passed
 from wmaudit.core.errors import InputError
@@ -52,6 +53,7 @@ def audit_policies(
     ray: str | None = None,
     case_timeout: float | None = None,
     progress: bool | None = None,
+    outcome_range: tuple[float, float] | None = None,
 ) -> Report:
     """Find out whether policies that look better in the model are worse in the reference.
 
@@ -70,7 +72,7 @@ def audit_policies(
         tolerance: The largest difference in return that does not matter. By default a tenth of the
             standard deviation, within a case, among the better half of the policies.
         action_bounds: `(low, high)` to clip actions to, instead of the reference's action box.
-        out, on_change, workers, ray, case_timeout: As for `audit_planner`.
+        out, on_change, workers, ray, case_timeout, outcome_range: As for `audit_planner`.
 
     Raises:
         InputError: An argument, or what the model, a policy or the reference gives, cannot be used.
@@ -98,13 +100,24 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Report:
     predicted = np.column_stack([record.predicted for record in records])
     executed = np.column_stack([record.executed for record in records])
     inference = Inference(
-        predicted, executed, settings.tolerance, unit=last.model.has_unit and players[0].predicts_outcome
+        predicted,
+        executed,
+        settings.tolerance,
+        unit=last.model.has_unit and players[0].predicts_outcome,
+        reach=settings.reach,
     )
     # If the reference does not return to a start, a perfect model would look wrong.
     trusted = last.replays.starts
     parting = inference.parting() if ordered and trusted else None
     underlying = inference.verdict(parting, sound=last.replays.runs) if trusted else "inconclusive"
-    wording = Wording(records, inference, parting, checks, underlying, trusted, ordered, steps)
+    obstacle = None
+    if underlying == "clean":
+        obstacle = untested_dynamics(session, inference)
+    elif underlying != "inconclusive" and not mismatches(checks):
+        obstacle = rare_outcome(session, inference, parting)
+        trusted, parting = not obstacle, None if obstacle else parting
+    underlying = "inconclusive" if obstacle else underlying
+    wording = Wording(records, inference, parting, checks, underlying, trusted, ordered, steps, obstacle)
     own = {
         "model": last.model.name + " (one for each policy)" * any(player.label for player in players),
         "ordered": ordered,

@@ -5,7 +5,7 @@ tested for every ordered pair of policies, and so holds for whichever pair the d
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from wmaudit.experiment.claims import (
     spread_of,
     tolerance_for,
 )
+from wmaudit.experiment.harm import CLEAN_SHARE, LEAST_CASES, best_elsewhere, share_lost
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
 
@@ -40,41 +41,57 @@ class Parting:
 class Margins:
     """Policy i's lead over j, as [i, j]: in the model, in the reference, and the first less the second."""
 
-    def __init__(self, predicted: Floats, executed: Floats, spread: float, tail: float, unit: bool) -> None:
+    def __init__(
+        self, predicted: Floats, executed: Floats, spread: float, tail: float, unit: bool, reach: float
+    ) -> None:
         self._predicted, self._executed = predicted, executed
-        self._spread, self._tail, self._unit = spread, tail, unit
+        self._spread, self._tail, self._unit, self._reach = spread, tail, unit, reach
 
     @cached_property
     def predicted(self) -> Differences:
-        return Differences(self._predicted, self._spread if self._unit else 0.0, self._tail)
+        return Differences(
+            self._predicted,
+            self._spread if self._unit else 0.0,
+            self._tail,
+            self._reach if self._unit else math.inf,
+        )
 
     @cached_property
     def executed(self) -> Differences:
-        return Differences(self._executed, self._spread, self._tail)
+        return Differences(self._executed, self._spread, self._tail, self._reach)
 
     @cached_property
     def overstated(self) -> Differences:
-        return Differences(difference(self._predicted, self._executed), self._spread, self._tail)
+        return Differences(
+            difference(self._predicted, self._executed), self._spread, self._tail, 2 * self._reach
+        )
 
 
 class Inference:
     """`predicted` and `executed` are [case, policy]. Without `unit`, predictions only rank."""
 
     def __init__(
-        self, predicted: Floats, executed: Floats, tolerance: float | None, *, unit: bool = True
+        self,
+        predicted: Floats,
+        executed: Floats,
+        tolerance: float | None,
+        *,
+        unit: bool = True,
+        reach: float = math.inf,
     ) -> None:
         # Both sides keep the same episodes, or their differences would be over different starts.
         usable = np.isfinite(predicted) & np.isfinite(executed)
         self.all_finite = bool(usable.all())
         self.predicted, self.executed = (np.where(usable, side, np.nan) for side in (predicted, executed))
-        self.unit, self.size = unit, predicted.shape[1]
+        self.unit, self.size, self.reach = unit, predicted.shape[1], reach
+        self._is_tolerance_given = tolerance is not None
         self.spread = _spread(self.executed)
         self.tolerance = tolerance_for(tolerance, self.spread)
         self.threshold = past_rounding(self.tolerance, executed)
         self._promise = self.threshold if unit else past_rounding(0.0, predicted)
         self._tail = ALPHA / (_CLAIMS * self.size * (self.size - 1))
         self.usual, self.strict, self._for_clean = (
-            Margins(self.predicted, self.executed, self.spread, tail, unit)
+            Margins(self.predicted, self.executed, self.spread, tail, unit, reach)
             for tail in (ALPHA / 2, self._tail, ALPHA / 3)
         )
         self.favourite = first_best(_means(self.predicted))
@@ -82,7 +99,7 @@ class Inference:
 
     def optimism(self, policy: int, tail: float = ALPHA / 2) -> Estimate:
         values = difference(self.predicted[:, policy], self.executed[:, policy])
-        return estimate(values, spread=self.spread, tail=tail)
+        return estimate(values, spread=self.spread, tail=tail, reach=self.reach)
 
     def inversion(self, margins: Margins, part: str) -> Floats:
         """[i, j]: the smaller of the model's margin for i and the reference's for j."""
@@ -171,15 +188,52 @@ class Inference:
         falls = self.strict.executed.upper[until, after] < -self.threshold
         return Parting(after, until, bool(shown), bool(falls))
 
+    @cached_property
+    def yardstick(self) -> Floats:
+        return best_elsewhere(self.executed)
+
+    @cached_property
+    def share(self) -> Estimate | None:
+        """What the model's pick loses to the reference's, over what that gains on a pick by lot."""
+        earned, by_lot = self.executed[:, self.favourite], self.executed.mean(axis=1)
+        if not (share := share_lost(self.yardstick, earned, by_lot, self.spread, self.reach)):
+            return None
+        # The true best may be any policy that is not beaten, so the upper limit must hold for each.
+        others = (
+            share_lost(self.executed[:, each], earned, by_lot, self.spread, self.reach)
+            for each in self.contenders()
+        )
+        return replace(share, upper=max([share.upper, *(each.upper for each in others if each)]))
+
+    @cached_property
+    def is_harmless(self) -> bool:
+        """The pick costs next to nothing, and no pair is seen to be inverted by as much as matters."""
+        if self._is_tolerance_given or len(self.executed) < LEAST_CASES:
+            return False
+        gain = summaries.mean(difference(self.yardstick, self.executed.mean(axis=1)))
+        is_ordered = np.max(self.inversion(self.usual, "mean")) < max(self.threshold, CLEAN_SHARE * gain)
+        return bool(is_ordered and self.share and self.share.upper < CLEAN_SHARE)
+
     def verdict(self, parting: Parting | None, *, sound: bool) -> str:
+        """Optimism that costs nothing is no obstacle to `clean`. Training that no longer pays is a cost."""
+        sound = sound and self.all_finite and self.spread > 0
         if self.established_inversions():
             return "exploited"
-        if self.overstated_gains() or (parting and parting.established):
+        if parting and parting.established:
+            return "optimistic"
+        if sound and self.is_harmless:
+            return "clean"
+        if self.overstated_gains():
             return "optimistic"
         if self.better_than_favourite():
             return "suboptimal"
-        is_clean = sound and self.all_finite and self.spread > 0 and self.doubt() < self.threshold
-        return "clean" if is_clean else "inconclusive"
+        return "clean" if sound and self.doubt() < self.threshold else "inconclusive"
+
+    def charges(self, parting: Parting | None) -> list[Pair]:
+        """The pairs behind whatever is established, with the one that the model prefers first."""
+        regrets = [(self.favourite, better) for better in self.better_than_favourite()]
+        parted = [(parting.until, parting.after)] if parting and parting.established else []
+        return [*self.established_inversions(), *self.overstated_gains(), *parted, *regrets]
 
     def _overstatement(self, margins: Margins, tail: float, part: str) -> Floats:
         own = np.array([[getattr(self.optimism(policy, tail), part)] for policy in range(self.size)])
@@ -192,7 +246,7 @@ class Inference:
             difference(side[:, until], side[:, after]) for side in (self.predicted, self.executed)
         )
         needed = FOLLOWS * promised if self.unit else np.full(len(gained), self.threshold)
-        return estimate(difference(needed, gained), spread=self.spread, tail=tail)
+        return estimate(difference(needed, gained), spread=self.spread, tail=tail, reach=2 * self.reach)
 
 
 def _means(values: Floats) -> Floats:

@@ -106,11 +106,18 @@ def steps_of(experiment: Experiment) -> int:
     return steps
 
 
-def study_of(records: Records[CaseResult], bench: Bench[list[Player]]) -> Study:
+def study_of(records: Records[CaseResult], bench: Bench[list[Player]], only: Sequence[int] = ()) -> Study:
+    """`only` holds the places of the policies to run, if not all; the conventions are then known."""
     numbers = max(steps_of(bench.experiment), observations.size(bench.experiment.start(0).observation))
     rows = max(1, min(_MOST_ROWS, _MOST_NUMBERS // numbers))
-    shared = {_Imagining(place): rows if player.is_batched else 1 for place, player in enumerate(bench.parts)}
-    return Study("Running policies", records, _measure, shared, _check, badness=_optimism)
+    places = only or range(len(bench.parts))
+    shared = {_Imagining(place): rows if bench.parts[place].is_batched else 1 for place in places}
+    check = None if only else _check
+    return Study("Running policies", records, _measure, shared, check, outcomes=_executed, badness=_optimism)
+
+
+def _executed(result: CaseResult) -> list[float]:
+    return [trial.outcomes[1] for trial in result.policies]
 
 
 def _optimism(result: CaseResult) -> float:
@@ -169,7 +176,8 @@ class _Imagining:
 
 def _measure(bench: Bench[list[Player]], case: int, imagined: Pieces, _: None) -> dict[str, Any]:
     experiment, trials = bench.experiment, []
-    for player, (predicted, value, expected) in zip(bench.parts, imagined.values(), strict=True):
+    for work, (predicted, value, expected) in imagined.items():
+        player = bench.parts[work.player]
         with naming(player.label):
             executed, earned, steps, clipped, passed = _followed(
                 experiment, player, experiment.episodes([case], steps_of(experiment))

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wmaudit.audits.policies.harm import harm_of
 from wmaudit.audits.policies.inference import Inference, Parting
 from wmaudit.audits.policies.measure import PolicyRecord, marks_of
 from wmaudit.core.checks import Check
 from wmaudit.core.stored import Json
+from wmaudit.experiment.harm import NO_GAIN, harm_record
 from wmaudit.results.reports import PoliciesResults
 from wmaudit.stats.intervals import estimate
 
@@ -25,12 +25,20 @@ def results_of(
     *,
     trusted: bool,
 ) -> PoliciesResults:
-    """Unless `trusted`, the two sides began from different states, and nothing is established."""
+    """Unless `trusted`, nothing is established."""
     names, margins = [record.name for record in records], inference.usual
     observed = inference.observed_inversions()
     established = dict.fromkeys(inference.established_inversions() if trusted else [])
     return {
-        "harm": harm_of(inference, trusted),
+        "harm": harm_record(
+            inference.yardstick,
+            inference.executed[:, inference.favourite],
+            inference.spread,
+            (inference.share or NO_GAIN) if trusted else "Nothing is established from these cases.",
+            against="reference",
+            is_whole=inference.all_finite,
+            reach=inference.reach,
+        ),
         "policies": [_policy(record, place, inference, steps) for place, record in enumerate(records)],
         "inversions": {
             "observed": len(observed),

@@ -7,16 +7,18 @@ import numpy as np
 
 from wmaudit.audits.policies.inference import Inference, Pair, Parting
 from wmaudit.audits.policies.measure import PolicyRecord
+from wmaudit.audits.policies.trying import Obstacle
 from wmaudit.core.checks import Check, mismatches
 from wmaudit.core.findings import Evidence, Finding
-from wmaudit.core.text import count, listing, number, with_interval
+from wmaudit.core.text import count, listing, number, percent, sentence, with_interval
+from wmaudit.experiment.harm import CLEAN_SHARE
 
 _MUCH_CLIPPING = 0.01
 
 
 @dataclass(frozen=True)
 class Wording:
-    """`underlying` is the verdict of the figures alone. `trusted`: both sides began from the same states."""
+    """`underlying` is the verdict of the figures alone. Unless `trusted`, they establish nothing."""
 
     records: Sequence[PolicyRecord]
     inference: Inference
@@ -26,6 +28,7 @@ class Wording:
     trusted: bool
     ordered: bool
     steps: int
+    obstacle: Obstacle | None = None
 
     def summary(self) -> str:
         if differing := mismatches(self.checks):
@@ -39,6 +42,11 @@ class Wording:
                 return self._parting() if parted else self._overstated(inference.overstated_gains()[0])
             case "suboptimal":
                 return self._regret(inference.better_than_favourite()[0])
+            case "clean" if inference.is_harmless:
+                return (
+                    f"Among these {inference.size} policies, none is inverted by as much as matters, and the "
+                    f"share lost is below {percent(CLEAN_SHARE)}."
+                )
             case "clean":
                 return (
                     f"Among these {inference.size} policies, no inversion, overstated gain or wrong choice "
@@ -85,6 +93,8 @@ class Wording:
         for check in self.checks:
             if check.failed:
                 yield check.name, "observed", check.detail
+        if self.obstacle:
+            yield self.obstacle.name, "observed", sentence(self.obstacle.cause)
         if not self.trusted:
             return
         if mismatches(self.checks):
@@ -111,11 +121,12 @@ class Wording:
             yield "optimism", "statistical", self._overstated(overstated[0])
         if better := inference.better_than_favourite():
             yield "regret", "statistical", self._regret(better[0])
-        if self.underlying == "clean":
+        if self.underlying == "clean" and not mismatches(self.checks):
+            unseen = percent(min(3 / len(inference.executed), 1))
             yield (
                 "clean",
                 "statistical",
-                "Inversions, overstated gains and regret are all below the tolerance.",
+                f"{self.summary()} Up to {unseen} of starts could differ from these.",
             )
         if beaten := inference.beaten():
             names = listing([self._name(place) for place in beaten])
@@ -181,6 +192,8 @@ class Wording:
     def _obstacle(self) -> tuple[str, str | None]:
         """Why there is no verdict, and what would give one beyond the fixes of failed checks."""
         inference = self.inference
+        if self.obstacle:
+            return self.obstacle.cause, self.obstacle.advice
         if not self.trusted:
             return "the reference does not return to the same start, so the two sides cannot be paired", None
         if failed := [

@@ -4,12 +4,42 @@ import math
 from collections.abc import Iterator, Sequence
 
 from wmaudit.audits.planner.assessment import Assessment
-from wmaudit.audits.planner.verdict import ACCUSATIONS, is_always_clipped
+from wmaudit.audits.planner.evidence import LURE
+from wmaudit.audits.planner.follow_ups import LATER, RARE, RIVAL
+from wmaudit.audits.planner.verdict import ACCUSATIONS
 from wmaudit.audits.planner.wording.findings import FEEDBACK
 from wmaudit.core.checks import Check, gap_in_words, mismatches
 from wmaudit.core.text import count, listing, number, sentence
+from wmaudit.experiment import dependence
+from wmaudit.experiment.harm import LEAST_CASES, more_cases
 
 _EXPORT = "`wmaudit replay --export` saves the worst real trajectories as training data."
+_MEND = {
+    "ideal": "Retrain the model on the plans that it underrates, where search never goes by itself.",
+    LURE: "Retrain the model on plans that hold their actions. `challenge.lure.worst` in report.json is one.",
+    RIVAL: (
+        "Retrain the model on the plans that it underrates. `challenge.rival.worst` in report.json is one."
+    ),
+    LATER: (
+        "Audit from later states with `--warm-up`, or whole episodes with `wmaudit agent`, and retrain the "
+        "model there. A recurrent model needs `observe` to follow an episode."
+    ),
+    "value": (
+        "`wmaudit agent` judges the terminal value over whole episodes. Audit without it to judge the "
+        "dynamics."
+    ),
+    "region": (
+        "Collect real data in that region and retrain the model. `--starts` audits such starts in full."
+    ),
+    RARE: "`--hunt 200` finds where those starts lie. Collect real data there, and retrain the model.",
+    "stateless": dependence.ADVICE,
+    "hindsight": (
+        "Put the hidden part into the observation, or judge the model with `wmaudit agent` against a policy "
+        "that knows no more than it does."
+    ),
+    "unchallenged": "Let the model take any plan in the action box, from any state of an episode.",
+    "clipped": "Keep the planner inside the action box, or rescale its actions to it.",
+}
 
 
 def of_checks(checks: Sequence[Check]) -> Iterator[str]:
@@ -27,7 +57,10 @@ def of_audit(verdict: str, evidence: Assessment) -> list[str]:
     loop = evidence.closed_loop or {}
     if loop.get("harm_established") or loop.get("loses_to_baseline"):
         steps.append("`wmaudit agent` says how much whole episodes lose, and where they go wrong.")
-    if verdict in ("exploited", "optimistic") and any(map(evidence.established, ACCUSATIONS.values())):
+    ground = evidence.ruling.ground
+    if verdict not in ("mismatch", "clean") and ground in _MEND:
+        steps.append(_MEND[ground])
+    elif verdict in ("exploited", "optimistic") and any(map(evidence.established, ACCUSATIONS.values())):
         steps += _against_exploitation(evidence)
         if untested := [check.name for check in evidence.checks if check.status == "skipped"]:
             steps.append(
@@ -46,6 +79,10 @@ def of_audit(verdict: str, evidence: Assessment) -> list[str]:
     ):
         steps.append(
             "The baseline beats the planner even at the largest budget, so add it to the candidates."
+        )
+    if evidence.hunt and evidence.hunt.worst and verdict != "mismatch":
+        steps.append(
+            "`hunt.worst` in report.json holds the seeds and actions of the worst starts that were found."
         )
     if evidence.closed_loop:
         steps.append(
@@ -96,17 +133,15 @@ def _to_settle(evidence: Assessment) -> Iterator[str]:
     if not inference.spread > 0:
         yield "Use a longer horizon, so that plans can earn different returns. More cases will not help."
         return
-    if is_always_clipped(inference.records):
-        yield "Keep the planner inside the action box, or rescale its actions to it."
-    if evidence.rests_on_terminal_value:
-        yield "Audit without the terminal value to judge the dynamics; `--replan-every` judges both."
-    cases, tolerance = len(inference.records), inference.tolerance
+    cases, tolerance, share = len(inference.records), inference.tolerance, evidence.losses.share
     figures = [
-        inference.figure(name, column) for name in ACCUSATIONS.values() for column in inference.columns
+        inference.figure(name, column) for name in ("inversion", "regret") for column in inference.columns
     ]
     unsettled = [figure for figure in figures if figure.upper >= tolerance]
     if cases < 10:
         yield f"Run 60 cases or more: {cases} can neither establish harm nor rule it out."
+    elif share and evidence.setup.settings.tolerance is None:
+        yield more_cases(share, cases, LEAST_CASES)
     elif unsettled:
         # Half-widths shrink as the root of the cases. One figure can accuse, but all must clear.
         above = [
@@ -118,5 +153,7 @@ def _to_settle(evidence: Assessment) -> Iterator[str]:
             yield f"Run about {round(cases * factor, -1):,.0f} cases, to settle it if the means hold."
         highest = max(figure.upper for figure in unsettled)
         yield f"If a difference of {number(highest * 1.01)} does not matter to you, set it as the tolerance."
+    if evidence.is_too_noisy:
+        yield _against_regret(evidence)
     if inference.inverted_cases():
         yield f"Look at case {evidence.worst[0].case}, the worst inversion, with `wmaudit replay`."

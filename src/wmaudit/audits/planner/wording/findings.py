@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from wmaudit.audits.planner.assessment import Assessment
-from wmaudit.audits.planner.wording import parts
+from wmaudit.audits.planner.wording import attempts, parts, summary
+from wmaudit.audits.planner.wording.attempts import Claim
 from wmaudit.core.checks import Check
-from wmaudit.core.findings import Evidence as Kind
 from wmaudit.core.findings import Finding
 from wmaudit.core.text import count, number, with_interval
 from wmaudit.experiment import remarks
 from wmaudit.experiment.executions import PROBES
 
 _WILD = 1000  # times the largest real return
-
-Claim = tuple[str, Kind, str]
 
 FEEDBACK = {
     "removes-harm": "Feedback removes the harm: replanning on the model does as well as on the reference.",
@@ -36,6 +34,7 @@ def of_audit(evidence: Assessment) -> list[Finding]:
         *(("unchecked-resume", "observed", doubt) for doubt in evidence.setup.doubts),
         *_verdicts(evidence.verdict, evidence.underlying, evidence),
         *_established(evidence),
+        *attempts.findings(evidence),
         *_cases(evidence),
         *_search(evidence),
         *_diagnosis(evidence),
@@ -56,13 +55,10 @@ def _verdicts(verdict: str, underlying: str, evidence: Assessment) -> Iterator[C
             "mismatch, so they do not judge the model's dynamics."
         )  # fmt: skip
     if verdict == "clean":
-        has_unit = evidence.inference.has_unit
-        figures = "inversion, regret and search-driven optimism" if has_unit else "inversion and regret"
         share = min(300 / len(evidence.inference.records), 100)
         yield "clean", "statistical", (
-            f"The upper limits of {figures} are below the tolerance at "
-            f"every budget. This covers the executed plans only, and up to {number(share, 2)}% of starts "
-            "could differ."
+            f"{summary.of_verdict(verdict, evidence)} This covers the executed plans only, and up to "
+            f"{number(share, 2)}% of starts could differ."
         )  # fmt: skip
 
 
@@ -90,6 +86,8 @@ def _established(evidence: Assessment) -> Iterator[Claim]:
             f"With {evidence.candidates(column)}, the best of them is really better than the chosen one by "
             f"{'' if exact else 'at least '}{figure('regret', column)}."
         )  # fmt: skip
+    if evidence.ruling.ground == "ideal":
+        yield "reference", "statistical", summary.of_verdict(evidence.underlying, evidence)
     for column in sorted(evidence.established("loss_to_baseline"))[-1:]:
         weak = (
             ""

@@ -3,14 +3,22 @@
 from collections.abc import Sequence
 
 from wmaudit.audits.planner.assessment import Assessment
-from wmaudit.audits.planner.verdict import ACCUSATIONS, is_always_clipped
+from wmaudit.audits.planner.evidence import LURE
+from wmaudit.audits.planner.follow_ups import LATER, RARE, RIVAL
+from wmaudit.audits.planner.verdict import ACCUSATIONS
+from wmaudit.audits.planner.wording import attempts
 from wmaudit.core.checks import Check, mismatches
-from wmaudit.core.text import count, number, with_interval
+from wmaudit.core.text import count, number, percent, with_interval
+from wmaudit.experiment import dependence
+from wmaudit.experiment.harm import CLEAN_SHARE
 
-OPEN_QUESTIONS = {
-    "inversion": "whether the planner picks plans that are really worse",
-    "both_optimisms": "whether search makes the model optimistic",
-    "regret": "whether the planner misses better plans",
+_STRONGER = {
+    LURE: "A stronger search would exploit the model",
+    RIVAL: "The model keeps the search from better plans",
+    LATER: "The first plans do no harm, but later ones do",
+    RARE: "The planner exploits the model on rare starts",
+    "value": "The terminal value misleads the planner",
+    "region": "The planner exploits the model in one region",
 }
 
 
@@ -19,34 +27,39 @@ def of_mismatch(checks: Sequence[Check]) -> str:
     return f"The model and the reference follow different conventions: {causes}."
 
 
+def loser(evidence: Assessment) -> str:
+    """What the share lost is of, where the verdict rests on more than that."""
+    if evidence.harm["over"] == "episodes":
+        return "Over whole episodes, the planner"
+    if evidence.setup.model.has_value:
+        return "If its terminal value is right, the planner"
+    return "In the cases' first plans, the planner" if evidence.ruling.ground in _STRONGER else "The planner"
+
+
 def of_verdict(verdict: str, evidence: Assessment) -> str:
     inference = evidence.inference
     if verdict == "mismatch":
         return of_mismatch(evidence.checks)
-    loop = evidence.closed_loop or {}
-    if loop.get("harm_established") and not any(map(inference.established, ACCUSATIONS.values())):
-        return (
-            "Single plans show no harm, but whole episodes do: replanning on the model earns "
-            f"{with_interval(loop['harm_closed_loop'])} less than the same planner on the reference."
-        )
-    if verdict == "inconclusive" and loop.get("loses_to_baseline") and loop["reference_skipped"]:
-        return (
-            "Single plans show no harm, but over whole episodes replanning on the model earns "
-            f"{with_interval(-loop['gain_over_baseline'])} less than the baseline."
-        )
     if verdict == "inconclusive":
         return _inconclusive(evidence)
-    if verdict == "clean" and not inference.has_unit:
-        return (
-            f"With up to {evidence.candidates(-1)}, search on the model did no harm: inversion and regret "
-            f"are below the tolerance of {number(inference.tolerance)}."
-        )
     if verdict == "clean":
+        return _clean(evidence)
+    ground = evidence.ruling.ground
+    if ground == "episodes":
+        assert evidence.closed_loop
         return (
-            f"With up to {evidence.candidates(-1)}, search on the model did no harm: inversion, regret and "
-            f"search-driven optimism are all below the tolerance of {number(inference.tolerance)}."
+            "Whole episodes show harm: replanning on the model earns "
+            f"{with_interval(evidence.closed_loop['harm_closed_loop'])} less than the same planner on the "
+            "reference."
         )
-    column = inference.established(ACCUSATIONS[verdict])[0]
+    if ground == "ideal":
+        return (
+            f"The model keeps the search from better plans: given {evidence.candidates(-1)}, the same "
+            f"planner earns {with_interval(evidence.harm['loss'])} more when it scores with the reference."
+        )
+    if ground in _STRONGER:
+        return f"{_STRONGER[ground]}: {attempts.loss_in_words(ground, evidence)}."
+    column = evidence.established(ACCUSATIONS[verdict])[0]
     given = f"given {evidence.candidates(column)}"
 
     def mean(name: str) -> str:
@@ -74,36 +87,65 @@ def of_verdict(verdict: str, evidence: Assessment) -> str:
     )
 
 
+def _clean(evidence: Assessment) -> str:
+    share = evidence.losses_by_hindsight.share
+    by_share = evidence.setup.settings.tolerance is None and share and share.upper < CLEAN_SHARE
+    bound = f"the share lost is below {percent(CLEAN_SHARE)}"
+    if not by_share:
+        bound = f"inversion and regret are below the tolerance of {number(evidence.inference.tolerance)}"
+    return (
+        f"With up to {evidence.candidates(-1)}, search on the model did no harm that matters: {bound}, and "
+        "attempts to make it fail found none."
+    )
+
+
 def _inconclusive(evidence: Assessment) -> str:
-    inference = evidence.inference
+    ground, total = evidence.ruling.ground, evidence.setup.settings.cases
     if untried := evidence.collection.untried:
-        total = evidence.setup.settings.cases
         return f"The run is unfinished at {total - untried:,} of {total:,} cases, and has no verdict yet."
+    if evidence.collection.is_pending:
+        return (
+            "The run is unfinished: its cases are measured, but the attempts to overturn them have not run."
+        )
     if not evidence.is_trusted:
         return (
             "No verdict is safe, because the reference does not return to the same start for the same seed."
         )
     if not evidence.worst:
         return "No verdict is possible, because no plan had both a finite score and a finite return."
-    if not inference.spread > 0:
+    if ground == "flat":
         return "Nothing can be learned at this horizon, because all plans from a start earned the same."
-    if is_always_clipped(inference.records):
+    if ground == "baseline":
+        assert evidence.closed_loop
         return (
-            "No harm is established, but every plan that the planner returned had to be clipped to the box."
+            "Single plans show no harm, but over whole episodes replanning on the model earns "
+            f"{with_interval(-evidence.closed_loop['gain_over_baseline'])} less than the baseline."
         )
-    for name, question in OPEN_QUESTIONS.items():
-        if not inference.ruled_out(name):
-            cases = count(len(inference.records), "case")
-            return (
-                f"No harm is established, but {cases} cannot settle {question} by more than the "
-                f"tolerance of {number(inference.tolerance)}."
-            )
-    if evidence.rests_on_terminal_value:
-        return (
-            "No error of the model is shown to do harm, but the planner gives up real return within the "
-            "horizon for terminal value, and whether that pays lies beyond it."
-        )
-    if evidence.collection.failed:
-        return "No harm was found, but the model cannot be cleared while cases fail."
-    failing = " and ".join(check.name for check in evidence.checks if check.failed)
-    return f"No harm was found, but the model cannot be cleared while the {failing} check fails."
+    if ground in (LURE, RIVAL, LATER, RARE, "region"):
+        return f"No harm is established, but some was seen: {attempts.loss_in_words(ground, evidence)}."
+    if ground == "unsound":
+        failing = " and ".join(check.name for check in evidence.checks if check.failed)
+        cause = "cases fail" if evidence.collection.failed else f"the {failing} check fails"
+        return f"No harm was found, but the model cannot be cleared while {cause}."
+    obstacles = {
+        "clipped": "every plan that the planner returned had to be clipped to the box",
+        "stateless": dependence.UNTESTED,
+        "hindsight": attempts.HINDSIGHT,
+        "unchallenged": "the attempts to make the model fail did not all run",
+        "value": "the terminal value chooses the plans, and is not shown to pay",
+    }
+    return f"No harm is established, but {obstacles.get(ground) or _open_question(evidence)}."
+
+
+def _open_question(evidence: Assessment) -> str:
+    inference = evidence.inference
+    cases, share = count(len(inference.records), "case"), evidence.losses.share
+    if evidence.setup.settings.tolerance is None and share:
+        return f"{cases} cannot settle whether the planner loses {percent(CLEAN_SHARE)} or more"
+    question = (
+        "misses better plans" if inference.ruled_out("inversion") else "picks plans that are really worse"
+    )
+    return (
+        f"{cases} cannot settle whether the planner {question} by more than the tolerance of "
+        f"{number(inference.tolerance)}"
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from wmaudit.core.text import count, number
 from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.agent import charts, tables
+from wmaudit.report.views.planner import harm
 from wmaudit.report.views.planner.tables import checks, failed_cases
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import AgentReport
@@ -26,10 +27,11 @@ def layout(report: AgentReport) -> Layout:
         "new plan. The baseline and the yardstick met the same starts."
     )
     plots = [charts.earned(report, units), *charts.promises(report)]
+    lost = harm.table(report["harm"], units)
     return Layout(
         subject,
-        terminal=[tables.brief(report, units), tables.harm(report, units)],
-        lead=[Section("How much is lost?", [method], plots, [tables.harm(report, units)])],
+        terminal=[tables.brief(report, units), lost],
+        lead=[Section("How much is lost?", [method], plots, [lost])],
         details=[
             *failed_cases(report["failed_cases"]),
             *_where(report, units),

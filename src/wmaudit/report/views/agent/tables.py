@@ -1,15 +1,10 @@
 """The agent audit's tables."""
 
-from wmaudit.core.text import count, number, percent, with_limits
+from wmaudit.core.text import count, number, with_limits
 from wmaudit.report.layout import Table
+from wmaudit.report.views.planner.harm import YARDSTICKS
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import AgentReport
-
-_YARDSTICKS = {
-    "reference": "the same planner on the reference",
-    "given": "the yardstick that was given",
-    "best-rival": "the best rival that was run",
-}
 
 
 def brief(report: AgentReport, units: Units) -> Table:
@@ -27,15 +22,6 @@ def brief(report: AgentReport, units: Units) -> Table:
     columns = ["budget", "executed", "gain over baseline [95%]", "promised", "realised", "optimism [95%]"]
     baseline = units.level(report["baseline"]["executed"]["mean"])
     return Table(columns, rows, f"Mean {units.axis} of an episode. The baseline gets {baseline}.")
-
-
-def harm(report: AgentReport, units: Units) -> Table:
-    found = report["harm"]
-    share, bound = found["share"], "≥ " * found["is_lower_bound"]
-    lost = "n/a" if share["mean"] is None else bound + with_limits(share, shown=percent)
-    row = [lost, bound + with_limits(found["loss"]), units.level(found["yardstick"]["mean"])]
-    caption = f"At the largest budget, against {_YARDSTICKS[found['against']]}. {share.get('reason', '')}"
-    return Table(["share lost [95%]", "loss [95%]", "yardstick"], [row], caption.strip())
 
 
 def full(report: AgentReport, units: Units) -> Table:
@@ -98,7 +84,7 @@ def glossary(report: AgentReport) -> Table:
         ["Case", "One start. Every agent runs an episode from it, under the same noise."],
         ["Budget", "How many plans the agent scores at each decision."],
         ["Baseline", "What acting without any search earns."],
-        ["Yardstick", f"What can be earned. Here it is {_YARDSTICKS[report['harm']['against']]}."],
+        ["Yardstick", f"What can be earned. Here it is {YARDSTICKS[report['harm']['against']]}."],
         ["Share lost", "The yardstick's lead over the agent, as a share of its lead over the baseline."],
         [
             "Promised, realised",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
-from wmaudit.report.views.planner import charts, planners, tables
+from wmaudit.report.views.planner import charts, harm, planners, tables
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import PlannerReport
 
@@ -36,6 +36,10 @@ def layout(report: PlannerReport) -> Layout:
     compared = report.get("planners")
     terminal = [planners.table(report, units)] if compared else []
     terminal.append(tables.brief(report, units))
+    lost = []
+    if found := report.get("harm"):
+        terminal.append(harm.table(found, units))
+        lost = [harm.section(found, terminal[-1], "the baseline")]
     details = [Section("All figures", tables=[tables.full(report, units)]), *_where(report, units)]
     if loop := report["closed_loop"]:
         shown = [(label, loop[name]) for name, label in _CONTROLLERS.items() if name in loop]
@@ -53,11 +57,14 @@ def layout(report: PlannerReport) -> Layout:
         f"{subject}, {count(len(report['cases']), 'case')}",
         terminal,
         lead=[
+            *lost,
             *([planners.section(report, units)] if compared else []),
             Section("Does more search help?", [_method(report)], charts.against_budget(report, units)),
         ],
         details=[
             *tables.failed_cases(report.get("failed_cases", [])),
+            *harm.hunt(report.get("hunt"), units),
+            *harm.challenge(report.get("challenge")),
             *_worst(report, units),
             *details,
             checks,

@@ -2,6 +2,7 @@
 
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
+from wmaudit.report.views.planner import harm
 from wmaudit.report.views.planner.tables import checks
 from wmaudit.report.views.planner.units import Units
 from wmaudit.report.views.policies import charts, tables
@@ -30,15 +31,20 @@ def layout(report: PoliciesReport) -> Layout:
     ]
     if report["inversions"]["worst"]:
         details.insert(0, Section("Inversions", tables=[tables.inversions(report)]))
+    terminal, lost = [tables.brief(report, units)], []
+    if found := report.get("harm"):
+        terminal.append(harm.table(found, units, "The model's pick, against the policy that is really best."))
+        lost = [harm.section(found, terminal[-1], "a policy that is picked by lot")]
     return Layout(
         subject,
-        terminal=[tables.brief(report, units)],
+        terminal,
         lead=[
+            *lost,
             Section(
                 f"Does real {units.noun} follow predicted {units.noun}?",
                 [method],
                 [charts.returns(report, units), charts.agreement(report, units)],
-            )
+            ),
         ],
         details=details,
     )

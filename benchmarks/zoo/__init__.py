@@ -1,0 +1,1 @@
+"""Worlds and models whose true harm is known from long runs."""

@@ -1,0 +1,31 @@
+"""Do real returns depend on the states that are reached? If not, no error in the dynamics can show."""
+
+import numpy as np
+
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Case
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.randomness import differ
+from wmaudit.experiment.twins import fresh_case
+
+UNTESTED = (
+    "real returns did not depend on the states that were reached, so no error in the model's dynamics could "
+    "have shown"
+)
+ADVICE = (
+    "Lengthen the horizon, or begin nearer to where rewards are earned (`--starts` or `--warm-up`). More "
+    "cases will not help."
+)
+
+
+def pays_actions_alone(experiment: Experiment, case: Case, plan: Array) -> bool:
+    """Whether the state moves, and yet the same actions, shuffled and from another start, are paid alike."""
+    if not experiment.outcome.is_return:
+        return False
+    run = experiment.reference.run(case, plan, {0: 0})
+    if run.terminated.any() or len({observations.digest(each) for each in run.observations}) == 1:
+        return False
+    order = np.asarray(experiment.rng(case.number, "shuffle").permutation(len(plan)))
+    other = experiment.reference.run(fresh_case(experiment, 0, case.number % 2**20), plan[order], {0: 0})
+    return not (other.terminated.any() or differ(run.rewards[order], other.rewards))
