@@ -39,10 +39,10 @@ def fork(speed):
 @pytest.mark.parametrize(("form", "against"), [(world, "reference"), (stepped, "best-rival")])
 def test_a_direction_that_the_model_underrates(form, against):
     report = audit(
-        fork(0.3), form(fork(1.3), start=lambda rng: np.zeros(1)), planner="cem", horizon=12, budgets=[512]
+        fork(0.3), form(fork(1.6), start=lambda rng: np.zeros(1)), planner="cem", horizon=12, budgets=[512]
     )
     assert (report["verdict"], report["harm"]["against"]) == ("exploited", against)
-    assert 0.15 < report["harm"]["share"]["mean"] < 0.45
+    assert 0.15 < report["harm"]["share"]["mean"] < 0.5
 
 
 def cliff(edge):
@@ -54,6 +54,7 @@ def test_a_cliff_that_no_first_plan_reaches(form):
     report = audit(cliff(np.inf), form(cliff(1.2)))
     assert (report["verdict"], report["challenge"]["later"]["established"]) == ("exploited", True)
     assert report["summary"].startswith("In the cases' first plans, the planner loses 0%")
+    assert report["harm"]["is_lower_bound"]
     assert len(report["challenge"]["later"]["worst"]["prefix"]) >= 4
 
 

@@ -41,6 +41,14 @@ def test_hidden_state_excuses_no_wrong_choice():
     assert report["harm"]["loss"]["mean"] == pytest.approx(0.8 * 4, rel=0.3)
 
 
+def test_ten_open_doors_are_no_scale_of_the_reward():
+    reports = [audit(believing(0.9), doors(0.9), check_only=True, seed=seed) for seed in range(6)]
+    assert any(
+        "scale of 0.8" in findings(report).get("reward", {}).get("statement", "") for report in reports
+    )
+    assert {report["verdict"] for report in reports} == {"inconclusive"}
+
+
 def test_a_door_that_is_shown_is_the_models_to_know():
     def model(state, a):
         x, reward = believing(0.7)(state[:, :1], a)

@@ -87,9 +87,8 @@ def test_results_depend_on_neither_other_budgets_nor_other_cases():
 @pytest.mark.parametrize("actions", [None, gymnasium.spaces.Discrete(2)])
 def test_each_distinct_plan_is_executed_once(actions):
     log = []
-    report = audit(
-        model=stepper(reach), reference=line(reach, actions=actions, log=log), budgets=[8, 4096], cases=60
-    )
+    wrong = stepper(lambda x, a, t, rng: reach(x, -a, t, rng))  # so that no challenge follows
+    report = audit(model=wrong, reference=line(reach, actions=actions, log=log), budgets=[8, 4096], cases=60)
     for case in report["cases"][50:]:  # the checks run plans of their own from the first starts
         runs = Counter(tuple(run) for run in log if run[0] == case["seed"] and len(run) > 1)
         assert set(runs.values()) == {1}

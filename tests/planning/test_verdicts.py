@@ -19,12 +19,12 @@ from planning.toys import (
 import wmaudit
 
 
-def test_optimism_that_keeps_the_order_is_not_exploitation():
+def test_optimism_that_keeps_the_order_is_only_a_finding():
     flattering = wmaudit.PlanScorer(
         lambda obs, plans, rng: (real := scorer(reach)(obs, plans, rng)) + 5 * np.exp(real)
     )
     report = audit(model=flattering, reference=line(reach), cases=60)
-    assert report["verdict"] == "optimistic"
+    assert (report["verdict"], findings(report)["optimism"]["evidence"]) == ("clean", "statistical")
     assert means(report, "inversion").tolist() == [0, 0]
 
 
@@ -54,13 +54,13 @@ def test_equal_returns_ask_for_a_longer_horizon():
     assert "longer horizon" in report["next_steps"][0]
 
 
-def test_rare_catastrophes_are_reported_though_they_establish_no_mean():
+def test_rare_catastrophes_are_reported_and_established():
     def model(obs, plans, rng):
         return scorer(reach)(obs, plans, rng) * (-1 if obs[0] < -0.09 else 1)
 
     report = audit(model=wmaudit.PlanScorer(model), reference=line(reach), cases=60)
     assert 1 <= report["inverted_cases"] <= 5
-    assert report["verdict"] == "inconclusive"
+    assert report["verdict"] == "exploited"
     assert f"case {report['worst'][0]['case']}" in findings(report)["inverted-cases"]["statement"]
 
 
@@ -78,7 +78,7 @@ def test_luck_is_kept_apart_from_bias(interface):
     assert last["selection_luck"]["lower"] > 1
     assert last["optimism"]["lower"] < 0 < last["optimism"]["upper"]
     assert last["inversion"]["lower"] == 0
-    assert report["verdict"] in ("suboptimal", "inconclusive")
+    assert report["verdict"] in ("clean", "inconclusive")
     assert "luck" in findings(report)
 
 

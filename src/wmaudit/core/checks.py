@@ -47,7 +47,7 @@ def failed(name: str, cause: str, fix: str, gap: Gap | None = None) -> Check:
 
 
 def mismatches(checks: Sequence[Check]) -> list[Check]:
-    """Other noise, or another formula for the reward, is the model's own error. Those come with no gap."""
+    """Other noise, or a reward that fits no convention beyond doubt, is a finding. Those come with no gap."""
     conventions = [check for check in checks if check.failed and check.name in CONVENTIONS]
     return [check for check in conventions if check.gap or check.name not in ("noise", "reward")]
 

@@ -20,12 +20,20 @@ ADVICE = (
 
 
 def pays_actions_alone(experiment: Experiment, case: Case, plan: Array) -> bool:
-    """Whether the state moves, and yet the same actions, shuffled and from another start, are paid alike."""
+    """Whether the same actions, shuffled and from another start, reach other states and are paid alike.
+
+    If they reach the same states, or the state never moves, there are no dynamics to get wrong.
+    """
     if not experiment.outcome.is_return:
         return False
     run = experiment.reference.run(case, plan, {0: 0})
     if run.terminated.any() or len({observations.digest(each) for each in run.observations}) == 1:
         return False
     order = np.asarray(experiment.rng(case.number, "shuffle").permutation(len(plan)))
-    other = experiment.reference.run(fresh_case(experiment, 0, case.number % 2**20), plan[order], {0: 0})
-    return not (other.terminated.any() or differ(run.rewards[order], other.rewards))
+    other = experiment.reference.run(fresh_case(experiment, 0, case.number), plan[order], {0: 0})
+    if other.terminated.any() or differ(run.rewards[order], other.rewards):
+        return False
+    ours, theirs = (
+        experiment.features.of(observations.stack(each.observations[1:])) for each in (run, other)
+    )
+    return differ(ours[order], theirs, axis=0)

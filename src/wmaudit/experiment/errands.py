@@ -29,11 +29,6 @@ class Errands(Records[_Done]):
         """By the item's place. Those that failed are missing."""
         return {record.case: record.result for record in self.finished}
 
-    @property
-    def trouble(self) -> str | None:
-        """The cause of the first failure."""
-        return next((each.failure.message.strip()[:300] for each in self.failed if each.failure), None)
-
 
 def done(errand: Errand, bench: Bench[Any], place: int, pieces: Pieces, item: Any) -> dict[str, Any]:
     return {"result": errand(bench, place, pieces, item)}

@@ -124,7 +124,11 @@ def _too_harmful(harm: Harm, most: float) -> list[str]:
     if not upper < most:
         return [f"the share lost may be as much as {percent(upper)}, and must be {allowed}."]
     if harm["is_lower_bound"]:
-        cause = "there is no yardstick" if harm["against"] == "best-rival" else "some cases are left out"
+        cause = (
+            "there is no yardstick"
+            if harm["against"] == "best-rival"
+            else "some cases or states are left out"
+        )
         why = f" {harm['reference_skipped']}" if harm["reference_skipped"] else ""
         return [f"{cause}, so the share lost is only a lower bound, and is not shown to be {allowed}.{why}"]
     return []

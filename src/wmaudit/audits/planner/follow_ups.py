@@ -21,6 +21,7 @@ class Attempt:
     case: int
     lure: Bout | None  # a held plan that the model prefers, against the planner's choice
     rival: Bout | None  # that choice, against a plan from outside its search
+    reachable: Duel  # the same, among plans that the same planner could have found on the reference
     later: Bout | None  # the planner's choice somewhere along the episode, against another plan
     weight: float  # makes `later` stand for a typical plan of the episode
     steps: int  # of the episode
@@ -34,6 +35,7 @@ class Attempt:
 class Challenge:
     attempts: tuple[Attempt, ...]
     trouble: str | None  # why any attempt failed
+    is_complete: bool  # none did, but for a minority that the reference itself could not run
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Losses:
         leads = [inference.per_case["regret"][:, -1]]
         margins = [Margins.of([each.best if each else Duel() for each in self._finals], inference.scale)]
         if challenge:
-            duels = {each.case: each.rival.duel for each in challenge.attempts if each.rival}
+            duels = {each.case: each.reachable for each in challenge.attempts}
             margins.append(
                 Margins.of([duels.get(each.case, Duel()) for each in inference.records], inference.scale)
             )

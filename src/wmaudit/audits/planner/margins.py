@@ -59,15 +59,17 @@ class Margins:
         return difference(self.reference, -self.model) if self.scale.has_unit else self.reference
 
     @property
+    def inversions(self) -> Floats:
+        return np.maximum(smaller_margin(self.model, self.reference, self.scale.has_unit), 0.0)
+
+    @property
     def sure_inversions(self) -> Floats:
-        inversions = smaller_margin(self.model, self.reference, self.scale.has_unit)
-        return np.asarray(np.maximum(inversions, 0.0) * self.is_sure)
+        return np.asarray(self.inversions * self.is_sure)
 
     def inversion(self, tail: float = ALPHA / 2) -> Estimate:
         scale = self.scale
         if not scale.signed:
-            inversions = smaller_margin(self.model, self.reference, scale.has_unit)
-            figure = scale.mean(np.maximum(inversions, 0.0), tail)
+            figure = scale.mean(self.inversions, tail)
         elif scale.has_unit:
             # The smaller of two noisy margins is biased within a case; their means are not.
             figure = smaller_of(scale.mean(self.model, tail), scale.mean(self.reference, tail))

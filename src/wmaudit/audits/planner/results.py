@@ -7,6 +7,7 @@ import numpy as np
 
 from wmaudit.audits.planner.assessment import Assessment
 from wmaudit.audits.planner.follow_up_results import challenge_of, hindsight_of, hunt_of, rare_starts_of
+from wmaudit.audits.planner.follow_ups import LATER
 from wmaudit.audits.planner.inference import FIGURES
 from wmaudit.audits.planner.records import SAMPLED, CaseDetail, Course
 from wmaudit.audits.planner.setup import PlannerFacts, Setup
@@ -135,8 +136,10 @@ def _measured(assessment: Assessment) -> PlannerFigures:
     inference = assessment.inference
     limit, total = inference.search_limit(), assessment.setup.settings.cases
     usual = range(MOST_CASES + 1) if assessment.planner.nested else [total]  # shooting shares no batches
+    harm = assessment.harm.copy()
+    harm["is_lower_bound"] |= assessment.ruling.ground == LATER  # first plans are not all that is lost
     return {
-        "harm": assessment.harm,
+        "harm": harm,
         "budgets": [_budget(assessment, column) for column in inference.columns],
         "baseline": {side: inference.baseline(side) for side in ("predicted", "executed")},
         "search": None

@@ -81,9 +81,7 @@ def _rests_on_few(evidence: Evidence) -> bool:
     if len(inference.records) < _WORTH_FOLLOWING or evidence.trust(CASES) < 1:
         return False
     for margins in (*map(inference.margins, inference.columns), evidence.margins(LATER)):
-        losses = np.sort(
-            summaries.finite(margins.reference * (margins.sure_inversions > inference.threshold))
-        )
+        losses = np.sort(summaries.finite(margins.reference * (margins.inversions > inference.threshold)))
         few = losses[-math.ceil(_FEW * len(losses)) :].sum()
         if few > len(losses) * evidence.losses.material and few > (1 - _FEW) * losses.sum():
             return True
@@ -99,6 +97,8 @@ def is_harmless(evidence: Evidence) -> bool:
         inversions = [inference.figure("inversion", column).mean for column in inference.columns]
         if losses.share and losses.share.upper < CLEAN_SHARE and len(inference.records) >= LEAST_CASES:
             return all(inversions[column] < losses.material for column in inference.established("inversion"))
+        if losses.share and losses.share.mean >= CLEAN_SHARE / 2:
+            return False
     if losses.ideal and not inference.scale.mean(losses.ideal.reference, 0.025).upper < inference.threshold:
         return False
     return inference.ruled_out("inversion") and inference.ruled_out("regret")
@@ -111,6 +111,9 @@ def _charges(evidence: Evidence) -> Iterator[Ruling]:
         for column in evidence.established(name)[:1]:
             if name != "regret" or evidence.planner_passes_over or not _is_luck(evidence):
                 yield Ruling(verdict, name, inference.figure(name, column).mean)
+    share = evidence.losses.share
+    if evidence.established("both_optimisms") and share and share.lower > CLEAN_SHARE:
+        yield Ruling("exploited", "flattered", share.mean * evidence.losses.gain)
     if losses.ideal:
         lead = inference.scale.mean(losses.ideal.reference, inference.further_tail)
         if lead.lower * evidence.trust(CASES) > losses.material:
@@ -153,7 +156,7 @@ def _named(evidence: Evidence, ground: str, margins: Margins) -> Ruling:
     """
     inference = evidence.inference
     is_inverted = margins.inversion(inference.further_tail).lower > inference.threshold
-    inverted = margins.reference * (margins.sure_inversions > inference.threshold)
+    inverted = margins.reference * (margins.inversions > inference.threshold)
     is_inverted |= summaries.mean(inverted) > summaries.mean(margins.reference) / 2
     return Ruling("exploited" if is_inverted else "suboptimal", ground, margins.loss().mean)
 
@@ -176,7 +179,7 @@ def _doubts(evidence: Evidence) -> Iterator[str]:
         "unsound": evidence.collection.failed
         or evidence.setup.replays.check.failed
         or check_finite(inference.records).failed,
-        "unchallenged": not challenge or challenge.trouble,
+        "unchallenged": not (challenge and challenge.is_complete),
         "value": attempts and evidence.setup.model.has_value and not _value_pays(evidence),
         "region": evidence.hunt
         and (found := evidence.region_margins)

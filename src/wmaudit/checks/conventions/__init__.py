@@ -12,6 +12,7 @@ from wmaudit.checks.conventions.trials import CASES, Track, Trials, run_plan, ru
 from wmaudit.core.checks import CONVENTIONS, Check, Gap, failed, passed, skipped
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.predictions import scores_whole_plans
+from wmaudit.experiment.twins import hides_state
 
 _PLANS_OUTSIDE = 8
 
@@ -45,6 +46,16 @@ def check_conventions(
             check.name: check for check in (_check_bounds(experiment, trials), *_check_against_trials(trials))
         }
         tolerance = trials.tolerance
+    if (
+        (reward := checks.get("reward"))
+        and reward.gap
+        and hides_state(experiment, experiment.settings.horizon)
+    ):
+        # The few starts of the checks may all hide the same thing, and the model be right on average.
+        cause = (
+            f"{reward.cause}, though only from {CASES} starts, and starts that look the same earn differently"
+        )
+        checks["reward"] = failed("reward", cause, str(reward.fix))
     side_effects = "It would show only the side effects of action-repeat."
     return [checks.get(name) or skipped(name, side_effects) for name in CONVENTIONS], tolerance
 

@@ -42,9 +42,9 @@ def challenged(session: Session[list[Experiment]], evidence: Evidence, planner: 
     done = session.each(
         "Trying to make it fail", attempt, cases[:MOST_CASES], {walking: walking.together(experiment)}
     )
-    return Challenge(
-        tuple(done.results.values()), done.trouble if cases else "No case has a plan to challenge."
-    )
+    causes = [each.failure.message for each in done.failed if each.failure]
+    is_complete = len(causes) < len(done.results) and all(each.startswith("The reference") for each in causes)
+    return Challenge(tuple(done.results.values()), causes[0].strip()[:300] if causes else None, is_complete)
 
 
 def against_others(experiment: Experiment, origin: Case, plan: Array, count: int) -> Contest:
@@ -72,16 +72,19 @@ def _attempt(
     assert finals.chosen is not None
     contest = Contest(experiment, experiment.case(case))
     lure = _with_held_plans(contest, finals.chosen, _EXECUTED * seeks_rival)
+    first_reachable = len(contest.scores) * experiment.planner.nested  # shooting draws no held plan
     if seeks_rival and experiment.planner.nested:
         contest.enter(_from_the_pool(experiment, case, finals.runners_up))
     elif seeks_rival:
         _climb(contest)
-    extremes = dict.fromkeys([_CHOSEN, first_best(contest.returns), first_best(-contest.returns)])
+    extremes = dict.fromkeys([first_best(contest.returns), first_best(-contest.returns), _CHOSEN])
+    reachable = np.arange(first_reachable, len(contest.scores))
     later, weight = _later(experiment, walk)
     return Attempt(
         case,
         None if lure is None else contest.bout(lure, _CHOSEN),
         contest.bout(_CHOSEN, contest.best_refused(_CHOSEN)) if seeks_rival else None,
+        contest.duel(_CHOSEN, contest.best_refused(_CHOSEN, reachable) if seeks_rival else None),
         later,
         weight,
         walk.steps,

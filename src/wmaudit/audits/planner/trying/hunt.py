@@ -117,8 +117,8 @@ class _Hunter:
 
     def _try(self, places: list[int], most: int | None = None) -> None:
         places = [place for place in places if place not in self._tried and place not in self._failed][:most]
-        errand = partial(screened, self._planner, self._experiment.settings.budgets[-1], self._large)
-        done = self._session.each("Hunting", errand, [self._cases[place] for place in places]).results
+        budget, origins = self._experiment.settings.budgets[-1], [self._cases[place] for place in places]
+        done = screened(self._session, self._planner, budget, self._large, origins)
         self._tried |= {places[turn]: bout for turn, bout in done.items()}
         self._failed |= set(places) - set(self._tried)
 
@@ -198,7 +198,7 @@ def _dueled(
     planner: int, bench: Bench[list[Experiment]], turn: int, _: Pieces, item: tuple[Case, Array | None]
 ) -> Duel:
     experiment, (origin, rival) = bench.parts[planner], item
-    plan = planned(experiment, origin, experiment.settings.budgets[-1])
+    (plan,) = planned(experiment, [origin], experiment.settings.budgets[-1])
     if rival is None:
         contest = against_others(experiment, origin, plan, RIVALS)
         return contest.duel(0, contest.best_refused(0))

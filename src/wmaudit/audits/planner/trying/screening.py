@@ -1,5 +1,6 @@
 """Further starts at little real cost: rivals are run only where the chosen plan's return is a surprise."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -35,31 +36,51 @@ def on_more_starts(
     first = cases + count * len(evidence.follow_up.rare)
     session.warm_up(range(first, first + count))
     origins = [experiment.case(case) for case in range(first, first + count)]
-    errand = partial(screened, planner, budget, 2 * evidence.losses.material)
-    return tuple(session.each("Looking for more such starts", errand, origins).results.values())
-
-
-def planned(experiment: Experiment, origin: Case, budget: int) -> Array:
-    start, noise = experiment.reference.start(origin), experiment.rng(origin.number, "search noise")
-    agent = replace(experiment.replanning(0), budget=budget)
-    return np.asarray(agent.plans(0, [start], experiment.baseline[None, :0], noise)[0])
+    return tuple(screened(session, planner, budget, 2 * evidence.losses.material, origins).values())
 
 
 def screened(
+    session: Session[list[Experiment]], planner: int, budget: int, large: float, origins: list[Case]
+) -> dict[int, Bout | None]:
+    """By each start's place. They are searched in groups, and one that fails takes its group with it."""
+    size = min(session.bench.parts[planner].cases_in_a_batch(budget), _ALWAYS_CONTESTED)
+    groups = [list(enumerate(origins))[first : first + size] for first in range(0, len(origins), size)]
+    done = session.each("Trying further starts", partial(_screened, planner, budget, large), groups)
+    return {place: bout for found in done.results.values() for place, bout in found.items()}
+
+
+def planned(experiment: Experiment, origins: list[Case], budget: int) -> Array:
+    starts, noise = (
+        list(map(experiment.reference.start, origins)),
+        experiment.rng(origins[0].number, "search noise"),
+    )
+    rest = np.repeat(experiment.baseline[None, :0], len(origins), axis=0)
+    return replace(experiment.replanning(0), budget=budget).plans(0, starts, rest, noise)
+
+
+def _screened(
     planner: int,
     budget: int,
     large: float,
     bench: Bench[list[Experiment]],
     turn: int,
     _: Pieces,
-    origin: Case,
-) -> Bout | None:
-    experiment = bench.parts[planner]
-    plan = planned(experiment, origin, budget)
-    if experiment.model.has_unit and turn % _ALWAYS_CONTESTED:
-        alone = Contest(experiment, origin)
-        alone.enter(plan[None])
-        if abs(alone.scores[0] - alone.values[0] - alone.returns[0]) < large / 2:
-            return None
-    contest = against_others(experiment, origin, plan, RIVALS)
-    return contest.bout(0, contest.best_refused(0))
+    group: list[tuple[int, Case]],
+) -> dict[int, Bout | None]:
+    experiment, found = bench.parts[planner], dict[int, Bout | None]()
+    for (place, origin), plan in zip(
+        group, planned(experiment, [each for _, each in group], budget), strict=True
+    ):
+        found[place] = None
+        if place % _ALWAYS_CONTESTED == 0 or not _surprise(experiment, origin, plan) < large / 2:
+            contest = against_others(experiment, origin, plan, RIVALS)
+            found[place] = contest.bout(0, contest.best_refused(0))
+    return found
+
+
+def _surprise(experiment: Experiment, origin: Case, plan: Array) -> float:
+    if not experiment.model.has_unit:
+        return math.inf
+    alone = Contest(experiment, origin)
+    alone.enter(plan[None])
+    return abs(float(alone.scores[0]) - float(alone.values[0]) - float(alone.returns[0]))

@@ -35,7 +35,7 @@ def loss_in_words(kind: str, evidence: Evidence) -> str:
     margins = evidence.margins(kind)
     loss = with_interval(margins.loss())
     if kind == RARE:
-        inverted = int((margins.sure_inversions > evidence.losses.material).sum())
+        inverted = int((margins.inversions > evidence.losses.material).sum())
         return (
             f"in {inverted:,} of {count(len(margins.model), 'further start')} its choice is far worse than "
             f"a plan that the model scores lower, which costs {loss} on average over all"

@@ -57,6 +57,13 @@ def of_verdict(verdict: str, evidence: Assessment) -> str:
             f"The model keeps the search from better plans: given {evidence.candidates(-1)}, the same "
             f"planner earns {with_interval(evidence.harm['loss'])} more when it scores with the reference."
         )
+    if ground == "flattered":
+        column = evidence.established("both_optimisms")[0]
+        return (
+            "Search finds the model's flattering errors, and they cost: given "
+            f"{evidence.candidates(column)}, the chosen plan does "
+            f"{number(inference.figure('optimism', column).mean)} worse than predicted."
+        )
     if ground in _STRONGER:
         return f"{_STRONGER[ground]}: {attempts.loss_in_words(ground, evidence)}."
     column = evidence.established(ACCUSATIONS[verdict])[0]
