@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from verdicts.worlds import counted, ridge
 
+from wmaudit.core.environments import make_environment
 from wmaudit.simulators import FunctionSimulator
 
 CATASTROPHES = {"catastrophe on 10%": 0.1, "catastrophe on 5%": 0.05}
@@ -51,7 +52,7 @@ class World:
         """Starts, each as (observation, whatever `earned` needs)."""
         if self.start:
             return [(state[: self.shown], state) for state in (self.start(rng) for _ in range(count))]
-        with gymnasium.make(self.form) as environment:
+        with make_environment(self.form) as environment:
             return [(environment.reset(seed=int(seed))[0],) * 2 for seed in rng.integers(2**31, size=count)]
 
     def earned(self, state, plans, rng):
