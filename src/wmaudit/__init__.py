@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wmaudit.agents.decisions import Batched, Decision
     from wmaudit.agents.mpc import MPC
     from wmaudit.agents.policy import Policy
     from wmaudit.audits.agent.audit import audit_agent
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MPC",
+    "Batched",
+    "Decision",
     "Finding",
     "InputError",
     "PlanScorer",
@@ -43,6 +46,8 @@ __all__ = [
 
 # Names load on first use, so that `wmaudit --help` does not wait for NumPy and SciPy.
 _HOMES = {
+    "Batched": "agents.decisions",
+    "Decision": "agents.decisions",
     "Finding": "core.findings",
     "InputError": "core.errors",
     "MPC": "agents.mpc",

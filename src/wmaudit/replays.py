@@ -1,6 +1,7 @@
 """`replay`: cases of a stored audit, run again from their seeds."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from wmaudit.agents.mpc import MPC
 from wmaudit.audits.agent.replays import replay_agent
@@ -18,16 +19,18 @@ from wmaudit.simulators.outcomes import OutcomeSpec
 def replay(
     report: Report,
     *,
-    model: ModelSpec | MPC,
+    model: ModelSpec | MPC | None = None,
     reference: ReferenceSpec,
     cases: Sequence[int] | None = None,
     planner: PlannerSpec | None = None,
     outcome: OutcomeSpec | None = None,
+    agent: Any = None,
 ) -> Replay:
     """Run cases of an agent or planner audit again, by default its worst ones, with the report's settings.
 
     `planner` is needed only for a planner of your own, or for another of the report's than the one that
     decided its verdict. `outcome` is needed only if it was a function. An `MPC` gives its model and planner.
+    For the report of an agent of your own, give `agent` in place of `model`.
     """
     stored = report.to_dict()
     again = {"agent": replay_agent, "planner": replay_planner}.get(stored["audit"])
@@ -35,6 +38,11 @@ def replay(
         raise InputError(
             "Only an agent audit or a full planner audit has cases to replay, and this has none."
         )
+    is_own = stored["audit"] == "agent" and stored["settings"].get("planner", "") is None
+    if (model is None) == (agent is None) or (
+        isinstance(model := agent if model is None else model, MPC) and is_own
+    ):
+        raise InputError(f"To replay this report, give its {'agent' if is_own else 'model'} alone.")
     if isinstance(model, MPC):
         model, planner = model._model, planner or model._planner
     return again(stored, cases, planner, model=model, reference=reference, outcome=outcome)

@@ -18,6 +18,14 @@ from runs.cart import FLAGS, SIDES
 
 RAY = Path(sys.executable).with_name("ray")
 PATIENCE = 120
+ON_A_GPU = """
+import ray
+
+
+def make():
+    assert ray.get_runtime_context().get_assigned_resources()["GPU"] == 0.5
+    return lambda obs: 0
+"""
 HEAD, SECOND = "127.0.0.2", "127.0.0.3"  # Ray swaps 127.0.0.1 for the machine's outside address
 
 
@@ -68,7 +76,7 @@ def test_a_node_is_killed_in_mid_run(tmp_path, unbroken):
             return process
 
         def node(name, *flags, **variables):
-            common = "--block", "--num-cpus=1", "--object-store-memory=80000000"
+            common = "--block", "--num-cpus=1", "--num-gpus=1", "--object-store-memory=80000000"
             process = start(name, RAY, "start", *common, *flags, **variables)
             wait_for(lambda: "--block" in (tmp_path / name).read_text() or process.poll() is not None)
             return process
@@ -91,6 +99,12 @@ def test_a_node_is_killed_in_mid_run(tmp_path, unbroken):
         assert audit.poll() is None
         kill(second)
         assert audit.wait(PATIENCE) == 0
+
+        # Ray hands out the GPUs that a node declares, whether or not it has them.
+        (tmp_path / "own.py").write_text(ON_A_GPU)
+        command = "agent", "--agent", f"{tmp_path}/own.py:make", "--reference", "CartPole-v1", "--cases", "2"
+        flags = "--ray", f"{HEAD}:{port}", "--workers", "1", "--worker-gpus", "0.5"
+        assert start("reserved", sys.executable, "-m", "wmaudit", *command, *flags).wait(PATIENCE) == 0
     assert json.loads((tmp_path / "report").read_text()) == unbroken
 
 

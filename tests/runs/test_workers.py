@@ -164,3 +164,18 @@ def test_a_library_that_is_installed_as_editable_goes_by_name(tmp_path, monkeypa
     monkeypatch.chdir(package.parent)  # there it is the user's own code
     with pytest.raises(wmaudit.InputError, match="lock"):
         shipping.pack(library.held)
+
+
+def test_each_worker_reserves_a_gpu_of_its_own(monkeypatch, tmp_path):
+    def make():
+        (tmp_path / f"{os.getpid()}").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+        while len(list(tmp_path.iterdir())) < 2:
+            time.sleep(0.05)
+        return lambda obs: 0
+
+    options = {"agent": make, "reference": "CartPole-v1", "cases": 2, "worker_gpus": 1}
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    wmaudit.audit_agent(**options)
+    assert sorted(file.read_text() for file in tmp_path.iterdir()) == ["3", "5"]
+    with pytest.raises(wmaudit.InputError, match="3 workers with 1 of a GPU each need more than the 2"):
+        wmaudit.audit_agent(workers=3, **options)

@@ -15,9 +15,9 @@ from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.core.seeds import global_generators_from
 from wmaudit.models.calls import UserFunction
+from wmaudit.models.dynamics import Dynamics
 from wmaudit.models.forms import framework_of, modules_of, observing
 from wmaudit.models.frameworks import Framework, Native, is_torch_module
-from wmaudit.models.rollouts import Dynamics
 from wmaudit.planners.space import PlanSpace
 
 # (observations or latent states, their number) -> the actions as the policy gave them, [rows, ...]

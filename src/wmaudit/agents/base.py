@@ -1,6 +1,6 @@
 """What acts, and its episodes in the reference."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -41,9 +41,11 @@ class RealEpisodes:
         steps: int,
         *,
         ends_at_limit: bool = False,
+        later_noise: Mapping[int, int] | None = None,
     ):
         """With no seed for its noise, an episode goes on with the noise that its reset began."""
         self._references, self._steps, self._ends_at_limit = references, steps, ends_at_limit
+        self._later_noise = later_noise or {}
         self._origins = list(zip(cases, noises, strict=True))
         self._episodes = [self._begun(row, []) for row in range(len(cases))]
         self.histories = [
@@ -63,6 +65,8 @@ class RealEpisodes:
         return [episode.trajectory() for episode in self._episodes]
 
     def step(self, actions: Array) -> bool:
+        if len(self._references) > 1 and self._references[0].lane:
+            Episode.step_ahead([self._episodes[row] for row in self._running], actions)
         for (row, history), action in zip(list(self._running.items()), actions, strict=True):
             if self._references[row].playing is not self._episodes[row]:  # the agent has planned on it
                 self._episodes[row] = self._begun(row, history.actions)
@@ -75,5 +79,6 @@ class RealEpisodes:
 
     def _begun(self, row: int, actions: list[Any]) -> Episode:
         case, noise = self._origins[row]
-        episode = self._references[row].begin(case, self._steps, {} if noise is None else {0: noise})
+        noise_from = {**({} if noise is None else {0: noise}), **self._later_noise}
+        episode = self._references[row].begin(case, self._steps, noise_from)
         return episode.take([action.copy() for action in actions[len(case.prefix) :]])

@@ -12,7 +12,7 @@ from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.observations import Observation
-from wmaudit.models.rollouts import gather
+from wmaudit.models.dynamics import gather
 
 
 @dataclass

@@ -15,6 +15,7 @@ from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.models.scorers import Scorer
+from wmaudit.models.stepping import Stepping
 from wmaudit.planners.base import Planner
 from wmaudit.planners.objective import Guarded
 from wmaudit.planners.space import PlanSpace
@@ -38,6 +39,7 @@ class Replanning:
     stops_at_end: bool = True
     one_stream: bool = False  # of model noise for a whole episode, which some stored runs were begun with
     watch: Watch | None = None
+    guide: Stepping | None = None  # whose prior a search starts from, if not the model's own
     # The last first plans. They are the same under any noise in the reference, so repeats share them.
     _opening: dict[object, Array] = field(default_factory=dict, init=False)
 
@@ -74,7 +76,9 @@ class Replanning:
         score = partial(self.model.score_each, starts, rng=noise)
         gradient = partial(self.model.gradient_each, starts, rng=noise)
         rngs = [seeds.generator(self.root, start.origin.number, f"episode pool {t}") for start in starts]
-        return Guarded(self.planner, self.space, starts, score, gradient).search(self.budget, rngs, first)
+        stepping = self.guide or self.model.stepping
+        objective = Guarded(self.planner, self.space, starts, score, gradient, None, stepping, noise)
+        return objective.search(self.budget, rngs, first)
 
     def shortened(self, most: int) -> Replanning:
         if most >= self.space.horizon:

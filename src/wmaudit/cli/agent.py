@@ -1,5 +1,6 @@
 """`wmaudit agent`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,7 +18,8 @@ def agent(
         str | None, typer.Option(metavar="FILE.py:NAME|ID", help="The model that MPC plans on, in any form.")
     ] = None,
     agent: Annotated[
-        str | None, typer.Option(metavar="FILE.py:NAME", help="Or a wmaudit.MPC, with its own settings.")
+        str | None,
+        typer.Option(metavar="FILE.py:NAME", help="Or your own make(budget), a policy, or a wmaudit.MPC."),
     ] = None,
     planner: Annotated[
         str | None, typer.Option(metavar="NAME|FILE.py:NAME", help=f"{flags.PLANNERS} Default: cem.")
@@ -30,7 +32,12 @@ def agent(
     repeats: Annotated[
         int | None, typer.Option(help="Draws of a random model for each plan. Default: 1.")
     ] = None,
-    budgets: flags.BudgetsFlag = "8,32,128",
+    budgets: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N,N,...|none", help="Plans to search, or your own agent's budgets. Default: 8,32,128."
+        ),
+    ] = None,
     episode_steps: Annotated[
         int | None, typer.Option(help="The most steps in an episode. Default: the reference's time limit.")
     ] = None,
@@ -46,6 +53,13 @@ def agent(
             metavar="reference|NUMBER|FILE.py:NAME",
             help="What can be earned. Default: the same planner on the reference, if that is affordable.",
         ),
+    ] = None,
+    diagnose: Annotated[
+        bool, typer.Option(help="Look for the cause too: conventions, the model's parts, and alternatives.")
+    ] = True,
+    reuse: Annotated[
+        Path | None,
+        typer.Option(metavar="REPORT", help="Use this audit's baseline and yardstick episodes again."),
     ] = None,
     *,
     output: Output,
@@ -65,9 +79,18 @@ def agent(
     options = {name: value for name, value in options.items() if value is not None}
     if (model is None) == (agent is None) or (agent and options):
         raise InputError("Give either --model, with any settings of its planner, or --agent alone.")
-    given = {"budgets": budgets, "episode_steps": episode_steps, "baseline": baseline, "shared": shared}
+    given = {
+        "episode_steps": episode_steps,
+        "baseline": baseline,
+        "diagnose": diagnose,
+        "reuse": reuse,
+        "shared": shared,
+    }
+    own = {} if budgets is None else {"budgets": flags.budgets_of(budgets, are_own=bool(agent))}
     output.audit(
-        "agent", given, lambda: {"agent": _agent(model, agent, options), "yardstick": _yardstick(yardstick)}
+        "agent",
+        given,
+        lambda: {"agent": _agent(model, agent, options), "yardstick": _yardstick(yardstick), **own},
     )
 
 

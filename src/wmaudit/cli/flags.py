@@ -12,7 +12,7 @@ import typer
 from wmaudit.cli.loading import load_array, load_name_or_object, load_object, load_reference, load_starts
 from wmaudit.core.errors import InputError
 
-PLANNERS = "shooting, cem, icem, mppi or gradient, with any options (cem,population=64), or your own."
+PLANNERS = "shooting, cem, icem, mppi, gradient or puct, with any options (cem,population=64), or your own."
 
 ModelFlag = Annotated[
     str,
@@ -25,7 +25,7 @@ ReferenceFlag = Annotated[
     str,
     typer.Option(
         metavar="ID|FILE.py:NAME",
-        help="A Gymnasium id, with any options (Pendulum-v1,g=9.8), or a function that makes an environment.",
+        help="An id, with any options (Pendulum-v1,g=9.8); a simulator; or a function that makes one.",
     ),
 ]
 HorizonFlag = Annotated[int, typer.Option(help="Steps in a plan.")]
@@ -94,6 +94,10 @@ def shared(
     ] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Run the cases in N processes.")] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run them on this Ray cluster.")] = None,
+    worker_gpus: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Reserve a GPU for each worker: 1, or a share of one."),
+    ] = None,
     case_timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Stop a case that takes longer.")
     ] = None,
@@ -136,14 +140,18 @@ def _baseline(text: str) -> Any:
     return read(text.strip(), "--baseline")
 
 
-def _budgets(text: str) -> list[int]:
-    words = re.findall(r"[^\s,\[\]]+", text)
+def budgets_of(text: str, *, are_own: bool = False) -> list[float] | None:
+    """An agent of the user's may have fractions, or none."""
+    if are_own and text.strip().lower() == "none":
+        return None
+    words, fraction = re.findall(r"[^\s,\[\]]+", text), r"|\d*\.\d+" * are_own
     # A leading zero is the tail of a thousands separator, as in "8,32,2,048".
-    if not words or not all(re.fullmatch(r"[1-9]\d{0,17}|0", word) for word in words):
+    if not words or not all(re.fullmatch(rf"[1-9]\d{{0,17}}|0{fraction}", word) for word in words):
         raise InputError(
-            f"--budgets takes whole numbers with no thousands separator, such as 8,32,2048, not {text!r}."
+            f"--budgets takes {'whole ' * (not are_own)}numbers with no thousands separator, such as "
+            f"8,32,2048, not {text!r}."
         )
-    return [int(word) for word in words]
+    return [int(word) if word.isdigit() else float(word) for word in words]
 
 
 def _numbers(text: str, flag: str) -> Any:
@@ -156,7 +164,7 @@ def _numbers(text: str, flag: str) -> Any:
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "budgets": _budgets,
+    "budgets": budgets_of,
     "baseline": _baseline,
     "action_bounds": partial(_numbers, flag="--action-bounds"),
     "outcome_range": partial(number_list, "--range", size=2),

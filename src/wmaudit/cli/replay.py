@@ -8,16 +8,17 @@ from typing import Annotated
 import typer
 
 import wmaudit
-from wmaudit.cli.flags import ModelFlag, OutcomeFlag, ReferenceFlag
-from wmaudit.cli.loading import load_model, load_name_or_object, load_planner, load_reference
+from wmaudit.cli.flags import OutcomeFlag, ReferenceFlag
+from wmaudit.cli.loading import load_model, load_name_or_object, load_object, load_planner, load_reference
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, printable
 
 
 def replay(
     report: Annotated[Path, typer.Argument(help="An agent or planner audit's report.json, or its folder.")],
-    model: ModelFlag,
     reference: ReferenceFlag,
+    model: Annotated[str | None, typer.Option(metavar="FILE.py:NAME|ID", help="The report's model.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="FILE.py:NAME", help="Or its agent.")] = None,
     case: Annotated[
         list[int] | None, typer.Option(help="A case to rerun; may be repeated. Default: the worst ones.")
     ] = None,
@@ -42,7 +43,8 @@ def replay(
     with redirect_stdout(sys.stderr):
         result = wmaudit.replay(
             wmaudit.Report.load(report),
-            model=load_model(model),
+            model=None if model is None else load_model(model),
+            agent=None if agent is None else load_object(agent, "--agent"),
             reference=load_reference(reference),
             cases=case,
             outcome=None if outcome is None else load_name_or_object(outcome, "--outcome"),

@@ -5,11 +5,14 @@ import math
 import re
 import warnings
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import gymnasium
 
 from wmaudit.core.errors import InputError, UserCodeError
+
+_REGISTERED_BY = {"dm_control/": "shimmy", r"ALE/|\w+NoFrameskip-v\d": "ale_py"}  # as they are imported
 
 
 def name_and_options(spec: str) -> tuple[str, dict[str, Any]]:
@@ -22,6 +25,9 @@ def make_environment(spec: str) -> gymnasium.Env[Any, Any]:
     name, options = name_and_options(spec)
     try:
         with warnings.catch_warnings():
+            for pattern, module in _REGISTERED_BY.items():
+                if name not in gymnasium.registry and re.match(pattern, name):
+                    import_module(module)
             # For a retired version Gymnasium warns and then raises; one message is enough.
             warnings.filterwarnings("ignore", message=".*is out of date", category=DeprecationWarning)
             return gymnasium.make(name, **{"disable_env_checker": True, **options})

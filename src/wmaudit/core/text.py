@@ -69,6 +69,19 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
+def budget_text(budget: float | None) -> str:
+    """An agent of the user's may have any number for its budget, or none."""
+    return "none" if budget is None else f"{budget:,}"
+
+
+def action_text(action: Any) -> str:
+    """As a report holds it: a number, or lists of them."""
+    if not isinstance(action, list):
+        return number(action)
+    shown = [*map(action_text, action[:6]), *["…"] * (len(action) > 6)]
+    return shown[0] if len(shown) == 1 else f"({', '.join(shown)})"
+
+
 def listing(items: Sequence[object], most: int = 8) -> str:
     """The items in a sentence: "a, b and c", or "a, b and 12 more"."""
     words = [str(item) for item in items[:most]]

@@ -30,7 +30,7 @@ _UNREPEATABLE = (
 @no_exits()
 def conduct(job: Job[Parts], given: dict[str, Any], audit: Callable[[Session[Parts]], Report]) -> Report:
     """`given` holds the audit's arguments: `out`, `on_change`, `progress` and those of a `Placement`."""
-    placement = Placement.checked(given["workers"], given["ray"], given["case_timeout"])
+    placement = Placement.checked(given["workers"], given["ray"], given["case_timeout"], given["worker_gpus"])
     if (on_change := given["on_change"]) not in ("refuse", "restart", "trust", None):
         raise InputError(f"on_change must be 'refuse', 'restart' or 'trust', not {on_change!r}.")
     out = None if given["out"] is None else Path(given["out"]).expanduser().absolute()

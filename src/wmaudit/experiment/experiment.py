@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,12 +30,14 @@ from wmaudit.models.averages import Averaged
 from wmaudit.models.ensembles import EnsembleModel
 from wmaudit.models.frameworks import loans
 from wmaudit.models.scorers import Scorer
+from wmaudit.models.stepping import Stepping
 from wmaudit.models.stepwise import StepModel
 from wmaudit.planners.base import Planner
 from wmaudit.planners.objective import try_own_planner
 from wmaudit.planners.own import OwnPlanner
 from wmaudit.planners.shooting import Shooting
 from wmaudit.planners.space import PlanSpace
+from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.cache import Earned, ReturnCache
 from wmaudit.simulators.episodes import Trajectory
@@ -74,6 +76,7 @@ class Experiment:
     planner_scores: bool = True  # it uses the score function that it is given, and not a model of its own
     shared_returns: dict[bytes, Earned] | None = None  # of one case's plans, among several planners
     only_starts: tuple[int, ...] = ()  # the cases whose starts to take in turn, if not each case's own
+    guide: Stepping | None = None  # whose prior searches start from, if not the model's own
 
     def with_planner(self, planner: Planner) -> Experiment:
         planner.check(self.space, self.model.differentiable)
@@ -82,7 +85,12 @@ class Experiment:
         scores = not isinstance(planner, OwnPlanner) or try_own_planner(
             planner, self.space, self.cold.start(0), budget, self.baseline
         )
-        return replace(self, planner=planner, planner_scores=scores)
+        tried = replace(self, planner=planner, planner_scores=scores)
+        stepping = self.model.stepping
+        if isinstance(planner, PUCT) or (stepping and stepping.has_prior):  # a wrong form is no case's fault
+            rest = self.baseline[None, :0]
+            replace(tried.replanning(1), budget=2).plans(0, [self.cold.start(0)], rest, self.rng(0, "trial"))
+        return tried
 
     def with_model(self, model: object) -> Experiment:
         loan = loans.current()
@@ -184,12 +192,20 @@ class Experiment:
             return 1
         return min(1 << (max(self.model.batch_plans // width, 1).bit_length() - 1), _MOST_TOGETHER)
 
-    def episodes_in_a_batch(self, budget: int, steps: int) -> int:
+    def episodes_in_a_batch(self, budget: int, steps: int, *, from_first: bool = False) -> int:
         """How many episodes advance together."""
-        held = _MOST_NUMBERS // (observations.size(self.cold.start(0).observation) * steps)
-        size = min(self.cases_in_a_batch(budget), held)
         is_tied = self.model_draws and randomness.shares_draws(self.model, self.cold.start(0), self.baseline)
-        return size if size > 1 and self.replays.runs and not is_tied and self.fleet.works else 1
+        return (
+            1 if is_tied else self.side_by_side(steps, self.cases_in_a_batch(budget), from_first=from_first)
+        )
+
+    def side_by_side(self, steps: int, most: int = _MOST_TOGETHER, *, from_first: bool = False) -> int:
+        """How many the reference can run. A vector environment resets its own for cases that begin at 0."""
+        size = min(most, _MOST_NUMBERS // (observations.size(self.cold.start(0).observation) * steps))
+        if (width := self.reference.width) > 1:
+            is_plain = from_first and not (self.settings.warm_up or self.reference.logs)
+            size = max(each for each in range(1, max(size * is_plain, 1) + 1) if width % each == 0)
+        return size if size > 1 and self.replays.runs and self.fleet.works else 1
 
     def replanning(self, steps: int) -> Replanning:
         """The planner at the largest budget, as an agent."""
@@ -204,10 +220,18 @@ class Experiment:
         noises = [self.seed(case, noise) for case in cases]
         return RealEpisodes(self.fleet.of(len(cases)), [self.case(case) for case in cases], noises, steps)
 
-    def whole_episodes(self, cases: Sequence[int], steps: int, noise: str = "episode noise") -> RealEpisodes:
+    def whole_episodes(
+        self,
+        cases: Sequence[int],
+        steps: int,
+        noise: str = "episode noise",
+        later_noise: Mapping[int, int] | None = None,
+    ) -> RealEpisodes:
         """As a user's own loop would run them: they end at a time limit, and keep their reset's noise."""
         starts, noises = [self.case(case) for case in cases], [self.own_noise(case, noise) for case in cases]
-        return RealEpisodes(self.fleet.of(len(cases)), starts, noises, steps, ends_at_limit=True)
+        return RealEpisodes(
+            self.fleet.of(len(cases)), starts, noises, steps, ends_at_limit=True, later_noise=later_noise
+        )
 
     def own_noise(self, case: int, purpose: str) -> int | None:
         """None if the seed of the reset settles the noise too."""

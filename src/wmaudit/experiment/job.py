@@ -90,6 +90,9 @@ class Job(Generic[Parts]):
         """What warms a case up, unless a policy is given."""
         raise NotImplementedError
 
+    def searched(self, declared: PlanSpace) -> PlanSpace:
+        return declared.searched(self.action_bounds)
+
     def users_code(self) -> dict[str, tuple[object, ...]]:
         """What decides a case, besides the settings and the reference."""
         return {"model": (self.model,)}
@@ -128,7 +131,7 @@ class Job(Generic[Parts]):
         settings, root = self.settings, self.settings.seed
         simulator = stack.enter_context(closing(open_reference(self.reference, self.starts)))
         declared = PlanSpace.declared_by(simulator.action_space, settings.horizon)
-        space = declared.searched(self.action_bounds)
+        space = self.searched(declared)
         _refuse_oversize(space, settings.budgets[-1])
         allowed = space.within(declared)
         plan = allowed.default_plan() if self.baseline is None else declared.as_plan(self.baseline)

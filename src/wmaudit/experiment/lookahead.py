@@ -11,6 +11,7 @@ from wmaudit.experiment.settings import Settings
 from wmaudit.models.averages import Averaged
 from wmaudit.models.scorers import Scorer
 from wmaudit.planners.gradient import GradientAscent
+from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.functions import BatchedReference
 from wmaudit.simulators.outcomes import Outcome
 
@@ -64,6 +65,8 @@ def obstacle(experiment: Experiment) -> str | None:
         return "The reference does not replay, so it cannot be branched."
     if isinstance(experiment.planner, GradientAscent):
         return "The reference has no gradients, so this planner cannot run on it."
+    if isinstance(experiment.planner, PUCT):
+        return "A tree search leans on the model's value and prior, which the reference does not have."
     if not experiment.planner_scores:
         return "The planner never calls the score function, so it cannot be run on the reference."
     return None
@@ -74,4 +77,6 @@ def steps_for_a_candidate(experiment: Experiment, steps: int, every: int) -> int
     replays = not experiment.reference.restores
     logged = [len(log["actions"]) // 2 for log in experiment.reference.logs or ()]
     before = experiment.settings.warm_up or sum(logged) // max(len(logged), 1)
-    return sum(experiment.settings.horizon + replays * (before + t) for t in range(0, steps, every))
+    return experiment.reference.width * sum(
+        experiment.settings.horizon + replays * (before + t) for t in range(0, steps, every)
+    )

@@ -103,7 +103,9 @@ def shares_draws(model: Scorer, start: Start, plan: Array) -> bool:
 
 
 def at_reset(reference: Reference, root: int, case: int) -> Case:
-    return Case(reference.start_seed(seeds.integer_seed(root, case, "start"), case), case)
+    row = case % reference.width  # of a vector environment, whose rows are reset together
+    seed = seeds.integer_seed(root, case - row, "start")
+    return Case(reference.start_seed(seed - seed % reference.width + row, case), case)
 
 
 def _run(reference: Reference, root: int, case: int, plan: Array, purpose: str) -> Trajectory:

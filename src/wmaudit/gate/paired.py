@@ -80,10 +80,11 @@ def of_agents(now: AgentReport, then: AgentReport) -> Iterator[Change]:
         executed, promised, realised = (
             [_figure(cases, name, column) for cases in both] for name in ("executed", "promised", "realised")
         )
-        yield Change("executed return fell", f"at budget {budget:,}", -executed[0], -executed[1])
+        where = "for the agent" if budget is None else f"at budget {budget:,}"
+        yield Change("executed return fell", where, -executed[0], -executed[1])
         if same_span and now["settings"]["outcome"] == "return":
             optimism = [promise - real for promise, real in zip(promised, realised, strict=True)]
-            yield Change("optimism rose", f"at budget {budget:,}", optimism[0], optimism[1], True)
+            yield Change("optimism rose", where, optimism[0], optimism[1], True)
 
 
 def of_policies(now: PoliciesReport, then: PoliciesReport) -> Iterator[Change]:

@@ -13,7 +13,7 @@ from wmaudit.stats.summaries import mean_of
 
 class Averaged(Scorer):
     def __init__(self, model: Scorer, draws: int) -> None:
-        self._model, self._draws = model, range(draws)
+        self._model, self._draws, self.stepping = model, range(draws), model.stepping
 
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         return mean_of([self._model.score(start, plans, rng) for _ in self._draws])

@@ -74,7 +74,7 @@ class Filter:
                 f"The model's observe must return a state alone, like encode's. For a batch of "
                 f"{_TRIAL_ROWS}, encode gives {encoded!s:.300} and observe {observed!s:.300}."
             )
-        self.splits = observed == encoded and _has_rows_first(state)
+        self.splits = observed == encoded and has_rows_first(state, _TRIAL_ROWS)
 
     def states(self, starts: Sequence[Start], rows: Array, noise: Any) -> Native:
         # An agent holds one draw of its state. Elsewhere each plan has its own, so that no luck is shared.
@@ -113,12 +113,12 @@ class Filter:
 
     def _keep(self, starts: Sequence[Start], state: Native, ages: Sequence[int]) -> None:
         # Copied, since the model may write into a state that it has handed out.
-        state = _mapped(lambda part: self._arrays.joined([part]), state)
+        state = mapped(lambda part: self._arrays.joined([part]), state)
         for row, (start, age) in enumerate(zip(starts, ages, strict=True)):
-            start.beliefs[self] = age, _mapped(lambda part, row=row: part[row : row + 1], state)
+            start.beliefs[self] = age, mapped(lambda part, row=row: part[row : row + 1], state)
 
     def _joined(self, starts: Sequence[Start], rows: Array) -> Native:
-        return _mapped(
+        return mapped(
             lambda *parts: self._arrays.joined(parts)[rows], *(start.beliefs[self][1] for start in starts)
         )
 
@@ -127,35 +127,35 @@ def _native(arrays: Framework, batch: Any) -> Any:
     return observations.map_arrays(arrays.put, batch)
 
 
-def _mapped(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
+def mapped(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
     """As `map_arrays`, through the other containers that states come in."""
+    if type(first) is np.ndarray:
+        return function(first, *rest)
     if type(first) is list:
-        return [_mapped(function, *parts) for parts in zip(first, *rest, strict=True)]
+        return [mapped(function, *parts) for parts in zip(first, *rest, strict=True)]
     if dataclasses.is_dataclass(first):
-        mapped = copy.copy(first)
+        result = copy.copy(first)
         for field in dataclasses.fields(first):
             object.__setattr__(
-                mapped, field.name, _mapped(function, *(getattr(each, field.name) for each in (first, *rest)))
+                result, field.name, mapped(function, *(getattr(each, field.name) for each in (first, *rest)))
             )
-        return mapped
+        return result
     if type(first) is dict:
-        return {key: _mapped(function, *(each[key] for each in (first, *rest))) for key in first}
+        return {key: mapped(function, *(each[key] for each in (first, *rest))) for key in first}
     if isinstance(first, tuple):
         return getattr(type(first), "_make", tuple)(
-            _mapped(function, *parts) for parts in zip(first, *rest, strict=True)
+            mapped(function, *parts) for parts in zip(first, *rest, strict=True)
         )
     return None if first is None else function(first, *rest)
 
 
 def _outline(state: Native) -> Any:
-    return _mapped(
+    return mapped(
         lambda part: f"array{tuple(part.shape)}" if hasattr(part, "shape") else type(part).__name__, state
     )
 
 
-def _has_rows_first(state: Native) -> bool:
+def has_rows_first(state: Native, rows: int) -> bool:
     found: list[bool] = []
-    _mapped(
-        lambda part: found.append(hasattr(part, "dtype") and tuple(part.shape[:1]) == (_TRIAL_ROWS,)), state
-    )
+    mapped(lambda part: found.append(hasattr(part, "dtype") and tuple(part.shape[:1]) == (rows,)), state)
     return all(found)

@@ -11,9 +11,10 @@ from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.models.calls import UserFunction, name_of
+from wmaudit.models.dynamics import Dynamics, Shape, gather
 from wmaudit.models.filters import Filter, Observe
 from wmaudit.models.frameworks import Framework, Native, is_torch_module
-from wmaudit.models.rollouts import Dynamics, RolledModel, Shape, gather
+from wmaudit.models.rollouts import RolledModel
 from wmaudit.models.scorers import Scorer
 from wmaudit.models.stepwise import StepModel, from_function, unpacked
 
@@ -74,6 +75,8 @@ class LatentModel(ModelForm):
         reward: `reward(state, action)` returns `[N]`, from the state before the action, as in TD-MPC.
         value: `value(state)` returns `[N]`: what follows the horizon. The planner adds it, discounted,
             and the report keeps it apart from the predicted return.
+        prior: `prior(state)` is a policy: for `Discrete` actions their probabilities `[N, actions]`, and
+            else an action `[N, ...]`. It guides a tree search, and CEM and MPPI start from it.
         framework: The array type. By default "torch" if a module is involved, and else "numpy".
         module: The `torch.nn.Module`, or list of them, that the functions use, if they are not its methods.
         encode_once: Encode each start once and repeat the state, which must then be an array, or a
@@ -84,7 +87,9 @@ class LatentModel(ModelForm):
     case's goal if it has one named `goal`.
     """
 
-    _observe: UserFunction | None = None  # not on the instance unless given: see `UserFunction`
+    # Not on the instance unless given: see `UserFunction`.
+    _observe: UserFunction | None = None
+    _prior: UserFunction | None = None
 
     def __init__(
         self,
@@ -94,12 +99,13 @@ class LatentModel(ModelForm):
         observe: Function | None = None,
         reward: Function | None = None,
         value: Function | None = None,
+        prior: Function | None = None,
         framework: Literal["numpy", "torch", "jax"] | None = None,
         module: Any = None,
         encode_once: bool = False,
         unit: bool = True,
     ) -> None:
-        modules = modules_of(module, encode, step, reward, value, observe)
+        modules = modules_of(module, encode, step, reward, value, observe, prior)
         self._arrays = arrays = framework_of(framework or ("torch" if modules else "numpy"), modules)
 
         def user(function: Function, usage: str, arity: int) -> UserFunction:
@@ -110,12 +116,16 @@ class LatentModel(ModelForm):
         self._value = None if value is None else user(value, "value(state)", 1)
         if observe is not None:
             self._observe = user(observe, "observe(state, action, obs)", 3)
+        if prior is not None:
+            self._prior = user(prior, "prior(state)", 1)
         self._encode_once, self._unit = encode_once, bool(unit)
         self._name = name_of(getattr(step, "__self__", step))
 
     @property
     def _functions(self) -> list[UserFunction]:
-        return list(filter(None, (self._encode, self._observe, self._step, self._reward, self._value)))
+        return list(
+            filter(None, (self._encode, self._observe, self._step, self._reward, self._value, self._prior))
+        )
 
     def _scorer(self, discount: float, trial: tuple[Start, Array] | None = None) -> Scorer:
         """A model that filters is tried on a start and an action."""
@@ -126,6 +136,7 @@ class LatentModel(ModelForm):
             self._finish if self._value else None,
             takes_noise=any(function.takes_noise for function in self._functions),
             takes_goal=any(function.takes_goal for function in self._functions),
+            prior=self._prior,
         )
         if self._observe and trial:
             takes_noise = self._encode.takes_noise or self._observe.takes_noise

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,36 +17,10 @@ from wmaudit.core.cases import Start
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import earnings, total_return
 from wmaudit.models.calls import as_flags, as_numbers
-from wmaudit.models.filters import Encode, Filter
-from wmaudit.models.frameworks import Framework, Native
+from wmaudit.models.dynamics import Dynamics, gather, observed
+from wmaudit.models.frameworks import Native
 from wmaudit.models.scorers import Rollout, Scorer
-
-Shape = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Dynamics:
-    """The state is opaque. The last argument of each function is the framework's noise.
-
-    A batch has the shape (rows,), or (members, rows) for an ensemble that computes its members at once.
-    """
-
-    framework: Framework
-    step: Callable[[Native, Native, Shape, Any], tuple[Native, Native, Native | None]]
-    # From the distinct starts, and the number of each row's start. Without it, states are observations.
-    encode: Encode | None = None
-    value: Callable[[Native, Shape, Any], Native] | None = None
-    takes_noise: bool = False
-    members: int | None = None
-    pads: bool = True
-    takes_goal: bool = False
-    filter: Filter | None = None  # it gives the first state, in place of `encode`
-
-    def one_step(self) -> Callable[[Native, Native, Any], tuple[Native, Native, Native | None]]:
-        axes = 1 + bool(self.members)
-        return self.framework.compiled(
-            lambda state, actions, noise: self.step(state, actions, tuple(actions.shape[:axes]), noise)
-        )
+from wmaudit.models.stepping import Stepping
 
 
 class RolledModel(Scorer):
@@ -125,6 +99,10 @@ class RolledModel(Scorer):
         return self.roll_out(start, plans, rng, observe=True)
 
     @cached_property
+    def stepping(self) -> Stepping | None:  # type: ignore[override]
+        return None if self.dynamics.members else Stepping(self.dynamics, self.discount)
+
+    @cached_property
     def _valueless(self) -> RolledModel:
         return RolledModel(replace(self.dynamics, value=None), self.discount, self.name, unit=self.has_unit)
 
@@ -150,7 +128,7 @@ class RolledModel(Scorer):
                 own, noise = framework.split(noise)
                 first = dynamics.filter.states(starts, rows, own)
             else:
-                first = observations.map_arrays(framework.argument, _observed(starts))
+                first = observations.map_arrays(framework.argument, observed(starts))
             yield framework.argument(actions), first, framework.argument(rows), noise
 
     def _returned(self, outputs: dict[str, Native], plans: Array) -> tuple[Rollout, Floats | None]:
@@ -181,7 +159,7 @@ class RolledModel(Scorer):
 
     def _seen(self, seen: Native, starts: Sequence[Start], plans: Array) -> list[Observation]:
         members, rows = self.dynamics.members, np.repeat(np.arange(len(plans)), plans.shape[1])
-        first = observations.take(_observed(starts), np.tile(rows, (members, 1)) if members else rows)
+        first = observations.take(observed(starts), np.tile(rows, (members, 1)) if members else rows)
         later = observations.map_arrays(
             lambda part: self.dynamics.framework.get(part).take(
                 np.arange(len(rows)), axis=2 if members else 1
@@ -215,14 +193,6 @@ def _unroll(
     if dynamics.value:
         outputs["value"] = dynamics.value(state, shape, for_value)
     return outputs
-
-
-def _observed(starts: Sequence[Start]) -> Observation:
-    return observations.stack([start.observation for start in starts])
-
-
-def gather(batch: Native, rows: Native) -> Native:
-    return observations.map_arrays(lambda part: part[rows], batch)
 
 
 def _by_step(plans: Array) -> Array:

@@ -14,6 +14,7 @@ from wmaudit.core.cases import Start
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import UserFunction, checked_numbers
 from wmaudit.models.frameworks import Framework
+from wmaudit.models.stepping import Stepping
 
 
 class Rollout(NamedTuple):
@@ -37,6 +38,7 @@ class Scorer(ABC):
     takes_goal = False
     filters = False  # it follows the real episode, and so knows its history
     filter_draws = False
+    stepping: Stepping | None = None  # if it can be taken a step at a time
 
     @abstractmethod
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:

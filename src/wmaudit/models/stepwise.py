@@ -12,8 +12,9 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import UserFunction, as_flags, as_numbers
+from wmaudit.models.dynamics import Dynamics, Shape
 from wmaudit.models.frameworks import Framework, Native
-from wmaudit.models.rollouts import Dynamics, RolledModel, Shape
+from wmaudit.models.rollouts import RolledModel
 
 
 class Step(NamedTuple):

@@ -4,11 +4,13 @@ from wmaudit.planners.adapters import from_mbrl, from_pytorch_mppi, from_stable_
 from wmaudit.planners.cem import CEM, ICEM
 from wmaudit.planners.gradient import GradientAscent
 from wmaudit.planners.mppi import MPPI
+from wmaudit.planners.tree import PUCT
 
 __all__ = [
     "CEM",
     "ICEM",
     "MPPI",
+    "PUCT",
     "GradientAscent",
     "from_mbrl",
     "from_pytorch_mppi",

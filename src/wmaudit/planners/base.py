@@ -4,6 +4,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from wmaudit.core.arguments import real, whole
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
+from wmaudit.models.stepping import Cursor, Stepping
 from wmaudit.planners.space import PlanSpace
 
 Generators = Sequence[np.random.Generator]
@@ -24,6 +26,12 @@ class Objective(Protocol):
 
     @property
     def starts(self) -> Sequence[Start]: ...
+
+    @property
+    def stepping(self) -> Stepping | None: ...
+
+    def begun(self) -> AbstractContextManager[Cursor]:
+        """At the starts. Only with `stepping`."""
 
     def __call__(self, plans: Array) -> Floats:
         """[case, plan]. Whatever is not finite comes as -inf, so that it cannot win."""

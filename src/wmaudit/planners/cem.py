@@ -7,6 +7,7 @@ import numpy as np
 
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError
+from wmaudit.planners import priors
 from wmaudit.planners.base import Best, Generators, Objective, Planner, round_sizes
 from wmaudit.planners.sampling import Box
 from wmaudit.planners.space import PlanSpace
@@ -14,6 +15,7 @@ from wmaudit.planners.space import PlanSpace
 _ROUNDS = 8
 _LEAST_POPULATION = 16
 _LEAST_ELITES = 4
+_LEAST_TO_COMPARE = 4
 _DECAY = 1.25  # of iCEM's population, from round to round
 _KEPT_SHARE = 0.3  # of its elites, which compete again in the next round
 
@@ -25,6 +27,7 @@ class InRounds(Planner):
     population: int | None = None
     iterations: int | None = None
     deviation: float = 0.3
+    from_prior: bool = True
 
     def __post_init__(self) -> None:
         self._check_count("population", 2)
@@ -40,6 +43,23 @@ class InRounds(Planner):
     def width(self, space: PlanSpace, budget: int) -> int:
         return max(self.rounds(space, budget))
 
+    def _is_guided(self, score: Objective) -> bool:
+        return bool(self.from_prior and score.stepping and score.stepping.has_prior)
+
+    def _opening(
+        self, score: Objective, space: PlanSpace, budget: int, first: Array
+    ) -> tuple[Array, list[int]]:
+        """Where to begin, and the rounds. A prior's plan replaces `first` unless that scores higher."""
+        if not self._is_guided(score):
+            return first, self.rounds(space, budget)
+        with score.begun() as cursor:
+            guided = priors.continued(cursor, space, first, np.zeros(len(first), int))
+        if budget < _LEAST_TO_COMPARE:
+            return guided, self.rounds(space, budget)
+        best, both = Best(guided), np.stack([guided, first], axis=1)
+        best.update(both, score(both))
+        return best.plans, self.rounds(space, budget - 2)
+
 
 @dataclass(frozen=True, kw_only=True)
 class CEM(InRounds):
@@ -49,6 +69,7 @@ class CEM(InRounds):
         population: Plans in a round. Or give `iterations`, the number of rounds: the budget sets the
             other. By default up to 8 rounds, of at least 16 plans.
         deviation: The first round's standard deviation, as a share of the box's width.
+        from_prior: Start from the plan of the model's `prior`, if it has one.
         elites: The share of a round that the distribution is fitted to; at least 4 plans.
         smoothing: The share of the old distribution that is kept.
         returns_mean: Return the last distribution's mean, and not the best plan that was scored.
@@ -72,7 +93,7 @@ class CEM(InRounds):
     def search(
         self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
     ) -> Array:
-        sizes = self.rounds(space, budget)
+        first, sizes = self._opening(score, space, budget, first)
         if not space.is_continuous:
             return self._search_choices(score, space, sizes, rngs, first)
         box, best = Box(space), Best(first)
@@ -122,14 +143,14 @@ class CEM(InRounds):
         self, score: Objective, space: PlanSpace, sizes: list[int], rngs: Generators, first: Array
     ) -> Array:
         """An action from a random elite is a draw from the categorical distribution fitted to them."""
-        best, elites = Best(first), first[:, None][:, :0]
-        for size in sizes:
+        best, elites = Best(first), first[:, None][:, : int(self._is_guided(score))]
+        for turn, size in enumerate(sizes):
             plans = np.array([space.sample(rng, size) for rng in rngs])
             if elites.size:
                 for own, chosen, rng in zip(plans, elites, rngs, strict=True):
                     inherited = np.take_along_axis(chosen, rng.integers(len(chosen), size=own.shape), axis=0)
                     np.copyto(own, inherited, where=rng.random(own.shape) >= self.smoothing)
-            else:
+            if not turn:
                 plans[:, 0] = first
             scores = score(plans)
             best.update(plans, scores)

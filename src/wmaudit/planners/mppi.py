@@ -21,6 +21,7 @@ class MPPI(InRounds):
         population: Plans in a round. Or give `iterations`, the number of rounds: the budget sets the
             other. By default up to 8 rounds, of at least 16 plans.
         deviation: The standard deviation of every round, as a share of the box's width.
+        from_prior: Start from the plan of the model's `prior`, if it has one.
         temperature: In the scores' units. By default, half the distance from a round's best score to
             the end of its best tenth, which suits scores of any scale.
     """
@@ -40,10 +41,10 @@ class MPPI(InRounds):
     def search(
         self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
     ) -> Array:
-        box = Box(space)
+        box, (first, sizes) = Box(space), self._opening(score, space, budget, first)
         mean = box.rows(first)
         deviation = np.tile(self.deviation * box.width, (len(first), 1))
-        for size in self.rounds(space, budget):
+        for size in sizes:
             rows = box.around(mean, deviation, size, rngs)
             mean = (self._weights(score(box.plans(rows))).astype(box.dtype)[:, None] @ rows)[:, 0]
         return box.plans(box.clipped(mean))

@@ -13,11 +13,14 @@ from wmaudit.planners.gradient import GradientAscent
 from wmaudit.planners.mppi import MPPI
 from wmaudit.planners.own import OwnPlanner
 from wmaudit.planners.shooting import Shooting
+from wmaudit.planners.tree import PUCT
 
 PlannerSpec = str | Planner | Callable[..., Any]
 
 MOST_PLANNERS = 8
-_KINDS: dict[str, type[Planner]] = {kind.kind: kind for kind in (Shooting, CEM, ICEM, MPPI, GradientAscent)}
+_KINDS: dict[str, type[Planner]] = {
+    kind.kind: kind for kind in (Shooting, CEM, ICEM, MPPI, GradientAscent, PUCT)
+}
 
 
 def planners_from(given: PlannerSpec | Sequence[PlannerSpec]) -> list[Planner]:

@@ -1,6 +1,7 @@
 """What stands between a planner and the scores: plans stay inside the box, and no NaN ever wins."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
+from wmaudit.models.stepping import Cursor, Stepping
 from wmaudit.planners.base import Generators, Planner
 from wmaudit.planners.own import OwnPlanner
 from wmaudit.planners.space import PlanSpace
@@ -25,6 +27,8 @@ class Guarded:
     evaluate: Callable[[Array], Floats]
     differentiate: Differentiate | None = None
     watch: Callable[[Array, Floats], None] | None = None  # sees the plans and scores as the model did
+    stepping: Stepping | None = None  # with the prior and the value that guide the search
+    noise: np.random.Generator | None = None  # for that
     clipped: int = 0
     returned_outside: bool = False
     returned_nan: bool = False
@@ -50,6 +54,11 @@ class Guarded:
             inside = self.space.nearest(plans[:, defined])
             scores[:, defined] = self._usable(inside, self.evaluate(inside))
         return scores
+
+    def begun(self) -> AbstractContextManager[Cursor]:
+        assert self.stepping
+        assert self.noise
+        return self.stepping.begun(self.starts, self.noise)
 
     def gradient(self, plans: Array) -> tuple[Floats, Floats]:
         assert self.differentiate

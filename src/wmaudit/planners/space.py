@@ -77,6 +77,14 @@ class PlanSpace:
             raise InputError(f"action_bounds {bounds} lie wholly outside the reference's box ({self}).")
         return replace(self, low=low.astype(self.low.dtype), high=high.astype(self.low.dtype))
 
+    def bounds_for_trials(self) -> tuple[Array, Array] | None:
+        """For an unbounded box: a width of 2 in place of each missing limit."""
+        has_low, has_high = (np.abs(limit.astype(float)) <= _UNBOUNDED for limit in (self.low, self.high))
+        if np.all(has_low & has_high):
+            return None
+        low = np.where(has_low, self.low, np.where(has_high, self.high - 2.0, -1.0))
+        return low, np.where(has_high, self.high, low + 2)
+
     def within(self, other: PlanSpace) -> PlanSpace:
         return replace(self, low=np.maximum(self.low, other.low), high=np.minimum(self.high, other.high))
 

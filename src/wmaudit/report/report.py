@@ -19,6 +19,7 @@ from wmaudit.core.stored import Json, read_report, reading
 from wmaudit.core.text import SPELLED
 from wmaudit.core.verdicts import VERDICTS
 from wmaudit.report import terminal
+from wmaudit.report.scalars import scalars_of
 from wmaudit.report.views import layout_of
 
 if TYPE_CHECKING:
@@ -66,6 +67,14 @@ class Report:
     def to_json(self) -> str:
         with reading(self._source):
             return json.dumps(self._stored, indent=1, allow_nan=False)
+
+    def scalars(self, prefix: str = "wmaudit/") -> dict[str, float]:
+        """Its figures as flat, finite numbers, for TensorBoard or Weights & Biases.
+
+        A key is the figure's path in the report, such as `harm/share` or `budgets/32/executed/lower`.
+        """
+        with reading(self._source):
+            return {prefix + key: value for key, value in scalars_of(self._stored).items()}
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write `report.json` and a self-contained `report.html` into the folder."""

@@ -76,6 +76,9 @@ class AgentResults(Results):
     parting: Json | None
     endings: Json
     worst: list[Json]
+    parts: Json | None
+    overruled: Json | None
+    reused: Json | None
     real_episodes: int
     branches: int
     failed_cases: list[Json]

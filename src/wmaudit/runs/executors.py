@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.text import number
+from wmaudit.runs import gpus
 from wmaudit.runs.tasks import GRACE, Failure, Opener, Task
 
 MOST_WORKERS = 4096
@@ -32,19 +34,23 @@ class Placement:
     workers: int | None
     ray: str | None
     case_timeout: float | None
+    gpus: float | None = None  # of one, for each worker
     preparing: float = 0.0  # the seconds that the main process took to get ready
 
     @classmethod
-    def checked(cls, workers: Any, ray: Any, case_timeout: Any) -> Placement:
+    def checked(cls, workers: Any, ray: Any, case_timeout: Any, worker_gpus: Any = None) -> Placement:
         if ray is not None and not (isinstance(ray, str) and ray.strip()):
             raise InputError(f"ray must be a cluster's address, HOST:PORT or 'auto', not {ray!r}.")
         if case_timeout is not None and case_timeout != math.inf:
             real("case_timeout", case_timeout, ends="(]")
         most = MOST_WORKERS if ray else 16 * (os.cpu_count() or 1)
+        workers = None if workers is None else whole("workers", workers, 1, most)
+        share = real("worker_gpus", worker_gpus, 0, 1, ends="(]") if worker_gpus is not None else None
         return cls(
-            None if workers is None else whole("workers", workers, 1, most),
+            gpus.workers_for(share, workers) if share and not ray else workers,
             ray and ray.strip(),
             None if case_timeout is None else float(case_timeout),
+            share,
         )
 
     @property
@@ -75,9 +81,11 @@ def executor_for(placement: Placement, opener: Opener, opened: Any, tasks: int) 
     with ExitStack() as stack:
         start: Callable[[], Worker]
         if placement.ray:
-            start, size = stack.enter_context(ray_cluster.joined(placement.ray, placement.workers, parcel))
+            start, size = stack.enter_context(
+                ray_cluster.joined(placement.ray, placement.workers, placement.gpus, parcel)
+            )
         else:
-            start, size = lambda: local.LocalWorker(parcel), placement.workers or 1
+            start, size = partial(local.LocalWorker, parcel, placement.gpus, []), placement.workers or 1
         pool = _Pool(start, min(size, tasks), placement)
         stack.callback(pool.close)
         yield pool
@@ -104,6 +112,9 @@ class Worker(Protocol):
 
     def cause_of_death(self, error: BaseException) -> str | None:
         """None if the error is the task's own."""
+
+    def whereabouts(self) -> str:
+        """A sentence on where it is in the user's code, after a space; or nothing."""
 
     def close(self, *, is_busy: bool) -> Future[Any] | None:
         """Has it close its environments, if it can."""
@@ -200,10 +211,13 @@ class _Pool:
     def _loss(self, future: Future[Any], call: _Call) -> Failure | None:
         if not future.done():
             allowed = self._timeout * (call.task.cases if call.task else 1)
-            return Failure("timed-out", f"It was stopped at the time limit of {number(allowed)} s.")
+            return Failure(
+                "timed-out",
+                f"It was stopped at the time limit of {number(allowed)} s.{call.worker.whereabouts()}",
+            )
         error = future.exception()
         cause = error and call.worker.cause_of_death(error)
-        return Failure("crashed", cause) if cause else None
+        return Failure("crashed", cause + call.worker.whereabouts()) if cause else None
 
 
 def _stop(workers: dict[Worker, bool]) -> None:

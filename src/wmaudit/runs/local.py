@@ -13,6 +13,8 @@ from typing import Any
 import loky
 import psutil
 
+from wmaudit.core import whereabouts
+from wmaudit.runs import gpus
 from wmaudit.runs.shipping import Host, Parcel, thread_settings
 from wmaudit.runs.tasks import GRACE, Task
 
@@ -21,9 +23,18 @@ _is_working = threading.Event()
 
 
 class LocalWorker:
-    def __init__(self, parcel: Parcel) -> None:
+    def __init__(self, parcel: Parcel, gpu_share: float | None, others: list["LocalWorker"]) -> None:
+        """It is among `others` for as long as it lives."""
+        self._others, self._watch = others, whereabouts.Watch()
+        self._gpu: str | None = gpus.least_used(each._gpu for each in others) if gpu_share else None
+        others.append(self)
+        settings = (
+            thread_settings()
+            | gpus.sharing_settings(gpu_share)
+            | ({gpus.VISIBLE: self._gpu} if self._gpu else {})
+        )
         self._pool = loky.ProcessPoolExecutor(
-            1, initializer=_settle, initargs=(os.getpid(),), env=thread_settings()
+            1, initializer=_settle, initargs=(os.getpid(), self._watch.path), env=settings
         )
         # Not among the initargs: loky waits for ever to send so much to a process that has died.
         self._process = self._submit(_receive, parcel)
@@ -37,6 +48,9 @@ class LocalWorker:
         code = re.search(r"exit codes of the workers are \{(.+?)\}", str(error))
         return f"Its process ended{f' with {code[1]}' if code else ''}: a crash, or too little memory."
 
+    def whereabouts(self) -> str:
+        return str(self._watch)
+
     def close(self, *, is_busy: bool) -> Future[Any] | None:
         if not self._process.done() or self._process.exception():
             return None  # it has opened nothing
@@ -48,6 +62,8 @@ class LocalWorker:
 
     def kill(self) -> None:
         self._pool.shutdown(kill_workers=True)
+        self._watch.close()
+        self._others[:] = [each for each in self._others if each is not self]
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         future: Future[Any]
@@ -59,7 +75,8 @@ class LocalWorker:
         return future
 
 
-def _settle(parent: int) -> None:
+def _settle(parent: int, watched: str) -> None:
+    whereabouts.share(watched)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     signal.signal(signal.SIGTERM, _interrupt)
     # Or loky would take a model of over 300 MB for a leak, and swap the worker for one without the parcel.

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from wmaudit.core.errors import InputError
+from wmaudit.runs import gpus
 from wmaudit.runs.shipping import Host, Parcel, thread_settings
 from wmaudit.runs.tasks import Task
 
@@ -30,6 +31,9 @@ class RayWorker:
             return None
         return f"Its Ray worker was lost. {str(error).strip().splitlines()[-1][:500]}"
 
+    def whereabouts(self) -> str:
+        return ""
+
     def close(self, *, is_busy: bool) -> Future[Any] | None:
         """An actor cannot be interrupted."""
         return None if is_busy else self._actor.close.remote().future()
@@ -40,7 +44,7 @@ class RayWorker:
 
 @contextmanager
 def joined(
-    address: str, workers: int | None, parcel: Parcel
+    address: str, workers: int | None, gpu_share: float | None, parcel: Parcel
 ) -> Iterator[tuple[Callable[[], RayWorker], int]]:
     """How to start a worker, and how many to have. A connection that the user has made is used as it is."""
     try:
@@ -51,12 +55,15 @@ def joined(
         if not ray.is_initialized():
             _connect(ray, address)
             stack.callback(ray.shutdown)
-        size = workers or int(ray.cluster_resources().get("CPU", 0))
+        cpus, devices = (int(ray.cluster_resources().get(each, 0)) for each in ("CPU", "GPU"))
+        size = workers or min(cpus, gpus.room_for(gpu_share, devices) if gpu_share else cpus)
         if not size:
             raise InputError(
-                f"The Ray cluster at {address} has no CPU. Add a node or, if it autoscales, give workers."
+                f"The Ray cluster at {address} has no {'GPU' if cpus else 'CPU'}. Add a node or, if it "
+                "autoscales, give workers."
             )
-        kind = ray.remote(num_cpus=1, runtime_env={"env_vars": thread_settings()})(Host)
+        settings = thread_settings() | gpus.sharing_settings(gpu_share)
+        kind = ray.remote(num_cpus=1, num_gpus=gpu_share or 0, runtime_env={"env_vars": settings})(Host)
         stored = ray.put(parcel)
         yield lambda: RayWorker(ray, kind.remote(stored)), size
 

@@ -13,7 +13,7 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import total_return
-from wmaudit.simulators import noise, time_limits
+from wmaudit.simulators import lanes, noise, time_limits
 
 
 class Episodes(Protocol):
@@ -86,6 +86,15 @@ class Episode:
         self.observations, self.has_ended = [first], False
         self._rewards, self._terminated = np.zeros(steps), np.zeros(steps, dtype=bool)
         self.truncated_after: int | None = None
+        self._reseeded_at: int | None = None
+
+    @staticmethod
+    def step_ahead(episodes: Sequence["Episode"], actions: Array) -> None:
+        """In one batch, for episodes in lanes. Each must then take its action."""
+        for episode in episodes:
+            if (t := len(episode.observations) - 1) in episode._noise_from:
+                episode._reseed(t)
+        lanes.step_ahead([episode._environment for episode in episodes], actions)
 
     def take(self, actions: Iterable[Any]) -> Self:
         """Until they run out, or it terminates. The environment may write into them."""
@@ -99,8 +108,7 @@ class Episode:
         with blaming("The reference's step"):
             for t, action in enumerate(actions, len(seen) - 1):
                 if t in noise_from:
-                    noise.reseed(self._sources, noise_from[t])
-                    self._positions = [noise.position(source) for source in self._sources]
+                    self._reseed(t)
                 taken = None if details is None else np.array(action)
                 outcome = step(action)
                 if len(outcome) != 5:
@@ -135,9 +143,26 @@ class Episode:
             self.observations, self._rewards, self._terminated, drew, self.truncated_after, *details
         )
 
+    def _reseed(self, t: int) -> None:
+        if t != self._reseeded_at:
+            noise.reseed(self._sources, self._noise_from[t])
+            self._reseeded_at, self._positions = t, [noise.position(source) for source in self._sources]
+
     def _refuse_autoreset(self, steps: int) -> None:
         if any(isinstance(layer, gymnasium.wrappers.Autoreset) for layer in noise.layers(self._environment)):
             raise InputError(
                 f"The reference resets itself at its time limit of {steps} steps, in the middle of a plan. "
                 "Remove its Autoreset wrapper, or shorten the horizon."
             )
+
+
+@dataclass(frozen=True)
+class InLanes:
+    """Episodes under fixed plans. Actions come for all, even those that have ended."""
+
+    episodes: Sequence[Episode]
+
+    def step(self, actions: Array) -> bool:
+        rows = [row for row, episode in enumerate(self.episodes) if not episode.has_ended]
+        Episode.step_ahead([self.episodes[row] for row in rows], actions[rows])
+        return not all([self.episodes[row].take([actions[row]]).has_ended for row in rows])  # noqa: C419

@@ -190,7 +190,7 @@ def _of_array(value: Any) -> Iterable[object]:
 
 def _of_class(kind: type, own: str) -> Iterator[object]:
     yield from (kind.__qualname__, _release(kind.__module__))
-    if not _is_library(kind.__module__, own):
+    if not is_library(kind.__module__, own):
         yield kind.__bases__
         yield {name: value for name, value in vars(kind).items() if name not in _BOOKKEEPING | {"__module__"}}
 
@@ -202,11 +202,11 @@ def _of_function(function: types.FunctionType, own: str) -> Iterator[object]:
             held.append(cell.cell_contents)
     yield from held
     module = function.__globals__.get("__name__", "")
-    if _is_library(module, own):
+    if is_library(module, own):
         yield from (function.__qualname__, _release(module))
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    used = list(_instructions(function.__code__))
+    used = list(instructions(function.__code__))
     loaded = sorted({step.argval for step in used if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
     reached = [function.__globals__[name] for name in loaded if name in function.__globals__]
     reached += [sys.modules.get(step.argval) for step in used if step.opname == "IMPORT_NAME"]
@@ -215,20 +215,20 @@ def _of_function(function: types.FunctionType, own: str) -> Iterator[object]:
     names = sorted({step.argval for step in used if step.opcode in dis.hasname})
     modules = list(dict.fromkeys(value for value in (*held, *reached) if isinstance(value, types.ModuleType)))
     for source in modules:
-        if not _is_library(source.__name__, own):
+        if not is_library(source.__name__, own):
             values = [vars(source)[name] for name in names if name in vars(source) and name[:2] != "__"]
             modules += [part for part in values if isinstance(part, types.ModuleType) and part not in modules]
             yield from values
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+            yield from instructions(constant)
 
 
-def _is_library(module: str, own: str) -> bool:
+def is_library(module: str, own: str) -> bool:
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names:
         return True

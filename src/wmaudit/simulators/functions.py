@@ -101,7 +101,7 @@ class BatchedReference(Reference):
         self._last = None
 
     def _another(self) -> Reference:
-        return BatchedReference(self._simulator, self._recipe[1], self._model)
+        return BatchedReference(self._simulator, self.recipe[1], self._model)
 
     def run(self, case: Case, plan: Array, noise_from: Mapping[int, int]) -> Trajectory:
         if self._model.dynamics.takes_noise or set(noise_from) != {0}:

@@ -7,7 +7,7 @@ repeat, and a correct model would be blamed for not foreseeing it.
 import random
 import sys
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import gymnasium
@@ -25,7 +25,17 @@ def layers(environment: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, 
 
 def own_sources(environment: gymnasium.Env[Any, Any]) -> list[Source]:
     """The generators that the environment and its wrappers hold, `np_random` among them."""
-    held = [value for layer in layers(environment) for value in vars(layer).values()]
+    # Our own adapters say where the simulator behind them keeps its generators.
+    behind = (
+        environment.held
+        if type(environment).__module__.startswith("wmaudit.") and hasattr(environment, "held")
+        else ()
+    )
+    held = [
+        value
+        for layer in (*layers(environment), *behind)
+        for value in getattr(layer, "__dict__", {}).values()
+    ]
     found = [value for value in held if isinstance(value, _PLAIN)]
     if torch := sys.modules.get("torch"):
         found += [value for value in held if type(value) is torch.Generator]
@@ -35,11 +45,19 @@ def own_sources(environment: gymnasium.Env[Any, Any]) -> list[Source]:
     return list(dict.fromkeys(found))
 
 
+def global_sources() -> list[Source]:
+    torch = sys.modules.get("torch")
+    return [np.random.mtrand._rand, random._inst, *([torch.default_generator] if torch else [])]
+
+
+def is_source(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return isinstance(value, _PLAIN) or bool(torch and type(value) is torch.Generator)
+
+
 def global_sources_seeded_by(reset: Callable[[int], object]) -> list[Source]:
     """Older environments seed NumPy's, Python's or PyTorch's global generator in `reset`."""
-    candidates: list[Source] = [np.random.mtrand._rand, random._inst]
-    candidates += [sys.modules["torch"].default_generator] if "torch" in sys.modules else []
-    seen = []
+    candidates, seen = global_sources(), []
     for seed in (0, 1, 0):
         reset(seed)
         seen.append([position(source) for source in candidates])
@@ -54,6 +72,15 @@ def reseed(sources: list[Source], seed: int) -> None:
             source.bit_generator.state = _fresh_state(type(source.bit_generator), own_seed)
         else:
             (getattr(source, "manual_seed", None) or source.seed)(own_seed % (2**32 - 5))
+
+
+def rewinding(source: Source) -> Callable[[], object]:
+    """What brings it back to where it is now."""
+    if isinstance(source, np.random.Generator):
+        return partial(setattr, source.bit_generator, "state", source.bit_generator.state)
+    if isinstance(source, random.Random):
+        return partial(source.setstate, source.getstate())
+    return partial(source.set_state, source.get_state())
 
 
 def position(source: Source) -> object:

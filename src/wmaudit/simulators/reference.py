@@ -8,16 +8,17 @@ import gymnasium
 from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
-from wmaudit.core.environments import make_environment
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.simulators import noise, snapshots, time_limits
-from wmaudit.simulators.episodes import Episode, Trajectory
+from wmaudit.simulators.episodes import Episode, InLanes, Trajectory, play
+from wmaudit.simulators.foreign import Foreign
+from wmaudit.simulators.lanes import Lane
 from wmaudit.simulators.logged import are_logs
+from wmaudit.simulators.opening import EnvironmentSpec, is_simulator, opened
 from wmaudit.simulators.starts import GivenStarts, SetState, built_in_setter
 
-EnvironmentSpec = str | Callable[[], gymnasium.Env[Any, Any]]
-
+_MOST_FORKS = 1024
 _STATELESS_WRAPPERS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
 _MUJOCO_INSTABILITIES = ("mjWARN_BADQPOS", "mjWARN_BADQVEL", "mjWARN_BADQACC")
 
@@ -33,7 +34,7 @@ class Reference:
     def __init__(
         self, spec: EnvironmentSpec, starts: Sequence[Any] | None = None, set_state: SetState | None = None
     ) -> None:
-        self.environment = _make(spec)
+        self.environment, self.is_lent = opened(spec), is_simulator(spec)
         try:
             self._set_up(spec, starts, set_state)
         except BaseException:
@@ -43,15 +44,17 @@ class Reference:
     def _set_up(
         self, spec: EnvironmentSpec, starts: Sequence[Any] | None, set_state: SetState | None
     ) -> None:
-        self.name = spec if isinstance(spec, str) else _name_of(self.environment)
+        name, self.time_limit = _about(self.environment)
+        self.name = spec if isinstance(spec, str) else name
+        self.lane = self.environment if isinstance(self.environment, Lane) else None
+        self.width = self.lane.width if self.lane else 1
         self.action_space = self.environment.action_space
-        self.time_limit = self.environment.spec.max_episode_steps if self.environment.spec else None
         self.set_state = set_state or built_in_setter(self.environment.unwrapped)
         self.logs = starts if are_logs(starts) else None
         self.starts = (
             [{key: log[key] for key in ("seed", "actions")} for log in self.logs] if self.logs else starts
         )
-        self._recipe = spec, starts, set_state
+        self.recipe = spec, starts, set_state
         self.restores = False
         self._monitors = time_limits.monitors(self.environment)
         self._given = (
@@ -64,7 +67,8 @@ class Reference:
         self._instabilities = _mujoco_instabilities(self.environment)
 
     def close(self) -> None:
-        self.environment.close()
+        if not self.is_lent:
+            self.environment.close()
 
     @property
     def definition(self) -> tuple[object, ...]:
@@ -97,8 +101,10 @@ class Reference:
         return twin
 
     def _another(self) -> "Reference | None":
-        spec, starts, set_state = self._recipe
-        environment = None if self._global_sources else _make(spec)
+        spec, starts, set_state = self.recipe
+        if self.lane:
+            return Reference(self.lane.another, starts, set_state)
+        environment = None if self._global_sources or self.is_lent else opened(spec)
         if environment is None or environment.unwrapped is self.environment.unwrapped:
             return None
         return Reference(lambda: environment, starts, set_state)
@@ -121,6 +127,11 @@ class Reference:
         self, case: Case, plans: Array, noise_seeds: Sequence[int], *, always_repeat: bool = False
     ) -> Iterator[list[Trajectory]]:
         """Each plan's runs: one for each noise, or a single one if it turns out to draw none."""
+        if self.lane and self.lane.forks and len(plans) > 1:
+            for first in range(0, len(plans), _MOST_FORKS):
+                each = [self._forked(case, plans[first : first + _MOST_FORKS], seed) for seed in noise_seeds]
+                yield from map(list, zip(*each, strict=True))
+            return
         for plan in plans:
             runs = []
             for noise_seed in noise_seeds:
@@ -128,6 +139,16 @@ class Reference:
                 if not (runs[-1].drew or always_repeat):
                     break
             yield runs
+
+    def _forked(self, case: Case, plans: Array, noise_seed: int) -> list[Trajectory]:
+        assert self.lane
+        first, episodes = self._begin(case).observation, []
+        for _ in plans:
+            fork = self.lane.another()
+            episodes.append(Episode(fork, [fork.np_random], int, first, plans.shape[1], {0: noise_seed}))
+            episodes[-1].details = [] if self.keeps_details else None
+        play(InLanes(episodes), lambda t: plans[:, t], plans.shape[1])
+        return [episode.trajectory() for episode in episodes]
 
     def run_from(self, state: Observation, plan: Array, noise_seed: int) -> Trajectory:
         """Run from wherever `set_state` puts the environment."""
@@ -192,27 +213,12 @@ class Reference:
         return self.playing
 
 
-def _make(spec: EnvironmentSpec) -> gymnasium.Env[Any, Any]:
-    if isinstance(spec, str):
-        return make_environment(spec)
-    if not callable(spec):
-        raise InputError(
-            "reference must be a Gymnasium id or a function that makes an environment, such as "
-            f"lambda: gymnasium.make(...), not an instance of {type(spec).__name__}."
-        )
-    with blaming("Making the reference"):
-        environment: object = spec()
-    if isinstance(environment, gymnasium.vector.VectorEnv):
-        raise InputError("The reference is a vector environment, which resets by itself. Make a single one.")
-    if not isinstance(environment, gymnasium.Env):
-        raise InputError(f"The reference must make a gymnasium.Env, not {type(environment).__name__}.")
-    if not hasattr(environment, "action_space"):
-        raise InputError("The reference has no action_space.")
-    return environment
-
-
-def _name_of(environment: gymnasium.Env[Any, Any]) -> str:
-    return environment.spec.id if environment.spec else type(environment.unwrapped).__name__
+def _about(environment: gymnasium.Env[Any, Any]) -> tuple[str, int | None]:
+    """Its name and its time limit."""
+    if isinstance(environment, Lane | Foreign):
+        return environment.name, environment.time_limit
+    spec = environment.spec
+    return (spec.id, spec.max_episode_steps) if spec else (type(environment.unwrapped).__name__, None)
 
 
 def _mujoco_instabilities(environment: gymnasium.Env[Any, Any]) -> Callable[[], int]:

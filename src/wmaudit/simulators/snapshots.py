@@ -14,6 +14,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
+from wmaudit.simulators.lanes import Lane
 from wmaudit.simulators.noise import layers
 
 _FAMILIES = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.", "gymnasium.envs.mujoco.")
@@ -29,6 +30,8 @@ _WRAPPERS = (
 
 def can_save(environment: gymnasium.Env[Any, Any]) -> bool:
     """Other code may keep state anywhere, and may change it too rarely for a check to notice."""
+    if isinstance(environment, Lane):
+        return environment.forks
     *outer, inner = layers(environment)
     return type(inner).__module__.startswith(_FAMILIES) and all(type(layer) in _WRAPPERS for layer in outer)
 

@@ -1,4 +1,4 @@
-"""An agent audit as a study: who acts in each case, and their episodes."""
+"""Who acts in each case of an agent audit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,25 +10,22 @@ import gymnasium
 import numpy as np
 
 from wmaudit.agents.base import Agent, RealEpisodes, Routine
+from wmaudit.agents.black_box import BlackBox, Deciding
 from wmaudit.agents.following import Following
 from wmaudit.agents.replanning import Replanning
-from wmaudit.audits.agent.promises import Ledger, course_of
-from wmaudit.audits.agent.records import BASELINE, GIVEN, CaseResult, Collection, Played, searching
-from wmaudit.checks import conventions
-from wmaudit.checks.conventions.noise import NORMAL
+from wmaudit.audits.agent.records import BASELINE, GIVEN, searching
 from wmaudit.core.cases import Case
-from wmaudit.core.checks import Check, skipped
 from wmaudit.core.errors import InputError
 from wmaudit.experiment.experiment import TRIAL_EPISODE, Experiment
-from wmaudit.experiment.job import Bench, Job
+from wmaudit.experiment.job import Job
 from wmaudit.experiment.lookahead import as_model, is_batched
 from wmaudit.experiment.predictions import scores_whole_plans
-from wmaudit.experiment.records import Route
 from wmaudit.experiment.settings import MOST_STEPS
-from wmaudit.experiment.study import Pieces, Study
+from wmaudit.models.unseen import Unseen
 from wmaudit.planners.base import Planner
 from wmaudit.planners.own import OwnPlanner
-from wmaudit.simulators.episodes import Trajectory
+from wmaudit.planners.space import PlanSpace
+from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.noise import layers
 from wmaudit.simulators.outcomes import RETURN, Outcome
 
@@ -42,7 +39,13 @@ class Arms:
     agents: dict[str, Callable[[], Agent]]
 
     @property
+    def audited(self) -> str:
+        return searching("model", self.experiment.settings.budgets[-1])
+
+    @property
     def why_no_promise(self) -> str | None:
+        if isinstance(self.experiment.model, Unseen):
+            return None
         if not self.experiment.model.has_unit:
             return "The model's scores have no unit."
         if scores_whole_plans(self.experiment.model) and not self.experiment.outcome.is_return:
@@ -52,44 +55,95 @@ class Arms:
     def together(self, arm: str, cases: int) -> int:
         """How many episodes advance together. A dear arm is halved, so that workers can share it."""
         agent, experiment = self.agents[arm](), self.experiment
+        if isinstance(agent, Deciding) and agent.box.is_batched:
+            # Rows of a batch are shown their histories in step.
+            is_even = not (experiment.settings.warm_up or experiment.reference.logs)
+            return min(experiment.side_by_side(self.steps, from_first=True), cases) if is_even else 1
+        if isinstance(agent, Routine) and experiment.reference.lane:
+            return min(experiment.side_by_side(self.steps, from_first=True), cases)
         if not isinstance(agent, Replanning) or (
             arm.startswith("reference") and not is_batched(experiment, objective_of(experiment))
         ):
             return 1
-        most = -(-cases // 2) if agent.budget > sum(experiment.settings.budgets) / 3 else cases
-        return max(min(experiment.episodes_in_a_batch(agent.budget, self.steps), most), 1)
+        # A tree or a batch of lanes takes hardly longer for more episodes.
+        is_dear = agent.budget > sum(experiment.settings.budgets) / 3
+        is_halved = is_dear and not (isinstance(agent.planner, PUCT) or experiment.reference.lane)
+        size = experiment.episodes_in_a_batch(agent.budget, self.steps, from_first=True)
+        return max(min(size, -(-cases // 2) if is_halved else cases), 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AgentJob(Job[Arms]):
-    planner: Planner
     rival: Any = None  # the baseline: a policy, or an action to hold
     yardstick: Any = None
 
     def parts(self, experiment: Experiment) -> Arms:
-        experiment = experiment.with_planner(self.planner)
         agents = {BASELINE: _fixed(experiment, "baseline", self.rival)}
         if is_policy(self.yardstick):
             agents[GIVEN] = _fixed(experiment, "yardstick", self.yardstick)
-        steps = _steps(experiment)
-        mpc = experiment.replanning(steps)
+        return Arms(experiment, _steps(experiment), agents)
+
+    def users_code(self) -> dict[str, tuple[object, ...]]:
+        return {
+            "baseline": (self.rival,) * (self.rival is not None),
+            "yardstick": (self.yardstick,) * is_policy(self.yardstick),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class MPCJob(AgentJob):
+    planner: Planner
+
+    def parts(self, experiment: Experiment) -> Arms:
+        arms = super().parts(experiment := experiment.with_planner(self.planner))
+        mpc = experiment.replanning(arms.steps)
         mpc = replace(mpc, stops_at_end=mpc.takes_shorter_plans(experiment.cold.start(0)))
-        ideal = replace(mpc, model=as_model(experiment, objective_of(experiment)))
+        ideal = replace(
+            mpc, model=as_model(experiment, objective_of(experiment)), guide=experiment.model.stepping
+        )
         for budget in self.settings.budgets:
-            agents[searching("model", budget)] = partial(replace, mpc, budget=budget)
-            agents[searching("reference", budget)] = partial(replace, ideal, budget=budget)
-        return Arms(experiment, steps, agents)
+            arms.agents[searching("model", budget)] = partial(replace, mpc, budget=budget)
+            arms.agents[searching("reference", budget)] = partial(replace, ideal, budget=budget)
+        return arms
 
     def own_control(self, parts: Arms, root: int) -> Agent:
         return replace(parts.experiment.replanning(0), root=root, stops_at_end=False)
 
     def users_code(self) -> dict[str, tuple[object, ...]]:
-        return {
-            "model": (self.model,),
-            "planner": (self.planner,) * isinstance(self.planner, OwnPlanner),
-            "baseline": (self.rival,) * (self.rival is not None),
-            "yardstick": (self.yardstick,) * is_policy(self.yardstick),
-        }
+        own = {"model": (self.model,), "planner": (self.planner,) * isinstance(self.planner, OwnPlanner)}
+        return own | super().users_code()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnAgentJob(AgentJob):
+    """The agent is called only within a case, so that one that raises or hangs costs no other."""
+
+    agent: Any  # a `BlackBox`, or a policy
+    own_budgets: tuple[float | None, ...]
+
+    def parts(self, experiment: Experiment) -> Arms:
+        arms, root = super().parts(experiment), self.settings.seed
+        if not isinstance(self.agent, BlackBox):
+            arms.agents[arms.audited] = _fixed(experiment, "agent", self.agent)
+            return arms
+        experiment.reference.show_goal()
+        for number, budget in enumerate(self.own_budgets, 1):
+            arms.agents[searching("model", number)] = partial(
+                Deciding, self.agent, experiment.declared, budget, root
+            )
+        return arms
+
+    def searched(self, declared: PlanSpace) -> PlanSpace:
+        """Only trial runs are drawn from it, so an unbounded box needs no bounds."""
+        return declared.searched(self.action_bounds or declared.bounds_for_trials())
+
+    def own_control(self, parts: Arms, root: int) -> Agent:
+        agent = parts.agents[parts.audited]()
+        assert isinstance(agent, Deciding | Following)
+        return replace(agent, root=root)
+
+    def users_code(self) -> dict[str, tuple[object, ...]]:
+        return {"agent": (getattr(self.agent, "make", self.agent),)} | super().users_code()
 
 
 def is_policy(given: Any) -> bool:
@@ -127,56 +181,3 @@ def _steps(experiment: Experiment) -> int:
             "Give episode_steps, or --episode-steps."
         )
     return int(steps)
-
-
-@dataclass(frozen=True)
-class Playing:
-    arm: str
-
-    def __call__(self, bench: Bench[Arms], cases: range) -> list[Played]:
-        return [played for played, _ in self.with_runs(bench.parts, cases)]
-
-    def with_runs(self, arms: Arms, cases: range) -> list[tuple[Played, Trajectory]]:
-        experiment, agent, ledger = arms.experiment, arms.agents[self.arm](), None
-        is_audited = self.arm == searching("model", experiment.settings.budgets[-1])
-        if isinstance(agent, Replanning) and self.arm.startswith("model") and not arms.why_no_promise:
-            ledger = Ledger(experiment, len(cases), branches=is_audited)
-            agent = replace(agent, watch=ledger.watch)
-        episodes, found = experiment.whole_episodes(cases, arms.steps), []
-        for row, (run, history) in enumerate(zip(episodes.under(agent), episodes.histories, strict=True)):
-            if isinstance(agent, Following) and not agent.is_finite:
-                run = replace(run, rewards=np.full_like(run.rewards, np.nan))
-            promise, course = ledger.settled(row, run, history) if ledger else (None, course_of(run, history))
-            earned = experiment.outcome(run), run.total(experiment.outcome.discount)
-            played = Played(
-                *earned, run.steps, bool(run.terminated.any()), promise, course if is_audited else None
-            )
-            found.append((played, run))
-        return found
-
-
-def study_of(collection: Collection, arms: Arms) -> Study:
-    def shared(cases: int) -> dict[Playing, int]:
-        # The dearest come first, so that workers finish together.
-        return {Playing(arm): arms.together(arm, cases) for arm in reversed(collection.setup.arms)}
-
-    parts = "Running episodes", collection, _measure, shared(len(collection.cases)), _check
-    return Study(
-        *parts, survives_failures=True, outcomes=_outcomes, badness=collection.shortfall, shared_among=shared
-    )
-
-
-def _outcomes(record: CaseResult) -> list[float]:
-    return [played.outcome for played in record.arms.values()]
-
-
-def _measure(bench: Bench[Arms], case: int, played: Pieces, _: None) -> dict[str, Any]:
-    routes = [Route(each.course.actions[-each.steps :]) for each in played.values() if each.course]
-    return {"arms": {work.arm: each for work, each in played.items()}, "routes": routes}
-
-
-def _check(experiment: Experiment) -> list[Check]:
-    """Briefly, since no verdict rests on them. They run single plans, and a tolerance is for episodes."""
-    experiment = replace(experiment, settings=replace(experiment.settings, tolerance=None))
-    checks = conventions.checks_of(experiment, briefly=True)
-    return [skipped("noise", NORMAL) if check.name == "noise" else check for check in checks]

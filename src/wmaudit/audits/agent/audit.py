@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from wmaudit.agents.mpc import MPC
-from wmaudit.audits.agent.arms import AgentJob, Arms, is_policy, objective_of, study_of
+from wmaudit.audits.agent import diagnosis, reusing
+from wmaudit.audits.agent.arms import AgentJob, Arms, MPCJob, OwnAgentJob, is_policy, objective_of
+from wmaudit.audits.agent.forms import BUDGETS, job_for
+from wmaudit.audits.agent.playing import study_of
 from wmaudit.audits.agent.records import BASELINE, GIVEN, Against, Collection, Setup, searching
 from wmaudit.audits.agent.reporting import report_of
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import plain
+from wmaudit.core.stored import Json, plain
 from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.conducting import conduct
 from wmaudit.experiment.lookahead import (
@@ -24,11 +27,10 @@ from wmaudit.experiment.lookahead import (
     steps_for_a_candidate,
 )
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import checked
 from wmaudit.experiment.twins import hides_state
 from wmaudit.models.calls import name_of
-from wmaudit.planners.naming import planner_from
 from wmaudit.planners.own import OwnPlanner
+from wmaudit.planners.tree import PUCT
 from wmaudit.report.report import Report
 from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
@@ -39,9 +41,9 @@ _WHEN_ASKED = 10  # times the steps that run unasked, for each worker
 
 def audit_agent(
     *,
-    agent: MPC,
+    agent: Any,
     reference: ReferenceSpec,
-    budgets: Sequence[int] = (8, 32, 128),
+    budgets: Sequence[float] | None = BUDGETS,
     cases: int = _CASES,
     episode_steps: int | None = None,
     baseline: Any = None,
@@ -62,24 +64,34 @@ def audit_agent(
     case_timeout: float | None = None,
     progress: bool | None = None,
     outcome_range: tuple[float, float] | None = None,
+    worker_gpus: float | None = None,
+    diagnose: bool = True,
+    reuse: Report | Folder | None = None,
 ) -> Report:
     """Find out how much an agent loses by its model over whole real episodes, and where they go wrong.
 
     Args:
-        agent: A `wmaudit.MPC`.
+        agent: A `wmaudit.MPC`. Or your own: `make(budget)` or `make()`, which is called for each episode
+            and returns `act(obs)`, which returns an action or a `wmaudit.Decision`. Or a `wmaudit.Batched`
+            one, or a single policy in any form that `audit_policies` takes.
         reference: As for `audit_planner`.
-        budgets: Numbers of plans to score at each decision. The verdict is for the largest.
+        budgets: Numbers of plans to score at each decision. For your own agent they are any numbers, or None
+            for no budget. The verdict is for the largest.
         cases: Episodes at each budget, from the same starts. Intervals are across them.
         episode_steps: The most steps in an episode. By default, up to the reference's time limit.
         baseline: What acting without search earns: a policy in any form that `audit_policies` takes, or an
             action to hold. By default action 0, or the middle of the box.
         yardstick: What can be earned: "reference", the same planner scoring with the simulator; a policy;
             or a number. By default "reference" where that is affordable, and else the best rival that ran.
-        discount: Of an episode's return.
+        discount: Of an episode's return, and of what a `Decision`'s value is held against.
         tolerance: The largest loss, and the largest optimism, that does not matter. By default 5% of the
             gain over the baseline that the best agent makes, and for optimism a plan's share of that.
+        diagnose: Also look for the cause: check conventions, swap a model's parts, and play the alternatives
+            of decisions. The verdict is the same without.
+        reuse: The report of an earlier audit with the same settings, or its path. The episodes of its
+            baseline and yardstick are rechecked and used again.
         outcome, starts, warm_up, warm_up_policy, seed, action_bounds, costs, out, on_change, workers, ray,
-            case_timeout, progress, outcome_range: As for `audit_planner`.
+            worker_gpus, case_timeout, progress, outcome_range: As for `audit_planner`.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used, or the yardstick that
@@ -87,8 +99,7 @@ def audit_agent(
         UserCodeError: Your code raised on its first trial, or in every case. That exception is the
             `__cause__`. Where only some cases fail, the report lists them.
     """
-    if not isinstance(agent, MPC):
-        raise InputError(f"agent must be a wmaudit.MPC(model, ...), not {name_of(agent)}.")
+    given = dict(locals())
     if isinstance(baseline, str):
         raise InputError(f"baseline must be a policy or an action, not {baseline!r}.")
     is_number = isinstance(yardstick, Real) and not isinstance(yardstick, bool) and math.isfinite(yardstick)
@@ -97,71 +108,91 @@ def audit_agent(
         raise InputError(
             f"yardstick must be 'reference', a policy or a finite number, not {yardstick!r:.100}."
         )
-    job = AgentJob.checked(
-        locals(),
-        **agent._settings | {"replan_every": checked("replan_every", agent._settings["replan_every"])},
-        model=agent._model,
-        planner=planner_from(agent._planner),
-        discount=discount if agent._discount is None else agent._discount,
-        outcome_discount=checked("discount", discount),
-        baseline=None,
-        rival=baseline,
-    )
-    return conduct(job, locals(), _audit)
+    job = job_for(given)
+    return conduct(job, given, partial(_audit, earlier=reusing.opened(reuse), diagnose=bool(diagnose)))
 
 
-def _audit(session: Session[Arms]) -> Report:
+def _audit(session: Session[Arms], *, earlier: Json | None, diagnose: bool) -> Report:
     job, arms = session.job, session.bench.parts
     assert isinstance(job, AgentJob)
     experiment, settings = arms.experiment, job.settings
-    against, why_not = _against(job.yardstick, arms, session.placement.workers or 1)
+    against, why_not = _against(job, arms, session.placement.workers or 1)
     sides: list[Literal["model", "reference"]] = (
         ["model", "reference"] if against == "reference" else ["model"]
     )
     searches = [searching(side, budget) for budget in settings.budgets for side in sides]
-    own = {
-        "model": experiment.model.name,
-        "planner": job.planner.name,
-        "planner_is_built_in": not isinstance(job.planner, OwnPlanner),
-        **{name: getattr(settings, name) for name in ("horizon", "replan_every", "repeats", "budgets")},
-        "plan_discount": settings.discount,
+    own = _agents_settings(job, arms) | {
         "episode_steps": arms.steps,
         "baseline": _shown(experiment.baseline[0] if job.rival is None else job.rival),
         "yardstick": _shown(job.yardstick),
     }
+    own_budgets = job.own_budgets if isinstance(job, OwnAgentJob) else None
     # A number takes no episodes, so a stored run may be held against another.
     store = session.resume(
-        "agent", planner=own["planner"], outcome_discount=job.outcome_discount, held=own["baseline"]
+        "agent",
+        planner=own["planner"],
+        outcome_discount=job.outcome_discount,
+        held=own["baseline"],
+        own_budgets=own_budgets,
     )
     session.warm_up(range(settings.cases))
+    names, shown = (
+        (BASELINE, *[GIVEN] * is_policy(job.yardstick), *searches),
+        plain(own | session.shown_settings()),
+    )
+    known, reused = reusing.episodes_of(earlier, session, names, shown)
     setup = Setup(
         settings,
         arms.steps,
         experiment.outcome.discount,
-        (BASELINE, *[GIVEN] * is_policy(job.yardstick), *searches),
+        names,
         against,
         float(job.yardstick) if isinstance(job.yardstick, Real) else None,
         why_not,
         arms.why_no_promise,
-        experiment.model.has_value,
+        experiment.model.has_value or bool(own_budgets),
         experiment.is_noisy,
         tuple(experiment.features.names),
         experiment.replays.check,
-        plain(own | session.shown_settings()),
+        shown,
         tuple(session.remarks()),
         session.doubts,
         against == "reference" and hides_state(experiment, arms.steps),
+        own_budgets,
+        "simulation" if isinstance(experiment.planner, PUCT) else "plan",
+        reused,
     )
     session.keep(setup)
     collection = Collection(setup, store)
-    session.run(study_of(collection, arms))
-    return report_of(collection)
+    session.run(study_of(collection, arms, known, checks=diagnose and not own_budgets))
+    return report_of(collection, diagnosis.diagnosed(session, collection, asked=diagnose))
 
 
-def _against(yardstick: Any, arms: Arms, workers: int) -> tuple[Against, str | None]:
+def _agents_settings(job: AgentJob, arms: Arms) -> Json:
+    settings, is_mpc = job.settings, isinstance(job, MPCJob)
+    planner = arms.experiment.planner
+    of_mpc = {
+        "planner": planner.name,
+        "planner_is_built_in": not isinstance(planner, OwnPlanner),
+        **{name: getattr(settings, name) for name in ("horizon", "replan_every", "repeats")},
+        "plan_discount": settings.discount,
+    }
+    return {
+        "model": arms.experiment.model.name,
+        **(of_mpc if is_mpc else dict.fromkeys(of_mpc)),
+        "budgets": job.own_budgets if isinstance(job, OwnAgentJob) else settings.budgets,
+    }
+
+
+def _against(job: AgentJob, arms: Arms, workers: int) -> tuple[Against, str | None]:
     """The kind of yardstick, and why it is not the reference. Steps decide, since seconds vary."""
-    if not (yardstick is None or isinstance(yardstick, str)):
+    if not ((yardstick := job.yardstick) is None or isinstance(yardstick, str)):
         return "given", None
+    if isinstance(job, OwnAgentJob):
+        why = "An agent of your own cannot be made to plan on the reference."
+        if yardstick:
+            raise InputError(f"The yardstick 'reference' is impossible. {why} Give a policy or a number.")
+        return "best-rival", why
     experiment, settings = arms.experiment, arms.experiment.settings
     cost = steps_for_a_candidate(experiment, arms.steps, settings.replan_every or 1)
     cost *= sum(settings.budgets) * settings.cases * reference_draws(experiment)

@@ -8,6 +8,7 @@ import numpy as np
 
 from wmaudit.audits.agent.records import BASELINE, GIVEN, Collection, searching
 from wmaudit.core.arrays import Floats
+from wmaudit.core.checks import Check
 from wmaudit.experiment.claims import difference, past_rounding
 from wmaudit.experiment.harm import CLEAN_SHARE, best_elsewhere, share_lost
 from wmaudit.stats import summaries
@@ -38,7 +39,7 @@ class Inference:
         self.tolerance = CLEAN_SHARE * gain if given is None else given
         self.spread = 2 * CLEAN_SHARE * gain  # how far starts that were not drawn might differ
         self.reach = self.setup.settings.reach
-        self._threshold = past_rounding(self.tolerance, np.array([*self.outcomes.values()]))
+        self.threshold = past_rounding(self.tolerance, np.array([*self.outcomes.values()]))
         # Promises are of rewards, whatever the outcome is.
         is_given = given is not None and self.setup.settings.outcome == "return"
         self._in_return = self.tolerance if is_given else CLEAN_SHARE * self._achievable("total")
@@ -57,7 +58,7 @@ class Inference:
 
     def gains(self, arm: str, other: str) -> bool:
         """Established for this one pair, with no allowance for others."""
-        return self.lead(arm, other).lower > self._threshold
+        return self.lead(arm, other).lower > self.threshold
 
     def promises(self, arm: str, field: str) -> Floats:
         return np.array(
@@ -67,12 +68,25 @@ class Inference:
     @cached_property
     def tests_value(self) -> bool:
         """Only if every episode can: those that ended early are no fair sample."""
-        return self.setup.has_value and bool(
-            np.isfinite(self.promises(self.audited, "realised_to_end")).all()
-        )
+        return self._is_followed_to_end(self.audited)
+
+    def _is_followed_to_end(self, arm: str) -> bool:
+        return self.setup.has_value and bool(np.isfinite(self.promises(arm, "realised_to_end")).all())
+
+    @cached_property
+    def isolation(self) -> Check | None:
+        """The worst that any case found."""
+        checks = filter(None, (record.arms[self.audited].isolation for record in self.records))
+        return min(checks, key=lambda each: (not each.failed, each.status == "passed"), default=None)
+
+    @property
+    def leaks(self) -> bool:
+        """Its cases are then not independent, and what one earns depends on what ran before it."""
+        return bool(self.isolation and self.isolation.failed)
 
     def promised_and_realised(self, arm: str) -> tuple[Floats, Floats]:
-        names = ("promised_with_value", "realised_to_end") if self.tests_value else ("promised", "realised")
+        is_to_end = self._is_followed_to_end(arm) if self.setup.is_own else self.tests_value
+        names = ("promised_with_value", "realised_to_end") if is_to_end else ("promised", "realised")
         promised, realised = (self.promises(arm, name) for name in names)
         both = np.where(np.isfinite(promised) & np.isfinite(realised), 0.0, np.nan)
         return promised + both, realised + both
@@ -93,14 +107,25 @@ class Inference:
     def is_optimistic(self) -> bool:
         """Branches sample a few decisions whole, and the steps taken cover every decision in part."""
         tail = ALPHA / _ACCUSATIONS
-        least = max(self.optimism_tolerance, self._rounding)
+        least = max(self.optimism_tolerance, self.rounding)
         taken = estimate(
             self.promises(self.audited, "taken_error"), spread=2 * self._in_return, tail=tail / 2
         )
         is_models = self.model_optimism(tail / 2).lower > least or taken.lower > max(
-            self._in_return, self._rounding
+            self._in_return, self.rounding
         )
-        return self.is_finished and is_models and self.optimism(self.audited, tail).lower > least
+        is_shown = (is_models or self.setup.is_own) and self.optimism(self.audited, tail).lower > least
+        return self.is_finished and is_shown and not self._is_owed_to_lengths(tail, least)
+
+    def _is_owed_to_lengths(self, tail: float, least: float) -> bool:
+        """Means weigh the steps of short episodes more. If luck ends them, an exact value looks high."""
+        opening = self.promises(self.audited, "opening_error")
+        if not (self.setup.is_own or self.tests_value) or np.ptp(self._of(self.audited, "steps")) == 0:
+            return False
+        is_known = self.setup.is_own or np.isfinite(opening).any()  # older runs lack it
+        return bool(
+            is_known and not estimate(opening, spread=2 * self.optimism_tolerance, tail=tail).lower > least
+        )
 
     @cached_property
     def losses(self) -> list[Loss]:
@@ -110,7 +135,7 @@ class Inference:
         rivals = [*[self.yardstick_arm] * is_fair, *self._smaller, BASELINE]
         tail, found = ALPHA / (_ACCUSATIONS * len(rivals)), []
         for arm in filter(None, rivals if self.is_finished else ()):
-            if self.lead(arm, self.audited, tail).lower > self._threshold:
+            if self.lead(arm, self.audited, tail).lower > self.threshold:
                 is_models = self._beyond_control(arm, tail) if on_reference else self.model_errs
                 is_models &= self.model_errs or not self.setup.hides_state
                 found.append(Loss(arm, self.lead(arm, self.audited), is_models))
@@ -154,16 +179,18 @@ class Inference:
     @property
     def is_suboptimal(self) -> bool:
         is_given = self.is_finished and self.setup.against == "given"
-        return is_given and self.loss(ALPHA / _ACCUSATIONS).lower > self._threshold
+        return is_given and self.loss(ALPHA / _ACCUSATIONS).lower > self.threshold
 
     @property
     def is_whole(self) -> bool:
         """No case is left out, for those may be the hardest."""
         is_finite = all(np.isfinite(each).all() for each in self.outcomes.values())
-        return self.is_finished and is_finite and not self._has_failures
+        return self.is_finished and is_finite and not (self._has_failures or self.leaks)
 
     @cached_property
     def verdict(self) -> str:
+        if self.leaks:
+            return "inconclusive"
         if any(loss.is_models for loss in self.losses):
             return "exploited"
         if self.is_optimistic:
@@ -187,7 +214,12 @@ class Inference:
             for rival, top in ((arm, self.audited), (arm.replace("model", "reference"), self.yardstick_arm))
         )
         excess = estimate(difference(loss, control), spread=self.spread, tail=tail, reach=2 * self.reach)
-        return excess.lower > self._threshold
+        return excess.lower > self.threshold
+
+    @property
+    def tells_nothing(self) -> bool:
+        """Every agent got the same in every case, as when nothing succeeds."""
+        return all(np.array_equal(each, self.outcomes[BASELINE]) for each in self.outcomes.values())
 
     @property
     def model_errs(self) -> bool:
@@ -196,12 +228,12 @@ class Inference:
         if self.setup.has_value or not np.isfinite(errors).any():
             return True
         if not (self.setup.is_noisy or self.setup.hides_state):
-            return bool(np.nanmax(np.abs(errors)) > self._rounding)
+            return bool(np.nanmax(np.abs(errors)) > self.rounding)
         figures = [estimate(each, tail=ALPHA / (4 * len(errors))) for each in errors]
-        return any(each.lower > self._rounding or each.upper < -self._rounding for each in figures)
+        return any(each.lower > self.rounding or each.upper < -self.rounding for each in figures)
 
     @property
-    def _rounding(self) -> float:
+    def rounding(self) -> float:
         sizes = (
             summaries.rms(self.promises(self.audited, "realised")),
             summaries.rms(self._of(self.audited, "total")),
@@ -222,7 +254,7 @@ class Inference:
     def _plans_share(self) -> float:
         """Of an episode's discounted steps, those that one promise covers."""
         settings, steps = self.setup.settings, round(float(self._of(self.audited, "steps").mean()))
-        span = steps if self.tests_value else min(settings.horizon, steps)
+        span = steps if self.tests_value or self.setup.is_own else min(settings.horizon, steps)
         return min(
             float(
                 np.sum(settings.discount ** np.arange(span)) / np.sum(self.setup.discount ** np.arange(steps))

@@ -21,11 +21,11 @@ from wmaudit.stats import summaries
 
 BRANCHES = 4  # decisions of an episode whose plans are run to their end
 _MOST_WAITING = 256
-_NEGLIGIBLE = 0.01  # the weight, in a value, of what lies past the time limit
+NEGLIGIBLE = 0.01  # the weight, in a value, of what lies past the time limit
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class _Planned:
     step: int
     plan: Array
     promised: float  # within the horizon, on fresh draws: the score that won holds luck
@@ -40,7 +40,7 @@ class Ledger:
 
     def __init__(self, experiment: Experiment, size: int, *, branches: bool) -> None:
         self._experiment, self._branches = experiment, branches and experiment.replays.runs
-        self._decisions: list[list[Decision]] = [[] for _ in range(size)]
+        self._decisions: list[list[_Planned]] = [[] for _ in range(size)]
         self._waiting: list[tuple[int, int, Start, Array]] = []  # (episode, step, start, plan)
 
     def watch(self, t: int, starts: dict[int, Start], plans: Array) -> None:
@@ -65,7 +65,7 @@ class Ledger:
             shown = (
                 (None, None) if rewards is None or ends is None else (rewards[place, 0], bool(ends[place, 0]))
             )
-            self._decisions[row].append(Decision(t, plan, promised, values[place, 0], of_baseline, *shown))
+            self._decisions[row].append(_Planned(t, plan, promised, values[place, 0], of_baseline, *shown))
         self._waiting = []
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -80,7 +80,7 @@ class Ledger:
         realised = np.array([each.sum() for each in paid])
         # The time limit alone says which decisions count. Going by what happened would bias the rest.
         whole = at + settings.horizon <= limit
-        lasting = whole & (ended | (settings.discount ** (limit - at) <= _NEGLIGIBLE))
+        lasting = whole & (ended | (settings.discount ** (limit - at) <= NEGLIGIBLE))
         lasting &= self._experiment.model.has_value
         to_end = [_paid(run, int(step), limit, weights).sum() for step in at[lasting]]
         taken = [
@@ -96,16 +96,17 @@ class Ledger:
             [each for each, counts in zip(decisions, whole, strict=True) if counts], history
         )
         promise = Promise(
-            _mean(promised[whole]),
-            _mean(realised[whole]),
-            _mean((promised + values)[lasting]),
-            _mean(to_end),
+            mean_or_nan(promised[whole]),
+            mean_or_nan(realised[whole]),
+            mean_or_nan((promised + values)[lasting]),
+            mean_or_nan(to_end),
             float(np.sum(taken)) if taken else math.nan,
-            _mean(errors[0::2]),
-            _mean(errors[1::2]),
+            mean_or_nan(errors[0::2]),
+            mean_or_nan(errors[1::2]),
             len(errors),
             decisions[-1].ends,
             self._parting(decisions, np.where(whole, difference(promised, realised), np.nan), paid, run),
+            float(promised[0] + values[0] - to_end[0]) if lasting[0] else math.nan,
         )
         return promise, replace(
             course_of(run, history),
@@ -114,7 +115,7 @@ class Ledger:
             realised=realised[whole],
         )
 
-    def _on_branches(self, decisions: Sequence[Decision], history: Start) -> list[float]:
+    def _on_branches(self, decisions: Sequence[_Planned], history: Start) -> list[float]:
         """The model's error on a few chosen plans, each followed by that on the baseline plan."""
         experiment, case, errors = self._experiment, history.case, []
         rng, before = experiment.rng(case.number, "branches"), len(history.origin.prefix)
@@ -132,15 +133,15 @@ class Ledger:
         return errors
 
     def _parting(
-        self, decisions: Sequence[Decision], gaps: Floats, paid: Sequence[Floats], run: Trajectory
+        self, decisions: Sequence[_Planned], gaps: Floats, paid: Sequence[Floats], run: Trajectory
     ) -> Parting | None:
         """At the first decision, and its first step, to fall short by half as much as the worst."""
-        place = _first_large(gaps)
+        place = first_large(gaps)
         if place is None:
             return None
         decision, step = decisions[place], decisions[place].step
         if decision.rewards is not None:
-            step += max((_first_large(difference(decision.rewards, paid[place])) or 0) - 1, 0)
+            step += max((first_large(difference(decision.rewards, paid[place])) or 0) - 1, 0)
         step = min(step, run.steps - 1)
         state = self._experiment.features.of(observations.tile(run.observations[step], 1))[0]
         return Parting(decision.step, step, float(gaps[place]), state)
@@ -177,10 +178,10 @@ def _paid(run: Trajectory, step: int, span: int, weights: Floats) -> Floats:
     return np.asarray(rewards * weights[: len(rewards)])
 
 
-def _first_large(shortfalls: Floats) -> int | None:
+def first_large(shortfalls: Floats) -> int | None:
     usable = np.where(np.isfinite(shortfalls), shortfalls, 0.0)
     return int(np.argmax(usable >= usable.max() / 2)) if usable.max() > 0 else None
 
 
-def _mean(values: Sequence[float] | Floats) -> float:
+def mean_or_nan(values: Sequence[float] | Floats) -> float:
     return float(summaries.mean_of(values)) if len(values) else math.nan

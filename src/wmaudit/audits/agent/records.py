@@ -9,13 +9,15 @@ from wmaudit.core.checks import Check
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json
 from wmaudit.core.stored_arrays import StoredArray
-from wmaudit.experiment.records import Record, Records
+from wmaudit.core.text import budget_text, count
+from wmaudit.experiment.records import ADDED, Record, Records
 from wmaudit.experiment.settings import Settings
 from wmaudit.runs.store import Store
 
 # An arm is one way of acting. Those that search are named by `searching`.
 BASELINE, GIVEN = "baseline", "given"
 _WORST_CASES = 5
+_FOLLOWED_CASES = 64
 
 Against = Literal["reference", "given", "best-rival"]
 
@@ -49,6 +51,16 @@ class Promise:
     branches: int
     foresaw_end: bool | None  # its last plan predicted an ending; None if the model shows no steps
     parting: Parting | None
+    # At the first decision, whose weight cannot depend on how long the episode then lasts.
+    opening_error: float | None = field(default=None, metadata=ADDED)
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A decision with actions that it passed over."""
+
+    step: int
+    alternatives: StoredArray
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,8 @@ class Course:
     decided_at: StoredArray
     promised: StoredArray
     realised: StoredArray
+    forks: tuple[Fork, ...] = ()  # a sample
+    forks_among: int = 0
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,7 @@ class Played:
     terminated: bool
     promise: Promise | None = None
     course: Course | None = field(default=None, compare=False)
+    isolation: Check | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -95,16 +110,34 @@ class Setup:
     remarks: tuple[Finding, ...] = ()
     doubts: tuple[str, ...] = ()
     hides_state: bool = False  # from the agent, and not from the planner on the reference
+    # The budgets of an agent of the user's. Those in `settings` then only number them.
+    own_budgets: tuple[int | float | None, ...] | None = None
+    counted: str = "plan"  # by a budget of MPC's
+    reused: Json | None = None
 
     @property
     def audited(self) -> str:
         return searching("model", self.settings.budgets[-1])
+
+    @property
+    def is_own(self) -> bool:
+        return self.own_budgets is not None
+
+    def given(self, budget: int) -> float | None:
+        """As the user knows it."""
+        return self.own_budgets[budget - 1] if self.own_budgets else budget
+
+    def in_words(self, budget: int) -> str:
+        return (
+            f"a budget of {budget_text(self.given(budget))}" if self.is_own else count(budget, self.counted)
+        )
 
 
 class Collection(Records[CaseResult]):
     def __init__(self, setup: Setup, store: Store | None) -> None:
         self.setup = setup
         self.worst: list[CaseResult] = []
+        self.courses: dict[int, Course] = {}  # the audited agent's, in the first cases
         super().__init__(CaseResult, range(setup.settings.cases), store)
 
     def shortfall(self, record: CaseResult) -> float:
@@ -120,6 +153,8 @@ class Collection(Records[CaseResult]):
     def _slimmed(self, record: CaseResult) -> CaseResult:
         if record.failure:
             return record
+        if record.case < _FOLLOWED_CASES and (course := record.arms[self.setup.audited].course):
+            self.courses[record.case] = course
         self.worst = heapq.nlargest(
             _WORST_CASES, [*self.worst, record], key=lambda each: (self.shortfall(each), -each.case)
         )

@@ -8,11 +8,14 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from wmaudit.audits.agent.arms import AgentJob, Playing
+from wmaudit.audits.agent.arms import AgentJob, MPCJob, OwnAgentJob
+from wmaudit.audits.agent.forms import own_agent
+from wmaudit.audits.agent.playing import Playing
 from wmaudit.audits.agent.records import Played, searching
 from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import count, number
 from wmaudit.experiment.replays import Replay, cases_in, heading, matches, planner_in
+from wmaudit.experiment.settings import Settings
 from wmaudit.experiment.study import group_of
 from wmaudit.planners.naming import PlannerSpec
 from wmaudit.report.layout import Table
@@ -22,14 +25,29 @@ _NEAR = 4  # decisions shown on either side of the one that falls short
 
 
 def replay_agent(
-    stored: Json, cases: Sequence[int] | None, planner: PlannerSpec | None, **sides: Any
+    stored: Json, cases: Sequence[int] | None, planner: PlannerSpec | None, *, model: Any, **sides: Any
 ) -> Replay:
     with reading("The report"):
         settings, recorded = stored["settings"], {entry["case"]: entry for entry in stored["cases"]}
         least = settings["optimism_tolerance"] if stored["parting"] else math.inf
         discounts = {"discount": settings["plan_discount"], "outcome_discount": settings["discount"]}
-        own = {"planner": planner_in(stored, planner), "baseline": None, "yardstick": None}
-        job = AgentJob.of_report(settings, stored["cases"], **sides, **discounts, **own)
+        given = {"baseline": None, "yardstick": None, **sides}
+        job: AgentJob
+        if settings["planner"] is None:
+            own = own_agent(model, settings["budgets"]) | {
+                "repeats": Settings.repeats,
+                "outcome_discount": settings["discount"],
+            }
+            job = OwnAgentJob.of_report(settings, stored["cases"], **given, **own)
+        else:
+            job = MPCJob.of_report(
+                settings,
+                stored["cases"],
+                **given,
+                **discounts,
+                model=model,
+                planner=planner_in(stored, planner),
+            )
     arm, reproduced, steps = searching("model", job.settings.budgets[-1]), True, []
     shown: list[RenderableType] = []
     with job() as bench:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from wmaudit.audits.agent import diagnosis
 from wmaudit.audits.agent.inference import Inference
 from wmaudit.audits.agent.records import Collection, Setup
 from wmaudit.audits.agent.results import results_of
@@ -18,14 +19,15 @@ from wmaudit.results.figures import with_reasons
 from wmaudit.runs.store import Store
 
 
-def report_of(collection: Collection) -> Report:
+def report_of(collection: Collection, found: diagnosis.Diagnosis) -> Report:
     setup, inference = collection.setup, Inference(collection)
     checks = [
         setup.replay,
         *(collection.checked.checks if collection.checked else ()),
+        *filter(None, [inference.isolation]),
         _check_finite(inference),
     ]
-    results = results_of(inference, collection, checks)
+    results = results_of(inference, collection, checks, found)
     wording = Wording(inference, results, checks)
     of_run = [Finding(name, "observed", text, "these cases") for name, text in remarks.remarks(collection)]
     stored = stored_report(
@@ -44,7 +46,9 @@ def stored_run(store: Store) -> tuple[Report, bool] | None:
     """The report, and whether every case has been tried. It may be read while its run goes on."""
     setup = store.read(SETUP, Setup)
     collection = setup and Collection(setup, store)
-    return (report_of(collection), not collection.untried) if collection and collection.finished else None
+    if not (collection and collection.finished):
+        return None
+    return report_of(collection, diagnosis.stored(collection)), not collection.untried
 
 
 def _check_finite(inference: Inference) -> Check:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wmaudit.audits.agent.diagnosis import Diagnosis
 from wmaudit.audits.agent.inference import Inference
 from wmaudit.audits.agent.records import BASELINE, CaseResult, Collection, Parting, searching
+from wmaudit.audits.agent.reusing import rivals_in
 from wmaudit.core.checks import Check
 from wmaudit.core.stored import Json
 from wmaudit.experiment.harm import NO_GAIN, harm_record
@@ -14,12 +16,19 @@ from wmaudit.results.reports import AgentResults, Harm
 from wmaudit.stats.intervals import estimate
 
 _MOST_FEATURES = 16
+_NO_VALUE = (
+    "The agent gave no value that could be held against what followed. A wmaudit.Decision carries one."
+)
 
 
-def results_of(inference: Inference, collection: Collection, checks: Sequence[Check]) -> AgentResults:
+def results_of(
+    inference: Inference, collection: Collection, checks: Sequence[Check], diagnosis: Diagnosis
+) -> AgentResults:
     records, arms = inference.records, inference.setup.arms
     branches = np.nansum(inference.promises(inference.audited, "branches"))
     warm_ups = sum(record.prefix is not None for record in records)
+    further = sum(each["episodes"] for each in (diagnosis.parts, diagnosis.overruled) if each)
+    reused = inference.setup.reused
     promised = [inference.promised_and_realised(searching("model", each)) for each in inference.budgets]
     return {
         "harm": harm_of(inference),
@@ -28,7 +37,13 @@ def results_of(inference: Inference, collection: Collection, checks: Sequence[Ch
         "parting": parting_of(inference),
         "endings": endings_of(inference),
         "worst": [_worst(record, collection) for record in collection.worst],
-        "real_episodes": len(records) * len(arms) + warm_ups,
+        "parts": diagnosis.parts,
+        "overruled": diagnosis.overruled,
+        "reused": reused,
+        "real_episodes": len(records) * len(arms)
+        + warm_ups
+        + further
+        - (reused["episodes"] if reused else 0),
         "branches": int(branches),
         "checks": list(checks),
         "failed_cases": collection.failures(),
@@ -41,6 +56,7 @@ def results_of(inference: Inference, collection: Collection, checks: Sequence[Ch
                 "realised": [each[1][row] for each in promised],
                 "baseline": record.arms[BASELINE].outcome,
                 "yardstick": inference.yardstick[row],
+                "rivals": rivals_in({arm: record.arms[arm] for arm in arms}),
                 "searched_among": record.searched_among,
                 **({} if record.prefix is None else {"prefix": record.prefix}),
             }
@@ -71,7 +87,11 @@ def parting_of(inference: Inference) -> Json | None:
     promises = [record.arms[inference.audited].promise for record in inference.records]
     partings = [each.parting for each in promises if each and each.parting]
     partings = [each for each in partings if each.gap > inference.optimism_tolerance]
-    if not (partings and inference.model_errs):
+    # Nothing says whether a black box was wrong or unlucky, unless it is accused.
+    errs = (
+        inference.verdict not in ("clean", "inconclusive") if inference.setup.is_own else inference.model_errs
+    )
+    if not (partings and errs):
         return None
 
     def typical(values: Sequence[float]) -> Json:
@@ -100,7 +120,7 @@ def endings_of(inference: Inference) -> Json:
     return {
         "episodes": len(played),
         "ended": len(foresaw),
-        "foreseen": None if None in foresaw else sum(map(bool, foresaw)),
+        "foreseen": None if None in foresaw or inference.setup.is_own else sum(map(bool, foresaw)),
     }
 
 
@@ -115,12 +135,13 @@ def _budget(inference: Inference, budget: int) -> Json:
     if not np.isfinite(promised).any():
         reason = (
             setup.why_no_promise
+            or _NO_VALUE * setup.is_own
             or "No decision had a whole plan's steps before the time limit, and a finite score."
         )
         promises = dict.fromkeys(promises, undefined(reason))
     on_reference = searching("reference", budget)
     return {
-        "budget": budget,
+        "budget": setup.given(budget),
         "executed": inference.mean(arm),
         "gain_over_baseline": inference.lead(arm, BASELINE),
         **promises,
@@ -142,7 +163,7 @@ def _worst(record: CaseResult, collection: Collection) -> Json:
     return {
         "case": record.case,
         "seed": record.seed,
-        "budget": setup.settings.budgets[-1],
+        "budget": setup.given(setup.settings.budgets[-1]),
         "executed": played.outcome,
         "shortfall": collection.shortfall(record),
         "steps": played.steps,

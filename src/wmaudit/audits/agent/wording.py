@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from wmaudit.audits.agent import causes
+from wmaudit.audits.agent.causes import Claim
 from wmaudit.audits.agent.inference import Inference, Loss
 from wmaudit.audits.agent.records import BASELINE, searching
 from wmaudit.audits.agent.results import why_no_share
 from wmaudit.core.checks import Check
-from wmaudit.core.findings import Evidence, Finding
-from wmaudit.core.text import count, number, percent, with_interval, with_limits
+from wmaudit.core.findings import Finding
+from wmaudit.core.text import budget_text, count, number, percent, with_interval, with_limits
 from wmaudit.experiment.harm import CLEAN_SHARE, more_cases
 from wmaudit.results.reports import AgentResults
 
@@ -18,8 +20,12 @@ _HIDDEN = (
     "Starts that look the same lead to different returns, and planning on the reference knows which is "
     "which. No model could, so this is an upper bound on the harm."
 )
-
-Claim = tuple[str, Evidence, str]
+_FOR_A_SIGNAL = (
+    "More cases will hardly help while every agent gets the same. Begin nearer to the goal, with `--starts` "
+    "or with `--warm-up` under a `--warm-up-policy` that gets close, or allow more `--episode-steps`.",
+    "Or count progress in place of success: `--outcome` takes a function of the trajectory, such as the "
+    "least distance to the goal. A yardstick that does succeed shows how much is lost.",
+)
 
 
 class Wording:
@@ -30,35 +36,51 @@ class Wording:
             checks,
             inference.setup,
         )
-        self._given = f"With {count(inference.budgets[-1], 'plan')} a decision"
+        setup, largest = inference.setup, inference.budgets[-1]
+        self._agent = f"With {setup.in_words(largest)}{' a decision' * (not setup.is_own)}, the agent"
+        if setup.given(largest) is None:
+            self._agent = "The agent"
 
     def summary(self) -> str:
         inference, verdict = self._inference, self._inference.verdict
         if not inference.is_finished:
             done, total = len(inference.records), self._setup.settings.cases
             return f"The run is unfinished at {done:,} of {total:,} cases, and has no verdict yet."
+        cause = causes.at_fault(self._results["parts"])
         if verdict == "exploited" and inference.losses[0].arm != inference.yardstick_arm:
-            return f"{self._harm()} {self._loss(inference.losses[0])}"
+            return f"{self._harm()} {self._loss(inference.losses[0])}{cause}"
         obstacle = f"There is no verdict, because {self._obstacle()}."
         why = {
             "exploited": "That is the model's doing.",
             "optimistic": self._optimism(),
-            "suboptimal": "The model, the planner or the horizon may be at fault.",
+            "suboptimal": "That loss is established."
+            if cause or self._setup.is_own
+            else "The model, the planner or the horizon may be at fault.",
             "clean": f"A loss of {percent(CLEAN_SHARE)} or more is ruled out.",
         }
-        return f"{self._harm()} {why.get(verdict, obstacle)}"
+        return f"{self._harm()} {why.get(verdict, obstacle)}{cause}"
 
     def findings(self) -> list[Finding]:
         settings = self._setup.settings
+        how = (
+            f"the agent {self._setup.shown['model']}"
+            if self._setup.is_own
+            else f"{self._setup.shown['planner']} at horizon {settings.horizon}, replanning after "
+            f"{count(settings.replan_every or 1, 'step')}"
+        )
         scope = (
-            f"{self._setup.shown['planner']} at horizon {settings.horizon}, replanning after "
-            f"{count(settings.replan_every or 1, 'step')}, episodes of up to "
+            f"{how}, episodes of up to "
             f"{count(self._setup.steps, 'step')} "
             f"and {count(len(self._inference.records), 'case')}"
         )
         claims: list[Claim] = (
             [*self._of_returns(), *self._of_promises()] if self._inference.is_finished else []
         )
+        claims += causes.claims(self._results["parts"], self._results["overruled"])
+        if (isolation := self._inference.isolation) and isolation.status == "skipped":
+            claims.append(("unrepeatable", "observed", isolation.detail))
+        if self._setup.reused:
+            claims.append(("reused", "observed", self._setup.reused["statement"]))
         claims += [(check.name, "observed", check.detail) for check in self._checks if check.failed]
         return [Finding(*claim, scope) for claim in claims]
 
@@ -68,7 +90,9 @@ class Wording:
     def _harm(self) -> str:
         inference, against = self._inference, self._setup.against
         earned = number(inference.mean(inference.audited).mean)
-        earns = f"{self._given}, the agent earns {earned}"
+        if self._is_discounted:
+            earned += f" (discounted by {self._setup.discount:g})"
+        earns = f"{self._agent} earns {earned}"
         whose = {"reference": "the same planner on the reference", "given": "the yardstick"}.get(against)
         loss, share = inference.loss(), inference.share
         if whose is None and not loss.mean > 0:
@@ -79,7 +103,7 @@ class Wording:
             return f"{earns}, where {level} and the baseline {number(inference.mean(BASELINE).mean)}."
         lost = with_limits(vars(share), "{} of the achievable gain (95% interval {} to {})", percent)
         return (
-            f"{self._given}, the agent loses "
+            f"{self._agent} loses "
             f"{'at least ' * (not whose)}{'at most ' * self._setup.hides_state}{lost}: it earns {earned}, "
             f"where {level}."
         )
@@ -91,13 +115,13 @@ class Wording:
             )
         if loss.arm == BASELINE:
             return f"It earns {with_interval(loss.size)} less than the baseline, which needs no search."
-        fewer = count(int(loss.arm.split()[1]), "plan")
+        fewer = self._setup.in_words(int(loss.arm.split()[1]))
         return f"More search hurts: it earns {with_interval(loss.size)} less than with {fewer}."
 
     def _optimism(self) -> str:
         inference, steps = self._inference, count(self._setup.settings.horizon, "step")
         span, gap = (
-            "the rest of the episode" if inference.tests_value else f"the next {steps}",
+            "the rest of the episode" if inference.tests_value or self._setup.is_own else f"the next {steps}",
             inference.optimism(inference.audited),
         )
         by = f"{with_interval(-gap)} less" if gap.mean < 0 else f"{with_interval(gap)} more"
@@ -105,6 +129,10 @@ class Wording:
 
     def _obstacle(self) -> str:
         inference = self._inference
+        if inference.isolation and inference.leaks:
+            return str(inference.isolation.cause)
+        if inference.tells_nothing:
+            return self._sameness()
         if len(inference.records) < 2:
             return "one case gives no interval"
         if self._setup.against == "best-rival":
@@ -120,6 +148,11 @@ class Wording:
             )
         return "the model cannot be cleared while some episodes fail or blow up"
 
+    def _sameness(self) -> str:
+        if self._setup.settings.outcome == "success" and not self._inference.outcomes[BASELINE].any():
+            return "nothing succeeded, under the agent or the baseline"
+        return "the agent and the baseline got exactly the same in every case"
+
     def _of_returns(self) -> Iterator[Claim]:
         inference, setup = self._inference, self._setup
         caveat = {
@@ -133,7 +166,7 @@ class Wording:
         }[setup.against]
         unshared = f" {why_no_share(inference)}" * (inference.share is None)
         yield "harm", "statistical" if inference.share else "observed", f"{self._harm()} {caveat}{unshared}"
-        for loss in inference.losses:
+        for loss in () if inference.leaks else inference.losses:
             name = (
                 "baseline" if loss.arm == BASELINE else "search-hurts" if "model" in loss.arm else "reference"
             )
@@ -151,7 +184,10 @@ class Wording:
                 inference.gains(inference.audited, fewest),
                 inference.lead(inference.audited, fewest),
             )
-            going = f"going from {inference.budgets[0]:,} to {count(inference.budgets[-1], 'plan')} gains"
+            going = (
+                f"going from {budget_text(setup.given(inference.budgets[0]))} to "
+                f"{setup.in_words(inference.budgets[-1])} gains"
+            )
             head = "More search helps" if helps else "More search is not shown to help"
             yield (
                 "search-helps" if helps else "search-limit",
@@ -160,6 +196,8 @@ class Wording:
             )
 
     def _blame(self, loss: Loss) -> str:
+        if self._setup.is_own:
+            return " Inside a black box, the model, the value and the search may each share the blame."
         if self._setup.against == "reference":
             if loss.is_models or self._inference.verdict == "exploited":
                 return ""
@@ -177,8 +215,15 @@ class Wording:
             own = inference.model_optimism()
             control = f" On plans that were run to their end, the model's own error is {with_interval(own)}."
             text = self._optimism() + control * math.isfinite(own.mean)
+            if self._setup.is_own:
+                text += f" Rewards are discounted by {self._setup.discount:g}."
+                text += " Its last value stands in for what the time limit cuts off." * (
+                    not inference.tests_value
+                )
             yield "optimism", "statistical" if inference.is_optimistic else "observed", text
-        if self._setup.has_value and not (inference.tests_value or self._setup.why_no_promise):
+        if self._setup.has_value and not (
+            inference.tests_value or self._setup.why_no_promise or self._setup.is_own
+        ):
             text = "The time limit cuts short what the terminal value stands for, so promises leave it out."
             yield "terminal-value", "observed", text
         if parting:
@@ -186,11 +231,11 @@ class Wording:
                 f"{each['name']} = {number(each['median'])}" for each in parting["state"][:_NAMED_FEATURES]
             )
             yield "parting", "observed", (
-                f"In {parting['episodes']:,} of {count(len(inference.records), 'episode')}, a plan "
-                "falls short of "
-                f"its promise by more than the tolerance. Promise and reality typically part after step "
-                f"{number(parting['step']['median'])}, by {number(parting['gap']['median'])}"
-                f"{f', at {state}' * bool(state)}."
+                f"In {parting['episodes']:,} of {count(len(inference.records), 'episode')}, a "
+                f"{'decision' if self._setup.is_own else 'plan'} falls short of its promise by more than "
+                "the tolerance. Promise and reality typically part after step "
+                f"{number(parting['step']['median'])}, by "
+                f"{number(parting['gap']['median'])}{f', at {state}' * bool(state)}."
             )  # fmt: skip
         if self._misses_endings:
             foreseen = endings["foreseen"]
@@ -204,34 +249,57 @@ class Wording:
             )  # fmt: skip
 
     @property
+    def _is_discounted(self) -> bool:
+        return self._setup.discount < 1 and self._setup.settings.outcome == "return"
+
+    @property
     def _misses_endings(self) -> bool:
         endings = self._results["endings"]
         return endings["foreseen"] is not None and endings["foreseen"] < endings["ended"] / 2
 
     def _advice(self) -> Iterator[str]:
         inference, setup, verdict = self._inference, self._setup, self._inference.verdict
-        if not inference.is_finished:
+        if not inference.is_finished or inference.leaks:
             return
-        if verdict in ("exploited", "optimistic"):
+        if inference.tells_nothing and verdict == "inconclusive":
+            yield from _FOR_A_SIGNAL
+            return
+        yield from (mends := list(causes.advice(self._results["parts"])))
+        if verdict == "optimistic" and setup.is_own:
+            yield (
+                f"Check that its values are discounted by {setup.discount:g}, as the audit's rewards are "
+                "(`--discount`)."
+            )
+        if verdict in ("exploited", "optimistic") and not mends:
             step = self._results["parting"] and self._results["parting"]["step"]["median"]
             where = f", typically after step {number(step)}" if step else ""
             yield f"Retrain the model on the agent's own episodes, where they go wrong{where}. {_REPLAY}"
-        if self._misses_endings and verdict != "clean":
+        if self._misses_endings and verdict != "clean" and not mends:
             yield (
                 "Teach the model where episodes end, and what that pays: the planner cannot avoid "
                 "what it never sees."
             )
         for loss in [loss for loss in inference.losses if loss.arm.startswith("model")][:1]:
-            yield f"Until then, stop at {count(int(loss.arm.split()[1]), 'plan')}: more search earns less."
+            yield f"Until then, stop at {setup.in_words(int(loss.arm.split()[1]))}: more search earns less."
         if inference.losses and verdict != "exploited":
             yield (
                 "Try a longer horizon or a terminal value, and check that the planner maximises what "
                 "you care about."
             )
-        if verdict == "suboptimal":
+        if verdict == "suboptimal" and not (setup.is_own or setup.counted == "simulation"):
             yield "To tell the model's part from the planner's, audit with the yardstick `reference`."
+        if verdict == "suboptimal" and setup.level is not None and self._is_discounted:
+            yield f"Check that the yardstick, {number(setup.level)}, is discounted by {setup.discount:g} too."
+        if verdict == "suboptimal" and setup.is_own and not mends:
+            yield (
+                "To find the cause, audit at larger budgets, or give its model to `wmaudit.MPC`, whose "
+                "parts can be swapped for the real ones."
+            )
         if verdict == "clean":
-            yield "This covers these budgets and this horizon. Audit again with those that you deploy."
+            yield (
+                f"This covers these budgets{' and this horizon' * (not setup.is_own)}. Audit again with "
+                "those that you deploy."
+            )
         if setup.against == "best-rival":
             yield (
                 "To learn how much is lost, give a policy or a number as the yardstick. "

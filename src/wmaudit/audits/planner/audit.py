@@ -59,6 +59,7 @@ def audit_planner(
     outcome_range: tuple[float, float] | None = None,
     hunt: int = 0,
     feature_names: Sequence[str] | None = None,
+    worker_gpus: float | None = None,
 ) -> Report:
     """Find out whether more search on the model picks plans that are worse in the reference.
 
@@ -106,6 +107,7 @@ def audit_planner(
             "restart" always discards it.
         workers: Run the cases in this many other processes, of one thread each.
         ray: Run them on the Ray cluster at this address, by default with a worker for each CPU.
+        worker_gpus: Reserve a GPU for each worker, here or on Ray: 1, or a share of one, such as 0.5.
         case_timeout: Stop a case after this many seconds, and record it as failed. It needs another
             process, so it implies one worker.
         progress: Show a progress bar. By default, only in a terminal or a notebook.

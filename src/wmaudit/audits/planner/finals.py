@@ -45,7 +45,13 @@ def on_reference(experiment: Experiment) -> Experiment:
     """Its searches make the same draws as the model's, so an exact model picks the same plan."""
     settings = replace(experiment.settings, oracle=False, repeats=1)
     scorer = as_model(experiment, experiment.outcome)
-    return replace(experiment, settings=settings, model=scorer, model_draws=experiment.reference_varies)
+    return replace(
+        experiment,
+        settings=settings,
+        model=scorer,
+        model_draws=experiment.reference_varies,
+        guide=experiment.model.stepping,
+    )
 
 
 def shot_on_reference(search: CaseSearch) -> Array:

@@ -41,6 +41,8 @@ def search_group(experiment: Experiment, cases: range, budget: int) -> list[Pool
         partial(experiment.averaged.score_each, starts, rng=noise),
         partial(experiment.averaged.gradient_each, starts, rng=noise),
         recorder.watch,
+        experiment.guide or experiment.model.stepping,
+        noise,
     )
     returned = objective.search(
         budget, [experiment.rng(case, f"search at {budget}") for case in cases], first

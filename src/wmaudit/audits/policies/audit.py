@@ -54,6 +54,7 @@ def audit_policies(
     case_timeout: float | None = None,
     progress: bool | None = None,
     outcome_range: tuple[float, float] | None = None,
+    worker_gpus: float | None = None,
 ) -> Report:
     """Find out whether policies that look better in the model are worse in the reference.
 
@@ -72,7 +73,7 @@ def audit_policies(
         tolerance: The largest difference in return that does not matter. By default a tenth of the
             standard deviation, within a case, among the better half of the policies.
         action_bounds: `(low, high)` to clip actions to, instead of the reference's action box.
-        out, on_change, workers, ray, case_timeout, outcome_range: As for `audit_planner`.
+        out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range: As for `audit_planner`.
 
     Raises:
         InputError: An argument, or what the model, a policy or the reference gives, cannot be used.

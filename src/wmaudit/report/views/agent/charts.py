@@ -1,20 +1,35 @@
 """The agent audit's plots."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from wmaudit.core.text import budget_text
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.planner.axes import budget_axis, drawable, error_bars, step_axis, tame
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import AgentReport
 
-_BUDGET = "plans searched at each decision"
+
+def _places(report: AgentReport) -> list[Any]:
+    """On a logarithmic axis. An agent's own budgets may be 0 or none, and are evenly spaced."""
+    budgets: list[Any] = report["settings"]["budgets"]
+    return budgets if report["settings"]["planner"] else [2**place for place in range(len(budgets))]
+
+
+def _budget_axis(axes: Axes, report: AgentReport, ylabel: str) -> None:
+    settings, places = report["settings"], _places(report)
+    counted = "simulations" if str(settings["planner"]).startswith("puct") else "plans searched"
+    budget_axis(
+        axes, places, ylabel, f"{counted} at each decision" if settings["planner"] else "the agent's budget"
+    )
+    axes.set_xticklabels([budget_text(settings["budgets"][places.index(tick)]) for tick in axes.get_xticks()])
 
 
 def earned(report: AgentReport, units: Units) -> Chart:
-    rows, budgets, harm = report["budgets"], report["settings"]["budgets"], report["harm"]
+    rows, budgets, harm = report["budgets"], _places(report), report["harm"]
 
     def draw(axes: Axes) -> None:
         error_bars(
@@ -29,24 +44,24 @@ def earned(report: AgentReport, units: Units) -> Chart:
         for figure, label, colour, line in levels:
             level = float(drawable(units.values(figure["mean"])))
             axes.axhline(level, color=colour, linestyle=line, linewidth=1.5, label=label)
-        budget_axis(axes, budgets, units.axis, _BUDGET)
+        _budget_axis(axes, report, units.axis)
 
     caption = "Means over whole real episodes. Bars are 95% intervals, and mostly show how starts differ."
     return Chart("executed", "What the agent really earns", draw, caption)
 
 
 def promises(report: AgentReport) -> Iterator[Chart]:
-    rows, budgets = report["budgets"], report["settings"]["budgets"]
-    units = Units(report["settings"]["costs"])
+    rows, budgets = report["budgets"], _places(report)
+    units, is_mpc = Units(report["settings"]["costs"]), report["settings"]["planner"]
 
     def draw(axes: Axes) -> None:
         for name, colour, marker in ("promised", MODEL, "o--"), ("realised", REFERENCE, "s-"):
             error_bars(axes, budgets, [units.figure(row[name]) for row in rows], name, colour, marker)
-        budget_axis(axes, budgets, f"{units.noun} of a plan", _BUDGET)
+        _budget_axis(axes, report, f"{units.noun} {'of a plan' if is_mpc else 'from a decision on'}")
         tame(axes, [row["realised"]["mean"] for row in rows])
 
     if any(row["promised"]["mean"] is not None for row in rows):
-        caption = "What the model expects of the chosen plan, and what follows over the same steps."
+        caption = "What the agent expects as it decides, and what follows over the same steps."
         yield Chart("promises", "What it promises, and what it realises", draw, caption)
 
 
@@ -63,7 +78,9 @@ def worst_episode(report: AgentReport, units: Units) -> Iterator[Chart]:
             values = drawable(units.values(decisions[name]))
             axes.plot(decisions["steps"], values, line, color=colour, label=name, markersize=4)
         mark(axes)
-        step_axis(axes, f"{units.noun} within the horizon")
+        step_axis(
+            axes, f"{units.noun} {'within the horizon' if report['settings']['planner'] else 'from there on'}"
+        )
         tame(axes, decisions["realised"])
 
     def so_far(axes: Axes) -> None:
@@ -73,6 +90,8 @@ def worst_episode(report: AgentReport, units: Units) -> Iterator[Chart]:
         step_axis(axes, f"{units.noun} so far")
 
     if decisions["steps"]:
-        caption = "A point for each decision. A plan looks ahead, so it falls short before the trouble comes."
+        caption = (
+            "A point for each decision. A promise looks ahead, so it falls short before the trouble comes."
+        )
         yield Chart("worst-promises", "The worst episode's promises", by_decision, caption)
     yield Chart("worst-rewards", f"The worst episode's {units.noun}, step by step", so_far)

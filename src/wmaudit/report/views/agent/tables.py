@@ -1,6 +1,7 @@
 """The agent audit's tables."""
 
-from wmaudit.core.text import count, number, with_limits
+from wmaudit.core.stored import Json
+from wmaudit.core.text import action_text, budget_text, count, number, percent, with_limits
 from wmaudit.report.layout import Table
 from wmaudit.report.views.planner.harm import YARDSTICKS
 from wmaudit.report.views.planner.units import Units
@@ -10,7 +11,7 @@ from wmaudit.results.reports import AgentReport
 def brief(report: AgentReport, units: Units) -> Table:
     rows = [
         [
-            f"{row['budget']:,}",
+            budget_text(row["budget"]),
             units.level(row["executed"]["mean"]),
             with_limits(row["gain_over_baseline"]),
             units.level(row["promised"]["mean"]),
@@ -21,12 +22,14 @@ def brief(report: AgentReport, units: Units) -> Table:
     ]
     columns = ["budget", "executed", "gain over baseline [95%]", "promised", "realised", "optimism [95%]"]
     baseline = units.level(report["baseline"]["executed"]["mean"])
+    if all(row["promised"]["mean"] is None for row in report["budgets"]):
+        columns, rows = columns[:3], [row[:3] for row in rows]
     return Table(columns, rows, f"Mean {units.axis} of an episode. The baseline gets {baseline}.")
 
 
 def full(report: AgentReport, units: Units) -> Table:
     rows = report["budgets"]
-    columns = {"Budget": [f"{row['budget']:,}" for row in rows]}
+    columns = {"Budget": [budget_text(row["budget"]) for row in rows]}
     for name, label, is_level in (
         ("executed", f"Executed {units.noun}", True),
         ("gain_over_baseline", "Gain over baseline", False),
@@ -75,6 +78,39 @@ def parting(report: AgentReport) -> Table:
     )
 
 
+def parts(found: Json) -> Table:
+    rows = [
+        [
+            each["name"] + " (at fault)" * (each["name"] == found["at_fault"]),
+            with_limits(each["won_back"]) if each["won_back"] else "not swapped",
+            with_limits(each["share"], shown=percent) if each["share"] else "",
+            number(each["error"]),
+        ]
+        for each in found["each"]
+    ]
+    columns = ["part", "won back [95%]", "share of the loss [95%]", "error"]
+    return Table(
+        columns,
+        rows,
+        "What each swap wins back, and each part's error in a plan's score along real episodes.",
+    )
+
+
+def overruled(found: Json) -> Table:
+    rows = [
+        [
+            str(each["case"]),
+            f"{each['step']:,}",
+            *(action_text(each[key]) for key in ("chosen", "alternative")),
+            with_limits(each["gain"]),
+            "yes" if each["established"] else "no",
+        ]
+        for each in found["worst"]
+    ]
+    columns = ["Case", "Step", "Chosen", "Passed over", "Its gain [95%]", "Established"]
+    return Table(columns, rows, "The alternatives that gained most, played again on fresh draws.")
+
+
 def glossary(report: AgentReport) -> Table:
     settings = report["settings"]
     source = (
@@ -82,13 +118,13 @@ def glossary(report: AgentReport) -> Table:
     )
     rows = [
         ["Case", "One start. Every agent runs an episode from it, under the same noise."],
-        ["Budget", "How many plans the agent scores at each decision."],
+        ["Budget", "How much the agent searches at each decision."],
         ["Baseline", "What acting without any search earns."],
         ["Yardstick", f"What can be earned. Here it is {YARDSTICKS[report['harm']['against']]}."],
         ["Share lost", "The yardstick's lead over the agent, as a share of its lead over the baseline."],
         [
             "Promised, realised",
-            "What the model expects of the chosen plan, and the real rewards that follow.",
+            "What the agent expects as it decides, and the real rewards that follow.",
         ],
         [
             "Optimism",

@@ -1,0 +1,244 @@
+"""The user's own agent, as it is: made afresh for each episode, and held to the action space."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wmaudit.agents.base import Act
+from wmaudit.agents.decisions import Batched, Decision
+from wmaudit.core import goals, observations, seeds, whereabouts
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.cases import Case, Start
+from wmaudit.core.errors import InputError, UserCodeError, blaming
+from wmaudit.core.observations import Observation
+from wmaudit.core.text import budget_text
+from wmaudit.models.calls import name_of
+from wmaudit.planners.space import PlanSpace
+from wmaudit.simulators import noise
+
+MOST_ALTERNATIVES = 3  # of a decision that are ever played
+
+_OF_MAKE, _OF_ACT = ("rng", "seed", "size"), ("goal", "last_action", "running")
+_USAGE = "make(budget) or make(), which returns act(obs)"
+_ROUNDING = 1e-6
+
+
+class Chosen(NamedTuple):
+    action: Array
+    value: float  # NaN if it gave none
+    alternatives: tuple[Array, ...]
+
+
+class _Unusable(Exception):
+    """The text completes "The agent"."""
+
+
+class BlackBox:
+    def __init__(self, given: Any) -> None:
+        self.is_batched = isinstance(given, Batched)
+        self.make = given._make if self.is_batched else given
+        self.name = name_of(getattr(self.make, "func", self.make))
+        try:
+            signature = inspect.signature(self.make)
+            self.extras = _wanted(signature, _OF_MAKE)
+            self.takes_budget = _binds(signature, [None], self.extras)
+            self.needs_budget = not _binds(signature, [], self.extras)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"agent must be a wmaudit.MPC, a policy or a function, {_USAGE}; not {given!r:.100}."
+            ) from None
+        if self.needs_budget and not self.takes_budget:
+            raise InputError(f"The agent is called as {_USAGE}, but it is {self.name}{signature}.")
+
+
+@dataclass
+class Deciding:
+    """An agent for one batch of episodes, whose decisions it keeps."""
+
+    box: BlackBox
+    space: PlanSpace
+    budget: float | None
+    root: int
+    forced: Sequence[Array] | Array = ()  # first actions of one episode, taken whatever it decides
+    fresh_noise: int | None = None  # the seed of its draws after those
+    chosen: list[list[Chosen]] = field(default_factory=list)
+
+    @contextmanager
+    def acting(self, cases: Sequence[Case]) -> Iterator[Act]:
+        self.chosen = [[] for _ in cases]
+        with self.instance(cases[0].number, len(cases)) as agent:
+            histories: list[Start] = []
+
+            def act(t: int, starts: dict[int, Start]) -> Array:
+                if not t:
+                    histories.extend(starts.values())
+                    agent.catch_up(histories)
+                if self.fresh_noise is not None and t == len(self.forced):
+                    noise.reseed([agent.rng, *noise.global_sources()], self.fresh_noise)
+                found = agent.decided(t, histories, list(starts))
+                for row, each in zip(starts, found, strict=True):
+                    self.chosen[row].append(each)
+                if t < len(self.forced):
+                    return np.asarray(self.forced[t])[None]
+                return found[0].action[None] if len(found) == 1 else np.array([each.action for each in found])
+
+            yield act
+
+    @contextmanager
+    def instance(self, case: int, size: int) -> Iterator["Instance"]:
+        """Whatever it draws, from any generator but one of its own, follows from the case."""
+        rng = seeds.generator(self.root, case, "agent noise")
+        with seeds.global_generators_from(seeds.advance(rng) >> 31):
+            try:
+                yield Instance(self.box, self.space, self.budget, rng, size)
+            finally:
+                whereabouts.at(-1)
+
+
+class Instance:
+    def __init__(
+        self, box: BlackBox, space: PlanSpace, budget: float | None, rng: np.random.Generator, size: int
+    ) -> None:
+        self.rng, self._is_batched, self._space = rng, box.is_batched, space
+        self._who = "The agent" if budget is None else f"At budget {budget_text(budget)}, the agent"
+        slack = _ROUNDING * (1 + np.minimum(np.abs(space.low), np.abs(space.high))) * space.is_continuous
+        self._low, self._high = ((space.low - slack).ravel().tolist(), (space.high + slack).ravel().tolist())
+        extras = {"rng": rng, "seed": seeds.advance(rng) >> 31, "size": size}
+        whereabouts.begin(self._who)
+        whereabouts.at(0)
+        with blaming(f"{self._who}, as it was made before step 0,"):
+            given = [budget] if box.needs_budget or budget is not None else []
+            self.made = box.make(*given, **{name: extras[name] for name in box.extras})
+        self._act: Callable[..., Any] = getattr(self.made, "act", self.made)
+        if not callable(self._act):
+            raise UserCodeError(
+                f"The agent is called as {_USAGE}, and {box.name} returned {self.made!r:.60}. If it is a "
+                "policy, wrap it in wmaudit.Policy."
+            )
+        try:
+            self._extras = _wanted(inspect.signature(getattr(self._act, "forward", self._act)), _OF_ACT)
+        except ValueError:  # compiled functions may have no signature
+            self._extras = []
+
+    def catch_up(self, histories: Sequence[Start]) -> None:
+        """It is shown all that came before the start, for the sake of its memory."""
+        for age in range(len(histories[0].actions)):
+            before = [Start(each.observations[: age + 1], each.actions[:age]) for each in histories]
+            self.decided(age - len(histories[0].actions), before, range(len(before)))
+
+    def decided(self, t: int, histories: Sequence[Start], running: Sequence[int]) -> list[Chosen]:
+        seen: Observation = (
+            observations.stack([each.observation for each in histories])
+            if self._is_batched
+            else observations.copy(histories[0].observation)
+        )
+        extras = {name: self._extra(name, seen, histories, running) for name in self._extras}
+        whereabouts.at(max(t, 0))
+        try:
+            result = self._act(goals.plain(seen), **extras)
+        except Exception as error:
+            raise UserCodeError(f"{self._who} raised {type(error).__name__} {_when(t)}: {error}") from error
+        whereabouts.at(-1)
+        try:
+            parts = (
+                (result.action, result.value, result.alternatives)
+                if isinstance(result, Decision)
+                else (result, None, None)
+            )
+            if not self._is_batched:
+                return [self._checked(*parts)]
+            rows = [_rows(part, len(histories)) for part in parts]
+            return [self._checked(*(part[row] for part in rows)) for row in running]
+        except _Unusable as fault:
+            raise UserCodeError(f"{self._who} {fault} {_when(t)}.") from None
+
+    def _extra(self, name: str, seen: Observation, histories: Sequence[Start], running: Sequence[int]) -> Any:
+        if name == "goal":
+            return goals.of(seen)
+        if name == "running":
+            flags: Flags = np.isin(range(len(histories)), running)
+            return flags
+        if not histories[0].actions:
+            return None
+        taken = np.array([each.actions[-1] for each in histories])
+        return taken if self._is_batched else taken[0]
+
+    def _checked(self, action: Any, value: Any, alternatives: Any) -> Chosen:
+        if value is not None:
+            numbers = _numbers(value, "value")
+            if numbers.size != 1 or not math.isfinite(value := numbers.item()):
+                raise _Unusable(f"gave the value {numbers}, which is not one finite number,")
+        action, others = self._legal(action, "action"), list[Array]()
+        if isinstance(alternatives, Mapping):
+            alternatives = sorted(alternatives, key=lambda each: -_numbers(alternatives[each], "score").sum())
+        if not (alternatives is None or np.iterable(alternatives)):
+            raise _Unusable(f"gave the alternatives {alternatives!r:.60}, which are no list of actions,")
+        for each in () if alternatives is None else alternatives:
+            other = self._legal(each.action if isinstance(each, Decision) else each, "alternative")
+            if all(other.tobytes() != known.tobytes() for known in (action, *others)):
+                others.append(other)
+            if len(others) == MOST_ALTERNATIVES:
+                break
+        return Chosen(action, math.nan if value is None else value, tuple(others))
+
+    def _legal(self, given: Any, what: str) -> Array:
+        space, action = self._space, _numbers(given, what)
+        if action.shape != space.low.shape:
+            if not (action.size == space.low.size == 1 and action.ndim <= 1):
+                raise _Unusable(
+                    f"gave an {what} of shape {action.shape}, where the reference takes {space.low.shape},"
+                )
+            action = action.reshape(space.low.shape)
+        # As Python's numbers, since NumPy takes several times as long over a few.
+        for low, each, high in zip(self._low, action.ravel().tolist(), self._high, strict=True):
+            if not (low <= each <= high and math.isfinite(each) and (space.is_continuous or each % 1 == 0)):
+                whole = "whole numbers from " * (not space.is_continuous)
+                raise _Unusable(f"gave the {what} {action}, outside the reference's space ({whole}{space}),")
+        return action.astype(space.low.dtype)
+
+
+def _numbers(given: Any, what: str) -> Floats:
+    try:
+        array = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given)
+    except (TypeError, ValueError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        hint = " (for more than an action, return a wmaudit.Decision)" * isinstance(given, tuple)
+        raise _Unusable(f"gave the {what} {given!r:.60}, which is not made of numbers{hint},")
+    return array
+
+
+def _rows(part: Any, size: int) -> Any:
+    if part is None:
+        return [None] * size
+    part = _numbers(part, "batch") if hasattr(part, "shape") else part
+    if not (isinstance(part, list | tuple) or np.ndim(part)) or len(part) != size:
+        raise _Unusable(f"gave {part!r:.60}, which has no row for each of the batch's {size} episodes,")
+    return part
+
+
+def _when(t: int) -> str:
+    return f"at step {t:,}" if t >= 0 else f"at step {t:,}, in the history before the start"
+
+
+def _wanted(signature: inspect.Signature, names: Sequence[str]) -> list[str]:
+    """Any default but None is the user's own choice."""
+    known = signature.parameters
+    return [
+        name
+        for name in names
+        if name in known and (known[name].default is None or known[name].default is known[name].empty)
+    ]
+
+
+def _binds(signature: inspect.Signature, given: Sequence[Any], extras: Sequence[str]) -> bool:
+    try:
+        bound = signature.bind(*given, **dict.fromkeys(extras))
+    except TypeError:
+        return False
+    return not given or next(iter(bound.arguments)) not in _OF_MAKE

@@ -1,0 +1,180 @@
+"""The agent with one part of its model swapped for the real thing."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wmaudit.agents.replanning import Replanning
+from wmaudit.audits.agent.arms import Arms, objective_of
+from wmaudit.core import goals, observations
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Start
+from wmaudit.core.errors import InputError
+from wmaudit.core.observations import Features
+from wmaudit.core.returns import total_return
+from wmaudit.experiment.experiment import Experiment, trial_plans
+from wmaudit.experiment.lookahead import (
+    IN_BATCHES,
+    MOST_REFERENCE_STEPS,
+    is_batched,
+    reference_draws,
+    steps_for_a_candidate,
+)
+from wmaudit.experiment.randomness import differ
+from wmaudit.models.averages import Averaged
+from wmaudit.models.dynamics import Dynamics
+from wmaudit.models.frameworks import Framework, Native
+from wmaudit.models.rollouts import RolledModel
+from wmaudit.models.scorers import Scorer
+from wmaudit.models.stepping import Stepping
+from wmaudit.models.stepwise import StepModel
+from wmaudit.planners.gradient import GradientAscent
+from wmaudit.planners.tree import PUCT
+from wmaudit.simulators.as_model import environment_model
+from wmaudit.simulators.forms import Environment
+from wmaudit.simulators.functions import BatchedReference
+
+_TO_PLACE = 5  # steps of the simulator that it costs to put it into a state and step it once
+_LATENT = "The model's state is not the observation, so the simulator cannot be put into it."
+
+
+def swapped(arms: Arms, part: str) -> Replanning | str:
+    """Or why it cannot be had."""
+    experiment, agent = arms.experiment, arms.agents[arms.audited]()
+    assert isinstance(agent, Replanning)
+    if not experiment.planner_scores:
+        return "The planner never calls the score function."
+    if part == "value":  # the real thing is unknown, and the planner on the reference has none
+        return replace(agent, model=Averaged(experiment.model.without_value(), experiment.draws))
+    if not (stepping := experiment.model.stepping):
+        return "Only a single model that steps has parts to swap."
+    if isinstance(experiment.planner, GradientAscent):
+        return "The simulator has no gradients."
+    if not experiment.replays.runs:
+        return "The reference does not replay."
+    is_tree, settings = isinstance(experiment.planner, PUCT), experiment.settings
+    in_batches = is_batched(experiment, objective_of(experiment))
+    branches = part == "dynamics" and not (is_tree or stepping.dynamics.filter)
+    real = None if branches and not in_batches else _real_steps(experiment, stepping)
+    every = settings.replan_every or 1
+    cost = steps_for_a_candidate(experiment, arms.steps, every) * reference_draws(experiment)
+    if isinstance(real, StepModel):
+        model: Scorer = Averaged(
+            _mixed(stepping, real, part, experiment.features),
+            max(experiment.draws, reference_draws(experiment)),
+        )
+        cost = (
+            -(-arms.steps // every)
+            * (1 if is_tree else settings.horizon)
+            * _TO_PLACE
+            // (IN_BATCHES if in_batches else 1)
+        )
+    elif branches:
+        model = _Grounded(experiment, stepping)
+    else:
+        return str(real)
+    if (cost := cost * agent.budget * settings.cases) > MOST_REFERENCE_STEPS:
+        return (
+            f"It would take as long as {cost:,} steps of the simulator, past the limit of "
+            f"{MOST_REFERENCE_STEPS:,}."
+        )
+    return replace(agent, model=model, guide=None if is_tree else stepping)
+
+
+def _real_steps(experiment: Experiment, stepping: Stepping) -> StepModel | str:
+    """The simulator as a step function, if it can take the model's own states."""
+    reference, discount = experiment.reference, experiment.settings.discount
+    if not _keeps_observations(experiment, stepping):
+        return _LATENT
+    if isinstance(reference, BatchedReference):
+        return reference.scorer(discount)
+    make, _, set_state = reference.recipe
+    if reference.set_state and not reference.is_lent:
+        plans = trial_plans(experiment.space.within(experiment.declared), experiment.settings.seed)
+        try:
+            real = environment_model(
+                Environment(make, set_state=set_state), reference, plans, discount, experiment.stack
+            )
+        except InputError as error:
+            return str(error)
+        if isinstance(real, StepModel):
+            return real
+    return "The simulator cannot be put into the state of an observation. Give its Environment a set_state."
+
+
+def _keeps_observations(experiment: Experiment, stepping: Stepping) -> bool:
+    if stepping.dynamics.filter:
+        return False
+    starts = [experiment.start(case) for case in range(min(experiment.settings.cases, 4))]
+    with stepping.begun(starts, experiment.rng(0, "trial")) as cursor:
+        try:
+            state = observations.map_arrays(stepping.dynamics.framework.get, cursor.root.state)
+        except (TypeError, ValueError):
+            return False
+    seen = observations.stack([starts[row].observation for row in cursor.rows])
+    ours, theirs = (list(observations.named_arrays(goals.plain(each))) for each in (state, seen))
+    return [name for name, _ in ours] == [name for name, _ in theirs] and not any(
+        a.dtype.kind not in "biuf" or differ(a.astype(float), b.astype(float))
+        for (_, a), (_, b) in zip(ours, theirs, strict=True)
+    )
+
+
+def _mixed(own: Stepping, real: StepModel, part: str, features: Features) -> RolledModel:
+    """In NumPy, with observations for states."""
+    arrays = own.dynamics.framework
+
+    def step(
+        state: Native, actions: Array, _: object, rng: np.random.Generator
+    ) -> tuple[Native, Native, Native]:
+        is_finite = np.isfinite(features.of(state)).all(axis=1)
+        true = real.step(observations.map_arrays(np.nan_to_num, state), actions.copy(), rng)
+        with own.at(state, len(actions), rng) as cursor:
+            said = cursor.after(cursor.root.state, actions)
+            following = observations.map_arrays(lambda each: arrays.get(each)[: len(actions)], said.state)
+        return (
+            true.observations if part == "dynamics" else following,
+            np.where(is_finite, true.rewards, np.nan) if part == "reward" else said.rewards,
+            true.terminated if part == "ending" else said.ended,
+        )
+
+    def head(name: str, state: Native, rng: np.random.Generator) -> Any:
+        with own.at(state, len(next(observations.named_arrays(state))[1]), rng) as cursor:
+            return getattr(cursor.root, name)
+
+    dynamics = Dynamics(
+        Framework(),
+        step,
+        value=(lambda state, _, rng: head("values", state, rng)) if own.dynamics.value else None,
+        prior=(lambda state, rng: head("priors", state, rng)) if own.has_prior else None,
+    )
+    return RolledModel(dynamics, own.discount, "swapped")
+
+
+class _Grounded(Scorer):
+    """Plans run in the simulator, and the model says what each real state pays, and whether it ends."""
+
+    def __init__(self, experiment: Experiment, own: Stepping) -> None:
+        self._experiment, self._own = experiment, own
+
+    def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
+        experiment, case, horizon = self._experiment, start.case, plans.shape[1]
+        noises = experiment.noise_seeds(case.number, f"lookahead {len(case.prefix)}")
+        runs = list(experiment.reference.run_each(case, plans, noises))
+        paths = [(row, run.observations) for row, own in enumerate(runs) for run in own]
+        # Past a real ending, the model is asked about the last state again.
+        seen = observations.stack(
+            [path[min(t, len(path) - 1)] for _, path in paths for t in range(horizon + 1)]
+        )
+        rows = np.array([row for row, _ in paths])
+        scores = self._scores(seen, np.concatenate([plans, plans[:, -1:]], axis=1)[rows], rng)
+        return np.asarray(np.bincount(rows, scores) / np.bincount(rows))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _scores(self, seen: Native, actions: Array, rng: np.random.Generator) -> Floats:
+        shape, discount = actions.shape[:2], self._own.discount
+        with self._own.at(seen, shape[0] * shape[1], rng) as cursor:
+            said = cursor.after(cursor.root.state, actions.reshape(-1, *actions.shape[2:]))
+        rewards, ends = said.rewards.reshape(shape)[:, :-1], said.ended.reshape(shape)[:, :-1]
+        last = discount ** (shape[1] - 1) * cursor.root.values.reshape(shape)[:, -1]
+        return np.asarray(total_return(rewards, ends, discount) + np.where(ends.any(axis=1), 0.0, last))

@@ -1,0 +1,177 @@
+"""Environments that are pure JAX functions: gymnax's, and those with Brax's `State`, as Playground's are.
+
+Their own Gymnasium wrappers reset by themselves and hold one state, so they can neither branch nor batch.
+"""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, Self
+
+import gymnasium
+import jax
+import numpy as np
+
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array
+from wmaudit.core.errors import InputError
+from wmaudit.models.frameworks.jax_arrays import Jax
+from wmaudit.simulators.lanes import Lane, Stepped
+from wmaudit.simulators.spaces import as_gymnasium
+
+_SHOWN = ("success", "is_success", "goal", "desired_goal")  # of an info, which can hold a whole simulator
+_BRAX_STEPS = 1000  # its trainers' default, since an unwrapped environment has no limit
+
+_row_of = jax.jit(lambda batch, row: jax.tree.map(lambda part: part[row], batch))
+_rows_of = jax.jit(lambda batch, rows: jax.tree.map(lambda part: part[rows], batch))
+_as_batch = jax.jit(lambda state: jax.tree.map(lambda part: part[None], state))
+
+
+class JaxLane(Lane):
+    """Its `reset(key)` gives (state, obs, info). Its `step(key, state, action)` gives the next state, and
+    (obs, reward, ended, info).
+    """
+
+    forks = True
+
+    def __init__(
+        self,
+        name: str,
+        reset: Callable[..., Any],
+        step: Callable[..., Any],
+        action_space: gymnasium.Space[Any],
+        time_limit: int | None,
+        *,
+        draws: bool,
+    ) -> None:
+        self.name, self.action_space, self.time_limit, self._draws = name, action_space, time_limit, draws
+
+        def from_seed(seed: Any, state: Any, action: Any) -> Any:
+            return step(jax.random.PRNGKey(seed), state, action)
+
+        self._reset = jax.jit(lambda seed: _typed(reset(jax.random.PRNGKey(seed))))
+        self._step, self._step_batch = jax.jit(from_seed), jax.jit(jax.vmap(from_seed))
+        self._state: Any = None  # after a step together, that of the whole batch
+        self._row: int | None = None
+        self._steps = 0
+
+    def another(self) -> Self:
+        """In the same state, with noise of its own."""
+        lane = copy.copy(self)
+        lane.np_random = np.random.default_rng(0)
+        return lane
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, *shown = self._reset(np.uint32((seed or 0) % 2**32))
+        self._row, self._steps, self._ahead = None, 0, None
+        seen, info = jax.tree.map(np.asarray, shown)
+        return seen, info
+
+    def stepped(self, lanes: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
+        seeds = np.array([lane.np_random.integers(2**31) if self._draws else 0 for lane in lanes], np.uint32)
+        if len(lanes) == 1:
+            state, shown = self._step(seeds[0], lanes[0]._alone(), np.asarray(actions[0]))
+            return [lanes[0]._moved(state, None, *jax.tree.map(np.asarray, shown))]
+        batch, rows, size = self._joined(lanes)
+        places = np.zeros(size, int)  # rows that have ended, or only pad, copy the first
+        places[rows] = range(len(rows))
+        batch, shown = self._step_batch(seeds[places], batch, np.asarray(actions)[places])
+        seen, rewards, ended, info = jax.tree.map(np.asarray, shown)
+        return [
+            lane._moved(batch, row, _part(seen, row), rewards[row], ended[row], _part(info, row))
+            for lane, row in zip(lanes, rows, strict=True)
+        ]
+
+    def _alone(self) -> Any:
+        return self._state if self._row is None else _row_of(self._state, self._row)
+
+    def _joined(self, lanes: Sequence[Self]) -> tuple[Any, list[int], int]:
+        first, rows, size = lanes[0], [lane._row or 0 for lane in lanes], Jax().padded(len(lanes))
+        if all(lane._state is first._state for lane in lanes):
+            if first._row is not None and len(set(rows)) == len(rows):
+                return first._state, rows, len(jax.tree.leaves(first._state)[0])
+            batch = _as_batch(first._state) if first._row is None else first._state
+        else:
+            batch = jax.tree.map(lambda *parts: jax.numpy.stack(parts), *(lane._alone() for lane in lanes))
+            rows = list(range(len(lanes)))
+        return _rows_of(batch, np.resize(rows, size)), list(range(len(lanes))), size
+
+    def _moved(self, state: Any, row: int | None, seen: Any, reward: Any, ended: Any, info: Any) -> Stepped:
+        self._state, self._row, self._steps = state, row, self._steps + 1
+        return seen, float(reward), bool(ended), self._steps == self.time_limit, info
+
+
+def named(library: str, name: str, options: dict[str, Any]) -> Lane:
+    """A gymnax option is one of its parameters, or else an argument of its `make`."""
+    if library == "brax":
+        limit = options.pop("episode_length", _BRAX_STEPS)
+        return of_states(import_module("brax.envs").get_environment(name, **options), f"brax/{name}", limit)
+    if library == "playground":
+        registry = import_module("mujoco_playground").registry
+        return of_states(registry.load(name, config_overrides=options or None), f"playground/{name}")
+    make = import_module("gymnax").make
+    settable = {key: options.pop(key) for key in [*options] if hasattr(make(name)[1], key)}
+    environment, params = make(name, **options)
+    return of_gymnax(environment, params.replace(**settable))
+
+
+def of_gymnax(environment: Any, params: Any = None) -> Lane:
+    params = environment.default_params if params is None else params
+    limit = int(params.max_steps_in_episode)
+    if not hasattr(environment, "is_truncated"):
+        raise InputError("This gymnax cannot tell a time limit from an ending. Install version 1 or later.")
+    if hasattr(environment, "_env"):
+        raise InputError("Give the gymnax environment without its wrappers, which reset by themselves.")
+
+    def reset(key: Any) -> Any:
+        seen, state = environment.reset_env(key, params)
+        return state, seen, {}
+
+    def step(key: Any, state: Any, action: Any) -> Any:
+        seen, state, reward, ended, info = environment.step_env(key, state, action, params)
+        return state, (seen, reward, ended, _shown(info))
+
+    space = as_gymnasium(environment.action_space(params))
+    return JaxLane(f"gymnax/{environment.name}", reset, step, space, limit, draws=True)
+
+
+def of_states(environment: Any, name: str | None = None, limit: int | None = None) -> Lane:
+    """Its noise comes from a key in the state, and so counts as part of the start."""
+    # These two put the next episode's start in place of the last step, or make a batch of their own.
+    while type(environment).__name__.endswith(("AutoResetWrapper", "VmapWrapper")):
+        environment = environment.env
+    inner = environment.env if type(environment).__name__ == "EpisodeWrapper" else environment
+    repeat = environment.action_repeat if inner is not environment else 1
+    config = getattr(inner, "_config", None)
+    limit = limit or getattr(environment, "episode_length", getattr(config, "episode_length", None))
+    while type(inner).__name__.endswith("VmapWrapper"):
+        inner = inner.env
+
+    def reset(key: Any) -> Any:
+        state = inner.reset(key)
+        return state, state.obs, _shown(state.info)
+
+    def step(_: Any, state: Any, action: Any) -> Any:
+        reward = 0.0
+        for _ in range(repeat):
+            state = inner.step(state, action)
+            reward += state.reward
+        return state, (state.obs, reward, state.done, _shown({**state.metrics, **state.info}))
+
+    space = gymnasium.spaces.Box(-1, 1, (int(inner.action_size),), np.float32)
+    name = name or type(getattr(inner, "unwrapped", inner)).__name__
+    return JaxLane(name, reset, step, space, limit and -(-int(limit) // repeat), draws=False)
+
+
+def _shown(info: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: info[key] for key in _SHOWN if key in info}
+
+
+def _typed(tree: Any) -> Any:
+    """Or the first step would be compiled apart, for a state that holds Python's numbers."""
+    return jax.tree.map(lambda part: jax.numpy.asarray(part, jax.numpy.result_type(part)), tree)
+
+
+def _part(batch: Any, row: int) -> Any:
+    return batch[row] if type(batch) is np.ndarray else observations.take(batch, row)
