@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import random
 import time
 
 import gymnasium
@@ -372,6 +373,35 @@ def test_a_bad_step_fails_its_case_alone(fault, said):
     assert 0 < len(on_the_right) == len(stored["failed_cases"]) == 6 - len(stored["cases"]) < 6
     for each in stored["failed_cases"]:
         assert all(part in each["message"] for part in ("At budget 3", said, "at step 4"))
+
+
+def test_a_bad_step_in_a_warm_up_fails_its_case_alone():
+    stored = audit(faulty(lambda: 1 / 0), budgets=[3], warm_up=6)
+    assert 0 < len(stored["cases"]) == 6 - len(stored["failed_cases"]) < 6
+    assert "at step 4" in stored["failed_cases"][0]["message"]
+
+
+def test_an_agent_and_a_reference_that_share_the_global_generator():
+    class Drifting(Cart):
+        def reset(self, *, seed=None, options=None):
+            random.seed(seed)
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            return super().step(action + random.random())
+
+    stored = audit(lambda: lambda obs: Decision(0.0, value=random.random()), Drifting)
+    assert check(stored, "isolation")["status"] == "passed"
+    assert all(case["executed"] == [case["baseline"]] for case in stored["cases"])
+
+
+def test_a_leak_through_a_file(tmp_path):
+    def make():
+        level = float(note.read_text())
+        return lambda obs: note.write_text(f"{np.tanh(obs[0])}") and level
+
+    (note := tmp_path / "last").write_text("0")
+    assert "cannot be read" in check(audit(make), "isolation")["cause"]
 
 
 def test_a_bad_row_of_a_batch_fails_its_case_alone():

@@ -5,8 +5,10 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from wmaudit.core import whereabouts
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
+from wmaudit.core.errors import UserCodeError
 from wmaudit.simulators.episodes import Episode, Trajectory, play
 from wmaudit.simulators.reference import Reference
 
@@ -60,8 +62,20 @@ class RealEpisodes:
         self._running = dict(enumerate(self.histories))
 
     def under(self, agent: Agent) -> list[Trajectory]:
+        def acted(t: int) -> Array:
+            whereabouts.at(t)
+            try:
+                return act(t, self._running)
+            except UserCodeError as error:
+                if " at step " not in str(error):
+                    error.args = (f"{error} (at step {t:,})",)
+                raise
+            finally:
+                whereabouts.at(-1)
+
+        whereabouts.begin("The agent")
         with agent.acting([case for case, _ in self._origins]) as act:
-            play(self, lambda t: act(t, self._running), self._steps)
+            play(self, acted, self._steps)
         return [episode.trajectory() for episode in self._episodes]
 
     def step(self, actions: Array) -> bool:

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ MOST_ALTERNATIVES = 3  # of a decision that are ever played
 _OF_MAKE, _OF_ACT = ("rng", "seed", "size"), ("goal", "last_action", "running")
 _USAGE = "make(budget) or make(), which returns act(obs)"
 _ROUNDING = 1e-6
+_AS_IT_IS = nullcontext()
 
 
 class Chosen(NamedTuple):
@@ -64,6 +65,7 @@ class Deciding:
     space: PlanSpace
     budget: float | None
     root: int
+    takes_turns: bool = False  # with the reference, on the global generators
     forced: Sequence[Array] | Array = ()  # first actions of one episode, taken whatever it decides
     fresh_noise: int | None = None  # the seed of its draws after those
     chosen: list[list[Chosen]] = field(default_factory=list)
@@ -79,7 +81,9 @@ class Deciding:
                     histories.extend(starts.values())
                     agent.catch_up(histories)
                 if self.fresh_noise is not None and t == len(self.forced):
-                    noise.reseed([agent.rng, *noise.global_sources()], self.fresh_noise)
+                    noise.reseed(
+                        [agent.rng, *([] if self.takes_turns else noise.global_sources())], self.fresh_noise
+                    )
                 found = agent.decided(t, histories, list(starts))
                 for row, each in zip(starts, found, strict=True):
                     self.chosen[row].append(each)
@@ -93,17 +97,18 @@ class Deciding:
     def instance(self, case: int, size: int) -> Iterator["Instance"]:
         """Whatever it draws, from any generator but one of its own, follows from the case."""
         rng = seeds.generator(self.root, case, "agent noise")
-        with seeds.global_generators_from(seeds.advance(rng) >> 31):
-            try:
-                yield Instance(self.box, self.space, self.budget, rng, size)
-            finally:
-                whereabouts.at(-1)
+        with ExitStack() as stack:
+            stack.callback(whereabouts.at, -1)
+            stack.enter_context(seeds.global_generators_from(seeds.advance(rng) >> 31))
+            agent = Instance(self, rng, size)
+            if self.takes_turns:
+                stack.close()
+            yield agent
 
 
 class Instance:
-    def __init__(
-        self, box: BlackBox, space: PlanSpace, budget: float | None, rng: np.random.Generator, size: int
-    ) -> None:
+    def __init__(self, agent: Deciding, rng: np.random.Generator, size: int) -> None:
+        box, space, budget, self._takes_turns = agent.box, agent.space, agent.budget, agent.takes_turns
         self.rng, self._is_batched, self._space = rng, box.is_batched, space
         self._who = "The agent" if budget is None else f"At budget {budget_text(budget)}, the agent"
         slack = _ROUNDING * (1 + np.minimum(np.abs(space.low), np.abs(space.high))) * space.is_continuous
@@ -140,7 +145,12 @@ class Instance:
         extras = {name: self._extra(name, seen, histories, running) for name in self._extras}
         whereabouts.at(max(t, 0))
         try:
-            result = self._act(goals.plain(seen), **extras)
+            with (
+                seeds.global_generators_from(seeds.advance(self.rng) >> 31)
+                if self._takes_turns
+                else _AS_IT_IS
+            ):
+                result = self._act(goals.plain(seen), **extras)
         except Exception as error:
             raise UserCodeError(f"{self._who} raised {type(error).__name__} {_when(t)}: {error}") from error
         whereabouts.at(-1)

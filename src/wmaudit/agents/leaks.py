@@ -27,6 +27,7 @@ _MOST_SUSPECTS = 12
 _FOR_NOISE = re.compile(
     r"(?<![a-z])(p?rng|key|seed)s?(?![a-z])[^.]*$", re.IGNORECASE
 )  # JAX's are plain arrays
+_OUT_OF_REACH = "draws random numbers, or keeps state, out of the audit's reach"
 _FIX = (
     "Create it inside the function that makes the agent, or reset it there. If it only seeds random draws, "
     "set it from a parameter named seed."
@@ -61,12 +62,14 @@ class Isolation:
             _restore(other, names)
             return self._shown(fixing_noise=True)
 
-        self._has_generators = False
         usual = from_state(now, [])
         if not _same(usual, from_state(now, [])):
-            return _unrepeatable("draws random numbers, or keeps state, out of the audit's reach")
+            return _unrepeatable(_OUT_OF_REACH)
         self._shown(backwards=True, fixing_noise=True)
-        for other in (self._first, self._shared()):
+        later = self._shared()
+        if not _same(usual, from_state(now, [])):
+            return _leak("through something that cannot be read, such as a file, a large array or a library")
+        for other in (self._first, later):
             suspects = [name for name in self._changed(now, other) if not _is_noise(name, other[name])]
             if suspects and not _same(usual, from_state(other, suspects)):
                 alone = [
@@ -74,13 +77,7 @@ class Isolation:
                 ]
                 return _leak(f"through {listing([f'`{name}`' for name in alone or suspects], 4)}")
         keys = [name for name in self._changed(now, self._first) if _is_noise(name, now[name])]
-        if keys or self._has_generators:
-            return _unrepeatable(
-                f"draws from {f'`{keys[0]}`' if keys else 'a generator of its own'}, which no seed reaches"
-            )
-        return _leak(
-            "through something that cannot be read, such as a file, a large array or a library's own state"
-        )
+        return _unrepeatable(f"draws from `{keys[0]}`, which no seed reaches" if keys else _OUT_OF_REACH)
 
     def _shown(self, *, backwards: bool = False, fixing_noise: bool = False) -> Floats:
         """Its decisions on the opening. An agent that now raises has not repeated itself."""
@@ -91,7 +88,6 @@ class Isolation:
                 reached = [*self._shared().values(), *holdings(agent.made, "act").values()]
                 sources = list({id(each.value): each.value for each in reached if each.is_generator}.values())
                 noise.reseed(sources, 0)
-                positions = list(map(noise.position, sources))
             agent.catch_up(
                 [Start(each.observations[: before + 1], each.actions[:before]) for each in histories]
             )
@@ -103,9 +99,6 @@ class Isolation:
                     for each in histories
                 ]
                 decisions.append(agent.decided(t, seen, rows))
-            if fixing_noise:
-                moved = zip(sources, positions, strict=True)
-                self._has_generators |= any(noise.position(a) != b for a, b in moved if a is not agent.rng)
         return _flat(decisions)
 
     def _shared(self) -> Holdings:

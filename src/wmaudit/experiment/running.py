@@ -25,7 +25,7 @@ def run(
     """`going_on` is called between the two. Cases that failed in an earlier run are tried again."""
     records = study.records
     stored = {record.case for record in records.finished}
-    missing = sorted(set(records.cases) - stored)
+    missing = sorted(set(records.cases) - stored - set(study.lost))
     records.checked = None  # stored checks may be another model's
     shown = bar.add_task(study.doing, total=len(records.cases), completed=len(stored))
     schedule = Schedule(study, bench.experiment, missing, placement.is_here, partial(bar.advance, shown))
@@ -34,5 +34,7 @@ def run(
         going_on(rechecked(study, bench.experiment, executor) if stored else None)
         for record in records.finished:
             check_range(bench.experiment.settings, record.case, study.outcomes(record))
+        for case in set(study.lost) - stored:
+            records.add(records.kind(case, bench.experiment.case(case).seed, study.lost[case]))
         bar.update(shown, description=study.doing)
         schedule.run(executor)

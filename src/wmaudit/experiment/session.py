@@ -36,6 +36,7 @@ from wmaudit.report.report import Report
 from wmaudit.results.figures import with_reasons
 from wmaudit.runs.executors import Placement
 from wmaudit.runs.store import CASES, Store
+from wmaudit.runs.tasks import Failure
 
 _WARM_UPS = "warm-ups"
 
@@ -58,6 +59,7 @@ class Session(Generic[Parts]):
     store: Store | None = None
     doubts: tuple[str, ...] = ()
     reused: dict[str, Reuse] = field(default_factory=dict)  # by the folder of a study's records
+    lost: dict[int, Failure] = field(default_factory=dict)  # cases that failed as they warmed up
 
     def resume(self, audit: str, **settings: Any) -> Store | None:
         """Opens the stored run. It comes after every trial, so that bad input costs no stored case."""
@@ -79,7 +81,7 @@ class Session(Generic[Parts]):
 
     def run(self, study: Study) -> None:
         self.warm_up(study.records.cases)
-        self._run(study)
+        self._run(replace(study, lost=self.lost))
 
     def run_aside(self, study: Study) -> None:
         """A study that follows from the stored cases' figures. It is not stored, and so never stale."""
@@ -100,12 +102,13 @@ class Session(Generic[Parts]):
                     raise
         return records
 
-    def warm_up(self, cases: range) -> None:
+    def warm_up(self, cases: range, *, survives_failures: bool = False) -> None:
         experiment = self.bench.experiment
-        is_done = all(case in experiment.prefixes for case in cases)
+        is_done = all(case in experiment.prefixes or case in self.lost for case in cases)
         if experiment.settings.warm_up and not (is_done or experiment.reference.logs):
             records = Records(Record, cases, self.store, folder=_WARM_UPS)
-            self._run(Study("Warming up", records, warm_ups.warmed_up))
+            self._run(Study("Warming up", records, warm_ups.warmed_up, survives_failures=survives_failures))
+            self.lost |= {each.case: each.failure for each in records.failed if each.failure}
             experiment.prefixes.update(
                 {each.case: each.prefix for each in records.finished if each.prefix is not None}
             )

@@ -8,6 +8,7 @@ from wmaudit.core.checks import Check
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.records import Records
+from wmaudit.runs.tasks import Failure
 
 CHECKED_CASES = 10
 
@@ -38,6 +39,7 @@ class Study:
     badness: Callable[[Any], float] = lambda record: 0.0
     beliefs: Beliefs = _one_model
     shared_among: Callable[[int], Mapping[Any, int]] | None = None  # if it depends on the number of cases
+    lost: Mapping[int, Failure] = field(default_factory=dict)  # cases that failed before it began
 
 
 def group_of(case: int, size: int, cases: range) -> range:

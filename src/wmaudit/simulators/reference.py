@@ -63,7 +63,7 @@ class Reference:
         self._saved: tuple[object, snapshots.Snapshot, Start] | None = None
         self._sources: list[noise.Source] | None = None  # known while the same start is restored
         self.playing: Episode | None = None
-        self._global_sources = noise.global_sources_seeded_by(self._reset)
+        self.global_sources = noise.global_sources_seeded_by(self._reset)
         self._instabilities = _mujoco_instabilities(self.environment)
 
     def close(self) -> None:
@@ -104,7 +104,7 @@ class Reference:
         spec, starts, set_state = self.recipe
         if self.lane:
             return Reference(self.lane.another, starts, set_state)
-        environment = None if self._global_sources or self.is_lent else opened(spec)
+        environment = None if self.global_sources or self.is_lent else opened(spec)
         if environment is None or environment.unwrapped is self.environment.unwrapped:
             return None
         return Reference(lambda: environment, starts, set_state)
@@ -192,7 +192,7 @@ class Reference:
         if self.restores and self._saved and self._saved[0] == case.key:
             self._saved[1].restore()
             self.playing = None
-            self._sources = self._sources or noise.own_sources(self.environment) + self._global_sources
+            self._sources = self._sources or noise.own_sources(self.environment) + self.global_sources
             return self._saved[2]
         start = Start([self._reset(case.seed)])
         if len(case.prefix):
@@ -207,7 +207,7 @@ class Reference:
         return start
 
     def _episode(self, first: Observation, steps: int, noise_from: Mapping[int, int]) -> Episode:
-        sources = self._sources or noise.own_sources(self.environment) + self._global_sources
+        sources = self._sources or noise.own_sources(self.environment) + self.global_sources
         self.playing = Episode(self.environment, sources, self._instabilities, first, steps, noise_from)
         self.playing.details = [] if self.keeps_details else None
         return self.playing

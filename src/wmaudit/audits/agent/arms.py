@@ -129,7 +129,12 @@ class OwnAgentJob(AgentJob):
         experiment.reference.show_goal()
         for number, budget in enumerate(self.own_budgets, 1):
             arms.agents[searching("model", number)] = partial(
-                Deciding, self.agent, experiment.declared, budget, root
+                Deciding,
+                self.agent,
+                experiment.declared,
+                budget,
+                root,
+                bool(experiment.reference.global_sources),
             )
         return arms
 

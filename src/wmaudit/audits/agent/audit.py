@@ -135,7 +135,7 @@ def _audit(session: Session[Arms], *, earlier: Json | None, diagnose: bool) -> R
         held=own["baseline"],
         own_budgets=own_budgets,
     )
-    session.warm_up(range(settings.cases))
+    session.warm_up(range(settings.cases), survives_failures=True)
     names, shown = (
         (BASELINE, *[GIVEN] * is_policy(job.yardstick), *searches),
         plain(own | session.shown_settings()),

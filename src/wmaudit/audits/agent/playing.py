@@ -69,7 +69,8 @@ class Recalling:
     played: tuple[Played, ...]
 
     def __call__(self, bench: Bench[Arms], cases: range) -> list[Played]:
-        return [self.played[case] for case in cases]
+        # A stored run may have had more cases, which are not looked at.
+        return [self.played[min(case, len(self.played) - 1)] for case in cases]
 
 
 def study_of(
