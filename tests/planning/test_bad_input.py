@@ -25,8 +25,7 @@ UNBOUNDED = line(reach, actions=gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.f
         ({"reference": "Pendelum-v1"}, "Did you mean: `Pendulum`"),
         ({"reference": "Pendulum-v0"}, "Pendulum-v1"),
         ({"reference": "Pendulum-v1,gravity=3"}, "gravity"),
-        ({"reference": Line(reach)}, "lambda"),
-        ({"reference": lambda: gymnasium.make_vec("CartPole-v1", 2)}, "vector"),
+        ({"reference": object()}, "reset and step"),
         ({"reference": lambda: None}, "gymnasium.Env"),
         ({"reference": line(reach, actions=gymnasium.spaces.Text(3))}, "action space"),
         (

@@ -53,7 +53,7 @@ def at_fault(parts: Json | None) -> str:
 
 
 def claims(parts: Json | None, overruled: Json | None) -> Iterator[Claim]:
-    if parts:
+    if parts and (parts["at_fault"] or len(parts["each"]) > 1):
         is_tested = parts["basis"] == "swap" or parts["at_fault"] == "value"
         text = at_fault(parts).strip() or "No single part of the model is shown to be at fault."
         yield "part", "statistical" if is_tested else "observed", text

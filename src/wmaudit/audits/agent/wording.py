@@ -184,10 +184,8 @@ class Wording:
                 inference.gains(inference.audited, fewest),
                 inference.lead(inference.audited, fewest),
             )
-            going = (
-                f"going from {budget_text(setup.given(inference.budgets[0]))} to "
-                f"{setup.in_words(inference.budgets[-1])} gains"
-            )
+            first, last = inference.budgets[0], inference.budgets[-1]
+            going = f"going from {setup.in_words(first)} to {budget_text(setup.given(last))} gains"
             head = "More search helps" if helps else "More search is not shown to help"
             yield (
                 "search-helps" if helps else "search-limit",

@@ -65,7 +65,7 @@ def _parts(found: Json | None, shown: list[Table]) -> Iterator[Section]:
             "has no counterpart there, so it is left out instead."
         )
         skipped = [
-            f"The {each['name']} was not swapped. {each['swap_skipped']}"
+            f"There was no swap of the {each['name']}. {each['swap_skipped']}"
             for each in found["each"]
             if each["swap_skipped"]
         ]
@@ -98,10 +98,15 @@ def _where(report: AgentReport, units: Units) -> Iterator[Section]:
         f"Case {worst['case']} is the worst. The agent got {units.level(worst['executed'])} in "
         f"{count(worst['steps'], 'step')}."
     )
-    what = "plan" if report["settings"]["planner"] else "action"
-    if report["parting"] and (parting := worst["parting"]):
+    parting = report["parting"] and worst["parting"]
+    if parting and not report["settings"]["planner"]:
         story += (
-            f" The {what} that it chose at step "
+            f" After step {parting['step']:,}, what it expects falls by {number(parting['gap'])} more than "
+            "the reward explains."
+        )
+    elif parting:
+        story += (
+            f" The plan that it chose at step "
             f"{parting['decided_at']:,} promised {number(parting['gap'])} more than what followed, and the "
             f"two part after step {parting['step']:,}."
         )
