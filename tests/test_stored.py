@@ -56,7 +56,11 @@ def test_a_stored_agent_run_gives_its_report_and_goes_on(run, tmp_path, command,
     shutil.copytree(run / "run", tmp_path / "run")
     then = wmaudit.Report.load(run.parent / "agent.json").to_dict()
     now = json.loads(command("report", tmp_path, "--json").stdout)
-    assert (now["cases"], now["worst"]) == (then["cases"], then["worst"])
+
+    def as_then(cases):  # keys may have been added
+        return [{key: case[key] for key in then["cases"][0]} for case in cases]
+
+    assert (as_then(now["cases"]), now["worst"]) == (then["cases"], then["worst"])
     settings = {"horizon": 4, "budgets": [4, 8], "cases": 4, "episode_steps": 8, "warm_up": 2}
     longer = tracks.audit(tracks.FORGETS, tracks.Cart, **settings, out=tmp_path, on_change="trust")
-    assert (len(longer["cases"]), longer["cases"][:3]) == (4, then["cases"])
+    assert (len(longer["cases"]), as_then(longer["cases"][:3])) == (4, then["cases"])

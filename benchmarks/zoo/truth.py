@@ -25,7 +25,7 @@ def real_returns(world, model, draws):
 
         plan = baseline
         if model and (planner := world.options.get("planner")):
-            plan = planner_from(planner).search(
+            plan = planner_from(f"{planner},from_prior=False").search(
                 lambda plans, score=score: score(plans[0])[None], space, budget, [searching], baseline[None]
             )[0]
         elif model:

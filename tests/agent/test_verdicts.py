@@ -84,7 +84,7 @@ def test_an_exact_model_with_a_short_horizon_is_not_blamed():
 @pytest.mark.parametrize("model", [slider(), slider(noise=0.1)], ids=["means", "samples"])
 def test_noise_is_no_accusation(model, monkeypatch):
     monkeypatch.setattr(
-        "wmaudit.checks.conventions.checks_of", lambda *_, **__: []
+        "wmaudit.checks.conventions.check_conventions", lambda *_: ([], 0.0, None)
     )  # slow, and no part of a verdict
     verdicts = {
         audit(model, world(slider(noise=0.1)), seed=seed, episode_steps=10)["verdict"] for seed in range(6)

@@ -199,3 +199,25 @@ def test_the_checks_alone_are_those_of_the_audit():
     assert alone["checks"][:-1] == whole["checks"][:-1]
     assert alone["budgets"] == []
     assert audit(**LABORATORY, check_only=True)["verdict"] == "inconclusive"
+
+
+def _rare_prize(x, a, t, rng):
+    is_won = rng.random(np.shape(x) or None) < 0.01
+    return x, 1.0 * is_won, is_won
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "words"),
+    [
+        (scorer(_rare_prize, 0.83), "discount", "discount 0.83"),
+        (
+            scorer(lambda *step: ((said := _rare_prize(*step))[0], 2.5 * said[1], said[2])),
+            "reward",
+            "scale of 2.5",
+        ),
+    ],
+)
+def test_a_convention_shows_in_the_values_of_a_rare_prize(model, name, words):
+    report = audit(model=model, reference=line(_rare_prize), check_only=True)
+    assert failed(report) == [name]
+    assert words in checks(report)[name]["detail"]

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -103,11 +103,14 @@ def _of_function(function: types.FunctionType) -> Iterator[tuple[str, Any, Put |
             strict=False,
         )
         yield from _attributes(function.__name__, function)
-        for name in dict.fromkeys(
-            step.argval for step in instructions(code) if step.opname.endswith("_GLOBAL")
-        ):
+        for name in _global_names(code):
             if name in scope:
                 yield name, scope[name], partial(scope.__setitem__, name)
+
+
+@lru_cache(maxsize=4096)
+def _global_names(code: types.CodeType) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(step.argval for step in instructions(code) if step.opname.endswith("_GLOBAL")))
 
 
 def _held(value: Any, put: Put | None) -> Held:

@@ -13,6 +13,7 @@ from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import as_flags, as_numbers
+from wmaudit.models.delays import delayed, waiting
 from wmaudit.models.dynamics import gather
 from wmaudit.models.ensembles import EnsembleModel
 from wmaudit.models.filters import along
@@ -105,6 +106,12 @@ class _Imagined:
         self._state: Any = None
         self._steps: list[tuple[Floats, Flags]] = []
         self._kept: list[tuple[Observation, Array]] | None = None
+        self._waiting: list[Array] = []  # actions that have yet to act
+        if dynamics.delay:
+            example = np.asarray(actor.space.low)
+            queues = np.array([waiting(start, example, dynamics.delay) for start in starts])
+            self._waiting = list(queues.swapaxes(0, 1)[:, rows.reshape(self._shape)])
+            starts = delayed(starts, example[None, None, None], dynamics.delay)[0]
         own, self._noise = arrays.split(noise)
         encode = dynamics.encode or (lambda batch, places, _: gather(batch, places))
         observe = actor.observe if actor.latent else dynamics.filter.observe if dynamics.filter else None
@@ -130,9 +137,10 @@ class _Imagined:
         return Dream(rewards, terminated, np.resize(last, shape), list(map(by_member, seen)), actions)
 
     def step(self, actions: Array) -> bool:
-        broken = self._broken | ~_finite(actions)
+        broken = self._broken | ~observations.finite_rows(actions)
         legal = self._actor.legal(actions)[self._from_row].reshape(*self._shape, *actions.shape[1:])
-        self._state, paid, ended = self._model.advance(self._state, self._arrays.put(legal), self._own)
+        acting, *self._waiting = *self._waiting, legal
+        self._state, paid, ended = self._model.advance(self._state, self._arrays.put(acting), self._own)
         ends = np.zeros_like(broken) if ended is None else as_flags(self._numbers(ended, "terminated"))
         self._steps.append((np.where(broken, np.nan, self._numbers(paid, "reward")), ends))
         self._over = self._over | ends | broken
@@ -144,7 +152,7 @@ class _Imagined:
             shown, wanted = None, self._act(self._state, self._shape[-1])[: self._watched.size]
         else:
             shown = self._shown()
-            self._broken = ~_finite(shown)
+            self._broken = ~observations.finite_rows(shown)
             # Policies raise on NaN, and on the states that a model reaches after the end.
             unfit = self._over | self._broken
             wanted = self._act(
@@ -170,13 +178,3 @@ class _Imagined:
     def _flat(self, example: Array, part: Any) -> Array:
         checked = self._arrays.checked(part, "decoded observation", (*self._shape, *example.shape[1:]))
         return np.asarray(self._arrays.get(checked).reshape(-1, *example.shape[1:])[self._watched.ravel()])
-
-
-def _finite(batch: Observation) -> Flags:
-    """Row by row."""
-    parts = [part for _, part in observations.named_arrays(batch)]
-    finite = np.ones(len(parts[0]), bool)
-    for part in parts:
-        if part.dtype.kind == "f":
-            finite &= np.isfinite(part).reshape(len(part), -1).all(axis=1)
-    return finite

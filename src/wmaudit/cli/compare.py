@@ -23,13 +23,24 @@ def compare(
         list[str] | None,
         typer.Option(
             metavar="NAME[=SETTING,...]",
-            help="budget, horizon, replan, penalty, worst-member, halt, limit or retrain, with any settings "
-            "to choose among (replan=5,10). Repeat it for several. Default: all that apply.",
+            help="budget, horizon, replan, penalty, worst-member, halt, limit, retrain, identify or "
+            "randomise, with any settings to choose among (replan=5,10). Repeat it for several. Default: all "
+            "that apply.",
         ),
     ] = None,
     train: Annotated[
         str | None,
         typer.Option(metavar="FILE.py:NAME", help="For retrain: train(transitions) returns a new model."),
+    ] = None,
+    parameter: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=LOW:HIGH",
+            help=(
+                "For identify and randomise: one of the model's parameters, with its range. Repeat it for "
+                "several."
+            ),
+        ),
     ] = None,
     planner: Annotated[str, typer.Option(metavar="NAME|FILE.py:NAME", help=flags.PLANNERS)] = "shooting",
     horizon: flags.HorizonFlag = 30,
@@ -50,8 +61,8 @@ def compare(
     **shared: Any,
 ) -> None:
     """Which model, or which remedy, really earns the most?"""
-    given = {name: value for name, value in locals().items() if name not in ("model", "remedy")}
-    given["remedies"] = remedy or None
+    given = {name: value for name, value in locals().items() if name not in ("model", "remedy", "parameter")}
+    given |= {"remedies": remedy or None, "parameters": parameter or None}
     output.audit("compare", given, lambda: {**_models(model), "planner": load_planner(planner)})
 
 

@@ -84,7 +84,7 @@ class Output:
             if self.json:
                 print(report.to_json(), flush=True)
             else:
-                Console().print(report)
+                Console().print(report, crop=False)
         if folder:
             print(printable(f"\nThe full report is {folder / 'report.html'}"), file=sys.stderr)
         if objections := gate.objections(report):

@@ -76,6 +76,15 @@ def choose(where: Flags, if_true: Observation, if_false: Observation) -> Observa
     return map_arrays(lambda a, b: np.where(where.reshape(-1, *[1] * (a.ndim - 1)), a, b), if_true, if_false)
 
 
+def finite_rows(batch: Observation) -> Flags:
+    parts = [part for _, part in named_arrays(batch)]
+    finite = np.ones(len(parts[0]), bool)
+    for part in parts:
+        if part.dtype.kind == "f":
+            finite &= np.isfinite(part).reshape(len(part), -1).all(axis=1)
+    return finite
+
+
 class Features:
     """The numbers in an observation as one flat vector, for comparing and plotting.
 

@@ -12,12 +12,13 @@ from wmaudit.core.cases import Case
 from wmaudit.core.errors import InputError
 from wmaudit.models.ensembles import Ensemble
 from wmaudit.models.forms import LatentModel, ModelForm, step_form
+from wmaudit.models.rewiring import Rewired
 from wmaudit.models.scorers import PlanScorer, Scorer, WholePlans
 from wmaudit.simulators.as_model import environment_model
 from wmaudit.simulators.forms import Environment
 from wmaudit.simulators.reference import Reference
 
-ModelSpec = Callable[..., Any] | PlanScorer | ModelForm | Ensemble | Environment | str
+ModelSpec = Callable[..., Any] | PlanScorer | ModelForm | Ensemble | Rewired | Environment | str
 
 
 def scorer_of(model: object, discount: float, reference: Reference, plans: Array, stack: ExitStack) -> Scorer:
@@ -38,6 +39,8 @@ def _bound(model: object, discount: float, reference: Reference, plans: Array, s
             return model._scorer(
                 discount, lambda member: scorer_of(member, discount, reference, plans, stack)
             )
+        case Rewired():
+            return model._scorer(scorer_of(model._model, discount, reference, plans, stack))
         case LatentModel() if model._observe:
             if any(function.takes_goal for function in model._functions):
                 reference.show_goal()

@@ -30,5 +30,10 @@ class Errands(Records[_Done]):
         return {record.case: record.result for record in self.finished}
 
 
+def only_piece(bench: Bench[Any], place: int, pieces: Pieces, item: Any) -> Any:
+    """The errand for a single shared work."""
+    return next(iter(pieces.values()))
+
+
 def done(errand: Errand, bench: Bench[Any], place: int, pieces: Pieces, item: Any) -> dict[str, Any]:
     return {"result": errand(bench, place, pieces, item)}

@@ -71,6 +71,7 @@ class Experiment:
     reference_fingerprint: str | None
     outcome: Outcome
     fleet: Fleet
+    source: Any  # the model as the user gave it
     prefixes: dict[int, Array] = field(default_factory=dict)  # of the cases that have warmed up
     planner: Planner = field(default_factory=Shooting)
     planner_scores: bool = True  # it uses the score function that it is given, and not a model of its own
@@ -104,7 +105,7 @@ class Experiment:
         self.planner.check(self.space, scorer.differentiable)
         refuse_later_starts(scorer, self.reference, settings)
         draws = randomness.model_draws(scorer, self.cold.start(0), allowed, settings.seed)
-        return replace(self, model=scorer, model_draws=draws)
+        return replace(self, model=scorer, model_draws=draws, source=model)
 
     @cached_property
     def step_model(self) -> StepModel | None:

@@ -42,6 +42,7 @@ class Bench(Generic[Parts]):
     experiment: Experiment
     parts: Parts  # what the audit runs on it: planners, policies or controllers
     warming: Callable[[], Agent]  # gives what leads a case to its start
+    kept: dict[object, Any] = field(default_factory=dict)  # what one piece of work builds for the next
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +161,8 @@ class Job(Generic[Parts]):
         sides = settings, scorer, simulator, declared, space, plan, features, replays, varies, draws
         # A start that does not repeat is part of the state that was read.
         fingerprint = fingerprint if replays.starts else None
-        experiment = Experiment(*sides, stack, cache, fingerprint, outcome, Fleet(simulator, plans[0], stack))
+        fleet = Fleet(simulator, plans[0], stack)
+        experiment = Experiment(*sides, stack, cache, fingerprint, outcome, fleet, self.model)
         if not outcome.is_return:
             outcome.try_on(experiment.trial_run)
         return experiment

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from wmaudit.core.checks import Check
+from wmaudit.core.repairs import Proof, Repair
 from wmaudit.core.stored import Json
 from wmaudit.core.stored_arrays import StoredArray
 from wmaudit.runs.store import CASES, Store
@@ -43,6 +44,8 @@ class Record:
 class Checked:
     checks: tuple[Check, ...]
     tolerance_given: float | None
+    repair: Repair | None = None
+    tolerance: float | None = None  # that the checks used
 
 
 Kind = TypeVar("Kind", bound=Record)
@@ -54,6 +57,7 @@ class Records(Generic[Kind]):
         self.kind, self.cases, self.store, self.folder = kind, cases, store, folder
         self._kept: dict[int, Kind] = {}
         self.checked = store.read(_CHECKS, Checked) if store else None
+        self.proof: Proof | None = None
         for case in cases:
             if (record := self.stored(case)) and self._is_whole(record):
                 self._keep(record)
@@ -69,6 +73,10 @@ class Records(Generic[Kind]):
             self.checked = record
         else:
             self._keep(record)
+
+    @property
+    def repair(self) -> Repair | None:
+        return self.checked.repair if self.checked else None
 
     @property
     def finished(self) -> list[Kind]:

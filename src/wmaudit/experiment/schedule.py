@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wmaudit.core.checks import Check
 from wmaudit.core.errors import UserCodeError
 from wmaudit.experiment.error_rates import check_range
 from wmaudit.experiment.experiment import Experiment
@@ -21,13 +20,13 @@ _HOPELESS = 10  # failures with no success
 
 @dataclass(frozen=True)
 class _Checking:
-    check: Callable[[Experiment], Sequence[Check]]
+    check: Callable[[Experiment], Checked]
     starts: tuple[int, ...] = ()  # cases known to run, if the first ones do not
     cases: int = CHECKED_CASES
 
     def __call__(self, bench: Bench[Any]) -> Checked:
         experiment = replace(bench.experiment, only_starts=self.starts)
-        return Checked(tuple(self.check(experiment)), experiment.settings.tolerance)
+        return replace(self.check(experiment), tolerance_given=experiment.settings.tolerance)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from wmaudit.core.checks import Check
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.records import Records
+from wmaudit.experiment.records import Checked, Records
 from wmaudit.runs.tasks import Failure
 
 CHECKED_CASES = 10
@@ -32,7 +31,7 @@ class Study:
     records: Records[Any]
     measure: Callable[[Bench[Any], int, Pieces, Any], dict[str, Any]]
     shared: Mapping[Any, int] = field(default_factory=dict)
-    check: Callable[[Experiment], Sequence[Check]] | None = None
+    check: Callable[[Experiment], Checked] | None = None
     survives_failures: bool = False  # a case that fails is recorded, and the others go on
     outcomes: Callable[[Any], Iterable[float]] = lambda record: ()  # real ones, for the declared range
     # These three serve the recheck of stored cases.

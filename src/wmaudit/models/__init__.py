@@ -3,11 +3,13 @@
 from wmaudit.models.adapters import from_mbrl, from_pytorch_mppi, from_stable_worldmodel
 from wmaudit.models.ensembles import Ensemble
 from wmaudit.models.forms import JaxModel, LatentModel, TorchModel
+from wmaudit.models.rewiring import Rewired
 
 __all__ = [
     "Ensemble",
     "JaxModel",
     "LatentModel",
+    "Rewired",
     "TorchModel",
     "from_mbrl",
     "from_pytorch_mppi",

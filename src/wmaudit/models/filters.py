@@ -76,6 +76,12 @@ class Filter:
             )
         self.splits = observed == encoded and has_rows_first(state, _TRIAL_ROWS)
 
+    def through(self, encode: Encode, observe: Observe) -> "Filter":
+        """With other functions, which give the same kind of state."""
+        other = Filter(self._arrays, encode, observe, self._takes_noise)
+        other.splits, other.draws = self.splits, self.draws
+        return other
+
     def states(self, starts: Sequence[Start], rows: Array, noise: Any) -> Native:
         # An agent holds one draw of its state. Elsewhere each plan has its own, so that no luck is shared.
         if not self.splits or (self.draws and not starts[0].is_live):

@@ -17,6 +17,7 @@ from wmaudit.core.cases import Start
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import earnings, total_return
 from wmaudit.models.calls import as_flags, as_numbers
+from wmaudit.models.delays import delayed
 from wmaudit.models.dynamics import Dynamics, gather, observed
 from wmaudit.models.frameworks import Native
 from wmaudit.models.scorers import Rollout, Scorer
@@ -84,7 +85,10 @@ class RolledModel(Scorer):
             weights = {"rewards": np.moveaxis(np.pad(each_step, [*padding, (0, 0)]), -1, 0)}
             if values is not None:
                 weights["value"] = np.pad(self._value_weight(rollout), padding)
-            gradient = np.moveaxis(pull(weights), 0, len(rows.shape))
+            by_step = pull(weights)
+        if late := self.dynamics.delay:  # the last actions never act
+            by_step = np.concatenate([by_step[late:], np.zeros_like(by_step[:late])])
+        gradient = np.moveaxis(by_step, 0, len(rows.shape))
         gradient = gradient.take(np.arange(count), axis=len(rows.shape) - 1)
         return self._scores(rollout, values, plans), gradient.reshape(*rows.shape[:-1], *plans.shape)
 
@@ -100,7 +104,8 @@ class RolledModel(Scorer):
 
     @cached_property
     def stepping(self) -> Stepping | None:  # type: ignore[override]
-        return None if self.dynamics.members else Stepping(self.dynamics, self.discount)
+        dynamics = self.dynamics
+        return None if dynamics.members or dynamics.delay else Stepping(dynamics, self.discount)
 
     @cached_property
     def _valueless(self) -> RolledModel:
@@ -112,6 +117,7 @@ class RolledModel(Scorer):
     ) -> Iterator[tuple[Native, Native, Native, Any]]:
         """The arguments of `_unroll`, on the model's device. They cross once a call."""
         dynamics, framework = self.dynamics, self.dynamics.framework
+        starts, plans = delayed(starts, plans, dynamics.delay)
         cases, count = plans.shape[:2]
         joined, rows = plans.reshape(cases * count, *plans.shape[2:]), np.repeat(np.arange(cases), count)
         if dynamics.pads and (size := framework.padded(len(rows))) > len(rows):

@@ -32,8 +32,8 @@ class StepModel(RolledModel):
     shows_states = True
 
     def __init__(self, step: Stepper, discount: float, name: str, dynamics: Dynamics | None = None) -> None:
-        in_numpy = Dynamics(Framework(), lambda state, actions, _, rng: step(state, actions, rng), pads=False)
-        super().__init__(dynamics or in_numpy, discount, name)
+        plain = Dynamics(Framework(), lambda state, actions, _, rng: step(state, actions, rng), pads=False)
+        super().__init__(dynamics or plain, discount, name)
         self.step = step
 
     def repeating(self, times: int) -> StepModel:
@@ -76,14 +76,14 @@ def from_function(
     dynamics = Dynamics(
         arrays, step, takes_noise=call.takes_noise, members=members, takes_goal=call.takes_goal
     )
-    in_numpy = _in_numpy(dynamics)
+    stepper = in_numpy(dynamics)
     if framework is None and members is None:
         # A single plan is doubled at each step, so that its twin cannot outlive it and draw more noise.
         def doubling(state: Native, actions: Native, shape: Shape, rng: Any) -> tuple[Native, Native, Native]:
-            return step(state, actions, shape, rng) if shape[0] > 1 else in_numpy(state, actions, rng)
+            return step(state, actions, shape, rng) if shape[0] > 1 else stepper(state, actions, rng)
 
         dynamics = Dynamics(arrays, doubling, pads=False, takes_goal=call.takes_goal)
-    return StepModel(in_numpy, discount, call.name, dynamics)
+    return StepModel(stepper, discount, call.name, dynamics)
 
 
 def unpacked(result: Any, state: str) -> tuple[Any, Any, tuple[Any] | None]:
@@ -96,7 +96,7 @@ def unpacked(result: Any, state: str) -> tuple[Any, Any, tuple[Any] | None]:
     return result[0], result[1], (result[2],) if len(result) == 3 else None
 
 
-def _in_numpy(dynamics: Dynamics) -> Stepper:
+def in_numpy(dynamics: Dynamics) -> Stepper:
     """One step. Every member of an ensemble is given the same observations."""
     framework, members = dynamics.framework, dynamics.members
     step_once = dynamics.one_step()

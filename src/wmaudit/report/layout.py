@@ -42,6 +42,7 @@ class Section:
     paragraphs: Sequence[str] = ()
     charts: Sequence[Chart] = ()
     tables: Sequence[Table] = ()
+    code: str = ""
 
 
 @dataclass(frozen=True)

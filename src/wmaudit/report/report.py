@@ -114,7 +114,7 @@ class Report:
     def __str__(self) -> str:
         """It holds only characters that standard output can take, so that `print` cannot fail."""
         text = io.StringIO()
-        Console(file=text, width=100, color_system=None, force_jupyter=False).print(self)
+        Console(file=text, width=100, color_system=None, force_jupyter=False).print(self, crop=False)
         lines = "\n".join(line.rstrip() for line in text.getvalue().splitlines())
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         return lines.encode(encoding, SPELLED).decode(encoding)

@@ -2,6 +2,7 @@
 
 from rich import box
 from rich.console import Group, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -28,6 +29,10 @@ def render(report: Json) -> RenderableType:
         for step in report["next_steps"]:
             steps.add_row("-", _text(step))
         parts += ["", Text("What to do next", "bold"), steps]
+    if found := report.get("repair"):
+        # As they are, since a line that is folded or cut would not run.
+        lines = Segments([Segment(printable(found["code"]) + "\n")])
+        parts += ["", Text("The repair, with your model as `model`", "bold"), lines]
     return Group(*parts)
 
 

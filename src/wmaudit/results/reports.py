@@ -65,6 +65,7 @@ class CompareResults(Results):
     contenders: Any
     ranking: list[Json]
     retraining: Json | None
+    identification: Json | None
     tried: list[Json]
     skipped: list[Json]
 

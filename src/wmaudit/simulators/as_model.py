@@ -106,6 +106,10 @@ class FromSeeds(Scorer):
         )
 
 
+def is_environment(model: Scorer) -> bool:
+    return isinstance(model, _FromObservations | FromSeeds)
+
+
 def _runs(
     run: Callable[[Array, int], Trajectory], plans: Array, rng: np.random.Generator, varies: bool
 ) -> Iterator[Trajectory]:

@@ -1,13 +1,18 @@
 """What follows an agent's episodes: the search for a cause. It never changes the verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
+from wmaudit.agents.replanning import Replanning
 from wmaudit.audits.agent.arms import Arms
 from wmaudit.audits.agent.inference import Inference
 from wmaudit.audits.agent.overruling import overruled
 from wmaudit.audits.agent.parts import blame
 from wmaudit.audits.agent.records import Collection
 from wmaudit.core.stored import Json, plain
+from wmaudit.experiment import proof
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.job import Bench
 from wmaudit.experiment.session import Session
 from wmaudit.results.figures import with_reasons
 
@@ -34,10 +39,19 @@ def diagnosed(session: Session[Arms], collection: Collection, *, asked: bool) ->
             if is_own
             else blame.of_model(session, collection, inference)
         )
+    gains = partial(proof.by_planning, session, _planning)
+    proof.prove(session, collection, gains, inference.spread, inference.reach)
     found = Diagnosis(plain(with_reasons(parts)), plain(with_reasons(decisions)), _purpose(collection))
     if collection.store:
         collection.store.write(_NAME, found)
     return found
+
+
+def _planning(bench: Bench[Arms], experiment: Experiment) -> tuple[Experiment, Replanning, bool]:
+    arms = bench.parts
+    agent = arms.agents[arms.audited]()
+    assert isinstance(agent, Replanning)
+    return arms.experiment, replace(agent, model=experiment.averaged), True
 
 
 def stored(collection: Collection) -> Diagnosis:

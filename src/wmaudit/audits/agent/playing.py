@@ -14,12 +14,12 @@ from wmaudit.audits.agent import values
 from wmaudit.audits.agent.arms import Arms
 from wmaudit.audits.agent.promises import Ledger, course_of
 from wmaudit.audits.agent.records import CaseResult, Collection, Played
-from wmaudit.checks import conventions
 from wmaudit.checks.conventions.noise import NORMAL
-from wmaudit.core.checks import Check, skipped
+from wmaudit.checks.premises import examined
+from wmaudit.core.checks import skipped
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.records import Route
+from wmaudit.experiment.records import Checked, Route
 from wmaudit.experiment.study import Pieces, Study
 from wmaudit.simulators.episodes import Trajectory
 
@@ -106,8 +106,8 @@ def _measure(bench: Bench[Arms], case: int, played: Pieces, _: None) -> dict[str
     return {"arms": {work.arm: each for work, each in played.items()}, "routes": routes}
 
 
-def _check(experiment: Experiment) -> list[Check]:
+def _check(experiment: Experiment) -> Checked:
     """Briefly, since no verdict rests on them. They run single plans, and a tolerance is for episodes."""
-    experiment = replace(experiment, settings=replace(experiment.settings, tolerance=None))
-    checks = conventions.checks_of(experiment, briefly=True)
-    return [skipped("noise", NORMAL) if check.name == "noise" else check for check in checks]
+    found = examined(replace(experiment, settings=replace(experiment.settings, tolerance=None)), briefly=True)
+    checks = (skipped("noise", NORMAL) if check.name == "noise" else check for check in found.checks)
+    return replace(found, checks=tuple(checks))

@@ -13,6 +13,8 @@ from wmaudit.core.stored import stored_report
 from wmaudit.core.text import count
 from wmaudit.experiment import remarks
 from wmaudit.experiment.error_rates import error_rate
+from wmaudit.experiment.mending import explains_the_loss, with_repair
+from wmaudit.experiment.proof import proof_in
 from wmaudit.experiment.resuming import SETUP
 from wmaudit.report.report import Report
 from wmaudit.results.figures import with_reasons
@@ -28,7 +30,9 @@ def report_of(collection: Collection, found: diagnosis.Diagnosis) -> Report:
         _check_finite(inference),
     ]
     results = results_of(inference, collection, checks, found)
-    wording = Wording(inference, results, checks)
+    repair, proof = collection.repair, proof_in(collection, setup.settings)
+    results["real_episodes"] += proof.episodes if proof else 0
+    wording = Wording(inference, results, checks, explains_the_loss(repair, proof))
     of_run = [Finding(name, "observed", text, "these cases") for name, text in remarks.remarks(collection)]
     stored = stored_report(
         "agent",
@@ -39,7 +43,7 @@ def report_of(collection: Collection, found: diagnosis.Diagnosis) -> Report:
         setup.shown | {"tolerance": inference.tolerance, "optimism_tolerance": inference.optimism_tolerance},
         with_reasons({**results, "error_rate": error_rate(setup.settings, len(inference.records))}),
     )
-    return Report(stored)
+    return Report(with_repair(stored, repair, proof, "the agent"))
 
 
 def stored_run(store: Store) -> tuple[Report, bool] | None:

@@ -12,6 +12,7 @@ from wmaudit.core.checks import Check
 from wmaudit.core.findings import Finding
 from wmaudit.core.text import budget_text, count, number, percent, with_interval, with_limits
 from wmaudit.experiment.harm import CLEAN_SHARE, more_cases
+from wmaudit.experiment.mending import AUDIT_AGAIN
 from wmaudit.results.reports import AgentResults
 
 _NAMED_FEATURES = 8
@@ -29,7 +30,10 @@ _FOR_A_SIGNAL = (
 
 
 class Wording:
-    def __init__(self, inference: Inference, results: AgentResults, checks: Sequence[Check]) -> None:
+    def __init__(
+        self, inference: Inference, results: AgentResults, checks: Sequence[Check], is_miswired: bool
+    ) -> None:
+        self._is_miswired = is_miswired
         self._inference, self._results, self._checks, self._setup = (
             inference,
             results,
@@ -255,12 +259,32 @@ class Wording:
         endings = self._results["endings"]
         return endings["foreseen"] is not None and endings["foreseen"] < endings["ended"] / 2
 
+    def _meanwhile(self) -> Iterator[str]:
+        inference, setup = self._inference, self._setup
+        arms = [searching("model", budget) for budget in inference.budgets]
+        fewer = [
+            loss.arm
+            for loss in inference.losses
+            if loss.arm in arms and inference.lead(loss.arm, BASELINE).lower > 0
+        ]
+        is_behind = any(loss.arm == BASELINE for loss in inference.losses)
+        if fewer:
+            yield f"Until then, stop at {setup.in_words(int(fewer[0].split()[1]))}: more search earns less."
+        elif is_behind and all(inference.lead(arm, BASELINE).mean <= 0 for arm in arms):
+            yield (
+                "Until then, use the baseline: it earns more than the "
+                f"agent{' at any budget' * (len(arms) > 1)}."
+            )
+
     def _advice(self) -> Iterator[str]:
         inference, setup, verdict = self._inference, self._setup, self._inference.verdict
         if not inference.is_finished or inference.leaks:
             return
         if inference.tells_nothing and verdict == "inconclusive":
             yield from _FOR_A_SIGNAL
+            return
+        if self._is_miswired and verdict != "clean":
+            yield AUDIT_AGAIN
             return
         yield from (mends := list(causes.advice(self._results["parts"])))
         if verdict == "optimistic" and setup.is_own:
@@ -277,14 +301,13 @@ class Wording:
                 "Teach the model where episodes end, and what that pays: the planner cannot avoid "
                 "what it never sees."
             )
-        for loss in [loss for loss in inference.losses if loss.arm.startswith("model")][:1]:
-            yield f"Until then, stop at {setup.in_words(int(loss.arm.split()[1]))}: more search earns less."
-        if inference.losses and verdict != "exploited":
+        yield from self._meanwhile()
+        if inference.losses and verdict != "exploited" and not mends:
             yield (
                 "Try a longer horizon or a terminal value, and check that the planner maximises what "
                 "you care about."
             )
-        if verdict == "suboptimal" and not (setup.is_own or setup.counted == "simulation"):
+        if verdict == "suboptimal" and not (mends or setup.is_own or setup.counted == "simulation"):
             yield "To tell the model's part from the planner's, audit with the yardstick `reference`."
         if verdict == "suboptimal" and setup.level is not None and self._is_discounted:
             yield f"Check that the yardstick, {number(setup.level)}, is discounted by {setup.discount:g} too."

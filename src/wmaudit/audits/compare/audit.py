@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from wmaudit.audits.compare.choosing import Field, of_models, remedied
 from wmaudit.audits.compare.inference import Models, Remedies
 from wmaudit.audits.compare.measure import FIRST_CASE, CompareJob, Controllers, measured
-from wmaudit.audits.compare.remedies import RETRAIN
+from wmaudit.audits.compare.parameters import Ranges, ranges_from
+from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN
 from wmaudit.audits.compare.requests import Requests, requests_from
 from wmaudit.audits.compare.results import Record, results_of
 from wmaudit.audits.compare.retraining import training_function
@@ -73,6 +74,7 @@ def compare(
     progress: bool | None = None,
     outcome_range: tuple[float, float] | None = None,
     worker_gpus: float | None = None,
+    parameters: Mapping[str, tuple[float, float]] | None = None,
 ) -> Report:
     """Rank several models, or one model under several remedies, by what planning on them really earns.
 
@@ -80,9 +82,12 @@ def compare(
         model: One model, in any form that `audit_planner` takes, to try remedies on.
         models: Or from 2 to 50 models to rank, as a list or a dict from names.
         reference: As for `audit_planner`.
-        remedies: Any of "budget", "horizon", "replan", "penalty", "worst-member", "halt", "limit" and
-            "retrain"; or a dict from those to the settings to choose among, None being the default ones.
-            By default, all that apply.
+        remedies: Any of "budget", "horizon", "replan", "penalty", "worst-member", "halt", "limit",
+            "retrain", "identify" and "randomise"; or a dict from those to the settings to choose among,
+            None being the default ones. By default, all that apply.
+        parameters: For "identify" and "randomise": a dict from names to `(low, high)`. A name is a keyword
+            of the step function or of what makes the environment, or else an attribute of it, such as
+            `model.body_mass[1]`.
         train: For "retrain": `train(transitions)` returns a new model, fitted to your own data and these.
             They are a dict of arrays, as `replay` gives. It is passed a NumPy generator if it has a
             parameter named `rng`, and must leave earlier models as they are.
@@ -109,7 +114,7 @@ def compare(
     """
     if (model is None) == (models is None):
         raise InputError("Give either model=, to try remedies on it, or models=, to rank several.")
-    if models is not None and (remedies is not None or train is not None):
+    if models is not None and any(each is not None for each in (remedies, train, parameters)):
         raise InputError(
             "Remedies are tried on one model. Rank the models first, then try remedies on the best."
         )
@@ -121,6 +126,9 @@ def compare(
     requests = None if remedies is None else requests_from(remedies)
     if train is not None and requests is not None:
         requests.setdefault(RETRAIN.name, None)
+    ranges = None if parameters is None else ranges_from(parameters)
+    if ranges and requests is not None and not set(OF_PARAMETERS) & set(requests):
+        requests |= dict.fromkeys(OF_PARAMETERS)
     trainer = None if train is None else training_function(train)
     first, searcher = next(iter(given), None), planner_from(planner)
     model, budgets = given[first] if first else model, [checked("budget", budget)]
@@ -137,7 +145,7 @@ def compare(
         else {"discount": plan_discount, "outcome_discount": checked("discount", discount)}
     )
     job = CompareJob.checked(locals(), label=first, planner=searcher, code=code, budgets=budgets, **own)
-    audit = partial(_audit, given, requests, trainer, checked("choosing_cases", choosing_cases))
+    audit = partial(_audit, given, requests, trainer, ranges, checked("choosing_cases", choosing_cases))
     return conduct(job, locals(), audit)
 
 
@@ -145,6 +153,7 @@ def _audit(
     given: dict[str, Any],
     requests: Requests | None,
     train: UserFunction | None,
+    ranges: Ranges | None,
     choosing_cases: int,
     session: Session[Controllers],
 ) -> Report:
@@ -157,10 +166,11 @@ def _audit(
         planner=agent.planner.name,
         models=list(given),
         remedies=requests,
+        parameters=ranges,
         outcome_discount=experiment.outcome.discount,
     )
     session.keep()
-    field = field or remedied(base, requests, train, choosing_cases, session)
+    field = field or remedied(base, requests, train, ranges, choosing_cases, session)
     cases = measured(session, field.entrants, range(FIRST_CASE, FIRST_CASE + settings.cases))
 
     probes = [case.probes for case in cases if case.probes]
@@ -181,7 +191,7 @@ def _audit(
     # Real returns stand whatever the conventions, so a failed check is advice and no verdict.
     first = field.entrants[inference.ranking[0] if given else 0]
     with naming(first.label):
-        found = conventions.checks_of(first.controller.belief)
+        found = conventions.check_conventions(first.controller.belief).checks
     checks = [experiment.replays.check, *found, _check_finite(field, records)]
     own = {
         "model": first.label or experiment.model.name,
@@ -192,6 +202,7 @@ def _audit(
         "plans_stop_at_end": first.controller.agent.stops_at_end,
         "choosing_cases": choosing_cases if field.tried else 0,
         "baseline": experiment.baseline,
+        "parameters": ranges,
         **{name: getattr(settings, name) for name in ("horizon", "replan_every", "repeats")},
     }
     wording = word(field, records, inference, checks)

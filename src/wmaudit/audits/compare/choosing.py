@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.audits.compare import parameters
 from wmaudit.audits.compare.controllers import Controller
+from wmaudit.audits.compare.identifying import identified
 from wmaudit.audits.compare.measure import Entrant, measured
-from wmaudit.audits.compare.remedies import REMEDIES, RETRAIN, Remedy, need_scores
+from wmaudit.audits.compare.parameters import Ranges
+from wmaudit.audits.compare.remedies import IDENTIFY, OF_PARAMETERS, REMEDIES, RETRAIN, Remedy, need_scores
 from wmaudit.audits.compare.requests import Requests
 from wmaudit.audits.compare.retraining import FIRST_CASE, Retraining
 from wmaudit.core.arrays import Floats
@@ -20,6 +23,7 @@ from wmaudit.core.stored import Json
 from wmaudit.experiment.claims import difference, first_best
 from wmaudit.experiment.session import Session
 from wmaudit.models.calls import UserFunction
+from wmaudit.models.ensembles import Ensemble
 from wmaudit.simulators.roles import naming
 from wmaudit.stats import summaries
 
@@ -35,6 +39,7 @@ class Field:
     tried: list[Json] = field(default_factory=list)
     skipped: list[Json] = field(default_factory=list)
     transitions: int | None = None
+    identification: Json | None = None
 
 
 def of_models(base: Controller, models: Mapping[str, Any]) -> Field:
@@ -51,19 +56,32 @@ def of_models(base: Controller, models: Mapping[str, Any]) -> Field:
 
 
 def remedied(
-    base: Controller, requests: Requests | None, train: UserFunction | None, cases: int, session: Session[Any]
+    base: Controller,
+    requests: Requests | None,
+    train: UserFunction | None,
+    ranges: Ranges | None,
+    cases: int,
+    session: Session[Any],
 ) -> Field:
     """With no `requests`, every remedy is tried, and those that cannot be applied are listed with why."""
     base = _fitted(base)
     found = Field([Entrant(UNCHANGED, base)])
     options: dict[str, list[Entrant]] = {}
     retrain_on: list[int] = []
-    for name, given in (requests or dict.fromkeys(REMEDIES)).items():
+    fits: dict[int, Json] = {}
+    usual = [name for name in REMEDIES if ranges or name not in OF_PARAMETERS]
+    for name, given in (requests or dict.fromkeys(usual)).items():
         remedy = REMEDIES[name]
-        with _excusing(name, found.skipped if requests is None else None):
+        # Whoever names parameters has asked for their remedies.
+        with _excusing(name, found.skipped if requests is None and name not in OF_PARAMETERS else None):
             settings = _settings(remedy, base, given)
             if remedy.applied:
                 options[name] = [_tried_once(remedy, each, remedy.applied(base, each)) for each in settings]
+                continue
+            if name in OF_PARAMETERS:
+                options[name] = [
+                    _by_parameters(remedy, each, base, ranges, fits, session) for each in settings
+                ]
                 continue
             if train is None:
                 raise InputError("It needs your training function: train=, or --train.")
@@ -105,12 +123,37 @@ def remedied(
                 for row, entrant in enumerate(entrants)
             ]
     found.entrants += chosen.values()
+    if IDENTIFY.name in chosen:
+        found.identification = fits[chosen[IDENTIFY.name].setting]
     if retraining:
         episodes = chosen[RETRAIN.name].setting
         found.transitions = retraining.size(episodes)
         controller, model = retraining.on_random_plans(episodes)
         found.entrants.append(Entrant(CONTROL, controller, episodes, "the control", model))
     return found
+
+
+def _by_parameters(
+    remedy: Remedy,
+    setting: int,
+    base: Controller,
+    ranges: Ranges | None,
+    fits: dict[int, Json],
+    session: Session[Any],
+) -> Entrant:
+    """What is identified is added to `fits`."""
+    if not ranges:
+        raise InputError("It needs the model's parameters and their ranges: parameters=, or --parameter.")
+    need_scores(base)
+    source = base.belief.source
+    if remedy is IDENTIFY:
+        session.warm_up(range(FIRST_CASE, FIRST_CASE + setting))
+        values, fits[setting] = identified(base, ranges, setting)
+        model = parameters.with_values(source, values)
+    else:
+        points = parameters.spread_over(ranges, setting, base.belief.rng(0, "randomising"))
+        model = Ensemble([parameters.with_values(source, parameters.at(ranges, each)) for each in points])
+    return _tried_once(remedy, setting, base.on(model), model)
 
 
 def best_setting(executed: Floats) -> int:

@@ -12,16 +12,19 @@ from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count
 from wmaudit.experiment.settings import MOST_CASES
-from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.ensembles import MOST_MEMBERS, EnsembleModel
 
 _HALTING_STARTS = 8
 _HALTING_PLANS = 32
 _RETRAINING_EPISODES = 30
+_IDENTIFYING_EPISODES = 10
+_MOST_IDENTIFYING_EPISODES = 1000
+_MEMBERS = 8
 
 
 @dataclass(frozen=True)
 class Remedy:
-    """`checked` and `applied` raise an `InputError` for what cannot be done. Retraining has its own way."""
+    """`checked` and `applied` raise an `InputError` for what cannot be done. New models are made apart."""
 
     name: str
     defaults: Callable[[Controller], Sequence[Any]]
@@ -113,6 +116,21 @@ RETRAIN = Remedy(
     None,
     lambda episodes: count(episodes, "episode"),
 )
+IDENTIFY = Remedy(
+    "identify",
+    lambda base: [_IDENTIFYING_EPISODES],
+    lambda base, value: whole("The number of episodes", value, 4, _MOST_IDENTIFYING_EPISODES),
+    None,
+    lambda episodes: count(episodes, "episode"),
+)
+RANDOMISE = Remedy(
+    "randomise",
+    lambda base: [_MEMBERS],
+    lambda base, value: whole("The number of members", value, 2, MOST_MEMBERS),
+    None,
+    lambda members: count(members, "member"),
+)
+OF_PARAMETERS = (IDENTIFY.name, RANDOMISE.name)
 REMEDIES = {
     remedy.name: remedy
     for remedy in (
@@ -162,5 +180,7 @@ REMEDIES = {
         ),
         Remedy("limit", lambda base: [0.75, 0.5, 0.25], _checked_limit, _limited, _limit_in_words),
         RETRAIN,
+        IDENTIFY,
+        RANDOMISE,
     )
 }

@@ -27,10 +27,12 @@ def requests_from(given: Any) -> Requests:
         )
     requests: Requests = {}
     for typed, settings in pairs:
-        name = str(typed).strip().lower().replace("_", "-")
+        name = str(typed).strip().lower().replace("_", "-").replace("randomize", "randomise")
         if name not in REMEDIES:
             several = " For several, give a list, or repeat --remedy." * ("," in name)
-            raise InputError(f"There is no remedy {typed!r}. They are {listing(list(REMEDIES))}.{several}")
+            raise InputError(
+                f"There is no remedy {typed!r}. They are {listing(list(REMEDIES), len(REMEDIES))}.{several}"
+            )
         if name in requests:
             raise InputError(
                 f"The remedy {name} is given twice. List its settings together, as in {name}=A,B."

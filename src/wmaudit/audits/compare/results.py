@@ -53,6 +53,7 @@ def results_of(
         else None,
         "ranking": [_row(field, records[place], inference, place) for place in inference.ranking],
         "retraining": retraining,
+        "identification": field.identification,
         "tried": field.tried,
         "skipped": field.skipped,
         "checks": list(checks),

@@ -42,27 +42,13 @@ class Retraining:
 
     def on_random_plans(self, episodes: int) -> tuple[Controller, Any]:
         """The control: the same starts and the same number of steps, under uniform random actions."""
-        return self._trained(_transitions(self._random_runs(), self.size(episodes)))
+        return self._trained(_transitions(random_runs(self._base), self.size(episodes)))
 
     def size(self, episodes: int) -> int:
         steps = sum(run.steps for run, _ in self._runs[:episodes] if _usable(run))
         if not steps:
             raise InputError("The reference blew up in every episode, so there is nothing to retrain on.")
         return steps
-
-    def _random_runs(self) -> Iterator[Run]:
-        experiment, steps, failures = self._base.belief, self._base.agent.steps, 0
-        for case in count(FIRST_CASE):
-            plans = experiment.space.sample(
-                experiment.rng(case, "random data"), -(-steps // experiment.space.horizon)
-            )
-            actions = np.concatenate(plans)[:steps]
-            noise = experiment.noise_seeds(case, "episode noise")[0]
-            run = experiment.reference.run(experiment.case(case), actions, {0: noise})
-            failures = 0 if _usable(run) else failures + 1
-            if failures == _MOST_FAILURES:
-                raise InputError("The reference blows up under random actions, so retraining has no control.")
-            yield run, actions
 
     def _trained(self, transitions: Transitions) -> tuple[Controller, Any]:
         """Every training starts from the same seeds, so that only the data differ."""
@@ -90,6 +76,21 @@ class Retraining:
         # A model with a generator of its own never repeats, and so a change to it cannot be seen.
         if np.allclose(scores, scores_of(experiment), rtol=1e-5, equal_nan=True):
             self._watched.append((experiment, scores))
+
+
+def random_runs(base: Controller) -> Iterator[Run]:
+    experiment, steps, failures = base.belief, base.agent.steps, 0
+    for case in count(FIRST_CASE):
+        plans = experiment.space.sample(
+            experiment.rng(case, "random data"), -(-steps // experiment.space.horizon)
+        )
+        actions = np.concatenate(plans)[:steps]
+        noise = experiment.noise_seeds(case, "episode noise")[0]
+        run = experiment.reference.run(experiment.case(case), actions, {0: noise})
+        failures = 0 if _usable(run) else failures + 1
+        if failures == _MOST_FAILURES:
+            raise InputError("The reference blows up under random actions, so retraining has no control.")
+        yield run, actions
 
 
 def scores_of(experiment: Experiment) -> Floats:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -12,7 +13,8 @@ from wmaudit.audits.compare.remedies import RETRAIN
 from wmaudit.audits.compare.results import Record
 from wmaudit.core.checks import Check, mismatches
 from wmaudit.core.findings import Evidence, Finding
-from wmaudit.core.text import count, listing, number, with_interval
+from wmaudit.core.stored import Json
+from wmaudit.core.text import count, listing, number, with_interval, with_limits
 from wmaudit.stats import summaries
 
 Claim = tuple[str, Evidence, str]
@@ -130,6 +132,8 @@ class OfRemedies(Wording[Remedies]):
                 cut = f"cuts optimism from {number(before)} to {number(after)}"
                 text = f"The remedy {name} {cut}, with {gain} in return."
                 yield "less-optimism-only", "statistical", text
+        if found := self.field.identification:
+            yield "parameters", "observed", _fitted(found)
         if self.field.transitions:
             outcome = inference.outcome(*self._retrained)
             meaning = {
@@ -161,7 +165,15 @@ class OfRemedies(Wording[Remedies]):
             steps.append(_MORE_CASES)
         else:
             steps.append("Keep the planner as it is. Only the chosen setting of each remedy is ruled out.")
-        if not confirmed and not self.field.transitions:
+        rows = self.field.identification["parameters"] if self.field.identification else []
+        if names := [row["name"] for row in rows if row["is_at_limit"]]:
+            steps.append(f"Widen the range of {listing(names)}: the best fit is at its end.")
+        if names := [row["name"] for row in rows if not row["is_determined"]]:
+            steps.append(
+                f"Measure {listing(names)} in another way: these episodes do not determine "
+                f"{'them' if names[1:] else 'it'}."
+            )
+        if not (confirmed or self.field.transitions or rows):
             steps.append("Try retraining on new data: give your training function as `train`.")
         return steps
 
@@ -192,6 +204,23 @@ class OfRemedies(Wording[Remedies]):
 
     def _listing(self, places: Sequence[int]) -> str:
         return listing([self.names[place] for place in places], most=10)
+
+
+def _fitted(found: Json) -> str:
+    values = [
+        f"{row['name']} = "
+        f"{with_limits(row['value'], '{} (95% interval {} to {})', partial(number, digits=4))}"
+        if row["is_determined"]
+        else f"no one value for {row['name']}"
+        for row in found["parameters"]
+    ]
+    before, after = (number(round(found[key], 3), 2) for key in ("error_before", "error_after"))
+    return (
+        f"{count(found['episodes'], 'real episode')} give {listing(values)}. The error in the model's "
+        f"{found['error_of']} goes from {before} to {after}. These are the values that fit best, and "
+        "the true "
+        "ones only if the model is otherwise right."
+    )
 
 
 class OfModels(Wording[Models]):

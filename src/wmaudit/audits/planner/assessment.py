@@ -10,9 +10,11 @@ from wmaudit.audits.planner.evidence import Evidence
 from wmaudit.audits.planner.tasks import Collection
 from wmaudit.audits.planner.verdict import ACCUSATIONS, Ruling, check_finite, due, ruling_of
 from wmaudit.core.checks import mismatches
+from wmaudit.core.repairs import Proof
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing, number
 from wmaudit.experiment.claims import difference
+from wmaudit.experiment.proof import proof_in
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate, estimate
 
@@ -27,6 +29,11 @@ class Assessment(Evidence):
             check_finite(self.inference.records),
         ]
         self.worst = collection.worst[place]
+        self.repair = collection.repair
+
+    @cached_property
+    def proof(self) -> Proof | None:
+        return proof_in(self.collection, self.setup.settings)
 
     @cached_property
     def ruling(self) -> Ruling:

@@ -12,7 +12,8 @@ from wmaudit.audits.planner.reporting import report_of, report_of_checks
 from wmaudit.audits.planner.setup import Setup, setup_of
 from wmaudit.audits.planner.tasks import Collection, PlannerJob, study_of
 from wmaudit.audits.planner.trying import follow_up
-from wmaudit.checks.conventions import check_conventions
+from wmaudit.audits.planner.trying.repairing import try_repair
+from wmaudit.checks.premises import examined
 from wmaudit.core.errors import InputError
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
@@ -96,7 +97,8 @@ def audit_planner(
         action_bounds: `(low, high)` to search instead of the reference's action box.
         replan_every: Also run whole episodes at the largest budget, replanning after this many steps.
         episode_steps: Their length. By default the reference's time limit, or else the horizon.
-        check_only: Run the convention checks and stop. The verdict is `mismatch` or `inconclusive`.
+        check_only: Run the convention checks and the search for a wiring fault, and stop.
+            The verdict is `mismatch` or `inconclusive`.
         costs: Show costs in tables and plots. The stored figures are always returns.
         cache: A folder in which to keep real returns, for later audits of the same reference.
         out: A folder for each case as it finishes, and then for the report. The same call rechecks the
@@ -133,7 +135,7 @@ def _audit(session: Session[list[Experiment]]) -> Report:
     setup = setup_of(experiments, session.job.action_bounds is not None)
     if setup.settings.check_only:
         track = partial(session.bar.track, description="Checking conventions")
-        return report_of_checks(setup, *check_conventions(session.bench.experiment, track))
+        return report_of_checks(setup, examined(session.bench.experiment, track))
     store = session.resume("planner", planner=[planner.name for planner in setup.planners])
     earlier = store and store.read(SETUP, Setup)
     if earlier and any(each.loop and each.loop.stops_at_end is None for each in earlier.planners):
@@ -142,4 +144,5 @@ def _audit(session: Session[list[Experiment]]) -> Report:
     collection = Collection(setup, store)
     session.run(study_of(collection, experiments))
     follow_up(session, collection)
+    try_repair(session, collection)
     return report_of(collection)

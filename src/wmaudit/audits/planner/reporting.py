@@ -1,16 +1,16 @@
 """A planner report from records alone, whether fresh or stored."""
 
-from collections.abc import Sequence
-
 from wmaudit.audits.planner import results
 from wmaudit.audits.planner.assessment import Assessment, decisive
 from wmaudit.audits.planner.setup import Setup
 from wmaudit.audits.planner.tasks import Collection
 from wmaudit.audits.planner.wording import advice, findings, planners, summary
-from wmaudit.core.checks import Check, mismatches, skipped
+from wmaudit.core.checks import mismatches, skipped
 from wmaudit.core.stored import stored_report
 from wmaudit.experiment import remarks
 from wmaudit.experiment.harm import led_by_share
+from wmaudit.experiment.mending import with_repair
+from wmaudit.experiment.records import Checked
 from wmaudit.experiment.resuming import SETUP
 from wmaudit.report.report import Report
 from wmaudit.results.figures import with_reasons
@@ -33,21 +33,26 @@ def report_of(collection: Collection) -> Report:
     ]
     settings = results.settings_of(chosen.setup, chosen.planner, chosen.inference.tolerance)
     told = chosen.verdict, remarks.of_summary(sentence, collection), steps, found
-    return Report(stored_report("planner", *told, settings, with_reasons(measured)))
+    stored = stored_report("planner", *told, settings, with_reasons(measured))
+    return Report(with_repair(stored, chosen.repair, chosen.proof))
 
 
-def report_of_checks(setup: Setup, conventions: Sequence[Check], tolerance: float) -> Report:
-    checks = [setup.replays.check, *conventions, skipped("finite", "It needs the full audit.")]
-    verdict, sentence, steps = "mismatch", summary.of_mismatch(checks), list(advice.of_checks(checks))
+def report_of_checks(setup: Setup, found: Checked) -> Report:
+    checks = [setup.replays.check, *found.checks, skipped("finite", "It needs the full audit.")]
+    verdict, sentence, steps = (
+        "mismatch",
+        summary.of_mismatch(checks),
+        list(advice.of_checks(checks, bool(found.repair))),
+    )
     if not mismatches(checks):
         verdict = "inconclusive"
-        sentence = (
-            "No convention was found to differ; only the checks ran, so nothing is known of exploitation."
-        )
+        seen = "The model has a wiring fault" if found.repair else "No convention was found to differ"
+        sentence = f"{seen}; only the checks ran, so nothing is known of exploitation."
         steps.append("Run the full audit, without `--check-only`.")
     told = sentence, steps, findings.of_checks(checks, "the plans that the checks ran")
-    settings = results.settings_of(setup, setup.planners[0], tolerance)
-    return Report(stored_report("planner", verdict, *told, settings, results.of_checks(setup, checks)))
+    settings = results.settings_of(setup, setup.planners[0], found.tolerance)
+    stored = stored_report("planner", verdict, *told, settings, results.of_checks(setup, checks))
+    return Report(with_repair(stored, found.repair, None))
 
 
 def stored_run(store: Store) -> tuple[Report, bool] | None:

@@ -35,7 +35,7 @@ _UNMEASURED = PlannerFigures(
 _NO_UNIT = undefined("The model's scores have no unit.")
 
 
-def settings_of(setup: Setup, planner: PlannerFacts, tolerance: float) -> Json:
+def settings_of(setup: Setup, planner: PlannerFacts, tolerance: float | None) -> Json:
     return {
         "model": setup.model.name,
         "reference": setup.reference.name,

@@ -13,6 +13,7 @@ from wmaudit.experiment.settings import Settings
 from wmaudit.models.ensembles import EnsembleModel
 from wmaudit.planners.own import OwnPlanner
 from wmaudit.planners.space import PlanSpace
+from wmaudit.simulators.as_model import is_environment
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class ModelFacts:
     has_value: bool
     draws: bool
     members: int | None
+    is_simulator: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ def setup_of(experiments: list[Experiment], bounds_given: bool) -> Setup:
     members = int(model.size) if isinstance(model, EnsembleModel) else None
     return Setup(
         first.settings,
-        ModelFacts(model.name, model.has_unit, model.has_value, first.model_draws, members),
+        ModelFacts(
+            model.name, model.has_unit, model.has_value, first.model_draws, members, is_environment(model)
+        ),
         ReferenceFacts(
             reference.name,
             plain(reference.starts),

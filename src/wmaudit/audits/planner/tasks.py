@@ -17,7 +17,7 @@ from wmaudit.audits.planner.pools import Pool, group_size, search_group
 from wmaudit.audits.planner.records import CaseDetail, CaseRecord, Finals
 from wmaudit.audits.planner.search import CaseSearch
 from wmaudit.audits.planner.setup import PlannerFacts, Setup
-from wmaudit.checks.conventions import checks_of
+from wmaudit.checks.premises import examined
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
 from wmaudit.experiment.lookahead import is_batched
@@ -147,7 +147,7 @@ def study_of(collection: Collection, experiments: list[Experiment]) -> Study:
             shares = is_batched(experiment, experiment.outcome) and not experiment.reference_varies
             searches[_Searching(place, budget, True)] = group_size(experiment, budget) if shares else 1
     parts = "Planning and executing", collection, partial(_measure, collection.setup.planners), searches
-    return Study(*parts, checks_of, survives_failures=True, outcomes=_outcomes, badness=_badness)
+    return Study(*parts, examined, survives_failures=True, outcomes=_outcomes, badness=_badness)
 
 
 def _outcomes(result: CaseResult) -> Iterator[float]:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from wmaudit.audits.policies.inference import Inference
 from wmaudit.audits.policies.measure import CaseResult, Player, PoliciesJob, PolicyRecord, steps_of, study_of
+from wmaudit.audits.policies.repairing import gains
 from wmaudit.audits.policies.results import results_of
 from wmaudit.audits.policies.trying import rare_outcome, untested_dynamics
 from wmaudit.audits.policies.wording import Wording
@@ -19,6 +20,8 @@ from wmaudit.core.text import count, listing
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.conducting import conduct
+from wmaudit.experiment.mending import explains_the_loss, with_repair
+from wmaudit.experiment.proof import prove
 from wmaudit.experiment.records import Records
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import checked
@@ -118,7 +121,10 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Report:
         obstacle = rare_outcome(session, inference, parting)
         trusted, parting = not obstacle, None if obstacle else parting
     underlying = "inconclusive" if obstacle else underlying
-    wording = Wording(records, inference, parting, checks, underlying, trusted, ordered, steps, obstacle)
+    prove(session, cases, partial(gains, session, inference.favourite), 0.0, inference.reach)
+    repair = cases.repair, cases.proof
+    facts = underlying, trusted, ordered, steps, obstacle, explains_the_loss(*repair)
+    wording = Wording(records, inference, parting, checks, *facts)
     own = {
         "model": last.model.name + " (one for each policy)" * any(player.label for player in players),
         "ordered": ordered,
@@ -127,7 +133,8 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Report:
     }
     verdict = "mismatch" if mismatches(checks) else underlying
     results = results_of(records, inference, parting, checks, seeds, steps, trusted=trusted)
-    return session.report("policies", verdict, wording, own, inference.tolerance, results)
+    report = session.report("policies", verdict, wording, own, inference.tolerance, results)
+    return Report(with_repair(report.to_dict(), *repair, "choosing by the model"))
 
 
 def _one_each(model: Any, names: list[str]) -> list[Any]:

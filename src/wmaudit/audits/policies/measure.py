@@ -10,17 +10,16 @@ from wmaudit.agents.actors import Actor
 from wmaudit.agents.base import Agent, RealEpisodes
 from wmaudit.agents.following import Following
 from wmaudit.agents.imagination import World
-from wmaudit.checks import conventions
+from wmaudit.checks.premises import examined
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
-from wmaudit.core.checks import Check
 from wmaudit.core.errors import InputError
 from wmaudit.core.returns import earnings
 from wmaudit.core.stored_arrays import StoredArray
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
 from wmaudit.experiment.predictions import outcomes_of
-from wmaudit.experiment.records import Record, Records
+from wmaudit.experiment.records import Checked, Record, Records
 from wmaudit.experiment.settings import MOST_STEPS
 from wmaudit.experiment.study import Pieces, Study
 from wmaudit.simulators.roles import naming, renaming
@@ -108,12 +107,16 @@ def steps_of(experiment: Experiment) -> int:
 
 def study_of(records: Records[CaseResult], bench: Bench[list[Player]], only: Sequence[int] = ()) -> Study:
     """`only` holds the places of the policies to run, if not all; the conventions are then known."""
-    numbers = max(steps_of(bench.experiment), observations.size(bench.experiment.start(0).observation))
-    rows = max(1, min(_MOST_ROWS, _MOST_NUMBERS // numbers))
-    places = only or range(len(bench.parts))
-    shared = {_Imagining(place): rows if bench.parts[place].is_batched else 1 for place in places}
+    shared = imaginings(bench, only or range(len(bench.parts)))
     check = None if only else _check
     return Study("Running policies", records, _measure, shared, check, outcomes=_executed, badness=_optimism)
+
+
+def imaginings(bench: Bench[list[Player]], places: Sequence[int]) -> dict["_Imagining", int]:
+    """Each policy's work in the model, with the cases that share a batch."""
+    numbers = max(steps_of(bench.experiment), observations.size(bench.experiment.start(0).observation))
+    rows = max(1, min(_MOST_ROWS, _MOST_NUMBERS // numbers))
+    return {_Imagining(place): rows if bench.parts[place].is_batched else 1 for place in places}
 
 
 def _executed(result: CaseResult) -> list[float]:
@@ -124,9 +127,9 @@ def _optimism(result: CaseResult) -> float:
     return max(trial.outcomes[0] - trial.outcomes[1] for trial in result.policies)
 
 
-def _check(experiment: Experiment) -> list[Check]:
+def _check(experiment: Experiment) -> Checked:
     """The user's tolerance is for whole episodes, and the checks' plans are shorter."""
-    return conventions.checks_of(replace(experiment, settings=replace(experiment.settings, tolerance=None)))
+    return examined(replace(experiment, settings=replace(experiment.settings, tolerance=None)))
 
 
 @dataclass(frozen=True)

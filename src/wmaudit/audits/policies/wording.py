@@ -12,6 +12,7 @@ from wmaudit.core.checks import Check, mismatches
 from wmaudit.core.findings import Evidence, Finding
 from wmaudit.core.text import count, listing, number, percent, sentence, with_interval
 from wmaudit.experiment.harm import CLEAN_SHARE
+from wmaudit.experiment.mending import AUDIT_AGAIN
 
 _MUCH_CLIPPING = 0.01
 
@@ -29,6 +30,7 @@ class Wording:
     ordered: bool
     steps: int
     obstacle: Obstacle | None = None
+    is_miswired: bool = False
 
     def summary(self) -> str:
         if differing := mismatches(self.checks):
@@ -72,12 +74,16 @@ class Wording:
                 "This covers these policies only. Audit again after training further in the model.",
             ]
         inference = self.inference
+        choice = "Choose by real return, not by the model's:"
+        if inference.best == inference.favourite:
+            choice = "Keep the model's pick, but not its figures:"
         steps.append(
-            f"Choose by real return, not by the model's: {self._name(inference.best)} does best on these "
-            "cases. The best of several looks better than it is, so measure it with another seed before you "
-            "quote it."
+            f"{choice} {self._name(inference.best)} does best on these cases. The best of several looks "
+            "better than it is, so measure it with another seed before you quote it."
         )
-        if self.parting and self.parting.established:
+        if self.is_miswired or mismatches(self.checks):
+            steps.append(AUDIT_AGAIN)
+        elif self.parting and self.parting.established:
             steps.append(
                 f"Training in this model past {self._name(self.parting.after)} does not pay as predicted. "
                 f"Collect real data with {self._name(self.parting.until)}, and refit the model on it."

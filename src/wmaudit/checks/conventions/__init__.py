@@ -1,6 +1,7 @@
 """The convention checks: other causes of a gap, ruled out before a model is accused."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +18,17 @@ from wmaudit.experiment.twins import hides_state
 _PLANS_OUTSIDE = 8
 
 
-def checks_of(experiment: Experiment, briefly: bool = False) -> list[Check]:
-    return check_conventions(experiment, iter, briefly)[0]
+class Conventions(NamedTuple):
+    checks: list[Check]  # in their fixed order
+    tolerance: float  # the one that they used
+    trials: Trials | None = None
 
 
-def check_conventions(
-    experiment: Experiment, track: Track, briefly: bool = False
-) -> tuple[list[Check], float]:
-    """The checks in their fixed order, and the tolerance that they used. `briefly` takes fewer repeats."""
+def check_conventions(experiment: Experiment, track: Track = iter, briefly: bool = False) -> Conventions:
+    """`briefly` takes fewer repeats."""
     if not experiment.replays.starts:
         reason = "The reference does not return to the same start, so the two sides cannot be compared."
-        return [skipped(name, reason) for name in CONVENTIONS], np.nan
+        return Conventions([skipped(name, reason) for name in CONVENTIONS], np.nan)
     is_return = experiment.outcome.is_return
     if not is_return:  # the checks are of returns, and a given tolerance is not
         experiment = replace(experiment, settings=replace(experiment.settings, tolerance=None))
@@ -37,7 +38,7 @@ def check_conventions(
         bounds = _check_bounds(experiment, None)
         given = experiment.settings.tolerance
         checks = {name: bounds if name == "bounds" else skipped(name, reason) for name in CONVENTIONS}
-        return list(checks.values()), np.nan if given is None else given
+        return Conventions(list(checks.values()), np.nan if given is None else given)
     experiment = replace(experiment, model=experiment.model.without_value())
     # A model that blows up is a finding here, not a warning.
     with np.errstate(all="ignore"):
@@ -57,7 +58,8 @@ def check_conventions(
         )
         checks["reward"] = failed("reward", cause, str(reward.fix))
     side_effects = "It would show only the side effects of action-repeat."
-    return [checks.get(name) or skipped(name, side_effects) for name in CONVENTIONS], tolerance
+    ordered = [checks.get(name) or skipped(name, side_effects) for name in CONVENTIONS]
+    return Conventions(ordered, tolerance, trials)
 
 
 def _check_against_trials(trials: Trials) -> list[Check]:

@@ -29,6 +29,7 @@ class Explanation:
     fix: str
     parameters: int
     fitted: Floats  # what the model would say if this were so; NaN where it implies nothing
+    is_tracked: bool = False  # it has been seen to follow the model's ups and downs, on plans of its own
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,20 @@ def shifted(values: Floats, steps: int, fill: float) -> Floats:
     return moved
 
 
+def flipped(fitted: Floats) -> Explanation:
+    cause = "the model's rewards fit the reference's with the sign flipped"
+    return Explanation("reward", cause, "Return rewards, not costs: higher is better.", 0, fitted)
+
+
+def rescaled(scale: float | None, offset: float | None, fitted: Floats) -> Explanation:
+    how = [f"at a scale of {number(scale)}"] * (scale is not None)
+    how += [f"with an offset of {number(offset)} a step"] * (offset is not None)
+    fix = "Give both the same reward: undo any scaling or normalisation, and check for a bonus per step."
+    return Explanation(
+        "reward", f"the model's rewards fit the reference's {' '.join(how)}", fix, len(how), fitted
+    )
+
+
 def rescalings(
     said: Floats, rewards: Floats, reduce: Reduce, train: Flags, discount: float
 ) -> list[Explanation]:
@@ -71,25 +86,14 @@ def rescalings(
         design = np.stack([column[train] for column in columns], axis=1)
         return list(np.linalg.lstsq(design, target[train])[0])
 
-    def reward(what: str, fix: str, parameters: int, fitted: Floats) -> Explanation:
-        return Explanation("reward", f"the model's rewards fit {what}", fix, parameters, fitted)
-
     (scale,), (offset,) = coefficients(said, paid), coefficients(said - paid, steps)
     slope, intercept = coefficients(said, paid, steps)
-    units = "Give both the same reward: undo any scaling or normalisation, and check for a bonus per step."
     return [
-        reward(
-            "the reference's with the sign flipped", "Return rewards, not costs: higher is better.", 0, -paid
-        ),
+        flipped(-paid),
         _another_discount(said, rewards, reduce, train, discount),
-        reward(f"the reference's at a scale of {number(scale)}", units, 1, scale * paid),
-        reward(f"the reference's with an offset of {number(offset)} a step", units, 1, paid + offset * steps),
-        reward(
-            f"the reference's at a scale of {number(slope)} with an offset of {number(intercept)} a step",
-            units,
-            2,
-            slope * paid + intercept * steps,
-        ),
+        rescaled(scale, None, scale * paid),
+        rescaled(None, offset, paid + offset * steps),
+        rescaled(slope, intercept, slope * paid + intercept * steps),
     ]
 
 
@@ -108,13 +112,17 @@ def _another_discount(
     bounds = (max(near - 0.05, 0.0), min(near + 0.05, 1.0))
     refined = minimize_scalar(misfit, bounds=bounds, method="bounded", options={"xatol": 1e-8}).x
     other = min(near, float(refined), key=misfit)
+    return discounted(other, discount, fitted(other))
+
+
+def discounted(other: float, discount: float, fitted: Floats) -> Explanation:
     shown = round(other, 4 if other > 0.998 else 3)
     return Explanation(
         "discount",
         f"the scores fit discount {shown:g}; the reference uses {discount:g}",
         f"Audit with discount={shown:g} if that is your objective, or score with {discount:g} in the model.",
         1,
-        fitted(other),
+        fitted,
     )
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from wmaudit.checks.conventions import explanations, repeats
 from wmaudit.checks.conventions.explanations import EXACT, MOST_LEFT, Explanation, Fit, left_by, shifted
 from wmaudit.checks.conventions.trials import CASES, Trials, of_kind, run_plan, typical
+from wmaudit.checks.conventions.values import explanation_by_values
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.checks import Check, Gap, failed, passed, skipped
 from wmaudit.core.errors import InputError
@@ -47,11 +49,16 @@ class PlanChecks:
                 for explanation in self._from_further_runs():
                     fits.append(self._fit(explanation))
         best = explanations.best_of(fits)
+        if best is None and self._is_too_noisy() and (exact := explanation_by_values(self.trials)):
+            return self._blaming(exact, exact.fix, self.trials.gap(exact.fitted))
         if best is None or not explanations.matters(best, self.gap, self.trials.tolerance):
             return self._unexplained()
         found = best.explanation
         fix = found.fix if best.is_exact else f"{found.fix} {_ONLY_TOTALS}"
-        blamed = failed(found.check, found.cause, fix, self._gap_after(found))
+        return self._blaming(found, fix, self._gap_after(found))
+
+    def _blaming(self, found: Explanation, fix: str, gap: Gap) -> list[Check]:
+        blamed = failed(found.check, found.cause, fix, gap)
         reason = f"The scores are explained by {found.check}."
         return [blamed if name == found.check else passed(name, reason) for name in _CHECKS]
 
@@ -122,18 +129,28 @@ class PlanChecks:
     def _reference_repeats(self, times: int) -> Explanation:
         """The model, on a plan's first actions each held `times` steps, should give their real return."""
         trials, experiment = self.trials, self.trials.experiment
-        steps = np.arange(experiment.settings.horizon)
-        held = np.zeros_like(self.said)
-        for case in range(CASES):
-            plans = np.repeat(trials.plans[case][:, steps // times], trials.scores.shape[-1], axis=0)
-            scores = experiment.model.score(experiment.start(case), plans, experiment.rng(case, "held plans"))
-            held[case] = scores.reshape(trials.scores.shape[1:]).mean(axis=-1)
-        covered = np.clip(len(steps) / times - steps, 0.0, 1.0)
+        horizon = experiment.settings.horizon
+        try:  # a part of a real step can only be guessed at, so the plan stops before it
+            held = self._held(times, length := horizon - horizon % times)
+        except InputError:
+            held = self._held(times, length := horizon)
+        covered = np.clip(length / times - np.arange(horizon), 0.0, 1.0)
         real = trials.total(trials.rewards * covered).mean(axis=-1)
         # Stated as a miss on the scores themselves, so that it competes with the other explanations.
         miss = (held - real) * summaries.rms(self.paid) / max(summaries.rms(real), 1e-300)
         follows = real.any() and self._tracks(real, held, real, self.random)
-        return repeats.repeating(times, "model", self.said - miss if follows else np.full_like(miss, np.nan))
+        fitted = self.said - miss if follows else np.full_like(miss, np.nan)
+        return replace(repeats.repeating(times, "model", fitted), is_tracked=True)
+
+    def _held(self, times: int, length: int) -> Floats:
+        trials, experiment, held = self.trials, self.trials.experiment, np.zeros_like(self.said)
+        for case in range(CASES):
+            plans = np.repeat(
+                trials.plans[case][:, np.arange(length) // times], trials.scores.shape[-1], axis=0
+            )
+            scores = experiment.model.score(experiment.start(case), plans, experiment.rng(case, "held plans"))
+            held[case] = scores.reshape(trials.scores.shape[1:]).mean(axis=-1)
+        return np.asarray(held)
 
     def _fit(self, explanation: Explanation) -> Fit:
         fitted, said, paid = explanation.fitted, self.said, self.paid
@@ -147,7 +164,7 @@ class PlanChecks:
             left = left_by(fitted, said, paid, held_out, self.luck)
             # A loose fit that says nothing of the plans that search finds would excuse an exploit.
             searched = np.broadcast_to(of_kind("searched"), said.shape)
-            holds = self._tracks(fitted, said, paid, self.random) and (
+            holds = (explanation.is_tracked or self._tracks(fitted, said, paid, self.random)) and (
                 left <= EXACT or left_by(fitted, said, paid, searched, self.luck) <= 3 * MOST_LEFT
             )
         most_left = _MOST_LEFT_WITHOUT_NOISE if self.luck is None else MOST_LEFT

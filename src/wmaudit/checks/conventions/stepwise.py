@@ -19,6 +19,7 @@ from wmaudit.stats import summaries
 _REWARD_CHECKS = ("timing", "discount", "reward")
 _CLOSE = 0.1  # of a typical one-step change
 _SAME = 1e-3
+_AGREES = 0.3  # a model that predicts no motion is off by 1
 # A reward is blamed only when it is this many times further off than the states that it may come from.
 _NAMED_MARGIN = 5
 _FORMULA_MARGIN = 10
@@ -143,6 +144,7 @@ class StepChecks:
             if (
                 agreed
                 and agreed.share >= share
+                and agreed.error <= _AGREES
                 and self._reward_error(agreed.rows) > max(margin * agreed.error, 1e-5)
             ):
                 return agreed

@@ -8,7 +8,9 @@ from zlib import crc32
 
 import numpy as np
 
+from wmaudit.checks import transitions
 from wmaudit.checks.forcing import Forced, force
+from wmaudit.checks.transitions import Transitions
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
@@ -48,6 +50,9 @@ class Trials:
     drew: bool  # the reference drew random numbers, even if too rarely for any outcome to differ
     states_vary: bool  # in the reference, between repeats
     states_respond: bool  # to the plan
+    # For a step model: a sample of the real steps; and, if they are random, first steps that recur.
+    transitions: Transitions | None
+    openings: Transitions | None
 
     @property
     def alive(self) -> Flags:
@@ -102,7 +107,7 @@ def run_trials(experiment: Experiment, track: Track, briefly: bool) -> Trials:
     repeats = repeats if experiment.is_noisy else 1
     shape = (CASES, len(_KINDS), repeats, experiment.settings.horizon)
     rewards, terminated, scores = np.zeros(shape), np.zeros(shape, dtype=bool), np.zeros(shape[:-1])
-    plans, forced = [], []
+    plans, forced, samples, openings = [], [], [], []
     drew = states_vary = states_respond = False
     for case in track(range(CASES)):
         rng = experiment.rng(case, "convention model noise")
@@ -123,14 +128,22 @@ def run_trials(experiment: Experiment, track: Track, briefly: bool) -> Trials:
         scores[case].flat = experiment.model.score(start, each_run, rng)
         if model:
             forced.append(force(experiment, model, runs, each_run, rng))
+            sample = partial(transitions.sample_of, start, runs, rng=experiment.rng(case, "transitions"))
+            numbers, most = (
+                np.arange(len(runs)) + case * len(runs),
+                transitions.most_rows(start.observation, experiment.reference_varies),
+            )
+            samples.append(sample(each_run, numbers, most // CASES))
+            if experiment.reference_varies:
+                openings.append(sample(each_run[:, :1], numbers, most // CASES))
             states = [experiment.features.of(observations.stack(run.observations)) for run in runs]
             first_repeats = [states[index - index % repeats] for index in range(len(runs))]
             states_vary = states_vary or any(map(_paths_differ, states, first_repeats))
             states_respond = states_respond or any(_paths_differ(states[0], path) for path in first_repeats)
     joined = Forced.joined(forced) if forced else None
-    return Trials(
-        experiment, np.array(plans), rewards, terminated, scores, joined, drew, states_vary, states_respond
-    )
+    sampled = [transitions.joined(each) if each else None for each in (samples, openings)]
+    facts = drew, states_vary, states_respond
+    return Trials(experiment, np.array(plans), rewards, terminated, scores, joined, *facts, *sampled)
 
 
 def _paths_differ(a: Floats, b: Floats) -> bool:

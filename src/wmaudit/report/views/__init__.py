@@ -1,11 +1,15 @@
 """One view an audit: a module named after it, whose `layout(report)` says what to show."""
 
+from dataclasses import replace
 from importlib import import_module
 
 from wmaudit.core.stored import Json
 from wmaudit.report.layout import Layout
+from wmaudit.report.views import repair
 
 
 def layout_of(report: Json) -> Layout:
     layout: Layout = import_module(f"{__name__}.{report['audit']}").layout(report)
+    if found := report.get("repair"):
+        return replace(layout, lead=[repair.section(found), *layout.lead])
     return layout

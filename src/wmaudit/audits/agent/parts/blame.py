@@ -14,6 +14,7 @@ from wmaudit.audits.agent.records import Collection, Course
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
 from wmaudit.experiment.claims import difference
+from wmaudit.experiment.errands import only_piece
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.study import Pieces
@@ -190,9 +191,5 @@ def _outcomes(session: Session[Arms], part: str, inference: Inference) -> Floats
         if part != "dynamics" or arms.experiment.reference.width == 1
         else 1
     )
-    found = session.each(f"Swapping the {part}", _only, range(cases), {_Swapping(part): size}).results
+    found = session.each(f"Swapping the {part}", only_piece, range(cases), {_Swapping(part): size}).results
     return np.array([found.get(record.case, np.nan) for record in inference.records])
-
-
-def _only(bench: Bench[Arms], case: int, pieces: Pieces, _: int) -> float:
-    return float(next(iter(pieces.values())))

@@ -39,4 +39,6 @@ def layout(report: CompareReport) -> Layout:
         Section("Terms", tables=[tables.glossary(report)]),
     ]
     title = "Which remedies help?" if of_remedies else "Which model is best to plan on?"
-    return Layout(subject, [brief, *skipped], [Section(title, [method], plots, [brief])], details)
+    found = report.get("identification")
+    shown = [brief, tables.parameters(found)] if found else [brief]
+    return Layout(subject, [*shown, *skipped], [Section(title, [method], plots, shown)], details)

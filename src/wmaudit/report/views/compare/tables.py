@@ -1,5 +1,7 @@
 """A comparison's tables."""
 
+from functools import partial
+
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number, with_limits
 from wmaudit.report.layout import Table
@@ -28,6 +30,8 @@ _REMEDIES = {
     "halt": "Pay a low reward from where members disagree, by enough to halt this share of random plans.",
     "limit": "Search a smaller action box.",
     "retrain": "Train again, adding real episodes of the planner's own plans.",
+    "identify": "Fit the model's parameters to this many real episodes.",
+    "randomise": "Plan on the mean of this many models, with parameters spread over their ranges.",
     "random-data": "Train again, adding as many real steps of random actions.",
 }
 
@@ -106,6 +110,21 @@ def tried(report: CompareReport) -> Table:
         "Means over the choosing cases. The best of several flatters, so none of these counts as evidence."
     )
     return Table(["Remedy", "Setting", "Gain", "Optimism", "Chosen"], rows, caption)
+
+
+def parameters(found: Json) -> Table:
+    rows = [
+        [
+            row["name"],
+            " to ".join(map(number, row["range"])),
+            with_limits(row["value"], shown=partial(number, digits=4)) + ", at its limit" * row["is_at_limit"]
+            if row["is_determined"]
+            else "not determined",
+        ]
+        for row in found["parameters"]
+    ]
+    caption = f"Fitted to {found['episodes']:,} real episodes, of {found['transitions']:,} steps in all."
+    return Table(["parameter", "range", "fitted [95%]"], rows, caption)
 
 
 def skipped(report: CompareReport) -> Table:

@@ -1,0 +1,248 @@
+"""Faults in the actions: their scale, offset, sign, order and delay."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from wmaudit.checks.transitions import LAGS
+from wmaudit.checks.wiring.adapters import (
+    ACTION_ORDER,
+    ACTION_UNITS,
+    DELAY,
+    Adapter,
+    Chain,
+    numbers,
+    standardised,
+)
+from wmaudit.checks.wiring.evidence import Evidence
+from wmaudit.checks.wiring.fitting import climbed, fitted, is_moved, layouts, matched, swaps
+from wmaudit.checks.wiring.steps import Steps
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.text import count, listing
+from wmaudit.planners.space import PlanSpace
+
+_MOST_CLIMBED = 8
+_MOST_CHOICES = 64
+
+
+def delay(steps: int) -> Adapter:
+    return Adapter(
+        "action-delay",
+        DELAY,
+        lambda: f"The reference applies each action {count(steps, 'step')} later than the model does.",
+        twin="Observations that arrive that late give the same data.",
+        delay=steps,
+    )
+
+
+def reordered(order: Array) -> Adapter:
+    words = f"The model takes its actions in the order {numbers(order)}."
+    return Adapter(
+        "action-order",
+        ACTION_ORDER,
+        lambda: words,
+        {"action": "action[..., {order}]"},
+        {"order": order.tolist()},
+    )
+
+
+def renumbered(numbering: Array) -> Adapter:
+    def words() -> str:
+        theirs, ours = (numbers(each) for each in (np.arange(len(numbering)), numbering))
+        return f"The model numbers its actions in another order: the reference's {theirs} are its {ours}."
+
+    twin = "A force of the wrong sign gives the same data." * (len(numbering) == 2)
+    return Adapter(
+        "action-order",
+        ACTION_ORDER,
+        words,
+        {"action": "{numbering}[action]"},
+        {"numbering": numbering},
+        twin=twin,
+    )
+
+
+def flipped(signs: Floats) -> Adapter:
+    def words() -> str:
+        names = [f"action[{place}]" for place in np.flatnonzero(signs < 0)] if np.any(signs > 0) else []
+        which = listing(names) or ("every action" if len(signs) > 1 else "the action")
+        return f"The sign of {which} is reversed: the model pushes the other way."
+
+    template = "action * {signs}" if np.any(signs > 0) else "-action"
+    return Adapter("action-sign", ACTION_UNITS, words, {"action": template}, {"signs": signs})
+
+
+def rescaled(space: PlanSpace, scale: Floats, offset: Floats) -> Adapter:
+    there, _, values = standardised("action", scale, offset)
+
+    def words() -> str:
+        low, high = ((limit.ravel().astype(float) - offset) / scale for limit in (space.low, space.high))
+        how = [f"act {numbers(scale)} times as strongly in the model"] * bool(np.any(scale != 1))
+        how += [f"are offset by {numbers(offset)}"] * bool(offset.any())
+        ends = [
+            f"{numbers(a)} to {numbers(b)}" for a, b in ((low, high), (space.low * 1.0, space.high * 1.0))
+        ]
+        return f"Actions {' and '.join(how)}: it takes {ends[0]} for the reference's {ends[1]}."
+
+    twins = ["A wrong mass or motor gain gives the same data as another scale."] * bool(np.any(scale != 1))
+    twins += ["A steady force on one side gives the same data as an offset."] * bool(offset.any())
+    return Adapter(
+        "action-scale",
+        ACTION_UNITS,
+        words,
+        {"action": there},
+        values,
+        twin=" ".join(twins),
+        remade=partial(rescaled, space),
+    )
+
+
+def _saturating(space: PlanSpace, scale: Floats, offset: Floats) -> Adapter:
+    """A motor's limit, which a smaller scale would also go some way to explain."""
+    middle, half = _box(space)
+    values = {"scale": scale, "offset": offset, "low": middle - scale * half, "high": middle + scale * half}
+    templates = {"action": "{xp}.clip(action, {low}, {high})"}
+    return Adapter(
+        "limit", ACTION_UNITS, str, templates, values, remade=partial(_saturating, space), is_decoy=True
+    )
+
+
+def orders_and_delays(evidence: Evidence, base: Chain) -> Iterator[Chain]:
+    space, kinds = evidence.space, {adapter.kind for adapter in base}
+    if "action-delay" not in kinds:
+        yield from ((delay(steps),) for steps in range(1, min(LAGS, space.horizon)))
+    if "action-order" in kinds:
+        return
+    if space.low.ndim == 0 and not space.is_continuous and space.low == 0 and space.high < _MOST_CHOICES:
+        yield from _renumberings(evidence, base, int(space.high) + 1)
+    if space.low.ndim != 1:
+        return
+    size = space.low.size
+    if isinstance(evidence, Steps) and space.is_continuous:
+        yield from _from_effects(evidence, base)
+    if size <= _MOST_CLIMBED or not isinstance(evidence, Steps):
+        can_flip = space.is_continuous and not kinds & {"action-sign", "action-scale"}
+        yield _climbed(evidence.few, base, size, can_flip)
+
+
+def scales(evidence: Evidence, base: Chain) -> Iterator[Chain]:
+    space = evidence.space
+    if not space.is_continuous or any(adapter.kind == "action-scale" for adapter in base):
+        return
+    (middle, half), one = _box(space), np.ones(1)
+    make = partial(rescaled, space)
+    # From the box to [-1, 1] or [0, 1], and the other way round.
+    starts = [
+        make(one, 0 * one),
+        make(half, middle),
+        make(1 / half, -middle / half),
+        make(2 * half, middle - half),
+    ]
+    yield from (
+        (each,) for each in starts[1:] if np.any(each.values["scale"] != 1) or each.values["offset"].any()
+    )
+    start = min([make(each * one, 0 * one) for each in (0.25, 1, 4)], key=partial(_error, evidence, base))
+    (common,) = fitted(evidence, base, (start,), only="scale")
+    yield (common,)
+    if space.low.ndim > 1:
+        return
+    best = min([common, *starts], key=partial(_error, evidence, base))
+    yield fitted(evidence, base, (make(*(best.values[name] + 0 * half for name in ("scale", "offset"))),))
+    if common.values["scale"][0] > 1:
+        yield fitted(evidence, base, (_saturating(space, 0.7 / common.values["scale"], 0 * one),))
+
+
+def _error(evidence: Evidence, base: Chain, adapter: Adapter) -> float:
+    return evidence.few.error((*base, adapter))
+
+
+def _box(space: PlanSpace) -> tuple[Floats, Floats]:
+    low, high = (
+        limit.astype(float).ravel()[: space.low.shape[-1] if space.low.ndim else 1]
+        for limit in (space.low, space.high)
+    )
+    return (low + high) / 2, np.where(high > low, (high - low) / 2, 1.0)
+
+
+def _signed(order: Array, signs: Floats) -> Chain:
+    """`signs` are in the model's order."""
+    return (*[reordered(order)] * is_moved(order), *[flipped(signs)] * bool(np.any(signs < 0)))
+
+
+def _climbed(evidence: Evidence, base: Chain, size: int, can_flip: bool) -> Chain:
+    def moves(state: tuple[Array, Floats]) -> Iterator[tuple[Array, Floats]]:
+        order, signs = state
+        if can_flip:
+            yield from ((order, signs * flip) for flip in (*(1 - 2 * np.eye(size)), *[-1] * (size > 1)))
+        orders = [*swaps(order, range(size))] if size <= _MOST_CLIMBED else []
+        orders += [*layouts(size)] if size > 2 and not is_moved(order) else []
+        yield from ((each, signs) for each in orders)
+
+    start: tuple[Array, Floats] = np.arange(size), np.ones(size)
+    return _signed(*climbed(lambda state: evidence.misses((*base, *_signed(*state))).roughness, start, moves))
+
+
+def _from_effects(evidence: Steps, base: Chain) -> Iterator[Chain]:
+    """What each of the model's actions does is matched with what the real ones did, at each delay.
+
+    It takes a call for each action, however many orders there are.
+    """
+    (middle, half), dtype = _box(evidence.space), evidence.space.low.dtype
+    held = np.tile(middle, (evidence.count, 1))
+    idle = evidence.predicted(base, held.astype(dtype))
+    effects = np.array(
+        [evidence.predicted(base, (held + push).astype(dtype)) - idle for push in np.diag(half / 2)]
+    )
+    effects, wanted = (
+        np.nan_to_num(each, nan=0.0, posinf=0.0, neginf=0.0) for each in (effects, evidence.real - idle)
+    )
+    flat = effects.reshape(len(half), -1)
+    overlap, pulls = flat @ flat.T, np.einsum("krc,rc->kr", effects, wanted - wanted.mean(axis=0))
+    ridge = 0.01 * np.diag(np.diag(overlap) + 1e-12)
+    # For each delay, [the model's action, the reference's].
+    mixes = [
+        np.linalg.solve(overlap + ridge, np.linalg.lstsq((actions - middle) / half, pulls.T)[0].T)
+        for actions in evidence.rows.actions.swapaxes(0, 1)
+    ]
+    for lag in _likely_lags([np.sum(mix * (overlap @ mix)) for mix in mixes], base):
+        mix = mixes[lag] * np.sqrt(np.diag(overlap))[:, None]
+        late = (delay(lag),) * (lag > sum(adapter.delay for adapter in base))
+        # A little for staying put, so that actions which do nothing keep their places.
+        order = matched(-np.abs(mix) - 1e-3 * np.abs(mix).max() * np.eye(len(mix)))
+        for each in (order, np.arange(len(mix)))[: 1 + is_moved(order)]:
+            signs = np.where(mix[np.arange(len(mix)), each] < 0, -1.0, 1.0)
+            yield (*late, *_signed(each, signs))
+
+
+def _likely_lags(strengths: list[float], base: Chain) -> list[int]:
+    known = sum(adapter.delay for adapter in base)
+    return [known] if known else list(dict.fromkeys([0, int(np.argmax(strengths))]))
+
+
+def _renumberings(evidence: Evidence, base: Chain, size: int) -> Iterator[Chain]:
+    dtype = evidence.space.low.dtype
+    if not isinstance(evidence, Steps):
+
+        def moves(order: Array) -> list[Array]:
+            return [
+                *swaps(order, range(size) if size <= _MOST_CLIMBED else ()),
+                *(order[each] for each in layouts(size)),
+            ]
+
+        numbering = climbed(
+            lambda each: evidence.misses((*base, renumbered(each))).roughness, np.arange(size), moves
+        )
+        yield (renumbered(numbering),) * is_moved(numbering)
+        return
+    said = np.array([evidence.predicted(base, np.full(evidence.count, each, dtype)) for each in range(size)])
+    misses = np.square(said - evidence.real).mean(axis=-1)  # [the model's action, row]
+    # For each delay, [the reference's action, the model's].
+    costs = [np.eye(size)[actions].T @ misses.T for actions in evidence.rows.actions.T]
+    numberings = [matched(each * (1 - 1e-3 * np.eye(size))) for each in costs]
+    totals = [
+        each[np.arange(size), numbering].sum() for each, numbering in zip(costs, numberings, strict=True)
+    ]
+    for lag in _likely_lags([-total for total in totals], base):
+        late = (delay(lag),) * (lag > sum(adapter.delay for adapter in base))
+        yield (*late, *[renumbered(numberings[lag])] * is_moved(numberings[lag]))

@@ -1,0 +1,138 @@
+"""An adapter is a few expressions around the model. The search runs the same text that a report prints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.arrays import Floats
+from wmaudit.core.text import number
+from wmaudit.models.rewiring import Hooks
+
+# The most of the error that an adapter may leave, by the numbers that it is free to choose: none, one, more.
+# A flexible one also improves a model that is merely poor, so more is asked of it.
+LEAVES = (0.75, 0.45, 0.28)
+DEGREES, BYTE = float(np.degrees(1)), 255.0
+FAMOUS = (1.0, -1.0, DEGREES, 1 / DEGREES, BYTE, 1 / BYTE)
+
+# From the model outwards. An adapter that looks at `obs` sits inside every other that changes it.
+MOTION, TIME, UNITS, ORDER, WRAP, ACTION_UNITS, ACTION_ORDER, REWARD, DELAY = range(9)
+
+ARGUMENTS = {"action": "action", "obs": "obs", "next_obs": "obs, next_obs", "reward": "reward"}
+_MOST_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation. `key` is empty if that is the whole of it."""
+
+    key: tuple[Any, ...]
+    shape: tuple[int, ...]
+    kind: str  # NumPy's
+    names: Sequence[str]  # along its last axis
+
+    def of(self, observation: Any) -> Any:
+        return np.asarray(observation[self.key[0]] if self.key else observation)
+
+    @property
+    def subscript(self) -> str:
+        return f"[{self.key[0]!r}]" if self.key else ""
+
+    @property
+    def where(self) -> str:
+        return f" in obs.{self.key[0]}" if self.key else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """In a template, {obs} and {next_obs} are a part's, {xp} is the array library, and the rest are `values`.
+
+    One that is fitted has a `scale` and an `offset` among its values, and `remade` gives it with others.
+    """
+
+    kind: str
+    depth: int
+    words: Callable[[], str]
+    templates: Mapping[str, str] = field(default_factory=dict)  # by hook
+    values: Mapping[str, Any] = field(default_factory=dict)
+    parts: Sequence[Part] = ()
+    twin: str = ""  # another cause that gives the same data, as a sentence
+    remade: Callable[[Floats, Floats], Adapter] | None = None
+    is_flexible: bool = False  # whatever its numbers are
+    delay: int = 0
+    repeat: int = 1
+    is_decoy: bool = False  # an error of the model's own. It competes with the others, and is never claimed
+
+    @cached_property
+    def freedom(self) -> int:
+        if self.is_flexible or not self.remade:
+            return self.is_flexible * (len(LEAVES) - 1)
+        scales = {each for each in self.values["scale"].tolist() if each not in FAMOUS}
+        offsets = set(self.values["offset"].tolist()) - {0.0, BYTE / 2}
+        return min(len(scales) + len(offsets), len(LEAVES) - 1)
+
+    def expression(self, hook: str, library: str, value: Callable[[str], str]) -> str:
+        def filled(subscript: str) -> str:
+            names = {name: value(name) for name in self.values if f"{{{name}}}" in self.templates[hook]}
+            seen = {name: name + subscript for name in ("obs", "next_obs")}
+            return self.templates[hook].format(xp=library, **seen, **names)
+
+        if not (self.parts and self.parts[0].key):
+            return filled("")
+        changed = ", ".join(f"{part.key[0]!r}: {filled(part.subscript)}" for part in self.parts)
+        return f"{{**{hook}, {changed}}}"
+
+    @cached_property
+    def hooks(self) -> Hooks:
+        """In NumPy."""
+        names = {"np": np, **{name: as_printed(value) for name, value in self.values.items()}}
+        texts = {
+            hook: f"lambda {ARGUMENTS[hook]}: {self.expression(hook, 'np', str)}" for hook in self.templates
+        }
+        return Hooks(**{hook: eval(_compiled(text), names) for hook, text in texts.items()})
+
+
+Chain = tuple[Adapter, ...]
+
+IGNORED = Adapter("ignored", ACTION_UNITS, str, {"action": "0 * action"}, is_decoy=True)
+
+
+def inside_out(chain: Chain) -> Chain:
+    return tuple(sorted(chain, key=lambda adapter: adapter.depth))
+
+
+def as_printed(value: Any) -> Any:
+    """Numbers that are all the same are one number. Single precision leaves the model's own type alone."""
+    if not (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
+        return value
+    return float(value.flat[0]) if (value == value.flat[0]).all() else value.astype(np.float32)
+
+
+def standardised(what: str, scale: Floats, offset: Floats) -> tuple[str, str, dict[str, Any]]:
+    """The simplest templates from the reference's numbers to the model's and back, and their values."""
+    there, back = (f"{what} - {{offset}}" if offset.any() else what), "{}"
+    if not offset.any() and np.any(np.abs(scale) != 1) and np.all(np.abs(scale) <= 1):
+        there, back = f"{there} * {{factor}}", "{} / {{factor}}"
+    elif not offset.any() and np.any(scale != 1) and np.all(np.abs(scale) == 1):
+        there, back = f"{there} * {{scale}}", "{} * {{scale}}"
+    elif np.any(scale != 1):
+        there, back = (f"({there}) / {{scale}}" if offset.any() else f"{there} / {{scale}}"), "{} * {{scale}}"
+    back += " + {{offset}}" * bool(offset.any())
+    return there, back, {"scale": scale, "offset": offset, "factor": 1 / scale}
+
+
+def numbers(values: Any) -> str:
+    values = np.ravel(values)
+    if len(values) == 1 or (values.dtype.kind == "f" and (values == values[0]).all()):
+        return number(float(values[0]))
+    shown = [number(float(each)) for each in values[:_MOST_SHOWN]]
+    return f"({', '.join(shown + ['…'] * (len(values) > _MOST_SHOWN))})"
+
+
+@lru_cache(maxsize=512)
+def _compiled(text: str) -> Any:
+    return compile(text, "<adapter>", "eval")

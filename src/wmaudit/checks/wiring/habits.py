@@ -1,0 +1,202 @@
+"""Faults that show in the model alone: a memory that outlasts a call, rows that affect each other, and a
+state that is never advanced."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from wmaudit.agents.holdings import holdings
+from wmaudit.checks.wiring import code
+from wmaudit.checks.wiring.evidence import Evidence
+from wmaudit.checks.wiring.steps import Steps
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Start
+from wmaudit.core.errors import InputError
+from wmaudit.core.repairs import Repair, repaired
+from wmaudit.core.seeds import global_generators_from
+from wmaudit.core.text import listing
+from wmaudit.models.scorers import PlanScorer
+from wmaudit.simulators import noise
+
+# (which of three batches comes first, which second, the generator) -> what the model says of each row
+Ask = Callable[[int, int, np.random.Generator], Floats]
+
+_ROWS = 8
+_MATTERS = 0.01  # of the differences among the model's own answers
+_MOSTLY = 0.9
+_RESETS = ("reset", "reset_state", "reset_hidden", "reset_memory", "clear")
+
+
+def of_calls(evidence: Evidence, starts: list[Start], plans: Array) -> Repair | None:
+    """`plans` are [case, plan, step, ...]."""
+    ask, source = _asking(evidence, starts, plans), evidence.experiment.source
+    held = holdings(source, "model")
+
+    def answers(earlier: int, beside: int) -> tuple[Floats, object, list[str]]:
+        """For the first batch, after another call and beside other rows. The model is put back as it was."""
+        with global_generators_from(0):
+            ask(earlier, earlier, np.random.default_rng(0))
+        now = holdings(source, "model")
+        changed = [name for name, each in held.items() if name in now and now[name].mark != each.mark]
+        for name in changed:
+            if held[name].is_generator:
+                held[name].restore()
+        with global_generators_from(0):
+            said = ask(0, beside, rng := np.random.default_rng(0))
+        for name in changed:
+            held[name].restore()
+        return said, noise.position(rng), [name for name in changed if not held[name].is_generator]
+
+    answers(1, 1)  # it may fill a cache, or size its memory
+    held = holdings(source, "model")
+    usual, drawn, changed = answers(1, 1)
+    if _differ(usual, answers(1, 1)[0]):  # it has noise of its own, which hides everything else
+        return None
+    if _differ(usual, (later := answers(2, 1))[0]):
+        return _memory(evidence, list(dict.fromkeys([*changed, *later[2]])))
+    # A sampler may use more draws for other rows, and so shift the noise of these.
+    others = (answers(1, beside) for beside in (0, 2))
+    is_coupled = any(_differ(usual, said) and position == drawn for said, position, _ in others)
+    return _coupling(evidence) if is_coupled else None
+
+
+def _asking(evidence: Evidence, starts: list[Start], plans: Array) -> Ask:
+    if not isinstance(evidence, Steps):
+        batches = np.resize(plans, (3, _ROWS, *plans.shape[2:]))
+        batches[0] = batches[0, 0]
+
+        def scores(first: int, second: int, rng: np.random.Generator) -> Floats:
+            start = replace(starts[first % len(starts)].frozen(), beliefs={})
+            return evidence.experiment.model.score(start, np.concatenate(batches[[first, second]]), rng)[
+                :, None
+            ]
+
+        return scores
+    rows = np.resize(np.arange(evidence.count), 3 * (evidence.count // 3 or 1)).reshape(3, -1)
+    rows = rows[:, np.arange(_ROWS) * rows.shape[1] // _ROWS]
+    # The first is one typical row over and over, and the last one as unlike it as may be.
+    by_size = np.abs(evidence.real).sum(axis=1).argsort()
+    rows[0], rows[2] = by_size[len(by_size) // 2], by_size[-1]
+
+    def steps(first: int, second: int, rng: np.random.Generator) -> Floats:
+        real = evidence.rows.taken(np.append(rows[first], rows[second]))
+        before = evidence.columns.of(real.before, 0 * real.rewards)
+        step = evidence.model.step(real.before, real.actions[:, 0].copy(), rng)
+        return evidence.columns.of(step.observations, step.rewards) - before
+
+    return steps
+
+
+def _differ(usual: Floats, other: Floats) -> bool:
+    """In the first batch's rows, by more than rounding."""
+    apart = np.sqrt(np.square(usual - other)[:_ROWS].mean(axis=0))
+    rounding = 1e-4 * np.abs(usual).max(axis=0) + 1e-3 * (usual.shape[1] > 1)
+    return bool(np.any(apart > _MATTERS * usual.std(axis=0) + rounding))
+
+
+def _memory(evidence: Evidence, variables: list[str]) -> Repair:
+    source, where = evidence.experiment.source, f" It keeps it in {listing(variables, 3)}." * bool(variables)
+    detail = (
+        "The model has a memory that is not reset: what it says depends on earlier calls, for other "
+        f"plans.{where}"
+    )
+    owner = "model.__self__" if hasattr(source, "__self__") else "model"
+    resets = [
+        f"{owner}.{name}()"
+        for name in _RESETS
+        if callable(getattr(getattr(source, "__self__", source), name, None))
+    ]
+    options = [
+        code.function_of(source, [each, f"return {code.call_of(source)}"])
+        for each in resets
+        if code.is_plain(source)
+    ]
+    advice = (
+        "No wrapper can mend this. Keep the memory in the state of a wmaudit.models.LatentModel, "
+        "whose encode "
+        "begins it afresh, and nowhere else."
+    )
+    return _best("memory-not-reset", detail, evidence, options, advice)
+
+
+def _coupling(evidence: Evidence) -> Repair:
+    source, options = evidence.experiment.source, []
+    detail = (
+        "Rows of a batch affect each other: the model's answer for one depends on the others. Look "
+        "for a sum, "
+        "mean or norm with no axis, or a normalisation by the batch's own statistics."
+    )
+    if code.is_plain(source) and isinstance(evidence.seen, np.ndarray):
+        each = f"rows = [{code.call_of(source, '[[i]]')} for i in range(len(action))]"
+        options.append(code.function_of(source, [each, "return tuple(map(np.concatenate, zip(*rows)))"]))
+    elif isinstance(source, PlanScorer) and not (source._call.takes_noise or source._call.takes_goal):
+        options.append(
+            "import wmaudit\n\n@wmaudit.PlanScorer\ndef repaired(obs, plans):\n"
+            "    return [model(obs, plan[None])[0] for plan in plans]"
+        )
+    advice = "No wrapper can mend this. Give each reduction its axis, and normalise by fixed statistics."
+    return replace(_best("rows-coupled", detail, evidence, options, advice), is_slow=True)
+
+
+def _best(kind: str, detail: str, evidence: Evidence, options: list[str], advice: str) -> Repair:
+    """The first of the lines that halves the error, if any does."""
+    before = evidence.misses(()).size
+    for lines, after in _errors(evidence, options):
+        if after < before / 2:
+            return Repair((kind,), detail, lines, evidence.measures, before, after)
+    return Repair((kind,), detail, code.as_comment(advice), evidence.measures, before, None)
+
+
+def _errors(evidence: Evidence, options: list[str]) -> Iterator[tuple[str, float]]:
+    experiment = evidence.experiment
+    for lines in options:
+        with suppress(InputError):
+            yield (
+                lines,
+                evidence.of_model(experiment.with_model(repaired(experiment.source, lines))).misses(()).size,
+            )
+
+
+def of_stillness(evidence: Steps) -> Repair | None:
+    """Features that move, that the model hands back bit for bit, and that hold nearly all of its error."""
+    step, rows = evidence.stepped(()), evidence.rows
+    before = evidence.columns.of(rows.before, rows.rewards)[:, :-1]
+    said = evidence.columns.of(step.observations, step.rewards)[:, :-1].reshape(
+        evidence.count, evidence.draws, -1
+    )
+    is_same = np.all(np.abs(said - before[:, None]) <= 2e-7 * np.abs(before[:, None]), axis=(0, 1))
+    misses = evidence.misses(())
+    squares = np.square(misses.values).mean(axis=0)
+    if not (squares.any() and squares[is_same].sum() >= _MOSTLY * squares.sum()):
+        return None
+    detail = (
+        "The model never advances the state: it returns the observation that it was given, so "
+        "next_obs == obs."
+    )
+    if not is_same.all():
+        features = evidence.experiment.features
+        first, last, theirs = (
+            features.of(each)
+            for each in (
+                rows.before,
+                rows.after,
+                observations.take(step.observations, np.arange(evidence.count) * evidence.draws),
+            )
+        )
+        stuck = np.all(np.isclose(theirs, first, rtol=2e-7, atol=0), axis=0) & (
+            np.mean(first != last, axis=0) > 0.5
+        )
+        if not stuck.any():
+            return None
+        names = listing([features.names[at] for at in np.flatnonzero(stuck)])
+        detail = f"The model never advances a part of the state: next_obs == obs in {names}."
+    advice = (
+        "No wrapper can supply a state that the model does not return. Have it return the one that it "
+        "computes, and not obs."
+    )
+    return Repair(
+        ("state-not-advanced",), detail, code.as_comment(advice), evidence.measures, misses.size, None
+    )

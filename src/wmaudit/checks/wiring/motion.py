@@ -1,0 +1,153 @@
+"""Faults in what a step means: a change given for a state, another time step, and angles that wrap."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from wmaudit.checks.conventions.repeats import TIMES
+from wmaudit.checks.wiring.adapters import MOTION, TIME, WRAP, Adapter, Chain, Part, numbers, standardised
+from wmaudit.checks.wiring.evidence import Evidence
+from wmaudit.checks.wiring.fitting import fitted
+from wmaudit.checks.wiring.steps import Steps
+from wmaudit.checks.wiring.units import regressed
+from wmaudit.core.arrays import Floats
+from wmaudit.core.text import listing, number
+
+_PERIODS = {2 * math.pi: "2 pi (6.28)", 360.0: "360", math.pi: "pi (3.14)"}
+_JUMP = 0.5  # of a feature's range
+_NEAR = 0.15  # of a period
+
+
+def _delta(parts: Sequence[Part], is_missing: bool) -> Adapter:
+    where = parts[0].where * (len(parts) == 1)
+    words = (
+        f"The model returns the change of state{where}, and not the next state: add obs to it."
+        if is_missing
+        else f"The model adds obs{where} to what is already the next state: take obs off it."
+    )
+    template = "{obs} + {next_obs}" if is_missing else "{next_obs} - {obs}"
+    return Adapter("delta", MOTION, lambda: words, {"next_obs": template}, parts=parts)
+
+
+def _stretched(parts: Sequence[Part], scale: Floats, offset: Floats) -> Adapter:
+    def words() -> str:
+        ratio = float(scale[0])
+        longer, shorter = ("reference", "model") if ratio > 1 else ("model", "reference")
+        return (
+            f"The time steps differ: a step of the {longer} lasts {number(max(ratio, 1 / ratio))} times as "
+            f"long as one of the {shorter}. The lines below only stretch each step, so set the model's own "
+            "time step if you can."
+        )
+
+    twin = (
+        f"A model that predicts too {'little' if scale[0] > 1 else 'much'} motion in every feature gives "
+        "the same data."
+    )
+    template = {"next_obs": "{obs} + {scale} * ({next_obs} - {obs})"}
+    values = {"scale": scale, "offset": offset}
+    return Adapter(
+        "time-step", TIME, words, template, values, parts, twin, partial(_stretched, parts), is_flexible=True
+    )
+
+
+def _repeated(times: int) -> Adapter:
+    words = f"The time steps differ: a step of the reference is {times} steps of the model."
+    return Adapter("time-step", MOTION, lambda: words, is_flexible=True, repeat=times)
+
+
+def _change_rescaled(part: Part, scale: Floats, offset: Floats) -> Adapter:
+    def words() -> str:
+        shifted = f" and the offset {numbers(offset)}" * bool(offset.any())
+        return (
+            f"The change that the model predicts{part.where} is left normalised, with the scale "
+            f"{numbers(scale)}{shifted}."
+        )
+
+    _, back, values = standardised("", scale, offset)
+    template = {"next_obs": "{obs} + " + back.format("({next_obs} - {obs})")}
+    twin = "Wrong physical constants can give the same data."
+    return Adapter(
+        "change-scale",
+        TIME,
+        words,
+        template,
+        values,
+        [part],
+        twin,
+        partial(_change_rescaled, part),
+        is_flexible=True,
+    )
+
+
+def _wrapped(part: Part, periods: Floats, low: float | None) -> Adapter:
+    """With no `low`, it is the model that wraps, and the reference that runs on."""
+    period = float(periods.max())
+    which = listing([part.names[at] for at in np.flatnonzero(periods).tolist()])
+    how = f"with the period {_PERIODS.get(period, number(period))}"
+    if low is None:
+        words = f"The model wraps the angle {which}, {how}, and the reference lets it run on."
+        template = "{next_obs} - {periods} * {xp}.round(({next_obs} - {obs}) / {period})"
+    else:
+        ends = f"{number(low)} to {number(low + period)}"
+        words = f"The reference wraps the angle {which} into {ends}, {how}, and the model does not."
+        shifted = "({next_obs} + {shift})" if low else "{next_obs}"
+        template = f"{{next_obs}} - {{periods}} * {{xp}}.floor({shifted} / {{period}})"
+    values = {"periods": periods, "period": period, "shift": -(low or 0.0)}
+    return Adapter(
+        "angle-wrap", MOTION if low is None else WRAP, lambda: words, {"next_obs": template}, values, [part]
+    )
+
+
+def deltas(evidence: Evidence, base: Chain) -> Iterator[Chain]:
+    parts = [part for part in evidence.parts if part.kind in "if"]
+    if isinstance(evidence, Steps) and parts and not any(adapter.kind == "delta" for adapter in base):
+        for chosen in [parts, *([part] for part in parts if len(parts) > 1)]:
+            yield from ((_delta(chosen, is_missing),) for is_missing in (True, False))
+
+
+def time_steps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
+    parts = [part for part in evidence.parts if part.kind == "f" and len(part.shape) <= 1]
+    if not isinstance(evidence, Steps) or any(each.kind in ("time-step", "change-scale") for each in base):
+        return
+    yield from ((_repeated(times),) for times in TIMES)
+    motions, slopes = [evidence.motion(base, part) for part in parts], []
+    for part, (before, after, said) in zip(parts, motions, strict=True):
+        slope, level = regressed(after - before, said - before)
+        slopes += slope[np.any(after != before, axis=0) & (slope > 0)].tolist()
+        # A wrong constant changes a few features, a time step all alike, and a normalisation all unalike.
+        is_changed = (slope > 0) & (np.abs(np.log(np.abs(slope))) > 0.2)
+        is_general = is_changed.sum() >= max(0.8 * np.any(after != before, axis=0).sum(), 2)
+        if is_general and slope.min() > 0 and slope.max() > 1.25 * slope.min() and np.isfinite(level).all():
+            yield (_change_rescaled(part, slope, level),)
+    if slopes:
+        yield fitted(evidence, base, (_stretched(parts, np.median(slopes)[None], np.zeros(1)),))
+
+
+def wraps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
+    if not isinstance(evidence, Steps) or any(adapter.kind == "angle-wrap" for adapter in base):
+        return
+    for part in evidence.parts:
+        if part.kind != "f" or len(part.shape) > 1:
+            continue
+        _, after, said = evidence.motion(base, part)
+        misses, lows, widths = np.abs(said - after), after.min(axis=0), np.ptp(after, axis=0)
+        jumps = [
+            np.median(each[each > _JUMP * width])
+            for each, width in zip(misses.T, widths, strict=True)
+            if np.any(each > _JUMP * width)
+        ]
+        others = {
+            float(f"{each:.2g}")
+            for each in jumps
+            if not any(abs(each / known - 1) < _NEAR for known in _PERIODS)
+        }
+        for period in (*_PERIODS, *sorted(filter(None, others))[:3]):
+            turns = misses / period
+            # A feature that is ever off by whole turns, and hardly ever by anything else.
+            is_whole = np.abs(turns - np.round(turns)) < _NEAR
+            chosen = np.any(is_whole & (turns > 0.5), axis=0) & (is_whole.mean(axis=0) > 0.8)
+            if chosen.any():
+                low = 0.0 if lows[chosen].min() >= 0 else -period / 2
+                yield from ((_wrapped(part, period * chosen, each),) for each in (low, None))
