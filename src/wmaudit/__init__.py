@@ -73,7 +73,8 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("wmaudit")
     if name not in _HOMES:
         raise AttributeError(f"module 'wmaudit' has no attribute {name!r}")
-    return getattr(import_module(f"wmaudit.{_HOMES[name]}"), name)
+    # Kept, since an agent may ask for `Decision` at every step.
+    return globals().setdefault(name, getattr(import_module(f"wmaudit.{_HOMES[name]}"), name))
 
 
 def __dir__() -> list[str]:

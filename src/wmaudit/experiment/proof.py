@@ -38,13 +38,15 @@ def prove(session: Session[Any], records: Records[Any], gains: Gains, spread: fl
     repair, settings = records.repair, session.job.settings
     if not (repair and repair.mends):
         return
-    cases = range(FIRST_CASE, FIRST_CASE + min(max(settings.cases, 2), MOST_CASES))
+    cases = range(FIRST_CASE, FIRST_CASE + min(settings.cases, MOST_CASES))
     try:
+        if len(cases) < 2:
+            raise InputError("One case gives no interval.")
         found, episodes = gains(repair, cases)
         figure = plain(with_reasons(estimate(found, spread=spread, reach=reach)))
         proof = Proof(figure, int(np.isfinite(found).sum()), episodes)
     except InputError as error:
-        proof = Proof(undefined(f"The repaired model could not be tried. {error}"))
+        proof = Proof(undefined(f"The repaired model was not tried. {error}"))
     records.proof = replace(proof, made_for=_purpose(repair, settings))
     if records.store:
         records.store.write(_NAME, records.proof)

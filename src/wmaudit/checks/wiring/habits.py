@@ -78,8 +78,9 @@ def _asking(evidence: Evidence, starts: list[Start], plans: Array) -> Ask:
     rows = np.resize(np.arange(evidence.count), 3 * (evidence.count // 3 or 1)).reshape(3, -1)
     rows = rows[:, np.arange(_ROWS) * rows.shape[1] // _ROWS]
     # The first is one typical row over and over, and the last one as unlike it as may be.
-    by_size = np.abs(evidence.real).sum(axis=1).argsort()
-    rows[0], rows[2] = by_size[len(by_size) // 2], by_size[-1]
+    sides = evidence.real, evidence.rows.actions[:, 0].reshape(evidence.count, -1)
+    ranks = np.array([np.abs(each).max(axis=1).argsort().argsort() for each in sides])
+    rows[0], rows[2] = np.abs(ranks - evidence.count / 2).sum(axis=0).argmin(), ranks.sum(axis=0).argmax()
 
     def steps(first: int, second: int, rng: np.random.Generator) -> Floats:
         real = evidence.rows.taken(np.append(rows[first], rows[second]))
