@@ -67,7 +67,7 @@ def _of_steps(trials: Trials) -> Repair | None:
     if columns.count and (plain := habits.of_stillness(judge.measuring(STATES))):
         return plain
     size = experiment.space.low.size + sum(len(part.names) for part in fit.parts if len(part.shape) <= 1)
-    allowance.left = (200 + 10 * size) if is_slow else (1200 + 40 * size)
+    allowance.left = (200 + 10 * size) if is_slow else (1200 + 40 * size + 100 * min(size, 32))
     calls = allowance.left
     # A simulator makes its own observations, and other ones can blow it up.
     proposers = (_OF_SIMULATORS, ()) if is_slow else (_OF_STATES, _DEAR)

@@ -15,7 +15,7 @@ from wmaudit.models.rewiring import Hooks
 
 # The most of the error that an adapter may leave, by the numbers that it is free to choose: none, one, more.
 # A flexible one also improves a model that is merely poor, so more is asked of it.
-LEAVES = (0.75, 0.45, 0.28)
+LEAVES = (0.75, 0.6, 0.28)
 DEGREES, BYTE = float(np.degrees(1)), 255.0
 FAMOUS = (1.0, -1.0, DEGREES, 1 / DEGREES, BYTE, 1 / BYTE)
 

@@ -23,7 +23,7 @@ _MOST_COLUMNS = 1024
 _MOST_LABELS = 16
 _MOST_VALUES = 512
 _DRAWS = 4
-_GOOD_REWARD = 0.35
+_GOOD_REWARD, _USELESS_REWARD = 0.35, 0.8  # errors
 _REWARDS_WEIGHT = 0.25
 
 
@@ -158,7 +158,7 @@ class Steps(Evidence):
             and self.measuring(REWARDS).misses(chain).size > _GOOD_REWARD
         ):
             return True
-        return bool(after > 1.1 * before + 0.05 or still > 1.5 * wrongly + 2)
+        return bool((before < _USELESS_REWARD and after > 1.1 * before + 0.05) or still > 1.5 * wrongly + 2)
 
     def motion(self, chain: Chain, part: Part) -> tuple[Floats, Floats, Floats]:
         """A part before, after, and as the model has it after; each [row, number]."""
