@@ -105,13 +105,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="run just this measure")
     parser.add_argument("--quick", action="store_true", help="a few audits of each kind")
+    parser.add_argument("--size", type=int, default=400, help="audits of each kind")
     parser.add_argument("--seed", type=int, default=200_000, help="the first audit's seed")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
     with ProcessPoolExecutor(options.workers) as pool:
         for name in options.only or parts:
             first_seed = options.seed + 10_000 * list(parts).index(name)
-            parts[name](pool.map, 10 if options.quick else 400, first_seed)
+            parts[name](pool.map, 10 if options.quick else options.size, first_seed)
 
 
 if __name__ == "__main__":

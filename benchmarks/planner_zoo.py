@@ -136,6 +136,8 @@ def main():
     with ProcessPoolExecutor() as pool, (options.keep or Path(os.devnull)).open("a") as kept:
         running = {pool.submit(*job): key for key, job in wanted.items() if key not in found}
         for future in as_completed(running):
+            if future.exception():  # or the rest would run on, unseen
+                pool.shutdown(wait=False, cancel_futures=True)
             found[running[future]] = future.result()
             print(json.dumps([running[future], future.result()]), file=kept, flush=True)
     for title, worlds in (("Worlds that the rules were tried on", TRIED), ("Held-out worlds", HELD_OUT)):
