@@ -216,14 +216,12 @@ def test_the_planner_on_gymnax_is_the_planner_on_an_exact_model():
 
 
 @pytest.mark.parametrize(
-    "name", ["brax/inverted_pendulum,backend=positional", "playground/CartpoleBalance,impl=jax"]
+    "name", ["brax/inverted_pendulum,backend=mjx", "playground/CartpoleBalance,impl=jax"]
 )
 def test_brax_and_playground(name):
     jax = pytest.importorskip("jax")
     if name.startswith("brax"):
-        environment = pytest.importorskip("brax.envs").get_environment(
-            "inverted_pendulum", backend="positional"
-        )
+        environment = pytest.importorskip("brax.envs").get_environment("inverted_pendulum", backend="mjx")
     else:
         environment = pytest.importorskip("mujoco_playground").registry.load(
             "CartpoleBalance", config_overrides={"impl": "jax"}

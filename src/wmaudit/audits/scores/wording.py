@@ -123,7 +123,13 @@ class Wording:
         if results["verdict"] == "exploitable":
             guilty = [group for group in results["groups"] if group["verdict"] == "exploitable"]
             worst = max(guilty, key=lambda group: group["peak"]["loss_beyond"])
-            if worst["peak"]["loss_beyond"]:
+            if worst["peak"]["loss_beyond"] and worst["peak"]["n"] == 1:
+                steps.append(
+                    f"Do not select by the model{self._place(worst)}: on these scores a pick by lot "
+                    "does best, "
+                    f"and the model's pick loses {number(worst['peak']['loss_beyond'])} to it."
+                )
+            elif worst["peak"]["loss_beyond"]:
                 steps.append(
                     f"Select less hard{self._place(worst)}: on these scores the best of n peaks at n = "
                     f"{worst['peak']['n']:,}, and choosing among all {worst['candidates']:,} loses "

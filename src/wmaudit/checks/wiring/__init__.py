@@ -15,7 +15,6 @@ from wmaudit.checks.wiring.steps import BOTH, REWARDS, STATES, Columns, Steps
 from wmaudit.checks.wiring.totals import Plans, Totals
 from wmaudit.core import observations
 from wmaudit.core.checks import Check, mismatches
-from wmaudit.core.errors import InputError
 from wmaudit.core.repairs import Repair
 from wmaudit.core.seeds import global_generators_from
 from wmaudit.simulators.as_model import is_environment
@@ -42,7 +41,7 @@ _FOR_REWARDS = 100  # calls
 def find_repair(trials: Trials, checks: Sequence[Check]) -> Repair | None:
     # Adapters give the model what it has never seen, and it may complain.
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), global_generators_from(0):
-        with suppress(InputError):
+        with suppress(ValueError):  # no repair is worth losing the audit for
             return _of_steps(trials) if trials.transitions else _of_totals(trials, checks)
         return None
 

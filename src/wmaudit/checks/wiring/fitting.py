@@ -14,6 +14,7 @@ from wmaudit.core.arrays import Array, Floats
 State = TypeVar("State")
 
 _BEND = 0.3  # past this, a miss counts by its logarithm
+_MOST_GROWTH = 8.0  # of a scale's logarithm in one fit: a model may loop for long over a wild angle
 _NUMBERS = 2048  # misses that are enough to fit on
 _LEAST_ROWS = 24
 _MOST_DENSE = 100
@@ -41,7 +42,7 @@ def fitted(evidence: Evidence, base: Chain, chain: Chain, steps: int = 8, only: 
 
         def moved(adapter: Adapter) -> Adapter:
             assert adapter.remade
-            growth, shift = np.exp(np.clip(next(pieces), -20, 20)), next(pieces)
+            growth, shift = np.exp(np.clip(next(pieces), -_MOST_GROWTH, _MOST_GROWTH)), next(pieces)
             scale, offset = adapter.values["scale"], adapter.values["offset"]
             return adapter.remade(
                 scale * growth if len(growth) else scale,

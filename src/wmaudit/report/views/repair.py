@@ -26,7 +26,10 @@ def section(found: Json) -> Section:
         [[*errors, with_limits(gain)]],
         caption,
     )
-    how = ["With your model as model, these lines define repaired, which you can audit in its place."] * mends
+    how = [
+        'Give your model the name "model". These lines then define "repaired", which you can audit in '
+        "its place."
+    ] * mends
     return Section(
         "The model has a wiring fault", [found["detail"], *how], tables=[table], code=found["code"]
     )
