@@ -227,7 +227,7 @@ def test_bad_arguments(options, cause):
         ({"model": [1, 2, 3]}, "differ in length"),
         ({"model": "sim"}, "no table is given"),
         ({"model": 3}, "single column"),
-        ({"model": None}, "single column"),
+        ({"model": None}, "Name the model's scores"),
         ({"model": [1, np.inf]}, "not a finite number"),
         ({"model": [1, 1e200]}, "beyond"),
         ({"model": [np.nan, np.nan]}, "nothing to compare"),

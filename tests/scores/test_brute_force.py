@@ -75,7 +75,8 @@ def test_inversions(size, ranks, levels, tolerance):
     sizes = by_reference * (by_model > 0) if ranks else np.minimum(by_model, by_reference)
     found = group(m, r, name=np.arange(size), tolerance=tolerance, different_scales=ranks)
     assert found["gap"] == sizes.max()
-    assert found["inversions"]["observed"] == found["inversions"]["established"] == (sizes > tolerance).sum()
+    assert found["inversions"]["observed"] == (sizes > tolerance).sum()
+    assert found["inversions"]["established"] == 0
     assert [pair["size"] for pair in found["worst_pairs"]] == sorted(sizes[sizes > tolerance], reverse=True)[
         :20
     ]

@@ -99,9 +99,11 @@ def test_episodes_with_equal_means_are_rarely_called_inverted(kind, episodes):
     rng, runs = np.random.default_rng(episodes), 1000
     task, name = np.repeat(range(runs), 2 * episodes), np.tile(np.repeat([0, 1], episodes), runs)
     real = np.choose(name, [draw(rng, len(name)) for draw in RETURNS[kind]])
-    unused = dict.fromkeys(["model_trials", "reference_trials", "model_se", "reference_se"])
-    rows = read_rows(None, None, {"model": -name, "reference": real, "name": name, "by": task} | unused)
-    reference = Candidates(rows).measure(rows.reference, 1.0)
+    unused = dict.fromkeys(["model_trials", "reference_trials", "model_se", "reference_se", "case"])
+    settings = Settings(0.0, 0.95, None, False, [1])
+    columns = {"model": -name, "reference": real, "name": name, "by": task} | unused
+    rows = read_rows(None, None, columns, settings)
+    reference = Candidates(rows, settings).measure(rows.reference)
     verdicts = [evidence(measured([1, 0]), reference[2 * run : 2 * run + 2]).verdict for run in range(runs)]
     assert stats.binomtest(verdicts.count("exploitable"), runs, 0.05, "greater").pvalue > 0.01
 

@@ -45,6 +45,10 @@ OutcomeFlag = Annotated[
     str | None,
     typer.Option(metavar="NAME|FILE.py:NAME", help="What counts: return, final, success, or your function."),
 ]
+RangeFlag = Annotated[
+    str | None,
+    typer.Option("--range", metavar="LOW,HIGH", help="Every outcome lies in this, so none can surprise."),
+]
 BudgetsFlag = Annotated[str, typer.Option(metavar="N,N,...", help="Numbers of candidate plans to search.")]
 
 
@@ -78,12 +82,7 @@ def shared(
         float | None,
         typer.Option(help="The largest difference in return that does not matter. Default: from the data."),
     ] = None,
-    outcome_range: Annotated[
-        str | None,
-        typer.Option(
-            "--range", metavar="LOW,HIGH", help="Every outcome lies in this. The error rate is then exact."
-        ),
-    ] = None,
+    outcome_range: RangeFlag = None,
     action_bounds: Annotated[
         str | None, typer.Option(metavar="LOW,HIGH", help="Use this action box instead of the declared one.")
     ] = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wmaudit.cli.flags import number_list
+from wmaudit.cli import flags
 from wmaudit.cli.output import Output, with_output_flags
 
 
@@ -24,13 +24,13 @@ _EACH = " Once, or once for each model."
 def scores(
     table: Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet, JSON Lines or xlsx.")],
     model: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(
             metavar="COLUMN",
             help="The model's scores. Repeat it to compare models; A+B is the mean of A and B.",
         ),
-    ],
-    reference: Annotated[str, typer.Option(metavar="COLUMN", help="The real scores.")],
+    ] = None,
+    reference: Annotated[str | None, typer.Option(metavar="COLUMN", help="The real scores.")] = None,
     name: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="The candidates' names. Rows that share one are its episodes."),
@@ -39,6 +39,15 @@ def scores(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Compare only within these groups, such as tasks."),
     ] = None,
+    case: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Each trial's start. Candidates are compared start by start."),
+    ] = None,
+    outcome_range: flags.RangeFlag = None,
+    sequential: Annotated[
+        bool,
+        typer.Option("--sequential", help="Audit after every new row: give the verdict, or the next trial."),
+    ] = False,
     model_trials: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help=_TRIALS + _EACH)] = None,
     reference_trials: Annotated[str | None, typer.Option(metavar="COLUMN", help=_TRIALS)] = None,
     model_se: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help=_SE + _EACH)] = None,
@@ -55,4 +64,8 @@ def scores(
     output: Output,
 ) -> None:
     """Find the candidates that a table's model and real scores rank in opposite order."""
-    output.audit("scores", locals(), lambda: {"top": number_list("--top", top, int)})
+    given = dict(locals())
+    bounds = None if outcome_range is None else flags.number_list("--range", outcome_range, size=2)
+    output.audit(
+        "scores", given, lambda: {"top": flags.number_list("--top", top, int), "outcome_range": bounds}
+    )

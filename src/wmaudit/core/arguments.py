@@ -1,6 +1,7 @@
 """The checks of every number that users give as an argument."""
 
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -25,3 +26,11 @@ def real(name: str, value: Any, least: float = 0.0, most: float = math.inf, *, e
         allowed = f"{least:g} or more" if allowed == f"from {least:g}" else allowed
         raise InputError(f"{name} must be a finite number, {allowed}, not {value!r}.")
     return found
+
+
+def interval(name: str, given: Any) -> tuple[float, float]:
+    ends = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+    are_numbers = all(isinstance(end, Real) and abs(float(end)) < 1e300 for end in ends)
+    if not (len(ends) == 2 and are_numbers and ends[0] < ends[1]):
+        raise InputError(f"{name} must be two finite numbers, the lower first, not {given!r}.")
+    return float(ends[0]), float(ends[1])

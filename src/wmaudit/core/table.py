@@ -44,7 +44,9 @@ class Table:
     The header is the first row that holds the most of the `expected` names, so a title may stand above it.
     """
 
-    def __init__(self, source: Any, expected: Iterable[str], *, sheet: str | None = None) -> None:
+    def __init__(
+        self, source: Any, expected: Iterable[str], *, sheet: str | None = None, may_be_empty: bool = False
+    ) -> None:
         self.name = str(source) if isinstance(source, str | PathLike) else "The table"
         self._expected = {_key(name) for name in expected} - {""}
         self._database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
@@ -57,7 +59,7 @@ class Table:
         except (duckdb.Error, UnicodeError) as error:
             cause = " ".join(str(error).split("\n\n")[0].split("Possible")[0].split())[:300]
             raise InputError(f"Cannot read {self.name} as a UTF-8 table: {cause}") from None
-        if not self.rows:
+        if not (self.rows or may_be_empty):
             raise InputError(f"{self.name} has a header and no rows.")
 
     def _open(self, source: Any, sheet: str | None, scratch: Path) -> sources.Source:

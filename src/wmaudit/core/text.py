@@ -58,7 +58,7 @@ def with_limits(
     figure: Mapping[str, Any], form: str = "{} [{}, {}]", shown: Callable[[Any], str] = number
 ) -> str:
     mean, lower, upper = (shown(figure[key]) for key in ("mean", "lower", "upper"))
-    return mean if lower == "n/a" else form.format(mean, lower, upper)
+    return mean if {lower, upper} & {"n/a", "inf", "-inf"} else form.format(mean, lower, upper)
 
 
 def with_interval(estimate: object) -> str:

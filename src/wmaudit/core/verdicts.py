@@ -31,6 +31,13 @@ VERDICTS: dict[str, dict[str, Tone]] = {
         "unexploitable": "good",
         "inconclusive": "neutral",
     },
-    "scores": {"exploitable": "bad", "suboptimal": "warning", "clean": "good", "inconclusive": "neutral"},
+    "scores": {
+        "exploitable": "bad",
+        "suboptimal": "warning",
+        "optimistic": "warning",
+        "pessimistic": "warning",
+        "clean": "good",
+        "inconclusive": "neutral",
+    },
     "logs": {"certified": "good", "inconclusive": "neutral"},
 }

@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import partial
-from numbers import Real
 from typing import Any, Self
 
-from wmaudit.core.arguments import real, whole
+from wmaudit.core.arguments import interval, real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.simulators.outcomes import RETURN, name_for
 
@@ -83,14 +82,6 @@ def _budgets(name: str, given: Any) -> tuple[int, ...]:
     return tuple(budgets)
 
 
-def _range(name: str, given: Any) -> tuple[float, float]:
-    ends = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
-    are_numbers = all(isinstance(end, Real) and abs(float(end)) < 1e300 for end in ends)
-    if not (len(ends) == 2 and are_numbers and ends[0] < ends[1]):
-        raise InputError(f"{name} must be two finite numbers, the lower first, not {given!r}.")
-    return float(ends[0]), float(ends[1])
-
-
 def _names(name: str, given: Any) -> tuple[str, ...]:
     names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else ()
     if not names or not all(isinstance(each, str) and each.strip() for each in names):
@@ -108,7 +99,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "outcome": lambda _, given: name_for(given),
     "warm_up": partial(whole, least=0, most=MOST_STEPS),
     "budgets": _budgets,
-    "outcome_range": _range,
+    "outcome_range": interval,
     "hunt": partial(whole, least=0, most=MOST_TRIES),
     "feature_names": _names,
     "seed": partial(whole, least=0, most=2**64 - 1),

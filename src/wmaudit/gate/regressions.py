@@ -72,7 +72,20 @@ def _mdp(now: Json, then: Json, tolerance: float) -> Iterator[str]:
 
 def _scores(now: Json, then: Json, tolerance: float) -> Iterator[str]:
     _require_same(now["settings"], then["settings"], ("lower_is_better", "different_scales"))
+    now, then = ({"question": "ranking"} | each for each in (now, then))
+    _require_same(now, then, ("question",))
     yield from _gap(now["gap_interval"], then["gap_interval"], tolerance)
+    biases = {
+        each["name"]: each["calibration"]["optimism"] for each in then["groups"] if "calibration" in each
+    }
+    for group in now["groups"]:
+        if (before := biases.get(group["name"])) and None not in (
+            *before.values(),
+            *(bias := group["calibration"]["optimism"]).values(),
+        ):
+            least, most = max(bias["lower"], -bias["upper"]), max(-before["lower"], before["upper"])
+            if least > most + tolerance:
+                yield f"the model's bias is at least {number(least)}, and was at most {number(most)}."
 
 
 def _logs(now: Json, then: Json, tolerance: float) -> Iterator[str]:

@@ -11,12 +11,12 @@ def undefined(reason: str) -> Json:
     return dict.fromkeys(("mean", "se", "lower", "upper")) | {"reason": reason}
 
 
-def with_reasons(value: Any) -> Any:
+def with_reasons(value: Any, why: str = "") -> Any:
     """An estimate with undefined parts, which are stored as null, says why."""
     if isinstance(value, dict):
-        return {key: with_reasons(item) for key, item in value.items()}
+        return {key: with_reasons(item, why) for key, item in value.items()}
     if isinstance(value, list):
-        return [with_reasons(item) for item in value]
+        return [with_reasons(item, why) for item in value]
     if not isinstance(value, Estimate):
         return value
     stored: Json = {"mean": value.mean, "se": value.se, "lower": value.lower, "upper": value.upper}
@@ -27,4 +27,4 @@ def with_reasons(value: Any) -> Any:
         "One case gives no interval.",
         "It is too large to represent.",
     )
-    return stored | {"reason": reasons[min(value.cases, 2)]}
+    return stored | {"reason": why or reasons[min(value.cases, 2)]}

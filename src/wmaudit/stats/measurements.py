@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -24,6 +25,7 @@ class Measured:
 
     The kind `trials` is a success rate, stored as `sign * rate`. For `episodes`, `skew` is each sample's
     skewness, and `reach` is how far from the others an episode that was not seen might lie.
+    With declared `bounds`, in the scores' own sign, `extremes` holds each sample's lowest and highest.
     """
 
     kind: Kind
@@ -33,11 +35,24 @@ class Measured:
     skew: Scores
     reach: Scores
     sign: float = 1.0
+    bounds: tuple[float, float] | None = None
+    extremes: Scores | None = None
 
     def __getitem__(self, index: slice | NDArray[np.intp]) -> Measured:
         parts = (self.score, self.trials, self.se, self.skew, self.reach)
         score, trials, se, skew, reach = (part[index] for part in parts)
-        return Measured(self.kind, score, trials, se, skew, reach, self.sign)
+        extremes = None if self.extremes is None else self.extremes[:, index]
+        return Measured(self.kind, score, trials, se, skew, reach, self.sign, self.bounds, extremes)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """What no outcome lies beyond."""
+        rates = min(self.sign, 0.0), max(self.sign, 0.0)
+        return self.bounds or (rates if self.kind == "trials" else (-math.inf, math.inf))
+
+    def margins(self, direction: int, tail: float) -> Scores | None:
+        """`score[i] - score[j]` at a limit, where more is known of it than of the two scores. Else NaN."""
+        return None
 
     @property
     def exact(self) -> bool:
@@ -52,8 +67,12 @@ class Measured:
         if self.exact:
             return np.zeros(len(self.score)), np.zeros(len(self.score))
         if self.kind == "trials":
-            below, above = self._clopper_pearson(tail)
+            below, above = ((self.ends[1] - self.ends[0]) * part for part in self._clopper_pearson(tail))
             return (below, above) if self.sign > 0 else (above, below)
+        if self.extremes is not None:
+            (low, high), (least, most) = self.ends, self.extremes
+            below, above = self._towards(low, most, tail), self._towards(high, least, tail)
+            return np.fmin(below, high - low), np.fmin(above, high - low)
         sizes, which = np.unique(self.trials, return_inverse=True)
         t = -np.where(np.isnan(sizes), special.ndtri(tail), special.stdtrit(sizes - 1, tail))[which]
         below = above = t * self.se
@@ -65,6 +84,20 @@ class Measured:
             below, above = (np.maximum(t * self.se + np.maximum(side * shift, 0), least) for side in (-1, 1))
         return np.fmin(below, UNKNOWN), np.fmin(above, UNKNOWN)
 
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _towards(self, end: float, furthest: Scores, tail: float) -> Scores:
+        """Gaffke's limit: a quantile of the sample's mean under random weights, with one more at `end`.
+
+        The quantile is of the Beta law with those two moments. For two outcomes it is Clopper-Pearson's.
+        """
+        n, span = self.trials, np.abs(furthest - end)
+        mean = np.abs(self.score - end) / span
+        centre = mean * n / (n + 1)
+        squares = (np.nan_to_num(self.se) / span) ** 2 * n * (n - 1) + mean * centre
+        size = centre * (1 - centre) * (n + 1) * (n + 2) / squares - 1
+        limit = special.betaincinv(centre * size, (1 - centre) * size, tail)
+        return np.where(span > 0, np.maximum(mean - limit, 0) * span, 0.0)
+
     def _clopper_pearson(self, tail: float) -> tuple[Scores, Scores]:
         rate, trials, which = self._distinct_rates
         wins, losses = rate * trials, (1 - rate) * trials
@@ -75,7 +108,8 @@ class Measured:
     @cached_property
     def _distinct_rates(self) -> tuple[Scores, Scores, NDArray[np.intp]]:
         """A beta quantile is slow, and a long table repeats few rates. Unknown trials count as none."""
-        rates, rate = np.unique(self.sign * self.score, return_inverse=True)
+        low, high = sorted(self.sign * end for end in self.ends)
+        rates, rate = np.unique((self.sign * self.score - low) / (high - low), return_inverse=True)
         sizes, size = np.unique(np.nan_to_num(self.trials), return_inverse=True)
         both, which = np.unique(rate * len(sizes) + size, return_inverse=True)
         return rates[both // len(sizes)], sizes[both % len(sizes)], which

@@ -28,6 +28,7 @@ class Margins:
 
     Half-widths add in quadrature, which for normal errors is the worst way to divide the quantile. A rate
     near 0 or 1 is far from normal, so for rates several divisions are tried too, as `splits`.
+    Wherever `paired` is not NaN, it holds the margin instead.
     """
 
     score: Scores
@@ -36,20 +37,29 @@ class Margins:
     direction: int = 0
     pairwise: bool = True
     splits: Sequence[tuple[Scores, Scores]] = ()
+    paired: Scores | None = None
 
     @classmethod
     def at(cls, side: Measured, direction: int, tail: float, pairwise: bool) -> Margins:
         if not direction or side.exact:
-            return cls(side.score, side.score, side.score)
-        parts: list[float] = (
-            special.ndtr(_SHARES * special.ndtri(tail)).tolist() if pairwise and side.kind == "trials" else []
-        )
+            return cls(side.score, side.score, side.score, paired=side.margins(0, tail))
+        if (paired := side.margins(direction, tail)) is not None and not np.isnan(paired).any():
+            return cls(side.score, side.score, side.score, paired=paired)
+        is_bounded = pairwise and np.isfinite(side.ends[0])
+        parts: list[float] = special.ndtr(_SHARES * special.ndtri(tail)).tolist() if is_bounded else []
         below, above = zip(*(side.widths(part) for part in [tail, *parts]), strict=True)
         first, second = (above, below) if direction > 0 else (below, above)
         splits = list(zip(first[1:], second[:0:-1], strict=True))
-        return cls(side.score, first[0], second[0], direction, pairwise, splits)
+        return cls(side.score, first[0], second[0], direction, pairwise, splits, paired)
 
     def __call__(self, i: Any, j: Any) -> Scores:
+        if self.paired is None:
+            return self._unpaired(i, j)
+        places = np.arange(len(self.score))
+        margin = self.paired[places[i], places[j]]
+        return np.where(np.isnan(margin), self._unpaired(i, j), margin)
+
+    def _unpaired(self, i: Any, j: Any) -> Scores:
         margin: Scores = self.score[i] - self.score[j]
         if not self.direction:
             return margin
@@ -78,11 +88,12 @@ class Inversions:
         *,
         ranks: bool,
         direction: int = 0,
-        tail: float = 0.0,
+        tails: tuple[float, float] = (0.0, 0.0),
         pairwise: bool = True,
     ) -> None:
         self._model, self._reference = (
-            Margins.at(side, direction, tail, pairwise) for side in (model, reference)
+            Margins.at(side, direction, tail, pairwise)
+            for side, tail in zip((model, reference), tails, strict=True)
         )
         self._ranks, self._n = ranks, len(model.score)
 
@@ -107,6 +118,11 @@ class Inversions:
         )
         sweeps = (self._sweep(model[h], reference[h], rival_model[~h], rival_reference[~h]) for h in halves)
         return max(0.0, *(float(sizes.max()) for sizes in sweeps))
+
+    def members(self, above: float) -> NDArray[np.bool_]:
+        """Which of a few candidates are in a pair that is larger."""
+        larger = self._matrix > above
+        return np.asarray(larger.any(axis=0) | larger.any(axis=1))
 
     def count(self, above: float) -> int:
         if self._n <= PAIRWISE:

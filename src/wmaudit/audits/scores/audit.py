@@ -6,21 +6,22 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wmaudit.audits.scores import notes
+from wmaudit.audits.scores import calibration, notes, trials
 from wmaudit.audits.scores.candidates import Candidates
-from wmaudit.audits.scores.columns import read_rows
-from wmaudit.audits.scores.results import results
+from wmaudit.audits.scores.columns import Rows, read_rows
+from wmaudit.audits.scores.results import nothing_ranked, results
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.audits.scores.wording import Wording
-from wmaudit.core.stored import stored_report
+from wmaudit.core.arguments import interval
+from wmaudit.core.stored import Json, stored_report
 from wmaudit.report.report import Report
 
 
 def audit_scores(
     table: Any = None,
     *,
-    model: Any,
-    reference: Any,
+    model: Any = None,
+    reference: Any = None,
     name: Any = None,
     by: Any = None,
     model_trials: Any = None,
@@ -33,11 +34,14 @@ def audit_scores(
     different_scales: bool = False,
     top: int | Iterable[int] = (1, 5),
     sheet: str | None = None,
+    case: Any = None,
+    outcome_range: tuple[float, float] | None = None,
+    sequential: bool = False,
 ) -> Report:
     """Find out whether choosing by the model's score picks candidates that are worse in reality.
 
     With a `table` (a file, a pandas or Polars frame, or a dict of columns), the arguments from `model` to
-    `reference_se` name its columns. Without one, they are arrays.
+    `reference_se`, and `case`, name its columns. Without one, they are arrays.
 
     Args:
         model: The model's scores. A list of columns puts several models side by side, as does a dict by
@@ -54,43 +58,48 @@ def audit_scores(
         different_scales: Use only the model's ranks, and withhold optimism.
         top: Each k of regret@k.
         sheet: The sheet of a workbook, where several hold the columns.
+        case: The start of each row's trial. Candidates are then compared start by start.
+        outcome_range: `(low, high)`, if every outcome is known to lie there, as partial credit does.
+        sequential: The table may be audited after every new row, and `next_trial` says what to try. Columns
+            named `policy`, `start`, `sim` and `real` need not be given.
     """
     shortlists = list(dict.fromkeys(top)) if isinstance(top, Iterable) else [top]
-    settings = Settings(tolerance, confidence, lower_is_better, bool(different_scales), shortlists)
+    bounds = None if outcome_range is None else interval("outcome_range", outcome_range)
+    choices = bool(different_scales), shortlists, bounds, bool(sequential)
+    settings = Settings(tolerance, confidence, lower_is_better, *choices)
     precision = {
         "model_trials": model_trials,
         "reference_trials": reference_trials,
         "model_se": model_se,
         "reference_se": reference_se,
     }
-    rows = read_rows(
-        table, sheet, {"model": model, "reference": reference, "name": name, "by": by} | precision
-    )
-    candidates = Candidates(rows)
-    rows.table.close()
-    models = {side.label: candidates.measure(side, settings.sign("model")) for side in rows.models}
-    real = candidates.measure(rows.reference, settings.sign("reference"))
-
-    found = results(candidates, models, real, settings)
-    unscored = np.array([np.isnan(each.score + real.score) for each in models.values()])
-    found["missing"] = notes.missing(candidates, [*models.values(), real])
-    found["missing"]["differ_by_model"] = bool((unscored != unscored[0]).any())
-    found["notes"] = notes.notes(candidates, list(models.values()), real, found["missing"], settings)
-    wording = Wording(found, settings, grouped=rows.groups is not None)
+    columns = {"model": model, "reference": reference, "name": name, "by": by, "case": case}
+    rows = read_rows(table, sheet, columns | precision, settings)
+    if sequential:
+        trials.check(rows)
+    found = _results(rows, settings)
+    summary, steps, findings = "No two policies have a score on both sides yet.", [], []
+    if found["groups"]:
+        words = calibration.Wording if found["question"] == "calibration" else Wording
+        wording = words(found, settings, grouped=rows.groups is not None)
+        summary, steps, findings = wording.summary(), wording.next_steps(), wording.findings()
+    if sequential:
+        summary += f" {trials.sentence(found['next_trial'], found['real_trials'])}"
+        steps = steps or [trials.BEGINNING]
     return Report(
         stored_report(
             audit="scores",
             verdict=found["verdict"],
-            summary=wording.summary(),
-            next_steps=wording.next_steps(),
-            findings=wording.findings(),
+            summary=summary,
+            next_steps=steps,
+            findings=findings,
             settings={
                 "table": rows.table.name if isinstance(table, str | PathLike) else None,
                 "sheet": sheet,
                 "rows": rows.table.rows,
                 "model": {side.label: list(side.estimates) for side in rows.models},
                 "reference": rows.reference.label,
-                "name": rows.names.column if rows.names else None,
+                "name": (rows.names.column or None) if rows.names else None,
                 "by": rows.groups.column if rows.groups else None,
                 **{key: _described(value, table) for key, value in precision.items()},
                 "tolerance": float(tolerance),
@@ -98,10 +107,32 @@ def audit_scores(
                 "lower_is_better": lower_is_better,
                 "different_scales": settings.ranks,
                 "top": shortlists,
+                "case": rows.cases.column if rows.cases else None,
+                "outcome_range": bounds,
+                "sequential": settings.sequential,
             },
             results=found,
         )
     )
+
+
+def _results(rows: Rows, settings: Settings) -> Json:
+    if not rows.table.rows:
+        trial = {"name": None, "case": "1" if rows.cases else None, "group": None, "row": None}
+        return nothing_ranked() | {"next_trial": trial, "real_trials": 0, "notes": []}
+    candidates = Candidates(rows, settings)
+    rows.table.close()
+    models = {side.label: candidates.measure(side) for side in rows.models}
+    real = candidates.measure(rows.reference)
+    is_one = calibration.applies(candidates)
+    found = (calibration.results if is_one else results)(candidates, models, real, settings)
+    unscored = np.array([np.isnan(each.score + real.score) for each in models.values()])
+    found["missing"] = notes.missing(candidates, [*models.values(), real])
+    found["missing"]["differ_by_model"] = bool((unscored != unscored[0]).any())
+    found["notes"] = notes.notes(candidates, list(models.values()), real, found, settings)
+    if settings.sequential:
+        found["real_trials"] = int(np.isfinite(candidates.values(rows.reference)).sum())
+    return found
 
 
 def _described(value: Any, table: Any) -> Any:

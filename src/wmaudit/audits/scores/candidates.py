@@ -1,28 +1,32 @@
 """From rows to candidates: rows that share a name in a group are averaged, and give their own precision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wmaudit.audits.scores.columns import Labels, Rows, Side
+from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.errors import InputError
 from wmaudit.stats.inversions import Scores
 from wmaudit.stats.measurements import Kind, Measured
+from wmaudit.stats.paired import Paired, Watched
+from wmaudit.stats.pairs import PAIRWISE
 
 MOST_GROUPS = 50_000
+MOST_PAIRED = 2 * 10**8  # pairs of candidates times starts, in a group
 Indices = NDArray[np.intp]
 
 
 class Candidates:
     """Every candidate of the table, in order of group and then of first appearance."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows, total = rows, rows.table.rows
+    def __init__(self, rows: Rows, settings: Settings) -> None:
+        self.rows, self._settings, total = rows, settings, rows.table.rows
         sides = [rows.reference, *rows.models]
         scored = np.any([~np.isnan(column) for side in sides for column in side.estimates.values()], axis=0)
-        for labels in filter(None, [rows.names, rows.groups]):
+        for labels in filter(None, [rows.names, rows.groups, rows.cases]):
             if "" in labels.texts:
                 empty = np.array([not text for text in labels.texts])[labels.codes]
                 for row in np.flatnonzero(empty & scored)[:1]:
@@ -39,15 +43,58 @@ class Candidates:
         self._sizes = np.diff(self._starts, append=total)
         self.first_row = self._order[self._starts]
         self.group = self.groups.codes[self.first_row]
-        self.repeats = len(self._starts) < total
+        self.repeats = len(self._starts) < total or settings.sequential
+        self._values: dict[str, Scores] = {}
+        if rows.cases:
+            self._refuse_repeated_starts(rows.cases)
+
+    def _refuse_repeated_starts(self, cases: Labels) -> None:
+        named = np.array([bool(text) for text in cases.texts], dtype=bool)[cases.codes[self._order]]
+        owners = np.repeat(np.arange(len(self._starts)), self._sizes)
+        keys, rows = (owners * len(cases.texts) + cases.codes[self._order])[named], self._order[named]
+        _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        if (again := np.flatnonzero(rows != rows[first[which]])).size:
+            at = again[rows[again].argmin()]
+            raise self.rows.table.error(
+                rows[at],
+                f"the {cases.column} {cases.texts[cases.codes[rows[at]]]!r} is repeated for "
+                f"{self.name(rows[at])}, which met it in data row {rows[first[which[at]]] + 1}. Keep one "
+                f"row, or give the second trial a {cases.column} of its own",
+            )
+
+    def rows_of(self, candidate: int) -> Indices:
+        return self._order[self._starts[candidate] :][: self._sizes[candidate]]
+
+    def values(self, side: Side) -> Scores:
+        """Row by row."""
+        if side.label not in self._values:
+            self._values[side.label] = _row_means(np.array(list(side.estimates.values())))
+        return self._values[side.label]
+
+    def paired(self, side: Side, measured: Measured, group: Indices) -> Measured:
+        """Some candidates' scores, start by start where that is known and not too large."""
+        own, cases, is_watched = measured[group], self.rows.cases, self._settings.sequential
+        if own.exact or not (cases or is_watched) or len(group) > PAIRWISE:
+            return own
+        rows = np.concatenate([self.rows_of(candidate) for candidate in group])
+        starts, start = np.unique(cases.codes[rows] if cases else rows, return_inverse=True)
+        if len(group) ** 2 * len(starts) > MOST_PAIRED and not is_watched:
+            return own
+        table = np.full((len(group), len(starts)), np.nan)
+        table[np.repeat(np.arange(len(group)), self._sizes[group]), start] = (
+            own.sign * self.values(side)[rows]
+        )
+        return (Watched if is_watched else Paired).of(own, table)
 
     def name(self, row: int) -> str:
         names = self.rows.names
         return (names.texts[names.codes[row]] if names else "") or f"row {row + 1}"
 
-    def measure(self, side: Side, sign: float) -> Measured:
+    def measure(self, side: Side) -> Measured:
         """Each candidate's score, signed so that higher is better. It is NaN where there is none."""
-        values = _row_means(np.array(list(side.estimates.values())))[self._order]
+        role = "reference" if side is self.rows.reference else "model"
+        sign, bounds = self._settings.sign(role), self._settings.bounds(role)
+        values = self.values(side)[self._order]
         present = ~np.isnan(values)
         trials, se = (
             None if given is None else np.where(present, given[self._order], np.nan)
@@ -56,13 +103,20 @@ class Candidates:
         kind: Kind = "standard-errors" if se is not None else "exact" if trials is None else "trials"
         parts = _Parts(values, trials, se)
         if self.repeats:
-            kind, parts = self._episodes(values) if kind == "exact" else (kind, self._pooled(parts))
+            # A model's one score may be copied into every row. Rows that are declared trials are no copies.
+            are_trials = role == "reference" and bool(bounds or self.rows.cases or self._settings.sequential)
+            if kind == "exact":
+                kind, parts = self._episodes(values, bounds, are_trials)
+            else:
+                parts = self._pooled(parts)
         unknown = np.broadcast_to(np.nan, parts.score.shape)
         skew = None if parts.skew is None else sign * parts.skew
         trials, se, skew, reach = (
             unknown if part is None else part for part in (parts.trials, parts.se, skew, parts.reach)
         )
-        return Measured(kind, sign * parts.score, trials, se, skew, reach, sign)
+        ends = (-bounds[1], -bounds[0]) if bounds and sign < 0 else bounds
+        extremes = None if parts.extremes is None else sign * parts.extremes[:: int(sign)]
+        return Measured(kind, sign * parts.score, trials, se, skew, reach, sign, ends, extremes)
 
     def _pooled(self, rows: "_Parts") -> "_Parts":
         """Batches of trials add up. Rows that all agree are one measurement copied, and count once."""
@@ -81,13 +135,16 @@ class Candidates:
         se = _ratio(np.sqrt(self._total((weight * rows.se) ** 2, present) * copies), self._sum(weight))
         return _Parts(self._mean(rows.score, weight), trials, se)
 
-    def _episodes(self, values: Scores) -> "tuple[Kind, _Parts]":
+    def _episodes(
+        self, values: Scores, bounds: tuple[float, float] | None, are_trials: bool
+    ) -> "tuple[Kind, _Parts]":
         present = ~np.isnan(values)
         count, ranges = self._sum(present.astype(float)), np.nan_to_num(self._range(values))
-        if count.max() > 1 and ((values == 0) | (values == 1) | ~present).all():
+        are_several = count.max() > 1 or self._settings.sequential
+        if are_several and (np.isin(values, bounds or (0, 1)) | ~present).all():
             return "trials", _Parts(_ratio(self._total(values, present), count), count)
         mean = self._mean(values, present.astype(float))
-        if not ranges.any():
+        if not (ranges.any() or (are_trials and are_several)):
             return "exact", _Parts(mean)
         residual = values - np.repeat(mean, self._sizes)
         deviation = np.sqrt(_ratio(self._total(residual**2, present), count - 1))
@@ -96,11 +153,16 @@ class Candidates:
         widest = np.zeros(len(self.groups.texts))
         np.maximum.at(widest, self.group, ranges)
         # Episodes that all agree say nothing of their own spread, so the whole table stands in.
-        reach = np.where(ranges > 0, widest[self.group], widest.max())
+        reach = np.where(ranges > 0, widest[self.group], widest.max() or np.nanmax(mean) - np.nanmin(mean))
         # A few draws span little of their range: for uniform ones, (n - 1) / (n + 1) of it.
         reach *= _ratio(count + 1, count - 1)
-        trials = np.where(count > 1, count, np.nan)
-        return "episodes", _Parts(mean, trials, _ratio(deviation, np.sqrt(count)), skew, reach)
+        parts = _Parts(
+            mean, np.where(count > 1, count, np.nan), _ratio(deviation, np.sqrt(count)), skew, reach
+        )
+        if bounds:
+            extremes = np.array([end.reduceat(values, self._starts) for end in (np.fmin, np.fmax)])
+            parts = replace(parts, trials=count, extremes=extremes)
+        return "episodes", parts
 
     def _mean(self, values: Scores, weight: Scores) -> Scores:
         high = np.fmax.reduceat(values, self._starts)
@@ -125,6 +187,7 @@ class _Parts:
     se: Scores | None = None
     skew: Scores | None = None
     reach: Scores | None = None
+    extremes: Scores | None = None
 
 
 def _row_means(estimates: Scores) -> Scores:

@@ -3,19 +3,27 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table
 from wmaudit.core.text import listing
 from wmaudit.stats.inversions import Scores
 
 LARGEST_SCORE = 1e100
-_NAME_COLUMNS = ("name", "policy", "candidate", "checkpoint")
+USUAL = {
+    "name": ("name", "policy", "candidate", "checkpoint"),
+    "case": ("case", "start"),
+    "model": ("model", "sim"),
+    "reference": ("reference", "real"),
+}
+_EPISODES = ("episode", "trial")
 
 
 @dataclass(frozen=True)
@@ -42,29 +50,53 @@ class Rows:
     reference: Side
     names: Labels | None
     groups: Labels | None
+    cases: Labels | None
 
 
-def read_rows(source: Any, sheet: str | None, arguments: dict[str, Any]) -> Rows:
-    """`arguments` holds model, reference, name, by, and each side's trials and se."""
+def read_rows(source: Any, sheet: str | None, arguments: dict[str, Any], settings: Settings) -> Rows:
+    """`arguments` holds model, reference, name, by, case, and each side's trials and se."""
+    is_unnamed = arguments["model"] is None or arguments["reference"] is None
+    if is_unnamed and (source is None or not settings.sequential):
+        raise InputError("Name the model's scores and the real ones: --model and --reference.")
     if source is None:
         source, arguments = _as_table(arguments)
     named = [text for key, value in arguments.items() for text in _texts(value, key)]
     pieces = [piece for text in named for piece in re.split("[,+=]", text)]
-    table = Table(source, [*named, *pieces, *_NAME_COLUMNS], sheet=sheet)
+    usual = chain(*USUAL.values()) if settings.sequential else USUAL["name"]
+    table = Table(source, [*named, *pieces, *usual], sheet=sheet, may_be_empty=settings.sequential)
+    if settings.sequential:
+        arguments = arguments | _usual(table, arguments, pieces)
 
     references, models = (_scores(table, arguments[side]) for side in ("reference", "model"))
     if len(references) != 1:
         raise InputError("There is one reference. To average several columns, join them with +.")
     if not models:
         raise InputError("No model is named.")
-    (reference,) = _sides(table, references, "reference", arguments)
-    sides = _sides(table, models, "model", arguments)
+    (reference,) = _sides(table, references, "reference", arguments, settings.bounds("reference"))
+    sides = _sides(table, models, "model", arguments, settings.bounds("model"))
     for column in {column for side in sides for column in side.estimates} & set(reference.estimates):
         raise InputError(f"The column {column!r} is given as both the model and the reference.")
-    groups = _labels(table, arguments["by"])
+    groups, cases, names = (_labels(table, arguments[key]) for key in ("by", "case", "name"))
+    are_trials = bool(cases or settings.sequential)
+    counted = [side.trials is not None or side.se is not None for side in (reference, *sides)]
+    if are_trials and any(counted):
+        raise InputError(
+            "With --case or --sequential each row is one trial, so leave out the trials and standard errors."
+        )
+    are_episodes = are_trials or not any(counted)
     return Rows(
-        table, sides, reference, _labels(table, arguments["name"]) or _own_names(table, groups), groups
+        table, sides, reference, names or _own_names(table, groups, are_trials, are_episodes), groups, cases
     )
+
+
+def _usual(table: Table, arguments: dict[str, Any], taken: list[str]) -> dict[str, str | None]:
+    """An operator's sheet may go by the usual names."""
+    found = {
+        key: (table.require if key in ("model", "reference") else table.find)(*names)
+        for key, names in USUAL.items()
+        if arguments[key] is None
+    }
+    return {key: column for key, column in found.items() if column not in map(table.find, taken)}
 
 
 def _as_table(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -106,7 +138,7 @@ def _texts(value: Any, key: str) -> list[str]:
     amount = key.endswith(("_trials", "_se"))
     if isinstance(value, str):
         return [value]
-    if (value is None and key not in ("model", "reference")) or (amount and isinstance(value, Real)):
+    if value is None or (amount and isinstance(value, Real)):
         return []
     if isinstance(value, Mapping | list | tuple):
         return [
@@ -145,7 +177,13 @@ def _scores(table: Table, value: Any) -> dict[str, list[str]]:
     return sides
 
 
-def _sides(table: Table, sides: dict[str, list[str]], role: str, arguments: dict[str, Any]) -> list[Side]:
+def _sides(
+    table: Table,
+    sides: dict[str, list[str]],
+    role: str,
+    arguments: dict[str, Any],
+    bounds: tuple[float, float] | None,
+) -> list[Side]:
     trials, errors = (
         _each(table, arguments[f"{role}_{what}"], list(sides), what) for what in ("trials", "se")
     )
@@ -154,14 +192,19 @@ def _sides(table: Table, sides: dict[str, list[str]], role: str, arguments: dict
         estimates = {column: table.numbers(column, missing=True) for column in columns}
         for column, values in estimates.items():
             _refuse(table, np.abs(values) > LARGEST_SCORE, f"its {column} is beyond ±{LARGEST_SCORE:g}")
+            if bounds:
+                outside = f"its {column} is outside the declared range of {bounds[0]:g} to {bounds[1]:g}"
+                scale = ". If the model has a scale of its own, pass --different-scales" * (role == "model")
+                _refuse(table, (values < bounds[0]) | (values > bounds[1]), outside + scale)
             if n is not None:
                 scored = ~np.isnan(values)
                 whole = f"the trials behind its {column} must be a whole number, 1 or more"
                 _refuse(table, scored & ((n < 1) | (n > 1e15) | (np.floor(n) < n)), whole)
-            if n is not None and se is None:
+            if n is not None and se is None and not bounds:
                 rate = (
                     f"its {column} has a number of trials, so it must be a success rate from 0 to 1. "
-                    "Write a percentage with its % sign, and give any other score a standard error"
+                    "Write a percentage with its % sign, and give any other score a standard error or a "
+                    "--range"
                 )
                 _refuse(table, (values < 0) | (values > 1), rate)
         if se is not None:
@@ -217,13 +260,17 @@ def _labels(table: Table, value: Any) -> Labels | None:
     return labels
 
 
-def _own_names(table: Table, groups: Labels | None) -> Labels | None:
-    """A column such as `policy` names the rows unasked, but never merges them."""
-    for column in [column for column in table.columns if column.casefold() in _NAME_COLUMNS][:1]:
+def _own_names(table: Table, groups: Labels | None, are_trials: bool, may_be_episodes: bool) -> Labels | None:
+    """A column such as `policy` names the rows unasked. It merges them only if they are plainly trials."""
+    for column in [column for column in table.columns if column.casefold() in USUAL["name"]][:1]:
         texts, (codes,) = table.names(column)
         keys = np.sort(codes + (groups.codes * len(texts) if groups else 0))
-        if "" not in texts and np.diff(keys).all():
+        is_one = len(texts) == 1 and may_be_episodes
+        if are_trials or ("" not in texts and (is_one or np.diff(keys).all())):
             return Labels(column, texts, codes)
+        return None
+    if are_trials or (may_be_episodes and any(column.casefold() in _EPISODES for column in table.columns)):
+        return Labels("", ["the policy"], np.zeros(table.rows, dtype=np.intp))
     return None
 
 

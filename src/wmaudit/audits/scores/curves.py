@@ -31,10 +31,8 @@ def _measured_widths(
     widths = np.maximum(*reference.widths(tail))[pool.order]
     # One candidate of unknown precision, however light its weight, leaves the whole sum unbounded.
     spread = pool.spread(widths, sizes) if widths.max() < UNKNOWN else np.full(len(sizes), np.nan)
-    if reference.kind != "trials":
-        return spread, spread
-    floor = min(reference.sign, 0)
-    return np.clip(executed - floor, 0, spread), np.clip(floor + 1 - executed, 0, spread)
+    low, high = reference.ends
+    return np.clip(executed - low, 0, spread), np.clip(high - executed, 0, spread)
 
 
 def mean_curve(pools: Sequence[Pool], settings: Settings) -> Json:

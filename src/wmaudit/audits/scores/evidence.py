@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.stored import Json
 from wmaudit.stats.measurements import UNKNOWN, Measured
-from wmaudit.stats.pairs import PAIRWISE, Inversions
+from wmaudit.stats.paired import Paired
+from wmaudit.stats.pairs import PAIRWISE, Inversions, Margins
 
 _MOST_FACTOR = 2**20
+_MODEL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Evidence:
     reference: Measured
     settings: Settings
     alpha: float
+    is_awaiting: bool = False  # the first trial of another candidate
 
     @cached_property
     def observed(self) -> Inversions:
@@ -45,7 +49,7 @@ class Evidence:
     def verdict(self) -> str:
         if self.lower.gap() > self.settings.threshold:
             return "exploitable"
-        if not self._rules_out_inversions:
+        if self.is_awaiting or not self._rules_out_inversions:
             return "inconclusive"
         observed, least = self.loss
         return (
@@ -61,10 +65,23 @@ class Evidence:
         """What the model's pick loses to the best, and at least. Ties in the model are drawn by lot."""
         real, picks = self.reference.score, self.model.score == self.model.score.max()
         observed = float((real.max() - real[picks]).mean())
+        if isinstance(self.reference, Paired):
+            observed, least = (
+                max(float(margins(np.s_[:, None], picks).mean(axis=1).max()), 0.0)
+                for direction in (0, -1)
+                for margins in [Margins.at(self.reference, direction, self.alpha / self._size**2, True)]
+            )
+            return observed, least * (observed > self._most_loss)
         if observed <= self._most_loss:
             return observed, 0.0
         below, above = self.reference.widths(self.alpha / (2 * self._size))
         return observed, max(float((real - below).max() - (real + above)[picks].mean()), 0.0)
+
+    @property
+    def undecided(self) -> NDArray[np.bool_]:
+        """The candidates of which a further trial could still change the verdict."""
+        members = self._limits(self.model, self.reference, +1).members(self.settings.threshold)
+        return members if members.any() else ~members
 
     @property
     def _most_loss(self) -> float:
@@ -93,14 +110,19 @@ class Evidence:
             # A false inversion has a false margin, so the two sides share one test. An exact side has
             # already chosen which way round each pair is tested.
             claims = max(n * (n - 1) // 2, 1) * self._uncertain
-        tail = self.alpha / claims
+        # Where real trials are counted one by one, the model's are cheap, and its side takes less.
+        is_uneven = self.settings.sequential and self._uncertain == 2 and direction < 0
+        share = _MODEL_SHARE if is_uneven else 0.5
+        tails = 2 * share * self.alpha / claims, 2 * (1 - share) * self.alpha / claims
         return Inversions(
-            model, reference, ranks=self.settings.ranks, direction=direction, tail=tail, pairwise=pairwise
+            model, reference, ranks=self.settings.ranks, direction=direction, tails=tails, pairwise=pairwise
         )
 
     def more_trials(self) -> Json | str:
         """The trials at which the scores as they stand would give a verdict, or why none would."""
         threshold = self.settings.threshold
+        if self.settings.sequential:
+            return "the trials go on one at a time, until the verdict is settled"
         if self._rules_out_inversions:
             return "inversions are ruled out, and what is open is the loss of the model's pick"
         inverted = self.observed.gap() > threshold

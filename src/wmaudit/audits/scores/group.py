@@ -11,6 +11,8 @@ from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.stored import Json
 from wmaudit.stats import rankings
 from wmaudit.stats.best_of_n import LEAST_DRAWS, Pool
+from wmaudit.stats.paired import Paired
+from wmaudit.stats.pairs import Inversions
 
 _MOST_POINTS = 1000
 
@@ -18,7 +20,11 @@ _MOST_POINTS = 1000
 def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], most_pairs: int) -> Json:
     settings, model, reference = evidence.settings, evidence.model.score, evidence.reference.score
     observed = evidence.observed.count(settings.threshold)
-    exact = evidence.lower is evidence.observed
+    is_tested = not evidence.reference.exact  # nothing is established without a measure of chance
+    # Kendall's count is of the candidates' own scores, whatever starts they share.
+    discordant = observed
+    if settings.tolerance or isinstance(evidence.reference, Paired) or isinstance(evidence.model, Paired):
+        discordant = Inversions(evidence.model[:], evidence.reference[:], ranks=settings.ranks).count(0)
 
     def pairs(members: list[tuple[int, int]]) -> list[Json]:
         if not members:
@@ -31,7 +37,7 @@ def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], most_pa
                 "reference_prefers": candidate(j),
                 "size": size,
                 "lower": max(least, 0.0),
-                "established": least > settings.threshold,
+                "established": is_tested and least > settings.threshold,
             }
             for (i, j), size, least in zip(members, sizes, lower, strict=True)
         ]
@@ -51,14 +57,14 @@ def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], most_pa
         "gap_interval": {"lower": evidence.lower.gap(), "upper": evidence.gap_upper},
         "inversions": {
             "observed": observed,
-            "established": observed if exact else evidence.lower.count(settings.threshold),
+            "established": evidence.lower.count(settings.threshold) if is_tested else 0,
             "pairs": math.comb(pool.size, 2),
         },
         "worst_pairs": worst,
-        "established_pairs": worst if exact else pairs(evidence.lower.worst(most_pairs, settings.threshold)),
+        "established_pairs": pairs(evidence.lower.worst(most_pairs, settings.threshold) if is_tested else []),
         "loss": dict(zip(("observed", "lower"), evidence.loss, strict=True)),
         "more_trials": None,
-        **_metrics(pool, settings.top, evidence.observed.count(0) if settings.tolerance else observed),
+        **_metrics(pool, settings.top, discordant),
         "optimism": None if settings.ranks else float(np.mean(model - reference)),
         **group_curve(pool, evidence.reference, settings),
     }

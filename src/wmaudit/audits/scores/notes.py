@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
+from wmaudit.audits.scores import estimates
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import Labels, Side
 from wmaudit.audits.scores.settings import Settings
@@ -14,6 +15,11 @@ from wmaudit.stats.measurements import Measured
 
 _NAMED_ROWS = 1000
 _CHECKED_LABELS = 50_000
+_LOOKING = "The limits hold however often the sheet is audited."
+_UNBOUNDED = (
+    " With no declared range that is approximate: it takes 10 trials each, and a rare outcome far from those "
+    "seen could overturn it."
+)
 _TOTALS = ("total", "totals", "sum", "mean", "average", "avg", "overall", "grand total")
 
 
@@ -41,34 +47,51 @@ def missing(candidates: Candidates, measured: list[Measured]) -> Json:
 
 
 def notes(
-    candidates: Candidates, models: list[Measured], reference: Measured, lacking: Json, settings: Settings
+    candidates: Candidates, models: list[Measured], reference: Measured, found: Json, settings: Settings
 ) -> list[str]:
     rows = candidates.rows
     sides = list(zip((*rows.models, rows.reference), (*models, reference), strict=True))
-    said = []
+    said: list[str] = []
+    lacking = found["missing"]
+    if not found["groups"]:
+        return said
     if exact := [side.label for side, measured in sides if measured.exact]:
         said.append(f"No uncertainty is given for {listing(exact)}, so those scores are taken as exact.")
-    if candidates.repeats and rows.names:
+    if candidates.repeats and rows.names and found["question"] == "ranking":
         drawn = [
             side.label for side, each in sides if not each.exact and side.trials is None and side.se is None
         ]
         episodes = f", and are taken as independent episodes of {listing(drawn)}" if drawn else ""
         said.append(f"Rows with the same {rows.names.column} are averaged{episodes}.")
-    if lacking["count"]:
-        names = [_placed(candidates, row["row"] - 1) for row in lacking["rows"][:5]]
+        if rows.cases and not reference.exact:
+            is_paired = all(group["is_paired"] for group in found["groups"])
+            rest = ", but for groups that are too large" * (not is_paired)
+            said.append(f"Two candidates are compared on each {rows.cases.column} that both met{rest}.")
+    if settings.sequential:
+        said.append(_LOOKING if np.isfinite(reference.ends[0]) else _LOOKING + _UNBOUNDED)
+    # Starts that only the model scored are there on purpose, unless they are few.
+    elif lacking["count"] and (
+        lacking["count"] <= 5 or not estimates.sentence(found["groups"]) or lacking["candidates_left_out"]
+    ):
+        names = [
+            _placed(candidates, row["row"] - 1) + f" in data row {row['row']}" * candidates.repeats
+            for row in lacking["rows"][:5]
+        ]
         more = f" and {lacking['count'] - 5:,} more" if lacking["count"] > 5 else ""
         said.append(
             f"A score is missing in {count(lacking['count'], 'row')}, which leaves out "
             f"{count(lacking['candidates_left_out'], 'candidate')}: {', '.join(names)}{more}."
         )
-    for side, measured in sides:
+    for side, measured in [] if settings.sequential else sides:
         said += _precision(candidates, side, measured)
     if settings.ranks:
         said.append(
             "The scores are on different scales, so only the model's ranks count: sizes are in the "
             "reference's units, and optimism is withheld."
         )
-    elif apart := [side.label for side, model in sides[:-1] if _other_scale(model, reference)]:
+    elif apart := [
+        side.label for side in rows.models if _other_scale(candidates, side) and not settings.outcome_range
+    ]:
         said.append(
             f"{listing(apart)} and {rows.reference.label} may be on different scales. If so, the gap, the "
             "tolerance and optimism mix units: pass --different-scales."
@@ -99,16 +122,15 @@ def _precision(candidates: Candidates, side: Side, measured: Measured) -> list[s
     if measured.exact:
         return []
     said = []
-    unknown = np.isnan(measured.trials if measured.kind == "trials" else measured.se) & ~np.isnan(
-        measured.score
-    )
+    is_counted = measured.kind == "trials" or measured.extremes is not None
+    unknown = np.isnan(measured.trials if is_counted else measured.se) & ~np.isnan(measured.score)
     if unknown.any():
         cause = "a single row" if measured.kind == "episodes" else "no trial count or standard error"
         said.append(
             f"The uncertainty of {side.label} is unknown, and taken as unlimited, for "
             f"{count(int(unknown.sum()), 'candidate')} with {cause}: {_some(candidates, unknown)}."
         )
-    if measured.kind == "trials":
+    if measured.kind == "trials" and not measured.bounds:
         wins = measured.score * measured.trials
         # A rate printed to two decimals is off by up to 0.005.
         if (misfit := np.abs(wins - np.round(wins)) > 0.00501 * measured.trials).any():
@@ -130,10 +152,11 @@ def _placed(candidates: Candidates, row: int) -> str:
     return candidates.name(row) + (f" ({group})" if candidates.groups.column and group else "")
 
 
-def _other_scale(model: Measured, reference: Measured) -> bool:
+def _other_scale(candidates: Candidates, model: Side) -> bool:
     """One side's range is over five times the other's, or they do not overlap."""
     (low, high), (real_low, real_high) = (
-        (np.nanmin(side.score), np.nanmax(side.score)) for side in (model, reference)
+        (np.fmin.reduce(values), np.fmax.reduce(values))
+        for values in map(candidates.values, (model, candidates.rows.reference))
     )
     narrow, wide = sorted([high - low, real_high - real_low])
     return bool(narrow > 0 and (wide > 5 * narrow or low > real_high or real_low > high))

@@ -14,6 +14,8 @@ class Settings:
     lower_is_better: str | None
     different_scales: bool
     top: Sequence[int]
+    outcome_range: tuple[float, float] | None = None
+    sequential: bool = False
 
     def __post_init__(self) -> None:
         real("The tolerance", self.tolerance)
@@ -28,6 +30,10 @@ class Settings:
     def sign(self, side: str) -> float:
         """Scores are multiplied by this on the way in, so that higher is better, and again on the way out."""
         return -1.0 if self.lower_is_better in (side, "both") else 1.0
+
+    def bounds(self, side: str) -> tuple[float, float] | None:
+        """The declared range is the model's too, if the two share a scale."""
+        return None if side == "model" and self.ranks else self.outcome_range
 
     @property
     def ranks(self) -> bool:

@@ -1,7 +1,10 @@
 """A score audit in sentences: the summary, the findings and what to do next."""
 
 import math
+from collections import Counter
+from decimal import ROUND_CEILING
 
+from wmaudit.audits.scores import estimates, precision
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.findings import Evidence, Finding
 from wmaudit.core.stored import Json
@@ -15,6 +18,7 @@ class Wording:
         self._several = len(results["models"]) > 1
         kinds = [results["reference_uncertainty"], *(model["uncertainty"] for model in results["models"])]
         self._exact = set(kinds) == {"exact"}
+        self._is_tested = kinds[0] != "exact"
         self._partly_exact = "exact" in kinds
         self._above = f" by more than {number(settings.tolerance)}" if settings.tolerance else ""
         self._open = [g for g in results["groups"] if g["verdict"] == "inconclusive" and g["candidates"] > 1]
@@ -25,10 +29,11 @@ class Wording:
         if results["verdict"] == "exploitable":
             text = (
                 "Choosing by the model's score can pick something worse: "
-                f"{self._pair(results['established_pairs'][0])}. "
+                f"{self._pair((results['established_pairs'] or results['worst_pairs'])[0])}. "
                 f"Inverted{self._above}: {observed:,} of {pairs}"
             )
-            text += "." if self._exact else f", with {inversions['established']:,} established."
+            tested = f", with {inversions['established']:,} established."
+            text += tested if self._is_tested else ", as observed, with no test against chance."
         elif results["verdict"] == "clean":
             text = f"No pair is ranked in opposite order{self._above}: that is ruled out for {pairs}."
         elif (
@@ -45,6 +50,8 @@ class Wording:
         if self._several:
             verdicts = [f"{model['name']!r} is {model['verdict']}" for model in results["models"]]
             text += f" Of the models, {listing(verdicts)}."
+        if results["comparisons"]:
+            text += f" {precision.sentence(results['comparisons'])}"
         if results["verdict"] != "exploitable" and (
             tied := [g for g in results["groups"] if g["model_ties_all"]]
         ):
@@ -59,15 +66,15 @@ class Wording:
             text += f" Nothing is compared in {count(len(alone), 'group')} with a single candidate."
         if left_out := results["missing"]["candidates_left_out"]:
             text += f" Missing scores leave out {count(left_out, 'candidate')}."
-        return text
+        return text + estimates.sentence(results["groups"])
 
     def _loss(self) -> str:
         groups = [group for group in self._results["groups"] if group["verdict"] == self._results["verdict"]]
-        worst = max(groups, key=lambda group: group["loss"]["observed"])
+        worst = max(groups or self._results["groups"], key=lambda group: group["loss"]["observed"])
         if not (loss := worst["loss"]["observed"]):
             return ""
         text = f" The model's pick loses {number(loss)} to the best{self._place(worst)}"
-        if self._exact or loss <= self._settings.threshold:
+        if not self._is_tested or loss <= self._settings.threshold:
             return f"{text}."
         least = worst["loss"]["lower"]
         return (
@@ -76,9 +83,9 @@ class Wording:
 
     def findings(self) -> list[Finding]:
         settings = self._settings
-        known: Evidence = "observed" if self._exact else "statistical"
-        sure = "taking the scores as exact"
-        if not self._exact:
+        known: Evidence = "statistical" if self._is_tested else "observed"
+        sure = f"taking the {'real ' * (not self._exact)}scores as exact"
+        if self._is_tested:
             sure = f"at {100 * settings.confidence:g}% confidence over all pairs, groups and models"
         found = []
         for model in self._results["models"]:
@@ -87,7 +94,13 @@ class Wording:
                 f"tolerance {number(settings.tolerance)}"
             )
             inversions, limits, peak = model["inversions"], model["gap_interval"], model["peak"]
-            if model["verdict"] == "exploitable":
+            observed = model["worst_pairs"] and (
+                f"{count(inversions['observed'], 'inversion')}. The largest has size {number(model['gap'])}: "
+                f"{self._pair(model['worst_pairs'][0])}."
+            )
+            if model["verdict"] == "exploitable" and not self._is_tested:
+                found.append(Finding("inversion", known, f"Observed: {observed}", f"{scope}, {sure}"))
+            elif model["verdict"] == "exploitable":
                 strongest = model["established_pairs"][0]
                 statement = (
                     f"Established: {count(inversions['established'], 'inversion')}. The clearest has size "
@@ -97,12 +110,8 @@ class Wording:
             if math.isfinite(limits["upper"]):
                 statement = f"No inversion is larger than {number(limits['upper'])}."
                 found.append(Finding("gap-bound", known, statement, f"{scope}, {sure}"))
-            if not self._exact and model["worst_pairs"]:
-                statement = (
-                    f"In the table: {count(inversions['observed'], 'inversion')}. The largest has size "
-                    f"{number(model['gap'])}: {self._pair(model['worst_pairs'][0])}."
-                )
-                found.append(Finding("observed-inversion", "observed", statement, scope))
+            if observed and (self._is_tested or model["verdict"] != "exploitable"):
+                found.append(Finding("observed-inversion", "observed", f"In the table: {observed}", scope))
             curve = model["best_of_n"]
             statement = (
                 f"{'Averaged over the groups, the' if self._grouped else 'The'} real score of the "
@@ -114,10 +123,16 @@ class Wording:
             if peak["loss_beyond"]:
                 statement += f" Going on to n = {curve[-1]['n']:,} loses {number(peak['loss_beyond'])}."
             found.append(Finding("best-of-n", "observed", statement, scope))
+        for each in self._results["comparisons"]:
+            scope = "these candidates" if each["over"] == "trials" else f"{each['over']} like these"
+            statement = precision.statement(each, settings.confidence)
+            found.append(
+                Finding("comparison", "statistical" if each["better"] else "observed", statement, scope)
+            )
         return found
 
     def next_steps(self) -> list[str]:
-        results, steps = self._results, []
+        results, steps = self._results, estimates.next_steps(self._results["groups"])
         if self._several:
             steps.append(self._choice())
         if results["verdict"] == "exploitable":
@@ -146,8 +161,18 @@ class Wording:
                 "The model can hardly tell apart candidates that really differ. Test all those that it "
                 "scores within the tolerance of its best before you choose."
             )
-        if self._open:
+        if self._open and not self._settings.sequential:
             steps.append(self._more_trials())
+        elif results["verdict"] == "inconclusive" and not self._settings.tolerance:
+            steps.append(
+                "Policies that are really tied never settle. Set `--tolerance` to the smallest difference "
+                "that matters, or stop when the time is up: the limits hold then too."
+            )
+        if self._open and results["reference_uncertainty"] == "episodes" and not self._settings.outcome_range:
+            steps.append(
+                "If the outcomes have a known range, as partial credit does, declare it with `--range`. "
+                "Until then the limits must allow for outcomes that were not seen."
+            )
         if self._exact:
             steps.append(
                 "If the scores are noisy, give `--reference-trials`, `--reference-se` or one row per episode "
@@ -179,29 +204,34 @@ class Wording:
             )
         plan = group["more_trials"]
         amounts = [
-            f"{_roughly(plan[side])} more {word}"
-            for side, word in (("reference", "real trials"), ("model", "trials in the model"))
+            f"{_roughly(plan[side])} more {kind}trial{'s' * (plan[side] > 1)}{where}"
+            for side, kind, where in (("reference", "real ", ""), ("model", "", " in the model"))
             if plan[side]
         ]
-        amount = f"{number(plan['factor'], 2)} times the data"
+        amount = f"{number(plan['factor'], 2, ROUND_CEILING)} times the data"
         if amounts:
             amount = f"{listing(amounts)} for each candidate ({amount})"
         return (
             f"If the scores stay as they are, about {amount} would {plan['to']} an "
             f"inversion{self._place(group)}. "
-            "Fix the number before you run them."
+            "Fix the number before you run them, or look after each with `--sequential`."
         )
 
     def _choice(self) -> str:
         models = self._results["models"]
         if self._results["missing"]["differ_by_model"]:
             return "The models scored different candidates, so their figures do not compare."
+        beaten = Counter(each["better"] for each in self._results["comparisons"] if each["better"])
+        for name in [name for name, others in beaten.items() if others == len(models) - 1]:
+            return (
+                f"Of these models, choose by {name!r}: it is established to rank better than each other one."
+            )
         least = min(model["mmrv"] for model in models)
         best = [repr(model["name"]) for model in models if math.isclose(model["mmrv"], least)]
         return (
             f"The smallest rank violations on these candidates (MMRV {number(least)}) belong to "
             f"{listing(best)}. "
-            "That is observed, and no test of one model against another."
+            "That is observed: no model is established to rank better than all the others."
         )
 
     def _pair(self, pair: Json) -> str:

@@ -5,14 +5,18 @@ from dataclasses import replace
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing
 from wmaudit.report.layout import Layout, Section, Table
-from wmaudit.report.views.scores import charts, tables
+from wmaudit.report.views.scores import charts, tables, values
 
 _TERMINAL_ROWS = 12
 
 
 def layout(report: Json) -> Layout:
-    settings, groups, models = report["settings"], report["groups"], report["models"]
+    settings, groups = report["settings"], report["groups"]
     source = f"{settings['table']}: " if settings["table"] else ""
+    if not groups or report.get("question") == "calibration":
+        subject = f"{source}{listing(list(settings['model']))} against {settings['reference']}"
+        return values.of_one_policy(report, subject) if groups else Layout(subject, [], [])
+    models = report["models"]
     by = (
         f", {count(len({group['name'] for group in groups}), 'group')} by {settings['by']}"
         if settings["by"]
@@ -22,12 +26,17 @@ def layout(report: Json) -> Layout:
         f"{source}{listing([model['name'] for model in models])} against {settings['reference']}; "
         f"{count(max(model['candidates'] for model in models), 'candidate')}{by}"
     )
-    grouped = len(groups) > len(models)
+    grouped, report = len(groups) > len(models), _without_untested_claims(report)
+    groups = report["groups"]
     ranked = [groups[at] for at in report["order_of_concern"]]
 
     overall = [tables.models(report), tables.model_metrics(report)]
-    terminal = [*overall]
-    if grouped:
+    overall += [values.comparisons(report)] if report.get("comparisons") else []
+    estimated = [values.estimates(report)] if values.are_estimated(report) else []
+    terminal = [*overall, *(table for table in estimated if len(table.rows) <= _TERMINAL_ROWS)]
+    if settings.get("sequential"):  # an operator needs little between two trials
+        terminal = estimated or terminal
+    elif grouped:
         terminal.append(tables.groups(report, ranked, most=_TERMINAL_ROWS, brief=True))
     if report["worst_pairs"]:
         terminal.append(tables.pairs(report, most=3, brief=True))
@@ -54,8 +63,26 @@ def layout(report: Json) -> Layout:
         lead.append(Section("Model against reality", report["notes"], plots, overall))
     if report["worst_pairs"]:
         lead.append(Section("The worst pairs", tables=[tables.pairs(report, most=10)]))
+    if estimated:
+        lead.append(Section("What each really earns", charts=[values.chart(report)], tables=estimated))
     details.append(Section("The figures", tables=_figures(report, ranked, grouped)))
     return Layout(subject, terminal, lead, details)
+
+
+def _without_untested_claims(report: Json) -> Json:
+    """Reports of format 1 may call a flip established though no uncertainty was given."""
+    if report["reference_uncertainty"] != "exact":
+        return report
+
+    def observed(entry: Json) -> Json:
+        pairs = [pair | {"established": False} for pair in entry["worst_pairs"]]
+        return entry | {
+            "worst_pairs": pairs,
+            "established_pairs": [],
+            "inversions": entry["inversions"] | {"established": 0},
+        }
+
+    return observed(report) | {key: list(map(observed, report[key])) for key in ("groups", "models")}
 
 
 def _figures(report: Json, ranked: list[Json], grouped: bool) -> list[Table]:

@@ -24,7 +24,7 @@ def scatter(report: Json, points: Json, index: int) -> Chart:
             points["model"], points["reference"], size, color=NEUTRAL, alpha=0.7, linewidths=0, zorder=3
         )
         for pairs, label, style, colour in (
-            (doubtful, "Inverted, not established", "o--", ACCENT),
+            (doubtful, "Observed inversion", "o--", ACCENT),
             (group["established_pairs"], "Established inversion", "o-", REFERENCE),
         ):
             for place, pair in enumerate(pairs):
@@ -55,7 +55,7 @@ def _name_point(axes: Axes, point: Json, other: Json) -> None:
     left, right = axes.get_xlim()
     above = point["reference"] > other["reference"]
     axes.annotate(
-        _short(point["name"], 22),
+        short(point["name"], 22),
         (point["model"], point["reference"]),
         (0, 6 if above else -6),
         textcoords="offset points",
@@ -64,6 +64,25 @@ def _name_point(axes: Axes, point: Json, other: Json) -> None:
         fontsize=9,
         bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5},
     )
+
+
+def episodes(report: Json, points: Json, index: int) -> Chart:
+    def draw(axes: Axes) -> None:
+        axes.scatter(
+            points["model"],
+            points["reference"],
+            20,
+            color=NEUTRAL,
+            alpha=0.6,
+            linewidths=0,
+            label="An episode",
+        )
+        if not report["settings"]["different_scales"] and points["model"]:
+            axes.axline((points["model"][0],) * 2, slope=1, color=MODEL, linestyle="--", label="Equal scores")
+        axes.set(xlabel=_axis(report, "model"), ylabel=_axis(report, "reference"))
+
+    heading = _titled(report, report["groups"][points["group"]], "model against real")
+    return Chart(_numbered("scores", index), heading, draw)
 
 
 def best_of_n(report: Json, group: Json, index: int) -> Chart:
@@ -78,7 +97,7 @@ def mean_curves(report: Json) -> list[Chart]:
             report,
             model,
             _numbered("mean-best-of-n", index),
-            "Best of n, averaged over groups" + (f": {_short(model['name'], 24)}" if several else ""),
+            "Best of n, averaged over groups" + (f": {short(model['name'], 24)}" if several else ""),
             "Fresh groups",
         )
         for index, model in enumerate(report["models"][:_MEAN_CURVES])
@@ -127,10 +146,11 @@ def gaps(report: Json, ranked: Sequence[Json]) -> Chart:
             shares = [
                 100 * group["inversions"][key] / max(group["inversions"]["pairs"], 1) for group in shown
             ]
-            axes.barh(
-                places, shares, 0.7, color=colour, alpha=1 if key == "established" else 0.45, label=label
-            )
-        names = [_short(title(report, group["model"], group["name"]), 32) for group in shown]
+            if key == "observed" or report["reference_uncertainty"] != "exact":
+                axes.barh(
+                    places, shares, 0.7, color=colour, alpha=1 if key == "established" else 0.45, label=label
+                )
+        names = [short(title(report, group["model"], group["name"]), 32) for group in shown]
         axes.set_yticks(places, names, fontsize=9)
         axes.set(
             xlabel="Inverted pairs (%)", ylim=(len(shown) - 0.4, -0.6), xlim=(0, max(axes.get_xlim()[1], 1))
@@ -187,7 +207,7 @@ def _axis(report: Json, side: str) -> str:
 def _titled(report: Json, group: Json, what: str) -> str:
     if len(report["groups"]) == 1:
         return what.capitalize()
-    return f"{_short(title(report, group['model'], group['name']), 48)}: {what}"
+    return f"{short(title(report, group['model'], group['name']), 48)}: {what}"
 
 
 def _numbered(name: str, index: int) -> str:
@@ -195,7 +215,7 @@ def _numbered(name: str, index: int) -> str:
     return f"{name}-{index + 1}" if index else name
 
 
-def _short(text: str, most: int) -> str:
+def short(text: str, most: int) -> str:
     """Both ends are kept, since names often differ only at one of them."""
     text = " ".join(printable(text).split())
     return text if len(text) <= most else f"{text[: most // 3]}…{text[-(most - most // 3 - 1) :]}"

@@ -7,12 +7,13 @@ from wmaudit.core.text import count, listing, number
 from wmaudit.report.layout import Table
 
 _MOST_ROWS = 500
+_UNTESTED = "not tested"
 
 
 def title(report: Json, model: str, group: str) -> str:
     """As much of a group's name and its model's as tells it from the others."""
     parts = [group] if report["settings"]["by"] else []
-    return ", ".join([*parts, model] if len(report["models"]) > 1 or not parts else parts)
+    return ", ".join([*parts, model] if len(report["settings"]["model"]) > 1 or not parts else parts)
 
 
 def models(report: Json) -> Table:
@@ -22,7 +23,7 @@ def models(report: Json) -> Table:
             model["verdict"],
             number(model["gap"]),
             _inverted(model),
-            f"{model['inversions']['established']:,}",
+            _established(report, model),
             f"{model['peak']['n']:,}",
         ]
         for model in report["models"]
@@ -35,8 +36,25 @@ def models(report: Json) -> Table:
 
 def model_metrics(report: Json) -> Table:
     named = {"mmrv": "MMRV", "pearson": "Pearson", "spearman": "Spearman", "kendall": "Kendall"}
-    rows = [[model["name"], *_metric_cells(model, named)] for model in report["models"]]
+    rows = []
+    for model in report["models"]:
+        rows.append([model["name"], *_metric_cells(model, named)])
+        ends = [model.get(f"{key}_interval", {"lower": None}) for key in named]
+        if any(each["lower"] is not None for each in ends):
+            limits = [
+                "" if each["lower"] is None else f"[{number(each['lower'], 2)}, {number(each['upper'], 2)}]"
+                for each in ends
+            ]
+            rows.append(["", *limits, *[""] * len(model["regret"])])
     means = "Means over the groups in which each is defined. " if len(report["groups"]) > len(rows) else ""
+    if len(rows) > len(report["models"]):
+        over = report["models"][0]["intervals_over"]
+        meaning = (
+            "for these candidates, from the noise of their trials"
+            if over == "trials"
+            else f"for {over} like these"
+        )
+        means += f"The {100 * report['settings']['confidence']:g}% intervals are {meaning}. "
     columns = ["Model", *named.values(), *_regret_columns(report)]
     return Table(columns, rows, (means + _undefined(report["models"], named)).strip())
 
@@ -62,7 +80,7 @@ def groups(report: Json, ranked: Sequence[Json], most: int = _MOST_ROWS, *, brie
         rows.append(
             [
                 *row,
-                f"{group['inversions']['established']:,}",
+                _established(report, group),
                 *([number(group["mmrv"])] if brief else further),
             ]
         )
@@ -100,7 +118,11 @@ def pairs(report: Json, most: int, *, brief: bool = False) -> Table:
                 *(each["name"] for each in both),
                 *([] if brief else scores),
                 number(pair["size"]),
-                "yes" if pair["established"] else "no",
+                "yes"
+                if pair["established"]
+                else _UNTESTED
+                if report["reference_uncertainty"] == "exact"
+                else "no",
             ]
         )
     columns = ["Model prefers", "Reference prefers", *([] if brief else ["Model scores", "Real scores"])]
@@ -152,6 +174,12 @@ def _undefined(entries: Sequence[Json], named: dict[str, str]) -> str:
 
 def _heading(report: Json) -> str:
     return "Group" if report["settings"]["by"] else "Model"
+
+
+def _established(report: Json, entry: Json) -> str:
+    return (
+        _UNTESTED if report["reference_uncertainty"] == "exact" else f"{entry['inversions']['established']:,}"
+    )
 
 
 def _inverted(entry: Json) -> str:

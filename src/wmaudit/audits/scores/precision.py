@@ -1,0 +1,165 @@
+"""Intervals for the ranking metrics, and whether one model ranks better than another."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+
+from wmaudit.audits.scores.evidence import Evidence
+from wmaudit.core import seeds
+from wmaudit.core.stored import Json
+from wmaudit.core.text import listing, number, with_limits
+from wmaudit.stats import redrawing
+from wmaudit.stats.intervals import estimate
+from wmaudit.stats.inversions import Scores
+from wmaudit.stats.pairs import PAIRWISE
+from wmaudit.stats.redrawing import METRICS
+
+MOST_COMPARED = 12  # models
+
+_MOST_PAIRS = 50_000  # of candidates, over all groups and models, whose scores are redrawn
+_MOST_GROUPS = 200
+_LEAST_CANDIDATES = 10
+_LEAST_FOR_MMRV = 5
+
+
+def is_affordable(sizes: Sequence[int]) -> bool:
+    return (
+        len(sizes) <= _MOST_GROUPS
+        and max(sizes) <= PAIRWISE
+        and sum(size**2 for size in sizes) <= _MOST_PAIRS
+    )
+
+
+@dataclass(frozen=True)
+class Draws:
+    """One model on one group. All models meet the same draws of the real scores."""
+
+    evidence: Evidence
+    group: int
+    model: int
+    is_affordable: bool
+
+    @cached_property
+    def scores(self) -> tuple[Scores, Scores] | None:
+        """The model's and the real ones, or None if the intervals must be over candidates."""
+        evidence, starts = self.evidence, seeds.integer_seed(0, self.group, "starts")
+        if evidence.reference.exact or not self.is_affordable:
+            return None
+        model, real = (
+            redrawing.redrawn(side, evidence.settings.alpha / 2, seeds.generator(0, self.group, name), starts)
+            for side, name in ((evidence.model, f"model {self.model}"), (evidence.reference, "real"))
+        )
+        return None if model is None or real is None else (model, real)
+
+    @cached_property
+    def metrics(self) -> Scores | None:
+        return None if self.scores is None else redrawing.metrics(*self.scores)
+
+
+def add_intervals(entry: Json, groups: Sequence[Json], draws: Sequence[Draws]) -> None:
+    """To a group, or to a model's means over its groups."""
+    tail, each_draws = draws[0].evidence.settings.alpha / 2, [each.metrics for each in draws]
+    redrawn = [each for each in each_draws if each is not None]
+    over = "trials" if len(redrawn) == len(draws) else "candidates" if len(draws) == 1 else "groups"
+    entry["intervals_over"] = over
+    for at, name in enumerate(METRICS):
+        observed = math.nan if entry[name] is None else entry[name]
+        if over == "trials":
+            defined = [
+                own[at] for own, group in zip(redrawn, groups, strict=True) if math.isfinite(group[name])
+            ]
+            ends = (
+                redrawing.limits(observed, np.nan_to_num(defined).sum(axis=0) / max(len(defined), 1), tail)
+                if defined
+                else (math.nan,) * 2
+            )
+        elif over == "groups":
+            found = estimate(np.array([group[name] for group in groups]), tail=tail)
+            ends = found.lower, found.upper
+        elif name == "mmrv":
+            ends = _mmrv_limits(draws[0], observed, tail)
+        else:
+            ends = redrawing.fisher(name, observed, entry["candidates"], tail)
+        lower, upper = np.clip(ends, *((0, math.inf) if name == "mmrv" else (-1, 1))).tolist()
+        entry[f"{name}_interval"] = {"lower": lower, "upper": upper}
+        if math.isnan(lower):
+            why = f"the {over} are too few, too many or too alike to give an interval"
+            entry["undefined"][f"{name}_interval.lower"] = entry["undefined"].get(name, why)
+
+
+def _mmrv_limits(draws: Draws, observed: float, tail: float) -> tuple[float, float]:
+    model, real = draws.evidence.model.score, draws.evidence.reference.score
+    if not (draws.is_affordable and len(model) >= _LEAST_FOR_MMRV and observed > 0):
+        return math.nan, math.nan
+    half = -float(special.stdtrit(len(model) - 1, tail)) * redrawing.mmrv_error(model, real)
+    return observed - half, observed + half
+
+
+def comparisons(by_model: dict[str, list[Draws]], alpha: float) -> list[Json]:
+    """Each pair of models, which must have scored the same candidates. The observed leader comes first."""
+    pairs, found = list(combinations(by_model, 2)), []
+    for names in pairs:
+        lead, se, half, over = _lead(by_model[names[0]], by_model[names[1]], alpha / (2 * len(pairs)))
+        first, second = names if lead >= 0 else names[::-1]
+        figure: Json = {"mean": abs(lead), "se": se, "lower": abs(lead) - half, "upper": abs(lead) + half}
+        if math.isnan(half):
+            figure["reason"] = "There are too few trials or candidates for a test, or the two rank alike."
+        better = first if abs(lead) > half else None
+        found.append({"first": first, "second": second, "lead": figure, "over": over, "better": better})
+    return found
+
+
+def _lead(first: list[Draws], second: list[Draws], tail: float) -> tuple[float, float, float, str]:
+    """In what their picks of two random candidates really earn: its standard error, and its half-width."""
+    sides = list(zip(first, second, strict=True))
+    by_candidate = [
+        np.subtract(
+            *(
+                redrawing.gain_by_candidate(each.evidence.model.score, each.evidence.reference.score)
+                for each in both
+            )
+        )
+        for both in sides
+    ]
+    scale = max(float(np.abs(each.evidence.reference.score).max()) for each in first)
+    lead = float(np.mean([each.mean() for each in by_candidate]))
+    lead *= abs(lead) > 1e-12 * scale
+    if not first[0].evidence.reference.exact and first[0].is_affordable:
+        gains = [
+            redrawing.gain(*a.scores) - redrawing.gain(*b.scores) for a, b in sides if a.scores and b.scores
+        ]
+        draws = np.mean(gains, axis=0) if len(gains) == len(sides) else np.array([math.nan])
+        se = float(draws.std())
+        half = max(-float(special.ndtri(tail)) * se, redrawing.limits(lead, draws, tail)[1] - lead)
+        return lead, se, half if se > 1e-12 * scale else math.nan, "trials"
+    # A mean over pairs varies twice as much as the candidates' own means would suggest.
+    se = math.sqrt(sum(4 * each.var(ddof=1) / len(each) for each in by_candidate)) / len(sides)
+    free = sum(len(each) - 1 for each in by_candidate)
+    if min(map(len, by_candidate)) < _LEAST_CANDIDATES or not se > 1e-12 * scale:
+        across = estimate(np.array([each.mean() for each in by_candidate]))
+        se, free = across.se if len(sides) >= _LEAST_FOR_MMRV and across.se else math.nan, len(sides) - 1
+        return lead, se, -float(special.stdtrit(free, tail)) * se, "groups" if free else "candidates"
+    return lead, se, -float(special.stdtrit(free, tail)) * se, "candidates"
+
+
+def sentence(found: list[Json]) -> str:
+    """The verdict on the models."""
+    decided = [each for each in found if each["better"]]
+    if not decided:
+        return "The data cannot tell whether one model ranks better than another."
+    claims = [f"{each['first']!r} ranks better than {each['second']!r}" for each in decided]
+    rest = " The data cannot tell the other pairs apart." * (len(decided) < len(found))
+    return f"It is established that {listing(claims, 4)}.{rest}"
+
+
+def statement(comparison: Json, confidence: float) -> str:
+    lead = with_limits(comparison["lead"], f"{{}} ({100 * confidence:g}% interval {{}} to {{}})", number)
+    return (
+        f"Choosing between two random candidates by {comparison['first']!r} really earns {lead} more than by "
+        f"{comparison['second']!r}."
+    )
