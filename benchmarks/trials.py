@@ -20,7 +20,8 @@ METRICS = ("mmrv", "pearson", "spearman", "kendall")
 def afternoon(rng, real, model, most, **options):
     """The verdict, and the real trials that it took. `real` and `model` draw a named policy's outcome."""
     rows = [(name, None, np.nan, np.nan) for name in real]
-    for done in range(most + 1):
+    while True:
+        done = len(rows) - len(real)
         sheet = dict(zip(("policy", "start", "sim", "real"), map(list, zip(*rows, strict=True)), strict=True))
         report = audit_scores(sheet, sequential=True, **options).to_dict()
         if not (trial := report["next_trial"]) or done == most:
@@ -83,18 +84,26 @@ def estimated(model, real, tried):
 
 
 def estimates(runs):
-    for kind, correlation in ("normal", 0.72), ("normal", 0), ("skewed", 0.75), ("success", 0.91), ("success", 0):
+    for kind, correlation in (
+        ("normal", 0.72),
+        ("normal", 0),
+        ("skewed", 0.75),
+        ("success", 0.91),
+        ("success", 0),
+    ):
         for tried in 20, 50, 200:
             rng, found = np.random.default_rng(tried), []
             for _ in range(5 * runs):
                 model, real, truth = starts(rng, kind, correlation, 2000)
                 found.append(estimated(model, real, tried))
-            helped, alone = ([(each[key]["mean"] - truth) ** 2 for each in found] for key in ("real", "real_alone"))
+            helped, alone = (
+                [(each[key]["mean"] - truth) ** 2 for each in found] for key in ("real", "real_alone")
+            )
             covered = np.mean([each["real"]["lower"] <= truth <= each["real"]["upper"] for each in found])
             ratio, (model, real, _) = np.mean(helped) / np.mean(alone), starts(rng, kind, correlation, 10**6)
             print(
-                f"{kind}, correlation {np.corrcoef(model, real)[0, 1]:.2f}, {tried} trials: variance x {ratio:.2f}, "
-                f"covers {covered:.1%}, worth {np.median([each['worth'] for each in found]):.0f} "
+                f"{kind}, correlation {np.corrcoef(model, real)[0, 1]:.2f}, {tried} trials: "
+                f"variance x {ratio:.2f}, covers {covered:.1%}, worth {np.median([each['worth'] for each in found]):.0f} "
                 f"(really {tried / ratio - tried:.0f})"
             )
 
@@ -130,7 +139,9 @@ def metrics(runs):
             )
             told_apart += report["comparisons"][0]["better"] is not None
         shares = dict(zip(METRICS, np.mean(covered, axis=0).round(3).tolist(), strict=True))
-        print(f"{size} policies of {trials} trials: covered {shares}; twins told apart {told_apart} of {runs}")
+        print(
+            f"{size} policies of {trials} trials: covered {shares}; twins told apart {told_apart} of {runs}"
+        )
 
 
 if __name__ == "__main__":
