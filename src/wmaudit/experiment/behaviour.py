@@ -10,6 +10,7 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Floats
 from wmaudit.experiment.experiment import Experiment, trial_space
 from wmaudit.experiment.randomness import differ
+from wmaudit.planners.space import PlanSpace
 
 _SCORED = 32
 _EXECUTED = 4
@@ -37,15 +38,18 @@ def behaviour_of(experiment: Experiment) -> Behaviour:
     space, start = experiment.space.within(experiment.declared), experiment.start(0)
     plans = space.sample(experiment.rng(0, "behaviour"), _SCORED)
     scores, again = (experiment.model.score(start, plans, experiment.rng(0, "behaviour noise")) for _ in "12")
-    short = trial_space(space).sample(experiment.rng(0, "behaviour"), _EXECUTED)
-    runs = [experiment.reference.run(experiment.case(0), plan, {0: 0}) for plan in short]
-    ends = experiment.features.of(observations.stack([run.observations[-1] for run in runs]))
-    executed = np.array([[run.total(1.0) for run in runs], np.abs(ends).sum(axis=1)]).ravel()
     replays = experiment.replays
     return Behaviour(
         _finite(scores) if replays.starts and not differ(scores, again) else None,
-        _finite(executed) if replays.runs else None,
+        _finite(_executed(experiment, space)) if replays.runs else None,
     )
+
+
+def _executed(experiment: Experiment, space: PlanSpace) -> Floats:
+    short = trial_space(space).sample(experiment.rng(0, "behaviour"), _EXECUTED)
+    runs = [experiment.reference.run(experiment.case(0), plan, {0: 0}) for plan in short]
+    ends = experiment.features.of(observations.stack([run.observations[-1] for run in runs]))
+    return np.array([[run.total(1.0) for run in runs], np.abs(ends).sum(axis=1)]).ravel()
 
 
 def _finite(values: Floats) -> list[float]:

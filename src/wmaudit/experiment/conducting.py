@@ -25,6 +25,7 @@ from wmaudit.simulators.fingerprint import fingerprint_or_none
 _UNREPEATABLE = (
     "The model or the reference does not repeat itself, so the recheck cannot show that it is unchanged."
 )
+_NOT_RERUN = "No real episode was run again, so a change in the reference since then would not show."
 
 
 @no_exits()
@@ -93,9 +94,8 @@ def _with_reuse(stored: Json, reused: dict[str, Reuse]) -> Report:
     if all(reuse.repeats for reuse in reused.values()):
         statement += " The recheck found no change."
     else:
-        statement += f" {_UNREPEATABLE}"
-        stored["findings"].append(
-            plain(Finding("unchecked-resume", "observed", _UNREPEATABLE, "these cases"))
-        )
+        doubt = _NOT_RERUN if stored["settings"].get("sequential") else _UNREPEATABLE
+        statement += f" {doubt}"
+        stored["findings"].append(plain(Finding("unchecked-resume", "observed", doubt, "these cases")))
     resumed = {"reused": own.cases, "replayed": own.replayed, "measured_again": list(own.measured_again)}
     return Report(stored | {"resumed": resumed | {"statement": statement}})

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -78,6 +78,7 @@ class Experiment:
     shared_returns: dict[bytes, Earned] | None = None  # of one case's plans, among several planners
     only_starts: tuple[int, ...] = ()  # the cases whose starts to take in turn, if not each case's own
     guide: Stepping | None = None  # whose prior searches start from, if not the model's own
+    tried: dict[object, Any] = field(default_factory=dict)  # what copies share, since it costs real steps
 
     def with_planner(self, planner: Planner) -> Experiment:
         planner.check(self.space, self.model.differentiable)
@@ -149,11 +150,14 @@ class Experiment:
         """With no warm-up, so that it is the same before and after one."""
         return replace(self, prefixes={})
 
-    @cached_property
+    @property
     def trial_run(self) -> Trajectory:
         """Under the baseline, for as long as an episode or else a plan."""
         steps = self.settings.episode_steps or self.reference.time_limit or self.settings.horizon
-        return self.cold.whole_episodes([0], min(steps, TRIAL_EPISODE)).under(Routine(self.baseline))[0]
+        steps, kept = min(steps, TRIAL_EPISODE), self.tried if self.settings.sequential else vars(self)
+        if "run" not in kept:
+            kept["run"] = self.cold.whole_episodes([0], steps).under(Routine(self.baseline))[0]
+        return cast(Trajectory, kept["run"])
 
     def by_outcome(self) -> Experiment:
         """With a model whose scores stand for the outcome."""
@@ -175,7 +179,12 @@ class Experiment:
         return actor
 
     def start(self, case: int) -> Start:
-        return self.reference.start(self.case(case))
+        origin = self.case(case)
+        if not self.settings.sequential or case >= trial.STARTS:
+            return self.reference.start(origin)
+        if origin.key not in self.tried:  # a reset of a robot takes time too
+            self.tried[origin.key] = self.reference.start(origin)
+        return cast(Start, self.tried[origin.key])
 
     def noise_seeds(self, case: int, purpose: str) -> list[int]:
         """One for each repeat. All plans of a case share them, so that luck cancels in a comparison."""

@@ -24,6 +24,7 @@ from wmaudit.experiment.logs import check_logs
 from wmaudit.experiment.settings import Settings
 from wmaudit.models.frameworks.loans import borrowing
 from wmaudit.planners.space import PlanSpace
+from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.fingerprint import fingerprint_or_none
 from wmaudit.simulators.forms import open_reference
 from wmaudit.simulators.outcomes import RETURN, Outcome
@@ -140,18 +141,28 @@ class Job(Generic[Parts]):
         identity = b"" if self.cache is None else identity_of(simulator, trial_space(allowed), self.outcome)
         discount = settings.discount if self.outcome_discount is None else self.outcome_discount
         plans, outcome = trial_plans(allowed, root), Outcome.of(self.outcome, discount)
-        simulator.keeps_details = outcome.needs_details
+        simulator.keeps_details = outcome.needs_details or settings.sequential
         if outcome.function and outcome.function.takes_goal:
             simulator.show_goal()
         scorer = scorer_of(self.model, settings.discount, simulator, plans, stack)
         start = simulator.start(randomness.at_reset(simulator, root, 0))
         features = Features(start.observation, settings.feature_names)
         draws = randomness.model_draws(scorer, start, allowed, root)
-        replays = randomness.check_replay(simulator, allowed, features, root)
+        if settings.sequential:
+            replays = randomness.check_resets(simulator, features, root)
+            if isinstance(scorer, FromSeeds) and not replays.starts:
+                raise InputError(
+                    "The model starts from the reset's seed, but the reference does not start in the same "
+                    "place for the same seed. Give the model a set_state, so that it starts from what is seen."
+                )
+        else:
+            replays = randomness.check_replay(simulator, allowed, features, root)
         varies = not replays.runs or randomness.reference_varies(simulator, allowed, features, root)
         refuse_later_starts(scorer, simulator, settings)
-        _refuse_warm_up(settings, simulator, replays.runs, self.warm_up_policy)
-        if self.expected is None:  # a worker is sent logs that have been checked
+        returns_to_starts = replays.starts if settings.sequential else replays.runs
+        _refuse_warm_up(settings, simulator, returns_to_starts, self.warm_up_policy)
+        # A worker is sent logs that have been checked. A sequential audit spends no episode on them.
+        if self.expected is None and not settings.sequential:
             check_logs(simulator, declared)
         if replays.runs:
             simulator.restore_if_exact([0, 1], plans[:3])

@@ -7,7 +7,7 @@ import numpy as np
 from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case, Start
-from wmaudit.core.checks import Check, failed, passed
+from wmaudit.core.checks import Check, failed, passed, skipped
 from wmaudit.core.observations import Features, Observation
 from wmaudit.core.text import number
 from wmaudit.models.scorers import Scorer
@@ -67,6 +67,18 @@ def check_replay(reference: Reference, space: PlanSpace, features: Features, roo
     first, second = ([reference.run(at_reset(reference, root, 0), plans[0], {})] for _ in range(2))
     check = passed("replay", f"{_REPLAYS} plans, each run twice, gave the same trajectories.")
     return Replays(True, True, check, first[0].digest() == second[0].digest())
+
+
+def check_resets(reference: Reference, features: Features, root: int) -> Replays:
+    """All that can be learned without an episode. Nothing is assumed about the steps."""
+    first, second = (
+        _states(features, [reference.start(at_reset(reference, root, case)).observation for case in (0, 1)])
+        for _ in range(2)
+    )
+    if differ(first, second, axis=0):
+        found = "The same seed gives another start, so each episode has its own."
+        return Replays(False, False, skipped("replay", found), by_reset=True)
+    return Replays(True, False, passed("replay", "The same seed gives the same start."))
 
 
 def reference_varies(reference: Reference, space: PlanSpace, features: Features, root: int) -> bool:

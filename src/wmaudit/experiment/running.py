@@ -29,9 +29,13 @@ def run(
     records.checked = None  # stored checks may be another model's
     shown = bar.add_task(study.doing, total=len(records.cases), completed=len(stored))
     schedule = Schedule(study, bench.experiment, missing, placement.is_here, partial(bar.advance, shown))
-    with executor_for(placement, job, bench, max(len(records.cases), len(schedule.queue))) as executor:
+    tasks = 1 if study.is_settled else max(len(records.cases), len(schedule.queue))
+    with executor_for(placement, job, bench, tasks) as executor:
         bar.update(shown, description="Rechecking stored cases" if stored else study.doing)
-        going_on(rechecked(study, bench.experiment, executor) if stored else None)
+        if stored and study.is_settled:  # a recheck would cost real episodes
+            going_on(Reuse(len(stored), 0, (), False))
+        else:
+            going_on(rechecked(study, bench.experiment, executor) if stored else None)
         for record in records.finished:
             check_range(bench.experiment.settings, record.case, study.outcomes(record))
         for case in set(study.lost) - stored:

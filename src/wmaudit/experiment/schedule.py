@@ -92,9 +92,16 @@ class Schedule:
         self.queue += sorted(
             groups, key=lambda group: (group.members.start - study.records.cases.start) // block
         )
-        self.queue += [self._measuring(case) for case in missing if not self._awaited[case]]
+        self._in_turn = missing if study.is_settled else []
+        if not study.is_settled:
+            self.queue += [self._measuring(case) for case in missing if not self._awaited[case]]
 
     def run(self, executor: Executor) -> None:
+        for case in self._in_turn:
+            if self._study.is_settled and self._study.is_settled():
+                break
+            self.queue.append(self._measuring(case))
+            self.drain(executor)
         self.drain(executor)
         if not self._successes:
             raise _fatal("Every case failed.", self._records.failed[0].failure, executor)
@@ -142,7 +149,8 @@ class Schedule:
         pieces = self._pieces.pop(case, {})
         among = 0 if pieces is None else len(self._records.cases)
         study, pieces = self._study, dict.fromkeys(self._study.shared) | (pieces or {})
-        return _Measuring(study.measure, case, pieces, among, study.beliefs if self._records.store else None)
+        keeps_routes = self._records.store and not study.is_settled
+        return _Measuring(study.measure, case, pieces, among, study.beliefs if keeps_routes else None)
 
     def _measured(self, task: _Measuring, result: dict[str, Any] | Failure, executor: Executor) -> None:
         found: dict[str, Any] = (

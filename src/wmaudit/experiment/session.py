@@ -80,7 +80,8 @@ class Session(Generic[Parts]):
             self.store.write(SETUP, setup or Doubts(self.doubts))
 
     def run(self, study: Study) -> None:
-        self.warm_up(study.records.cases)
+        if not study.is_settled:  # which may never reach most of its cases
+            self.warm_up(study.records.cases)
         self._run(replace(study, lost=self.lost))
 
     def run_aside(self, study: Study) -> None:
@@ -139,7 +140,8 @@ class Session(Generic[Parts]):
         if reuse:
             self.reused[folder] = reuse
             noun = "stored warm-up" if folder == _WARM_UPS else "stored case"
-            self.say(f"Going on from {count(reuse.cases, noun)}, rechecked and reused.")
+            how = "reused" if self.job.settings.sequential else "rechecked and reused"
+            self.say(f"Going on from {count(reuse.cases, noun)}, {how}.")
 
     def say(self, text: str) -> None:
         if not self.bar.disable:

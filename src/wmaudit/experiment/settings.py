@@ -12,6 +12,7 @@ from wmaudit.simulators.outcomes import RETURN, name_for
 
 MOST_STEPS = 100_000
 MOST_CASES = 100_000
+MOST_SEQUENTIAL_CASES = 10_000
 MOST_BUDGET = 10_000_000
 MOST_BUDGETS = 64
 MOST_REPEATS = 1_000
@@ -39,6 +40,7 @@ class Settings:
     outcome_range: tuple[float, float] | None = None
     hunt: int = 0
     feature_names: tuple[str, ...] | None = None
+    sequential: bool = False
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
@@ -52,6 +54,8 @@ class Settings:
         )
         if settings.replan_every:
             whole("replan_every", settings.replan_every, 1, settings.horizon)
+        if settings.sequential:
+            whole("With sequential, cases", settings.cases, 1, MOST_SEQUENTIAL_CASES)
         return settings
 
     @property
@@ -94,7 +98,7 @@ def _names(name: str, given: Any) -> tuple[str, ...]:
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("horizon", "replan_every", "episode_steps"), partial(whole, least=1, most=MOST_STEPS)),
     **dict.fromkeys(("cases", "choosing_cases"), partial(whole, least=1, most=MOST_CASES)),
-    **dict.fromkeys(("oracle", "check_only", "costs"), lambda _, value: bool(value)),
+    **dict.fromkeys(("oracle", "check_only", "costs", "sequential"), lambda _, value: bool(value)),
     "budget": partial(whole, least=1, most=MOST_BUDGET),
     "outcome": lambda _, given: name_for(given),
     "warm_up": partial(whole, least=0, most=MOST_STEPS),

@@ -39,6 +39,8 @@ class Study:
     beliefs: Beliefs = _one_model
     shared_among: Callable[[int], Mapping[Any, int]] | None = None  # if it depends on the number of cases
     lost: Mapping[int, Failure] = field(default_factory=dict)  # cases that failed before it began
+    # If given, cases run one by one, each knowing the last, until this says to stop. None is run twice.
+    is_settled: Callable[[], bool] | None = None
 
 
 def group_of(case: int, size: int, cases: range) -> range:

@@ -30,6 +30,7 @@ class Reference:
     _snapshots = True  # restoring takes one
     _shows_goal = False
     keeps_details = False  # each step's action and info
+    episodes = 0  # begun so far
 
     def __init__(
         self, spec: EnvironmentSpec, starts: Sequence[Any] | None = None, set_state: SetState | None = None
@@ -115,6 +116,7 @@ class Reference:
 
     def begin(self, case: Case, steps: int, noise_from: Mapping[int, int]) -> Episode:
         """It lasts while it is `playing`: there is one environment."""
+        self.episodes += 1
         *earlier, first = self._begin(case).observations
         episode = self._episode(observations.copy(first), steps, noise_from)
         episode.earlier = earlier
