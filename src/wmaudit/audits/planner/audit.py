@@ -9,6 +9,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from wmaudit.audits.planner.reporting import report_of, report_of_checks
+from wmaudit.audits.planner.sequential import audit_in_rounds
 from wmaudit.audits.planner.setup import Setup, setup_of
 from wmaudit.audits.planner.tasks import Collection, PlannerJob, study_of
 from wmaudit.audits.planner.trying import follow_up
@@ -61,6 +62,7 @@ def audit_planner(
     hunt: int = 0,
     feature_names: Sequence[str] | None = None,
     worker_gpus: float | None = None,
+    sequential: bool = False,
 ) -> Report:
     """Find out whether more search on the model picks plans that are worse in the reference.
 
@@ -118,6 +120,8 @@ def audit_planner(
         hunt: Try this many further starts, chosen to differ, in search of a region where the model fails.
             About 200 find one that holds 1% of the starts. No figure over the cases includes them.
         feature_names: A name for each number of an observation, for the report to use.
+        sequential: Spend real episodes one at a time, only where they may decide the verdict, and stop once
+            it is established. `cases` is then the most. The reference need not repeat a start.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used.
@@ -131,6 +135,8 @@ def audit_planner(
 
 
 def _audit(session: Session[list[Experiment]]) -> Report:
+    if session.job.settings.sequential:
+        return audit_in_rounds(session)
     experiments = session.bench.parts
     setup = setup_of(experiments, session.job.action_bounds is not None)
     if setup.settings.check_only:
