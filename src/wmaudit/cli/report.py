@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -30,12 +31,19 @@ def _stored_run(out: Path) -> "tuple[wmaudit.Report, bool] | None":
     """If the folder holds a run that its report.json does not describe."""
     from wmaudit.audits.agent import reporting as agent
     from wmaudit.audits.planner import reporting as planner
+    from wmaudit.audits.agent.sequential import AgentStanding
+    from wmaudit.audits.planner.sequential import PlanStanding
+    from wmaudit.audits.policies.sequential import PolicyStanding
+    from wmaudit.experiment.sequential.rounds import stored_rounds
     from wmaudit.runs.store import FOLDER, Store, unreported
 
     if not unreported(out).exists() and ((out / "report.json").exists() or not (out / FOLDER).is_dir()):
         return None
     store = Store.open(out)
     read = {"agent": agent.stored_run, "planner": planner.stored_run}.get(store.head.audit)
+    if store.head.identity["settings"].get("sequential"):
+        standing = {"agent": AgentStanding, "planner": PlanStanding, "policies": PolicyStanding}
+        read = partial(stored_rounds, reading=standing[store.head.audit])
     if read and (found := read(store)):
         return found
     raise InputError(

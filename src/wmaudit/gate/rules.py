@@ -104,6 +104,9 @@ def _require_finished(stored: Json, what: str) -> None:
         if stored["audit"] == "mdp":
             gaps = [each["gap"] for each in (stored, *stored.get("family", ()), *stored.get("sweep", ()))]
             how = "it was interrupted" * any(gap["stopped"] == "interrupted" for gap in gaps)
+        elif stored["settings"].get("sequential") and stored["audit"] != "scores":
+            how = "it has neither settled nor reached its most cases"
+            how *= stored["sequential"]["stopped"] == "unfinished"
         elif stored["audit"] in ("agent", "planner") and not stored["settings"].get("check_only"):
             tried, asked = (
                 len(stored["cases"]) + len(stored.get("failed_cases", ())),

@@ -23,6 +23,7 @@ from wmaudit.core.text import listing
 FORMAT = 1
 FOLDER = "run"
 CASES = "cases"
+_STOPPED = "stopped"
 _HEAD = "run"
 _EARLIER = "earlier"
 
@@ -94,6 +95,11 @@ class _Backlog:
 
 
 @dataclass(frozen=True)
+class _Stopped:
+    most: int
+
+
+@dataclass(frozen=True)
 class Head:
     """What a run is of. `identity` is whatever decides its records."""
 
@@ -156,11 +162,17 @@ class Store:
 
     def is_finished(self, cases: int) -> bool:
         """It has been reported, and so many of its cases have been measured."""
+        if stopped := self.read(_STOPPED, _Stopped):
+            return stopped.most >= cases and not unreported(self.out).exists()
         files = sorted((self.out / FOLDER / CASES).glob("*.json"))[:cases]
         if len(files) < cases or unreported(self.out).exists():
             return False
         records = (_parsed(file).get("record") for file in files)
         return all(isinstance(record, dict) and not record.get("failure") for record in records)
+
+    def mark_stopped(self, most: int) -> None:
+        """For a run that may need fewer cases than its most."""
+        self.write(_STOPPED, _Stopped(most))
 
     def within(self, key: str) -> Store:
         """For records that depend on more than the run's identity. Those of another key are unread."""

@@ -13,6 +13,7 @@ from wmaudit.audits.agent.arms import AgentJob, Arms, MPCJob, OwnAgentJob, is_po
 from wmaudit.audits.agent.forms import BUDGETS, job_for
 from wmaudit.audits.agent.playing import study_of
 from wmaudit.audits.agent.records import BASELINE, GIVEN, Against, Collection, Setup, searching
+from wmaudit.audits.agent.sequential import audit_in_rounds
 from wmaudit.audits.agent.reporting import report_of
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, plain
@@ -44,7 +45,7 @@ def audit_agent(
     agent: Any,
     reference: ReferenceSpec,
     budgets: Sequence[float] | None = BUDGETS,
-    cases: int = _CASES,
+    cases: int | None = None,
     episode_steps: int | None = None,
     baseline: Any = None,
     yardstick: Any = None,
@@ -67,6 +68,7 @@ def audit_agent(
     worker_gpus: float | None = None,
     diagnose: bool = True,
     reuse: Report | Folder | None = None,
+    sequential: bool = False,
 ) -> Report:
     """Find out how much an agent loses by its model over whole real episodes, and where they go wrong.
 
@@ -91,7 +93,7 @@ def audit_agent(
         reuse: The report of an earlier audit with the same settings, or its path. The episodes of its
             baseline and yardstick are rechecked and used again.
         outcome, starts, warm_up, warm_up_policy, seed, action_bounds, costs, out, on_change, workers, ray,
-            worker_gpus, case_timeout, progress, outcome_range: As for `audit_planner`.
+            worker_gpus, case_timeout, progress, outcome_range, sequential: As for `audit_planner`.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used, or the yardstick that
@@ -108,6 +110,10 @@ def audit_agent(
         raise InputError(
             f"yardstick must be 'reference', a policy or a finite number, not {yardstick!r:.100}."
         )
+    if sequential and (is_named or reuse is not None):
+        raise InputError(f"{'reuse' if reuse is not None else 'The yardstick reference'} cannot be used with sequential.")
+    if cases is None and not sequential:
+        given["cases"] = _CASES
     job = job_for(given)
     return conduct(job, given, partial(_audit, earlier=reusing.opened(reuse), diagnose=bool(diagnose)))
 
@@ -135,6 +141,8 @@ def _audit(session: Session[Arms], *, earlier: Json | None, diagnose: bool) -> R
         held=own["baseline"],
         own_budgets=own_budgets,
     )
+    if settings.sequential:
+        return audit_in_rounds(session, own)
     session.warm_up(range(settings.cases), survives_failures=True)
     names, shown = (
         (BASELINE, *[GIVEN] * is_policy(job.yardstick), *searches),
@@ -188,6 +196,8 @@ def _against(job: AgentJob, arms: Arms, workers: int) -> tuple[Against, str | No
     """The kind of yardstick, and why it is not the reference. Steps decide, since seconds vary."""
     if not ((yardstick := job.yardstick) is None or isinstance(yardstick, str)):
         return "given", None
+    if job.settings.sequential:
+        return "best-rival", None
     if isinstance(job, OwnAgentJob):
         why = "An agent of your own cannot be made to plan on the reference."
         if yardstick:

@@ -130,8 +130,19 @@ def audit_planner(
     """
     if replan_every is None and episode_steps is not None:
         raise InputError("episode_steps is for closed-loop episodes, so it needs replan_every.")
+    if sequential:
+        _refuse_with_sequential(locals())
     cache = None if cache is None else Path(cache).expanduser().absolute()
     return conduct(PlannerJob.checked(locals(), planners=planners_from(planner)), locals(), _audit)
+
+
+def _refuse_with_sequential(given: dict[str, Any]) -> None:
+    for name in ("oracle", "replan_every", "check_only", "hunt", "cache"):
+        if given[name]:
+            further = " For whole episodes, use the agent audit." * (name == "replan_every")
+            raise InputError(f"{name} runs many real episodes, so it cannot be used with sequential.{further}")
+    if len(planners_from(given["planner"])) > 1:
+        raise InputError("A sequential audit takes one planner.")
 
 
 def _audit(session: Session[list[Experiment]]) -> Report:

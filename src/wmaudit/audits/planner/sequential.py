@@ -107,9 +107,6 @@ def _play(bench: Bench[list[Experiment]], case: int, order: Order) -> dict[str, 
         )
         if is_alone:
             break
-    if case == 0 and experiment.replays.starts and not run.drew:  # noise from a source that is not watched
-        again = _episode(experiment, case).under(Routine(choice.plans[arm]))[0]
-        trials[arm] = replace(trials[arm], drew=not np.array_equal(again.rewards, run.rewards))
     rng = experiment.rng(case, "probes")
     probes = experiment.averaged.score(start, experiment.space.sample(rng, _PROBES), rng)
     lesson = shadow.lesson_from(experiment, case, runs) if shadow.can_correct(experiment) else None

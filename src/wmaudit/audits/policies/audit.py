@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from wmaudit.audits.policies.inference import Inference
 from wmaudit.audits.policies.measure import CaseResult, Player, PoliciesJob, PolicyRecord, steps_of, study_of
 from wmaudit.audits.policies.repairing import gains
+from wmaudit.audits.policies.sequential import audit_in_rounds
 from wmaudit.audits.policies.results import results_of
 from wmaudit.audits.policies.trying import rare_outcome, untested_dynamics
 from wmaudit.audits.policies.wording import Wording
@@ -58,6 +59,7 @@ def audit_policies(
     progress: bool | None = None,
     outcome_range: tuple[float, float] | None = None,
     worker_gpus: float | None = None,
+    sequential: bool = False,
 ) -> Report:
     """Find out whether policies that look better in the model are worse in the reference.
 
@@ -76,7 +78,7 @@ def audit_policies(
         tolerance: The largest difference in return that does not matter. By default a tenth of the
             standard deviation, within a case, among the better half of the policies.
         action_bounds: `(low, high)` to clip actions to, instead of the reference's action box.
-        out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range: As for `audit_planner`.
+        out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range, sequential: As for `audit_planner`.
 
     Raises:
         InputError: An argument, or what the model, a policy or the reference gives, cannot be used.
@@ -88,13 +90,24 @@ def audit_policies(
     lengths = {"horizon": min(steps or _CHECKED_STEPS, _CHECKED_STEPS), "episode_steps": steps}
     # Checkpoints share their conventions, so only the last model, the best fitted, is checked.
     job = PoliciesJob.checked(locals(), model=models[-1], policies=given, **lengths)
+    if ordered and sequential:
+        raise InputError("ordered needs every policy in every case, so it cannot be used with sequential.")
     return conduct(job, locals(), partial(_audit, bool(ordered)))
 
 
 def _audit(ordered: bool, session: Session[list[Player]]) -> Report:
     last, players = session.bench.experiment, session.bench.parts
     settings, steps, names = last.settings, steps_of(last), [player.actor.name for player in players]
-    cases = Records(CaseResult, range(settings.cases), session.resume("policies", policies=names))
+    own = {
+        "model": last.model.name + " (one for each policy)" * any(player.label for player in players),
+        "ordered": ordered,
+        "horizon": steps,
+        "unit": last.model.has_unit and players[0].predicts_outcome,
+    }
+    store = session.resume("policies", policies=names)
+    if settings.sequential:
+        return audit_in_rounds(session, own)
+    cases = Records(CaseResult, range(settings.cases), store)
     session.keep()
     session.run(study_of(cases, session.bench))
     assert cases.checked
@@ -125,12 +138,6 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Report:
     repair = cases.repair, cases.proof
     facts = underlying, trusted, ordered, steps, obstacle, explains_the_loss(*repair)
     wording = Wording(records, inference, parting, checks, *facts)
-    own = {
-        "model": last.model.name + " (one for each policy)" * any(player.label for player in players),
-        "ordered": ordered,
-        "horizon": steps,
-        "unit": inference.unit,
-    }
     verdict = "mismatch" if mismatches(checks) else underlying
     results = results_of(records, inference, parting, checks, seeds, steps, trusted=trusted)
     report = session.report("policies", verdict, wording, own, inference.tolerance, results)

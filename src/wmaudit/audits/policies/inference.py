@@ -85,7 +85,7 @@ class Inference:
         self.predicted, self.executed = (np.where(usable, side, np.nan) for side in (predicted, executed))
         self.unit, self.size, self.reach = unit, predicted.shape[1], reach
         self._is_tolerance_given = tolerance is not None
-        self.spread = _spread(self.executed)
+        self.spread = spread_among(self.executed)
         self.tolerance = tolerance_for(tolerance, self.spread)
         self.threshold = past_rounding(self.tolerance, executed)
         self._promise = self.threshold if unit else past_rounding(0.0, predicted)
@@ -253,7 +253,7 @@ def _means(values: Floats) -> Floats:
     return np.array([summaries.mean(column) for column in values.T])
 
 
-def _spread(executed: Floats) -> float:
+def spread_among(executed: Floats) -> float:
     """Within a case, among the better half of the policies: early checkpoints would dwarf all else."""
     order = np.argsort(-np.nan_to_num(_means(executed), nan=-np.inf), kind="stable")
     better = order[: max(2, math.ceil(len(order) / 2))]

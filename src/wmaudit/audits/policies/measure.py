@@ -13,6 +13,7 @@ from wmaudit.agents.imagination import World
 from wmaudit.checks.premises import examined
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.returns import earnings
 from wmaudit.core.stored_arrays import StoredArray
@@ -137,59 +138,62 @@ class _Imagining:
     player: int
 
     def __call__(self, bench: Bench[list[Player]], cases: range) -> list[tuple[Floats, float, float]]:
-        """The return so far, the terminal value and the outcome."""
-        experiment, player = bench.experiment, bench.parts[self.player]
-        steps, settings, outcome = steps_of(experiment), experiment.settings, experiment.outcome
-        with naming(player.label), np.errstate(over="ignore", invalid="ignore"):
-            if simulator := player.world.simulator:
-                noise, simulator.keeps_details = (
-                    int(experiment.rng(cases[0], "model noise").integers(2**31)),
-                    outcome.needs_details,
+        return imagined(bench.experiment, bench.parts[self.player], cases)
+
+
+def imagined(experiment: Experiment, player: Player, cases: Sequence[int], starts: list[Start] | None = None) -> list[tuple[Floats, float, float]]:
+    """The return so far, the terminal value and the outcome."""
+    steps, settings, outcome = steps_of(experiment), experiment.settings, experiment.outcome
+    with naming(player.label), np.errstate(over="ignore", invalid="ignore"):
+        if simulator := player.world.simulator:
+            noise, simulator.keeps_details = (
+                int(experiment.rng(cases[0], "model noise").integers(2**31)),
+                outcome.needs_details,
+            )
+            with renaming("he reference", "he model"):
+                episodes = RealEpisodes([simulator], [experiment.case(cases[0])], [noise], steps)
+                so_far, earned, *_ = followed(experiment, player, episodes)
+            return [(so_far, 0.0, earned)]
+        starts, keep = (
+            starts or [experiment.start(case) for case in cases],
+            outcome.needs_details and player.predicts_outcome,
+        )
+        dreams = player.world.imagine(player.actor, starts, steps, settings.seed, keep=keep)
+        rewards, terminated, values = map(
+            np.concatenate, zip(*(dream[:3] for dream in dreams), strict=True)
+        )
+        values = np.where(terminated.any(axis=-1), 0.0, values) * settings.discount**steps
+        so_far = _so_far(earnings(rewards, terminated, settings.discount).mean(axis=0))
+        outcomes = so_far[:, -1]
+        if player.predicts_outcome and not outcome.is_return:
+            each = [
+                outcomes_of(
+                    outcome,
+                    starts,
+                    *dream[:2],
+                    dream.seen,
+                    np.stack(dream.actions, 2) if keep else rewards,
+                    2,
                 )
-                with renaming("he reference", "he model"):
-                    episodes = RealEpisodes([simulator], [experiment.case(cases[0])], [noise], steps)
-                    so_far, earned, *_ = _followed(experiment, player, episodes)
-                return [(so_far, 0.0, earned)]
-            starts, keep = (
-                [experiment.start(case) for case in cases],
-                outcome.needs_details and player.predicts_outcome,
-            )
-            dreams = player.world.imagine(player.actor, starts, steps, settings.seed, keep=keep)
-            rewards, terminated, values = map(
-                np.concatenate, zip(*(dream[:3] for dream in dreams), strict=True)
-            )
-            values = np.where(terminated.any(axis=-1), 0.0, values) * settings.discount**steps
-            so_far = _so_far(earnings(rewards, terminated, settings.discount).mean(axis=0))
-            outcomes = so_far[:, -1]
-            if player.predicts_outcome and not outcome.is_return:
-                each = [
-                    outcomes_of(
-                        outcome,
-                        starts,
-                        *dream[:2],
-                        dream.seen,
-                        np.stack(dream.actions, 2) if keep else rewards,
-                        2,
-                    )
-                    for dream in dreams
-                ]
-                outcomes = np.concatenate(each).mean(axis=0)
-            return list(zip(so_far, values.mean(axis=0).tolist(), outcomes.tolist(), strict=True))
+                for dream in dreams
+            ]
+            outcomes = np.concatenate(each).mean(axis=0)
+        return list(zip(so_far, values.mean(axis=0).tolist(), outcomes.tolist(), strict=True))
 
 
-def _measure(bench: Bench[list[Player]], case: int, imagined: Pieces, _: None) -> dict[str, Any]:
+def _measure(bench: Bench[list[Player]], case: int, dreams: Pieces, _: None) -> dict[str, Any]:
     experiment, trials = bench.experiment, []
-    for work, (predicted, value, expected) in imagined.items():
+    for work, (predicted, value, expected) in dreams.items():
         player = bench.parts[work.player]
         with naming(player.label):
-            executed, earned, steps, clipped, passed = _followed(
+            executed, earned, steps, clipped, passed = followed(
                 experiment, player, experiment.episodes([case], steps_of(experiment))
             )
         trials.append(Trial(predicted, value, executed, steps, clipped, passed, (expected, earned)))
     return {"policies": tuple(trials)}
 
 
-def _followed(
+def followed(
     experiment: Experiment, player: Player, episodes: RealEpisodes
 ) -> tuple[Floats, float, int, int, bool]:
     (run,) = episodes.under(agent := Following(player.actor, experiment.settings.seed))

@@ -120,8 +120,12 @@ class Standing(ABC):
 
     @property
     def deciding(self) -> Contest | None:
-        """The contest that the report's loss is of."""
         return strongest(self.contests, self.tolerance)
+
+    @property
+    def loss(self) -> Contest | None:
+        """The contest that says what the model's pick loses."""
+        return self.deciding
 
     def share(self) -> Estimate | str:
         """Of the achievable gain, or why there is none."""
@@ -161,7 +165,7 @@ class Standing(ABC):
 
         But it does not overrate its own pick.
         """
-        if self.is_bounded or not self.setup.has_unit or len(self.rounds) >= _ENOUGH:
+        if self.is_bounded or not len(self.errors(preferred)) or len(self.rounds) >= _ENOUGH:
             return True
         return estimate(self.errors(preferred)).lower > 0
 

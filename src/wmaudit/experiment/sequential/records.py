@@ -25,7 +25,6 @@ class Trial:
     guesses: dict[str, float] = field(default_factory=dict)  # by arm: how easy this start looked beforehand
     error: float = math.nan  # what the model promised, less what happened
     drew: bool = False  # the reference was seen to be random
-    step_error: float = math.nan  # the model's largest error over one step, as a share of the figure's size
     leak: str | None = None  # how an agent was seen to reach the reference
     plan: StoredArray | None = None
 
@@ -72,5 +71,6 @@ class Setup:
     spent: int  # real episodes, before any round
     has_unit: bool = True  # the model's scores are in the outcome's unit
     may_be_exact: bool = False  # the model is not random, and any draw of the reference would be seen
+    errors_are_all: bool = False  # nothing else of the model, such as a value, can be wrong unseen
     level: float | None = None  # an outcome that stands in for a yardstick
     doubts: tuple[str, ...] = ()

@@ -35,7 +35,7 @@ def report_of(standing: Standing) -> Report:
     is_at_most = len(rounds) >= setup.settings.cases
     stopped = "settled" if standing.is_settled else "most" if is_at_most else "unfinished"
     tests = _PAIRED if setup.starts_repeat else _UNPAIRED
-    harm, episodes = _harm(standing, deciding), real_episodes(standing)
+    harm, episodes = _harm(standing, standing.loss), real_episodes(standing)
     results = {
         "sequential": {
             "stopped": stopped,
@@ -151,6 +151,6 @@ def _course(standing: Standing, contest: Contest) -> list[Json]:
 
 def _going_on(standing: Standing, deciding: Contest | None) -> str:
     text = "Run the same command with the same --out and more --cases. The intervals stay valid."
-    if deciding and isinstance(deciding.lead, Estimate) and deciding.lead.mean <= standing.tolerance:
+    if deciding and deciding.lead.mean <= standing.tolerance:
         return f"No rival leads so far, so more trials may well find nothing. To go on anyway, r{text[1:]}"
     return text

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.sequential.records import Lesson
@@ -23,12 +24,15 @@ _PENALTIES = np.logspace(-6, 3, 10)
 
 def can_correct(experiment: Experiment) -> bool:
     seen = experiment.cold.start(0).observation
+    try:
+        experiment.planner.check(experiment.space, False)
+    except InputError:  # it needs gradients
+        return False
     return bool(
         experiment.step_model
         and not experiment.model.has_value
         and experiment.outcome.is_return
         and experiment.planner_scores
-        and not experiment.planner.needs_gradients
         and isinstance(seen, np.ndarray)
         and seen.dtype.kind == "f"
         and seen.size <= _MOST_INPUTS
@@ -75,7 +79,7 @@ def _flat(rows: Observation) -> Floats:
 
 def _inputs(experiment: Experiment, states: Observation, actions: Array) -> Floats:
     space, taken = experiment.space, _flat(actions)
-    if space.is_discrete:
+    if space.unordered:
         choices = np.arange(np.min(space.low), np.max(space.high) + 1)
         taken = _flat(taken[:, :, None] == choices)
     return np.column_stack([_flat(states), taken])
