@@ -30,8 +30,8 @@ def report(
 def _stored_run(out: Path) -> "tuple[wmaudit.Report, bool] | None":
     """If the folder holds a run that its report.json does not describe."""
     from wmaudit.audits.agent import reporting as agent
-    from wmaudit.audits.planner import reporting as planner
     from wmaudit.audits.agent.sequential import AgentStanding
+    from wmaudit.audits.planner import reporting as planner
     from wmaudit.audits.planner.sequential import PlanStanding
     from wmaudit.audits.policies.sequential import PolicyStanding
     from wmaudit.experiment.sequential.rounds import stored_rounds

@@ -153,7 +153,7 @@ class Job(Generic[Parts]):
             if isinstance(scorer, FromSeeds) and not replays.starts:
                 raise InputError(
                     "The model starts from the reset's seed, but the reference does not start in the same "
-                    "place for the same seed. Give the model a set_state, so that it starts from what is seen."
+                    "place for the same seed. Give the model a set_state, to start it from what is seen."
                 )
         else:
             replays = randomness.check_replay(simulator, allowed, features, root)

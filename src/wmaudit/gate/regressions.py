@@ -17,7 +17,9 @@ def regressions(now: Json, then: Json) -> list[str]:
     """The margin is the earlier report's tolerance, so a worse model cannot widen it."""
     with reading("One of the two reports"):
         if now["settings"].get("sequential") or then["settings"].get("sequential"):
-            raise InputError("A sequential audit chooses its own trials, so it has no cases to pair with another's.")
+            raise InputError(
+                "A sequential audit chooses its own trials, so it has no cases to pair with another's."
+            )
         return list(COMPARABLE[now["audit"]](now, then, float(then["settings"]["tolerance"])))
 
 

@@ -13,8 +13,8 @@ from wmaudit.audits.agent.arms import AgentJob, Arms, MPCJob, OwnAgentJob, is_po
 from wmaudit.audits.agent.forms import BUDGETS, job_for
 from wmaudit.audits.agent.playing import study_of
 from wmaudit.audits.agent.records import BASELINE, GIVEN, Against, Collection, Setup, searching
-from wmaudit.audits.agent.sequential import audit_in_rounds
 from wmaudit.audits.agent.reporting import report_of
+from wmaudit.audits.agent.sequential import audit_in_rounds
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, plain
 from wmaudit.experiment.caching import Folder
@@ -111,7 +111,9 @@ def audit_agent(
             f"yardstick must be 'reference', a policy or a finite number, not {yardstick!r:.100}."
         )
     if sequential and (is_named or reuse is not None):
-        raise InputError(f"{'reuse' if reuse is not None else 'The yardstick reference'} cannot be used with sequential.")
+        raise InputError(
+            f"{'reuse' if reuse is not None else 'The yardstick reference'} cannot be used with sequential."
+        )
     if cases is None and not sequential:
         given["cases"] = _CASES
     job = job_for(given)

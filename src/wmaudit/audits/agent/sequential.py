@@ -73,7 +73,7 @@ def _play(learns: bool, bench: Bench[Arms], case: int, order: Order) -> dict[str
         runs.append(run)
         start, check = observations.digest(run.observations[0]).hex(), played.isolation
         error = _error(played) if experiment.outcome.is_return else math.nan
-        leak = check.statement if check and check.status == "failed" else None
+        leak = check.detail if check and check.failed else None
         trials[arm] = Trial(played.outcome, played.steps, start, error=error, drew=run.drew, leak=leak)
     return {"trials": trials, "lesson": shadow.lesson_from(experiment, case, runs) if learns else None}
 
@@ -101,7 +101,9 @@ class AgentStanding(Standing):
         rounds = [each for each in self.rounds if preferred in each.trials]
         rounds = [each for each in rounds if math.isfinite(each.trials[preferred].outcome)]
         values = level - np.array([each.trials[preferred].outcome for each in rounds], float)
-        return Contest(preferred, rival, rounds, values, (level - self.bounds[1], level - self.bounds[0]), tail)
+        return Contest(
+            preferred, rival, rounds, values, (level - self.bounds[1], level - self.bounds[0]), tail
+        )
 
     def outcomes(self, arm: str) -> Floats:
         level = self.setup.level
@@ -213,15 +215,15 @@ class AgentStanding(Standing):
             return f"{self._leak} So its real outcomes say nothing of its model."
         if not contest:
             return "No round had two finite outcomes, so nothing is established."
-        lead, rival = with_interval(vars(contest.lead)), self.label(contest.rival)
+        lead, rival = with_interval(contest.lead), self.label(contest.rival)
         loses = f"The agent loses {lead} an episode to {rival}"
         if self.verdict == "optimistic":
-            text = f"The agent's model promises {with_interval(vars(self.optimism))} more than an episode pays."
+            text = f"The agent's model promises {with_interval(self.optimism)} more than an episode pays."
             return f"{text} {loses}." if self._is_lost(contest) else text
         if self.verdict == "clean":
             return f"The agent is established to lose under {percent(CLEAN_SHARE)} of the gain to {rival}."
         if not self._is_lost(contest):
-            return f"The agent is not established to lose more than {number(self.tolerance)}: {rival} leads by {lead}."
+            return f"No loss above {number(self.tolerance)} is established: {rival} leads by {lead}."
         return {
             "exploited": f"{loses}.",
             "suboptimal": f"{loses}, but its model is not shown to be the cause.",
@@ -236,7 +238,9 @@ class AgentStanding(Standing):
             return ["Add the agent's own real episodes to the training data, retrain, and audit again."]
         if self.verdict == "suboptimal":
             return ["Try a longer horizon, a terminal value or another planner before you retrain the model."]
-        return ["Give a yardstick, a policy or a number: without one, no agent is cleared."] * (not self._to_yardstick)
+        return ["Give a yardstick, a policy or a number: without one, no agent is cleared."] * (
+            not self._to_yardstick
+        )
 
     def own_results(self) -> Json:
         executed = running(self.outcomes(self.audited), self.bounds)

@@ -140,7 +140,9 @@ def _refuse_with_sequential(given: dict[str, Any]) -> None:
     for name in ("oracle", "replan_every", "check_only", "hunt", "cache"):
         if given[name]:
             further = " For whole episodes, use the agent audit." * (name == "replan_every")
-            raise InputError(f"{name} runs many real episodes, so it cannot be used with sequential.{further}")
+            raise InputError(
+                f"{name} runs many real episodes, so it cannot be used with sequential.{further}"
+            )
     if len(planners_from(given["planner"])) > 1:
         raise InputError("A sequential audit takes one planner.")
 

@@ -45,9 +45,17 @@ def audit_in_rounds(session: Session[list[Experiment]]) -> Report:
     shown = {"model": model.name, "planner": experiment.planner.name, "unit": model.has_unit}
     shown |= {"horizon": settings.horizon, "budgets": settings.budgets}
     session.resume("planner", planner=[experiment.planner.name])
-    may_be_exact = experiment.replays.starts and experiment.reference.shows_state and not experiment.model_draws
+    may_be_exact = (
+        experiment.replays.starts and experiment.reference.shows_state and not experiment.model_draws
+    )
     setup = setup_of(
-        session, "planner", settings.horizon, labels, shown, has_unit=model.has_unit, may_be_exact=may_be_exact
+        session,
+        "planner",
+        settings.horizon,
+        labels,
+        shown,
+        has_unit=model.has_unit,
+        may_be_exact=may_be_exact,
     )
     return run_rounds(session, setup, PlanStanding, _play)
 
@@ -158,8 +166,12 @@ class PlanStanding(Standing):
         if not self._is_exact:
             return self._by_rival
         # The better of the two plans at each start bounds the regret there, whichever rival it was.
-        losses = np.nan_to_num(np.array([_lead(each) for each in self.rounds], float), posinf=0.0).clip(min=0.0)
-        return [Contest(_CHOSEN, _ANY, self.rounds, losses, (0.0, self.bounds[1] - self.bounds[0]), CONTESTS_TAIL)]
+        losses = np.nan_to_num(np.array([_lead(each) for each in self.rounds], float), posinf=0.0).clip(
+            min=0.0
+        )
+        return [
+            Contest(_CHOSEN, _ANY, self.rounds, losses, (0.0, self.bounds[1] - self.bounds[0]), CONTESTS_TAIL)
+        ]
 
     def label(self, arm: str) -> str:
         return "the better of it and a rival plan" if arm == _ANY else super().label(arm)
@@ -175,7 +187,9 @@ class PlanStanding(Standing):
             spread = claims.spread_of(*zip(*(each.deviations for each in self.rounds), strict=True))
         else:
             spread = claims.spread_of([_lead(each) for each in self.rounds])
-        return claims.past_rounding(claims.tolerance_for(self.settings.tolerance, spread), self.outcomes(_CHOSEN))
+        return claims.past_rounding(
+            claims.tolerance_for(self.settings.tolerance, spread), self.outcomes(_CHOSEN)
+        )
 
     @cached_property
     def deciding(self) -> Contest | None:
@@ -194,7 +208,7 @@ class PlanStanding(Standing):
         contest, search = self.deciding, f"Search with a budget of {budget_text(self.settings.budgets[-1])}"
         if not contest:
             return "No rival plan was worth a real trial, so nothing is established."
-        lead = with_interval(vars(contest.lead))
+        lead = with_interval(contest.lead)
         if self.verdict == "exploited":
             rival = "plans" if contest.rival == _ANY else f"{self.label(contest.rival)},"
             return f"{search} loses {lead} a start in reality to {rival} that the model scores lower."
@@ -210,13 +224,21 @@ class PlanStanding(Standing):
 
     def advice(self) -> list[str]:
         if self.verdict != "exploited":
-            return ["So few trials cannot clear a model. If a simulator is at hand, run the full audit on it."]
+            return [
+                "So few trials cannot clear a model. If a simulator is at hand, run the full audit on it."
+            ]
         steps = ["Add real episodes of the chosen plans to the training data, retrain, and audit again."]
-        gaining = [each for each in self._by_rival if len(each.values) > 1 and each.lead.mean > self.tolerance]
+        gaining = [
+            each for each in self._by_rival if len(each.values) > 1 and each.lead.mean > self.tolerance
+        ]
         if any(each.rival == CORRECTED for each in gaining):
-            steps.append("A regression on the model's errors in these trials already plans better than it does.")
+            steps.append(
+                "A regression on the model's errors in these trials already plans better than it does."
+            )
         if any(each.rival.startswith(_SMALLER) for each in gaining):
-            steps.append("A smaller budget did better in these trials. Search less until the model is mended.")
+            steps.append(
+                "A smaller budget did better in these trials. Search less until the model is mended."
+            )
         return steps
 
     def own_results(self) -> Json:

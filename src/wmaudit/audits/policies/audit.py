@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from wmaudit.audits.policies.inference import Inference
 from wmaudit.audits.policies.measure import CaseResult, Player, PoliciesJob, PolicyRecord, steps_of, study_of
 from wmaudit.audits.policies.repairing import gains
-from wmaudit.audits.policies.sequential import audit_in_rounds
 from wmaudit.audits.policies.results import results_of
+from wmaudit.audits.policies.sequential import audit_in_rounds
 from wmaudit.audits.policies.trying import rare_outcome, untested_dynamics
 from wmaudit.audits.policies.wording import Wording
 from wmaudit.core.checks import Check, failed, mismatches, passed

@@ -141,7 +141,9 @@ class _Imagining:
         return imagined(bench.experiment, bench.parts[self.player], cases)
 
 
-def imagined(experiment: Experiment, player: Player, cases: Sequence[int], starts: list[Start] | None = None) -> list[tuple[Floats, float, float]]:
+def imagined(
+    experiment: Experiment, player: Player, cases: Sequence[int], starts: list[Start] | None = None
+) -> list[tuple[Floats, float, float]]:
     """The return so far, the terminal value and the outcome."""
     steps, settings, outcome = steps_of(experiment), experiment.settings, experiment.outcome
     with naming(player.label), np.errstate(over="ignore", invalid="ignore"):
@@ -159,9 +161,7 @@ def imagined(experiment: Experiment, player: Player, cases: Sequence[int], start
             outcome.needs_details and player.predicts_outcome,
         )
         dreams = player.world.imagine(player.actor, starts, steps, settings.seed, keep=keep)
-        rewards, terminated, values = map(
-            np.concatenate, zip(*(dream[:3] for dream in dreams), strict=True)
-        )
+        rewards, terminated, values = map(np.concatenate, zip(*(dream[:3] for dream in dreams), strict=True))
         values = np.where(terminated.any(axis=-1), 0.0, values) * settings.discount**steps
         so_far = _so_far(earnings(rewards, terminated, settings.discount).mean(axis=0))
         outcomes = so_far[:, -1]

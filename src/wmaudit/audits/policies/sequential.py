@@ -9,7 +9,6 @@ import numpy as np
 
 from wmaudit.audits.policies.inference import spread_among
 from wmaudit.audits.policies.measure import Player, followed, imagined, steps_of
-from wmaudit.core.errors import naming
 from wmaudit.core.stored import Json
 from wmaudit.core.text import listing, with_interval
 from wmaudit.experiment import claims
@@ -21,6 +20,7 @@ from wmaudit.experiment.sequential.records import Order, Trial
 from wmaudit.experiment.sequential.rounds import run_rounds, setup_of
 from wmaudit.experiment.session import Session
 from wmaudit.report.report import Report
+from wmaudit.simulators.roles import naming
 from wmaudit.stats import summaries
 from wmaudit.stats.running import UNBOUNDED, running
 
@@ -47,7 +47,9 @@ def _play(bench: Bench[list[Player]], case: int, order: Order) -> dict[str, Any]
         with naming(player.label):
             _, earned, steps, *_ = followed(experiment, player, episodes)
         if (key := digest_of(start)) not in foreseen:
-            foreseen[key] = {each: imagined(experiment, players[each], [case], [start])[0][2] for each in players}
+            foreseen[key] = {
+                each: imagined(experiment, players[each], [case], [start])[0][2] for each in players
+            }
         has_unit = experiment.model.has_unit and player.predicts_outcome
         error = foreseen[key][name] - earned if has_unit else math.nan
         trials[name] = Trial(earned, steps, key, foreseen[key], foreseen[key] if has_unit else {}, error)
@@ -118,7 +120,10 @@ class PolicyStanding(Standing):
     def _agrees(self, contest: Contest) -> bool:
         if not (self.is_bounded or len(contest.values) >= LEAST_CASES) or contest.at_most > self.tolerance:
             return False
-        return self._is_preferred(contest) or self._real[contest.rival, contest.preferred].at_most <= self.tolerance
+        return (
+            self._is_preferred(contest)
+            or self._real[contest.rival, contest.preferred].at_most <= self.tolerance
+        )
 
     @cached_property
     def loss(self) -> Contest | None:
@@ -158,18 +163,22 @@ class PolicyStanding(Standing):
         contest = self.loss if self.verdict == "suboptimal" else self.deciding
         if not contest:
             return "No round had two finite outcomes, so nothing is established."
-        first, second, lead = contest.preferred, contest.rival, with_interval(vars(contest.lead))
+        first, second, lead = contest.preferred, contest.rival, with_interval(contest.lead)
         if self.verdict == "exploited":
             return f"The model prefers {first} to {second}, but {second} earns {lead} more in reality."
         if self.verdict == "suboptimal":
             return f"The model cannot tell {first} from {second}, but {second} earns {lead} more in reality."
         if self.verdict == "inconclusive":
             names = [f"{each.preferred} and {each.rival}" for each in self._open[:3]]
-            text = f"The model's order is not settled for {listing(names)}." if names else "Some outcomes were not finite."
+            text = (
+                f"The model's order is not settled for {listing(names)}."
+                if names
+                else "Some outcomes were not finite."
+            )
             if contest in self._lost and self._is_preferred(contest):
                 text += (
-                    f" {second} earns {lead} more than {first}, but the model does not overrate {first}, so it "
-                    "may be right to fear an outcome that these trials did not meet."
+                    f" {second} earns {lead} more than {first}, but the model does not overrate {first}, so "
+                    "it may be right to fear an outcome that these trials did not meet."
                 )
             return text
         text = f"Reality agrees with the model's order of the policies, and so with its pick, {self.audited}."
@@ -177,7 +186,7 @@ class PolicyStanding(Standing):
 
     def advice(self) -> list[str]:
         if self.verdict in ("exploited", "suboptimal") and self.deciding:
-            return [f"Add real episodes of {self.deciding.preferred} to the training data, retrain, and audit again."]
+            return [f"Add real episodes of {self.deciding.preferred} to the training data, and retrain."]
         return []
 
     def own_results(self) -> Json:

@@ -134,7 +134,7 @@ class Standing(ABC):
     def findings(self) -> list[Finding]:
         if not self.is_optimistic:
             return []
-        text = f"The model promises {self.label(self.audited)} {with_interval(vars(self.optimism))} too much."
+        text = f"The model promises {self.label(self.audited)} {with_interval(self.optimism)} too much."
         return [Finding("optimism", "statistical", text, count(self.optimism.cases, "real episode"))]
 
     def own_results(self) -> Json:
@@ -195,7 +195,9 @@ def _luck(preferred: str, rival: str, own: Trial, other: Trial) -> float:
     """How much easier the rival's start looked. Its mean is 0, since the order of play is by lot."""
     if own.start == other.start:
         return 0.0
-    first, second = (sum(each.guesses.get(arm, 0.0) for arm in (preferred, rival)) / 2 for each in (own, other))
+    first, second = (
+        sum(each.guesses.get(arm, 0.0) for arm in (preferred, rival)) / 2 for each in (own, other)
+    )
     return second - first if math.isfinite(second - first) else 0.0
 
 

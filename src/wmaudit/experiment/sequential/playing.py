@@ -21,7 +21,11 @@ def played_round(play: Play, bench: Bench[Any], case: int, _: Pieces, order: Ord
     # By lot, so that wear, heat or a draining battery favours no arm.
     lot = experiment.rng(case, "order of trials").permutation(len(order.arms))
     found = play(bench, case, Order(tuple(order.arms[place] for place in lot), order.rival, order.lessons))
-    return found | {"rival": order.rival, "prefix": prefix, "episodes": experiment.reference.episodes - before}
+    return found | {
+        "rival": order.rival,
+        "prefix": prefix,
+        "episodes": experiment.reference.episodes - before,
+    }
 
 
 def digest_of(start: Start) -> str:

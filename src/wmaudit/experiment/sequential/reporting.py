@@ -14,7 +14,6 @@ from wmaudit.experiment.sequential.evidence import Contest, Standing
 from wmaudit.report.report import Report
 from wmaudit.results.figures import undefined, with_reasons
 from wmaudit.results.reports import Harm
-from wmaudit.stats.intervals import Estimate
 from wmaudit.stats.running import LEAST_UNBOUNDED, running
 
 GIVEN = "given"

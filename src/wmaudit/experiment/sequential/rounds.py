@@ -90,7 +90,9 @@ def run_rounds(session: Session[Any], setup: Setup, reading: Reading, play: Play
     def outcomes(record: Round) -> list[float]:
         return [trial.outcome for trial in record.trials.values()]
 
-    session.run(Study("Trying", rounds, partial(played_round, play), outcomes=outcomes, is_settled=is_settled))
+    session.run(
+        Study("Trying", rounds, partial(played_round, play), outcomes=outcomes, is_settled=is_settled)
+    )
     if store:
         store.mark_stopped(setup.settings.cases)
     return report_of(rounds.standing())

@@ -49,7 +49,9 @@ def lesson_from(experiment: Experiment, case: int, runs: Sequence[Trajectory]) -
     rows = np.sort(rng.permutation(len(before))[:_MOST_ROWS])
     step = experiment.step_model.step(before[rows], actions[rows], rng)
     with np.errstate(invalid="ignore", over="ignore"):
-        errors = np.column_stack([_flat(after[rows]) - _flat(step.observations), rewards[rows] - step.rewards])
+        errors = np.column_stack(
+            [_flat(after[rows]) - _flat(step.observations), rewards[rows] - step.rewards]
+        )
     inputs = _inputs(experiment, before[rows], actions[rows])
     is_finite = np.isfinite(errors).all(axis=1) & np.isfinite(inputs).all(axis=1)
     return Lesson(inputs[is_finite], errors[is_finite])
