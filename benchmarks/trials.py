@@ -103,7 +103,8 @@ def estimates(runs):
             ratio, (model, real, _) = np.mean(helped) / np.mean(alone), starts(rng, kind, correlation, 10**6)
             print(
                 f"{kind}, correlation {np.corrcoef(model, real)[0, 1]:.2f}, {tried} trials: "
-                f"variance x {ratio:.2f}, covers {covered:.1%}, worth {np.median([each['worth'] for each in found]):.0f} "
+                f"variance x {ratio:.2f}, covers {covered:.1%}, "
+                f"worth {np.median([each['worth'] for each in found]):.0f} "
                 f"(really {tried / ratio - tried:.0f})"
             )
 

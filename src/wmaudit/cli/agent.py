@@ -61,6 +61,7 @@ def agent(
         Path | None,
         typer.Option(metavar="REPORT", help="Use this audit's baseline and yardstick episodes again."),
     ] = None,
+    sequential: flags.SequentialFlag = False,
     *,
     output: Output,
     **shared: Any,
@@ -84,6 +85,7 @@ def agent(
         "baseline": baseline,
         "diagnose": diagnose,
         "reuse": reuse,
+        "sequential": sequential,
         "shared": shared,
     }
     own = {} if budgets is None else {"budgets": flags.budgets_of(budgets, are_own=bool(agent))}

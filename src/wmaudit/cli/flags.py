@@ -49,6 +49,9 @@ RangeFlag = Annotated[
     str | None,
     typer.Option("--range", metavar="LOW,HIGH", help="Every outcome lies in this, so none can surprise."),
 ]
+SequentialFlag = Annotated[
+    bool, typer.Option("--sequential", help="Stop once the verdict is established. --cases is then the most.")
+]
 BudgetsFlag = Annotated[str, typer.Option(metavar="N,N,...", help="Numbers of candidate plans to search.")]
 
 

@@ -48,6 +48,7 @@ def planner(
     feature_names: Annotated[
         str | None, typer.Option(metavar="NAME,NAME,...", help="A name for each number of an observation.")
     ] = None,
+    sequential: flags.SequentialFlag = False,
     *,
     output: Output,
     **shared: Any,

@@ -45,12 +45,13 @@ def policies(
     horizon: Annotated[
         int | None, typer.Option(help="The most steps in an episode. Default: the reference's time limit.")
     ] = None,
+    sequential: flags.SequentialFlag = False,
     *,
     output: Output,
     **shared: Any,
 ) -> None:
     """Do policies that look better in a model do worse in reality?"""
-    given = {"horizon": horizon, "ordered": not unordered, "shared": shared}
+    given = {"horizon": horizon, "ordered": not unordered, "sequential": sequential, "shared": shared}
     policies = partial(_policies, policy or [], checkpoints or [], load)
     output.audit("policies", given, lambda: {"policies": policies(), "model": load_model(model)})
 

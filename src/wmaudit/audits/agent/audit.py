@@ -79,7 +79,8 @@ def audit_agent(
         reference: As for `audit_planner`.
         budgets: Numbers of plans to score at each decision. For your own agent they are any numbers, or None
             for no budget. The verdict is for the largest.
-        cases: Episodes at each budget, from the same starts. Intervals are across them.
+        cases: Episodes at each budget, from the same starts. Intervals are across them. By default 16,
+            or at most 60 if `sequential`.
         episode_steps: The most steps in an episode. By default, up to the reference's time limit.
         baseline: What acting without search earns: a policy in any form that `audit_policies` takes, or an
             action to hold. By default action 0, or the middle of the box.

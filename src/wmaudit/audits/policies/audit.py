@@ -78,7 +78,8 @@ def audit_policies(
         tolerance: The largest difference in return that does not matter. By default a tenth of the
             standard deviation, within a case, among the better half of the policies.
         action_bounds: `(low, high)` to clip actions to, instead of the reference's action box.
-        out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range, sequential: As for `audit_planner`.
+        out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range, sequential: As for
+            `audit_planner`.
 
     Raises:
         InputError: An argument, or what the model, a policy or the reference gives, cannot be used.

@@ -14,9 +14,7 @@ _STOPPED = {
     "most": "It stopped at the most cases that were allowed.",
     "unfinished": "It has not finished.",
 }
-_ANY_LOOK = (
-    "These 95% intervals hold however often they were looked at. A mean alone has too few trials for one."
-)
+_ANY_LOOK = "These intervals hold at any look. A mean without one has had too few trials."
 
 
 def layout(report: Json) -> Layout:
