@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from wmaudit.cli.flags import SequentialFlag
 from wmaudit.cli.loading import load_model, load_object, short_names
 from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError, blaming
@@ -45,7 +46,7 @@ def policies(
     horizon: Annotated[
         int | None, typer.Option(help="The most steps in an episode. Default: the reference's time limit.")
     ] = None,
-    sequential: flags.SequentialFlag = False,
+    sequential: SequentialFlag = False,
     *,
     output: Output,
     **shared: Any,

@@ -58,7 +58,9 @@ def with_limits(
     figure: Mapping[str, Any], form: str = "{} [{}, {}]", shown: Callable[[Any], str] = number
 ) -> str:
     mean, lower, upper = (shown(figure[key]) for key in ("mean", "lower", "upper"))
-    return mean if {lower, upper} & {"n/a", "inf", "-inf"} else form.format(mean, lower, upper)
+    has_lower, has_upper = (each.rstrip("%") not in ("n/a", "inf", "-inf") for each in (lower, upper))
+    limits = lower if has_lower else "-inf", upper if has_upper else "inf"
+    return form.format(mean, *limits) if has_lower or has_upper else mean
 
 
 def with_interval(estimate: object) -> str:
