@@ -91,8 +91,6 @@ def audit_policies(
     lengths = {"horizon": min(steps or _CHECKED_STEPS, _CHECKED_STEPS), "episode_steps": steps}
     # Checkpoints share their conventions, so only the last model, the best fitted, is checked.
     job = PoliciesJob.checked(locals(), model=models[-1], policies=given, **lengths)
-    if ordered and sequential:
-        raise InputError("ordered needs every policy in every case, so it cannot be used with sequential.")
     return conduct(job, locals(), partial(_audit, bool(ordered)))
 
 
@@ -101,7 +99,7 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Report:
     settings, steps, names = last.settings, steps_of(last), [player.actor.name for player in players]
     own = {
         "model": last.model.name + " (one for each policy)" * any(player.label for player in players),
-        "ordered": ordered,
+        "ordered": ordered and not settings.sequential,
         "horizon": steps,
         "unit": last.model.has_unit and players[0].predicts_outcome,
     }
