@@ -16,7 +16,7 @@ from wmaudit.experiment import claims
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.sequential import shadow
-from wmaudit.experiment.sequential.evidence import CONTESTS_TAIL, Contest, Standing, strongest, tails_of
+from wmaudit.experiment.sequential.evidence import Contest, Standing, strongest, tails_of
 from wmaudit.experiment.sequential.playing import digest_of
 from wmaudit.experiment.sequential.records import BASELINE, CORRECTED, Order, Round, Trial
 from wmaudit.experiment.sequential.rounds import run_rounds, setup_of
@@ -25,6 +25,7 @@ from wmaudit.models.averages import Averaged
 from wmaudit.report.report import Report
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.stats import summaries
+from wmaudit.stats.intervals import ALPHA
 from wmaudit.stats.running import running
 
 _CHOSEN = "chosen"
@@ -32,6 +33,8 @@ _ANY = "any"
 _SMALLER = "budget "
 _MOST_SMALLER = 3
 _PROBES = 64
+_CAP = 8  # tolerances: the most that one round counts for, where the start is not known to settle the outcome
+_EXPLAINED = 0.5  # of the model's error
 
 
 def audit_in_rounds(session: Session[list[Experiment]]) -> Report:
@@ -56,6 +59,7 @@ def audit_in_rounds(session: Session[list[Experiment]]) -> Report:
         shown,
         has_unit=model.has_unit,
         may_be_exact=may_be_exact,
+        model_draws=experiment.model_draws,
     )
     return run_rounds(session, setup, PlanStanding, _play)
 
@@ -151,7 +155,7 @@ class PlanStanding(Standing):
     @cached_property
     def _by_rival(self) -> list[Contest]:
         contests = []
-        for rival, tail in tails_of(self.setup.arms[1:]).items():
+        for rival, tail in tails_of(self.setup.arms[1:], ALPHA / 2).items():
             contest = self.contest(_CHOSEN, rival, tail)
             turns = [each for each in self.rounds if each.rival == rival]
             if self.is_bounded:  # every turn counts, so that the limits are exact
@@ -162,19 +166,53 @@ class PlanStanding(Standing):
         return contests
 
     @cached_property
-    def contests(self) -> list[Contest]:
-        if not self._is_exact:
-            return self._by_rival
-        # The better of the two plans at each start bounds the regret there, whichever rival it was.
-        losses = np.nan_to_num(np.array([_lead(each) for each in self.rounds], float), posinf=0.0).clip(
-            min=0.0
+    def _is_foreseeable(self) -> bool:
+        """The model's errors are not luck: lately, its corrected form has foreseen them."""
+        trials = [(arm, trial) for each in self.rounds for arm, trial in each.trials.items()]
+        if self.setup.model_draws or CORRECTED not in self.setup.arms or any(each.drew for _, each in trials):
+            return False
+        lately = trials[len(trials) // 2 :]
+        before, after = np.median(
+            [(abs(each.error), abs(each.guesses[arm] - each.outcome)) for arm, each in lately], axis=0
         )
-        return [
-            Contest(_CHOSEN, _ANY, self.rounds, losses, (0.0, self.bounds[1] - self.bounds[0]), CONTESTS_TAIL)
-        ]
+        # A right model that fears a rare catastrophe never overrates its pick.
+        return bool(after < _EXPLAINED * before and np.sum(self.errors(_CHOSEN) > self.tolerance) >= 2)
+
+    @cached_property
+    def _inversions(self) -> Contest | None:
+        """A lower bound on the mean lead of a rival over those starts where it leads, counting others as 0."""
+        if self._is_exact:
+            losses = np.nan_to_num(np.array([_lead(each) for each in self.rounds], float), posinf=0.0)
+            bounds = 0.0, self.bounds[1] - self.bounds[0]
+            return Contest(_CHOSEN, _ANY, self.rounds, losses.clip(min=0.0), bounds, ALPHA / 2)
+        turns = [each for each in self.rounds if each.rival == CORRECTED]
+        if not (turns and self._is_foreseeable):
+            return None
+        first = claims.spread_of(*([each] for each in self.rounds[0].deviations))
+        cap = _CAP * max(claims.tolerance_for(None, first), self.settings.tolerance or 0.0)
+        leads = np.nan_to_num(np.array([_capped_lead(each, cap) for each in turns], float))
+        return Contest(_CHOSEN, _ANY, turns, leads, (-cap, cap), ALPHA / 2)
+
+    @property
+    def contests(self) -> list[Contest]:
+        return [*filter(None, [self._inversions]), *self._by_rival]
+
+    def tests(self) -> str:
+        if not self._inversions:
+            return super().tests()
+        how = (
+            "Both ran from each start."
+            if self.setup.starts_repeat
+            else "The reference does not repeat a start, so each ran from its own, in an order drawn by lot, "
+            "and was held against what the corrected model foresaw there."
+        )
+        return (
+            "The audit tests whether the chosen plan is, at every start, as good as a rival that the model "
+            f"scores lower. {how} Its loss counts the starts where the rival leads, and not those where it trails."
+        )
 
     def label(self, arm: str) -> str:
-        return "the better of it and a rival plan" if arm == _ANY else super().label(arm)
+        return "a rival plan, where it leads" if arm == _ANY else super().label(arm)
 
     def trials(self, arm: str) -> list[Trial]:
         if arm == _ANY:
@@ -193,12 +231,15 @@ class PlanStanding(Standing):
 
     @cached_property
     def deciding(self) -> Contest | None:
+        if self._inversions and self._inversions.at_least > self.tolerance:
+            return self._inversions
         return strongest(self.contests, self.tolerance)
 
     @cached_property
     def verdict(self) -> str:
         is_lost = self.deciding is not None and self.deciding.at_least > self.tolerance
-        return "exploited" if is_lost and (self._is_exact or self.may_blame(_CHOSEN)) else "inconclusive"
+        is_blamed = self.deciding is self._inversions or self._is_exact or self.may_blame(_CHOSEN)
+        return "exploited" if is_lost and is_blamed else "inconclusive"
 
     def order(self) -> Order:
         rival = max(self._by_rival, key=Contest.promise).rival if self.rounds else BASELINE
@@ -250,3 +291,18 @@ class PlanStanding(Standing):
 def _lead(each: Round) -> float:
     rival = each.trials.get(each.rival or "")
     return rival.outcome - each.trials[_CHOSEN].outcome if rival else 0.0
+
+
+def _capped_lead(each: Round, cap: float) -> float:
+    """Its mean is at most that of the lead's positive part, since it rises with the lead and never faster."""
+    if CORRECTED not in each.trials:
+        return 0.0
+    own, other = each.trials[_CHOSEN], each.trials[CORRECTED]
+    if own.start == other.start:
+        return float(np.clip(_lead(each), -cap, cap))
+
+    def beyond_the_middle(trial: Trial) -> float:
+        low, high = trial.guesses[_CHOSEN], trial.guesses[CORRECTED]
+        return float(np.clip(trial.outcome - (low + high) / 2, -cap / 2, cap / 2)) if high > low else 0.0
+
+    return beyond_the_middle(other) - beyond_the_middle(own)

@@ -21,6 +21,12 @@ SIDE_TAIL = ALPHA / 4  # of the claim of optimism. The contests share the rest.
 CONTESTS_TAIL = ALPHA - SIDE_TAIL
 
 _ENOUGH = 300  # rounds to meet a catastrophe that the model fears once in 100
+_PAIRED = "Each rival ran from the same start as the model's pick, so a contest is of their mean difference."
+_UNPAIRED = (
+    "The reference does not repeat a start. Each trial began wherever a fresh reset led, and the order of "
+    "trials was drawn by lot. So a contest is of mean outcomes over the starts that resets give, and says "
+    "nothing of any one start."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +69,7 @@ class Contest:
     def promise(self) -> float:
         """Its strength, with a hope that fades as it is tried."""
         tried = len(self.values) + self.sat_out
-        hope, weight = (0.5, 2) if self.rival == CORRECTED else (0.1, 1)
+        hope, weight = (0.6, 6) if self.rival == CORRECTED else (0.1, 1)
         return (tried * self.strength() + weight * hope) / (tried + weight) + 0.5 / math.sqrt(tried + 1)
 
     def after(self, values: int) -> "Contest":
@@ -71,12 +77,12 @@ class Contest:
         return replace(self, rounds=self.rounds[:values], values=self.values[:values], sat_out=sat_out)
 
 
-def tails_of(rivals: Sequence[str]) -> dict[str, float]:
+def tails_of(rivals: Sequence[str], total: float = CONTESTS_TAIL) -> dict[str, float]:
     """The corrected model's is the likeliest to win, and so has most of the error rate."""
     others = [rival for rival in rivals if rival != CORRECTED]
     if not others or CORRECTED not in rivals:
-        return dict.fromkeys(rivals, CONTESTS_TAIL / max(len(rivals), 1))
-    return {CORRECTED: ALPHA / 2} | dict.fromkeys(others, (CONTESTS_TAIL - ALPHA / 2) / len(others))
+        return dict.fromkeys(rivals, total / max(len(rivals), 1))
+    return {CORRECTED: total * 2 / 3} | dict.fromkeys(others, total / 3 / len(others))
 
 
 class Standing(ABC):
@@ -130,6 +136,9 @@ class Standing(ABC):
     def share(self) -> Estimate | str:
         """Of the achievable gain, or why there is none."""
         return "No yardstick was run beside the baseline, so there is no gain to share."
+
+    def tests(self) -> str:
+        return _PAIRED if self.setup.starts_repeat else _UNPAIRED
 
     def findings(self) -> list[Finding]:
         if not self.is_optimistic:

@@ -31,10 +31,11 @@ class Trial:
 
 @dataclass(frozen=True)
 class Lesson:
-    """Real steps: a row holds an observation and an action, or the model's error in what followed."""
+    """Real steps: a row holds an observation and an action, or its change and the reward."""
 
     inputs: StoredArray
-    errors: StoredArray
+    changes: StoredArray
+    errors: StoredArray  # the changes, less the model's
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Setup:
     spent: int  # real episodes, before any round
     has_unit: bool = True  # the model's scores are in the outcome's unit
     may_be_exact: bool = False  # the model is not random, and any draw of the reference would be seen
+    model_draws: bool = False
     errors_are_all: bool = False  # nothing else of the model, such as a value, can be wrong unseen
     level: float | None = None  # an outcome that stands in for a yardstick
     doubts: tuple[str, ...] = ()

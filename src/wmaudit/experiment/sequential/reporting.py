@@ -21,19 +21,13 @@ GIVEN = "given"
 _MOST_DUELS = 20
 _MOST_LOOKS = 40
 _NO_LIMIT = f"Without a declared range, a limit needs at least {LEAST_UNBOUNDED} trials, and may need more."
-_PAIRED = "Each rival ran from the same start as the model's pick, so a contest is of their mean difference."
-_UNPAIRED = (
-    "The reference does not repeat a start. Each trial began wherever a fresh reset led, and the order of "
-    "trials was drawn by lot. So a contest is of mean outcomes over the starts that resets give, and says "
-    "nothing of any one start."
-)
 
 
 def report_of(standing: Standing) -> Report:
     setup, rounds, deciding = standing.setup, standing.rounds, standing.deciding
     is_at_most = len(rounds) >= setup.settings.cases
     stopped = "settled" if standing.is_settled else "most" if is_at_most else "unfinished"
-    tests = _PAIRED if setup.starts_repeat else _UNPAIRED
+    tests = standing.tests()
     harm, episodes = _harm(standing, standing.loss), real_episodes(standing)
     results = {
         "sequential": {

@@ -3,8 +3,10 @@
 It only proposes rivals. They are judged on fresh trials, so a poor fit costs episodes and never a verdict.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -17,9 +19,11 @@ from wmaudit.models.stepwise import Step, StepModel
 from wmaudit.simulators.episodes import Trajectory
 
 _MOST_ROWS = 200  # of a round
-_MOST_QUADRATIC = 12  # inputs
+_MOST_FEATURES = 300
 _MOST_INPUTS = 256
-_PENALTIES = np.logspace(-6, 3, 10)
+_REACH = 4.0  # in half-widths of the range that was seen
+_DECAY = 0.3  # of each degree's prior size
+_PENALTIES = np.logspace(-8, 2, 11)
 
 
 def can_correct(experiment: Experiment) -> bool:
@@ -48,28 +52,36 @@ def lesson_from(experiment: Experiment, case: int, runs: Sequence[Trajectory]) -
     rng = experiment.rng(case, "lesson")
     rows = np.sort(rng.permutation(len(before))[:_MOST_ROWS])
     step = experiment.step_model.step(before[rows], actions[rows], rng)
+    inputs, changes = (
+        _inputs(experiment, before[rows], actions[rows]),
+        _change(before[rows], after[rows], rewards[rows]),
+    )
     with np.errstate(invalid="ignore", over="ignore"):
-        errors = np.column_stack(
-            [_flat(after[rows]) - _flat(step.observations), rewards[rows] - step.rewards]
-        )
-    inputs = _inputs(experiment, before[rows], actions[rows])
+        errors = changes - _change(before[rows], step.observations, step.rewards)
     is_finite = np.isfinite(errors).all(axis=1) & np.isfinite(inputs).all(axis=1)
-    return Lesson(inputs[is_finite], errors[is_finite])
+    return Lesson(inputs[is_finite], changes[is_finite], errors[is_finite])
 
 
 def corrected(experiment: Experiment, lessons: Sequence[Lesson]) -> StepModel | None:
     model = experiment.step_model
     if not model or sum(len(lesson.inputs) for lesson in lessons) < 2:
         return None
-    inputs = np.concatenate([lesson.inputs for lesson in lessons])
-    fit = _Fit.of(inputs, np.concatenate([lesson.errors for lesson in lessons]))
+    inputs, changes, errors = (
+        np.concatenate(each) for each in zip(*(vars(one).values() for one in lessons), strict=True)
+    )
+    features = _Features.of(inputs)
+    weights, scores = _ridge(features(inputs), np.column_stack([changes, errors]))
+    # Where the model is wild, its error is harder to learn than the change itself.
+    is_replaced = np.less(*np.split(scores, 2))
+    weights = np.where(is_replaced, *np.split(weights, 2, axis=1))
 
     def step(state: Observation, actions: Array, rng: np.random.Generator) -> Step:
-        errors = fit(_inputs(experiment, state, actions))
-        following, rewards, terminated = model.step(state, actions, rng)
-        following = np.asarray(following)
-        shift = errors[:, :-1].reshape(following.shape).astype(following.dtype)
-        return Step(following + shift, rewards + errors[:, -1], terminated)
+        before = np.array(state)
+        said = model.step(state, actions, rng)
+        change = np.where(is_replaced, 0.0, _change(before, said.observations, said.rewards))
+        change += features(_inputs(experiment, before, actions)) @ weights
+        following = before + change[:, :-1].reshape(before.shape).astype(before.dtype)
+        return Step(following, change[:, -1], said.terminated)
 
     return StepModel(step, model.discount, f"{model.name}, corrected")
 
@@ -87,33 +99,40 @@ def _inputs(experiment: Experiment, states: Observation, actions: Array) -> Floa
     return np.column_stack([_flat(states), taken])
 
 
-@dataclass(frozen=True)
-class _Fit:
-    """Ridge regression. Generalised cross-validation chooses a penalty for each output."""
+def _change(before: Observation, after: Observation, rewards: Floats) -> Floats:
+    return np.column_stack([_flat(after) - _flat(before), rewards])
 
-    low: Floats
-    high: Floats
-    weights: Floats
+
+def _ridge(features: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """Weights, and the score by which generalised cross-validation chose each target's penalty."""
+    left, sizes, right = np.linalg.svd(features, full_matrices=False)
+    along = left.T @ targets
+    kept = sizes**2 / (sizes**2 + _PENALTIES[:, None])  # [penalty, direction]
+    residuals = np.stack([((targets - (left * share) @ along) ** 2).sum(axis=0) for share in kept])
+    scores = residuals / np.maximum(len(features) - kept.sum(axis=1), 1e-12)[:, None] ** 2
+    penalties = _PENALTIES[scores.argmin(axis=0)]
+    return right.T @ (along * sizes[:, None] / (sizes[:, None] ** 2 + penalties)), scores.min(axis=0)
+
+
+@dataclass(frozen=True)
+class _Features:
+    """A polynomial of the highest degree that is affordable."""
+
+    middle: Floats
+    half: Floats
+    products: list[Array]  # by degree: the inputs to multiply
 
     @classmethod
-    def of(cls, inputs: Floats, errors: Floats) -> "_Fit":
-        low, high = inputs.min(axis=0), inputs.max(axis=0)
-        left, sizes, right = np.linalg.svd(_features(inputs, low, high), full_matrices=False)
-        along = left.T @ errors
-        kept = sizes**2 / (sizes**2 + _PENALTIES[:, None])  # [penalty, direction]
-        residuals = np.stack([((errors - (left * share) @ along) ** 2).sum(axis=0) for share in kept])
-        best = np.argmin(residuals / (len(inputs) - kept.sum(axis=1))[:, None] ** 2, axis=0)
-        return cls(low, high, right.T @ (along * sizes[:, None] / (sizes[:, None] ** 2 + _PENALTIES[best])))
+    def of(cls, inputs: Floats) -> "_Features":
+        low, high, size = inputs.min(axis=0), inputs.max(axis=0), inputs.shape[1]
+        degrees = [degree for degree in (2, 3) if math.comb(size + degree, degree) <= _MOST_FEATURES]
+        products = [np.array(list(combinations_with_replacement(range(size), each))).T for each in degrees]
+        return cls((low + high) / 2, np.where(high > low, (high - low) / 2, np.inf), products)
 
     def __call__(self, inputs: Floats) -> Floats:
-        return _features(inputs, self.low, self.high) @ self.weights
-
-
-def _features(inputs: Floats, low: Floats, high: Floats) -> Floats:
-    """Clipped to what was seen, since a search would exploit a polynomial beyond it."""
-    scaled = (2 * np.clip(inputs, low, high) - low - high) / np.where(high > low, high - low, 1.0)
-    columns = [np.ones(len(inputs)), scaled]
-    if scaled.shape[1] <= _MOST_QUADRATIC:
-        first, second = np.triu_indices(scaled.shape[1])
-        columns.append(scaled[:, first] * scaled[:, second])
-    return np.column_stack(columns)
+        scaled = (inputs - self.middle) / self.half
+        near = np.clip(scaled, -_REACH, _REACH)  # a search would exploit products far from what was seen
+        products = (
+            _DECAY ** (len(each) - 1) * math.prod(near[:, row] for row in each) for each in self.products
+        )
+        return np.column_stack([np.ones(len(inputs)), scaled, *products])
