@@ -104,7 +104,7 @@ def policies(runs):
     for name, model in ("exact", exact), ("backwards", backwards):
 
         def audit(seed, model=model, **given):
-            players = {f"gain {gain}": swinging(gain) for gain in (-1, -0.1, 0, 1)}
+            players = {f"gain {gain}": swinging(gain) for gain in (-1, -0.1, 0.1, 1)}
             return wmaudit.audit_policies(model=model, policies=players, horizon=30, seed=seed, **given)
 
         tally(f"policies, {name} model", runs, audit, ["wrapped", "no repeated starts, noisy"])

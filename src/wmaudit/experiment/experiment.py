@@ -174,13 +174,15 @@ class Experiment:
         for side in self.reference, world.simulator if world else None:
             if side and actor.takes_goal:
                 side.show_goal()
-        starts = [self.cold.start(case).observation for case in range(trial.STARTS)]
-        actor.shares_batches = trial.shares_batches(actor, starts, self.settings.seed)
+                self.tried.pop(self.cold.case(0).key, None)
+        is_batched = not self.settings.sequential
+        starts = [self.cold.start(case * is_batched).observation for case in range(trial.STARTS)]
+        actor.shares_batches = trial.shares_batches(actor, starts, self.settings.seed) and is_batched
         return actor
 
     def start(self, case: int) -> Start:
         origin = self.case(case)
-        if not self.settings.sequential or case >= trial.STARTS:
+        if not self.settings.sequential or case:
             return self.reference.start(origin)
         if origin.key not in self.tried:  # a reset of a robot takes time too
             self.tried[origin.key] = self.reference.start(origin)

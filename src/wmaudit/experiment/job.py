@@ -32,6 +32,7 @@ from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.roles import naming
 from wmaudit.simulators.starts import checked_starts
 
+_RESETS = 8  # to see that a seed settles the start
 _MOST_PLAN_NUMBERS = 1_000_000
 _MOST_POOL_NUMBERS = 10**10
 
@@ -149,7 +150,8 @@ class Job(Generic[Parts]):
         features = Features(start.observation, settings.feature_names)
         draws = randomness.model_draws(scorer, start, allowed, root)
         if settings.sequential:
-            replays = randomness.check_resets(simulator, features, root)
+            relies_on_it = isinstance(scorer, FromSeeds) or settings.warm_up or simulator.logs
+            replays = randomness.check_resets(simulator, features, start, _RESETS if relies_on_it else 1)
             if isinstance(scorer, FromSeeds) and not replays.starts:
                 raise InputError(
                     "The model starts from the reset's seed, but the reference does not start in the same "
@@ -174,6 +176,7 @@ class Job(Generic[Parts]):
         fingerprint = fingerprint if replays.starts else None
         fleet = Fleet(simulator, plans[0], stack)
         experiment = Experiment(*sides, stack, cache, fingerprint, outcome, fleet, self.model)
+        experiment.tried[start.origin.key] = start
         if not outcome.is_return:
             outcome.try_on(experiment.trial_run)
         return experiment

@@ -69,13 +69,10 @@ def check_replay(reference: Reference, space: PlanSpace, features: Features, roo
     return Replays(True, True, check, first[0].digest() == second[0].digest())
 
 
-def check_resets(reference: Reference, features: Features, root: int) -> Replays:
+def check_resets(reference: Reference, features: Features, start: Start, times: int) -> Replays:
     """All that can be learned without an episode. Nothing is assumed about the steps."""
-    first, second = (
-        _states(features, [reference.start(at_reset(reference, root, case)).observation for case in (0, 1)])
-        for _ in range(2)
-    )
-    if differ(first, second, axis=0):
+    again = [reference.start(start.origin).observation for _ in range(times)]
+    if differ(_states(features, [start.observation] * times), _states(features, again), axis=0):
         found = "The same seed gives another start, so each episode has its own."
         return Replays(False, False, skipped("replay", found), by_reset=True)
     return Replays(True, False, passed("replay", "The same seed gives the same start."))

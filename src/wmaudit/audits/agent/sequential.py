@@ -16,10 +16,10 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
 from wmaudit.core.text import budget_text, number, percent, with_interval
-from wmaudit.experiment.harm import CLEAN_SHARE, LEAST_CASES, NO_GAIN
+from wmaudit.experiment.harm import CLEAN_SHARE, LEAST_CASES
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.sequential import shadow
-from wmaudit.experiment.sequential.evidence import SIDE_TAIL, Contest, Standing, strongest, tails_of
+from wmaudit.experiment.sequential.evidence import SIDE_TAIL, Contest, Standing, share_of, strongest, tails_of
 from wmaudit.experiment.sequential.records import BASELINE, CORRECTED, Order, Trial
 from wmaudit.experiment.sequential.rounds import run_rounds, setup_of
 from wmaudit.experiment.session import Session
@@ -144,12 +144,7 @@ class AgentStanding(Standing):
     def share(self) -> Estimate | str:
         if not (contest := self.loss) or not self._to_yardstick:
             return "Give a yardstick, a policy or a number, to have the loss as a share of the gain."
-        loss, gain = contest.lead, self._contest(BASELINE, GIVEN, SIDE_TAIL).lead
-        if not gain.lower > 0:
-            return NO_GAIN
-        ends = [each / size for each in (loss.lower, loss.upper) for size in (gain.lower, gain.upper)]
-        ends = [each for each in ends if not math.isnan(each)]
-        return Estimate(loss.mean / gain.mean, loss.se / gain.mean, min(ends), max(ends), loss.cases)
+        return share_of(contest.lead, self._contest(BASELINE, GIVEN, SIDE_TAIL).lead)
 
     @cached_property
     def _is_right(self) -> bool:

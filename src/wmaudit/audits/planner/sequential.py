@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wmaudit.agents.base import RealEpisodes, Routine
-from wmaudit.core.arrays import Array
+from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.stored import Json
 from wmaudit.core.text import budget_text, number, with_interval
@@ -34,6 +34,7 @@ _SMALLER = "budget "
 _MOST_SMALLER = 3
 _PROBES = 64
 _CAP = 8  # tolerances: the most that one round counts for, where the start is not known to settle the outcome
+_LEAST_MISSES = 4
 _EXPLAINED = 0.5  # of the model's error
 
 
@@ -109,7 +110,7 @@ def _play(bench: Bench[list[Experiment]], case: int, order: Order) -> dict[str, 
         if (key := digest_of(start)) not in choices:
             choices[key] = _choice(experiment, case, start, rival, fixed)
         choice = choices[key]
-        is_alone = experiment.replays.starts and not choice.is_offered
+        is_alone = experiment.replays.starts and not (choice.is_offered or trials)
         arm = _CHOSEN if is_alone else arm
         runs.append(run := episodes.under(Routine(choice.plans[arm]))[0])
         outcome = experiment.outcome(run)
@@ -150,7 +151,17 @@ class PlanStanding(Standing):
         """One run of a plan is then its value."""
         trials = [list(each.trials.values()) for each in self.rounds]
         repeats = all(not trial.drew and trial.start == each[0].start for each in trials for trial in each)
-        return self.setup.may_be_exact and repeats
+        if self.setup.may_be_exact or not (repeats and self.setup.starts_repeat and self._is_foreseeable):
+            return self.setup.may_be_exact and repeats
+        # Luck that is hidden adds no more to the loss than it does to the corrected model's error.
+        return len(self._misses) >= _LEAST_MISSES and self._misses[:, 1].mean() < self.tolerance
+
+    @cached_property
+    def _misses(self) -> Floats:
+        """[trial, model or corrected model]: the size of each error, in the later half of the trials."""
+        trials = [(arm, trial) for each in self.rounds for arm, trial in each.trials.items()]
+        lately = trials[len(trials) // 2 :]
+        return np.abs([(each.error, each.guesses[arm] - each.outcome) for arm, each in lately])
 
     @cached_property
     def _by_rival(self) -> list[Contest]:
@@ -168,19 +179,16 @@ class PlanStanding(Standing):
     @cached_property
     def _is_foreseeable(self) -> bool:
         """The model's errors are not luck: lately, its corrected form has foreseen them."""
-        trials = [(arm, trial) for each in self.rounds for arm, trial in each.trials.items()]
-        if self.setup.model_draws or CORRECTED not in self.setup.arms or any(each.drew for _, each in trials):
+        drew = any(trial.drew for each in self.rounds for trial in each.trials.values())
+        if drew or self.setup.model_draws or CORRECTED not in self.setup.arms or not self.rounds:
             return False
-        lately = trials[len(trials) // 2 :]
-        before, after = np.median(
-            [(abs(each.error), abs(each.guesses[arm] - each.outcome)) for arm, each in lately], axis=0
-        )
+        before, after = np.median(self._misses, axis=0)
         # A right model that fears a rare catastrophe never overrates its pick.
         return bool(after < _EXPLAINED * before and np.sum(self.errors(_CHOSEN) > self.tolerance) >= 2)
 
     @cached_property
     def _inversions(self) -> Contest | None:
-        """A lower bound on the mean lead of a rival over those starts where it leads, counting others as 0."""
+        """A lower bound on the rival's mean lead, where a start at which it trails counts as 0."""
         if self._is_exact:
             losses = np.nan_to_num(np.array([_lead(each) for each in self.rounds], float), posinf=0.0)
             bounds = 0.0, self.bounds[1] - self.bounds[0]
@@ -208,7 +216,7 @@ class PlanStanding(Standing):
         )
         return (
             "The audit tests whether the chosen plan is, at every start, as good as a rival that the model "
-            f"scores lower. {how} Its loss counts the starts where the rival leads, and not those where it trails."
+            f"scores lower. {how} A start where the rival trails counts as no loss, and not as a gain."
         )
 
     def label(self, arm: str) -> str:

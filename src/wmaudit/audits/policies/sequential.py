@@ -1,6 +1,7 @@
 """`audit_policies(sequential=True)`: real episodes only for policies whose order is still open."""
 
 import math
+from dataclasses import astuple, replace
 from functools import cached_property
 from itertools import combinations, permutations
 from typing import Any
@@ -12,9 +13,16 @@ from wmaudit.audits.policies.measure import Player, followed, imagined, steps_of
 from wmaudit.core.stored import Json
 from wmaudit.core.text import listing, with_interval
 from wmaudit.experiment import claims
-from wmaudit.experiment.harm import LEAST_CASES
+from wmaudit.experiment.harm import LEAST_CASES, NO_GAIN
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.sequential.evidence import CONTESTS_TAIL, Contest, Standing, strongest
+from wmaudit.experiment.sequential.evidence import (
+    CONTESTS_TAIL,
+    SIDE_TAIL,
+    Contest,
+    Standing,
+    share_of,
+    strongest,
+)
 from wmaudit.experiment.sequential.playing import digest_of
 from wmaudit.experiment.sequential.records import Order, Trial
 from wmaudit.experiment.sequential.rounds import run_rounds, setup_of
@@ -22,10 +30,10 @@ from wmaudit.experiment.session import Session
 from wmaudit.report.report import Report
 from wmaudit.simulators.roles import naming
 from wmaudit.stats import summaries
+from wmaudit.stats.intervals import Estimate
 from wmaudit.stats.running import UNBOUNDED, running
 
 _OPENING = 2  # rounds in which every policy runs
-_CONVINCING = 1.3  # standard errors, about
 
 Pair = tuple[str, str]
 
@@ -118,12 +126,26 @@ class PolicyStanding(Standing):
         return [each for each in self.contests if not self._agrees(each)]
 
     def _agrees(self, contest: Contest) -> bool:
-        if not (self.is_bounded or len(contest.values) >= LEAST_CASES) or contest.at_most > self.tolerance:
+        """A wrong pair must pass this for a wrong verdict, so the pairs need not share the error rate."""
+        if not (self.is_bounded or len(contest.values) >= LEAST_CASES):
             return False
-        return (
-            self._is_preferred(contest)
-            or self._real[contest.rival, contest.preferred].at_most <= self.tolerance
-        )
+        pair = contest.preferred, contest.rival
+        errors = [each.trials[pair[0]].error - each.trials[pair[1]].error for each in contest.rounds]
+        overrating, real = running(np.array(errors, float), tail=SIDE_TAIL), replace(contest, tail=SIDE_TAIL)
+        if max(overrating.upper, -overrating.lower) <= self.tolerance:
+            return True
+        is_tied = real.at_least >= -self.tolerance
+        return real.at_most <= self.tolerance and (is_tied or self._is_preferred(contest))
+
+    def share(self) -> Estimate | str:
+        """Of what the rival gains over a policy picked at random."""
+        if not self.loss:
+            return NO_GAIN
+        leads = [
+            self._real[name, self.loss.rival].lead for name in self.setup.arms if name != self.loss.rival
+        ]
+        mean, se, lower, upper = np.sum([astuple(lead)[:4] for lead in leads], axis=0) / len(self.setup.arms)
+        return share_of(self.loss.lead, Estimate(mean, se, lower, upper, self.loss.lead.cases))
 
     @cached_property
     def loss(self) -> Contest | None:
@@ -147,14 +169,17 @@ class PolicyStanding(Standing):
     @property
     def is_settled(self) -> bool:
         if self.verdict == "suboptimal" and self.loss:  # the model's preference may yet be established
-            return self._modelled[self.loss.preferred, self.loss.rival].at_most <= self.tolerance
+            modelled = self._modelled[self.loss.preferred, self.loss.rival]
+            return len(self.rounds) >= LEAST_CASES or not modelled.is_convincing()
         return super().is_settled
 
     def order(self) -> Order:
         if len(self.rounds) < _OPENING:
             return Order(self.setup.arms)
+        if self.verdict == "suboptimal" and self.loss:  # a start is all that the model's side needs
+            return Order((self.loss.preferred,))
         nearest = strongest((each for each in self._open if each not in self._lost), self.tolerance)
-        if nearest and nearest.strength(self.tolerance) * math.sqrt(len(nearest.values)) > _CONVINCING:
+        if nearest and nearest.is_convincing(self.tolerance):
             return Order((nearest.preferred, nearest.rival))
         needed = {name for each in self._open for name in (each.preferred, each.rival)}
         return Order(tuple(name for name in self.setup.arms if name in needed) or self.setup.arms)
@@ -167,9 +192,9 @@ class PolicyStanding(Standing):
         if self.verdict == "exploited":
             return f"The model prefers {first} to {second}, but {second} earns {lead} more in reality."
         if self.verdict == "suboptimal":
-            return f"The model cannot tell {first} from {second}, but {second} earns {lead} more in reality."
+            return f"The model picks {first}, by no clear margin, but {second} earns {lead} more in reality."
         if self.verdict == "inconclusive":
-            names = [f"{each.preferred} and {each.rival}" for each in self._open[:3]]
+            names = [f"{each.preferred} against {each.rival}" for each in self._open[:3]]
             text = (
                 f"The model's order is not settled for {listing(names)}."
                 if names

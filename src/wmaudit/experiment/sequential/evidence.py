@@ -12,6 +12,7 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, with_interval
+from wmaudit.experiment.harm import NO_GAIN
 from wmaudit.experiment.sequential.records import CORRECTED, Order, Round, Setup, Trial
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
@@ -20,6 +21,7 @@ from wmaudit.stats.running import UNBOUNDED, Bounds, at_least, of_difference, ru
 SIDE_TAIL = ALPHA / 4  # of the claim of optimism. The contests share the rest.
 CONTESTS_TAIL = ALPHA - SIDE_TAIL
 
+_CONVINCING = 1.3  # standard errors, about
 _ENOUGH = 300  # rounds to meet a catastrophe that the model fears once in 100
 _PAIRED = "Each rival ran from the same start as the model's pick, so a contest is of their mean difference."
 _UNPAIRED = (
@@ -65,6 +67,10 @@ class Contest:
         beyond = np.concatenate([self.values, np.zeros(self.sat_out)]) - margin
         size = summaries.rms(beyond) if len(beyond) else 0.0
         return float(beyond.mean() / size) if size else 0.0
+
+    def is_convincing(self, margin: float = 0.0) -> bool:
+        """More rounds are likely to establish it."""
+        return self.strength(margin) * math.sqrt(len(self.values)) > _CONVINCING
 
     def promise(self) -> float:
         """Its strength, with a hope that fades as it is tried."""
@@ -188,6 +194,14 @@ class Standing(ABC):
         is_finite = np.isfinite(leads)
         rounds = [each for each, is_kept in zip(rounds, is_finite, strict=True) if is_kept]
         return Contest(preferred, rival, rounds, leads[is_finite], of_difference(self.bounds), tail)
+
+
+def share_of(loss: Estimate, gain: Estimate) -> Estimate | str:
+    if not gain.lower > 0:
+        return NO_GAIN
+    ends = [each / size for each in (loss.lower, loss.upper) for size in (gain.lower, gain.upper)]
+    ends = [each for each in ends if not math.isnan(each)]
+    return Estimate(loss.mean / gain.mean, loss.se / gain.mean, min(ends), max(ends), loss.cases)
 
 
 def strongest(contests: Iterable[Contest], tolerance: float) -> Contest | None:
