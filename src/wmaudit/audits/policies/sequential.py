@@ -33,7 +33,7 @@ from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 from wmaudit.stats.running import UNBOUNDED, running
 
-_OPENING = 2  # rounds in which every policy runs
+_OPENING = 4  # rounds in which every policy runs
 
 Pair = tuple[str, str]
 
@@ -105,7 +105,7 @@ class PolicyStanding(Standing):
 
     @cached_property
     def tolerance(self) -> float:
-        whole = [each.trials for each in self.rounds[:_OPENING]]
+        whole = [each.trials for each in self.rounds if len(each.trials) == len(self.setup.arms)]
         executed = np.array([[trials[name].outcome for name in self.setup.arms] for trials in whole], float)
         spread = spread_among(executed) if whole else 0.0
         return claims.past_rounding(claims.tolerance_for(self.settings.tolerance, spread), executed)
@@ -178,7 +178,12 @@ class PolicyStanding(Standing):
             return Order(self.setup.arms)
         if self.verdict == "suboptimal" and self.loss:  # a start is all that the model's side needs
             return Order((self.loss.preferred,))
-        nearest = strongest((each for each in self._open if each not in self._lost), self.tolerance)
+        telling = [
+            each
+            for each in self._open
+            if each.preferred == self.audited or self._modelled[each.preferred, each.rival].is_convincing()
+        ]
+        nearest = strongest((each for each in telling if each not in self._lost), self.tolerance)
         if nearest and nearest.is_convincing(self.tolerance):
             return Order((nearest.preferred, nearest.rival))
         needed = {name for each in self._open for name in (each.preferred, each.rival)}

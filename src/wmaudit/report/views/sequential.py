@@ -22,7 +22,7 @@ def layout(report: Json) -> Layout:
     units = Units(settings["costs"], settings["outcome"])
     against = "Against the yardstick." if report["harm"]["against"] == "given" else "Against the best rival."
     lost, arms, contests = harm.table(report["harm"], units, against), _arms(found, units), _contests(report)
-    spent = f"The audit ran {count(report['real_episodes'], 'real episode')} in {count(settings['cases'], 'case')}."
+    spent = f"It ran {count(report['real_episodes'], 'real episode')} in {count(settings['cases'], 'case')}."
     luck = "A run tends to stop on a lucky streak, so the mean may overstate the loss. The interval does not."
     story = [
         f"{spent} {_STOPPED[found['stopped']]}",
