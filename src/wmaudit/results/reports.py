@@ -34,6 +34,7 @@ class PlannerFigures(TypedDict):
 
 
 class PlannerResults(PlannerFigures):
+    real_episodes: int
     checks: list[Any]
     noisy: bool
     has_unit: bool

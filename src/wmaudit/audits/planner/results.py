@@ -86,6 +86,8 @@ def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> PlannerRe
         "noisy": inference.noisy,
         "error_rate": error_rate(setup.settings, len(inference.records)),
         "is_pending": collection.is_pending,
+        "real_episodes": sum(map(_real_episodes, assessments))
+        + (chosen.proof.episodes if chosen.proof else 0),
         "nested": chosen.planner.nested,
         "cache": cache if setup.reference.is_cached else None,
         **_measured(chosen),
@@ -96,6 +98,17 @@ def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> PlannerRe
         "ensemble": ensemble if setup.model.members else None,
         "planners": [_planner(each, assessments[0]) for each in assessments] if len(assessments) > 1 else [],
     }
+
+
+def _real_episodes(assessment: Assessment) -> int:
+    """Those of the cases: each plan, on each draw of the noise, and each whole episode."""
+    records, loop, repeats = (
+        assessment.inference.records,
+        assessment.planner.loop,
+        assessment.setup.settings.repeats,
+    )
+    plans = sum(record.executed_plans * (repeats if record.varied else 1) for record in records)
+    return plans + len(records) * len(loop.controllers if loop else ())
 
 
 def _planner(assessment: Assessment, first: Assessment) -> Json:

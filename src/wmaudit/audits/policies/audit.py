@@ -139,7 +139,8 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Report:
     wording = Wording(records, inference, parting, checks, *facts)
     verdict = "mismatch" if mismatches(checks) else underlying
     results = results_of(records, inference, parting, checks, seeds, steps, trusted=trusted)
-    report = session.report("policies", verdict, wording, own, inference.tolerance, results)
+    spent = {"real_episodes": executed.size + (cases.proof.episodes if cases.proof else 0)}
+    report = session.report("policies", verdict, wording, own, inference.tolerance, {**results, **spent})
     return Report(with_repair(report.to_dict(), *repair, "choosing by the model"))
 
 
