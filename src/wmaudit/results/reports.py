@@ -34,7 +34,7 @@ class PlannerFigures(TypedDict):
 
 
 class PlannerResults(PlannerFigures):
-    real_episodes: int
+    real_episodes: NotRequired[int]
     checks: list[Any]
     noisy: bool
     has_unit: bool
