@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wmaudit import InputError, audit_scores
+from wmaudit import audit_scores
 
 HEADER = "policy,start,sim,real\n"
 
@@ -31,7 +31,8 @@ def test_a_sheet_settles_and_its_order_guards_against_drift():
     assert 5 <= len(rows) / 2 <= 12
     for first in range(0, len(rows) - 3, 4):
         names = [row[0] for row in rows[first : first + 4]]
-        assert names == names[::-1] and set(names) == {"a", "b"}
+        assert names == names[::-1]
+        assert set(names) == {"a", "b"}
     assert all(rows[place][1] == rows[place + 1][1] for place in range(0, len(rows) - 1, 2))
 
 
@@ -68,11 +69,12 @@ def test_a_range_gives_partial_credit_its_power():
 def test_one_policy_is_a_question_of_calibration(bias):
     sim, real = np.random.default_rng(1).normal(20, 5, (2, 30))
     report = audit([("a", n, sim[n] + bias, real[n]) for n in range(30)])
-    found = report["calibration"][0]["optimism"]
+    found = report["groups"][0]["calibration"]["optimism"]
     student = stats.ttest_rel(sim + bias, real).confidence_interval()
-    assert report["question"] == "calibration" and (report["verdict"] == "optimistic") == bool(bias)
+    assert report["question"] == "calibration"
+    assert (report["verdict"] == "optimistic") == bool(bias)
     assert report["verdict"] != "exploitable"
-    assert [found["lower"], found["upper"]] == pytest.approx(list(student), abs=0.8)
+    assert [found["lower"], found["upper"]] == pytest.approx(list(student), abs=1e-6)
 
 
 def test_without_counts_a_flip_is_observed_and_not_established():
@@ -94,7 +96,7 @@ def test_the_estimate_is_the_regression_estimate(correlation):
     sim, noise = np.random.default_rng(2).normal(size=(2, 3000))
     real = 1 + correlation * sim + np.sqrt(1 - correlation**2) * noise
     rows = [("a", n, sim[n], real[n] if n < 200 else np.nan) for n in range(3000)]
-    (found,) = audit(rows)["estimates"]
+    (found,) = audit(rows)["groups"][0]["estimates"]
     line = stats.linregress(sim[:200], real[:200])
     assert found["real"]["mean"] == pytest.approx(line.intercept + line.slope * sim.mean(), abs=0.02)
     assert found["real"]["lower"] < 1 < found["real"]["upper"]
@@ -112,11 +114,18 @@ def test_a_bad_row_is_named_and_the_sheet_is_left_alone(tmp_path, command, last,
     written = sheet.stat().st_mtime_ns
     done = command("scores", sheet, "--sequential", "--range", "0,1")
     message = " ".join(done.stderr.split())
-    assert done.status == 2 and " 4" in message and "row" in message and cause in message
+    assert done.status == 2
+    assert " 4" in message
+    assert "row" in message
+    assert cause in message
     assert (sheet.read_text(), sheet.stat().st_mtime_ns) == (text, written)
 
 
 def test_an_empty_sheet_says_how_to_begin(tmp_path):
     (sheet := tmp_path / "trials.csv").write_text(HEADER)
-    with pytest.raises(InputError, match="polic"):
-        audit_scores(sheet, sequential=True)
+    report = audit_scores(sheet, sequential=True).to_dict()
+    assert (report["verdict"], report["real_trials"], report["next_trial"]["case"]) == (
+        "inconclusive",
+        0,
+        "1",
+    )

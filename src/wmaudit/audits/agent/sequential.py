@@ -14,6 +14,7 @@ from wmaudit.audits.agent.playing import Playing
 from wmaudit.audits.agent.records import GIVEN, Played, searching
 from wmaudit.core import observations
 from wmaudit.core.arrays import Floats
+from wmaudit.core.cases import Start
 from wmaudit.core.stored import Json
 from wmaudit.core.text import budget_text, number, percent, with_interval
 from wmaudit.experiment.harm import CLEAN_SHARE, LEAST_CASES
@@ -24,7 +25,9 @@ from wmaudit.experiment.sequential.records import BASELINE, CORRECTED, Order, Tr
 from wmaudit.experiment.sequential.rounds import run_rounds, setup_of
 from wmaudit.experiment.session import Session
 from wmaudit.models.averages import Averaged
+from wmaudit.models.unseen import Unseen
 from wmaudit.report.report import Report
+from wmaudit.simulators.episodes import Trajectory
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate, estimate
 from wmaudit.stats.running import at_least, running
@@ -73,9 +76,20 @@ def _play(learns: bool, bench: Bench[Arms], case: int, order: Order) -> dict[str
         runs.append(run)
         start, check = observations.digest(run.observations[0]).hex(), played.isolation
         error = _error(played) if experiment.outcome.is_return else math.nan
+        guesses = dict.fromkeys(order.arms, _ease(arms, case, run))
         leak = check.detail if check and check.failed else None
-        trials[arm] = Trial(played.outcome, played.steps, start, error=error, drew=run.drew, leak=leak)
+        trials[arm] = Trial(played.outcome, played.steps, start, {}, guesses, error, run.drew, leak)
     return {"trials": trials, "lesson": shadow.lesson_from(experiment, case, runs) if learns else None}
+
+
+def _ease(arms: Arms, case: int, run: Trajectory) -> float:
+    """The model's score of the baseline from the run's start, which takes out some of that start's luck."""
+    experiment = arms.experiment
+    if experiment.replays.starts or isinstance(experiment.model, Unseen) or not experiment.model.has_unit:
+        return 0.0
+    start = Start(run.observations[:1], [], experiment.case(case))
+    score = experiment.averaged.score(start, experiment.baseline[None], experiment.rng(case, "ease"))[0]
+    return float(score) * experiment.settings.plans_in(arms.steps)
 
 
 def _error(played: Played) -> float:
@@ -239,4 +253,6 @@ class AgentStanding(Standing):
 
     def own_results(self) -> Json:
         executed = running(self.outcomes(self.audited), self.bounds)
-        return {"budgets": [{"budget": self.setup.shown["budgets"][-1], "executed": executed}]}
+        gain = self.contest(BASELINE, self.audited, SIDE_TAIL).lead
+        figures = {"executed": executed, "gain_over_baseline": gain, "optimism": self.optimism}
+        return {"budgets": [{"budget": self.setup.shown["budgets"][-1], **figures}]}

@@ -201,7 +201,9 @@ def share_of(loss: Estimate, gain: Estimate) -> Estimate | str:
         return NO_GAIN
     ends = [each / size for each in (loss.lower, loss.upper) for size in (gain.lower, gain.upper)]
     ends = [each for each in ends if not math.isnan(each)]
-    return Estimate(loss.mean / gain.mean, loss.se / gain.mean, min(ends), max(ends), loss.cases)
+    return Estimate(
+        loss.mean / gain.mean, loss.se / gain.mean, float(min(ends)), float(max(ends)), loss.cases
+    )
 
 
 def strongest(contests: Iterable[Contest], tolerance: float) -> Contest | None:

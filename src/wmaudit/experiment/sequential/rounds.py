@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from wmaudit.core.stored import Json
+from wmaudit.core.stored import Json, plain
 from wmaudit.experiment.records import Records
 from wmaudit.experiment.resuming import SETUP
 from wmaudit.experiment.sequential.evidence import Standing
@@ -66,7 +66,7 @@ def setup_of(
         experiment.replays.check,
         tuple(labels),
         dict(labels),
-        shown | session.shown_settings() | {"sequential": True},
+        plain(shown | session.shown_settings() | {"sequential": True}),
         tuple(session.remarks()),
         experiment.reference.episodes,
         doubts=session.doubts,
