@@ -1,6 +1,6 @@
 """Few real trials in a table: how soon a sheet settles, and how good the estimates and intervals are.
 
-    python benchmarks/trials.py [--runs 400] [PART ...]
+    python benchmarks/trials.py [--runs 300] [PART ...]
 
 Every figure comes from `audit_scores` itself. A simulated operator audits the sheet after each row, and runs
 the trial that it asks for.
@@ -54,11 +54,12 @@ def sheets(runs):
         ),
         "success 0.2 against 0.8": ({"a": coin(0.2), "b": coin(0.8)}, wrong, 400, rates),
         "partial credit 0.5 against 0.8": ({"a": credit(0.5), "b": credit(0.8)}, wrong, 400, rates),
-        "equal success rates": ({"a": coin(0.5), "b": coin(0.5)}, wrong, 200, rates),
-        "equal means, opposite long tails, no range": (skewed, wrong, 200, {}),
+        "equal success rates": ({"a": coin(0.5), "b": coin(0.5)}, wrong, 120, rates),
+        "equal means, opposite long tails, no range": (skewed, wrong, 120, {}),
     }
-    for name, (real, model, most, options) in trials.items():
-        ends = [afternoon(np.random.default_rng(run), real, model, most, **options) for run in range(runs)]
+    for place, (name, (real, model, most, options)) in enumerate(trials.items()):
+        seeds = range(runs // 5 if place else runs)  # the first has a target
+        ends = [afternoon(np.random.default_rng(seed), real, model, most, **options) for seed in seeds]
         pairs = np.array([done for _, done in ends]) / 2
         print(
             f"{name}: mean {pairs.mean():.1f} ± {stats.sem(pairs):.1f} pairs, median {np.median(pairs):g}, "
@@ -88,12 +89,12 @@ def estimates(runs):
         ("normal", 0.72),
         ("normal", 0),
         ("skewed", 0.75),
-        ("success", 0.91),
+        ("success", 0.95),
         ("success", 0),
     ):
         for tried in 20, 50, 200:
             rng, found = np.random.default_rng(tried), []
-            for _ in range(5 * runs):
+            for _ in range(2 * runs):
                 model, real, truth = starts(rng, kind, correlation, 2000)
                 found.append(estimated(model, real, tried))
             helped, alone = (
@@ -149,7 +150,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (sheets, estimates, peer, metrics)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=300)
     arguments = parser.parse_args()
     for part in arguments.parts:
         parts[part](arguments.runs)

@@ -4,10 +4,9 @@ from functools import partial
 import numpy as np
 import pytest
 from sequential.rigs import QUICK, Dial, held, right, wrong
-from wmaudit.testing import assert_passes
 
 import wmaudit
-from wmaudit import InputError
+from wmaudit import InputError, assert_passes
 
 
 def planner(model, reference=Dial, **options):

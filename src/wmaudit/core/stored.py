@@ -5,6 +5,7 @@ import math
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,11 @@ class _Envelope(pydantic.BaseModel):
     versions: dict[str, str]
 
 
+@cache
+def _version(library: str) -> str:
+    return version(library)
+
+
 def stored_report(
     audit: str,
     verdict: str,
@@ -56,7 +62,7 @@ def stored_report(
             "findings": findings,
             **results,
             "settings": settings,
-            "versions": {"python": platform.python_version()} | {name: version(name) for name in libraries},
+            "versions": {"python": platform.python_version()} | {name: _version(name) for name in libraries},
         }
     )
     return report
