@@ -39,6 +39,7 @@ FILES = {
     "learned.csv": TRANSITIONS.format(1),
     "true.csv": TRANSITIONS.format(0),
     "results.csv": "task,policy,sim,real,trials\npark,a,0.9,0.2,30\npark,b,0.5,0.8,30\n",
+    "trials.csv": "policy,start,sim,real\nfast,,,\ncareful,,,\n",
     "transitions.csv": LOG,
     "sepsis.csv": LOG,
     "runs/step_1.zip": "0.5",
