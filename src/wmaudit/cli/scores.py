@@ -15,6 +15,12 @@ class Costs(StrEnum):
     both = "both"
 
 
+class PlusMinus(StrEnum):
+    error = "error"
+    deviation = "deviation"
+    interval = "interval"
+
+
 _TRIALS = "The trials behind each success rate: a column, or one number."
 _SE = "The standard error of each score: a column, or one number."
 _EACH = " Once, or once for each model."
@@ -22,7 +28,13 @@ _EACH = " Once, or once for each model."
 
 @with_output_flags
 def scores(
-    table: Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet, JSON Lines or xlsx.")],
+    table: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE [REAL]",
+            help="CSV, Parquet, JSON Lines, a workbook, Markdown or LaTeX. A second file holds the real scores.",
+        ),
+    ],
     model: Annotated[
         list[str] | None,
         typer.Option(
@@ -60,11 +72,18 @@ def scores(
     ] = False,
     top: Annotated[str, typer.Option(metavar="K,...", help="Each k of regret@k.")] = "1,5",
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = None,
+    value: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The score, in a stacked table.")
+    ] = None,
+    plus_minus: Annotated[PlusMinus | None, typer.Option(help="What follows ± in a cell.")] = None,
+    counts: Annotated[
+        bool, typer.Option("--counts", help="Scores with trials are counts of successes.")
+    ] = False,
     *,
     output: Output,
 ) -> None:
     """Find the candidates that a table's model and real scores rank in opposite order."""
-    given = dict(locals())
+    given = locals() | {"table": table if table[1:] else table[0]}
     bounds = None if outcome_range is None else flags.number_list("--range", outcome_range, size=2)
     output.audit(
         "scores", given, lambda: {"top": flags.number_list("--top", top, int), "outcome_range": bounds}

@@ -13,17 +13,19 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from wmaudit.core import markup
 from wmaudit.core import table_sources as sources
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
 
 _SPACES = r"[\s\p{Z}\x00\x{200b}\x{feff}]+"
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*|[0-9]{1,2}[-. ]+[A-Za-z]{3}|[A-Za-z]{3}[- ][0-9]{1,2}"
 _MISSING = (
     "'na', 'n/a', 'n.a.', 'nan', '-nan', 'null', 'none', '<na>', '-', '--', '–', '—', '?', '#n/a', '#div/0!'"
 )
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     """Letter case, spaces, hyphens and underscores do not tell column names apart."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
 
@@ -45,10 +47,24 @@ class Table:
     """
 
     def __init__(
-        self, source: Any, expected: Iterable[str], *, sheet: str | None = None, may_be_empty: bool = False
+        self,
+        source: Any,
+        expected: Iterable[str],
+        *,
+        sheet: str | None = None,
+        may_be_empty: bool = False,
+        made_from: str | None = None,
+        is_open: bool = False,
     ) -> None:
-        self.name = str(source) if isinstance(source, str | PathLike) else "The table"
-        self._expected = {_key(name) for name in expected} - {""}
+        """`made_from` names the file that was rearranged into these columns, whose rows are not its own.
+
+        `is_open`: the layout is yet unknown, so every column of a frame is kept, and those with no name.
+        """
+        self.name = made_from or (str(source) if isinstance(source, str | PathLike) else "The table")
+        self._has_own_rows, self._is_open = not made_from, is_open
+        self.above: list[str] = []  # the row over the header
+        self._parts: dict[str, str] = {}  # columns that are cut out of the cells of others
+        self._expected = {key_of(name) for name in expected} - {""}
         self._database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
         self._database.execute("SET enable_progress_bar = false")
         try:
@@ -70,14 +86,16 @@ class Table:
             raise InputError(f"{self.name} is empty.")
         if path and path.suffix.lower() in sources.WORKBOOKS:
             return sources.from_workbook(path, sheet, self._matches, scratch)
+        if path and (reader := markup.reader_for(path)):
+            return sources.from_markup(path, markup.grids(path, reader), sheet, self._matches, scratch)
         if sheet is not None:
             raise InputError(f"{self.name} is no workbook, so it has no sheet {sheet!r}.")
         if path:
             return sources.from_file(self._database, path)
-        return sources.from_columns(self._database, source, self._matches)
+        return sources.from_columns(self._database, source, (lambda _: 1) if self._is_open else self._matches)
 
     def _matches(self, row: Iterable[object]) -> int:
-        return len({_key(str(cell)) for cell in row if cell is not None} & self._expected)
+        return len({key_of(str(cell)) for cell in row if cell is not None} & self._expected)
 
     def _load(self, source: sources.Source) -> None:
         run = self._database.execute
@@ -90,7 +108,9 @@ class Table:
             at, self._header = -1, source.header
         elif any(map(any, top := run(f"{cleaned} LIMIT {sources.TITLE_ROWS}", source.arguments).fetchall())):
             at = max(range(len(top)), key=lambda row: (self._matches(top[row]), _width(top[row])))
-            self._header = [cell or "" for cell in top[at]]
+            self._header, self.above = (
+                [cell or "" for cell in row] for row in (top[at], top[at - 1] if at else ())
+            )
         else:
             raise InputError(f"{self.name} is empty.")
         self._cells = [f"c{index}" for index in range(len(self._header))]
@@ -100,9 +120,37 @@ class Table:
         body = f"({cleaned} OFFSET {at + 1}) AS named({cells})"
         run(f"CREATE TABLE cells AS SELECT * FROM {body} WHERE {filled}", source.arguments)
         self.rows: int = run("SELECT count(*) FROM cells").fetchall()[0][0]
+        if not self._is_open:
+            self.refuse_unnamed_cells()
+
+    def refuse_unnamed_cells(self) -> None:
         named = max((index for index, name in enumerate(self._header) if name), default=-1)
         for cell in self._cells[named + 1 :]:
             self._refuse(f"{cell} IS NOT NULL", "it has more cells than the header has names")
+
+    @property
+    def header(self) -> list[str]:
+        """With its blanks and repeats."""
+        return self._header
+
+    def texts(self, place: int) -> NDArray[Any]:
+        return self._fetch(f"coalesce({self._cells[place]}, '')")
+
+    def matching(self, column: str, pattern: str) -> NDArray[np.bool_]:
+        return self._fetch(f"coalesce(regexp_full_match({self._cell(column)}, '{pattern}'), false)")
+
+    def holds(self, column: str, pattern: str) -> bool:
+        return self._first(f"regexp_matches({self._cell(column)}, '{pattern}')") is not None
+
+    def cut(self, column: str, name: str, *rules: tuple[str, str], otherwise: bool = False) -> str:
+        """A further column, by the first (pattern, replacement) that fits. `otherwise` keeps other cells."""
+        cell = self._cell(column)
+        cases = " ".join(
+            f"WHEN regexp_full_match({cell}, '{pattern}') THEN regexp_replace({cell}, '^(?:{pattern})$', '{new}')"
+            for pattern, new in rules
+        )
+        self._parts[name] = f"(CASE {cases} ELSE {cell if otherwise else 'NULL'} END)"
+        return name
 
     @property
     def columns(self) -> list[str]:
@@ -110,7 +158,7 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """The column that goes by one of these names, if there is one."""
-        found = [column for column in self.columns if _key(column) in map(_key, names)]
+        found = [column for column in self.columns if key_of(column) in map(key_of, names)]
         if len(found) > 1:
             raise InputError(f"{self.name} has the columns {listing(found)}, which mean the same. Keep one.")
         return found[0] if found else None
@@ -142,7 +190,12 @@ class Table:
         values = self._floats(f"if(contains({cell}, '_'), NULL, coalesce({value}, {word}))")
         absent = self._fetch(f"{cell} IS NULL OR lower({cell}) IN ({_MISSING})") if missing else False
         for row in np.flatnonzero(~np.isfinite(values) & np.logical_not(absent))[:1]:
-            raise self.error(row, f"its {column} is not a finite number")
+            is_date = self.matching(column, _DATE)[row]
+            hint = (
+                ". A spreadsheet turns a fraction such as 9/20 into a date, unless the cell is text"
+                * bool(is_date)
+            )
+            raise self.error(row, f"its {column} is not a finite number{hint}")
         # 1,234 is a fraction only where some other cell of the column cannot be a grouped thousand.
         grouped = f"regexp_full_match({cell}, '[-+−]?[1-9][0-9]{{0,2}},[0-9]{{3}} ?%?')"
         if self._first(f"contains({cell}, ',') AND NOT {grouped}") is None:
@@ -225,10 +278,15 @@ class Table:
         """Names a row by its place under the header, blank rows not counted, and by its content."""
         cells = self._database.execute("SELECT * FROM cells WHERE rowid = ?", [int(row)]).fetchall()[0]
         content = " | ".join((cell or "")[:40] for cell in cells[:12]).rstrip(" |")
-        return InputError(f"{self.name}, data row {row + 1} ({content}): {cause}.")
+        where = f"data row {row + 1}" if self._has_own_rows else "at"
+        return InputError(f"{self.name}, {where} ({content}): {cause}.")
+
+    def refuse(self, wrong: NDArray[np.bool_], cause: str) -> None:
+        if wrong.any():
+            raise self.error(int(wrong.argmax()), cause)
 
     def _cell(self, column: str) -> str:
-        return self._cells[self._header.index(column)]
+        return self._parts.get(column) or self._cells[self._header.index(column)]
 
     def _fetch(self, value: str) -> NDArray[Any]:
         # DuckDB keeps the order of insertion, so no query needs to sort.

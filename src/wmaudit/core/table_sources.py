@@ -15,6 +15,7 @@ import numpy as np
 from wmaudit.core import sizes
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
+from wmaudit.core.markup import Grid
 from wmaudit.core.text import listing
 
 if TYPE_CHECKING:
@@ -98,16 +99,36 @@ def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path
     sheets = [each for each in sheets if each.height]
     if not sheets:
         raise InputError(f"{path} is empty.")
-    found = [max(map(matches, each.to_python(nrows=TITLE_ROWS))) for each in sheets]
-    best = [each for each, number in zip(sheets, found, strict=True) if number == max(found)]
+    tops = {each.name: each.to_python(nrows=TITLE_ROWS) for each in sheets}
+    best = sheets[_best(path, "sheets", tops, matches)]
+    return _by_way_of(scratch, _unmerged(best), best.total_width + 1)
+
+
+def from_markup(path: Path, grids: list[Grid], sheet: str | None, matches: Matches, scratch: Path) -> Source:
+    """The tables of a document are its sheets, numbered from 1."""
+    numbered = {str(number): grid for number, grid in enumerate(grids, 1) if sheet in (None, str(number))}
+    if not numbered:
+        raise InputError(f"{path} has no table {sheet!r}. Its tables are numbered from 1 to {len(grids)}.")
+    best = list(numbered.values())[_best(path, "tables", numbered, matches)]
+    sizes.check_table(path, len(best), width := max(map(len, best)))
+    return _by_way_of(scratch, best, width)
+
+
+def _best(path: Path, noun: str, tops: Mapping[str, Sequence[Sequence[object]]], matches: Matches) -> int:
+    found = [max(map(matches, rows[:TITLE_ROWS])) for rows in tops.values()]
+    best = [name for name, number in zip(tops, found, strict=True) if number == max(found)]
     if len(best) > 1 and max(found):
         raise InputError(
-            f"{path} has these columns in the sheets {_quoted([each.name for each in best])}. "
-            "Name one, or save it as a file of its own."
+            f"{path} has these columns in the {noun} {_quoted(best)}. "
+            "Name one (--sheet), or save it as a file of its own."
         )
+    return found.index(max(found))
+
+
+def _by_way_of(scratch: Path, rows: Iterable[Sequence[object]], width: int) -> Source:
     with scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(_unmerged(best[0]))
-    return _text(glob.escape(str(scratch)), ",", best[0].total_width + 1)
+        csv.writer(file).writerows(rows)
+    return _text(glob.escape(str(scratch)), ",", width)
 
 
 def _unmerged(sheet: CalamineSheet) -> Iterable[Sequence[object]]:
@@ -136,7 +157,8 @@ def from_columns(database: duckdb.DuckDBPyConnection, frame: Any, matches: Match
     if any(getattr(getattr(frame, "index", None), "names", ())):
         frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
     keys = list(frame if isinstance(frame, Mapping) else frame.columns)
-    wanted = [index for index, key in enumerate(keys) if matches([key])] or range(len(keys))[:1]
+    names = [" ".join(map(str, key)).strip() if isinstance(key, tuple) else str(key) for key in keys]
+    wanted = [index for index, name in enumerate(names) if matches([name])] or range(len(keys))[:1]
     arrays = {f"c{index}": _cells(frame[keys[index]], str(keys[index])) for index in wanted}
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = [f"{keys[index]} has {len(arrays[f'c{index}']):,}" for index in wanted]
@@ -145,7 +167,7 @@ def from_columns(database: duckdb.DuckDBPyConnection, frame: Any, matches: Match
         raise InputError("The table has no rows.")
     database.register("frame", arrays)
     cells = [f"c{index}" if index in wanted else f"NULL AS c{index}" for index in range(len(keys))]
-    return Source(f"(SELECT {', '.join(cells)} FROM frame)", header=[str(key) for key in keys])
+    return Source(f"(SELECT {', '.join(cells)} FROM frame)", header=names)
 
 
 def _cells(column: Any, name: str) -> Array:

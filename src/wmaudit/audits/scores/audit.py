@@ -1,14 +1,13 @@
 """`audit_scores`."""
 
 from collections.abc import Iterable
-from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 
 from wmaudit.audits.scores import calibration, notes, trials
 from wmaudit.audits.scores.candidates import Candidates
-from wmaudit.audits.scores.columns import Rows, read_rows
+from wmaudit.audits.scores.columns import Reading, Rows, read_rows
 from wmaudit.audits.scores.results import nothing_ranked, results
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.audits.scores.wording import Wording
@@ -37,11 +36,16 @@ def audit_scores(
     case: Any = None,
     outcome_range: tuple[float, float] | None = None,
     sequential: bool = False,
+    value: str | None = None,
+    plus_minus: Literal["error", "deviation", "interval"] | None = None,
+    counts: bool = False,
 ) -> Report:
     """Find out whether choosing by the model's score picks candidates that are worse in reality.
 
     With a `table` (a file, a pandas or Polars frame, or a dict of columns), the arguments from `model` to
-    `reference_se`, and `case`, name its columns. Without one, they are arrays.
+    `reference_se`, and `case`, name its columns. Without one, they are arrays. A list of two tables, the
+    model's and the real one, is joined by name. In a wide or stacked table, `model` and `reference` are the
+    labels of the two sides.
 
     Args:
         model: The model's scores. A list of columns puts several models side by side, as does a dict by
@@ -62,6 +66,9 @@ def audit_scores(
         outcome_range: `(low, high)`, if every outcome is known to lie there, as partial credit does.
         sequential: The table may be audited after every new row, and `next_trial` says what to try. Columns
             named `policy`, `start`, `sim` and `real` need not be given.
+        value: The column of scores in a stacked table, where several could be.
+        plus_minus: What follows ± in a cell: a standard error, a standard deviation, or half a 95% interval.
+        counts: Scores that have a number of trials are counts of successes.
     """
     shortlists = list(dict.fromkeys(top)) if isinstance(top, Iterable) else [top]
     bounds = None if outcome_range is None else interval("outcome_range", outcome_range)
@@ -74,7 +81,7 @@ def audit_scores(
         "reference_se": reference_se,
     }
     columns = {"model": model, "reference": reference, "name": name, "by": by, "case": case}
-    rows = read_rows(table, sheet, columns | precision, settings)
+    rows = read_rows(table, Reading(sheet, value, plus_minus, bool(counts)), columns | precision, settings)
     if sequential:
         trials.check(rows)
     found = _results(rows, settings)
@@ -94,7 +101,7 @@ def audit_scores(
             next_steps=steps,
             findings=findings,
             settings={
-                "table": rows.table.name if isinstance(table, str | PathLike) else None,
+                "table": None if rows.table.name == "The table" else rows.table.name,
                 "sheet": sheet,
                 "rows": rows.table.rows,
                 "model": {side.label: list(side.estimates) for side in rows.models},
@@ -129,7 +136,7 @@ def _results(rows: Rows, settings: Settings) -> Json:
     unscored = np.array([np.isnan(each.score + real.score) for each in models.values()])
     found["missing"] = notes.missing(candidates, [*models.values(), real])
     found["missing"]["differ_by_model"] = bool((unscored != unscored[0]).any())
-    found["notes"] = notes.notes(candidates, list(models.values()), real, found, settings)
+    found["notes"] = [*rows.notes, *notes.notes(candidates, list(models.values()), real, found, settings)]
     if settings.sequential:
         found["real_trials"] = int(np.isfinite(candidates.values(rows.reference)).sum())
     return found

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wmaudit.audits.scores import cells, layouts, vocabulary
+from wmaudit.audits.scores.averages import summing_up
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.audits.scores.suggestion import ask_for_columns
 from wmaudit.core.errors import InputError
-from wmaudit.core.table import Table
+from wmaudit.core.table import Table, key_of
 from wmaudit.core.text import listing
 from wmaudit.stats.inversions import Scores
 
@@ -51,32 +54,51 @@ class Rows:
     names: Labels | None
     groups: Labels | None
     cases: Labels | None
+    notes: tuple[str, ...]  # on how the table was read
 
 
-def read_rows(source: Any, sheet: str | None, arguments: dict[str, Any], settings: Settings) -> Rows:
+@dataclass(frozen=True)
+class Reading:
+    """What settles the cells and layouts that could be read in two ways."""
+
+    sheet: str | None = None
+    value: str | None = None
+    plus_minus: str | None = None
+    counts: bool = False
+
+    def __post_init__(self) -> None:
+        if self.plus_minus not in (None, *cells.PLUS_MINUS):
+            raise InputError(
+                f"plus_minus must be one of {listing(list(cells.PLUS_MINUS))}, not {self.plus_minus!r}."
+            )
+
+
+def read_rows(source: Any, reading: Reading, arguments: dict[str, Any], settings: Settings) -> Rows:
     """`arguments` holds model, reference, name, by, case, and each side's trials and se."""
-    is_unnamed = arguments["model"] is None or arguments["reference"] is None
-    if is_unnamed and (source is None or not settings.sequential):
-        raise InputError("Name the model's scores and the real ones: --model and --reference.")
     if source is None:
+        if arguments["model"] is None or arguments["reference"] is None:
+            raise InputError("Name the model's scores and the real ones: --model and --reference.")
         source, arguments = _as_table(arguments)
-    named = [text for key, value in arguments.items() for text in _texts(value, key)]
-    pieces = [piece for text in named for piece in re.split("[,+=]", text)]
-    usual = chain(*USUAL.values()) if settings.sequential else USUAL["name"]
-    table = Table(source, [*named, *pieces, *usual], sheet=sheet, may_be_empty=settings.sequential)
-    if settings.sequential:
-        arguments = arguments | _usual(table, arguments, pieces)
-
+    table, arguments, notes = _opened(source, reading, arguments, settings.sequential)
     references, models = (_scores(table, arguments[side]) for side in ("reference", "model"))
     if len(references) != 1:
         raise InputError("There is one reference. To average several columns, join them with +.")
     if not models:
         raise InputError("No model is named.")
-    (reference,) = _sides(table, references, "reference", arguments, settings.bounds("reference"))
-    sides = _sides(table, models, "model", arguments, settings.bounds("model"))
-    for column in {column for side in sides for column in side.estimates} & set(reference.estimates):
+    (real,) = references.values()
+    for column in set(chain(*models.values())) & set(real):
         raise InputError(f"The column {column!r} is given as both the model and the reference.")
+    read = {column: cells.read_cells(table, column) for column in chain(real, *models.values())}
     groups, cases, names = (_labels(table, arguments[key]) for key in ("by", "case", "name"))
+    summing = np.zeros(table.rows, bool)
+    if not settings.sequential:
+        summing = _averages(table, names, groups, read[real[0]].scores, list(read), notes)
+    for each in read.values():
+        each.scores[summing] = np.nan
+    (reference,), sides = (
+        _sides(table, named, role, arguments, settings.bounds(role), read, reading, notes)
+        for role, named in (("reference", references), ("model", models))
+    )
     are_trials = bool(cases or settings.sequential)
     counted = [side.trials is not None or side.se is not None for side in (reference, *sides)]
     if are_trials and any(counted):
@@ -84,9 +106,100 @@ def read_rows(source: Any, sheet: str | None, arguments: dict[str, Any], setting
             "With --case or --sequential each row is one trial, so leave out the trials and standard errors."
         )
     are_episodes = are_trials or not any(counted)
-    return Rows(
-        table, sides, reference, names or _own_names(table, groups, are_trials, are_episodes), groups, cases
+    names = names or _own_names(table, groups, are_trials, are_episodes)
+    rows = Rows(table, sides, reference, names, groups, cases, tuple(dict.fromkeys(notes)))
+    return _only(rows, ~summing) if summing.any() else rows
+
+
+def _opened(
+    source: Any, reading: Reading, arguments: dict[str, Any], is_sheet: bool
+) -> tuple[Table, dict[str, Any], list[str]]:
+    """A table that has a column for each side, with the arguments that name its columns."""
+    is_pair = isinstance(source, list | tuple) and not isinstance(next(iter(source), 0), Real | list | tuple)
+    if is_pair and (len(source) > 2 or (is_sheet and len(source) > 1)):
+        raise InputError(
+            "Give one table, or two: the model's and then the real one. A sheet of trials is one."
+        )
+    sources = source if is_pair else [source]
+    named = [text for key, value in arguments.items() for text in _texts(value, key)]
+    pieces = [piece for text in named for piece in re.split("[,+=]", text)]
+    is_unnamed = arguments["model"] is None or arguments["reference"] is None
+    expected = [*named, *pieces, *(chain(*USUAL.values()) if is_sheet or is_unnamed else USUAL["name"])]
+    if is_sheet:
+        table = Table(sources[0], expected, sheet=reading.sheet, may_be_empty=True)
+        return table, arguments | _usual(table, arguments, pieces), []
+    models, references = (
+        [
+            part.strip()
+            for text in _texts(arguments[side], side)
+            for each in text.split(",")
+            for part in each.rpartition("=")[2].split("+")
+        ]
+        for side in ("model", "reference")
     )
+    # Only the named columns of a frame are copied, if it has them all.
+    held = getattr(sources[0], "columns", sources[0] if isinstance(sources[0], Mapping) else ())
+    is_open = is_pair or is_unnamed or not set(models + references) <= set(map(str, held))
+    tables = [Table(each, expected, sheet=reading.sheet, is_open=is_open) for each in sources]
+    if is_unnamed:
+        raise ask_for_columns(tables)
+    table, wanted = tables[0], layouts.Wanted(arguments, models, references, reading.value)
+    found = (
+        layouts.joined(tables, wanted)
+        if tables[1:]
+        else None
+        if _is_plain(table, wanted)
+        else layouts.rearranged(table, wanted)
+    )
+    if not found:
+        table.refuse_unnamed_cells()
+        return table, arguments, []
+    name = " and ".join(each.name for each in tables)
+    return Table(found.columns, found.columns, made_from=name), arguments | found.arguments, [found.note]
+
+
+def _is_plain(table: Table, wanted: layouts.Wanted) -> bool:
+    """Each side names one column, and the first row is no second header."""
+    keys = list(map(key_of, table.columns))
+    places = [place for place, name in enumerate(table.header) if key_of(name) in map(key_of, wanted.sides)]
+    if any(keys.count(key_of(side)) != 1 for side in wanted.sides):
+        return False
+    return all(table.header[place + 1 : place + 2] != [""] for place in places[:-1])
+
+
+def _averages(
+    table: Table,
+    names: Labels | None,
+    groups: Labels | None,
+    real: Scores,
+    scored: list[str],
+    notes: list[str],
+) -> NDArray[np.bool_]:
+    found, first = np.zeros(table.rows, bool), table.columns[0]
+    if not names and first not in scored and table.holds(first, f"^{vocabulary.AVERAGE}$"):
+        names = _labels(table, first)
+    for labels, other in (names, groups), (groups, names):
+        if labels and (own := summing_up(labels.texts, labels.codes, other and other.codes, real)).any():
+            left = [repr(labels.texts[code]) for code in np.unique(labels.codes[own])]
+            notes.append(f"Left out, as summing up the other rows: {listing(left)}.")
+            found |= own
+    return found
+
+
+def _only(rows: Rows, kept: NDArray[np.bool_]) -> Rows:
+    def side(each: Side) -> Side:
+        amounts = (None if amount is None else amount[kept] for amount in (each.trials, each.se))
+        return Side(each.label, {name: scores[kept] for name, scores in each.estimates.items()}, *amounts)
+
+    def labels(each: Labels | None) -> Labels | None:
+        if each is None:
+            return None
+        used, codes = np.unique(each.codes[kept], return_inverse=True)
+        return Labels(each.column, [each.texts[code] for code in used], codes)
+
+    rows.table.rows = int(kept.sum())
+    named = labels(rows.names), labels(rows.groups), labels(rows.cases)
+    return Rows(rows.table, list(map(side, rows.models)), side(rows.reference), *named, rows.notes)
 
 
 def _usual(table: Table, arguments: dict[str, Any], taken: list[str]) -> dict[str, str | None]:
@@ -183,33 +296,57 @@ def _sides(
     role: str,
     arguments: dict[str, Any],
     bounds: tuple[float, float] | None,
+    found: Mapping[str, cells.Cells],
+    reading: Reading,
+    notes: list[str],
 ) -> list[Side]:
     trials, errors = (
         _each(table, arguments[f"{role}_{what}"], list(sides), what) for what in ("trials", "se")
     )
     read = []
     for (label, columns), n, se in zip(sides.items(), trials, errors, strict=True):
-        estimates = {column: table.numbers(column, missing=True) for column in columns}
+        estimates, own = {column: found[column].scores for column in columns}, found[columns[0]]
+        if len(columns) > 1 and any(
+            found[each].trials is not None or found[each].spread is not None for each in columns
+        ):
+            raise InputError(
+                f"The cells of {label} carry their own trials or errors, so its columns cannot be averaged."
+            )
+        if own.trials is not None:
+            if n is not None:
+                table.refuse(
+                    np.abs(own.trials - n) > 0, f"its {label} has other trials than those that were given"
+                )
+            n = own.trials if n is None else n
+        if own.spread is not None and se is None:
+            se = cells.standard_errors(table, label, own.spread, n, reading.plus_minus)
+            notes.append(f"The numbers after ± were read as {cells.PLUS_MINUS[reading.plus_minus or '']}.")
+        for column in columns if n is not None and own.trials is None else ():
+            if reading.counts or (
+                se is None and not bounds and cells.are_counts(column, estimates[column], n)
+            ):
+                table.refuse(estimates[column] > n, f"its {column} has more successes than trials")
+                estimates[column] = estimates[column] / np.where(n > 0, n, 1.0)
+                notes.append(f"{column} was read as a count of successes.")
         for column, values in estimates.items():
-            _refuse(table, np.abs(values) > LARGEST_SCORE, f"its {column} is beyond ±{LARGEST_SCORE:g}")
+            table.refuse(np.abs(values) > LARGEST_SCORE, f"its {column} is beyond ±{LARGEST_SCORE:g}")
             if bounds:
                 outside = f"its {column} is outside the declared range of {bounds[0]:g} to {bounds[1]:g}"
                 scale = ". If the model has a scale of its own, pass --different-scales" * (role == "model")
-                _refuse(table, (values < bounds[0]) | (values > bounds[1]), outside + scale)
+                table.refuse((values < bounds[0]) | (values > bounds[1]), outside + scale)
             if n is not None:
                 scored = ~np.isnan(values)
                 whole = f"the trials behind its {column} must be a whole number, 1 or more"
-                _refuse(table, scored & ((n < 1) | (n > 1e15) | (np.floor(n) < n)), whole)
+                table.refuse(scored & ((n < 1) | (n > 1e15) | (np.floor(n) < n)), whole)
             if n is not None and se is None and not bounds:
                 rate = (
                     f"its {column} has a number of trials, so it must be a success rate from 0 to 1. "
                     "Write a percentage with its % sign, and give any other score a standard error or a "
-                    "--range"
+                    "--range. If it counts successes, pass --counts"
                 )
-                _refuse(table, (values < 0) | (values > 1), rate)
+                table.refuse((values < 0) | (values > 1), rate)
         if se is not None:
-            _refuse(
-                table,
+            table.refuse(
                 (se < 0) | (se > LARGEST_SCORE),
                 f"the standard error of its {label} is negative or vast",
             )
@@ -272,8 +409,3 @@ def _own_names(table: Table, groups: Labels | None, are_trials: bool, may_be_epi
     if are_trials or (may_be_episodes and any(column.casefold() in _EPISODES for column in table.columns)):
         return Labels("", ["the policy"], np.zeros(table.rows, dtype=np.intp))
     return None
-
-
-def _refuse(table: Table, wrong: NDArray[np.bool_], cause: str) -> None:
-    if wrong.any():
-        raise table.error(int(wrong.argmax()), cause)
