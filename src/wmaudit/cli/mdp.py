@@ -8,7 +8,8 @@ from wmaudit.cli.flags import SeedFlag, number_list
 from wmaudit.cli.output import Output, with_output_flags
 
 _SOURCE = (
-    "A transition list (FILE#K for one model of a family), an .npz file, or a Gymnasium id with options."
+    "A transition list (FILE#K for one model of a family), an .npz, .drn, .tra, .mdp or .pomdp file, or a "
+    "Gymnasium id with options."
 )
 
 ModelFlag = Annotated[str, typer.Option(metavar="MDP", help=f"The MDP that is planned in. {_SOURCE}")]
@@ -70,6 +71,17 @@ def mdp(
     ] = "",
     time_limit: TimeLimitFlag = 10.0,
     seed: SeedFlag = 0,
+    terminal: Annotated[
+        str | None,
+        typer.Option(metavar="STATES", help="Where episodes end: states, labels, or a file of states."),
+    ] = None,
+    goal: Annotated[
+        str | None,
+        typer.Option(metavar="STATES", help="A value is the chance of reaching these states or labels."),
+    ] = None,
+    reward: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One of a DRN file's reward models.")
+    ] = None,
     *,
     output: Output,
 ) -> None:

@@ -32,7 +32,7 @@ def scores(
         list[str],
         typer.Argument(
             metavar="FILE [REAL]",
-            help="CSV, Parquet, JSON Lines, a workbook, Markdown or LaTeX. A second file holds the real scores.",
+            help="CSV, Parquet, JSON Lines, xlsx, Markdown or LaTeX. A second file has the real scores.",
         ),
     ],
     model: Annotated[

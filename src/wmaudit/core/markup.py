@@ -50,6 +50,7 @@ def _markdown(text: str) -> list[Grid]:
     from markdown_it import MarkdownIt
 
     found: list[Grid] = []
+    line = 0
     lines = [line.strip() for line in text.splitlines()]  # an indented table would pass for code
     tokens = MarkdownIt("commonmark").enable("table").parse("\n".join(lines))
     for before, token in zip([None, *tokens], tokens, strict=False):

@@ -146,7 +146,8 @@ class Table:
         """A further column, by the first (pattern, replacement) that fits. `otherwise` keeps other cells."""
         cell = self._cell(column)
         cases = " ".join(
-            f"WHEN regexp_full_match({cell}, '{pattern}') THEN regexp_replace({cell}, '^(?:{pattern})$', '{new}')"
+            f"WHEN regexp_full_match({cell}, '{pattern}') "
+            f"THEN regexp_replace({cell}, '^(?:{pattern})$', '{new}')"
             for pattern, new in rules
         )
         self._parts[name] = f"(CASE {cases} ELSE {cell if otherwise else 'NULL'} END)"
@@ -167,10 +168,24 @@ class Table:
         column = self.find(*names)
         if column is None:
             raise InputError(
-                f"{self.name} has no column {' or '.join(map(repr, names))}. "
-                f"Its columns are {listing([repr(name[:60]) for name in self.columns], most=20)}."
+                f"{self.name} has no column {' or '.join(map(repr, names))}. Its columns are {self.listed()}."
             )
         return column
+
+    def listed(self) -> str:
+        return listing([repr(name[:60]) for name in dict.fromkeys(self.columns)], most=20)
+
+    def ratios(self, column: str) -> NDArray[np.float64]:
+        """As `numbers`, but a cell may also be a fraction, such as 1/3."""
+        if not self.holds(column, "/"):
+            return self.numbers(column)
+        below = self.numbers(
+            self.cut(column, f"{column}'s divisor", ("[^/]*/ ?(.*)", r"\1"), (".*", "1")), missing=True
+        )
+        self.refuse(below == 0, f"its {column} divides by 0")
+        values = self.numbers(self.cut(column, column, ("([^/]*?) ?/.*", r"\1"), otherwise=True)) / below
+        self.refuse(~np.isfinite(values), f"its {column} is not a finite number")
+        return values
 
     def numbers(self, column: str, *, missing: bool = False) -> NDArray[np.float64]:
         """Finite numbers, which may have a decimal comma or a percent sign.

@@ -20,13 +20,13 @@ from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.generic import difference
 from wmaudit.mdp.incumbent import against_incumbent
 from wmaudit.mdp.model import MDP
-from wmaudit.mdp.optimal import loss_record, optimal_record
+from wmaudit.mdp.optimal import best_of_list, loss_record, optimal_record
 from wmaudit.mdp.pacing import refuse_too_long
 from wmaudit.mdp.pair import Pair, with_shared_endings
 from wmaudit.mdp.pairing import pair_up
 from wmaudit.mdp.policy_sets import policy_set
-from wmaudit.mdp.readers import read_family, read_mdp
 from wmaudit.mdp.readers.distributions import read_start
+from wmaudit.mdp.sides import read_sides
 from wmaudit.report.report import Report
 from wmaudit.report.views.mdp.intervals import interval
 
@@ -52,12 +52,15 @@ def audit_mdp(
     time_limit: float = 10.0,
     seed: int = 0,
     progress: bool | None = None,
+    terminal: Any = None,
+    goal: Any = None,
+    reward: str | None = None,
 ) -> Report:
     """Find the pair of policies that two finite MDPs disagree about most, and bound all other pairs.
 
     Args:
         model, reference: an `MDP`, or anything that `wmaudit.mdp.read_mdp` reads. The model may be a family.
-        discount: from 0 to 1. It is 1 by default when there is a horizon.
+        discount: from 0 to 1. By default it is 1 with a horizon or a goal, or else the reference's own.
         horizon: a finite number of steps. Policies may then depend on the step.
         policies: "stationary", "deterministic", "non-stationary", "near-optimal=SLACK",
             "nearly-deterministic=PROBABILITY", "theta", "between=FILE", a `PolicyFamily`, or a list, mapping
@@ -72,13 +75,22 @@ def audit_mdp(
         time_limit: seconds for all solving and searching together.
         seed: the root of the search's random draws.
         progress: whether to show a bar. By default, only in a terminal or a notebook.
+        terminal: states in which the episode is over: their names or labels, a mask, or a file.
+        goal: states, given likewise. A policy's value is then its chance of reaching one.
+        reward: the reward model to use, where a file has several.
     """
+    given = dict(locals())
     tolerance = real("The tolerance", tolerance)
     time_limit = real("The time limit", time_limit)
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
     discounts = sorted({real("Each discount of the sweep", value, 0, 1) for value in sweep})
-    truth, members = read_mdp(reference, layout=layout), read_family(model, layout)
+    sides = read_sides(model, reference, given)
+    truth, members = sides.reference, sides.members
+    if sides.controllers:
+        policies, start = sides.controllers, None
+    if discount is None and horizon is None:
+        discount = truth.discount if goal is None else 1.0
     if discounts and len(members) > 1:
         raise InputError("A sweep is for one pair. Pick one model of the family, as in FILE#0.")
 
@@ -101,7 +113,7 @@ def audit_mdp(
     pairs = [paired(member, discount) for member in members.values()]
     own = pairs[0].reference.discount
     pairs += [paired(next(iter(members.values())), value) for value in discounts if value != own]
-    question = _Question(policies, incumbent, horizon, tolerance, seed)
+    question = _Question(policies, incumbent, horizon, tolerance, seed, bool(sides.controllers))
     decided = _decide_all(question, pairs, len(members), time_limit, progress)
 
     audited = decided[: len(members)]
@@ -125,6 +137,7 @@ def audit_mdp(
         "discount": own,
         "horizon": horizon,
         **shown.settings,
+        **sides.settings,
         "tolerance": tolerance,
         "start": pairs[at].start_source,
         "missing": missing,
@@ -153,6 +166,7 @@ class _Question:
     horizon: int | None
     tolerance: float
     seed: int
+    is_hidden: bool  # the policies do not see the state
 
 
 @dataclass(frozen=True)
@@ -244,7 +258,11 @@ def _decide(
         "distance_at": {"state": apart.state, "action": apart.action} if apart.distance else None,
         "generic_bound": bound,
         **results.horizon_records(apart, question.tolerance, gap.reference.spread),
-        "optimal": (optimal := optimal_record(gap, deadline.at_least(0.1))),
+        "optimal": (
+            optimal := best_of_list(gap)
+            if question.is_hidden
+            else optimal_record(gap, deadline.at_least(0.1))
+        ),
         "loss": (loss := loss_record(gap, optimal)),
         "witness": results.witness_record(gap.outcome.witness) if gap.outcome.witness else None,
         "certificate": certificate_of(gap, base),

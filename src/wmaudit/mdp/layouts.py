@@ -29,6 +29,7 @@ def from_layout(
     start: Any,
     labels: tuple[Any, Any],
     pairs: tuple[Any, Any],
+    terminal: Any = None,
 ) -> dict[str, Any]:
     if layout not in (None, "quantecon", "pymdptoolbox"):
         raise InputError(f"The layout is {_LAYOUTS}, not {layout!r}.")
@@ -46,6 +47,14 @@ def from_layout(
     row, successor = np.r_[entries.row, empty], np.r_[entries.col, np.zeros_like(empty)]
     reward = np.asarray(rows.rewards[row] if rows.rewards.ndim == 1 else rows.rewards[row, successor])
     kept = ~np.isin(row, row[reward == -np.inf])
+    if terminal is not None:
+        if (ends := as_floats(terminal, f"{name}: terminal")).shape != (len(states),) or not np.isin(
+            ends, (0, 1)
+        ).all():
+            raise InputError(
+                f"{name}: terminal must be true or false for each of the {len(states):,} states."
+            )
+        kept &= ends[rows.state[row]] == 0
     fields = from_transitions(
         name,
         states,

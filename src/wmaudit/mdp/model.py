@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,16 @@ from numpy.typing import ArrayLike
 
 from wmaudit.core.errors import InputError
 from wmaudit.mdp.layouts import from_layout
-from wmaudit.mdp.tables import LARGEST_REWARD, Floats, Kernel, Mask, as_floats
+from wmaudit.mdp.tables import LARGEST_REWARD, Floats, Indices, Kernel, Mask, as_floats
+
+
+@dataclass(frozen=True, eq=False)
+class Sensor:
+    """What a POMDP shows of the state that a step arrives in."""
+
+    observations: tuple[str, ...]
+    chances: Kernel  # a row for each state, which is seen at the start too
+    by_action: bool = False  # or row a * S + s, and nothing is seen at the start
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +39,12 @@ class MDP:
     rewards: Floats  # [S, A], expected
     available: Mask  # [S, A]; a state with no action is terminal
     start: Floats | None = None
+    # The rest is what some formats of file add.
+    discount: float | None = None
+    labels: dict[str, Indices] = field(default_factory=dict)  # of sets of states
+    reward_models: dict[str, Floats] | None = None  # until one of them is picked
+    sensor: Sensor | None = None
+    notes: tuple[str, ...] = ()
 
     @staticmethod
     def from_arrays(
@@ -42,15 +57,17 @@ class MDP:
         actions: Sequence[object] | None = None,
         state_indices: ArrayLike | None = None,
         action_indices: ArrayLike | None = None,
+        terminal: ArrayLike | None = None,
     ) -> MDP:
         """An MDP from dense or sparse arrays.
 
         The layout "quantecon" is (S, A, S), or one row a pair with `state_indices` and `action_indices`.
         The layout "pymdptoolbox" is (A, S, S), or a list of sparse matrices. It must be named only when
         S = A. Rewards are (S,), (S, A) or shaped like the transitions; -inf marks an action unavailable.
+        `terminal` has a truth value for each state. The rows of terminal states are not read.
         """
         labels, pairs = (states, actions), (state_indices, action_indices)
-        return MDP(**from_layout("arrays", transitions, rewards, layout, start, labels, pairs))
+        return MDP(**from_layout("arrays", transitions, rewards, layout, start, labels, pairs, terminal))
 
     def with_rewards(self, rewards: ArrayLike) -> MDP:
         """The same dynamics with other rewards, (S,) or (S, A): the other side of a reward-hacking audit."""
@@ -60,7 +77,7 @@ class MDP:
         table = np.where(self.available, table.reshape(len(self.states), -1), 0.0)
         if not (np.abs(table) <= LARGEST_REWARD).all():
             raise InputError("The rewards must be finite.")
-        return replace(self, name=f"{self.name} with other rewards", rewards=table)
+        return replace(self, name=f"{self.name} with other rewards", rewards=table, reward_models=None)
 
     def __repr__(self) -> str:
         return f"<wmaudit.mdp.MDP {self.name}: {len(self.states)} states, {len(self.actions)} actions>"

@@ -48,6 +48,28 @@ def optimal_record(gap: Gap, deadline: Deadline) -> dict[str, Any]:
     }
 
 
+def best_of_list(gap: Gap) -> dict[str, Any]:
+    """In place of `optimal_record`, where an optimal policy would see a state that is hidden."""
+    assert gap.valued
+    (real, promised), error = gap.valued.values.T, 2 * float(gap.valued.errors.max())
+    pick, tied = int(promised.argmax()), real[promised >= promised.max() - error]
+    record = {
+        "reference": real.max(),
+        "model": promised[pick],
+        "executed": real[pick],
+        "regret": real.max() - real[pick],
+    }
+    if not gap.valued.complete:
+        record = dict.fromkeys(record, math.nan)
+    return record | {
+        "executed_range": [tied.min(), tied.max()] if gap.valued.complete else [math.nan] * 2,
+        "error": error,
+        "bounds": {name: {"lower": value - error, "upper": value + error} for name, value in record.items()},
+        "reason": None if gap.valued.complete else "The time limit came before every policy was valued.",
+        "policy": gap.pair.tables(gap.valued.policy(pick)),
+    }
+
+
 def loss_record(gap: Gap, optimal: dict[str, Any]) -> dict[str, Any]:
     """What the model's pick from the policy set loses to the set's best."""
     if gap.policies.kind not in ("list", "segment", "family"):

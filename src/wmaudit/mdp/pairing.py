@@ -9,12 +9,16 @@ import numpy as np
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, listing
+from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.model import MDP
 from wmaudit.mdp.pair import MOST_ENTRIES, Pair
 from wmaudit.mdp.process import Process, inert_states
 from wmaudit.mdp.readers.distributions import read_start
 from wmaudit.mdp.solving import maximise
 from wmaudit.mdp.tables import Floats, Mask, check_size, kernel
+
+_DISCOUNTS = (0.99, 0.999, 0.9999, 0.99999, 0.999999)
+_ADVICE_SECONDS = 3.0
 
 MISSING = {"end": "end the episode", "stay": "stay where they are", "uniform": "lead to any state alike"}
 
@@ -71,7 +75,14 @@ def pair_up(
         processes[role] = Process(side.transitions, ending, rewards, available, first, discount, duration)
         if discount == 1 and horizon is None:
             processes[role] = _undiscounted(processes[role], role, states)
-    return Pair(processes["reference"], processes["model"], states, actions, source, (*notes, *note))
+    return Pair(
+        processes["reference"],
+        processes["model"],
+        states,
+        actions,
+        source,
+        tuple(dict.fromkeys((*reference.notes, *model.notes, *notes, *note))),
+    )
 
 
 def _relabelled(mdp: MDP, states: tuple[str, ...], actions: tuple[str, ...]) -> MDP:
@@ -157,7 +168,9 @@ def _start(
 
 def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Process:
     """Checks that every policy ends, and finds the longest expected time that this takes."""
-    process = process.ended_in(inert_states(process.transitions, process.rewards))
+    # Where nothing more can be earned, going on for ever is as good as ending.
+    paying = (process.available & (process.rewards != 0)).any(axis=1)
+    process = process.ended_in(~process.leading_to(paying))
     endless = np.ones(len(states), dtype=bool)
     while True:
         escapes = process.ending + process.expected((~endless).astype(float)) > 0
@@ -169,7 +182,8 @@ def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Proce
         trapped = [repr(states[state]) for state in np.flatnonzero(endless & process.reachable)]
         raise InputError(
             f"Discount 1 needs every policy to end, but in the {role} a policy can go on forever from "
-            f"state {listing(trapped, most=5)}. Use a discount below 1, or a finite horizon."
+            f"state {listing(trapped, most=5)}. A policy's value then jumps as it comes to loop for certain, so "
+            f"the gap cannot be bounded. {_nearest_discount(process)} Or give a finite --horizon."
         )
     process = replace(process.ended_in(endless), duration=1.0)
     with np.errstate(all="ignore"):
@@ -181,3 +195,21 @@ def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Proce
         )
     # With a duration of 1, the error is the residual r, and the true time T satisfies T <= computed + r T.
     return replace(process, duration=float(longest.values.max() / (1 - longest.error)))
+
+
+def _nearest_discount(process: Process) -> str:
+    """The first at which the optimal value has all but stopped changing."""
+    values, deadline = [], Deadline(_ADVICE_SECONDS)
+    for discount in _DISCOUNTS:
+        near = replace(process, discount=discount, duration=1 / (1 - discount), hints=set())
+        if not (best := maximise(near, near.rewards, deadline=deadline)).is_solved:
+            break
+        values.append(best.value)
+        if values[1:] and abs(values[-1] - values[-2]) <= 0.001 * abs(values[-1]):
+            return (
+                f"--discount {_DISCOUNTS[len(values) - 2]} answers nearly the same question: the best value is "
+                f"{values[-2]:.5g} there, and {values[-1]:.5g} with ten times the foresight."
+            )
+    if len(values) == len(_DISCOUNTS):
+        return "The best value grows without limit, so use a discount below 1, such as --discount 0.99."
+    return "Use a discount below 1. At --discount 0.9999, a reward keeps 99% of its worth for 100 steps."

@@ -73,14 +73,12 @@ class Process:
         return sparse.csr_array(weights @ self.transitions)
 
     def reached_by(self, policy: Floats) -> Mask:
-        states = len(self.start)
         if self.discount == 0 or self.start.all():
             return self.start > 0
-        graph = sparse.vstack([self.flow(policy), sparse.csr_array(self.start[None])], format="csr")
-        graph.resize(states + 1, states + 1)
-        reached = np.zeros(states + 1, dtype=bool)
-        reached[breadth_first_order(graph, states, return_predecessors=False)] = True
-        return reached[:states]
+        return _reached(self.flow(policy), self.start)
+
+    def leading_to(self, states: Mask) -> Mask:
+        return _reached(sparse.csr_array(self.flow(self.available.astype(float)).T), states.astype(float))
 
     def ended_in(self, states: Mask) -> "Process":
         """These states end the episode under every action."""
@@ -122,6 +120,14 @@ class Process:
         first = slice(states)
         tables = self.ending[first], self.rewards[first], self.available[first], self.start[first]
         return Process(transitions, *tables, discount, 1 / (1 - discount))
+
+
+def _reached(edges: Kernel, first: Floats) -> Mask:
+    graph, size = sparse.vstack([edges, sparse.csr_array(first[None])], format="csr"), len(first)
+    graph.resize(size + 1, size + 1)
+    reached = np.zeros(size + 1, dtype=bool)
+    reached[breadth_first_order(graph, size, return_predecessors=False)] = True
+    return reached[:size]
 
 
 def writable(array: NDArray[Any], kind: type) -> NDArray[Any]:

@@ -14,8 +14,8 @@ from wmaudit.mdp import recheck
 from wmaudit.mdp.pair import Pair, with_shared_endings
 from wmaudit.mdp.pairing import pair_up
 from wmaudit.mdp.process import Process
-from wmaudit.mdp.readers import read_family, read_mdp
 from wmaudit.mdp.recheck_bounds import Recheck
+from wmaudit.mdp.sides import read_sides
 from wmaudit.mdp.tables import Floats
 from wmaudit.report.report import Report
 
@@ -56,8 +56,8 @@ def verify_witness(report: Report | str | PathLike[str], *, model: Any, referenc
         raise InputError(
             f"Only an mdp report has a witness to verify, and this is a {stored['audit']} report."
         )
-    layout = stored["settings"].get("layout")
-    truth, members = read_mdp(reference, layout=layout), read_family(model, layout)
+    sides = read_sides(model, reference, stored["settings"] | {"start": None})
+    truth, members = sides.reference, sides.members
     member = next(iter(members.values())) if len(members) == 1 else members.get(str(stored.get("shown")))
     if member is None:
         raise InputError(f"{model} is a family. Pick the model that the report is about, as in FILE#0.")

@@ -34,7 +34,6 @@ class PlannerFigures(TypedDict):
 
 
 class PlannerResults(PlannerFigures):
-    real_episodes: NotRequired[int]
     checks: list[Any]
     noisy: bool
     has_unit: bool

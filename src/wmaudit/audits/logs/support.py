@@ -13,7 +13,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table
 from wmaudit.mdp.model import MDP
 from wmaudit.mdp.process import inert_states
-from wmaudit.mdp.readers import read_mdp
+from wmaudit.mdp.readers import is_no_table, read_mdp
 from wmaudit.mdp.tables import END, Kernel, Mask, from_transitions
 
 _COLUMNS = (("state", "idstatefrom"), ("next_state", "idstateto"), ("action", "idaction"))
@@ -27,7 +27,7 @@ class Support:
 
 def read_support(source: Any) -> MDP:
     """An MDP of which only the positive probabilities matter, and the states that are terminal."""
-    if not isinstance(source, str | PathLike) or not Path(source).is_file() or Path(source).suffix == ".npz":
+    if not isinstance(source, str | PathLike) or not Path(source).is_file() or is_no_table(str(source)):
         return read_mdp(source)
     table = Table(source, [name for names in _COLUMNS for name in names])
     columns = [table.require(*names) for names in _COLUMNS]

@@ -32,8 +32,9 @@ def report_of(collection: Collection) -> Report:
         *advice.of_audit(chosen.verdict, chosen),
     ]
     settings = results.settings_of(chosen.setup, chosen.planner, chosen.inference.tolerance)
+    spent = sum(map(results.real_episodes, assessments)) + (chosen.proof.episodes if chosen.proof else 0)
     told = chosen.verdict, remarks.of_summary(sentence, collection), steps, found
-    stored = stored_report("planner", *told, settings, with_reasons(measured))
+    stored = stored_report("planner", *told, settings, with_reasons({**measured, "real_episodes": spent}))
     return Report(with_repair(stored, chosen.repair, chosen.proof))
 
 

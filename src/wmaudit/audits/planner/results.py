@@ -86,8 +86,6 @@ def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> PlannerRe
         "noisy": inference.noisy,
         "error_rate": error_rate(setup.settings, len(inference.records)),
         "is_pending": collection.is_pending,
-        "real_episodes": sum(map(_real_episodes, assessments))
-        + (chosen.proof.episodes if chosen.proof else 0),
         "nested": chosen.planner.nested,
         "cache": cache if setup.reference.is_cached else None,
         **_measured(chosen),
@@ -100,7 +98,7 @@ def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> PlannerRe
     }
 
 
-def _real_episodes(assessment: Assessment) -> int:
+def real_episodes(assessment: Assessment) -> int:
     """Those of the cases: each plan, on each draw of the noise, and each whole episode."""
     records, loop, repeats = (
         assessment.inference.records,

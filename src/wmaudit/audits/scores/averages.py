@@ -14,7 +14,7 @@ _AVERAGE = re.compile(AVERAGE)
 
 
 def summing_up(texts: list[str], codes: Array, within: Array | None, scores: Scores) -> Flags:
-    """`within` holds each row's other label: its group if these are names, and its name if they are groups."""
+    """`within` holds each row's group if these labels are names, and its name if they are groups."""
     found = np.zeros(len(codes), bool)
     named = list(compress(count(), map(_AVERAGE.fullmatch, texts)))
     if not named:

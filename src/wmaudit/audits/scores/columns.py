@@ -179,7 +179,10 @@ def _averages(
     if not names and first not in scored and table.holds(first, f"^{vocabulary.AVERAGE}$"):
         names = _labels(table, first)
     for labels, other in (names, groups), (groups, names):
-        if labels and (own := summing_up(labels.texts, labels.codes, other and other.codes, real)).any():
+        if (
+            labels
+            and (own := summing_up(labels.texts, labels.codes, other.codes if other else None, real)).any()
+        ):
             left = [repr(labels.texts[code]) for code in np.unique(labels.codes[own])]
             notes.append(f"Left out, as summing up the other rows: {listing(left)}.")
             found |= own
@@ -321,7 +324,9 @@ def _sides(
         if own.spread is not None and se is None:
             se = cells.standard_errors(table, label, own.spread, n, reading.plus_minus)
             notes.append(f"The numbers after ± were read as {cells.PLUS_MINUS[reading.plus_minus or '']}.")
-        for column in columns if n is not None and own.trials is None else ():
+        for column in columns:
+            if n is None or own.trials is not None:
+                break
             if reading.counts or (
                 se is None and not bounds and cells.are_counts(column, estimates[column], n)
             ):

@@ -67,7 +67,7 @@ def rearranged(table: Table, wanted: Wanted) -> Rearranged | None:
 
 def joined(tables: Sequence[Table], wanted: Wanted) -> Rearranged:
     """The first table holds the model's scores, and the second the real ones."""
-    pieces, arguments = [], {}
+    pieces, arguments = [], dict[str, Any]()
     is_wide = not any(table.find(side) for table in tables for side in wanted.sides)
     for table, role, sides in zip(
         tables, ("model", "reference"), (wanted.models, wanted.references), strict=True
@@ -172,12 +172,11 @@ def _wide(
 
 def _stacked(table: Table, wanted: Wanted) -> Rearranged | None:
     columns = _named_columns(table)
-    for setting, cells in columns.items():
-        if set(map(key_of, set(cells))) >= set(map(key_of, wanted.sides)):
-            break
-    else:
+    sides = set(map(key_of, wanted.sides))
+    setting = next((name for name in columns if set(map(key_of, set(columns[name]))) >= sides), None)
+    if setting is None:
         return None
-    del columns[setting]
+    cells = columns.pop(setting)
     spellings, codes = np.unique(np.array(_filled(cells), object), return_inverse=True)
     says = np.array([key_of(each) for each in spellings])[codes]
     amounts = {role: wanted.amounts(table, role) for role in ("model", "reference")}
@@ -188,7 +187,8 @@ def _stacked(table: Table, wanted: Wanted) -> Rearranged | None:
     if not scored or (len(scored) > 1 and any(map(vocabulary.MEASURE.search, scored))):
         raise InputError(
             f"{table.name} says in {setting!r} which side a row is on, but not which of "
-            f"{listing([repr(name) for name in scored or columns], most=20)} is the score. Name it with --value."
+            f"{listing([repr(name) for name in scored or columns], most=20)} is the score. "
+            "Name it with --value."
         )
     if len(scored) == 1 and wanted.named("name"):  # a column of remarks must not keep two rows apart
         keys = {
@@ -210,10 +210,11 @@ def _stacked(table: Table, wanted: Wanted) -> Rearranged | None:
         )
         pieces.append(piece)
         arguments |= labels
-    note = f"The column {setting} says which side each row is on, and rows were matched by {listing(list(keys))}."
+    note = f"The column {setting} gives each row its side. Rows were matched by {listing(list(keys))}."
     if len(scored) == 1 and len(keys) > 1 and not wanted.named("name"):
         raise InputError(
-            f"{table.name} is stacked by {setting!r}. Say which of {listing(list(map(repr, keys)))} names the candidates (--name), and which the groups (--by)."
+            f"{table.name} is stacked by {setting!r}. Say which of {listing(list(map(repr, keys)))} names "
+            "the candidates (--name), and which the groups (--by)."
         )
     if len(scored) == 1 and keys and not wanted.named("name"):
         arguments["name"] = next(iter(keys))
@@ -235,8 +236,8 @@ def _melted(
     free = [name for name in free if name not in (*names, *groups) and not vocabulary.REPEAT.fullmatch(name)]
     if len(lacking) > 1 or (free and not (names or groups)):
         raise InputError(
-            f"{table.name} has a column for each of {listing(list(by_outer), 4)}. If its rows are the candidates, "
-            f"pass --name {(free or lacking)[0]!r}. If they are the tasks, pass --by with that instead."
+            f"{table.name} has a column for each of {listing(list(by_outer), 4)}. If its rows are the "
+            f"candidates, pass --name {(free or lacking)[0]!r}. If they are tasks, pass it as --by."
         )
     outer = lacking[0] if lacking else "group" if names else "candidate"
     if not lacking:
@@ -307,4 +308,8 @@ def holds_scores(cells: Array) -> bool:
 
 def _filled(cells: Iterable[str]) -> list[str]:
     """A label that spans several cells is written in the first."""
-    return list(accumulate(cells, lambda last, cell: cell or last))
+    return list(accumulate(list(cells), _or_last))
+
+
+def _or_last(last: str, cell: str) -> str:
+    return cell or last

@@ -7,16 +7,12 @@ from wmaudit.audits.scores import vocabulary
 from wmaudit.audits.scores.layouts import holds_scores
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, key_of
-from wmaudit.core.text import listing
 
 _MOST_SETTINGS = 12
 
 
 def ask_for_columns(tables: Sequence[Table]) -> InputError:
-    found = " ".join(
-        f"{table.name} has the columns {listing([repr(name[:60]) for name in dict.fromkeys(table.columns)], most=20)}."
-        for table in tables
-    )
+    found = " ".join(f"{table.name} has the columns {table.listed()}." for table in tables)
     asked = f"Name the model's scores and the real ones: --model and --reference. {found}"
     if not (flags := _flags(tables)):
         return InputError(asked)
@@ -46,8 +42,8 @@ def _flags(tables: Sequence[Table]) -> dict[str, str]:
         flags = {"model": plain[0], "reference": other[0]}
     for side, words in sides.items():
         for what, kind in ("trials", vocabulary.TRIALS), ("se", vocabulary.ERROR):
-            other = sides["reference" if side == "model" else "model"]
-            own = [name for name in scored if kind.search(name) and not other.search(name)]
+            others = sides["reference" if side == "model" else "model"]
+            own = [name for name in scored if kind.search(name) and not others.search(name)]
             for name in [name for name in own if side == "reference" or words.search(name)][:1]:
                 flags[f"{side}-{what}"] = name
     free = [name for name in labels if flags["model"] not in labels[name]]

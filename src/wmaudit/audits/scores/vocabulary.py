@@ -4,7 +4,10 @@ import re
 
 NAMES = ("name", "policy", "candidate", "checkpoint", "method", "agent", "algorithm")
 GROUPS = ("task", "env", "environment", "game", "dataset", "scene", "group")
-AVERAGE = r"(?i)[*_]*(average|avg|overall|aggregate|mean|median|total|sum|all)\.?( ?\(.*\)| (of|over|across) .*| tasks| score)?:?[*_]*"
+AVERAGE = (
+    r"(?i)[*_]*(average|avg|overall|aggregate|mean|median|total|sum|all)\.?"
+    r"( ?\(.*\)| (of|over|across) .*| tasks| score)?:?[*_]*"
+)
 
 
 def _words(*words: str) -> re.Pattern[str]:

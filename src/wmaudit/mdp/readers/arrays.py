@@ -1,9 +1,7 @@
 """An `.npz` file of arrays."""
 
-from zipfile import ZipFile
-
+from wmaudit.core.archives import read_arrays
 from wmaudit.core.errors import InputError
-from wmaudit.core.sizes import UNREADABLE, read_npy
 from wmaudit.core.text import listing
 from wmaudit.mdp.layouts import from_layout
 from wmaudit.mdp.model import MDP
@@ -17,22 +15,15 @@ _NPZ_NAMES = {
     "states": ("states",),
     "actions": ("actions",),
     "layout": ("layout",),
+    "terminal": ("terminal", "terminals", "terminal_mask", "is_terminal"),
 }
 
 
 def read_npz(path: str, layout: str | None) -> MDP:
-    try:
-        with ZipFile(path) as archive:
-            held = [name.removesuffix(".npy") for name in archive.namelist()]
-            arrays = {}
-            for role, known in _NPZ_NAMES.items():
-                for name in [name for name in known if f"{name}.npy" in archive.namelist()][:1]:
-                    with archive.open(f"{name}.npy") as file:
-                        arrays[role] = read_npy(file, f"{path}, {name}")
-    except InputError:
-        raise
-    except UNREADABLE as error:
-        raise InputError(f"Cannot read {path} as an .npz file of plain arrays: {error}") from None
+    held, found = read_arrays(path, {name for names in _NPZ_NAMES.values() for name in names}.__contains__)
+    arrays = {
+        role: found[name] for role, names in _NPZ_NAMES.items() for name in reversed(names) if name in found
+    }
     for role in ("transitions", "rewards"):
         if role not in arrays:
             raise InputError(f"{path} has no array named {role!r}. It holds {listing(held) or 'nothing'}.")
@@ -44,5 +35,6 @@ def read_npz(path: str, layout: str | None) -> MDP:
         arrays.get("start"),
         (arrays.get("states"), arrays.get("actions")),
         (arrays.get("state_indices"), arrays.get("action_indices")),
+        arrays.get("terminal"),
     )
     return MDP(**fields)

@@ -22,7 +22,7 @@ def read_start(source: Any, states: Sequence[str]) -> Floats:
         what = f"{table.name}: the start distribution"
         source = np.bincount(_column(table, _STATE, states), _probabilities(table), len(states))
     elif isinstance(source, Mapping):
-        where = _positions([plain_label(str(key)) for key in source], states, what, "state")
+        where = positions_among([plain_label(str(key)) for key in source], states, what, "state")
         source = np.bincount(where, as_floats(list(source.values()), what), len(states))
     return distribution(source, len(states), what)
 
@@ -96,7 +96,7 @@ class PolicyReader:
 
 
 def _probabilities(table: Table) -> Floats:
-    probability = table.numbers(table.require("probability"))
+    probability = table.ratios(table.require("probability"))
     for row in np.flatnonzero(probability < 0)[:1]:
         raise table.error(row, "its probability is negative")
     return probability
@@ -104,10 +104,10 @@ def _probabilities(table: Table) -> Floats:
 
 def _column(table: Table, names: tuple[str, ...], known: Sequence[str]) -> Indices:
     labels, (codes,) = table.labels(table.require(*names))
-    return _positions(labels, known, table.name, names[0])[codes]
+    return positions_among(labels, known, table.name, names[0])[codes]
 
 
-def _positions(labels: Sequence[str], known: Sequence[str], what: str, noun: str) -> Indices:
+def positions_among(labels: Sequence[str], known: Sequence[str], what: str, noun: str) -> Indices:
     position = {label: index for index, label in enumerate(known)}
     if unknown := [repr(label) for label in labels if label not in position]:
         raise InputError(

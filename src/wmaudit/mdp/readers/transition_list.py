@@ -21,7 +21,7 @@ _TERMINATED = ("terminated", "done")
 def read_transition_list(path: str, member: str | None = None) -> dict[str, MDP]:
     table = Table(path, chain(_STATE, _ACTION, _NEXT_STATE, ["probability", "reward"]))
     columns = [table.require(*names) for names in (_STATE, _NEXT_STATE, _ACTION, ["probability"], ["reward"])]
-    probability, reward = table.numbers(columns[3]), table.numbers(columns[4])
+    probability, reward = table.ratios(columns[3]), table.ratios(columns[4])
     for row in np.flatnonzero(probability < 0)[:1]:
         raise table.error(row, "its probability is negative")
     states, (state, successor) = table.labels(columns[0], columns[1])

@@ -1,0 +1,265 @@
+"""Storm's DRN files and PRISM's explicit ones. Both list each state's choices, and label some states."""
+
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from wmaudit.core.errors import InputError
+from wmaudit.mdp.model import MDP, Sensor
+from wmaudit.mdp.readers.lines import Lines
+from wmaudit.mdp.tables import Floats, check_size, from_transitions
+
+_STATE = re.compile(r"state\s+(\S+)\s*(?:\{(\S+)\})?\s*(?:\[(.*?)\])?(.*)")
+_ACTION = re.compile(r"action\s+([^[]*?)\s*(?:\[(.*)\])?")
+_LABEL = re.compile(r'"([^"]*)"|(\S+)')
+_UNNAMED = ("", "__NOLABEL__")
+
+
+class _Choices:
+    def __init__(self, path: str, states: int) -> None:
+        self.path, self.states = path, states
+        self.state, self.action = array("q"), array("q")  # of each choice
+        self.choice, self.successor, self.probability = array("q"), array("q"), array("d")
+        self.labels: dict[str, list[int]] = defaultdict(list)
+        self._actions: dict[str, int] = {}
+        self._taken: dict[str, int] = {}  # how often each name occurs in the state at hand
+
+    def begin(self, state: int, name: str) -> None:
+        """A choice without a name goes by its place. A name that a state repeats gets a number."""
+        if not self.state or state != self.state[-1]:
+            self._taken = {}
+        name = str(sum(self._taken.values())) if name in _UNNAMED else name
+        self._taken[name] = times = self._taken.get(name, 0) + 1
+        self.state.append(state)
+        self.action.append(
+            self._actions.setdefault(name if times == 1 else f"{name} #{times}", len(self._actions))
+        )
+
+    def add(self, successor: int, probability: float) -> None:
+        self.choice.append(len(self.state) - 1)
+        self.successor.append(successor)
+        self.probability.append(probability)
+
+    def mdp(self, rewards: dict[str, Floats], sensor: Sensor | None = None) -> MDP:
+        """`rewards` holds each reward model's expected reward for each choice."""
+        choice, state, action = (np.asarray(each) for each in (self.choice, self.state, self.action))
+        for empty in np.flatnonzero(np.bincount(choice, minlength=len(state)) == 0)[:1]:
+            raise InputError(f"{self.path}: a choice of state {state[empty]} has no transitions.")
+        check_size(self.path, self.states, len(self._actions) * max(len(rewards), 1))
+        fields = from_transitions(
+            self.path,
+            list(map(str, range(self.states))),
+            list(self._actions),
+            state=state[choice],
+            action=action[choice],
+            successor=np.asarray(self.successor),
+            probability=np.asarray(self.probability),
+            reward=np.zeros(len(choice)),
+        )
+        tables = {name: np.zeros_like(fields["rewards"]) for name in rewards}
+        for name, table in tables.items():
+            table[state, action] = rewards[name]
+        first, notes = np.unique(self.labels.get("init", [])).astype(int), ()
+        start = np.bincount(first, minlength=self.states) / len(first) if len(first) else None
+        if len(first) > 1:
+            notes = (
+                f"{self.path} has {len(first):,} initial states, and episodes start uniformly over them.",
+            )
+        labels = {name: np.array(states) for name, states in self.labels.items()}
+        return MDP(**fields, start=start, labels=labels, reward_models=tables, sensor=sensor, notes=notes)
+
+
+def read_drn(path: str) -> MDP:
+    lines = Lines(path, "//")
+    head = _drn_head(lines, body := iter(lines))
+    names = " ".join(head.get("reward_models", ())).split()
+    choices = _Choices(path, lines.whole(" ".join(head.get("nr_states", ()))))
+    state, own, paid, seen = -1, list[float](), list[list[float]](), list[int]()
+
+    def amounts(text: str | None) -> list[float]:
+        found = [lines.real(each) for each in text.split(",")] if text else [0.0] * len(names)
+        if not names and state == 0 and len(found) == 1:
+            names.append("")  # Storm's default reward model has no name
+        if len(found) != len(names):
+            raise lines.error(f"it has {len(found)} rewards, and the file declares {len(names)}")
+        return found
+
+    for line in body:
+        if line[0].isdigit() and choices.state and choices.state[-1] == state:
+            successor, _, probability = line.partition(":")
+            choices.add(lines.whole(successor.rstrip(), choices.states), lines.real(probability))
+        elif found := _STATE.fullmatch(line):
+            if (state := state + 1) != lines.whole(found[1], choices.states):
+                raise lines.error(f"state {state} must come next")
+            own = amounts(found[3])
+            seen += [lines.whole(found[2])] if found[2] else []
+            for quoted, bare in _LABEL.findall(found[4]):
+                choices.labels[quoted or bare].append(state)
+        elif state >= 0 and len(line) < 2000 and (found := _ACTION.fullmatch(line)):
+            choices.begin(state, found[1])
+            more = amounts(found[2])
+            paid.append([sum(each) for each in zip(own or [0.0] * len(more), more, strict=True)])
+        else:
+            raise lines.error("it is no state, no action of a state and no transition of an action")
+    _require_count(path, "states", state + 1, choices.states)
+    for declared in head.get("nr_choices", ()):
+        _require_count(path, "choices", len(paid), lines.whole(declared, 10**11))
+    if len({len(each) for each in paid}) > 1:
+        raise InputError(f"{path} has rewards for some choices and not for others.")
+    sensor = None
+    if head["type"] == ["POMDP"]:
+        _require_count(path, "observations of states", len(seen), choices.states)
+        kinds, shown = np.unique(seen, return_inverse=True)
+        sensor = Sensor(
+            tuple(map(str, kinds)), sparse.csr_array((np.ones(len(seen)), (np.arange(len(seen)), shown)))
+        )
+    table = np.array(paid).reshape(len(paid), len(names))
+    return choices.mdp(dict(zip(names, table.T, strict=True)), sensor)
+
+
+def _drn_head(lines: Lines, body: Iterator[str]) -> dict[str, list[str]]:
+    head: dict[str, list[str]] = {}
+    for line in body:
+        if line == "@model":
+            break
+        if line.startswith("@"):
+            key, _, value = line[1:].partition(":")
+            head[key.strip()] = value.split()
+        elif head:
+            head[next(reversed(head))].append(line)
+    else:
+        raise InputError(f"{lines.path} has no line @model, so it is no DRN file.")
+    if head.get("type") not in (["MDP"], ["DTMC"], ["POMDP"]):
+        kind = " ".join(head.get("type", ())) or "not given"
+        raise InputError(f"The type of {lines.path} is {kind[:40]}. Only an MDP, a DTMC or a POMDP is read.")
+    if head.get("parameters") or head.get("placeholders"):
+        raise InputError(f"{lines.path} has parameters. Give them values in Storm, and export it again.")
+    if "nr_states" not in head:
+        raise InputError(f"{lines.path} has no line @nr_states.")
+    return head
+
+
+def read_explicit(path: str) -> MDP:
+    """A .tra file, with any .lab, .srew and .trew of the same name beside it."""
+    lines = Lines(path, "#")
+    head = next(body := iter(lines), "").split()
+    if not (len(head) in (2, 3) or [word.lower() for word in head] in (["mdp"], ["dtmc"])):
+        raise lines.error("it must give the numbers of states, choices and transitions of an MDP or a DTMC")
+    has_choices = len(head) == 3 or head[0].lower() == "mdp"
+    declared = [lines.whole(word, 10**11) for word in head] if head[1:] else []
+    choices, last, places = _Choices(path, lines.whole(head[0] if declared else "10000000")), (-1, -1), {}
+    for line in body:
+        key, value, name = _entry(lines, line, has_choices, choices.states)
+        if key[:2] != last:
+            if key[:2] < last:
+                raise lines.error("the lines must be in order of state, and then of choice")
+            choices.begin(key[0], name)
+            places[last := key[:2]] = len(places)
+        choices.add(key[2], value)
+    if not places:
+        raise InputError(f"{path} has no transitions.")
+    if declared:
+        _require_count(path, "transitions", len(choices.choice), declared[-1])
+    else:
+        choices.states = max(last[0], max(choices.successor)) + 1
+    beside = {kind: _beside(path, kind) for kind in (".lab", ".srew", ".trew")}
+    if beside[".lab"]:
+        _read_labels(beside[".lab"], choices)
+    paid = np.zeros(len(places))
+    if lines_of := beside[".srew"]:
+        paid += _state_rewards(lines_of, choices.states, bool(declared))[np.asarray(choices.state)]
+    if lines_of := beside[".trew"]:
+        paid += _transition_rewards(lines_of, choices, places, has_choices, bool(declared))
+    return choices.mdp({"": paid} if beside[".srew"] or beside[".trew"] else {})
+
+
+def _beside(path: str, suffix: str) -> Lines | None:
+    plain = Path(path.removesuffix(".gz")).with_suffix(suffix)
+    return next(
+        (
+            Lines(name, "#" * (suffix != ".lab") or "# ")
+            for name in (str(plain), f"{plain}.gz")
+            if Path(name).is_file()
+        ),
+        None,
+    )
+
+
+def _entry(
+    lines: Lines, line: str, has_choices: bool, states: int
+) -> tuple[tuple[int, int, int], float, str]:
+    """(state, choice, successor), the number, and the action's name."""
+    words = line.split()
+    words[1:1] = [] if has_choices else ["0"]
+    if len(words) not in (4, 5):
+        raise lines.error(f"it must give a state, {'a choice, ' * has_choices}a successor and a number")
+    key = lines.whole(words[0], states), lines.whole(words[1]), lines.whole(words[2], states)
+    return key, lines.real(words[3]), words[4] if words[4:] and has_choices else ""
+
+
+def _counted(lines: Lines, has_head: bool) -> Iterator[str]:
+    """The lines under a head that ends with their number."""
+    body, found = iter(lines), 0
+    declared = lines.whole(next(body, "0").split()[-1], 10**11) if has_head else None
+    for line in body:
+        found += 1
+        yield line
+    _require_count(lines.path, "rewards", found, found if declared is None else declared)
+
+
+def _state_rewards(lines: Lines, states: int, has_head: bool) -> Floats:
+    rewards = np.zeros(states)
+    for line in _counted(lines, has_head):
+        state, *reward = line.split()
+        rewards[lines.whole(state, states)] = lines.real(" ".join(reward))
+    return rewards
+
+
+def _transition_rewards(
+    lines: Lines, choices: _Choices, places: dict[tuple[int, int], int], has_choices: bool, has_head: bool
+) -> Floats:
+    choice, successor, reward = array("q"), array("q"), array("d")
+    for line in _counted(lines, has_head):
+        key, value, _ = _entry(lines, line, has_choices, choices.states)
+        if key[:2] not in places:
+            raise lines.error(f"{choices.path} has no such choice")
+        choice.append(places[key[:2]])
+        successor.append(key[2])
+        reward.append(value)
+    paid, chances = (
+        sparse.csr_array(
+            (np.asarray(values), (np.asarray(rows), np.asarray(columns))), shape=(len(places), choices.states)
+        )
+        for values, rows, columns in (
+            (reward, choice, successor),
+            (choices.probability, choices.choice, choices.successor),
+        )
+    )
+    return np.asarray((paid * chances).sum(axis=1))
+
+
+def _read_labels(lines: Lines, choices: _Choices) -> None:
+    """PRISM numbers the labels in its first line, and Storm declares them by name."""
+    first = next(body := iter(lines), "")
+    names = dict(re.findall(r'(\d+)="([^"]*)"', first))
+    if first == "#DECLARATION":
+        names = {name: name for line in iter(lambda: next(body, "#END"), "#END") for name in line.split()}
+    choices.labels.update({name: [] for name in names.values()})
+    for line in body:
+        state, *own = line.replace(":", " ", 1).split() or [""]
+        for label in own:
+            if label not in names:
+                raise lines.error(f"the label {label[:40]} is not declared")
+            choices.labels[names[label]].append(lines.whole(state, choices.states))
+
+
+def _require_count(path: str, noun: str, found: int, declared: int) -> None:
+    if found != declared:
+        raise InputError(
+            f"{path} declares {declared:,} {noun} and has {found:,}. It may have been cut short."
+        )
