@@ -1,12 +1,14 @@
 """`wmaudit logs`."""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from wmaudit.cli.flags import SeedFlag, number_list
 from wmaudit.cli.output import Output, with_output_flags
+from wmaudit.core.errors import InputError
 
 
 def _text(metavar: str, help: str) -> typer.models.OptionInfo:
@@ -20,10 +22,12 @@ def logs(
         str,
         typer.Argument(
             metavar="LOG",
-            help="A table of episode,state,action,reward,next_state,terminated, or a local Minari data set.",
+            help="Steps with their state, action and reward: a table, NPZ, HDF5 or a local Minari data set.",
         ),
     ],
-    discount: Annotated[float, typer.Option(help="From 0 to 1. A discount of 1 needs --return-range.")],
+    discount: Annotated[
+        float | None, typer.Option(help="Required. From 0 to 1, where 1 needs --return-range.")
+    ] = None,
     reward_range: Annotated[str | None, _text("LOW,HIGH", "Holds every possible reward.")] = None,
     states: Annotated[
         int | None, typer.Option(metavar="N", help="How many states there are, seen or not.")
@@ -55,11 +59,23 @@ def logs(
     ] = 0.0,
     confidence: Annotated[float, typer.Option(help="For all bounds of the report together.")] = 0.95,
     seed: SeedFlag = 0,
+    columns: Annotated[
+        str | None, _text("ROLE=NAME,...", "The log's own names, as in state=s,next_state=sp.")
+    ] = None,
+    done: Annotated[str | None, _text("ending|time-limit", "What a lone column `done` marks.")] = None,
     *,
     output: Output,
 ) -> None:
     """Find what logged transitions guarantee, and the policy that keeps the guarantee."""
+    if discount is None:
+        raise InputError(f"Give the task's --discount. {_advice(log, columns)}".strip())
     output.audit("logs", locals(), partial(_ranges, reward_range=reward_range, return_range=return_range))
+
+
+def _advice(log: str, columns: str | None) -> str:
+    from wmaudit.audits.logs.columns import advice
+
+    return advice(log, columns) if Path(log).is_file() else ""
 
 
 def _ranges(**texts: str | None) -> dict[str, Any]:

@@ -54,14 +54,15 @@ class Table:
         sheet: str | None = None,
         may_be_empty: bool = False,
         made_from: str | None = None,
+        has_own_rows: bool = False,
         is_open: bool = False,
     ) -> None:
-        """`made_from` names the file that was rearranged into these columns, whose rows are not its own.
+        """`made_from` names the file that gave these columns. Its rows differ, unless `has_own_rows`.
 
         `is_open`: the layout is yet unknown, so every column of a frame is kept, and those with no name.
         """
         self.name = made_from or (str(source) if isinstance(source, str | PathLike) else "The table")
-        self._has_own_rows, self._is_open = not made_from, is_open
+        self._has_own_rows, self._is_open = has_own_rows or not made_from, is_open
         self.above: list[str] = []  # the row over the header
         self._parts: dict[str, str] = {}  # columns that are cut out of the cells of others
         self._expected = {key_of(name) for name in expected} - {""}

@@ -1,6 +1,6 @@
 """Two POMDPs as two MDPs, on which each finite-state controller is a stationary policy.
 
-A state is the hidden state, the last observation and the controller's node. An action also sets the next node.
+A state is the hidden state, the last observation and the controller's node. An action sets the next node.
 """
 
 import math
@@ -28,7 +28,7 @@ _MOST_ENTRIES = 20_000_000
 _NOTHING = "(start)"  # what is seen before the first action
 _COLUMNS = ("node", "action", "observation", "next_node")
 _NOTE = (
-    "These are POMDPs. Each state of this report is a hidden state with the last observation, and any memory. "
+    "These are POMDPs. A state here is a hidden state with the last observation, and any memory. "
     "The policies do not see the hidden state, and nothing is claimed for policies outside the list."
 )
 
@@ -157,7 +157,7 @@ def _controllers(
     if not 0 < (total := math.prod(map(len, options))) <= MOST_MEMORYLESS:
         amount = f"over {MOST_MEMORYLESS:,}" if total else "no"
         raise InputError(
-            f"These POMDPs have {amount} deterministic memoryless policies. Give the controllers that matter with "
+            f"These POMDPs have {amount} deterministic memoryless policies. Give the controllers with "
             f"--policies, as a file of policy,{','.join(_COLUMNS)}."
         )
     open_ = [at for at, each in enumerate(options) if len(each) > 1] or [0]
@@ -182,7 +182,7 @@ def _read(source: Any, actions: Sequence[str], seen: list[str]) -> dict[str, _Co
     )
     controllers = {}
     for number, name in enumerate(names):
-        rows = np.flatnonzero(which == number)
+        rows = np.flatnonzero(which == number).tolist()
         places = {
             code: at for at, code in enumerate(dict.fromkeys(node[rows].tolist()))
         }  # the first row's begins
@@ -199,7 +199,7 @@ def _read(source: Any, actions: Sequence[str], seen: list[str]) -> dict[str, _Co
             leads[:, -1] = 0
         if lacking := [seen[at] for at in np.flatnonzero((leads < 0).any(axis=0))]:
             raise InputError(
-                f"{table.name}: a node of {name!r} has no row for {listing(lacking)}. A * stands for any other."
+                f"{table.name}: a node of {name!r} has no row for {listing(lacking)}. A * means any."
             )
         controllers[name] = _Controller(acts[leads], leads)
     return controllers

@@ -80,7 +80,7 @@ def _paying(mdp: MDP, reward: str | None) -> MDP:
         rewards = models.get(reward or "", next(iter(models.values())))
         return replace(mdp.with_rewards(rewards), name=mdp.name)
     labels = listing([repr(label) for label in mdp.labels], most=12) or "none"
-    goal = f"for the chance of reaching some states, name them or their label with --goal. Its labels are {labels}."
+    goal = f"for the chance of reaching some states, name them with --goal. Its labels are {labels}."
     if not models:
         raise InputError(f"{mdp.name} has no rewards. To ask {goal}")
     raise InputError(
@@ -93,7 +93,8 @@ def _among(mdp: MDP, names: list[str]) -> Mask:
     for name in names:
         if name not in mdp.labels and name not in place:
             raise InputError(
-                f"{mdp.name} has no state or label {name!r}. It has {listing([*mdp.labels, *mdp.states], most=12)}."
+                f"{mdp.name} has no state or label {name!r}. It has "
+                f"{listing([*mdp.labels, *mdp.states], most=12)}."
             )
         found[np.asarray(mdp.labels[name], int) if name in mdp.labels else place[name]] = True
     return found

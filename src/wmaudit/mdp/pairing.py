@@ -182,8 +182,8 @@ def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Proce
         trapped = [repr(states[state]) for state in np.flatnonzero(endless & process.reachable)]
         raise InputError(
             f"Discount 1 needs every policy to end, but in the {role} a policy can go on forever from "
-            f"state {listing(trapped, most=5)}. A policy's value then jumps as it comes to loop for certain, so "
-            f"the gap cannot be bounded. {_nearest_discount(process)} Or give a finite --horizon."
+            f"state {listing(trapped, most=5)}. A value then jumps as a policy comes to loop for certain, "
+            f"so the gap cannot be bounded. {_nearest_discount(process)} Or give a finite --horizon."
         )
     process = replace(process.ended_in(endless), duration=1.0)
     with np.errstate(all="ignore"):
@@ -207,8 +207,8 @@ def _nearest_discount(process: Process) -> str:
         values.append(best.value)
         if values[1:] and abs(values[-1] - values[-2]) <= 0.001 * abs(values[-1]):
             return (
-                f"--discount {_DISCOUNTS[len(values) - 2]} answers nearly the same question: the best value is "
-                f"{values[-2]:.5g} there, and {values[-1]:.5g} with ten times the foresight."
+                f"--discount {_DISCOUNTS[len(values) - 2]} answers nearly the same question: the best value "
+                f"is {values[-2]:.5g} there, and {values[-1]:.5g} with ten times the foresight."
             )
     if len(values) == len(_DISCOUNTS):
         return "The best value grows without limit, so use a discount below 1, such as --discount 0.99."

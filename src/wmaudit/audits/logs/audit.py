@@ -1,11 +1,12 @@
 """`audit_logs`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 from wmaudit.audits.logs.judging import Judgement
+from wmaudit.audits.logs.needs import more_needed
 from wmaudit.audits.logs.problem import pose
 from wmaudit.audits.logs.results import results
 from wmaudit.audits.logs.settings import Settings
@@ -34,6 +35,8 @@ def audit_logs(
     confidence: float = 0.95,
     seed: int = 0,
     progress: bool | None = None,
+    columns: Mapping[str, str] | str | None = None,
+    done: Literal["ending", "time-limit"] | None = None,
 ) -> Report:
     """Find what logged transitions guarantee without a simulator, and the policy that keeps the guarantee.
 
@@ -55,6 +58,8 @@ def audit_logs(
         confidence: It holds for all bounds of the report together.
         seed: The root of the random draws, in cross-validation and replay.
         progress: Whether to show a bar. By default, only in a terminal or a notebook.
+        columns: The log's own names, such as `{"state": "s", "next_state": "sp"}`.
+        done: What a lone column `done` marks: the task's own ending, or a time limit.
     """
     ranges: list[Any] = [reward_range, return_range]
     checked = Settings(discount, ranges[0], states, ranges[1], bool(independent), tolerance, confidence, seed)
@@ -68,11 +73,14 @@ def audit_logs(
     }
     with progress_bar(progress) as bar, compiling_noted(bar.console):
         stage = bar.add_task("Reading the log", total=3)
-        problem = pose(log, checked, given)
+        problem = pose(log, checked, given, mapped=columns, done=done)
         bar.update(stage, advance=1, description="Bounding the policies")
         judgement = Judgement(problem)
         bar.update(stage, advance=1, description="Ranking them")
         found = results(judgement)
+        verdict = _verdict(found, checked.tolerance)
+        is_short = verdict == "inconclusive" and not found["undeclared"] and "conflict" not in found["doubts"]
+        found["more_needed"] = more_needed(judgement) if is_short else None
         bar.update(stage, visible=False)
 
     name = problem.log.name
@@ -81,16 +89,21 @@ def audit_logs(
         **asdict(problem.settings),
         **{key: _described(each) for key, each in given.items()},
     }
-    verdict, wording = _verdict(found, checked.tolerance), Wording(found, settings)
+    wording = Wording(found, settings)
+    assumed = [
+        {"name": key, "basis": "assumed", "statement": text} for key, text in problem.log.assumed.items()
+    ]
     return Report(
         stored_report(
             audit="logs",
             verdict=verdict,
-            summary=wording.summary(verdict),
+            summary=" ".join(
+                [wording.summary(verdict), *filter(None, [problem.log.assumed.get("terminal")])]
+            ),
             next_steps=wording.next_steps(verdict),
             findings=wording.findings(),
             settings=settings,
-            results={"assumptions": wording.assumptions(), **found},
+            results={"assumptions": [*assumed, *wording.assumptions()], **found},
         )
     )
 

@@ -16,6 +16,7 @@ from wmaudit.mdp.tables import as_floats
 
 Labels = tuple[Sequence[str], Sequence[str]]  # of states, and of actions
 
+_MOST_FILLED = 50_000  # pairs. Beyond that, states that nothing names cost nothing.
 _MOST_ACTIONS = 10_000
 _NAMES = (("state", "idstate"), ("action", "idaction"))
 
@@ -39,12 +40,12 @@ def named_by(source: Any, log: Log) -> Labels:
 
 
 def with_all_labels(log: Log, others: Iterable[Labels], declared: int | None) -> Log:
-    """The log over every label. Where states are numbered, those that nothing names get their numbers too."""
+    """The log over every label. Where a few states are numbered, those that nothing names get numbers too."""
     more_states, more_actions = zip(((), ()), *others, strict=True)
     named = [label for labels in more_states for label in labels]
     states = ordered_labels([*log.states, *named])
     actions = ordered_labels([*log.actions, *(label for labels in more_actions for label in labels)])
-    if (size := declared or len(states)) * len(actions) > MOST_PAIRS:
+    if (size := len(states)) * len(actions) > MOST_PAIRS:
         raise InputError(
             f"{log.name} has {size:,} states and {len(actions):,} actions. The limit is {MOST_PAIRS:,} pairs."
         )
@@ -58,7 +59,9 @@ def with_all_labels(log: Log, others: Iterable[Labels], declared: int | None) ->
                 f"{log.name} has {len(needed):,} states{besides} ({listing(needed)}), "
                 f"and --states is {declared:,}."
             )
-        states = _numbered(needed, declared, first=int("0" not in kept and str(declared) in states)) or (
+        is_filled = declared * len(actions) <= min(max(_MOST_FILLED, 2 * size * len(actions)), MOST_PAIRS)
+        first = int("0" not in kept and str(declared) in states)
+        states = (is_filled and _numbered(needed, declared, first)) or (
             states if len(states) <= declared else needed
         )
     return log.relabelled(tuple(states), tuple(actions))

@@ -1,7 +1,7 @@
 """A log as arrays, with its episodes in order."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,7 @@ class Log:
     successor: Array  # END where the episode terminated
     first: Mask | None = None  # each episode's first row; None if the rows do not form episodes
     declared_states: int | None = None  # by the source itself
+    assumed: dict[str, str] = field(default_factory=dict)  # in reading it
 
     @property
     def rows(self) -> int:
@@ -60,6 +61,11 @@ class Log:
         seen[self.state] = seen[self.successor] = True
         return seen[:-1]
 
+    def only(self, rows: Array) -> "Log":
+        return replace(
+            self, **{name: getattr(self, name)[rows] for name in ("state", "action", "reward", "successor")}
+        )
+
     def relabelled(self, states: tuple[str, ...], actions: tuple[str, ...]) -> "Log":
         state, action = positions(self.states, states), positions(self.actions, actions)
         return replace(
@@ -85,8 +91,7 @@ def in_episodes(log: Log, episode: Array, step: Floats | None, blame: Blame) -> 
     elif (episode[1:] < episode[:-1]).any():
         order = np.argsort(episode, kind="stable")
     if order is not None:
-        columns = {name: getattr(log, name)[order] for name in ("state", "action", "reward", "successor")}
-        log, episode = replace(log, **columns), episode[order]
+        log, episode = log.only(order), episode[order]
     continues = episode[1:] == episode[:-1]
     for at in np.flatnonzero(continues & (log.successor[:-1] != log.state[1:]))[:1]:
         before = log.successor[at]

@@ -1,6 +1,6 @@
 """The MDPs, start distributions and logging policies that the log does not rule out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -25,8 +25,11 @@ class Plausible:
     logging_policy: Rows  # a row for each state; the targets are pairs
 
 
-def plausible(problem: Problem) -> Plausible:
+def plausible(problem: Problem, times: int = 1, known: Plausible | None = None) -> Plausible:
+    """With the log's own sets as `known`, those that a like log of `times` the size would give."""
     log, tally, alpha = problem.log, problem.tally, problem.settings.alpha
+    if known:
+        tally = replace(tally, outcomes=tally.outcomes * times, reward_sums=tally.reward_sums * times)
     # The j-th action to be tried in a state gets 1 / (j (j + 1)) of that state's share, so the number of
     # actions need not be declared. No pair's share is less than that of its state's last.
     tried = np.maximum((tally.visits > 0).sum(axis=1), 1.0)
@@ -46,15 +49,20 @@ def plausible(problem: Problem) -> Plausible:
 
     low, high = problem.reward_range
     levels = alpha("rewards") / 2 * share
-    rewards = (
-        intervals.mean_floors(log.reward, log.pair, low, levels, _REWARD_KNOTS),
-        -intervals.mean_floors(-log.reward, log.pair, -high, levels, _REWARD_KNOTS),
-    )
+    if known:
+        mean = (tally.reward_sums / np.maximum(tally.visits, 1)).ravel()
+        kept = np.where(tally.visits.ravel() > 0, times**-0.5, 1.0)
+        rewards = mean + kept * (known.rewards[0] - mean), mean + kept * (known.rewards[1] - mean)
+    else:
+        rewards = (
+            intervals.mean_floors(log.reward, log.pair, low, levels, _REWARD_KNOTS),
+            -intervals.mean_floors(-log.reward, log.pair, -high, levels, _REWARD_KNOTS),
+        )
 
     if problem.given_start is None:
         half = np.array([alpha("start") / 2])
         start = _estimated(
-            sparse.csr_array(problem.start_counts[None]), np.array([problem.states]), half, half
+            sparse.csr_array(times * problem.start_counts[None]), np.array([problem.states]), half, half
         )
     else:
         start = exactly(problem.given_start[None])

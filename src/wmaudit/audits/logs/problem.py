@@ -98,14 +98,14 @@ class Problem:
         return self.tally.fitted(self.start, self.settings.discount)
 
 
-def pose(source: Any, settings: Settings, given: Mapping[str, Any]) -> Problem:
+def pose(source: Any, settings: Settings, given: Mapping[str, Any], **reading: Any) -> Problem:
     """`given` holds the model, reference, support, start, incumbent and policies, or None for each."""
     mdps = {
         role: (read_support if role == "support" else read_mdp)(given[role])
         for role in ("model", "reference", "support")
         if given[role] is not None
     }
-    log = read_log(source, states=settings.states, start_given=given["start"] is not None)
+    log = read_log(source, states=settings.states, start_given=given["start"] is not None, **reading)
     for role, mdp in mdps.items():
         _check_labels(role, mdp, log)
     declared = settings.states or log.declared_states

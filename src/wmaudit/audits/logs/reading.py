@@ -1,52 +1,53 @@
 """Logs from tables and arrays."""
 
 import re
-from collections.abc import Mapping
 from contextlib import closing
-from itertools import chain
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from wmaudit.audits.logs.columns import Columns, opened, require
 from wmaudit.audits.logs.log import CONTINUOUS, Log, in_episodes, positions
 from wmaudit.audits.logs.minari_logs import minari_dataset, read_minari
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, ordered_labels
-from wmaudit.mdp.tables import END, LARGEST_REWARD
-
-_STATE = ("state", "states", "observation", "observations", "obs")
-_NEXT_STATE = tuple(f"next_{name}" for name in _STATE)
-_ACTION = ("action", "actions")
-_REWARD = ("reward", "rewards")
-_TERMINATED = ("terminated", "terminations", "terminal", "terminals")
-_TRUNCATED = ("truncated", "truncations", "timeouts")
-_EPISODE = ("episode", "episode_id")
-_STEP = ("step", "timestep", "t")
-_EXPECTED = tuple(chain(_STATE, _NEXT_STATE, _ACTION, _REWARD, _TERMINATED, _TRUNCATED, _EPISODE, _STEP))
+from wmaudit.core.text import count, listing
+from wmaudit.mdp.tables import END, LARGEST_REWARD, Floats, Mask
 
 _FRACTIONAL = re.compile(r"(array|tensor)?[-+\d.,e ()\[\]]*\d(\.\d*[1-9]|e-\d)[-+\d.,e ()\[\]]*|-?\d+,\d+")
 _MOST_FRACTIONAL_ACTIONS = 100
 
 
-def read_log(source: Any, *, states: int | None, start_given: bool) -> Log:
+def read_log(
+    source: Any, *, states: int | None, start_given: bool, mapped: Any = None, done: str | None = None
+) -> Log:
+    if done not in (None, "ending", "time-limit"):
+        raise InputError(f"done is 'ending' or 'time-limit', not {done!r}.")
     if (dataset := minari_dataset(source)) is not None:
         return read_minari(dataset)
-    if isinstance(source, Mapping):
-        for name in set(source) & {*_STATE, *_ACTION}:
-            if len(shape := getattr(source[name], "shape", ())) > 1 and shape[1:] != (1,):
-                raise InputError(f"Each {name} is a vector, of shape {tuple(shape[1:])}. {CONTINUOUS}")
-    with closing(Table(source, _EXPECTED)) as table:
-        log = _transitions(table, states)
-        episode = _episodes(table, log)
-        if episode is None and not start_given:
-            raise InputError(
-                f"{table.name} does not say where episodes start. Add a column `episode` or `truncated`, "
-                "or give the start distribution (--start)."
+    table, columns = opened(source, mapped)
+    with closing(table):
+        require(table, columns)
+        terminated, truncated = _endings(table, columns, done)
+        log, has_no_step = _transitions(table, columns, states, terminated)
+        episode = table.labels(columns["episode"])[1][0].astype(np.int32) if "episode" in columns else None
+        step = (
+            table.numbers(columns["step"])
+            if "step" in columns and (episode is not None or truncated is not None)
+            else None
+        )
+        if terminated is None:
+            log = _with_terminal_states(
+                log, columns, truncated, sees_episodes=episode is not None or truncated is not None
             )
+        if episode is None and (truncated is not None or "next_state" not in columns or not start_given):
+            episode = _episodes(table, log, truncated, "next_state" in columns)
         if episode is None:
             return log
-        step = table.numbers(column) if (column := table.find(*_STEP)) else None
+        if "next_state" not in columns:
+            return _chained(log, episode, step, truncated, has_no_step, table)
         try:
             return in_episodes(log, episode, step, table.error)
         except InputError:
@@ -55,39 +56,124 @@ def read_log(source: Any, *, states: int | None, start_given: bool) -> Log:
             raise
 
 
-def _transitions(table: Table, declared_states: int | None) -> Log:
-    parts = [name for name in table.columns if re.fullmatch(r"(?i)(state|obs\w*?)[ _.\[]?\d+]?", name)]
-    if len(parts) > 1 and not table.find(*_STATE):
-        raise InputError(f"{table.name} spreads each observation over {len(parts)} columns. {CONTINUOUS}")
-    if not table.find(*_TERMINATED) and {"done", "dones"} & {name.lower() for name in table.columns}:
+def _endings(table: Table, columns: Columns, done: str | None) -> tuple[Mask | None, Mask | None]:
+    """Where the task ended, and where a time limit came."""
+    terminated, truncated = (
+        table.flags(columns[role]) if role in columns else None for role in ("terminated", "truncated")
+    )
+    if terminated is not None or "done" not in columns:
+        return terminated, truncated
+    over = table.flags(columns["done"])
+    if truncated is not None:
+        return over & ~truncated, truncated
+    if done is None:
         raise InputError(
-            f"{table.name} has `done`, which may also mark a time limit, and a time limit is no end of the "
-            "task. Give a column `terminated` that is true only where the task itself ended."
+            f"{table.name} has `{columns['done']}`, which may also mark a time limit, and a time limit is no end of "
+            "the task. If it is true only where the task itself ended, pass --done ending. If it only marks time "
+            "limits, pass --done time-limit. If it marks both, add a column `terminated` or `truncated`."
         )
-    columns = [
-        table.find(*names) or table.require(names[0])
-        for names in (_STATE, _NEXT_STATE, _ACTION, _REWARD, _TERMINATED)
-    ]
-    terminated = table.flags(columns[4])
-    written, codes = table.names(columns[0], columns[1])
+    return (over, None) if done == "ending" else (np.zeros_like(over), over)
+
+
+def _transitions(
+    table: Table, columns: Columns, declared_states: int | None, terminated: Mask | None
+) -> tuple[Log, Mask]:
+    """With the rows that hold an episode's last state alone. A successor that is not given is the state itself."""
+    names = [columns[role] for role in ("state", "next_state") if role in columns]
+    written, codes = table.names(*names)
     _refuse_continuous(table, "states", written, declared_states or 0)
     if "" in written:  # only a step that ends the episode may lead nowhere
         blank = written.index("")
-        for row in np.flatnonzero((codes[0] == blank) | (codes[1] == blank) & ~terminated)[:1]:
-            raise table.error(row, f"its {columns[0 if codes[0][row] == blank else 1]} is empty")
+        table.refuse(codes[0] == blank, f"its {names[0]} is empty")
+        if terminated is not None:
+            table.refuse((codes[-1] == blank) & ~terminated, f"its {names[-1]} is empty")
     labels = tuple(ordered_labels([label for label in written if label]))
     recode = positions(tuple(written), labels)
-    state, successor = recode[codes[0]], recode[codes[1]]
-    successor[terminated] = END
+    state, successor = recode[codes[0]], recode[codes[-1]]
+    if terminated is not None:
+        successor[terminated] = END
     del codes
 
-    actions, (action,) = table.labels(columns[2])
+    written, (action,) = table.names(columns["action"])
+    actions = ordered_labels([label for label in written if label])
+    action = positions(tuple(written), tuple(actions))[action]
+    has_no_step = action == END
+    table.refuse(has_no_step & (len(names) > 1), f"its {columns['action']} is empty")
     _refuse_continuous(table, "actions", actions, min(_MOST_FRACTIONAL_ACTIONS, table.rows // 4))
-    action = action.astype(np.int32)
-    reward = table.numbers(columns[3], missing=True)  # which also reads success as true or false
-    for row in np.flatnonzero(~(np.abs(reward) <= LARGEST_REWARD))[:1]:
-        raise table.error(row, f"its reward is not a finite number of at most {LARGEST_REWARD:g}")
-    return Log(table.name, labels, tuple(actions), state, action, reward, successor)
+    reward = table.numbers(columns["reward"], missing=True)  # which also reads success as true or false
+    cause = f"its reward is not a finite number of at most {LARGEST_REWARD:g}"
+    table.refuse(~(np.abs(reward) <= LARGEST_REWARD) & ~has_no_step, cause)
+    return Log(table.name, labels, tuple(actions), state, action, reward, successor), has_no_step
+
+
+def _with_terminal_states(log: Log, columns: Columns, truncated: Mask | None, *, sees_episodes: bool) -> Log:
+    """With no column for endings, a state that is entered and never left is taken as one."""
+    if "next_state" not in columns:
+        raise InputError(
+            f"{log.name} has neither next states nor a column `terminated`, so it does not say whether its "
+            "episodes ended or were cut short. Add that column, or name it with --columns."
+        )
+    arrivals = log.successor[(log.successor != END) & (True if truncated is None else ~truncated)]
+    # One arrival could be where a time limit happened to fall.
+    over = np.bincount(arrivals, minlength=len(log.states)) > sees_episodes
+    over[log.state] = False
+    names = listing([repr(log.states[state]) for state in np.flatnonzero(over)])
+    found = (
+        f"State {names} has no rows, and is taken as terminal" if names else "No state is taken as terminal"
+    )
+    successor = np.where(np.append(over, True)[log.successor], np.int32(END), log.successor)
+    return replace(
+        log, successor=successor, assumed={"terminal": f"The log has no column `terminated`. {found}."}
+    )
+
+
+def _episodes(table: Table, log: Log, truncated: Mask | None, has_successors: bool) -> Array:
+    ends = log.successor == END
+    goes_on = ends[:-1] | (log.successor[:-1] == log.state[1:])
+    if truncated is None and not (has_successors and ends.any() and goes_on.all()):
+        raise InputError(
+            f"{table.name} does not say where episodes start. Add a column `episode` or `truncated`"
+            f"{', or give the start distribution (--start)' * has_successors}."
+        )
+    ends = ends if truncated is None else ends | truncated
+    return np.asarray(np.cumsum(ends) - ends)
+
+
+def _chained(
+    log: Log, episode: Array, step: Floats | None, truncated: Mask | None, has_no_step: Mask, table: Table
+) -> Log:
+    """Each row leads to the state of its episode's next row."""
+    order = np.argsort(episode, kind="stable") if step is None else np.lexsort((step, episode))
+    log, episode, has_no_step = log.only(order), episode[order], has_no_step[order]
+    is_last, ended = np.r_[episode[1:] != episode[:-1], True], log.successor == END
+    for at in np.flatnonzero(has_no_step & ~is_last)[:1]:
+        raise table.error(int(order[at]), "its action is empty, and its episode goes on")
+    if step is not None:
+        gaps = np.diff(step[order])
+        usual = np.median(gaps[~is_last[:-1]]) if not is_last.all() else 1.0
+        for at in np.flatnonzero(~is_last[:-1] & ((gaps == 0) | ((usual == 1) & (gaps != 1))))[:1]:
+            raise table.error(
+                int(order[at + 1]),
+                "its step does not follow the one before, and there is no next state to go by",
+            )
+    ended[:-1] |= (ended & has_no_step)[1:] & ~is_last[:-1]
+    successor = np.where(ended, np.int32(END), np.roll(log.state, -1))
+    # A step at the time limit has a known outcome only if it ended the task. Keeping just those would bias it.
+    length = np.bincount(episode)[episode]
+    is_cut = is_last & ~ended & ~has_no_step
+    at_limit = is_last & (length == length.max()) & (is_cut & (length == length.max())).any()
+    kept = np.flatnonzero(
+        ~(has_no_step | is_cut | at_limit | (is_last & (False if truncated is None else truncated[order])))
+    )
+    if not len(kept):
+        raise InputError(
+            f"{log.name} has no next states, and no episode of more than one row to take them from."
+        )
+    assumed = "Each row leads to the state of its episode's next row."
+    if dropped := int((~has_no_step).sum()) - len(kept):
+        assumed += f" {count(dropped, 'step')} at which an episode was cut short had no next state to use."
+    log = replace(log, successor=successor, assumed={**log.assumed, "next_state": assumed}).only(kept)
+    return in_episodes(log, episode[kept], None, lambda row, cause: table.error(int(order[kept[row]]), cause))
 
 
 def _refuse_continuous(table: Table, noun: str, labels: list[str], allowed: int) -> None:
@@ -102,12 +188,3 @@ def _refuse_continuous(table: Table, noun: str, labels: list[str], allowed: int)
 
 def _is_fractional(label: str) -> bool:
     return _FRACTIONAL.fullmatch(label[:80]) is not None
-
-
-def _episodes(table: Table, log: Log) -> Array | None:
-    if column := table.find(*_EPISODE):
-        return table.labels(column)[1][0].astype(np.int32)
-    if column := table.find(*_TRUNCATED):
-        ends = table.flags(column) | (log.successor == END)
-        return np.asarray(np.cumsum(ends) - ends)
-    return None

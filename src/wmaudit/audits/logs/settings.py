@@ -11,6 +11,7 @@ from wmaudit.mdp.tables import LARGEST_REWARD
 Range = tuple[float, float]
 
 MOST_PAIRS = 2_000_000
+_MOST_STATES = 10**18
 
 # How the error rate is shared. The shares sum to 1, and none may depend on the log.
 SHARES = {
@@ -48,7 +49,7 @@ class Settings:
         real("The confidence, such as 0.95,", self.confidence, 0.5, 1, ends="[)")
         whole("The seed", self.seed, 0)
         if self.states is not None:
-            whole("The number of states", self.states, 1, MOST_PAIRS)
+            whole("The number of states", self.states, 1, _MOST_STATES)
         if self.discount == 1 and self.return_range is None:
             raise InputError(
                 "With discount 1, a step that the log never saw could be worth anything. Declare the range "

@@ -76,6 +76,12 @@ class Wording:
                 "the rewards and states that matter most.",
             ]
         steps.append(f"Keep {self._incumbent} for now.")
+        if needed := found["more_needed"]:
+            states = [f"{each['more']:,} from state {each['state']}" for each in needed["states"][:3]]
+            steps.append(
+                f"If the log goes on as it has, about {needed['steps']:,} more steps would certify a better "
+                f"policy. That is a log {needed['factor']:,} times the size. These matter most: {listing(states)}."
+            )
         if found["is_incumbent"]:
             return [*steps, "To find a better policy, log other actions than the ones it takes."]
         if wanted := [row for row in found["more_data"] if row["policy"] == found["recommended"]][:3]:

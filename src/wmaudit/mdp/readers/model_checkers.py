@@ -11,7 +11,7 @@ from scipy import sparse
 
 from wmaudit.core.errors import InputError
 from wmaudit.mdp.model import MDP, Sensor
-from wmaudit.mdp.readers.lines import Lines
+from wmaudit.mdp.readers.lines import MOST_STATES, Lines
 from wmaudit.mdp.tables import Floats, check_size, from_transitions
 
 _STATE = re.compile(r"state\s+(\S+)\s*(?:\{(\S+)\})?\s*(?:\[(.*?)\])?(.*)")
@@ -64,7 +64,7 @@ class _Choices:
         tables = {name: np.zeros_like(fields["rewards"]) for name in rewards}
         for name, table in tables.items():
             table[state, action] = rewards[name]
-        first, notes = np.unique(self.labels.get("init", [])).astype(int), ()
+        first, notes = np.unique(self.labels.get("init", [])).astype(int), tuple[str, ...]()
         start = np.bincount(first, minlength=self.states) / len(first) if len(first) else None
         if len(first) > 1:
             notes = (
@@ -152,7 +152,8 @@ def read_explicit(path: str) -> MDP:
         raise lines.error("it must give the numbers of states, choices and transitions of an MDP or a DTMC")
     has_choices = len(head) == 3 or head[0].lower() == "mdp"
     declared = [lines.whole(word, 10**11) for word in head] if head[1:] else []
-    choices, last, places = _Choices(path, lines.whole(head[0] if declared else "10000000")), (-1, -1), {}
+    choices = _Choices(path, lines.whole(head[0]) if declared else MOST_STATES)
+    last, places = (-1, -1), dict[tuple[int, int], int]()
     for line in body:
         key, value, name = _entry(lines, line, has_choices, choices.states)
         if key[:2] != last:
@@ -180,14 +181,8 @@ def read_explicit(path: str) -> MDP:
 
 def _beside(path: str, suffix: str) -> Lines | None:
     plain = Path(path.removesuffix(".gz")).with_suffix(suffix)
-    return next(
-        (
-            Lines(name, "#" * (suffix != ".lab") or "# ")
-            for name in (str(plain), f"{plain}.gz")
-            if Path(name).is_file()
-        ),
-        None,
-    )
+    names = [name for name in (str(plain), f"{plain}.gz") if Path(name).is_file()]
+    return Lines(names[0], "# " if suffix == ".lab" else "#") if names else None  # Storm writes #DECLARATION
 
 
 def _entry(
