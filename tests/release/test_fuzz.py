@@ -13,17 +13,18 @@ import numpy as np
 import polars
 import pytest
 import xlsxwriter
+from mdp.formats import TIGER, as_cassandra, as_drn, as_prism, drawn, saved
 
 import wmaudit
 from wmaudit.audits.logs.reading import read_log
 from wmaudit.mdp import read_mdp
+from wmaudit.mdp.sides import read_sides
 
 TRIES = int(os.environ.get("WMAUDIT_FUZZ", 12))
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 TOKENS = [
-    *b", ; \t \n \r \" ' # - . e % { } [ ] : = \\ nan inf null 1e999 -1 0 1.5 99999999999999999999".split(
-        b" "
-    ),
+    *b", ; \t \n \r \" ' # - . e % { } [ ] : = \\ * @ | & / $".split(b" "),
+    *b"nan inf null 1e999 -1 0 1.5 99999999999999999999".split(),
     *(b"\0", b"\xff", b"\xef\xbb\xbf", b" ", "é".encode()),
 ]
 ODD_VALUES = [None, True, -1, 0, 1e308, 10**30, "", "text", [], {}, [[]], [None], {"mean": 1}]
@@ -82,6 +83,26 @@ def scores(file):
     return wmaudit.audit_scores(file, model="sim", reference="real", name="name")
 
 
+def log(file):
+    return read_log(file, states=None, start_given=False)
+
+
+def beside_transitions(file):
+    files = as_prism(*drawn(0)[:2])
+    return read_mdp(saved(file.parent, {name: text for name, text in files.items() if name != file.name}))
+
+
+def in_the_tiger(file):
+    tiger = saved(file.parent, {"tiger.pomdp": TIGER.format(0.85, 0.15)})
+    return read_sides(tiger, tiger, OF_POMDPS | {"policies": file})
+
+
+OF_POMDPS = {"start": None, "policies": "memoryless"}
+D4RL = {"observations": [0, 1], "actions": [0, 1], "rewards": [0, 1], "terminals": [0, 1], "timeouts": [0, 0]}
+LATEX = (
+    rb"\begin{tabular}{lcc} name & sim & real \\ \hline \multirow{1}{*}{a} & $0.9 \pm 0.1$ & 0.1 (0.1) \\ "
+    rb"b & \textbf{0.5} $\pm$ 0.1 & $0.7_{\pm 0.1}$ \end{tabular}"
+)
 FILES = {
     "scores.csv": (SCORES, scores),
     "scores.csv.gz": (gzip.compress(SCORES, mtime=0), scores),
@@ -92,7 +113,26 @@ FILES = {
     "mdp.npz": (written(lambda file: np.savez(file, **ARRAYS)), read_mdp),
     "packed.npz": (written(lambda file: np.savez_compressed(file, **ARRAYS)), read_mdp),
     "start.csv": (b"state,probability\n0,0.5\n1,0.5\n", lambda file: read_mdp("FrozenLake-v1", start=file)),
-    "log.csv": (LOG, lambda file: read_log(file, states=None, start_given=False)),
+    "log.csv": (LOG, log),
+    "scores.md": (
+        b"| name | sim | real |\n|--|--|--|\n| a | **9/10** | 1/10 |\n| b | 5/10 | 7/10 |\n",
+        scores,
+    ),
+    "scores.tex": (
+        LATEX,
+        lambda file: wmaudit.audit_scores(file, model="sim", reference="real", plus_minus="error"),
+    ),
+    "wide.csv": (b",a,,b,\ntask,sim,real,sim,real\nx,1,2,3,0\ny,4,2,3,5\n", scores),
+    "stacked.csv": (b"name,side,score\na,sim,45% (9/20)\na,real,1/20\nb,sim,2/20\nb,real,7/20\n", scores),
+    "mdp.drn": (as_drn(*drawn(0)[:2])["a.drn"].encode(), read_mdp),
+    "mdp.tra": (as_prism(*drawn(0)[:2])["a.tra"].encode(), lambda file: read_mdp(file, goal="1")),
+    "a.trew": (as_prism(*drawn(0)[:2])["a.trew"].encode(), beside_transitions),
+    "a.lab": (as_prism(*drawn(0)[:2])["a.lab"].encode(), beside_transitions),
+    "mdp.mdp": (as_cassandra(*drawn(0))["a.mdp"].encode(), read_mdp),
+    "tiger.pomdp": (TIGER.format(0.85, 0.15).encode(), lambda file: read_sides(file, file, OF_POMDPS)),
+    "controllers.csv": (b"node,action,observation,next_node\na,listen,*,b\nb,open-left,*,a\n", in_the_tiger),
+    "chained.csv": (b"episode,t,s,a,r,terminated\n0,0,0,0,1,0\n0,1,1,1,0,1\n1,0,0,1,0,0\n1,1,1,,,0\n", log),
+    "log.npz": (written(lambda file: np.savez(file, **D4RL)), log),
     "report.json": ((STORED / "scores.json").read_bytes(), lambda file: str(wmaudit.Report.load(file))),
 }
 

@@ -98,6 +98,11 @@ class Table:
     def _matches(self, row: Iterable[object]) -> int:
         return len({key_of(str(cell)) for cell in row if cell is not None} & self._expected)
 
+    def _as_header(self, row: Sequence[str | None]) -> int:
+        """In a stacked table, a row of scores names its side."""
+        found = self._matches(row)
+        return 0 if found == 1 and any(re.match(r"[-+−*]*[.,]?\d", cell or "") for cell in row) else found
+
     def _load(self, source: sources.Source) -> None:
         run = self._database.execute
         # Trimming is slow, so it is kept for the cells that have more than visible ASCII.
@@ -108,7 +113,7 @@ class Table:
         if source.header is not None:
             at, self._header = -1, source.header
         elif any(map(any, top := run(f"{cleaned} LIMIT {sources.TITLE_ROWS}", source.arguments).fetchall())):
-            at = max(range(len(top)), key=lambda row: (self._matches(top[row]), _width(top[row])))
+            at = max(range(len(top)), key=lambda row: (self._as_header(top[row]), _width(top[row])))
             self._header, self.above = (
                 [cell or "" for cell in row] for row in (top[at], top[at - 1] if at else ())
             )

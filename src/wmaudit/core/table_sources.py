@@ -146,9 +146,13 @@ def _unmerged(sheet: CalamineSheet) -> Iterable[Sequence[object]]:
     return cells
 
 
+def collected(frame: Any) -> Any:
+    return frame.collect() if hasattr(type(frame), "collect") else frame
+
+
 def from_columns(database: duckdb.DuckDBPyConnection, frame: Any, matches: Matches) -> Source:
     """A pandas or Polars frame, or a mapping of columns. Only the expected columns are copied."""
-    frame = frame.collect() if hasattr(type(frame), "collect") else frame
+    frame = collected(frame)
     if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
         raise InputError(
             f"A {type(frame).__name__} is no table. Give a file, a pandas or Polars frame, or a dict "

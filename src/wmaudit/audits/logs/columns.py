@@ -100,9 +100,8 @@ def advice(source: str, mapped: Any) -> str:
     if "done" in known and not {"terminated", "truncated"} & set(known):
         words += ["--done", "ending"]
     text = f"{table.name} has the columns {table.listed()}. This would probably work:\n{shlex.join(words)}\n"
-    return (
-        text
-        + "To have anything certified, also declare --reward-range and --states from what you know of the task."
+    return text + (
+        "To have anything certified, also declare --reward-range and --states from what you know of the task."
     )
 
 
@@ -133,7 +132,8 @@ def _mapping(given: Any) -> Columns:
     for role, name in (given or {}).items():
         if key_of(str(role)) not in roles or not name:
             raise InputError(
-                f"--columns takes ROLE=NAME, as in state=s. The roles are {listing(list(_USUAL), 9)}, not {role!r}."
+                f"--columns takes ROLE=NAME, as in state=s. The roles are {listing(list(_USUAL), 9)}, "
+                f"not {role!r}."
             )
     if len(set(map(str, (given or {}).values()))) < len(given or {}):
         raise InputError("--columns gives one column two roles.")

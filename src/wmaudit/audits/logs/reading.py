@@ -68,8 +68,10 @@ def _endings(table: Table, columns: Columns, done: str | None) -> tuple[Mask | N
         return over & ~truncated, truncated
     if done is None:
         raise InputError(
-            f"{table.name} has `{columns['done']}`, which may also mark a time limit, and a time limit is no end of "
-            "the task. If it is true only where the task itself ended, pass --done ending. If it only marks time "
+            f"{table.name} has `{columns['done']}`, which may also mark a time limit, and a time "
+            "limit is no end of "
+            "the task. If it is true only where the task itself ended, pass --done ending. If it "
+            "only marks time "
             "limits, pass --done time-limit. If it marks both, add a column `terminated` or `truncated`."
         )
     return (over, None) if done == "ending" else (np.zeros_like(over), over)
@@ -78,7 +80,7 @@ def _endings(table: Table, columns: Columns, done: str | None) -> tuple[Mask | N
 def _transitions(
     table: Table, columns: Columns, declared_states: int | None, terminated: Mask | None
 ) -> tuple[Log, Mask]:
-    """With the rows that hold an episode's last state alone. A successor that is not given is the state itself."""
+    """With the rows that hold only an episode's last state. A successor that is not given is the state."""
     names = [columns[role] for role in ("state", "next_state") if role in columns]
     written, codes = table.names(*names)
     _refuse_continuous(table, "states", written, declared_states or 0)
@@ -158,7 +160,7 @@ def _chained(
             )
     ended[:-1] |= (ended & has_no_step)[1:] & ~is_last[:-1]
     successor = np.where(ended, np.int32(END), np.roll(log.state, -1))
-    # A step at the time limit has a known outcome only if it ended the task. Keeping just those would bias it.
+    # A step at the time limit has a known outcome only if it ended the task. Keeping those is a bias.
     length = np.bincount(episode)[episode]
     is_cut = is_last & ~ended & ~has_no_step
     at_limit = is_last & (length == length.max()) & (is_cut & (length == length.max())).any()

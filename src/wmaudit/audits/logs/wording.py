@@ -80,7 +80,8 @@ class Wording:
             states = [f"{each['more']:,} from state {each['state']}" for each in needed["states"][:3]]
             steps.append(
                 f"If the log goes on as it has, about {needed['steps']:,} more steps would certify a better "
-                f"policy. That is a log {needed['factor']:,} times the size. These matter most: {listing(states)}."
+                f"policy. That is a log {needed['factor']:,} times the size. These matter most: "
+                f"{listing(states)}."
             )
         if found["is_incumbent"]:
             return [*steps, "To find a better policy, log other actions than the ones it takes."]

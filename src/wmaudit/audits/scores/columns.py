@@ -16,6 +16,7 @@ from wmaudit.audits.scores.settings import Settings
 from wmaudit.audits.scores.suggestion import ask_for_columns
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, key_of
+from wmaudit.core.table_sources import collected
 from wmaudit.core.text import listing
 from wmaudit.stats.inversions import Scores
 
@@ -120,7 +121,7 @@ def _opened(
         raise InputError(
             "Give one table, or two: the model's and then the real one. A sheet of trials is one."
         )
-    sources = source if is_pair else [source]
+    sources = [collected(each) for each in (source if is_pair else [source])]
     named = [text for key, value in arguments.items() for text in _texts(value, key)]
     pieces = [piece for text in named for piece in re.split("[,+=]", text)]
     is_unnamed = arguments["model"] is None or arguments["reference"] is None

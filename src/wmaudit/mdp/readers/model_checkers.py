@@ -92,6 +92,8 @@ def read_drn(path: str) -> MDP:
     for line in body:
         if line[0].isdigit() and choices.state and choices.state[-1] == state:
             successor, _, probability = line.partition(":")
+            if "[" in probability:
+                raise lines.error("its probability is an interval, and interval models are not read")
             choices.add(lines.whole(successor.rstrip(), choices.states), lines.real(probability))
         elif found := _STATE.fullmatch(line):
             if (state := state + 1) != lines.whole(found[1], choices.states):
