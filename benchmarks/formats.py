@@ -23,21 +23,22 @@ PROGRAMS = ("two_dice", "coin2-2", "leader3", "leader4", "csma2-2", "maze_2", "s
 def models(scratch):
     for name in "mdp/two_dice", "dtmc/die":
         transitions, labels = (str(FOLDER / f"{name}.{suffix}") for suffix in ("tra", "lab"))
-        yield transitions, stormpy.build_sparse_model_from_explicit(transitions, labels)
+        yield transitions, stormpy.build_model_from_explicit(transitions, labels)
     for name in PROGRAMS:
         model = stormpy.build_model(stormpy.parse_prism_program(str(FOLDER / f"mdp/{name}.nm")))
-        stormpy.export_to_drn(model, file := str(scratch / f"{name}.drn"))
+        stormpy.io.export_to_drn(model, file := str(scratch / f"{name}.drn"))
         yield file, model
 
 
 def agreement(scratch):
-    sound = stormpy.Environment()
-    sound.solver_environment.set_force_sound()
+    sound = stormpy.environments.sound()
     for file, model in models(scratch):
         errors, refused = [], 0
         for label in sorted(model.labeling.get_labels() - {"init", "deadlock"}):
             (question,) = stormpy.parse_properties(f'Pmax=? [F "{label}"]')
-            theirs = stormpy.model_checking(model, question, environment=sound).at(model.initial_states[0])
+            theirs = stormpy.model_checking(model, question, environment=sound).get_value(
+                model.initial_states[0]
+            )
             try:
                 ours = audit_mdp(model=file, reference=file, goal=label).to_dict()["optimal"]["reference"]
                 errors.append(abs(ours - theirs))

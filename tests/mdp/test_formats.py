@@ -56,13 +56,18 @@ def test_against_storm(tmp_path):
     program = stormpy.parse_prism_program(str(saved(tmp_path, {"maze.nm": MAZE})))
     options = stormpy.BuilderOptions(build_full=True)
     options.set_build_choice_labels(True)
-    model = stormpy.build_sparse_model_with_options(program, options)
-    stormpy.export_to_drn(model, file := str(tmp_path / "maze.drn"))
+    model = stormpy.build_model(program, options=options)
+    stormpy.io.export_to_drn(model, file := str(tmp_path / "maze.drn"))
 
     def checked(formula):
-        return stormpy.model_checking(model, stormpy.parse_properties(formula)[0]).at(model.initial_states[0])
+        return stormpy.model_checking(model, stormpy.parse_properties(formula)[0]).get_value(
+            model.initial_states[0]
+        )
 
-    assert best(file, goal="out") == pytest.approx(checked('Pmax=? [F "out"]'), abs=1e-5)
+    with pytest.raises(InputError, match=r"can go on forever.*--discount 0\.9999 "):
+        best(file, goal="out")
+    assert best(file, goal="out", discount=0.9999) == pytest.approx(checked('Pmax=? [F "out"]'), abs=1e-3)
+    assert best(file, goal="out", horizon=5) == pytest.approx(checked('Pmax=? [F<=5 "out"]'))
     discounted = checked('R{"fun"}max=? [Cdiscount=0.9]')
     assert best(file, reward="fun", discount=0.9) == pytest.approx(discounted, rel=1e-4)
     with pytest.raises(InputError, match="Pick one with --reward"):

@@ -65,6 +65,7 @@ class Table:
         self._has_own_rows, self._is_open = has_own_rows or not made_from, is_open
         self.above: list[str] = []  # the row over the header
         self._parts: dict[str, str] = {}  # columns that are cut out of the cells of others
+        self._cuts = 0
         self._expected = {key_of(name) for name in expected} - {""}
         self._database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
         self._database.execute("SET enable_progress_bar = false")
@@ -156,7 +157,11 @@ class Table:
             f"THEN regexp_replace({cell}, '^(?:{pattern})$', '{new}')"
             for pattern, new in rules
         )
-        self._parts[name] = f"(CASE {cases} ELSE {cell if otherwise else 'NULL'} END)"
+        self._parts[name], self._cuts = (stored := f"part{self._cuts}"), self._cuts + 1
+        self._database.execute(
+            f"ALTER TABLE cells ADD COLUMN {stored} VARCHAR; "
+            f"UPDATE cells SET {stored} = CASE {cases} ELSE {cell if otherwise else 'NULL'} END"
+        )
         return name
 
     @property
@@ -298,7 +303,7 @@ class Table:
     def error(self, row: int, cause: str) -> InputError:
         """Names a row by its place under the header, blank rows not counted, and by its content."""
         cells = self._database.execute("SELECT * FROM cells WHERE rowid = ?", [int(row)]).fetchall()[0]
-        content = " | ".join((cell or "")[:40] for cell in cells[:12]).rstrip(" |")
+        content = " | ".join((cell or "")[:40] for cell in cells[: min(len(self._cells), 12)]).rstrip(" |")
         where = f"data row {row + 1}" if self._has_own_rows else "at"
         return InputError(f"{self.name}, {where} ({content}): {cause}.")
 

@@ -138,6 +138,8 @@ class _File:
         while words[2 * given - 1 : 2 * given] == [":"]:
             given += 1
         names, data = words[: 2 * given : 2], words[2 * given - 1 :]
+        if len(names) > len(_AXES[keyword]) and not data:  # some files have a colon before the number too
+            names, data = names[:-1], names[-1:]
         names = names[:3] if len(axes) == 3 and keyword == "R" and names[3:] == ["*"] else names
         if not given >= len(names) > 0 or len(names) > len(axes) or not data:
             raise self.error(
