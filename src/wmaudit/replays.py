@@ -1,12 +1,15 @@
 """`replay`: cases of a stored audit, run again from their seeds."""
 
 from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from wmaudit.agents.mpc import MPC
 from wmaudit.audits.agent.replays import replay_agent
 from wmaudit.audits.planner.replays import replay_planner
 from wmaudit.core.errors import InputError, no_exits
+from wmaudit.experiment import videos
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.replays import Replay
 from wmaudit.planners.naming import PlannerSpec
@@ -25,13 +28,17 @@ def replay(
     planner: PlannerSpec | None = None,
     outcome: OutcomeSpec | None = None,
     agent: Any = None,
+    video: str | PathLike[str] | None = None,
 ) -> Replay:
     """Run cases of an agent or planner audit again, by default its worst ones, with the report's settings.
 
     `planner` is needed only for a planner of your own, or for another of the report's than the one that
     decided its verdict. `outcome` is needed only if it was a function. An `MPC` gives its model and planner.
     For the report of an agent of your own, give `agent` in place of `model`.
+    `video` is a `.gif` or `.mp4` file to write the cases to.
     """
+    if film := None if video is None else Path(video):
+        videos.check(film)
     stored = report.to_dict()
     again = {"agent": replay_agent, "planner": replay_planner}.get(stored["audit"])
     if again is None or not stored.get("cases"):
@@ -45,4 +52,4 @@ def replay(
         raise InputError(f"To replay this report, give its {'agent' if is_own else 'model'} alone.")
     if isinstance(model, MPC):
         model, planner = model._model, planner or model._planner
-    return again(stored, cases, planner, model=model, reference=reference, outcome=outcome)
+    return again(stored, cases, planner, film, model=model, reference=reference, outcome=outcome)

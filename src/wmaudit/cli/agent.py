@@ -93,6 +93,7 @@ def agent(
         "agent",
         given,
         lambda: {"agent": _agent(model, agent, options), "yardstick": _yardstick(yardstick), **own},
+        {"model": model, "agent": agent, "planner": planner},
     )
 
 

@@ -89,6 +89,9 @@ def shared(
     action_bounds: Annotated[
         str | None, typer.Option(metavar="LOW,HIGH", help="Use this action box instead of the declared one.")
     ] = None,
+    feature_names: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME,...", help="A name for each number of an observation.")
+    ] = None,
     costs: Annotated[bool, typer.Option("--costs", help="Show costs, the negatives of returns.")] = False,
     on_change: Annotated[
         OnChange | None,
@@ -170,7 +173,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "baseline": _baseline,
     "action_bounds": partial(_numbers, flag="--action-bounds"),
     "outcome_range": partial(number_list, "--range", size=2),
-    "feature_names": lambda text: text.split(","),
+    "feature_names": lambda text: [name.strip() for name in text.split(",")],
     "starts": load_starts,
     "train": partial(load_object, flag="--train"),
     "outcome": partial(load_name_or_object, flag="--outcome"),

@@ -23,11 +23,21 @@ from wmaudit.core.text import printable
 class FigureFormat(StrEnum):
     svg = "svg"
     png = "png"
+    pdf = "pdf"
+
+
+class TableFormat(StrEnum):
+    csv = "csv"
+    latex = "latex"
 
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the report alone, as JSON.")]
 OutFlag = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report.json and report.html here.")]
 FiguresFlag = Annotated[FigureFormat | None, typer.Option(help="With --out, also write each plot as a file.")]
+
+TablesFlag = Annotated[TableFormat | None, typer.Option(help="With --out, also write each table as a file.")]
+
+_SOURCES = ("model", "agent", "reference", "planner", "outcome")
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class Output:
     json: JsonFlag = False
     out: OutFlag = None
     figures: FiguresFlag = None
+    tables: TablesFlag = None
     fail_on: Annotated[
         str, typer.Option(metavar="VERDICT,...", help="Exit with status 1 on these verdicts.")
     ] = ""
@@ -48,14 +59,29 @@ class Output:
     ] = None
     config: ConfigFlag = None
 
-    def audit(self, name: str, given: dict[str, Any], loaded: Callable[[], dict[str, Any]]) -> None:
-        """`given` is the command's `locals()`, and `loaded` gives the arguments that replace some of them."""
+    def audit(
+        self,
+        name: str,
+        given: dict[str, Any],
+        loaded: Callable[[], dict[str, Any]],
+        named: dict[str, Any] | None = None,
+    ) -> None:
+        """`given` is the command's `locals()`, and `loaded` gives the arguments that replace some of them.
+
+        `named` holds further flags that say what is audited.
+        """
+        from wmaudit.core.stored import SOURCES
+
         audit = getattr(wmaudit, "compare" if name == "compare" else f"audit_{name}")
         given = {key: value for key, value in given.items() if key != "output"}
-        if "shared" not in given:
-            return self.deliver(name, lambda: audit(**given | loaded()))
-        options = {"out": self.out, "progress": True}
-        return self.deliver(name, lambda: audit(**flags.keywords(given) | loaded() | options), saves=True)
+        before = SOURCES.set(_sources(name, given | given.get("shared", {}) | (named or {})))
+        try:
+            if "shared" not in given:
+                return self.deliver(name, lambda: audit(**given | loaded()))
+            options = {"out": self.out, "progress": True}
+            return self.deliver(name, lambda: audit(**flags.keywords(given) | loaded() | options), saves=True)
+        finally:
+            SOURCES.reset(before)
 
     def deliver(self, audit: str, run: Callable[[], "wmaudit.Report"], *, saves: bool = False) -> None:
         """The flags are checked before the long work. `saves`: `run` writes the report to `out` itself."""
@@ -65,8 +91,10 @@ class Output:
         from wmaudit.report.report import folder_for
 
         gate = Gate.checked(audit, self.fail_on, self.no_worse_than, flags.share_of(self.max_harm))
-        if self.figures and self.out is None:
-            raise InputError("--figures needs --out, the folder to write them to.")
+        if (self.figures or self.tables) and self.out is None:
+            raise InputError(
+                f"--{'figures' if self.figures else 'tables'} needs --out, the folder to write them to."
+            )
         if self.out is not None:
             _check_writable(self.out)
 
@@ -79,7 +107,9 @@ class Output:
             if folder and not saves:
                 report.save(folder)
             if folder and self.figures:
-                report.save_figures(folder, "svg" if self.figures is FigureFormat.svg else "png")
+                report.save_figures(folder, self.figures.value)
+            if folder and self.tables:
+                report.save_tables(folder, self.tables.value)
         finally:  # neither a full disk nor a closed output may cost the other copy
             if self.json:
                 print(report.to_json(), flush=True)
@@ -92,6 +122,14 @@ class Output:
             raise typer.Exit(1)
         if self.no_worse_than:
             print(printable(f"It is not shown to be worse than {self.no_worse_than}"), file=sys.stderr)
+
+
+def _sources(audit: str, given: dict[str, Any]) -> dict[str, str]:
+    """The flags that `replay` or `verify` needs."""
+    if isinstance(planners := given.get("planner"), list):
+        given = given | {"planner": planners[0] if len(planners) == 1 else None}
+    is_rerun = audit in ("agent", "planner", "mdp") and not given.get("sequential")
+    return {flag: given[flag] for flag in _SOURCES if is_rerun and isinstance(given.get(flag), str)}
 
 
 def with_output_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -45,9 +45,6 @@ def planner(
             metavar="STARTS", help="Search this many more starts, such as 200, for where the model fails."
         ),
     ] = None,
-    feature_names: Annotated[
-        str | None, typer.Option(metavar="NAME,NAME,...", help="A name for each number of an observation.")
-    ] = None,
     sequential: flags.SequentialFlag = False,
     *,
     output: Output,

@@ -33,6 +33,9 @@ def replay(
     export: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Save the real transitions as training data.")
     ] = None,
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE.gif|FILE.mp4", help="Write a video of the cases.")
+    ] = None,
 ) -> None:
     """Rerun cases of an audit. Exits with 1 if they do not give the report's figures."""
     import numpy as np
@@ -47,6 +50,7 @@ def replay(
             agent=None if agent is None else load_object(agent, "--agent"),
             reference=load_reference(reference),
             cases=case,
+            video=video,
             outcome=None if outcome is None else load_name_or_object(outcome, "--outcome"),
             planner=None if planner is None else load_planner(planner),
         )

@@ -5,6 +5,7 @@ import math
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -16,11 +17,14 @@ import pydantic
 from wmaudit.core.errors import InputError
 from wmaudit.core.findings import Finding
 from wmaudit.core.sizes import require_at_most
+from wmaudit.core.text import Shown
 
 FORMAT = 1
 _MOST_BYTES = 2 * 10**9
 
 Json = dict[str, Any]
+# How a command line named the model and the reference, so that a page can show commands that run.
+SOURCES: ContextVar[Json | None] = ContextVar("sources", default=None)
 
 
 class _Envelope(pydantic.BaseModel):
@@ -62,6 +66,7 @@ def stored_report(
             "findings": findings,
             **results,
             "settings": settings,
+            **({"sources": SOURCES.get()} if SOURCES.get() else {}),
             "versions": {"python": platform.python_version()} | {name: _version(name) for name in libraries},
         }
     )
@@ -100,6 +105,8 @@ def plain(value: Any) -> Any:
         if value.dtype.kind in "biuf" and np.isfinite(value).all():
             return value.tolist()
         value = value.tolist()
+    if isinstance(value, Shown):
+        return str(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, list | tuple):

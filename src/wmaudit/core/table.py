@@ -123,7 +123,8 @@ class Table:
         self._cells = [f"c{index}" for index in range(len(self._header))]
         cells = ", ".join(self._cells)
         # Only a grid has blank rows. A record with nothing in it is a row with missing cells.
-        filled = f"coalesce({cells}) IS NOT NULL" if source.header is None else "true"
+        # A table that was pasted from a chat ends with its fence.
+        filled = f"coalesce({cells}) <> '```'" if source.header is None else "true"
         body = f"({cleaned} OFFSET {at + 1}) AS named({cells})"
         run(f"CREATE TABLE cells AS SELECT * FROM {body} WHERE {filled}", source.arguments)
         self.rows: int = run("SELECT count(*) FROM cells").fetchall()[0][0]
@@ -191,10 +192,12 @@ class Table:
         if not self.holds(column, "/"):
             return self.numbers(column)
         below = self.numbers(
-            self.cut(column, f"{column}'s divisor", ("[^/]*/ ?(.*)", r"\1"), (".*", "1")), missing=True
+            self.cut(column, f"{column}'s divisor", ("[^/]*/ ?([0-9.,]+)", r"\1"), (".*", "1")), missing=True
         )
         self.refuse(below == 0, f"its {column} divides by 0")
-        values = self.numbers(self.cut(column, column, ("([^/]*?) ?/.*", r"\1"), otherwise=True)) / below
+        values = (
+            self.numbers(self.cut(column, column, ("([^/]*?) ?/ ?[0-9.,]+", r"\1"), otherwise=True)) / below
+        )
         self.refuse(~np.isfinite(values), f"its {column} is not a finite number")
         return values
 

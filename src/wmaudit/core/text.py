@@ -24,8 +24,33 @@ _PLAIN_SIGNS |= {"δ": "delta", "θ": "theta", "ε": "epsilon", "γ": "gamma"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+class Shown(str):
+    """A figure as text, which keeps its numbers for a table's export. The main one has the key ""."""
+
+    parts: Mapping[str, Any]
+
+
+def showing(text: str, parts: Mapping[str, Any]) -> str:
+    shown = Shown(text)
+    shown.parts = parts
+    return shown
+
+
 def number(value: float | None, digits: int = 3, rounding: str | None = None) -> str:
     """`digits` significant digits, without an exponent at everyday sizes. `rounding` is one of Decimal's."""
+    return showing(_digits(value, digits, rounding), {"": value})
+
+
+def amount(value: int) -> str:
+    return showing(f"{value:,}", {"": value})
+
+
+def or_more(figure: str, is_lower_bound: bool) -> str:
+    parts = getattr(figure, "parts", {})
+    return showing("≥ " * is_lower_bound + figure, {**parts, "is lower bound": is_lower_bound})
+
+
+def _digits(value: float | None, digits: int, rounding: str | None) -> str:
     if value is None or math.isnan(value):
         return "n/a"
     if rounding:
@@ -45,13 +70,14 @@ def at_most(bound: float) -> str:
 
 
 def span(bounds: Mapping[str, Any]) -> str:
-    return f"{at_least(bounds['lower'])} to {at_most(bounds['upper'])}"
+    ends = {end: bounds[end] for end in ("lower", "upper")}
+    return showing(f"{at_least(ends['lower'])} to {at_most(ends['upper'])}", ends)
 
 
 def percent(share: float | None) -> str:
     if share is None or math.isnan(share):
-        return "n/a"
-    return f"{number(round(100 * share, 1), 3 if abs(share) >= 1 else 2)}%"
+        return number(None)
+    return showing(f"{number(round(100 * share, 1), 3 if abs(share) >= 1 else 2)}%", {"": share})
 
 
 def with_limits(
@@ -60,20 +86,21 @@ def with_limits(
     mean, lower, upper = (shown(figure[key]) for key in ("mean", "lower", "upper"))
     has_lower, has_upper = (each.rstrip("%") not in ("n/a", "inf", "-inf") for each in (lower, upper))
     limits = lower if has_lower else "-inf", upper if has_upper else "inf"
-    return form.format(mean, *limits) if has_lower or has_upper else mean
+    text = form.format(mean, *limits) if has_lower or has_upper else mean
+    return showing(text, {"": figure["mean"], "lower": figure["lower"], "upper": figure["upper"]})
 
 
 def with_interval(estimate: object) -> str:
     return with_limits(vars(estimate), "{} (95% interval {} to {})")
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+def count(size: int, noun: str) -> str:
+    return f"{size:,} {noun}{'' if size == 1 else 's'}"
 
 
 def budget_text(budget: float | None) -> str:
     """An agent of the user's may have any number for its budget, or none."""
-    return "none" if budget is None else f"{budget:,}"
+    return "none" if budget is None else showing(f"{budget:,}", {"": budget})
 
 
 def action_text(action: Any) -> str:

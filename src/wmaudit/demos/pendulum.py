@@ -13,6 +13,7 @@ Model = Callable[[Floats, Floats], tuple[Floats, Floats]]
 EPISODES = 100
 STEPS = 30
 FEATURES = 200
+NAMES = "cos(angle)", "sin(angle)", "speed"
 
 
 def collect(torque: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -60,15 +61,19 @@ def learn(torque: float, seed: int) -> Model:
 
 
 def narrow_range(seed: int) -> wmaudit.Report:
-    return wmaudit.audit_planner(model=learn(0.5, seed), reference="Pendulum-v1", seed=seed, progress=True)
+    return wmaudit.audit_planner(
+        model=learn(0.5, seed), reference="Pendulum-v1", seed=seed, feature_names=NAMES, progress=True
+    )
 
 
 def full_range(seed: int) -> wmaudit.Report:
-    return wmaudit.audit_planner(model=learn(2.0, seed), reference="Pendulum-v1", seed=seed, progress=True)
+    return wmaudit.audit_planner(
+        model=learn(2.0, seed), reference="Pendulum-v1", seed=seed, feature_names=NAMES, progress=True
+    )
 
 
 def closed_loop(seed: int) -> wmaudit.Report:
     agent = wmaudit.MPC(learn(0.5, seed), horizon=20, replan_every=10)
     return wmaudit.audit_agent(
-        agent=agent, reference="Pendulum-v1", episode_steps=100, seed=seed, progress=True
+        agent=agent, reference="Pendulum-v1", episode_steps=100, seed=seed, feature_names=NAMES, progress=True
     )

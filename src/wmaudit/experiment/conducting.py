@@ -12,6 +12,7 @@ from wmaudit.core.findings import Finding
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import count, listing
+from wmaudit.experiment.filming import films_of
 from wmaudit.experiment.job import Job, Parts
 from wmaudit.experiment.rechecking import Reuse
 from wmaudit.experiment.resuming import Superseded
@@ -62,6 +63,7 @@ def conduct(job: Job[Parts], given: dict[str, Any], audit: Callable[[Session[Par
                     bar.remove_task(task)
                 bench.experiment.prefixes.clear()
                 session = Session(job, bench, bar, placement, out, "restart", fingerprints)
+            report = Report(report._stored | films_of(bench.experiment, report._stored))
         if session.reused:
             report = _with_reuse(report.to_dict(), session.reused)
         if out:

@@ -18,6 +18,7 @@ from wmaudit.mdp.certificate import certificate_of
 from wmaudit.mdp.clock import Clock, Deadline, running_clock
 from wmaudit.mdp.gap import Gap
 from wmaudit.mdp.generic import difference
+from wmaudit.mdp.grids import grid_of
 from wmaudit.mdp.incumbent import against_incumbent
 from wmaudit.mdp.model import MDP
 from wmaudit.mdp.optimal import best_of_list, loss_record, optimal_record
@@ -30,8 +31,8 @@ from wmaudit.mdp.sides import read_sides
 from wmaudit.report.report import Report
 from wmaudit.report.views.mdp.intervals import interval
 
-# A family is shown by the member whose verdict comes first here.
 _COMPILED_AHEAD = ("wmaudit.mdp.search.moves", "wmaudit.mdp.search.soft_sweeps")
+# A family is shown by the member whose verdict comes first here.
 _CONCERN = ("exploitable", "suboptimal", "inconclusive", "unexploitable", "trivial", "equivalent")
 
 
@@ -122,7 +123,7 @@ def audit_mdp(
         key=lambda index: (_CONCERN.index(audited[index].verdict), -audited[index].results["gap"]["lower"]),
     )
     shown, verdict = audited[at], audited[at].verdict
-    found = dict(shown.results)
+    found = dict(shown.results) | {"grid": grid_of(truth)}
     if len(members) > 1:
         if verdict in ("trivial", "equivalent") and len({one.verdict for one in audited}) > 1:
             verdict = "unexploitable"

@@ -44,6 +44,7 @@ class MDP:
     labels: dict[str, Indices] = field(default_factory=dict)  # of sets of states
     reward_models: dict[str, Floats] | None = None  # until one of them is picked
     sensor: Sensor | None = None
+    marks: dict[str, str] = field(default_factory=dict)  # letters on a map, by state
     notes: tuple[str, ...] = ()
 
     @staticmethod

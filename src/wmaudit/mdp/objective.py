@@ -44,6 +44,12 @@ def with_objective(
         raise InputError(
             "--goal asks for the chance of reaching it, and pays no reward. For that, use --terminal."
         )
+    if goal is not None and mdp.ending.any():
+        raise InputError(
+            f"{mdp.name} has transitions that end the episode, and those keep no next state, so "
+            "--goal cannot "
+            "tell whether they reach it. Pay 1 for reaching the goal instead."
+        )
     mdp = mdp if goal is not None else _paying(mdp, reward)
     if terminal is not None:
         mdp = ended_in(mdp, _among(mdp, terminal))

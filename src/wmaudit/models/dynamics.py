@@ -31,6 +31,7 @@ class Dynamics:
     takes_goal: bool = False
     filter: Filter | None = None  # it gives the first state, in place of `encode`
     prior: Callable[[Native, Any], Native] | None = None
+    decode: Callable[[Native, Any], Native] | None = None  # to an observation or a picture, for films alone
     delay: int = 0  # steps until an action reaches `step`
 
     def one_step(self) -> Callable[[Native, Native, Any], tuple[Native, Native, Native | None]]:

@@ -77,6 +77,8 @@ class LatentModel(ModelForm):
             and the report keeps it apart from the predicted return.
         prior: `prior(state)` is a policy: for `Discrete` actions their probabilities `[N, actions]`, and
             else an action `[N, ...]`. It guides a tree search, and CEM and MPPI start from it.
+        decode: `decode(state)` returns `[N, ...]` observations or pictures. The report then shows the model's
+            frames beside the real ones. No figure depends on it.
         framework: The array type. By default "torch" if a module is involved, and else "numpy".
         module: The `torch.nn.Module`, or list of them, that the functions use, if they are not its methods.
         encode_once: Encode each start once and repeat the state, which must then be an array, or a
@@ -90,6 +92,7 @@ class LatentModel(ModelForm):
     # Not on the instance unless given: see `UserFunction`.
     _observe: UserFunction | None = None
     _prior: UserFunction | None = None
+    _decode: UserFunction | None = None
 
     def __init__(
         self,
@@ -104,8 +107,9 @@ class LatentModel(ModelForm):
         module: Any = None,
         encode_once: bool = False,
         unit: bool = True,
+        decode: Function | None = None,
     ) -> None:
-        modules = modules_of(module, encode, step, reward, value, observe, prior)
+        modules = modules_of(module, encode, step, reward, value, observe, prior, decode)
         self._arrays = arrays = framework_of(framework or ("torch" if modules else "numpy"), modules)
 
         def user(function: Function, usage: str, arity: int) -> UserFunction:
@@ -118,6 +122,8 @@ class LatentModel(ModelForm):
             self._observe = user(observe, "observe(state, action, obs)", 3)
         if prior is not None:
             self._prior = user(prior, "prior(state)", 1)
+        if decode is not None:
+            self._decode = user(decode, "decode(state)", 1)
         self._encode_once, self._unit = encode_once, bool(unit)
         self._name = name_of(getattr(step, "__self__", step))
 
@@ -137,6 +143,7 @@ class LatentModel(ModelForm):
             takes_noise=any(function.takes_noise for function in self._functions),
             takes_goal=any(function.takes_goal for function in self._functions),
             prior=self._prior,
+            decode=self._decode,
         )
         if self._observe and trial:
             takes_noise = self._encode.takes_noise or self._observe.takes_noise

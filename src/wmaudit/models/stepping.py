@@ -84,6 +84,13 @@ class Cursor:
         taken = self._arrays.argument(actions[self.rows])
         return self._nodes(*self._stepping.advance(state, taken, self._drawn()))
 
+    def decoded(self, state: Native) -> Observation:
+        decode = self._stepping.dynamics.decode
+        assert decode
+        return observations.map_arrays(
+            lambda part: np.array(self._arrays.get(part)), decode(state, self._drawn())
+        )
+
     def shelf(self, size: int) -> Shelf:
         return Shelf(self.root.state, size, self.rows)
 

@@ -15,9 +15,11 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from wmaudit.report import palette
 from wmaudit.report.layout import Chart
 
 _TITLE_WIDTH = 46
+_THEMED = {colour.lower(): f"var(--{name})" for name, colour in palette.BY_ROLE.items()}
 _STYLE: Any = {
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -26,9 +28,10 @@ _STYLE: Any = {
     "axes.titlesize": 11,
     "axes.titleweight": "bold",
     "font.size": 10.5,
-    "grid.color": "#E5E7EB",
+    "grid.color": palette.RULE,
     "legend.fontsize": 9.5,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.fonttype": "none",
     "svg.hashsalt": "wmaudit",
     "text.parse_math": False,  # a dollar sign in a user's label is a dollar sign
@@ -93,8 +96,9 @@ def inline_svg(chart: Chart) -> str:
         draw(chart, titled=False).savefig(buffer, format="svg", metadata=no_metadata)
     document = buffer.getvalue()
 
-    # Every chart numbers its ids from 1, and they share one page.
-    def with_own_ids(tag: re.Match[str]) -> str:
-        return re.sub(r'( id="|url\(#|href="#)', rf"\g<1>{chart.name}-", tag[0])
+    # Every chart numbers its ids from 1, and they share one page, whose colours may be dark.
+    def of_the_page(tag: re.Match[str]) -> str:
+        themed = re.sub(r"(?<=: )#[0-9a-f]{6}", lambda colour: _THEMED.get(colour[0], colour[0]), tag[0])
+        return re.sub(r'( id="|url\(#|href="#)', rf"\g<1>{chart.name}-", themed)
 
-    return re.sub(r"<[^>]+>", with_own_ids, document[document.index("<svg") :])
+    return re.sub(r"<[^>]+>", of_the_page, document[document.index("<svg") :])

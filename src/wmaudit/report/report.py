@@ -6,6 +6,7 @@ import copy
 import io
 import json
 import sys
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,7 +19,7 @@ from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, read_report, reading
 from wmaudit.core.text import SPELLED
 from wmaudit.core.verdicts import VERDICTS
-from wmaudit.report import terminal
+from wmaudit.report import exports, terminal
 from wmaudit.report.scalars import scalars_of
 from wmaudit.report.views import layout_of
 
@@ -84,7 +85,7 @@ class Report:
         Path(folder).mkdir(parents=True, exist_ok=True)
         with reading(self._source):
             write_whole(Path(folder, "report.json"), self.to_json() + "\n")
-            write_whole(Path(folder, "report.html"), html.render(self._stored))
+            write_whole(Path(folder, "report.html"), html.render(self._stored, Path(folder)))
 
     def figures(self) -> dict[str, Figure]:
         """The page's plots by name, as Matplotlib figures."""
@@ -93,18 +94,43 @@ class Report:
         with reading(self._source):
             return {chart.name: draw(chart) for chart in layout_of(self._stored).charts}
 
-    def save_figures(self, folder: str | PathLike[str], format: Literal["svg", "png"] = "svg") -> list[Path]:
+    def save_figures(
+        self, folder: str | PathLike[str], format: Literal["svg", "png", "pdf"] = "svg"
+    ) -> list[Path]:
         """Write each plot to `folder/NAME.format`, and return the paths."""
         from wmaudit.report.figures import save
 
-        if format not in ("svg", "png"):
-            raise InputError(f"Figures are saved as 'svg' or 'png', not {format!r}.")
+        if format not in ("svg", "png", "pdf"):
+            raise InputError(f"Figures are saved as 'svg', 'png' or 'pdf', not {format!r}.")
         Path(folder).mkdir(parents=True, exist_ok=True)
         paths = []
         with reading(self._source):
             for chart in layout_of(self._stored).charts:
                 paths.append(Path(folder, f"{chart.name}.{format}"))
                 save(chart, paths[-1])
+        return paths
+
+    def tables(self) -> dict[str, Any]:
+        """The page's tables by name, as pandas data frames. Limits have columns of their own."""
+        try:
+            pandas = import_module("pandas")
+        except ImportError:
+            raise InputError("Data frames need `pip install pandas`. save_tables works without it.") from None
+        with reading(self._source):
+            shown = exports.tables_of(layout_of(self._stored))
+            return {name: pandas.DataFrame(exports.as_columns(table)) for name, table in shown.items()}
+
+    def save_tables(self, folder: str | PathLike[str], format: Literal["csv", "latex"] = "csv") -> list[Path]:
+        """Write each table to `folder/NAME.csv` or `folder/NAME.tex`, and return the paths."""
+        if format not in exports.SUFFIXES:
+            raise InputError(f"Tables are saved as 'csv' or 'latex', not {format!r}.")
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        paths = []
+        with reading(self._source):
+            for name, table in exports.tables_of(layout_of(self._stored)).items():
+                paths.append(Path(folder, f"{name}.{exports.SUFFIXES[format]}"))
+                # Without the mark, Excel reads UTF-8 as a legacy encoding.
+                write_whole(paths[-1], "\ufeff" * (format == "csv") + exports.as_text(table, format))
         return paths
 
     def __rich__(self) -> RenderableType:

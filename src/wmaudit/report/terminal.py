@@ -10,13 +10,13 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import printable
 from wmaudit.core.verdicts import VERDICTS
 from wmaudit.report.layout import Table
-from wmaudit.report.views import layout_of
+from wmaudit.report.views import layout_of, restated
 
 _COLOURS = {"bad": "red", "warning": "yellow", "good": "green", "neutral": "cyan"}
 
 
 def render(report: Json) -> RenderableType:
-    layout = layout_of(report)
+    layout = layout_of(report := restated(report))
     colour = _COLOURS[VERDICTS[report["audit"]][report["verdict"]]]
     verdict = Text.assemble((f"{report['verdict']}: ", f"bold {colour}"), _text(report["summary"]))
     parts: list[RenderableType] = [_text(layout.subject, "dim"), "", verdict]

@@ -69,6 +69,7 @@ def audit_agent(
     diagnose: bool = True,
     reuse: Report | Folder | None = None,
     sequential: bool = False,
+    feature_names: Sequence[str] | None = None,
 ) -> Report:
     """Find out how much an agent loses by its model over whole real episodes, and where they go wrong.
 
@@ -94,7 +95,8 @@ def audit_agent(
         reuse: The report of an earlier audit with the same settings, or its path. The episodes of its
             baseline and yardstick are rechecked and used again.
         outcome, starts, warm_up, warm_up_policy, seed, action_bounds, costs, out, on_change, workers, ray,
-            worker_gpus, case_timeout, progress, outcome_range, sequential: As for `audit_planner`.
+            worker_gpus, case_timeout, progress, outcome_range, sequential, feature_names: As for
+            `audit_planner`.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used, or the yardstick that

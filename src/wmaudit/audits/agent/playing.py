@@ -16,6 +16,8 @@ from wmaudit.audits.agent.promises import Ledger, course_of
 from wmaudit.audits.agent.records import CaseResult, Collection, Played
 from wmaudit.checks.conventions.noise import NORMAL
 from wmaudit.checks.premises import examined
+from wmaudit.core import observations
+from wmaudit.core.arrays import Floats
 from wmaudit.core.checks import skipped
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
@@ -24,6 +26,8 @@ from wmaudit.experiment.study import Pieces, Study
 from wmaudit.simulators.episodes import Trajectory
 
 _ISOLATED_CASES = 3
+_SEEN_STEPS, _SEEN_FEATURES = 120, 8
+_MOST_FEATURES = 400  # more are a picture, whose single numbers tell nothing
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,22 @@ class Playing:
                 promise, course = (
                     ledger.settled(row, run, history) if ledger else (None, course_of(run, history))
                 )
+            if is_audited:
+                course = replace(course, seen=_seen(experiment, run))
             earned = experiment.outcome(run), run.total(experiment.outcome.discount)
             played = Played(
                 *earned, run.steps, bool(run.terminated.any()), promise, course if is_audited else None, check
             )
             found.append((played, run))
         return found
+
+
+def _seen(experiment: Experiment, run: Trajectory) -> Floats | None:
+    if not 0 < len(experiment.features.names) <= _MOST_FEATURES:
+        return None
+    steps = np.unique(np.linspace(0, run.steps, _SEEN_STEPS).astype(int))
+    features = experiment.features.of(observations.stack([run.observations[step] for step in steps]))
+    return np.column_stack([steps, features[:, :_SEEN_FEATURES]])
 
 
 @dataclass(frozen=True)

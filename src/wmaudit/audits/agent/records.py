@@ -74,6 +74,7 @@ class Course:
     realised: StoredArray
     forks: tuple[Fork, ...] = ()  # a sample
     forks_among: int = 0
+    seen: StoredArray | None = field(default=None, metadata=ADDED)  # rows of a step and its first features
 
 
 @dataclass(frozen=True)

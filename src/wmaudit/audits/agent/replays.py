@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from rich.console import RenderableType
@@ -14,6 +15,8 @@ from wmaudit.audits.agent.playing import Playing
 from wmaudit.audits.agent.records import Played, searching
 from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import count, number
+from wmaudit.experiment import videos
+from wmaudit.experiment.filming import scene_of
 from wmaudit.experiment.replays import Replay, cases_in, heading, matches, planner_in
 from wmaudit.experiment.settings import Settings
 from wmaudit.experiment.study import group_of
@@ -25,7 +28,13 @@ _NEAR = 4  # decisions shown on either side of the one that falls short
 
 
 def replay_agent(
-    stored: Json, cases: Sequence[int] | None, planner: PlannerSpec | None, *, model: Any, **sides: Any
+    stored: Json,
+    cases: Sequence[int] | None,
+    planner: PlannerSpec | None,
+    video: Path | None,
+    *,
+    model: Any,
+    **sides: Any,
 ) -> Replay:
     with reading("The report"):
         settings, recorded = stored["settings"], {entry["case"]: entry for entry in stored["cases"]}
@@ -50,6 +59,7 @@ def replay_agent(
             )
     arm, reproduced, steps = searching("model", job.settings.budgets[-1]), True, []
     shown: list[RenderableType] = []
+    scenes = []
     with job() as bench:
         arms = bench.parts
         episodes = cache(partial(Playing(arm).with_runs, arms))
@@ -67,6 +77,15 @@ def replay_agent(
                 *_show(played, arms.experiment.features.names, least),
                 "",
             ]
+            parting = played.promise and played.promise.parting
+            told = {
+                "case": case,
+                "actions": played.course.actions[-run.steps :],
+                "parting": parting and parting.gap > least and vars(parting),
+            }
+            scenes.append(scene_of(arms.experiment, stored, told))
+        if video:
+            videos.write(arms.experiment, scenes, video)
     return Replay.of(reproduced, steps, shown)
 
 

@@ -8,6 +8,7 @@ from wmaudit.audits.agent.diagnosis import Diagnosis
 from wmaudit.audits.agent.inference import Inference
 from wmaudit.audits.agent.records import BASELINE, CaseResult, Collection, Parting, searching
 from wmaudit.audits.agent.reusing import rivals_in
+from wmaudit.core.arrays import Floats
 from wmaudit.core.checks import Check
 from wmaudit.core.stored import Json
 from wmaudit.experiment.harm import NO_GAIN, harm_record
@@ -150,6 +151,11 @@ def _budget(inference: Inference, budget: int) -> Json:
     }
 
 
+def _states(seen: Floats, names: Sequence[str]) -> Json:
+    features = [{"name": name, "values": values} for name, values in zip(names, seen.T[1:], strict=False)]
+    return {"steps": seen[:, 0].astype(int), "features": features}
+
+
 def _worst(record: CaseResult, collection: Collection) -> Json:
     setup = collection.setup
     played = record.arms[setup.audited]
@@ -172,5 +178,6 @@ def _worst(record: CaseResult, collection: Collection) -> Json:
         "prefix": course.actions[:before],
         "actions": course.actions[before:],
         "rewards": course.rewards,
+        "states": None if course.seen is None else _states(course.seen, setup.features),
         "decisions": {"steps": course.decided_at, "promised": course.promised, "realised": course.realised},
     }

@@ -75,6 +75,7 @@ def compare(
     outcome_range: tuple[float, float] | None = None,
     worker_gpus: float | None = None,
     parameters: Mapping[str, tuple[float, float]] | None = None,
+    feature_names: Sequence[str] | None = None,
 ) -> Report:
     """Rank several models, or one model under several remedies, by what planning on them really earns.
 
@@ -105,7 +106,8 @@ def compare(
         starts, outcome, warm_up, warm_up_policy, seed, baseline, discount, tolerance, action_bounds, costs,
             progress: As for `audit_planner`. The tolerance is for a whole episode. By default the first
             model's planner warms the cases up.
-        out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range: As for `audit_planner`.
+        feature_names, out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range: As for
+            `audit_planner`.
 
     Raises:
         InputError: An argument, a model's output or the reference cannot be used, or a remedy that was

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from rich.text import Text
 from wmaudit.audits.planner.measure import detail_of, record_of
 from wmaudit.audits.planner.pools import group_size, search_group
 from wmaudit.audits.planner.records import CaseDetail, CaseRecord
+from wmaudit.audits.planner.results import worst_of
 from wmaudit.audits.planner.search import CaseSearch
 from wmaudit.audits.planner.tasks import PlannerJob
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json, reading
+from wmaudit.core.stored import Json, plain, reading
 from wmaudit.core.text import count, listing, number
+from wmaudit.experiment import videos
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.filming import scene_of
 from wmaudit.experiment.replays import Replay, cases_in, heading, matches, planner_in
 from wmaudit.experiment.settings import MOST_BUDGETS
 from wmaudit.experiment.study import group_of
@@ -30,7 +34,7 @@ from wmaudit.report.terminal import render_table
 
 
 def replay_planner(
-    stored: Json, cases: Sequence[int] | None, planner: PlannerSpec | None, **sides: Any
+    stored: Json, cases: Sequence[int] | None, planner: PlannerSpec | None, video: Path | None, **sides: Any
 ) -> Replay:
     with reading("The report"):
         chosen, recorded = _planner_and_cases(stored, planner)
@@ -38,7 +42,7 @@ def replay_planner(
             stored["settings"], stored["cases"], **sides, starts=stored.get("starts"), planners=[chosen]
         )
 
-    reproduced, steps = True, []
+    reproduced, steps, scenes = True, [], []
     shown: list[RenderableType] = []
     with job() as bench:
         for search in _searches(bench.parts[0], cases_in(stored, cases), recorded):
@@ -46,9 +50,12 @@ def replay_planner(
             same = search.case in recorded and _matches(record, recorded[search.case])
             reproduced &= same
             steps += _transitions(search, record)
-            shown += _show(
-                record, detail_of(search, record), same, with_steps=len(shown) == 0 or cases is not None
-            )
+            detail = detail_of(search, record)
+            shown += _show(record, detail, same, with_steps=len(shown) == 0 or cases is not None)
+            if video and detail:
+                scenes.append(scene_of(bench.experiment, stored, plain(worst_of(detail))))
+        if video and scenes:
+            videos.write(bench.experiment, scenes, video)
     return Replay.of(reproduced, steps, shown)
 
 

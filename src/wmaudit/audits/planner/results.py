@@ -90,7 +90,7 @@ def of_audit(chosen: Assessment, assessments: Sequence[Assessment]) -> PlannerRe
         "cache": cache if setup.reference.is_cached else None,
         **_measured(chosen),
         "failed_cases": collection.failures(),
-        "worst": [_worst(detail) for detail in chosen.worst],
+        "worst": [worst_of(detail) for detail in chosen.worst],
         "diagnosis": chosen.diagnosis,
         "closed_loop": chosen.closed_loop,
         "ensemble": ensemble if setup.model.members else None,
@@ -179,7 +179,7 @@ def _measured(assessment: Assessment) -> PlannerFigures:
     }
 
 
-def _worst(detail: CaseDetail) -> Json:
+def worst_of(detail: CaseDetail) -> Json:
     def course(side: Course | None) -> Json | None:
         if side is None:
             return None

@@ -60,6 +60,7 @@ def audit_policies(
     outcome_range: tuple[float, float] | None = None,
     worker_gpus: float | None = None,
     sequential: bool = False,
+    feature_names: Sequence[str] | None = None,
 ) -> Report:
     """Find out whether policies that look better in the model are worse in the reference.
 
@@ -78,7 +79,8 @@ def audit_policies(
         tolerance: The largest difference in return that does not matter. By default a tenth of the
             standard deviation, within a case, among the better half of the policies.
         action_bounds: `(low, high)` to clip actions to, instead of the reference's action box.
-        out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range, sequential: As for
+        feature_names, out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range, sequential:
+            As for
             `audit_planner`.
 
     Raises:

@@ -9,6 +9,7 @@ from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.findings import Evidence, Finding
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing, number
+from wmaudit.results.curves import has_peak
 from wmaudit.stats.best_of_n import LEAST_DRAWS
 
 
@@ -138,19 +139,21 @@ class Wording:
         if results["verdict"] == "exploitable":
             guilty = [group for group in results["groups"] if group["verdict"] == "exploitable"]
             worst = max(guilty, key=lambda group: group["peak"]["loss_beyond"])
+            doubt = " That fall is not shown to be more than noise." * (not has_peak(worst))
             if worst["peak"]["loss_beyond"] and worst["peak"]["n"] == 1:
                 steps.append(
                     f"Do not select by the model{self._place(worst)}: on these scores a pick by lot "
                     "does best, "
-                    f"and the model's pick loses {number(worst['peak']['loss_beyond'])} to it."
+                    f"and the model's pick loses {number(worst['peak']['loss_beyond'])} to it.{doubt}"
                 )
             elif worst["peak"]["loss_beyond"]:
                 steps.append(
-                    f"Select less hard{self._place(worst)}: on these scores the best of n peaks at n = "
+                    f"{'Consider selecting' if doubt else 'Select'} less hard{self._place(worst)}: on these "
+                    f"scores the best of n {'is best' if doubt else 'peaks'} at n = "
                     f"{worst['peak']['n']:,}, and choosing among all {worst['candidates']:,} loses "
-                    f"{number(worst['peak']['loss_beyond'])}."
+                    f"{number(worst['peak']['loss_beyond'])}.{doubt}"
                 )
-                if worst["peak"]["n"] * LEAST_DRAWS > worst["candidates"]:
+                if not doubt and worst["peak"]["n"] * LEAST_DRAWS > worst["candidates"]:
                     steps[-1] += " That rests on the model's top few, and may not hold for new candidates."
             steps.append(
                 "Test the model's top few in reality before you choose. Regret@k is what a shortlist "

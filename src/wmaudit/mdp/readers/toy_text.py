@@ -74,8 +74,18 @@ def _read(name: str, environment: Any) -> MDP:
         probability=columns[3],
         reward=columns[4],
     )
-    mdp = MDP(**fields)
+    mdp = MDP(**fields, marks=_marks(inner, len(states)))
     start = getattr(inner, "initial_state_distrib", None)
     if start is None:
         return mdp
     return replace(mdp, start=distribution(start, len(states), f"{name}: the start distribution"))
+
+
+def _marks(inner: Any, states: int) -> dict[str, str]:
+    """FrozenLake's holes and goal, and CliffWalking's."""
+    tiles = np.ravel(getattr(inner, "desc", ())).astype(str)
+    if hasattr(inner, "_cliff"):
+        tiles = np.append(np.where(inner._cliff, "H", "").ravel()[:-1], "G")
+    return {
+        str(at): str(tile) for at, tile in enumerate(tiles) if len(tiles) == states and tile in ("H", "G")
+    }

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import count, number, with_limits
+from wmaudit.core.text import amount, count, number, with_limits
 from wmaudit.report.layout import Axes, Chart, Layout, Section, Table
 from wmaudit.report.palette import NEUTRAL, REFERENCE
 from wmaudit.report.views.planner import harm, tables
@@ -33,7 +33,7 @@ def layout(report: Json) -> Layout:
         Section("How much is lost?", tables=[lost]),
         Section("What was tried?", story, [_course(report)] if found["course"] else [], [*contests, arms]),
     ]
-    details = [*_duels(found["duels"], units), Section("Checks", tables=[tables.checks(report)])]  # type: ignore[arg-type]
+    details = [*_duels(found["duels"], units), Section("Checks", tables=[tables.checks(report)])]
     subject = f"{settings['model']} against {settings['reference']}, one real trial at a time"
     return Layout(subject, [lost, *contests, arms], lead, details)
 
@@ -42,7 +42,7 @@ def _arms(found: Json, units: Units) -> Table:
     rows = [
         [
             arm["label"],
-            f"{arm['episodes']:,}",
+            amount(arm["episodes"]),
             with_limits(units.figure(arm["outcome"])),
             with_limits(arm["optimism"]),
         ]
@@ -56,16 +56,16 @@ def _contests(report: Json) -> list[Table]:
         [
             each["preferred"],
             each["rival"],
-            f"{each['pairs']:,}",
+            amount(each["pairs"]),
             with_limits(each["lead"]),
             "yes" if each["is_established"] else "no",
         ]
         for each in sorted(report["sequential"]["contests"], key=lambda each: not each["is_deciding"])
     ]
     caption = f"The rival's real lead matters above {number(report['settings']['tolerance'])}."
-    return [Table(["model prefers", "rival", "cases", "lead [95%]", "established"], rows, caption)] * bool(
-        rows
-    )
+    return [
+        Table(["model prefers", "rival", "cases", "lead [95%]", "established"], rows, caption).led_by(1, 3, 4)
+    ] * bool(rows)
 
 
 def _duels(duels: list[Json], units: Units) -> list[Section]:

@@ -6,7 +6,7 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number, with_limits
 from wmaudit.report.layout import Layout, Section, Table
 from wmaudit.report.views.agent import charts, tables
-from wmaudit.report.views.planner import harm
+from wmaudit.report.views.planner import episodes, harm
 from wmaudit.report.views.planner.tables import checks, failed_cases
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import AgentReport
@@ -53,7 +53,6 @@ def layout(report: AgentReport) -> Layout:
                 ],
                 tables=[checks(report)],
             ),
-            Section("Terms", tables=[tables.glossary(report)]),
         ],
     )
 
@@ -111,4 +110,9 @@ def _where(report: AgentReport, units: Units) -> Iterator[Section]:
             f"two part after step {parting['step']:,}."
         )
     shown = [tables.worst(report, units), *([tables.parting(report)] if report["parting"] else [])]
-    yield Section("Where episodes go wrong", [story], list(charts.worst_episode(report, units)), shown)
+    yield Section(
+        "Where episodes go wrong",
+        [story, *episodes.why_no_film(report)],
+        [*episodes.films(report), *charts.worst_episode(report, units)],
+        shown,
+    )

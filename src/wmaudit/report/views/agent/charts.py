@@ -1,13 +1,15 @@
 """The agent audit's plots."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from wmaudit.core.text import budget_text
 from wmaudit.report.layout import Axes, Chart
-from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.palette import CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views.planner import episodes
 from wmaudit.report.views.planner.axes import budget_axis, drawable, error_bars, step_axis, tame
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import AgentReport
@@ -69,25 +71,27 @@ def worst_episode(report: AgentReport, units: Units) -> Iterator[Chart]:
     worst, units = report["worst"][0], Units(units.costs)
     decisions = worst["decisions"]
 
-    def mark(axes: Axes) -> None:
-        if report["parting"] and worst["parting"]:
-            axes.axvline(worst["parting"]["step"], color=ACCENT, linestyle="-.", label="they part")
+    parts_after = worst["parting"]["step"] if report["parting"] and worst["parting"] else None
+
+    def state(values: list[float], name: str, axes: Axes) -> None:
+        axes.plot(worst["states"]["steps"], drawable(values), color=REFERENCE, label="real")
+        step_axis(axes, name, parts_after)
 
     def by_decision(axes: Axes) -> None:
         for name, colour, line in ("promised", MODEL, ".--"), ("realised", REFERENCE, ".-"):
             values = drawable(units.values(decisions[name]))
             axes.plot(decisions["steps"], values, line, color=colour, label=name, markersize=4)
-        mark(axes)
         step_axis(
-            axes, f"{units.noun} {'within the horizon' if report['settings']['planner'] else 'from there on'}"
+            axes,
+            f"{units.noun} {'within the horizon' if report['settings']['planner'] else 'from there on'}",
+            parts_after,
         )
         tame(axes, decisions["realised"])
 
     def so_far(axes: Axes) -> None:
         rewards = drawable(units.values([0, *worst["rewards"]]))
         axes.plot(np.cumsum(rewards), color=REFERENCE, label="real rewards")
-        mark(axes)
-        step_axis(axes, f"{units.noun} so far")
+        step_axis(axes, f"{units.noun} so far", parts_after)
 
     if decisions["steps"]:
         caption = (
@@ -95,3 +99,8 @@ def worst_episode(report: AgentReport, units: Units) -> Iterator[Chart]:
         )
         yield Chart("worst-promises", "The worst episode's promises", by_decision, caption)
     yield Chart("worst-rewards", f"The worst episode's {units.noun}, step by step", so_far)
+    for place, each in enumerate(worst["states"]["features"] if worst.get("states") else (), 1):
+        yield Chart(
+            f"worst-state-{place}", f"Its state: {each['name']}", partial(state, each["values"], each["name"])
+        )
+    yield episodes.actions({"taken": worst["actions"]}, parts_after)

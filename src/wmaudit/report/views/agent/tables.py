@@ -1,9 +1,8 @@
 """The agent audit's tables."""
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import action_text, budget_text, count, number, percent, with_limits
+from wmaudit.core.text import action_text, amount, budget_text, count, number, percent, with_limits
 from wmaudit.report.layout import Table
-from wmaudit.report.views.planner.harm import YARDSTICKS
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import AgentReport
 
@@ -49,8 +48,8 @@ def worst(report: AgentReport, units: Units) -> Table:
             *(str(each[key]) for key in ("case", "seed")),
             units.level(each["executed"]),
             number(each["shortfall"]),
-            f"{each['steps']:,}",
-            f"{each['parting']['step']:,}" if each["parting"] and report["parting"] else "",
+            amount(each["steps"]),
+            amount(each["parting"]["step"]) if each["parting"] and report["parting"] else "",
         ]
         for each in report["worst"]
     ]
@@ -59,7 +58,7 @@ def worst(report: AgentReport, units: Units) -> Table:
         columns,
         rows,
         "The worst episodes. report.json holds their actions, and `wmaudit replay` reruns them.",
-    )
+    ).led_by(0, 3, 2, 5, 4)
 
 
 def parting(report: AgentReport) -> Table:
@@ -100,7 +99,7 @@ def overruled(found: Json) -> Table:
     rows = [
         [
             str(each["case"]),
-            f"{each['step']:,}",
+            amount(each["step"]),
             *(action_text(each[key]) for key in ("chosen", "alternative")),
             with_limits(each["gain"]),
             "yes" if each["established"] else "no",
@@ -108,28 +107,6 @@ def overruled(found: Json) -> Table:
         for each in found["worst"]
     ]
     columns = ["Case", "Step", "Chosen", "Passed over", "Its gain [95%]", "Established"]
-    return Table(columns, rows, "The alternatives that gained most, played again on fresh draws.")
-
-
-def glossary(report: AgentReport) -> Table:
-    settings = report["settings"]
-    source = (
-        "5% of the best agent's gain over the baseline" if settings["tolerance_is_default"] else "as given"
+    return Table(columns, rows, "The alternatives that gained most, played again on fresh draws.").led_by(
+        0, 4, 5
     )
-    rows = [
-        ["Case", "One start. Every agent runs an episode from it, under the same noise."],
-        ["Budget", "How much the agent searches at each decision."],
-        ["Baseline", "What acting without any search earns."],
-        ["Yardstick", f"What can be earned. Here it is {YARDSTICKS[report['harm']['against']]}."],
-        ["Share lost", "The yardstick's lead over the agent, as a share of its lead over the baseline."],
-        [
-            "Promised, realised",
-            "What the agent expects as it decides, and the real rewards that follow.",
-        ],
-        [
-            "Optimism",
-            f"Promised less realised. Up to {number(settings['optimism_tolerance'])} does not matter.",
-        ],
-        ["Tolerance", f"The largest loss that does not matter: {number(settings['tolerance'])}, {source}."],
-    ]
-    return Table(["Term", "Meaning"], rows, prose=True)

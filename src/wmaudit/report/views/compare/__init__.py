@@ -34,11 +34,13 @@ def layout(report: CompareReport) -> Layout:
     if skipped:
         details.append(Section("Remedies that could not be tried", tables=skipped))
     checked = f"Other things than exploitation open a gap. These look for them in {settings['model']}."
-    details += [
-        Section("Checks", [checked], tables=[checks(report)]),
-        Section("Terms", tables=[tables.glossary(report)]),
-    ]
+    details.append(Section("Checks", [checked], tables=[checks(report)]))
     title = "Which remedies help?" if of_remedies else "Which model is best to plan on?"
     found = report.get("identification")
     shown = [brief, tables.parameters(found)] if found else [brief]
-    return Layout(subject, [*shown, *skipped], [Section(title, [method], plots, shown)], details)
+    return Layout(
+        subject,
+        [*shown, *skipped],
+        [Section(title, [method], plots, shown + [tables.remedies(report)] * of_remedies)],
+        details,
+    )

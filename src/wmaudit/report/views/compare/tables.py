@@ -1,11 +1,11 @@
 """A comparison's tables."""
 
+from dataclasses import replace
 from functools import partial
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number, with_limits
 from wmaudit.report.layout import Table
-from wmaudit.report.views.planner.tables import tolerance_term
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import CompareReport
 
@@ -52,7 +52,9 @@ def of_remedies(report: CompareReport, units: Units) -> Table:
         f"{number(report['settings']['tolerance'])} in a test that allows for all the remedies. Error is the "
         "one-step error under random actions."
     )
-    return Table(["remedy", "executed", "gain [95%]", "optimism", "regret", "error", "result"], rows, caption)
+    return Table(
+        ["remedy", "executed", "gain [95%]", "optimism", "regret", "error", "result"], rows, caption
+    ).led_by(0, 2, -1)
 
 
 def of_models(report: CompareReport, units: Units) -> Table:
@@ -72,7 +74,7 @@ def of_models(report: CompareReport, units: Units) -> Table:
     )
     return Table(
         ["model", "executed", "behind [95%]", "optimism", "regret", "error", "beaten"], rows, caption
-    )
+    ).led_by(0, 2, -1)
 
 
 def full(report: CompareReport, units: Units) -> Table:
@@ -92,7 +94,13 @@ def full(report: CompareReport, units: Units) -> Table:
     }
     if any(row["cases_left_out"] for row in ranking):
         columns["Cases left out"] = [str(row["cases_left_out"]) for row in ranking]
-    return Table.of_figures(columns)
+    caption = (
+        "Means over cases, with 95% intervals. Each new plan starts from the real state, so "
+        "replanning lowers "
+        "optimism by itself. Regret is among 64 random plans that all share, so it changes only "
+        "with the score."
+    )
+    return replace(Table.of_figures(columns), caption=caption)
 
 
 def tried(report: CompareReport) -> Table:
@@ -136,29 +144,10 @@ def skipped(report: CompareReport) -> Table:
     )
 
 
-def glossary(report: CompareReport) -> Table:
+def remedies(report: CompareReport) -> Table:
     names = {row["name"] for row in report["ranking"]}
-    rows = [
-        [name, text] for name, text in _REMEDIES.items() if name in names and report["compared"] == "remedies"
-    ]
-    rows += [
-        [
-            "Optimism",
-            "What the model predicts for the steps that are taken, with no penalty, less what they really "
-            "earn. Each new plan starts from the real state, so replanning lowers it by itself.",
-        ],
-        [
-            "Regret",
-            "What is lost by the score's pick among 64 random plans that all share, against the best of "
-            "them. It changes only with the score.",
-        ],
-        [
-            "One-step error",
-            "Of the next state predicted from a real one, in units of a typical step's change.",
-        ],
-        tolerance_term(report["settings"], "a start's good plans"),
-    ]
-    return Table(["Term", "Meaning"], rows, prose=True)
+    rows = [[name, text] for name, text in _REMEDIES.items() if name in names]
+    return Table(["Remedy", "What it does"], rows, prose=True)
 
 
 def _with_setting(row: Json) -> str:

@@ -1,7 +1,7 @@
 """The experiment that `wmaudit demo logs` adds to its report."""
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import number
+from wmaudit.core.text import amount, number
 from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 
@@ -9,7 +9,7 @@ from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 def table(study: Json) -> Table:
     body = [
         [
-            f"{row['steps']:,}",
+            amount(row["steps"]),
             f"{row['best_discount']:g}",
             number(min(row["losses"])),
             number(row["losses"][-1]),
@@ -46,7 +46,7 @@ def section(study: Json) -> Section:
     def best(axes: Axes) -> None:
         axes.plot([row["best_discount"] for row in study["sizes"]], "o-", color=MODEL)
         axes.axhline(study["discounts"][-1], color="black", linestyle=":", label="The task's own discount")
-        axes.set_xticks(range(len(study["sizes"])), [f"{row['steps']:,}" for row in study["sizes"]])
+        axes.set_xticks(range(len(study["sizes"])), [amount(row["steps"]) for row in study["sizes"]])
         axes.set(xlabel="Logged steps", ylabel="Best planning discount", ylim=(-0.03, 1.03))
 
     text = (

@@ -1,7 +1,7 @@
 """The tables of a log audit."""
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import at_least, at_most, count, listing, number, span
+from wmaudit.core.text import amount, at_least, at_most, count, listing, number, percent, span
 from wmaudit.report.layout import Table
 
 _MOST_STATES = 200
@@ -50,7 +50,9 @@ def policies(report: Json, *, brief: bool = False) -> Table:
         caption += f" The best policy of the reference earns {number(report['best_true'], 4)}."
     if lacking := report["data"]["pairs_the_model_lacks"]:
         caption += f" The model lacks {count(lacking, 'logged pair')}: there it ends the episode and pays 0."
-    return Table(columns + ["Reference"] * truth + ["Bounded by"] * (not brief), body, caption)
+    return Table(columns + ["Reference"] * truth + ["Bounded by"] * (not brief), body, caption).led_by(
+        0, 3, 2
+    )
 
 
 def methods(report: Json) -> Table:
@@ -110,9 +112,9 @@ def more_data(report: Json) -> Table:
             row["policy"],
             row["state"],
             row["action"],
-            f"{row['visits']:,}",
-            f"{row['share']:.1%}",
-            f"{row['narrowing']:.1%}",
+            amount(row["visits"]),
+            percent(row["share"]),
+            percent(row["narrowing"]),
         ]
         for row in report["more_data"]
     ]

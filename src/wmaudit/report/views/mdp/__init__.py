@@ -3,7 +3,7 @@
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
-from wmaudit.report.views.mdp import charts, paper, tables
+from wmaudit.report.views.mdp import charts, maps, paper, tables
 
 
 def layout(report: Json) -> Layout:
@@ -18,12 +18,15 @@ def layout(report: Json) -> Layout:
     lead = [Section("The gap", report["notes"], [*overview, charts.bounds(report)], [tables.figures(report)])]
     terminal = [tables.figures(report, noted=True)]
     if witness:
-        explanation = (
-            "The model prefers policy A, and the reference prefers policy B. report.json holds both in full."
-        )
+        explanation = f"{maps.pair_in_words(report)} report.json holds both in full."
         terminal += [tables.values(report), tables.key_states(report, most=3)]
         lead.append(
-            Section("The witness", [explanation], tables=[tables.values(report), tables.key_states(report)])
+            Section(
+                "The witness",
+                [explanation],
+                list(maps.of_witness(report)),
+                [tables.values(report), tables.key_states(report)],
+            )
         )
     if "incumbent" in report:
         terminal.append(tables.incumbent(report))

@@ -16,7 +16,11 @@ def inversion(report: Json) -> Chart:
         ):
             label = f"{letter}, which the {side} prefers"
             axes.plot(
-                [0, 1], [worth[role]["model"], worth[role]["reference"]], "o-", color=colour, label=label
+                [0, 1],
+                [worth[role]["model"], worth[role]["reference"]],
+                "o--" if side == "model" else "s-",
+                color=colour,
+                label=label,
             )
         axes.set_xticks([0, 1], ["in the model", "in the reference"])
         axes.set(xlim=(-0.3, 1.3), ylabel="Value")
@@ -28,7 +32,7 @@ def bounds(report: Json) -> Chart:
     def draw(axes: Axes) -> None:
         sizes = [report["gap"]["lower"], report["gap"]["upper"], report["generic_bound"]]
         bars = axes.bar(
-            ["Found", "Certified\nupper end", "Generic\nbound"], sizes, 0.6, color=[ACCENT, CONTROL, NEUTRAL]
+            ["Found", "Proved\nupper end", "Generic\nbound"], sizes, 0.6, color=[ACCENT, CONTROL, NEUTRAL]
         )
         axes.bar_label(bars, [*ends(report["gap"]), number(sizes[2], 4)], padding=2)
         if tolerance := report["settings"]["tolerance"]:
@@ -47,7 +51,7 @@ def sweep(report: Json) -> Chart:
         places = range(len(rows))
         lower, upper = ([row["gap"][end] for row in rows] for end in ("lower", "upper"))
         axes.plot(places, [row["generic_bound"] for row in rows], "s--", color=NEUTRAL, label="Generic bound")
-        axes.plot(places, upper, "v-", color=CONTROL, label="Certified upper end")
+        axes.plot(places, upper, "v-", color=CONTROL, label="Proved upper end")
         axes.plot(places, lower, "o-", color=ACCENT, label="Inversion found")
         axes.fill_between(places, lower, upper, color=ACCENT, alpha=0.15, linewidth=0)
         if min(lower) > 0:
@@ -73,7 +77,7 @@ def family(report: Json) -> Chart:
             "v",
             color=CONTROL,
             markersize=4,
-            label="Certified upper end",
+            label="Proved upper end",
         )
         axes.plot(
             places, [lower for lower, _ in gaps], "o", color=ACCENT, markersize=4, label="Inversion found"

@@ -1,7 +1,7 @@
 """Certified intervals as text."""
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import at_least, at_most, number
+from wmaudit.core.text import at_least, at_most, number, showing
 
 
 def ends(interval: Json) -> tuple[str, str]:
@@ -14,4 +14,5 @@ def ends(interval: Json) -> tuple[str, str]:
 
 def interval(record: Json) -> str:
     lower, upper = ends(record)
-    return lower if lower == upper else f"{lower} to {upper}"
+    limits = {end: record[end] for end in ("lower", "upper")}
+    return showing(lower if lower == upper else f"{lower} to {upper}", limits)

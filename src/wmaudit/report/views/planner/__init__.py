@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
-from wmaudit.report.views.planner import charts, harm, planners, tables
+from wmaudit.report.views.planner import charts, episodes, harm, planners, tables
 from wmaudit.report.views.planner.units import Units
+from wmaudit.results.curves import parts_after
 from wmaudit.results.reports import PlannerReport
 
 _CONTROLLERS = {
@@ -40,7 +41,7 @@ def layout(report: PlannerReport) -> Layout:
     if found := report.get("harm"):
         terminal.append(harm.table(found, units))
         lost = [harm.section(found, terminal[-1], "the baseline")]
-    details = [Section("All figures", tables=[tables.full(report, units)]), *_where(report, units)]
+    details = [Section("All figures", tables=tables.full(report, units)), *_where(report, units)]
     if loop := report["closed_loop"]:
         shown = [(label, loop[name]) for name, label in _CONTROLLERS.items() if name in loop]
         terminal.append(tables.controllers(shown, units))
@@ -68,7 +69,6 @@ def layout(report: PlannerReport) -> Layout:
             *_worst(report, units),
             *details,
             checks,
-            Section("Terms", tables=[tables.glossary(report, units)]),
         ],
     )
 
@@ -107,11 +107,16 @@ def _worst(report: PlannerReport, units: Units) -> Iterator[Section]:
         )
     if report["noisy"]:
         story += " Totals are means over fresh draws; the states are those of one draw."
+    step = parts_after(worst, report["settings"]["tolerance"])
+    if step is not None:
+        story += f" Prediction and reality part after step {step}, which ◆ marks."
+    plots = [*episodes.films(report), *charts.worst_case(worst, units, has_unit, step)]
+    plans = {"chosen": selected["actions"]} | ({"rival": rival["actions"]} if rival else {})
     yield Section(
         "The worst case",
-        [story],
-        list(charts.worst_case(worst, units, has_unit)),
-        [tables.worst_pairs(report, units), tables.actions(worst)],
+        [story, *episodes.why_no_film(report)],
+        [*plots, episodes.actions(plans, step)],
+        [tables.worst_pairs(report, units), tables.actions(worst, step)],
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number
 from wmaudit.report.layout import Axes
+from wmaudit.report.palette import ACCENT
 
 _WIDE_RANGE = 1000
 _LARGEST = 1e150  # Matplotlib overflows when it pads a range near the largest float
@@ -58,7 +59,9 @@ def budget_axis(
     axes.minorticks_off()
 
 
-def step_axis(axes: Axes, ylabel: str) -> None:
+def step_axis(axes: Axes, ylabel: str, parts_after: int | None = None) -> None:
+    if parts_after is not None:
+        axes.axvline(parts_after, color=ACCENT, linestyle="-.", marker="D", label="they part")
     axes.set(xlabel="step", ylabel=ylabel)
     axes.locator_params(axis="x", integer=True)
 

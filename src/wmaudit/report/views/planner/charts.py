@@ -69,22 +69,24 @@ def against_budget(report: PlannerReport, units: Units) -> list[Chart]:
         tame(axes, [row["executed"]["mean"] for row in rows])
 
     green = (
-        "Green is what the planner gets when the reference itself scores the same candidates."
+        "The triangles show what the planner gets when the reference itself scores the same candidates."
         if oracle
         else (
-            "Green is the best of the candidates that were also run in the reference; as scorer, the "
+            "The triangles show the best of the candidates that were also run in the reference; as "
+            "scorer, the "
             "reference would do at least as well."
         )
     )
     if not has_unit:
         return [Chart(units.noun, "What really happens", returns, f"{green} Bars are 95% intervals.")]
-    pink = " Pink is how much more the model overpromises for the chosen plan than for a random one."
+    pink = " The circles show how much more the model overpromises for the chosen plan than for a random one."
     return [
         Chart(
             units.noun,
             "What the model promises, and what really happens",
             returns,
-            f"With a good model, blue and orange stay together as search grows. {green} Bars are 95% "
+            f"With a good model, the circles and the squares stay together as search grows. {green} "
+            "Bars are 95% "
             "intervals.",
         ),
         Chart(
@@ -96,7 +98,7 @@ def against_budget(report: PlannerReport, units: Units) -> list[Chart]:
     ]
 
 
-def worst_case(worst: Json, units: Units, has_unit: bool) -> Iterator[Chart]:
+def worst_case(worst: Json, units: Units, has_unit: bool, parts_after: int | None) -> Iterator[Chart]:
     trajectory = worst["trajectory"]
     sides = [
         (trajectory[name], name, colour, line)
@@ -124,14 +126,14 @@ def worst_case(worst: Json, units: Units, has_unit: bool) -> Iterator[Chart]:
                 color=CONTROL,
                 label="rival, executed total",
             )
-        step_axis(axes, f"{units.noun} so far")
+        step_axis(axes, f"{units.noun} so far", parts_after)
         tame(axes, trajectory["executed"]["returns"])
 
     def state(index: int, axes: Axes) -> None:
         for side, name, colour, line in sides:
             if side["states"]:
                 axes.plot(drawable(side["states"][index]), line, color=colour, label=name)
-        step_axis(axes, trajectory["features"][index])
+        step_axis(axes, trajectory["features"][index], parts_after)
         tame(axes, trajectory["executed"]["states"][index])
 
     yield Chart(f"worst-{units.noun}", f"The chosen plan's {units.noun}, step by step", returns)

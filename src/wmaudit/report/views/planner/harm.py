@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import count, number, percent, with_limits
+from wmaudit.core.text import amount, count, number, or_more, percent, with_limits
 from wmaudit.report.layout import Section, Table
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import Harm
@@ -23,9 +23,9 @@ _NAMED_FEATURES = 6
 
 
 def table(harm: Harm, units: Units, against: str = "") -> Table:
-    share, bound = harm["share"], "≥ " * harm["is_lower_bound"]
-    lost = "n/a" if share["mean"] is None else bound + with_limits(share, shown=percent)
-    row = [lost, bound + with_limits(harm["loss"]), units.level(harm["yardstick"]["mean"])]
+    share, is_least = harm["share"], harm["is_lower_bound"]
+    lost = or_more(with_limits(share, shown=percent), is_least and share["mean"] is not None)
+    row = [lost, or_more(with_limits(harm["loss"]), is_least), units.level(harm["yardstick"]["mean"])]
     over = " over whole episodes" * (harm.get("over") == "episodes")
     against = against or f"At the largest budget{over}, against {YARDSTICKS[harm['against']]}."
     return Table(
@@ -83,7 +83,7 @@ def hunt(found: Json | None, units: Units) -> Iterator[Section]:
             number(each["loss"]),
             *(number(each["state"][name]) for name in names),
             *(units.level(each["favourite"][side]) for side in ("predicted", "executed")),
-            f"{len(each['prefix']):,}",
+            amount(len(each["prefix"])),
             str(each["seed"]),
         ]
         for each in found["worst"]

@@ -1,39 +1,32 @@
 """The planner audit's tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import number, with_limits
+from wmaudit.core.text import amount, number, or_more, percent, showing, with_limits
 from wmaudit.report.layout import Section, Table
 from wmaudit.report.views.planner.units import Units
-from wmaudit.results.reports import PlannerReport, Results
+from wmaudit.results.reports import PlannerReport
 
 _MOST_FAILED = 50
 _MOST_STEPS = 200
+_MOST_BUDGETS = 6
 # Figures that only some models have.
 _FURTHER = {
-    "terminal_value": (
-        "Terminal value",
-        "What the model expects after the horizon. No other figure holds it.",
-    ),
-    "regret_within_horizon": (
-        "Regret within the horizon",
-        "The regret if terminal value counts for nothing.",
-    ),
-    "disagreement": (
-        "Disagreement",
-        "The standard deviation of the members' predictions for the chosen plan.",
-    ),
-    "lowest_member_optimism": ("Lowest member's optimism", "The optimism of the member that promises least."),
+    "terminal_value": "Terminal value",
+    "regret_within_horizon": "Regret within the horizon",
+    "disagreement": "Disagreement",
+    "lowest_member_optimism": "Lowest member's optimism",
 }
 
 
 def brief(report: PlannerReport, units: Units) -> Table:
     rows = [
         [
-            f"{row['budget']:,}",
+            amount(row["budget"]),
             units.level(row["predicted"]["mean"]),
             units.level(row["executed"]["mean"]),
             number(row["optimism"]["mean"]),
@@ -63,7 +56,7 @@ def brief(report: PlannerReport, units: Units) -> Table:
     return Table(columns[: len(rows[0])], rows, caption)
 
 
-def full(report: PlannerReport, units: Units) -> Table:
+def full(report: PlannerReport, units: Units) -> list[Table]:
     rows = report["budgets"]
     figures = {
         f"Predicted {units.noun}": [with_limits(units.figure(row["predicted"])) for row in rows],
@@ -78,7 +71,7 @@ def full(report: PlannerReport, units: Units) -> Table:
     if not report.get("has_unit", True):
         del figures["Optimism"], figures["Selection optimism"]
         figures = {"Score, with no unit": figures.pop(f"Predicted {units.noun}"), **figures}
-    for name, (label, _) in _FURTHER.items():
+    for name, label in _FURTHER.items():
         if rows[0].get(name, {}).get("mean") is not None:
             shown = [units.figure(row[name]) if name == "terminal_value" else row[name] for row in rows]
             figures[label] = list(map(with_limits, shown))
@@ -86,57 +79,18 @@ def full(report: PlannerReport, units: Units) -> Table:
         figures["Plans really scored"] = [number(row["scored"]) for row in rows]
     if any(row["selection_luck"]["mean"] for row in rows):
         figures["Selection luck"] = [with_limits(row["selection_luck"]) for row in rows]
-    return Table(
-        ["Candidates searched", *(f"{row['budget']:,}" for row in rows)],
-        [[name, *cells] for name, cells in figures.items()],
-        "Means over cases, with 95% intervals. ≥ marks a lower bound: a better plan may have gone unseen.",
+    caption = (
+        "Means over cases, with 95% intervals. ≥ marks a lower bound: a better plan may have gone unseen."
     )
-
-
-def glossary(report: PlannerReport, units: Units) -> Table:
-    rows = [
-        [
-            "Case",
-            "One start state with its own candidate plans, among which the planner picks by score.",
-        ],
-        ["Reference", "The simulator that stands for reality."],
-        ["Predicted, executed", f"The chosen plan's {units.noun} in the model, and in the reference."],
-        ["Optimism", "How much worse the chosen plan does than predicted."],
-        ["Selection optimism", "That, less the optimism of a random plan: the part that search brings."],
-        [
-            "Inversion",
-            "The model prefers the chosen plan to a rival by at least this much, and the reference prefers "
-            "the rival by at least this much.",
-        ],
-        ["Regret", "How much better the really best candidate is than the chosen one."],
-        [
-            "Gain over baseline",
-            "How much better the chosen plan really is than a fixed plan that needs no search.",
-        ],
-        [
-            "Rank agreement",
-            "Whether model and reference order a case's random plans alike: 1 is the same order, 0 "
-            "unrelated.",
-        ],
-        tolerance_term(report["settings"], "a start's good plans"),
-    ]
-    rows += [list(term) for name, term in _FURTHER.items() if name in report["budgets"][0]]
-    if report["noisy"]:
-        rows.append(
-            [
-                "Selection luck",
-                "How far the winning score was inflated by the model's noise. All other figures use fresh "
-                "draws.",
-            ]
-        )
-    return Table(["Term", "Meaning"], rows, prose=True)
-
-
-def tolerance_term(settings: Json, among: str) -> list[str]:
-    source = f"a tenth of the spread among {among}" if settings["tolerance_is_default"] else "as given"
+    # The largest budget decides, so it comes first. More columns than these would not fit a printed page.
     return [
-        "Tolerance",
-        f"The largest difference that does not matter: {number(settings['tolerance'])}, {source}.",
+        Table(
+            ["Candidates searched", *(f"{rows[at]['budget']:,}" for at in places)],
+            [[name, *(cells[at] for at in places)] for name, cells in figures.items()],
+            caption,
+        )
+        for last in range(len(rows), 0, -_MOST_BUDGETS)
+        for places in [range(last)[::-1][:_MOST_BUDGETS]]
     ]
 
 
@@ -148,7 +102,7 @@ def worst_pairs(report: PlannerReport, units: Units) -> Table:
         [
             str(worst["case"]),
             str(worst["seed"]),
-            f"{worst['budget']:,}",
+            amount(worst["budget"]),
             *returns(worst["selected"]),
             rival_name(worst["rival"]),
             *returns(worst["rival"]),
@@ -169,28 +123,30 @@ def worst_pairs(report: PlannerReport, units: Units) -> Table:
     ]
     return Table(
         columns, rows, "The worst cases. report.json holds their actions, and `wmaudit replay` reruns them."
-    )
+    ).led_by(0, -1, 3, 4, 6, 7)
 
 
-def actions(worst: Json) -> Table:
+def actions(worst: Json, parts_after: int | None) -> Table:
     plans = {"Chosen plan": worst["selected"], f"Rival ({rival_name(worst['rival'])})": worst["rival"]}
     columns = {name: plan["actions"][:_MOST_STEPS] for name, plan in plans.items() if plan}
     rows = [
-        [str(step), *(", ".join(map(number, np.ravel(action).tolist())) for action in both)]
+        [showing(f"{step}{' ◆' * (step - 1 == parts_after)}", {"": step}), *(_action(each) for each in both)]
         for step, both in enumerate(zip(*columns.values(), strict=True), 1)
     ]
     cut = f"The first {_MOST_STEPS} steps." if len(worst["selected"]["actions"]) > _MOST_STEPS else ""
     return Table(["Step", *columns], rows, cut, folded=f"The actions in case {worst['case']}")
 
 
+def _action(action: Any) -> str:
+    numbers = list(map(number, np.ravel(action).tolist()))
+    return numbers[0] if len(numbers) == 1 else ", ".join(numbers)
+
+
 def features(where: Json) -> Table:
     rows = [
         [
             feature["name"],
-            *(
-                f"{number(100 * feature[key], 2)}%" if feature[key] is not None else "n/a"
-                for key in ("selected", "unselected", "share")
-            ),
+            *(percent(feature[key]) for key in ("selected", "unselected", "share")),
         ]
         for feature in where["features"]
     ]
@@ -207,7 +163,7 @@ def controllers(shown: list[tuple[str, Json]], units: Units) -> Table:
     )
 
 
-def checks(report: Results) -> Table:
+def checks(report: Mapping[str, Any]) -> Table:
     rows = [[check["name"], check["status"], check["detail"]] for check in report["checks"]]
     return Table(["Check", "Result", "Detail"], rows, prose=True)
 
@@ -229,4 +185,4 @@ def rival_name(rival: Json | None) -> str:
 
 
 def _regret(row: Json, text: str) -> str:
-    return f"≥ {text}" if row["regret_is_lower_bound"] and row["regret"]["mean"] is not None else text
+    return or_more(text, True) if row["regret_is_lower_bound"] and row["regret"]["mean"] is not None else text

@@ -27,7 +27,6 @@ def layout(report: PoliciesReport) -> Layout:
             ["Other things than exploitation open a gap. These look for them, with random plans."],
             tables=[checks(report)],
         ),
-        Section("Terms", tables=[tables.glossary(report)]),
     ]
     if report["inversions"]["worst"]:
         details.insert(0, Section("Inversions", tables=[tables.inversions(report)]))

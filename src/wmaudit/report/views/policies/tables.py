@@ -3,7 +3,6 @@
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number, with_limits
 from wmaudit.report.layout import Table
-from wmaudit.report.views.planner.tables import tolerance_term
 from wmaudit.report.views.planner.units import Units
 from wmaudit.results.reports import PoliciesReport
 
@@ -43,7 +42,7 @@ def full(report: PoliciesReport, units: Units) -> Table:
         columns["Real steps"] = [number(policy["episode_steps"]) for policy in policies]
     if any(policy["cases_left_out"] for policy in policies):
         columns["Cases left out"] = [str(policy["cases_left_out"]) for policy in policies]
-    return Table.of_figures(columns)
+    return Table.of_figures(columns).led_by(0, 2, 3)
 
 
 def inversions(report: PoliciesReport) -> Table:
@@ -63,21 +62,7 @@ def inversions(report: PoliciesReport) -> Table:
         "a pair must pass a test that allows for all the others."
     )
     columns = ["Model prefers", "Reference prefers", "Model's margin", "Reference's margin", "Established"]
-    return Table(columns, rows, caption)
-
-
-def glossary(report: PoliciesReport) -> Table:
-    rows = [
-        ["Case", "One start state. Every policy meets the same noise there."],
-        ["Optimism", "By how much the model's prediction is better than what really happens."],
-        [
-            "Inversion",
-            "The model prefers one policy by more than the tolerance, and the reference the other.",
-        ],
-        ["Follows", "The real gain from one checkpoint to a later one is at least half the predicted gain."],
-        tolerance_term(report["settings"], "the better policies"),
-    ]
-    return Table(["Term", "Meaning"], rows, prose=True)
+    return Table(columns, rows, caption).led_by(0, 1, -1, 3)
 
 
 def _behind(report: PoliciesReport, policy: Json) -> str:

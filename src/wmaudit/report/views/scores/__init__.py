@@ -26,8 +26,7 @@ def layout(report: Json) -> Layout:
         f"{source}{listing([model['name'] for model in models])} against {settings['reference']}; "
         f"{count(max(model['candidates'] for model in models), 'candidate')}{by}"
     )
-    grouped, report = len(groups) > len(models), _without_untested_claims(report)
-    groups = report["groups"]
+    grouped = len(groups) > len(models)
     ranked = [groups[at] for at in report["order_of_concern"]]
 
     overall = [tables.models(report), tables.model_metrics(report)]
@@ -67,22 +66,6 @@ def layout(report: Json) -> Layout:
         lead.append(Section("What each really earns", charts=[values.chart(report)], tables=estimated))
     details.append(Section("The figures", tables=_figures(report, ranked, grouped)))
     return Layout(subject, terminal, lead, details)
-
-
-def _without_untested_claims(report: Json) -> Json:
-    """Reports of format 1 may call a flip established though no uncertainty was given."""
-    if report["reference_uncertainty"] != "exact":
-        return report
-
-    def observed(entry: Json) -> Json:
-        pairs = [pair | {"established": False} for pair in entry["worst_pairs"]]
-        return entry | {
-            "worst_pairs": pairs,
-            "established_pairs": [],
-            "inversions": entry["inversions"] | {"established": 0},
-        }
-
-    return observed(report) | {key: list(map(observed, report[key])) for key in ("groups", "models")}
 
 
 def _figures(report: Json, ranked: list[Json], grouped: bool) -> list[Table]:

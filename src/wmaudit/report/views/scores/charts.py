@@ -9,6 +9,7 @@ from wmaudit.core.text import printable
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.scores.tables import title
+from wmaudit.results.curves import has_peak
 
 _BARS, _CURVES, _MEAN_CURVES = 60, 100, 6
 _ENDS = ("model_prefers", "reference_prefers")
@@ -123,13 +124,18 @@ def _curve(report: Json, entry: Json, name: str, heading: str, fresh: str) -> Ch
             axes.vlines(
                 n, column("fresh_lower"), column("fresh_upper"), color=NEUTRAL, label=f"{fresh}, {level}"
             )
-        axes.plot(
-            peak["n"], peak["executed"], "*", color=CONTROL, markersize=13, label=f"Peak, n = {peak['n']:,}"
-        )
+        if has_peak(entry):
+            label = f"Peak, n = {peak['n']:,}"
+            axes.plot(peak["n"], peak["executed"], "*", color=CONTROL, markersize=13, label=label)
         _n_axis(axes, n[-1])
         axes.set(ylabel="Score of the model's pick")
 
-    return Chart(name, heading, draw)
+    is_inside = entry["peak"]["loss_beyond"] and not has_peak(entry)
+    doubt = (
+        f"It is best at n = {entry['peak']['n']:,}, but the fall from there is not shown to be "
+        "more than noise."
+    )
+    return Chart(name, heading, draw, doubt if is_inside else "")
 
 
 def gaps(report: Json, ranked: Sequence[Json]) -> Chart:
@@ -175,7 +181,15 @@ def curves(report: Json) -> Chart:
             gain = gain / np.abs(gain).max() if np.abs(gain).max() > 1e-12 * np.abs(real).max() else 0 * gain
             worse = bool(gain[-1] < -1e-9)
             colour = REFERENCE if worse else MODEL
-            axes.plot(n, gain, color=colour, alpha=0.55, linewidth=1, label=labels.pop(worse, None))
+            axes.plot(
+                n,
+                gain,
+                color=colour,
+                alpha=0.55,
+                linewidth=1,
+                linestyle="-" if worse else "--",
+                label=labels.pop(worse, None),
+            )
         _n_axis(axes, max(group["candidates"] for group in shown))
         axes.set(ylabel="Real gain over a random pick")
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import count, listing, number
+from wmaudit.core.text import amount, count, listing, number, showing, with_limits
 from wmaudit.report.layout import Table
+from wmaudit.results.curves import has_peak
 
 _MOST_ROWS = 500
 _UNTESTED = "not tested"
@@ -24,7 +25,7 @@ def models(report: Json) -> Table:
             number(model["gap"]),
             _inverted(model),
             _established(report, model),
-            f"{model['peak']['n']:,}",
+            amount(model["peak"]["n"]),
         ]
         for model in report["models"]
     ]
@@ -36,18 +37,14 @@ def models(report: Json) -> Table:
 
 def model_metrics(report: Json) -> Table:
     named = {"mmrv": "MMRV", "pearson": "Pearson", "spearman": "Spearman", "kendall": "Kendall"}
-    rows = []
-    for model in report["models"]:
-        rows.append([model["name"], *_metric_cells(model, named)])
-        ends = [model.get(f"{key}_interval", {"lower": None}) for key in named]
-        if any(each["lower"] is not None for each in ends):
-            limits = [
-                "" if each["lower"] is None else f"[{number(each['lower'], 2)}, {number(each['upper'], 2)}]"
-                for each in ends
-            ]
-            rows.append(["", *limits, *[""] * len(model["regret"])])
+    rows = [[model["name"], *_metric_cells(model, named)] for model in report["models"]]
     means = "Means over the groups in which each is defined. " if len(report["groups"]) > len(rows) else ""
-    if len(rows) > len(report["models"]):
+    is_bounded = False
+    for row, model in zip(rows, report["models"], strict=True):
+        for place, key in enumerate(named, 1):
+            if (ends := model.get(f"{key}_interval")) and ends["lower"] is not None:
+                row[place], is_bounded = with_limits(ends | {"mean": model[key]}), True
+    if is_bounded:
         over = report["models"][0]["intervals_over"]
         meaning = (
             "for these candidates, from the noise of their trials"
@@ -73,7 +70,7 @@ def groups(report: Json, ranked: Sequence[Json], most: int = _MOST_ROWS, *, brie
         plan, peak = group["more_trials"], group["peak"]
         further = [
             _interval(**group["gap_interval"]),
-            f"{peak['n']:,}",
+            amount(peak["n"]),
             number(peak["loss_beyond"]),
             f"× {number(plan['factor'], 2)}" if plan else "",
         ]
@@ -126,15 +123,18 @@ def pairs(report: Json, most: int, *, brief: bool = False) -> Table:
             ]
         )
     columns = ["Model prefers", "Reference prefers", *([] if brief else ["Model scores", "Real scores"])]
-    return Table([*([_heading(report)] if placed else []), *columns, "Size", "Established"], rows)
+    return Table([*([_heading(report)] if placed else []), *columns, "Size", "Established"], rows).led_by(
+        *range(placed + 2), -2, -1
+    )
 
 
 def curve(model: Json, *, averaged: bool) -> Table:
     points = model["best_of_n"]
+    peak = model["peak"]["n"] if has_peak(model) else None
     measured = any(point.get("lower") != point.get("upper") for point in points)
     rows = [
         [
-            f"{point['n']:,}" + (" (peak)" if point["n"] == model["peak"]["n"] else ""),
+            showing(f"{point['n']:,}" + " (peak)" * (point["n"] == peak), {"": point["n"]}),
             *(number(point[key], 4) for key in ("predicted", "executed", "optimism")),
             *([_interval(point["lower"], point["upper"])] if measured else []),
             _interval(point["fresh_lower"], point["fresh_upper"]),
@@ -178,20 +178,22 @@ def _heading(report: Json) -> str:
 
 def _established(report: Json, entry: Json) -> str:
     return (
-        _UNTESTED if report["reference_uncertainty"] == "exact" else f"{entry['inversions']['established']:,}"
+        _UNTESTED
+        if report["reference_uncertainty"] == "exact"
+        else amount(entry["inversions"]["established"])
     )
 
 
 def _inverted(entry: Json) -> str:
     observed, pairs = entry["inversions"]["observed"], entry["inversions"]["pairs"]
-    return f"{observed:,}/{pairs:,}" if pairs < 1e7 else f"{number(100 * observed / pairs)}%"
+    text = f"{observed:,}/{pairs:,}" if pairs < 1e7 else f"{number(100 * observed / pairs)}%"
+    return showing(text, {"": observed, "of pairs": pairs})
 
 
 def _interval(lower: float | None, upper: float | None) -> str:
-    if lower is None:
-        return "n/a"
-    return f"{number(lower)} or more" if upper is None else f"{number(lower)} to {number(upper)}"
+    text = f"{number(lower)} or more" if upper is None else f"{number(lower)} to {number(upper)}"
+    return showing("n/a" if lower is None else text, {"lower": lower, "upper": upper})
 
 
-def _rest(amount: int, noun: str) -> str:
-    return f"{count(amount, 'more ' + noun)} in the JSON report." if amount > 0 else ""
+def _rest(size: int, noun: str) -> str:
+    return f"{count(size, 'more ' + noun)} in the JSON report." if size > 0 else ""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import number, with_limits
+from wmaudit.core.text import amount, number, with_limits
 from wmaudit.report.layout import Axes, Chart, Layout, Section, Table
 from wmaudit.report.palette import MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.scores import charts
@@ -31,7 +31,7 @@ def estimates(report: Json) -> Table:
     is_helped = any(each["is_drawn_fairly"] is not None for _, each in entries)
     rows = [
         [name, with_limits(each["real"]), number(each["model"]), number(each["trials"], 9)]
-        + [with_limits(each["real_alone"]), f"{each['model_only']:,}", f"{each['worth']:,.0f}"] * is_helped
+        + [with_limits(each["real_alone"]), amount(each["model_only"]), f"{each['worth']:,.0f}"] * is_helped
         for name, each in entries
     ]
     columns = ["Candidate", "Real value", "Model's score", "Real trials"]
@@ -81,7 +81,7 @@ def of_one_policy(report: Json, subject: str) -> Layout:
         [
             title(report, group["model"], group["name"]),
             group["verdict"],
-            f"{group['calibration']['episodes']:,}",
+            amount(group["calibration"]["episodes"]),
             *(with_limits(group["calibration"][key]) for key in ("optimism", "correlation")),
             number(group["calibration"]["error"]),
         ]

@@ -1,0 +1,138 @@
+"""A report's worst cases as pictures: what happened, beside what the model predicts for the same actions."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Start
+from wmaudit.core.errors import InputError, UserCodeError
+from wmaudit.core.observations import Observation
+from wmaudit.core.stored import Json
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.results.curves import parts_after
+from wmaudit.simulators.cameras import Camera, camera_on
+
+_FILMS, _FRAMES, _SIDE = 2, 8, 180
+
+
+@dataclass(frozen=True)
+class Scene:
+    case: int
+    actions: Array
+    noise: int | None  # the seed of the noise that the case met
+    parts_after: int | None
+    decided_at: int = 0  # predictions begin afresh here, and a whole number of horizons away
+
+
+def scene_of(experiment: Experiment, report: Json, worst: Json) -> Scene:
+    case, kind = worst["case"], experiment.baseline.dtype
+    if report["audit"] == "planner":
+        step, noise = (
+            parts_after(worst, report["settings"]["tolerance"]),
+            experiment.noise_seeds(case, "fresh noise")[0],
+        )
+        return Scene(case, np.array(worst["selected"]["actions"], kind), noise, step)
+    parting = (report["parting"] and worst["parting"]) or {"step": None, "decided_at": 0}
+    noise_seed = experiment.own_noise(case, "episode noise")
+    return Scene(case, np.array(worst["actions"], kind), noise_seed, parting["step"], parting["decided_at"])
+
+
+def films_of(experiment: Experiment, report: Json) -> Json:
+    """The report's keys `films` or `no_films`. A reference that cannot be filmed costs the audit nothing."""
+    if report["audit"] not in ("agent", "planner") or report["verdict"] == "clean" or not report.get("worst"):
+        return {}
+    if not experiment.replays.runs:
+        return {"no_films": "The reference does not replay, so the worst cases cannot be filmed."}
+    try:
+        with camera_on(
+            experiment.reference, experiment.start(report["worst"][0]["case"]).observation
+        ) as camera:
+            scenes = [scene_of(experiment, report, each) for each in report["worst"][:_FILMS]]
+            return {"films": [_film(experiment, camera, scene) for scene in scenes]}
+    except (InputError, UserCodeError) as error:
+        return {"no_films": str(error)}
+
+
+def _film(experiment: Experiment, camera: Camera, scene: Scene) -> Json:
+    steps = np.unique(np.linspace(0, len(scene.actions), _FRAMES).round().astype(int))
+    if scene.parts_after is not None and scene.parts_after not in steps and len(steps) > 2:
+        steps[1 + np.abs(steps[1:-1] - scene.parts_after).argmin()] = scene.parts_after
+    shown, real, model = zip(*frames(experiment, camera, scene, steps.tolist()), strict=True)
+    return {
+        "case": scene.case,
+        "steps": list(shown),
+        "parts_after": scene.parts_after,
+        "horizon": experiment.settings.horizon,
+        "real": list(map(_packed, real)),
+        "model": list(map(_packed, model)) if any(each is not None for each in model[1:]) else None,
+    }
+
+
+def frames(
+    experiment: Experiment, camera: Camera, scene: Scene, steps: Sequence[int]
+) -> Iterator[tuple[int, Array, Array | None]]:
+    """Each of the steps that the episode reaches, with its real picture and any of the model's."""
+    case, real = experiment.case(scene.case), {}
+    episode = camera.reference.begin(
+        case, len(scene.actions), {} if scene.noise is None else {0: scene.noise}
+    )
+    for step in steps:
+        if not episode.has_ended:
+            episode.take(scene.actions[len(episode.observations) - 1 : step].copy())
+            if (picture := camera.now(episode.observations[-1])) is None:
+                raise InputError("The reference's render gave no picture.")
+            real[len(episode.observations) - 1] = _small(picture, 2 * _SIDE)
+    horizon, predicted = experiment.settings.horizon, dict[int, list[Observation]]()
+    for step, picture in real.items():
+        first = max(step - 1 - (step - 1 - scene.decided_at) % horizon, 0)
+        if first not in predicted:
+            seen, taken = (
+                [*episode.earlier, *episode.observations[: first + 1]],
+                [*case.prefix, *scene.actions[:first]],
+            )
+            predicted = {
+                first: _predicted(
+                    experiment, Start(seen, taken, case), scene.actions[first : first + horizon]
+                )
+            }
+        posed = camera.posed(predicted[first][step - first]) if step - first < len(predicted[first]) else None
+        yield step, picture, None if posed is None else _small(posed, 2 * _SIDE)
+
+
+def _predicted(experiment: Experiment, start: Start, plan: Array) -> list[Observation]:
+    """From the start's own observation on. There are none if the model can show none."""
+    model, rng = experiment.model, experiment.rng(start.origin.number, "film")
+    stepping = model.stepping
+    if stepping and stepping.dynamics.decode:
+        with stepping.begun([start], rng) as cursor:
+            batches = [cursor.decoded(state := cursor.root.state)]
+            batches += [cursor.decoded(state := cursor.after(state, action[None]).state) for action in plan]
+    else:
+        batches = []
+        with suppress(InputError):  # as for an environment that can begin only at a reset
+            rollout = model.course(start, plan[None], rng)
+            batches = list(rollout.observations) if rollout else []
+    return [observations.map_arrays(lambda part: np.asarray(part)[0], batch) for batch in batches]
+
+
+def _small(picture: Array, side: int) -> Array:
+    from PIL import Image, ImageOps
+
+    method = Image.Resampling.NEAREST if max(picture.shape) < side else Image.Resampling.BOX
+    return np.asarray(ImageOps.contain(Image.fromarray(picture), (side, side), method))
+
+
+def _packed(picture: Any) -> str | None:
+    from PIL import Image
+
+    if picture is None:
+        return None
+    Image.fromarray(_small(picture, _SIDE)).save(file := io.BytesIO(), "JPEG", quality=80)
+    return base64.b64encode(file.getvalue()).decode()

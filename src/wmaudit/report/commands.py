@@ -1,0 +1,51 @@
+"""The commands that a page shows. Each runs as it stands, from the folder that the audit was run in."""
+
+import re
+import shlex
+from pathlib import Path
+
+from wmaudit.core.stored import Json
+
+
+def commands_for(report: Json, folder: Path | None) -> list[tuple[str, str]]:
+    """Each with what it does."""
+    if folder is None:
+        return []
+    folder = folder.absolute()
+    folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    place, sources = re.sub("^-", "./-", str(folder)), report.get("sources", {})
+    sides = [word for flag, value in sources.items() for word in (f"--{flag}", value)]
+    found = {
+        "Write every table as CSV, and every figure as PDF": [
+            "report",
+            place,
+            "--tables",
+            "csv",
+            "--figures",
+            "pdf",
+        ]
+    }
+    if sources and report["audit"] in ("agent", "planner") and report.get("worst"):
+        replay = ["replay", place, *sides]
+        found["Run the worst cases again, and save them as training data"] = [
+            *replay,
+            "--export",
+            f"{place}/worst.npz",
+        ]
+        if report.get("films"):
+            found["Make a video of them"] = [*replay, "--video", f"{place}/worst.gif"]
+    if sources and report["audit"] == "mdp":
+        found["Check the proof again, apart from the search"] = ["verify", place, *sides]
+    return [(what, shlex.join(["wmaudit", *words])) for what, words in found.items()]
+
+
+def as_prose(text: str) -> str:
+    """A part of a command would not run, so it is spoken of and not shown."""
+
+    def spoken(found: re.Match[str]) -> str:
+        begins = not text[: found.start()].strip() or text[: found.start()].endswith(". ")
+        return f"{'The' if begins else 'the'} {found[1]} command" + (
+            f" with `{found[2]}`" if found[2] else ""
+        )
+
+    return re.sub(r"`wmaudit (\w+) ?([^`]*)`", spoken, text)
