@@ -125,3 +125,9 @@ def test_the_suggested_command_works(tmp_path, command):
         each for each in command("logs", tmp_path / "my log.csv").stderr.splitlines() if "wmaudit" in each[:7]
     )
     assert "in 5 episodes" in " ".join(command(*shlex.split(line)[1:]).stdout.split())
+
+
+def test_labels_that_look_alike_are_pointed_out():
+    frame = walks(5)
+    frame["action"] = ["GO", *["go"] * (len(frame) - 1)]
+    assert "'GO' and 'go' are kept apart" in audit_logs(frame, **DECLARED).summary

@@ -125,3 +125,8 @@ def test_a_loop_that_pays_for_ever_is_refused_with_a_discount():
     )
     with pytest.raises(InputError, match=r"--discount 0\.9"):
         best(mdp, discount=1)
+
+
+def test_a_goal_is_refused_where_endings_hide_it():
+    with pytest.raises(InputError, match="keep no next state"):
+        read_mdp("FrozenLake-v1", goal="15")

@@ -68,8 +68,22 @@ def _explained(error: BaseException) -> int:
     return status
 
 
-for _command in (demo, agent, planner, replay, policies, compare, mdp, scores, logs, horizon, verify, report):
-    app.command()(_with_status(_command))
+_COMMANDS: dict[Callable[..., None], str] = {
+    demo: "Run a worked example.",
+    agent: "Measure what an agent loses over whole episodes.",
+    planner: "See whether more search picks worse plans.",
+    policies: "See whether a model ranks policies wrongly.",
+    compare: "Find the model or remedy that earns the most.",
+    scores: "Audit a table of model and real scores.",
+    logs: "Find what logged steps guarantee.",
+    mdp: "Find the policies that two MDPs rank oppositely.",
+    horizon: "Work out how far ahead it is safe to plan.",
+    report: "Show or export a stored report.",
+    replay: "Run an audit's worst cases again, or film them.",
+    verify: "Recheck the proof in an MDP report.",
+}
+for _command, _purpose in _COMMANDS.items():
+    app.command(short_help=_purpose)(_with_status(_command))
 
 
 def _print_version(asked: bool) -> None:
@@ -84,7 +98,21 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Find out whether planning against a model picks things that are worse in reality."""
+    """Find out whether planning against a model picks things that are worse in reality.
+
+    \b
+    If you have...                                  run
+      nothing yet                                   wmaudit demo
+      a model or an agent, and a simulator          wmaudit agent
+      the same, but care about single plans         wmaudit planner
+      policies that were trained in a model         wmaudit policies
+      several models, or remedies to try            wmaudit compare
+      a table of model and real scores, or a robot  wmaudit scores
+      logged steps, and no simulator                wmaudit logs
+      two finite MDPs                               wmaudit mdp
+
+    Add --help to any of them for its flags.
+    """
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,12 +1,16 @@
 """The user's models or policies, each under a name of its own."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from wmaudit.core.errors import InputError
 
 _LONGEST_NAME = 200
+from wmaudit.core.text import listing
+
+_CHECKED_LABELS = 10_000
 
 
 def named(given: Any, argument: str, noun: str, least: int, most: int) -> dict[str, Any]:
@@ -32,3 +36,15 @@ def named(given: Any, argument: str, noun: str, least: int, most: int) -> dict[s
     if not all(0 < len(name.strip()) <= _LONGEST_NAME for name in names):
         raise InputError(f"The name of a {noun} must have from 1 to {_LONGEST_NAME} characters.")
     return dict(zip(names, things, strict=True))
+
+
+def lookalikes(labels: Sequence[str], where: str) -> list[str]:
+    """A sentence about labels that differ only as a slip of the hand would make them."""
+    spellings = defaultdict(list)
+    for text in labels if len(labels) <= _CHECKED_LABELS else ():
+        spellings[unicodedata.normalize("NFKC", text).casefold().rstrip(".")].append(repr(text))
+    return [
+        f"{listing(alike)} are kept apart in {where}. If they are the same, spell them alike."
+        for alike in spellings.values()
+        if len(alike) > 1
+    ][:1]

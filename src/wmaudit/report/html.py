@@ -92,7 +92,7 @@ def _words(section: Section) -> str:
     tables = [
         text
         for table in section.tables
-        for text in (*table.columns, table.caption, *(row[0] for row in table.rows[:20]))
+        for text in (*table.columns, table.caption, *(" ".join(row) for row in table.rows[:20]))
     ]
     return "\n".join([section.title, *section.paragraphs, *charts, *tables])
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -77,6 +78,8 @@ def camera_on(reference: Reference, example: Observation) -> Iterator[Camera]:
     # The audit's own copy is left as it is, since rendering may change it.
     if (twin := reference.twin()) is None:
         raise InputError("For frames of this reference, make it with render_mode='rgb_array'.")
-    with closing(twin):
+    # Pygame would otherwise look for a screen and a sound card.
+    drivers = {name: os.environ.get(name, "dummy") for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER")}
+    with closing(twin), patch.dict(os.environ, drivers):
         twin.environment.unwrapped.render_mode = "rgb_array"
         yield Camera(twin, renders=True)

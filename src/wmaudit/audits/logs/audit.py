@@ -12,6 +12,7 @@ from wmaudit.audits.logs.results import results
 from wmaudit.audits.logs.settings import Settings
 from wmaudit.audits.logs.wording import Wording
 from wmaudit.core.kernels import compiling_noted
+from wmaudit.core.names import lookalikes
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import Json, stored_report
 from wmaudit.report.report import Report
@@ -90,6 +91,7 @@ def audit_logs(
         **{key: _described(each) for key, each in given.items()},
     }
     wording = Wording(found, settings)
+    slips = lookalikes(problem.log.states, "the states") + lookalikes(problem.log.actions, "the actions")
     assumed = [
         {"name": key, "basis": "assumed", "statement": text} for key, text in problem.log.assumed.items()
     ]
@@ -98,7 +100,7 @@ def audit_logs(
             audit="logs",
             verdict=verdict,
             summary=" ".join(
-                [wording.summary(verdict), *filter(None, [problem.log.assumed.get("terminal")])]
+                filter(None, [wording.summary(verdict), problem.log.assumed.get("terminal"), *slips])
             ),
             next_steps=wording.next_steps(verdict),
             findings=wording.findings(),

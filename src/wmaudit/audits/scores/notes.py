@@ -1,6 +1,5 @@
 """What a reader must know about the input: missing scores, how precision was found, and likely slips."""
 
-from collections import defaultdict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +8,7 @@ from wmaudit.audits.scores import estimates
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import Labels, Side
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.core.names import lookalikes
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing
 from wmaudit.stats.measurements import Measured
@@ -102,20 +102,12 @@ def notes(
 
 
 def _doubtful_labels(labels: Labels) -> list[str]:
-    spellings = defaultdict(list)
-    for text in labels.texts:
-        spellings[text.casefold().rstrip(".")].append(repr(text))
     said = [
-        f"The {labels.column} {spellings[key][0]} is audited like any other. If it sums up the rest, "
-        "delete it."
-        for key in _TOTALS
-        if key in spellings
+        f"The {labels.column} {text!r} is audited like any other. If it sums up the rest, delete it."
+        for text in labels.texts
+        if text.casefold().rstrip(".") in _TOTALS
     ]
-    for alike in [texts for texts in spellings.values() if len(texts) > 1][:1]:
-        said.append(
-            f"{listing(alike)} are kept apart in {labels.column}. If they are the same, spell them alike."
-        )
-    return said
+    return said + lookalikes(labels.texts, labels.column)
 
 
 def _precision(candidates: Candidates, side: Side, measured: Measured) -> list[str]:

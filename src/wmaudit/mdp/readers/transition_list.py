@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 
 from wmaudit.core.errors import InputError
+from wmaudit.core.names import lookalikes
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
 from wmaudit.mdp.model import MDP
@@ -39,6 +40,7 @@ def read_transition_list(path: str, member: str | None = None) -> dict[str, MDP]
         raise InputError(f"{path} has no model {member!r}. Its models are {listing(members)}.")
     table.close()
 
+    slips = *lookalikes(states, f"the states of {path}"), *lookalikes(actions, f"the actions of {path}")
     groups: Sequence[Indices | slice] = [slice(None)]
     if len(members) > 1:
         groups = np.split(np.argsort(outcome, kind="stable"), np.cumsum(np.bincount(outcome))[:-1])
@@ -53,7 +55,8 @@ def read_transition_list(path: str, member: str | None = None) -> dict[str, MDP]
                 successor=successor[rows],
                 probability=probability[rows],
                 reward=reward[rows],
-            )
+            ),
+            notes=slips,
         )
         for label, rows in zip(members, groups, strict=True)
         if member in (None, label)

@@ -85,7 +85,13 @@ def _draw(report: Json, policy: list[Json], colour: str, axes: Axes) -> None:
             (x, y, 0.48 * p * dx, 0.48 * p * dy) for p, (dx, dy) in zip(row, ways, strict=True) if p > 0.02
         ]
     if arrows:
-        style: Json = {"angles": "xy", "scale_units": "xy", "units": "xy", "headlength": 3, "headaxislength": 3}
+        style: Json = {
+            "angles": "xy",
+            "scale_units": "xy",
+            "units": "xy",
+            "headlength": 3,
+            "headaxislength": 3,
+        }
         axes.quiver(*np.transpose(arrows), color=colour, scale=1, width=0.07, zorder=3, **style)
     axes.set(xlim=(-0.55, width - 0.45), ylim=(height - 0.45, -0.55), aspect="equal")
     axes.set_axis_off()

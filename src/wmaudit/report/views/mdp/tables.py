@@ -59,12 +59,13 @@ def _both(worth: Json) -> list[str]:
 
 
 def key_states(report: Json, most: int | None = None) -> Table:
-    witness = report["witness"]
+    witness, ways = report["witness"], (report.get("grid") or {}).get("ways", {})
+    names = [
+        f"{each} {ways[each]}" if each.isdigit() and ways.get(each) else each for each in report["actions"]
+    ]
 
     def choice(row: Sequence[float]) -> str:
-        taken = sorted(
-            ((p, action) for p, action in zip(row, report["actions"], strict=True) if p >= 5e-4), reverse=True
-        )
+        taken = sorted(((p, action) for p, action in zip(row, names, strict=True) if p >= 5e-4), reverse=True)
         if len(taken) == 1:
             return str(taken[0][1])
         return ", ".join([f"{action} ({p:.1%})" for p, action in taken[:3]] + ["…"] * (len(taken) > 3))
