@@ -5,7 +5,7 @@
 coverage: all bounds hold in at least 95% of the seeded logs of each world, sparse ones included.
 width:    on FrozenLake 8x8, the bounds are at most half as wide as those of the plain L1 ball.
 speed:    ten million rows take under 60 s and 2 GB, as the whole command on a CSV file. Unix only.
-sepsis:   the tables of docs/logs.md.
+sepsis:   the tables of docs/benchmarks.md.
 
 Only `speed` is timed. The exit status is 1 if a target is missed.
 """

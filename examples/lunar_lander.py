@@ -19,6 +19,7 @@ import wmaudit
 from wmaudit.models import LatentModel
 
 PLANNING = {"planner": "cem", "horizon": 25, "replan_every": 5}
+NAMES = ["x", "y", "x speed", "y speed", "angle", "spin", "left leg", "right leg"]
 ACTORS = {"actor 50": ["actor*50.*"], "actor 800": ["actor_800.*", "actor.pt"]}
 LANDER = gymnasium.make("LunarLander-v3")
 PILOT = wmaudit.Policy(lambda obs: heuristic(LANDER, obs), batched=False)
@@ -78,7 +79,7 @@ def actor(folder, patterns):
 def reports(folder, budgets=(8, 32, 128), steps=600, **options):
     models = {str(checkpoint): world_model(folder, checkpoint) for checkpoint in (280, 405)}
     options = {"reference": "LunarLander-v3"} | options
-    whole = {"episode_steps": steps, "cases": 16, **options}
+    whole = {"episode_steps": steps, "cases": 16, "feature_names": NAMES, **options}
     for name, model in models.items():
         agent = wmaudit.MPC(model, **PLANNING, discount=0.97)
         yield name, wmaudit.audit_agent(agent=agent, budgets=budgets, yardstick=PILOT, **whole)

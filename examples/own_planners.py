@@ -1,6 +1,6 @@
 """One wrong Pendulum model under your own planner and those of three libraries, in one report.
 
-pip install ".[torch]" pytorch-mppi mbrl stable-worldmodel    # see docs/planners.md if their pins conflict
+pip install ".[torch]" pytorch-mppi mbrl stable-worldmodel    # see docs/models.md if their pins conflict
 python examples/own_planners.py
 """
 

@@ -1,4 +1,4 @@
-"""The published LunarLander model, on short flights. docs/agent-benchmarks.md has the whole ones."""
+"""The published LunarLander model, on short flights. docs/benchmarks.md has the whole ones."""
 
 import runpy
 from pathlib import Path

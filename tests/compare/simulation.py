@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests python tests/compare/simulation.py
 
-prints the figures in docs/compare.md. The tests run the same with fewer trials.
+prints the rates. The tests run the same with fewer trials.
 """
 
 from collections import Counter

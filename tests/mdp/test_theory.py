@@ -1,4 +1,4 @@
-"""The definitions and results of arXiv 2605.15960. docs/theory.md maps each to its test."""
+"""The definitions and results of arXiv 2605.15960. docs/proofs.md maps each to its test."""
 
 import itertools
 import json

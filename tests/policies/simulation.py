@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests python tests/policies/simulation.py
 
-prints the figures in docs/policies.md. The tests run the same with fewer trials.
+prints the rates. The tests run the same with fewer trials.
 """
 
 from collections import Counter

@@ -8,7 +8,10 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import jupytext
+import nbformat
 import pytest
+from nbclient import NotebookClient
 from typer.main import get_command
 
 import wmaudit
@@ -41,7 +44,6 @@ FILES = {
     "results.csv": "task,policy,sim,real,trials\npark,a,0.9,0.2,30\npark,b,0.5,0.8,30\n",
     "trials.csv": "policy,start,sim,real\nfast,,,\ncareful,,,\n",
     "transitions.csv": LOG,
-    "sepsis.csv": LOG,
     "runs/step_1.zip": "0.5",
     "runs/step_2.zip": "1",
 }
@@ -77,7 +79,8 @@ def reader(tmp_path, monkeypatch):
     (tmp_path / "runs").mkdir()
     for name, text in (FILES | {"my_model.py": code, "run.py": code}).items():
         Path(name).write_text(text, encoding="utf-8")
-    Path("wmaudit.toml").write_text(blocks("ci.md", "toml")[0])
+    Path("table.md").write_text(blocks("paper-table.md", "text")[0])
+    Path("wmaudit.toml").write_text(blocks("reports.md", "toml")[0])
 
     def shrunk(audit, sizes):
         return lambda **arguments: audit(**arguments | sizes)
@@ -88,7 +91,9 @@ def reader(tmp_path, monkeypatch):
     return runpy.run_path("run.py")
 
 
-@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")))
+@pytest.mark.parametrize(
+    "page", sorted(page for page in PAGES if blocks(page, "python") and page != "tutorial.md")
+)
 def test_the_code_runs(page, reader, capsys):
     for block in blocks(page, "python"):
         names = dict(reader)
@@ -128,31 +133,42 @@ def test_the_readme_lists_every_page():
     assert [page for page in PAGES if f"docs/{page}" not in PAGES["README.md"]] == ["README.md"]
 
 
-def test_the_api_page_lists_the_public_names_and_no_other():
-    packages = ["wmaudit", *(f"wmaudit.{name}" for name in ("models", "planners", "simulators", "mdp"))]
-    public = {
-        name: getattr(module, name) for module in map(import_module, packages) for name in module.__all__
-    }
-    assert set(
-        re.findall(r"`(\w+)`", PAGES["api.md"].partition("## `wmaudit`")[2].partition("## Extras")[0])
-    ) == set(public)
-    assert [name for name, value in public.items() if not value.__doc__] == []
+def test_the_generated_pages_have_every_name_and_flag_with_its_text():
+    for module in map(import_module, packages := re.findall(r"::: (\S+)", PAGES["api.md"])):
+        assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
+    assert len(packages) == 5
+    options = [known for each in get_command(app).commands.values() for known in each.params]
+    assert [known.opts for known in options if not known.help] == []
 
 
-def test_every_flag_is_documented():
-    flags = {
-        flag for each in get_command(app).commands.values() for known in each.params for flag in known.opts
+def test_the_flags_that_it_mentions_exist():
+    known = {
+        flag
+        for each in get_command(app).commands.values()
+        for option in each.params
+        for flag in (*option.opts, *option.secondary_opts)
     }
-    manual = "".join(PAGES.values())
-    assert [flag for flag in flags if flag.startswith("--") and flag not in manual] == []
+    manual = "".join(text for page, text in PAGES.items() if page != "benchmarks.md")
+    assert set(re.findall(r"`(--[a-z-]+)", manual)) - known == {"--no-deps"}
+
+
+def test_the_tutorial_runs_as_a_notebook(tmp_path):
+    notebook = nbformat.read(ROOT / "docs" / "tutorial.ipynb", 4)
+    assert [cell.source for cell in notebook.cells] == [
+        cell.source for cell in jupytext.read(ROOT / "docs" / "tutorial.md").cells
+    ]
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    printed = "".join(each.get("text", "") for cell in notebook.cells for each in cell.get("outputs", ()))
+    for said in "exploited", "2 times as strongly", "A loss of 5% or more is ruled out", "The audit fails":
+        assert said in printed
 
 
 def test_the_verdicts_are_listed_in_full():
     for audit, tones in VERDICTS.items():
-        good, other = re.search(rf"\n\| `{audit}` \|(.*?)\|(.*?)\|", PAGES["which-audit.md"]).groups()
+        good, other = re.search(rf"\n\| `{audit}` \|(.*?)\|(.*?)\|", PAGES["index.md"]).groups()
         assert re.findall(r"`(.*?)`", good) == [name for name, tone in tones.items() if tone == "good"]
         assert set(re.findall(r"`(.*?)`", good + other)) == set(tones)
-    listed = re.search(r"--fail-on (\S+)", PAGES["ci.md"])[1].split(",")
+    listed = re.search(r"--fail-on ([a-z,]+)`", PAGES["reports.md"])[1].split(",")
     assert {*listed, "clean"} == set(VERDICTS["planner"])
 
 

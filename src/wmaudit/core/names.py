@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from wmaudit.core.errors import InputError
-
-_LONGEST_NAME = 200
 from wmaudit.core.text import listing
 
+_LONGEST_NAME = 200
 _CHECKED_LABELS = 10_000
 
 

@@ -87,6 +87,10 @@ def with_limits(
     has_lower, has_upper = (each.rstrip("%") not in ("n/a", "inf", "-inf") for each in (lower, upper))
     limits = lower if has_lower else "-inf", upper if has_upper else "inf"
     text = form.format(mean, *limits) if has_lower or has_upper else mean
+    if has_lower != has_upper and "{} to {}" in form:
+        text = form.replace("{} to {}", "{}").format(
+            mean, f"{lower} or more" if has_lower else f"{upper} or less"
+        )
     return showing(text, {"": figure["mean"], "lower": figure["lower"], "upper": figure["upper"]})
 
 

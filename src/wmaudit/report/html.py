@@ -61,6 +61,7 @@ def render(report: Json, folder: Path | None = None) -> str:
         report=report,
         layout=layout,
         problem=answers.problem(report),
+        first_step=answers.first_step(report),
         answer=answers.answer(report),
         method=methods.paragraph(report),
         commands=commands_for(report, folder),

@@ -115,7 +115,9 @@ class Report:
         try:
             pandas = import_module("pandas")
         except ImportError:
-            raise InputError("Data frames need `pip install pandas`. save_tables works without it.") from None
+            raise InputError(
+                "Data frames need `pip install 'wmaudit[tables]'`. save_tables works without it."
+            ) from None
         with reading(self._source):
             shown = exports.tables_of(layout_of(self._stored))
             return {name: pandas.DataFrame(exports.as_columns(table)) for name, table in shown.items()}

@@ -65,5 +65,9 @@ def _check_finite(inference: Inference) -> Check:
         unscored
     )
     if causes:
-        return failed("finite", "; ".join(causes), "They are left out of those figures: find what blows up.")
+        return failed(
+            "finite",
+            "; ".join(causes),
+            "Find what blows up. Episodes in which it does are left out of the figures that it spoils.",
+        )
     return passed("finite", f"All {outcomes.size:,} episodes have a finite outcome.")

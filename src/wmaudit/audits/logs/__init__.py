@@ -1,1 +1,1 @@
-"""What logged transitions guarantee without a simulator. docs/logs.md proves the bounds."""
+"""What logged transitions guarantee without a simulator. docs/proofs.md proves the bounds."""

@@ -1,6 +1,5 @@
 """What a reader must know about the input: missing scores, how precision was found, and likely slips."""
 
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -155,9 +155,10 @@ class Wording:
                 )
                 if not doubt and worst["peak"]["n"] * LEAST_DRAWS > worst["candidates"]:
                     steps[-1] += " That rests on the model's top few, and may not hold for new candidates."
-            steps.append(
+            steps.insert(
+                len(steps) - bool(doubt and worst["peak"]["loss_beyond"]),
                 "Test the model's top few in reality before you choose. Regret@k is what a shortlist "
-                "of k loses."
+                "of k loses.",
             )
         if results["verdict"] == "suboptimal":
             steps.append(

@@ -1,1 +1,1 @@
-"""Upper bounds on the gap, for every policy, time-varying or not. docs/bounds.md has the proofs."""
+"""Upper bounds on the gap, for every policy, time-varying or not. docs/proofs.md has the proofs."""

@@ -1,1 +1,1 @@
-"""Branch and bound over stationary policies. docs/bounds.md has the proofs."""
+"""Branch and bound over stationary policies. docs/proofs.md has the proofs."""

@@ -53,6 +53,16 @@ def problem(report: Json) -> str:
     return _PROBLEMS[report["verdict"]]
 
 
+def first_step(report: Json) -> str:
+    step = str(next(iter(report["next_steps"]), "Nothing is called for."))
+    # The line above it has named the fault.
+    return (
+        step.replace(report["repair"]["detail"], "The lines that do so are below.")
+        if report.get("repair")
+        else step
+    )
+
+
 def answer(report: Json) -> Answer:
     own: dict[str, Callable[[Json], Answer]] = {"scores": _of_scores, "mdp": _of_mdp, "logs": _of_logs}
     return own.get(report["audit"], _of_experiment)(report)
@@ -82,7 +92,7 @@ def _loss(report: Json) -> tuple[str, Meter | None]:
     if not (harm := report.get("harm")) or harm["loss"]["mean"] is None:
         return _without_yardstick(report, units), None
     share, loss, best = harm["share"], harm["loss"]["mean"], harm["yardstick"]["mean"]
-    least = "at least " * (harm["is_lower_bound"] and loss > 0)
+    least = "at least " * (harm["is_lower_bound"] and loss > 0 and not report["settings"].get("sequential"))
     is_pick = report["audit"] == "policies"
     yardstick = "the really best policy" if is_pick else YARDSTICKS[harm["against"]]
     levels = f"The {units.noun} is {units.level(best - loss)}, against {units.level(best)} for {yardstick}"
@@ -94,7 +104,7 @@ def _loss(report: Json) -> tuple[str, Meter | None]:
     lost = with_limits(share, "{} of the achievable gain is lost (95% interval {} to {})", percent)
     ends = f"Nothing lost ({units.level(best)})", f"No better than {baseline}{floor}"
     text = f"{least.capitalize()}{lost}. {levels}."
-    text += f" That is worse than {baseline}." * (share["mean"] > 1)
+    text += f" On these cases, that is worse than {baseline}." * (share["mean"] > 1)
     return text, Meter(share["mean"], share["lower"], share["upper"], *ends)
 
 

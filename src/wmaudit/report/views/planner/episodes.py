@@ -35,14 +35,18 @@ def why_no_film(report: Mapping[str, Any]) -> list[str]:
     return [report["no_films"]] if "no_films" in report else []
 
 
-def _strip(film: Json, axes: Axes) -> None:
+def frame_in(packed: str) -> Any:
     from PIL import Image
 
+    return Image.open(io.BytesIO(base64.b64decode(packed)), formats=["JPEG"])
+
+
+def _strip(film: Json, axes: Axes) -> None:
     sides, steps, shape = [side for side in ("real", "model") if film[side]], film["steps"], 1.0
     for row, side in enumerate(sides):
         for column, frame in enumerate(film[side]):
             if frame:
-                image = Image.open(io.BytesIO(base64.b64decode(frame)), formats=["JPEG"])
+                image = frame_in(frame)
                 axes.imshow(
                     image, extent=(column - 0.49, column + 0.49, row + 0.49, row - 0.49), aspect="auto"
                 )

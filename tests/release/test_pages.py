@@ -1,0 +1,223 @@
+"""What every page has: its answer, its terms, its exports, and a layout that fits a phone and paper."""
+
+import csv
+import html
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from PIL import Image
+from pylatexenc.latex2text import LatexNodes2Text
+
+import wmaudit
+from wmaudit.mdp import MDP
+from wmaudit.models import LatentModel
+from wmaudit.report.views.planner.episodes import frame_in
+
+STORED = sorted((Path(__file__).parents[1] / "stored" / "format-1").glob("*.json"))
+SIDES = {"model": "sim", "reference": "real"}
+HEAVY = "Pendulum-v1,g=3"
+
+
+def text_of(report, folder):
+    report.save(folder)
+    page = re.sub(r"(?s)<(style|svg).*?</\1>", "", (folder / "report.html").read_text(encoding="utf-8"))
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
+
+
+@pytest.mark.parametrize("file", STORED, ids=lambda file: file.stem)
+def test_a_report_of_the_first_release(file, tmp_path, browser):
+    report = wmaudit.Report.load(file)
+    text = text_of(report, tmp_path)
+    assert re.search(r"problem\?.*How large\?.*How sure\?.*Why\?.*What to do\?.*arXiv 2605\.15960", text)
+    page = browser.new_page(viewport={"width": 375, "height": 700}, color_scheme="dark")
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.querySelector(a.hash))")
+    terms = page.locator(".terms dt").all_inner_texts()
+    assert len(terms) == len(set(terms)) > 3
+    paper, ink = page.evaluate(
+        "[getComputedStyle(document.body).backgroundColor, "
+        "getComputedStyle(document.querySelector('svg text')).fill]"
+    )
+    assert int(re.findall(r"\d+", paper)[0]) < 50 < 200 < int(re.findall(r"\d+", ink)[0])
+
+    page.set_viewport_size({"width": 700, "height": 1000})  # A4, inside its margins
+    page.emulate_media(media="print")
+    edges = page.evaluate("[...document.querySelectorAll('table')].map(t => t.getBoundingClientRect().right)")
+    assert 0 < min(edges) <= max(edges) <= 700
+    assert len(report.tables()) == len(edges) - 1 == len(report.save_tables(tmp_path, "latex"))
+    page.close()
+
+
+def test_exports_keep_numbers_whole_and_text_as_text(tmp_path):
+    names = ["=SUM(A1)", r"[a]_b & 5% \input{x}", "007"]
+    table = {"name": names, "sim": [0.9, 0.6, 0.3], "real": [1 / 30, 2 / 3, 0.5]}
+    report = wmaudit.audit_scores(table, **SIDES, model_trials=500, reference_trials=30)
+    frame = report.tables()["what-each-really-earns"]
+    assert (frame["Candidate"].tolist(), frame["Real value"].tolist()) == (names, table["real"])
+    assert frame["Real value upper"].tolist() == [
+        each["real"]["upper"] for each in report.to_dict()["groups"][0]["estimates"]
+    ]
+
+    report.save_tables(tmp_path), report.save_tables(tmp_path, "latex")
+    rows = list(csv.DictReader((tmp_path / "what-each-really-earns.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["Candidate"] for row in rows] == ["'=SUM(A1)", *names[1:]]
+    assert float(rows[0]["Real value"]) == 1 / 30
+    latex = (tmp_path / "what-each-really-earns.tex").read_text(encoding="utf-8")
+    assert r"\input" not in latex
+    assert "[a]_b & 5%" in LatexNodes2Text().latex_to_text(latex)
+    assert all(path.read_bytes().startswith(b"%PDF") for path in report.save_figures(tmp_path, "pdf"))
+
+
+def test_an_untested_flip_is_only_observed(tmp_path):
+    text = text_of(wmaudit.audit_scores(model=[3, 2, 1], reference=[1, 3, 2]), tmp_path)
+    assert "How sure? Observed" in text
+    assert "The best scores 3, so 200% of what choosing could gain is lost" in text
+    assert not re.search(r"Established (?!Best n|Gap's|Model)", text)
+
+
+@pytest.mark.parametrize(("trials", "is_peak"), [(10, False), (10_000, True)])
+def test_a_peak_must_stand_out_of_its_noise(trials, is_peak, tmp_path):
+    scores = {"model": [0.9, 0.7, 0.4, 0.2], "reference": [0.2, 0.8, 0.5, 0.1]}
+    report = wmaudit.audit_scores(**scores, reference_trials=trials)
+    assert ("peak" in text_of(report, tmp_path).lower()) == is_peak
+
+
+@pytest.fixture(scope="module")
+def swung():
+    return wmaudit.audit_planner(
+        model=HEAVY, reference="Pendulum-v1", horizon=14, budgets=[64], cases=6
+    ).to_dict()
+
+
+def test_frames_are_the_simulators_own(swung):
+    film, worst = swung["films"][0], swung["worst"][0]
+    for side, options in ("real", {}), ("model", {"g": 3}):
+        with gymnasium.make("Pendulum-v1", render_mode="rgb_array", **options) as pendulum:
+            pendulum.reset(seed=worst["seed"])
+            for action in worst["selected"]["actions"]:
+                pendulum.step(np.float32(action))
+            pendulum.unwrapped.last_u = None
+            pole = np.asarray(Image.fromarray(pendulum.render()).resize((180, 180)))
+        shown = np.asarray(frame_in(film[side][-1]))
+        centres = [
+            np.argwhere((each[..., 0] > 180) & (each[..., 1] < 110)).mean(axis=0) for each in (pole, shown)
+        ]
+        assert centres[0] == pytest.approx(centres[1], abs=2)
+    gaps = np.abs(np.subtract(*(worst["trajectory"][side]["returns"] for side in ("predicted", "executed"))))
+    assert film["parts_after"] == (gaps > swung["settings"]["tolerance"]).argmax() - 1
+    assert film["parts_after"] in film["steps"]
+
+
+class Lamp(gymnasium.Env):
+    """A picture whose brightness the actions raise, and which pays most at half."""
+
+    action_space = gymnasium.spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.level = 0.0
+        return np.zeros((3, 20, 20), np.float32), {}
+
+    def step(self, action):
+        self.level += 0.1 * float(action[0])
+        return np.full((3, 20, 20), self.level, np.float32), -abs(self.level - 0.25), False, False, {}
+
+
+def test_a_latent_model_decodes_its_frames():
+    model = LatentModel(
+        encode=lambda obs: obs[:, 0, 0, 0],
+        step=lambda level, action: (level + 0.02 * action[:, 0], -abs(level + 0.02 * action[:, 0] - 0.25)),
+        decode=lambda level: np.tile(level[:, None, None, None], (1, 3, 20, 20)),
+    )
+    agent = wmaudit.MPC(model, horizon=7, replan_every=7)
+    report = wmaudit.audit_agent(
+        agent=agent, reference=Lamp, budgets=[32], cases=4, episode_steps=7, diagnose=False
+    ).to_dict()
+    pushed = np.sum(report["worst"][0]["actions"])
+    levels = [np.mean(frame_in(report["films"][0][side][-1])) / 255 for side in ("real", "model")]
+    assert levels == pytest.approx([0.1 * pushed, 0.02 * pushed], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["planner", "--model", HEAVY, "--horizon", 5, "--budgets", 64, "--cases", 2],
+        [
+            "agent",
+            "--model",
+            HEAVY,
+            "--horizon",
+            4,
+            "--replan-every",
+            4,
+            "--budgets",
+            16,
+            "--cases",
+            2,
+            "--episode-steps",
+            8,
+            "--feature-names",
+            "cos,sin,<speed>",
+            "--no-diagnose",
+        ],
+        ["mdp", "--model", "FrozenLake-v1,is_slippery=False", "--discount", 0.9, "--time-limit", 1],
+    ],
+    ids=lambda flags: flags[0],
+)
+def test_every_command_on_a_page_runs(flags, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    reference = "FrozenLake-v1" if flags[0] == "mdp" else "Pendulum-v1"
+    assert command(*flags, "--reference", reference, "--out", "my audit").status == 0
+    page = Path("my audit/report.html").read_text(encoding="utf-8")
+    shown = re.findall(r"<(?:pre|code)[^>]*>(wmaudit .*?)<", page)
+    assert [command(*shlex.split(html.unescape(line))[1:]).status for line in shown] == [0] * (
+        2 if flags[0] == "mdp" else 3
+    )
+    assert ("Its state: &lt;speed&gt;" in page) == (flags[0] == "agent")
+    if flags[0] != "mdp":
+        with Image.open("my audit/worst.gif") as video:
+            assert video.n_frames == {"planner": 12, "agent": 18}[flags[0]]
+
+
+def test_a_video_that_cannot_be_made_says_why(tmp_path, swung, monkeypatch):
+    (tmp_path / "report.json").write_text(json.dumps(swung))
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    for name, cause in ("a.avi", "must end in"), ("a.mp4", "needs the program ffmpeg"):
+        with pytest.raises(wmaudit.InputError, match=cause):
+            wmaudit.replay(wmaudit.Report.load(tmp_path), model=HEAVY, reference="Pendulum-v1", video=name)
+
+
+def grid_of(source):
+    return wmaudit.audit_mdp(model=source, reference=source, discount=0.9).to_dict()["grid"]
+
+
+def test_the_maps_of_gymnasium():
+    lake, cliff = grid_of("FrozenLake-v1"), grid_of("CliffWalking-v1")
+    assert list(lake["ways"].values()) == ["left", "down", "right", "up"]
+    assert lake["marks"] == {"5": "H", "7": "H", "11": "H", "12": "H", "15": "G"}
+    assert (list(cliff["ways"].values()), cliff["cells"]["47"]) == (["up", "right", "down", "left"], [3, 11])
+    assert grid_of("Taxi-v4") is None
+
+
+def test_a_map_is_turned_so_that_north_is_up():
+    cells, ways = list(np.ndindex(4, 3)), {"north": (0, 1), "south": (0, -1), "east": (1, 0), "west": (-1, 0)}
+    moves = [
+        [np.eye(12)[cells.index(tuple(np.clip(np.add(cell, way), 0, (3, 2))))] for way in ways.values()]
+        for cell in cells
+    ]
+    grid = grid_of(
+        MDP.from_arrays(
+            np.array(moves), np.arange(12), states=[f"x{x} y{y}" for x, y in cells], actions=list(ways)
+        )
+    )
+    assert (grid["cells"]["x0 y0"], grid["cells"]["x3 y2"]) == ([2, 0], [0, 3])
+    assert (
+        grid_of(MDP.from_arrays(np.random.default_rng(0).dirichlet(np.ones(16), (16, 4)), np.arange(16)))
+        is None
+    )
