@@ -91,7 +91,6 @@ NOISE = np.random.default_rng(0).normal(size=len(STEP))
         (LOG | {"next_state": np.where(STEP == 0, "", "1")}, {}, "next_state is empty"),
         (taken(np.repeat(np.arange(len(STEP)), 2)), {}, "repeated"),
         (LOG, {"states": 3}, "has 4 states .* --states is 3"),
-        (LOG, {"states": 2_000_000}, "limit is 2,000,000 pairs"),
         (LOG, {"states": 2.5}, "whole number"),
         (LOG, {"reward_range": (0, 0.5)}, "has the reward 1, "),
         (LOG, {"reward_range": (1, 0)}, "the lower first"),

@@ -43,7 +43,8 @@ def open_page(browser, report, folder, width):
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_page_opens_with_the_verdict_and_then_the_plots(browser, report, tmp_path, width):
     page = open_page(browser, report, tmp_path, width)
-    assert page.inner_text("main").startswith(f"Exploited\n\n{report.summary}")
+    assert page.inner_text("main").startswith("Exploited")
+    assert page.inner_text(".summary") == report.summary
     names = page.eval_on_selector_all("figure", "figures => figures.map(figure => figure.id)")
     assert names[:3] == ["return", "optimism", "worst-return"]
     assert all(svg.bounding_box()["width"] > 300 for svg in page.locator("svg").all())

@@ -17,7 +17,7 @@ from pylatexenc.latex2text import LatexNodes2Text
 import wmaudit
 from wmaudit.mdp import MDP
 from wmaudit.models import LatentModel
-from wmaudit.report.views.planner.episodes import frame_in
+from wmaudit.report.views.shared.episodes import frame_in
 
 STORED = sorted((Path(__file__).parents[1] / "stored" / "format-1").glob("*.json"))
 SIDES = {"model": "sim", "reference": "real"}
@@ -86,7 +86,7 @@ def test_an_untested_flip_is_only_observed(tmp_path):
 def test_a_peak_must_stand_out_of_its_noise(trials, is_peak, tmp_path):
     scores = {"model": [0.9, 0.7, 0.4, 0.2], "reference": [0.2, 0.8, 0.5, 0.1]}
     report = wmaudit.audit_scores(**scores, reference_trials=trials)
-    assert ("peak" in text_of(report, tmp_path).lower()) == is_peak
+    assert bool(re.search(r"(?i)\bpeak", text_of(report, tmp_path))) == is_peak
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from wmaudit import audit_scores
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import read_rows
 from wmaudit.audits.scores.evidence import Evidence
+from wmaudit.audits.scores.opening import Reading
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.stats.best_of_n import Pool, expected
 from wmaudit.stats.measurements import Measured
@@ -102,7 +103,7 @@ def test_episodes_with_equal_means_are_rarely_called_inverted(kind, episodes):
     unused = dict.fromkeys(["model_trials", "reference_trials", "model_se", "reference_se", "case"])
     settings = Settings(0.0, 0.95, None, False, [1])
     columns = {"model": -name, "reference": real, "name": name, "by": task} | unused
-    rows = read_rows(None, None, columns, settings)
+    rows = read_rows(None, Reading(), columns, settings)
     reference = Candidates(rows, settings).measure(rows.reference)
     verdicts = [evidence(measured([1, 0]), reference[2 * run : 2 * run + 2]).verdict for run in range(runs)]
     assert stats.binomtest(verdicts.count("exploitable"), runs, 0.05, "greater").pvalue > 0.01

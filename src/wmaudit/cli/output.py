@@ -70,7 +70,7 @@ class Output:
 
         `named` holds further flags that say what is audited.
         """
-        from wmaudit.core.stored import SOURCES
+        from wmaudit.report.commands import SOURCES
 
         audit = getattr(wmaudit, "compare" if name == "compare" else f"audit_{name}")
         given = {key: value for key, value in given.items() if key != "output"}

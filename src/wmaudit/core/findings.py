@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Evidence = Literal["certified", "statistical", "observed"]
+Claim = tuple[str, Evidence, str]  # a finding before it is given its scope
 
 
 @dataclass(frozen=True)

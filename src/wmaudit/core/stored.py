@@ -5,7 +5,6 @@ import math
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -23,8 +22,6 @@ FORMAT = 1
 _MOST_BYTES = 2 * 10**9
 
 Json = dict[str, Any]
-# How a command line named the model and the reference, so that a page can show commands that run.
-SOURCES: ContextVar[Json | None] = ContextVar("sources", default=None)
 
 
 class _Envelope(pydantic.BaseModel):
@@ -66,7 +63,6 @@ def stored_report(
             "findings": findings,
             **results,
             "settings": settings,
-            **({"sources": SOURCES.get()} if SOURCES.get() else {}),
             "versions": {"python": platform.python_version()} | {name: _version(name) for name in libraries},
         }
     )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
+IN_WORDS = "{} (95% interval {} to {})"  # a form for `with_limits`
 SPELLED = "wmaudit-spelled"  # an error handler for encoding, which spells out what a console lacks
 _PLAIN_SIGNS = {
     "─": "-",
@@ -95,7 +96,7 @@ def with_limits(
 
 
 def with_interval(estimate: object) -> str:
-    return with_limits(vars(estimate), "{} (95% interval {} to {})")
+    return with_limits(vars(estimate), IN_WORDS)
 
 
 def count(size: int, noun: str) -> str:

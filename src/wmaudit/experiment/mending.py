@@ -3,7 +3,7 @@
 from wmaudit.core.findings import Finding
 from wmaudit.core.repairs import Proof, Repair
 from wmaudit.core.stored import Json, plain
-from wmaudit.core.text import count, number, with_limits
+from wmaudit.core.text import IN_WORDS, count, number, with_limits
 from wmaudit.results.figures import undefined
 
 AUDIT_AGAIN = (
@@ -42,7 +42,7 @@ def with_repair(stored: Json, repair: Repair | None, proof: Proof | None, who: s
         Finding("wiring", "observed", f"{found['detail']} {_errors(found)}", "the plans that the checks ran")
     ]
     if gain["mean"] is not None:
-        amount = with_limits(gain, "{} (95% interval {} to {})")
+        amount = with_limits(gain, IN_WORDS)
         is_shown = gain["lower"] is not None and gain["lower"] > 0
         cases = count(found["cases"], "fresh case")
         text = (

@@ -1,10 +1,30 @@
 """The commands that a page shows. Each runs as it stands, from the folder that the audit was run in."""
 
+import json
 import re
 import shlex
+from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
+from wmaudit.core.files import write_whole
 from wmaudit.core.stored import Json
+
+# How a command line named the model and the reference. It is no part of what the audit found.
+SOURCES: ContextVar[dict[str, str] | None] = ContextVar("sources", default=None)
+_FLAGS = TypeAdapter(dict[str, str])
+
+
+def remembered(folder: Path) -> dict[str, str]:
+    """They are kept with any stored run, for when the page is drawn again."""
+    file, sources = folder / "run" / "sources.json", SOURCES.get()
+    if sources and file.parent.is_dir():
+        write_whole(file, json.dumps(sources))
+    with suppress(OSError, ValueError):
+        return sources or _FLAGS.validate_json(file.read_bytes())
+    return {}
 
 
 def commands_for(report: Json, folder: Path | None) -> list[tuple[str, str]]:
@@ -13,7 +33,7 @@ def commands_for(report: Json, folder: Path | None) -> list[tuple[str, str]]:
         return []
     folder = folder.absolute()
     folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    place, sources = re.sub("^-", "./-", str(folder)), report.get("sources", {})
+    place, sources = re.sub("^-", "./-", str(folder)), remembered(folder)
     sides = [word for flag, value in sources.items() for word in (f"--{flag}", value)]
     found = {
         "Write every table as CSV, and every figure as PDF": [

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 
-from wmaudit.core.findings import Evidence
+from wmaudit.core.findings import Claim
 from wmaudit.core.stored import Json
-from wmaudit.core.text import action_text, count, number, percent, with_limits
+from wmaudit.core.text import IN_WORDS, action_text, count, number, percent, with_limits
 
-Claim = tuple[str, Evidence, str]
-
-_INTERVAL = "{} (95% interval {} to {})"
 _SWAPS = {
     "dynamics": "with the real dynamics",
     "reward": "with the real reward",
@@ -38,11 +35,11 @@ def at_fault(parts: Json | None) -> str:
         return ""
     part = next(each for each in parts["each"] if each["name"] == name)
     if parts["basis"] == "swap":
-        gain = with_limits(part["won_back"], _INTERVAL)
+        gain = with_limits(part["won_back"], IN_WORDS)
         share = f", or {percent(part['share']['mean'])} of the loss" if part["share"] else ""
         return f" The fault is in the {name}: {_SWAPS[name]}, the agent wins back {gain}{share}."
     if name == "value":
-        agreement = with_limits(parts["value_agreement"], _INTERVAL)
+        agreement = with_limits(parts["value_agreement"], IN_WORDS)
         return (
             " Its value points the wrong way: it rises as the return that follows falls, with a rank "
             f"correlation of {agreement}."
@@ -67,7 +64,7 @@ def claims(parts: Json | None, overruled: Json | None) -> Iterator[Claim]:
     if shown := [each for each in overruled["worst"] if each["established"]]:
         worst = shown[0]
         chosen, other = (action_text(worst[key]) for key in ("chosen", "alternative"))
-        gain = with_limits(worst["gain"], _INTERVAL if worst["gain"]["se"] else "{}")
+        gain = with_limits(worst["gain"], IN_WORDS if worst["gain"]["se"] else "{}")
         where = (
             f"At step {worst['step']:,} of case {worst['case']}, it chose {chosen} over {other}, which "
             f"earns {gain} more."

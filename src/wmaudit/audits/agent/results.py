@@ -178,6 +178,6 @@ def _worst(record: CaseResult, collection: Collection) -> Json:
         "prefix": course.actions[:before],
         "actions": course.actions[before:],
         "rewards": course.rewards,
-        "states": None if course.seen is None else _states(course.seen, setup.features),
+        **({} if course.seen is None else {"states": _states(course.seen, setup.features)}),
         "decisions": {"steps": course.decided_at, "promised": course.promised, "realised": course.realised},
     }

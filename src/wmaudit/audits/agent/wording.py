@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from wmaudit.audits.agent import causes
-from wmaudit.audits.agent.causes import Claim
 from wmaudit.audits.agent.inference import Inference, Loss
 from wmaudit.audits.agent.records import BASELINE, searching
 from wmaudit.audits.agent.results import why_no_share
 from wmaudit.core.checks import Check
-from wmaudit.core.findings import Finding
+from wmaudit.core.findings import Claim, Finding
 from wmaudit.core.text import budget_text, count, number, percent, with_interval, with_limits
 from wmaudit.experiment.harm import CLEAN_SHARE, more_cases
 from wmaudit.experiment.mending import AUDIT_AGAIN

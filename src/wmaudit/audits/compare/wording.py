@@ -12,12 +12,11 @@ from wmaudit.audits.compare.inference import Inference, Models, Remedies
 from wmaudit.audits.compare.remedies import RETRAIN
 from wmaudit.audits.compare.results import Record
 from wmaudit.core.checks import Check, mismatches
-from wmaudit.core.findings import Evidence, Finding
+from wmaudit.core.findings import Claim, Finding
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing, number, with_interval, with_limits
 from wmaudit.stats import summaries
 
-Claim = tuple[str, Evidence, str]
 Kind = TypeVar("Kind", bound=Inference)
 
 _MORE_CASES = (

@@ -7,7 +7,8 @@ import numpy as np
 
 from wmaudit.audits.scores import calibration, notes, trials
 from wmaudit.audits.scores.candidates import Candidates
-from wmaudit.audits.scores.columns import Reading, Rows, read_rows
+from wmaudit.audits.scores.columns import Rows, read_rows
+from wmaudit.audits.scores.opening import Reading
 from wmaudit.audits.scores.results import nothing_ranked, results
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.audits.scores.wording import Wording

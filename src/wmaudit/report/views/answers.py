@@ -4,15 +4,14 @@ from collections.abc import Callable
 
 from wmaudit.core.findings import Evidence
 from wmaudit.core.stored import Json
-from wmaudit.core.text import count, listing, number, percent, span, with_limits
+from wmaudit.core.text import IN_WORDS, count, listing, number, percent, span, with_limits
 from wmaudit.report.layout import Answer, Meter
 from wmaudit.report.views.mdp import maps
 from wmaudit.report.views.mdp.intervals import interval
-from wmaudit.report.views.planner.harm import YARDSTICKS
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared.harm import YARDSTICKS
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.optimum import shown
 
-_INTERVAL = "{} (95% interval {} to {})"
 _PROBLEMS = {
     "exploited": "Yes. Following the model leads to choices that are worse in reality.",
     "exploitable": "Yes. The model prefers something that is worse in reality.",
@@ -97,7 +96,7 @@ def _loss(report: Json) -> tuple[str, Meter | None]:
     yardstick = "the really best policy" if is_pick else YARDSTICKS[harm["against"]]
     levels = f"The {units.noun} is {units.level(best - loss)}, against {units.level(best)} for {yardstick}"
     if share["mean"] is None:
-        lost = with_limits(harm["loss"], _INTERVAL)
+        lost = with_limits(harm["loss"], IN_WORDS)
         return f"{levels}: a loss of {least}{lost}. {share['reason']}", None
     baseline = "a pick by lot" if is_pick else "the baseline"
     floor = f" ({units.level(best - loss / share['mean'])})" if abs(share["mean"]) > 1e-6 else ""
@@ -133,7 +132,7 @@ def _gain(report: Json) -> str:
         others = [row for row in others if not row["outcome"]]
     for row in others[:1]:
         who = "Planning with no remedy" if report["compared"] == "remedies" else f"The next, {row['name']},"
-        behind = with_limits(row["behind_best"], _INTERVAL)
+        behind = with_limits(row["behind_best"], IN_WORDS)
         text += f" {who} gets {units.level(row['executed']['mean'])}, and is behind by {behind}."
     return text
 
@@ -173,7 +172,7 @@ def _of_scores(report: Json) -> Answer:
     if found := group.get("calibration"):
         real = number(group["estimates"][0]["real"]["mean"])
         size = (
-            f"{where} model's optimism is {with_limits(found['optimism'], _INTERVAL)}, on a real "
+            f"{where} model's optimism is {with_limits(found['optimism'], IN_WORDS)}, on a real "
             f"mean of {real}."
         )
         why = (

@@ -2,7 +2,7 @@
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import budget_text, count, listing, number
-from wmaudit.report.views.planner.harm import YARDSTICKS
+from wmaudit.report.views.shared.harm import YARDSTICKS
 
 _SOURCE = 'Value inversion is as defined in "Imperfect World Models are Exploitable" (arXiv 2605.15960).'
 _LIMITS = {

@@ -6,8 +6,9 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import amount, count, number, with_limits
 from wmaudit.report.layout import Axes, Chart, Layout, Section, Table
 from wmaudit.report.palette import NEUTRAL, REFERENCE
-from wmaudit.report.views.planner import harm, tables
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.planner import tables
+from wmaudit.report.views.shared import harm
+from wmaudit.report.views.shared.units import Units
 
 _STOPPED = {
     "settled": "It stopped once the verdict was established.",

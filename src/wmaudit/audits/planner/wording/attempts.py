@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from wmaudit.audits.planner.evidence import LURE, Evidence
 from wmaudit.audits.planner.follow_ups import CASES, LATER, RARE, RIVAL, Region
 from wmaudit.audits.planner.verdict import further_charges
-from wmaudit.core.findings import Evidence as Kind
+from wmaudit.core.findings import Claim
 from wmaudit.core.text import count, number, percent, sentence, with_interval
 from wmaudit.stats import summaries
-
-Claim = tuple[str, Kind, str]
 
 HINDSIGHT = (
     "the plans that beat the planner's do not keep their lead from other starts that look the same, so it "

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from wmaudit.audits.planner.assessment import Assessment
 from wmaudit.audits.planner.wording import attempts, parts, summary
-from wmaudit.audits.planner.wording.attempts import Claim
 from wmaudit.core.checks import Check
-from wmaudit.core.findings import Finding
+from wmaudit.core.findings import Claim, Finding
 from wmaudit.core.text import count, number, with_interval
 from wmaudit.experiment import remarks
 from wmaudit.experiment.executions import PROBES

@@ -6,9 +6,9 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number, with_limits
 from wmaudit.report.layout import Layout, Section, Table
 from wmaudit.report.views.agent import charts, tables
-from wmaudit.report.views.planner import episodes, harm
 from wmaudit.report.views.planner.tables import checks, failed_cases
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared import episodes, harm
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import AgentReport
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from wmaudit.core.text import budget_text
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views.planner import episodes
-from wmaudit.report.views.planner.axes import budget_axis, drawable, error_bars, step_axis, tame
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared import episodes
+from wmaudit.report.views.shared.axes import budget_axis, drawable, error_bars, step_axis, tame
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import AgentReport
 
 

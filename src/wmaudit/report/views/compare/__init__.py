@@ -4,7 +4,7 @@ from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.compare import charts, tables
 from wmaudit.report.views.planner.tables import checks
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import CompareReport
 
 

@@ -9,8 +9,8 @@ from wmaudit.core.stored import Json
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.compare.labels import labels_of
-from wmaudit.report.views.planner.axes import drawable, mean_and_arms
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared.axes import drawable, mean_and_arms
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import CompareReport
 
 Style = tuple[str, str, str | None]  # colour, marker, and label in the legend

@@ -6,7 +6,7 @@ from functools import partial
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number, with_limits
 from wmaudit.report.layout import Table
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import CompareReport
 
 _RESULTS = {

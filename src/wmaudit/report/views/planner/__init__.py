@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
-from wmaudit.report.views.planner import charts, episodes, harm, planners, tables
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.planner import charts, planners, tables
+from wmaudit.report.views.shared import episodes, harm
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.curves import parts_after
 from wmaudit.results.reports import PlannerReport
 

@@ -8,7 +8,7 @@ import numpy as np
 from wmaudit.core.stored import Json
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views.planner.axes import (
+from wmaudit.report.views.shared.axes import (
     budget_axis,
     drawable,
     error_bars,
@@ -16,7 +16,7 @@ from wmaudit.report.views.planner.axes import (
     step_axis,
     tame,
 )
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import PlannerReport
 
 

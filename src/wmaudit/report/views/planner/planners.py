@@ -6,8 +6,8 @@ from itertools import cycle
 from wmaudit.core.text import number, with_limits
 from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views.planner.axes import budget_axis, error_bars, tame
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared.axes import budget_axis, error_bars, tame
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import PlannerReport
 
 _COLOURS = (NEUTRAL, REFERENCE, MODEL, CONTROL, ACCENT)

@@ -8,7 +8,7 @@ import numpy as np
 from wmaudit.core.stored import Json
 from wmaudit.core.text import amount, number, or_more, percent, showing, with_limits
 from wmaudit.report.layout import Section, Table
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import PlannerReport
 
 _MOST_FAILED = 50

@@ -3,7 +3,7 @@
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number, with_limits
 from wmaudit.report.layout import Table
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import PoliciesReport
 
 

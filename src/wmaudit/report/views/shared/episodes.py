@@ -11,7 +11,7 @@ import numpy as np
 from wmaudit.core.stored import Json
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views.planner.axes import drawable, step_axis
+from wmaudit.report.views.shared.axes import drawable, step_axis
 
 _COLOURS = REFERENCE, CONTROL, MODEL, NEUTRAL
 _LINES = "-", "--", ":", "-."

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import amount, count, number, or_more, percent, with_limits
+from wmaudit.core.text import IN_WORDS, amount, count, number, or_more, percent, with_limits
 from wmaudit.report.layout import Section, Table
-from wmaudit.report.views.planner.units import Units
+from wmaudit.report.views.shared.units import Units
 from wmaudit.results.reports import Harm
 
 YARDSTICKS = {
@@ -71,7 +71,7 @@ def hunt(found: Json | None, units: Units) -> Iterator[Section]:
     if region := found["region"]:
         story += (
             f" The worst lie {region['in_words']}. On {count(region['fresh_starts'], 'fresh start')} from "
-            f"there, the loss is {with_limits(region['loss'], '{} (95% interval {} to {})')}, and a large "
+            f"there, the loss is {with_limits(region['loss'], IN_WORDS)}, and a large "
             f"one is {'' if region['established'] else 'not '}established."
         )
     named = [each["feature"] for each in region["conditions"]] if region else []

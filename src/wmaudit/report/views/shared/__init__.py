@@ -1,0 +1,1 @@
+"""What the views of several audits show alike."""
