@@ -10,6 +10,7 @@ not_in_nav: |
   /benchmarks/
 
 theme: readthedocs
+extra_css: [site.css]
 markdown_extensions: [{ toc: { permalink: true } }]
 
 plugins:

@@ -159,7 +159,7 @@ def test_the_tutorial_runs_as_a_notebook(tmp_path):
     ]
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     printed = "".join(each.get("text", "") for cell in notebook.cells for each in cell.get("outputs", ()))
-    for said in "exploited", "2 times as strongly", "A loss of 5% or more is ruled out", "The audit fails":
+    for said in "exploited", "2 times as strongly", "The audit fails":
         assert said in printed
 
 

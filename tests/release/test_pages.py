@@ -79,7 +79,7 @@ def test_an_untested_flip_is_only_observed(tmp_path):
     text = text_of(wmaudit.audit_scores(model=[3, 2, 1], reference=[1, 3, 2]), tmp_path)
     assert "How sure? Observed" in text
     assert "The best scores 3, so 200% of what choosing could gain is lost" in text
-    assert not re.search(r"Established (?!Best n|Gap's|Model)", text)
+    assert "established" not in text.lower()
 
 
 @pytest.mark.parametrize(("trials", "is_peak"), [(10, False), (10_000, True)])
@@ -221,3 +221,21 @@ def test_a_map_is_turned_so_that_north_is_up():
         grid_of(MDP.from_arrays(np.random.default_rng(0).dirichlet(np.ones(16), (16, 4)), np.arange(16)))
         is None
     )
+
+
+def test_frames_of_another_episode_are_not_shown():
+    class Shy(gymnasium.Env):
+        action_space, metadata = Lamp.action_space, {"render_modes": ["rgb_array"]}
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1), {}
+
+        def step(self, action):
+            return np.zeros(1), -float(action[0]) - bool(self.render_mode), False, False, {}
+
+        def render(self):
+            return np.zeros((20, 20, 3), np.uint8)
+
+    model = wmaudit.PlanScorer(lambda obs, plans: plans.sum(axis=(1, 2)))
+    report = wmaudit.audit_planner(model=model, reference=Shy, horizon=2, budgets=[16], cases=3).to_dict()
+    assert "behaves otherwise while it renders" in report["no_films"]

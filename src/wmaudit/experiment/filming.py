@@ -12,7 +12,7 @@ import numpy as np
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Start
-from wmaudit.core.errors import InputError, UserCodeError
+from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.core.stored import Json
 from wmaudit.experiment.experiment import Experiment
@@ -28,6 +28,7 @@ class Scene:
     actions: Array
     noise: int | None  # the seed of the noise that the case met
     parts_after: int | None
+    earned: float | None  # the plain sum of its rewards, if the report holds that
     decided_at: int = 0  # predictions begin afresh here, and a whole number of horizons away
 
 
@@ -38,10 +39,21 @@ def scene_of(experiment: Experiment, report: Json, worst: Json) -> Scene:
             parts_after(worst, report["settings"]["tolerance"]),
             experiment.noise_seeds(case, "fresh noise")[0],
         )
-        return Scene(case, np.array(worst["selected"]["actions"], kind), noise, step)
+        is_plain = not report["noisy"] and report["settings"]["discount"] == 1
+        earned = worst["trajectory"]["executed"]["returns"][-1]
+        return Scene(
+            case, np.array(worst["selected"]["actions"], kind), noise, step, earned if is_plain else None
+        )
     parting = (report["parting"] and worst["parting"]) or {"step": None, "decided_at": 0}
     noise_seed = experiment.own_noise(case, "episode noise")
-    return Scene(case, np.array(worst["actions"], kind), noise_seed, parting["step"], parting["decided_at"])
+    return Scene(
+        case,
+        np.array(worst["actions"], kind),
+        noise_seed,
+        parting["step"],
+        float(np.array(worst["rewards"], float).sum()),
+        parting["decided_at"],
+    )
 
 
 def films_of(experiment: Experiment, report: Json) -> Json:
@@ -56,8 +68,10 @@ def films_of(experiment: Experiment, report: Json) -> Json:
         ) as camera:
             scenes = [scene_of(experiment, report, each) for each in report["worst"][:_FILMS]]
             return {"films": [_film(experiment, camera, scene) for scene in scenes]}
-    except (InputError, UserCodeError) as error:
+    except InputError as error:
         return {"no_films": str(error)}
+    except Exception as error:  # such as a decode that gives no array. The figures stand without frames.
+        return {"no_films": f"The frames could not be made ({type(error).__name__}: {error})."}
 
 
 def _film(experiment: Experiment, camera: Camera, scene: Scene) -> Json:
@@ -89,6 +103,10 @@ def frames(
             if (picture := camera.now(episode.observations[-1])) is None:
                 raise InputError("The reference's render gave no picture.")
             real[len(episode.observations) - 1] = _small(picture, 2 * _SIDE)
+    if scene.earned is not None and abs(episode.trajectory().total(1.0) - scene.earned) > 1e-4 * (
+        1 + abs(scene.earned)
+    ):
+        raise InputError("The reference behaves otherwise while it renders, so its frames are not shown.")
     horizon, predicted = experiment.settings.horizon, dict[int, list[Observation]]()
     for step, picture in real.items():
         first = max(step - 1 - (step - 1 - scene.decided_at) % horizon, 0)

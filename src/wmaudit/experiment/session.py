@@ -155,6 +155,7 @@ class Session(Generic[Parts]):
             "reference": experiment.reference.name,
             "starts": experiment.reference.starts,
             **{name: getattr(experiment.settings, name) for name in names},
+            **({"feature_names": named} if (named := experiment.settings.feature_names) else {}),
             "discount": experiment.outcome.discount,
             "tolerance_is_default": experiment.settings.tolerance is None,
             "action_bounds": None if self.job.action_bounds is None else [space.low, space.high],

@@ -60,7 +60,8 @@ def audit_mdp(
     """Find the pair of policies that two finite MDPs disagree about most, and bound all other pairs.
 
     Args:
-        model, reference: an `MDP`, or anything that `wmaudit.mdp.read_mdp` reads. The model may be a family.
+        model: an `MDP`, or anything that `wmaudit.mdp.read_mdp` reads. It may be a family.
+        reference: the same, but no family.
         discount: from 0 to 1. By default it is 1 with a horizon or a goal, or else the reference's own.
         horizon: a finite number of steps. Policies may then depend on the step.
         policies: "stationary", "deterministic", "non-stationary", "near-optimal=SLACK",

@@ -65,9 +65,11 @@ def as_latex(table: Table) -> str:
 
     def escaped(text: str) -> str:
         plain = " ".join(printable(text).split())
-        return str(
+        coded = str(
             unicode_to_latex(plain, replacement_latex_protection="braces-all", unknown_char_warning=False)
         )
+
+        return re.sub("-(?=-)", "-{}", coded).replace("|", r"\textbar{}")  # or both become dashes
 
     def line(row: Any) -> str:
         cells = [escaped(cell) for cell in row]
@@ -83,7 +85,11 @@ def as_latex(table: Table) -> str:
     body = [r"\toprule", line(table.columns), r"\midrule", *map(line, table.rows), r"\bottomrule"]
     lines = [rf"\begin{{tabular}}{{{kinds}}}", *body, r"\end{tabular}"]
     if width > _MOST_WIDE:
-        lines = [r"\resizebox{\linewidth}{!}{%", *lines[:-1], lines[-1] + "}"]
+        lines = [
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            *lines[:-1],
+            lines[-1] + "}",
+        ]
     return "\n".join([*[f"% {escaped(table.caption)}"] * bool(table.caption), *lines, ""])
 
 

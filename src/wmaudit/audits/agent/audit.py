@@ -73,6 +73,8 @@ def audit_agent(
 ) -> Report:
     """Find out how much an agent loses by its model over whole real episodes, and where they go wrong.
 
+    The arguments that are not described here are as for `audit_planner`.
+
     Args:
         agent: A `wmaudit.MPC`. Or your own: `make(budget)` or `make()`, which is called for each episode
             and returns `act(obs)`, which returns an action or a `wmaudit.Decision`. Or a `wmaudit.Batched`
@@ -94,9 +96,6 @@ def audit_agent(
             of decisions. The verdict is the same without.
         reuse: The report of an earlier audit with the same settings, or its path. The episodes of its
             baseline and yardstick are rechecked and used again.
-        outcome, starts, warm_up, warm_up_policy, seed, action_bounds, costs, out, on_change, workers, ray,
-            worker_gpus, case_timeout, progress, outcome_range, sequential, feature_names: As for
-            `audit_planner`.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used, or the yardstick that

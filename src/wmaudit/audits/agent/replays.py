@@ -80,6 +80,7 @@ def replay_agent(
             parting = played.promise and played.promise.parting
             told = {
                 "case": case,
+                "rewards": run.rewards,
                 "actions": played.course.actions[-run.steps :],
                 "parting": parting and parting.gap > least and vars(parting),
             }

@@ -79,6 +79,8 @@ def compare(
 ) -> Report:
     """Rank several models, or one model under several remedies, by what planning on them really earns.
 
+    The arguments that are not described here are as for `audit_planner`.
+
     Args:
         model: One model, in any form that `audit_planner` takes, to try remedies on.
         models: Or from 2 to 50 models to rank, as a list or a dict from names.
@@ -99,15 +101,12 @@ def compare(
         episode_steps: Steps over which returns are counted. By default the horizon.
         cases: Start states on which everything is compared. By default 60 or, with `starts`, the next
             multiple of their number.
+        tolerance: For a whole episode.
+        warm_up_policy: By default the first model's planner warms the cases up.
         choosing_cases: Other start states, on which each remedy's setting is chosen.
         plan_discount: Of the rewards within a plan, if it is not the episode's. The planner then predicts no
             episode's return, so optimism is null.
         repeats: Draws to average wherever a side is random. By default 8, or 1 for recurrent models.
-        starts, outcome, warm_up, warm_up_policy, seed, baseline, discount, tolerance, action_bounds, costs,
-            progress: As for `audit_planner`. The tolerance is for a whole episode. By default the first
-            model's planner warms the cases up.
-        feature_names, out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range: As for
-            `audit_planner`.
 
     Raises:
         InputError: An argument, a model's output or the reference cannot be used, or a remedy that was

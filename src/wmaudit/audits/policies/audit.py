@@ -64,6 +64,8 @@ def audit_policies(
 ) -> Report:
     """Find out whether policies that look better in the model are worse in the reference.
 
+    The arguments that are not described here are as for `audit_planner`.
+
     Args:
         model: Any model that `audit_planner` takes, but for one that scores whole plans. Or one for each
             policy, as a list or under the same names, if the model was trained alongside.
@@ -73,15 +75,11 @@ def audit_policies(
             `wmaudit.Policy`.
         ordered: They are checkpoints, in the order of training. The report then says where real return
             stops following predicted return.
+        warm_up_policy: By default the last of the policies warms the cases up.
         horizon: The most steps in an episode. By default the reference's time limit.
-        cases, starts, outcome, warm_up, warm_up_policy, seed, discount, costs, progress: As for
-            `audit_planner`. By default the last of the policies warms the cases up.
         tolerance: The largest difference in return that does not matter. By default a tenth of the
             standard deviation, within a case, among the better half of the policies.
         action_bounds: `(low, high)` to clip actions to, instead of the reference's action box.
-        feature_names, out, on_change, workers, ray, worker_gpus, case_timeout, outcome_range, sequential:
-            As for
-            `audit_planner`.
 
     Raises:
         InputError: An argument, or what the model, a policy or the reference gives, cannot be used.

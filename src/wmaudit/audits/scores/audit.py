@@ -55,8 +55,10 @@ def audit_scores(
         name: The candidates' names. Rows that share one within a group are averaged, and are taken as
             episodes unless trials or standard errors are given.
         by: The groups, such as tasks. Candidates are compared only within a group.
-        model_trials, reference_trials: The trials behind each success rate, or one number for all.
-        model_se, reference_se: The standard error of each score, or one number for all.
+        model_trials: The trials behind each of the model's success rates, or one number for all.
+        reference_trials: The same for the real ones.
+        model_se: The standard error of each of the model's scores, or one number for all.
+        reference_se: The same for the real ones.
         tolerance: An inversion counts only if both of its margins are larger.
         confidence: It holds for all pairs, groups and models together.
         lower_is_better: The side whose scores are costs.

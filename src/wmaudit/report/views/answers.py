@@ -146,6 +146,8 @@ def _cause(report: Json) -> str:
         return str(failed[0])
     if report["verdict"] in ("clean", "inconclusive") or report["audit"] == "compare":
         return str(said.get("clean") or (failed[:1] and failed[0]) or report["summary"])
+    if report.get("parts") and not report["parts"]["at_fault"]:
+        said.pop("part", None)
     causes = [*(said[name] for name in _CAUSES if name in said), *failed][:2]
     if report["settings"].get("sequential") and not causes:
         return "A sequential audit spends no trials on the cause. An audit with a simulator can look for it."
@@ -236,7 +238,10 @@ def _of_mdp(report: Json) -> Answer:
         why = f"The transitions differ most in state {where['state']}, under action {where['action']}."
     if report["verdict"] == "inconclusive":
         return Answer(size, None, "The proved limits lie on both sides of what matters.", why, meter)
-    return Answer(size, "certified", f"It holds for {report['policy_set']} of these two MDPs.", why, meter)
+    sure = f"It holds for {report['policy_set']} of these two MDPs."
+    if gap["bound"] == "equivalence" and report["differs"]:
+        sure += " The proof uses exact arithmetic at random points, which leaves a vanishing chance of error."
+    return Answer(size, "certified", sure, why, meter)
 
 
 def _of_logs(report: Json) -> Answer:

@@ -130,7 +130,10 @@ def actions(worst: Json, parts_after: int | None) -> Table:
     plans = {"Chosen plan": worst["selected"], f"Rival ({rival_name(worst['rival'])})": worst["rival"]}
     columns = {name: plan["actions"][:_MOST_STEPS] for name, plan in plans.items() if plan}
     rows = [
-        [showing(f"{step}{' ◆' * (step - 1 == parts_after)}", {"": step}), *(_action(each) for each in both)]
+        [
+            showing(f"{step}{' (they part)' * (step - 1 == parts_after)}", {"": step}),
+            *(_action(each) for each in both),
+        ]
         for step, both in enumerate(zip(*columns.values(), strict=True), 1)
     ]
     cut = f"The first {_MOST_STEPS} steps." if len(worst["selected"]["actions"]) > _MOST_STEPS else ""

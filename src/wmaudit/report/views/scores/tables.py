@@ -31,7 +31,7 @@ def models(report: Json) -> Table:
     ]
     grouped = len(report["groups"]) > len(rows)
     means = "The gap is the largest of any group. The best n is for the mean over groups."
-    columns = ["Model", "Verdict", "Gap", "Inverted", "Established", "Best n"]
+    columns = ["Model", "Verdict", "Gap", "Inverted", _tested(report), "Best n"]
     return Table(columns, rows, means if grouped else "")
 
 
@@ -57,7 +57,7 @@ def model_metrics(report: Json) -> Table:
 
 
 def groups(report: Json, ranked: Sequence[Json], most: int = _MOST_ROWS, *, brief: bool = False) -> Table:
-    columns = [_heading(report), "Verdict", "Gap", "Inverted", "Established"]
+    columns = [_heading(report), "Verdict", "Gap", "Inverted", _tested(report)]
     columns += ["MMRV"] if brief else ["Gap's limits", "Best n", "Loss beyond", "Data to settle"]
     rows = []
     for group in ranked[:most]:
@@ -123,7 +123,7 @@ def pairs(report: Json, most: int, *, brief: bool = False) -> Table:
             ]
         )
     columns = ["Model prefers", "Reference prefers", *([] if brief else ["Model scores", "Real scores"])]
-    return Table([*([_heading(report)] if placed else []), *columns, "Size", "Established"], rows).led_by(
+    return Table([*([_heading(report)] if placed else []), *columns, "Size", _tested(report)], rows).led_by(
         *range(placed + 2), -2, -1
     )
 
@@ -174,6 +174,10 @@ def _undefined(entries: Sequence[Json], named: dict[str, str]) -> str:
 
 def _heading(report: Json) -> str:
     return "Group" if report["settings"]["by"] else "Model"
+
+
+def _tested(report: Json) -> str:
+    return "Against chance" if report["reference_uncertainty"] == "exact" else "Established"
 
 
 def _established(report: Json, entry: Json) -> str:

@@ -25,7 +25,7 @@ def films(report: Mapping[str, Any]) -> Iterator[Chart]:
                 "Above is reality. Below, in dashed frames, is what the model predicts for the same actions, "
                 f"from a real state at most {film['horizon']:,} steps earlier."
             )
-        caption += " The two part after ◆." * (film["parts_after"] is not None)
+        caption += " Prediction and reality part after ◆." * (film["parts_after"] is not None)
         yield Chart(
             f"film-{place}", f"Case {film['case']}, frame by frame", partial(_strip, film), caption, film
         )
