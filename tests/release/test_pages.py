@@ -137,7 +137,7 @@ def test_a_latent_model_decodes_its_frames():
     )
     agent = wmaudit.MPC(model, horizon=7, replan_every=7)
     report = wmaudit.audit_agent(
-        agent=agent, reference=Lamp, budgets=[32], cases=4, episode_steps=7, diagnose=False
+        agent=agent, reference=Lamp, budgets=[32], cases=4, episode_steps=7
     ).to_dict()
     pushed = np.sum(report["worst"][0]["actions"])
     levels = [np.mean(frame_in(report["films"][0][side][-1])) / 255 for side in ("real", "model")]
@@ -164,7 +164,6 @@ def test_a_latent_model_decodes_its_frames():
             8,
             "--feature-names",
             "cos,sin,<speed>",
-            "--no-diagnose",
         ],
         ["mdp", "--model", "FrozenLake-v1,is_slippery=False", "--discount", 0.9, "--time-limit", 1],
     ],

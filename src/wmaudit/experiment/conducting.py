@@ -63,7 +63,8 @@ def conduct(job: Job[Parts], given: dict[str, Any], audit: Callable[[Session[Par
                     bar.remove_task(task)
                 bench.experiment.prefixes.clear()
                 session = Session(job, bench, bar, placement, out, "restart", fingerprints)
-            report = Report(report._stored | films_of(bench.experiment, report._stored))
+            if given.get("diagnose", True):
+                report = Report(report._stored | films_of(bench.experiment, report._stored))
         if session.reused:
             report = _with_reuse(report.to_dict(), session.reused)
         if out:

@@ -92,8 +92,8 @@ def audit_agent(
         discount: Of an episode's return, and of what a `Decision`'s value is held against.
         tolerance: The largest loss, and the largest optimism, that does not matter. By default 5% of the
             gain over the baseline that the best agent makes, and for optimism a plan's share of that.
-        diagnose: Also look for the cause: check conventions, swap a model's parts, and play the alternatives
-            of decisions. The verdict is the same without.
+        diagnose: Also look for the cause: check conventions, swap a model's parts, play the alternatives
+            of decisions, and film the worst episodes. The verdict is the same without.
         reuse: The report of an earlier audit with the same settings, or its path. The episodes of its
             baseline and yardstick are rechecked and used again.
 
