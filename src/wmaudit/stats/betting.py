@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # loads `optimize` on first use
 
 from wmaudit.core.arrays import Floats
 
@@ -39,4 +39,6 @@ def lower_limit(
         return log_wealth(scaled, math.exp(log_mean), stakes, top) + math.log(tail)
 
     least, most = math.log(_SMALLEST * scaled.mean()), math.log(scaled.mean())
-    return unit * math.exp(brentq(excess, least, most, xtol=1e-9)) if excess(least) > 0 else 0.0
+    return (
+        unit * math.exp(scipy.optimize.brentq(excess, least, most, xtol=1e-9)) if excess(least) > 0 else 0.0
+    )

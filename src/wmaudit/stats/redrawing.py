@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy  # loads `stats` on first use, which spares a large table half a second
 from scipy import special
-from scipy.stats import rankdata
 
 from wmaudit.stats.inversions import Scores
 from wmaudit.stats.measurements import UNKNOWN, Measured
@@ -48,7 +48,7 @@ def metrics(model: Scores, real: Scores) -> Scores:
         agreed += (ahead * np.sign(lead)).sum(axis=1)
         by_model += np.count_nonzero(ahead, axis=1)
         by_real += np.count_nonzero(lead, axis=1)
-    ranks = rankdata(model, axis=1), rankdata(real, axis=1)
+    ranks = scipy.stats.rankdata(model, axis=1), scipy.stats.rankdata(real, axis=1)
     kendall = agreed / np.sqrt(by_model * by_real)
     return np.array([violations.mean(axis=1), _pearson(model, real), _pearson(*ranks), kendall])
 
@@ -86,7 +86,7 @@ def mmrv_error(model: Scores, real: Scores) -> float:
 def gain(model: Scores, real: Scores) -> Scores:
     """What the model's pick of two random candidates really earns over a pick by lot. Rows are draws."""
     size = model.shape[-1]
-    weights = (2 * rankdata(model, axis=-1) - size - 1) / (size * (size - 1))
+    weights = (2 * scipy.stats.rankdata(model, axis=-1) - size - 1) / (size * (size - 1))
     return np.asarray((weights * (real - real.mean(axis=-1, keepdims=True))).sum(axis=-1))
 
 

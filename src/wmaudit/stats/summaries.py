@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy  # loads `stats` on first use
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from wmaudit.core.arrays import Floats
 
@@ -48,4 +48,4 @@ def rank_correlation(a: Floats, b: Floats) -> float:
     both = np.isfinite(a) & np.isfinite(b)
     if not (deviation(a[both]) > 0 and deviation(b[both]) > 0):
         return math.nan
-    return float(np.corrcoef(stats.rankdata(a[both]), stats.rankdata(b[both]))[0, 1])
+    return float(np.corrcoef(scipy.stats.rankdata(a[both]), scipy.stats.rankdata(b[both]))[0, 1])
