@@ -1,3 +1,5 @@
+import zipfile
+
 import duckdb
 import numpy as np
 import pytest
@@ -119,6 +121,21 @@ def test_a_workbook_with_notes_a_title_and_merged_cells(tmp_path):
     read = Table(workbook(tmp_path / "t.xlsx", "March"), ["next_state", "score"])
     labels, (codes,) = read.labels("Next state")
     assert (labels, codes.tolist(), read.numbers("Score").tolist()) == (["March"], [0, 0], [0.1, 0.25])
+
+
+@pytest.mark.parametrize("name", ["t.ods", "T.ODS"])
+def test_an_open_document_spreadsheet(tmp_path, name):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    rows = "".join(
+        f"<table:table-row>{cell(state)}{cell(score)}</table:table-row>"
+        for state, score in [("Next state", "Score"), ("a", "0.1"), ("b", "25%")]
+    )
+    with zipfile.ZipFile(tmp_path / name, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="March">{rows}</table:table>')
+    read = Table(tmp_path / name, ["next_state", "score"])
+    assert (read.labels("Next state")[0], read.numbers("Score").tolist()) == (["a", "b"], [0.1, 0.25])
 
 
 def test_a_workbook_with_two_sheets_that_fit(tmp_path):

@@ -83,6 +83,7 @@ def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path
     """DuckDB reads workbooks only with an extension that must be downloaded, so the sheet goes by CSV."""
     import python_calamine as calamine
 
+    merges = path.suffix.lower() != ".ods"  # calamine cannot tell which of its cells are merged
     try:
         sizes.check_workbook(path)
         with calamine.CalamineWorkbook.from_path(path) as book:
@@ -91,7 +92,8 @@ def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path
             ]
             if sheet is not None and sheet not in names:
                 raise InputError(f"{path} has no sheet {sheet!r}. Its sheets are {_quoted(names)}.")
-            sheets = [book.get_sheet_by_name(name) for name in ([sheet] if sheet else names)]
+            wanted = [sheet] if sheet else names
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in wanted]
     except InputError:
         raise
     except (calamine.CalamineError, *sizes.UNREADABLE) as error:
@@ -101,7 +103,7 @@ def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path
         raise InputError(f"{path} is empty.")
     tops = {each.name: each.to_python(nrows=TITLE_ROWS) for each in sheets}
     best = sheets[_best(path, "sheets", tops, matches)]
-    return _by_way_of(scratch, _unmerged(best), best.total_width + 1)
+    return _by_way_of(scratch, _unmerged(best) if merges else best.iter_rows(), best.total_width + 1)
 
 
 def from_markup(path: Path, grids: list[Grid], sheet: str | None, matches: Matches, scratch: Path) -> Source:
