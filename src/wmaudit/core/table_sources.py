@@ -135,9 +135,7 @@ def _by_way_of(scratch: Path, rows: Iterable[Sequence[object]], width: int) -> S
 
 def _unmerged(sheet: CalamineSheet) -> Iterable[Sequence[object]]:
     """The rows, where a cell merged down a column, as a task's name often is, stands in each of them."""
-    merged = [
-        (top, left, bottom) for (top, left), (bottom, _) in sheet.merged_cell_ranges or () if bottom > top
-    ]
+    merged = [(top, left, bottom) for (top, left), (bottom, _) in sheet.merged_cell_ranges if bottom > top]
     if not merged:
         return sheet.iter_rows()
     cells: list[list[Any]] = sheet.to_python(skip_empty_area=False)
