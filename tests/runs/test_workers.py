@@ -39,6 +39,24 @@ def test_figures_do_not_depend_on_the_workers(workers):
     assert audit(workers=workers, **settings) == audit(**settings)
 
 
+def test_a_worker_starts_with_allocator_settings_and_keeps_the_users(tmp_path, monkeypatch):
+    monkeypatch.delenv("MALLOC_MMAP_THRESHOLD_", raising=False)
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "1000000")
+    leader, step, noted = os.getpid(), stepper(noisy_reach), tmp_path / "settings.json"
+
+    def model(obs, action, rng):
+        if os.getpid() != leader and not noted.exists():
+            # glibc reads them at start-up, and psutil gives the environment as it was then.
+            started = psutil.Process().environ()
+            noted.write_text(
+                json.dumps([started.get(f"MALLOC_{name}_THRESHOLD_") for name in ("MMAP", "TRIM")])
+            )
+        return step(obs, action, rng)
+
+    audit(model=model, reference=line(noisy_reach), workers=1, repeats=2, cases=4)
+    assert json.loads(noted.read_text()) == ["33554432", "1000000"]
+
+
 class Network(torch.nn.Module):
     def __init__(self):
         super().__init__()

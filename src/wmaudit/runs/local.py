@@ -15,7 +15,7 @@ import psutil
 
 from wmaudit.core import whereabouts
 from wmaudit.runs import gpus
-from wmaudit.runs.shipping import Host, Parcel, thread_settings
+from wmaudit.runs.shipping import Host, Parcel, worker_settings
 from wmaudit.runs.tasks import GRACE, Task
 
 _host: Host | None = None  # in a worker
@@ -29,7 +29,7 @@ class LocalWorker:
         self._gpu: str | None = gpus.least_used(each._gpu for each in others) if gpu_share else None
         others.append(self)
         settings = (
-            thread_settings()
+            worker_settings()
             | gpus.sharing_settings(gpu_share)
             | ({gpus.VISIBLE: self._gpu} if self._gpu else {})
         )

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from wmaudit.core.errors import InputError
 from wmaudit.runs import gpus
-from wmaudit.runs.shipping import Host, Parcel, thread_settings
+from wmaudit.runs.shipping import Host, Parcel, worker_settings
 from wmaudit.runs.tasks import Task
 
 _CONNECT_SECONDS = 10
@@ -62,7 +62,7 @@ def joined(
                 f"The Ray cluster at {address} has no {'GPU' if cpus else 'CPU'}. Add a node or, if it "
                 "autoscales, give workers."
             )
-        settings = thread_settings() | gpus.sharing_settings(gpu_share)
+        settings = worker_settings() | gpus.sharing_settings(gpu_share)
         kind = ray.remote(num_cpus=1, num_gpus=gpu_share or 0, runtime_env={"env_vars": settings})(Host)
         stored = ray.put(parcel)
         yield lambda: RayWorker(ray, kind.remote(stored)), size

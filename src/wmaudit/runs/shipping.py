@@ -22,11 +22,14 @@ from wmaudit.runs.tasks import Failure, Opener, Task
 Parcel = tuple[dict[str, Any], bytes]  # settings to make first, and the pickled work
 
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Left alone, glibc hands a batch's arrays back to the system at every step, and faults them in again.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": 32 * 2**20, "MALLOC_TRIM_THRESHOLD_": 128 * 2**20}
 
 
-def thread_settings() -> dict[str, str]:
+def worker_settings() -> dict[str, str]:
     """The same in every worker, however many there are: rounding can depend on the number of threads."""
-    return {name: os.environ.get(name) or os.environ.get(_THREADS[0]) or "1" for name in _THREADS}
+    threads = {name: os.environ.get(name) or os.environ.get(_THREADS[0]) or "1" for name in _THREADS}
+    return threads | {name: os.environ.get(name, str(size)) for name, size in _ALLOCATOR.items()}
 
 
 def pack(opener: Opener) -> Parcel:
