@@ -1,4 +1,4 @@
-"""Where a worker is in the user's code. It is kept in a file, so that it outlasts a hang or a crash."""
+"""Where a worker is in the user's code, and its real steps: in a file, to outlast a hang or a crash."""
 
 import mmap
 import struct
@@ -7,18 +7,23 @@ from contextlib import suppress
 from pathlib import Path
 
 _SIZE = 256
-_STEP = struct.Struct("q")  # the step plus 1, or 0 outside the user's code; then text
+_STEP = struct.Struct("q")  # the step plus 1, or 0 outside the user's code
+_TALLY, _TEXT = 8, 16  # where the real steps and the text begin
 
 _own: mmap.mmap | bytearray = bytearray(_SIZE)
 
 
 def begin(who: str) -> None:
-    _own[_STEP.size :] = who.encode(errors="replace")[: _SIZE - _STEP.size].ljust(_SIZE - _STEP.size)
+    _own[_TEXT:] = who.encode(errors="replace")[: _SIZE - _TEXT].ljust(_SIZE - _TEXT)
 
 
 def at(step: int) -> None:
     """-1 once the user's code has returned."""
     _STEP.pack_into(_own, 0, step + 1)
+
+
+def tally(real_steps: int) -> None:
+    _STEP.pack_into(_own, _TALLY, real_steps)
 
 
 def share(path: str) -> None:
@@ -37,8 +42,12 @@ class Watch:
             self.path, self._seen = file.name, mmap.mmap(file.fileno(), _SIZE)
 
     def __str__(self) -> str:
-        (step,), who = _STEP.unpack_from(self._seen), self._seen[_STEP.size :].decode(errors="ignore")
+        (step,), who = _STEP.unpack_from(self._seen), self._seen[_TEXT:].decode(errors="ignore")
         return f" {who.strip()} had not returned from step {step - 1:,}." if step else ""
+
+    @property
+    def real_steps(self) -> int:
+        return int(_STEP.unpack_from(self._seen, _TALLY)[0])
 
     def close(self) -> None:
         with suppress(OSError):

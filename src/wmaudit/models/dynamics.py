@@ -6,6 +6,7 @@ from typing import Any
 
 from wmaudit.core import observations
 from wmaudit.core.cases import Start
+from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.models.filters import Encode, Filter
 from wmaudit.models.frameworks import Framework, Native
@@ -33,12 +34,25 @@ class Dynamics:
     prior: Callable[[Native, Any], Native] | None = None
     decode: Callable[[Native, Any], Native] | None = None  # to an observation or a picture, for films alone
     delay: int = 0  # steps until an action reaches `step`
+    meter: Meter | None = None  # for a traced `step`, which cannot count itself: its callers spend for it
 
     def one_step(self) -> Callable[[Native, Native, Any], tuple[Native, Native, Native | None]]:
         axes = 1 + bool(self.members)
-        return self.framework.compiled(
+        return self.compiled_step(
             lambda state, actions, noise: self.step(state, actions, tuple(actions.shape[:axes]), noise)
         )
+
+    def compiled_step(self, function: Callable[[Native, Native, Any], Any]) -> Callable[..., Any]:
+        """For a function of (state, actions, noise) that calls `step` once."""
+        compiled, meter = self.framework.compiled(function), self.meter
+        if meter is None:
+            return compiled
+
+        def counted(state: Native, actions: Native, noise: Any) -> Any:
+            meter.spend(len(actions))
+            return compiled(state, actions, noise)
+
+        return counted
 
 
 def observed(starts: Sequence[Start]) -> Observation:

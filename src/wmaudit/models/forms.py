@@ -10,6 +10,7 @@ from wmaudit.core import goals
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
+from wmaudit.core.meter import Meter
 from wmaudit.models.calls import UserFunction, name_of
 from wmaudit.models.dynamics import Dynamics, Shape, gather
 from wmaudit.models.filters import Filter, Observe
@@ -33,8 +34,8 @@ class StepForm(ModelForm):
         self._step = step
         self._framework = framework
 
-    def _scorer(self, discount: float, members: int | None = None) -> StepModel:
-        return from_function(self._step, discount, self._framework, members=members)
+    def _scorer(self, discount: float, members: int | None = None, meter: Meter | None = None) -> StepModel:
+        return from_function(self._step, discount, self._framework, members=members, meter=meter)
 
 
 class TorchModel(StepForm):

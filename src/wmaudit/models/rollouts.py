@@ -129,6 +129,8 @@ class RolledModel(Scorer):
                 np.tile(rows, (dynamics.members, 1)),
                 np.repeat(actions[:, None], dynamics.members, 1),
             )
+        if dynamics.meter:
+            dynamics.meter.spend(rows.size * len(actions))
         with framework.session(rng, dynamics.takes_noise) as noise:
             if dynamics.filter:
                 own, noise = framework.split(noise)

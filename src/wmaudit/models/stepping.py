@@ -34,7 +34,7 @@ class Stepping:
         self.dynamics, self.discount, self.has_prior = dynamics, discount, dynamics.prior is not None
         compiled = dynamics.framework.compiled
         self.encode = compiled(dynamics.encode) if dynamics.encode else None
-        self.judge, self.advance = compiled(self._judged), compiled(self._advanced)
+        self.judge, self.advance = compiled(self._judged), dynamics.compiled_step(self._advanced)
 
     @contextmanager
     def begun(self, starts: Sequence[Start], rng: np.random.Generator) -> Iterator[Cursor]:

@@ -10,6 +10,7 @@ import numpy as np
 from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError
+from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import UserFunction, as_flags, as_numbers
 from wmaudit.models.dynamics import Dynamics, Shape
@@ -58,14 +59,21 @@ def from_function(
     framework: Framework | None = None,
     *,
     members: int | None = None,
+    meter: Meter | None = None,
 ) -> StepModel:
-    """With `members`, the function's arrays have a first axis for them, as do the model's results."""
+    """With `members`, the function's arrays have a first axis for them, as do the model's results.
+
+    `meter` counts the rows that the function is given, padding and all.
+    """
     arrays = framework or Framework()
     call = UserFunction(function, "step(obs, action)", noise=arrays.noise)
+    eager, traced = (None, meter) if arrays.traces else (meter, None)
 
     def step(
         state: Native, actions: Native, shape: Shape, noise: Any
     ) -> tuple[Native, Native, Native | None]:
+        if eager:
+            eager.spend(shape[0])
         following, rewards, terminated = unpacked(call(state, actions, noise), "next_obs")
         return (
             goals.kept(state, _next_state(arrays, goals.plain(state), following)),
@@ -74,7 +82,7 @@ def from_function(
         )
 
     dynamics = Dynamics(
-        arrays, step, takes_noise=call.takes_noise, members=members, takes_goal=call.takes_goal
+        arrays, step, takes_noise=call.takes_noise, members=members, takes_goal=call.takes_goal, meter=traced
     )
     stepper = in_numpy(dynamics)
     if framework is None and members is None:

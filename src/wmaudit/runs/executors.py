@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from wmaudit.core import meter
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.text import number
@@ -108,7 +109,7 @@ class _Here:
 
 class Worker(Protocol):
     def submit(self, task: Task | None) -> Future[Any]:
-        """With no task, it only gets ready."""
+        """It gives the result, and the worker's real steps so far. With no task, it only gets ready."""
 
     def cause_of_death(self, error: BaseException) -> str | None:
         """None if the error is the task's own."""
@@ -119,7 +120,8 @@ class Worker(Protocol):
     def close(self, *, is_busy: bool) -> Future[Any] | None:
         """Has it close its environments, if it can."""
 
-    def kill(self) -> None: ...
+    def kill(self) -> int:
+        """The real steps that it took in all, as far as they are known."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,7 @@ class _Pool:
         self._calls: dict[Future[Any], _Call] = {}
         self._failures: dict[int, int] = {}  # by the id of a task that is back in the queue
         self._failed_starts = 0
+        self._meter, self._counted = meter.current(), Counter[Worker]()
         # Workers that outnumber the cores take turns.
         crowding = 1 if placement.ray else -(-size // (os.cpu_count() or 1))
         self._to_start = crowding * max(
@@ -150,7 +153,10 @@ class _Pool:
 
     def close(self) -> None:
         busy = {call.worker: not future.done() for future, call in self._calls.items()}
-        _stop(dict.fromkeys(self._idle, False) | busy)
+        self._stop(dict.fromkeys(self._idle, False) | busy)
+        for future, call in self._calls.items():
+            if not (busy[call.worker] or future.exception()):
+                self._count(call.worker, future.result()[1])
 
     def results(self, queue: deque[Any], latest: Update = lambda task: task) -> Iterator[tuple[Any, Any]]:
         while queue or any(call.task for call in self._calls.values()):
@@ -174,11 +180,12 @@ class _Pool:
         del self._calls[future]
         if loss is None:
             self._idle.append(worker)
-            self._failed_starts, result = 0, future.result()
+            self._failed_starts, (result, steps) = 0, future.result()
+            self._count(worker, steps)
             if isinstance(result, InputError):
                 raise result
         else:
-            _stop({worker: True})
+            self._stop({worker: True})
             if task is None and loss.kind == "timed-out":
                 self._size -= 1  # those that did start go on alone
                 if not (
@@ -219,14 +226,16 @@ class _Pool:
         cause = error and call.worker.cause_of_death(error)
         return Failure("crashed", cause + call.worker.whereabouts()) if cause else None
 
+    def _count(self, worker: Worker, so_far: int) -> None:
+        added = max(so_far - self._counted[worker], 0)
+        self._counted[worker] += added
+        self._meter.steps += added
 
-def _stop(workers: dict[Worker, bool]) -> None:
-    """Each with whether it is busy."""
-    try:
-        wait(
-            [closed for worker, is_busy in workers.items() if (closed := worker.close(is_busy=is_busy))],
-            GRACE,
-        )
-    finally:
-        for worker in workers:
-            worker.kill()
+    def _stop(self, workers: dict[Worker, bool]) -> None:
+        """Each with whether it is busy."""
+        try:
+            closing = [worker.close(is_busy=is_busy) for worker, is_busy in workers.items()]
+            wait(list(filter(None, closing)), GRACE)
+        finally:
+            for worker in workers:
+                self._count(worker, worker.kill())

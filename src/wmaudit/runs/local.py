@@ -60,10 +60,11 @@ class LocalWorker:
                 os.kill(self._process.result(), signal.SIGTERM)
         return closed
 
-    def kill(self) -> None:
+    def kill(self) -> int:
         self._pool.shutdown(kill_workers=True)
         self._watch.close()
         self._others[:] = [each for each in self._others if each is not self]
+        return self._watch.real_steps
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         future: Future[Any]

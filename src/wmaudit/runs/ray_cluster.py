@@ -38,8 +38,9 @@ class RayWorker:
         """An actor cannot be interrupted."""
         return None if is_busy else self._actor.close.remote().future()
 
-    def kill(self) -> None:
+    def kill(self) -> int:
         self._ray.kill(self._actor)
+        return 0  # an actor tells its steps only with a result
 
 
 @contextmanager

@@ -16,7 +16,9 @@ from urllib.request import url2pathname
 import cloudpickle
 import gymnasium
 
+from wmaudit.core import whereabouts
 from wmaudit.core.errors import InputError, UserCodeError, no_exits
+from wmaudit.core.meter import Meter
 from wmaudit.runs.tasks import Failure, Opener, Task
 
 Parcel = tuple[dict[str, Any], bytes]  # settings to make first, and the pickled work
@@ -105,6 +107,12 @@ def _precision() -> dict[str, Any]:
     return settings
 
 
+class _WorkerMeter(Meter):
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        whereabouts.tally(self.steps)
+
+
 class Host:
     """A worker's side. Errors that we raise on purpose come back as results, with nothing wrapped round."""
 
@@ -112,13 +120,15 @@ class Host:
         self._parcel = parcel
         self._stack = ExitStack()
         self._opened: Any = None
+        self._meter = _WorkerMeter()
 
-    def run(self, task: Task | None) -> Any:
+    def run(self, task: Task | None) -> tuple[Any, int]:
+        """The result, and the real steps that this worker has taken so far."""
         try:
-            with no_exits():
-                return self._result_of(task)
+            with no_exits(), self._meter.as_current():
+                return self._result_of(task), self._meter.steps
         except InputError as error:
-            return error
+            return error, self._meter.steps
 
     def close(self) -> None:
         self._stack.close()

@@ -14,6 +14,7 @@ from wmaudit.core import goals, observations, seeds
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
+from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Features, Observation
 from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.models.stepwise import Step, StepModel
@@ -32,11 +33,21 @@ def _as_model() -> renaming:
 
 
 def environment_model(
-    form: Environment, reference: Reference, plans: Array, discount: float, stack: ExitStack
+    form: Environment,
+    reference: Reference,
+    plans: Array,
+    discount: float,
+    stack: ExitStack,
+    *,
+    is_real: bool = False,
 ) -> Scorer:
-    """`plans` are a few random ones, with which the environment is tried. `stack` closes it."""
+    """`plans` are a few random ones, with which the environment is tried. `stack` closes it.
+
+    With `is_real` it is a copy of the reference, and its steps count as real ones.
+    """
+    meter = reference.meter if is_real else Meter()
     with _as_model():
-        own = stack.enter_context(closing(Reference(form._make, None, form._set_state)))
+        own = stack.enter_context(closing(Reference(form._make, None, form._set_state, meter)))
     _refuse_other_spaces(own, reference)
     with _as_model():
         runs = [own.run(Case(seed), plan, {0: seed}) for seed, plan in enumerate(plans)]
@@ -49,7 +60,7 @@ def environment_model(
             return _FromObservations(own, discount, varies)
         if reference.starts is not None:
             setter = form._set_state or (None if own.set_state else reference.set_state)
-            own = stack.enter_context(closing(Reference(form._make, reference.starts, setter)))
+            own = stack.enter_context(closing(Reference(form._make, reference.starts, setter, meter)))
         own.restore_if_exact([0], plans[:3])
     _refuse_other_starts(own, reference)
     return FromSeeds(own, discount, varies)

@@ -11,6 +11,7 @@ import numpy as np
 from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError, blaming
+from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import total_return
 from wmaudit.simulators import lanes, noise, time_limits
@@ -80,7 +81,10 @@ class Episode:
         first: Observation,
         steps: int,
         noise_from: Mapping[int, int],
+        meter: Meter | None = None,
     ) -> None:
+        """`meter` is None for an environment that counts its own steps."""
+        self._meter = meter
         self._environment, self._sources, self._blew_up = environment, sources, blew_up
         self._noise_from, self._positions = noise_from, [object()]
         self.observations, self.has_ended = [first], False
@@ -104,12 +108,14 @@ class Episode:
             self._noise_from,
             self._environment.step,
         )
-        goal, details = goals.of(seen[-1]), self.details
+        goal, details, meter = goals.of(seen[-1]), self.details, self._meter
         with blaming("The reference's step"):
             for t, action in enumerate(actions, len(seen) - 1):
                 if t in noise_from:
                     self._reseed(t)
                 taken = None if details is None else np.array(action)
+                if meter is not None:
+                    meter.spend(1)
                 outcome = step(action)
                 if len(outcome) != 5:
                     raise InputError(

@@ -22,6 +22,8 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.core.meter import Meter
+
 _BY_REPR = (
     type(None),
     int,
@@ -37,7 +39,7 @@ _BY_REPR = (
     re.Pattern,
 )
 # Generators are seeded anew for every run.
-_IRRELEVANT = (np.random.Generator, np.random.RandomState, random.Random, logging.Logger)
+_IRRELEVANT = (np.random.Generator, np.random.RandomState, random.Random, logging.Logger, Meter)
 # A reset rebuilds the first two, and the others only draw pictures.
 _REBUILT = re.compile(r"mujoco\S*\.MjData|Box2D\.|pygame\.|gymnasium\.envs\.mujoco\.mujoco_rendering\.")
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__annotations__", "__slotnames__", "__firstlineno__"}

@@ -10,6 +10,7 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
+from wmaudit.core.meter import current
 from wmaudit.core.observations import Observation
 from wmaudit.models.forms import step_form
 from wmaudit.models.stepwise import StepModel
@@ -67,18 +68,24 @@ class _OneAtATime(gymnasium.Env[Any, Any]):
 
 
 class BatchedReference(Reference):
-    _snapshots = False
+    _snapshots, _counts_itself = False, True
+    _model: StepModel
 
     def __init__(
-        self, simulator: FunctionSimulator, starts: Sequence[Any] | None, model: StepModel | None = None
+        self,
+        simulator: FunctionSimulator,
+        starts: Sequence[Any] | None,
+        twin_of: "BatchedReference | None" = None,
     ) -> None:
         if simulator._start is None and (starts is None or are_logs(starts)):
             raise InputError(
                 "A FunctionSimulator needs start=, a function that draws one, or the audit's starts."
             )
+        meter = twin_of.meter if twin_of else current()
         with renaming("The model", "The reference"):
-            single = _OneAtATime(simulator, model or simulator._form._scorer(1.0))
-        super().__init__(lambda: single, starts, _OneAtATime.place)
+            model = twin_of._model if twin_of else simulator._form._scorer(1.0, meter=meter)
+        single = _OneAtATime(simulator, model)
+        super().__init__(lambda: single, starts, _OneAtATime.place, meter)
         self._simulator, self._single, self._model = simulator, single, single.model
         self._last: tuple[object, Start] | None = None
         self.name = single.model.name
@@ -94,14 +101,14 @@ class BatchedReference(Reference):
 
     def scorer(self, discount: float) -> StepModel:
         """It as a perfect model of itself."""
-        return self._simulator._form._scorer(discount)
+        return self._simulator._form._scorer(discount, meter=self.meter)
 
     def show_goal(self) -> None:
         super().show_goal()
         self._last = None
 
     def _another(self) -> Reference:
-        return BatchedReference(self._simulator, self.recipe[1], self._model)
+        return BatchedReference(self._simulator, self.recipe[1], self)
 
     def run(self, case: Case, plan: Array, noise_from: Mapping[int, int]) -> Trajectory:
         if self._model.dynamics.takes_noise or set(noise_from) != {0}:

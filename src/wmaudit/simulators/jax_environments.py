@@ -71,9 +71,11 @@ class JaxLane(Lane):
     def stepped(self, lanes: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
         seeds = np.array([lane.np_random.integers(2**31) if self._draws else 0 for lane in lanes], np.uint32)
         if len(lanes) == 1:
+            self.meter.spend(1)
             state, shown = self._step(seeds[0], lanes[0]._alone(), np.asarray(actions[0]))
             return [lanes[0]._moved(state, None, *jax.tree.map(np.asarray, shown))]
         batch, rows, size = self._joined(lanes)
+        self.meter.spend(size)
         places = np.zeros(size, int)  # rows that have ended, or only pad, copy the first
         places[rows] = range(len(rows))
         batch, shown = self._step_batch(seeds[places], batch, np.asarray(actions)[places])

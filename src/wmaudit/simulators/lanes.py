@@ -9,12 +9,14 @@ import gymnasium
 
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import blaming
+from wmaudit.core.meter import Meter
 
 Stepped = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class Lane(gymnasium.Env[Any, Any]):
     name: str
+    meter: Meter  # it counts every row that steps, wanted or not
     time_limit: int | None = None
     width = 1  # of the rows that are always reset together
     forks = False  # its state never changes in place, so a shallow copy goes on from there

@@ -9,6 +9,7 @@ from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError, blaming
+from wmaudit.core.meter import Meter, current
 from wmaudit.core.observations import Observation
 from wmaudit.simulators import noise, snapshots, time_limits
 from wmaudit.simulators.episodes import Episode, InLanes, Trajectory, play
@@ -28,13 +29,19 @@ class Reference:
 
     caches = True  # a run's return depends on nothing but its case, plan and noise
     _snapshots = True  # restoring takes one
+    _counts_itself = False  # its environment spends from the meter
     _shows_goal = False
     keeps_details = False  # each step's action and info
     episodes = 0  # begun so far
 
     def __init__(
-        self, spec: EnvironmentSpec, starts: Sequence[Any] | None = None, set_state: SetState | None = None
+        self,
+        spec: EnvironmentSpec,
+        starts: Sequence[Any] | None = None,
+        set_state: SetState | None = None,
+        meter: Meter | None = None,
     ) -> None:
+        self.meter = meter or current()
         self.environment, self.is_lent = opened(spec), is_simulator(spec)
         try:
             self._set_up(spec, starts, set_state)
@@ -48,6 +55,8 @@ class Reference:
         name, self.time_limit = _about(self.environment)
         self.name = spec if isinstance(spec, str) else name
         self.lane = self.environment if isinstance(self.environment, Lane) else None
+        if self.lane:
+            self.lane.meter, self._counts_itself = self.meter, True
         self.width = self.lane.width if self.lane else 1
         self.action_space = self.environment.action_space
         self.set_state = set_state or built_in_setter(self.environment.unwrapped)
@@ -104,11 +113,11 @@ class Reference:
     def _another(self) -> "Reference | None":
         spec, starts, set_state = self.recipe
         if self.lane:
-            return Reference(self.lane.another, starts, set_state)
+            return Reference(self.lane.another, starts, set_state, self.meter)
         environment = None if self.global_sources or self.is_lent else opened(spec)
         if environment is None or environment.unwrapped is self.environment.unwrapped:
             return None
-        return Reference(lambda: environment, starts, set_state)
+        return Reference(lambda: environment, starts, set_state, self.meter)
 
     def start(self, case: Case) -> Start:
         begun = self._begin(case) if len(case.prefix) else Start([self._reset(case.seed)])
@@ -210,7 +219,10 @@ class Reference:
 
     def _episode(self, first: Observation, steps: int, noise_from: Mapping[int, int]) -> Episode:
         sources = self._sources or noise.own_sources(self.environment) + self.global_sources
-        self.playing = Episode(self.environment, sources, self._instabilities, first, steps, noise_from)
+        meter = None if self._counts_itself else self.meter
+        self.playing = Episode(
+            self.environment, sources, self._instabilities, first, steps, noise_from, meter
+        )
         self.playing.details = [] if self.keeps_details else None
         return self.playing
 

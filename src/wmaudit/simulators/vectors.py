@@ -95,8 +95,10 @@ class VectorLane(Lane):
         if any(lane._batch is not batch or len(lane._taken) != lane._batch.steps for lane in lanes):
             batch = self._vector.at_reset(lanes[0]._batch.seed)  # others have used it since
             for taken in zip(*(lane._taken for lane in lanes), strict=True):
+                self.meter.spend(self.width)
                 self._vector.step(rows, taken)
         assert batch
+        self.meter.spend(self.width)
         results = self._vector.step(rows, actions)
         for lane, action, result in zip(lanes, actions, results, strict=True):
             lane._batch, lane._is_over = batch, result[3]

@@ -20,6 +20,7 @@ Pullback = Callable[[dict[str, Array]], Array]
 class Framework:
     noise = "rng"  # the parameter through which the user's functions take their noise
     differentiable = False
+    traces = False  # a `compiled` function's Python runs only as it is compiled
     batch_rows = 4096  # enough to hide a call's overhead
 
     def padded(self, rows: int) -> int:

@@ -24,7 +24,7 @@ _identity = jax.jit(lambda array: array)
 
 class Jax(Framework):
     noise = "key"
-    differentiable = True
+    differentiable = traces = True
 
     def __init__(self) -> None:
         self._differentiated: dict[object, tuple[Any, Any]] = {}
