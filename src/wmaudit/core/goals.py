@@ -28,7 +28,7 @@ def of(observation: Observation) -> Any:
 
 def kept(before: Observation, after: Observation) -> Observation:
     """What a function made of `before`, with the same goal."""
-    return folded(after, of(before))
+    return folded(after, of(before)) if type(before) is dict else after
 
 
 def given(observation: Observation, info: Any, otherwise: Any = None) -> Any:

@@ -64,10 +64,12 @@ def stack(observations: Sequence[Observation]) -> Observation:
 
 
 def tile(observation: Observation, rows: int) -> Observation:
-    return map_arrays(lambda part: np.repeat(np.asarray(part)[None], rows, axis=0), observation)
+    return map_arrays(lambda part: np.asarray(part)[None].repeat(rows, axis=0), observation)
 
 
 def take(batch: Observation, rows: Array | int) -> Observation:
+    if type(batch) is np.ndarray:
+        return batch.take(rows, axis=0)
     return map_arrays(lambda part: np.take(part, rows, axis=0), batch)
 
 

@@ -107,16 +107,19 @@ def unpacked(result: Any, state: str) -> tuple[Any, Any, tuple[Any] | None]:
 def in_numpy(dynamics: Dynamics) -> Stepper:
     """One step. Every member of an ensemble is given the same observations."""
     framework, members = dynamics.framework, dynamics.members
-    step_once = dynamics.one_step()
+    step_once, is_plain = dynamics.one_step(), type(framework) is Framework and not members
 
     def step(state: Observation, actions: Array, rng: np.random.Generator) -> Step:
         count = len(actions)
+        if is_plain and count > 1:  # nothing to pad or to convert, which takes longer than a small step
+            state, rewards, ended = step_once(state, actions.copy(), rng)
+            ended = np.zeros(count, bool) if ended is None else as_flags(ended)
+            return Step(state, as_numbers(rewards, "reward"), ended)
         rows = np.minimum(np.arange(framework.padded(count)), count - 1)
         rows = np.tile(rows, (members, 1)) if members else rows
         kept = (slice(None), slice(count)) if members else slice(count)
         with framework.session(rng, dynamics.takes_noise) as noise:
-            if rows.shape != (count,) or type(framework) is not Framework:
-                state = observations.map_arrays(framework.argument, observations.take(state, rows))
+            state = observations.map_arrays(framework.argument, observations.take(state, rows))
             state, rewards, terminated = step_once(
                 state, framework.argument(actions.take(rows, axis=0)), noise
             )
@@ -133,6 +136,8 @@ def in_numpy(dynamics: Dynamics) -> Stepper:
 
 
 def _next_state(framework: Framework, state: Native, result: Any) -> Native:
+    if type(state) is np.ndarray:
+        return framework.checked(result, "next_obs", state.shape)
     try:
         return observations.map_arrays(
             lambda old, new: framework.checked(new, "next_obs", old.shape), state, result

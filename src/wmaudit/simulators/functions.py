@@ -21,6 +21,7 @@ from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.roles import renaming
 
 _MOST_NUMBERS = 2**23  # of one batch's observations
+_AS_REFERENCE = renaming("The model", "The reference")
 
 
 class FunctionSimulator:
@@ -61,8 +62,9 @@ class _OneAtATime(gymnasium.Env[Any, Any]):
         return self.state
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        with renaming("The model", "The reference"):
-            step = self.model.step(observations.tile(self.state, 1), np.asarray(action)[None], self.np_random)
+        state, actions = observations.tile(self.state, 2), observations.tile(np.asarray(action), 2)  # padded
+        with _AS_REFERENCE:
+            step = self.model.step(state, actions, self.np_random)
         self.state = observations.take(step.observations, 0)
         return self.state, float(step.rewards[0]), bool(step.terminated[0]), False, {}
 
@@ -82,7 +84,7 @@ class BatchedReference(Reference):
                 "A FunctionSimulator needs start=, a function that draws one, or the audit's starts."
             )
         meter = twin_of.meter if twin_of else current()
-        with renaming("The model", "The reference"):
+        with _AS_REFERENCE:
             model = twin_of._model if twin_of else simulator._form._scorer(1.0, meter=meter)
         single = _OneAtATime(simulator, model)
         super().__init__(lambda: single, starts, _OneAtATime.place, meter)
@@ -145,7 +147,7 @@ class BatchedReference(Reference):
     def _batch(self, first: Observation, plans: Array, noise_seed: int) -> list[Trajectory]:
         rng = np.random.default_rng(noise_seed)
         untouched = noise.position(rng)
-        with renaming("The model", "The reference"):
+        with _AS_REFERENCE:
             rewards, ends, seen = self._model.roll_out(Start([first]), plans, rng, observe=True)
         drew = noise.position(rng) != untouched
         steps = np.where(ends.any(axis=1), ends.argmax(axis=1) + 1, plans.shape[1])

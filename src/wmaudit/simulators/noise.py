@@ -85,10 +85,10 @@ def rewinding(source: Source) -> Callable[[], object]:
 
 def position(source: Source) -> object:
     """Something that changes whenever the source is drawn from."""
-    if isinstance(source, random.Random):
-        return source.getstate()
     if isinstance(source, np.random.Generator) and isinstance(source.bit_generator, np.random.PCG64):
         return source.bit_generator.state  # the usual kind, whose state holds no array
+    if isinstance(source, random.Random):
+        return source.getstate()
     if not isinstance(source, np.random.Generator | np.random.RandomState):
         return source.get_state().numpy().tobytes()
     state = source.bit_generator.state if isinstance(source, np.random.Generator) else source.get_state(False)
