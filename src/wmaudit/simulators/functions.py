@@ -1,6 +1,8 @@
 """A batched step function as the reference."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -12,6 +14,8 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.meter import current
 from wmaudit.core.observations import Observation
+from wmaudit.models.calls import UserFunction
+from wmaudit.models.dynamics import Shape
 from wmaudit.models.forms import step_form
 from wmaudit.models.stepwise import StepModel
 from wmaudit.simulators import noise
@@ -19,8 +23,10 @@ from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.logged import are_logs
 from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.roles import renaming
+from wmaudit.simulators.sharing import SharedDraws, shapes_drawn
 
 _MOST_NUMBERS = 2**23  # of one batch's observations
+_TRIAL_PLANS, _TRIAL_STEPS = 7, 8
 _AS_REFERENCE = renaming("The model", "The reference")
 
 
@@ -101,9 +107,33 @@ class BatchedReference(Reference):
     def shows_state(self) -> bool:
         return True
 
-    def scorer(self, discount: float) -> StepModel:
-        """It as a perfect model of itself."""
-        return self._simulator._form._scorer(discount, meter=self.meter)
+    def scorer(self, discount: float, *, shares_draws: bool = False) -> StepModel:
+        """It as a perfect model of itself. With `shares_draws`, a start's plans meet the same noise."""
+        model = self._simulator._form._scorer(discount, meter=self.meter)
+        return SharedDraws(model, self._shapes_drawn) if shares_draws else model
+
+    @property
+    def shares_in_batches(self) -> bool:
+        """Otherwise plans that share their draws run one at a time. The first use costs a trial."""
+        return self._shapes_drawn is not None
+
+    @cached_property
+    def _shapes_drawn(self) -> set[Shape] | None:
+        space = copy.deepcopy(self.action_space)
+        space.seed(0)
+        plans = np.array([[space.sample() for _ in range(_TRIAL_STEPS)] for _ in range(_TRIAL_PLANS)])
+        twin = self.twin()  # an episode may be under way here
+        assert twin
+        return shapes_drawn(self._model, twin.start(Case(0)), plans)
+
+    @cached_property
+    def _for_batches(self) -> StepModel:
+        takes_rng = UserFunction(self._simulator._form._step, "step(obs, action)").takes_noise
+        return (
+            SharedDraws(self._model, self._shapes_drawn)
+            if takes_rng and self.shares_in_batches
+            else self._model
+        )
 
     def show_goal(self) -> None:
         super().show_goal()
@@ -147,8 +177,9 @@ class BatchedReference(Reference):
     def _batch(self, first: Observation, plans: Array, noise_seed: int) -> list[Trajectory]:
         rng = np.random.default_rng(noise_seed)
         untouched = noise.position(rng)
+        model = self._for_batches if len(plans) > 1 else self._model
         with _AS_REFERENCE:
-            rewards, ends, seen = self._model.roll_out(Start([first]), plans, rng, observe=True)
+            rewards, ends, seen = model.roll_out(Start([first]), plans, rng, observe=True)
         drew = noise.position(rng) != untouched
         steps = np.where(ends.any(axis=1), ends.argmax(axis=1) + 1, plans.shape[1])
         over = np.arange(plans.shape[1]) >= steps[:, None]
