@@ -1,6 +1,8 @@
 """Reports that users have saved keep opening. The files in stored/ are never rewritten."""
 
+import html
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,17 +13,155 @@ from planning.toys import LABORATORY
 import wmaudit
 
 STORED = Path(__file__).parent / "stored"
+FIRST = STORED / "format-1"
+REPORTS = [
+    *sorted(FIRST.glob("*.json")),
+    *sorted(FIRST.glob("variants/*.json")),
+    FIRST / "planner-run/report.json",
+]
+each_report = pytest.mark.parametrize("file", REPORTS, ids=lambda file: file.stem)
+
+
+def read(name):
+    return json.loads((FIRST / name).read_text(encoding="utf-8"))
+
+
+def loaded(document, folder):
+    (folder / "edited.json").write_text(json.dumps(document))
+    return wmaudit.Report.load(folder / "edited.json")
+
+
+def page_of(report, folder):
+    report.save(folder)
+    return html.unescape((folder / "report.html").read_text(encoding="utf-8"))
+
+
+def leaves(value, path=()):
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    return {leaf: held for key, item in items for leaf, held in leaves(item, (*path, key)).items()} or {
+        path: value
+    }
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
+
+
+@each_report
+def test_a_saved_report_opens_whole_and_renders(file, tmp_path):
+    report, then = wmaudit.Report.load(file), leaves(read(file))
+    now = leaves(report.to_dict())
+    assert (then.pop(("format",)), now["format",], now["migrated_from",]) == (1, 2, 1)
+    for path, value in then.items():
+        assert now[(*path[:-1], "batch", 1) if path[-1] == "searched_among" else path] == value
+    assert report.verdict in str(report)
+    assert page_of(report, tmp_path).count("<svg") == len(report.figures())
+    assert report.save_tables(tmp_path)
+    assert wmaudit.Report.load(tmp_path).to_json() == report.to_json()
+
+
+@each_report
+def test_a_saved_report_passes_through_the_gates(file):
+    report, settings = wmaudit.Report.load(file), read(file)["settings"]
+    with pytest.raises(AssertionError, match=f"the verdict is {report.verdict}"):
+        wmaudit.assert_passes(report, fail_on=report.verdict)
+    if settings.get("sequential") or "compare" in file.stem:
+        with pytest.raises(wmaudit.InputError, match=r"sequential audit|can be compared"):
+            wmaudit.assert_passes(report, no_worse_than=file)
+    else:
+        wmaudit.assert_passes(report, no_worse_than=file)
+
+
+@pytest.mark.parametrize("name", ["agent", "planner", "policies", "compare", "variants/agent-sequential"])
+def test_the_migration_invents_no_cost_and_no_method(name, tmp_path, no_plots):
+    report = wmaudit.Report.load(FIRST / f"{name}.json")
+    stored = report.to_dict()
+    assert (stored["real_steps"], stored["left_out"], stored["claims"]) == (None, [], [])
+    assert stored["settings"]["max_real_steps"] is None
+    assert not re.search(
+        "This audit took|unseen starts|in rounds|5% of the yardstick", page_of(report, tmp_path)
+    )
+
+
+def test_batches_are_migrated(tmp_path):
+    document = read("planner-run/report.json")
+    document["planners"][1]["cases"][0]["searched_among"] = 4
+    del document["planners"][1]["cases"][1]["searched_among"]
+    stored = loaded(document, tmp_path).to_dict()
+    assert [case["batch"] for case in stored["planners"][1]["cases"][:2]] == [[0, 4], [0, 6]]
+    assert "searched_among" not in json.dumps(stored)
+
+
+def test_an_unfinished_solve_becomes_bounds(tmp_path):
+    document = read("mdp.json")
+    document["optimal"] |= {"reference": 0.04, "model": 0.04, "executed": 17.5, "regret": 0.0, "error": 40.0}
+    report = loaded(document, tmp_path)
+    assert report.to_dict()["optimal"]["executed"] is None
+    assert "to 40.04 (regret an unknown amount; unfinished)" in str(report)
+
+
+def test_a_flip_that_was_never_tested_becomes_observed(tmp_path):
+    report = loaded(read("scores.json") | {"reference_uncertainty": "exact"}, tmp_path)
+    assert report.summary.endswith("with 1 observed.")
+    assert {finding.evidence for finding in report.findings} == {"observed"}
+    assert report.to_dict()["groups"][0]["established_pairs"] == []
 
 
 @pytest.mark.parametrize(
-    "file", sorted(STORED.glob("*/*.json")), ids=lambda file: f"{file.parent.name}/{file.stem}"
+    ("change", "message"),
+    [
+        ({"format": 3, "verdict": None}, "has format 3, and this wmaudit reads 2. Upgrade"),
+        ({"format": 0}, "not a wmaudit report"),
+        ({"verdict": "certified"}, "'certified' of the audit 'agent' is unknown"),
+        ({"harm": {"loss": 1}}, "harm: loss"),
+        ({"real_steps": "many"}, "real_steps"),
+    ],
 )
-def test_a_saved_report_opens_whole_and_renders(file, tmp_path):
-    report = wmaudit.Report.load(file)
-    assert report.to_dict() == json.loads(file.read_text(encoding="utf-8"))
-    report.save(tmp_path)
-    assert report.verdict in str(report)
-    assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
+def test_a_report_is_validated_as_it_is_loaded(change, message, tmp_path):
+    with pytest.raises(wmaudit.InputError, match=message):
+        loaded(read("agent.json") | change, tmp_path)
+
+
+def test_a_report_is_validated_as_it_is_made_and_keeps_unknown_keys():
+    stored = wmaudit.Report.load(FIRST / "agent.json").to_dict() | {"later": {"b": 1, "a": 2.0}}
+    assert wmaudit.Report(stored).to_json() == json.dumps(stored, indent=1)
+    with pytest.raises(ValueError, match="budgets"):
+        wmaudit.Report(stored | {"budgets": [{"budget": 4}]})
+
+
+@pytest.mark.parametrize("name", ["agent", "planner", "policies", "compare", "variants/planner-sequential"])
+def test_the_cost_and_the_unseen_starts_are_told(name, tmp_path, no_plots):
+    stored = wmaudit.Report.load(FIRST / f"{name}.json").to_dict()
+    rate = {"level": 0.05, "is_exact": False, "conditions": "", "unseen": 0.17, "looks": 3}
+    new = {"real_steps": 581_568, "left_out": ["The cap left out <rare> starts."], "error_rate": rate}
+    report = wmaudit.Report(stored | new | {"migrated_from": None, "challenge": {"any": "shape"}})
+    page = page_of(report, tmp_path)
+    for text in str(report), page:
+        assert "This audit took 581,568 real steps in all." in text
+        assert "The cap left out <rare> starts." in text
+    assert "unseen starts, which may be 17% of all" in page
+    assert ("allows for 3 looks" in page) == ("sequential" not in name)
+
+
+@pytest.mark.parametrize("audit", ["agent", "planner", "policies", "compare"])
+def test_the_cap_on_real_steps_reaches_the_audit_only_if_given(audit, command, monkeypatch):
+    calls, toys = [], "wmaudit.demos.laboratory"
+
+    def fake(**given):
+        calls.append(given)
+        return wmaudit.Report.load(FIRST / f"{audit}.json")
+
+    monkeypatch.setattr(wmaudit, audit if audit == "compare" else f"audit_{audit}", fake)
+    flags = ["--model", f"{toys}:unlimited_motor", "--reference", f"{toys}:Laboratory"]
+    flags += ["--policy", f"{toys}:unlimited_motor"] if audit == "policies" else []
+    statuses = [
+        command(audit, *flags, *cap).status
+        for cap in ([], ["--max-real-steps", 900], ["--max-real-steps", 0])
+    ]
+    assert statuses == [0, 0, 2]
+    assert calls[1]["max_real_steps"] == 900
+    assert "max_real_steps" not in calls[0]
 
 
 def test_names_in_any_script_reach_the_page(tmp_path):
@@ -33,7 +173,7 @@ def test_names_in_any_script_reach_the_page(tmp_path):
 def test_a_stored_run_gives_its_report_without_the_model(run, tmp_path, command):
     shutil.copytree(run / "run", tmp_path / "run")
     assert command("report", tmp_path).status == 0
-    now, then = (wmaudit.Report.load(folder).to_dict() for folder in (tmp_path, run))
+    now, then = read(tmp_path / "report.json"), read(run / "report.json")
     assert len(now["cases"]) == then["settings"]["cases"] - len(then["failed_cases"])
     for key in ("verdict", "cases", "failed_cases", "worst", "checks"):
         assert now[key] == then[key]
@@ -54,7 +194,7 @@ def test_a_stored_run_can_be_resumed(run, tmp_path):
 @pytest.mark.parametrize("run", sorted(STORED.glob("*/agent-run")), ids=lambda run: run.parent.name)
 def test_a_stored_agent_run_gives_its_report_and_goes_on(run, tmp_path, command, no_pages):
     shutil.copytree(run / "run", tmp_path / "run")
-    then = wmaudit.Report.load(run.parent / "agent.json").to_dict()
+    then = read(run.parent / "agent.json")
     now = json.loads(command("report", tmp_path, "--json").stdout)
 
     def as_then(cases):  # keys may have been added

@@ -139,13 +139,6 @@ def test_an_unfinished_solve_is_null_with_bounds_that_hold(monkeypatch):
         wmaudit.assert_passes(report, no_worse_than=report)
 
 
-def test_an_older_report_shows_an_unfinished_solve_as_bounds():
-    report = wmaudit.audit_mdp(**HILL).to_dict()
-    report["optimal"] = {"reference": 0.04, "model": 0.04, "executed": 17.5, "regret": 0.0, "error": 40.0}
-    report["optimal"]["executed_range"] = [17.5, 17.5]
-    assert "to 40.04 (regret an unknown amount; unfinished)" in str(Report(report))
-
-
 def test_a_horizon_that_cannot_fit_the_limit_is_refused():
     with pytest.raises(wmaudit.InputError, match="Give a longer --time-limit"):
         wmaudit.audit_mdp(**HILL, horizon=4_000_000, time_limit=0.1)

@@ -93,13 +93,13 @@ def test_a_saved_report_opens_whole(report, tmp_path):
     report.save(tmp_path)
     stored = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
     assert stored == report.to_dict() == wmaudit.Report.load(tmp_path / "report.json").to_dict()
-    assert (stored["format"], stored["audit"]) == (1, "planner")
+    assert (stored["format"], stored["audit"]) == (2, "planner")
     assert {finding.evidence for finding in report.findings} == {"statistical", "observed"}
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 2}, "Upgrade"), ({"audit": "other"}, "other"), ({"findings": 3}, "findings")],
+    [({"format": 3}, "Upgrade"), ({"audit": "other"}, "other"), ({"findings": 3}, "findings")],
 )
 def test_a_foreign_report_is_refused(report, tmp_path, change, message):
     (tmp_path / "report.json").write_text(json.dumps(report.to_dict() | change))

@@ -17,7 +17,7 @@ from pylatexenc.latex2text import LatexNodes2Text
 import wmaudit
 from wmaudit.mdp import MDP
 from wmaudit.models import LatentModel
-from wmaudit.report.views.shared.episodes import frame_in
+from wmaudit.report.views.experiment.films import frame_in
 
 STORED = sorted((Path(__file__).parents[1] / "stored" / "format-1").glob("*.json"))
 SIDES = {"model": "sim", "reference": "real"}

@@ -10,19 +10,15 @@ from typing import Annotated, Any
 import typer
 
 import wmaudit
-from wmaudit.cli.agent import agent
-from wmaudit.cli.compare import compare
 from wmaudit.cli.demo import demo
+from wmaudit.cli.experiments import agent, compare, planner, policies
 from wmaudit.cli.horizon import horizon
 from wmaudit.cli.logs import logs
-from wmaudit.cli.mdp import mdp
-from wmaudit.cli.planner import planner
-from wmaudit.cli.policies import policies
+from wmaudit.cli.mdp import mdp, verify
 from wmaudit.cli.replay import replay
 from wmaudit.cli.report import report
 from wmaudit.cli.scores import scores
 from wmaudit.cli.streams import own_output
-from wmaudit.cli.verify import verify
 from wmaudit.core.errors import InputError, UserCodeError, no_exits, users_traceback
 from wmaudit.core.text import printable
 

@@ -2,6 +2,7 @@
 
 import tomllib
 from difflib import get_close_matches
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,8 +17,8 @@ _MOST_BYTES = 1_000_000
 def _apply(context: typer.Context, file: Path | None) -> None:
     if file is None:
         return
-    parameters = {each.name or "": each for each in context.command.params if each.name != "config"}
-    by_flag = {each.opts[0].lstrip("-"): name for name, each in parameters.items()}
+    parameters = {flag.name or "": flag for flag in context.command.params if flag.name != "config"}
+    by_flag = {flag.opts[0].lstrip("-"): name for name, flag in parameters.items()}
     defaults: dict[str, Any] = {}
     for key, value in _settings(file, context):
         name = by_flag.get(key, key.replace("-", "_"))
@@ -32,15 +33,10 @@ def _apply(context: typer.Context, file: Path | None) -> None:
     context.default_map = defaults
 
 
-ConfigFlag = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE.toml",
-        is_eager=True,
-        callback=_apply,
-        help="Read settings from here. Flags override them.",
-    ),
-]
+_OPTION = typer.Option(
+    metavar="FILE.toml", is_eager=True, callback=_apply, help="Read settings from here. Flags override them."
+)
+CONFIG = Parameter("config", Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[Path | None, _OPTION])
 
 
 def _settings(file: Path, context: typer.Context) -> list[tuple[str, Any]]:
@@ -70,5 +66,6 @@ def _settings(file: Path, context: typer.Context) -> list[tuple[str, Any]]:
 def _typed(value: Any) -> str:
     """As it would be typed after the flag, so that it is checked in the same way."""
     if isinstance(value, list):
-        return ",".join(map(str, value)) + "," * (len(value) == 1 and not isinstance(value[0], str))
+        is_one_number = len(value) == 1 and not isinstance(value[0], str)
+        return f"{value[0]}," if is_one_number else ",".join(map(str, value))
     return str(value)

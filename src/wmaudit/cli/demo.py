@@ -1,11 +1,8 @@
 """`wmaudit demo`."""
 
 from importlib import import_module
-from typing import Annotated
 
-import typer
-
-from wmaudit.cli.flags import SeedFlag
+from wmaudit.cli.flags import SEED, argument, with_flags
 from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
@@ -13,12 +10,8 @@ from wmaudit.demos import DEMOS
 
 
 @with_output_flags
-def demo(
-    name: Annotated[str, typer.Argument(help=f"One of: {', '.join(DEMOS)}.")] = "pendulum",
-    seed: SeedFlag = 0,
-    *,
-    output: Output,
-) -> None:
+@with_flags(name=argument(str, f"One of: {', '.join(DEMOS)}.", default="pendulum"), seed=SEED)
+def demo(output: Output, name: str, seed: int) -> None:
     """Run a worked example, computed from scratch."""
     if name not in DEMOS:
         raise InputError(f"There is no demo {name!r}. The demos are {listing(list(DEMOS))}.")

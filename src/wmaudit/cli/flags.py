@@ -1,121 +1,108 @@
-"""The flags of the commands that run a model beside a simulator, and the text that they take."""
+"""How a flag is declared, the flags that several commands share, and the text that they take."""
 
 import ast
 import re
 from collections.abc import Callable
-from enum import StrEnum
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from inspect import Parameter, Signature
+from typing import Annotated, Any, Literal
 
 import typer
 
 from wmaudit.cli.loading import load_array, load_name_or_object, load_object, load_reference, load_starts
 from wmaudit.core.errors import InputError
 
-PLANNERS = "shooting, cem, icem, mppi, gradient or puct, with any options (cem,population=64), or your own."
+Command = Callable[..., None]
+REQUIRED: Any = Parameter.empty
 
-ModelFlag = Annotated[
+
+@dataclass(frozen=True)
+class Flag:
+    """A `bool` with no default is a switch. `name` is needed only if it is not that of the keyword."""
+
+    kind: Any
+    help: str
+    metavar: str | None = None
+    default: Any = None
+    name: str | None = None
+    least: int | None = None
+    is_argument: bool = False
+
+    def parameter(self, keyword: str) -> Parameter:
+        shown: dict[str, Any] = {"help": self.help, "metavar": self.metavar, "min": self.least}
+        name, default = self.name, self.default
+        if self.kind is bool and default is None:
+            name, default = f"--{keyword.replace('_', '-')}", False
+        how = typer.Argument(**shown) if self.is_argument else typer.Option(*filter(None, [name]), **shown)
+        kind = self.kind | None if default is None else self.kind
+        return Parameter(keyword, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, how])
+
+
+def argument(kind: Any, help: str, metavar: str | None = None, default: Any = REQUIRED) -> Flag:
+    return Flag(kind, help, metavar, default, is_argument=True)
+
+
+def with_flags(**flags: Flag) -> Callable[[Command], Command]:
+    """Typer sees these flags, and the command gets their values as keywords."""
+
+    def decorate(command: Command) -> Command:
+        return taking(command, [flag.parameter(keyword) for keyword, flag in flags.items()])
+
+    return decorate
+
+
+def taking(command: Command, parameters: list[Parameter]) -> Command:
+    vars(command)["__signature__"] = Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+OnChange = Literal["refuse", "restart", "trust"]
+
+OBJECT, MODEL, NAME_OR_OBJECT = "FILE.py:NAME", "FILE.py:NAME|ID", "NAME|FILE.py:NAME"
+SEED = Flag(int, "Root of every random draw.", default=0, least=0)
+OUTCOME = Flag(str, "What counts: return, final, success, or your function.", NAME_OR_OBJECT)
+RANGE = Flag(str, "Every outcome lies in this, so none can surprise.", "LOW,HIGH", name="--range")
+REFERENCE = Flag(
     str,
-    typer.Option(
-        metavar="FILE.py:NAME|ID",
-        help="Your step function, module or wrapped model; or a Gymnasium id, with any options.",
+    "An id, with any options (Pendulum-v1,g=9.8); a simulator; or a function that makes one.",
+    "ID|FILE.py:NAME",
+    REQUIRED,
+)
+# Of every audit that runs a reference.
+SHARED = {
+    "reference": REFERENCE,
+    "cases": Flag(int, "Start states. Default: it goes on in rounds while the verdict is undecided."),
+    "max_real_steps": Flag(int, "The most steps that the reference may take, for any purpose.", "N", least=1),
+    "starts": Flag(
+        str, "Your own start states, or logged episodes to begin inside.", "FILE.npy|LOG.npz|FILE.py:NAME"
     ),
-]
-ReferenceFlag = Annotated[
-    str,
-    typer.Option(
-        metavar="ID|FILE.py:NAME",
-        help="An id, with any options (Pendulum-v1,g=9.8); a simulator; or a function that makes one.",
+    "outcome": OUTCOME,
+    "warm_up": Flag(int, "Begin each case this far into an episode.", "STEPS"),
+    "warm_up_policy": Flag(str, "What acts until then. Default: what is audited.", OBJECT),
+    "seed": SEED,
+    "discount": Flag(float, "Applied to model and reference alike.", default=1.0),
+    "tolerance": Flag(float, "The largest loss that does not matter. Default: 5% of the achievable gain."),
+    "outcome_range": RANGE,
+    "action_bounds": Flag(str, "Use this action box instead of the declared one.", "LOW,HIGH"),
+    "feature_names": Flag(str, "A name for each number of an observation.", "NAME,NAME,..."),
+    "costs": Flag(bool, "Show costs, the negatives of returns."),
+    "on_change": Flag(
+        OnChange, "For a stored run in --out. Default: set it aside if it has finished or changed."
     ),
-]
-HorizonFlag = Annotated[int, typer.Option(help="Steps in a plan.")]
-SeedFlag = Annotated[int, typer.Option(min=0, help="Root of every random draw.")]
-BaselineFlag = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NUMBERS|FILE.npy",
-        help="The no-search plan, or one action to hold. Default: the middle of the box, or action 0.",
-    ),
-]
-PlanDiscountFlag = Annotated[
-    float | None, typer.Option(help="Of the rewards within a plan. Default: --discount.")
-]
-RepeatsFlag = Annotated[int | None, typer.Option(help="Draws to average wherever a side is random.")]
-OutcomeFlag = Annotated[
-    str | None,
-    typer.Option(metavar="NAME|FILE.py:NAME", help="What counts: return, final, success, or your function."),
-]
-RangeFlag = Annotated[
-    str | None,
-    typer.Option("--range", metavar="LOW,HIGH", help="Every outcome lies in this, so none can surprise."),
-]
-SequentialFlag = Annotated[
-    bool, typer.Option("--sequential", help="Stop once the verdict is established. --cases is then the most.")
-]
-BudgetsFlag = Annotated[str, typer.Option(metavar="N,N,...", help="Numbers of candidate plans to search.")]
-
-
-class OnChange(StrEnum):
-    refuse = "refuse"
-    restart = "restart"
-    trust = "trust"
-
-
-def shared(
-    reference: ReferenceFlag,
-    cases: Annotated[int | None, typer.Option(help="Start states. Intervals are across them.")] = None,
-    starts: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE.npy|LOG.npz|FILE.py:NAME",
-            help="Your own start states, or logged episodes to begin inside.",
-        ),
-    ] = None,
-    outcome: OutcomeFlag = None,
-    warm_up: Annotated[
-        int | None, typer.Option(metavar="STEPS", help="Begin each case this far into an episode.")
-    ] = None,
-    warm_up_policy: Annotated[
-        str | None,
-        typer.Option(metavar="FILE.py:NAME", help="What acts until then. Default: what is audited."),
-    ] = None,
-    seed: SeedFlag = 0,
-    discount: Annotated[float, typer.Option(help="Applied to model and reference alike.")] = 1.0,
-    tolerance: Annotated[
-        float | None,
-        typer.Option(help="The largest difference in return that does not matter. Default: from the data."),
-    ] = None,
-    outcome_range: RangeFlag = None,
-    action_bounds: Annotated[
-        str | None, typer.Option(metavar="LOW,HIGH", help="Use this action box instead of the declared one.")
-    ] = None,
-    feature_names: Annotated[
-        str | None, typer.Option(metavar="NAME,NAME,...", help="A name for each number of an observation.")
-    ] = None,
-    costs: Annotated[bool, typer.Option("--costs", help="Show costs, the negatives of returns.")] = False,
-    on_change: Annotated[
-        OnChange | None,
-        typer.Option(help="For a stored run in --out. Default: set it aside if it has finished or changed."),
-    ] = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", help="Run the cases in N processes.")] = None,
-    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run them on this Ray cluster.")] = None,
-    worker_gpus: Annotated[
-        float | None,
-        typer.Option(metavar="SHARE", help="Reserve a GPU for each worker: 1, or a share of one."),
-    ] = None,
-    case_timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Stop a case that takes longer.")
-    ] = None,
-) -> None:
-    """The flags of every audit that runs on the engine."""
+    "workers": Flag(int, "Run the cases in N processes.", "N"),
+    "ray": Flag(str, "Run them on this Ray cluster.", "ADDRESS"),
+    "worker_gpus": Flag(float, "Reserve a GPU for each worker: 1, or a share of one.", "SHARE"),
+    "case_timeout": Flag(float, "Stop a case that takes longer.", "SECONDS"),
+}
 
 
 def keywords(given: dict[str, Any]) -> dict[str, Any]:
-    """A command's `locals()` as its audit's arguments. Flags that were left out keep the audit's defaults."""
-    flags = {name: value for name, value in (given | given["shared"]).items() if value is not None}
+    """Flags as their audit's arguments. Those that were left out keep the audit's defaults."""
+    flags = {name: value for name, value in given.items() if value is not None}
     # In the readers' order: text that cannot be read is refused before the user's code runs.
-    flags |= {name: read(flags[name]) for name, read in _READERS.items() if name in flags}
-    return {name: value for name, value in flags.items() if name != "shared"}
+    return flags | {name: read(flags[name]) for name, read in _READERS.items() if name in flags}
 
 
 def number_list(flag: str, text: str, kind: type = float, size: int | None = None) -> list[Any]:
@@ -149,11 +136,11 @@ def budgets_of(text: str, *, are_own: bool = False) -> list[float] | None:
     """An agent of the user's may have fractions, or none."""
     if are_own and text.strip().lower() == "none":
         return None
-    words, fraction = re.findall(r"[^\s,\[\]]+", text), r"|\d*\.\d+" * are_own
+    words, fraction = re.findall(r"[^\s,\[\]]+", text), r"|\d*\.\d+" if are_own else ""
     # A leading zero is the tail of a thousands separator, as in "8,32,2,048".
     if not words or not all(re.fullmatch(rf"[1-9]\d{{0,17}}|0{fraction}", word) for word in words):
         raise InputError(
-            f"--budgets takes {'whole ' * (not are_own)}numbers with no thousands separator, such as "
+            f"--budgets takes {'' if are_own else 'whole '}numbers with no thousands separator, such as "
             f"8,32,2048, not {text!r}."
         )
     return [int(word) if word.isdigit() else float(word) for word in words]

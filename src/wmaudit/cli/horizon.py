@@ -1,70 +1,50 @@
 """`wmaudit horizon`."""
 
 import math
-from inspect import signature
 from json import dumps
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from wmaudit.cli import mdp as pair
-from wmaudit.cli.flags import SeedFlag, number_list
-from wmaudit.cli.output import FiguresFlag, JsonFlag, OutFlag
+from wmaudit.cli.flags import Flag, number_list, with_flags
+from wmaudit.cli.mdp import OF_A_PAIR
+from wmaudit.cli.output import FLAGS, Output
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import number
 
-_DISCOUNTS = "0.5,0.7,0.8,0.9,0.95,0.99"
+_OUTPUTS = {name: FLAGS[name] for name in ("json", "out", "figures")}
 
 
-def horizon(
-    tolerance: Annotated[float | None, typer.Option(help="The largest inversion that you accept.")] = None,
-    distance: Annotated[
-        float | None, typer.Option(help="The largest total-variation distance between matching rows.")
-    ] = None,
-    horizon: Annotated[float | None, typer.Option(help="The effective horizon, 1 / (1 - discount).")] = None,
-    discount: Annotated[float | None, typer.Option(help="Another way to give the horizon.")] = None,
-    reward_range: Annotated[
-        str | None, typer.Option(metavar="LOW,HIGH", help="0,1 by default. Include 0 if episodes can end.")
-    ] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="MDP", help="With --reference: sweep this pair.")
-    ] = None,
-    reference: Annotated[str | None, typer.Option(metavar="MDP", help="As for `wmaudit mdp`.")] = None,
-    sweep: Annotated[
-        str, typer.Option(metavar="DISCOUNT,...", help="The discounts for a pair.")
-    ] = _DISCOUNTS,
-    policies: pair.PoliciesFlag = "stationary",
-    start: pair.StartFlag = None,
-    missing: pair.MissingFlag = None,
-    reference_rewards: pair.ReferenceRewardsFlag = False,
-    layout: pair.LayoutFlag = None,
-    time_limit: pair.TimeLimitFlag = 10.0,
-    seed: SeedFlag = 0,
-    json: JsonFlag = False,
-    out: OutFlag = None,
-    figures: FiguresFlag = None,
-) -> None:
+@with_flags(
+    tolerance=Flag(float, "The largest inversion that you accept."),
+    distance=Flag(float, "The largest total-variation distance between matching rows."),
+    horizon=Flag(float, "The effective horizon, 1 / (1 - discount)."),
+    discount=Flag(float, "Another way to give the horizon."),
+    reward_range=Flag(str, "0,1 by default. Include 0 if episodes can end.", "LOW,HIGH"),
+    model=Flag(str, "With --reference: sweep this pair.", "MDP"),
+    reference=Flag(str, "As for `wmaudit mdp`.", "MDP"),
+    sweep=Flag(str, "The discounts for a pair.", "DISCOUNT,...", "0.5,0.7,0.8,0.9,0.95,0.99"),
+    **OF_A_PAIR,
+    **_OUTPUTS,
+)
+def horizon(tolerance: float | None, discount: float | None, sweep: str, **given: Any) -> None:
     """Any one of horizon, tolerance and distance from the other two, or a pair's gap by discount."""
-    if model is None and reference is None:
-        if out or figures:
+    output = Output(**{name: given.pop(name) for name in _OUTPUTS})
+    horizon, distance, rewards = (given.pop(name) for name in ("horizon", "distance", "reward_range"))
+    if given["model"] is None and given["reference"] is None:
+        if output.out or output.figures:
             raise InputError("--out and --figures are for the sweep of a pair. Give --model and --reference.")
-        solved = _solve(_effective(horizon, discount), tolerance, distance, reward_range or "0,1")
-        print(dumps(_finite(solved), indent=1) if json else _sentences(solved))
+        solved = _solve(_effective(horizon, discount), tolerance, distance, rewards or "0,1")
+        print(dumps(_finite(solved), indent=1) if output.json else _sentences(solved))
         return
-    if model is None or reference is None:
+    if given["model"] is None or given["reference"] is None:
         raise InputError("A sweep needs both --model and --reference.")
-    if distance is not None or reward_range is not None or horizon is not None:
+    if (horizon, distance, rewards) != (None, None, None):
         raise InputError(
             "A pair has its own distance and rewards: leave out --distance, --reward-range and --horizon."
         )
     discounts = number_list("--sweep", sweep) + ([] if discount is None else [discount])
-    given = {name: value for name, value in locals().items() if name in signature(pair.mdp).parameters}
-    own = {
-        "discount": max(discounts, default=None) if discount is None else discount,
-        "sweep": repr(discounts),
-    }
-    pair.mdp(**given | own | {"tolerance": tolerance or 0.0})
+    given |= {"discount": max(discounts, default=None) if discount is None else discount, "sweep": discounts}
+    output.audit("mdp", given, lambda: given | {"tolerance": tolerance or 0.0})
 
 
 def _effective(horizon: float | None, discount: float | None) -> float | None:
@@ -90,15 +70,8 @@ def _solve(
         )
     del known[unknown[0]]
     known["reward_range"] = (ends[0], ends[1])
-    solvers: dict[str, Any] = {
-        "horizon": mdp.safe_horizon,
-        "tolerance": mdp.safe_tolerance,
-        "distance": mdp.safe_distance,
-    }
-    known[unknown[0]] = solvers[unknown[0]](**known)
-    rule = mdp.square_root_horizon(
-        **{name: known[name] for name in ("tolerance", "distance", "reward_range")}
-    )
+    known[unknown[0]] = getattr(mdp, f"safe_{unknown[0]}")(**known)
+    rule = mdp.square_root_horizon(**{name: value for name, value in known.items() if name != "horizon"})
     tight = mdp.tight_pair(distance=known["distance"], reward_range=known["reward_range"])
     arrays = {
         side: {

@@ -1,89 +1,74 @@
-"""`wmaudit mdp`, and the flags that describe a pair of MDPs."""
+"""`wmaudit mdp` and `wmaudit verify`, and the flags that describe a pair of MDPs."""
 
-from typing import Annotated
+from dataclasses import asdict
+from json import dumps
+from pathlib import Path
+from typing import Any
 
 import typer
 
-from wmaudit.cli.flags import SeedFlag, number_list
+from wmaudit.cli.flags import REQUIRED, SEED, Flag, argument, number_list, with_flags
 from wmaudit.cli.output import Output, with_output_flags
+from wmaudit.core.text import printable
 
 _SOURCE = (
     "A transition list (FILE#K for one model of a family), an .npz, .drn, .tra, .mdp or .pomdp file, or a "
     "Gymnasium id with options."
 )
-
-ModelFlag = Annotated[str, typer.Option(metavar="MDP", help=f"The MDP that is planned in. {_SOURCE}")]
-ReferenceFlag = Annotated[str, typer.Option(metavar="MDP", help="The MDP that stands for reality.")]
-PoliciesFlag = Annotated[
-    str,
-    typer.Option(
-        metavar="SET",
-        help="stationary, deterministic, non-stationary, near-optimal=SLACK, "
-        "nearly-deterministic=PROBABILITY, theta, between=FILE, or a FILE of "
-        "policy,state,action,probability.",
+_SIDES = {
+    "model": Flag(str, f"The MDP that is planned in. {_SOURCE}", "MDP", REQUIRED),
+    "reference": Flag(str, "The MDP that stands for reality.", "MDP", REQUIRED),
+}
+OF_A_PAIR = {
+    "policies": Flag(
+        str,
+        "stationary, deterministic, non-stationary, near-optimal=SLACK, nearly-deterministic=PROBABILITY, "
+        "theta, between=FILE, or a FILE of policy,state,action,probability.",
+        "SET",
+        "stationary",
     ),
-]
-StartFlag = Annotated[
-    str | None, typer.Option(metavar="FILE", help="The start distribution, as state,probability.")
-]
-MissingFlag = Annotated[
-    str | None,
-    typer.Option(
-        metavar="end|stay|uniform", help="What the states and actions that one side lacks do there."
-    ),
-]
-ReferenceRewardsFlag = Annotated[
-    bool, typer.Option("--reference-rewards", help="Pay the reference's rewards on both sides.")
-]
-LayoutFlag = Annotated[
-    str | None,
-    typer.Option(metavar="quantecon|pymdptoolbox", help="For .npz arrays with as many actions as states."),
-]
-TimeLimitFlag = Annotated[float, typer.Option(metavar="SECONDS", help="For all solving and searching.")]
+    "start": Flag(str, "The start distribution, as state,probability.", "FILE"),
+    "missing": Flag(str, "What the states and actions that one side lacks do there.", "end|stay|uniform"),
+    "reference_rewards": Flag(bool, "Pay the reference's rewards on both sides."),
+    "layout": Flag(str, "For .npz arrays with as many actions as states.", "quantecon|pymdptoolbox"),
+    "time_limit": Flag(float, "For all solving and searching.", "SECONDS", 10.0),
+    "seed": SEED,
+}
 
 
 @with_output_flags
-def mdp(
-    model: ModelFlag,
-    reference: ReferenceFlag,
-    discount: Annotated[
-        float | None, typer.Option(help="From 0 to 1. With --horizon it defaults to 1.")
-    ] = None,
-    horizon: Annotated[int | None, typer.Option(metavar="STEPS", help="A finite horizon.")] = None,
-    policies: PoliciesFlag = "stationary",
-    tolerance: Annotated[float, typer.Option(help="Inversions up to this size do not count.")] = 0.0,
-    start: StartFlag = None,
-    incumbent: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="A policy, as state,action,probability. Finds the worst one that the model says is better.",
-        ),
-    ] = None,
-    missing: MissingFlag = None,
-    reference_rewards: ReferenceRewardsFlag = False,
-    layout: LayoutFlag = None,
-    sweep: Annotated[
+@with_flags(
+    **_SIDES,
+    discount=Flag(float, "From 0 to 1. With --horizon it defaults to 1."),
+    horizon=Flag(int, "A finite horizon.", "STEPS"),
+    tolerance=Flag(float, "Inversions up to this size do not count.", default=0.0),
+    incumbent=Flag(
         str,
-        typer.Option(
-            metavar="DISCOUNT,...", help="Also find the gap at these discounts.", show_default=False
-        ),
-    ] = "",
-    time_limit: TimeLimitFlag = 10.0,
-    seed: SeedFlag = 0,
-    terminal: Annotated[
-        str | None,
-        typer.Option(metavar="STATES", help="Where episodes end: states, labels, or a file of states."),
-    ] = None,
-    goal: Annotated[
-        str | None,
-        typer.Option(metavar="STATES", help="A value is the chance of reaching these states or labels."),
-    ] = None,
-    reward: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One of a DRN file's reward models.")
-    ] = None,
-    *,
-    output: Output,
-) -> None:
+        "A policy, as state,action,probability. Finds the worst one that the model says is better.",
+        "FILE",
+    ),
+    sweep=Flag(str, "Also find the gap at these discounts.", "DISCOUNT,..."),
+    **OF_A_PAIR,
+    terminal=Flag(str, "Where episodes end: states, labels, or a file of states.", "STATES"),
+    goal=Flag(str, "A value is the chance of reaching these states or labels.", "STATES"),
+    reward=Flag(str, "One of a DRN file's reward models.", "NAME"),
+)
+def mdp(output: Output, sweep: str | None, **given: Any) -> None:
     """Find the policies that two finite MDPs rank in opposite order."""
-    output.audit("mdp", locals(), lambda: {"sweep": number_list("--sweep", sweep)})
+    output.audit("mdp", given, lambda: given | {"sweep": number_list("--sweep", sweep or "")})
+
+
+@with_flags(
+    report=argument(Path, "The report.json of `wmaudit mdp`, or its folder."),
+    **_SIDES,
+    json=Flag(bool, "Print the result as JSON."),
+)
+def verify(report: Path, model: str, reference: str, json: bool) -> None:
+    """Recheck both ends of a report's gap against the two MDPs, independently of the search."""
+    from wmaudit.mdp.verify import verify_witness
+
+    result = verify_witness(report, model=model, reference=reference)
+    outcome = "passed" if result else "failed"
+    print(dumps(asdict(result), indent=1) if json else printable(f"{outcome}: {result.message}"))
+    if not result:
+        raise typer.Exit(1)

@@ -1,85 +1,58 @@
 """The flags that every audit command shares, and what they do."""
 
-import inspect
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, Literal
 
 import typer
 
 import wmaudit
 from wmaudit.cli import flags
-from wmaudit.cli.config import ConfigFlag
+from wmaudit.cli.config import CONFIG
+from wmaudit.cli.flags import Command, Flag
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import printable
 
+FigureFormat = Literal["svg", "png", "pdf"]
+TableFormat = Literal["csv", "latex"]
 
-class FigureFormat(StrEnum):
-    svg = "svg"
-    png = "png"
-    pdf = "pdf"
-
-
-class TableFormat(StrEnum):
-    csv = "csv"
-    latex = "latex"
-
-
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print the report alone, as JSON.")]
-OutFlag = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report.json and report.html here.")]
-FiguresFlag = Annotated[FigureFormat | None, typer.Option(help="With --out, also write each plot as a file.")]
-
-TablesFlag = Annotated[TableFormat | None, typer.Option(help="With --out, also write each table as a file.")]
-
+FLAGS = {
+    "json": Flag(bool, "Print the report alone, as JSON."),
+    "out": Flag(Path, "Write report.json and report.html here.", "DIR"),
+    "figures": Flag(FigureFormat, "With --out, also write each plot as a file."),
+    "tables": Flag(TableFormat, "With --out, also write each table as a file."),
+    "fail_on": Flag(str, "Exit with status 1 on these verdicts.", "VERDICT,...", ""),
+    "no_worse_than": Flag(Path, "Exit with status 1 if shown to be worse than this report.", "REPORT"),
+    "max_harm": Flag(str, "Exit with status 1 unless less than this is shown to be lost.", "SHARE"),
+}
 _SOURCES = ("model", "agent", "reference", "planner", "outcome")
 
 
 @dataclass(frozen=True)
 class Output:
-    json: JsonFlag = False
-    out: OutFlag = None
-    figures: FiguresFlag = None
-    tables: TablesFlag = None
-    fail_on: Annotated[
-        str, typer.Option(metavar="VERDICT,...", help="Exit with status 1 on these verdicts.")
-    ] = ""
-    no_worse_than: Annotated[
-        Path | None,
-        typer.Option(metavar="REPORT", help="Exit with status 1 if shown to be worse than this report."),
-    ] = None
-    max_harm: Annotated[
-        str | None,
-        typer.Option(metavar="SHARE", help="Exit with status 1 unless less than this is shown to be lost."),
-    ] = None
-    config: ConfigFlag = None
+    json: bool = False
+    out: Path | None = None
+    figures: FigureFormat | None = None
+    tables: TableFormat | None = None
+    fail_on: str = ""
+    no_worse_than: Path | None = None
+    max_harm: str | None = None
 
-    def audit(
-        self,
-        name: str,
-        given: dict[str, Any],
-        loaded: Callable[[], dict[str, Any]],
-        named: dict[str, Any] | None = None,
-    ) -> None:
-        """`given` is the command's `locals()`, and `loaded` gives the arguments that replace some of them.
-
-        `named` holds further flags that say what is audited.
-        """
+    def audit(self, name: str, given: dict[str, Any], arguments: Callable[[], dict[str, Any]]) -> None:
+        """`given` holds the flags as they were typed. `arguments` may run the user's code, so it waits."""
         from wmaudit.report.commands import SOURCES
 
         audit = getattr(wmaudit, "compare" if name == "compare" else f"audit_{name}")
-        given = {key: value for key, value in given.items() if key != "output"}
-        before = SOURCES.set(_sources(name, given | given.get("shared", {}) | (named or {})))
+        stores = {} if name in ("scores", "mdp", "logs") else {"out": self.out, "progress": True}
+        before = SOURCES.set(_sources(name, given))
         try:
-            if "shared" not in given:
-                return self.deliver(name, lambda: audit(**given | loaded()))
-            options = {"out": self.out, "progress": True}
-            return self.deliver(name, lambda: audit(**flags.keywords(given) | loaded() | options), saves=True)
+            self.deliver(name, lambda: audit(**arguments(), **stores), saves=bool(stores))
         finally:
             SOURCES.reset(before)
 
@@ -107,9 +80,9 @@ class Output:
             if folder and not saves:
                 report.save(folder)
             if folder and self.figures:
-                report.save_figures(folder, self.figures.value)
+                report.save_figures(folder, self.figures)
             if folder and self.tables:
-                report.save_tables(folder, self.tables.value)
+                report.save_tables(folder, self.tables)
         finally:  # neither a full disk nor a closed output may cost the other copy
             if self.json:
                 print(report.to_json(), flush=True)
@@ -118,7 +91,9 @@ class Output:
         if folder:
             print(printable(f"\nThe full report is {folder / 'report.html'}"), file=sys.stderr)
         if objections := gate.objections(report):
-            print(printable("\n".join(f"Failing, because {each}" for each in objections)), file=sys.stderr)
+            print(
+                printable("\n".join(f"Failing, because {reason}" for reason in objections)), file=sys.stderr
+            )
             raise typer.Exit(1)
         if self.no_worse_than:
             print(printable(f"It is not shown to be worse than {self.no_worse_than}"), file=sys.stderr)
@@ -132,25 +107,19 @@ def _sources(audit: str, given: dict[str, Any]) -> dict[str, str]:
     return {flag: given[flag] for flag in _SOURCES if is_rerun and isinstance(given.get(flag), str)}
 
 
-def with_output_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees a flag for each field of `Output`, in place of the command's parameter `output`.
-
-    For `**shared`, it sees those of `flags.shared`.
-    """
-    own = dict(inspect.signature(command).parameters)
-    outputs = inspect.signature(Output).parameters
-    del own["output"]
-    if own.pop("shared", None):
-        own |= inspect.signature(flags.shared).parameters
+def with_output_flags(command: Command) -> Command:
+    """Typer sees the flags of `Output`, and `--config`, in place of the command's parameter `output`."""
 
     @wraps(command)
-    def with_flags(**given: Any) -> None:
-        command(output=Output(**{name: given.pop(name) for name in outputs if name in given}), **given)
+    def with_output(config: Path | None, **given: Any) -> None:
+        command(output=Output(**{name: given.pop(name) for name in FLAGS}), **given)
 
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own.values(), *outputs.values())]
-    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
-    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_flags
+    own = [
+        part.replace(kind=part.KEYWORD_ONLY)
+        for name, part in signature(command).parameters.items()
+        if name != "output"
+    ]
+    return flags.taking(with_output, [*own, *(flag.parameter(name) for name, flag in FLAGS.items()), CONFIG])
 
 
 def _check_writable(folder: Path) -> None:

@@ -17,24 +17,21 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.findings import Finding
 from wmaudit.core.sizes import require_at_most
 from wmaudit.core.text import Shown
+from wmaudit.core.verdicts import VERDICTS
 
-FORMAT = 1
+FORMAT = 2
 _MOST_BYTES = 2 * 10**9
 
 Json = dict[str, Any]
 
 
-class _Envelope(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="allow")
+class _Head(pydantic.BaseModel):
+    """What every format has, and what decides how the rest is read."""
 
-    format: int
+    model_config = pydantic.ConfigDict(extra="allow", strict=True)
+
+    format: pydantic.PositiveInt
     audit: str
-    verdict: str
-    summary: str
-    next_steps: list[str]
-    findings: list[Finding]
-    settings: Json
-    versions: dict[str, str]
 
 
 @cache
@@ -70,18 +67,19 @@ def stored_report(
 
 
 def read_report(path: Path) -> Json:
+    """In the format that it was stored in."""
     try:
         require_at_most(path, path.stat().st_size, _MOST_BYTES, "bytes")
-        report = _Envelope.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        head = _Head.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"Cannot read the report {path}: {error}") from None
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        cause = ": ".join([*map(str, first["loc"]), first["msg"]])
-        raise InputError(f"{path} is not a wmaudit report ({cause}).") from None
-    if report.format != FORMAT:
-        raise InputError(f"{path} has format {report.format}, and this wmaudit reads {FORMAT}. Upgrade it.")
-    return report.model_dump()
+        raise InputError(f"{path} is not a wmaudit report ({_cause(error)}).") from None
+    if head.format > FORMAT:
+        raise InputError(f"{path} has format {head.format}, and this wmaudit reads {FORMAT}. Upgrade it.")
+    if head.audit not in VERDICTS:
+        raise InputError(f"{path} is of the audit {head.audit!r}, which this wmaudit does not know.")
+    return dict(head)
 
 
 @contextmanager
@@ -92,7 +90,14 @@ def reading(source: str | None) -> Iterator[None]:
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         if source is None or isinstance(error, InputError):
             raise
-        raise InputError(f"{source} is damaged or was edited ({type(error).__name__}: {error}).") from error
+        raise InputError(f"{source} is damaged or was edited ({_cause(error)}).") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, pydantic.ValidationError):
+        first = error.errors()[0]
+        return ": ".join([*map(str, first["loc"]), first["msg"]])
+    return f"{type(error).__name__}: {error}"
 
 
 def plain(value: Any) -> Any:

@@ -46,6 +46,10 @@ def amount(value: int) -> str:
     return showing(f"{value:,}", {"": value})
 
 
+def yes_no(answer: bool) -> str:
+    return "yes" if answer else "no"
+
+
 def or_more(figure: str, is_lower_bound: bool) -> str:
     parts = getattr(figure, "parts", {})
     return showing("≥ " * is_lower_bound + figure, {**parts, "is lower bound": is_lower_bound})

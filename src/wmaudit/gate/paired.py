@@ -1,19 +1,20 @@
 """Two reports of the same cases, compared within each case."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json
 from wmaudit.core.text import number
-from wmaudit.results.reports import AgentReport, PlannerReport, PoliciesReport
+from wmaudit.results.records import Case
+from wmaudit.results.schema import AgentResult, ExperimentResult, PlannerResult, PoliciesResult
 from wmaudit.stats.intervals import ALPHA, Estimate, estimate
 
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
+_PLANS = "predicted", "executed"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Change:
         return estimate(rises, spread=2 * float(np.median(sizes)) if len(sizes) else 0.0, tail=tail)
 
     def is_above(self, tolerance: float, tail: float) -> bool:
-        margin = max(tolerance, _ROUNDING * float(np.abs(self.then[np.isfinite(self.then)]).max(initial=0)))
+        margin = max(tolerance, ROUNDING * float(np.abs(self.then[np.isfinite(self.then)]).max(initial=0)))
         is_positive = not self.must_be_positive or estimate(self.now, tail=tail).lower > margin
         return is_positive and self.rise(tail).lower > margin
 
@@ -44,7 +45,9 @@ def established(changes: Iterable[Change], tolerance: float, *, needed: bool) ->
     if needed and not any(change.rise().cases > 1 for change in changes):
         raise InputError("The two reports share fewer than two measured cases, so they cannot be compared.")
     shown = [change for change in changes if change.is_above(tolerance, ALPHA / len(changes))]
-    for change in {each.what: each for each in sorted(shown, key=lambda each: each.rise().mean)}.values():
+    for change in {
+        found.what: found for found in sorted(shown, key=lambda found: found.rise().mean)
+    }.values():
         rise = change.rise()
         yield (
             f"{change.what} by {number(rise.mean)} ({number(rise.lower)} to {number(rise.upper)}) "
@@ -52,68 +55,60 @@ def established(changes: Iterable[Change], tolerance: float, *, needed: bool) ->
         )
 
 
-def planners(report: PlannerReport) -> dict[str, Any]:
-    return {each["name"]: each for each in report.get("planners") or ()} or {
-        report["settings"]["planner"]: report
-    }
+def planners(report: ExperimentResult) -> dict[str, Sequence[Case]]:
+    """Each one's cases."""
+    several = report.planners if isinstance(report, PlannerResult) else []
+    return {planner.name: planner.cases for planner in several} or {report.settings.planner: report.cases}
 
 
-def of_planners(now: PlannerReport, then: PlannerReport) -> Iterator[Change]:
-    units = [report.get("has_unit", True) for report in (now, then)]
+def of_planners(now: PlannerResult, then: PlannerResult) -> Iterator[Change]:
     # With noise, a single case's inversion is biased, and by more for a noisier model.
-    inversions = units[0] == units[1] and not (now["noisy"] or then["noisy"])
-    for name, entry in planners(now).items():
-        ours, theirs = _common(entry["cases"], planners(then)[name]["cases"])
-        for column, budget in enumerate(now["settings"]["budgets"]):
+    inversions = now.has_unit == then.has_unit and not (now.noisy or then.noisy)
+    for name, cases in planners(now).items():
+        for column, budget in enumerate(now.settings.budgets):
             where = f"under {name} at budget {budget:,}"
+            figure = partial(_figure, cases, planners(then)[name], (column, column))
             if inversions:
-                both = (_figure(cases, "inversion", column) for cases in (ours, theirs))
-                yield Change("the inversion rose", where, next(both), next(both))
-            yield from _returns(where, (ours, column), (theirs, column), all(units))
+                yield Change("the inversion rose", where, *figure("inversion"))
+            yield from _returns(where, figure, _PLANS if now.has_unit and then.has_unit else None)
 
 
-def of_agents(now: AgentReport, then: AgentReport) -> Iterator[Change]:
+def of_agents(now: AgentResult, then: AgentResult) -> Iterator[Change]:
     """Promises are comparable only if they are for the same span."""
-    both = _common(now["cases"], then["cases"])
-    same_span = all(now["settings"][name] == then["settings"][name] for name in ("horizon", "plan_discount"))
-    for column, budget in enumerate(now["settings"]["budgets"]):
-        executed, promised, realised = (
-            [_figure(cases, name, column) for cases in both] for name in ("executed", "promised", "realised")
-        )
+    spans = {(report.settings.horizon, report.settings.plan_discount) for report in (now, then)}
+    promises = ("promised", "realised") if len(spans) == 1 and now.settings.outcome == "return" else None
+    for column, budget in enumerate(now.settings.budgets):
         where = "for the agent" if budget is None else f"at budget {budget:,}"
-        yield Change("executed return fell", where, -executed[0], -executed[1])
-        if same_span and now["settings"]["outcome"] == "return":
-            optimism = [promise - real for promise, real in zip(promised, realised, strict=True)]
-            yield Change("optimism rose", where, optimism[0], optimism[1], True)
+        yield from _returns(where, partial(_figure, now.cases, then.cases, (column, column)), promises)
 
 
-def of_policies(now: PoliciesReport, then: PoliciesReport) -> Iterator[Change]:
+def of_policies(now: PoliciesResult, then: PoliciesResult) -> Iterator[Change]:
     """The policy that each model picks. Two training runs need not share any."""
-    ours, theirs = _common(now["cases"], then["cases"])
     picks = [
-        [policy["name"] for policy in report["policies"]].index(report["selection"]["model_picks"])
+        [policy.name for policy in report.policies].index(report.selection["model_picks"])
         for report in (now, then)
     ]
-    has_unit = now["settings"]["unit"] and then["settings"]["unit"]
-    return _returns("for the policy that the model picks", (ours, picks[0]), (theirs, picks[1]), has_unit)
+    figure, has_unit = (
+        partial(_figure, now.cases, then.cases, picks),
+        now.settings.unit and then.settings.unit,
+    )
+    return _returns("for the policy that the model picks", figure, _PLANS if has_unit else None)
 
 
 def _returns(
-    where: str, now: tuple[list[Json], int], then: tuple[list[Json], int], has_unit: bool
+    where: str, figure: Callable[[str], Floats], optimism: tuple[str, str] | None
 ) -> Iterator[Change]:
-    executed, predicted = (
-        [_figure(cases, name, column) for cases, column in (now, then)] for name in ("executed", "predicted")
+    """`optimism` names the two figures that it is the difference of."""
+    yield Change("executed return fell", where, *-figure("executed"))
+    if optimism:
+        now, then = figure(optimism[0]) - figure(optimism[1])
+        yield Change("optimism rose", where, now, then, must_be_positive=True)
+
+
+def _figure(now: Sequence[Case], then: Sequence[Case], columns: Sequence[int], name: str) -> Floats:
+    """[report, case], over the cases that both have."""
+    ours, theirs = (
+        {case.case: getattr(case, name)[column] for case in cases}
+        for cases, column in zip((now, then), columns, strict=True)
     )
-    yield Change("executed return fell", where, -executed[0], -executed[1])
-    if has_unit:
-        yield Change("optimism rose", where, predicted[0] - executed[0], predicted[1] - executed[1], True)
-
-
-def _common(now: list[Json], then: list[Json]) -> tuple[list[Json], list[Json]]:
-    earlier = {case["case"]: case for case in then}
-    shared = [case for case in now if case["case"] in earlier]
-    return shared, [earlier[case["case"]] for case in shared]
-
-
-def _figure(cases: list[Json], name: str, column: int) -> Floats:
-    return np.array([case[name][column] for case in cases], dtype=float)
+    return np.array([[side[case] for case in ours if case in theirs] for side in (ours, theirs)], float)

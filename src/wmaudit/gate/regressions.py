@@ -1,136 +1,131 @@
 """The ways in which a report is shown to be worse than an earlier one of the same audit."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import listing, number
 from wmaudit.gate import paired
-from wmaudit.results.optimum import completed
-from wmaudit.results.reports import AgentReport, PlannerReport, PoliciesReport, Results
+from wmaudit.gate.paired import ROUNDING
+from wmaudit.results import schema
+from wmaudit.results.schema import ExperimentResult, Result
 
-_ROUNDING = 1e-9
+_OF_CASES = "reference", "seed", "discount", "starts", "action_bounds", "outcome", "warm_up"
+# The settings that two reports must share.
+COMPARABLE = {
+    "agent": (*_OF_CASES, "budgets", "episode_steps"),
+    "planner": (*_OF_CASES, "budgets", "horizon", "oracle", "repeats", "baseline", "check_only", "planner"),
+    "policies": (*_OF_CASES, "horizon"),
+    "mdp": ("discount", "horizon", "policies", "reference_rewards"),
+    "scores": ("lower_is_better", "different_scales", "question"),
+    "logs": ("discount",),
+}
 
 
-def regressions(now: Json, then: Json) -> list[str]:
+def regressions(now: Result, then: Result) -> list[str]:
     """The margin is the earlier report's tolerance, so a worse model cannot widen it."""
+    if now.settings.sequential or then.settings.sequential:
+        raise InputError(
+            "A sequential audit chooses its own trials, so it has no cases to pair with another's."
+        )
+    ours, theirs = _settings(now), _settings(then)
+    if differing := [name for name in COMPARABLE[now.audit] if ours.get(name) != theirs.get(name)]:
+        raise _incomparable(listing(differing))
+    own: dict[str, Callable[[Any, Any, float], Iterable[str]]] = {
+        "mdp": _mdp,
+        "scores": _scores,
+        "logs": _logs,
+    }
     with reading("One of the two reports"):
-        if now["settings"].get("sequential") or then["settings"].get("sequential"):
-            raise InputError(
-                "A sequential audit chooses its own trials, so it has no cases to pair with another's."
-            )
-        return list(COMPARABLE[now["audit"]](now, then, float(then["settings"]["tolerance"])))
+        tolerance = 0.0 if math.isnan(then.settings.tolerance) else then.settings.tolerance
+        return list(own.get(now.audit, _experiment)(now, then, tolerance))
 
 
-def _agent(now: AgentReport, then: AgentReport, tolerance: float) -> Iterator[str]:
-    names = ("reference", "budgets", "episode_steps", "seed", "discount", "starts", "action_bounds")
-    _require_same(now["settings"], then["settings"], names)
+def _settings(report: Result) -> Json:
+    settings = dict(report.settings)
+    if isinstance(report, schema.ScoresResult):
+        return settings | {"question": report.question}
+    if isinstance(report, ExperimentResult) and report.audit == "planner":
+        return settings | {"starts": report.starts, "planner": list(paired.planners(report))}
+    return settings
+
+
+def _experiment(now: ExperimentResult, then: ExperimentResult, tolerance: float) -> Iterator[str]:
     yield from (broken := list(_newly_broken(now, then)))
-    yield from paired.established(paired.of_agents(now, then), tolerance, needed=not broken)
+    match now, then:
+        case schema.AgentResult() as ours, schema.AgentResult() as theirs:
+            yield from paired.established(paired.of_agents(ours, theirs), tolerance, needed=not broken)
+        case schema.PlannerResult() as ours, schema.PlannerResult() as theirs:
+            yield from paired.established(paired.of_planners(ours, theirs), tolerance, needed=not broken)
+        case schema.PoliciesResult() as ours, schema.PoliciesResult() as theirs:
+            yield from paired.established(paired.of_policies(ours, theirs), tolerance, needed=not broken)
+            yield from islice(_newly_inverted(ours, theirs), 1)
 
 
-def _planner(now: PlannerReport, then: PlannerReport, tolerance: float) -> Iterator[str]:
-    names = ("reference", "horizon", "budgets", "seed", "discount", "oracle", "repeats", "baseline")
-    ours, theirs = (
-        report["settings"] | {"starts": report.get("starts"), "planner": list(paired.planners(report))}
-        for report in (now, then)
-    )
-    _require_same(ours, theirs, (*names, "action_bounds", "check_only", "starts", "planner"))
-    yield from (broken := list(_newly_broken(now, then)))
-    if not ours["check_only"]:
-        yield from paired.established(paired.of_planners(now, then), tolerance, needed=not broken)
-
-
-def _policies(now: PoliciesReport, then: PoliciesReport, tolerance: float) -> Iterator[str]:
-    names = ("reference", "horizon", "seed", "discount", "starts", "action_bounds")
-    _require_same(now["settings"], then["settings"], names)
-    yield from (broken := list(_newly_broken(now, then)))
-    yield from paired.established(paired.of_policies(now, then), tolerance, needed=not broken)
-    predicted = {policy["name"]: policy["predicted"]["mean"] for policy in then["policies"]}
-    for pair in now["inversions"]["worst"]:
-        wrong, right = (predicted.get(pair[role]) for role in ("model_prefers", "reference_prefers"))
-        if pair["established"] and wrong is not None and right is not None and right > wrong:
+def _newly_inverted(now: schema.PoliciesResult, then: schema.PoliciesResult) -> Iterator[str]:
+    predicted = {policy.name: policy.predicted.mean for policy in then.policies}
+    for pair in now.inversions["worst"]:
+        wrong, right = pair["model_prefers"], pair["reference_prefers"]
+        if pair["established"] and predicted.get(right, math.nan) > predicted.get(wrong, math.nan):
             yield (
-                f"the model now prefers {pair['model_prefers']} to {pair['reference_prefers']}, which really "
-                "does better. The earlier one ranked them rightly."
+                f"the model now prefers {wrong} to {right}, which really does better. The earlier one ranked "
+                "them rightly."
             )
-            break
 
 
-def _mdp(now: Json, then: Json, tolerance: float) -> Iterator[str]:
-    _require_same(now["settings"], then["settings"], ("discount", "horizon", "policies", "reference_rewards"))
-    ours, theirs = completed(now["optimal"]), completed(then["optimal"])
+def _mdp(now: schema.MdpResult, then: schema.MdpResult, tolerance: float) -> Iterator[str]:
+    ours, theirs = now.optimal, then.optimal
     if ours["reason"] or theirs["reason"]:
         raise InputError(
             "A report whose solves are unfinished cannot be compared. Give it a longer --time-limit."
         )
-    error = ours["error"] + theirs["error"] + _ROUNDING * abs(theirs["reference"])
+    error = ours["error"] + theirs["error"] + ROUNDING * abs(theirs["reference"])
     if abs(ours["reference"] - theirs["reference"]) > error:
         raise _incomparable("their references, whose optimal values differ")
-    yield from _gap(now["gap"], then["gap"], tolerance)
+    yield from _gap(now.gap, then.gap, tolerance)
     best, earlier = ours["executed_range"][1], theirs["executed_range"][0]
     if earlier - best > tolerance + error:
         yield f"the model's optimal policy really earns {number(best)}, down from {number(earlier)}."
 
 
-def _scores(now: Json, then: Json, tolerance: float) -> Iterator[str]:
-    _require_same(now["settings"], then["settings"], ("lower_is_better", "different_scales"))
-    now, then = ({"question": "ranking"} | each for each in (now, then))
-    _require_same(now, then, ("question",))
-    yield from _gap(now["gap_interval"], then["gap_interval"], tolerance)
-    biases = {
-        each["name"]: each["calibration"]["optimism"] for each in then["groups"] if "calibration" in each
-    }
-    for group in now["groups"]:
-        if (before := biases.get(group["name"])) and None not in (
-            *before.values(),
-            *(bias := group["calibration"]["optimism"]).values(),
-        ):
+def _scores(now: schema.ScoresResult, then: schema.ScoresResult, tolerance: float) -> Iterator[str]:
+    yield from _gap(now.gap_interval, then.gap_interval, tolerance)
+    if now.question != "calibration":
+        return
+    biases = {group["name"]: group["calibration"]["optimism"] for group in then.groups}
+    for group in now.groups:
+        bias, before = group["calibration"]["optimism"], biases.get(group["name"])
+        if before and None not in (*before.values(), *bias.values()):
             least, most = max(bias["lower"], -bias["upper"]), max(-before["lower"], before["upper"])
             if least > most + tolerance:
                 yield f"the model's bias is at least {number(least)}, and was at most {number(most)}."
 
 
-def _logs(now: Json, then: Json, tolerance: float) -> Iterator[str]:
-    _require_same(now["settings"], then["settings"], ("discount",))
-    if then["verdict"] == "certified" != now["verdict"]:
+def _logs(now: schema.LogsResult, then: schema.LogsResult, tolerance: float) -> Iterator[str]:
+    if then.verdict == "certified" != now.verdict:
         yield "the earlier recommendation was certified, and this one is not."
-    most, least = now["value"]["upper"], then["value"]["lower"]
+    most, least = now.value["upper"], then.value["lower"]
     if least - most > tolerance:
         yield f"the recommended policy's value is at most {number(most)}, and was at least {number(least)}."
 
 
-COMPARABLE: dict[str, Callable[[Any, Any, float], Iterable[str]]] = {
-    "agent": _agent,
-    "planner": _planner,
-    "policies": _policies,
-    "mdp": _mdp,
-    "scores": _scores,
-    "logs": _logs,
-}
-
-
 def _gap(now: Json, then: Json, tolerance: float) -> Iterator[str]:
-    if then["upper"] is not None and now["lower"] > then["upper"] * (1 + _ROUNDING) + tolerance:
+    if then["upper"] is not None and now["lower"] > then["upper"] * (1 + ROUNDING) + tolerance:
         yield f"the gap is at least {number(now['lower'])}, and was at most {number(then['upper'])}."
 
 
-def _newly_broken(now: Any, then: Results) -> Iterator[str]:
+def _newly_broken(now: ExperimentResult, then: ExperimentResult) -> Iterator[str]:
     """A model that crashes or gives NaN has no figures to be worse in."""
-    known = {check["name"] for check in then["checks"] if check["status"] == "failed"}
-    for check in now["checks"]:
-        if check["status"] == "failed" and check["name"] not in known:
-            yield f"the {check['name']} check now fails. {check['detail']}"
-    ran = {case["case"] for case in then["cases"]}
-    if lost := [case["case"] for case in now.get("failed_cases", ()) if case["case"] in ran]:
+    known = {check.name for check in then.checks if check.status == "failed"}
+    for check in now.checks:
+        if check.status == "failed" and check.name not in known:
+            yield f"the {check.name} check now fails. {check.detail}"
+    ran = {case.case for case in then.cases}
+    if lost := [case.case for case in now.failed_cases if case.case in ran]:
         yield f"cases that ran before now fail: {listing(lost)}."
-
-
-def _require_same(now: Json, then: Json, names: Iterable[str]) -> None:
-    now, then = ({"outcome": "return", **settings} for settings in (now, then))
-    if differing := [name for name in (*names, "outcome", "warm_up") if now.get(name) != then.get(name)]:
-        raise _incomparable(listing(differing))
 
 
 def _incomparable(cause: str) -> InputError:

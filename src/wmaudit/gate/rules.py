@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json, reading
+from wmaudit.core.stored import reading
 from wmaudit.core.text import listing, percent
 from wmaudit.core.verdicts import VERDICTS
 from wmaudit.gate.regressions import COMPARABLE, regressions
 from wmaudit.report.report import Report
-from wmaudit.results.reports import Harm
+from wmaudit.results.records import Harm
+from wmaudit.results.schema import ExperimentResult, MdpResult, PlannerResult, Result, SequentialResult
 
 Earlier = Report | str | PathLike[str]
 
@@ -41,18 +43,18 @@ def assert_passes(
     __tracebackhide__ = True  # pytest then points at the user's own line
     if not isinstance(report, Report):
         raise InputError(f"assert_passes takes a wmaudit.Report, not a {type(report).__name__}.")
-    audit = report.to_dict()["audit"]
+    audit = report._result.audit
     if fail_on is None and no_worse_than is None and max_harm is None:
         fail_on = [verdict for verdict, tone in VERDICTS[audit].items() if tone != "good"]
     if objections := Gate.checked(audit, fail_on or (), no_worse_than, max_harm).objections(report):
-        reasons = "\n".join(f"The audit fails, because {each}" for each in objections)
+        reasons = "\n".join(f"The audit fails, because {reason}" for reason in objections)
         raise AssertionError(f"{reasons}\n\n{report}")
 
 
 @dataclass(frozen=True)
 class Gate:
     verdicts: list[str]
-    earlier: Json | None
+    earlier: Result | None
     max_harm: float | None
 
     @classmethod
@@ -75,63 +77,62 @@ class Gate:
             return cls(verdicts, None, max_harm)
         if audit not in COMPARABLE:
             raise InputError(f"Only {listing(list(COMPARABLE))} reports can be compared with an earlier one.")
-        stored = (earlier if isinstance(earlier, Report) else Report.load(earlier)).to_dict()
-        if stored["audit"] != audit:
-            raise InputError(
-                f"The earlier report is of the {stored['audit']} audit, and this one of {audit}."
-            )
-        _require_finished(stored, "The earlier audit")
-        return cls(verdicts, stored, max_harm)
+        result = (earlier if isinstance(earlier, Report) else Report.load(earlier))._result
+        if result.audit != audit:
+            raise InputError(f"The earlier report is of the {result.audit} audit, and this one of {audit}.")
+        _require_finished(result, "The earlier audit")
+        return cls(verdicts, result, max_harm)
 
     def objections(self, report: Report) -> list[str]:
+        result = report._result
         if self.verdicts or self.earlier or self.max_harm is not None:
-            _require_finished(report.to_dict(), "The audit")
-        found = [f"the verdict is {report.verdict}."] * (report.verdict in self.verdicts)
+            _require_finished(result, "The audit")
+        found = [f"the verdict is {result.verdict}."] if result.verdict in self.verdicts else []
         if self.max_harm is not None:
-            with reading("The report"):
-                stored = report.to_dict()
-                if not stored.get("harm"):
-                    raise InputError(
-                        "max_harm needs the share lost, which this report lacks. Run a full audit."
-                    )
-                for each in stored.get("planners") or [stored]:
-                    found += _too_harmful(each["harm"], self.max_harm)
-        return found + (regressions(report.to_dict(), self.earlier) if self.earlier else [])
+            assert isinstance(result, ExperimentResult)
+            several = result.planners if isinstance(result, PlannerResult) else []
+            for harm in [planner.harm for planner in several] or [result.harm]:
+                found += _too_harmful(harm, self.max_harm)
+        return found + (regressions(result, self.earlier) if self.earlier else [])
 
 
-def _require_finished(stored: Json, what: str) -> None:
+def _require_finished(result: Result, what: str) -> None:
     with reading("The report"):
-        if stored["audit"] == "mdp":
-            gaps = [each["gap"] for each in (stored, *stored.get("family", ()), *stored.get("sweep", ()))]
-            how = "it was interrupted" * any(gap["stopped"] == "interrupted" for gap in gaps)
-        elif stored["settings"].get("sequential") and stored["audit"] != "scores":
-            how = "it has neither settled nor reached its most cases"
-            how *= stored["sequential"]["stopped"] == "unfinished"
-        elif stored["audit"] in ("agent", "planner") and not stored["settings"].get("check_only"):
-            tried, asked = (
-                len(stored["cases"]) + len(stored.get("failed_cases", ())),
-                stored["settings"]["cases"],
+        if how := _unfinished(result):
+            raise InputError(
+                f"{what} is unfinished, so no gate can pass or fail: {how}. Run its command again."
             )
-            how = f"it has {tried:,} of its {asked:,} cases" * (tried < asked)
-            how = how or "the attempts that follow its cases have not run" * stored.get("is_pending", False)
-        else:
-            return
-    if how:
-        raise InputError(f"{what} is unfinished, so no gate can pass or fail: {how}. Run its command again.")
 
 
-def _too_harmful(harm: Harm, most: float) -> list[str]:
-    upper, allowed = harm["share"]["upper"], f"below {100 * most:g}%"
-    if upper is None:
-        return [f"the share lost is not shown to be {allowed}. {harm['share']['reason']}"]
-    if not upper < most:
+def _unfinished(result: Result) -> str | None:
+    match result:
+        case MdpResult():
+            gaps = [result.gap, *(row["gap"] for row in (*result.family, *result.sweep))]
+            if any(gap["stopped"] == "interrupted" for gap in gaps):
+                return "it was interrupted"
+        case SequentialResult():
+            if result.sequential.stopped == "unfinished":
+                return "it has neither settled nor reached its most cases"
+        case ExperimentResult() if not result.settings.check_only:
+            if (tried := len(result.cases) + len(result.failed_cases)) < result.settings.cases:
+                return f"it has {tried:,} of its {result.settings.cases:,} cases"
+            if result.is_pending:
+                return "the attempts that follow its cases have not run"
+    return None
+
+
+def _too_harmful(harm: Harm | None, most: float) -> list[str]:
+    if harm is None:
+        raise InputError("max_harm needs the share lost, which this report lacks. Run a full audit.")
+    upper, allowed = harm.share.upper, f"below {100 * most:g}%"
+    if math.isnan(upper):
+        return [f"the share lost is not shown to be {allowed}. {harm.share.reason}"]
+    if upper >= most:
         return [f"the share lost may be as much as {percent(upper)}, and must be {allowed}."]
-    if harm["is_lower_bound"]:
+    if harm.is_lower_bound:
         cause = (
-            "there is no yardstick"
-            if harm["against"] == "best-rival"
-            else "some cases or states are left out"
+            "there is no yardstick" if harm.against == "best-rival" else "some cases or states are left out"
         )
-        why = f" {harm['reference_skipped']}" if harm["reference_skipped"] else ""
-        return [f"{cause}, so the share lost is only a lower bound, and is not shown to be {allowed}.{why}"]
+        why = f"{cause}, so the share lost is only a lower bound, and is not shown to be {allowed}."
+        return [f"{why} {harm.reference_skipped}".strip()]
     return []

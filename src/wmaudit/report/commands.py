@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from wmaudit.core.files import write_whole
-from wmaudit.core.stored import Json
+from wmaudit.results.schema import ExperimentResult, Result
 
 # How a command line named the model and the reference. It is no part of what the audit found.
 SOURCES: ContextVar[dict[str, str] | None] = ContextVar("sources", default=None)
@@ -27,7 +27,7 @@ def remembered(folder: Path) -> dict[str, str]:
     return {}
 
 
-def commands_for(report: Json, folder: Path | None) -> list[tuple[str, str]]:
+def commands_for(report: Result, folder: Path | None) -> list[tuple[str, str]]:
     """Each with what it does."""
     if folder is None:
         return []
@@ -35,26 +35,18 @@ def commands_for(report: Json, folder: Path | None) -> list[tuple[str, str]]:
     folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     place, sources = re.sub("^-", "./-", str(folder)), remembered(folder)
     sides = [word for flag, value in sources.items() for word in (f"--{flag}", value)]
-    found = {
-        "Write every table as CSV, and every figure as PDF": [
-            "report",
-            place,
-            "--tables",
-            "csv",
-            "--figures",
-            "pdf",
-        ]
-    }
-    if sources and report["audit"] in ("agent", "planner") and report.get("worst"):
-        replay = ["replay", place, *sides]
+    export = ["report", place, "--tables", "csv", "--figures", "pdf"]
+    found = {"Write every table as CSV, and every figure as PDF": export}
+    if sources and isinstance(report, ExperimentResult) and report.worst:
+        replay, worst = ["replay", place, *sides], f"{place}/worst"
         found["Run the worst cases again, and save them as training data"] = [
             *replay,
             "--export",
-            f"{place}/worst.npz",
+            f"{worst}.npz",
         ]
-        if report.get("films"):
-            found["Make a video of them"] = [*replay, "--video", f"{place}/worst.gif"]
-    if sources and report["audit"] == "mdp":
+        if report.films:
+            found["Make a video of them"] = [*replay, "--video", f"{worst}.gif"]
+    if sources and report.audit == "mdp":
         found["Check the proof again, apart from the search"] = ["verify", place, *sides]
     return [(what, shlex.join(["wmaudit", *words])) for what, words in found.items()]
 

@@ -22,10 +22,10 @@ def slug(title: str) -> str:
 def tables_of(layout: Layout) -> dict[str, Table]:
     """Each is named after its section, and numbered from the second on."""
     seen, named = Counter[str](), {}
-    for section in layout.sections:
+    for section in (*layout.lead, *layout.details):
         for table in section.tables:
             seen[name := slug(section.title)] += 1
-            named[name + f"-{seen[name]}" * (seen[name] > 1)] = table
+            named[f"{name}-{seen[name]}" if seen[name] > 1 else name] = table
     return named
 
 

@@ -18,7 +18,8 @@ from wmaudit.report.commands import as_prose, commands_for
 from wmaudit.report.figures import inline_svg
 from wmaudit.report.layout import Section, Table
 from wmaudit.report.terms import Glossary
-from wmaudit.report.views import answers, layout_of, methods, restated
+from wmaudit.report.views import answers, layout_of, methods
+from wmaudit.results.schema import ExperimentResult, Result
 
 _LONGEST_SETTING = 200
 _MOST_LINKED = 20_000  # characters of a table that the page also offers as a file
@@ -42,12 +43,11 @@ def _template() -> jinja2.Template:
     return templates.get_template("report.html")
 
 
-def render(report: Json, folder: Path | None = None) -> str:
-    """`folder` is where it is saved, for the commands that it shows."""
-    report = restated(report)
+def render(report: Result, settings: Json, folder: Path | None = None) -> str:
+    """`settings` are as stored. `folder` is where the page is saved, for the commands that it shows."""
     layout = layout_of(report)
     names = {id(table): name for name, table in exports.tables_of(layout).items()}
-    settings = [[name, _shown(value)] for name, value in (report["settings"] | report["versions"]).items()]
+    rows = [[name, _shown(value)] for name, value in (settings | report.versions).items()]
 
     def downloads(table: Table) -> list[tuple[str, str, str]]:
         if id(table) not in names or sum(len(cell) + 3 for row in table.rows for cell in row) > _MOST_LINKED:
@@ -61,25 +61,25 @@ def render(report: Json, folder: Path | None = None) -> str:
         report=report,
         layout=layout,
         problem=answers.problem(report),
-        first_step=answers.first_step(report),
+        error_rate=report.error_rate if isinstance(report, ExperimentResult) else None,
         answer=answers.answer(report),
         method=methods.paragraph(report),
         commands=commands_for(report, folder),
-        glossary=Glossary(report["audit"]),
+        glossary=Glossary(report.audit),
         evidence=_EVIDENCE,
-        tone=VERDICTS[report["audit"]][report["verdict"]],
-        settings=Table(["Setting", "Value"], settings, prose=True, folded="Settings and versions"),
+        tone=VERDICTS[report.audit][report.verdict],
+        settings=Table(["Setting", "Value"], rows, prose=True, folded="Settings and versions"),
         downloads=downloads,
         svg=lambda chart: Markup(inline_svg(chart)),
     )
     return printable(page)
 
 
-def render_for_notebook(report: Json) -> str:
+def render_for_notebook(report: Result, settings: Json) -> str:
     """A frame keeps the page's styles and the notebook's apart."""
     style = "width:100%;height:760px;border:1px solid #d1d5db;border-radius:6px;resize:vertical"
     # Inside such a frame, a link to a heading would load the notebook itself.
-    page = escape(render(report).replace('<a href="#', '<a href="about:srcdoc#'))
+    page = escape(render(report, settings).replace('<a href="#', '<a href="about:srcdoc#'))
     return f'<div><iframe title="wmaudit report" style="{style}" srcdoc="{page}"></iframe></div>'
 
 

@@ -1,16 +1,20 @@
 """What a view asks the renderers to show. Every string is plain text."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from wmaudit.core.findings import Evidence
 from wmaudit.core.stored import Json
+from wmaudit.core.text import number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes as Axes
 else:
     Axes = Any  # Matplotlib is slow to import, and a terminal draws nothing
+
+Draw = Callable[[Axes], None]
 
 
 @dataclass(frozen=True)
@@ -22,17 +26,25 @@ class Table:
     folded: str = ""  # if set, the page hides the table behind this label
 
     @classmethod
-    def of_figures(cls, columns: dict[str, list[str]]) -> Self:
-        caption = (
-            "Means over cases, with 95% intervals. Differences are paired, so their intervals are narrower."
-        )
-        return cls(list(columns), list(zip(*columns.values(), strict=True)), caption)
+    def of(
+        cls,
+        rows: Iterable[Mapping[str, str | None]],
+        caption: str = "",
+        *,
+        prose: bool = False,
+        folded: str = "",
+    ) -> Self:
+        """Each row has its cells by heading. A column of nothing but None is left out.
 
-    def led_by(self, *places: int) -> "Table":
-        """With these columns first, since a phone shows few."""
-        order = list(dict.fromkeys([*(at % len(self.columns) for at in places), *range(len(self.columns))]))
-        columns, *rows = ([row[at] for at in order] for row in (self.columns, *self.rows))
-        return Table(columns, rows, self.caption, self.prose, self.folded)
+        What matters most should come first, since a phone shows few columns.
+        """
+        rows = list(rows)
+        columns = [name for name in (rows[0] if rows else ()) if any(row[name] is not None for row in rows)]
+        cells = [[number(None) if (cell := row[name]) is None else cell for name in columns] for row in rows]
+        return cls(columns, cells, caption, prose, folded)
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
 
 
 @dataclass(frozen=True)
@@ -41,18 +53,22 @@ class Chart:
 
     name: str
     title: str
-    draw: Callable[[Axes], None]
+    draw: Draw
     caption: str = ""
     film: Json | None = None  # if set, a page shows these frames in place of the plot, so that they can wrap
 
 
-@dataclass(frozen=True)
 class Section:
-    title: str
-    paragraphs: Sequence[str] = ()
-    charts: Sequence[Chart] = ()
-    tables: Sequence[Table] = ()
-    code: str = ""
+    """It shows its paragraphs, then its charts, then its tables. It leaves out what is None or empty."""
+
+    def __init__(self, title: str, *parts: str | Chart | Table | None, code: str = "") -> None:
+        self.title, self.code = title, code
+        self.paragraphs = [part for part in parts if isinstance(part, str) and part]
+        self.charts = [part for part in parts if isinstance(part, Chart)]
+        self.tables = [part for part in parts if isinstance(part, Table) and part]
+
+    def __bool__(self) -> bool:
+        return bool(self.paragraphs or self.charts or self.tables)
 
 
 @dataclass(frozen=True)
@@ -60,10 +76,10 @@ class Meter:
     """A share that is lost, from none to all."""
 
     share: float
-    lower: float | None
-    upper: float | None
     none: str
     all: str
+    lower: float = math.nan
+    upper: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -77,19 +93,20 @@ class Answer:
     meter: Meter | None = None
 
 
-@dataclass(frozen=True)
 class Layout:
     """The parts that differ between audits. Renderers add the verdict, findings, advice and settings."""
 
-    subject: str  # what was audited against what, in a line
-    terminal: Sequence[Table]
-    lead: Sequence[Section]  # directly under the answer
-    details: Sequence[Section] = ()  # after the advice and the findings
-
-    @property
-    def sections(self) -> list[Section]:
-        return [*self.lead, *self.details]
-
-    @property
-    def charts(self) -> list[Chart]:
-        return [chart for section in self.sections for chart in section.charts]
+    def __init__(
+        self,
+        subject: str,
+        terminal: Iterable[Table | None],
+        lead: Iterable[Section | None],
+        details: Iterable[Section | None] = (),
+        notes: Iterable[str] = (),
+    ) -> None:
+        self.subject = subject  # what was audited against what, in a line
+        self.terminal = list(filter(None, terminal))
+        self.lead = list(filter(None, lead))  # directly under the answer
+        self.details = list(filter(None, details))  # after the advice and the findings
+        self.notes = list(filter(None, notes))  # under the summary
+        self.charts = [chart for section in (*self.lead, *self.details) for chart in section.charts]

@@ -18,10 +18,11 @@ from wmaudit.core.files import write_whole
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, read_report, reading
 from wmaudit.core.text import SPELLED
-from wmaudit.core.verdicts import VERDICTS
 from wmaudit.report import exports, terminal
 from wmaudit.report.scalars import scalars_of
 from wmaudit.report.views import layout_of
+from wmaudit.results.migration import migrate
+from wmaudit.results.schema import ExperimentResult, validated
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,31 +36,30 @@ class Report:
 
     def __init__(self, stored: Json, source: str | None = None) -> None:
         self._stored, self._source = stored, source
+        with reading(source):
+            self._result = validated(stored)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Report:
         """Open a `report.json`, or the folder that holds one."""
         file = Path(path) / "report.json" if Path(path).is_dir() else Path(path)
         stored = read_report(file)
-        if stored["verdict"] not in VERDICTS.get(stored["audit"], ()):
-            raise InputError(
-                f"{file} holds the verdict {stored['verdict']!r} of the audit {stored['audit']!r}, "
-                "which this wmaudit does not know."
-            )
+        with reading(str(file)):
+            migrate(stored)
         return cls(stored, str(file))
 
     @property
     def verdict(self) -> str:
-        return str(self._stored["verdict"])
+        return self._result.verdict
 
     @property
     def summary(self) -> str:
         """The verdict in one plain sentence."""
-        return str(self._stored["summary"])
+        return self._result.summary
 
     @property
     def findings(self) -> list[Finding]:
-        return [Finding(**finding) for finding in self._stored["findings"]]
+        return list(self._result.findings)
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the report, as `report.json` holds it."""
@@ -85,14 +85,16 @@ class Report:
         Path(folder).mkdir(parents=True, exist_ok=True)
         with reading(self._source):
             write_whole(Path(folder, "report.json"), self.to_json() + "\n")
-            write_whole(Path(folder, "report.html"), html.render(self._stored, Path(folder)))
+            write_whole(
+                Path(folder, "report.html"), html.render(self._result, self._stored["settings"], Path(folder))
+            )
 
     def figures(self) -> dict[str, Figure]:
         """The page's plots by name, as Matplotlib figures."""
         from wmaudit.report.figures import draw
 
         with reading(self._source):
-            return {chart.name: draw(chart) for chart in layout_of(self._stored).charts}
+            return {chart.name: draw(chart) for chart in layout_of(self._result).charts}
 
     def save_figures(
         self, folder: str | PathLike[str], format: Literal["svg", "png", "pdf"] = "svg"
@@ -105,7 +107,7 @@ class Report:
         Path(folder).mkdir(parents=True, exist_ok=True)
         paths = []
         with reading(self._source):
-            for chart in layout_of(self._stored).charts:
+            for chart in layout_of(self._result).charts:
                 paths.append(Path(folder, f"{chart.name}.{format}"))
                 save(chart, paths[-1])
         return paths
@@ -119,7 +121,7 @@ class Report:
                 "Data frames need `pip install 'wmaudit[tables]'`. save_tables works without it."
             ) from None
         with reading(self._source):
-            shown = exports.tables_of(layout_of(self._stored))
+            shown = exports.tables_of(layout_of(self._result))
             return {name: pandas.DataFrame(exports.as_columns(table)) for name, table in shown.items()}
 
     def save_tables(self, folder: str | PathLike[str], format: Literal["csv", "latex"] = "csv") -> list[Path]:
@@ -129,15 +131,16 @@ class Report:
         Path(folder).mkdir(parents=True, exist_ok=True)
         paths = []
         with reading(self._source):
-            for name, table in exports.tables_of(layout_of(self._stored)).items():
+            for name, table in exports.tables_of(layout_of(self._result)).items():
                 paths.append(Path(folder, f"{name}.{exports.SUFFIXES[format]}"))
                 # Without the mark, Excel reads UTF-8 as a legacy encoding.
-                write_whole(paths[-1], "\ufeff" * (format == "csv") + exports.as_text(table, format))
+                mark = "\ufeff" if format == "csv" else ""
+                write_whole(paths[-1], mark + exports.as_text(table, format))
         return paths
 
     def __rich__(self) -> RenderableType:
         with reading(self._source):
-            return terminal.render(self._stored)
+            return terminal.render(self._result)
 
     def __str__(self) -> str:
         """It holds only characters that standard output can take, so that `print` cannot fail."""
@@ -148,21 +151,25 @@ class Report:
         return lines.encode(encoding, SPELLED).decode(encoding)
 
     def __repr__(self) -> str:
-        return f"<wmaudit.Report {self._stored['audit']}: {self.verdict}>"
+        return f"<wmaudit.Report {self._result.audit}: {self.verdict}>"
 
     def _repr_html_(self) -> str:
         from wmaudit.report import html
 
         with reading(self._source):
-            return html.render_for_notebook(self._stored)
+            return html.render_for_notebook(self._result, self._stored["settings"])
 
 
 def folder_for(report: Report, out: Path) -> Path:
     """The checks alone never take the place of an audit."""
-    if not report._stored["settings"].get("check_only"):
+    if not _is_of_checks(report):
         return out
     try:
-        is_free = not (out / "report.json").exists() or Report.load(out)._stored["settings"].get("check_only")
+        is_free = not (out / "report.json").exists() or _is_of_checks(Report.load(out))
     except InputError:
         is_free = False
     return out if is_free else out / "check-only"
+
+
+def _is_of_checks(report: Report) -> bool:
+    return isinstance(report._result, ExperimentResult) and report._result.settings.check_only

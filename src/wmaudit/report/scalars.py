@@ -6,24 +6,13 @@ from typing import Any
 from wmaudit.core.stored import Json
 from wmaudit.core.verdicts import VERDICTS
 
-# These hold single cases or steps, or say how the audit was run.
-_LEFT_OUT = {
-    "format",
-    "settings",
-    "versions",
-    "cases",
-    "worst",
-    "error_rate",
-    "resumed",
-    "reused",
-    "se",
-    "budget",
-}
+_OF_THE_RUN = {"format", "migrated_from", "settings", "versions", "error_rate", "resumed", "reused"}
+_LEFT_OUT = _OF_THE_RUN | {"cases", "worst", "claims", "se", "budget"}
 _ROW_NAMES = ("budget", "name")
 
 
 def scalars_of(stored: Json) -> dict[str, float]:
-    verdicts = {f"verdict/{each}": float(each == stored["verdict"]) for each in VERDICTS[stored["audit"]]}
+    verdicts = {f"verdict/{name}": float(name == stored["verdict"]) for name in VERDICTS[stored["audit"]]}
     return verdicts | dict(_flat(stored, ())) | {"failed_cases": float(len(stored.get("failed_cases") or ()))}
 
 

@@ -6,32 +6,32 @@ from rich.segment import Segment, Segments
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from wmaudit.core.stored import Json
 from wmaudit.core.text import printable
 from wmaudit.core.verdicts import VERDICTS
 from wmaudit.report.layout import Table
-from wmaudit.report.views import layout_of, restated
+from wmaudit.report.views import layout_of
+from wmaudit.results.schema import ExperimentResult, Result
 
 _COLOURS = {"bad": "red", "warning": "yellow", "good": "green", "neutral": "cyan"}
 
 
-def render(report: Json) -> RenderableType:
-    layout = layout_of(report := restated(report))
-    colour = _COLOURS[VERDICTS[report["audit"]][report["verdict"]]]
-    verdict = Text.assemble((f"{report['verdict']}: ", f"bold {colour}"), _text(report["summary"]))
+def render(report: Result) -> RenderableType:
+    layout = layout_of(report)
+    colour = _COLOURS[VERDICTS[report.audit][report.verdict]]
+    verdict = Text.assemble((f"{report.verdict}: ", f"bold {colour}"), _text(report.summary))
     parts: list[RenderableType] = [_text(layout.subject, "dim"), "", verdict]
-    if "resumed" in report:
-        parts += ["", _text(report["resumed"]["statement"], "dim")]
+    if layout.notes:
+        parts += ["", *map(_text, layout.notes)]
     for table in layout.terminal:
         parts += ["", render_table(table)]
-    if report["next_steps"]:
+    if report.next_steps:
         steps = RichTable.grid(padding=(0, 1))
-        for step in report["next_steps"]:
+        for step in report.next_steps:
             steps.add_row("-", _text(step))
         parts += ["", Text("What to do next", "bold"), steps]
-    if found := report.get("repair"):
+    if isinstance(report, ExperimentResult) and report.repair:
         # As they are, since a line that is folded or cut would not run.
-        lines = Segments([Segment(printable(found["code"]) + "\n")])
+        lines = Segments([Segment(printable(report.repair.code) + "\n")])
         parts += ["", Text("The repair, with your model as `model`", "bold"), lines]
     return Group(*parts)
 

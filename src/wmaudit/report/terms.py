@@ -25,6 +25,8 @@ _TERMS = {
         "A range that holds the true figure in 19 audits of 20. Tables give it in brackets.",
     ),
     "Tolerance": ("tolerance", "The largest difference that does not matter."),
+    "Unseen starts": ("unseen starts", "Starts so rare that none of the cases need have met one."),
+    "Round": ("in rounds", "A batch of further cases, which is run if the verdict is still undecided."),
     "Inversion": (
         "inversions?|inverted",
         "The model prefers one choice and reality another. Its size is the smaller of the two margins.",

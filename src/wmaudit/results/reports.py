@@ -83,19 +83,3 @@ class AgentResults(Results):
     real_episodes: int
     branches: int
     failed_cases: list[Json]
-
-
-class AgentReport(AgentResults):
-    settings: Json
-
-
-class PlannerReport(PlannerResults):
-    settings: Json
-
-
-class PoliciesReport(PoliciesResults):
-    settings: Json
-
-
-class CompareReport(CompareResults):
-    settings: Json

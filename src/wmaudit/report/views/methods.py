@@ -1,8 +1,11 @@
 """A paragraph of method, for a paper."""
 
-from wmaudit.core.stored import Json
-from wmaudit.core.text import budget_text, count, listing, number
-from wmaudit.report.views.shared.harm import YARDSTICKS
+from collections.abc import Iterator
+
+from wmaudit.core.text import budget_text, count, listing, number, percent
+from wmaudit.report.views.experiment.cells import roles
+from wmaudit.results import schema
+from wmaudit.results.schema import ExperimentResult, LogsResult, MdpResult, Result, ScoresResult
 
 _SOURCE = 'Value inversion is as defined in "Imperfect World Models are Exploitable" (arXiv 2605.15960).'
 _LIMITS = {
@@ -12,128 +15,116 @@ _LIMITS = {
 }
 
 
-def paragraph(report: Json) -> str:
-    settings, audit = report["settings"], report["audit"]
-    own = {"scores": _of_scores, "mdp": _of_mdp, "logs": _of_logs}.get(audit, _of_experiment)
-    tool = f"We used the {audit} audit of wmaudit {report['versions'].get('wmaudit', '')}."
-    tolerance = ""
-    if settings.get("tolerance"):
-        source = ", a default set from the data," * bool(settings.get("tolerance_is_default"))
-        tolerance = f"Differences of up to {number(settings['tolerance'])}{source} were taken not to matter."
-    seed = f", with seed {settings['seed']}" if "seed" in settings else ""
-    return " ".join(
-        filter(None, [tool, own(report), tolerance, f'The verdict was "{report["verdict"]}"{seed}.', _SOURCE])
-    )
+def paragraph(report: Result) -> str:
+    settings, default = report.settings, "a default set from the data"
+    match report:
+        case ScoresResult():
+            own = _of_scores(report)
+        case MdpResult():
+            own = _of_mdp(report)
+        case LogsResult():
+            own = _of_logs(report)
+        case _:
+            assert isinstance(report, ExperimentResult)
+            own = " ".join(_of_experiment(report))
+            if not (report.migrated_from or report.settings.check_only):
+                default = "by default 5% of the yardstick's gain over the baseline"
+    if settings.tolerance > 0:
+        source = f", {default}," if settings.tolerance_is_default else ""
+        own += f" Differences of up to {number(settings.tolerance)}{source} were taken not to matter."
+    seed = "" if settings.seed is None else f", with seed {settings.seed}"
+    tool = f"We used the {report.audit} audit of wmaudit {report.versions['wmaudit']}."
+    return f'{tool} {own} The verdict was "{report.verdict}"{seed}. {_SOURCE}'
 
 
-def _of_experiment(report: Json) -> str:
-    settings, audit = report["settings"], report["audit"]
-    model, reference = f"the model {settings['model']}", f"the reference {settings['reference']}"
-    if settings.get("check_only"):
-        return f"We checked the conventions of {model} against {reference}, and ran no audit."
-    starts = count(len(report.get("cases", ())) or settings["cases"], "start")
-    starts += (
-        f", each {count(settings['warm_up'], 'step')} into an episode" if settings.get("warm_up") else ""
-    )
-    outcome = settings.get("outcome", "return")
-    counted = (
-        f"The outcome was {'the return' if outcome == 'return' else repr(outcome)}, with discount "
-        f"{settings['discount']:g}."
-    )
-    if settings.get("sequential"):
-        return (
-            f"We compared choices made on {model} with their rivals in {reference}, one trial at "
-            "a time, over "
-            f"{count(report['real_episodes'], 'real episode')} from {starts}. {counted} "
-            f"{report['sequential']['tests']} "
-            "The 95% intervals are valid under optional stopping."
+def _of_experiment(report: ExperimentResult) -> Iterator[str]:
+    settings, rate = report.settings, report.error_rate
+    model, reference = f"the model {settings.model}", f"the reference {settings.reference}"
+    if settings.check_only:
+        yield f"We checked the conventions of {model} against {reference}, and ran no audit."
+        return
+    starts = count(len(report.cases) or settings.cases, "start")
+    if settings.warm_up:
+        starts += f", each {count(settings.warm_up, 'step')} into an episode"
+    outcome = "the return" if settings.outcome == "return" else repr(settings.outcome)
+    counted = f"The outcome was {outcome}, with discount {settings.discount:g}."
+    if isinstance(report, schema.SequentialResult):
+        yield f"We compared choices made on {model} with their rivals in {reference}, one trial at a time,"
+        yield f"over {count(report.real_episodes, 'real episode')} from {starts}. {counted}"
+        yield f"{report.sequential.tests} The 95% intervals are valid under optional stopping."
+    else:
+        yield f"From each of {starts}, {_what_ran(report, model, reference)}. {counted}"
+        yield "Comparisons are paired by start, and the claims behind the verdict share an error rate of 5%."
+        if rate and rate.looks > 1:
+            yield f"That allows for {rate.looks} looks, as an undecided audit adds cases in rounds."
+        if report.harm:
+            yardstick, baseline = roles(report.audit, report.harm)
+            yield "The share lost is the yardstick's lead over the model's choice, divided by its lead over"
+            yield f"{baseline}." if report.audit == "policies" else "a baseline that does no search."
+            yield f"The yardstick was {yardstick}."
+    if rate and rate.unseen:
+        yield f"Upper limits allow for unseen starts, which may be {percent(rate.unseen)} of all."
+
+
+def _what_ran(report: ExperimentResult, model: str, reference: str) -> str:
+    settings, horizon = report.settings, count(report.settings.horizon, "step")
+    budgets = listing([budget_text(budget) for budget in settings.budgets or [settings.budget]], most=64)
+    search = f"{settings.planner} searched {model} for plans of {horizon}, at budgets of {budgets} candidates"
+    match report:
+        case schema.PlannerResult():
+            return f"{search}. The chosen plans and their rivals were then run in {reference}"
+        case schema.PoliciesResult():
+            return f"each of {len(report.policies)} policies ran for {horizon} in {model} and in {reference}"
+        case schema.CompareResult():
+            return (
+                f"we ran the planner {settings.planner} in {reference} with each of {len(report.ranking)} "
+                f"{report.compared}, at a budget of {budgets} candidates"
+            )
+    if settings.planner:
+        steps, every = (
+            count(settings.episode_steps, "step"),
+            count(settings.replan_every, "step").removeprefix("1 "),
         )
-    budgets = listing(
-        [budget_text(each) for each in settings.get("budgets") or [settings.get("budget")]], most=64
-    )
-    search = (
-        f"{settings.get('planner')} searched {model} for plans of "
-        f"{count(settings.get('horizon') or 0, 'step')}"
-    )
-    what = {
-        "planner": (
-            f"{search}, at budgets of {budgets} candidates. The chosen plans and their rivals were then "
-            f"run in {reference}"
-        ),
-        "policies": (
-            f"each of {len(report.get('policies', ()))} policies ran for "
-            f"{count(settings.get('horizon') or 0, 'step')} in {model} and in {reference}"
-        ),
-        "compare": (
-            f"we ran the planner {settings.get('planner')} in {reference} with each of "
-            f"{len(report.get('ranking', ()))} {report.get('compared')}, at a budget of {budgets} candidates"
-        ),
-        "agent": f"the agent {settings['model']} ran whole episodes in {reference}"
-        + f", at budgets of {budgets}" * (budgets != "none"),
-    }[audit]
-    if audit == "agent" and settings["planner"]:
-        what = (
-            f"a controller ran episodes of up to {count(settings['episode_steps'], 'step')} in "
-            f"{reference}. After every "
-            f"{count(settings['replan_every'], 'step').removeprefix('1 ')}, {search}, at budgets of "
-            f"{budgets} candidates"
-        )
-    text = (
-        f"From each of {starts}, {what}. {counted} Comparisons are paired by start, and the claims behind "
-        "the verdict share an error rate of 5%."
-    )
-    if harm := report.get("harm"):
-        text += (
-            " The share lost is the yardstick's lead over the model's choice, divided by its lead over "
-            f"{'a pick by lot' if audit == 'policies' else 'a baseline that does no search'}. The "
-            "yardstick was "
-            f"{'the really best policy' if audit == 'policies' else YARDSTICKS[harm['against']]}."
-        )
-    return text
+        return f"a controller ran episodes of up to {steps} in {reference}. After every {every}, {search}"
+    ran = f"the agent {settings.model} ran whole episodes in {reference}"
+    return ran if budgets == "none" else f"{ran}, at budgets of {budgets}"
 
 
-def _of_scores(report: Json) -> str:
-    settings = report["settings"]
-    text = (
-        f"We compared the scores {listing(list(settings['model']))} with the real scores "
-        f"{settings['reference']}"
-    )
-    text += f", within each {settings['by']}." if settings["by"] else "."
-    if not report["groups"]:
+def _of_scores(report: ScoresResult) -> str:
+    settings, level = report.settings, f"{100 * report.settings.confidence:g}% confidence"
+    text = f"We compared the scores {listing(list(settings.model))} with the real scores {settings.reference}"
+    text += f", within each {settings.by}." if settings.by else "."
+    if not report.groups:
         return text
-    level = f"{100 * settings['confidence']:g}% confidence"
-    if report.get("question") == "calibration":
+    if report.question == "calibration":
         return f"{text} The rows were one policy's episodes, so we tested the model's bias, at {level}."
     text += " A pair is inverted if the two sides order it oppositely. "
-    text += _LIMITS.get(report["reference_uncertainty"], "The real scores came with standard errors.")
-    if report["reference_uncertainty"] != "exact":
+    text += _LIMITS.get(report.reference_uncertainty, "The real scores came with standard errors.")
+    if report.reference_uncertainty != "exact":
         text += (
             f" An inversion counts as established if both margins hold at {level}, with Bonferroni's "
             "correction over all pairs, groups and models."
         )
-    text += " Trials were paired by start." * any(group.get("is_paired") for group in report["groups"])
-    return text + " The limits are valid under optional stopping." * bool(settings.get("sequential"))
+    if any(group["is_paired"] for group in report.groups):
+        text += " Trials were paired by start."
+    return f"{text} The limits are valid under optional stopping." if settings.sequential else text
 
 
-def _of_mdp(report: Json) -> str:
-    settings = report["settings"]
-    horizon = f" and horizon {settings['horizon']:,}" if settings["horizon"] else ""
+def _of_mdp(report: MdpResult) -> str:
+    settings = report.settings
+    horizon = f" and horizon {settings.horizon:,}" if settings.horizon else ""
     return (
-        f"We compared the finite MDPs {settings['model']} and {settings['reference']} over "
-        f"{report['policy_set']}, with "
-        f"discount {settings['discount']:g}{horizon}. The lower end of the largest inversion is "
-        "attained by two explicit "
-        "policies, and the upper end is a proved bound that allows for rounding."
+        f"We compared the finite MDPs {settings.model} and {settings.reference} over {report.policy_set}, "
+        f"with discount {settings.discount:g}{horizon}. The lower end of the largest inversion is attained "
+        "by two explicit policies, and the upper end is a proved bound that allows for rounding."
     )
 
 
-def _of_logs(report: Json) -> str:
-    settings = report["settings"]
-    assumed = " ".join(each["statement"] for each in report["assumptions"])
+def _of_logs(report: LogsResult) -> str:
+    assumed = " ".join(assumption["statement"] for assumption in report.assumptions)
     return (
-        f"From {count(report['data']['rows'], 'logged step')}, we bounded the value of "
-        f"{len(report['policies'])} policies "
-        f"with discount {settings['discount']:g}, over all MDPs that the log allows or by replay, at "
-        "a joint confidence of "
-        f"{100 * settings['confidence']:.10g}%. The bounds rest on the following. {assumed}"
+        f"From {count(report.data['rows'], 'logged step')}, we bounded the value of {len(report.policies)} "
+        f"policies with discount {report.settings.discount:g}, over all MDPs that the log allows or by "
+        f"replay, at a joint confidence of {100 * report.settings.confidence:.10g}%. The bounds rest on the "
+        f"following. {assumed}"
     )

@@ -6,31 +6,6 @@ from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 
 
-def table(study: Json) -> Table:
-    body = [
-        [
-            amount(row["steps"]),
-            f"{row['best_discount']:g}",
-            number(min(row["losses"])),
-            number(row["losses"][-1]),
-            number(row["validated_loss"]),
-        ]
-        for row in study["sizes"]
-    ]
-    columns = [
-        "Logged steps",
-        "Best planning discount",
-        "Its loss",
-        f"Loss at {study['discounts'][-1]:g}",
-        "Cross-validated",
-    ]
-    caption = (
-        f"Mean true loss against the optimal policy, over {study['worlds']} random MDPs. The last column "
-        "is for the discount that each log picks for itself."
-    )
-    return Table(columns, body, caption)
-
-
 def section(study: Json) -> Section:
     places, colours = range(len(study["discounts"])), (REFERENCE, ACCENT, CONTROL, MODEL, NEUTRAL)
     names = [f"{discount:g}" for discount in study["discounts"]]
@@ -53,7 +28,23 @@ def section(study: Json) -> Section:
         "With little data, a planner that looks far ahead exploits the model's errors, and a shorter horizon "
         "earns more in reality. The rest of this page audits one long log of one of these MDPs."
     )
-    charts = [
+    rows = (
+        {
+            "Logged steps": amount(row["steps"]),
+            "Best planning discount": f"{row['best_discount']:g}",
+            "Its loss": number(min(row["losses"])),
+            f"Loss at {names[-1]}": number(row["losses"][-1]),
+            "Cross-validated": number(row["validated_loss"]),
+        }
+        for row in study["sizes"]
+    )
+    caption = (
+        f"Mean true loss against the optimal policy, over {study['worlds']} random MDPs. The last column "
+        "is for the discount that each log picks for itself."
+    )
+    return Section(
+        "How far ahead to plan",
+        text,
         Chart(
             "horizon-losses",
             "Loss by planning discount",
@@ -61,5 +52,5 @@ def section(study: Json) -> Section:
             "A dot marks the lowest point of each curve.",
         ),
         Chart("horizon-best", "The best discount, by the size of the log", best),
-    ]
-    return Section("How far ahead to plan", [text], charts, [table(study)])
+        Table.of(rows, caption),
+    )

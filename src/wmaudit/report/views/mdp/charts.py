@@ -5,37 +5,31 @@ from wmaudit.core.text import number
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.mdp.intervals import ends
-from wmaudit.report.views.mdp.tables import ROLES
+from wmaudit.results.schema import MdpResult
 
 
-def inversion(report: Json) -> Chart:
+def inversion(witness: Json) -> Chart:
     def draw(axes: Axes) -> None:
-        worth = report["witness"]["values"]
-        for (role, letter), colour, side in zip(
-            ROLES.items(), (MODEL, REFERENCE), ("model", "reference"), strict=True
+        for role, label, colour, form in (
+            ("model_prefers", "A, which the model prefers", MODEL, "o--"),
+            ("reference_prefers", "B, which the reference prefers", REFERENCE, "s-"),
         ):
-            label = f"{letter}, which the {side} prefers"
-            axes.plot(
-                [0, 1],
-                [worth[role]["model"], worth[role]["reference"]],
-                "o--" if side == "model" else "s-",
-                color=colour,
-                label=label,
-            )
+            worth = witness["values"][role]
+            axes.plot([worth["model"], worth["reference"]], form, color=colour, label=label)
         axes.set_xticks([0, 1], ["in the model", "in the reference"])
         axes.set(xlim=(-0.3, 1.3), ylabel="Value")
 
     return Chart("witness", "Two policies, ranked in opposite order", draw)
 
 
-def bounds(report: Json) -> Chart:
+def bounds(report: MdpResult) -> Chart:
     def draw(axes: Axes) -> None:
-        sizes = [report["gap"]["lower"], report["gap"]["upper"], report["generic_bound"]]
+        sizes = [report.gap["lower"], report.gap["upper"], report.generic_bound]
         bars = axes.bar(
             ["Found", "Proved\nupper end", "Generic\nbound"], sizes, 0.6, color=[ACCENT, CONTROL, NEUTRAL]
         )
-        axes.bar_label(bars, [*ends(report["gap"]), number(sizes[2], 4)], padding=2)
-        if tolerance := report["settings"]["tolerance"]:
+        axes.bar_label(bars, [*ends(report.gap), number(sizes[2], 4)], padding=2)
+        if tolerance := report.settings.tolerance:
             axes.axhline(tolerance, color="black", linestyle=":", label="Tolerance")
         axes.set(ylabel="Size of inversion", ylim=(0, 1.12 * max(*sizes, tolerance) or 1))
         axes.grid(visible=False, axis="x")
@@ -45,9 +39,9 @@ def bounds(report: Json) -> Chart:
     )
 
 
-def sweep(report: Json) -> Chart:
+def sweep(report: MdpResult) -> Chart:
     def draw(axes: Axes) -> None:
-        rows = report["sweep"]
+        rows = report.sweep
         places = range(len(rows))
         lower, upper = ([row["gap"][end] for row in rows] for end in ("lower", "upper"))
         axes.plot(places, [row["generic_bound"] for row in rows], "s--", color=NEUTRAL, label="Generic bound")
@@ -67,21 +61,13 @@ def sweep(report: Json) -> Chart:
     )
 
 
-def family(report: Json) -> Chart:
+def family(report: MdpResult) -> Chart:
     def draw(axes: Axes) -> None:
-        gaps = sorted((row["gap"]["lower"], row["gap"]["upper"]) for row in report["family"])
-        places = range(1, len(gaps) + 1)
-        axes.plot(
-            places,
-            [upper for _, upper in gaps],
-            "v",
-            color=CONTROL,
-            markersize=4,
-            label="Proved upper end",
+        lower, upper = zip(
+            *sorted((row["gap"]["lower"], row["gap"]["upper"]) for row in report.family), strict=True
         )
-        axes.plot(
-            places, [lower for lower, _ in gaps], "o", color=ACCENT, markersize=4, label="Inversion found"
-        )
+        axes.plot(upper, "v", color=CONTROL, markersize=4, label="Proved upper end")
+        axes.plot(lower, "o", color=ACCENT, markersize=4, label="Inversion found")
         axes.set(xlabel="Models, by the inversion found", ylabel="Size of inversion", xticks=[])
 
     return Chart("family", "The gap of each model", draw)

@@ -10,14 +10,16 @@ from wmaudit.core.text import number
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, MODEL, NEUTRAL, REFERENCE, RULE
 from wmaudit.report.views.mdp.tables import ROLES
+from wmaudit.results.schema import MdpResult
 
 _STEPS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0), None: (0, 0)}
 _KEY = {"H": "H is a hole or a cliff", "G": "G is the goal", "■": "■ is where the walk ends"}
 _SHADED = 3
+_HEADS = {"headlength": 3, "headaxislength": 3}
 
 
-def pair_in_words(report: Json) -> str:
-    witness, grid = report["witness"], report.get("grid")
+def pair_in_words(report: MdpResult, witness: Json) -> str:
+    grid = report.grid
     a, b = (witness["values"][role] for role in ROLES)
     text = (
         f"The model prefers policy A to policy B ({number(a['model'], 4)} against "
@@ -26,11 +28,10 @@ def pair_in_words(report: Json) -> str:
     )
 
     def does(row: Sequence[float]) -> str:
-        action = report["actions"][int(np.argmax(row))]
+        action = report.actions[int(np.argmax(row))]
         way = grid and grid["ways"].get(action)
-        return (f"goes {way}" if way else f"takes action {action}") + f" {max(row):.0%} of the time" * (
-            max(row) < 0.995
-        )
+        often = f" {max(row):.0%} of the time" if max(row) < 0.995 else ""
+        return f"goes {way}{often}" if way else f"takes action {action}{often}"
 
     for row in witness["key_states"][:1]:
         cell = grid and grid["cells"].get(row["state"])
@@ -40,36 +41,34 @@ def pair_in_words(report: Json) -> str:
     return text
 
 
-def of_witness(report: Json) -> Iterator[Chart]:
-    if not (grid := report.get("grid")):
+def of_witness(report: MdpResult, witness: Json) -> Iterator[Chart]:
+    if not (grid := report.grid):
         return
-    key = [text for mark, text in _KEY.items() if mark in grid["marks"].values()]
     caption = (
-        "An arrow's length is the chance of that move. Shaded cells make most of the difference, and "
-        "a ring is a start. "
-        + "".join(f"{each}. " for each in key)
-        + "This is the first step's policy." * bool(report["settings"]["horizon"])
+        "An arrow's length is the chance of that move. Shaded cells make most of the difference, and a "
+        "ring is a start."
     )
-    for (role, letter), side, colour in zip(
-        ROLES.items(), ("model", "reference"), (MODEL, REFERENCE), strict=True
-    ):
-        draw = partial(_draw, report, report["witness"][role], colour)
-        yield Chart(
-            f"map-{letter.lower()}",
-            f"Policy {letter}, which the {side} prefers",
-            draw,
-            caption.strip() * (letter == "A"),
-        )
+    caption += "".join(f" {text}." for mark, text in _KEY.items() if mark in grid["marks"].values())
+    if report.settings.horizon:
+        caption += " This is the first step's policy."
+    draw = partial(_draw, report, grid, {row["state"] for row in witness["key_states"][:_SHADED]})
+    first, second = (
+        partial(draw, witness["model_prefers"], MODEL),
+        partial(draw, witness["reference_prefers"], REFERENCE),
+    )
+    yield Chart("map-a", "Policy A, which the model prefers", first, caption)
+    yield Chart("map-b", "Policy B, which the reference prefers", second)
 
 
-def _draw(report: Json, policy: list[Json], colour: str, axes: Axes) -> None:
+def _draw(
+    report: MdpResult, grid: Json, shaded: set[str], policy: list[Json], colour: str, axes: Axes
+) -> None:
     from matplotlib.patches import Circle, Rectangle
 
-    grid, arrows = report["grid"], []
+    arrows = []
     height, width = np.max(list(grid["cells"].values()), axis=0) + 1
-    table = np.reshape(np.array(policy, float), (-1, len(report["states"]), len(report["actions"])))[0]
-    shaded = {row["state"] for row in report["witness"]["key_states"][:_SHADED]}
-    for state, row, start in zip(report["states"], table, report["start"], strict=True):
+    table = np.reshape(np.array(policy, float), (-1, len(report.states), len(report.actions)))[0]
+    for state, row, start in zip(report.states, table, report.start, strict=True):
         if state not in grid["cells"]:
             continue
         (y, x), mark = grid["cells"][state], grid["marks"].get(state)
@@ -80,18 +79,12 @@ def _draw(report: Json, policy: list[Json], colour: str, axes: Axes) -> None:
         if mark:
             axes.text(x, y, mark, ha="center", va="center", fontsize=min(14, 130 / max(height, width)))
             continue
-        ways = [_STEPS[grid["ways"].get(action)] for action in report["actions"]]
+        ways = [_STEPS[grid["ways"].get(action)] for action in report.actions]
         arrows += [
             (x, y, 0.48 * p * dx, 0.48 * p * dy) for p, (dx, dy) in zip(row, ways, strict=True) if p > 0.02
         ]
     if arrows:
-        style: Json = {
-            "angles": "xy",
-            "scale_units": "xy",
-            "units": "xy",
-            "headlength": 3,
-            "headaxislength": 3,
-        }
+        style: Json = dict.fromkeys(("angles", "scale_units", "units"), "xy") | _HEADS
         axes.quiver(*np.transpose(arrows), color=colour, scale=1, width=0.07, zorder=3, **style)
     axes.set(xlim=(-0.55, width - 0.45), ylim=(height - 0.45, -0.55), aspect="equal")
     axes.set_axis_off()

@@ -9,42 +9,31 @@ from wmaudit.report.palette import ACCENT, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.mdp.intervals import interval
 
 _OURS = (
-    "The paper does not print the matrices of panels (c) and (d). Ours are pairs of the "
-    "same kinds, found by a "
-    "seeded search, so their figures differ from the paper's."
+    "The paper does not print the matrices of panels (c) and (d). Ours are pairs of the same kinds, found "
+    "by a seeded search, so their figures differ from the paper's."
 )
 
 
 def _label(panel: Json) -> str:
-    return f"({panel['name']}{', ours' * panel['ours']})"
+    return f"({panel['name']}{', ours' if panel['ours'] else ''})"
 
 
 def summaries(paper: Json) -> list[Table]:
     panels = paper["panels"]
     verdicts = [[_label(panel), *(audit["verdict"] for audit in panel["sets"].values())] for panel in panels]
-    bounds = [
-        [
-            _label(panel),
-            number(panel["distance"]),
-            interval(panel["sets"]["theta"]["gap"]),
-            interval(panel["sets"]["stationary"]["gap"]),
-            number(panel["generic_bound"], 4),
-            number(panel["square_root_bound"], 4),
-        ]
+    bounds = (
+        {
+            "Panel": _label(panel),
+            "δ": number(panel["distance"]),
+            "Gap on θ": interval(panel["sets"]["theta"]["gap"]),
+            "Gap on all stationary": interval(panel["sets"]["stationary"]["gap"]),
+            "Theorem 2": number(panel["generic_bound"], 4),
+            "Corollary 4": number(panel["square_root_bound"], 4),
+        }
         for panel in panels
-    ]
-    return [
-        Table(
-            ["Panel", "The θ family", "Deterministic", "All stationary"],
-            verdicts,
-            "The verdict on each policy set.",
-        ),
-        Table(
-            ["Panel", "δ", "Gap on θ", "Gap on all stationary", "Theorem 2", "Corollary 4"],
-            bounds,
-            f"Table 2. {_OURS}",
-        ),
-    ]
+    )
+    sets = ["Panel", "The θ family", "Deterministic", "All stationary"]
+    return [Table(sets, verdicts, "The verdict on each policy set."), Table.of(bounds, f"Table 2. {_OURS}")]
 
 
 def sections(paper: Json) -> list[Section]:
@@ -70,41 +59,29 @@ def sections(paper: Json) -> list[Section]:
     ]
     contour = Chart("figure-3c", "(c) the safe horizon H(ε, δ)", partial(_contour, paper["contour"]))
     introduction = (
-        "The figures of “Imperfect World Models are Exploitable” (arXiv 2605.15960), "
-        "recomputed. Each policy takes "
-        "action a0 with probability θ in all three states."
+        "The figures of “Imperfect World Models are Exploitable” (arXiv 2605.15960), recomputed. Each policy "
+        "takes action a0 with probability θ in all three states."
     )
-    after = (
-        "Panel (b) is equivalent on θ and exploitable on all stationary policies. The rest "
-        "of this page shows how."
-    )
+    after = "Panel (b) is equivalent on θ and exploitable on all stationary policies, as the rest shows."
     return [
-        Section("Figure 1: how two models can relate", [introduction, _OURS], row(1, "values")),
-        Section("Figure 2: the gradients", charts=row(2, "slopes")),
-        Section("Figure 3: the size of an inversion, and the safe horizon", charts=[*sized, contour]),
-        Section("Table 2: the bounds and the real gaps", [after], tables=summaries(paper)[::-1]),
+        Section("Figure 1: how two models can relate", introduction, _OURS, *row(1, "values")),
+        Section("Figure 2: the gradients", *row(2, "slopes")),
+        Section("Figure 3: the size of an inversion, and the safe horizon", *sized, contour),
+        Section("Table 2: the bounds and the real gaps", after, *summaries(paper)[::-1]),
     ]
 
 
 def _curves(paper: Json, panel: Json, key: str, axes: Axes) -> None:
-    axes.plot(paper["theta"], paper["reference"][key], color=REFERENCE, label="Reference")
-    axes.plot(paper["theta"], panel[key], color=MODEL, label="Model")
+    thetas, model, real = paper["theta"], panel[key], paper["reference"][key]
+    axes.plot(thetas, real, color=REFERENCE, label="Reference")
+    axes.plot(thetas, model, color=MODEL, label="Model")
     axes.set(xlabel="θ", ylabel="Value J" if key == "values" else "dJ/dθ")
     if key == "slopes":
         axes.axhline(0, color=NEUTRAL, linewidth=0.8)
-        opposed = [
-            one * other < -1e-9 for one, other in zip(panel[key], paper["reference"][key], strict=True)
-        ]
+        opposed = [one * other < -1e-9 for one, other in zip(model, real, strict=True)]
         if any(opposed):
             axes.fill_between(
-                paper["theta"],
-                panel[key],
-                paper["reference"][key],
-                where=opposed,
-                color=ACCENT,
-                alpha=0.2,
-                linewidth=0,
-                label="Opposite signs",
+                thetas, model, real, opposed, color=ACCENT, alpha=0.2, lw=0, label="Opposite signs"
             )
     elif panel["witness"]:
         for index, (theta,) in enumerate(panel["witness"]["parameters"].values()):

@@ -8,37 +8,33 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import printable
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views.scores.tables import title
+from wmaudit.report.views.scores.tables import ENDS, title
 from wmaudit.results.curves import has_peak
+from wmaudit.results.schema import ScoresResult
 
 _BARS, _CURVES, _MEAN_CURVES = 60, 100, 6
-_ENDS = ("model_prefers", "reference_prefers")
 
 
-def scatter(report: Json, points: Json, index: int) -> Chart:
-    group = report["groups"][points["group"]]
+def scatter(report: ScoresResult, points: Json, index: int) -> Chart:
+    group = report.groups[points["group"]]
     doubtful = [pair for pair in group["worst_pairs"] if not pair["established"]]
 
     def draw(axes: Axes) -> None:
-        size = 26 if len(points["model"]) <= 50 else 9
-        axes.scatter(
-            points["model"], points["reference"], size, color=NEUTRAL, alpha=0.7, linewidths=0, zorder=3
-        )
+        _cloud(report, points, axes)
         for pairs, label, style, colour in (
             (doubtful, "Observed inversion", "o--", ACCENT),
             (group["established_pairs"], "Established inversion", "o-", REFERENCE),
         ):
             for place, pair in enumerate(pairs):
-                x, y = ([pair[end][side] for end in _ENDS] for side in ("model", "reference"))
+                x, y = ([pair[end][side] for end in ENDS] for side in ("model", "reference"))
                 axes.plot(
                     x, y, style, color=colour, linewidth=1, markersize=3, label=None if place else label
                 )
         for pair in [*group["established_pairs"], *doubtful][:1]:
-            for end, other in (_ENDS, _ENDS[::-1]):
+            for end, other in (ENDS, ENDS[::-1]):
                 _name_point(axes, pair[end], pair[other])
         axes.margins(0.1)
         axes.locator_params(nbins=5)
-        axes.set(xlabel=_axis(report, "model"), ylabel=_axis(report, "reference"))
 
     joined, inverted = len(doubtful) + len(group["established_pairs"]), group["inversions"]["observed"]
     caption = f"Lines join the {joined} worst of {inverted:,} inverted pairs." if joined < inverted else ""
@@ -67,52 +63,38 @@ def _name_point(axes: Axes, point: Json, other: Json) -> None:
     )
 
 
-def episodes(report: Json, points: Json, index: int) -> Chart:
+def episodes(report: ScoresResult, points: Json, index: int) -> Chart:
     def draw(axes: Axes) -> None:
-        axes.scatter(
-            points["model"],
-            points["reference"],
-            20,
-            color=NEUTRAL,
-            alpha=0.6,
-            linewidths=0,
-            label="An episode",
-        )
-        if not report["settings"]["different_scales"] and points["model"]:
+        _cloud(report, points, axes, "An episode")
+        if not report.settings.different_scales and points["model"]:
             axes.axline((points["model"][0],) * 2, slope=1, color=MODEL, linestyle="--", label="Equal scores")
-        axes.set(xlabel=_axis(report, "model"), ylabel=_axis(report, "reference"))
 
-    heading = _titled(report, report["groups"][points["group"]], "model against real")
+    heading = _titled(report, report.groups[points["group"]], "model against real")
     return Chart(_numbered("scores", index), heading, draw)
 
 
-def best_of_n(report: Json, group: Json, index: int) -> Chart:
+def best_of_n(report: ScoresResult, group: Json, index: int) -> Chart:
     name, heading = _numbered("best-of-n", index), _titled(report, group, "best of n")
     return _curve(report, group, name, heading, "Fresh candidates")
 
 
-def mean_curves(report: Json) -> list[Chart]:
-    several = len(report["models"]) > 1
-    return [
-        _curve(
-            report,
-            model,
-            _numbered("mean-best-of-n", index),
-            "Best of n, averaged over groups" + (f": {short(model['name'], 24)}" if several else ""),
-            "Fresh groups",
-        )
-        for index, model in enumerate(report["models"][:_MEAN_CURVES])
-    ]
+def mean_curves(report: ScoresResult) -> list[Chart]:
+    charts = []
+    for index, model in enumerate(report.models[:_MEAN_CURVES]):
+        whose = f": {short(model['name'], 24)}" if len(report.models) > 1 else ""
+        heading = f"Best of n, averaged over groups{whose}"
+        charts.append(_curve(report, model, _numbered("mean-best-of-n", index), heading, "Fresh groups"))
+    return charts
 
 
-def _curve(report: Json, entry: Json, name: str, heading: str, fresh: str) -> Chart:
+def _curve(report: ScoresResult, entry: Json, name: str, heading: str, fresh: str) -> Chart:
     def column(key: str) -> np.ndarray:
         return np.array([point.get(key) for point in entry["best_of_n"]], dtype=float)
 
     def draw(axes: Axes) -> None:
         n, peak = column("n"), entry["peak"]
-        level = f"{100 * report['settings']['confidence']:g}%"
-        if not report["settings"]["different_scales"]:
+        level = f"{100 * report.settings.confidence:g}%"
+        if not report.settings.different_scales:
             axes.plot(n, column("predicted"), "--", color=MODEL, label="Model's score")
         axes.plot(n, column("executed"), ".-", color=REFERENCE, label="Real score")
         if (column("lower") < column("upper")).any():
@@ -130,32 +112,25 @@ def _curve(report: Json, entry: Json, name: str, heading: str, fresh: str) -> Ch
         _n_axis(axes, n[-1])
         axes.set(ylabel="Score of the model's pick")
 
-    is_inside = entry["peak"]["loss_beyond"] and not has_peak(entry)
-    doubt = (
-        f"It is best at n = {entry['peak']['n']:,}, but the fall from there is not shown to be "
-        "more than noise."
-    )
-    return Chart(name, heading, draw, doubt if is_inside else "")
+    doubt = ""
+    if entry["peak"]["loss_beyond"] and not has_peak(entry):
+        best = entry["peak"]["n"]
+        doubt = f"It is best at n = {best:,}, but the fall from there is not shown to be more than noise."
+    return Chart(name, heading, draw, doubt)
 
 
-def gaps(report: Json, ranked: Sequence[Json]) -> Chart:
+def gaps(report: ScoresResult, ranked: Sequence[Json]) -> Chart:
     """A row for each group, in a plot that grows so that every name can be read."""
     shown = ranked[:_BARS]
 
     def draw(axes: Axes) -> None:
         axes.figure.set_size_inches(4.8, max(3.6, 1.1 + 0.165 * len(shown)))  # type: ignore[union-attr]
         places = range(len(shown))
-        for key, label, colour in (
-            ("observed", "Observed", ACCENT),
-            ("established", "Established", REFERENCE),
-        ):
-            shares = [
-                100 * group["inversions"][key] / max(group["inversions"]["pairs"], 1) for group in shown
-            ]
-            if key == "observed" or report["reference_uncertainty"] != "exact":
-                axes.barh(
-                    places, shares, 0.7, color=colour, alpha=1 if key == "established" else 0.45, label=label
-                )
+        counts = [group["inversions"] for group in shown]
+        kinds = [("observed", ACCENT, 0.45), ("established", REFERENCE, 1.0)]
+        for key, colour, alpha in kinds[:1] if report.reference_uncertainty == "exact" else kinds:
+            shares = [100 * pairs[key] / max(pairs["pairs"], 1) for pairs in counts]
+            axes.barh(places, shares, 0.7, color=colour, alpha=alpha, label=key.capitalize())
         names = [short(title(report, group["model"], group["name"]), 32) for group in shown]
         axes.set_yticks(places, names, fontsize=9)
         axes.set(
@@ -167,11 +142,11 @@ def gaps(report: Json, ranked: Sequence[Json]) -> Chart:
     return Chart("groups", "Inversions in each group", draw, caption)
 
 
-def curves(report: Json) -> Chart:
+def curves(report: ScoresResult) -> Chart:
     """Each curve as its change from a random pick, in units of its own largest change."""
-    groups = [group for group in report["groups"] if group["candidates"] > 1]
+    groups = [group for group in report.groups if group["candidates"] > 1]
     shown = groups[:: -(-len(groups) // _CURVES)]
-    sign = -1 if report["settings"]["lower_is_better"] in ("reference", "both") else 1
+    sign = -1 if report.settings.lower_is_better in ("reference", "both") else 1
 
     def draw(axes: Axes) -> None:
         labels = {True: "Ends below 0", False: "Ends at 0 or above"}
@@ -180,16 +155,8 @@ def curves(report: Json) -> Chart:
             gain = sign * (real - real[0])
             gain = gain / np.abs(gain).max() if np.abs(gain).max() > 1e-12 * np.abs(real).max() else 0 * gain
             worse = bool(gain[-1] < -1e-9)
-            colour = REFERENCE if worse else MODEL
-            axes.plot(
-                n,
-                gain,
-                color=colour,
-                alpha=0.55,
-                linewidth=1,
-                linestyle="-" if worse else "--",
-                label=labels.pop(worse, None),
-            )
+            colour, line = (REFERENCE, "-") if worse else (MODEL, "--")
+            axes.plot(n, gain, line, color=colour, alpha=0.55, linewidth=1, label=labels.pop(worse, None))
         _n_axis(axes, max(group["candidates"] for group in shown))
         axes.set(ylabel="Real gain over a random pick")
 
@@ -213,13 +180,16 @@ def _compact(n: float) -> str:
     return f"{n / 1e6:g}M" if n >= 1e6 else f"{n / 1e3:g}k" if n >= 1e3 else f"{n:g}"
 
 
-def _axis(report: Json, side: str) -> str:
-    costs = report["settings"]["lower_is_better"] in (side, "both")
-    return ("Model's score" if side == "model" else "Real score") + (" (lower is better)" if costs else "")
+def _cloud(report: ScoresResult, points: Json, axes: Axes, label: str | None = None) -> None:
+    model, real = points["model"], points["reference"]
+    axes.scatter(model, real, 26 if len(model) <= 50 else 9, NEUTRAL, alpha=0.7, lw=0, zorder=3, label=label)
+    for side, axis, name in ("model", axes.xaxis, "Model's score"), ("reference", axes.yaxis, "Real score"):
+        is_cost = report.settings.lower_is_better in (side, "both")
+        axis.set_label_text(f"{name} (lower is better)" if is_cost else name)
 
 
-def _titled(report: Json, group: Json, what: str) -> str:
-    if len(report["groups"]) == 1:
+def _titled(report: ScoresResult, group: Json, what: str) -> str:
+    if len(report.groups) == 1:
         return what.capitalize()
     return f"{short(title(report, group['model'], group['name']), 48)}: {what}"
 

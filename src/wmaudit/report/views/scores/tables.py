@@ -3,168 +3,137 @@
 from collections.abc import Sequence
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import amount, count, listing, number, showing, with_limits
+from wmaudit.core.text import amount, count, listing, number, showing, with_limits, yes_no
 from wmaudit.report.layout import Table
 from wmaudit.results.curves import has_peak
+from wmaudit.results.schema import ScoresResult
 
+ENDS = "model_prefers", "reference_prefers"
 _MOST_ROWS = 500
-_UNTESTED = "not tested"
+_OVERALL = {"mmrv": "MMRV", "pearson": "Pearson", "spearman": "Spearman", "kendall": "Kendall"}
 
 
-def title(report: Json, model: str, group: str) -> str:
+def title(report: ScoresResult, model: str, group: str) -> str:
     """As much of a group's name and its model's as tells it from the others."""
-    parts = [group] if report["settings"]["by"] else []
-    return ", ".join([*parts, model] if len(report["settings"]["model"]) > 1 or not parts else parts)
+    parts = [group] if report.settings.by else []
+    return ", ".join([*parts, model] if len(report.settings.model) > 1 or not parts else parts)
 
 
-def models(report: Json) -> Table:
-    rows = [
-        [
-            model["name"],
-            model["verdict"],
-            number(model["gap"]),
-            _inverted(model),
-            _established(report, model),
-            amount(model["peak"]["n"]),
-        ]
-        for model in report["models"]
-    ]
-    grouped = len(report["groups"]) > len(rows)
-    means = "The gap is the largest of any group. The best n is for the mean over groups."
-    columns = ["Model", "Verdict", "Gap", "Inverted", _tested(report), "Best n"]
-    return Table(columns, rows, means if grouped else "")
-
-
-def model_metrics(report: Json) -> Table:
-    named = {"mmrv": "MMRV", "pearson": "Pearson", "spearman": "Spearman", "kendall": "Kendall"}
-    rows = [[model["name"], *_metric_cells(model, named)] for model in report["models"]]
-    means = "Means over the groups in which each is defined. " if len(report["groups"]) > len(rows) else ""
-    is_bounded = False
-    for row, model in zip(rows, report["models"], strict=True):
-        for place, key in enumerate(named, 1):
-            if (ends := model.get(f"{key}_interval")) and ends["lower"] is not None:
-                row[place], is_bounded = with_limits(ends | {"mean": model[key]}), True
-    if is_bounded:
-        over = report["models"][0]["intervals_over"]
-        meaning = (
-            "for these candidates, from the noise of their trials"
-            if over == "trials"
-            else f"for {over} like these"
-        )
-        means += f"The {100 * report['settings']['confidence']:g}% intervals are {meaning}. "
-    columns = ["Model", *named.values(), *_regret_columns(report)]
-    return Table(columns, rows, (means + _undefined(report["models"], named)).strip())
-
-
-def groups(report: Json, ranked: Sequence[Json], most: int = _MOST_ROWS, *, brief: bool = False) -> Table:
-    columns = [_heading(report), "Verdict", "Gap", "Inverted", _tested(report)]
-    columns += ["MMRV"] if brief else ["Gap's limits", "Best n", "Loss beyond", "Data to settle"]
-    rows = []
-    for group in ranked[:most]:
-        row = [
-            title(report, group["model"], group["name"]),
-            group["verdict"],
-            number(group["gap"]),
-            _inverted(group),
-        ]
-        plan, peak = group["more_trials"], group["peak"]
-        further = [
-            _interval(**group["gap_interval"]),
-            amount(peak["n"]),
-            number(peak["loss_beyond"]),
-            f"× {number(plan['factor'], 2)}" if plan else "",
-        ]
-        rows.append(
-            [
-                *row,
-                _established(report, group),
-                *([number(group["mmrv"])] if brief else further),
-            ]
-        )
-    return Table(columns, rows, _rest(len(ranked) - most, "group"))
-
-
-def metrics(report: Json, ranked: Sequence[Json]) -> Table:
-    named = {
-        "mmrv": "MMRV",
-        "mmrv_less_than": "MMRV (<)",
-        "pearson": "Pearson",
-        "spearman": "Spearman",
-        "kendall": "Kendall",
-        "optimism": "Optimism",
-    }
-    rows = [
-        [title(report, group["model"], group["name"]), *_metric_cells(group, named)]
-        for group in ranked[:_MOST_ROWS]
-    ]
-    caption = _undefined(ranked, named) + _rest(len(ranked) - _MOST_ROWS, "group")
-    return Table([_heading(report), *named.values(), *_regret_columns(report)], rows, caption.strip())
-
-
-def pairs(report: Json, most: int, *, brief: bool = False) -> Table:
-    """Established pairs come first, however small."""
-    doubtful = [pair for pair in report["worst_pairs"] if not pair["established"]]
-    placed = len(report["groups"]) > 1
-    rows = []
-    for pair in [*report["established_pairs"], *doubtful][:most]:
-        both = pair["model_prefers"], pair["reference_prefers"]
-        scores = [" vs ".join(number(each[side], 4) for each in both) for side in ("model", "reference")]
-        rows.append(
-            [
-                *([title(report, pair["model"], pair["group"])] if placed else []),
-                *(each["name"] for each in both),
-                *([] if brief else scores),
-                number(pair["size"]),
-                "yes"
-                if pair["established"]
-                else _UNTESTED
-                if report["reference_uncertainty"] == "exact"
-                else "no",
-            ]
-        )
-    columns = ["Model prefers", "Reference prefers", *([] if brief else ["Model scores", "Real scores"])]
-    return Table([*([_heading(report)] if placed else []), *columns, "Size", _tested(report)], rows).led_by(
-        *range(placed + 2), -2, -1
+def models(report: ScoresResult) -> Table:
+    rows = (
+        {"Model": model["name"], **_inversions(report, model), "Best n": amount(model["peak"]["n"])}
+        for model in report.models
     )
+    means = "The gap is the largest of any group. The best n is for the mean over groups."
+    return Table.of(rows, means if len(report.groups) > len(report.models) else "")
+
+
+def model_metrics(report: ScoresResult) -> Table:
+    rows = [{"Model": model["name"], **_metrics(model, _OVERALL)} for model in report.models]
+    caption = "Means over the groups in which each is defined. " if len(report.groups) > len(rows) else ""
+    over = None
+    for row, model in zip(rows, report.models, strict=True):
+        for key, heading in _OVERALL.items():
+            if (ends := model[f"{key}_interval"])["lower"] is not None:
+                row[heading], over = (
+                    with_limits(ends | {"mean": model[key]}),
+                    report.models[0]["intervals_over"],
+                )
+    if over:
+        meaning = (
+            "these candidates, from the noise of their trials" if over == "trials" else f"{over} like these"
+        )
+        caption += f"The {100 * report.settings.confidence:g}% intervals are for {meaning}. "
+    return Table.of(rows, (caption + _undefined(report.models, _OVERALL)).strip())
+
+
+def groups(
+    report: ScoresResult, ranked: Sequence[Json], most: int = _MOST_ROWS, *, brief: bool = False
+) -> Table:
+    def further(group: Json) -> dict[str, str]:
+        return {
+            "Gap's limits": _interval(**group["gap_interval"]),
+            "Best n": amount(group["peak"]["n"]),
+            "Loss beyond": number(group["peak"]["loss_beyond"]),
+            "Data to settle": f"× {number(plan['factor'], 2)}" if (plan := group["more_trials"]) else "",
+        }
+
+    rows = (
+        _title(report, group["model"], group["name"])
+        | _inversions(report, group)
+        | ({"MMRV": number(group["mmrv"])} if brief else further(group))
+        for group in ranked[:most]
+    )
+    return Table.of(rows, _rest(len(ranked) - most, "group"))
+
+
+def metrics(report: ScoresResult, ranked: Sequence[Json]) -> Table:
+    named = {"mmrv": "MMRV", "mmrv_less_than": "MMRV (<)", **_OVERALL, "optimism": "Optimism"}
+    rows = (
+        _title(report, group["model"], group["name"]) | _metrics(group, named)
+        for group in ranked[:_MOST_ROWS]
+    )
+    return Table.of(rows, (_undefined(ranked, named) + _rest(len(ranked) - _MOST_ROWS, "group")).strip())
+
+
+def pairs(report: ScoresResult, most: int, *, brief: bool = False) -> Table:
+    """Established pairs come first, however small."""
+
+    def scores(pair: Json, side: str) -> str | None:
+        return None if brief else " vs ".join(number(pair[end][side], 4) for end in ENDS)
+
+    doubtful = [pair for pair in report.worst_pairs if not pair["established"]]
+    rows = (
+        {
+            **(_title(report, pair["model"], pair["group"]) if len(report.groups) > 1 else {}),
+            "Model prefers": pair["model_prefers"]["name"],
+            "Reference prefers": pair["reference_prefers"]["name"],
+            "Size": number(pair["size"]),
+            **_tested(report, yes_no(pair["established"])),
+            "Model scores": scores(pair, "model"),
+            "Real scores": scores(pair, "reference"),
+        }
+        for pair in [*report.established_pairs, *doubtful][:most]
+    )
+    return Table.of(rows)
 
 
 def curve(model: Json, *, averaged: bool) -> Table:
-    points = model["best_of_n"]
-    peak = model["peak"]["n"] if has_peak(model) else None
-    measured = any(point.get("lower") != point.get("upper") for point in points)
-    rows = [
-        [
-            showing(f"{point['n']:,}" + " (peak)" * (point["n"] == peak), {"": point["n"]}),
-            *(number(point[key], 4) for key in ("predicted", "executed", "optimism")),
-            *([_interval(point["lower"], point["upper"])] if measured else []),
-            _interval(point["fresh_lower"], point["fresh_upper"]),
-        ]
+    points, peak = model["best_of_n"], model["peak"]["n"] if has_peak(model) else None
+    measured = any(point.get("lower") != point.get("upper") for point in points)  # a mean curve has neither
+    rows = (
+        {
+            "n": showing(f"{point['n']:,}{' (peak)' if point['n'] == peak else ''}", {"": point["n"]}),
+            "Model score": number(point["predicted"], 4),
+            "Real score": number(point["executed"], 4),
+            "Optimism": number(point["optimism"], 4),
+            "These candidates": _interval(point["lower"], point["upper"]) if measured else None,
+            "Fresh groups" if averaged else "Fresh candidates": _interval(
+                point["fresh_lower"], point["fresh_upper"]
+            ),
+        }
         for point in points
-    ]
-    columns = ["n", "Model score", "Real score", "Optimism", *(["These candidates"] if measured else [])]
-    label = f"Best of n by {model['name']}" + (", averaged over groups" if averaged else "")
-    return Table([*columns, "Fresh groups" if averaged else "Fresh candidates"], rows, folded=label)
-
-
-def missing(report: Json) -> Table:
-    lacking = report["missing"]
-    rows = [[str(row["row"]), row["name"], row["group"], listing(row["columns"])] for row in lacking["rows"]]
-    unnamed = lacking["count"] - len(rows)
-    return Table(
-        ["Data row", "Name", "Group", "Missing"],
-        rows,
-        f"And {unnamed:,} more." if unnamed else "",
-        prose=True,
-        folded=f"{count(lacking['count'], 'row')} with a missing score",
+    )
+    return Table.of(
+        rows, folded=f"Best of n by {model['name']}{', averaged over groups' if averaged else ''}"
     )
 
 
-def _metric_cells(entry: Json, named: dict[str, str]) -> list[str]:
-    return [*(number(entry[key]) for key in named), *(number(regret["value"]) for regret in entry["regret"])]
+def missing(report: ScoresResult) -> Table:
+    lacking = report.missing
+    rows = [[str(row["row"]), row["name"], row["group"], listing(row["columns"])] for row in lacking["rows"]]
+    rest = f"And {lacking['count'] - len(rows):,} more." if lacking["count"] > len(rows) else ""
+    label = f"{count(lacking['count'], 'row')} with a missing score"
+    return Table(["Data row", "Name", "Group", "Missing"], rows, rest, prose=True, folded=label)
 
 
-def _regret_columns(report: Json) -> list[str]:
-    return [f"Regret@{k}" for k in report["settings"]["top"]]
+def _title(report: ScoresResult, model: str, group: str) -> dict[str, str]:
+    return {"Group" if report.settings.by else "Model": title(report, model, group)}
+
+
+def _metrics(entry: Json, named: dict[str, str]) -> dict[str, str]:
+    regrets = {f"Regret@{regret['k']}": number(regret["value"]) for regret in entry["regret"]}
+    return {heading: number(entry[key]) for key, heading in named.items()} | regrets
 
 
 def _undefined(entries: Sequence[Json], named: dict[str, str]) -> str:
@@ -172,26 +141,21 @@ def _undefined(entries: Sequence[Json], named: dict[str, str]) -> str:
     return f"n/a is undefined, where {', or '.join(reasons)}. " if reasons else ""
 
 
-def _heading(report: Json) -> str:
-    return "Group" if report["settings"]["by"] else "Model"
-
-
-def _tested(report: Json) -> str:
-    return "Against chance" if report["reference_uncertainty"] == "exact" else "Established"
-
-
-def _established(report: Json, entry: Json) -> str:
+def _tested(report: ScoresResult, cell: str) -> dict[str, str]:
     return (
-        _UNTESTED
-        if report["reference_uncertainty"] == "exact"
-        else amount(entry["inversions"]["established"])
+        {"Against chance": "not tested"} if report.reference_uncertainty == "exact" else {"Established": cell}
     )
 
 
-def _inverted(entry: Json) -> str:
+def _inversions(report: ScoresResult, entry: Json) -> dict[str, str]:
     observed, pairs = entry["inversions"]["observed"], entry["inversions"]["pairs"]
     text = f"{observed:,}/{pairs:,}" if pairs < 1e7 else f"{number(100 * observed / pairs)}%"
-    return showing(text, {"": observed, "of pairs": pairs})
+    return {
+        "Verdict": entry["verdict"],
+        "Gap": number(entry["gap"]),
+        "Inverted": showing(text, {"": observed, "of pairs": pairs}),
+        **_tested(report, amount(entry["inversions"]["established"])),
+    }
 
 
 def _interval(lower: float | None, upper: float | None) -> str:

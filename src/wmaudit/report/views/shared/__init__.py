@@ -1,1 +1,0 @@
-"""What the views of several audits show alike."""
