@@ -8,6 +8,8 @@ import numpy as np
 
 from zoo.world import World
 
+_SEED_OF_START = {}  # Box2D cannot be put into a state, so the simulator plans only from starts that it drew
+
 
 @cache
 def engine(name, mass):
@@ -34,35 +36,55 @@ class Lander(World):
 
     def drawn(self, count, rng):
         seeds = rng.integers(2**31, size=count).tolist()
-        return [(_lander().reset(seed=seed)[0], seed) for seed in seeds]
+        starts = [(_lander("real").reset(seed=seed)[0], seed) for seed in seeds]
+        _SEED_OF_START.update({obs.tobytes(): seed for obs, seed in starts})
+        return starts
 
-    def earned(self, seed, plans, rng):
-        return np.array([sum(row[3] for row in self._flight(seed, plan, rng)) for plan in plans])
+    def real_returns(self, starts, make_act, steps, rng, value=None):
+        return np.array([_total(_flight("real", seed, make_act(), steps, rng)) for _, seed in starts])
 
-    def scorer(self, model):
+    def predicted_returns(self, model, starts, policy, rng):
         if model == self.form:
-            return lambda obs, seed, plans, rng: self.earned(seed, plans, rng)
-        return super().scorer(model)
+            return self.real_returns(starts, lambda: policy, self.steps, rng)
+        return super().predicted_returns(model, starts, policy, rng)
+
+    def scores(self, model, obs, plans, rng, value=None):
+        if model != self.form:
+            return super().scores(model, obs, plans, rng, value)
+        seeds = [_SEED_OF_START[start.tobytes()] for start in obs]
+        return np.array([_total(_planned(seed, plan, rng)) for seed, plan in zip(seeds, plans, strict=True)])
 
     def with_model(self, name):
         return (self, self.form, True) if name == "exact" else (*super().with_model(name)[:2], False)
 
     def transitions(self, episodes, rng):
         plans = self.sampled(rng, episodes, 2 * self.horizon)
-        rows = [row for seed, plan in enumerate(plans) for row in self._flight(seed, plan, rng)]
+        rows = [row for seed, plan in enumerate(plans) for row in _planned(seed, plan, rng)]
         return map(np.array, zip(*rows, strict=True))
 
-    def _flight(self, seed, plan, rng):
-        obs, _ = _lander().reset(seed=seed)
-        _lander().np_random = rng
-        for action in plan:
-            following, reward, ended, *_ = _lander().step(int(action))
-            yield obs, action, following, reward, ended
-            obs = following
-            if ended:
-                break
+
+def _flight(role, seed, act, steps, rng):
+    obs, _ = _lander(role).reset(seed=seed)
+    _lander(role).np_random = rng
+    for _ in range(steps):
+        action = act(obs[None])[0]
+        following, reward, ended, *_ = _lander(role).step(int(action))
+        yield obs, action, following, reward, ended
+        obs = following
+        if ended:
+            break
+
+
+def _planned(seed, plan, rng):
+    actions = iter(plan[:, None])
+    return _flight("imagined", seed, lambda _: next(actions), len(plan), rng)
+
+
+def _total(flight):
+    return sum(row[3] for row in flight)
 
 
 @cache
-def _lander():
+def _lander(role):
+    """One for each role, since plans are tried in the middle of a real flight."""
     return gymnasium.make("LunarLander-v3").unwrapped

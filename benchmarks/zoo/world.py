@@ -11,6 +11,7 @@ from verdicts.worlds import counted, ridge
 from wmaudit.core.environments import make_environment
 from wmaudit.simulators import FunctionSimulator
 
+EXACT_MEAN = "exact mean"
 CATASTROPHES = {"catastrophe on 10%": 0.1, "catastrophe on 5%": 0.05}
 _LEARNED = {"learned, much data": 400, "learned, little data": 8}  # episodes
 _CATASTROPHE = -5  # times the usual reward
@@ -35,32 +36,59 @@ class World:
     believed: Callable | None = None  # the best that a model of those can do
     options: dict = field(default_factory=dict)  # of the audit, where they are not the defaults
     starts: int = 1000  # for the true harm
-    is_dear: bool = False  # it gets half as many audits
+    is_dear: bool = False  # so its controller follows one plan to the end
+    rate: float = 0.01  # audits of each model, for each seed that the benchmark is asked for
+    policies: dict | None = None  # name -> act(obs[N, ...]); by default some linear ones
+    values: dict = field(default_factory=dict)  # a model's name -> its value head, value(obs[N, ...])
+    outcome: str = "return"  # or "success": an episode's one reward, of 1, which ends it
+    weak_yardstick: Callable | None = None  # a policy that the agent audits are given
+
+    @property
+    def steps(self):
+        return self.horizon
+
+    @property
+    def replan_every(self):
+        return self.horizon if self.is_dear else self.horizon // 2
 
     @property
     def model_names(self):
         marks = CATASTROPHES if self.start and not self.shown else ()
         return ["exact", *self.planted, "no motion", *_LEARNED, *marks]
 
+    @property
+    def ideal_name(self):
+        return EXACT_MEAN if EXACT_MEAN in self.model_names else "exact"
+
     def reference(self):
         if self.form == "function":
-            step = self.step if self.is_noisy else partial(_noiseless, self.step)
+            step = self.step if self.is_noisy else partial(noiseless, self.step)
             return FunctionSimulator(step, action_space=self.actions, start=self.start)
         return partial(_Environment, self) if self.form == "environment" else self.form
 
     def drawn(self, count, rng):
-        """Starts, each as (observation, whatever `earned` needs)."""
+        """Starts, each as (observation, whatever `real_returns` needs)."""
         if self.start:
             return [(state[: self.shown], state) for state in (self.start(rng) for _ in range(count))]
         with make_environment(self.form) as environment:
             return [(environment.reset(seed=int(seed))[0],) * 2 for seed in rng.integers(2**31, size=count)]
 
-    def earned(self, state, plans, rng):
-        return returns(self.step, state, plans, rng)
+    def real_returns(self, starts, make_act, steps, rng, value=None):
+        """Of one episode from each start. `make_act()` gives an `act(obs[N, ...])` with a fresh memory."""
+        act = make_act()
+        states = np.array([state for _, state in starts])
+        return episode_returns(self.step, states, lambda state: act(self.seen(state)), steps, rng, value)
 
-    def scorer(self, model):
-        """(observation, whatever `earned` needs, plans, rng) -> one draw of each plan's return."""
-        return lambda obs, state, plans, rng: returns(model, obs, plans, rng)
+    def predicted_returns(self, model, starts, policy, rng):
+        return episode_returns(model, np.array([obs for obs, _ in starts]), policy, self.steps, rng)
+
+    def scores(self, model, obs, plans, rng, value=None):
+        """One draw of the model's score for each row of observations and plans."""
+        actions = iter(plans.swapaxes(0, 1))
+        return episode_returns(model, obs, lambda _: next(actions), plans.shape[1], rng, value)
+
+    def seen(self, states):
+        return states[:, : self.shown] if self.shown else states
 
     def with_model(self, name):
         """The world that the model is audited in, the model, and whether that draws."""
@@ -95,12 +123,7 @@ class World:
             if len(state):
                 action = self.sampled(rng, len(state))
                 following, reward, ended = self.step(state, action, rng)
-                seen = (
-                    (state, following)
-                    if state.ndim == 1
-                    else (state[:, : self.shown], following[:, : self.shown])
-                )
-                rows.append((seen[0], action, seen[1], reward, ended))
+                rows.append((self.seen(state), action, self.seen(following), reward, ended))
                 state = following[~ended]
         return map(np.concatenate, zip(*rows, strict=True))
 
@@ -126,21 +149,56 @@ class World:
         return step
 
 
+@dataclass(frozen=True)
+class SmallWorld(World):
+    """Cheap enough for hundreds of audits. It has only the models that it names, and replans at every step.
+
+    Only its rewards may be noisy. Given no generator, `step` returns their expectations, as all its models
+    but "exact" do.
+    """
+
+    starts: int = 20_000
+    rate: float = 1.0
+    episode_steps: int = 6
+
+    @property
+    def steps(self):
+        return self.episode_steps
+
+    @property
+    def replan_every(self):
+        return 1
+
+    @property
+    def model_names(self):
+        means = [EXACT_MEAN] if self.is_noisy else []
+        return list(dict.fromkeys(["exact", *means, *self.planted, *self.values]))
+
+    def with_model(self, name):
+        model = partial(self.believed or self.step, **self.planted.get(name, {}))
+        return self, model, self.is_noisy and name == "exact"
+
+
 def returns(step, state, plans, rng):
-    state = np.repeat(np.asarray(state)[None], len(plans), axis=0)
-    total, running = np.zeros(len(plans)), np.ones(len(plans), bool)
-    for t in range(plans.shape[1]):
-        state, reward, ended = step(state, plans[:, t], rng)
+    """Of each plan, from one state."""
+    states, actions = np.repeat(np.asarray(state)[None], len(plans), axis=0), iter(plans.swapaxes(0, 1))
+    return episode_returns(step, states, lambda _: next(actions), plans.shape[1], rng)
+
+
+def episode_returns(step, states, act, steps, rng, value=None):
+    total, running = np.zeros(len(states)), np.ones(len(states), bool)
+    for _ in range(steps):
+        states, reward, ended = step(states, act(states), rng)
         total += np.where(running, reward, 0.0)
         running &= ~ended
-    return total
+    return total + np.where(running, value(states), 0.0) if value else total
 
 
 def never(state):
     return np.zeros(len(state), bool)
 
 
-def _noiseless(step, state, action):
+def noiseless(step, state, action):
     return step(state, action, None)
 
 
@@ -176,4 +234,5 @@ class _Environment(gymnasium.Env):
 
     def step(self, action):
         self.state, reward, ended = self.world.step(self.state, np.asarray(action)[None], self.np_random)
-        return self.state[0, : self.world.shown], float(reward[0]), bool(ended[0]), False, {}
+        info = {"success": bool(reward[0] > 0)} if self.world.outcome == "success" else {}
+        return self.state[0, : self.world.shown], float(reward[0]), bool(ended[0]), False, info
