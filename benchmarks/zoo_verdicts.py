@@ -28,7 +28,7 @@ def parsed():
     add("--results", type=Path, required=True, help="a JSONL file; take a new one after changing wmaudit")
     add("--audit", choices=AUDITS, action="append", help="just this audit")
     add("--world", choices=[*GROUPS, *WORLDS], action="append", help="just this world, or group of them")
-    add("--seeds", type=int, default=14, help="runs of a small world's wrong model; others get fewer")
+    add("--seeds", type=int, default=13, help="runs of a small world's wrong model; others get fewer")
     add("--seed", type=int, default=1000, help="the first of those")
     add("--processes", type=int, default=os.cpu_count())
     add("--minutes", type=float, help="stop the audits after this long")

@@ -39,7 +39,7 @@ def scheduled(audits, worlds, seeds, first_seed):
 
 
 def _runs_in(audit, world, seeds, first_seed, rng):
-    """Exact models get every other seed: their targets need fewer runs, and each run takes longest."""
+    """Exact models get two seeds in three: their targets need fewer runs, and each run takes longest."""
     models = [name for name in world.model_names if AUDITS[audit].applies(world, name)]
     rng.shuffle(models)
     turns = seeds * world.rate
@@ -47,7 +47,7 @@ def _runs_in(audit, world, seeds, first_seed, rng):
         Run(audit, world.name, model, first_seed + turn)
         for turn in range(math.ceil(turns))
         for model in models
-        if model not in EXACT or turn % 2 == 0
+        if model not in EXACT or turn % 3 < 2
     ]
     return runs[: math.ceil(turns * len(models))]
 

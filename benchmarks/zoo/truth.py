@@ -1,6 +1,6 @@
 """The true share lost, from many starts. It shares no code with wmaudit, but for the CEM planner itself.
 
-Each truth has the `share` and its standard error `se`, both None where there is no gain to lose.
+Each truth has the `share` and its standard error `se`, both None where no gain is established.
 """
 
 from functools import partial
@@ -13,6 +13,7 @@ from zoo.world import CATASTROPHES, EXACT_MEAN
 
 _BATCHES = 8  # of a world's starts; it stops after the first that makes the share precise enough
 _ABSOLUTE_ERROR, _RELATIVE_ERROR = 0.002, 0.01
+_LEAST_GAIN = 3  # standard errors; a ratio to less says nothing
 _ideal_returns = {}  # all the models of a world are measured against the same ones
 
 
@@ -93,7 +94,7 @@ def _reality(world, seed):
 def _share(best, own, baseline):
     loss, gain = best - own, best - baseline
     found = {"best": best.mean(), "earned": own.mean(), "baseline": baseline.mean(), "starts": len(best)}
-    if gain.mean() <= 1e-9:
+    if gain.mean() <= _LEAST_GAIN * gain.std() / np.sqrt(len(gain)):
         return found | {"share": None, "se": None}
     share = loss.mean() / gain.mean()
     return found | {"share": share, "se": np.std(loss - share * gain) / gain.mean() / np.sqrt(len(best))}

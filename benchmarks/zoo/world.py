@@ -37,7 +37,7 @@ class World:
     options: dict = field(default_factory=dict)  # of the audit, where they are not the defaults
     starts: int = 1000  # for the true harm
     is_dear: bool = False  # so its controller follows one plan to the end
-    rate: float = 0.01  # audits of each model, for each seed that the benchmark is asked for
+    rate: float = 0.005  # audits of each model, for each seed that the benchmark is asked for
     policies: dict | None = None  # name -> act(obs[N, ...]); by default some linear ones
     values: dict = field(default_factory=dict)  # a model's name -> its value head, value(obs[N, ...])
     outcome: str = "return"  # or "success": an episode's one reward, of 1, which ends it

@@ -182,7 +182,7 @@ TRIED = (
         {"less slip": {"success": 0.8}, "turned": {"drift": 1}},
         form="FrozenLake-v1",
         is_noisy=True,
-        starts=400,
+        starts=2400,
         is_dear=True,
     ),
     World(
