@@ -77,7 +77,7 @@ def _compare(subject, seed):
     return wmaudit.compare(
         models={"model": _as_given(subject.model), "exact": _as_given(subject.ideal)},
         horizon=world.horizon,
-        replan_every=world.replan_every,
+        replan_every=None if world.is_dear else world.replan_every,
         episode_steps=world.steps,
         budget=subject.agent_budget,
         **_common(world, seed),
@@ -122,23 +122,23 @@ def _as_given(model):
 class Audit:
     run: Callable  # (subject, seed) -> report
     truth: str  # the kind that it is held against
-    takes_yardstick: bool = False
+    is_agent: bool = False
 
     def applies(self, world, model_name):
-        if self.run is _own_agent:
+        if self.is_agent and model_name == "exact":  # an agent cannot plan on Box2D in mid-flight
             return callable(world.with_model(model_name)[1])
         # Policies use no value head, so to them a wrong one would be the exact model again.
         return self.truth != "pick" or model_name == "exact" or model_name not in world.values
 
 
 AUDITS = {
-    "agent": Audit(_agent, "closed loop", takes_yardstick=True),
-    "own-agent": Audit(_own_agent, "closed loop", takes_yardstick=True),
+    "agent": Audit(_agent, "closed loop", is_agent=True),
+    "own-agent": Audit(_own_agent, "closed loop", is_agent=True),
     "planner": Audit(_planner, "open loop"),
     "policies": Audit(_policies, "pick"),
     "compare": Audit(_compare, "closed loop"),
     "scores": Audit(_scores, "pick"),
-    "sequential-agent": Audit(partial(_agent, sequential=True), "closed loop", takes_yardstick=True),
+    "sequential-agent": Audit(partial(_agent, sequential=True), "closed loop", is_agent=True),
     "sequential-planner": Audit(partial(_planner, sequential=True), "open loop"),
     "sequential-policies": Audit(partial(_policies, sequential=True), "pick"),
 }

@@ -279,6 +279,6 @@ SMALL = (
         name="Close lane",
         traits="A yardstick that the agent only just beats",
         planted={"limit 0.75": {"limit": 0.75}},
-        weak_yardstick=lambda obs: np.where(obs[:, 0] < 0.7, 2, 3),
+        weak_yardstick=lambda obs: np.where(obs[:, 0] < 1.0, 2, 3),
     ),
 )

@@ -41,7 +41,7 @@ class Judged:
 
     @property
     def has_weak_yardstick(self):
-        return AUDITS[self.run.audit].takes_yardstick and bool(WORLDS[self.run.world].weak_yardstick)
+        return AUDITS[self.run.audit].is_agent and bool(WORLDS[self.run.world].weak_yardstick)
 
     @property
     def should_be_clean(self):
