@@ -11,6 +11,7 @@ from agent import tracks
 from planning.toys import LABORATORY
 
 import wmaudit
+from wmaudit.mdp.verify import verify_witness
 
 STORED = Path(__file__).parent / "stored"
 FIRST = STORED / "format-1"
@@ -99,6 +100,15 @@ def test_an_unfinished_solve_becomes_bounds(tmp_path):
     report = loaded(document, tmp_path)
     assert report.to_dict()["optimal"]["executed"] is None
     assert "to 40.04 (regret an unknown amount; unfinished)" in str(report)
+
+
+def test_only_a_report_from_before_certificates_may_lack_one(tmp_path):
+    lakes = {"model": "FrozenLake-v1,is_slippery=False", "reference": "FrozenLake-v1"}
+    assert "older than certificates" in verify_witness(FIRST / "mdp.json", **lakes).message
+    document = read("variants/mdp-family.json")
+    del document["certificate"]
+    with pytest.raises(wmaudit.InputError, match=r"edited \(certificate"):
+        loaded(document, tmp_path)
 
 
 def test_a_flip_that_was_never_tested_becomes_observed(tmp_path):

@@ -10,7 +10,7 @@ from compare.pages import HOSTILE, open_page
 from compare.ramps import blind, cliff, compare, rows, world
 
 import wmaudit
-from wmaudit.report.views.experiment.plots import labels_of
+from wmaudit.report.views.plots import labels_of
 
 SOURCE = """
 from compare.ramps import blind, cliff, world

@@ -69,7 +69,7 @@ def tables_of(certificate):
         lambda report, own: own.update(values=own["values"][:40] + "AAAA" + own["values"][44:]),
         lambda report, own: own.update(weight=0.01, belief=1),
         lambda report, own: own.update(bound="slack"),
-        lambda report, own: report.pop("certificate"),
+        lambda report, own: report.update(certificate=None),
     ],
 )
 def test_a_tampered_certificate_fails(certified, tamper):

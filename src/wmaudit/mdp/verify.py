@@ -130,7 +130,7 @@ class _Verifier:
 
     def _checked_upper(self, upper: float) -> tuple[float | None, str]:
         stored, tolerance, method = self._stored, self._settings["tolerance"], self._stored["gap"]["bound"]
-        if stored["certificate"] is None:
+        if stored["certificate"] is None and stored.get("migrated_from"):
             return None, "The upper end is not rechecked: this report is older than certificates."
         certificate, sides = stored["certificate"], with_shared_endings(self._pair).sides
         bounds = Recheck(sides, self._horizon, certificate)

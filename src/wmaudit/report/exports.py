@@ -51,7 +51,7 @@ def as_csv(table: Table) -> str:
         """A spreadsheet would run a text that begins as a formula does."""
         if not isinstance(cell, str):
             return cell
-        return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
+        return f"'{printable(cell)}" if cell.lstrip().startswith(("=", "+", "-", "@")) else printable(cell)
 
     columns, text = as_columns(table), io.StringIO()
     rows = [list(columns), *zip(*columns.values(), strict=True)]
@@ -78,19 +78,15 @@ def as_latex(table: Table) -> str:
             for cell, text in zip(row, cells, strict=True)
         ]
         # After the end of a row, LaTeX would read [ or * as an option.
-        return "{}" * signed[0].startswith(("[", "*")) + " & ".join(signed) + r" \\"
+        return ("{}" if signed[0].startswith(("[", "*")) else "") + " & ".join(signed) + r" \\"
 
     width = len(table.columns)
     kinds = "l" * (width - 1) + r"p{0.55\linewidth}" if table.prose else "l" + "r" * (width - 1)
     body = [r"\toprule", line(table.columns), r"\midrule", *map(line, table.rows), r"\bottomrule"]
-    lines = [rf"\begin{{tabular}}{{{kinds}}}", *body, r"\end{tabular}"]
+    text = "\n".join([rf"\begin{{tabular}}{{{kinds}}}", *body, r"\end{tabular}"])
     if width > _MOST_WIDE:
-        lines = [
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            *lines[:-1],
-            lines[-1] + "}",
-        ]
-    return "\n".join([*[f"% {escaped(table.caption)}"] * bool(table.caption), *lines, ""])
+        text = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%" + f"\n{text}}}"
+    return f"% {escaped(table.caption)}\n{text}\n" if table.caption else f"{text}\n"
 
 
 def as_text(table: Table, format: str) -> str:

@@ -62,16 +62,15 @@ def draw(chart: Chart, *, titled: bool = True) -> Figure:
 def _fonts_for(characters: frozenset[str]) -> list[str]:
     """Installed fonts with those that Matplotlib's own lacks, such as Chinese and Japanese ones."""
     own = font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_charmap()
-    lacking, found = {ord(each) for each in characters if each.isprintable()} - own.keys(), []
+    lacking, found = {ord(sign) for sign in characters if sign.isprintable()} - own.keys(), []
     for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
+        is_usable = font.style == "normal" and "Last Resort" not in font.name and Path(font.fname).is_file()
         if (
             lacking
-            and font.style == "normal"
-            and "Last Resort" not in font.name
-            and Path(font.fname).is_file()
+            and is_usable
+            and (held := lacking & font_manager.get_font(font.fname).get_charmap().keys())
         ):
-            held = lacking & font_manager.get_font(font.fname).get_charmap().keys()
-            found += [font.name] * bool(held)
+            found.append(font.name)
             lacking -= held
     return found
 

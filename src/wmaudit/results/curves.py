@@ -9,7 +9,7 @@ def has_peak(entry: Json) -> bool:
     for ends in ("lower", "upper"), ("fresh_lower", "fresh_upper"):
         (low, high), *later = ([point.get(end) for end in ends] for point in points)
         is_measured = low is not None and high is not None and low < high
-        if is_measured and any(None not in each and (each[1] < low or each[0] > high) for each in later):
+        if is_measured and any(None not in at and (at[1] < low or at[0] > high) for at in later):
             return True
     return False
 

@@ -69,7 +69,9 @@ def _compare(report: Json) -> None:
 
 
 def _mdp(report: Json) -> None:
-    _fill(report, loss=None, certificate=None, value_equivalence=None, grid=None)
+    _fill(report, loss=None, value_equivalence=None, grid=None)
+    if "bounds" not in report["optimal"]:  # any later report that lacks its certificate has been edited
+        _fill(report, certificate=None)
     for row in (report, *report.get("family", ()), *report.get("sweep", ())):
         if "bounds" not in row["optimal"]:
             _bound(row["optimal"])

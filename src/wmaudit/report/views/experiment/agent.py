@@ -8,10 +8,11 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import action_text, amount, budget_text, count, number, percent, with_limits, yes_no
 from wmaudit.report.layout import Chart, Layout, Section, Table
 from wmaudit.report.palette import CONTROL, MODEL, REFERENCE
-from wmaudit.report.views.experiment import cells, plots
+from wmaudit.report.views import plots
+from wmaudit.report.views.experiment import cells
 from wmaudit.report.views.experiment.cells import Units, if_known
 from wmaudit.report.views.experiment.films import films
-from wmaudit.report.views.experiment.plots import Series, by_budget, by_step
+from wmaudit.report.views.plots import Series, by_budget, by_step
 from wmaudit.results.schema import AgentResult
 
 

@@ -8,9 +8,10 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number, with_limits, yes_no
 from wmaudit.report.layout import Axes, Chart, Draw, Layout, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views.experiment import cells, plots
+from wmaudit.report.views import plots
+from wmaudit.report.views.experiment import cells
 from wmaudit.report.views.experiment.cells import Units
-from wmaudit.report.views.experiment.plots import Series, Style
+from wmaudit.report.views.plots import Series, Style
 from wmaudit.results.records import Ranked
 from wmaudit.results.schema import CompareResult
 

@@ -7,9 +7,10 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import amount, count, number, or_more
 from wmaudit.report.layout import Chart, Layout, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views.experiment import cells, plans, plots
+from wmaudit.report.views import plots
+from wmaudit.report.views.experiment import cells, plans
 from wmaudit.report.views.experiment.cells import Units, if_known
-from wmaudit.report.views.experiment.plots import Series, by_budget
+from wmaudit.report.views.plots import Series, by_budget
 from wmaudit.results.records import Figure, PlannerBudget
 from wmaudit.results.schema import ExperimentResult, PlannerResult
 

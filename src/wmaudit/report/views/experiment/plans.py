@@ -9,10 +9,10 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import IN_WORDS, amount, count, number, percent, showing, with_limits
 from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import CONTROL, MODEL, REFERENCE
-from wmaudit.report.views.experiment import plots
+from wmaudit.report.views import plots
 from wmaudit.report.views.experiment.cells import Units
 from wmaudit.report.views.experiment.films import films
-from wmaudit.report.views.experiment.plots import Series, by_step
+from wmaudit.report.views.plots import Series, by_step
 from wmaudit.results.curves import parts_after
 from wmaudit.results.schema import PlannerResult
 

@@ -1,6 +1,5 @@
 """What a policy audit shows."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,14 +7,13 @@ import numpy as np
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number, with_limits, yes_no
 from wmaudit.report.layout import Axes, Chart, Layout, Section, Table
-from wmaudit.report.palette import ACCENT, MODEL, NEUTRAL
-from wmaudit.report.views.experiment import cells, plots
+from wmaudit.report.palette import ACCENT, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views import plots
+from wmaudit.report.views.experiment import cells
 from wmaudit.report.views.experiment.cells import Units, if_known
-from wmaudit.report.views.experiment.plots import Series
+from wmaudit.report.views.plots import Series
 from wmaudit.results.records import Policy
 from wmaudit.results.schema import PoliciesResult
-
-_MOST_TICKS = 12
 
 
 def layout(report: PoliciesResult) -> Layout:
@@ -105,29 +103,17 @@ def _inversions(found: Json) -> Table:
 def _returns(report: PoliciesResult, units: Units) -> Chart:
     policies, parting, ordered = report.policies, report.parting, report.settings.ordered
     names = [policy.name for policy in policies]
+    predicted = [units.figure(policy.predicted) for policy in policies]
+    executed = [units.figure(policy.executed) for policy in policies]
     sides = [
-        Series(
-            "predicted by model", [units.figure(policy.predicted) for policy in policies], plots.PREDICTED
-        ),
-        Series(
-            "executed in reference", [units.figure(policy.executed) for policy in policies], plots.EXECUTED
-        ),
+        Series("predicted by model", predicted, (MODEL, "o--" if ordered else "o")),
+        Series("executed in reference", executed, (REFERENCE, "s-" if ordered else "s")),
     ]
 
     def draw(axes: Axes) -> None:
-        for place, side in enumerate(sides if report.settings.unit else sides[1:]):
-            colour, form = side.style
-            places = np.arange(len(names)) + 0.12 * (place - 0.5)
-            plots.draw_series(axes, side if ordered else side._replace(style=(colour, form[0])), places)
+        plots.by_name("", units.axis, names, sides if report.settings.unit else sides[1:])(axes)
         if parting and parting["established"]:
             axes.axvline(names.index(parting["after"]), color=NEUTRAL, linestyle="-.", label="they part")
-        ticks = range(0, len(names), math.ceil(len(names) / _MOST_TICKS))
-        labels = plots.labels_of(names, 16)[:: ticks.step]
-        if sum(map(len, labels)) + len(labels) > 40:
-            axes.set_xticks(ticks, labels, rotation=40, ha="right", rotation_mode="anchor")
-        else:
-            axes.set_xticks(ticks, labels)
-        axes.set(ylabel=units.axis, xlim=(-0.5, len(names) - 0.5))
         plots.tame(axes, [policy.executed.mean for policy in policies])
 
     caption = "Bars are 95% intervals. They mostly show how starts differ, which cancels between policies."

@@ -7,7 +7,7 @@ from wmaudit.core.text import amount, count, number, with_limits, yes_no
 from wmaudit.report.layout import Chart, Layout, Section, Table
 from wmaudit.report.palette import NEUTRAL, REFERENCE
 from wmaudit.report.views.experiment.cells import Units, harm_table
-from wmaudit.report.views.experiment.plots import Series, by_step
+from wmaudit.report.views.plots import Series, by_step
 from wmaudit.results.records import Figure
 from wmaudit.results.schema import SequentialResult
 
@@ -19,8 +19,8 @@ _STOPPED = {
 _LUCK = "A run tends to stop on a lucky streak, so the mean may overstate the loss. The interval does not."
 _COURSE = {
     "mean": ("Mean lead", (REFERENCE, ".-")),
-    "lower": ("Lower limit", (REFERENCE, "2--")),
-    "upper": ("Upper limit", (NEUTRAL, "1--")),
+    "lower": ("Lower limit", (REFERENCE, "^--")),
+    "upper": ("Upper limit", (NEUTRAL, "v--")),
 }
 
 

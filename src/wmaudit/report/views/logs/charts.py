@@ -4,6 +4,7 @@ from wmaudit.core.stored import Json
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.logs.tables import resting_on
+from wmaudit.report.views.plots import Series, by_name, labels_of
 from wmaudit.results.schema import LogsResult
 
 _MOST_ROWS = 12
@@ -23,8 +24,7 @@ def _bars(axes: Axes, report: LogsResult, key: str) -> list[Json]:
         lower, upper = ([row[end] for row in rows.values()] for end in ("lower", "upper"))
         axes.hlines(list(rows), lower, upper, color=colour, linewidth=6, alpha=0.6, label=label)
         axes.plot(lower + upper, list(rows) * 2, "|", color=colour, markersize=10)
-    names = [policy["name"] if len(policy["name"]) <= 18 else f"{policy['name'][:17]}…" for policy in shown]
-    axes.set_yticks(range(len(shown)), names)
+    axes.set_yticks(range(len(shown)), labels_of([policy["name"] for policy in shown], 18))
     axes.set_ylim(len(shown) - 0.5, -0.5)
     axes.locator_params(axis="x", nbins=5)
     axes.grid(visible=False, axis="y")
@@ -57,18 +57,12 @@ def gains(report: LogsResult) -> Chart:
 
 
 def discounts(report: LogsResult) -> Chart:
-    def draw(axes: Axes) -> None:
-        rows = report.planning_discounts[::-1]
-        tried, scores = ([row[key] for row in rows] for key in ("discount", "validated"))
-        axes.plot(scores, "o-", color=MODEL)
-        chosen = next(policy for policy in report.policies if policy["name"] == "short-horizon")
-        at = tried.index(chosen["setting"]["discount"])
-        axes.plot(at, scores[at], "o", color=CONTROL, markersize=11, label="Chosen")
-        axes.set_xticks(
-            range(len(rows)), [f"{discount:g}" for discount in tried], rotation=45 if len(rows) > 8 else 0
-        )
-        axes.set(xlabel="Planning discount", ylabel="Validated value")
-
+    rows = report.planning_discounts[::-1]
+    tried, scores = ([row[key] for row in rows] for key in ("discount", "validated"))
+    chosen = next(policy for policy in report.policies if policy["name"] == "short-horizon")
+    at = tried.index(chosen["setting"]["discount"])
+    lines = Series(None, scores, (MODEL, ".-")), Series("Chosen", [scores[at]], (CONTROL, "D"), [at])
+    draw = by_name("Planning discount", "Validated value", [f"{discount:g}" for discount in tried], lines)
     judge = "the log" if report.settings.model else "rows that each policy was not planned on"
     caption = f"Estimates, at the task's own discount, from {judge}."
     return Chart("discounts", "Planning with a shorter horizon", draw, caption)

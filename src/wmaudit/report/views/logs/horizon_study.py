@@ -2,28 +2,25 @@
 
 from wmaudit.core.stored import Json
 from wmaudit.core.text import amount, number
-from wmaudit.report.layout import Axes, Chart, Section, Table
+from wmaudit.report.layout import Chart, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views.plots import Series, by_name
 
 
 def section(study: Json) -> Section:
-    places, colours = range(len(study["discounts"])), (REFERENCE, ACCENT, CONTROL, MODEL, NEUTRAL)
-    names = [f"{discount:g}" for discount in study["discounts"]]
-
-    def losses(axes: Axes) -> None:
-        for row, colour in zip(study["sizes"], colours, strict=False):
-            axes.plot(places, row["losses"], color=colour, label=f"{row['steps']:,} steps")
-            axes.plot(study["discounts"].index(row["best_discount"]), min(row["losses"]), "o", color=colour)
-        axes.set_xticks(places, names)
-        axes.set(xlabel="Planning discount", ylabel="True loss", yscale="log")
-        axes.yaxis.set_major_formatter("{x:g}")
-
-    def best(axes: Axes) -> None:
-        axes.plot([row["best_discount"] for row in study["sizes"]], "o-", color=MODEL)
-        axes.axhline(study["discounts"][-1], color="black", linestyle=":", label="The task's own discount")
-        axes.set_xticks(range(len(study["sizes"])), [amount(row["steps"]) for row in study["sizes"]])
-        axes.set(xlabel="Logged steps", ylabel="Best planning discount", ylim=(-0.03, 1.03))
-
+    names, sizes = [f"{discount:g}" for discount in study["discounts"]], study["sizes"]
+    curves = []
+    for row, colour in zip(sizes, (REFERENCE, ACCENT, CONTROL, MODEL, NEUTRAL), strict=False):
+        curves.append(Series(f"{row['steps']:,} steps", row["losses"], (colour, "-")))
+        curves.append(
+            Series(None, min(row["losses"]), (colour, "o"), study["discounts"].index(row["best_discount"]))
+        )
+    losses = by_name("Planning discount", "True loss", names, curves, log=True)
+    chosen = Series(None, [row["best_discount"] for row in sizes], (MODEL, "o-"))
+    own = Series("The task's own discount", study["discounts"][-1], ("black", ":"))
+    best = by_name(
+        "Logged steps", "Best planning discount", [amount(row["steps"]) for row in sizes], [chosen, own]
+    )
     text = (
         "With little data, a planner that looks far ahead exploits the model's errors, and a shorter horizon "
         "earns more in reality. The rest of this page audits one long log of one of these MDPs."
@@ -36,7 +33,7 @@ def section(study: Json) -> Section:
             f"Loss at {names[-1]}": number(row["losses"][-1]),
             "Cross-validated": number(row["validated_loss"]),
         }
-        for row in study["sizes"]
+        for row in sizes
     )
     caption = (
         f"Mean true loss against the optimal policy, over {study['worlds']} random MDPs. The last column "

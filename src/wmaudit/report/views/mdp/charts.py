@@ -3,22 +3,20 @@
 from wmaudit.core.stored import Json
 from wmaudit.core.text import number
 from wmaudit.report.layout import Axes, Chart
-from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.palette import ACCENT, CONTROL, NEUTRAL
 from wmaudit.report.views.mdp.intervals import ends
+from wmaudit.report.views.mdp.tables import ROLES
+from wmaudit.report.views.plots import EXECUTED, PREDICTED, Series, by_name
 from wmaudit.results.schema import MdpResult
 
 
 def inversion(witness: Json) -> Chart:
-    def draw(axes: Axes) -> None:
-        for role, label, colour, form in (
-            ("model_prefers", "A, which the model prefers", MODEL, "o--"),
-            ("reference_prefers", "B, which the reference prefers", REFERENCE, "s-"),
-        ):
-            worth = witness["values"][role]
-            axes.plot([worth["model"], worth["reference"]], form, color=colour, label=label)
-        axes.set_xticks([0, 1], ["in the model", "in the reference"])
-        axes.set(xlim=(-0.3, 1.3), ylabel="Value")
-
+    first, second = ([witness["values"][role][side] for side in ("model", "reference")] for role in ROLES)
+    lines = [
+        Series("Model prefers A", first, PREDICTED),
+        Series("Reference prefers B", second, EXECUTED),
+    ]
+    draw = by_name("", "Value", ["in the model", "in the reference"], lines)
     return Chart("witness", "Two policies, ranked in opposite order", draw)
 
 
@@ -40,25 +38,20 @@ def bounds(report: MdpResult) -> Chart:
 
 
 def sweep(report: MdpResult) -> Chart:
-    def draw(axes: Axes) -> None:
-        rows = report.sweep
-        places = range(len(rows))
-        lower, upper = ([row["gap"][end] for row in rows] for end in ("lower", "upper"))
-        axes.plot(places, [row["generic_bound"] for row in rows], "s--", color=NEUTRAL, label="Generic bound")
-        axes.plot(places, upper, "v-", color=CONTROL, label="Proved upper end")
-        axes.plot(places, lower, "o-", color=ACCENT, label="Inversion found")
-        axes.fill_between(places, lower, upper, color=ACCENT, alpha=0.15, linewidth=0)
-        if min(lower) > 0:
-            axes.set_yscale("log")
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.tick_params(axis="y", which="minor", labelleft=False)
-        shown = places[:: -(-len(rows) // 8)]
-        axes.set_xticks(shown, [f"{rows[place]['discount']:g}" for place in shown])
-        axes.set(xlabel="Discount", ylabel="Size of inversion")
+    lower, upper = ([row["gap"][end] for row in report.sweep] for end in ("lower", "upper"))
+    names = [f"{row['discount']:g}" for row in report.sweep]
+    lines = [
+        Series("Generic bound", [row["generic_bound"] for row in report.sweep], (NEUTRAL, "s--")),
+        Series("Proved upper end", upper, (CONTROL, "v-")),
+        Series("Inversion found", lower, (ACCENT, "o-")),
+    ]
 
-    return Chart(
-        "sweep", "The real gap and the generic guarantee", draw, "The true gap lies in the shaded band."
-    )
+    def draw(axes: Axes) -> None:
+        by_name("Discount", "Size of inversion", names, lines, log=min(lower) > 0)(axes)
+        axes.fill_between(range(len(names)), lower, upper, color=ACCENT, alpha=0.15, linewidth=0)
+
+    caption = "The true gap lies in the shaded band."
+    return Chart("sweep", "The real gap and the generic guarantee", draw, caption)
 
 
 def family(report: MdpResult) -> Chart:

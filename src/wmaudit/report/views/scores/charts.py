@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import printable
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views.plots import short
 from wmaudit.report.views.scores.tables import ENDS, title
 from wmaudit.results.curves import has_peak
 from wmaudit.results.schema import ScoresResult
@@ -197,9 +197,3 @@ def _titled(report: ScoresResult, group: Json, what: str) -> str:
 def _numbered(name: str, index: int) -> str:
     """A user's text never becomes a file name."""
     return f"{name}-{index + 1}" if index else name
-
-
-def short(text: str, most: int) -> str:
-    """Both ends are kept, since names often differ only at one of them."""
-    text = " ".join(printable(text).split())
-    return text if len(text) <= most else f"{text[: most // 3]}…{text[-(most - most // 3 - 1) :]}"

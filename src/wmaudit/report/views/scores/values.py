@@ -6,6 +6,7 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import amount, number, with_limits
 from wmaudit.report.layout import Axes, Chart, Layout, Section, Table
 from wmaudit.report.palette import MODEL, NEUTRAL, REFERENCE
+from wmaudit.report.views.plots import short
 from wmaudit.report.views.scores import charts
 from wmaudit.report.views.scores.tables import title
 from wmaudit.results.schema import ScoresResult
@@ -60,7 +61,7 @@ def chart(report: ScoresResult) -> Chart:
         if not report.settings.different_scales:
             scores = np.array([entry["model"] for _, entry in entries], dtype=float)
             axes.plot(scores, places, "x", color=MODEL, label="Model's score")
-        axes.set_yticks(places, [charts.short(name, 28) for name, _ in entries], fontsize=9)
+        axes.set_yticks(places, [short(name, 28) for name, _ in entries], fontsize=9)
         axes.set(ylim=(len(entries) - 0.4, -0.6), xlabel="Score")
 
     return Chart("estimates", "Real value of each candidate", draw)

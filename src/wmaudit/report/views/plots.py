@@ -1,6 +1,7 @@
-"""The kinds of plot that these audits share: by budget, by step and by row."""
+"""The kinds of plot that the views share: by budget, by step, by name and by row."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ BAND: Any = {"color": NEUTRAL, "alpha": 0.25, "linewidth": 0}
 _WIDE_RANGE = 1000
 _LARGEST = 1e150  # Matplotlib overflows when it pads a range near the largest float
 _MOST_LABELS = 14
+_SLANTED: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 _ACTIONS = EXECUTED_LINE, (CONTROL, "--"), (MODEL, ":"), LEVEL
 
 
@@ -111,6 +113,29 @@ def by_step(
     return draw
 
 
+def by_name(
+    xlabel: str, ylabel: str, names: Sequence[str], series: Iterable[Series], *, log: bool = False
+) -> Draw:
+    """Over evenly spaced places, each with a name. Values may be figures."""
+    lines = list(series)
+
+    def draw(axes: Axes) -> None:
+        for at, line in enumerate(lines):
+            has_limits = isinstance(line.values, list) and isinstance(line.values[0], Figure)
+            draw_series(axes, line, np.arange(len(names)) + 0.12 * (at - 0.5) if has_limits else None)
+        if log:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.tick_params(axis="y", which="minor", labelleft=False)
+        ticks = range(0, len(names), math.ceil(len(names) / _MOST_LABELS))
+        labels = labels_of(names, 16)[:: ticks.step]
+        is_crowded = sum(map(len, labels)) + len(labels) > 40
+        axes.set_xticks(ticks, labels, **(_SLANTED if is_crowded else {}))
+        axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.5, len(names) - 0.5))
+
+    return draw
+
+
 def by_row(
     xlabel: str, names: Sequence[str], rows: Sequence[Series], real: Any = (), tolerance: float | None = None
 ) -> Draw:
@@ -166,14 +191,20 @@ def tame(axes: Axes, real: Any, side: Any = "y") -> None:
 
 def labels_of(names: Sequence[str], most: int) -> list[str]:
     """Each of at most about `most` characters, and all different."""
-    labels = [" ".join(printable(name).split()) for name in names]
+    labels = list(map(short, names))
     if max(map(len, labels)) > most:
         # Checkpoints' names mostly differ in one place, so the words that all begin with go first.
         alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*labels, strict=False))
         shared = len("".join(letters[0] for letters in alike).rstrip("0123456789."))
         if 4 < shared < min(map(len, labels)):
             labels = [f"…{label[shared:]}" for label in labels]
-        labels = [label if len(label) <= most else f"{label[: most - 1]}…" for label in labels]
+        labels = [short(label, most) for label in labels]
     if len(set(labels)) < len(labels):
         return [f"{place}: {label}" for place, label in enumerate(labels, 1)]
     return labels
+
+
+def short(text: str, most: int = sys.maxsize) -> str:
+    """On one line. Both ends are kept, since names often differ only at one of them."""
+    text = " ".join(printable(text).split())
+    return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"
