@@ -200,7 +200,7 @@ def _episode(report: AgentResult, worst: Json, parts_after: int | None) -> Itera
         f"{units.noun} so far", [Series("real rewards", so_far, plots.EXECUTED_LINE)], (), parts_after
     )
     yield Chart("worst-rewards", f"The worst episode's {units.noun}, step by step", draw)
-    states = worst.get("states")  # pictures have none
+    states = worst.get("states")  # absent for pictures and very wide observations
     for place, feature in enumerate(states["features"] if states else (), 1):
         line = Series("real", feature["values"], plots.EXECUTED_LINE, worst["states"]["steps"])
         draw = by_step(feature["name"], [line], (), parts_after)
