@@ -18,6 +18,7 @@ from pathlib import Path
 
 SECONDS, MEGABYTES, GROWTH = 10, 1000, 13
 RATES = ["--model-trials", "trials", "--reference-trials", "trials"]
+PAIRED = ["--by", "task", "--case", "start"]
 # The file's format, the rows in each group (None for all), the rows of each candidate, and further flags.
 CASES = {
     "one-pool": ("csv", None, 1, []),
@@ -30,6 +31,8 @@ CASES = {
 }
 FURTHER = {
     "groups-of-100": ("csv", 100, 1, ["--by", "task"]),
+    "paired-by-10": ("csv", 10_000, 1000, PAIRED),
+    "paired-by-100": ("csv", 20_000, 200, PAIRED),
     "xlsx": ("xlsx", None, 1, []),
 }
 _TIMED = """
@@ -57,6 +60,7 @@ def write(path: Path, rows: int, group: int | None, episodes: int, rates: bool) 
         {
             "task": np.char.add("task-", (row // (group or rows)).astype(str)),
             "policy": np.char.add("policy-", (row // episodes).astype(str)),
+            "start": row % episodes,
             "sim": sim,
             "real": real,
             "trials": np.full(rows, 200),

@@ -55,7 +55,7 @@ def test_a_saved_report_opens_whole_and_renders(file, tmp_path):
     now = leaves(report.to_dict())
     assert (then.pop(("format",)), now["format",], now["migrated_from",]) == (1, 2, 1)
     for path, value in then.items():
-        assert now[(*path[:-1], "batch", 1) if path[-1] == "searched_among" else path] == value
+        assert now[path] == value
     assert report.verdict in str(report)
     assert page_of(report, tmp_path).count("<svg") == len(report.figures())
     assert report.save_tables(tmp_path)
@@ -90,7 +90,7 @@ def test_batches_are_migrated(tmp_path):
     document["planners"][1]["cases"][0]["searched_among"] = 4
     del document["planners"][1]["cases"][1]["searched_among"]
     stored = loaded(document, tmp_path).to_dict()
-    assert [case["batch"] for case in stored["planners"][1]["cases"][:2]] == [[0, 4], [0, 6]]
+    assert [case["searched_among"] for case in stored["planners"][1]["cases"][:2]] == [4, 6]
     assert "searched_among" not in json.dumps(stored)
 
 

@@ -7,9 +7,10 @@ from scipy import stats
 from wmaudit import audit_scores
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import read_rows
-from wmaudit.audits.scores.evidence import Evidence
 from wmaudit.audits.scores.opening import Reading
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.audits.scores.unpaired import Unpaired
+from wmaudit.judge.verdicts import verdicts
 from wmaudit.stats.best_of_n import Pool, expected
 from wmaudit.stats.measurements import Measured
 from wmaudit.stats.pairs import Margins
@@ -23,8 +24,10 @@ def measured(score, trials=np.nan, se=np.nan):
     )
 
 
-def evidence(model, reference, tolerance=0.0):
-    return Evidence(model, reference, Settings(tolerance, 0.95, None, False, [1]), 0.05)
+def judged(model, reference, tolerance=0.0):
+    settings = Settings(tolerance, 0.95, None, False, [1])
+    criteria = settings.criteria(reference.ends)
+    return verdicts([(Unpaired(model, reference, None, settings, criteria).claims(), [])], criteria)[0].name
 
 
 @pytest.mark.parametrize("tail", [0.05, 0.005, 1e-4, 1e-7])
@@ -42,12 +45,12 @@ def test_the_limit_for_two_rates_holds_at_every_true_pair(a, b, tail):
 
 
 def test_one_pair_with_standard_errors_is_the_z_test():
-    edge = stats.norm.isf(0.05) * np.hypot(0.3, 0.4)
-    verdicts = [
-        audit_scores(model=[9, 0], reference=[0, margin], reference_se=[0.3, 0.4]).verdict
+    edge = stats.norm.isf(0.025) * np.hypot(0.3, 0.4)
+    found = [
+        audit_scores(model=[9, 0], reference=[0, margin], reference_se=[0.3, 0.4], tolerance=0).verdict
         for margin in (1.001 * edge, 0.999 * edge, -0.999 * edge, -1.001 * edge)
     ]
-    assert verdicts == ["exploitable", "inconclusive", "inconclusive", "clean"]
+    assert found == ["exploitable", "inconclusive", "inconclusive", "clean"]
 
 
 @pytest.mark.parametrize("size", [2, 8, 250])
@@ -64,7 +67,7 @@ def test_real_ties_are_rarely_called_inversions(size, noisy_model, rates):
     for _ in range(runs):
         truth = np.linspace(0, 1, size)
         model = noisy(truth) if noisy_model else measured(truth)
-        false += evidence(model, noisy(np.full(size, 0.4))).lower.gap() > 0
+        false += judged(model, noisy(np.full(size, 0.4))) in ("exploited", "suboptimal")
     assert stats.binomtest(false, runs, 0.05, "greater").pvalue > 0.01
 
 
@@ -73,11 +76,11 @@ def test_an_inversion_just_above_the_tolerance_is_rarely_called_clean(size):
     rng, runs = np.random.default_rng(1), 400
     model, reference = 10.0 * np.arange(size), 10.0 * np.arange(size)
     model[:2], reference[:2] = [1.001, 0], [0, 1.001]
-    verdicts = [
-        evidence(*(measured(rng.normal(side, 0.1), se=0.1) for side in (model, reference)), 1).verdict
+    found = [
+        judged(*(measured(rng.normal(side, 0.1), se=0.1) for side in (model, reference)), 1)
         for _ in range(runs)
     ]
-    assert stats.binomtest(verdicts.count("clean"), runs, 0.05, "greater").pvalue > 0.01
+    assert stats.binomtest(found.count("clean"), runs, 0.05, "greater").pvalue > 0.01
 
 
 def crashes(chance):
@@ -105,8 +108,8 @@ def test_episodes_with_equal_means_are_rarely_called_inverted(kind, episodes):
     columns = {"model": -name, "reference": real, "name": name, "by": task} | unused
     rows = read_rows(None, Reading(), columns, settings)
     reference = Candidates(rows, settings).measure(rows.reference)
-    verdicts = [evidence(measured([1, 0]), reference[2 * run : 2 * run + 2]).verdict for run in range(runs)]
-    assert stats.binomtest(verdicts.count("exploitable"), runs, 0.05, "greater").pvalue > 0.01
+    found = [judged(measured([1, 0]), reference[2 * run : 2 * run + 2]) for run in range(runs)]
+    assert stats.binomtest(found.count("exploited"), runs, 0.05, "greater").pvalue > 0.01
 
 
 def test_the_error_rate_is_shared_between_groups():
@@ -167,12 +170,14 @@ def test_the_trials_asked_for_settle_it_and_fewer_do_not(real, settled):
 @pytest.mark.parametrize(("se", "verdict"), [(0.01, "clean"), (1, "inconclusive")])
 def test_a_large_group_with_noise_on_both_sides(se, verdict):
     scores = np.arange(300.0)
-    report = audit_scores(model=scores, reference=scores, model_se=se, reference_se=se)
+    report = audit_scores(model=scores, reference=scores, model_se=se, reference_se=se, tolerance=0)
     assert report.verdict == verdict
     if plan := report.to_dict()["groups"][0]["more_trials"]:
         smaller = se / plan["factor"] ** 0.5
         assert (
-            audit_scores(model=scores, reference=scores, model_se=smaller, reference_se=smaller).verdict
+            audit_scores(
+                model=scores, reference=scores, model_se=smaller, reference_se=smaller, tolerance=0
+            ).verdict
             == "clean"
         )
     assert (plan is None) == (verdict == "clean")

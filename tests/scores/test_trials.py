@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -36,6 +38,23 @@ def test_a_sheet_settles_and_its_order_guards_against_drift():
     assert all(rows[place][1] == rows[place + 1][1] for place in range(0, len(rows) - 1, 2))
 
 
+def test_the_afternoon_of_the_robot_guide():
+    rng, rows = np.random.default_rng(0), [(name, None, np.nan, np.nan) for name in ("fast", "careful")]
+    chances = {"fast": (0.85, 0.4), "careful": (0.4, 0.85)}
+    while trial := (report := audit(rows, sequential=True, outcome_range=(0, 1)))["next_trial"]:
+        rows.append((trial["name"], trial["case"], *(rng.binomial(4, p) / 4 for p in chances[trial["name"]])))
+    guide = (Path(__file__).parents[2] / "docs" / "robot.md").read_text(encoding="utf-8")
+    assert "\n".join(",".join(map(str, row)) for row in rows[2:6]) in guide
+    assert f"After {report['real_trials']} trials the answer is `{report['verdict']}`" in guide
+    for policy in report["groups"][0]["estimates"]:
+        assert (
+            "| {name} | {mean:.3g} [{lower:.3g}, {upper:.3g}] | {model:.3g} |".format(
+                **policy, **policy["real"]
+            )
+            in guide
+        )
+
+
 def test_a_sheet_of_costs_and_a_right_model():
     costs = {"lower_is_better": "both", "outcome_range": (0, 1)}
     assert afternoon({"a": 1, "b": 0}, {"a": 0.1, "b": 0.6}, **costs)[0]["verdict"] == "exploitable"
@@ -52,7 +71,7 @@ def test_pairing_cancels_the_luck_of_a_start():
     rng = np.random.default_rng(0)
     luck = rng.normal(0, 50, 16)
     rows = [
-        (name, start, luck[start] + sign * 4 + rng.normal(), luck[start] - sign * 4 + rng.normal())
+        (name, start, luck[start] + sign * 4 + 5 + rng.normal(), luck[start] - sign * 4 + rng.normal())
         for start in range(16)
         for name, sign in (("a", 1), ("b", -1))
     ]
@@ -74,7 +93,56 @@ def test_one_policy_is_a_question_of_calibration(bias):
     assert report["question"] == "calibration"
     assert (report["verdict"] == "optimistic") == bool(bias)
     assert report["verdict"] != "exploitable"
-    assert [found["lower"], found["upper"]] == pytest.approx(list(student), abs=1e-6)
+    # These errors have their longer tail below, so that limit is wider than Student's.
+    assert stats.skew(sim - real) < 0
+    assert student.low - found["se"] < found["lower"] < student.low
+    assert found["upper"] == pytest.approx(student.high)
+
+
+@pytest.mark.parametrize(
+    ("bias", "episodes", "verdict"), [(-3, 30, "pessimistic"), (0, 58, "inconclusive"), (0, 59, "clean")]
+)
+def test_calibration_in_both_directions_and_on_unseen_starts(bias, episodes, verdict):
+    real, noise = np.random.default_rng(0).normal(size=(2, episodes))
+    rows = [("a", n, real[n] + bias + 0.01 * noise[n], real[n]) for n in range(episodes)]
+    assert audit(rows, tolerance=0.5)["verdict"] == verdict
+
+
+@pytest.mark.parametrize("real", [[0.75, 0.75, 0.5, 0.5], [0.5, 0.5, 0.75, 0.75], [0.5] * 4])
+@pytest.mark.parametrize("case", [None, [1, 2, 1, 2]])
+def test_two_trials_that_agree_settle_nothing(real, case):
+    report = audit_scores(model=[0.9, 0.9, 0.4, 0.4], reference=real, name=list("aabb"), case=case)
+    assert report.verdict == "inconclusive"
+
+
+def test_a_real_score_that_is_copied_into_every_row_can_be_declared_exact():
+    rows = {"model": [0.9, 0.9, 0.4, 0.4], "reference": [0.75, 0.75, 0.5, 0.5], "name": list("aabb")}
+    assert audit_scores(**rows, reference_se=0).verdict == "clean"
+
+
+@pytest.mark.parametrize("options", [{"case": None}, {}])
+def test_a_sheet_whose_policies_share_no_start_is_paired_in_turn(options):
+    rows = [
+        (name, f"{name}{n}", sim, real)
+        for n in range(20)
+        for name, sim, real in [("a", 0.9, 0), ("b", 0.4, 1)]
+    ]
+    sheet = dict(zip(("policy", "start", "sim", "real"), zip(*rows, strict=True), strict=True))
+    if options:
+        del sheet["start"]
+    assert (
+        audit_scores({key: list(column) for key, column in sheet.items()}, sequential=True).verdict
+        == "exploitable"
+    )
+
+
+def test_a_policy_that_is_settled_rests():
+    rng, chances = np.random.default_rng(0), {"a": 0.8, "b": 0.78, "c": 0.0}
+    rows = [(name, str(n), p, float(rng.random() < p)) for n in range(30) for name, p in chances.items()]
+    for _ in range(6):
+        trial = audit(rows, sequential=True)["next_trial"]
+        rows.append((trial["name"], trial["case"], chances[trial["name"]], 1.0))
+    assert {row[0] for row in rows[-6:]} == {"a", "b"}
 
 
 def test_without_counts_a_flip_is_observed_and_not_established():

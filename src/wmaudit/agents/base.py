@@ -33,7 +33,7 @@ class Routine:
 
 
 class RealEpisodes:
-    """One in each of the references. `histories` grow as they go."""
+    """One in each of the references, until it ends or meets a time limit. `histories` grow as they go."""
 
     def __init__(
         self,
@@ -42,11 +42,10 @@ class RealEpisodes:
         noises: Sequence[int | None],
         steps: int,
         *,
-        ends_at_limit: bool = False,
         later_noise: Mapping[int, int] | None = None,
     ):
         """With no seed for its noise, an episode goes on with the noise that its reset began."""
-        self._references, self._steps, self._ends_at_limit = references, steps, ends_at_limit
+        self._references, self._steps = references, steps
         self._later_noise = later_noise or {}
         self._origins = list(zip(cases, noises, strict=True))
         self._episodes = [self._begun(row, []) for row in range(len(cases))]
@@ -87,7 +86,7 @@ class RealEpisodes:
             episode = self._episodes[row].take([action.copy()])
             history.actions.append(action)
             history.observations.append(episode.observations[-1])
-            if episode.has_ended or (self._ends_at_limit and episode.truncated_after):
+            if episode.has_ended or episode.truncated_after:
                 del self._running[row]
         return bool(self._running)
 

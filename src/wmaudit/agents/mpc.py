@@ -30,4 +30,8 @@ class MPC:
         repeats: int = 1,
     ) -> None:
         self._model, self._planner, self._discount = model, planner, discount
-        self._settings = {"horizon": horizon, "replan_every": replan_every, "repeats": repeats}
+        self._settings: dict[str, Any] = {
+            "horizon": horizon,
+            "replan_every": replan_every,
+            "repeats": repeats,
+        }

@@ -34,10 +34,9 @@ class Replanning:
     root: int
     budget: int
     every: int
-    steps: int
-    # Plans stop at the episode's end. Looking past it would trade steps that count for steps that do not.
-    stops_at_end: bool = True
-    one_stream: bool = False  # of model noise for a whole episode, which some stored runs were begun with
+    # The step at which plans stop: looking past an episode's end would trade steps that count for steps that
+    # do not. None if they keep their whole length, as in a warm-up, or for a model that takes no other.
+    end: int | None
     watch: Watch | None = None
     guide: Stepping | None = None  # whose prior a search starts from, if not the model's own
     # The last first plans. They are the same under any noise in the reference, so repeats share them.
@@ -47,16 +46,15 @@ class Replanning:
     def acting(self, cases: Sequence[Case]) -> Iterator[Act]:
         plans = np.repeat(self.baseline[None], len(cases), axis=0)
         noise_for = partial(seeds.generator, self.root, cases[0].number)
-        stream = noise_for("episode model noise") if self.one_stream else None
 
         def act(t: int, starts: dict[int, Start]) -> Array:
             nonlocal plans
             rows = list(starts)
             if t % self.every == 0:
                 rest = plans[rows, self.every :] if t else plans[:, :0]
-                noise = stream or noise_for(f"episode model noise {t}")
-                search = self.shortened(self.steps - t) if self.stops_at_end else self
-                opening = None if t or stream else tuple((case.number, case.key) for case in cases)
+                noise = noise_for(f"episode model noise {t}")
+                search = self if self.end is None else self.shortened(self.end - t)
+                opening = None if t else tuple((case.number, case.key) for case in cases)
                 if (chosen := self._opening.get(opening)) is None:
                     chosen = search.plans(t, list(starts.values()), rest, noise)
                 if opening:
@@ -79,6 +77,12 @@ class Replanning:
         stepping = self.guide or self.model.stepping
         objective = Guarded(self.planner, self.space, starts, score, gradient, None, stepping, noise)
         return objective.search(self.budget, rngs, first)
+
+    def watched(self, watch: Watch) -> Replanning:
+        """It shares its first plans with this one."""
+        agent = replace(self, watch=watch)
+        vars(agent)["_opening"] = self._opening
+        return agent
 
     def shortened(self, most: int) -> Replanning:
         if most >= self.space.horizon:

@@ -9,4 +9,4 @@ from wmaudit.experiment.records import Checked
 def examined(experiment: Experiment, track: Track = iter, briefly: bool = False) -> Checked:
     checks, tolerance, trials = conventions.check_conventions(experiment, track, briefly)
     repair = wiring.find_repair(trials, checks) if trials else None
-    return Checked(tuple(checks), experiment.settings.tolerance, repair, tolerance)
+    return Checked(tuple(checks), repair, tolerance)

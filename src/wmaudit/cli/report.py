@@ -2,9 +2,8 @@
 
 import sys
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -29,23 +28,24 @@ def report(
 
 def _stored_run(out: Path) -> "tuple[wmaudit.Report, bool] | None":
     """If the folder holds a run that its report.json does not describe."""
-    from wmaudit.audits.agent import reporting as agent
-    from wmaudit.audits.agent.sequential import AgentStanding
-    from wmaudit.audits.planner import reporting as planner
-    from wmaudit.audits.planner.sequential import PlanStanding
-    from wmaudit.audits.policies.sequential import PolicyStanding
-    from wmaudit.experiment.sequential.rounds import stored_rounds
+    from wmaudit.audits.agent import results as agent
+    from wmaudit.audits.planner import reporting, study
+    from wmaudit.audits.policies import results as policies
+    from wmaudit.experiment.stored_runs import table_in
     from wmaudit.runs.store import FOLDER, Store, unreported
 
     if not unreported(out).exists() and ((out / "report.json").exists() or not (out / FOLDER).is_dir()):
         return None
     store = Store.open(out)
-    read = {"agent": agent.stored_run, "planner": planner.stored_run}.get(store.head.audit)
-    if store.head.identity["settings"].get("sequential"):
-        standing = {"agent": AgentStanding, "planner": PlanStanding, "policies": PolicyStanding}
-        read = partial(stored_rounds, reading=standing[store.head.audit])
-    if read and (found := read(store)):
-        return found
+    audits: dict[str, Any] = {
+        "agent": (agent.judging, agent.agent_report),
+        "planner": (study.judging, reporting.planner_report),
+        "policies": (policies.judging, policies.policies_report),
+    }
+    judging, report_of = audits.get(store.head.audit, (None, None))
+    if judging and (found := table_in(store, judging)):
+        setup, table, is_finished = found
+        return wmaudit.Report(report_of(setup, table) | {"real_steps": store.steps() or None}), is_finished
     raise InputError(
         f"The run in {out} has too little stored for a report. Run the audit's command again, to go on."
     )

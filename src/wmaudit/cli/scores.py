@@ -30,7 +30,7 @@ _EACH = " Once, or once for each model."
     reference_trials=Flag(str, _TRIALS, "COLUMN"),
     model_se=Flag(list[str], _SE + _EACH, "COLUMN"),
     reference_se=Flag(str, _SE, "COLUMN"),
-    tolerance=Flag(float, "Inversions up to this size do not count.", default=0.0),
+    tolerance=Flag(float, "Smaller inversions do not count. By default 0, or 5% of the gain if paired."),
     confidence=Flag(float, "For all pairs, groups and models together.", default=0.95),
     lower_is_better=Flag(Literal["model", "reference", "both"], "The side whose scores are costs."),
     different_scales=Flag(bool, "Use only the model's ranks, and withhold optimism."),

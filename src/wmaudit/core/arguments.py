@@ -1,9 +1,11 @@
 """The checks of every number that users give as an argument."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any, Self
+
+import pydantic
 
 from wmaudit.core.errors import InputError
 
@@ -34,3 +36,32 @@ def interval(name: str, given: Any) -> tuple[float, float]:
     if not (len(ends) == 2 and are_numbers and ends[0] < ends[1]):
         raise InputError(f"{name} must be two finite numbers, the lower first, not {given!r}.")
     return float(ends[0]), float(ends[1])
+
+
+class Options(pydantic.BaseModel):
+    """Settings that are checked as they are made. A refusal is the `InputError` of the field's own check."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
+
+    def __init__(self, **given: Any) -> None:
+        try:
+            super().__init__(**given)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            cause = first.get("ctx", {}).get("error")
+            raise InputError(str(cause or f"{first['loc'][0]}: {first['msg']}.")) from None
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def checked_by(check: Callable[..., Any], *limits: Any, optional: bool = False) -> Any:
+    """An annotation that runs `check(field's name, value, *limits)`."""
+
+    def validate(value: Any, field: pydantic.ValidationInfo) -> Any:
+        return None if optional and value is None else check(field.field_name, value, *limits)
+
+    return pydantic.BeforeValidator(validate)
+
+
+Switch = Annotated[bool, pydantic.BeforeValidator(bool)]

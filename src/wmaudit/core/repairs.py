@@ -1,10 +1,9 @@
-"""A wiring fault with the lines that mend it, and what planning on the mended model wins back."""
+"""A wiring fault with the lines that mend it."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from wmaudit.core.errors import blaming
-from wmaudit.core.stored import Json
 
 
 @dataclass(frozen=True)
@@ -21,14 +20,6 @@ class Repair:
     @property
     def mends(self) -> bool:
         return self.error_after is not None
-
-
-@dataclass(frozen=True)
-class Proof:
-    gain: Json  # a figure, which may be undefined
-    cases: int = 0
-    episodes: int = 0  # real ones
-    made_for: str = ""  # the code and the settings
 
 
 def repaired(model: Any, code: str) -> Any:

@@ -22,6 +22,8 @@ def _written(array: Array) -> dict[str, Any]:
 
 
 def _read(given: Any) -> Array:
+    if isinstance(given, np.ndarray):
+        return given
     plain = _Plain.model_validate(given)
     return np.array(plain.values, dtype=object).astype(plain.dtype).reshape(plain.shape)
 

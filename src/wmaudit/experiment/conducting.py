@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+from wmaudit.core import meter
 from wmaudit.core.errors import InputError, no_exits
 from wmaudit.core.findings import Finding
 from wmaudit.core.progress import progress_bar
@@ -15,10 +15,10 @@ from wmaudit.core.text import count, listing
 from wmaudit.experiment.filming import films_of
 from wmaudit.experiment.job import Job, Parts
 from wmaudit.experiment.rechecking import Reuse
-from wmaudit.experiment.resuming import Superseded
+from wmaudit.experiment.resuming import OLDER_METHOD, Superseded
 from wmaudit.experiment.session import Session
+from wmaudit.experiment.settings import Execution
 from wmaudit.report.report import Report, folder_for
-from wmaudit.runs.executors import Placement
 from wmaudit.runs.store import CASES, Store, locked, set_aside, unreported
 from wmaudit.simulators.cache import StaleCache
 from wmaudit.simulators.fingerprint import fingerprint_or_none
@@ -28,45 +28,30 @@ _UNREPEATABLE = (
 )
 _NOT_RERUN = "No real episode was run again, so a change in the reference since then would not show."
 
+Audit = Callable[[Session[Parts]], Json]  # gives the stored report
+
 
 @no_exits()
-def conduct(job: Job[Parts], given: dict[str, Any], audit: Callable[[Session[Parts]], Report]) -> Report:
-    """`given` holds the audit's arguments: `out`, `on_change`, `progress` and those of a `Placement`."""
-    placement = Placement.checked(given["workers"], given["ray"], given["case_timeout"], given["worker_gpus"])
-    if (on_change := given["on_change"]) not in ("refuse", "restart", "trust", None):
-        raise InputError(f"on_change must be 'refuse', 'restart' or 'trust', not {on_change!r}.")
-    out = None if given["out"] is None else Path(given["out"]).expanduser().absolute()
+def conduct(job: Job[Parts], execution: Execution, audit: Audit[Parts], *, films: bool = True) -> Report:
+    out, began = execution.out, time.monotonic()
     # Taken before the first call, which may fill a cache or count itself.
     fingerprints = _fingerprints(job) if out else {}
-    began = time.monotonic()
-    with nullcontext() if out is None else locked(out):
-        with progress_bar(given["progress"]) as bar, job(identify=bool(out)) as bench:
-            placement = replace(placement, preparing=time.monotonic() - began)
-            session, has_dropped_cache = (
-                Session(job, bench, bar, placement, out, on_change, fingerprints),
-                False,
-            )
-            while True:
-                try:
-                    report = audit(session)
-                    break
-                except Superseded as reason:
-                    why = str(reason)
-                except StaleCache:
-                    if has_dropped_cache:
-                        raise
-                    has_dropped_cache, why = True, "it may rest on those returns"
-                    session.say("The reference has changed, so its cached returns are dropped.")
-                if out and Store.holds_records(out):
-                    session.say(f"Measuring afresh. The stored run is kept in {set_aside(out)}: {why}.")
-                for task in bar.task_ids:
-                    bar.remove_task(task)
-                bench.experiment.prefixes.clear()
-                session = Session(job, bench, bar, placement, out, "restart", fingerprints)
-            if given.get("diagnose", True):
-                report = Report(report._stored | films_of(bench.experiment, report._stored))
-        if session.reused:
-            report = _with_reuse(report.to_dict(), session.reused)
+    with nullcontext() if out is None else locked(out), meter.metering(execution.max_real_steps):
+        try:
+            with progress_bar(execution.progress) as bar, job(identify=bool(out)) as bench:
+                placement = replace(execution.placement, preparing=time.monotonic() - began)
+                first = Session(job, bench, bar, replace(execution, placement=placement), fingerprints)
+                session, stored = _audited(first, audit)
+                with closing(session), session.optional("the films"):
+                    stored |= films_of(bench.experiment, stored) if films else {}
+        except meter.OutOfSteps:
+            raise InputError(
+                f"max_real_steps is {execution.max_real_steps:,}, which does not cover the trials of the "
+                "reference and one case. Raise it, or shorten the episodes."
+            ) from None
+        stored |= {"real_steps": session.real_steps, "left_out": session.left_out}
+        stored["settings"]["max_real_steps"] = execution.max_real_steps
+        report = Report(_with_reuse(stored, session) if session.reused else stored)
         if out:
             report.save(folder_for(report, out))
         if out and session.store:
@@ -74,16 +59,48 @@ def conduct(job: Job[Parts], given: dict[str, Any], audit: Callable[[Session[Par
     return report
 
 
+def _audited(session: Session[Parts], audit: Audit[Parts]) -> tuple[Session[Parts], Json]:
+    job, bench, bar, has_dropped_cache = session.job, session.bench, session.bar, False
+    while True:
+        try:
+            with closing(session):
+                return session, audit(session)
+        except Superseded as reason:
+            why = str(reason)
+        except StaleCache:
+            if has_dropped_cache:
+                raise
+            has_dropped_cache, why = True, "it may rest on those returns"
+            session.say("The reference has changed, so its cached returns are dropped.")
+        remark = None
+        if (out := session.execution.out) and Store.holds_records(out):
+            kept = set_aside(out)
+            session.say(f"Measuring afresh. The stored run is kept in {kept}: {why}.")
+            if why == OLDER_METHOD:
+                remark = (
+                    f"This audit measured afresh. The stored run is kept in {kept.relative_to(out)}: {why}."
+                )
+        for task in bar.task_ids:
+            bar.remove_task(task)
+        bench.experiment.prefixes.clear()
+        session = Session(
+            job, bench, bar, replace(session.execution, on_change="restart"), session.fingerprints
+        )
+        session.superseded = remark
+
+
 def _fingerprints(job: Job[Any]) -> Json:
+    task = job.task
     further = {
-        "outcome": job.outcome if callable(job.outcome) else None,
-        "warm-up policy": job.warm_up_policy,
+        "outcome": task.outcome if callable(task.outcome) else None,
+        "warm-up policy": task.warm_up_policy,
     }
     code = job.users_code() | {part: (value,) for part, value in further.items() if value is not None}
     return {part: fingerprint_or_none(objects) if objects else "" for part, objects in code.items()}
 
 
-def _with_reuse(stored: Json, reused: dict[str, Reuse]) -> Report:
+def _with_reuse(stored: Json, session: Session[Any]) -> Json:
+    reused = session.reused
     own = reused.get(CASES, Reuse(0, 0, (), True))
     amounts = [
         count(reuse.cases, {CASES: "case", "choosing": "choosing case"}.get(folder, "warm-up"))
@@ -97,8 +114,8 @@ def _with_reuse(stored: Json, reused: dict[str, Reuse]) -> Report:
     if all(reuse.repeats for reuse in reused.values()):
         statement += " The recheck found no change."
     else:
-        doubt = _NOT_RERUN if stored["settings"].get("sequential") else _UNREPEATABLE
+        doubt = _NOT_RERUN if session.job.criteria.sequential else _UNREPEATABLE
         statement += f" {doubt}"
         stored["findings"].append(plain(Finding("unchecked-resume", "observed", doubt, "these cases")))
     resumed = {"reused": own.cases, "replayed": own.replayed, "measured_again": list(own.measured_again)}
-    return Report(stored | {"resumed": resumed | {"statement": statement}})
+    return stored | {"resumed": resumed | {"real_steps": session.earlier_steps, "statement": statement}}

@@ -12,7 +12,6 @@ from wmaudit.experiment.experiment import Experiment
 from wmaudit.simulators.cache import Earned
 from wmaudit.simulators.episodes import Trajectory
 
-PROBES = 64  # random plans that every case executes, whatever their scores
 _ALWAYS_RUN = 2  # of a case's plans, to see that what is on disk still holds
 
 
@@ -29,6 +28,7 @@ class Executions:
         self._runs: dict[bytes, list[Trajectory]] = {}
         self._cached: set[bytes] = set()
         self.varied = False  # the same plan earned different returns
+        self.drew = False
         self.truncated_after: int | None = None
 
     def __len__(self) -> int:
@@ -37,7 +37,7 @@ class Executions:
     def returns(self, plans: Array, keep: Sequence[bool]) -> Floats:
         """`keep` says whose trajectories may be asked for later."""
         keys = [key_of(plan) for plan in plans]
-        cache, discount = self._experiment.cache, self._experiment.settings.discount
+        cache, discount = self._experiment.cache, self._experiment.search.discount
         new: dict[bytes, int] = {}
         on_disk: dict[bytes, tuple[bytes, Earned | None]] = {}
         for row, key in enumerate(keys):
@@ -109,6 +109,7 @@ class Executions:
 
     def _note(self, key: bytes, earned: Earned) -> None:
         self._earned[key] = self._shared[key] = earned
+        self.drew |= earned.drew
         self.truncated_after = self.truncated_after or earned.truncated_after
 
     def _confirm(self, stored: float, now: float) -> None:

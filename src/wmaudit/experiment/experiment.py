@@ -19,13 +19,15 @@ from wmaudit.agents.replanning import Replanning
 from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
+from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Features
 from wmaudit.experiment import randomness
 from wmaudit.experiment.binding import scorer_of
 from wmaudit.experiment.fleet import Fleet
 from wmaudit.experiment.logs import prefix_in
 from wmaudit.experiment.predictions import predicting
-from wmaudit.experiment.settings import Settings
+from wmaudit.experiment.settings import MOST_STEPS, Search, Task, declared_time_limit
+from wmaudit.judge.criteria import Criteria
 from wmaudit.models.averages import Averaged
 from wmaudit.models.ensembles import EnsembleModel
 from wmaudit.models.frameworks import loans
@@ -56,7 +58,9 @@ _MOST_NUMBERS = 2**25  # of the observations of episodes that advance together
 
 @dataclass(frozen=True)
 class Experiment:
-    settings: Settings
+    task: Task
+    search: Search
+    criteria: Criteria
     model: Scorer
     reference: Reference
     declared: PlanSpace  # the reference's own action space
@@ -82,7 +86,7 @@ class Experiment:
 
     def with_planner(self, planner: Planner) -> Experiment:
         planner.check(self.space, self.model.differentiable)
-        budgets = self.settings.budgets
+        budgets = self.search.budgets
         budget = max((budget for budget in budgets if budget <= _TRIAL_BUDGET), default=budgets[0])
         scores = not isinstance(planner, OwnPlanner) or try_own_planner(
             planner, self.space, self.cold.start(0), budget, self.baseline
@@ -91,7 +95,9 @@ class Experiment:
         stepping = self.model.stepping
         if isinstance(planner, PUCT) or (stepping and stepping.has_prior):  # a wrong form is no case's fault
             rest = self.baseline[None, :0]
-            replace(tried.replanning(1), budget=2).plans(0, [self.cold.start(0)], rest, self.rng(0, "trial"))
+            replace(tried.replanning(None), budget=2).plans(
+                0, [self.cold.start(0)], rest, self.rng(0, "trial")
+            )
         return tried
 
     def with_model(self, model: object) -> Experiment:
@@ -99,13 +105,13 @@ class Experiment:
         return loan.tried(lambda: self._with_model(model)) if loan else self._with_model(model)
 
     def _with_model(self, model: object) -> Experiment:
-        settings, allowed = self.settings, self.space.within(self.declared)
+        allowed, root = self.space.within(self.declared), self.task.seed
         scorer = scorer_of(
-            model, settings.discount, self.reference, trial_plans(allowed, settings.seed), self.stack
+            model, self.search.discount, self.reference, trial_plans(allowed, root), self.stack
         )
         self.planner.check(self.space, scorer.differentiable)
-        refuse_later_starts(scorer, self.reference, settings)
-        draws = randomness.model_draws(scorer, self.cold.start(0), allowed, settings.seed)
+        refuse_later_starts(scorer, self.reference, self.task, self.search)
+        draws = randomness.model_draws(scorer, self.cold.start(0), allowed, root)
         return replace(self, model=scorer, model_draws=draws, source=model)
 
     @cached_property
@@ -117,7 +123,7 @@ class Experiment:
     @property
     def draws(self) -> int:
         """How many of the model's draws a score is the mean of."""
-        return self.settings.repeats if self.model_draws else 1
+        return self.search.repeats if self.model_draws else 1
 
     @cached_property
     def averaged(self) -> Averaged:
@@ -128,18 +134,16 @@ class Experiment:
         return self.reference_varies or self.model_draws
 
     def rng(self, case: int, purpose: str) -> np.random.Generator:
-        return seeds.generator(self.settings.seed, case, purpose)
+        return seeds.generator(self.task.seed, case, purpose)
 
     def seed(self, case: int, purpose: str) -> int:
-        return seeds.integer_seed(self.settings.seed, case, purpose)
+        return seeds.integer_seed(self.task.seed, case, purpose)
 
     def case(self, number: int) -> Case:
         number = self.only_starts[number % len(self.only_starts)] if self.only_starts else number
-        case = randomness.at_reset(self.reference, self.settings.seed, number)
+        case = randomness.at_reset(self.reference, self.task.seed, number)
         if logs := self.reference.logs:
-            return replace(
-                case, prefix=prefix_in(logs[number % len(logs)], self.declared, self.settings, number)
-            )
+            return replace(case, prefix=prefix_in(logs[number % len(logs)], self.declared, self.task, number))
         if len(prefix := self.prefixes.get(number, ())):
             noise = self.own_noise(number, WARM_UP_NOISE)
             return replace(case, prefix=np.asarray(prefix), noise={} if noise is None else {0: noise})
@@ -153,11 +157,41 @@ class Experiment:
     @property
     def trial_run(self) -> Trajectory:
         """Under the baseline, for as long as an episode or else a plan."""
-        steps = self.settings.episode_steps or self.reference.time_limit or self.settings.horizon
-        steps, kept = min(steps, TRIAL_EPISODE), self.tried if self.settings.sequential else vars(self)
-        if "run" not in kept:
-            kept["run"] = self.cold.whole_episodes([0], steps).under(Routine(self.baseline))[0]
-        return cast(Trajectory, kept["run"])
+        return self._trial(0, self.task.length(declared_time_limit(self.reference)) or self.search.horizon)
+
+    def _trial(self, case: int, steps: int) -> Trajectory:
+        key = case, min(steps, TRIAL_EPISODE), self.reference.keeps_details
+        if key not in self.tried:
+            self.tried[key] = self.cold.episodes([case], key[1]).under(Routine(self.baseline))[0]
+        return cast(Trajectory, self.tried[key])
+
+    def length(self, default: int | None = None) -> int:
+        """Of an episode. A reference that declares no time limit may still stop by itself."""
+        limit = declared_time_limit(self.reference)
+        asked = self.task.length(None, default)
+        if limit is None and not (asked and self.criteria.sequential):
+            most = (self.task.warm_up or 0) + asked if asked else TRIAL_EPISODE
+            limit = self._trial(0, most).truncated_after
+            # An episode that is cut short for what happened in it sets no limit for the others.
+            limit = limit if limit and (not asked or self._trial(1, most).truncated_after == limit) else None
+        if not (steps := self.task.length(limit, default)):
+            raise InputError(
+                f"The reference has no time limit of at most {MOST_STEPS:,} steps, so an episode might never "
+                "end. Give episode_steps, or --episode-steps; in the policy audit, give a horizon."
+            )
+        return steps
+
+    def shortened(self, horizon: int) -> Experiment:
+        return replace(
+            self,
+            search=self.search.but(
+                horizon=horizon,
+                replan_every=self.search.replan_every and min(self.search.replan_every, horizon),
+            ),
+            declared=replace(self.declared, horizon=horizon),
+            space=replace(self.space, horizon=horizon),
+            baseline=self.baseline[:horizon],
+        )
 
     def by_outcome(self) -> Experiment:
         """With a model whose scores stand for the outcome."""
@@ -174,15 +208,15 @@ class Experiment:
         for side in self.reference, world.simulator if world else None:
             if side and actor.takes_goal:
                 side.show_goal()
-                self.tried.pop(self.cold.case(0).key, None)
-        is_batched = not self.settings.sequential
+                self.tried.clear()
+        is_batched = not self.criteria.sequential
         starts = [self.cold.start(case * is_batched).observation for case in range(trial.STARTS)]
-        actor.shares_batches = trial.shares_batches(actor, starts, self.settings.seed) and is_batched
+        actor.shares_batches = trial.shares_batches(actor, starts, self.task.seed) and is_batched
         return actor
 
     def start(self, case: int) -> Start:
         origin = self.case(case)
-        if not self.settings.sequential or case:
+        if not self.criteria.sequential or case:
             return self.reference.start(origin)
         if origin.key not in self.tried:  # a reset of a robot takes time too
             self.tried[origin.key] = self.reference.start(origin)
@@ -194,7 +228,7 @@ class Experiment:
 
     def noise_purposes(self, purpose: str) -> list[str]:
         return [
-            f"{purpose} {repeat}" for repeat in range(self.settings.repeats if self.reference_varies else 1)
+            f"{purpose} {repeat}" for repeat in range(self.search.repeats if self.reference_varies else 1)
         ]
 
     def cases_in_a_batch(self, budget: int) -> int:
@@ -215,39 +249,36 @@ class Experiment:
         """How many the reference can run. A vector environment resets its own for cases that begin at 0."""
         size = min(most, _MOST_NUMBERS // (observations.size(self.cold.start(0).observation) * steps))
         if (width := self.reference.width) > 1:
-            is_plain = from_first and not (self.settings.warm_up or self.reference.logs)
+            is_plain = from_first and not (self.task.warm_up or self.reference.logs)
             size = max(each for each in range(1, max(size * is_plain, 1) + 1) if width % each == 0)
         return size if size > 1 and self.replays.runs and self.fleet.works else 1
 
-    def replanning(self, steps: int) -> Replanning:
-        """The planner at the largest budget, as an agent."""
-        settings = self.settings
-        search = self.averaged, self.planner, self.space, self.baseline
-        return Replanning(
-            *search, settings.seed, settings.budgets[-1], settings.replan_every or settings.horizon, steps
-        )
+    def replanning(self, steps: int | None) -> Replanning:
+        """The planner at the largest budget. Its plans stop after `steps`, if the model lets them."""
+        search, every = self.search, self.search.replan_every or self.search.horizon
+        parts = self.averaged, self.planner, self.space, self.baseline, self.task.seed
+        agent = Replanning(*parts, search.budgets[-1], every, steps)
+        is_one_plan = steps == search.horizon == every
+        return agent if steps is None or is_one_plan or self.takes_shorter_plans else replace(agent, end=None)
 
-    def episodes(self, cases: Sequence[int], steps: int, noise: str = "episode noise") -> RealEpisodes:
-        """Every agent meets the same start and the same noise in a case, so that luck cancels."""
-        noises = [self.seed(case, noise) for case in cases]
-        return RealEpisodes(self.fleet.of(len(cases)), [self.case(case) for case in cases], noises, steps)
+    @cached_property
+    def takes_shorter_plans(self) -> bool:
+        return self.replanning(None).takes_shorter_plans(self.cold.start(0))
 
-    def whole_episodes(
+    def episodes(
         self,
         cases: Sequence[int],
         steps: int,
         noise: str = "episode noise",
         later_noise: Mapping[int, int] | None = None,
     ) -> RealEpisodes:
-        """As a user's own loop would run them: they end at a time limit, and keep their reset's noise."""
+        """As a user's own loop would run them. Every arm meets the same start and noise."""
         starts, noises = [self.case(case) for case in cases], [self.own_noise(case, noise) for case in cases]
-        return RealEpisodes(
-            self.fleet.of(len(cases)), starts, noises, steps, ends_at_limit=True, later_noise=later_noise
-        )
+        return RealEpisodes(self.fleet.of(len(cases)), starts, noises, steps, later_noise=later_noise)
 
     def own_noise(self, case: int, purpose: str) -> int | None:
-        """None if the seed of the reset settles the noise too."""
-        return None if self.replays.by_reset else self.seed(case, purpose)
+        """None if the seed of the reset settles the noise too, unless this is a numbered repeat."""
+        return None if self.replays.by_reset and not purpose[-1].isdecimal() else self.seed(case, purpose)
 
 
 def trial_plans(space: PlanSpace, root: int) -> Array:
@@ -258,6 +289,6 @@ def trial_space(space: PlanSpace) -> PlanSpace:
     return replace(space, horizon=min(space.horizon, _TRIAL_STEPS))
 
 
-def refuse_later_starts(model: Scorer, reference: Reference, settings: Settings) -> None:
-    if isinstance(model, FromSeeds) and (settings.replan_every or settings.warm_up or reference.logs):
+def refuse_later_starts(model: Scorer, reference: Reference, task: Task, search: Search) -> None:
+    if isinstance(model, FromSeeds) and (search.replan_every or task.warm_up or reference.logs):
         raise model.cannot_replan()

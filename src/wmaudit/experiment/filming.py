@@ -83,7 +83,7 @@ def _film(experiment: Experiment, camera: Camera, scene: Scene) -> Json:
         "case": scene.case,
         "steps": list(shown),
         "parts_after": scene.parts_after,
-        "horizon": experiment.settings.horizon,
+        "horizon": experiment.search.horizon,
         "real": list(map(_packed, real)),
         "model": list(map(_packed, model)) if any(each is not None for each in model[1:]) else None,
     }
@@ -107,7 +107,7 @@ def frames(
         1 + abs(scene.earned)
     ):
         raise InputError("The reference behaves otherwise while it renders, so its frames are not shown.")
-    horizon, predicted = experiment.settings.horizon, dict[int, list[Observation]]()
+    horizon, predicted = experiment.search.horizon, dict[int, list[Observation]]()
     for step, picture in real.items():
         first = max(step - 1 - (step - 1 - scene.decided_at) % horizon, 0)
         if first not in predicted:

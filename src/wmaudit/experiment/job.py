@@ -1,19 +1,16 @@
 """The user's own objects, from which any process can prepare an experiment."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, fields
-from typing import Any, Generic, Self, TypeVar
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 from wmaudit.agents.base import Agent
 from wmaudit.agents.following import Following
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Features
-from wmaudit.core.stored import Json
 from wmaudit.experiment import randomness
 from wmaudit.experiment.behaviour import Behaviour, behaviour_of
 from wmaudit.experiment.binding import scorer_of
@@ -21,16 +18,16 @@ from wmaudit.experiment.caching import Folder, cache_in, identity_of
 from wmaudit.experiment.experiment import Experiment, refuse_later_starts, trial_plans, trial_space
 from wmaudit.experiment.fleet import Fleet
 from wmaudit.experiment.logs import check_logs
-from wmaudit.experiment.settings import Settings
+from wmaudit.experiment.settings import Search, Task, declared_time_limit
+from wmaudit.judge.criteria import Criteria
 from wmaudit.models.frameworks.loans import borrowing
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.fingerprint import fingerprint_or_none
 from wmaudit.simulators.forms import open_reference
-from wmaudit.simulators.outcomes import RETURN, Outcome
+from wmaudit.simulators.outcomes import Outcome
 from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.roles import naming
-from wmaudit.simulators.starts import checked_starts
 
 _RESETS = 8  # to see that a seed settles the start
 _MOST_PLAN_NUMBERS = 1_000_000
@@ -50,41 +47,14 @@ class Bench(Generic[Parts]):
 @dataclass(frozen=True, kw_only=True)
 class Job(Generic[Parts]):
     model: Any
-    reference: Any
-    settings: Settings
-    baseline: Any = None
-    action_bounds: Any = None
-    starts: Sequence[Any] | None = None
+    task: Task
+    search: Search
+    criteria: Criteria
+    baseline: Any = None  # a plan, or an action to hold
     cache: Folder | None = None
-    outcome: Any = RETURN
-    outcome_discount: float | None = None  # if it is not the model's
-    warm_up_policy: Any = None
     prefixes: dict[int, Array] = field(default_factory=dict)
     label: str | None = None  # the model's name, if it is one of several
     expected: Behaviour | None = None  # in the process that leads the run
-
-    @classmethod
-    def checked(cls, given: dict[str, Any], **others: Any) -> Self:
-        """From an audit's arguments, with `others` in place of some."""
-        given = given | others
-        starts = given["starts"] = None if given["starts"] is None else checked_starts(given["starts"])
-        if given["cases"] is None:  # every given start counts equally
-            given["cases"] = Settings.cases + (-Settings.cases % len(starts) if starts else 0)
-        given["settings"] = Settings.checked(**given)
-        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
-
-    @classmethod
-    def of_report(cls, settings: Json, cases: list[Json], outcome: Any, **others: Any) -> Self:
-        """For running its cases again. Their warm-ups are in the report."""
-        name = settings.get("outcome", RETURN)
-        if name.endswith("()") and not callable(outcome):
-            raise InputError(
-                f"This report's outcome is your own function, {name}. Give it again, as outcome."
-            )
-        prefixes = {case["case"]: np.array(case["prefix"]) for case in cases if "prefix" in case}
-        return cls.checked(
-            settings, outcome=outcome if name.endswith("()") else name, prefixes=prefixes, **others
-        )
 
     def parts(self, experiment: Experiment) -> Parts:
         raise NotImplementedError
@@ -94,7 +64,7 @@ class Job(Generic[Parts]):
         raise NotImplementedError
 
     def searched(self, declared: PlanSpace) -> PlanSpace:
-        return declared.searched(self.action_bounds)
+        return declared.searched(self.task.action_bounds)
 
     def users_code(self) -> dict[str, tuple[object, ...]]:
         """What decides a case, besides the settings and the reference."""
@@ -113,7 +83,7 @@ class Job(Generic[Parts]):
             on_error.push(stack)
             with naming(self.label):
                 experiment = self._prepared(stack, identify)
-            parts, policy = self.parts(experiment), self.warm_up_policy
+            parts, policy = self.parts(experiment), self.task.warm_up_policy
             actor = None if policy is None else experiment.actor("warm_up_policy", policy)
             if self.expected and (side := self.expected.other_side(behaviour_of(experiment), loosely=True)):
                 raise InputError(
@@ -131,26 +101,25 @@ class Job(Generic[Parts]):
 
     def _prepared(self, stack: ExitStack, identify: bool) -> Experiment:
         """Under shooting; `with_planner` gives any other planner."""
-        settings, root = self.settings, self.settings.seed
-        simulator = stack.enter_context(closing(open_reference(self.reference, self.starts)))
-        declared = PlanSpace.declared_by(simulator.action_space, settings.horizon)
+        task, search, sequential, root = self.task, self.search, self.criteria.sequential, self.task.seed
+        simulator = stack.enter_context(closing(open_reference(task.reference, task.starts)))
+        declared = PlanSpace.declared_by(simulator.action_space, search.horizon)
         space = self.searched(declared)
-        _refuse_oversize(space, settings.budgets[-1])
+        _refuse_oversize(space, search.budgets[-1])
         allowed = space.within(declared)
         plan = allowed.default_plan() if self.baseline is None else declared.as_plan(self.baseline)
         fingerprint = fingerprint_or_none(simulator.definition) if identify else None
-        identity = b"" if self.cache is None else identity_of(simulator, trial_space(allowed), self.outcome)
-        discount = settings.discount if self.outcome_discount is None else self.outcome_discount
-        plans, outcome = trial_plans(allowed, root), Outcome.of(self.outcome, discount)
-        simulator.keeps_details = outcome.needs_details or settings.sequential
+        identity = b"" if self.cache is None else identity_of(simulator, trial_space(allowed), task.outcome)
+        plans, outcome = trial_plans(allowed, root), Outcome.of(task.outcome, task.discount)
+        simulator.keeps_details = outcome.needs_details or sequential
         if outcome.function and outcome.function.takes_goal:
             simulator.show_goal()
-        scorer = scorer_of(self.model, settings.discount, simulator, plans, stack)
+        scorer = scorer_of(self.model, search.discount, simulator, plans, stack)
         start = simulator.start(randomness.at_reset(simulator, root, 0))
-        features = Features(start.observation, settings.feature_names)
+        features = Features(start.observation, task.feature_names)
         draws = randomness.model_draws(scorer, start, allowed, root)
-        if settings.sequential:
-            relies_on_it = isinstance(scorer, FromSeeds) or settings.warm_up or simulator.logs
+        if sequential:
+            relies_on_it = isinstance(scorer, FromSeeds) or task.warm_up or simulator.logs
             replays = randomness.check_resets(simulator, features, start, _RESETS if relies_on_it else 1)
             if isinstance(scorer, FromSeeds) and not replays.starts:
                 raise InputError(
@@ -160,18 +129,31 @@ class Job(Generic[Parts]):
         else:
             replays = randomness.check_replay(simulator, allowed, features, root)
         varies = not replays.runs or randomness.reference_varies(simulator, allowed, features, root)
-        refuse_later_starts(scorer, simulator, settings)
-        returns_to_starts = replays.starts if settings.sequential else replays.runs
-        _refuse_warm_up(settings, simulator, returns_to_starts, self.warm_up_policy)
+        refuse_later_starts(scorer, simulator, task, search)
+        returns_to_starts = replays.starts if sequential else replays.runs
+        _refuse_warm_up(task, simulator, returns_to_starts)
         # A worker is sent logs that have been checked. A sequential audit spends no episode on them.
-        if self.expected is None and not settings.sequential:
+        if self.expected is None and not sequential:
             check_logs(simulator, declared)
         if replays.runs:
             simulator.restore_if_exact([0, 1], plans[:3])
         cache = None if self.cache is None else cache_in(self.cache, identity, simulator, replays.runs)
         if cache:
             stack.callback(cache.close)
-        sides = settings, scorer, simulator, declared, space, plan, features, replays, varies, draws
+        sides = (
+            task,
+            search,
+            self.criteria,
+            scorer,
+            simulator,
+            declared,
+            space,
+            plan,
+            features,
+            replays,
+            varies,
+            draws,
+        )
         # A start that does not repeat is part of the state that was read.
         fingerprint = fingerprint if replays.starts else None
         fleet = Fleet(simulator, plans[0], stack)
@@ -182,18 +164,15 @@ class Job(Generic[Parts]):
         return experiment
 
 
-def _refuse_warm_up(settings: Settings, reference: Reference, replays: bool, policy: Any) -> None:
-    if policy is not None and (reference.logs or not settings.warm_up):
+def _refuse_warm_up(task: Task, reference: Reference, replays: bool) -> None:
+    if task.warm_up_policy is not None and (reference.logs or not task.warm_up):
         raise InputError("warm_up_policy needs warm_up, its number of steps, and starts that are not logged.")
-    if (settings.warm_up or reference.logs) and not replays:
+    if (task.warm_up or reference.logs) and not replays:
         raise InputError(
             "The reference does not replay: the same seed and actions give another trajectory. So a case "
             "cannot return to the middle of an episode. Draw all its noise from self.np_random."
         )
-    if (settings.warm_up or 0) >= (reference.time_limit or math.inf):
-        raise InputError(
-            f"warm_up must be below the reference's time limit of {reference.time_limit:,} steps."
-        )
+    task.length(declared_time_limit(reference))
 
 
 def _refuse_oversize(space: PlanSpace, budget: int) -> None:

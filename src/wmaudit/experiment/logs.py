@@ -7,7 +7,7 @@ from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import number
-from wmaudit.experiment.settings import Settings
+from wmaudit.experiment.settings import Task
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators.logged import Log
 from wmaudit.simulators.reference import Reference
@@ -16,11 +16,11 @@ _SAME = 0.01  # of a feature's largest size. Logs are often in single precision,
 _FEW = 0.2  # of the episodes
 
 
-def prefix_in(log: Log, space: PlanSpace, settings: Settings, case: int) -> Array:
+def prefix_in(log: Log, space: PlanSpace, task: Task, case: int) -> Array:
     """Up to the warm-up's length if there is one, and else up to a step drawn evenly."""
-    steps, asked = len(log["actions"]), settings.warm_up
+    steps, asked = len(log["actions"]), task.warm_up
     if asked is None:
-        asked = int(seeds.generator(settings.seed, case, "logged step").integers(steps))
+        asked = int(seeds.generator(task.seed, case, "logged step").integers(steps))
     return _actions(log, space)[: asked if asked < steps else steps // 2]
 
 

@@ -1,63 +1,126 @@
 """Planning on the reference itself: what a planner would earn with a perfect model."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
+from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.experiment.settings import Settings
+from wmaudit.experiment.predictions import predicts_outcome
+from wmaudit.experiment.settings import REPEATS
 from wmaudit.models.averages import Averaged
 from wmaudit.models.scorers import Scorer
+from wmaudit.models.stepping import Stepping
 from wmaudit.planners.gradient import GradientAscent
 from wmaudit.planners.tree import PUCT
+from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.functions import BatchedReference
-from wmaudit.simulators.outcomes import Outcome
+from wmaudit.simulators.outcomes import RETURN, Outcome
+from wmaudit.stats import summaries
 
-MOST_REFERENCE_STEPS = 3_000_000  # that run unasked
+MOST_REFERENCE_STEPS = 3_000_000  # that an audit's first round runs unasked
 IN_BATCHES = 100  # times as many, for a reference that scores whole batches
+_NOISE_PLANS, _NOISE_DRAWS = 8, 16
+_AS_NOISY = 0.7  # of the reference's deviation. An exact model's estimate falls below it 1 time in 1,000
 
 
 class OnReference(Scorer):
     """It knows the dynamics, not the future, so it looks ahead with other noise than it will meet."""
 
-    def __init__(self, experiment: Experiment, objective: Outcome, *, shares_noise: bool = True) -> None:
-        """If plans share their noise, luck cancels between them. No sampling model has that advantage."""
-        self._experiment, self._objective, self._shares_noise = experiment, objective, shares_noise
+    def __init__(self, experiment: Experiment, value: Stepping | None = None) -> None:
+        """`value` is that of the model, to be asked about the real state in which each plan ends."""
+        self._experiment, self._objective, self._value = experiment, objective_of(experiment), value
 
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
-        reference, case = self._experiment.reference, start.case
-        if not self._shares_noise:
-            noises = rng.integers(2**31, size=len(plans)).tolist()
-            runs = (reference.run(case, plan, {0: noise}) for plan, noise in zip(plans, noises, strict=True))
-            return np.array([*map(self._objective, runs)])
-        noises = self._experiment.noise_seeds(case.number, f"lookahead {len(case.prefix)}")
-        return np.array(
-            [sum(map(self._objective, each)) / len(each) for each in reference.run_each(case, plans, noises)]
-        )
+        experiment, case, draws = self._experiment, start.case, reference_draws(self._experiment)
+        if samples_alike(experiment):
+            noises = rng.integers(2**31, size=(len(plans), draws)).tolist()
+            runs = [
+                [experiment.reference.run(case, plan, {0: seed}) for seed in seeds]
+                for plan, seeds in zip(plans, noises, strict=True)
+            ]
+        else:
+            seeds = [
+                experiment.seed(case.number, f"lookahead {len(case.prefix)} {draw}") for draw in range(draws)
+            ]
+            runs = list(experiment.reference.run_each(case, plans, seeds))
+        rows, flat = np.repeat(np.arange(len(runs)), [*map(len, runs)]), [run for own in runs for run in own]
+        scores = np.array([*map(self._objective, flat)]) + self._values(flat, plans.shape[1], rng)
+        return np.asarray(np.bincount(rows, scores) / np.bincount(rows))
+
+    def _values(self, runs: Sequence[Trajectory], horizon: int, rng: np.random.Generator) -> Floats | float:
+        if not self._value:
+            return 0.0
+        with self._value.at(
+            observations.stack([run.observations[-1] for run in runs]), len(runs), rng
+        ) as cursor:
+            values = self._value.discount**horizon * cursor.root.values
+        return np.where([run.terminated.any() for run in runs], 0.0, values)
 
 
-def is_batched(experiment: Experiment, objective: Outcome) -> bool:
-    """Whether the reference scores whole batches of plans at once."""
-    return isinstance(experiment.reference, BatchedReference) and objective.is_return
+def objective_of(experiment: Experiment) -> Outcome:
+    """What the planner maximises on the model, and so on the reference too."""
+    is_own = predicts_outcome(experiment.model) and not experiment.outcome.is_return
+    return experiment.outcome if is_own else Outcome(RETURN, experiment.search.discount)
+
+
+def samples_alike(experiment: Experiment) -> bool:
+    """Whether the model draws as much noise as the reference, so that an exact one would pick by luck too.
+
+    The planner on the reference then draws as the model does. Otherwise the plans of one decision share their
+    draws, since it would pick the luckiest, and be too weak to show a loss.
+    """
+    if not (experiment.model_draws and experiment.reference_varies and experiment.model.has_unit):
+        return False
+    if (key := ("samples alike", id(experiment.model))) not in experiment.tried:
+        cold, rng = experiment.cold, experiment.rng(0, "noise levels")
+        model, objective = experiment.model.without_value(), objective_of(experiment)
+        said, got = [], []
+        for case, plan in enumerate(cold.space.within(cold.declared).sample(rng, _NOISE_PLANS)):
+            start = cold.start(case)
+            said.append(
+                summaries.deviation([model.score(start, plan[None], rng)[0] for _ in range(_NOISE_DRAWS)])
+            )
+            runs = (
+                cold.reference.run(start.origin, plan, {0: case * _NOISE_DRAWS + draw})
+                for draw in range(_NOISE_DRAWS)
+            )
+            got.append(summaries.deviation([*map(objective, runs)]))
+        experiment.tried[key] = summaries.rms(said) >= _AS_NOISY * summaries.rms(got)
+    return bool(experiment.tried[key])
 
 
 def reference_draws(experiment: Experiment) -> int:
     """As many as the model takes. But a model that predicts means is held against a mean of several."""
     if not experiment.reference_varies:
         return 1
-    return experiment.draws if experiment.model_draws else Settings.repeats
+    return experiment.draws if samples_alike(experiment) else max(experiment.draws, REPEATS)
 
 
-def as_model(experiment: Experiment, objective: Outcome) -> Scorer:
+def as_model(experiment: Experiment) -> Scorer:
     """The reference in the model's place, with its draws."""
-    reference, draws = experiment.reference, reference_draws(experiment)
-    if isinstance(reference, BatchedReference) and objective.is_return:
-        return Averaged(reference.scorer(experiment.settings.discount), draws)
-    if experiment.model_draws and experiment.reference_varies:
-        return Averaged(OnReference(experiment, objective, shares_noise=False), draws)
-    return OnReference(replace(experiment, settings=replace(experiment.settings, repeats=draws)), objective)
+    reference, shares = experiment.reference, experiment.reference_varies and not samples_alike(experiment)
+    is_return = objective_of(experiment).is_return
+    if not (is_return and isinstance(reference, BatchedReference)) or (
+        shares and not reference.shares_in_batches
+    ):
+        return OnReference(experiment)
+    return Averaged(
+        reference.scorer(experiment.search.discount, shares_draws=shares), reference_draws(experiment)
+    )
+
+
+def is_batched(scorer: Scorer) -> bool:
+    """Whether this stand-in for the reference scores whole batches of plans at once."""
+    return not isinstance(scorer, OnReference)
+
+
+def value_of(experiment: Experiment) -> Stepping | None:
+    """The model's value, if it can be asked about a real observation."""
+    stepping = experiment.model.stepping
+    return stepping if experiment.model.has_value and stepping and not stepping.dynamics.filter else None
 
 
 def obstacle(experiment: Experiment) -> str | None:
@@ -72,11 +135,11 @@ def obstacle(experiment: Experiment) -> str | None:
     return None
 
 
-def steps_for_a_candidate(experiment: Experiment, steps: int, every: int) -> int:
-    """Over an episode. Unless the reference can be restored, each replays the episode so far."""
-    replays = not experiment.reference.restores
+def steps_of_runs(
+    experiment: Experiment, steps: int, every: int, *, length: int, restores: bool = True
+) -> int:
+    """Of a run from each decision of an episode. Without a restore, each replays all before it."""
+    replays = not (restores and experiment.reference.restores)
     logged = [len(log["actions"]) // 2 for log in experiment.reference.logs or ()]
-    before = experiment.settings.warm_up or sum(logged) // max(len(logged), 1)
-    return experiment.reference.width * sum(
-        experiment.settings.horizon + replays * (before + t) for t in range(0, steps, every)
-    )
+    before = experiment.task.warm_up or sum(logged) // max(len(logged), 1)
+    return experiment.reference.width * sum(length + replays * (before + t) for t in range(0, steps, every))

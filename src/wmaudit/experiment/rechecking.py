@@ -7,7 +7,7 @@ tempting, so some cases, the worst among them, are also searched again in full.
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core import seeds
-from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.records import ADDED, Record, Records, Route
+from wmaudit.experiment.records import Record, Records, Route, worst_of
+from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.routes import traced
 from wmaudit.experiment.schedule import Schedule
-from wmaudit.experiment.study import Beliefs, Study
 from wmaudit.runs.executors import Executor
 from wmaudit.runs.tasks import Failure
 
@@ -43,20 +42,30 @@ class Reuse:
     measured_again: tuple[int, ...]
     repeats: bool  # if not, even an unchanged case comes out otherwise, and a change can hide in that
 
+    def __add__(self, other: "Reuse") -> "Reuse":
+        again = (*other.measured_again, *self.measured_again)
+        return Reuse(
+            self.cases + other.cases, self.replayed + other.replayed, again, self.repeats and other.repeats
+        )
 
-def rechecked(study: Study, experiment: Experiment, executor: Executor) -> Reuse:
-    stored = study.records.finished
-    answers = list(_replayed(study, executor))
-    sample = _sample(study, experiment.settings.seed)
-    repeats = all(answers) & _measured_again(study, experiment, executor, sample)
-    return Reuse(len(stored), len(answers), tuple(record.case for record in sample), repeats)
+
+Stored = Callable[[int], Record | None]  # a case's record, whole
+
+
+def rechecked(
+    work: Round, bench: Bench[Any], records: Records, cases: list[int], stored: Stored, executor: Executor
+) -> Reuse:
+    answers = list(_replayed(work, cases, stored, executor))
+    sample = _sample([records[case] for case in cases], records, bench.experiment.task.seed)
+    repeats = all(answers) & _measured_again(work, bench, executor, sample)
+    return Reuse(len(cases), len(answers), tuple(record.case for record in sample), repeats)
 
 
 @dataclass(frozen=True)
 class _Replaying:
     """Gives the side that has changed, if any, and whether both repeat themselves."""
 
-    beliefs: Beliefs
+    beliefs: Callable[[Bench[Any]], Any]
     case: int
     routes: tuple[Route, ...]
     cases: int = 1
@@ -78,11 +87,12 @@ def _differing(first: Sequence[Route], second: Sequence[Route]) -> list[str]:
     ]
 
 
-def _replayed(study: Study, executor: Executor) -> Iterator[bool]:
-    cases = [record.case for record in study.records.finished]
+def _replayed(work: Round, cases: list[int], stored: Stored, executor: Executor) -> Iterator[bool]:
     for first in range(0, len(cases), _AT_ONCE):
-        whole = filter(None, map(study.records.stored, cases[first : first + _AT_ONCE]))
-        queue = deque(_Replaying(study.beliefs, each.case, each.routes) for each in whole if each.routes)
+        whole = filter(None, map(stored, cases[first : first + _AT_ONCE]))
+        queue = deque(
+            _Replaying(work.beliefs, record.case, record.routes) for record in whole if record.routes
+        )
         for task, result in executor.results(queue):
             if isinstance(result, Failure):
                 raise Changed(f"a case, {task.case}, that now fails")
@@ -93,31 +103,26 @@ def _replayed(study: Study, executor: Executor) -> Iterator[bool]:
             yield result[1]
 
 
-def _sample(study: Study, root: int) -> list[Record]:
+def _sample(stored: list[Record], records: Records, root: int) -> list[Record]:
     """The others are drawn anew as the run grows."""
-    stored = sorted(
-        study.records.finished, key=lambda each: -np.nan_to_num(study.badness(each), nan=math.inf)
-    )
-    others = seeds.generator(root, len(stored), "recheck").permutation(range(_WORST, len(stored)))
-    size = max(_LEAST_SAMPLE, math.ceil(_SAMPLE_SHARE * len(stored)))
+    ranked = worst_of(stored, records.badness, len(stored))
+    others = seeds.generator(root, len(ranked), "recheck").permutation(range(_WORST, len(ranked)))
+    size = max(_LEAST_SAMPLE, math.ceil(_SAMPLE_SHARE * len(ranked)))
     return sorted(
-        [*stored[:_WORST], *(stored[at] for at in others[: size - _WORST])], key=lambda each: each.case
+        [*ranked[:_WORST], *(ranked[at] for at in others[: size - _WORST])], key=lambda record: record.case
     )
 
 
-def _measured_again(study: Study, experiment: Experiment, executor: Executor, sample: list[Record]) -> bool:
+def _measured_again(work: Round, bench: Bench[Any], executor: Executor, sample: list[Record]) -> bool:
     """Whether cases repeat. Alone is cheaper; but a batch sets its cases' rounding and draws."""
 
     def measure(records: list[Record], *, alone: bool) -> list[Record]:
         found: dict[int, Record] = {}
-        for among, group in groupby(sorted(records, key=_among), lambda each: 0 if alone else _among(each)):
-            cases = study.records.cases
-            fresh = Records(study.records.kind, range(cases.start, cases.start + among), None)
-            shared = study.shared_among(among) if study.shared_among and among else study.shared
-            again = replace(study, records=fresh, shared=shared, check=None, survives_failures=True)
-            Schedule(again, experiment, [each.case for each in group], False, lambda _: None).drain(executor)
-            found |= {each.case: each for each in (*fresh.finished, *fresh.failed)}
-        return [found[each.case] for each in records]
+        ordered = sorted(records, key=lambda record: record.batch)
+        for batch, group in groupby(ordered, lambda record: (0, 0) if alone else record.batch):
+            schedule = Schedule(replace(work, cases=range(*batch)), bench, [record.case for record in group])
+            found |= {record.case: record for record in schedule.records(executor)}
+        return [found[record.case] for record in records]
 
     def unlike(records: list[Record], *, alone: bool) -> list[tuple[Record, Record]]:
         pairs = zip(records, measure(records, alone=alone), strict=True)
@@ -132,10 +137,6 @@ def _measured_again(study: Study, experiment: Experiment, executor: Executor, sa
     return not differing
 
 
-def _among(record: Record) -> int:
-    return record.searched_among
-
-
 def _agree(first: Any, second: Any) -> bool:
     """To rounding, which is relative to a typical figure too, since many are differences."""
     numbers: list[tuple[float, float]] = []
@@ -143,12 +144,9 @@ def _agree(first: Any, second: Any) -> bool:
     def alike(a: Any, b: Any) -> bool:
         a, b = (part.tolist() if isinstance(part, np.ndarray | np.generic) else part for part in (a, b))
         if type(a) is type(b) and dataclasses.is_dataclass(a):
-            fields = [field for field in dataclasses.fields(a) if field.compare]
-            names = [
-                each.name for each in fields if getattr(a, each.name) is not None or each.metadata != ADDED
-            ]
+            names = [field.name for field in dataclasses.fields(a) if field.compare]
             return all(alike(getattr(a, name), getattr(b, name)) for name in names)
-        if isinstance(a, Mapping) and isinstance(b, Mapping):  # a stored case may hold more agents
+        if isinstance(a, Mapping) and isinstance(b, Mapping):  # a stored case may hold more arms
             return all(alike(a[key], b[key]) for key in a.keys() & b.keys())
         if isinstance(a, list | tuple) and isinstance(b, list | tuple):
             return len(a) == len(b) and all(map(alike, a, b))

@@ -1,17 +1,19 @@
-"""The records of a study's cases, gathered in any order, and kept in the store if there is one."""
+"""The record of a case, and the records of a round: gathered in any order, and stored if there is a store."""
 
+import heapq
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Any
 
 from wmaudit.core.checks import Check
-from wmaudit.core.repairs import Proof, Repair
-from wmaudit.core.stored import Json
+from wmaudit.core.repairs import Repair
 from wmaudit.core.stored_arrays import StoredArray
-from wmaudit.runs.store import CASES, Store
+from wmaudit.judge.outcomes import Episode
 from wmaudit.runs.tasks import Failure
 
-_CHECKS = "checks"
-ADDED = {"added": True}  # marks a field that older records hold as None, which a recheck lets pass
+WORST_CASES = 5
+TRACED_CASES = 64  # the first ones keep their whole traces. More would cost memory, and show the same
+ACTIONS = "actions"  # the part of a trace that every case keeps
 
 
 @dataclass(frozen=True)
@@ -26,82 +28,69 @@ class Route:
 
 @dataclass(frozen=True)
 class Record:
-    """Each audit adds fields. They are the run's format, so each has a default.
-
-    A case that is measured again must agree with its record on every field that is compared.
-    """
+    """A case that is measured again must agree with its record on every field that is compared."""
 
     case: int
     seed: int
-    failure: Failure | None = None  # of any of its parts, so that all of them keep the same cases
-    # The cases of the run at the time, which settle its batches; 0 if it was alone.
-    searched_among: int = field(default=0, compare=False)
+    failure: Failure | None = None  # of any of its arms, so that all of them keep the same cases
+    episodes: dict[str, Episode] = field(default_factory=dict)  # in the order of play
     prefix: StoredArray | None = None  # the actions of its warm-up
+    batch: tuple[int, int] = field(default=(0, 0), compare=False)  # its round, unless it ran alone
+    cached: tuple[int, int] = field(default=(0, 0), compare=False)  # real returns: reused, and stored
     routes: tuple[Route, ...] = field(default=(), compare=False)  # kept on disk alone
+    result: Any = field(default=None, compare=False)  # of work that gives no episodes, and is never stored
 
 
 @dataclass(frozen=True)
 class Checked:
     checks: tuple[Check, ...]
-    tolerance_given: float | None
     repair: Repair | None = None
     tolerance: float | None = None  # that the checks used
 
 
-Kind = TypeVar("Kind", bound=Record)
+Badness = Callable[[Record], float]
 
 
-class Records(Generic[Kind]):
-    def __init__(self, kind: type[Kind], cases: range, store: Store | None, folder: str = CASES) -> None:
-        """It begins with whatever the store holds."""
-        self.kind, self.cases, self.store, self.folder = kind, cases, store, folder
-        self._kept: dict[int, Kind] = {}
-        self.checked = store.read(_CHECKS, Checked) if store else None
-        self.proof: Proof | None = None
-        for case in cases:
-            if (record := self.stored(case)) and self._is_whole(record):
-                self._keep(record)
+def worst_of(records: Iterable[Record], badness: Badness, most: int = WORST_CASES) -> list[Record]:
+    finished = (record for record in records if not record.failure)
+    return heapq.nlargest(most, finished, key=lambda record: (badness(record), -record.case))
 
-    def stored(self, case: int) -> Kind | None:
-        return self.store.read(f"{self.folder}/{case:06}", self.kind) if self.store else None
 
-    def add(self, record: Kind | Checked) -> None:
-        if self.store:
-            name = _CHECKS if isinstance(record, Checked) else f"{self.folder}/{record.case:06}"
-            self.store.write(name, record)
-        if isinstance(record, Checked):
-            self.checked = record
-        else:
-            self._keep(record)
+class Records(dict[int, Record]):
+    """By case. Only the first cases and the worst few keep more of their traces than the actions."""
+
+    def __init__(self, badness: Badness = lambda record: 0.0, first: int = 0) -> None:
+        self.badness, self._first = badness, first
+        self._worst: list[Record] = []
+
+    def keep(self, record: Record) -> None:
+        self[record.case] = replace(record, routes=())
+        if record.episodes and record.case - self._first >= TRACED_CASES:
+            rivals = [*self._worst, self[record.case]]
+            self._worst = worst_of(rivals, self.badness)
+            for dropped in {rival.case for rival in rivals} - {kept.case for kept in self._worst}:
+                self[dropped] = _slimmed(self[dropped])
 
     @property
-    def repair(self) -> Repair | None:
-        return self.checked.repair if self.checked else None
+    def finished(self) -> list[Record]:
+        return [record for _, record in sorted(self.items()) if not record.failure]
 
     @property
-    def finished(self) -> list[Kind]:
-        return [record for _, record in sorted(self._kept.items()) if not record.failure]
+    def failed(self) -> list[Record]:
+        return [record for _, record in sorted(self.items()) if record.failure]
 
     @property
-    def failed(self) -> list[Kind]:
-        return [record for _, record in sorted(self._kept.items()) if record.failure]
+    def worst(self) -> list[Record]:
+        return worst_of(self.values(), self.badness)
 
     @property
-    def untried(self) -> int:
-        return len(self.cases) - len(self._kept)
+    def results(self) -> dict[int, Any]:
+        return {record.case: record.result for record in self.finished}
 
-    def failures(self) -> list[Json]:
-        return [{"case": each.case, "seed": each.seed, **vars(each.failure)} for each in self.failed]
 
-    def hint(self, case: int) -> object:
-        """What the records so far can save a case that is about to be measured."""
-        return None
-
-    def _keep(self, record: Kind) -> None:
-        self._kept[record.case] = self._slimmed(replace(record, routes=()))
-
-    def _slimmed(self, record: Kind) -> Kind:
-        return record
-
-    def _is_whole(self, record: Kind) -> bool:
-        return True
+def _slimmed(record: Record) -> Record:
+    episodes = {
+        arm: replace(episode, trace={name: episode.trace[name] for name in episode.trace.keys() & {ACTIONS}})
+        for arm, episode in record.episodes.items()
+    }
+    return replace(record, episodes=episodes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from rich.console import Group, RenderableType
@@ -12,6 +12,8 @@ from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, reading
+from wmaudit.experiment.settings import Task
+from wmaudit.judge.criteria import Criteria
 from wmaudit.planners.base import Planner
 from wmaudit.planners.naming import PlannerSpec, planner_from
 
@@ -41,11 +43,32 @@ class Replay:
         return Group(*self._shown)
 
 
+def settings_in(stored: Json, reference: Any, outcome: Any) -> tuple[Task, Criteria, dict[int, Array]]:
+    """For running its cases again, with their warm-ups."""
+    settings = stored["settings"]
+    if (name := settings["outcome"]).endswith("()") and not callable(outcome):
+        raise InputError(f"This report's outcome is your own function, {name}. Give it again, as outcome.")
+    names = "discount", "episode_steps", "warm_up", "action_bounds", "seed", "feature_names"
+    task = Task(
+        reference=reference,
+        outcome=outcome if name.endswith("()") else name,
+        starts=settings.get("starts") or stored.get("starts"),
+        **{name: settings[name] for name in names if name in settings},
+    )
+    prefixes = {case["case"]: np.array(case["prefix"]) for case in stored["cases"] if "prefix" in case}
+    return task, Criteria(cases=settings["cases"]), prefixes
+
+
 def cases_in(stored: Json, wanted: Sequence[int] | None) -> list[int]:
     with reading("The report"):
         wanted = [entry["case"] for entry in stored["worst"]] if wanted is None else wanted
         last = stored["settings"]["cases"] - 1
     return list(dict.fromkeys(whole("case", case, 0, last) for case in wanted))
+
+
+def batch_of(recorded: Json | None) -> range:
+    """The cases that it ran among, which shared the model's batches and draws. One that failed runs alone."""
+    return range(recorded.get("searched_from", 0), recorded["searched_among"]) if recorded else range(0)
 
 
 def planner_in(stored: Json, given: PlannerSpec | None) -> Planner:

@@ -11,13 +11,10 @@ from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import listing
 from wmaudit.experiment.behaviour import Behaviour
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.experiment.settings import Settings
-from wmaudit.runs.store import Damaged, Store
+from wmaudit.runs.store import FORMAT, Damaged, Store
 
-SETUP = "setup"
 FINISHED = "it had finished"
-# No case depends on these.
-_FREE = ("cases", "costs", "tolerance", "check_only", "outcome_range", "hunt", "feature_names")
+OLDER_METHOD = "an earlier release measured it, by a method that has since been corrected"
 _TRUST = " If you know that its code and weights are the same, go on with --on-change trust."
 # Their runs give way to another audit's under any on_change, as their reports always do.
 _GIVE_WAY = ("policies", "compare")
@@ -36,7 +33,15 @@ class Doubts:
 
 def identity_of(experiment: Experiment, own: Json, fingerprints: Json, behaviour: Behaviour) -> Json:
     """`own` holds the audit's further settings."""
-    settings = {name: value for name, value in vars(experiment.settings).items() if name not in _FREE}
+    task, outcome = experiment.task, experiment.outcome
+    settings = dict(experiment.search) | {
+        "seed": task.seed,
+        "episode_steps": task.episode_steps,
+        "warm_up": task.warm_up,
+        "outcome": outcome.name,
+        "outcome_discount": outcome.discount,
+        "sequential": experiment.criteria.sequential,
+    }
     arrays = {
         "starts": experiment.reference.starts,
         "baseline": experiment.baseline,
@@ -53,7 +58,7 @@ def identity_of(experiment: Experiment, own: Json, fingerprints: Json, behaviour
     return identity
 
 
-def resumable(out: Path, audit: str, ours: Json, on_change: str | None, cases: int) -> Store | None:
+def resumable(out: Path, audit: str, ours: Json, on_change: str | None, cases: int | None) -> Store | None:
     """The stored run, unless there is none to keep. Its cases have yet to be rechecked."""
     try:
         store = Store.open(out) if Store.holds_records(out) else None
@@ -65,6 +70,8 @@ def resumable(out: Path, audit: str, ours: Json, on_change: str | None, cases: i
         return None
     if store is None or on_change == "restart":
         return None
+    if store.format < FORMAT:
+        raise Superseded(OLDER_METHOD)
     if store.head.audit in _GIVE_WAY and store.head.audit != audit:
         raise Superseded("it is of another audit")
     differences, trustable = [f"another audit, {store.head.audit}"], False
@@ -87,7 +94,7 @@ def objection(
 
 
 def doubts_of(store: Store, ours: Json) -> tuple[str, ...]:
-    earlier = store.read(SETUP, Doubts) or Doubts()
+    earlier = store.read("setup", Doubts) or Doubts()
     return tuple(dict.fromkeys([*earlier.doubts, *_doubts(store.head.identity, ours)]))
 
 
@@ -96,7 +103,7 @@ def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[list[str
     changed = [
         f"other {name}" if isinstance(now, str) else f"{name} {then} (not {now})"
         for name, now in ours["settings"].items()
-        if (then := theirs["settings"].get(name, plain(getattr(Settings, name, None)))) != now
+        if (then := theirs["settings"].get(name)) != now
     ]
     if changed:
         return changed, False

@@ -31,7 +31,7 @@ def traced(beliefs: Sequence[Experiment], case: int, routes: Sequence[Route]) ->
 @np.errstate(over="ignore", invalid="ignore")
 def _traced(experiment: Experiment, case: int, route: Route, scouting: bool) -> Route:
     """Scouts are other plans from the same start. They notice a plan that has since become tempting."""
-    start, actions, horizon = experiment.start(case), route.actions, experiment.settings.horizon
+    start, actions, horizon = experiment.start(case), route.actions, experiment.search.horizon
     scouts = _scouts(experiment, case)[: _SCOUTS * scouting]
     noise = experiment.own_noise(case, "episode noise")
     runs = [

@@ -1,44 +1,294 @@
-"""`run(study)`: recheck the cases that are stored, and measure the rest."""
+"""`run(session, study)`: measure cases in rounds, and probe them, until the verdict is settled."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
-from rich.progress import Progress
+from wmaudit.core.checks import Check, failed, mismatches, passed
+from wmaudit.core.meter import OutOfSteps
+from wmaudit.core.text import count, listing
+from wmaudit.experiment import rounds
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.job import Bench
+from wmaudit.experiment.records import Badness, Checked, Records
+from wmaudit.experiment.rounds import Round
+from wmaudit.experiment.session import Session
+from wmaudit.judge import claims, verdicts
+from wmaudit.judge.claims import Claim
+from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.outcomes import Episode, Outcomes
+from wmaudit.judge.verdicts import Obstacle, Verdict
+from wmaudit.runs.store import Store
 
-from wmaudit.experiment.error_rates import check_range
-from wmaudit.experiment.job import Bench, Job
-from wmaudit.experiment.rechecking import Reuse, rechecked
-from wmaudit.experiment.schedule import Schedule
-from wmaudit.experiment.study import Study
-from wmaudit.runs.executors import Placement, executor_for
+CHECKS, PLAN = "checks", "plan"
+_EVERY_CASE = 40  # up to here a sequential audit looks after each, and then after each twentieth more
+
+Evidence = Callable[[Outcomes], tuple[Sequence[Claim], Iterable[Obstacle]]]
 
 
-def run(
-    study: Study,
-    job: Job[Any],
-    bench: Bench[Any],
-    placement: Placement,
-    bar: Progress,
-    going_on: Callable[[Reuse | None], None],
-) -> None:
-    """`going_on` is called between the two. Cases that failed in an earlier run are tried again."""
-    records = study.records
-    stored = {record.case for record in records.finished}
-    missing = sorted(set(records.cases) - stored - set(study.lost))
-    records.checked = None  # stored checks may be another model's
-    shown = bar.add_task(study.doing, total=len(records.cases), completed=len(stored))
-    schedule = Schedule(study, bench.experiment, missing, placement.is_here, partial(bar.advance, shown))
-    tasks = 1 if study.is_settled else max(len(records.cases), len(schedule.queue))
-    with executor_for(placement, job, bench, tasks) as executor:
-        bar.update(shown, description="Rechecking stored cases" if stored else study.doing)
-        if stored and study.is_settled:  # a recheck would cost real episodes
-            going_on(Reuse(len(stored), 0, (), False))
-        else:
-            going_on(rechecked(study, bench.experiment, executor) if stored else None)
-        for record in records.finished:
-            check_range(bench.experiment.settings, record.case, study.outcomes(record))
-        for case in set(study.lost) - stored:
-            records.add(records.kind(case, bench.experiment.case(case).seed, study.lost[case]))
-        bar.update(shown, description=study.doing)
-        schedule.run(executor)
+@dataclass
+class Table:
+    """All that an audit has measured. The probes' episodes stay out of its means, and are never stored."""
+
+    criteria: Criteria
+    evidence: Evidence
+    records: Records
+    replay: Check
+    conventions_decide: bool = False  # if not, real returns stand whatever the conventions
+    checked: Checked | None = None
+    probed: dict[int, dict[str, Episode]] = field(default_factory=dict)
+    obstacles: list[Obstacle] = field(default_factory=list)  # that the probes met
+    claims: list[Claim] = field(default_factory=list)  # of probes whose trials are no episodes
+    is_last_look: bool = False
+
+    def changed(self) -> None:
+        for name in ("outcomes", "with_probes", "verdict"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes({record.case: record.episodes for record in self.records.finished}, self.criteria)
+
+    @cached_property
+    def with_probes(self) -> Outcomes:
+        rows = self.outcomes.rows
+        joined = {case: {**rows.get(case, {}), **episodes} for case, episodes in self.probed.items()}
+        return Outcomes(rows | joined, self.criteria) if joined else self.outcomes
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        found, obstacles = self.evidence(self.with_probes)
+        return verdicts.verdict(
+            claims.test([*found, *self.claims], self.criteria), [*self._of_the_run(), *obstacles]
+        )
+
+    @property
+    def checks(self) -> list[Check]:
+        """Of an agent's isolation, the worst that any case found."""
+        own = (
+            episode.check for row in self.outcomes.rows.values() for episode in row.values() if episode.check
+        )
+        isolation = sorted(own, key=lambda check: (not check.failed, check.status == "passed"))[:1]
+        return [self.replay, *(self.checked.checks if self.checked else ()), *isolation, self._finite()]
+
+    def _finite(self) -> Check:
+        outcomes = self.outcomes
+        broken = {arm: outcomes.blown_up(arm) for arm in outcomes.arms}
+        episodes = [episode for row in outcomes.rows.values() for episode in row.values()]
+        unscored = int(sum(episode.signals.get("bad_scores", 0) for episode in episodes))
+        causes = []
+        if arms := [arm for arm, size in broken.items() if size]:
+            causes.append(
+                f"{count(sum(broken.values()), 'episode')} of {listing(arms)} blew up or had no finite "
+                "outcome"
+            )
+        if unscored:
+            causes.append(f"the model's score was NaN or infinite {count(unscored, 'time')}")
+        if undefined := int(sum(episode.signals.get("returned_nan", 0) for episode in episodes)):
+            causes.append(f"the planner returned a plan that holds NaN in {undefined:,} of its searches")
+        if unrun := int(sum(episode.signals.get("bad_returns", 0) for episode in episodes)):
+            causes.append(f"the reference blew up or gave a non-finite return on {count(unrun, 'plan')}")
+        if not causes:
+            return passed("finite", f"All {len(episodes):,} outcomes are finite.")
+        return failed(
+            "finite", "; ".join(causes), "Find what blows up. It is left out of the figures that it spoils."
+        )
+
+    def _of_the_run(self) -> Iterator[Obstacle]:
+        checks = self.checks
+        for check in mismatches(checks) if self.conventions_decide else ():
+            yield Obstacle(check.name, str(check.cause), effect="mismatch")
+        for check in (check for check in checks if check.failed):
+            if check.name == "isolation":  # what a case earns then depends on what ran before it
+                yield Obstacle(check.name, str(check.cause), effect="voids")
+            elif check.name == "finite":
+                yield Obstacle(check.name, f"nothing can be cleared while {check.cause}")
+        yield from self.obstacles
+        if lost := self.records.failed:
+            yield Obstacle("failed-cases", f"nothing can be cleared while {count(len(lost), 'case')} failed")
+
+
+Probe = Callable[[Session[Any], Table], Iterable[Round]]  # gives the rounds that are due, each after the last
+
+
+@dataclass(frozen=True)
+class Study:
+    round: Round
+    evidence: Evidence
+    badness: Badness
+    first_look: int = 60
+    first_case: int = 0
+    probes: Sequence[Probe] = ()
+    check: Callable[[Experiment], Checked] | None = None  # of the conventions, if a mismatch is a verdict
+    needs_pairs: bool = True  # nothing is established unless the reference returns to its starts
+    effort: float = 0.0  # of a case, besides the round's
+    may_pass: bool = True
+    store: Store | None = None  # for the cases, if they depend on more than the run's identity
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a study is judged, as far as that is known before any case. It is kept with the run."""
+
+    criteria: Criteria
+    looks: list[int]
+    conventions_decide: bool
+    obstacles: tuple[Obstacle, ...]
+
+
+def _planned(experiment: Experiment, study: Study) -> tuple[Criteria, list[int]]:
+    """The criteria with their plan of rounds, and the numbers of cases at which to look."""
+    criteria, reference = experiment.criteria, experiment.reference
+    effort, starts = study.round.cost.effort + study.effort, len(reference.starts or [0])
+    if criteria.sequential:
+        # Only a simulator that is known to be one is taken to be cheap.
+        enough = rounds.enough_cases(False)
+        is_cheap = study.may_pass and reference.shows_state and enough * effort <= rounds.CHEAP
+        most = criteria.cases or (2 * enough if is_cheap else rounds.SEQUENTIAL_CASES)
+        bounds = criteria.outcome_range or ((0.0, 1.0) if experiment.outcome.name == "success" else None)
+        least = min(enough, most) if is_cheap else 0
+        return criteria.but(cases=most, outcome_range=bounds, least_to_clear=least), list(range(1, most + 1))
+    enough = rounds.enough_cases(experiment.reference_varies or experiment.trial_run.drew)
+    if criteria.cases:
+        return criteria.but(enough=enough), [criteria.cases]
+    looks = rounds.looks_from(study.first_look, effort, starts)
+    least = max(
+        (size for size in (rounds.enough_cases(False), enough) if size * effort <= rounds.CHEAP), default=0
+    )
+    return criteria.but(looks=len(looks), least_to_clear=min(least, looks[-1]), enough=enough), looks
+
+
+def run(session: Session[Any], study: Study, next_round: Callable[[Table], Round] | None = None) -> Table:
+    """`next_round` chooses each case's arms from the cases before it, which is all that sequential means."""
+    experiment, store = session.bench.experiment, session.store
+    criteria, looks = _planned(experiment, study)
+    plan = Plan(criteria, looks, study.check is not None, _unpaired(experiment) if study.needs_pairs else ())
+    if store:
+        store.write(PLAN, plan)
+    records = Records(study.badness, study.first_case)
+    table = Table(criteria, study.evidence, records, experiment.replays.check, plan.conventions_decide)
+    due, work = 0, study.round
+    for look in looks:
+        if next_round:
+            work = next_round(table) if look > due else work
+            order = experiment.rng(look - 1, "order of trials").permutation(len(work.works))
+            # By lot, so that wear, heat or a draining battery favours no arm.
+            work = replace(
+                work, works=[work.works[place] for place in order], arms=(), survives_failures=False
+            )
+        is_capped = not _measured(session, table, work, study.first_case, look, study.store or store)
+        table.is_last_look = is_capped or look == looks[-1]
+        if next_round and look <= due and not table.is_last_look:
+            continue
+        due = look + look // 20 if look > _EVERY_CASE else look
+        table.probed, table.obstacles = {}, list(plan.obstacles)
+        _probe(session, table, study)
+        if table.is_last_look or is_settled(table):
+            break
+    if is_capped and (criteria.cases or table.verdict.is_open):
+        session.leave_out(f"the cases after the first {len(records):,}")
+    if store and not (is_capped or records.failed):
+        store.mark_stopped(looks[-1] if next_round else len(records))
+    return table
+
+
+def is_settled(table: Table) -> bool:
+    """A sequential audit goes on while it is inconclusive, since a few cases may show nothing."""
+    verdict = table.verdict
+    is_waiting = table.criteria.sequential and verdict.name == "inconclusive" and not verdict.is_void
+    return not (verdict.is_open or is_waiting)
+
+
+def _unpaired(experiment: Experiment) -> tuple[Obstacle, ...]:
+    """If the model planned from one state and the reference ran from another, a perfect one would fail."""
+    if experiment.replays.starts or experiment.criteria.sequential:
+        return ()
+    return (
+        Obstacle(
+            "replay", "the reference does not return to the same start for the same seed", effect="voids"
+        ),
+    )
+
+
+def check_conventions(session: Session[Any], table: Table, check: Callable[[Experiment], Checked]) -> None:
+    """On cases that are known to run."""
+    working = tuple(record.case for record in table.records.finished[: rounds.CHECKED_CASES])
+    with session.optional("the convention checks", share=0.5):
+        done = session.each(
+            "Checking conventions", partial(_checked, check), [working if table.records.failed else ()]
+        )
+        if done.failed:
+            raise session.error("The convention checks failed.", done[0].failure)
+        table.checked = done[0].result
+        if session.store:
+            session.store.write(CHECKS, table.checked)
+    table.changed()
+
+
+def _checked(check: Callable[[Experiment], Checked], bench: Bench[Any], starts: tuple[int, ...]) -> Checked:
+    return check(replace(bench.experiment, only_starts=starts))
+
+
+def _measured(
+    session: Session[Any], table: Table, work: Round, first: int, cases: int, store: Store | None
+) -> bool:
+    """Whether the real steps sufficed. A cost is the most that a case takes, so the last ones go singly."""
+    records, steps = table.records, work.cost.real_steps
+    try:
+        while len(records) < cases:
+            # Under a cap the first case goes alone, and shows whether the reference pads its batches.
+            fits = session.fitting(steps) if records or not session.execution.max_real_steps else 1
+            size, done, before = (
+                int(min(max(fits, 1), cases - len(records))),
+                first + len(records),
+                session.real_steps,
+            )
+            session.measure(replace(work, cases=range(done, done + size)), records, store)
+            steps = max(steps, 1.2 * (session.real_steps - before) / size)
+    except OutOfSteps:
+        if not records.finished:
+            raise
+    table.changed()
+    if not records.finished:
+        raise session.error("Every case failed.", records.failed[0].failure)
+    return len(records) >= cases
+
+
+def _probe(session: Session[Any], table: Table, study: Study) -> None:
+    """Afresh at each look, since what is due depends on the cases."""
+    table.changed()
+    if table.criteria.sequential:  # nothing else may spend real episodes
+        return
+    if study.check and not table.checked and not session.left_out:
+        check_conventions(session, table, study.check)
+    for probe in study.probes:
+        try:
+            for work in (
+                () if table.verdict.is_void or table.verdict.name == "mismatch" else probe(session, table)
+            ):
+                _add_probe(session, table, work)
+        except OutOfSteps:
+            session.leave_out("some of the probes, which try to overturn the verdict")
+            table.obstacles.append(
+                Obstacle("unprobed", "the probes did not all run", "Raise `--max-real-steps`.")
+            )
+        table.changed()
+
+
+def _add_probe(session: Session[Any], table: Table, work: Round) -> None:
+    if session.fitting(work.cost.real_steps) < len(work.cases) / 2:
+        raise OutOfSteps
+    done = session.measure(replace(work, folder="", survives_failures=True))
+    for record in done.finished:
+        table.probed[record.case] = table.probed.get(record.case, {}) | record.episodes
+    causes = [record.failure.message.strip()[:300] for record in done.failed if record.failure]
+    # A few starts that the reference itself cannot run say nothing of the model.
+    if causes and not (
+        len(causes) < len(done.finished) and all(cause.startswith("The reference") for cause in causes)
+    ):
+        advice = f"{causes[0]} Let the model take any plan in the action box, from any state of an episode."
+        table.obstacles.append(
+            Obstacle("challenge-failed", "the probes that try to make the model fail did not all run", advice)
+        )
+    table.changed()

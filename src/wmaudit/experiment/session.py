@@ -1,50 +1,35 @@
-"""What an audit is given while it runs: its store, its progress bar, and a way to run its studies."""
+"""What an audit is given while it runs: its store, its workers, its progress bar and its real steps."""
 
-from collections.abc import Mapping, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, Generic, Protocol
+from typing import Any, Generic
 
-from rich.progress import Progress
+from rich.progress import Progress, TaskID
 
-from wmaudit.core.errors import UserCodeError
-from wmaudit.core.findings import Finding
-from wmaudit.core.stored import Json, stored_report
-from wmaudit.core.text import count, printable
+from wmaudit.core import meter
+from wmaudit.core.errors import InputError, UserCodeError
+from wmaudit.core.stored import Json
+from wmaudit.core.text import count, number, printable
 from wmaudit.experiment import warm_ups
 from wmaudit.experiment.behaviour import behaviour_of
-from wmaudit.experiment.errands import Errand, Errands, done
-from wmaudit.experiment.error_rates import error_rate
-from wmaudit.experiment.harm import led_by_share
 from wmaudit.experiment.job import Bench, Job, Parts
-from wmaudit.experiment.rechecking import Changed, Reuse
+from wmaudit.experiment.rechecking import Changed, Reuse, rechecked
 from wmaudit.experiment.records import Record, Records
-from wmaudit.experiment.resuming import (
-    FINISHED,
-    SETUP,
-    Doubts,
-    Superseded,
-    doubts_of,
-    identity_of,
-    objection,
-    resumable,
-)
-from wmaudit.experiment.running import run
-from wmaudit.experiment.study import Study
-from wmaudit.report.report import Report
-from wmaudit.results.figures import with_reasons
-from wmaudit.runs.executors import Placement
+from wmaudit.experiment.resuming import FINISHED, Superseded, doubts_of, identity_of, objection, resumable
+from wmaudit.experiment.rounds import Round
+from wmaudit.experiment.schedule import Schedule
+from wmaudit.experiment.settings import Execution
+from wmaudit.runs.executors import Executor, executor_for
 from wmaudit.runs.store import CASES, Store
 from wmaudit.runs.tasks import Failure
 
-_WARM_UPS = "warm-ups"
-
-
-class Story(Protocol):
-    def summary(self) -> str: ...
-    def next_steps(self) -> list[str]: ...
-    def findings(self) -> list[Finding]: ...
+WARM_UPS = "warm-ups"
+_HOPELESS = 10  # failures with no success
+_MOST_TASKS = 64  # that workers are started for, if the cases are not known
 
 
 @dataclass
@@ -52,134 +37,196 @@ class Session(Generic[Parts]):
     job: Job[Parts]
     bench: Bench[Parts]
     bar: Progress
-    placement: Placement
-    out: Path | None
-    on_change: str | None
+    execution: Execution
     fingerprints: Json
     store: Store | None = None
     doubts: tuple[str, ...] = ()
-    reused: dict[str, Reuse] = field(default_factory=dict)  # by the folder of a study's records
-    lost: dict[int, Failure] = field(default_factory=dict)  # cases that failed as they warmed up
+    reused: dict[str, Reuse] = field(default_factory=dict)  # by the folder of the records
+    left_out: list[str] = field(default_factory=list)  # for want of real steps
+    earlier_steps: int = 0  # that the stored run had taken
+    superseded: str | None = None  # why a stored run of an earlier release was not continued
+    _lost: dict[int, Failure] = field(default_factory=dict)  # cases that failed as they warmed up
+    _workers: ExitStack = field(default_factory=ExitStack)
+    _executor: tuple[object, Executor] | None = None
+    _shown: dict[str, TaskID] = field(default_factory=dict)
+    _noted: float = 0.0
 
-    def resume(self, audit: str, **settings: Any) -> Store | None:
+    def close(self) -> None:
+        self._workers.close()
+        if self.store:
+            self.store.note_steps(self.real_steps)
+
+    @property
+    def real_steps(self) -> int:
+        return self.earlier_steps + meter.current().steps
+
+    def resume(self, audit: str, **settings: Any) -> None:
         """Opens the stored run. It comes after every trial, so that bad input costs no stored case."""
-        experiment = self.bench.experiment
-        if self.out or not self.placement.is_here:
+        experiment, out = self.bench.experiment, self.execution.out
+        if out or not self.execution.placement.is_here:
             behaviour = behaviour_of(experiment)
             self.job = replace(self.job, expected=behaviour)
-        if self.out:
+        if out:
             identity = identity_of(experiment, settings, self.fingerprints, behaviour)
-            stored = resumable(self.out, audit, identity, self.on_change, experiment.settings.cases)
+            stored = resumable(out, audit, identity, self.execution.on_change, experiment.criteria.cases)
             self.doubts = doubts_of(stored, identity) if stored else ()
-            self.store = stored or Store.create(self.out, audit, identity)
-        return self.store
+            self.store = stored or Store.create(out, audit, identity)
+            self.earlier_steps = self.store.steps()
+        meter.current().most = (self.execution.max_real_steps or math.inf) - self.earlier_steps
 
-    def keep(self, setup: object = None) -> None:
-        """What a report needs besides the cases, with the doubts."""
-        if self.store:
-            self.store.write(SETUP, setup or Doubts(self.doubts))
+    def fitting(self, real_steps: float, share: float = 1.0) -> float:
+        """How many times so many steps fit into a share of those that are left."""
+        left = meter.current().left
+        return left if math.isinf(left) else share * left // max(real_steps, 1)
 
-    def run(self, study: Study) -> None:
-        if not study.is_settled:  # which may never reach most of its cases
-            self.warm_up(study.records.cases)
-        self._run(replace(study, lost=self.lost))
+    @contextmanager
+    def optional(self, what: str, share: float = 1.0) -> Iterator[None]:
+        """Work that is left out, and said to be, if it needs more than a share of the steps that are left."""
+        steps = meter.current()
+        most, steps.most = steps.most, steps.steps + share * steps.left
+        try:
+            yield
+        except meter.OutOfSteps:
+            self.leave_out(what)
+        finally:
+            steps.most = most
 
-    def run_aside(self, study: Study) -> None:
-        """A study that follows from the stored cases' figures. It is not stored, and so never stale."""
-        job = replace(self.job, prefixes=self.bench.experiment.prefixes)
-        run(study, job, self.bench, self.placement, self.bar, lambda _: None)
+    def leave_out(self, what: str) -> None:
+        text = f"The cap of {count(self.execution.max_real_steps or 0, 'real step')} left out {what}."
+        if text not in self.left_out:
+            self.left_out.append(text)
 
-    def each(
-        self, doing: str, errand: Errand, items: Sequence[Any], shared: Mapping[Any, int] | None = None
-    ) -> Errands:
-        """`errand(bench, place, pieces, item)` for each item, wherever the cases run. Any may fail."""
-        records = Errands(items)
-        if items:
-            study = Study(doing, records, partial(done, errand), shared or {}, survives_failures=True)
-            try:
-                self.run_aside(study)
-            except UserCodeError:
-                if not records.failed:
-                    raise
+    def measure(self, work: Round, records: Records | None = None, store: Store | None = None) -> Records:
+        """Rechecks the cases that the store holds, and measures the rest. Failed ones are tried again."""
+        records, experiment = Records() if records is None else records, self.bench.experiment
+        is_warm = not work.items and work.folder != WARM_UPS
+        if is_warm:
+            self.warm_up(work.cases, store and self.store, survives_failures=work.survives_failures)
+        shown = self._shown_as(work)
+        if stored := self._recalled(work, records, store):
+            self.bar.advance(shown, len(stored))
+        for case in self._lost.keys() & work.cases if is_warm else ():
+            records.keep(Record(case, experiment.case(case).seed, self._lost[case]))
+        missing = [case for case in work.cases if case not in records]
+        keeps_routes = bool(store) and not experiment.criteria.sequential
+        options: Json = {
+            "is_here": self.execution.placement.is_here,
+            "advance": partial(self.bar.advance, shown),
+        }
+        schedule = Schedule(work, self.bench, missing, keeps_routes=keeps_routes, **options)
+        for record in schedule.records(self._running()) if missing else ():
+            if record.failure and not work.survives_failures:
+                raise self.error("A case failed.", record.failure)
+            self._add(record, work, records, store)
         return records
 
-    def warm_up(self, cases: range, *, survives_failures: bool = False) -> None:
-        experiment = self.bench.experiment
-        is_done = all(case in experiment.prefixes or case in self.lost for case in cases)
-        if experiment.settings.warm_up and not (is_done or experiment.reference.logs):
-            records = Records(Record, cases, self.store, folder=_WARM_UPS)
-            self._run(Study("Warming up", records, warm_ups.warmed_up, survives_failures=survives_failures))
-            self.lost |= {each.case: each.failure for each in records.failed if each.failure}
-            experiment.prefixes.update(
-                {each.case: each.prefix for each in records.finished if each.prefix is not None}
-            )
+    def each(self, doing: str, errand: Callable[[Bench[Any], Any], Any], items: Sequence[Any]) -> Records:
+        """`errand(bench, item)` for each item, by its place, wherever the cases run. Any may fail."""
+        return self.measure(
+            Round(doing, (), range(len(items)), partial(_errand, errand), folder="", items=items)
+        )
 
-    def _run(self, study: Study) -> None:
-        job = replace(self.job, prefixes=self.bench.experiment.prefixes)
-        try:
-            run(
-                study,
-                job,
-                self.bench,
-                self.placement,
-                self.bar,
-                partial(self._going_on, study.records.folder),
-            )
-        except Changed as change:
-            assert self.store
-            raise objection(self.store, self.on_change, [str(change)]) from None
-
-    def _going_on(self, folder: str, reuse: Reuse | None) -> None:
-        if not self.store:
-            return
-        if self.on_change == "refuse" and self.store.is_finished(self.job.settings.cases):
-            if folder == CASES:  # nothing was found to refuse
-                raise Superseded(FINISHED)
-        elif folder != _WARM_UPS or not self.store.has_cases():
-            self.store.release()
-        if reuse:
-            self.reused[folder] = reuse
-            noun = "stored warm-up" if folder == _WARM_UPS else "stored case"
-            how = "reused" if self.job.settings.sequential else "rechecked and reused"
-            self.say(f"Going on from {count(reuse.cases, noun)}, {how}.")
+    def error(self, what: str, failure: Failure | None) -> UserCodeError:
+        assert failure
+        raised = self._executor[1].last_error if self._executor else None
+        return raised or UserCodeError(f"{what} {failure.message}\n{failure.traceback}".strip())
 
     def say(self, text: str) -> None:
         if not self.bar.disable:
             self.bar.console.out(printable(text), highlight=False)
 
-    def shown_settings(self) -> Json:
-        """Those that every report has."""
-        experiment, space = self.bench.experiment, self.bench.experiment.space
-        names = "cases", "seed", "costs", "outcome", "warm_up", "outcome_range"
-        return {
-            "reference": experiment.reference.name,
-            "starts": experiment.reference.starts,
-            **{name: getattr(experiment.settings, name) for name in names},
-            **({"feature_names": named} if (named := experiment.settings.feature_names) else {}),
-            "discount": experiment.outcome.discount,
-            "tolerance_is_default": experiment.settings.tolerance is None,
-            "action_bounds": None if self.job.action_bounds is None else [space.low, space.high],
-        }
+    def _add(self, record: Record, work: Round, records: Records, store: Store | None) -> None:
+        if store:
+            store.write(f"{work.folder}/{record.case:06}", record)
+            if self.execution.max_real_steps or time.monotonic() > self._noted + 1:
+                self._noted = time.monotonic()
+                store.note_steps(self.real_steps)
+        self._keep(record, records)
+        is_hopeless = len(records) == _HOPELESS and not records.finished
+        if is_hopeless and work.folder in (CASES, WARM_UPS):
+            raise self.error(f"The first {_HOPELESS} cases all failed.", record.failure)
 
-    def remarks(self) -> list[Finding]:
+    def _keep(self, record: Record, records: Records) -> None:
+        low, high = self.bench.experiment.criteria.outcome_range or (-math.inf, math.inf)
+        slack = 1e-9 * (high - low)
+        for real in filter(math.isfinite, (episode.real for episode in record.episodes.values())):
+            if not low - slack <= real <= high + slack:
+                raise InputError(
+                    f"Case {record.case} has the real outcome {number(real, 6)}, outside the declared range "
+                    "of "
+                    f"{number(low, 6)} to {number(high, 6)}. The range is of whole returns, and not of "
+                    "single "
+                    "rewards or of costs. Any stored cases are kept, and serve under another range."
+                )
+        records.keep(record)
+
+    def _recalled(self, work: Round, records: Records, store: Store | None) -> list[int]:
+        if not store:
+            return []
+
+        def stored(case: int) -> Record | None:
+            return store.read(f"{work.folder}/{case:06}", Record)
+
+        found = []
+        for record in filter(None, map(stored, work.cases)):
+            if not record.failure and set(work.arms) <= set(record.episodes):
+                self._keep(record, records)
+                found.append(record.case)
+        reuse = Reuse(len(found), 0, (), False)
+        if (
+            found and not self.bench.experiment.criteria.sequential
+        ):  # where a recheck would cost real episodes
+            try:
+                reuse = rechecked(work, self.bench, records, found, stored, self._running())
+            except Changed as change:
+                raise objection(store, self.execution.on_change, [str(change)]) from None
+        if self.execution.on_change == "refuse" and (self.store or store).is_finished(
+            self.job.criteria.cases
+        ):
+            if work.folder == CASES:  # nothing was found to refuse
+                raise Superseded(FINISHED)
+        elif work.folder != WARM_UPS or not store.cases():
+            store.release()
+        if found:
+            if work.folder not in self.reused:
+                self.say(f"Going on from the stored {'warm-ups' if work.folder == WARM_UPS else 'cases'}.")
+            self.reused[work.folder] = reuse + self.reused.get(work.folder, Reuse(0, 0, (), True))
+        return found
+
+    def warm_up(
+        self, cases: Sequence[int], store: Store | None = None, *, survives_failures: bool = True
+    ) -> None:
         experiment = self.bench.experiment
-        remarks = [("unchecked-resume", doubt) for doubt in self.doubts]
-        settings, lengths = experiment.settings, map(len, experiment.prefixes.values())
-        if where := warm_ups.remark(settings.warm_up, experiment.reference.starts, settings.cases, lengths):
-            remarks.append(("mid-episode", where))
-        if not experiment.outcome.is_return:
-            text = f"What counts is the outcome {experiment.outcome.name}, wherever this report says return."
-            remarks.append(("outcome", text))
-        return [Finding(name, "observed", text, "these cases") for name, text in remarks]
+        cases = [case for case in cases if case not in experiment.prefixes and case not in self._lost]
+        if cases and experiment.task.warm_up and not experiment.reference.logs:
+            warming = Round("Warming up", (), cases, warm_ups.warmed_up, folder=WARM_UPS)
+            done = self.measure(replace(warming, survives_failures=survives_failures), store=store)
+            self._lost |= {record.case: record.failure for record in done.failed if record.failure}
+            experiment.prefixes.update(
+                {record.case: record.prefix for record in done.finished if record.prefix is not None}
+            )
 
-    def report(
-        self, audit: str, verdict: str, story: Story, own: Json, tolerance: float, results: Mapping[str, Any]
-    ) -> Report:
-        """`own` holds the audit's further settings."""
-        settings = own | self.shown_settings() | {"tolerance": tolerance}
-        sentence = story.summary()
-        if "harm" in results and verdict != "mismatch":
-            sentence = led_by_share(sentence, results["harm"], "The model's pick")
-        told = sentence, story.next_steps(), [*story.findings(), *self.remarks()]
-        rate = {"error_rate": error_rate(self.job.settings, self.job.settings.cases)}
-        return Report(stored_report(audit, verdict, *told, settings, with_reasons({**results, **rate})))
+    def _running(self) -> Executor:
+        """Workers last from round to round, until the job or its warm-ups change."""
+        prefixes = self.bench.experiment.prefixes
+        key = id(self.job), id(self.bench), len(prefixes)
+        if not self._executor or self._executor[0] != key:
+            self._workers.close()
+            tasks = 1 if self.job.criteria.sequential else self.job.criteria.cases or _MOST_TASKS
+            opened = executor_for(
+                self.execution.placement, replace(self.job, prefixes=prefixes), self.bench, tasks
+            )
+            self._executor = key, self._workers.enter_context(opened)
+        return self._executor[1]
+
+    def _shown_as(self, work: Round) -> TaskID:
+        """Rounds of the same work share a bar."""
+        if work.doing not in self._shown:
+            self._shown[work.doing] = self.bar.add_task(work.doing, total=0)
+        shown = next(task for task in self.bar.tasks if task.id == self._shown[work.doing])
+        self.bar.update(shown.id, total=(shown.total or 0) + len(work.cases))
+        return shown.id
+
+
+def _errand(errand: Callable[[Bench[Any], Any], Any], item: Any, bench: Bench[Any], *_: object) -> Json:
+    return {"result": errand(bench, item)}

@@ -1,80 +1,29 @@
-"""The settings of an experiment, checked before any work."""
+"""What an audit is given, in typed groups that are checked before any work."""
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
-from functools import partial
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from wmaudit.core.arguments import interval, real, whole
+import gymnasium
+import pydantic
+
+from wmaudit.core.arguments import Options, Switch, checked_by, real, whole
 from wmaudit.core.errors import InputError
+from wmaudit.runs.executors import Placement
+from wmaudit.simulators.noise import layers
 from wmaudit.simulators.outcomes import RETURN, name_for
+from wmaudit.simulators.reference import Reference
+from wmaudit.simulators.starts import checked_starts
 
 MOST_STEPS = 100_000
-MOST_CASES = 100_000
-MOST_SEQUENTIAL_CASES = 10_000
 MOST_BUDGET = 10_000_000
 MOST_BUDGETS = 64
 MOST_REPEATS = 1_000
-MOST_TRIES = 5_000
+REPEATS = 8
+PROBES = 64
 
-
-@dataclass(frozen=True)
-class Settings:
-    """A run or a report that lacks a field was made at its default, so a default never changes."""
-
-    horizon: int = 30
-    budgets: tuple[int, ...] = (1,)
-    cases: int = 60
-    seed: int = 0
-    discount: float = 1.0
-    tolerance: float | None = None
-    oracle: bool = False
-    repeats: int = 8
-    replan_every: int | None = None
-    episode_steps: int | None = None
-    check_only: bool = False
-    costs: bool = False
-    outcome: str = RETURN  # or its function's name
-    warm_up: int | None = None
-    outcome_range: tuple[float, float] | None = None
-    hunt: int = 0
-    feature_names: tuple[str, ...] | None = None
-    sequential: bool = False
-
-    @classmethod
-    def checked(cls, **given: Any) -> Self:
-        """From an audit's arguments or a report's settings, which hold further keys."""
-        settings = cls(
-            **{
-                field.name: checked(field.name, given[field.name])
-                for field in fields(cls)
-                if given.get(field.name, field.default) is not field.default
-            }
-        )
-        if settings.replan_every:
-            whole("replan_every", settings.replan_every, 1, settings.horizon)
-        if settings.sequential:
-            whole("With sequential, cases", settings.cases, 1, MOST_SEQUENTIAL_CASES)
-        return settings
-
-    @property
-    def reach(self) -> float:
-        """The largest difference that two outcomes can have, with room for rounding."""
-        low, high = self.outcome_range or (-math.inf, math.inf)
-        return (high - low) * (1 + 1e-8)
-
-    def plans_in(self, steps: float) -> float:
-        """How many plans' worth of discounted steps an episode holds."""
-        if self.outcome != RETURN:
-            return 1.0
-        if self.discount == 1:
-            return steps / self.horizon
-        return float((1 - self.discount**steps) / (1 - self.discount**self.horizon))
-
-
-def checked(name: str, value: Any) -> Any:
-    return _CHECKS[name](name, value)
+OnChange = Literal["refuse", "restart", "trust"] | None
 
 
 def _budgets(name: str, given: Any) -> tuple[int, ...]:
@@ -88,26 +37,94 @@ def _budgets(name: str, given: Any) -> tuple[int, ...]:
 
 def _names(name: str, given: Any) -> tuple[str, ...]:
     names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else ()
-    if not names or not all(isinstance(each, str) and each.strip() for each in names):
+    if not names or not all(isinstance(text, str) and text.strip() for text in names):
         raise InputError(f"{name} must be a list of names, such as ['angle', 'speed'], not {given!r:.200}.")
-    if len(set(names := tuple(each.strip() for each in names))) < len(names):
+    if len(set(names := tuple(text.strip() for text in names))) < len(names):
         raise InputError(f"{name} holds the same name twice.")
     return names
 
 
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    **dict.fromkeys(("horizon", "replan_every", "episode_steps"), partial(whole, least=1, most=MOST_STEPS)),
-    **dict.fromkeys(("cases", "choosing_cases"), partial(whole, least=1, most=MOST_CASES)),
-    **dict.fromkeys(("oracle", "check_only", "costs", "sequential"), lambda _, value: bool(value)),
-    "budget": partial(whole, least=1, most=MOST_BUDGET),
-    "outcome": lambda _, given: name_for(given),
-    "warm_up": partial(whole, least=0, most=MOST_STEPS),
-    "budgets": _budgets,
-    "outcome_range": interval,
-    "hunt": partial(whole, least=0, most=MOST_TRIES),
-    "feature_names": _names,
-    "seed": partial(whole, least=0, most=2**64 - 1),
-    "discount": partial(real, most=1.0),
-    "tolerance": real,
-    "repeats": partial(whole, least=1, most=MOST_REPEATS),
-}
+def _outcome(_: str, given: Any) -> Any:
+    return given if callable(given) else name_for(given)
+
+
+class Task(Options):
+    """The real side: where episodes begin, how long they last, and what counts of them."""
+
+    reference: Any
+    starts: Annotated[Any, checked_by(lambda _, given: checked_starts(given), optional=True)] = None
+    outcome: Annotated[Any, checked_by(_outcome)] = RETURN
+    discount: Annotated[float, checked_by(real, 0.0, 1.0)] = 1.0
+    episode_steps: Annotated[int | None, checked_by(whole, 1, MOST_STEPS, optional=True)] = None
+    warm_up: Annotated[int | None, checked_by(whole, 0, MOST_STEPS, optional=True)] = None
+    warm_up_policy: Any = None
+    action_bounds: Any = None
+    seed: Annotated[int, checked_by(whole, 0, 2**64 - 1)] = 0
+    costs: Switch = False
+    feature_names: Annotated[Sequence[str] | None, checked_by(_names, optional=True)] = None
+
+    def length(self, time_limit: int | None, default: int | None = None) -> int | None:
+        """Of an episode: what was asked for, or else `default`, and never past the time limit."""
+        left = None if time_limit is None else time_limit - (self.warm_up or 0)
+        if left is not None and left < 1:
+            raise InputError(f"warm_up must be below the reference's time limit of {time_limit:,} steps.")
+        steps = min(filter(None, [self.episode_steps or default, left]), default=None)
+        return steps if steps and steps <= MOST_STEPS else None
+
+
+def declared_time_limit(reference: Reference) -> int | None:
+    limits = [
+        layer for layer in layers(reference.environment) if isinstance(layer, gymnasium.wrappers.TimeLimit)
+    ]
+    return min((layer._max_episode_steps for layer in limits), default=reference.time_limit)
+
+
+class Search(Options):
+    """The model's side: how plans are searched for and scored."""
+
+    horizon: Annotated[int, checked_by(whole, 1, MOST_STEPS)] = 30
+    budgets: Annotated[Sequence[int], checked_by(_budgets)] = (1,)
+    replan_every: Annotated[int | None, checked_by(whole, 1, MOST_STEPS, optional=True)] = None
+    discount: Annotated[float, checked_by(real, 0.0, 1.0)] = 1.0  # of the rewards within a plan
+    repeats: Annotated[int, checked_by(whole, 1, MOST_REPEATS)] = REPEATS
+    oracle: Switch = False
+    probes: int = PROBES  # random plans that a planner's case executes, whatever their scores
+
+    @pydantic.model_validator(mode="after")
+    def _replans_within_the_horizon(self) -> "Search":
+        whole("replan_every", self.replan_every or 1, 1, self.horizon)
+        return self
+
+    def plans_in(self, steps: float) -> float:
+        """How many plans' worth of discounted steps an episode holds."""
+        if self.discount == 1:
+            return max(steps / self.horizon, 1.0)
+        return max(float((1 - self.discount**steps) / (1 - self.discount**self.horizon)), 1.0)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Where the work runs and is kept, and how much of the reference it may use. No figure depends on it."""
+
+    placement: Placement
+    out: Path | None = None
+    on_change: OnChange = None
+    progress: bool | None = None
+    max_real_steps: int | None = None
+
+    @classmethod
+    def of(
+        cls, placement: Placement, out: Any, on_change: OnChange, progress: bool | None, cap: Any
+    ) -> "Execution":
+        if on_change not in ("refuse", "restart", "trust", None):
+            raise InputError(f"on_change must be 'refuse', 'restart' or 'trust', not {on_change!r}.")
+        if cap is not None and (placement.ray or placement.case_timeout):
+            raise InputError(
+                "max_real_steps cannot be used with ray or case_timeout: the steps of a process that is lost "
+                "could not be counted."
+            )
+        if cap is not None:  # only one process can keep to a cap exactly
+            placement, cap = Placement(None, None, None), whole("max_real_steps", cap, 1)
+        return cls(
+            placement, None if out is None else Path(out).expanduser().absolute(), on_change, progress, cap
+        )

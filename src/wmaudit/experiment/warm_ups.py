@@ -8,15 +8,15 @@ import numpy as np
 from wmaudit.core.text import count
 from wmaudit.experiment.experiment import WARM_UP_NOISE
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.study import Pieces
+from wmaudit.experiment.rounds import Pieces
 from wmaudit.simulators.logged import are_logs
 
 
-def warmed_up(bench: Bench[Any], case: int, pieces: Pieces, hint: None) -> dict[str, Any]:
+def warmed_up(bench: Bench[Any], case: int, _: Pieces) -> dict[str, Any]:
     """A case whose episode ends sooner is not dropped, since it may be the hardest. It starts halfway."""
     experiment = bench.experiment.cold
-    asked, noise = experiment.settings.warm_up or 0, experiment.own_noise(case, WARM_UP_NOISE)
-    episodes = experiment.whole_episodes([case], asked, WARM_UP_NOISE)
+    asked, noise = experiment.task.warm_up or 0, experiment.own_noise(case, WARM_UP_NOISE)
+    episodes = experiment.episodes([case], asked, WARM_UP_NOISE)
     episodes.under(bench.warming())
     actions = np.array(episodes.histories[0].actions)
     # Run again as it will be from now on: a policy may have drawn from the reference's generator.
@@ -35,8 +35,9 @@ def remark(asked: int | None, starts: Any, cases: int, lengths: Iterable[int]) -
         lengths = (len(logs[case % len(logs)]["actions"]) - 1 for case in range(cases))
     short = sum(length < (asked or 0) for length in lengths)
     halfway = f" In {count(short, 'case')} the episode ended sooner, and the case begins halfway through it."
+    halfway = halfway if short else ""
     if not logs:
-        return f"Each case begins after a warm-up of {count(asked or 0, 'step')}.{halfway * bool(short)}"
+        return f"Each case begins after a warm-up of {count(asked or 0, 'step')}.{halfway}"
     where = "at a step drawn evenly from" if asked is None else f"{count(asked, 'step')} into"
     cut = sum("is_cut" in log for log in logs)
     drift = (
@@ -45,5 +46,5 @@ def remark(asked: int | None, starts: Any, cases: int, lengths: Iterable[int]) -
     )
     return (
         f"Each case begins {where} a logged episode, and a recurrent model is shown all that came before."
-        f"{halfway * bool(short)}{drift * bool(cut)}"
+        f"{halfway}{drift if cut else ''}"
     )

@@ -1,10 +1,11 @@
 """Plans that hold their actions. Uniform random ones cancel themselves out, and never get far."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wmaudit.core.arrays import Array
+from wmaudit.planners.base import Best, Generators, Objective, Planner
 from wmaudit.planners.space import PlanSpace
 
 _MOST_STRETCHES = 4
@@ -25,14 +26,30 @@ def held_plans(space: PlanSpace, rng: np.random.Generator, count: int) -> Array:
     return np.asarray(actions[np.arange(count)[:, None], (changes <= np.arange(space.horizon)).sum(axis=1)])
 
 
-def varied(plan: Array, space: PlanSpace, rng: np.random.Generator, count: int) -> Array:
-    """The plan with one stretch drawn towards a held action, or for choices set to it."""
-    steps, spare = np.arange(space.horizon), [1] * space.low.ndim
-    first = rng.integers(-space.horizon // 2, space.horizon, (count, 1)).clip(0)
-    inside = (first <= steps) & (steps <= first + space.horizon * rng.random((count, 1)) ** 2)
-    pull = inside * (rng.uniform(0.1, 0.8, (count, 1)) if space.is_continuous else 1.0)
-    towards = _extremes(space, rng, count)[:, None].astype(float) - plan
-    return space.nearest(plan + pull.reshape(count, -1, *spare) * towards)
+@dataclass(frozen=True)
+class AlsoHeld(Planner):
+    """Another planner, and then held plans, of which it takes any that scores higher."""
+
+    kind = "also-held"
+    planner: Planner
+
+    def width(self, space: PlanSpace, budget: int) -> int | None:
+        return self.planner.width(space, budget)
+
+    def search(
+        self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
+    ) -> Array:
+        chosen, size = (
+            self.planner.search(score, space, budget, rngs, first),
+            int(np.clip(budget // 8, 16, 128)),
+        )
+        constant = constant_plans(space, rngs[0], 4)
+        plans = np.array(
+            [[plan, *constant, *held_plans(space, rng, size)] for plan, rng in zip(chosen, rngs, strict=True)]
+        )
+        best = Best(chosen)
+        best.update(plans, score(plans))
+        return best.plans
 
 
 def _actions(space: PlanSpace, rng: np.random.Generator, count: int) -> Array:

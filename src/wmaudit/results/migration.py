@@ -31,7 +31,7 @@ def _experiment(report: Json) -> None:
 
 def _batches(cases: list[Json], usual: int) -> None:
     for case in cases:
-        case["batch"] = [0, case.pop("searched_among", usual)]
+        case.setdefault("searched_among", usual)
 
 
 def _agent(report: Json) -> None:

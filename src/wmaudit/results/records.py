@@ -102,7 +102,8 @@ class Case(Record):
     inversion: Sequence[float | None] = ()
     promised: Sequence[float | None] = ()
     realised: Sequence[float | None] = ()
-    batch: tuple[int, int] | None = None
+    searched_from: int = 0  # these two are the range of cases that shared its batches
+    searched_among: int = 0
 
 
 class FailedCase(Record):

@@ -6,7 +6,7 @@ import json
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
@@ -20,10 +20,11 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.files import write_whole
 from wmaudit.core.text import listing
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "run"
 CASES = "cases"
 _STOPPED = "stopped"
+_STEPS = "steps"
 _HEAD = "run"
 _EARLIER = "earlier"
 
@@ -95,8 +96,8 @@ class _Backlog:
 
 
 @dataclass(frozen=True)
-class _Stopped:
-    most: int
+class _Count:
+    size: int
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,8 @@ class Head:
 class Store:
     """A record's checksum covers its name and its run, so one that is damaged or from elsewhere is unread."""
 
-    def __init__(self, out: Path, head: Head, backlog: _Backlog) -> None:
-        self.out, self.head, self._backlog = out, head, backlog
+    def __init__(self, out: Path, head: Head, backlog: _Backlog, format: int = FORMAT) -> None:
+        self.out, self.head, self._backlog, self.format = out, head, backlog, format
 
     @staticmethod
     def holds_records(out: Path) -> bool:
@@ -123,14 +124,14 @@ class Store:
         """Nothing is written until `release`, so that a run which turns out to be another stays as it is."""
         file = out / FOLDER / f"{_HEAD}.json"
         stored = _parsed(file)
-        if isinstance(stored.get("format"), int) and stored["format"] != FORMAT:
+        if isinstance(stored.get("format"), int) and stored["format"] > FORMAT:
             raise InputError(
                 f"{file} has format {stored['format']}, and this wmaudit reads {FORMAT}. Upgrade it."
             )
         head = _unsealed(stored, Head, "", _HEAD)
         if head is None:
             raise Damaged(f"{file} is missing or damaged. Use another folder, or delete {out / FOLDER}.")
-        return cls(out, head, _Backlog([]))
+        return cls(out, head, _Backlog([]), stored.get("format", FORMAT))
 
     @classmethod
     def create(cls, out: Path, audit: str, identity: dict[str, Any]) -> Store:
@@ -157,22 +158,26 @@ class Store:
             f"Use another folder, or discard that run with --on-change restart.{advice}"
         )
 
-    def has_cases(self) -> bool:
-        return any((self.out / FOLDER / CASES).glob("*.json"))
+    def is_finished(self, cases: int | None) -> bool:
+        """It has been reported, and needed no more than so many cases, none of which failed."""
+        stopped = self.read(_STOPPED, _Count)
+        return bool(stopped and stopped.size >= (cases or 1) and not unreported(self.out).exists())
 
-    def is_finished(self, cases: int) -> bool:
-        """It has been reported, and so many of its cases have been measured."""
-        if stopped := self.read(_STOPPED, _Stopped):
-            return stopped.most >= cases and not unreported(self.out).exists()
-        files = sorted((self.out / FOLDER / CASES).glob("*.json"))[:cases]
-        if len(files) < cases or unreported(self.out).exists():
-            return False
-        records = (_parsed(file).get("record") for file in files)
-        return all(isinstance(record, dict) and not record.get("failure") for record in records)
+    def mark_stopped(self, cases: int) -> None:
+        """`cases` is the most that it could be asked for, and still be finished."""
+        self.write(_STOPPED, _Count(cases))
 
-    def mark_stopped(self, most: int) -> None:
-        """For a run that may need fewer cases than its most."""
-        self.write(_STOPPED, _Stopped(most))
+    def steps(self) -> int:
+        """The real steps that the run has taken."""
+        return (self.read(_STEPS, _Count) or _Count(0)).size
+
+    def note_steps(self, steps: int) -> None:
+        with suppress(InputError):  # a full disk is reported by the record that it stops
+            self.write(_STEPS, _Count(steps))
+
+    def cases(self) -> list[int]:
+        names = (file.stem for file in (self.out / FOLDER / CASES).glob("*.json"))
+        return sorted(int(name) for name in names if name.isdecimal())
 
     def within(self, key: str) -> Store:
         """For records that depend on more than the run's identity. Those of another key are unread."""
@@ -212,9 +217,13 @@ def _unsealed(stored: dict[str, Any], kind: Any, seal: str, name: str) -> Any:
     try:
         if stored.get("checksum") != _checksum(seal, name, stored.get("record")):
             return None
-        return _model(kind).model_validate(stored).record
+        return parsed_as(kind, stored.get("record"))
     except (ValueError, OverflowError, RecursionError):
         return None
+
+
+def parsed_as(kind: Any, record: object) -> Any:
+    return _model(kind).model_validate({"record": record}).record
 
 
 def _canonical(plain: object) -> str:

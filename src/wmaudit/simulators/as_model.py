@@ -4,11 +4,9 @@ It has to begin where the reference does. If an observation is shown to hold its
 model like any other. If not, it is reset with the case's seed, and scores whole plans from there.
 """
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
-from typing import Self
 
 import numpy as np
 
@@ -22,7 +20,6 @@ from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.models.stepwise import Step, StepModel
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.forms import Environment
-from wmaudit.simulators.outcomes import RETURN, Outcome
 from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.roles import renaming
 
@@ -43,12 +40,12 @@ def environment_model(
     stack: ExitStack,
     *,
     is_real: bool = False,
-    needs_infos: bool = False,
+    from_seeds: bool = False,
 ) -> Scorer:
     """`plans` are a few random ones, with which the environment is tried. `stack` closes it.
 
-    With `is_real` it is a copy of the reference, and its steps count as real ones. With `needs_infos` it
-    is never a step model, which has no infos, but runs whole episodes from the case's seed.
+    With `is_real` it is a copy of the reference, and its steps count as real ones. With `from_seeds` it
+    runs whole episodes of its own if it starts where the reference does, and so gives their infos too.
     """
     meter = reference.meter if is_real else Meter()
     with _as_model():
@@ -60,8 +57,12 @@ def environment_model(
             run.digest() != own.run(Case(seed), plans[seed], {0: seed + len(plans)}).digest()
             for seed, run in enumerate(runs)
         )
-        placed = own if own.set_state and _observations_hold_the_state(own, plans) else None
-        if placed and not needs_infos:
+        runs_itself = False
+        with suppress(InputError):
+            if from_seeds and reference.starts is None:
+                _refuse_other_starts(own, reference)
+                runs_itself = True
+        if not runs_itself and own.set_state and _observations_hold_the_state(own, plans):
             own.restore_if_exact([0], plans[:3])
             return _FromObservations(own, discount, varies)
         if reference.starts is not None:
@@ -69,7 +70,7 @@ def environment_model(
             own = stack.enter_context(closing(Reference(form._make, reference.starts, setter, meter)))
         own.restore_if_exact([0], plans[:3])
     _refuse_other_starts(own, reference)
-    return FromSeeds(own, discount, varies, placed)
+    return FromSeeds(own, discount, varies)
 
 
 class _FromObservations(StepModel):
@@ -104,31 +105,17 @@ class _FromObservations(StepModel):
 
 
 class FromSeeds(Scorer):
-    def __init__(self, own: Reference, discount: float, varies: bool, placed: Reference | None) -> None:
-        """`placed` is a copy that an observation puts into the same state, if there can be one."""
-        self._own, self._varies, self._placed = own, varies, placed
-        self.name, self.outcome, self.replans = own.name, Outcome(RETURN, discount), placed is not None
-
-    def by_outcome(self, outcome: Outcome) -> Self:
-        """The same model, whose scores are that outcome of its own episodes."""
-        for side in filter(None, (self._own, self._placed)):
-            side.keeps_details |= outcome.needs_details
-            if outcome.function and outcome.function.takes_goal:
-                side.show_goal()
-        scorer = copy.copy(self)
-        scorer.outcome = outcome
-        return scorer
+    def __init__(self, own: Reference, discount: float, varies: bool) -> None:
+        self._own, self._discount, self._varies = own, discount, varies
+        self.name = own.name
 
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
-        def run(plan: Array, noise: int) -> Trajectory:
-            if not start.actions:
-                return self._own.run(start.origin, plan, {0: noise})
-            assert self._placed
-            return self._placed.run_from(start.observation, plan, noise)
-
-        if start.actions and not self.replans:
+        if start.actions:
             raise self.cannot_replan()
-        return np.array([*map(self.outcome, _runs(run, plans, rng, self._varies))])
+        runs = _runs(
+            lambda plan, noise: self._own.run(start.origin, plan, {0: noise}), plans, rng, self._varies
+        )
+        return np.array([run.total(self._discount) for run in runs])
 
     def cannot_replan(self) -> InputError:
         return InputError(

@@ -86,7 +86,8 @@ class Episode:
         """`meter` is None for an environment that counts its own steps."""
         self._meter = meter
         self._environment, self._sources, self._blew_up = environment, sources, blew_up
-        self._noise_from, self._positions = noise_from, [object()]
+        self._noise_from = noise_from
+        self._positions = [object()] if 0 in noise_from else [noise.position(source) for source in sources]
         self.observations, self.has_ended = [first], False
         self._rewards, self._terminated = np.zeros(steps), np.zeros(steps, dtype=bool)
         self.truncated_after: int | None = None

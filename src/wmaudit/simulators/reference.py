@@ -169,7 +169,6 @@ class Reference:
             first = observations.copy(
                 self.set_state(self.environment.unwrapped, observations.copy(goals.plain(state)))
             )
-        first = goals.kept(state, first) if self._shows_goal else first
         return self._episode(first, len(plan), {0: noise_seed}).take(plan.copy()).trajectory()
 
     def restore_if_exact(self, seeds: Sequence[int], plans: Array) -> None:

@@ -50,10 +50,6 @@ class Measured:
         rates = min(self.sign, 0.0), max(self.sign, 0.0)
         return self.bounds or (rates if self.kind == "trials" else (-math.inf, math.inf))
 
-    def margins(self, direction: int, tail: float) -> Scores | None:
-        """`score[i] - score[j]` at a limit, where more is known of it than of the two scores. Else NaN."""
-        return None
-
     @property
     def exact(self) -> bool:
         return self.kind == "exact"

@@ -8,7 +8,6 @@ from scipy import special
 
 from wmaudit.stats.inversions import Scores
 from wmaudit.stats.measurements import UNKNOWN, Measured
-from wmaudit.stats.paired import Paired
 
 DRAWS = 1000
 METRICS = ("mmrv", "pearson", "spearman", "kendall")
@@ -17,17 +16,19 @@ METRICS = ("mmrv", "pearson", "spearman", "kendall")
 _FISHER = {"pearson": (1.0, 3), "spearman": (1.06, 3), "kendall": (0.437, 4)}
 
 
-def redrawn(side: Measured, tail: float, own: np.random.Generator, of_starts: int) -> Scores | None:
+def redrawn(
+    side: Measured, by_start: Scores | None, tail: float, own: np.random.Generator, of_starts: int
+) -> Scores | None:
     """[draw, candidate], each spread so as to pass its limits with probability `tail`. None if it has none.
 
-    Sides that are given the same seed for their starts move together, as their starts make them.
+    With `by_start` [start, candidate], sides that are given the same seed `of_starts` move together.
     """
     below, above = side.widths(tail)
     if not np.maximum(below, above).max() < UNKNOWN:
         return None
     normal = own.standard_normal((DRAWS, len(side.score)))
-    if isinstance(side, Paired):
-        residuals = np.nan_to_num(side.table - side.score[:, None])
+    if by_start is not None:
+        residuals = np.nan_to_num(by_start.T - side.score[:, None])
         sizes = np.linalg.norm(residuals, axis=1)
         varies = sizes > 1e-9 * np.abs(side.score)
         # Past a thousand starts, a smaller matrix with the same products serves.

@@ -2,41 +2,46 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 from numpy.typing import ArrayLike
 
-from wmaudit.audits.agent import diagnosis, reusing
-from wmaudit.audits.agent.arms import AgentJob, Arms, MPCJob, OwnAgentJob, is_policy, objective_of
-from wmaudit.audits.agent.forms import BUDGETS, job_for
-from wmaudit.audits.agent.playing import study_of
-from wmaudit.audits.agent.records import BASELINE, GIVEN, Against, Collection, Setup, searching
-from wmaudit.audits.agent.reporting import report_of
-from wmaudit.audits.agent.sequential import audit_in_rounds
+from wmaudit.audits.agent import reusing
+from wmaudit.audits.agent.job import BUDGETS, AgentJob, is_policy
+from wmaudit.audits.agent.overruling import overruled
+from wmaudit.audits.agent.parts.blame import at_fault
+from wmaudit.audits.agent.results import Diagnosis, agent_report, judging
+from wmaudit.checks.conventions.noise import NORMAL
+from wmaudit.checks.premises import examined
+from wmaudit.core.checks import skipped
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json, plain
+from wmaudit.core.stored import Json
+from wmaudit.experiment import lookahead, repairs, sequential
+from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.caching import Folder
+from wmaudit.experiment.comparisons import Comparison, Sides
 from wmaudit.experiment.conducting import conduct
-from wmaudit.experiment.lookahead import (
-    IN_BATCHES,
-    MOST_REFERENCE_STEPS,
-    is_batched,
-    obstacle,
-    reference_draws,
-    steps_for_a_candidate,
-)
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.probes import Probes
+from wmaudit.experiment.records import Checked
+from wmaudit.experiment.reporting import setup_of
+from wmaudit.experiment.running import Study, Table, check_conventions, run
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.twins import hides_state
+from wmaudit.experiment.settings import Execution, OnChange, Task
+from wmaudit.judge.criteria import Criteria
 from wmaudit.models.calls import name_of
 from wmaudit.planners.own import OwnPlanner
-from wmaudit.planners.tree import PUCT
 from wmaudit.report.report import Report
+from wmaudit.runs.executors import Placement
 from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
 
-_CASES = 16
+_FIRST_LOOK = 16
+_LEAST_CASES = 8  # that a cap must leave room for, if the yardstick is to plan on the reference
 _WHEN_ASKED = 10  # times the steps that run unasked, for each worker
 
 
@@ -59,7 +64,7 @@ def audit_agent(
     action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
     costs: bool = False,
     out: Folder | None = None,
-    on_change: Literal["refuse", "restart", "trust"] | None = None,
+    on_change: OnChange = None,
     workers: int | None = None,
     ray: str | None = None,
     case_timeout: float | None = None,
@@ -70,6 +75,7 @@ def audit_agent(
     reuse: Report | Folder | None = None,
     sequential: bool = False,
     feature_names: Sequence[str] | None = None,
+    max_real_steps: int | None = None,
 ) -> Report:
     """Find out how much an agent loses by its model over whole real episodes, and where they go wrong.
 
@@ -82,16 +88,15 @@ def audit_agent(
         reference: As for `audit_planner`.
         budgets: Numbers of plans to score at each decision. For your own agent they are any numbers, or None
             for no budget. The verdict is for the largest.
-        cases: Episodes at each budget, from the same starts. Intervals are across them. By default 16,
-            or at most 60 if `sequential`.
+        cases: Episodes at each budget, from the same starts. Intervals are across them. By default the
+            audit begins with 16, and goes on in rounds while it is undecided.
         episode_steps: The most steps in an episode. By default, up to the reference's time limit.
         baseline: What acting without search earns: a policy in any form that `audit_policies` takes, or an
             action to hold. By default action 0, or the middle of the box.
         yardstick: What can be earned: "reference", the same planner scoring with the simulator; a policy;
-            or a number. By default "reference" where that is affordable, and else the best rival that ran.
+            or a number, which is a cost with `costs`. By default "reference" where that is affordable, and
+            else the best rival that ran.
         discount: Of an episode's return, and of what a `Decision`'s value is held against.
-        tolerance: The largest loss, and the largest optimism, that does not matter. By default 5% of the
-            gain over the baseline that the best agent makes, and for optimism a plan's share of that.
         diagnose: Also look for the cause: check conventions, swap a model's parts, play the alternatives
             of decisions, and film the worst episodes. The verdict is the same without.
         reuse: The report of an earlier audit with the same settings, or its path. The episodes of its
@@ -103,7 +108,6 @@ def audit_agent(
         UserCodeError: Your code raised on its first trial, or in every case. That exception is the
             `__cause__`. Where only some cases fail, the report lists them.
     """
-    given = dict(locals())
     if isinstance(baseline, str):
         raise InputError(f"baseline must be a policy or an action, not {baseline!r}.")
     is_number = isinstance(yardstick, Real) and not isinstance(yardstick, bool) and math.isfinite(yardstick)
@@ -116,113 +120,126 @@ def audit_agent(
         raise InputError(
             f"{'reuse' if reuse is not None else 'The yardstick reference'} cannot be used with sequential."
         )
-    if cases is None and not sequential:
-        given["cases"] = _CASES
-    job = job_for(given)
-    return conduct(job, given, partial(_audit, earlier=reusing.opened(reuse), diagnose=bool(diagnose)))
+    task = Task(
+        reference=reference,
+        starts=starts,
+        outcome=outcome,
+        discount=discount,
+        episode_steps=episode_steps,
+        warm_up=warm_up,
+        warm_up_policy=warm_up_policy,
+        action_bounds=action_bounds,
+        seed=seed,
+        costs=costs,
+        feature_names=feature_names,
+    )
+    criteria = Criteria(cases=cases, tolerance=tolerance, outcome_range=outcome_range, sequential=sequential)
+    placement = Placement.checked(workers, ray, case_timeout, worker_gpus)
+    execution = Execution.of(placement, out, on_change, progress, max_real_steps)
+    job = AgentJob.of(agent, budgets, task, criteria, rival=baseline, yardstick=yardstick)
+    return conduct(
+        job, execution, partial(_audit, reusing.opened(reuse), bool(diagnose)), films=bool(diagnose)
+    )
 
 
-def _audit(session: Session[Arms], *, earlier: Json | None, diagnose: bool) -> Report:
-    job, arms = session.job, session.bench.parts
+def _audit(earlier: Json | None, diagnose: bool, session: Session[Players]) -> Json:
+    job, (experiment,) = session.job, session.bench.parts.experiments
     assert isinstance(job, AgentJob)
-    experiment, settings = arms.experiment, job.settings
-    against, why_not = _against(job, arms, session.placement.workers or 1)
-    sides: list[Literal["model", "reference"]] = (
-        ["model", "reference"] if against == "reference" else ["model"]
-    )
-    searches = [searching(side, budget) for budget in settings.budgets for side in sides]
-    own = _agents_settings(job, arms) | {
-        "episode_steps": arms.steps,
-        "baseline": _shown(experiment.baseline[0] if job.rival is None else job.rival),
-        "yardstick": _shown(job.yardstick),
-    }
-    own_budgets = job.own_budgets if isinstance(job, OwnAgentJob) else None
+    lineup, why_not = _with_yardstick(session, job)
+    own, sides = _settings_of(job, experiment, lineup), Sides.of(experiment)
     # A number takes no episodes, so a stored run may be held against another.
-    store = session.resume(
-        "agent",
-        planner=own["planner"],
-        outcome_discount=job.outcome_discount,
-        held=own["baseline"],
-        own_budgets=own_budgets,
-    )
-    if settings.sequential:
-        return audit_in_rounds(session, own)
-    session.warm_up(range(settings.cases), survives_failures=True)
-    names, shown = (
-        (BASELINE, *[GIVEN] * is_policy(job.yardstick), *searches),
-        plain(own | session.shown_settings()),
-    )
-    known, reused = reusing.episodes_of(earlier, session, names, shown)
-    setup = Setup(
-        settings,
-        arms.steps,
-        experiment.outcome.discount,
-        names,
-        against,
-        float(job.yardstick) if isinstance(job.yardstick, Real) else None,
-        why_not,
-        arms.why_no_promise,
-        experiment.model.has_value or bool(own_budgets),
-        experiment.is_noisy,
-        tuple(experiment.features.names),
-        experiment.replays.check,
-        shown,
-        tuple(session.remarks()),
-        session.doubts,
-        against == "reference" and hides_state(experiment, arms.steps),
-        own_budgets,
-        "simulation" if isinstance(experiment.planner, PUCT) else "plan",
-        reused,
-    )
-    session.keep(setup)
-    collection = Collection(setup, store)
-    session.run(study_of(collection, arms, known, checks=diagnose and not own_budgets))
-    return report_of(collection, diagnosis.diagnosed(session, collection, asked=diagnose))
+    session.resume("agent", planner=own["planner"], held=own["baseline"], own_budgets=job.own_budgets)
+    setup = setup_of(session, "agent", own, sides, [lineup], why_not_on_reference=why_not)
+    arms, causes, turn = lineup.arms(experiment), list[str](), 0
+    if earlier:
+        arms, causes, turn = reusing.reusing(earlier, session, arms, setup.shown)
+    study = Study(round_of("Running episodes", session.bench, arms), *judging(setup), _FIRST_LOOK)
+    may_pass = lineup.has_given or lineup.level is not None
+    study = replace(study, probes=Probes(lineup, sides).all(), needs_pairs=False, may_pass=may_pass)
+    if job.criteria.sequential:
+        return agent_report(setup, run(session, study, partial(sequential.next_rival, session, lineup)))
+    table = run(session, study)
+    found = _diagnosed(session, table, Comparison(table.outcomes, lineup, sides)) if diagnose else Diagnosis()
+    reused = earlier and reusing.account_of(arms, causes, turn, len(table.records))
+    return agent_report(setup, table, replace(found, reused=reused))
 
 
-def _agents_settings(job: AgentJob, arms: Arms) -> Json:
-    settings, is_mpc = job.settings, isinstance(job, MPCJob)
-    planner = arms.experiment.planner
+def _diagnosed(session: Session[Players], table: Table, compared: Comparison) -> Diagnosis:
+    lineup, parts, decisions = compared.lineup, None, None
+    if table.verdict.is_void:
+        return Diagnosis()
+    if not lineup.own_budgets:
+        check_conventions(session, table, _check)
+    proof = repairs.prove(
+        session, table, partial(repairs.planning_again, session, lineup), compared.scale.floor
+    )
+    with session.optional("the search for the part at fault"):
+        parts = at_fault(session, compared) if table.verdict.name in ("exploited", "suboptimal") else None
+    with session.optional("the actions that the agent passed over"):
+        decisions = overruled(session, compared)
+    return Diagnosis(parts, decisions, proof)
+
+
+def _check(experiment: Experiment) -> Checked:
+    """Briefly, since no verdict rests on them. They run single plans, and a tolerance is for episodes."""
+    found = examined(replace(experiment, criteria=experiment.criteria.but(tolerance=None)), briefly=True)
+    checks = (skipped("noise", NORMAL) if check.name == "noise" else check for check in found.checks)
+    return replace(found, checks=tuple(checks))
+
+
+def _settings_of(job: AgentJob, experiment: Experiment, lineup: Lineup) -> Json:
+    def shown(given: Any) -> Any:
+        return getattr(given, "__name__", name_of(given)) if is_policy(given) else given
+
     of_mpc = {
-        "planner": planner.name,
-        "planner_is_built_in": not isinstance(planner, OwnPlanner),
-        **{name: getattr(settings, name) for name in ("horizon", "replan_every", "repeats")},
-        "plan_discount": settings.discount,
+        "planner": experiment.planner.name,
+        "planner_is_built_in": not isinstance(experiment.planner, OwnPlanner),
+        **{name: getattr(job.search, name) for name in ("horizon", "replan_every", "repeats")},
+        "plan_discount": job.search.discount,
     }
     return {
-        "model": arms.experiment.model.name,
-        **(of_mpc if is_mpc else dict.fromkeys(of_mpc)),
-        "budgets": job.own_budgets if isinstance(job, OwnAgentJob) else settings.budgets,
+        "model": experiment.model.name,
+        **(of_mpc if job.planner else dict.fromkeys(of_mpc)),
+        "budgets": job.own_budgets or job.search.budgets,
+        "episode_steps": lineup.steps,
+        "baseline": shown(experiment.baseline[0] if job.rival is None else job.rival),
+        "yardstick": shown(job.yardstick),
     }
 
 
-def _against(job: AgentJob, arms: Arms, workers: int) -> tuple[Against, str | None]:
-    """The kind of yardstick, and why it is not the reference. Steps decide, since seconds vary."""
-    if not ((yardstick := job.yardstick) is None or isinstance(yardstick, str)):
-        return "given", None
-    if job.settings.sequential:
-        return "best-rival", None
-    if isinstance(job, OwnAgentJob):
-        why = "An agent of your own cannot be made to plan on the reference."
-        if yardstick:
-            raise InputError(f"The yardstick 'reference' is impossible. {why} Give a policy or a number.")
-        return "best-rival", why
-    experiment, settings = arms.experiment, arms.experiment.settings
-    cost = steps_for_a_candidate(experiment, arms.steps, settings.replan_every or 1)
-    cost *= sum(settings.budgets) * settings.cases * reference_draws(experiment)
-    most = MOST_REFERENCE_STEPS * (IN_BATCHES if is_batched(experiment, objective_of(experiment)) else 1)
-    most *= _WHEN_ASKED * workers if yardstick else 1
-    why_not = obstacle(experiment)
-    if cost > most and not why_not:
-        why_not = f"Planning on the reference would take {cost:,} of its steps, past the limit of {most:,}."
-    if why_not and yardstick:
-        problem = "impossible" if obstacle(experiment) else "unaffordable"
-        fewer = " Or lower the budgets, the cases or the episode's steps." * (not obstacle(experiment))
-        raise InputError(
-            f"The yardstick 'reference' is {problem}. {why_not} Give a policy or a number.{fewer}"
+def _with_yardstick(session: Session[Players], job: AgentJob) -> tuple[Lineup, str | None]:
+    """With the same planner on the reference, or else with why not."""
+    (experiment,), is_asked = session.bench.parts.experiments, isinstance(job.yardstick, str)
+    lineup = job.lineup(experiment)
+    if job.criteria.sequential or not (job.yardstick is None or is_asked):
+        return lineup, None
+    why_not = (
+        lookahead.obstacle(experiment)
+        if job.planner
+        else "An agent of your own cannot be made to plan on the reference."
+    )
+    if why_not and is_asked:
+        raise InputError(f"The yardstick 'reference' is impossible. {why_not} Give a policy or a number.")
+    if why_not:
+        return lineup, why_not
+    planning, cases = replace(lineup, on_reference=True), job.criteria.cases or _FIRST_LOOK
+    costs = [arm.cost(session.bench) for arm in planning.arms(experiment) if arm.role == "oracle"]
+    steps, effort = (cases * sum(part) for part in zip(*costs, strict=True))
+    most = lookahead.MOST_REFERENCE_STEPS * (
+        _WHEN_ASKED * (session.execution.placement.workers or 1) if is_asked else 1
+    )
+    if effort > most:
+        why_not = (
+            f"Planning on the reference would take {steps:,.0f} of its steps, past the limit of "
+            f"{most * steps / effort:,.0f}."
         )
-    return "best-rival" if why_not else "reference", why_not
-
-
-def _shown(given: Any) -> Any:
-    return getattr(given, "__name__", name_of(given)) if is_policy(given) else given
+        if is_asked:
+            raise InputError(
+                f"The yardstick 'reference' is unaffordable. {why_not} Give a policy or a number. Or lower "
+                "the "
+                "budgets, the cases or the episode's steps."
+            )
+    elif not is_asked and session.fitting(steps / cases) < min(cases, _LEAST_CASES):
+        why_not = f"Planning on the reference would take {steps / cases:,.0f} of its steps a case."
+        session.leave_out("the same planner on the reference, which is the usual yardstick")
+    return lineup if why_not else planning, why_not

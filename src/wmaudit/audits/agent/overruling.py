@@ -6,19 +6,21 @@ from functools import partial
 import numpy as np
 
 from wmaudit.agents.black_box import Deciding
-from wmaudit.audits.agent.arms import Arms
-from wmaudit.audits.agent.inference import Inference
-from wmaudit.audits.agent.records import Collection
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.stored import Json
+from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
+from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.study import Pieces
 from wmaudit.experiment.twins import hides_state
+from wmaudit.judge.claims import Claim, test
+from wmaudit.judge.criteria import Criteria
 from wmaudit.stats import summaries
-from wmaudit.stats.intervals import ALPHA, estimate
+from wmaudit.stats.intervals import estimate
 from wmaudit.stats.ratios import ratio
 
+_BRANCHED_CASES = 16
 _CONFIRMED = 3
 _REPEATS = 12
 _PROMISING = 4  # repeats, after which one that gains nothing is given up; that only lowers the error rate
@@ -33,34 +35,39 @@ class _Branch:
     weight: float  # the decisions that it stands for, if it is the closest rival; else 0
 
 
-def overruled(session: Session[Arms], collection: Collection, inference: Inference) -> Json | None:
-    experiment, least = session.bench.experiment, inference.threshold
+def overruled(session: Session[Players], compared: Comparison) -> Json | None:
+    experiment, lineup, least = session.bench.experiment, compared.lineup, compared.scale.threshold
+    episodes = dict(list(compared.outcomes.episodes(lineup.audited).items())[:_BRANCHED_CASES])
     branches = [
         _Branch(
             case,
-            taken[: fork.step],
-            taken[fork.step],
-            each,
-            course.forks_among / len(course.forks) * (not place),
+            taken[:step],
+            taken[step],
+            alternative,
+            episode.signals["forks"] / len(set(steps)) * (steps.index(step) == place),
         )
-        for case, course in sorted(collection.courses.items())
-        for fork in course.forks
-        for taken in [course.actions[-len(course.rewards) :]]
-        for place, each in enumerate(fork.alternatives)
+        for case, episode in episodes.items()
+        if "forked_at" in episode.trace
+        for taken, steps in [(episode.trace[ACTIONS], episode.trace["forked_at"].tolist())]
+        for place, (step, alternative) in enumerate(zip(steps, episode.trace["alternatives"], strict=True))
     ]
     if not (branches and experiment.replays.runs):
         return None
-    earned = {record.case: record.arms[inference.audited].outcome for record in inference.records}
-    done = session.each("Playing alternatives", _once, branches)
-    gains = {place: outcome - earned[branches[place].case] for place, outcome in done.results.items()}
+    done = session.each("Playing alternatives", partial(_once, lineup), branches)
+    gains = {place: outcome - episodes[branches[place].case].real for place, outcome in done.results.items()}
     better = sorted((place for place in gains if gains[place] > least), key=lambda place: -gains[place])
     suspects = [branches[place] for place in better[:_CONFIRMED]]
-    repeats = session.each("Confirming", partial(_repeated, least), suspects).results
-    figures = {place: estimate(each, tail=ALPHA / len(suspects)) for place, each in repeats.items()}
-    shown = [place for place, figure in figures.items() if figure.lower > least and _is_whole(repeats[place])]
-    is_hindsight = bool(shown) and hides_state(experiment, session.bench.parts.steps)
+    repeats = session.each("Confirming", partial(_repeated, lineup, least), suspects).results
+    claims = [
+        Claim("loss", "overruled", "chosen", "alternative", sample, least) for sample in repeats.values()
+    ]
+    figures = dict(zip(repeats, test(claims, Criteria()), strict=True))
+    shown = [
+        place for place, tested in figures.items() if tested.is_established and _is_whole(repeats[place])
+    ]
+    is_hindsight = bool(shown) and hides_state(experiment, lineup.steps)
     # Summed over an episode's decisions: a mean of each episode's would favour those that end badly.
-    totals = np.zeros((2, max(collection.courses) + 1))
+    totals = np.zeros((2, max(episodes) + 1))
     for place, gain in gains.items():
         totals[:, branches[place].case] += branches[place].weight * np.array([gain, 1.0])
     return {
@@ -68,7 +75,7 @@ def overruled(session: Session[Arms], collection: Collection, inference: Inferen
         "alternatives": len(gains),
         "failed": len(done.failed),
         "better": len(better),
-        "gain": ratio(*totals[:, sorted(collection.courses)]),
+        "gain": ratio(*totals[:, sorted(episodes)]),
         "behind_hidden_state": is_hindsight,
         "episodes": len(branches) + 2 * sum(map(len, repeats.values())),
         "worst": [
@@ -89,13 +96,15 @@ def _is_whole(gains: Floats) -> bool:
     return len(gains) == _REPEATS or summaries.deviation(gains) == 0
 
 
-def _played(arms: Arms, branch: _Branch, action: Array, repeat: int | None) -> float:
+def _played(
+    lineup: Lineup, bench: Bench[Players], branch: _Branch, action: Array, repeat: int | None
+) -> float:
     """The agent sees the episode from its start, to regain its state. A repeat has fresh noise."""
-    experiment, agent, step = arms.experiment, arms.agents[arms.audited](), len(branch.before)
+    experiment, agent, step = bench.experiment, bench.parts.given[lineup.audited], len(branch.before)
     assert isinstance(agent, Deciding)
     seed = None if repeat is None else experiment.seed(branch.case, f"fork {step} {repeat}")
-    episodes = experiment.whole_episodes(
-        [branch.case], arms.steps, later_noise=None if seed is None else {step: seed}
+    episodes = experiment.episodes(
+        [branch.case], lineup.steps, later_noise=None if seed is None else {step: seed}
     )
     own = None if seed is None else seed + 1
     return experiment.outcome(
@@ -103,16 +112,16 @@ def _played(arms: Arms, branch: _Branch, action: Array, repeat: int | None) -> f
     )
 
 
-def _once(bench: Bench[Arms], place: int, _: Pieces, branch: _Branch) -> float:
-    return _played(bench.parts, branch, branch.alternative, None)
+def _once(lineup: Lineup, bench: Bench[Players], branch: _Branch) -> float:
+    return _played(lineup, bench, branch, branch.alternative, None)
 
 
-def _repeated(least: float, bench: Bench[Arms], place: int, _: Pieces, branch: _Branch) -> Floats:
+def _repeated(lineup: Lineup, least: float, bench: Bench[Players], branch: _Branch) -> Floats:
     """The alternative's gain on fresh draws, since luck had a part in choosing it."""
     pairs: list[list[float]] = []
     for repeat in range(_REPEATS):
         pairs.append(
-            [_played(bench.parts, branch, each, repeat) for each in (branch.alternative, branch.chosen)]
+            [_played(lineup, bench, branch, each, repeat) for each in (branch.alternative, branch.chosen)]
         )
         gains = np.subtract(*np.transpose(pairs))
         is_certain = repeat == 2 and pairs.count(pairs[0]) == 3 and not bench.experiment.reference_varies

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,16 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from wmaudit.audits.agent.arms import AgentJob, MPCJob, OwnAgentJob
-from wmaudit.audits.agent.forms import own_agent
-from wmaudit.audits.agent.playing import Playing
-from wmaudit.audits.agent.records import Played, searching
+from wmaudit.agents.mpc import MPC
+from wmaudit.audits.agent.job import AgentJob
 from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import count, number
 from wmaudit.experiment import videos
 from wmaudit.experiment.filming import scene_of
-from wmaudit.experiment.replays import Replay, cases_in, heading, matches, planner_in
-from wmaudit.experiment.settings import Settings
-from wmaudit.experiment.study import group_of
+from wmaudit.experiment.records import ACTIONS
+from wmaudit.experiment.replays import Replay, batch_of, cases_in, heading, matches, planner_in, settings_in
+from wmaudit.experiment.rounds import group_of
+from wmaudit.judge.outcomes import Episode
 from wmaudit.planners.naming import PlannerSpec
 from wmaudit.report.layout import Table
 from wmaudit.report.terminal import render_table
@@ -39,80 +39,64 @@ def replay_agent(
     with reading("The report"):
         settings, recorded = stored["settings"], {entry["case"]: entry for entry in stored["cases"]}
         least = settings["optimism_tolerance"] if stored["parting"] else math.inf
-        discounts = {"discount": settings["plan_discount"], "outcome_discount": settings["discount"]}
-        given = {"baseline": None, "yardstick": None, **sides}
-        job: AgentJob
-        if settings["planner"] is None:
-            own = own_agent(model, settings["budgets"]) | {
-                "repeats": Settings.repeats,
-                "outcome_discount": settings["discount"],
-            }
-            job = OwnAgentJob.of_report(settings, stored["cases"], **given, **own)
-        else:
-            job = MPCJob.of_report(
-                settings,
-                stored["cases"],
-                **given,
-                **discounts,
-                model=model,
-                planner=planner_in(stored, planner),
-            )
-    arm, reproduced, steps = searching("model", job.settings.budgets[-1]), True, []
+        task, criteria, prefixes = settings_in(stored, **sides)
+        if settings["planner"] is not None:
+            options = {name: settings[name] for name in ("horizon", "replan_every", "repeats")}
+            model = MPC(model, planner_in(stored, planner), discount=settings["plan_discount"], **options)
+        job = replace(AgentJob.of(model, settings["budgets"], task, criteria), prefixes=prefixes)
+    reproduced, steps = True, []
     shown: list[RenderableType] = []
     scenes = []
     with job() as bench:
-        arms = bench.parts
-        episodes = cache(partial(Playing(arm).with_runs, arms))
+        (experiment,) = bench.parts.experiments
+        arm = job.lineup(experiment).arm("model")
+        episodes = cache(partial(arm.make(bench).play, role=arm.role))
         for case in cases_in(stored, cases):
-            # Among the cases that it ran with, since they shared the model's batches and draws.
-            among = recorded.get(case, {}).get("searched_among", 0)
-            group = group_of(case, arms.together(arm, among), range(among))
-            played, run = episodes(group)[group.index(case)]
-            assert played.course
-            same = case in recorded and matches(played.outcome, recorded[case]["executed"][-1])
+            among = batch_of(recorded.get(case))
+            group = group_of(case, arm.together(bench, among), among)
+            episode, run = episodes(group)[group.index(case)]
+            same = case in recorded and matches(episode.real, recorded[case]["executed"][-1])
             reproduced &= same
-            steps.append(run.transitions(played.course.actions[-run.steps :], case))
+            steps.append(run.transitions(episode.trace[ACTIONS], case))
+            signals, parting = episode.signals, None
+            if signals.get("parting_gap", -math.inf) > least:
+                parting = {"step": int(signals["parting_step"]), "decided_at": int(signals["parted_at"])}
             shown += [
-                heading(case, arms.experiment.case(case).seed, same),
-                *_show(played, arms.experiment.features.names, least),
+                heading(case, experiment.case(case).seed, same),
+                *_show(episode, experiment.features.names, parting),
                 "",
             ]
-            parting = played.promise and played.promise.parting
             told = {
                 "case": case,
                 "rewards": run.rewards,
-                "actions": played.course.actions[-run.steps :],
-                "parting": parting and parting.gap > least and vars(parting),
+                "actions": episode.trace[ACTIONS],
+                "parting": parting,
             }
-            scenes.append(scene_of(arms.experiment, stored, told))
+            scenes.append(scene_of(experiment, stored, told))
         if video:
-            videos.write(arms.experiment, scenes, video)
+            videos.write(experiment, scenes, video)
     return Replay.of(reproduced, steps, shown)
 
 
-def _show(played: Played, features: Sequence[str], least: float) -> list[RenderableType]:
-    lines: list[RenderableType] = [
-        Text(f"The agent earns {number(played.outcome, 4)} in {count(played.steps, 'step')}.")
-    ]
-    if not (played.course and played.promise and (parting := played.promise.parting) and parting.gap > least):
-        return lines
-    course, state = (
-        played.course,
-        ", ".join(
-            f"{name} = {number(value)}" for name, value in zip(features[:8], parting.state, strict=False)
-        ),
+def _show(episode: Episode, features: Sequence[str], parting: Json | None) -> list[RenderableType]:
+    earns, trace = (
+        Text(f"The agent earns {number(episode.real, 4)} in {count(episode.steps, 'step')}."),
+        episode.trace,
     )
-    place = course.decided_at.tolist().index(parting.decided_at)
-    rows = [
-        [str(step), number(promised, 4), number(realised, 4)]
-        for step, promised, realised in zip(course.decided_at, course.promised, course.realised, strict=True)
-    ]
+    if not parting:
+        return [earns]
+    state = ", ".join(
+        f"{name} = {number(value)}" for name, value in zip(features[:8], trace["parting_state"], strict=False)
+    )
+    place = trace["decided_at"].tolist().index(parting["decided_at"])
+    decisions = zip(trace["decided_at"], trace["promised"], trace["realised"], strict=True)
+    rows = [[str(step), number(promised, 4), number(realised, 4)] for step, promised, realised in decisions]
     table = Table(
         ["decision at step", "promised", "realised"], rows[max(place - _NEAR, 0) : place + _NEAR + 1]
     )
     return [
-        *lines,
-        Text(f"Promise and reality part after step {parting.step}, at {state}."),
+        earns,
+        Text(f"Promise and reality part after step {parting['step']}, at {state}."),
         "",
         render_table(table),
     ]

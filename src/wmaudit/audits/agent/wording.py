@@ -1,335 +1,272 @@
-"""The agent audit's sentences."""
+"""What the agent audit says besides its verdict: its promises, the part at fault, and what to do."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from wmaudit.audits.agent import causes
-from wmaudit.audits.agent.inference import Inference, Loss
-from wmaudit.audits.agent.records import BASELINE, searching
-from wmaudit.audits.agent.results import why_no_share
-from wmaudit.core.checks import Check
-from wmaudit.core.findings import Claim, Finding
-from wmaudit.core.text import budget_text, count, number, percent, with_interval, with_limits
-from wmaudit.experiment.harm import CLEAN_SHARE, more_cases
-from wmaudit.experiment.mending import AUDIT_AGAIN
-from wmaudit.results.reports import AgentResults
+from wmaudit.core.findings import Claim
+from wmaudit.core.stored import Json
+from wmaudit.core.text import (
+    IN_WORDS,
+    action_text,
+    budget_text,
+    count,
+    number,
+    percent,
+    with_interval,
+    with_limits,
+)
+from wmaudit.experiment.comparisons import Comparison
+from wmaudit.experiment.repairs import AUDIT_AGAIN
+from wmaudit.experiment.reporting import Setup, Story
+from wmaudit.experiment.running import Table
+from wmaudit.experiment.wording import Wording
+from wmaudit.judge.verdicts import Verdict
+from wmaudit.stats import summaries
+from wmaudit.stats.intervals import Estimate
 
 _NAMED_FEATURES = 8
-_REPLAY = "`wmaudit replay --export` saves the worst episodes as training data."
-_HIDDEN = (
-    "Starts that look the same lead to different returns, and planning on the reference knows which is "
-    "which. No model could, so this is an upper bound on the harm."
-)
-_FOR_A_SIGNAL = (
-    "More cases will hardly help while every agent gets the same. Begin nearer to the goal, with `--starts` "
-    "or with `--warm-up` under a `--warm-up-policy` that gets close, or allow more `--episode-steps`.",
-    "Or count progress in place of success: `--outcome` takes a function of the trajectory, such as the "
-    "least distance to the goal. A yardstick that does succeed shows how much is lost.",
-)
+_CAVEATS = {
+    "reference": "The reference also knows whatever its observations hide.",
+    "given": "Against a given yardstick, the loss may be the model's, the planner's or the horizon's.",
+    "best-rival": "That is a lower bound on the harm.",
+}
+_SWAPS = {
+    "dynamics": "with the real dynamics",
+    "reward": "with the real reward",
+    "ending": "with the real ending",
+    "value": "without it",
+}
+_MENDS = {
+    "dynamics": "train them on the agent's own episodes, and on predictions of several steps",
+    "reward": "check its formula, sign and scale, or train it on the states that the agent reaches",
+    "ending": "teach the model where episodes end, and where they do not",
+    "value": "check its sign and scale, and fit it to the returns of the agent's own episodes",
+}
 
 
-class Wording:
-    def __init__(
-        self, inference: Inference, results: AgentResults, checks: Sequence[Check], is_miswired: bool
-    ) -> None:
-        self._is_miswired = is_miswired
-        self._inference, self._results, self._checks, self._setup = (
-            inference,
-            results,
-            checks,
-            inference.setup,
+def story_of(setup: Setup, table: Table, compared: Comparison, results: Json, is_miswired: bool) -> Story:
+    lineup, shown, wording = compared.lineup, setup.shown, Wording(table.verdict, compared.labels)
+    largest, earned = lineup.budgets[-1], summaries.mean(compared.signal("real"))
+    who = f"With {lineup.in_words(largest)}{'' if lineup.own_budgets else ' a decision'}, the agent"
+    head = wording.harm(
+        results["harm"], "The agent" if lineup.given(largest) is None else who, earned, compared.rival
+    )
+    summary = wording.summary(head, compared.rival)
+    how = f"{shown['planner']} at horizon {shown['horizon']}, replanning after {count(lineup.every, 'step')}"
+    scope = (
+        f"{'the agent ' + shown['model'] if lineup.own_budgets else how}, episodes of up to "
+        f"{count(lineup.steps, 'step')} and {count(len(table.outcomes.rows), 'case')}"
+    )
+    findings = [] if table.verdict.is_void else [*_of_returns(compared, results, head), *wording.findings()]
+    findings += [
+        *_of_promises(compared, results, findings),
+        *_of_causes(results["parts"], results["overruled"]),
+    ]
+    findings += [
+        ("unrepeatable", "observed", check.detail)
+        for check in table.checks
+        if (check.name, check.status) == ("isolation", "skipped")
+    ]
+    if results["reused"]:
+        findings.append(("reused", "observed", results["reused"]["statement"]))
+    advice = [*wording.advice(), *_advice(setup, table.verdict, compared, results)]
+    advice = [AUDIT_AGAIN] if is_miswired and table.verdict.name != "clean" else advice
+    fixes = [check.fix for check in table.checks if check.failed and check.fix]
+    return Story(
+        summary + _at_fault(results["parts"]), findings, advice + fixes, scope, compared.scale.tolerance
+    )
+
+
+def _of_returns(compared: Comparison, results: Json, head: str) -> Iterator[Claim]:
+    lineup, is_shared = compared.lineup, isinstance(results["harm"]["share"], Estimate)
+    yield "harm", "statistical" if is_shared else "observed", f"{head} {_CAVEATS[compared.against]}"
+    if lineup.smaller:
+        change = compared.outcomes.criteria.mean(
+            compared.outcomes.lead(lineup.audited, lineup.smaller[0]), compared.scale.floor
         )
-        setup, largest = inference.setup, inference.budgets[-1]
-        self._agent = f"With {setup.in_words(largest)}{' a decision' * (not setup.is_own)}, the agent"
-        if setup.given(largest) is None:
-            self._agent = "The agent"
-
-    def summary(self) -> str:
-        inference, verdict = self._inference, self._inference.verdict
-        if not inference.is_finished:
-            done, total = len(inference.records), self._setup.settings.cases
-            return f"The run is unfinished at {done:,} of {total:,} cases, and has no verdict yet."
-        cause = causes.at_fault(self._results["parts"])
-        if verdict == "exploited" and inference.losses[0].arm != inference.yardstick_arm:
-            return f"{self._harm()} {self._loss(inference.losses[0])}{cause}"
-        obstacle = f"There is no verdict, because {self._obstacle()}."
-        why = {
-            "exploited": "That is the model's doing.",
-            "optimistic": self._optimism(),
-            "suboptimal": "That loss is established."
-            if cause or self._setup.is_own
-            else "The model, the planner or the horizon may be at fault.",
-            "clean": f"A loss of {percent(CLEAN_SHARE)} or more is ruled out.",
-        }
-        return f"{self._harm()} {why.get(verdict, obstacle)}{cause}"
-
-    def findings(self) -> list[Finding]:
-        settings = self._setup.settings
-        how = (
-            f"the agent {self._setup.shown['model']}"
-            if self._setup.is_own
-            else f"{self._setup.shown['planner']} at horizon {settings.horizon}, replanning after "
-            f"{count(settings.replan_every or 1, 'step')}"
+        going = (
+            f"going from {lineup.in_words(lineup.budgets[0])} to "
+            f"{budget_text(lineup.given(lineup.budgets[-1]))}"
         )
-        scope = (
-            f"{how}, episodes of up to "
-            f"{count(self._setup.steps, 'step')} "
-            f"and {count(len(self._inference.records), 'case')}"
+        name, head = (
+            ("search-helps", "helps")
+            if change.lower > compared.scale.threshold
+            else ("search-limit", "is not shown to help")
         )
-        claims: list[Claim] = (
-            [*self._of_returns(), *self._of_promises()] if self._inference.is_finished else []
-        )
-        claims += causes.claims(self._results["parts"], self._results["overruled"])
-        if (isolation := self._inference.isolation) and isolation.status == "skipped":
-            claims.append(("unrepeatable", "observed", isolation.detail))
-        if self._setup.reused:
-            claims.append(("reused", "observed", self._setup.reused["statement"]))
-        claims += [(check.name, "observed", check.detail) for check in self._checks if check.failed]
-        return [Finding(*claim, scope) for claim in claims]
+        yield name, "observed", f"More search {head}: {going} gains {with_interval(change)}."
 
-    def next_steps(self) -> list[str]:
-        return [*self._advice(), *(check.fix for check in self._checks if check.failed and check.fix)]
 
-    def _harm(self) -> str:
-        inference, against = self._inference, self._setup.against
-        earned = number(inference.mean(inference.audited).mean)
-        if self._is_discounted:
-            earned += f" (discounted by {self._setup.discount:g})"
-        earns = f"{self._agent} earns {earned}"
-        whose = {"reference": "the same planner on the reference", "given": "the yardstick"}.get(against)
-        loss, share = inference.loss(), inference.share
-        if whose is None and not loss.mean > 0:
-            return f"{earns}, and nothing else that was run earns more."
-        best = number(self._results["harm"]["yardstick"].mean)
-        level = f"{whose or 'the best rival that was run'} earns {best}"
-        if share is None:
-            return f"{earns}, where {level} and the baseline {number(inference.mean(BASELINE).mean)}."
-        lost = with_limits(vars(share), "{} of the achievable gain (95% interval {} to {})", percent)
-        return (
-            f"{self._agent} loses "
-            f"{'at least ' * (not whose)}{'at most ' * self._setup.hides_state}{lost}: it earns {earned}, "
-            f"where {level}."
-        )
-
-    def _loss(self, loss: Loss) -> str:
-        if loss.arm == self._inference.yardstick_arm:
-            return (
-                f"Scoring with the model loses {with_interval(loss.size)} against scoring with the reference."
-            )
-        if loss.arm == BASELINE:
-            return f"It earns {with_interval(loss.size)} less than the baseline, which needs no search."
-        fewer = self._setup.in_words(int(loss.arm.split()[1]))
-        return f"More search hurts: it earns {with_interval(loss.size)} less than with {fewer}."
-
-    def _optimism(self) -> str:
-        inference, steps = self._inference, count(self._setup.settings.horizon, "step")
-        span, gap = (
-            "the rest of the episode" if inference.tests_value or self._setup.is_own else f"the next {steps}",
-            inference.optimism(inference.audited),
+def _of_promises(compared: Comparison, results: Json, said: list[Claim]) -> Iterator[Claim]:
+    is_own, parting, endings = compared.lineup.own_budgets, results["parting"], results["endings"]
+    gap = results["budgets"][-1]["optimism"]
+    if isinstance(gap, Estimate) and not any(name == "optimism" for name, *_ in said):
+        span = (
+            "the rest of the episode"
+            if is_own or compared.tests_value
+            else f"the next {count(compared.sides.horizon, 'step')}"
         )
         by = f"{with_interval(-gap)} less" if gap.mean < 0 else f"{with_interval(gap)} more"
-        return f"For {span}, it promises {by} than it then realises."
+        own = compared.outcomes.criteria.figure(compared.signal("plan_error"))
+        control = f" On plans that were run to their end, the model's own error is {with_interval(own)}."
+        yield (
+            "optimism",
+            "observed",
+            f"For {span}, it promises {by} than it then "
+            f"realises.{control if math.isfinite(own.mean) else ''}",
+        )
+    if compared.sides.has_value and not compared.tests_value:
+        yield (
+            "terminal-value",
+            "observed",
+            "The time limit cuts short what the terminal value stands for, so promises leave it out.",
+        )
+    if parting:
+        state = ", ".join(
+            f"{feature['name']} = {number(feature['median'])}"
+            for feature in parting["state"][:_NAMED_FEATURES]
+        )
+        yield "parting", "observed", (
+            f"In {parting['episodes']:,} of {count(len(compared.outcomes.rows), 'episode')}, a "
+            f"{'decision' if is_own else 'plan'} falls short of its promise by more than the tolerance. "
+            f"Promise and reality typically part after step {number(parting['step']['median'])}, by "
+            f"{number(parting['gap']['median'])}{f', at {state}' if state else ''}."
+        )  # fmt: skip
+    if _misses_endings(endings):
+        foreseen = endings["foreseen"]
+        how = "never" if not foreseen else "almost never" if foreseen <= endings["ended"] / 10 else "seldom"
+        yield "ending", "observed", (
+            f"The model {how} foresees an ending: {endings['ended']:,} of the agent's "
+            f"{count(endings['episodes'], 'episode')} ended, and its last plan predicted that in "
+            f"{foreseen or 'none'}."
+        )  # fmt: skip
 
-    def _obstacle(self) -> str:
-        inference = self._inference
-        if inference.isolation and inference.leaks:
-            return str(inference.isolation.cause)
-        if inference.tells_nothing:
-            return self._sameness()
-        if len(inference.records) < 2:
-            return "one case gives no interval"
-        if self._setup.against == "best-rival":
-            return "no yardstick says what could be earned"
-        if self._setup.hides_state and not (inference.share and inference.share.upper < CLEAN_SHARE):
-            return "planning on the reference sees a part of the start that the observation hides"
-        if inference.share is None:
-            return "the yardstick is not shown to beat the baseline"
-        if inference.share.upper >= CLEAN_SHARE:
-            return (
-                f"{count(len(inference.records), 'case')} cannot settle whether it loses "
-                f"{percent(CLEAN_SHARE)} or more"
-            )
-        return "the model cannot be cleared while some episodes fail or blow up"
 
-    def _sameness(self) -> str:
-        if self._setup.settings.outcome == "success" and not self._inference.outcomes[BASELINE].any():
-            return "nothing succeeded, under the agent or the baseline"
-        return "the agent and the baseline got exactly the same in every case"
+def _misses_endings(endings: Json) -> bool:
+    return endings["foreseen"] is not None and endings["foreseen"] < endings["ended"] / 2
 
-    def _of_returns(self) -> Iterator[Claim]:
-        inference, setup = self._inference, self._setup
-        caveat = {
-            "reference": _HIDDEN
-            if setup.hides_state
-            else "The reference also knows whatever its observations hide.",
-            "given": (
-                "Against a given yardstick, the loss may be the model's, the planner's or the horizon's."
-            ),
-            "best-rival": "That is a lower bound on the harm.",
-        }[setup.against]
-        unshared = f" {why_no_share(inference)}" * (inference.share is None)
-        yield "harm", "statistical" if inference.share else "observed", f"{self._harm()} {caveat}{unshared}"
-        for loss in () if inference.leaks else inference.losses:
-            name = (
-                "baseline" if loss.arm == BASELINE else "search-hurts" if "model" in loss.arm else "reference"
-            )
-            yield name, "statistical", f"{self._loss(loss)}{self._blame(loss)}"
-        if inference.verdict == "clean":
-            unseen = percent(min(3 / len(inference.records), 1))
-            text = (
-                f"The share lost is below {percent(CLEAN_SHARE)}. Up to {unseen} of starts could "
-                "differ from these."
-            )
-            yield "clean", "statistical", text
-        if len(inference.budgets) > 1:
-            fewest = searching("model", inference.budgets[0])
-            helps, change = (
-                inference.gains(inference.audited, fewest),
-                inference.lead(inference.audited, fewest),
-            )
-            first, last = inference.budgets[0], inference.budgets[-1]
-            going = f"going from {setup.in_words(first)} to {budget_text(setup.given(last))} gains"
-            head = "More search helps" if helps else "More search is not shown to help"
-            yield (
-                "search-helps" if helps else "search-limit",
-                "observed",
-                f"{head}: {going} {with_interval(change)}.",
-            )
 
-    def _blame(self, loss: Loss) -> str:
-        if self._setup.is_own:
-            return " Inside a black box, the model, the value and the search may each share the blame."
-        if self._setup.against == "reference":
-            if loss.is_models or self._inference.verdict == "exploited":
-                return ""
-            return (
-                " The same planner on the reference may lose as much, which points to the horizon or "
-                "the objective."
-            )
-        if loss.is_models:
-            return " The same planner was not run on the reference, so the horizon may share the blame."
-        return " No error of the model was found, so the horizon or the objective is in question."
+def _at_fault(parts: Json | None) -> str:
+    """A sentence after a space, or nothing."""
+    if not (parts and (name := parts["at_fault"])):
+        return ""
+    part = next(part for part in parts["each"] if part["name"] == name)
+    if parts["basis"] == "swap":
+        share = f", or {percent(part['share']['mean'])} of the loss" if part["share"] else ""
+        return (
+            f" The fault is in the {name}: {_SWAPS[name]}, the agent wins back "
+            f"{with_limits(part['won_back'], IN_WORDS)}{share}."
+        )
+    if name == "value":
+        return (
+            " Its value points the wrong way: it rises as the return that follows falls, with a rank "
+            f"correlation of {with_limits(parts['value_agreement'], IN_WORDS)}."
+        )
+    return (
+        f" Its real episodes point to the {name}, which puts a plan's score off by {number(part['error'])}."
+    )
 
-    def _of_promises(self) -> Iterator[Claim]:
-        inference, parting, endings = self._inference, self._results["parting"], self._results["endings"]
-        if math.isfinite(inference.optimism(inference.audited).mean):
-            own = inference.model_optimism()
-            control = f" On plans that were run to their end, the model's own error is {with_interval(own)}."
-            text = self._optimism() + control * math.isfinite(own.mean)
-            if self._setup.is_own:
-                text += f" Rewards are discounted by {self._setup.discount:g}."
-                text += " Its last value stands in for what the time limit cuts off." * (
-                    not inference.tests_value
-                )
-            yield "optimism", "statistical" if inference.is_optimistic else "observed", text
-        if self._setup.has_value and not (
-            inference.tests_value or self._setup.why_no_promise or self._setup.is_own
-        ):
-            text = "The time limit cuts short what the terminal value stands for, so promises leave it out."
-            yield "terminal-value", "observed", text
-        if parting:
-            state = ", ".join(
-                f"{each['name']} = {number(each['median'])}" for each in parting["state"][:_NAMED_FEATURES]
-            )
-            yield "parting", "observed", (
-                f"In {parting['episodes']:,} of {count(len(inference.records), 'episode')}, a "
-                f"{'decision' if self._setup.is_own else 'plan'} falls short of its promise by more than "
-                "the tolerance. Promise and reality typically part after step "
-                f"{number(parting['step']['median'])}, by "
-                f"{number(parting['gap']['median'])}{f', at {state}' * bool(state)}."
-            )  # fmt: skip
-        if self._misses_endings:
-            foreseen = endings["foreseen"]
-            how = (
-                "never" if not foreseen else "almost never" if foreseen <= endings["ended"] / 10 else "seldom"
-            )
-            yield "ending", "observed", (
-                f"The model {how} foresees an ending: {endings['ended']:,} of the agent's "
-                f"{count(endings['episodes'], 'episode')} ended, and its last plan predicted that in "
-                f"{foreseen or 'none'}."
-            )  # fmt: skip
 
-    @property
-    def _is_discounted(self) -> bool:
-        return self._setup.discount < 1 and self._setup.settings.outcome == "return"
+def _of_causes(parts: Json | None, overruled: Json | None) -> Iterator[Claim]:
+    if parts and (parts["at_fault"] or len(parts["each"]) > 1):
+        is_tested = parts["basis"] == "swap" or parts["at_fault"] == "value"
+        text = _at_fault(parts).strip() or "No single part of the model is shown to be at fault."
+        yield "part", "statistical" if is_tested else "observed", text
+    if not overruled:
+        return
+    text = (
+        f"Of {count(overruled['alternatives'], 'alternative')} that the agent passed over, "
+        f"{overruled['better']:,} did better than its choice by more than the tolerance, when played to the "
+        "end."
+    )
+    if worst := next((decision for decision in overruled["worst"] if decision["established"]), None):
+        chosen, other = (action_text(worst[key]) for key in ("chosen", "alternative"))
+        gain = with_limits(worst["gain"], IN_WORDS if worst["gain"]["se"] else "{}")
+        where = (
+            f"At step {worst['step']:,} of case {worst['case']}, it chose {chosen} over {other}, which earns "
+            f"{gain} more."
+        )
+        yield "overruled", "statistical", f"Search overruled a better action. {where} {text}"
+    elif overruled["behind_hidden_state"]:
+        yield (
+            "alternatives",
+            "observed",
+            f"{text} That may be hindsight, since the observation hides a part of the start.",
+        )
+    else:
+        yield (
+            "alternatives",
+            "observed",
+            f"{text} None held up on fresh draws." if overruled["better"] else text,
+        )
 
-    @property
-    def _misses_endings(self) -> bool:
-        endings = self._results["endings"]
-        return endings["foreseen"] is not None and endings["foreseen"] < endings["ended"] / 2
 
-    def _meanwhile(self) -> Iterator[str]:
-        inference, setup = self._inference, self._setup
-        arms = [searching("model", budget) for budget in inference.budgets]
-        fewer = [
-            loss.arm
-            for loss in inference.losses
-            if loss.arm in arms and inference.lead(loss.arm, BASELINE).lower > 0
-        ]
-        is_behind = any(loss.arm == BASELINE for loss in inference.losses)
-        if fewer:
-            yield f"Until then, stop at {setup.in_words(int(fewer[0].split()[1]))}: more search earns less."
-        elif is_behind and all(inference.lead(arm, BASELINE).mean <= 0 for arm in arms):
-            yield (
-                "Until then, use the baseline: it earns more than the "
-                f"agent{' at any budget' * (len(arms) > 1)}."
-            )
-
-    def _advice(self) -> Iterator[str]:
-        inference, setup, verdict = self._inference, self._setup, self._inference.verdict
-        if not inference.is_finished or inference.leaks:
-            return
-        if inference.tells_nothing and verdict == "inconclusive":
-            yield from _FOR_A_SIGNAL
-            return
-        if self._is_miswired and verdict != "clean":
-            yield AUDIT_AGAIN
-            return
-        yield from (mends := list(causes.advice(self._results["parts"])))
-        if verdict == "optimistic" and setup.is_own:
-            yield (
-                f"Check that its values are discounted by {setup.discount:g}, as the audit's rewards are "
-                "(`--discount`)."
-            )
-        if verdict in ("exploited", "optimistic") and not mends:
-            step = self._results["parting"] and self._results["parting"]["step"]["median"]
-            where = f", typically after step {number(step)}" if step else ""
-            yield f"Retrain the model on the agent's own episodes, where they go wrong{where}. {_REPLAY}"
-        if self._misses_endings and verdict != "clean" and not mends:
-            yield (
-                "Teach the model where episodes end, and what that pays: the planner cannot avoid "
-                "what it never sees."
-            )
-        yield from self._meanwhile()
-        if inference.losses and verdict != "exploited" and not mends:
-            yield (
-                "Try a longer horizon or a terminal value, and check that the planner maximises what "
-                "you care about."
-            )
-        if verdict == "suboptimal" and not (mends or setup.is_own or setup.counted == "simulation"):
-            yield "To tell the model's part from the planner's, audit with the yardstick `reference`."
-        if verdict == "suboptimal" and setup.level is not None and self._is_discounted:
-            yield f"Check that the yardstick, {number(setup.level)}, is discounted by {setup.discount:g} too."
-        if verdict == "suboptimal" and setup.is_own and not mends:
-            yield (
-                "To find the cause, audit at larger budgets, or give its model to `wmaudit.MPC`, whose "
-                "parts can be swapped for the real ones."
-            )
-        if verdict == "clean":
-            yield (
-                f"This covers these budgets{' and this horizon' * (not setup.is_own)}. Audit again with "
-                "those that you deploy."
-            )
-        if setup.against == "best-rival":
-            yield (
-                "To learn how much is lost, give a policy or a number as the yardstick. "
-                f"{setup.why_not_on_reference}"
-            )
-        elif verdict == "inconclusive" and setup.hides_state:
-            yield "Give a policy as the yardstick: it knows no more than the agent does."
-        elif verdict == "inconclusive" and inference.share is None and len(inference.records) > 1:
-            yield (
-                "Give a yardstick that beats the baseline, or lengthen the horizon so that planning can pay."
-            )
-        elif verdict == "inconclusive" and inference.is_whole:
-            yield more_cases(inference.share, len(inference.records))
+def _advice(setup: Setup, verdict: Verdict, compared: Comparison, results: Json) -> Iterator[str]:
+    lineup, discount, name = compared.lineup, setup.shown["discount"], verdict.name
+    part = results["parts"] and results["parts"]["at_fault"]
+    if part:
+        yield f"Mend the {part} first: {_MENDS[part]}."
+    elif name in ("exploited", "optimistic"):
+        step = results["parting"] and results["parting"]["step"]["median"]
+        yield (
+            "Retrain the model on the agent's own episodes, where they go wrong"
+            f"{f', typically after step {number(step)}' if step else ''}. `wmaudit replay --export` saves "
+            "the "
+            "worst episodes as training data."
+        )
+    if lineup.own_budgets and name != "clean" and verdict.established("overestimate"):
+        yield (
+            f"Check that its values are discounted by {discount:g}, as the audit's rewards are "
+            "(`--discount`)."
+        )
+    if _misses_endings(results["endings"]) and name != "clean" and not part:
+        yield (
+            "Teach the model where episodes end, and what that pays: the planner cannot avoid what it never "
+            "sees."
+        )
+    lost_to = [
+        tested.claim.rival
+        for tested in verdict.established("loss", "aside")
+        if tested.claim.arm == lineup.audited
+    ]
+    gains = {
+        budget: row["gain_over_baseline"]
+        for budget, row in zip(lineup.budgets, results["budgets"], strict=True)
+    }
+    if fewer := [
+        budget for budget, gain in gains.items() if lineup.name("model", budget) in lost_to and gain.lower > 0
+    ]:
+        yield (
+            f"Until then, stop at {lineup.in_words(max(fewer, key=lambda budget: gains[budget].mean))}: more "
+            "search earns less."
+        )
+    elif lineup.baseline in lost_to and all(gain.mean <= 0 for gain in gains.values()):
+        yield (
+            "Until then, use the baseline: it earns more than the "
+            f"agent{' at any budget' if lineup.smaller else ''}."
+        )
+    if lost_to and name not in ("exploited", "clean") and not part:
+        yield (
+            "Try a longer horizon or a terminal value, and check that the planner maximises what you care "
+            "about."
+        )
+    if name == "suboptimal" and lineup.level is not None and discount < 1:
+        yield (
+            f"Check that the yardstick, {number(setup.shown['yardstick'])}, is discounted by {discount:g} "
+            "too."
+        )
+    if name == "suboptimal" and lineup.own_budgets and not part:
+        yield (
+            "To find the cause, audit at larger budgets, or give its model to `wmaudit.MPC`, whose parts "
+            "can be swapped for the real ones."
+        )
+    elif name == "suboptimal" and compared.against == "given" and lineup.counted == "plan" and not part:
+        yield "To tell the model's part from the planner's, audit with the yardstick `reference`."
+    if name == "clean":
+        budgets = "these budgets" if len(verdict.of("loss-below")) > 1 else "the largest budget"
+        yield (
+            f"This covers {budgets}{'' if lineup.own_budgets else ' and this horizon'}. Audit again with "
+            "what you deploy."
+        )
+    if compared.against == "best-rival" and not verdict.is_void:
+        yield "To learn how much is lost, give a policy or a number as the yardstick."
+        yield setup.facts["why_not_on_reference"]

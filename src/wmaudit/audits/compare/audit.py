@@ -1,37 +1,41 @@
 """`compare`: settle who takes part, run them all on the same fresh cases, infer, and report."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from wmaudit.audits.compare.choosing import Field, of_models, remedied
-from wmaudit.audits.compare.inference import Models, Remedies
-from wmaudit.audits.compare.measure import FIRST_CASE, CompareJob, Controllers, measured
+from wmaudit.audits.compare.choosing import of_models, remedied
+from wmaudit.audits.compare.controllers import Planning
+from wmaudit.audits.compare.measure import FIRST_CASE, CompareJob, entered, probed
 from wmaudit.audits.compare.parameters import Ranges, ranges_from
 from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN
 from wmaudit.audits.compare.requests import Requests, requests_from
-from wmaudit.audits.compare.results import Record, results_of
+from wmaudit.audits.compare.results import Judged, Standings, results_of
 from wmaudit.audits.compare.retraining import training_function
-from wmaudit.audits.compare.wording import OfModels, OfRemedies
+from wmaudit.audits.compare.wording import story_of
 from wmaudit.checks import conventions
-from wmaudit.checks.forcing import change_scale
-from wmaudit.core.checks import Check, failed, passed
+from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.names import named
-from wmaudit.core.text import count, listing
+from wmaudit.core.stored import Json
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
-from wmaudit.experiment.claims import spread_of, tolerance_for
+from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.conducting import conduct
+from wmaudit.experiment.records import Checked, Record
+from wmaudit.experiment.reporting import report_of, setup_of
+from wmaudit.experiment.running import Study, run
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import Settings, checked
+from wmaudit.experiment.settings import MOST_BUDGET, REPEATS, Execution, OnChange, Search, Task
+from wmaudit.judge.criteria import MOST_CASES, Criteria
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.forms import LatentModel
 from wmaudit.planners.naming import PlannerSpec, planner_from
 from wmaudit.report.report import Report
+from wmaudit.runs.executors import Placement
 from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
 from wmaudit.simulators.roles import naming
@@ -67,7 +71,7 @@ def compare(
     action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
     costs: bool = False,
     out: Folder | None = None,
-    on_change: Literal["refuse", "restart", "trust"] | None = None,
+    on_change: OnChange = None,
     workers: int | None = None,
     ray: str | None = None,
     case_timeout: float | None = None,
@@ -76,6 +80,7 @@ def compare(
     worker_gpus: float | None = None,
     parameters: Mapping[str, tuple[float, float]] | None = None,
     feature_names: Sequence[str] | None = None,
+    max_real_steps: int | None = None,
 ) -> Report:
     """Rank several models, or one model under several remedies, by what planning on them really earns.
 
@@ -98,9 +103,8 @@ def compare(
         horizon: Steps in a plan.
         budget: Plans scored in one search.
         replan_every: Steps taken of each plan before any remedy. By default all of them.
-        episode_steps: Steps over which returns are counted. By default the horizon.
-        cases: Start states on which everything is compared. By default 60 or, with `starts`, the next
-            multiple of their number.
+        episode_steps: Steps over which returns are counted. By default the horizon. They end at the
+            reference's time limit.
         tolerance: For a whole episode.
         warm_up_policy: By default the first model's planner warms the cases up.
         choosing_cases: Other start states, on which each remedy's setting is chosen.
@@ -132,22 +136,49 @@ def compare(
         requests |= dict.fromkeys(OF_PARAMETERS)
     trainer = None if train is None else training_function(train)
     first, searcher = next(iter(given), None), planner_from(planner)
-    model, budgets = given[first] if first else model, [checked("budget", budget)]
+    model, budget = given[first] if first else model, whole("budget", budget, 1, MOST_BUDGET)
     code = {"model": tuple(given.values()) or (model,), "planner": (searcher,), "train": (train,)}
     if repeats is None:
         repeats = (
-            1
-            if any(isinstance(each, LatentModel) and each._observe for each in code["model"])
-            else Settings.repeats
+            1 if any(isinstance(own, LatentModel) and own._observe for own in code["model"]) else REPEATS
         )
-    own = (
-        {}
-        if plan_discount is None
-        else {"discount": plan_discount, "outcome_discount": checked("discount", discount)}
+    task = Task(
+        reference=reference,
+        starts=starts,
+        outcome=outcome,
+        discount=discount,
+        episode_steps=episode_steps,
+        warm_up=warm_up,
+        warm_up_policy=warm_up_policy,
+        action_bounds=action_bounds,
+        seed=seed,
+        costs=costs,
+        feature_names=feature_names,
     )
-    job = CompareJob.checked(locals(), label=first, planner=searcher, code=code, budgets=budgets, **own)
-    audit = partial(_audit, given, requests, trainer, ranges, checked("choosing_cases", choosing_cases))
-    return conduct(job, locals(), audit)
+    of_plans = discount if plan_discount is None else real("plan_discount", plan_discount, most=1.0)
+    search = Search(
+        horizon=horizon, budgets=[budget], replan_every=replan_every, discount=of_plans, repeats=repeats
+    )
+    criteria = Criteria(cases=cases, tolerance=tolerance, outcome_range=outcome_range)
+    placement = Placement.checked(workers, ray, case_timeout, worker_gpus)
+    execution = Execution.of(placement, out, on_change, progress, max_real_steps)
+    job = CompareJob(
+        model=model,
+        task=task,
+        search=search,
+        criteria=criteria,
+        baseline=baseline,
+        label=first,
+        planner=searcher,
+        code=code,
+    )
+    return conduct(
+        job,
+        execution,
+        partial(
+            _audit, given, requests, trainer, ranges, whole("choosing_cases", choosing_cases, 1, MOST_CASES)
+        ),
+    )
 
 
 def _audit(
@@ -156,72 +187,52 @@ def _audit(
     train: UserFunction | None,
     ranges: Ranges | None,
     choosing_cases: int,
-    session: Session[Controllers],
-) -> Report:
-    ((_, base),) = session.bench.parts
-    experiment, agent, settings = base.belief, base.agent, base.belief.settings
+    session: Session[list[Planning]],
+) -> Json:
+    (base,) = session.bench.parts
+    experiment, agent = base.experiment, base.agent
     # Trials come first, so that a model that cannot run costs no stored case.
-    field = of_models(base, given) if given else None
+    found = of_models(base, given) if given else None
     session.resume(
-        "compare",
-        planner=agent.planner.name,
-        models=list(given),
-        remedies=requests,
-        parameters=ranges,
-        outcome_discount=experiment.outcome.discount,
+        "compare", planner=agent.planner.name, models=list(given), remedies=requests, parameters=ranges
     )
-    session.keep()
-    field = field or remedied(base, requests, train, ranges, choosing_cases, session)
-    cases = measured(session, field.entrants, range(FIRST_CASE, FIRST_CASE + settings.cases))
-
-    probes = [case.probes for case in cases if case.probes]
-    scale = change_scale(np.concatenate([each.changes for each in probes]))
-    records = [Record(cases, place, entrant, scale) for place, entrant in enumerate(field.entrants)]
-    predicted, executed = np.transpose([(record.predicted, record.executed) for record in records], (1, 2, 0))
-    # An episode holds several plans' worth of steps, and is allowed as many tolerances.
-    plans = settings.plans_in(agent.steps)
-    spread = plans * spread_of(*zip(*(each.deviations for each in probes), strict=True))
-    spread = spread or spread_of(list(map(summaries.deviation, executed)))
-    stake = plans * float(np.fmax(summaries.mean([each.stake for each in probes]), 0.0))
-    tolerance, trusted = tolerance_for(settings.tolerance, spread), experiment.replays.starts
-    infer, word = (Models, OfModels) if given else (Remedies, OfRemedies)
-    inference: Any = infer(
-        predicted, executed, spread, tolerance, stake=stake, trusted=trusted, reach=settings.reach
-    )
-
-    # Real returns stand whatever the conventions, so a failed check is advice and no verdict.
-    first = field.entrants[inference.ranking[0] if given else 0]
-    with naming(first.label):
-        found = conventions.check_conventions(first.controller.belief).checks
-    checks = [experiment.replays.check, *found, _check_finite(field, records)]
     own = {
-        "model": first.label or experiment.model.name,
         "planner": agent.planner.name,
         "budget": agent.budget,
-        "plan_discount": settings.discount,
-        "episode_steps": agent.steps,
-        "plans_stop_at_end": first.controller.agent.stops_at_end,
-        "choosing_cases": choosing_cases if field.tried else 0,
+        "plan_discount": experiment.search.discount,
+        "episode_steps": base.steps,
         "baseline": experiment.baseline,
         "parameters": ranges,
-        **{name: getattr(settings, name) for name in ("horizon", "replan_every", "repeats")},
+        **{name: getattr(experiment.search, name) for name in ("horizon", "replan_every", "repeats")},
     }
-    wording = word(field, records, inference, checks)
-    results = results_of(field, records, inference, checks, {case.case: case.seed for case in cases})
-    return session.report("compare", inference.verdict(), wording, own, tolerance, results)
+    setup = setup_of(session, "compare", own, Sides.of(experiment))
+    field = found or remedied(base, requests, train, ranges, choosing_cases, session)
+    names = [entrant.name for entrant in field.entrants]
+    work, store = entered(session, field.entrants, names)
+    table = run(
+        session,
+        Study(
+            work,
+            lambda outcomes: Standings(field, outcomes).evidence(),
+            _spread,
+            first_case=FIRST_CASE,
+            store=store,
+        ),
+    )
+    judged = Judged(field, table.outcomes, table.verdict)
+    # Real returns stand whatever the conventions, so a failed check is advice and no verdict.
+    first = field.entrants[names.index(judged.ranking[0]) if given else 0].controller
+    with naming(first.label), session.optional("the convention checks", share=0.5):
+        table.checked = Checked(tuple(conventions.check_conventions(first.experiment).checks))
+    results = results_of(judged, table, *probed(session, table.outcomes, names))
+    shown = {
+        "model": first.label or experiment.model.name,
+        "choosing_cases": choosing_cases if field.tried else 0,
+    }
+    return report_of(
+        replace(setup, shown=shown | setup.shown), table, story_of(judged, results, table.checks), results
+    )
 
 
-def _check_finite(field: Field, records: Sequence[Record]) -> Check:
-    broken = [int(np.sum(~np.isfinite(record.executed))) for record in records]
-    if not any(broken):
-        return passed(
-            "finite", f"All {len(records) * len(records[0].executed):,} executed returns are finite."
-        )
-    names = listing(
-        [entrant.name for entrant, episodes in zip(field.entrants, broken, strict=True) if episodes]
-    )
-    return failed(
-        "finite",
-        f"the reference blew up or had no finite return in {count(sum(broken), 'episode')}, under {names}",
-        "No gain is confirmed for what blows the simulator up where its rival does not: find the cause.",
-    )
+def _spread(record: Record) -> float:
+    return summaries.deviation([episode.real for episode in record.episodes.values()])

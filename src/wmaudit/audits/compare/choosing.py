@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from wmaudit.audits.compare import parameters
-from wmaudit.audits.compare.controllers import Controller
+from wmaudit.audits.compare.controllers import Planning
 from wmaudit.audits.compare.identifying import identified
-from wmaudit.audits.compare.measure import Entrant, measured
+from wmaudit.audits.compare.measure import Entrant, entered
 from wmaudit.audits.compare.parameters import Ranges
 from wmaudit.audits.compare.remedies import IDENTIFY, OF_PARAMETERS, REMEDIES, RETRAIN, Remedy, need_scores
 from wmaudit.audits.compare.requests import Requests
@@ -20,8 +20,8 @@ from wmaudit.audits.compare.retraining import FIRST_CASE, Retraining
 from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
-from wmaudit.experiment.claims import difference, first_best
 from wmaudit.experiment.session import Session
+from wmaudit.judge.outcomes import difference, first_best
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.ensembles import Ensemble
 from wmaudit.simulators.roles import naming
@@ -29,6 +29,7 @@ from wmaudit.stats import summaries
 
 UNCHANGED = "unchanged"
 CONTROL = "random-data"
+_SHARE = 1 / 3  # of the real steps that are left, for any one thing that comes before the comparison
 
 
 @dataclass
@@ -36,27 +37,31 @@ class Field:
     """The entrants, the first being the one that gains are measured from, and how they were arrived at."""
 
     entrants: list[Entrant]
+    are_models: bool = False
     tried: list[Json] = field(default_factory=list)
     skipped: list[Json] = field(default_factory=list)
     transitions: int | None = None
     identification: Json | None = None
 
 
-def of_models(base: Controller, models: Mapping[str, Any]) -> Field:
+def of_models(base: Planning, models: Mapping[str, Any]) -> Field:
     """`base` plans on the first of the models."""
     need_scores(base)
     entrants = []
     for place, (name, model) in enumerate(models.items()):
         with naming(name):
-            entrants.append(
-                Entrant(name, _fitted(base.on(model) if place else base), model=model, label=name)
-            )
-    stops = all(each.controller.agent.stops_at_end for each in entrants)
-    return Field([replace(each, controller=each.controller.changed(stops_at_end=stops)) for each in entrants])
+            controller = replace(base.on(model) if place else base, label=name)
+            controller.try_once()
+            entrants.append(Entrant(name, controller, model=model))
+    # Their plans stop at an episode's end only if all can, so that they differ in the model alone.
+    end = base.agent.end if all(entrant.controller.agent.end for entrant in entrants) else None
+    return Field(
+        [replace(entrant, controller=entrant.controller.changed(end=end)) for entrant in entrants], True
+    )
 
 
 def remedied(
-    base: Controller,
+    base: Planning,
     requests: Requests | None,
     train: UserFunction | None,
     ranges: Ranges | None,
@@ -64,7 +69,7 @@ def remedied(
     session: Session[Any],
 ) -> Field:
     """With no `requests`, every remedy is tried, and those that cannot be applied are listed with why."""
-    base = _fitted(base)
+    base.try_once()  # so that a fault of the model's own is never taken for a remedy's
     found = Field([Entrant(UNCHANGED, base)])
     options: dict[str, list[Entrant]] = {}
     retrain_on: list[int] = []
@@ -73,7 +78,10 @@ def remedied(
     for name, given in (requests or dict.fromkeys(usual)).items():
         remedy = REMEDIES[name]
         # Whoever names parameters has asked for their remedies.
-        with _excusing(name, found.skipped if requests is None and name not in OF_PARAMETERS else None):
+        with (
+            _excusing(name, found.skipped if requests is None and name not in OF_PARAMETERS else None),
+            session.optional(f"the remedy {name}", _SHARE),
+        ):
             settings = _settings(remedy, base, given)
             if remedy.applied:
                 options[name] = [_tried_once(remedy, each, remedy.applied(base, each)) for each in settings]
@@ -92,20 +100,33 @@ def remedied(
 
     # Training comes first, so that a fault in it shows before the long work.
     retraining = Retraining(base, train) if train and retrain_on else None
+    if retraining and session.fitting(2 * max(retrain_on) * base.steps, _SHARE) < 1:
+        session.leave_out("the remedy retrain")
+        retraining = None
     if retraining:
-        session.warm_up(range(FIRST_CASE, FIRST_CASE + max(retrain_on)))
+        session.warm_up(
+            range(FIRST_CASE, FIRST_CASE + max(retrain_on)), session.store, survives_failures=False
+        )
         advance = partial(session.bar.advance, session.bar.add_task("Collecting data", total=max(retrain_on)))
         options[RETRAIN.name] = [
             _tried_once(RETRAIN, episodes, *retraining.on_chosen_plans(episodes, advance))
             for episodes in retrain_on
         ]
-
     contested = {name: entrants for name, entrants in options.items() if len(entrants) > 1}
     chosen = {name: entrants[0] for name, entrants in options.items()}
     if contested:
         tried = [found.entrants[0], *chain.from_iterable(contested.values())]
-        records = measured(session, tried, range(cases))
-        played = [[each.figures[:2] for each in case.entrants] for case in records]
+        work, store = entered(session, tried, names := list(map(str, range(len(tried)))))
+        size = max(int(min(cases, session.fitting(work.cost.real_steps, _SHARE))), 1)
+        if size < cases:
+            session.leave_out(f"all but {size:,} of the cases on which settings are chosen")
+        records = session.measure(
+            replace(work, doing="Choosing settings", cases=range(size), folder="choosing"), store=store
+        )
+        played = [
+            [(case.episodes[name].predicted, case.episodes[name].real) for name in names]
+            for case in records.finished
+        ]
         returns = iter(np.transpose(played, (1, 2, 0)))
         _, unchanged = next(returns)
         for name, entrants in contested.items():
@@ -136,7 +157,7 @@ def remedied(
 def _by_parameters(
     remedy: Remedy,
     setting: int,
-    base: Controller,
+    base: Planning,
     ranges: Ranges | None,
     fits: dict[int, Json],
     session: Session[Any],
@@ -145,13 +166,13 @@ def _by_parameters(
     if not ranges:
         raise InputError("It needs the model's parameters and their ranges: parameters=, or --parameter.")
     need_scores(base)
-    source = base.belief.source
+    source = base.experiment.source
     if remedy is IDENTIFY:
-        session.warm_up(range(FIRST_CASE, FIRST_CASE + setting))
+        session.warm_up(range(FIRST_CASE, FIRST_CASE + setting), session.store, survives_failures=False)
         values, fits[setting] = identified(base, ranges, setting)
         model = parameters.with_values(source, values)
     else:
-        points = parameters.spread_over(ranges, setting, base.belief.rng(0, "randomising"))
+        points = parameters.spread_over(ranges, setting, base.experiment.rng(0, "randomising"))
         model = Ensemble([parameters.with_values(source, parameters.at(ranges, each)) for each in points])
     return _tried_once(remedy, setting, base.on(model), model)
 
@@ -163,16 +184,7 @@ def best_setting(executed: Floats) -> int:
     return first_best(np.where(failures == failures.min(), means, np.nan))
 
 
-def _fitted(controller: Controller) -> Controller:
-    """It is also run once, so that a fault of the model's own is never taken for a remedy's."""
-    controller = controller.changed(
-        stops_at_end=controller.agent.takes_shorter_plans(controller.belief.start(0))
-    )
-    controller.try_once()
-    return controller
-
-
-def _settings(remedy: Remedy, base: Controller, given: list[Any] | None) -> list[Any]:
+def _settings(remedy: Remedy, base: Planning, given: list[Any] | None) -> list[Any]:
     settings: list[Any] = []
     for value in remedy.defaults(base) if given is None else given:
         if (setting := remedy.checked(base, value)) not in settings:
@@ -182,7 +194,7 @@ def _settings(remedy: Remedy, base: Controller, given: list[Any] | None) -> list
     return settings
 
 
-def _tried_once(remedy: Remedy, setting: Any, controller: Controller, model: Any = None) -> Entrant:
+def _tried_once(remedy: Remedy, setting: Any, controller: Planning, model: Any = None) -> Entrant:
     controller.try_once()
     return Entrant(remedy.name, controller, setting, remedy.in_words(setting), model)
 

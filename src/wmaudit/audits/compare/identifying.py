@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize, special
 
 from wmaudit.audits.compare import parameters
-from wmaudit.audits.compare.controllers import Controller, Run
+from wmaudit.audits.compare.controllers import Planning, Run
 from wmaudit.audits.compare.parameters import Ranges, Values
 from wmaudit.audits.compare.retraining import FIRST_CASE, random_runs
 from wmaudit.checks import transitions
@@ -29,20 +29,20 @@ _FLAT = 2e-3  # a direction that moves the predictions by less than this share o
 _PRECISION = 1e-4  # of a range
 
 
-def identified(base: Controller, ranges: Ranges, episodes: int) -> tuple[Values, Json]:
+def identified(base: Planning, ranges: Ranges, episodes: int) -> tuple[Values, Json]:
     """Half of the episodes are the planner's, which go where it matters, and half are random."""
-    experiment = base.belief
+    experiment = base.experiment
     if not experiment.model.has_unit:
         raise InputError("It needs a model whose scores are returns.")
     runs = [*islice(random_runs(base), episodes // 2)]
-    runs += [base.episodes([FIRST_CASE + case])[0][1] for case in range(len(runs), episodes)]
+    runs += [base.run(FIRST_CASE + case) for case in range(len(runs), episodes)]
     evidence, groups = _evidence(experiment, runs)
 
     def residuals(shares: Floats, other_draws: bool = False) -> Floats:
-        settings = replace(experiment.settings, seed=experiment.settings.seed ^ other_draws)
+        task = experiment.task.but(seed=experiment.task.seed ^ other_draws)
         with ExitStack() as stack:  # an environment is closed once it has been tried
             model = parameters.with_values(experiment.source, parameters.at(ranges, shares))
-            tried = replace(experiment, stack=stack, settings=settings).with_model(model)
+            tried = replace(experiment, stack=stack, task=task).with_model(model)
             if bool(tried.step_model) < isinstance(evidence, Steps):
                 return np.full(evidence.shape, WILD).ravel()
             return evidence.of_model(tried).misses(()).values.ravel()
@@ -103,7 +103,7 @@ def _evidence(experiment: Experiment, runs: Sequence[Run]) -> tuple[Evidence, Ar
         )
         columns = Columns(real, None)
         return Steps(experiment, Allowance(), real, columns, BOTH if columns.count else REWARDS), real.runs
-    steps = slice(experiment.settings.horizon)
+    steps = slice(experiment.search.horizon)
     sides = zip(
         *((actions[steps], run.rewards[steps], run.terminated[steps]) for _, run, actions in kept),
         strict=True,

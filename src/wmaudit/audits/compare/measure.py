@@ -1,37 +1,37 @@
-"""A comparison as studies: one to choose settings on, and one of fresh cases to confirm them."""
+"""A comparison's arms, with each one's one-step error and its regret on shared plans."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from wmaudit.agents.base import Agent
-from wmaudit.audits.compare.controllers import Controller, Run
+from wmaudit.agents.base import Agent, Routine
+from wmaudit.audits.compare.controllers import Planning
 from wmaudit.audits.compare.remedies import REMEDIES
 from wmaudit.audits.compare.retraining import scores_of
-from wmaudit.checks.forcing import force
+from wmaudit.checks.forcing import change_scale, force
 from wmaudit.core import observations
-from wmaudit.core.arrays import Floats
-from wmaudit.core.stored_arrays import StoredArray
-from wmaudit.experiment.claims import deviations_of, first_best
-from wmaudit.experiment.executions import PROBES, Executions
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.experiment.arms import Arm, Controller, round_of
+from wmaudit.experiment.executions import Executions
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
-from wmaudit.experiment.records import Record, Records, Route
+from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.resuming import digest
+from wmaudit.experiment.rounds import Cost, Round
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.study import Pieces, Study
+from wmaudit.judge.outcomes import Episode, Outcomes, first_best
 from wmaudit.planners.base import Planner
+from wmaudit.runs.store import Store
 from wmaudit.simulators.roles import naming
 from wmaudit.stats import summaries
 
 # Past every case of a planner audit, whose worst ones the user may have trained or tuned on.
 FIRST_CASE = 1_000_000
-_FORCED = range(FIRST_CASE, FIRST_CASE + 60)
-_FORCED_TOGETHER = 10
-
-Controllers = list[tuple[str | None, Controller]]  # each with the name that errors give its model
+BASELINE = " baseline"  # no entrant's name begins with a space
+_PROBED_CASES = 60
 
 
 @dataclass(frozen=True)
@@ -39,158 +39,137 @@ class Entrant:
     """One row of the comparison."""
 
     name: str
-    controller: Controller
+    controller: Planning
     setting: Any = None
     in_words: str = ""
     model: Any = None  # as the user gave it, if it is not the job's own
-    label: str | None = None  # its name, if it is one of several models
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareJob(Job[Controllers]):
+class CompareJob(Job[list[Planning]]):
     planner: Planner
     code: dict[str, tuple[object, ...]]
-    # From which a worker builds the entrants again: (name, setting, model, label, whether plans stop).
-    recipes: Sequence[tuple[str, Any, Any, str | None, bool]] = ()
+    # From which a worker builds the entrants again: (name, setting, model, label, where its plans stop).
+    recipes: Sequence[tuple[str, Any, Any, str | None, int | None]] = ()
 
-    def parts(self, experiment: Experiment) -> Controllers:
-        experiment = experiment.with_planner(self.planner)
-        steps = self.settings.episode_steps or self.settings.horizon
-        base = Controller(experiment, experiment.replanning(steps))
-        built: Controllers = []
-        for name, setting, model, label, stops in self.recipes:
-            controller = base if model is None or model is self.model else base.on(model)
-            controller = controller.changed(stops_at_end=stops)
+    def parts(self, experiment: Experiment) -> list[Planning]:
+        experiment, steps = experiment.with_planner(self.planner), experiment.length(self.search.horizon)
+        base, built = Planning(experiment, experiment.replanning(steps), steps, self.label), []
+        for name, setting, model, label, end in self.recipes:
+            controller = replace(
+                base if model is None or model is self.model else base.on(model), label=label
+            ).changed(end=end)
             applied = REMEDIES[name].applied if name in REMEDIES and label is None else None
-            built.append((label, applied(controller, setting) if applied else controller))
-        return built or [(None, base)]
+            built.append(applied(controller, setting) if applied else controller)
+        return built or [base]
 
-    def own_control(self, parts: Controllers, root: int) -> Agent:
-        return replace(parts[0][1].agent, root=root, stops_at_end=False)
+    def own_control(self, parts: list[Planning], root: int) -> Agent:
+        return replace(parts[0].agent, root=root, end=None)
 
     def users_code(self) -> dict[str, tuple[object, ...]]:
         return self.code
 
 
-@dataclass(frozen=True)
-class Played:
-    """One entrant in one case."""
+class _Repeated(Arm):
+    """Under a noisy reference, its episode is the mean over several draws."""
 
-    figures: list[float]  # as `Controller.episodes` gives them
-    errors: StoredArray  # mean squared, one step ahead: [along a random plan or its own, feature]; or empty
+    def __call__(self, bench: Bench[Any], cases: range) -> list[Episode]:
+        controller = self.make(bench)
+        noises = ["episode noise", *controller.experiment.noise_purposes("episode noise")[1:]]
+        draws = [[episode for episode, _ in controller.play(cases, self.role, noise)] for noise in noises]
+        means = summaries.mean_of([[(episode.real, episode.predicted) for episode in draw] for draw in draws])
+        return [
+            replace(first, real=real, predicted=predicted)
+            for first, (real, predicted) in zip(draws[0], means.tolist(), strict=True)
+        ]
 
-
-@dataclass(frozen=True)
-class Probes:
-    """The random plans that all entrants share in a case."""
-
-    deviations: tuple[float, float]
-    stake: float  # what the best of them earns over a typical one
-    regrets: tuple[float, ...]  # by entrant
-    changes: StoredArray  # [step, feature], along the first of them
-
-
-@dataclass(frozen=True)
-class CaseResult(Record):
-    entrants: tuple[Played, ...] = ()
-    probes: Probes | None = None
+    def cost(self, bench: Bench[Any]) -> Cost:
+        once, draws = super().cost(bench), len(bench.experiment.noise_purposes(""))
+        searches = 1 if self.make(bench).is_one_plan else draws
+        return Cost(
+            draws * once.real_steps, draws * once.real_steps + searches * (once.effort - once.real_steps)
+        )
 
 
-def measured(session: Session[Controllers], entrants: Sequence[Entrant], cases: range) -> list[CaseResult]:
-    """Cases from `FIRST_CASE` on confirm, and earlier ones choose settings."""
+def entered(
+    session: Session[list[Planning]], entrants: Sequence[Entrant], names: Sequence[str]
+) -> tuple[Round, Store | None]:
+    """The session plays these from now on. Stored cases count only for the same entrants."""
     assert isinstance(session.job, CompareJob)
     recipes = [
-        (each.name, each.setting, each.model, each.label, each.controller.agent.stops_at_end)
-        for each in entrants
+        (entrant.name, entrant.setting, entrant.model, entrant.controller.label, entrant.controller.agent.end)
+        for entrant in entrants
     ]
-    # Stored cases count only for the same entrants: choosing and training need not repeat.
-    store = session.store and session.store.within(
-        digest([(each.name, each.setting, scores_of(each.controller.belief)) for each in entrants])
+    session.job = replace(session.job, recipes=recipes)
+    session.bench = replace(session.bench, parts=[entrant.controller for entrant in entrants])
+    arms = [_Repeated(name, "rival", partial(_entrant, place), place) for place, name in enumerate(names)]
+    work = round_of("Comparing", session.bench, [*arms, _Repeated(BASELINE, "baseline", _baseline)])
+    key = digest(
+        [(entrant.name, entrant.setting, scores_of(entrant.controller.experiment)) for entrant in entrants]
     )
-    confirms = cases[0] == FIRST_CASE
-    records = Records(CaseResult, cases, store, folder="cases" if confirms else "choosing")
-    bench = replace(session.bench, parts=[(each.label, each.controller) for each in entrants])
-    shared = {_Playing(place): _FORCED_TOGETHER for place in range(len(entrants))}
-    session = replace(session, job=replace(session.job, recipes=recipes), bench=bench)
-    doing = "Comparing" if confirms else "Choosing settings"
-    session.run(
-        Study(doing, records, _measure, shared, outcomes=_executed, badness=_spread, beliefs=_beliefs)
+    return replace(work, beliefs=_beliefs, survives_failures=False), session.store and session.store.within(
+        key
     )
-    return records.finished
 
 
-def _executed(result: CaseResult) -> list[float]:
-    return [each.figures[1] for each in result.entrants]
+def probed(
+    session: Session[list[Planning]], outcomes: Outcomes, names: Sequence[str]
+) -> tuple[Floats, Floats]:
+    """Regrets [entrant, case], and one-step errors [entrant, random plan or its own, case]."""
+    found = []
+    with session.optional("each entrant's regret and one-step error"):
+        size = int(
+            min(_PROBED_CASES, session.fitting(2 * session.job.search.probes * session.job.search.horizon))
+        )
+        items = [(case, [row[name].trace[ACTIONS] for name in names]) for case, row in outcomes.rows.items()][
+            : max(size, 1)
+        ]
+        done = session.each("Scoring shared plans", _probed, items)
+        if done.failed:
+            raise session.error("A case failed.", done.failed[0].failure)
+        found = list(done.results.values())
+    if not found:
+        return np.zeros((len(names), 0)), np.zeros((len(names), 2, 0))
+    regrets, squares, changes = zip(*found, strict=True)
+    scale = change_scale(np.concatenate(changes))  # errors are in units of a typical step's change
+    errors = np.sqrt(np.sum(np.array(squares) / scale**2, axis=-1) / max(np.isfinite(scale).sum(), 1))
+    return np.transpose(regrets), np.moveaxis(errors if len(scale) else errors * np.nan, 0, -1)
 
 
-def _spread(result: CaseResult) -> float:
-    return max(_executed(result)) - min(_executed(result))
+def _entrant(place: int, bench: Bench[list[Planning]]) -> Controller:
+    return bench.parts[place]
 
 
-def _beliefs(bench: Bench[Controllers]) -> list[Experiment]:
-    return [controller.belief for _, controller in bench.parts]
+def _baseline(bench: Bench[list[Planning]]) -> Controller:
+    first = bench.parts[0]
+    return Controller(first.experiment, Routine(first.experiment.baseline), first.steps, first.label)
 
 
-@dataclass(frozen=True)
-class _Playing:
-    entrant: int
-
-    def __call__(self, bench: Bench[Controllers], cases: range) -> list[tuple[Played, Route]]:
-        label, controller = bench.parts[self.entrant]
-        experiment, errors = controller.belief, np.zeros((len(cases), 0))
-        with naming(label):
-            size = controller.together()
-            played = [
-                each
-                for at in range(0, len(cases), size)
-                for each in controller.episodes(cases[at : at + size])
-            ]
-            figures, chosen = zip(*played, strict=True)
-            if cases[0] in _FORCED and experiment.step_model and experiment.features.names:
-                runs = [_first_probe(experiment, case) for case in cases], chosen
-                errors = np.stack([_squared_errors(experiment, own, cases[0]) for own in runs], axis=1)
-        routes = [Route(actions, self.entrant) for _, actions in chosen]
-        return list(zip(map(Played, figures, errors), routes, strict=True))
+def _beliefs(bench: Bench[list[Planning]]) -> list[Experiment]:
+    return [controller.experiment for controller in bench.parts]
 
 
-def _measure(bench: Bench[Controllers], case: int, played: Pieces, _: None) -> dict[str, Any]:
-    entrants, routes = zip(*played.values(), strict=True)
-    return {
-        "entrants": entrants,
-        "routes": routes,
-        "probes": _probed(bench, case) if case >= FIRST_CASE else None,
-    }
-
-
-def _probed(bench: Bench[Controllers], case: int) -> Probes:
-    experiment = bench.experiment
+def _probed(
+    bench: Bench[list[Planning]], item: tuple[int, list[Array]]
+) -> tuple[list[float], Floats, Floats]:
+    experiment, (case, taken) = bench.experiment, item
     start, executions = experiment.start(case), Executions(experiment, experiment.case(case))
-    plans = experiment.space.sample(experiment.rng(case, "pool"), PROBES)
-    returns = executions.returns(plans, [probe == 0 for probe in range(PROBES)])
-    seen = executions.runs(plans[0])[0].observations if case in _FORCED else [start.observation]
-    states = experiment.features.of(observations.stack(seen))
+    plans = experiment.space.sample(experiment.rng(case, "pool"), experiment.search.probes)
+    returns = executions.returns(plans, [place == 0 for place in range(len(plans))])
     # With noise the best plan is partly the luckiest, so both plans are measured again.
-    best, by_scorer = executions.fresh_return(plans[first_best(returns)]), {}
-    for label, controller in bench.parts:
-        if (ranking := controller.agent.model) not in by_scorer:
-            with naming(label):
-                scores = ranking.score(start, plans, experiment.rng(case, "model noise"))
-            by_scorer[ranking] = best - executions.fresh_return(plans[first_best(scores)])
-    regrets = tuple(by_scorer[controller.agent.model] for _, controller in bench.parts)
-    changes = experiment.features.difference(states[1:], states[:-1])
-    return Probes(deviations_of(returns), best - summaries.mean(returns), regrets, changes)
-
-
-def _first_probe(experiment: Experiment, case: int) -> Run:
-    plans = experiment.space.sample(experiment.rng(case, "pool"), 1)
-    noise = experiment.noise_seeds(case, "fresh noise")
-    return next(experiment.reference.run_each(experiment.case(case), plans, noise[:1]))[0], plans[0]
-
-
-def _squared_errors(experiment: Experiment, runs: Sequence[Run], first: int) -> Floats:
-    """[run, feature]: the mean over its real steps."""
-    assert experiment.step_model
-    own, plans = zip(*runs, strict=True)
-    rng = experiment.rng(first - FIRST_CASE, "forcing")
-    forced = force(experiment, experiment.step_model, own, np.array(plans), rng)
-    return np.asarray(np.square(forced.error, dtype=float).sum(axis=1) / [[run.steps] for run in own])
+    best, random = executions.fresh_return(plans[first_best(returns)]), executions.runs(plans[0])[0]
+    regrets, squares = [], np.full((len(taken), 2, len(experiment.features.names)), np.nan)
+    for place, (controller, actions) in enumerate(zip(bench.parts, taken, strict=True)):
+        with naming(controller.label):
+            scores = controller.agent.model.score(start, plans, experiment.rng(case, "model noise"))
+            regrets.append(best - executions.fresh_return(plans[first_best(scores)]))
+            if (model := controller.experiment.step_model) and experiment.features.names:
+                actions, noise = controller.padded(actions), experiment.own_noise(case, "episode noise")
+                own = experiment.reference.run(start.origin, actions, {} if noise is None else {0: noise})
+                for side, (run, plan) in enumerate(((random, plans[0]), (own, actions))):
+                    error = force(
+                        controller.experiment, model, [run], plan[None], experiment.rng(case, "forcing")
+                    ).error
+                    squares[place, side] = np.square(error[0], dtype=float).sum(axis=0) / run.steps
+    states = experiment.features.of(observations.stack(random.observations))
+    return regrets, squares, experiment.features.difference(states[1:], states[:-1])

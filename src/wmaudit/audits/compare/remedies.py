@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from wmaudit.audits.compare import cautious
-from wmaudit.audits.compare.controllers import Controller
+from wmaudit.audits.compare.controllers import Planning
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count
-from wmaudit.experiment.settings import MOST_CASES
+from wmaudit.judge.criteria import MOST_CASES
 from wmaudit.models.ensembles import MOST_MEMBERS, EnsembleModel
 
 _HALTING_STARTS = 8
@@ -27,9 +27,9 @@ class Remedy:
     """`checked` and `applied` raise an `InputError` for what cannot be done. New models are made apart."""
 
     name: str
-    defaults: Callable[[Controller], Sequence[Any]]
-    checked: Callable[[Controller, Any], Any]
-    applied: Callable[[Controller, Any], Controller] | None
+    defaults: Callable[[Planning], Sequence[Any]]
+    checked: Callable[[Planning, Any], Any]
+    applied: Callable[[Planning, Any], Planning] | None
     in_words: Callable[[Any], str]
 
 
@@ -43,35 +43,35 @@ def _fewer(name: str, value: Any, present: int) -> int:
     return whole(name, value, 1, present - 1)
 
 
-def _no_setting(_: Controller, value: Any) -> None:
+def _no_setting(_: Planning, value: Any) -> None:
     if value is not None:
         raise InputError(f"It takes no setting, and was given {value!r}.")
 
 
-def _shortened(base: Controller, horizon: int) -> Controller:
-    if not base.agent.stops_at_end:
+def _shortened(base: Planning, horizon: int) -> Planning:
+    if not base.experiment.takes_shorter_plans:
         raise InputError("The model or the planner takes plans of one length only.")
     return replace(base, agent=base.agent.shortened(horizon)).changed(every=min(base.agent.every, horizon))
 
 
-def _ensemble(base: Controller) -> tuple[EnsembleModel, int]:
+def _ensemble(base: Planning) -> tuple[EnsembleModel, int]:
     """The ensemble, and how many draws to take of each member."""
-    experiment = base.belief
+    experiment = base.experiment
     if not isinstance(experiment.model, EnsembleModel):
         raise InputError("It needs a model that is a wmaudit.models.Ensemble.")
     need_scores(base)
     return experiment.model, experiment.draws
 
 
-def need_scores(base: Controller) -> None:
-    if not base.belief.planner_scores:
+def need_scores(base: Planning) -> None:
+    if not base.experiment.planner_scores:
         raise InputError(
             "The planner ignores the scores that it is given, so another model would change nothing."
         )
 
 
-def _halting(base: Controller, share: float) -> Controller:
-    (ensemble, draws), experiment = _ensemble(base), base.belief
+def _halting(base: Planning, share: float) -> Planning:
+    (ensemble, draws), experiment = _ensemble(base), base.experiment
     if not ensemble.shows_rewards:
         raise InputError("It needs members that predict step by step.")
     rng = experiment.rng(0, "halting")
@@ -82,7 +82,7 @@ def _halting(base: Controller, share: float) -> Controller:
     return base.ranking_by(cautious.Halting(ensemble, draws, experiment.features, share, trials, rng))
 
 
-def _checked_limit(base: Controller, value: Any) -> Any:
+def _checked_limit(base: Planning, value: Any) -> Any:
     if not isinstance(value, tuple | list | np.ndarray):
         return real("A share of the box", value, 0, 1, ends="()")
     if not base.agent.space.is_continuous:
@@ -91,7 +91,7 @@ def _checked_limit(base: Controller, value: Any) -> Any:
     return [np.asarray(limit, dtype=float).tolist() for limit in value]
 
 
-def _limited(base: Controller, limit: Any) -> Controller:
+def _limited(base: Planning, limit: Any) -> Planning:
     space = base.agent.space
     if not space.is_continuous:
         raise InputError("It needs continuous actions.")
@@ -150,10 +150,8 @@ REMEDIES = {
         ),
         Remedy(
             "replan",
-            lambda base: _fractions(min(base.agent.every, base.agent.steps), (2, 3, 6)),
-            lambda base, value: _fewer(
-                "The steps between plans", value, min(base.agent.every, base.agent.steps)
-            ),
+            lambda base: _fractions(min(base.agent.every, base.steps), (2, 3, 6)),
+            lambda base, value: _fewer("The steps between plans", value, min(base.agent.every, base.steps)),
             lambda base, every: base.changed(every=every),
             lambda every: f"every {count(every, 'step')}",
         ),

@@ -1,99 +1,227 @@
-"""A comparison's own keys in the stored report."""
+"""A comparison's table of outcomes: its claims, and its own keys in the report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 
 from wmaudit.audits.compare.choosing import CONTROL, Field
-from wmaudit.audits.compare.inference import Inference, Models, Remedies
-from wmaudit.audits.compare.measure import CaseResult, Entrant
+from wmaudit.audits.compare.measure import BASELINE
 from wmaudit.audits.compare.remedies import RETRAIN
 from wmaudit.core.arrays import Floats
-from wmaudit.core.checks import Check
 from wmaudit.core.stored import Json
-from wmaudit.results.reports import CompareResults
-from wmaudit.stats.intervals import Estimate, estimate
+from wmaudit.experiment.running import Table
+from wmaudit.judge.claims import Claim, Tested
+from wmaudit.judge.harm import Harm, Scale
+from wmaudit.judge.outcomes import Outcomes, difference
+from wmaudit.judge.verdicts import Obstacle, Verdict
+from wmaudit.stats import summaries
+from wmaudit.stats.intervals import Estimate
+
+_FLAT = Obstacle(
+    "flat", "every plan earns the same real return", "Lengthen the horizon. More cases would not help."
+)
 
 
-class Record:
-    """One entrant. Arrays have an entry for each case; the errors, for each of the first cases, or none."""
+@dataclass(frozen=True, eq=False)
+class Standings:
+    """The entrants' outcomes. Among remedies, the first is the unchanged controller."""
 
-    def __init__(self, cases: Sequence[CaseResult], place: int, entrant: Entrant, scale: Floats) -> None:
-        played = [case.entrants[place] for case in cases]
-        self.predicted, self.executed, searches = np.transpose([each.figures for each in played])
-        self.scored_plans = float(searches.mean()) * entrant.controller.agent.budget
-        self.regret = np.array([case.probes.regrets[place] for case in cases if case.probes])
-        # In units of a typical step's change.
-        squares = [np.sum(each.errors / scale**2, axis=1) for each in played if each.errors.size]
-        errors = np.sqrt(np.reshape(squares, (-1, 2)) / max(np.isfinite(scale).sum(), 1))
-        self.error_on_random, self.error_on_chosen = errors.T
+    field: Field
+    outcomes: Outcomes
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [entrant.name for entrant in self.field.entrants]
+
+    @cached_property
+    def ranking(self) -> list[str]:
+        """A mean that leaves out blown-up episodes may leave out the worst."""
+        return sorted(self.outcomes.ranked(self.names), key=self.outcomes.blown_up)
+
+    @cached_property
+    def scale(self) -> Scale:
+        table = np.array([self.outcomes.real(name) for name in self.names])
+        return Scale.of(
+            difference(table, self.outcomes.real(BASELINE)), table, self.outcomes.criteria.tolerance
+        )
+
+    def lead(self, arm: str, other: str) -> Estimate:
+        criteria, sample = self.outcomes.criteria, self.outcomes.lead(arm, other)
+        return criteria.figure(sample) if arm == other else criteria.mean(sample, self.scale.floor)
+
+    def optimism(self, arm: str) -> Floats:
+        return difference(self.outcomes.predicted(arm), self.outcomes.real(arm))
+
+    def evidence(self) -> tuple[list[Claim], list[Obstacle]]:
+        return list(
+            self._of_models() if self.field.are_models else self._of_remedies()
+        ), [] if self.scale.gain > 0 else [_FLAT]
+
+    def _of_models(self) -> Iterator[Claim]:
+        """Every pair is tested, so that the claims hold for whichever model comes first."""
+        first, tolerance = self.ranking[0], self.scale.threshold
+        for arm, rival in permutations(self.ranking, 2):
+            yield self._lead("winner" if arm == first else "beats", arm, rival, 1e-9 * self.scale.gain)
+        for rival in self.ranking[1:]:
+            yield self._lead("safe-choice", first, rival, -tolerance)
+            yield self._lead("level", rival, first, -tolerance)
+
+    def _of_remedies(self) -> Iterator[Claim]:
+        unchanged, tolerance = self.names[0], self.scale.threshold
+        pairs = [("", name, unchanged) for name in self.names[1:]]
+        for prefix, arm, other in pairs + (
+            [("control ", RETRAIN.name, CONTROL)] if self.field.transitions else []
+        ):
+            yield self._lead(f"{prefix}gain", arm, other, tolerance)
+            yield replace(self._lead(f"{prefix}harm", other, arm, tolerance), least_cases=0)
+            yield self._lead(f"{prefix}safe-to-keep", other, arm, -tolerance)
+        for name in self.names[1:]:
+            # A pessimistic model that grows more so has no optimism to lose.
+            removed, before = (
+                difference(self.optimism(unchanged), self.optimism(name)),
+                self.optimism(unchanged),
+            )
+            yield Claim(
+                "aside",
+                "less-optimism",
+                name,
+                unchanged,
+                removed,
+                tolerance,
+                self.scale.floor,
+                ((before, tolerance),),
+                spans=np.inf,
+            )
+
+    def _lead(self, name: str, arm: str, rival: str, margin: float) -> Claim:
+        """An arm whose episodes blow up where its rival's do not leads in nothing."""
+        losses, real = self.outcomes.lead(rival, arm), self.outcomes.real
+        covers = np.all(np.isfinite(real(arm)) | ~np.isfinite(real(rival)))
+        harm = Harm(
+            losses if covers else losses[:0],
+            self.outcomes.lead(rival, BASELINE),
+            self.scale,
+            self.outcomes.criteria,
+        )
+        return Claim.lead(name, arm, rival, harm, margin)
 
 
-def results_of(
-    field: Field,
-    records: Sequence[Record],
-    inference: Inference,
-    checks: Sequence[Check],
-    seeds: dict[int, int],
-) -> CompareResults:
-    names, choice = [entrant.name for entrant in field.entrants], inference.choice()
-    retraining = None
+@dataclass(frozen=True, eq=False)
+class Judged(Standings):
+    verdict: Verdict
+
+    def tested(self, name: str, arm: str, rival: str) -> Tested:
+        return next(
+            tested
+            for tested in self.verdict.tested
+            if (tested.claim.name, tested.claim.arm, tested.claim.rival) == (name, arm, rival)
+        )
+
+    def holds(self, name: str, arm: str, rival: str) -> bool:
+        return not self.verdict.is_void and self.tested(name, arm, rival).is_established
+
+    def outcome(self, arm: str, other: str | None = None) -> str:
+        prefix, other = "control " if other else "", other or self.names[0]
+        named = {
+            "gain": ("gain", arm, other),
+            "harm": ("harm", other, arm),
+            "no-gain": ("safe-to-keep", other, arm),
+        }
+        return next(
+            (outcome for outcome, (name, *arms) in named.items() if self.holds(prefix + name, *arms)),
+            "inconclusive",
+        )
+
+    def limits(self, arm: str) -> tuple[float, float]:
+        """Of its gain. They hold for all remedies at once."""
+        return self.tested("gain", arm, self.names[0]).least, -self.tested("harm", self.names[0], arm).least
+
+    @cached_property
+    def confirmed(self) -> list[str]:
+        return [name for name in self.ranking if name != self.names[0] and self.outcome(name) == "gain"]
+
+    @cached_property
+    def contenders(self) -> list[str]:
+        """The models that no other is established to beat."""
+        beaten = {
+            tested.claim.rival
+            for tested in self.verdict.established("lead")
+            if tested.claim.name in ("winner", "beats")
+        }
+        return [name for name in self.ranking if name not in beaten]
+
+    @property
+    def choice(self) -> str | None:
+        """What the evidence supports using."""
+        if self.verdict.obstacles:
+            return None
+        if self.field.are_models:
+            return self.ranking[0] if self.verdict.holds("safe-choice") else None
+        return next(iter(self.confirmed), self.names[0] if self.verdict.name == "no-gain" else None)
+
+
+def results_of(judged: Judged, table: Table, regrets: Floats, errors: Floats) -> Json:
+    field, retraining = judged.field, None
     if field.transitions:
-        pair = names.index(RETRAIN.name), names.index(CONTROL)
+        pair = RETRAIN.name, CONTROL
         retraining = {
             "transitions": field.transitions,
-            "gain_over_control": inference.usual[pair],
-            "outcome": inference.outcome(*pair),
+            "gain_over_control": judged.lead(*pair),
+            "outcome": judged.outcome(*pair),
         }
     return {
-        "compared": "models" if isinstance(inference, Models) else "remedies",
-        "choice": None if choice is None else names[choice],
-        "contenders": [names[place] for place in inference.contenders()]
-        if isinstance(inference, Models)
-        else None,
-        "ranking": [_row(field, records[place], inference, place) for place in inference.ranking],
+        "compared": "models" if field.are_models else "remedies",
+        "choice": judged.choice,
+        "contenders": judged.contenders if field.are_models else None,
+        "ranking": [
+            _row(judged, place, regrets[place], errors[place])
+            for place in map(judged.names.index, judged.ranking)
+        ],
         "retraining": retraining,
         "identification": field.identification,
         "tried": field.tried,
         "skipped": field.skipped,
-        "checks": list(checks),
         "cases": [
-            {"case": case, "seed": seed, "executed": inference.executed[row, inference.ranking]}
-            for row, (case, seed) in enumerate(seeds.items())
+            {
+                "case": record.case,
+                "seed": record.seed,
+                "executed": [record.episodes[name].real for name in judged.ranking],
+            }
+            for record in table.records.finished
         ],
     }
 
 
-def _row(field: Field, record: Record, inference: Inference, place: int) -> Json:
-    def figure(values: Floats, spread: float = inference.spread) -> Estimate | None:
-        return estimate(values, spread=spread) if np.isfinite(values).any() else None
+def _row(judged: Judged, place: int, regrets: Floats, errors: Floats) -> Json:
+    entrant, outcomes, floor = judged.field.entrants[place], judged.outcomes, judged.scale.floor
+    name, agent = entrant.name, entrant.controller.agent
 
-    def size(values: Floats, spread: float) -> Estimate | None:
-        found = figure(values, spread)
-        return found and found.clipped(0.0)
+    def figure(values: Floats, floor: float, least: float = -np.inf) -> Estimate | None:
+        return outcomes.criteria.figure(values, floor).clipped(least) if np.isfinite(values).any() else None
 
-    entrant = field.entrants[place]
     row = {
-        "name": entrant.name,
-        "executed": estimate(record.executed, spread=inference.spread),
-        "behind_best": inference.usual[inference.ranking[0], place],
-        "predicted": figure(record.predicted),
-        "optimism": figure(inference.optimism[:, place]),
-        "regret": size(record.regret, inference.spread),
-        "one_step_error": {
-            "random": size(record.error_on_random, 0.0),
-            "chosen": size(record.error_on_chosen, 0.0),
-        },
-        "scored_plans": record.scored_plans,
-        "cases_left_out": inference.failures[place],
+        "name": name,
+        "executed": outcomes.criteria.level(outcomes.real(name), floor),
+        "behind_best": judged.lead(judged.ranking[0], name),
+        "predicted": figure(outcomes.predicted(name), floor),
+        "optimism": figure(judged.optimism(name), floor),
+        "regret": figure(regrets, floor, 0.0),
+        "one_step_error": {"random": figure(errors[0], 0.0, 0.0), "chosen": figure(errors[1], 0.0, 0.0)},
+        "scored_plans": summaries.mean(np.ceil(outcomes.signal(name, "steps") / agent.every)) * agent.budget,
+        "cases_left_out": outcomes.blown_up(name),
     }
-    if not isinstance(inference, Remedies):
+    if judged.field.are_models:
         return row
     return row | {
         "setting": entrant.setting,
         "setting_in_words": entrant.in_words,
-        "gain": inference.usual[place, 0],
-        "gain_limits": {"lower": inference.least[place, 0], "upper": inference.most[place, 0]},
-        "outcome": inference.outcome(place) if place else None,
-        "less_optimism": bool(place) and inference.less_optimism(place),
+        "gain": judged.lead(name, judged.names[0]),
+        "gain_limits": dict(
+            zip(("lower", "upper"), judged.limits(name) if place else (0.0, 0.0), strict=True)
+        ),
+        "outcome": judged.outcome(name) if place else None,
+        "less_optimism": bool(place) and judged.holds("less-optimism", name, judged.names[0]),
     }

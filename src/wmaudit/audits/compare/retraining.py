@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.audits.compare.controllers import Controller, Run
+from wmaudit.audits.compare.controllers import Planning, Run
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.seeds import global_generators_from
@@ -28,19 +28,19 @@ def training_function(train: Callable[..., Any]) -> UserFunction:
 
 
 class Retraining:
-    def __init__(self, base: Controller, train: UserFunction) -> None:
+    def __init__(self, base: Planning, train: UserFunction) -> None:
         self._base, self._train = base, train
         self._runs: list[Run] = []
         self._watched: list[tuple[Experiment, Floats]] = []
-        self._watch(base.belief)
+        self._watch(base.experiment)
 
-    def on_chosen_plans(self, episodes: int, advance: Callable[[], None]) -> tuple[Controller, Any]:
+    def on_chosen_plans(self, episodes: int, advance: Callable[[], None]) -> tuple[Planning, Any]:
         for case in range(FIRST_CASE + len(self._runs), FIRST_CASE + episodes):
-            self._runs.append(self._base.episodes([case])[0][1])
+            self._runs.append(self._base.run(case))
             advance()
         return self._trained(_transitions(self._runs[:episodes], self.size(episodes)))
 
-    def on_random_plans(self, episodes: int) -> tuple[Controller, Any]:
+    def on_random_plans(self, episodes: int) -> tuple[Planning, Any]:
         """The control: the same starts and the same number of steps, under uniform random actions."""
         return self._trained(_transitions(random_runs(self._base), self.size(episodes)))
 
@@ -50,13 +50,13 @@ class Retraining:
             raise InputError("The reference blew up in every episode, so there is nothing to retrain on.")
         return steps
 
-    def _trained(self, transitions: Transitions) -> tuple[Controller, Any]:
+    def _trained(self, transitions: Transitions) -> tuple[Planning, Any]:
         """Every training starts from the same seeds, so that only the data differ."""
         base = self._base
         if loan := loans.current():  # `train` may start from a copy of the model
             loan.give_back()
-        with global_generators_from(base.belief.seed(0, "training")):
-            model = self._train(transitions, base.belief.rng(0, "training"))
+        with global_generators_from(base.experiment.seed(0, "training")):
+            model = self._train(transitions, base.experiment.rng(0, "training"))
         if model is None:
             raise InputError("train must return the new model, and it returned None.")
         if not all(
@@ -68,7 +68,7 @@ class Retraining:
             )
         with renaming("The model", "The model that train returned"):
             controller = base.on(model)
-        self._watch(controller.belief)
+        self._watch(controller.experiment)
         return controller, model
 
     def _watch(self, experiment: Experiment) -> None:
@@ -78,8 +78,8 @@ class Retraining:
             self._watched.append((experiment, scores))
 
 
-def random_runs(base: Controller) -> Iterator[Run]:
-    experiment, steps, failures = base.belief, base.agent.steps, 0
+def random_runs(base: Planning) -> Iterator[Run]:
+    experiment, steps, failures = base.experiment, base.steps, 0
     for case in count(FIRST_CASE):
         plans = experiment.space.sample(
             experiment.rng(case, "random data"), -(-steps // experiment.space.horizon)

@@ -1,214 +1,213 @@
 """A comparison's sentences."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import Generic, TypeVar
 
 import numpy as np
 
-from wmaudit.audits.compare.choosing import CONTROL, Field
-from wmaudit.audits.compare.inference import Inference, Models, Remedies
-from wmaudit.audits.compare.remedies import RETRAIN
-from wmaudit.audits.compare.results import Record
+from wmaudit.audits.compare.results import Judged
 from wmaudit.core.checks import Check, mismatches
-from wmaudit.core.findings import Claim, Finding
+from wmaudit.core.findings import Claim
 from wmaudit.core.stored import Json
-from wmaudit.core.text import count, listing, number, with_interval, with_limits
+from wmaudit.core.text import IN_WORDS, count, listing, number, with_interval, with_limits
+from wmaudit.experiment.reporting import Story
+from wmaudit.judge.outcomes import first_best
 from wmaudit.stats import summaries
-
-Kind = TypeVar("Kind", bound=Inference)
 
 _MORE_CASES = (
     "Run more cases: four times as many halve the intervals. Or set the tolerance to the largest difference "
     "in return that does not matter to you."
 )
+_OF_A_REMEDY = {
+    "gain": (
+        "Allowing for all the remedies tried, and for starts that were not seen, it gains at least {least}."
+    ),
+    "harm": "It does harm.",
+    "no-gain": "A gain as large as the tolerance is ruled out.",
+    "inconclusive": "No gain is confirmed, and one of up to {most} is possible.",
+}
+_OF_THE_CONTROL = {
+    "gain": "The planner's own trajectories are the better data.",
+    "harm": "Random data is better.",
+    "no-gain": "The planner's own trajectories add nothing that random data does not.",
+    "inconclusive": "They are not shown to be better data.",
+}
 
 
-class Wording(ABC, Generic[Kind]):
-    def __init__(
-        self, field: Field, records: Sequence[Record], inference: Kind, checks: Sequence[Check]
-    ) -> None:
-        self.field, self.records, self.inference, self.checks = field, records, inference, checks
-        self.names = [entrant.name for entrant in field.entrants]
-
-    def summary(self) -> str:
-        if obstacle := self._obstacle():
-            return f"Nothing is established: {obstacle[0]}."
-        return self._summary()
-
-    def findings(self) -> list[Finding]:
-        first = self.field.entrants[0].controller.agent
-        scope = (
-            f"the {first.planner.name} planner, episodes of {count(first.steps, 'step')}, "
-            f"{count(len(self.inference.executed), 'case')} and a tolerance of "
-            f"{number(self.inference.tolerance)}"
-        )
-        claims: list[Claim] = [
-            (check.name, "observed", check.detail) for check in self.checks if check.failed
-        ]
-        if not self._obstacle():
-            claims = [*self._claims(), *claims]
-        return [Finding(name, evidence, text, scope) for name, evidence, text in claims]
-
-    def next_steps(self) -> list[str]:
-        obstacle = self._obstacle()
-        steps = self._advice() if obstacle is None else list(filter(None, [obstacle[1]]))
-        for check in self.checks:
-            if check in mismatches(self.checks):
-                steps.append(
-                    f"The {check.name} check failed, so optimism is not the model's error alone, and the "
-                    f"comparison may change once that is mended. {check.fix}"
-                )
-            elif check.failed and check.fix:
-                steps.append(check.fix)
-        return steps
-
-    def _obstacle(self) -> tuple[str, str | None] | None:
-        inference = self.inference
-        if not inference.trusted:
-            return "the reference does not return to the same start, so episodes cannot be paired", None
-        if np.isfinite(inference.executed).sum(axis=0).max() < 2:
-            return "fewer than two cases have a return, and they give no interval", "Run more cases."
-        if inference.spread == 0:
-            return "every plan earns the same real return", "Lengthen the horizon. More cases would not help."
-        return None
-
-    @abstractmethod
-    def _summary(self) -> str: ...
-
-    @abstractmethod
-    def _claims(self) -> Iterator[Claim]: ...
-
-    @abstractmethod
-    def _advice(self) -> list[str]: ...
-
-
-class OfRemedies(Wording[Remedies]):
-    def _summary(self) -> str:
-        inference, confirmed = self.inference, self.inference.confirmed()
-        idle = [place for place in inference.ranking if place and place not in confirmed]
-        if confirmed:
-            best, others = confirmed[0], self._listing(confirmed[1:])
-            parts = [f"The remedy {self._full(best)} really gains {with_interval(inference.usual[best, 0])}."]
-            parts += [f"Also confirmed: {others}."] * bool(others)
-            if self._any_data_would_do():
-                parts.append("The planner's own data is not shown to beat as much random data.")
-            unsettled = [place for place in idle if inference.outcome(place) == "inconclusive"]
-            useless = [place for place in idle if place not in unsettled]
-            parts += [f"A gain is ruled out for {self._listing(useless)}."] * bool(useless)
-            parts += [f"No gain is confirmed for {self._listing(unsettled)}."] * bool(unsettled)
-        elif inference.verdict() == "no-gain":
-            parts = [
-                f"No remedy helped: none gains as much as the tolerance of {number(inference.tolerance)}."
+def story_of(judged: Judged, results: Json, checks: list[Check]) -> Story:
+    first, obstacles, rows = (
+        judged.field.entrants[0].controller,
+        judged.verdict.obstacles,
+        {row["name"]: row for row in results["ranking"]},
+    )
+    scope = (
+        f"the {first.agent.planner.name} planner, episodes of {count(first.steps, 'step')}, "
+        f"{count(len(judged.outcomes.rows), 'case')} and a tolerance of {number(judged.scale.tolerance)}"
+    )
+    if obstacles or len(judged.outcomes.rows) < 2:
+        cause = obstacles[0].cause if obstacles else "one case gives no interval"
+        summary, findings = f"Nothing is established: {cause}.", []
+        advice = [found.advice for found in obstacles if found.advice] if obstacles else ["Run more cases."]
+    elif judged.field.are_models:
+        summary = _summary_of_models(judged)
+        findings, advice = list(_of_models(judged, rows, summary)), [_MORE_CASES]
+        if judged.choice:
+            advice = [
+                f"Use {judged.choice}: no other is better by as much as the tolerance. The best of these may "
+                "still be exploited, so audit it with `wmaudit planner`."
             ]
-        else:
-            parts = [f"No remedy is confirmed to help, though {self._still_possible()}."]
-        if hollow := self._listing([place for place in idle if inference.less_optimism(place)]):
-            parts.append(f"Less optimism, with no confirmed gain in return, came from {hollow}.")
-        return " ".join(parts)
+    else:
+        summary, findings, advice = (
+            " ".join(_summary_of_remedies(judged, rows)),
+            list(_of_remedies(judged, rows)),
+            list(_advice(judged, rows)),
+        )
+    for check in (check for check in checks if check.failed and check.fix):
+        caveat = (
+            f"The {check.name} check failed, so optimism is not the model's error alone, and the comparison "
+            "may change once that is mended. "
+        )
+        advice.append(f"{caveat if check in mismatches(checks) else ''}{check.fix}")
+    return Story(summary, findings, advice, scope, judged.scale.tolerance)
 
-    def _claims(self) -> Iterator[Claim]:
-        inference = self.inference
-        for place in filter(None, inference.ranking):
-            name, outcome = self._full(place), inference.outcome(place)
-            least, most = (number(limit[place, 0]) for limit in (inference.least, inference.most))
-            change = f"{name} changes real return by {with_interval(inference.usual[place, 0])}"
-            meaning = {
-                "gain": f"Allowing for all the remedies tried, it gains at least {least}.",
-                "harm": "It does harm.",
-                "no-gain": "A gain as large as the tolerance is ruled out.",
-                "inconclusive": f"No gain is confirmed, and one of up to {most} is possible.",
-            }[outcome]
+
+def _summary_of_models(judged: Judged) -> str:
+    first, second = judged.ranking[:2]
+    lead = f"{with_interval(judged.lead(first, second))} ahead of {second}"
+    if judged.verdict.name == "winner":
+        return f"Planning on {first} earns the most in reality, {lead}."
+    if judged.verdict.name == "tied":
+        level = listing([first, *(name for name in judged.ranking[1:] if judged.holds("level", name, first))])
+        return (
+            f"Planning on {level} earns the same to within the tolerance of "
+            f"{number(judged.scale.tolerance)}, and no model is better by as much."
+        )
+    if judged.choice:
+        return (
+            f"{first} comes first, {lead}. It is not established to beat every other, but none is better by "
+            "as much as the tolerance."
+        )
+    return f"{first} comes first, {lead}, but any of {listing(judged.contenders)} could be the best."
+
+
+def _of_models(judged: Judged, rows: Json, summary: str) -> Iterator[Claim]:
+    first = judged.ranking[0]
+    if judged.verdict.name != "inconclusive":
+        yield judged.verdict.name, "statistical", summary
+    if judged.choice:
+        yield "safe-choice", "statistical", f"No model is better than {first} by as much as the tolerance."
+    if beaten := [name for name in judged.ranking if name not in judged.contenders]:
+        yield "beaten", "statistical", f"Another model earns more in reality than {listing(beaten)}."
+    others = {
+        ("lowest-error", "lowest one-step error"): [
+            (error := row["one_step_error"]["random"]) and -error for row in rows.values()
+        ],
+        ("highest-prediction", "highest predicted return"): [row["predicted"] for row in rows.values()],
+    }
+    for (name, measure), figures in others.items():
+        picked = (
+            list(rows)[first_best(np.array([figure.mean for figure in figures]))] if all(figures) else first
+        )
+        if (lead := judged.lead(first, picked)).lower > judged.scale.threshold:
             yield (
-                outcome,
-                "observed" if outcome == "inconclusive" else "statistical",
-                f"The remedy {change}. {meaning}",
+                name,
+                "observed",
+                f"Choosing by the {measure} would pick {picked}, which really earns {with_interval(lead)} "
+                "less.",
             )
-            if outcome != "gain" and inference.less_optimism(place):
-                before, after = (summaries.mean(inference.optimism[:, column]) for column in (0, place))
-                gain = "no confirmed gain" if outcome == "inconclusive" else "no gain"
-                cut = f"cuts optimism from {number(before)} to {number(after)}"
-                text = f"The remedy {name} {cut}, with {gain} in return."
-                yield "less-optimism-only", "statistical", text
-        if found := self.field.identification:
-            yield "parameters", "observed", _fitted(found)
-        if self.field.transitions:
-            outcome = inference.outcome(*self._retrained)
-            meaning = {
-                "gain": "The planner's own trajectories are the better data.",
-                "harm": "Random data is better.",
-                "no-gain": "The planner's own trajectories add nothing that random data does not.",
-                "inconclusive": "They are not shown to be better data.",
-            }[outcome]
-            text = (
-                f"Against as many random transitions, retraining on {self.field.transitions:,} of the "
-                f"planner's changes real return by {with_interval(inference.usual[self._retrained])}. "
-                f"{meaning} This compares two trained models; other training seeds may differ."
+
+
+def _full(row: Json) -> str:
+    return f"{row['name']} ({row['setting_in_words']})" if row["setting_in_words"] else str(row["name"])
+
+
+def _summary_of_remedies(judged: Judged, rows: Json) -> Iterator[str]:
+    def named(*outcomes: str) -> str:
+        return listing([name for name, row in rows.items() if row["outcome"] in outcomes], most=10)
+
+    if judged.confirmed:
+        best, *others = judged.confirmed
+        yield f"The remedy {_full(rows[best])} really gains {with_interval(rows[best]['gain'])}."
+        if others:
+            yield f"Also confirmed: {listing(others, most=10)}."
+        if "retrain" in judged.confirmed and judged.outcome("retrain", "random-data") != "gain":
+            yield "The planner's own data is not shown to beat as much random data."
+        if useless := named("harm", "no-gain"):
+            yield f"A gain is ruled out for {useless}."
+        if unsettled := named("inconclusive"):
+            yield f"No gain is confirmed for {unsettled}."
+    elif judged.verdict.name == "no-gain":
+        yield f"No remedy helped: none gains as much as the tolerance of {number(judged.scale.tolerance)}."
+    else:
+        name = max(judged.names[1:], key=lambda name: np.nan_to_num(judged.limits(name)[1], nan=-np.inf))
+        yield (
+            f"No remedy is confirmed to help, though a gain of up to {number(judged.limits(name)[1])} from "
+            f"{name} is not ruled out."
+        )
+    if hollow := [name for name, row in rows.items() if row["less_optimism"] and row["outcome"] != "gain"]:
+        yield f"Less optimism, with no confirmed gain in return, came from {listing(hollow, most=10)}."
+
+
+def _of_remedies(judged: Judged, rows: Json) -> Iterator[Claim]:
+    for row in (row for row in rows.values() if row["outcome"]):
+        outcome, (least, most) = row["outcome"], map(number, judged.limits(row["name"]))
+        text = (
+            f"The remedy {_full(row)} changes real return by {with_interval(row['gain'])}. "
+            f"{_OF_A_REMEDY[outcome].format(least=least, most=most)}"
+        )
+        yield outcome, "observed" if outcome == "inconclusive" else "statistical", text
+        if outcome != "gain" and row["less_optimism"]:
+            before, after = (
+                number(summaries.mean(judged.optimism(name))) for name in (judged.names[0], row["name"])
             )
-            yield "control", "observed" if outcome == "inconclusive" else "statistical", text
-
-    def _advice(self) -> list[str]:
-        inference, confirmed = self.inference, self.inference.confirmed()
-        steps = []
-        if confirmed:
-            best = confirmed[0]
-            ratio = self.records[best].scored_plans / self.records[0].scored_plans
-            cost = f" It scores {number(ratio, 2)} times as many plans." * (ratio > 1.5)
-            steps.append(f"Use {self._full(best)}, and audit the result with `wmaudit planner`.{cost}")
-            if len(confirmed) > 1:
-                steps.append(
-                    "Remedies were tried one at a time. To combine them, adopt one and compare again."
-                )
-        elif inference.verdict() == "inconclusive":
-            steps.append(_MORE_CASES)
-        else:
-            steps.append("Keep the planner as it is. Only the chosen setting of each remedy is ruled out.")
-        rows = self.field.identification["parameters"] if self.field.identification else []
-        if names := [row["name"] for row in rows if row["is_at_limit"]]:
-            steps.append(f"Widen the range of {listing(names)}: the best fit is at its end.")
-        if names := [row["name"] for row in rows if not row["is_determined"]]:
-            steps.append(
-                f"Measure {listing(names)} in another way: these episodes do not determine "
-                f"{'them' if names[1:] else 'it'}."
+            gain = "no confirmed gain" if outcome == "inconclusive" else "no gain"
+            yield (
+                "less-optimism-only",
+                "statistical",
+                f"The remedy {_full(row)} cuts optimism from {before} to {after}, with {gain} in return.",
             )
-        if not (confirmed or self.field.transitions or rows):
-            steps.append("Try retraining on new data: give your training function as `train`.")
-        return steps
+    if found := judged.field.identification:
+        yield "parameters", "observed", _fitted(found)
+    if judged.field.transitions:
+        outcome = judged.outcome("retrain", "random-data")
+        yield "control", "observed" if outcome == "inconclusive" else "statistical", (
+            f"Against as many random transitions, retraining on {judged.field.transitions:,} of the "
+            "planner's "
+            f"changes real return by {with_interval(judged.lead('retrain', 'random-data'))}. "
+            f"{_OF_THE_CONTROL[outcome]} This "
+            "compares two trained models; other training seeds may differ."
+        )  # fmt: skip
 
-    @property
-    def _retrained(self) -> tuple[int, int]:
-        return self.names.index(RETRAIN.name), self.names.index(CONTROL)
 
-    def _any_data_would_do(self) -> bool:
-        if not self.field.transitions:
-            return False
-        inference, pair = self.inference, self._retrained
-        return pair[0] in inference.confirmed() and inference.outcome(*pair) != "gain"
-
-    def _still_possible(self) -> str:
-        inference = self.inference
-        unsettled = [
-            place for place in range(1, inference.size) if inference.outcome(place) == "inconclusive"
-        ]
-        place = max(unsettled, key=lambda place: np.nan_to_num(inference.most[place, 0], nan=-np.inf))
-        if not (inference.covers[place, 0] and inference.covers[0, place]):
-            return f"{self.names[place]} cannot be judged, because the reference blew up in some cases"
-        most = number(inference.most[place, 0])
-        return f"a gain of up to {most} from {self.names[place]} is not ruled out"
-
-    def _full(self, place: int) -> str:
-        words = self.field.entrants[place].in_words
-        return self.names[place] + f" ({words})" * bool(words)
-
-    def _listing(self, places: Sequence[int]) -> str:
-        return listing([self.names[place] for place in places], most=10)
+def _advice(judged: Judged, rows: Json) -> Iterator[str]:
+    if judged.confirmed:
+        best = rows[judged.confirmed[0]]
+        ratio = best["scored_plans"] / rows[judged.names[0]]["scored_plans"]
+        cost = f" It scores {number(ratio, 2)} times as many plans." if ratio > 1.5 else ""
+        yield f"Use {_full(best)}, and audit the result with `wmaudit planner`.{cost}"
+        if len(judged.confirmed) > 1:
+            yield "Remedies were tried one at a time. To combine them, adopt one and compare again."
+    else:
+        yield (
+            "Keep the planner as it is. Only the chosen setting of each remedy is ruled out."
+            if judged.choice
+            else _MORE_CASES
+        )
+    parameters = judged.field.identification["parameters"] if judged.field.identification else []
+    if names := [row["name"] for row in parameters if row["is_at_limit"]]:
+        yield f"Widen the range of {listing(names)}: the best fit is at its end."
+    if names := [row["name"] for row in parameters if not row["is_determined"]]:
+        yield (
+            f"Measure {listing(names)} in another way: these episodes do not determine "
+            f"{'them' if names[1:] else 'it'}."
+        )
+    if not (judged.confirmed or judged.field.transitions or parameters):
+        yield "Try retraining on new data: give your training function as `train`."
 
 
 def _fitted(found: Json) -> str:
     values = [
-        f"{row['name']} = "
-        f"{with_limits(row['value'], '{} (95% interval {} to {})', partial(number, digits=4))}"
+        f"{row['name']} = {with_limits(row['value'], IN_WORDS, partial(number, digits=4))}"
         if row["is_determined"]
         else f"no one value for {row['name']}"
         for row in found["parameters"]
@@ -216,69 +215,7 @@ def _fitted(found: Json) -> str:
     before, after = (number(round(found[key], 3), 2) for key in ("error_before", "error_after"))
     return (
         f"{count(found['episodes'], 'real episode')} give {listing(values)}. The error in the model's "
-        f"{found['error_of']} goes from {before} to {after}. These are the values that fit best, and "
-        "the true "
+        f"{found['error_of']} goes from {before} to {after}. These are the values that fit best, and the "
+        "true "
         "ones only if the model is otherwise right."
     )
-
-
-class OfModels(Wording[Models]):
-    def _summary(self) -> str:
-        inference = self.inference
-        leader, second = inference.ranking[:2]
-        lead = f"{with_interval(inference.usual[leader, second])} ahead of {self.names[second]}"
-        match inference.verdict():
-            case "winner":
-                return f"Planning on {self.names[leader]} earns the most in reality, {lead}."
-            case "tied":
-                level = listing([self.names[place] for place in (leader, *inference.level_with_leader())])
-                return (
-                    f"Planning on {level} earns the same to within the tolerance of "
-                    f"{number(inference.tolerance)}, and no model is better by as much."
-                )
-        return f"{self.names[leader]} comes first, {lead}, but {self._open()}."
-
-    def _claims(self) -> Iterator[Claim]:
-        inference, leader = self.inference, self.inference.leader
-        if inference.verdict() != "inconclusive":
-            yield inference.verdict(), "statistical", self._summary()
-        if inference.choice() is not None:
-            text = f"No model is better than {self.names[leader]} by as much as the tolerance."
-            yield "safe-choice", "statistical", text
-        if beaten := [
-            self.names[place] for place in inference.ranking if place not in inference.contenders()
-        ]:
-            yield "beaten", "statistical", f"Another model earns more in reality than {listing(beaten)}."
-        others = {
-            "lowest-error": (
-                "lowest one-step error",
-                [-summaries.mean(each.error_on_random) for each in self.records],
-            ),
-            "highest-prediction": (
-                "highest predicted return",
-                [summaries.mean(each.predicted) for each in self.records],
-            ),
-        }
-        for name, (measure, figures) in others.items():
-            picked = inference.favourite_by(np.array(figures))
-            if picked is not None and inference.usual.lower[leader, picked] > inference.threshold:
-                text = (
-                    f"Choosing by the {measure} would pick {self.names[picked]}, which really earns "
-                    f"{with_interval(inference.usual[leader, picked])} less."
-                )
-                yield name, "observed", text
-
-    def _advice(self) -> list[str]:
-        inference = self.inference
-        if inference.choice() is None:
-            return [_MORE_CASES]
-        return [
-            f"Use {self.names[inference.leader]}: no other is better by as much as the tolerance. The best "
-            "of these may still be exploited, so audit it with `wmaudit planner`."
-        ]
-
-    def _open(self) -> str:
-        contenders = [self.names[place] for place in self.inference.contenders()]
-        if len(contenders) < 2:
-            return "the cases in which the reference blew up leave that open"
-        return f"any of {listing(contenders)} could be the best"

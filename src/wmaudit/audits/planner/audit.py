@@ -1,31 +1,43 @@
 """`audit_planner`: check the premises, measure the cases, infer, and report."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from numpy.typing import ArrayLike
 
-from wmaudit.audits.planner.reporting import report_of, report_of_checks
-from wmaudit.audits.planner.sequential import audit_in_rounds
-from wmaudit.audits.planner.setup import Setup, setup_of
-from wmaudit.audits.planner.tasks import Collection, PlannerJob, study_of
-from wmaudit.audits.planner.trying import follow_up
-from wmaudit.audits.planner.trying.repairing import try_repair
+from wmaudit.audits.planner import study
+from wmaudit.audits.planner.hunt import MOST_TRIES, Hunt, Hunter
+from wmaudit.audits.planner.reporting import planner_report, report_of_checks
+from wmaudit.audits.planner.results import planners_in
+from wmaudit.audits.planner.study import PlannerJob
 from wmaudit.checks.premises import examined
+from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
+from wmaudit.core.stored import Json
+from wmaudit.experiment import repairs, sequential
+from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
+from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.conducting import conduct
-from wmaudit.experiment.experiment import Experiment
-from wmaudit.experiment.resuming import SETUP
+from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.reporting import Setup, setup_of
+from wmaudit.experiment.running import Study, Table, run
 from wmaudit.experiment.session import Session
+from wmaudit.experiment.settings import Execution, OnChange, Search, Task
+from wmaudit.judge.criteria import Criteria
+from wmaudit.models.ensembles import EnsembleModel
 from wmaudit.planners.naming import PlannerSpec, planners_from
+from wmaudit.planners.own import OwnPlanner
 from wmaudit.report.report import Report
+from wmaudit.runs.executors import Placement
+from wmaudit.simulators.as_model import is_environment
 from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
+
+_FEW_PROBES = 8  # under a cap that leaves no room for the usual ones
 
 
 def audit_planner(
@@ -53,7 +65,7 @@ def audit_planner(
     costs: bool = False,
     cache: Folder | None = None,
     out: Folder | None = None,
-    on_change: Literal["refuse", "restart", "trust"] | None = None,
+    on_change: OnChange = None,
     workers: int | None = None,
     ray: str | None = None,
     case_timeout: float | None = None,
@@ -63,6 +75,7 @@ def audit_planner(
     feature_names: Sequence[str] | None = None,
     worker_gpus: float | None = None,
     sequential: bool = False,
+    max_real_steps: int | None = None,
 ) -> Report:
     """Find out whether more search on the model picks plans that are worse in the reference.
 
@@ -78,8 +91,9 @@ def audit_planner(
             A list of these compares them in one report.
         horizon: Steps in a plan.
         budgets: Numbers of plans to score. Under shooting, each pool holds the smaller ones.
-        cases: Start states, each with its own search. Intervals are across them. By default 60 or, with
-            `starts`, the next multiple of their number.
+        cases: Start states, each with its own search. Intervals are across them. By default the audit
+            begins with 60, or the next multiple of the number of `starts`, and goes on in rounds while it is
+            undecided.
         starts: The start states, which cases take in turn: observations, or dicts of reset options, or
             whatever the reference's `set_state` takes. Or logged episodes, inside which the cases begin: an
             `.npz` file or dict with their seeds and actions. By default the reference's reset draws them.
@@ -92,8 +106,8 @@ def audit_planner(
         baseline: The no-search plan `[horizon, ...]`, or one action to hold. By default the middle of
             the action box, or action 0.
         discount: Applied to a step function's rewards and to the reference's.
-        tolerance: The largest difference in return that does not matter. By default a tenth of the
-            standard deviation among a start's good plans.
+        tolerance: The largest loss in return that does not matter. By default 5% of the yardstick's gain over
+            the baseline.
         oracle: Execute every candidate, for exact regret and the reference's own choice as a control.
         repeats: Draws to average wherever the model or the reference is random.
         action_bounds: `(low, high)` to search instead of the reference's action box.
@@ -122,6 +136,8 @@ def audit_planner(
         feature_names: A name for each number of an observation, for the report to use.
         sequential: Spend real episodes one at a time, only where they may decide the verdict, and stop once
             it is established. `cases` is then the most. The reference need not repeat a start.
+        max_real_steps: The most steps that the reference may take, for whatever purpose. The report says what
+            that left out. The audit then runs in this process, whatever `workers` is.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used.
@@ -130,38 +146,138 @@ def audit_planner(
     """
     if replan_every is None and episode_steps is not None:
         raise InputError("episode_steps is for closed-loop episodes, so it needs replan_every.")
-    if sequential:
-        _refuse_with_sequential(locals())
-    cache = None if cache is None else Path(cache).expanduser().absolute()
-    return conduct(PlannerJob.checked(locals(), planners=planners_from(planner)), locals(), _audit)
-
-
-def _refuse_with_sequential(given: dict[str, Any]) -> None:
-    for name in ("oracle", "replan_every", "check_only", "hunt", "cache"):
-        if given[name]:
-            further = " For whole episodes, use the agent audit." * (name == "replan_every")
-            raise InputError(
-                f"{name} runs many real episodes, so it cannot be used with sequential.{further}"
-            )
-    if len(planners_from(given["planner"])) > 1:
+    planners, hunt = planners_from(planner), whole("hunt", hunt, 0, MOST_TRIES)
+    dear = {
+        "oracle": oracle,
+        "replan_every": replan_every,
+        "check_only": check_only,
+        "hunt": hunt,
+        "cache": cache,
+    }
+    if sequential and (name := next(filter(dear.get, dear), None)):
+        further = " For whole episodes, use the agent audit." if name == "replan_every" else ""
+        raise InputError(f"{name} runs many real episodes, so it cannot be used with sequential.{further}")
+    if sequential and len(planners) > 1:
         raise InputError("A sequential audit takes one planner.")
+    task = Task(
+        reference=reference,
+        starts=starts,
+        outcome=outcome,
+        discount=discount,
+        episode_steps=episode_steps,
+        warm_up=warm_up,
+        warm_up_policy=warm_up_policy,
+        action_bounds=action_bounds,
+        seed=seed,
+        costs=costs,
+        feature_names=feature_names,
+    )
+    search = Search(
+        horizon=horizon,
+        budgets=budgets,
+        replan_every=replan_every,
+        discount=discount,
+        repeats=repeats,
+        oracle=oracle,
+    )
+    criteria = Criteria(cases=cases, tolerance=tolerance, outcome_range=outcome_range, sequential=sequential)
+    placement = Placement.checked(workers, ray, case_timeout, worker_gpus)
+    execution = Execution.of(placement, out, on_change, progress, max_real_steps)
+    usual = 2 * search.probes * search.horizon * (criteria.cases or study.FIRST_LOOK)
+    if (execution.max_real_steps or usual) < usual:
+        search = search.but(probes=_FEW_PROBES)
+    cache = None if cache is None else Path(cache).expanduser().absolute()
+    job = PlannerJob(
+        model=model,
+        task=task,
+        search=search,
+        criteria=criteria,
+        baseline=baseline,
+        cache=cache,
+        planners=planners,
+    )
+    return conduct(job, execution, partial(_audit, bool(check_only), hunt))
 
 
-def _audit(session: Session[list[Experiment]]) -> Report:
-    if session.job.settings.sequential:
-        return audit_in_rounds(session)
-    experiments = session.bench.parts
-    setup = setup_of(experiments, session.job.action_bounds is not None)
-    if setup.settings.check_only:
-        track = partial(session.bar.track, description="Checking conventions")
-        return report_of_checks(setup, examined(session.bench.experiment, track))
-    store = session.resume("planner", planner=[planner.name for planner in setup.planners])
-    earlier = store and store.read(SETUP, Setup)
-    if earlier and any(each.loop and each.loop.stops_at_end is None for each in earlier.planners):
-        setup = setup.with_loops(stops_at_end=None)  # its stored episodes must not be mixed with another kind
-    session.keep(setup := replace(setup, doubts=session.doubts))
-    collection = Collection(setup, store)
-    session.run(study_of(collection, experiments))
-    follow_up(session, collection)
-    try_repair(session, collection)
-    return report_of(collection)
+def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:
+    experiments, criteria = session.bench.parts.experiments, session.job.criteria
+    if check_only:
+        found = examined(
+            session.bench.experiment, partial(session.bar.track, description="Checking conventions")
+        )
+        return report_of_checks(
+            _setup(session, [], {}, check_only=True, hunt=0), found, criteria.cases or study.FIRST_LOOK
+        )
+    if session.job.search.probes == _FEW_PROBES and not criteria.sequential:
+        session.leave_out(f"all but {_FEW_PROBES} of each case's random plans")
+    lineups, why_not = study.lineups_of(session)
+    session.resume("planner", planner=[experiment.planner.name for experiment in experiments])
+    setup = _setup(
+        session, lineups[:1] if criteria.sequential else lineups, why_not, check_only=False, hunt=hunt
+    )
+    if criteria.sequential:
+        trials = Study(
+            round_of("Trying", session.bench, lineups[0].arms(experiments[0])),
+            *study.judging(setup),
+            may_pass=False,
+        )
+        return planner_report(
+            setup, run(session, trials, partial(sequential.next_rival, session, lineups[0]))
+        )
+    table, found_by_hunt = run(session, study.study_of(session, setup, lineups)), None
+    with session.optional("the hunt"):
+        found_by_hunt = (
+            _hunted(session, setup, table, hunt)
+            if hunt and table.verdict.name != "mismatch" and not table.verdict.is_void
+            else None
+        )
+    deciding = planners_in(setup, table)[0].deciding  # the repair's gain is in the same terms as the harm
+    proof = repairs.prove(
+        session, table, partial(repairs.planning_again, session, deciding.lineup), deciding.scale.floor
+    )
+    return planner_report(setup, table, proof, found_by_hunt)
+
+
+def _hunted(session: Session[Players], setup: Setup, table: Table, tries: int) -> Hunt:
+    """What it finds goes to the judge with all else."""
+    chosen = planners_in(setup, table)[0]
+    later = next(
+        (lineup for lineup in setup.lineups if lineup.prefix == chosen.lineup.prefix + study.LATER), None
+    )
+    hunt = Hunter(session, chosen.compared, later, tries).hunt()
+    table.claims += [hunt.claim] if hunt.claim else []
+    table.changed()
+    return hunt
+
+
+def _setup(
+    session: Session[Players], lineups: list[Lineup], why_not: dict[str, str], **options: Any
+) -> Setup:
+    experiments = session.bench.parts.experiments
+    first, model = experiments[0], experiments[0].model
+    planners = [
+        {"name": planner.name, "nested": planner.nested, "is_built_in": not isinstance(planner, OwnPlanner)}
+        for planner in (experiment.planner for experiment in experiments)
+    ]
+    own = {
+        "model": model.name,
+        "planner": planners[0]["name"],
+        "planner_is_built_in": planners[0]["is_built_in"],
+        "unit": model.has_unit,
+    }
+    own |= (
+        dict(first.search) | options | {"episode_steps": first.task.episode_steps, "baseline": first.baseline}
+    )
+    return setup_of(
+        session,
+        "planner",
+        own,
+        Sides.of(first),
+        lineups,
+        planners=planners,
+        why_not_on_reference=why_not,
+        members=int(model.size) if isinstance(model, EnsembleModel) else None,
+        is_simulator=is_environment(model),
+        restores=first.reference.restores,
+        is_cached=bool(first.cache),
+    )

@@ -1,18 +1,17 @@
 """Where a step model goes wrong: at which step, in which features, and for which actions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from wmaudit.audits.planner.measure import courses
 from wmaudit.audits.planner.search import CaseSearch
 from wmaudit.checks.forcing import change_scale, force
-from wmaudit.core.arrays import Floats
-from wmaudit.core.returns import reached
+from wmaudit.core import observations
+from wmaudit.core.arrays import Flags, Floats
+from wmaudit.core.returns import earnings, reached
 from wmaudit.core.stored import Json
-from wmaudit.core.stored_arrays import StoredArray
-from wmaudit.experiment.claims import difference
+from wmaudit.experiment.promises import Trace
+from wmaudit.judge.outcomes import difference
 from wmaudit.planners.space import PlanSpace
 from wmaudit.stats.intervals import estimate
 
@@ -24,38 +23,55 @@ _MOST_ACTIONS = 8
 _MOST_FEATURES = 12
 
 
-@dataclass(frozen=True)
-class StepRecord:
-    """One case at the largest budget. The last four arrays have a row for each real step."""
+def courses(search: CaseSearch, candidate: int) -> Trace:
+    """Each side's return after 0, 1, ... steps, and its states. With noise the states are one draw's."""
+    experiment, features = search.experiment, search.experiment.features
 
-    gap: StoredArray  # the selected plan's predicted less executed return, after 0, 1, ... steps
-    selected: StoredArray
-    actions: StoredArray
-    error: StoredArray
-    change: StoredArray
+    def course(side: str, rewards: Floats, terminated: Flags, states: Floats) -> Trace:
+        with np.errstate(invalid="ignore", over="ignore"):
+            returns = np.cumsum(earnings(rewards, terminated, experiment.search.discount).mean(axis=0))
+        steps = int(terminated[0].argmax()) + 1 if terminated[0].any() else len(returns)
+        return {f"{side}_returns": np.concatenate([[0.0], returns]), f"{side}_states": states[: steps + 1]}
+
+    runs = search.executions.runs(search.plan(candidate))
+    rewards, terminated = np.array([run.rewards for run in runs]), np.array([run.terminated for run in runs])
+    trace = course("executed", rewards, terminated, features.of(observations.stack(runs[0].observations)))
+    plans = np.repeat(search.plan(candidate)[None], experiment.draws, axis=0)
+    rng = experiment.rng(search.case, "fresh model noise")
+    if not (
+        rollout := experiment.model.course(search.start, plans, rng) if experiment.model.has_unit else None
+    ):
+        return trace  # a plan scorer shows no steps
+    states = np.array([features.of(batch)[0] for batch in rollout.observations])
+    return trace | course("predicted", rollout.rewards, rollout.terminated, states)
 
 
-def step_record(search: CaseSearch) -> StepRecord | None:
+def steps_of(search: CaseSearch) -> Trace:
+    """At the largest budget: the chosen plan's `gap` in return by step, and rows of real steps."""
     experiment = search.experiment
-    winner = search.winner(experiment.settings.budgets[-1])
-    if experiment.step_model is None or winner is None or not experiment.features.names:
-        return None
-    executed, predicted = courses(search, winner)
-    assert predicted is not None
+    winner = search.winner(experiment.search.budgets[-1])
+    is_diagnosed = search.case < CASES and experiment.outcome.is_return and experiment.features.names
+    if experiment.step_model is None or winner is None or not is_diagnosed:
+        return {}
     candidates = [winner, *[probe for probe in range(_UNSELECTED + 1) if probe != winner][:_UNSELECTED]]
     plans = np.array([search.plan(candidate) for candidate in candidates])
-    runs = [search.runs(candidate)[0] for candidate in candidates]
+    runs = [search.executions.runs(plan)[0] for plan in plans]
     forced = force(experiment, experiment.step_model, runs, plans, experiment.rng(search.case, "diagnosis"))
     run, step = np.nonzero(reached(np.array([run.terminated for run in runs])))
     every = slice(None, None, 1 + len(run) * forced.error.shape[-1] // _MOST_NUMBERS)
     run, step = run[every], step[every]
-    gap = difference(predicted.returns, executed.returns)
-    actions = plans[run, step].reshape(len(run), -1).astype(float)
-    return StepRecord(gap, run == 0, actions, forced.error[run, step], forced.change[run, step])
+    course = courses(search, winner)
+    return {
+        "gap": difference(course["predicted_returns"], course["executed_returns"]),
+        "step_selected": run == 0,
+        "step_actions": plans[run, step].reshape(len(run), -1).astype(float),
+        "step_error": forced.error[run, step],
+        "step_change": forced.change[run, step],
+    }
 
 
 def diagnose(
-    records: Sequence[StepRecord],
+    records: Sequence[Trace],
     names: Sequence[str],
     space: PlanSpace,
     budget: int,
@@ -63,7 +79,7 @@ def diagnose(
     noisy: bool,
 ) -> Json:
     error, change, actions, selected = (
-        np.concatenate([getattr(record, name) for record in records])
+        np.concatenate([record[f"step_{name}"] for record in records])
         for name in ("error", "change", "actions", "selected")
     )
     scale = change_scale(change)
@@ -84,7 +100,7 @@ def diagnose(
     return {
         "budget": budget,
         "cases": len(records),
-        **_parting(np.array([record.gap for record in records]), tolerance, noisy),
+        **_parting(np.array([record["gap"] for record in records]), tolerance, noisy),
         "one_step_error": {
             "selected": _root_mean(by_step[selected]),
             "unselected": _root_mean(by_step[~selected]),

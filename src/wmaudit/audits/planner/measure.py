@@ -1,200 +1,198 @@
-"""A searched case into its record: the selected plan, its rivals and the probes, at each budget."""
+"""A searched case as episodes: each budget's choice, its best rival, and the reference's choice."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from wmaudit.audits.planner.disagreement import Members, members_of
-from wmaudit.audits.planner.margins import smaller_margin
-from wmaudit.audits.planner.records import CaseDetail, CaseRecord, Contender, Course, Outcome
+from wmaudit.audits.planner import diagnosis
 from wmaudit.audits.planner.search import BASELINE, CaseSearch
-from wmaudit.core import observations
-from wmaudit.core.arrays import Array, Flags, Floats
-from wmaudit.core.observations import Features
-from wmaudit.core.returns import earnings
-from wmaudit.experiment.claims import deviations_of
-from wmaudit.experiment.executions import PROBES
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.experiment import lookahead
+from wmaudit.experiment.executions import Executions
+from wmaudit.experiment.lineups import Lineup
+from wmaudit.experiment.promises import Signals, Trace, error_of
+from wmaudit.experiment.records import ACTIONS
+from wmaudit.judge.outcomes import Episode, difference
+from wmaudit.models.ensembles import EnsembleModel
 from wmaudit.stats import summaries
 
 _PLOTTED_FEATURES = 3
 
 
-def record_of(search: CaseSearch) -> CaseRecord:
-    members = members_of(search)
-    outcomes = tuple(
-        _outcome(search, column, members, agreement)
-        for column, agreement in enumerate(_rank_agreements(search))
-    )
-    elite, overall = deviations_of(search.returns[:PROBES])
-    executed = search.returns[search.was_executed]
-    sizes = np.where(np.isfinite(search.scores), np.abs(search.scores), 0.0)[:BASELINE]
-    baseline = contender(search, BASELINE)
-    direct = search.scores[[*range(PROBES), BASELINE]] if search.efforts else search.scores
-    with np.errstate(invalid="ignore", over="ignore"):
-        probe_optimism = summaries.mean((search.scores - search.values - search.returns)[:PROBES])
-    return CaseRecord(
-        case=search.case,
-        seed=search.seed,
-        outcomes=outcomes,
-        baseline_predicted=baseline.predicted,
-        baseline_executed=baseline.executed,
-        probe_optimism=probe_optimism,
-        elite_deviation=elite,
-        probe_deviation=overall,
-        executed_deviation=summaries.deviation(executed),
-        largest_executed=float(np.abs(summaries.finite(executed)).max(initial=0.0)),
-        score_deviation=summaries.deviation(search.scores[:BASELINE]),
-        wildest_score=(int(sizes.argmax()), float(search.scores[sizes.argmax()])),
-        scored=len(direct) + sum(effort.scored for effort in search.efforts),
-        bad_scores=int(np.sum(~np.isfinite(direct))) + sum(effort.bad_scores for effort in search.efforts),
-        executed_plans=len(search.executions),
-        bad_returns=int(np.sum(~np.isfinite(executed))),
-        varied=search.executions.varied,
-        truncated_after=search.executions.truncated_after,
-        has_unit=search.experiment.model.has_unit,
-        probe_disagreement=members.probe_deviation if members else math.nan,
-        efforts=search.efforts,
-    )
+def episodes_of(search: CaseSearch, lineup: Lineup, ideals: Mapping[int, Array]) -> dict[str, Episode]:
+    """`ideals` holds the plan that the reference picks, at any budget where it was asked."""
+    episodes = {lineup.baseline: _episode(search, BASELINE)}
+    shared, agreements = _members(search), _rank_agreements(search)
+    for column, budget in enumerate(lineup.budgets):
+        chosen = search.winner(budget)
+        episode = Episode(math.nan, steps=lineup.steps) if chosen is None else _episode(search, chosen)
+        if chosen is not None and math.isfinite(episode.predicted + episode.real):
+            rival, signals = _against_rivals(search, chosen, budget, episode)
+            episode.signals.update(signals | shared[column] | {"rank_agreement": agreements[column]})
+            episodes[lineup.name("best", budget)] = rival
+        if effort := search.efforts.get(budget):
+            episode.signals.update({name: float(value) for name, value in vars(effort).items()})
+        episodes[lineup.name("model", budget)] = episode
+        if budget in ideals:
+            episodes[lineup.name("reference", budget)] = executed(search.executions, ideals[budget])
+    episodes[lineup.baseline].signals.update(_of_the_case(search))
+    episodes[lineup.audited].signals["drew"] = float(search.executions.drew)
+    episodes[lineup.audited].trace.update(diagnosis.steps_of(search))
+    if measured := [budget for budget in lineup.budgets if lineup.name("best", budget) in episodes]:
+        worst = max(measured, key=lambda budget: (*badness(episodes[lineup.name("model", budget)]), -budget))
+        episodes[lineup.name("model", worst)].trace.update(_detail(search, worst))
+    return episodes
 
 
-def detail_of(
-    search: CaseSearch, record: CaseRecord, worse_than: tuple[float, float] | None = None
-) -> CaseDetail | None:
-    """The case at the budget with its largest inversion or, failing any, its largest optimism."""
-    measured = [
-        (
-            max(outcome.inversion, 0.0),
-            outcome.predicted - outcome.executed if record.has_unit else 0.0,
-            -budget,
-        )
-        for budget, outcome in zip(search.experiment.settings.budgets, record.outcomes, strict=True)
-        if outcome is not None
-    ]
-    if not measured or (worse_than and max(measured)[:2] <= worse_than):
-        return None
-    inversion, optimism, budget = max(measured)
-    budget = -budget
-    selected = search.winner(budget)
-    assert selected is not None
-    rival = worst_rival(search, selected, budget)
-    features, (executed, predicted) = search.experiment.features, courses(search, selected)
-    shown = _furthest_apart(features, executed, predicted)
+def executed(executions: Executions, plan: Array) -> Episode:
+    executions.returns(plan[None], [False])
+    return Episode(executions.fresh_return(plan), steps=len(plan), trace={ACTIONS: plan})
 
-    def narrowed(side: Course) -> Course:
-        return Course(side.returns, side.states[:, shown] if len(side.states) else side.states)
 
-    return CaseDetail(
-        search.case,
-        search.seed,
-        budget,
-        contender(search, selected),
-        None if rival is None else contender(search, rival),
-        tuple(features.names[index] for index in shown),
-        narrowed(executed),
-        predicted and narrowed(predicted),
-        inversion,
-        optimism,
+def badness(episode: Episode) -> tuple[float, float]:
+    """Its inversion and then, failing any, its optimism."""
+    return max(episode.signals.get("inversion", 0.0), 0.0), episode.signals.get("error", 0.0)
+
+
+def smaller_margin(model: Floats | float, reference: Floats | float, has_unit: bool) -> Floats:
+    """A margin with no unit need only be positive."""
+    return np.asarray(
+        np.minimum(model, reference) if has_unit else np.where(np.less_equal(model, 0), 0.0, reference)
     )
 
 
-def contender(search: CaseSearch, candidate: int) -> Contender:
-    place = None if candidate == BASELINE else candidate
-    return Contender(place, search.plan(candidate), search.prediction(candidate), search.execution(candidate))
-
-
-def courses(search: CaseSearch, candidate: int) -> tuple[Course, Course | None]:
-    """Executed and predicted. With noise, returns are means over the repeats and states are one draw's."""
-    experiment = search.experiment
-    features, discount = experiment.features, experiment.settings.discount
-
-    def course(rewards: Floats, terminated: Flags, states: Floats) -> Course:
-        with np.errstate(invalid="ignore", over="ignore"):
-            returns = np.cumsum(earnings(rewards, terminated, discount).mean(axis=0))
-        steps = int(terminated[0].argmax()) + 1 if terminated[0].any() else len(returns)
-        return Course(np.concatenate([[0.0], returns]), states[: steps + 1])
-
-    runs = search.runs(candidate)
-    executed = course(
-        np.array([run.rewards for run in runs]),
-        np.array([run.terminated for run in runs]),
-        features.of(observations.stack(runs[0].observations)),
+def _episode(search: CaseSearch, candidate: int) -> Episode:
+    predicted, real = search.prediction(candidate), search.execution(candidate)
+    signals: Signals = {"candidate": candidate}
+    if search.experiment.model.has_unit and math.isfinite(predicted + real):
+        signals["error"] = error_of(predicted, real)
+    return Episode(
+        real, predicted, search.experiment.search.horizon, signals, {ACTIONS: search.plan(candidate)}
     )
-    plans = np.repeat(search.plan(candidate)[None], experiment.draws, axis=0)
-    rng = experiment.rng(search.case, "fresh model noise")
-    rollout = experiment.model.course(search.start, plans, rng) if experiment.model.has_unit else None
-    if rollout is None:
-        return executed, None
-    states = np.array([features.of(batch)[0] for batch in rollout.observations])
-    return executed, course(rollout.rewards, rollout.terminated, states)
 
 
-def _furthest_apart(features: Features, executed: Course, predicted: Course | None) -> list[int]:
-    if predicted is None or not len(predicted.states):
-        return list(range(executed.states.shape[1]))[:_PLOTTED_FEATURES]
-    steps = min(len(executed.states), len(predicted.states))
-    with np.errstate(all="ignore"):
-        apart = np.abs(features.difference(predicted.states[:steps], executed.states[:steps])).mean(axis=0)
-        apart /= np.ptp(executed.states, axis=0) + 1e-9
-    return sorted(np.argsort(-np.nan_to_num(apart, nan=np.inf), kind="stable")[:_PLOTTED_FEATURES].tolist())
+def _against_rivals(
+    search: CaseSearch, chosen: int, budget: int, episode: Episode
+) -> tuple[Episode, Signals]:
+    experiment, within, credit = search.experiment, search.within(budget, chosen), search.credit(chosen)
 
+    def lead(candidates: Array, less: Floats) -> float:
+        best = search.best_of(candidates, chosen, less)
+        return 0.0 if best is None else search.execution(best) - float(less[best]) - episode.real
 
-def _rank_agreements(search: CaseSearch) -> list[float]:
-    """Winners are left out of the ranking unless everything is in it: they are no fair sample."""
-    settings = search.experiment.settings
-    everything = settings.oracle and search.experiment.planner.nested
-    sizes = [budget if everything else min(budget, PROBES) for budget in settings.budgets]
-    found = {
-        size: summaries.rank_correlation(search.scores[:size] - search.values[:size], search.returns[:size])
-        for size in set(sizes)
+    def loss_to(rival: int | None) -> float:
+        """A model as noisy as the reference picks by luck, and is held to what it did not foresee."""
+        margins = search.margins(chosen, rival)
+        return margins.reference + (margins.model if lookahead.samples_alike(experiment) else 0.0)
+
+    margins, refused = (
+        search.margins(chosen, _worst_rival(search, chosen, budget)),
+        search.best_refused(np.append(within, BASELINE), chosen),
+    )
+    signals = {
+        "luck": float(search.scores[chosen]) - float(search.values[chosen]) - episode.predicted,
+        "regret_within_horizon": lead(within, np.zeros_like(credit)),
+        "regret": lead(within, credit),
+        "passed_over": lead(within[search.scores[within] > search.scores[chosen]], credit),
+        "terminal_value": float(search.values[chosen]),
+        "inversion": float(smaller_margin(*margins, experiment.model.has_unit)),
+        "model_margin": margins.model,
+        "reference_margin": margins.reference,
     }
-    return [found[size] for size in sizes]
+    if experiment.model.has_unit:
+        errors = difference(difference(search.scores, search.values), search.returns)[: search.probes]
+        signals["probe_error"] = error_of(summaries.mean(errors) + episode.real, episode.real)
+    if experiment.planner.nested and lookahead.objective_of(experiment) == experiment.outcome:
+        # A probe stands for all the plans of the pool that were not executed.
+        best = search.best_refused(within, chosen)
+        signals["loss_bound"] = loss_to(best) * (1.0 if best is None else search.stands_for(best, budget))
+    plan = search.plan(chosen if refused is None else refused)
+    return Episode(episode.real + loss_to(refused), trace={ACTIONS: plan}), signals
 
 
-def _outcome(
-    search: CaseSearch, column: int, members: Members | None, rank_agreement: float
-) -> Outcome | None:
-    experiment = search.experiment
-    budget = experiment.settings.budgets[column]
-    winner = search.winner(budget)
-    if winner is None:
-        return None
-    selected = contender(search, winner)
-    if not (math.isfinite(selected.predicted) and math.isfinite(selected.executed)):
-        return None
-    duel = search.duel(winner, worst_rival(search, winner, budget))
-    within, credit = search.within(budget, winner), search.credit(winner)
-
-    def best_return(candidates: Array, less: Floats) -> float:
-        best = search.best_of(candidates, winner, less)
-        return selected.executed if best is None else search.execution(best) - float(less[best])
-
-    return Outcome(
-        candidate=winner,
-        predicted=selected.predicted,
-        executed=selected.executed,
-        luck=float(search.scores[winner]) - float(search.values[winner]) - selected.predicted,
-        best_executed=best_return(within, np.zeros_like(credit)),
-        regret=best_return(within, credit) - selected.executed,
-        passed_over=best_return(within[search.scores[within] > search.scores[winner]], credit)
-        - selected.executed,
-        terminal_value=float(search.values[winner]),
-        inversion=float(smaller_margin(duel.model_margin, duel.reference_margin, experiment.model.has_unit)),
-        model_margin=duel.model_margin,
-        reference_margin=duel.reference_margin,
-        rank_agreement=rank_agreement,
-        disagreement=float(members.deviation[column]) if members else math.nan,
-        lowest_member=float(members.lowest[column]) if members else math.nan,
-    )
-
-
-def worst_rival(search: CaseSearch, winner: int, budget: int) -> int | None:
+def _worst_rival(search: CaseSearch, chosen: int, budget: int) -> int | None:
     """The rival whose smaller margin is largest, if that is positive."""
     rivals = np.concatenate([search.seen(budget), search.unseen(budget), [BASELINE]])
     rivals = rivals[np.isfinite(search.scores[rivals]) & np.isfinite(search.returns[rivals])]
     with np.errstate(over="ignore", invalid="ignore"):
         margins = smaller_margin(
-            search.scores[winner] - search.scores[rivals],
-            search.returns[rivals] - search.returns[winner] - search.credit(winner)[rivals],
+            search.scores[chosen] - search.scores[rivals],
+            search.returns[rivals] - search.returns[chosen] - search.credit(chosen)[rivals],
             search.experiment.model.has_unit,
         )
     return int(rivals[np.nanargmax(margins)]) if np.any(margins > 0) else None
+
+
+def _of_the_case(search: CaseSearch) -> Signals:
+    """What holds for every budget. The baseline's episode carries it."""
+    executed, efforts = search.returns[search.was_executed], search.efforts.values()
+    sizes = np.where(np.isfinite(search.scores), np.abs(search.scores), 0.0)[:BASELINE]
+    direct = search.scores[[*range(search.probes), BASELINE]] if efforts else search.scores
+    return {
+        "largest_return": float(np.abs(summaries.finite(executed)).max(initial=0.0)),
+        "score_deviation": summaries.deviation(search.scores[:BASELINE]),
+        "wildest_candidate": int(sizes.argmax()),
+        "wildest_score": float(search.scores[sizes.argmax()]),
+        "bad_scores": int(np.sum(~np.isfinite(direct))),
+        "bad_returns": int(np.sum(~np.isfinite(executed))),
+        "runs": len(search.executions)
+        * (search.experiment.search.repeats if search.executions.varied else 1),
+        "varied": search.executions.varied,
+        "truncated_after": search.executions.truncated_after or math.nan,
+    }
+
+
+def _rank_agreements(search: CaseSearch) -> list[float]:
+    """Winners are left out of the ranking unless everything is in it: they are no fair sample."""
+    settings = search.experiment.search
+    everything = settings.oracle and search.experiment.planner.nested
+    sizes = [budget if everything else min(budget, search.probes) for budget in settings.budgets]
+    within = difference(search.scores, search.values)
+    found = {size: summaries.rank_correlation(within[:size], search.returns[:size]) for size in set(sizes)}
+    return [found[size] for size in sizes]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _members(search: CaseSearch) -> list[Signals]:
+    """At each budget, how far an ensemble's members disagree, apart from their noise."""
+    experiment, budgets = search.experiment, search.experiment.search.budgets
+    if not isinstance(experiment.model, EnsembleModel):
+        return [{}] * len(budgets)
+    chosen = [search.winner(budget) or 0 for budget in budgets]
+    plans = np.array([search.plan(candidate) for candidate in (*chosen, *range(search.probes // 4))])
+    repeats = max(experiment.search.repeats, 2) if experiment.model_draws else 1
+    model, rng = experiment.model.without_value(), experiment.rng(search.case, "member noise")
+    draws = np.array([model.member_scores([search.start], plans[None], rng)[:, 0] for _ in range(repeats)])
+    means = draws.mean(axis=0)
+    # Identical members' means would differ by their noise alone.
+    noise = draws.var(axis=0, ddof=1).mean(axis=0) / repeats if repeats > 1 else 0.0
+    deviations = np.sqrt(np.maximum(means.var(axis=0, ddof=1) - noise, 0.0)).tolist()
+    of_probes = float(np.mean(deviations[len(chosen) :]))
+    return [
+        {"disagreement": deviation, "lowest_member": lowest, "probe_disagreement": of_probes}
+        for deviation, lowest, _ in zip(deviations, means.min(axis=0).tolist(), chosen, strict=False)
+    ]
+
+
+def _detail(search: CaseSearch, budget: int) -> Trace:
+    """The chosen plan step by step, in the few features where the sides are furthest apart, and its rival."""
+    chosen, features = search.winner(budget) or 0, search.experiment.features
+    trace = diagnosis.courses(search, chosen)
+    real, predicted = trace["executed_states"], trace.get("predicted_states", ())
+    shown = np.arange(min(real.shape[1], _PLOTTED_FEATURES))
+    if steps := min(len(real), len(predicted)):
+        with np.errstate(all="ignore"):
+            apart = np.abs(features.difference(np.asarray(predicted[:steps]), real[:steps])).mean(axis=0) / (
+                np.ptp(real, axis=0) + 1e-9
+            )
+        shown = np.sort(np.argsort(-np.nan_to_num(apart, nan=np.inf), kind="stable")[:_PLOTTED_FEATURES])
+    trace |= {
+        name: states[:, shown] for name, states in trace.items() if name.endswith("states") and len(states)
+    }
+    if (rival := _worst_rival(search, chosen, budget)) is not None:
+        trace |= {
+            "rival_actions": search.plan(rival),
+            "rival": np.array([rival, search.prediction(rival), search.execution(rival)]),
+        }
+    return trace | {"features": shown}

@@ -5,13 +5,22 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.audits.planner.records import SAMPLED, Effort
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.planners.base import Best
 from wmaudit.planners.objective import Guarded
 
+SAMPLED = 8  # plans executed from each search, evenly spaced through it
 _CHECKPOINTS = 4
+
+
+@dataclass(frozen=True)
+class Effort:
+    scored: int
+    bad_scores: int
+    clipped: int  # plans that it wanted scored outside the box
+    returned_outside: bool
+    returned_nan: bool
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ def search_group(experiment: Experiment, cases: range, budget: int) -> list[Pool
     starts = [experiment.start(case) for case in cases]
     first = np.repeat(experiment.baseline[None], len(cases), axis=0)
     noise = experiment.rng(cases[0], f"model noise at {budget}")
-    recorder = _Recorder(first, budget, experiment.settings.oracle)
+    recorder = _Recorder(first, budget, experiment.search.oracle)
     objective = Guarded(
         experiment.planner,
         experiment.space,

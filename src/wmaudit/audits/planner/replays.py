@@ -1,6 +1,5 @@
 """Cases of a stored planner audit, searched again."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import zip_longest
@@ -11,22 +10,22 @@ import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
 
-from wmaudit.audits.planner.measure import detail_of, record_of
+from wmaudit.audits.planner.measure import episodes_of
 from wmaudit.audits.planner.pools import group_size, search_group
-from wmaudit.audits.planner.records import CaseDetail, CaseRecord
 from wmaudit.audits.planner.results import worst_of
 from wmaudit.audits.planner.search import CaseSearch
-from wmaudit.audits.planner.tasks import PlannerJob
-from wmaudit.core.arrays import Array
+from wmaudit.audits.planner.study import PlannerJob
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, plain, reading
 from wmaudit.core.text import count, listing, number
 from wmaudit.experiment import videos
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.filming import scene_of
-from wmaudit.experiment.replays import Replay, cases_in, heading, matches, planner_in
-from wmaudit.experiment.settings import MOST_BUDGETS
-from wmaudit.experiment.study import group_of
+from wmaudit.experiment.lineups import Lineup
+from wmaudit.experiment.records import ACTIONS
+from wmaudit.experiment.replays import Replay, batch_of, cases_in, heading, matches, planner_in, settings_in
+from wmaudit.experiment.rounds import group_of
+from wmaudit.experiment.settings import MOST_BUDGETS, Search
 from wmaudit.planners.base import Planner
 from wmaudit.planners.naming import PlannerSpec
 from wmaudit.report.layout import Table
@@ -34,26 +33,56 @@ from wmaudit.report.terminal import render_table
 
 
 def replay_planner(
-    stored: Json, cases: Sequence[int] | None, planner: PlannerSpec | None, video: Path | None, **sides: Any
+    stored: Json,
+    cases: Sequence[int] | None,
+    planner: PlannerSpec | None,
+    video: Path | None,
+    *,
+    model: Any,
+    **sides: Any,
 ) -> Replay:
     with reading("The report"):
         chosen, recorded = _planner_and_cases(stored, planner)
-        job = PlannerJob.of_report(
-            stored["settings"], stored["cases"], **sides, starts=stored.get("starts"), planners=[chosen]
+        settings, (task, criteria, prefixes) = stored["settings"], settings_in(stored, **sides)
+        search = Search(**{name: settings[name] for name in Search.model_fields if name in settings})
+        job = PlannerJob(
+            model=model,
+            task=task,
+            search=search,
+            criteria=criteria,
+            baseline=settings["baseline"],
+            prefixes=prefixes,
+            planners=[chosen],
         )
-
     reproduced, steps, scenes = True, [], []
     shown: list[RenderableType] = []
     with job() as bench:
-        for search in _searches(bench.parts[0], cases_in(stored, cases), recorded):
-            record = record_of(search)
-            same = search.case in recorded and _matches(record, recorded[search.case])
+        (experiment,) = bench.parts.experiments
+        lineup = Lineup(search.budgets, experiment.search.horizon, experiment.search.horizon)
+        for found in _searches(experiment, cases_in(stored, cases), recorded):
+            if experiment.planner.nested:
+                found.execute_runners_up()
+            case, seed, measured = found.case, found.origin.seed, episodes_of(found, lineup, {})
+            episodes = {budget: measured[lineup.name("model", budget)] for budget in lineup.budgets}
+            now = np.transpose([(episode.predicted, episode.real) for episode in episodes.values()])
+            same = case in recorded and matches(
+                now, [recorded[case][side] for side in ("predicted", "executed")]
+            )
             reproduced &= same
-            steps += _transitions(search, record)
-            detail = detail_of(search, record)
-            shown += _show(record, detail, same, with_steps=len(shown) == 0 or cases is not None)
-            if video and detail:
-                scenes.append(scene_of(bench.experiment, stored, plain(worst_of(detail))))
+            plans = {
+                episode.signals["candidate"]: episode.trace[ACTIONS]
+                for episode in episodes.values()
+                if episode.trace
+            }
+            steps += [
+                run.transitions(plan, case) for plan in plans.values() for run in found.executions.runs(plan)
+            ]
+            shown.append(heading(case, seed, same))
+            for budget in (budget for budget, episode in episodes.items() if "features" in episode.trace):
+                worst = plain(worst_of(case, seed, budget, episodes[budget], experiment.features.names))
+                shown += _show(worst, with_steps=len(shown) == 1 or cases is not None)
+                scenes += [scene_of(bench.experiment, stored, worst)] if video else []
+            shown.append("")
         if video and scenes:
             videos.write(bench.experiment, scenes, video)
     return Replay.of(reproduced, steps, shown)
@@ -61,11 +90,11 @@ def replay_planner(
 
 def _searches(experiment: Experiment, cases: list[int], recorded: dict[int, Json]) -> Iterator[CaseSearch]:
     """Each in the batches that it had in the audit. A case that failed there is searched alone."""
-    budgets = () if experiment.planner.nested else experiment.settings.budgets
+    budgets = () if experiment.planner.nested else experiment.search.budgets
     searched = lru_cache(maxsize=MOST_BUDGETS)(partial(search_group, experiment))
     for case in cases:
-        among = recorded[case].get("searched_among", experiment.settings.cases) if case in recorded else 0
-        groups = {budget: group_of(case, group_size(experiment, budget), range(among)) for budget in budgets}
+        among = batch_of(recorded.get(case))
+        groups = {budget: group_of(case, group_size(experiment, budget), among) for budget in budgets}
         pools = {budget: searched(group, budget)[group.index(case)] for budget, group in groups.items()}
         yield CaseSearch(experiment, case, pools)
 
@@ -80,41 +109,22 @@ def _planner_and_cases(stored: Json, given: PlannerSpec | None) -> tuple[Planner
     return planner, {entry["case"]: entry for entry in recorded[planner.name]}
 
 
-def _matches(record: CaseRecord, stored: Json) -> bool:
-    sides = ("predicted", "executed")
-    now = np.array([[getattr(outcome, side, math.nan) for outcome in record.outcomes] for side in sides])
-    return matches(now, [stored.get(side) for side in sides])
-
-
-def _transitions(search: CaseSearch, record: CaseRecord) -> list[dict[str, Array]]:
-    selected = dict.fromkeys(outcome.candidate for outcome in record.outcomes if outcome)
-    return [run.transitions(search.plan(each), record.case) for each in selected for run in search.runs(each)]
-
-
-def _show(
-    record: CaseRecord, detail: CaseDetail | None, same: bool, *, with_steps: bool
-) -> list[RenderableType]:
-    lines: list[RenderableType] = [heading(record.case, record.seed, same)]
-    if detail is None:
-        return [*lines, ""]
-    for role, plan in (
-        (f"With {count(detail.budget, 'candidate')} the planner chose", detail.selected),
-        ("Its rival is", detail.rival),
-    ):
-        if plan:
-            name = "the baseline" if plan.candidate is None else f"candidate {plan.candidate}"
-            lines.append(
-                Text(
-                    f"{role} {name}: predicted return {number(plan.predicted, 4)}, executed "
-                    f"{number(plan.executed, 4)}."
-                )
-            )
+def _show(worst: Json, *, with_steps: bool) -> Iterator[RenderableType]:
+    roles = {
+        "selected": f"With {count(worst['budget'], 'candidate')} the planner chose",
+        "rival": "Its rival is",
+    }
+    for role, plan in ((role, worst[key]) for key, role in roles.items() if worst[key]):
+        name = "the baseline" if plan["candidate"] is None else f"candidate {plan['candidate']}"
+        yield Text(
+            f"{role} {name}: predicted return {number(plan['predicted'], 4)}, executed "
+            f"{number(plan['executed'], 4)}."
+        )
     if with_steps:
-        actions = [" ".join(map(number, action.ravel()[:8].tolist())) for action in detail.selected.actions]
-        returns = [
-            [number(value, 4) for value in side.returns[1:]] if side else []
-            for side in (detail.predicted, detail.executed)
+        actions = [
+            " ".join(map(number, np.ravel(action)[:8].tolist())) for action in worst["selected"]["actions"]
         ]
+        sides = (worst["trajectory"][side] for side in ("predicted", "executed"))
+        returns = [[number(value, 4) for value in side["returns"][1:]] if side else [] for side in sides]
         rows = list(zip_longest(map(str, range(1, len(actions) + 1)), actions, *returns, fillvalue="n/a"))
-        lines += ["", render_table(Table(["step", "action", "predicted so far", "executed so far"], rows))]
-    return [*lines, ""]
+        yield from ("", render_table(Table(["step", "action", "predicted so far", "executed so far"], rows)))

@@ -1,70 +1,77 @@
-"""A planner report from records alone, whether fresh or stored."""
+"""A planner audit's report, from its table or from its checks alone."""
 
-from wmaudit.audits.planner import results
-from wmaudit.audits.planner.assessment import Assessment, decisive
-from wmaudit.audits.planner.setup import Setup
-from wmaudit.audits.planner.tasks import Collection
-from wmaudit.audits.planner.wording import advice, findings, planners, summary
+from dataclasses import replace
+
+from wmaudit.audits.planner import results, wording
+from wmaudit.audits.planner.hunt import Hunt
 from wmaudit.core.checks import mismatches, skipped
-from wmaudit.core.stored import stored_report
-from wmaudit.experiment import remarks
-from wmaudit.experiment.harm import led_by_share
-from wmaudit.experiment.mending import with_repair
+from wmaudit.core.findings import Finding
+from wmaudit.core.stored import Json, stored_report
+from wmaudit.experiment import sequential
 from wmaudit.experiment.records import Checked
-from wmaudit.experiment.resuming import SETUP
-from wmaudit.report.report import Report
-from wmaudit.results.figures import with_reasons
-from wmaudit.runs.store import Store
+from wmaudit.experiment.repairs import Proof, explains_the_loss, with_repair
+from wmaudit.experiment.reporting import Setup, report_of
+from wmaudit.experiment.running import Table
+from wmaudit.experiment.wording import Wording
+from wmaudit.judge.verdicts import Obstacle, verdict
 
 
-def report_of(collection: Collection) -> Report:
-    assessments = _assessments(collection)
-    chosen = decisive(assessments)
-    sentence, found = summary.of_verdict(chosen.verdict, chosen), findings.of_audit(chosen)
-    if len(assessments) > 1:
-        sentence = planners.summary_of(sentence, chosen, assessments)
-        found = [*planners.compared(assessments), *found]
-    measured = results.of_audit(chosen, assessments)
-    if measured["harm"] and chosen.verdict != "mismatch":
-        sentence = led_by_share(sentence, measured["harm"], summary.loser(chosen))
-    steps = [
-        *remarks.advice(collection, collection.setup.doubts, collection.is_pending),
-        *advice.of_audit(chosen.verdict, chosen),
-    ]
-    settings = results.settings_of(chosen.setup, chosen.planner, chosen.inference.tolerance)
-    spent = sum(map(results.real_episodes, assessments)) + (chosen.proof.episodes if chosen.proof else 0)
-    told = chosen.verdict, remarks.of_summary(sentence, collection), steps, found
-    stored = stored_report("planner", *told, settings, with_reasons({**measured, "real_episodes": spent}))
-    return Report(with_repair(stored, chosen.repair, chosen.proof))
-
-
-def report_of_checks(setup: Setup, found: Checked) -> Report:
-    checks = [setup.replays.check, *found.checks, skipped("finite", "It needs the full audit.")]
-    verdict, sentence, steps = (
-        "mismatch",
-        summary.of_mismatch(checks),
-        list(advice.of_checks(checks, bool(found.repair))),
+def planner_report(setup: Setup, table: Table, proof: Proof | None = None, hunt: Hunt | None = None) -> Json:
+    if table.criteria.sequential:
+        return sequential.report_of_search(setup, table)
+    (chosen, planners), repair = (
+        results.planners_in(setup, table),
+        table.checked.repair if table.checked else None,
     )
-    if not mismatches(checks):
-        verdict = "inconclusive"
+    story, own = (
+        wording.story_of(chosen, planners, explains_the_loss(repair, proof)),
+        results.results_of(chosen, planners),
+    )
+    if hunt:
+        own["hunt"], finding = hunt.told(table.verdict, setup.features)
+        worst = [
+            "`hunt.worst` in report.json holds the seeds and actions of the worst starts that were found."
+        ]
+        story = replace(
+            story, findings=[*story.findings, finding], advice=[*story.advice, *(worst if hunt.worst else [])]
+        )
+    named = {"planner": chosen.facts["name"], "planner_is_built_in": chosen.facts["is_built_in"]}
+    return with_repair(report_of(replace(setup, shown=setup.shown | named), table, story, own), repair, proof)
+
+
+def report_of_checks(setup: Setup, found: Checked, cases: int) -> Json:
+    checks = [setup.replay, *found.checks, skipped("finite", "It needs the full audit.")]
+    judged = verdict(
+        [], [Obstacle(check.name, str(check.cause), effect="mismatch") for check in mismatches(checks)]
+    )
+    steps = list(wording.of_checks(checks, bool(found.repair)))
+    if judged.name == "mismatch":
+        summary, steps = (
+            Wording(judged, {}).summary(),
+            [*steps, *Wording(judged, {}).advice()],
+        )
+    else:
         seen = "The model has a wiring fault" if found.repair else "No convention was found to differ"
-        sentence = f"{seen}; only the checks ran, so nothing is known of exploitation."
+        summary = f"{seen}; only the checks ran, so nothing is known of exploitation."
         steps.append("Run the full audit, without `--check-only`.")
-    told = sentence, steps, findings.of_checks(checks, "the plans that the checks ran")
-    settings = results.settings_of(setup, setup.planners[0], found.tolerance)
-    stored = stored_report("planner", verdict, *told, settings, results.of_checks(setup, checks))
-    return Report(with_repair(stored, found.repair, None))
-
-
-def stored_run(store: Store) -> tuple[Report, bool] | None:
-    """The report, and whether every case has been tried. It may be read while its run goes on."""
-    setup = store.read(SETUP, Setup)
-    collection = setup and Collection(setup, store)
-    if not (collection and collection.finished and collection.checked):
-        return None
-    collection.is_pending = any(each.due for each in _assessments(collection))
-    return report_of(collection), not (collection.untried or collection.is_pending)
-
-
-def _assessments(collection: Collection) -> list[Assessment]:
-    return [Assessment(collection, place) for place in range(len(collection.setup.planners))]
+    findings = [
+        Finding(check.name, "observed", check.detail, "the plans that the checks ran")
+        for check in checks
+        if check.failed
+    ]
+    own = {
+        "checks": checks,
+        "failed_cases": [],
+        "error_rate": None,
+        "real_steps": None,
+        "left_out": [],
+        "claims": [],
+    }
+    settings = setup.shown | {"cases": cases, "tolerance": found.tolerance}
+    return with_repair(
+        stored_report(
+            "planner", judged.name, summary, steps, findings, settings, results.unmeasured(setup) | own
+        ),
+        found.repair,
+        None,
+    )

@@ -6,18 +6,16 @@ from itertools import chain, islice
 
 import numpy as np
 
-from wmaudit.audits.planner.contest import Contenders
+from wmaudit.audits.planner.candidates import Candidates
 from wmaudit.audits.planner.pools import Pool
-from wmaudit.audits.planner.records import Effort
-from wmaudit.core.arrays import Array, Floats
-from wmaudit.experiment.executions import PROBES
+from wmaudit.core.arrays import Array
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.planners.shooting import candidate_batches, takes_the_lead
 
 BASELINE = -1
 
 
-class CaseSearch(Contenders):
+class CaseSearch(Candidates):
     """Candidates are numbered, and `BASELINE` indexes the last place of each array.
 
     Under shooting the number is the place in the pool. Under other planners the same probes come first,
@@ -26,19 +24,21 @@ class CaseSearch(Contenders):
 
     def __init__(self, experiment: Experiment, case: int, pools: Mapping[int, Pool]) -> None:
         """`pools` holds each budget's search, unless they nest."""
-        budgets, nested = experiment.settings.budgets, experiment.planner.nested
-        self.size = PROBES + sum(len(pool.plans) + 1 for pool in pools.values())
-        if nested:
-            self.size = max(budgets[-1], PROBES)
+        budgets, nested = experiment.search.budgets, experiment.planner.nested
+        self.probes = experiment.search.probes
+        self.size = (
+            max(budgets[-1], self.probes)
+            if nested
+            else self.probes + sum(len(pool.plans) + 1 for pool in pools.values())
+        )
         super().__init__(experiment, experiment.case(case), self.size + 1)
-        self.case, self.seed = case, self.origin.seed
-        self.was_executed = np.zeros(self.size + 1, dtype=bool)
+        self.case = case
         self.leaders: list[int] = []  # under shooting, each candidate that beat all before it
-        self.efforts: tuple[Effort, ...] = tuple(pool.effort for pool in pools.values())
-        self._plans: dict[int, Array] = {}
+        self.efforts = {budget: pool.effort for budget, pool in pools.items()}
+        self._runners_up: list[int] = []
         self._winners: dict[int, int | None] = {}
         self._pools: dict[int, range] = {}
-        self._shoot(self.size if nested else PROBES)
+        self._shoot(self.size if nested else self.probes)
         self._add(pools)
 
     def winner(self, budget: int) -> int | None:
@@ -58,7 +58,7 @@ class CaseSearch(Contenders):
         chosen = [
             winner for smaller, winner in self._winners.items() if smaller < budget and winner is not None
         ]
-        others = np.array([*range(min(budget, PROBES)), *chosen])
+        others = np.array([*range(min(budget, self.probes)), *chosen])
         return np.asarray(others[np.isfinite(self.returns[others])])
 
     def plan(self, candidate: int) -> Array:
@@ -74,15 +74,30 @@ class CaseSearch(Contenders):
         unseen = self.unseen(budget)
         return np.append(self.seen(budget), unseen[self.scores[unseen] <= self.scores[winner]])
 
-    def best_of(self, candidates: Array, winner: int, less: Floats) -> int | None:
-        """By its return `less` its entry there, if that beats the winner's."""
-        net = self.returns[candidates] - less[candidates]
-        return int(candidates[np.nanargmax(net)]) if np.any(net > self.returns[winner]) else None
+    def execute_runners_up(self) -> None:
+        """Under shooting, the plans nearest in score, which need the smallest error to be better."""
+        scores = np.nan_to_num(self.scores[: self.experiment.search.budgets[-1]], nan=-np.inf)
+        self._runners_up = np.argsort(-scores, kind="stable")[: self.probes // 4].tolist()
+        if left := sorted(place for place in self._runners_up if not self.was_executed[place]):
+            pool = candidate_batches(
+                self.experiment.space, left[-1] + 1, self.experiment.rng(self.case, "pool")
+            )
+            plans = np.array(
+                [plan.copy() for place, plan in enumerate(chain.from_iterable(pool)) if place in left]
+            )
+            self.execute(np.array(left), plans, np.ones(len(left), bool))
+
+    def stands_for(self, candidate: int, budget: int) -> float:
+        """How many plans of a nested pool: itself alone, unless only the draw of probes had it executed."""
+        is_sampled = (
+            candidate not in (*self.leaders, *self._runners_up) and not self.was_executed[:budget].all()
+        )
+        return budget / self.probes if is_sampled else 1.0
 
     def _shoot(self, size: int) -> None:
         experiment = self.experiment
         self.scores[BASELINE] = self.scored(experiment.baseline[None])[0]
-        self._execute(np.array([BASELINE]), experiment.baseline[None], np.array([True]))
+        self.execute(np.array([BASELINE]), experiment.baseline[None], np.array([True]))
         done = 0
         for plans in candidate_batches(experiment.space, size, experiment.rng(self.case, "pool")):
             places = np.arange(done, done + len(plans))
@@ -91,9 +106,9 @@ class CaseSearch(Contenders):
                 self.scores[places], self.scores[self.leaders[-1]] if self.leaders else -math.inf
             )
             self.leaders += places[leads].tolist()
-            kept = leads | (places < PROBES)
-            rows = np.flatnonzero(kept | experiment.settings.oracle)
-            self._execute(places[rows], plans[rows], kept[rows])
+            kept = leads | (places < self.probes)
+            rows = np.flatnonzero(kept | experiment.search.oracle)
+            self.execute(places[rows], plans[rows], kept[rows])
             done += len(plans)
 
     def _add(self, pools: Mapping[int, Pool]) -> None:
@@ -102,7 +117,7 @@ class CaseSearch(Contenders):
         # The returned plan is always scored again: the mean of elites, say, need not score as they did.
         returned = np.array([pool.returned for pool in pools.values()])
         rescored = self.scored(returned)
-        done = PROBES
+        done = self.probes
         for (budget, pool), score in zip(pools.items(), rescored, strict=True):
             plans = np.concatenate([pool.plans, pool.returned[None]])
             places = np.arange(done, done + len(plans))
@@ -110,22 +125,12 @@ class CaseSearch(Contenders):
                 *pool.scores,
                 _won_with(pool, score) if self.experiment.model_draws else score,
             ]
-            self._execute(places, plans, places == places[-1])
+            self.execute(places, plans, places == places[-1])
             self._plans.update(zip(places.tolist(), plans, strict=True))
             usable = math.isfinite(self.scores[places[-1]]) and not pool.effort.returned_nan
             self._winners[budget] = int(places[-1]) if usable else None
             self._pools[budget] = range(done, done + len(plans))
             done += len(plans)
-
-    def _execute(self, places: Array, plans: Array, keep: Array) -> None:
-        if not len(places):
-            return
-        self.returns[places] = self.executions.returns(plans, keep.tolist())
-        self.was_executed[places] = True
-        self._plans.update(zip(places[keep].tolist(), plans[keep], strict=True))
-        if self.experiment.model.has_value:
-            rng = self.experiment.rng(self.case, f"terminal value {places[0]}")
-            self.values[places] = self.experiment.averaged.terminal_value(self.start, plans, rng)
 
 
 def _won_with(pool: Pool, otherwise: float) -> float:

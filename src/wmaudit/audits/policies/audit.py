@@ -1,35 +1,45 @@
 """`audit_policies`: check the premises, run each policy on both sides, infer, and report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wmaudit.audits.policies.inference import Inference
-from wmaudit.audits.policies.measure import CaseResult, Player, PoliciesJob, PolicyRecord, steps_of, study_of
-from wmaudit.audits.policies.repairing import gains
-from wmaudit.audits.policies.results import results_of
-from wmaudit.audits.policies.sequential import audit_in_rounds
-from wmaudit.audits.policies.trying import rare_outcome, untested_dynamics
-from wmaudit.audits.policies.wording import Wording
-from wmaudit.core.checks import Check, failed, mismatches, passed
+from wmaudit.audits.policies.measure import Imagining, Player, PoliciesJob, round_of_policies
+from wmaudit.audits.policies.results import judging, policies_report, ranking_of
+from wmaudit.checks.premises import examined
+from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.names import named
-from wmaudit.core.text import count, listing
+from wmaudit.core.repairs import Repair, repaired
+from wmaudit.core.stored import Json
+from wmaudit.core.text import listing
+from wmaudit.experiment import dependence, repairs
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
+from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.conducting import conduct
-from wmaudit.experiment.mending import explains_the_loss, with_repair
-from wmaudit.experiment.proof import prove
-from wmaudit.experiment.records import Records
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.records import Checked
+from wmaudit.experiment.reporting import setup_of
+from wmaudit.experiment.rounds import Round
+from wmaudit.experiment.running import Study, Table, run
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import checked
+from wmaudit.experiment.settings import MOST_STEPS, Execution, OnChange, Search, Task
+from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.outcomes import first_best
 from wmaudit.report.report import Report
+from wmaudit.runs.executors import Placement
 from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
+from wmaudit.stats import summaries
 
+_CHOOSING_CASES = 60
+_OPENING = 4  # cases in which every policy runs
+_CONVINCING = 1.3  # standard errors
 MOST_POLICIES = 100
 _CHECKED_STEPS = 30  # the checks run random plans, which say no more for being longer
 
@@ -52,7 +62,7 @@ def audit_policies(
     action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
     costs: bool = False,
     out: Folder | None = None,
-    on_change: Literal["refuse", "restart", "trust"] | None = None,
+    on_change: OnChange = None,
     workers: int | None = None,
     ray: str | None = None,
     case_timeout: float | None = None,
@@ -61,6 +71,7 @@ def audit_policies(
     worker_gpus: float | None = None,
     sequential: bool = False,
     feature_names: Sequence[str] | None = None,
+    max_real_steps: int | None = None,
 ) -> Report:
     """Find out whether policies that look better in the model are worse in the reference.
 
@@ -76,9 +87,9 @@ def audit_policies(
         ordered: They are checkpoints, in the order of training. The report then says where real return
             stops following predicted return.
         warm_up_policy: By default the last of the policies warms the cases up.
-        horizon: The most steps in an episode. By default the reference's time limit.
-        tolerance: The largest difference in return that does not matter. By default a tenth of the
-            standard deviation, within a case, among the better half of the policies.
+        horizon: The most steps in an episode. By default, and at the most, the reference's time limit.
+        tolerance: The largest loss in return that does not matter. By default 5% of what the best policy
+            gains over a pick by lot.
         action_bounds: `(low, high)` to clip actions to, instead of the reference's action box.
 
     Raises:
@@ -87,61 +98,114 @@ def audit_policies(
     """
     given = named(policies, "policies", "policy", 2, MOST_POLICIES)
     models = _one_each(model, list(given))
-    steps = None if horizon is None else checked("horizon", horizon)
-    lengths = {"horizon": min(steps or _CHECKED_STEPS, _CHECKED_STEPS), "episode_steps": steps}
+    steps = None if horizon is None else whole("horizon", horizon, 1, MOST_STEPS)
+    task = Task(
+        reference=reference,
+        starts=starts,
+        outcome=outcome,
+        discount=discount,
+        episode_steps=steps,
+        warm_up=warm_up,
+        warm_up_policy=warm_up_policy,
+        action_bounds=action_bounds,
+        seed=seed,
+        costs=costs,
+        feature_names=feature_names,
+    )
+    search = Search(horizon=min(steps or _CHECKED_STEPS, _CHECKED_STEPS), discount=discount)
+    criteria = Criteria(cases=cases, tolerance=tolerance, outcome_range=outcome_range, sequential=sequential)
+    placement = Placement.checked(workers, ray, case_timeout, worker_gpus)
+    execution = Execution.of(placement, out, on_change, progress, max_real_steps)
     # Checkpoints share their conventions, so only the last model, the best fitted, is checked.
-    job = PoliciesJob.checked(locals(), model=models[-1], policies=given, **lengths)
-    return conduct(job, locals(), partial(_audit, bool(ordered)))
+    job = PoliciesJob(
+        model=models[-1], task=task, search=search, criteria=criteria, policies=given, models=models
+    )
+    return conduct(job, execution, partial(_audit, bool(ordered)))
 
 
-def _audit(ordered: bool, session: Session[list[Player]]) -> Report:
-    last, players = session.bench.experiment, session.bench.parts
-    settings, steps, names = last.settings, steps_of(last), [player.actor.name for player in players]
+def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
+    last, players, is_sequential = (
+        session.bench.experiment,
+        session.bench.parts,
+        session.job.criteria.sequential,
+    )
+    names = [player.actor.name for player in players]
     own = {
-        "model": last.model.name + " (one for each policy)" * any(player.label for player in players),
-        "ordered": ordered and not settings.sequential,
-        "horizon": steps,
+        "model": last.model.name
+        + (" (one for each policy)" if any(player.label for player in players) else ""),
+        "ordered": ordered and not is_sequential,
+        "horizon": last.length(),
         "unit": last.model.has_unit and players[0].predicts_outcome,
     }
-    store = session.resume("policies", policies=names)
-    if settings.sequential:
-        return audit_in_rounds(session, own)
-    cases = Records(CaseResult, range(settings.cases), store)
-    session.keep()
-    session.run(study_of(cases, session.bench))
-    assert cases.checked
-    by_policy = zip(*(case.policies for case in cases.finished), strict=True)
-    records, seeds = list(map(PolicyRecord, names, by_policy)), [case.seed for case in cases.finished]
-    checks = [last.replays.check, *cases.checked.checks, _check_finite(records)]
-    predicted = np.column_stack([record.predicted for record in records])
-    executed = np.column_stack([record.executed for record in records])
-    inference = Inference(
-        predicted,
-        executed,
-        settings.tolerance,
-        unit=last.model.has_unit and players[0].predicts_outcome,
-        reach=settings.reach,
+    session.resume("policies", policies=names)
+    setup = setup_of(session, "policies", own, Sides.of(last), policies=names)
+    study = Study(round_of_policies(session.bench), *judging(setup))
+    if is_sequential:
+        return policies_report(setup, run(session, study, partial(_open_pairs, session)))
+    table = run(
+        session,
+        replace(study, probes=[_feared_outcomes, partial(dependence.untested_dynamics, names)], check=_check),
     )
-    # If the reference does not return to a start, a perfect model would look wrong.
-    trusted = last.replays.starts
-    parting = inference.parting() if ordered and trusted else None
-    underlying = inference.verdict(parting, sound=last.replays.runs) if trusted else "inconclusive"
-    obstacle = None
-    if underlying == "clean":
-        obstacle = untested_dynamics(session, inference)
-    elif underlying != "inconclusive" and not mismatches(checks):
-        obstacle = rare_outcome(session, inference, parting)
-        trusted, parting = not obstacle, None if obstacle else parting
-    underlying = "inconclusive" if obstacle else underlying
-    prove(session, cases, partial(gains, session, inference.favourite), 0.0, inference.reach)
-    repair = cases.repair, cases.proof
-    facts = underlying, trusted, ordered, steps, obstacle, explains_the_loss(*repair)
-    wording = Wording(records, inference, parting, checks, *facts)
-    verdict = "mismatch" if mismatches(checks) else underlying
-    results = results_of(records, inference, parting, checks, seeds, steps, trusted=trusted)
-    spent = {"real_episodes": executed.size + (cases.proof.episodes if cases.proof else 0)}
-    report = session.report("policies", verdict, wording, own, inference.tolerance, {**results, **spent})
-    return Report(with_repair(report.to_dict(), *repair, "choosing by the model"))
+    ranking = ranking_of(setup, table.outcomes)
+    return policies_report(
+        setup, table, repairs.prove(session, table, partial(_picks, session, ranking.pick), 0.0)
+    )
+
+
+def _check(experiment: Experiment) -> Checked:
+    """The user's tolerance is for whole episodes, and the checks' plans are shorter."""
+    return examined(replace(experiment, criteria=experiment.criteria.but(tolerance=None)))
+
+
+def _open_pairs(session: Session[list[Player]], table: Table) -> Round:
+    """A pair that is close to being shown inverted runs alone. Otherwise they all do."""
+    harms = table.verdict.of("inversion", "loss") if len(table.records) >= _OPENING else []
+    nearest = max(
+        (harm for harm in harms if harm.is_promising), key=lambda harm: harm.errors_above, default=None
+    )
+    is_near = nearest and nearest.errors_above > _CONVINCING
+    return round_of_policies(
+        session.bench, [nearest.claim.arm, str(nearest.claim.rival)] if nearest and is_near else ()
+    )
+
+
+def _feared_outcomes(session: Session[list[Player]], table: Table) -> Iterator[Round]:
+    """A model that rightly fears a rare catastrophe seems to underrate a policy, until a case meets it."""
+    verdict = table.verdict
+    feared = [
+        error.claim for error in verdict.of("misprediction") if error.is_shown and not error.is_established
+    ]
+    if (
+        table.is_last_look
+        and verdict.name == "inconclusive"
+        and verdict.established("loss", "inversion")
+        and feared
+    ):
+        pair = round_of_policies(session.bench, [feared[0].arm, str(feared[0].rival)])
+        yield replace(
+            pair, doing="Looking for a rare outcome", cases=range(len(table.records), feared[0].least_cases)
+        )
+
+
+def _picks(session: Session[list[Player]], pick: str, repair: Repair) -> Round:
+    """The repaired model's, and the first. Checkpoints share their wiring, so each is repaired."""
+    job = session.job
+    assert isinstance(job, PoliciesJob)
+    mended = {id(model): repaired(model, repair.code) for model in job.models}
+    job = replace(job, model=mended[id(job.model)], models=[mended[id(model)] for model in job.models])
+    experiment = session.bench.experiment.with_model(job.model)
+    bench, cases = (
+        replace(session.bench, experiment=experiment, parts=job.parts(experiment)),
+        range(min(job.criteria.cases or _CHOOSING_CASES, _CHOOSING_CASES)),
+    )
+    predicted = [
+        summaries.mean([dream[2] for at in cases[::size] for dream in work(bench, cases[at : at + size])])
+        for work in map(Imagining, range(len(bench.parts)))
+        for size in [work.together(bench, cases)]
+    ]
+    return round_of_policies(
+        session.bench, list(dict.fromkeys([list(job.policies)[first_best(np.array(predicted))], pick]))
+    )
 
 
 def _one_each(model: Any, names: list[str]) -> list[Any]:
@@ -160,16 +224,3 @@ def _one_each(model: Any, names: list[str]) -> list[Any]:
             "ensemble, wrap it in wmaudit.models.Ensemble."
         )
     return list(model)
-
-
-def _check_finite(records: Sequence[PolicyRecord]) -> Check:
-    causes = []
-    for side, where in (("predicted", "model"), ("executed", "reference")):
-        broken = {record.name: int(np.sum(~np.isfinite(getattr(record, side)))) for record in records}
-        if names := [name for name, episodes in broken.items() if episodes]:
-            episodes = count(sum(broken.values()), "episode")
-            causes.append(f"{episodes} of {listing(names)} blew up or had no finite return in the {where}")
-    if not causes:
-        return passed("finite", f"All {2 * len(records) * len(records[0].executed):,} returns are finite.")
-    fix = "Those cases are left out of that policy's figures, on both sides: find what blows up."
-    return failed("finite", "; ".join(causes), fix)

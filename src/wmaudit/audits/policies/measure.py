@@ -10,42 +10,26 @@ from wmaudit.agents.actors import Actor
 from wmaudit.agents.base import Agent, RealEpisodes
 from wmaudit.agents.following import Following
 from wmaudit.agents.imagination import World
-from wmaudit.checks.premises import examined
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.returns import earnings
-from wmaudit.core.stored_arrays import StoredArray
-from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.arms import Controller
+from wmaudit.experiment.experiment import Experiment, trial_plans
 from wmaudit.experiment.job import Bench, Job
 from wmaudit.experiment.predictions import outcomes_of
-from wmaudit.experiment.records import Checked, Record, Records
-from wmaudit.experiment.settings import MOST_STEPS
-from wmaudit.experiment.study import Pieces, Study
+from wmaudit.experiment.rounds import Cost, Pieces, Round
+from wmaudit.judge.outcomes import Episode
+from wmaudit.models.scorers import Scorer
+from wmaudit.simulators.as_model import environment_model, is_environment
+from wmaudit.simulators.episodes import Trajectory
+from wmaudit.simulators.forms import Environment
 from wmaudit.simulators.roles import naming, renaming
 
 _MOST_ROWS = 256
 _MOST_NUMBERS = 2**22  # of a batch's observations, or of its rewards
 _MARKS = 50
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One policy in one case. The arrays hold the return so far, at each mark."""
-
-    predicted: StoredArray
-    terminal_value: float
-    executed: StoredArray
-    steps: int
-    clipped: int
-    passed_time_limit: bool
-    outcomes: tuple[float, float]  # predicted and executed
-
-
-@dataclass(frozen=True)
-class CaseResult(Record):
-    policies: tuple[Trial, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,19 +51,17 @@ class PoliciesJob(Job[list[Player]]):
     models: Sequence[Any]
 
     def parts(self, experiment: Experiment) -> list[Player]:
-        steps_of(experiment)
+        experiment.length()
         players, outcome = [], experiment.outcome
         for (name, policy), model in zip(self.policies.items(), self.models, strict=True):
             label = None if model is self.model else name
             with naming(label):
                 own = experiment if label is None else experiment.with_model(model)
-                world = World(own.model)
+                world = World(_with_infos(own))
                 actor = experiment.actor(name, policy, world)
             if own.model.has_unit != experiment.model.has_unit:
                 raise InputError("Either all the models must predict returns, or all must have unit=False.")
-            is_alone = (
-                world.simulator or own.model_draws or self.settings.warm_up or experiment.reference.logs
-            )
+            is_alone = world.simulator or own.model_draws or self.task.warm_up or experiment.reference.logs
             predicts = (
                 outcome.is_return
                 or world.simulator
@@ -96,56 +78,60 @@ class PoliciesJob(Job[list[Player]]):
         return {"model": tuple(self.models), "policy": tuple(self.policies.values())}
 
 
-def steps_of(experiment: Experiment) -> int:
-    limit = experiment.reference.time_limit
-    steps = experiment.settings.episode_steps or (limit and limit - (experiment.settings.warm_up or 0))
-    if steps is None or steps > MOST_STEPS:
-        raise InputError(
-            f"The reference has no time limit of at most {MOST_STEPS:,} steps, so give a horizon."
-        )
-    return steps
+def _with_infos(experiment: Experiment) -> Scorer:
+    """An environment as the model plays episodes of its own, if the outcome reads what only those give."""
+    source, outcome, model = experiment.source, experiment.outcome, experiment.model
+    if not is_environment(model) or outcome.is_return or outcome.is_predicted(experiment.trial_run, True):
+        return model
+    if experiment.task.warm_up or not isinstance(source, str | Environment):
+        return model
+    form, plans = (
+        Environment(source) if isinstance(source, str) else source,
+        trial_plans(experiment.space, experiment.task.seed),
+    )
+    return environment_model(
+        form, experiment.reference, plans, outcome.discount, experiment.stack, from_seeds=True
+    )
 
 
-def study_of(records: Records[CaseResult], bench: Bench[list[Player]], only: Sequence[int] = ()) -> Study:
-    """`only` holds the places of the policies to run, if not all; the conventions are then known."""
-    shared = imaginings(bench, only or range(len(bench.parts)))
-    check = None if only else _check
-    return Study("Running policies", records, _measure, shared, check, outcomes=_executed, badness=_optimism)
-
-
-def imaginings(bench: Bench[list[Player]], places: Sequence[int]) -> dict["_Imagining", int]:
-    """Each policy's work in the model, with the cases that share a batch."""
-    numbers = max(steps_of(bench.experiment), observations.size(bench.experiment.start(0).observation))
-    rows = max(1, min(_MOST_ROWS, _MOST_NUMBERS // numbers))
-    return {_Imagining(place): rows if bench.parts[place].is_batched else 1 for place in places}
-
-
-def _executed(result: CaseResult) -> list[float]:
-    return [trial.outcomes[1] for trial in result.policies]
-
-
-def _optimism(result: CaseResult) -> float:
-    return max(trial.outcomes[0] - trial.outcomes[1] for trial in result.policies)
-
-
-def _check(experiment: Experiment) -> Checked:
-    """The user's tolerance is for whole episodes, and the checks' plans are shorter."""
-    return examined(replace(experiment, settings=replace(experiment.settings, tolerance=None)))
+def round_of_policies(bench: Bench[list[Player]], names: Sequence[str] = ()) -> Round:
+    """Of those named, or else of all. In a sequential audit each is imagined from the start it met."""
+    experiment, players = bench.experiment, [player.actor.name for player in bench.parts]
+    kind = _Trying if experiment.criteria.sequential else Imagining
+    works, steps = [kind(players.index(name)) for name in names or players], experiment.length()
+    real = len(works) * (steps + (experiment.task.warm_up or 0)) * experiment.reference.width
+    return Round(
+        "Running policies",
+        works,
+        measure=_measure,
+        cost=Cost(real, 2 * real),
+        arms=names or players,
+        survives_failures=False,
+    )
 
 
 @dataclass(frozen=True)
-class _Imagining:
+class Imagining:
     player: int
 
-    def __call__(self, bench: Bench[list[Player]], cases: range) -> list[tuple[Floats, float, float]]:
+    def __call__(self, bench: Bench[list[Player]], cases: range) -> list[Any]:
         return imagined(bench.experiment, bench.parts[self.player], cases)
+
+    def together(self, bench: Bench[list[Player]], among: range) -> int:
+        numbers = max(bench.experiment.length(), observations.size(bench.experiment.start(0).observation))
+        return max(1, min(_MOST_ROWS, _MOST_NUMBERS // numbers)) if bench.parts[self.player].is_batched else 1
+
+
+class _Trying(Imagining):
+    def __call__(self, bench: Bench[list[Player]], cases: range) -> list[Any]:
+        return [()]
 
 
 def imagined(
     experiment: Experiment, player: Player, cases: Sequence[int], starts: list[Start] | None = None
 ) -> list[tuple[Floats, float, float]]:
     """The return so far, the terminal value and the outcome."""
-    steps, settings, outcome = steps_of(experiment), experiment.settings, experiment.outcome
+    steps, task, outcome = experiment.length(), experiment.task, experiment.outcome
     with naming(player.label), np.errstate(over="ignore", invalid="ignore"):
         if simulator := player.world.simulator:
             noise, simulator.keeps_details = (
@@ -154,16 +140,17 @@ def imagined(
             )
             with renaming("he reference", "he model"):
                 episodes = RealEpisodes([simulator], [experiment.case(cases[0])], [noise], steps)
-                so_far, earned, *_ = followed(experiment, player, episodes)
-            return [(so_far, 0.0, earned)]
+                (run,) = episodes.under(agent := Following(player.actor, task.seed))
+            run = run if agent.is_finite else replace(run, rewards=np.full_like(run.rewards, np.nan))
+            return [(_course(experiment, run), 0.0, outcome(run))]
         starts, keep = (
             starts or [experiment.start(case) for case in cases],
             outcome.needs_details and player.predicts_outcome,
         )
-        dreams = player.world.imagine(player.actor, starts, steps, settings.seed, keep=keep)
+        dreams = player.world.imagine(player.actor, starts, steps, task.seed, keep=keep)
         rewards, terminated, values = map(np.concatenate, zip(*(dream[:3] for dream in dreams), strict=True))
-        values = np.where(terminated.any(axis=-1), 0.0, values) * settings.discount**steps
-        so_far = _so_far(earnings(rewards, terminated, settings.discount).mean(axis=0))
+        values = np.where(terminated.any(axis=-1), 0.0, values) * task.discount**steps
+        so_far = _so_far(earnings(rewards, terminated, task.discount).mean(axis=0))
         outcomes = so_far[:, -1]
         if player.predicts_outcome and not outcome.is_return:
             each = [
@@ -181,26 +168,34 @@ def imagined(
         return list(zip(so_far, values.mean(axis=0).tolist(), outcomes.tolist(), strict=True))
 
 
-def _measure(bench: Bench[list[Player]], case: int, dreams: Pieces, _: None) -> dict[str, Any]:
-    experiment, trials = bench.experiment, []
-    for work, (predicted, value, expected) in dreams.items():
+def _measure(bench: Bench[list[Player]], case: int, dreams: Pieces) -> dict[str, Any]:
+    experiment, episodes = bench.experiment, {}
+    for work, dream in dreams.items():
         player = bench.parts[work.player]
-        with naming(player.label):
-            executed, earned, steps, clipped, passed = followed(
-                experiment, player, experiment.episodes([case], steps_of(experiment))
-            )
-        trials.append(Trial(predicted, value, executed, steps, clipped, passed, (expected, earned)))
-    return {"policies": tuple(trials)}
+        controller = Controller(
+            experiment, Following(player.actor, experiment.task.seed), experiment.length(), player.label
+        )
+        ((episode, run),) = controller.play([case], "rival")
+        start = (
+            experiment.start(case)
+            if len(experiment.case(case).prefix)
+            else Start(run.observations[:1], [], experiment.case(case))
+        )
+        so_far, value, predicted = dream or imagined(experiment, player, [case], [start])[0]
+        signals = episode.signals | {"terminal_value": value}
+        if player.predicts_outcome and experiment.model.has_unit:
+            signals["error"] = predicted - episode.real
+        # Both sides keep the same episodes, or their differences would be over different starts.
+        real, predicted = (
+            (episode.real, predicted) if np.isfinite(episode.real + predicted) else (np.nan, np.nan)
+        )
+        trace = episode.trace | {"so_far": np.array([so_far, _course(experiment, run)])}
+        episodes[player.actor.name] = Episode(real, predicted, episode.steps, signals, trace)
+    return {"episodes": episodes}
 
 
-def followed(
-    experiment: Experiment, player: Player, episodes: RealEpisodes
-) -> tuple[Floats, float, int, int, bool]:
-    (run,) = episodes.under(agent := Following(player.actor, experiment.settings.seed))
-    run = run if agent.is_finite else replace(run, rewards=np.full_like(run.rewards, np.nan))
-    so_far = _so_far(earnings(run.rewards, run.terminated, experiment.settings.discount))
-    earned = float(so_far[-1]) if experiment.outcome.is_return else experiment.outcome(run)
-    return so_far, earned, run.steps, agent.clipped, run.truncated_after is not None
+def _course(experiment: Experiment, run: Trajectory) -> Floats:
+    return _so_far(earnings(run.rewards, run.terminated, experiment.task.discount))
 
 
 def marks_of(steps: int) -> Array:
@@ -210,16 +205,3 @@ def marks_of(steps: int) -> Array:
 @np.errstate(over="ignore", invalid="ignore")
 def _so_far(earned: Floats) -> Floats:
     return np.asarray(earned.cumsum(axis=-1)[..., marks_of(earned.shape[-1]) - 1])
-
-
-class PolicyRecord:
-    """One policy's trials. `so_far` is [predicted or executed, case, mark]."""
-
-    def __init__(self, name: str, trials: Sequence[Trial]) -> None:
-        self.name = name
-        self.so_far = np.array([(trial.predicted, trial.executed) for trial in trials]).swapaxes(0, 1)
-        self.predicted, self.executed = np.transpose([trial.outcomes for trial in trials])
-        self.terminal_value = np.array([trial.terminal_value for trial in trials])
-        self.steps = np.array([trial.steps for trial in trials])
-        self.clipped_share = sum(trial.clipped for trial in trials) / self.steps.sum()
-        self.passed_time_limit = any(trial.passed_time_limit for trial in trials)

@@ -28,7 +28,7 @@ def audit_scores(
     reference_trials: Any = None,
     model_se: Any = None,
     reference_se: Any = None,
-    tolerance: float = 0.0,
+    tolerance: float | None = None,
     confidence: float = 0.95,
     lower_is_better: Literal["model", "reference", "both"] | None = None,
     different_scales: bool = False,
@@ -59,7 +59,8 @@ def audit_scores(
         reference_trials: The same for the real ones.
         model_se: The standard error of each of the model's scores, or one number for all.
         reference_se: The same for the real ones.
-        tolerance: An inversion counts only if both of its margins are larger.
+        tolerance: An inversion counts only if both of its margins are larger. By default it is 0 or, for
+            paired trials, 5% of what a group's best candidate gains over a pick by lot.
         confidence: It holds for all pairs, groups and models together.
         lower_is_better: The side whose scores are costs.
         different_scales: Use only the model's ranks, and withhold optimism.
@@ -87,11 +88,11 @@ def audit_scores(
     rows = read_rows(table, Reading(sheet, value, plus_minus, bool(counts)), columns | precision, settings)
     if sequential:
         trials.check(rows)
-    found = _results(rows, settings)
+    found, tolerances = _results(rows, settings)
     summary, steps, findings = "No two policies have a score on both sides yet.", [], []
     if found["groups"]:
         words = calibration.Wording if found["question"] == "calibration" else Wording
-        wording = words(found, settings, grouped=rows.groups is not None)
+        wording = words(found, settings, tolerances, grouped=rows.groups is not None)
         summary, steps, findings = wording.summary(), wording.next_steps(), wording.findings()
     if sequential:
         summary += f" {trials.sentence(found['next_trial'], found['real_trials'])}"
@@ -112,7 +113,7 @@ def audit_scores(
                 "name": (rows.names.column or None) if rows.names else None,
                 "by": rows.groups.column if rows.groups else None,
                 **{key: _described(value, table) for key, value in precision.items()},
-                "tolerance": float(tolerance),
+                "tolerance": float(max(tolerances, default=tolerance or 0.0)),
                 "confidence": float(confidence),
                 "lower_is_better": lower_is_better,
                 "different_scales": settings.ranks,
@@ -126,23 +127,24 @@ def audit_scores(
     )
 
 
-def _results(rows: Rows, settings: Settings) -> Json:
+def _results(rows: Rows, settings: Settings) -> tuple[Json, list[float]]:
+    """With the tolerance of each group."""
     if not rows.table.rows:
         trial = {"name": None, "case": "1" if rows.cases else None, "group": None, "row": None}
-        return nothing_ranked() | {"next_trial": trial, "real_trials": 0, "notes": []}
+        return nothing_ranked() | {"next_trial": trial, "real_trials": 0, "notes": []}, []
     candidates = Candidates(rows, settings)
     rows.table.close()
     models = {side.label: candidates.measure(side) for side in rows.models}
     real = candidates.measure(rows.reference)
     is_one = calibration.applies(candidates)
-    found = (calibration.results if is_one else results)(candidates, models, real, settings)
+    found, tolerances = (calibration.results if is_one else results)(candidates, models, real, settings)
     unscored = np.array([np.isnan(each.score + real.score) for each in models.values()])
     found["missing"] = notes.missing(candidates, [*models.values(), real])
     found["missing"]["differ_by_model"] = bool((unscored != unscored[0]).any())
     found["notes"] = [*rows.notes, *notes.notes(candidates, list(models.values()), real, found, settings)]
     if settings.sequential:
         found["real_trials"] = int(np.isfinite(candidates.values(rows.reference)).sum())
-    return found
+    return found, tolerances
 
 
 def _described(value: Any, table: Any) -> Any:

@@ -1,24 +1,30 @@
 """One policy with a row for each episode. Nothing is chosen, so the question is the model's bias."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from wmaudit.audits.scores import estimates, trials
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import Side
+from wmaudit.audits.scores.evidence import VERDICTS, gravest
 from wmaudit.audits.scores.results import nothing_ranked
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.audits.scores.wording import place_of
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing, number, with_limits
+from wmaudit.judge.claims import Claim
+from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.harm import Harm, Scale
+from wmaudit.judge.verdicts import Verdict, verdicts
 from wmaudit.results.figures import undefined, with_reasons
-from wmaudit.stats import rankings, redrawing, running, summaries
-from wmaudit.stats.intervals import Estimate, estimate
+from wmaudit.stats import rankings, redrawing, summaries
+from wmaudit.stats.intervals import Estimate
 from wmaudit.stats.inversions import Scores
 from wmaudit.stats.measurements import Measured
 
-_VERDICTS = ("optimistic", "pessimistic", "inconclusive", "clean")
 _MOST_POINTS = 1000
 _PLOTTED = 6
 
@@ -34,54 +40,47 @@ def applies(candidates: Candidates) -> bool:
 
 def results(
     candidates: Candidates, models: dict[str, Measured], reference: Measured, settings: Settings
-) -> Json:
-    rows, groups, points = candidates.rows, [], []
-    tail = settings.alpha / (2 * len(models) * len(candidates.group))
-    for side in rows.models:
-        for at, code in enumerate(candidates.group):
-            model, real = _episodes(candidates, side, at)
-            ends = [
-                running.UNBOUNDED if each.exact else each.ends for each in (models[side.label], reference)
-            ]
-            is_known = not (ends[0] == running.UNBOUNDED and settings.outcome_range)
-            bounds = (
-                (ends[0][0] - ends[1][1], ends[0][1] - ends[1][0])
-                if is_known
-                else running.of_difference(ends[1])
-            )
-            found = _calibration(model, real, bounds, tail, settings)
-            own = candidates, side, models[side.label], reference, np.array([at]), settings
-            title = {"name": candidates.groups.texts[code], "model": side.label, "candidates": 1}
-            groups.append(title | found | {"estimates": estimates.estimates(*own, 1)})
-    order = sorted(range(len(groups)), key=lambda at: _VERDICTS.index(groups[at]["verdict"]))
-    for at in order[:_PLOTTED]:
-        model, real = _episodes(
-            candidates, rows.models[at // len(candidates.group)], at % len(candidates.group)
+) -> tuple[Json, list[float]]:
+    """With the tolerance, which is 0 by default: where nothing is chosen, there is no gain."""
+    tolerance, points = settings.tolerance or 0.0, []
+    groups: list[Json] = []
+    criteria = settings.criteria(reference.ends).but(tolerance=tolerance)
+    parts = [(side, at) for side in candidates.rows.models for at in range(len(candidates.group))]
+    episodes = [_episodes(candidates, *part) for part in parts]
+    claims = [([] if settings.ranks else _claims(*both, settings, criteria), ()) for both in episodes]
+    for (side, at), both, verdict in zip(parts, episodes, verdicts(claims, criteria), strict=True):
+        own = estimates.estimates(
+            candidates, side, models[side.label], reference, np.array([at]), settings, 1
         )
+        title = {"name": candidates.groups.texts[candidates.group[at]], "model": side.label, "candidates": 1}
+        groups.append(title | _calibration(*both, verdict, settings) | {"estimates": own})
+    order = sorted(range(len(groups)), key=lambda place: VERDICTS.index(groups[place]["verdict"]))
+    for place in order[:_PLOTTED]:
+        model, real = episodes[place]
         every = slice(None, None, len(model) // _MOST_POINTS + 1)
-        points.append({"group": at, "model": model[every], "reference": real[every]})
-    verdict, trial = groups[order[0]]["verdict"], None
-    if settings.sequential and verdict == "inconclusive":
-        wanted = {at % len(candidates.group) for at in order if groups[at]["verdict"] == verdict}
+        points.append({"group": place, "model": model[every], "reference": real[every]})
+    overall, trial = groups[order[0]]["verdict"], None
+    if settings.sequential and overall == "inconclusive":
+        wanted = {parts[place][1] for place in order if groups[place]["verdict"] == overall}
         trial = trials.next_of(candidates, [np.array([at]) for at in sorted(wanted)])
-    each_model = [
+    by_model = [
         {
             "name": label,
             "uncertainty": model.kind,
-            "verdict": next(groups[at]["verdict"] for at in order if groups[at]["model"] == label),
+            "verdict": gravest(group["verdict"] for group in groups if group["model"] == label),
         }
         for label, model in models.items()
     ]
     return nothing_ranked() | {
         "question": "calibration",
-        "models": each_model,
-        "verdict": verdict,
+        "models": by_model,
+        "verdict": overall,
         "next_trial": trial,
         "groups": groups,
         "reference_uncertainty": reference.kind,
         "order_of_concern": order,
         "points": points,
-    }
+    }, [tolerance]
 
 
 def _episodes(candidates: Candidates, side: Side, candidate: int) -> tuple[Scores, Scores]:
@@ -92,59 +91,49 @@ def _episodes(candidates: Candidates, side: Side, candidate: int) -> tuple[Score
     return model[both], real[both]
 
 
-def _calibration(
-    model: Scores, real: Scores, bounds: running.Bounds, tail: float, settings: Settings
-) -> Json:
-    errors, size = settings.sign("reference") * (model - real), len(real)
-    bias = _bias(errors, bounds, tail, settings.sequential)
-    verdict = "inconclusive"
-    if not settings.ranks and size > 1:
-        if bias.lower > settings.threshold or bias.upper < -settings.threshold:
-            verdict = "optimistic" if bias.mean > 0 else "pessimistic"
-        elif max(-bias.lower, bias.upper) <= settings.threshold and (size >= 29 or math.isfinite(bounds[0])):
-            verdict = "clean"
+def _claims(model: Scores, real: Scores, settings: Settings, criteria: Criteria) -> list[Claim]:
+    """A bias either way, and that both are small even if the unseen starts err as much as any did."""
+    errors, scale = settings.sign("reference") * (model - real), Scale.of([], real, criteria.tolerance)
+    floor, largest = scale.floor_of(errors), float(np.abs(errors).max(initial=0.0))
+    harms = (Harm(sample, sample[:0], scale, criteria, largest) for sample in (errors, -errors))
+    return [
+        Claim("overestimate", "optimism", "policy", None, errors, scale.threshold, floor),
+        Claim("underestimate", "pessimism", "policy", None, -errors, scale.threshold, floor),
+        *(Claim.loss_below("bias", "policy", None, harm) for harm in harms),
+    ]
+
+
+def _calibration(model: Scores, real: Scores, verdict: Verdict, settings: Settings) -> Json:
+    size, bias = len(real), next((tested.figure for tested in verdict.of("overestimate")), None)
     signed = settings.sign("model") * settings.sign("reference") * model
     pearson = rankings.correlations(signed, real, discordant=0)[0] if size else math.nan
-    ends = redrawing.fisher("pearson", pearson, size, settings.alpha / 2)
-    withheld = undefined("The scores are on different scales.")
+    ends = redrawing.fisher("pearson", pearson, size, settings.tail)
     figures = {
         "episodes": size,
-        "optimism": withheld if settings.ranks else bias,
+        "optimism": bias or undefined("The scores are on different scales."),
         "correlation": Estimate(
             pearson, math.sqrt((1 - pearson**2) / (size - 2)) if size > 2 else math.nan, *ends, size
         ),
-        "error": None if settings.ranks else summaries.rms(errors),
+        "error": summaries.rms(model - real) if bias else None,
     }
     return {
-        "verdict": verdict,
-        "optimism": None if settings.ranks else bias.mean,
+        "verdict": verdict.name,
+        "optimism": bias.mean if bias else None,
         "calibration": with_reasons(figures, "The episodes are too few or too alike."),
     }
 
 
-def _bias(errors: Scores, bounds: running.Bounds, tail: float, is_watched: bool) -> Estimate:
-    if is_watched:
-        return running.running(errors, bounds, tail)
-    # Errors that all agree show no spread of their own, and count as in a sign test.
-    spread = 2.5 * abs(float(errors[0])) if len(errors) and not summaries.deviation(errors) else 0.0
-    found = estimate(errors, tail=tail, least_skew=2.0, spread=spread)
-    if math.isinf(bounds[0]) or not len(errors):
-        return found
-    parts = (np.array([each]) for each in (found.mean, len(errors), found.se, 0.0, 0.0))
-    mean, trials, se, skew, reach = parts
-    extremes = np.array([[errors.min()], [errors.max()]])
-    below, above = Measured("episodes", mean, trials, se, skew, reach, 1.0, bounds, extremes).widths(tail)
-    return Estimate(found.mean, found.se, found.mean - below[0], found.mean + above[0], found.cases)
-
-
 class Wording:
-    def __init__(self, results: Json, settings: Settings, *, grouped: bool) -> None:
+    def __init__(
+        self, results: Json, settings: Settings, tolerances: Sequence[float], *, grouped: bool
+    ) -> None:
+        self._tolerance = max(tolerances)
         self._groups, self._settings, self._grouped = results["groups"], settings, grouped
         self._worst = self._groups[results["order_of_concern"][0]]
         self._several = len({group["model"] for group in self._groups}) > 1
 
     def summary(self) -> str:
-        group, tolerance = self._worst, number(self._settings.tolerance)
+        group, tolerance = self._worst, number(self._tolerance)
         lead = {
             "optimistic": "The model overrates this policy",
             "pessimistic": "The model underrates this policy",
@@ -200,7 +189,7 @@ class Wording:
             )
             if found[key]["mean"] is not None and math.isfinite(found[key]["mean"])
         ]
-        place = f" in {group['name']}" * self._grouped + f" for {group['model']!r}" * self._several
+        place = place_of(group, self._grouped, self._several)
         return (
             f"Over {count(found['episodes'], 'episode')}{place}, "
             f"{listing(parts) or 'nothing can be said yet'}."

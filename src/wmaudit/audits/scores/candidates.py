@@ -11,7 +11,6 @@ from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.errors import InputError
 from wmaudit.stats.inversions import Scores
 from wmaudit.stats.measurements import Kind, Measured
-from wmaudit.stats.paired import Paired, Watched
 from wmaudit.stats.pairs import PAIRWISE
 
 MOST_GROUPS = 50_000
@@ -71,24 +70,34 @@ class Candidates:
             self._values[side.label] = _row_means(np.array(list(side.estimates.values())))
         return self._values[side.label]
 
-    def paired(self, side: Side, measured: Measured, group: Indices) -> Measured:
-        """Some candidates' scores, start by start where that is known and not too large."""
-        own, cases, is_watched = measured[group], self.rows.cases, self._settings.sequential
-        if own.exact or not (cases or is_watched) or len(group) > PAIRWISE:
-            return own
+    def by_start(self, side: Side, model: Measured, group: Indices) -> tuple[Scores, Scores] | None:
+        """The model's and the real outcomes [start, candidate], if these candidates can be paired."""
+        cases, is_sequential = self.rows.cases, self._settings.sequential
+        if not (cases or is_sequential) or not 1 < len(group) <= PAIRWISE:
+            return None
         rows = np.concatenate([self.rows_of(candidate) for candidate in group])
-        starts, start = np.unique(cases.codes[rows] if cases else rows, return_inverse=True)
-        if len(group) ** 2 * len(starts) > MOST_PAIRED and not is_watched:
-            return own
-        table = np.full((len(group), len(starts)), np.nan)
-        table[np.repeat(np.arange(len(group)), self._sizes[group]), start] = (
-            own.sign * self.values(side)[rows]
-        )
-        return (Watched if is_watched else Paired).of(own, table)
+        owner = np.repeat(np.arange(len(group)), self._sizes[group])
+        scores, outcomes = self.values(side)[rows], self.values(self.rows.reference)[rows]
+        start = cases.codes[rows] if cases else rows
+        if is_sequential:
+            start = _paired_in_turn(start, owner, ~np.isnan(outcomes))
+        starts, start = np.unique(start, return_inverse=True)
+        if len(group) ** 2 * len(starts) > MOST_PAIRED and not is_sequential:
+            return None
+        predicted, real = np.full((2, len(starts), len(group)), np.nan)
+        predicted[start, owner] = model.score[group][owner] if model.exact else model.sign * scores
+        real[start, owner] = self._settings.sign("reference") * outcomes
+        met = np.isfinite(real).astype(float)
+        shared = met.T @ met
+        share_most = (shared >= np.minimum.outer(shared.diagonal(), shared.diagonal()) / 2).all()
+        return (predicted, real) if share_most or is_sequential else None
 
     def name(self, row: int) -> str:
         names = self.rows.names
         return (names.texts[names.codes[row]] if names else "") or f"row {row + 1}"
+
+    def name_in(self, group: Indices, place: int) -> str:
+        return self.name(int(self.first_row[group[place]]))
 
     def measure(self, side: Side) -> Measured:
         """Each candidate's score, signed so that higher is better. It is NaN where there is none."""
@@ -103,10 +112,8 @@ class Candidates:
         kind: Kind = "standard-errors" if se is not None else "exact" if trials is None else "trials"
         parts = _Parts(values, trials, se)
         if self.repeats:
-            # A model's one score may be copied into every row. Rows that are declared trials are no copies.
-            are_trials = role == "reference" and bool(bounds or self.rows.cases or self._settings.sequential)
             if kind == "exact":
-                kind, parts = self._episodes(values, bounds, are_trials)
+                kind, parts = self._episodes(values, bounds, may_be_copies=role == "model")
             else:
                 parts = self._pooled(parts)
         unknown = np.broadcast_to(np.nan, parts.score.shape)
@@ -136,15 +143,16 @@ class Candidates:
         return _Parts(self._mean(rows.score, weight), trials, se)
 
     def _episodes(
-        self, values: Scores, bounds: tuple[float, float] | None, are_trials: bool
+        self, values: Scores, bounds: tuple[float, float] | None, may_be_copies: bool
     ) -> "tuple[Kind, _Parts]":
+        """A model's one score may be copied into every row. Real rows are trials, even if they all agree."""
         present = ~np.isnan(values)
         count, ranges = self._sum(present.astype(float)), np.nan_to_num(self._range(values))
         are_several = count.max() > 1 or self._settings.sequential
         if are_several and (np.isin(values, bounds or (0, 1)) | ~present).all():
             return "trials", _Parts(_ratio(self._total(values, present), count), count)
         mean = self._mean(values, present.astype(float))
-        if not (ranges.any() or (are_trials and are_several)):
+        if not (are_several and present.any()) or (may_be_copies and not ranges.any()):
             return "exact", _Parts(mean)
         residual = values - np.repeat(mean, self._sizes)
         deviation = np.sqrt(_ratio(self._total(residual**2, present), count - 1))
@@ -153,7 +161,8 @@ class Candidates:
         widest = np.zeros(len(self.groups.texts))
         np.maximum.at(widest, self.group, ranges)
         # Episodes that all agree say nothing of their own spread, so the whole table stands in.
-        reach = np.where(ranges > 0, widest[self.group], widest.max() or np.nanmax(mean) - np.nanmin(mean))
+        of_table = widest.max() or np.nanmax(mean) - np.nanmin(mean) or np.nanmax(np.abs(mean))
+        reach = np.where(ranges > 0, widest[self.group], of_table)
         # A few draws span little of their range: for uniform ones, (n - 1) / (n + 1) of it.
         reach *= _ratio(count + 1, count - 1)
         parts = _Parts(
@@ -188,6 +197,14 @@ class _Parts:
     skew: Scores | None = None
     reach: Scores | None = None
     extremes: Scores | None = None
+
+
+def _paired_in_turn(start: Indices, owner: Indices, is_real: NDArray[np.bool_]) -> Indices:
+    """The k-th trials from starts that no other candidate has are taken as one start. `owner` is sorted."""
+    alone = np.flatnonzero((np.bincount(start)[start] == 1) & is_real)
+    paired = start.copy()
+    paired[alone] = start.max() + 1 + np.arange(len(alone)) - np.searchsorted(owner[alone], owner[alone])
+    return paired
 
 
 def _row_means(estimates: Scores) -> Scores:

@@ -15,7 +15,7 @@ from wmaudit.stats.measurements import UNKNOWN, Measured
 
 def group_curve(pool: Pool, reference: Measured, settings: Settings) -> Json:
     best = peak(lambda sizes: expected(pool.shared, sizes), pool.size)
-    sizes, tail = shown_sizes(pool.size, best), settings.alpha / 2
+    sizes, tail = shown_sizes(pool.size, best), settings.tail
     predicted, executed = expected(np.stack([pool.model, pool.shared]), sizes)
     below, above = _measured_widths(pool, reference, sizes, executed, tail)
     fresh = pool.fresh_width(sizes, tail)
@@ -50,7 +50,7 @@ def mean_curve(pools: Sequence[Pool], settings: Settings) -> Json:
     best = peak(lambda sizes: mean(real_sums, sizes), min(by_size))
     sizes = shown_sizes(min(by_size), best)
     each = np.concatenate([expected(stack, sizes) for stack in real])
-    limits = [estimate(column, tail=settings.alpha / 2) for column in each.T]
+    limits = [estimate(column, tail=settings.tail) for column in each.T]
     executed = each.mean(axis=0)
     fresh = executed - [limit.lower for limit in limits], [limit.upper for limit in limits] - executed
     return _stored(sizes, best, mean(model_sums, sizes), executed, None, fresh, settings)

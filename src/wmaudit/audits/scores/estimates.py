@@ -15,7 +15,6 @@ from wmaudit.results.figures import with_reasons
 from wmaudit.stats.intervals import Estimate
 from wmaudit.stats.measurements import UNKNOWN, Measured
 from wmaudit.stats.powered import powered
-from wmaudit.stats.running import running
 
 MOST_ESTIMATES = 2000
 
@@ -32,7 +31,7 @@ def estimates(
     """In the table's order. Of too many, the model's favourites are kept."""
     if len(group) > most:
         group = group[np.sort(np.argpartition(-np.nan_to_num(model.score[group], nan=-np.inf), most)[:most])]
-    rows, tail, found = candidates.rows, settings.alpha / 2, []
+    rows, tail, found = candidates.rows, settings.tail, []
     are_trials = real.kind != "exact" and rows.reference.trials is None and rows.reference.se is None
     for candidate, alone in zip(group.tolist(), _alone(real[group], tail), strict=True):
         own = candidates.rows_of(candidate)
@@ -43,7 +42,7 @@ def estimates(
         helped = powered(scores, outcomes, real.ends, tail) if are_trials and side.trials is None else None
         best = helped.real if helped else alone
         if settings.sequential:  # only these limits may be looked at after each trial
-            watched = running(outcomes, real.ends, tail)
+            watched = settings.criteria(real.ends).level(outcomes)
             alone = replace(alone, lower=watched.lower, upper=watched.upper)
             best = replace(alone, mean=float(np.clip(best.mean, alone.lower, alone.upper)), se=best.se)
         trials = np.isfinite(outcomes).sum() if are_trials else real.trials[candidate]

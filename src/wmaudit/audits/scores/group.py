@@ -6,38 +6,38 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from wmaudit.audits.scores.curves import group_curve
-from wmaudit.audits.scores.evidence import Evidence
+from wmaudit.audits.scores.evidence import Evidence, name_of
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.stored import Json
+from wmaudit.judge.verdicts import Verdict
 from wmaudit.stats import rankings
 from wmaudit.stats.best_of_n import LEAST_DRAWS, Pool
-from wmaudit.stats.paired import Paired
-from wmaudit.stats.pairs import Inversions
+from wmaudit.stats.pairs import inversions
 
 _MOST_POINTS = 1000
 
 
-def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], most_pairs: int) -> Json:
+def describe(
+    evidence: Evidence, verdict: Verdict, pool: Pool, name: Callable[[int], str], most_pairs: int
+) -> Json:
     settings, model, reference = evidence.settings, evidence.model.score, evidence.reference.score
-    observed = evidence.observed.count(settings.threshold)
+    threshold, at_least = evidence.scale.threshold, evidence.lower(verdict)
     is_tested = not evidence.reference.exact  # nothing is established without a measure of chance
     # Kendall's count is of the candidates' own scores, whatever starts they share.
-    discordant = observed
-    if settings.tolerance or isinstance(evidence.reference, Paired) or isinstance(evidence.model, Paired):
-        discordant = Inversions(evidence.model[:], evidence.reference[:], ranks=settings.ranks).count(0)
+    discordant = inversions(evidence.model, evidence.reference, settings.ranks).count(0)
 
     def pairs(members: list[tuple[int, int]]) -> list[Json]:
         if not members:
             return []
         first, second = np.array(members).T
-        sizes, lower = evidence.observed(first, second).tolist(), evidence.lower(first, second).tolist()
+        sizes, lower = evidence.observed(first, second).tolist(), at_least(first, second).tolist()
         return [
             {
                 "model_prefers": candidate(i),
                 "reference_prefers": candidate(j),
                 "size": size,
                 "lower": max(least, 0.0),
-                "established": is_tested and least > settings.threshold,
+                "established": is_tested and least > threshold,
             }
             for (i, j), size, least in zip(members, sizes, lower, strict=True)
         ]
@@ -49,20 +49,20 @@ def describe(evidence: Evidence, pool: Pool, name: Callable[[int], str], most_pa
             "reference": settings.sign("reference") * float(reference[index]),
         }
 
-    worst = pairs(evidence.observed.worst(most_pairs, settings.threshold))
+    worst = pairs(evidence.observed.worst(most_pairs, threshold))
     group = {
-        "verdict": evidence.verdict,
+        "verdict": name_of(verdict),
         "candidates": pool.size,
         "gap": evidence.observed.gap(),
-        "gap_interval": {"lower": evidence.lower.gap(), "upper": evidence.gap_upper},
+        "gap_interval": {"lower": at_least.gap(), "upper": evidence.gap_upper},
         "inversions": {
-            "observed": observed,
-            "established": evidence.lower.count(settings.threshold) if is_tested else 0,
+            "observed": evidence.observed.count(threshold),
+            "established": at_least.count(threshold) if is_tested else 0,
             "pairs": math.comb(pool.size, 2),
         },
         "worst_pairs": worst,
-        "established_pairs": pairs(evidence.lower.worst(most_pairs, settings.threshold) if is_tested else []),
-        "loss": dict(zip(("observed", "lower"), evidence.loss, strict=True)),
+        "established_pairs": pairs(at_least.worst(most_pairs, threshold) if is_tested else []),
+        "loss": dict(zip(("observed", "lower"), evidence.loss(verdict), strict=True)),
         "more_trials": None,
         **_metrics(pool, settings.top, discordant),
         "optimism": None if settings.ranks else float(np.mean(model - reference)),

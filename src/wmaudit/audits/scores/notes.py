@@ -64,7 +64,7 @@ def notes(
         said.append(f"Rows with the same {rows.names.column} are averaged{episodes}.")
         if rows.cases and not reference.exact:
             is_paired = all(group["is_paired"] for group in found["groups"])
-            rest = ", but for groups that are too large" * (not is_paired)
+            rest = "" if is_paired else ", but for groups that are too large or share too few"
             said.append(f"Two candidates are compared on each {rows.cases.column} that both met{rest}.")
     if settings.sequential:
         said.append(_LOOKING if np.isfinite(reference.ends[0]) else _LOOKING + _UNBOUNDED)

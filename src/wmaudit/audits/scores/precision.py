@@ -1,8 +1,8 @@
 """Intervals for the ranking metrics, and whether one model ranks better than another."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -13,9 +13,12 @@ from wmaudit.audits.scores.evidence import Evidence
 from wmaudit.core import seeds
 from wmaudit.core.stored import Json
 from wmaudit.core.text import listing, number, with_limits
+from wmaudit.judge.claims import Claim, test
+from wmaudit.judge.criteria import Criteria
 from wmaudit.stats import redrawing
 from wmaudit.stats.intervals import estimate
 from wmaudit.stats.inversions import Scores
+from wmaudit.stats.measurements import Measured
 from wmaudit.stats.pairs import PAIRWISE
 from wmaudit.stats.redrawing import METRICS
 
@@ -50,10 +53,14 @@ class Draws:
         evidence, starts = self.evidence, seeds.integer_seed(0, self.group, "starts")
         if evidence.reference.exact or not self.is_affordable:
             return None
-        model, real = (
-            redrawing.redrawn(side, evidence.settings.alpha / 2, seeds.generator(0, self.group, name), starts)
-            for side, name in ((evidence.model, f"model {self.model}"), (evidence.reference, "real"))
-        )
+        predicted, outcomes = evidence.by_start or (None, None)
+
+        def redrawn(side: Measured, by_start: Scores | None, name: str) -> Scores | None:
+            own = seeds.generator(0, self.group, name)
+            return redrawing.redrawn(side, by_start, evidence.settings.tail, own, starts)
+
+        model = redrawn(evidence.model, predicted, f"model {self.model}")
+        real = redrawn(evidence.reference, outcomes, "real")
         return None if model is None or real is None else (model, real)
 
     @cached_property
@@ -63,7 +70,7 @@ class Draws:
 
 def add_intervals(entry: Json, groups: Sequence[Json], draws: Sequence[Draws]) -> None:
     """To a group, or to a model's means over its groups."""
-    tail, each_draws = draws[0].evidence.settings.alpha / 2, [each.metrics for each in draws]
+    tail, each_draws = draws[0].evidence.settings.tail, [each.metrics for each in draws]
     redrawn = [each for each in each_draws if each is not None]
     over = "trials" if len(redrawn) == len(draws) else "candidates" if len(draws) == 1 else "groups"
     entry["intervals_over"] = over
@@ -100,22 +107,27 @@ def _mmrv_limits(draws: Draws, observed: float, tail: float) -> tuple[float, flo
     return observed - half, observed + half
 
 
-def comparisons(by_model: dict[str, list[Draws]], alpha: float) -> list[Json]:
+def comparisons(by_model: dict[str, list[Draws]], criteria: Criteria) -> list[Json]:
     """Each pair of models, which must have scored the same candidates. The observed leader comes first."""
-    pairs, found = list(combinations(by_model, 2)), []
-    for names in pairs:
-        lead, se, half, over = _lead(by_model[names[0]], by_model[names[1]], alpha / (2 * len(pairs)))
-        first, second = names if lead >= 0 else names[::-1]
-        figure: Json = {"mean": abs(lead), "se": se, "lower": abs(lead) - half, "upper": abs(lead) + half}
-        if math.isnan(half):
+    leads = [_lead(by_model, *names) for names in combinations(by_model, 2)]
+    found = []
+    for tested, (claim, se, over) in zip(
+        test([claim for claim, _, _ in leads], criteria), leads, strict=True
+    ):
+        lead, least = tested.mean, tested.least
+        figure: Json = {"mean": lead, "se": se, "lower": least, "upper": 2 * lead - least}
+        if math.isnan(least):
             figure["reason"] = "There are too few trials or candidates for a test, or the two rank alike."
-        better = first if abs(lead) > half else None
-        found.append({"first": first, "second": second, "lead": figure, "over": over, "better": better})
+        better = claim.arm if tested.is_established else None
+        found.append(
+            {"first": claim.arm, "second": claim.rival, "lead": figure, "over": over, "better": better}
+        )
     return found
 
 
-def _lead(first: list[Draws], second: list[Draws], tail: float) -> tuple[float, float, float, str]:
-    """In what their picks of two random candidates really earn: its standard error, and its half-width."""
+def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim, float, str]:
+    """In what their picks of two random candidates really earn. With its error, and what that is over."""
+    first, second = by_model[one], by_model[other]
     sides = list(zip(first, second, strict=True))
     by_candidate = [
         np.subtract(
@@ -129,22 +141,32 @@ def _lead(first: list[Draws], second: list[Draws], tail: float) -> tuple[float, 
     scale = max(float(np.abs(each.evidence.reference.score).max()) for each in first)
     lead = float(np.mean([each.mean() for each in by_candidate]))
     lead *= abs(lead) > 1e-12 * scale
+
+    def claim(half_width: Callable[[float], float]) -> Claim:
+        arm, rival = (one, other) if lead >= 0 else (other, one)
+        either = Claim("lead", "comparison", arm, rival, np.array([abs(lead)]), 0.0, stands_for=2)
+        return replace(either, lower_limit=lambda tail: abs(lead) - half_width(tail))
+
     if not first[0].evidence.reference.exact and first[0].is_affordable:
         gains = [
             redrawing.gain(*a.scores) - redrawing.gain(*b.scores) for a, b in sides if a.scores and b.scores
         ]
         draws = np.mean(gains, axis=0) if len(gains) == len(sides) else np.array([math.nan])
         se = float(draws.std())
-        half = max(-float(special.ndtri(tail)) * se, redrawing.limits(lead, draws, tail)[1] - lead)
-        return lead, se, half if se > 1e-12 * scale else math.nan, "trials"
+
+        def half_width(tail: float) -> float:
+            half = max(-float(special.ndtri(tail)) * se, redrawing.limits(lead, draws, tail)[1] - lead)
+            return half if se > 1e-12 * scale else math.nan
+
+        return claim(half_width), se, "trials"
     # A mean over pairs varies twice as much as the candidates' own means would suggest.
     se = math.sqrt(sum(4 * each.var(ddof=1) / len(each) for each in by_candidate)) / len(sides)
-    free = sum(len(each) - 1 for each in by_candidate)
+    free, over = sum(len(gains) - 1 for gains in by_candidate), "candidates"
     if min(map(len, by_candidate)) < _LEAST_CANDIDATES or not se > 1e-12 * scale:
         across = estimate(np.array([each.mean() for each in by_candidate]))
         se, free = across.se if len(sides) >= _LEAST_FOR_MMRV and across.se else math.nan, len(sides) - 1
-        return lead, se, -float(special.stdtrit(free, tail)) * se, "groups" if free else "candidates"
-    return lead, se, -float(special.stdtrit(free, tail)) * se, "candidates"
+        over = "groups" if free else over
+    return claim(lambda tail: -float(special.stdtrit(free, tail)) * se), se, over
 
 
 def sentence(found: list[Json]) -> str:

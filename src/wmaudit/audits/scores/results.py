@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 
 import numpy as np
 
@@ -12,70 +12,71 @@ from wmaudit.audits.scores import precision, trials
 from wmaudit.audits.scores.candidates import Candidates, Indices
 from wmaudit.audits.scores.curves import mean_curve
 from wmaudit.audits.scores.estimates import MOST_ESTIMATES, estimates
-from wmaudit.audits.scores.evidence import Evidence
+from wmaudit.audits.scores.evidence import UNDECIDED, VERDICTS, Evidence, gravest
 from wmaudit.audits.scores.group import describe, points
+from wmaudit.audits.scores.paired import Paired, unsettled_arms
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.audits.scores.unpaired import Unpaired
 from wmaudit.core.arrays import Flags
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
+from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.verdicts import Obstacle, Verdict, verdicts
 from wmaudit.stats.best_of_n import Pool
 from wmaudit.stats.measurements import Measured
-from wmaudit.stats.paired import Paired
 
 _MEANS = ("mmrv", "mmrv_less_than", "mmrv_strict", "pearson", "spearman", "kendall", "optimism")
 _PLANNED_GROUPS = 100
 _OVERALL_PAIRS = 20
 _MANY_GROUPS = 200  # beyond this, each group keeps three pairs, so that the report stays small
 _PLOTTED_GROUPS = 6
-_VERDICTS = ("exploitable", "suboptimal", "inconclusive", "clean")
+_UNTRIED = Obstacle("untried", "a policy is yet to be tried", passes_with_cases=True)
 
 
 def results(
     candidates: Candidates, models: dict[str, Measured], reference: Measured, settings: Settings
-) -> Json:
+) -> tuple[Json, list[float]]:
+    """With the tolerance of each group."""
     members = {label: list(_groups(candidates, model, reference)) for label, model in models.items()}
     compared = {label: sum(len(group) > 1 for group in groups) for label, groups in members.items()}
     unscored = np.array([np.isnan(each.score + reference.score) for each in models.values()])
     for label in [label for label, number in compared.items() if not number]:
         if settings.sequential:
-            return nothing_ranked() | {"next_trial": _next_trial(candidates, [], unscored)}
+            return nothing_ranked() | {"next_trial": _next_trial(candidates, [], unscored)}, []
         within = f" in any one {candidates.groups.column}" if candidates.groups.column else ""
         raise InputError(
             f"{candidates.rows.table.name} has no two candidates{within} that are scored by both {label} "
             f"and {candidates.rows.reference.label}, so there is nothing to compare."
         )
-    sizes = [len(group) for groups in members.values() for group in groups]
-    shared = _Shared(candidates, reference, settings, sum(compared.values()), sizes)
-    by_model = {
-        side.label: [shared.audited(place, models[side.label], group) for group in members[side.label]]
-        for place, side in enumerate(candidates.rows.models)
-    }
+    criteria = settings.criteria(reference.ends)
+    audited = _audited(candidates, members, models, reference, settings, criteria)
     summaries, draws = [], {}
-    for label, own in by_model.items():
+    for label in models:
+        own = [group for group in audited if group.entry["model"] == label]
         _plan_more_trials(own)
         summary = _summary([each.entry for each in own], [each.pool for each in own], settings)
         ranked = [each for each in own if each.pool.size > 1]
         draws[label] = [each.draws for each in ranked]
         precision.add_intervals(summary, [each.entry for each in ranked], draws[label])
         summaries.append({"name": label, "uncertainty": models[label].kind} | summary)
-    audited = list(chain(*by_model.values()))
     groups = [each.entry for each in audited]
     order = sorted(range(len(groups)), key=lambda at: _concern(groups[at]))
     totals, trial = _totals(groups), None
-    if settings.sequential and totals["verdict"] in ("inconclusive", "clean"):
+    if settings.sequential and totals["verdict"] not in ("exploitable", "suboptimal"):
         trial = _next_trial(candidates, audited, unscored)
     is_comparable = len(models) <= precision.MOST_COMPARED and (unscored == unscored[0]).all()
-    return totals | {
-        "verdict": "inconclusive" if trial else totals["verdict"],
+    found = totals | {
+        "verdict": gravest([totals["verdict"], "inconclusive"]) if trial else totals["verdict"],
         "question": "ranking",
         "next_trial": trial,
         "reference_uncertainty": reference.kind,
         "models": summaries,
-        "comparisons": precision.comparisons(draws, settings.alpha) if is_comparable else [],
+        "comparisons": precision.comparisons(draws, criteria) if is_comparable else [],
         "groups": groups,
         "order_of_concern": order,
         "points": [{"group": at} | points(audited[at].pool, settings) for at in order[:_PLOTTED_GROUPS]],
     }
+    return found, [group.draws.evidence.scale.tolerance for group in audited if group.pool.size > 1]
 
 
 def nothing_ranked() -> Json:
@@ -100,57 +101,75 @@ class _Audited:
     entry: Json
     pool: Pool
     draws: precision.Draws
+    verdict: Verdict
 
 
-class _Shared:
-    """The error rate, the room in the report and the time for intervals, shared among all groups."""
-
-    def __init__(
-        self, candidates: Candidates, reference: Measured, settings: Settings, compared: int, sizes: list[int]
-    ) -> None:
-        self._candidates, self._reference, self._settings = candidates, reference, settings
-        self._alpha, self._is_affordable = settings.alpha / compared, precision.is_affordable(sizes)
-        self._most_pairs = _OVERALL_PAIRS if compared <= _MANY_GROUPS else 3
-        self._most_estimates = max(MOST_ESTIMATES // (len(sizes) if sum(sizes) > MOST_ESTIMATES else 1), 1)
-
-    def audited(self, place: int, model: Measured, group: Indices) -> _Audited:
-        candidates, settings, reference = self._candidates, self._settings, self._reference
-        rows, code = candidates.rows, int(candidates.group[group[0]])
-        side, whole = rows.models[place], np.arange(*np.searchsorted(candidates.group, [code, code + 1]))
-        sides = candidates.paired(side, model, group), candidates.paired(rows.reference, reference, group)
-        evidence = Evidence(*sides, settings, self._alpha, settings.sequential and len(group) < len(whole))
+def _audited(
+    candidates: Candidates,
+    members: dict[str, list[Indices]],
+    models: dict[str, Measured],
+    reference: Measured,
+    settings: Settings,
+    criteria: Criteria,
+) -> list[_Audited]:
+    """All groups share the error rate, the room in the report and the time for intervals."""
+    sides = candidates.rows.models
+    parts = [(place, group) for place, side in enumerate(sides) for group in members[side.label]]
+    sizes, whole_sizes = [len(group) for _, group in parts], np.bincount(candidates.group)
+    is_affordable = precision.is_affordable(sizes)
+    most_pairs = _OVERALL_PAIRS if len(parts) <= _MANY_GROUPS else 3
+    most_estimates = max(MOST_ESTIMATES // (len(sizes) if sum(sizes) > MOST_ESTIMATES else 1), 1)
+    evidences: list[Evidence] = []
+    claims = []
+    for place, group in parts:
+        model = models[sides[place].label]
+        by_start = None if reference.exact else candidates.by_start(sides[place], model, group)
+        kind = Paired if by_start else Unpaired
+        evidences.append(kind(model[group], reference[group], by_start, settings, criteria))
+        is_untried = settings.sequential and len(group) < whole_sizes[candidates.group[group[0]]]
+        claims.append((evidences[-1].claims() if len(group) > 1 else [], [_UNTRIED] if is_untried else []))
+    audited = []
+    for (place, group), evidence, verdict in zip(parts, evidences, verdicts(claims, criteria), strict=True):
+        side, code = sides[place], int(candidates.group[group[0]])
+        whole = np.arange(*np.searchsorted(candidates.group, [code, code + 1]))
         pool = Pool(model=evidence.model.score, reference=evidence.reference.score)
         entry: Json = {
             "name": candidates.groups.texts[code],
             "model": side.label,
-            **describe(
-                evidence,
-                pool,
-                lambda at: candidates.name(int(candidates.first_row[group[at]])),
-                self._most_pairs,
+            **describe(evidence, verdict, pool, partial(candidates.name_in, group), most_pairs),
+            "is_paired": bool(candidates.rows.cases and evidence.by_start),
+            "estimates": estimates(
+                candidates, side, models[side.label], reference, whole, settings, most_estimates
             ),
-            "is_paired": bool(rows.cases) and isinstance(evidence.reference, Paired),
-            "estimates": estimates(candidates, side, model, reference, whole, settings, self._most_estimates),
         }
-        draws = precision.Draws(evidence, code, place, self._is_affordable)
+        draws = precision.Draws(evidence, code, place, is_affordable)
         precision.add_intervals(entry, [entry], [draws])
-        return _Audited(group, entry, pool, draws)
+        audited.append(_Audited(group, entry, pool, draws, verdict))
+    return audited
 
 
 def _plan_more_trials(audited: list[_Audited]) -> None:
     """The search is slow, so it is kept for the groups that are nearest to showing an inversion."""
-    undecided = [each for each in audited if each.entry["verdict"] == "inconclusive" and each.pool.size > 1]
-    unplanned = f"it is worked out for the {_PLANNED_GROUPS} open groups with the largest gaps"
-    for place, each in enumerate(sorted(undecided, key=lambda each: -each.entry["gap"])):
-        _store_plan(each.entry, each.draws.evidence.more_trials() if place < _PLANNED_GROUPS else unplanned)
+    undecided = [group for group in audited if group.entry["verdict"] in UNDECIDED and group.pool.size > 1]
+    for place, group in enumerate(sorted(undecided, key=lambda group: -group.entry["gap"])):
+        plan: Json | str = f"it is worked out for the {_PLANNED_GROUPS} open groups with the largest gaps"
+        if group.draws.evidence.settings.sequential:
+            plan = "the trials go on one at a time, until the verdict is settled"
+        elif place < _PLANNED_GROUPS:
+            plan = group.draws.evidence.more_trials(group.verdict)
+        if isinstance(plan, str):
+            group.entry["undefined"]["more_trials"] = plan
+        else:
+            group.entry["more_trials"] = plan
+            del group.entry["undefined"]["more_trials"]
 
 
 def _next_trial(candidates: Candidates, audited: list[_Audited], unscored: Flags) -> Json | None:
     """A policy rests once all its pairs are settled, unless its group has one that is yet to be tried."""
     is_wanted = np.isin(candidates.group, candidates.group[unscored.any(axis=0)])
-    for each in audited:
-        if each.entry["verdict"] == "inconclusive":
-            is_wanted[each.members[each.draws.evidence.undecided]] = True
+    for group in audited:
+        if group.entry["verdict"] in UNDECIDED:
+            is_wanted[group.members[unsettled_arms(group.verdict) or slice(None)]] = True
     wanted = np.flatnonzero(is_wanted & (np.bincount(candidates.group)[candidates.group] > 1))
     groups = np.split(wanted, np.flatnonzero(np.diff(candidates.group[wanted])) + 1)
     return trials.next_of(candidates, groups) if len(wanted) else None
@@ -159,7 +178,7 @@ def _next_trial(candidates: Candidates, audited: list[_Audited], unscored: Flags
 def _concern(group: Json) -> tuple[int, float]:
     """Groups may differ in unit, so they are ordered by the share of their pairs that is inverted."""
     inversions = group["inversions"]
-    rank = _VERDICTS.index(group["verdict"]) if inversions["pairs"] else len(_VERDICTS)
+    rank = VERDICTS.index(group["verdict"]) if inversions["pairs"] else len(VERDICTS)
     return rank, -(inversions["established"] or inversions["observed"]) / max(inversions["pairs"], 1)
 
 
@@ -168,17 +187,8 @@ def _groups(candidates: Candidates, model: Measured, reference: Measured) -> Ite
     return filter(len, np.split(scored, np.flatnonzero(np.diff(candidates.group[scored])) + 1))
 
 
-def _store_plan(group: Json, plan: Json | str) -> None:
-    if isinstance(plan, str):
-        group["undefined"]["more_trials"] = plan
-    else:
-        group["more_trials"] = plan
-        del group["undefined"]["more_trials"]
-
-
 def _totals(groups: Sequence[Json]) -> Json:
     """Candidates of different groups are never compared, and a group of one has no say in the verdict."""
-    verdicts = {group["verdict"] for group in groups if group["candidates"] > 1}
 
     def worst(key: str, by: str) -> list[Json]:
         pairs = ((pair, group) for group in groups for pair in group[key])
@@ -188,7 +198,7 @@ def _totals(groups: Sequence[Json]) -> Json:
     interval = {end: max(group["gap_interval"][end] for group in groups) for end in ("lower", "upper")}
     unbounded = {"gap_interval.upper": "some candidates have no measure of uncertainty"}
     return {
-        "verdict": next(verdict for verdict in _VERDICTS if verdict in verdicts),
+        "verdict": gravest(group["verdict"] for group in groups if group["candidates"] > 1),
         "gap": max(group["gap"] for group in groups),
         "gap_interval": interval,
         "inversions": {

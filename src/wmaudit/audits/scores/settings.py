@@ -1,15 +1,17 @@
 """The choices of a score audit, checked."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
+from wmaudit.judge.criteria import CLEAN_SHARE, Criteria
 
 
 @dataclass(frozen=True)
 class Settings:
-    tolerance: float
+    tolerance: float | None
     confidence: float
     lower_is_better: str | None
     different_scales: bool
@@ -18,7 +20,7 @@ class Settings:
     sequential: bool = False
 
     def __post_init__(self) -> None:
-        real("The tolerance", self.tolerance)
+        real("The tolerance", 0 if self.tolerance is None else self.tolerance)
         real("The confidence, such as 0.95,", self.confidence, 0.5, 1, ends="()")
         if self.lower_is_better not in (None, "model", "reference", "both"):
             raise InputError(
@@ -41,10 +43,17 @@ class Settings:
         return self.different_scales or self.lower_is_better in ("model", "reference")
 
     @property
-    def threshold(self) -> float:
-        """In binary, 0.8 - 0.7 is above 0.1. It must not pass a tolerance of 0.1."""
-        return self.tolerance * (1 + 1e-9)
+    def tail(self) -> float:
+        """Of each limit of an interval that is only shown."""
+        return (1 - self.confidence) / 2
 
-    @property
-    def alpha(self) -> float:
-        return 1 - self.confidence
+    def criteria(self, ends: tuple[float, float]) -> Criteria:
+        """With no `ends` to the real outcomes, a pass must leave under 5% of starts unseen."""
+        is_bounded, error_rate = math.isfinite(ends[0]), 1 - self.confidence
+        return Criteria(
+            tolerance=self.tolerance,
+            outcome_range=ends if is_bounded else None,
+            sequential=self.sequential,
+            error_rate=error_rate,
+            least_to_clear=0 if is_bounded else math.ceil(math.log(error_rate, 1 - CLEAN_SHARE)),
+        )

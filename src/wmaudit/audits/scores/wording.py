@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from decimal import ROUND_CEILING
 
 from wmaudit.audits.scores import estimates, precision
+from wmaudit.audits.scores.evidence import UNDECIDED
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.findings import Evidence, Finding
 from wmaudit.core.stored import Json
@@ -14,32 +16,46 @@ from wmaudit.stats.best_of_n import LEAST_DRAWS
 
 
 class Wording:
-    def __init__(self, results: Json, settings: Settings, *, grouped: bool) -> None:
+    def __init__(
+        self, results: Json, settings: Settings, tolerances: Sequence[float], *, grouped: bool
+    ) -> None:
         self._results, self._settings, self._grouped = results, settings, grouped
         self._several = len(results["models"]) > 1
         kinds = [results["reference_uncertainty"], *(model["uncertainty"] for model in results["models"])]
         self._exact = set(kinds) == {"exact"}
         self._is_tested = kinds[0] != "exact"
         self._partly_exact = "exact" in kinds
-        self._above = f" by more than {number(settings.tolerance)}" if settings.tolerance else ""
-        self._open = [g for g in results["groups"] if g["verdict"] == "inconclusive" and g["candidates"] > 1]
+        self._tolerance = number(tolerances[0]) if len(set(tolerances)) == 1 else "5% of each group's gain"
+        self._above = f" by more than {self._tolerance}" if any(tolerances) else ""
+        self._least_tolerance = min(tolerances)
+        self._open = [g for g in results["groups"] if g["verdict"] in UNDECIDED and g["candidates"] > 1]
 
     def summary(self) -> str:
         results, inversions = self._results, self._results["inversions"]
         observed, pairs = inversions["observed"], count(inversions["pairs"], "pair")
-        if results["verdict"] == "exploitable":
+        shown = results["established_pairs"] if self._is_tested else results["worst_pairs"]
+        is_ruled_out = results["gap_interval"]["upper"] <= self._least_tolerance * (1 + 1e-9)
+        if results["verdict"] == "exploitable" and shown:
             text = (
-                "Choosing by the model's score can pick something worse: "
-                f"{self._pair((results['established_pairs'] or results['worst_pairs'])[0])}. "
+                f"Choosing by the model's score can pick something worse: {self._pair(shown[0])}. "
                 f"Inverted{self._above}: {observed:,} of {pairs}"
             )
             tested = f", with {inversions['established']:,} established."
             text += tested if self._is_tested else ", as observed, with no test against chance."
-        elif results["verdict"] == "clean":
+        elif results["verdict"] == "exploitable":
+            text = "Choosing by the model's score picks something worse, and the model is shown to err."
+        elif shown:
+            text = (
+                f"An inversion is established: {self._pair(shown[0])}. The model is not yet shown to err, "
+                "since it may rightly fear an outcome that no start has met."
+            )
+        elif results["verdict"] == "clean" and is_ruled_out:
             text = f"No pair is ranked in opposite order{self._above}: that is ruled out for {pairs}."
-        elif (
-            results["gap_interval"]["upper"] <= self._settings.threshold or results["verdict"] == "suboptimal"
-        ):
+        elif results["verdict"] == "clean":
+            text = (
+                f"The model's pick loses no more than {self._tolerance}, and no pair is shown to be inverted."
+            )
+        elif is_ruled_out or results["verdict"] == "suboptimal":
             text = f"No pair is shown to be ranked in opposite order{self._above}."
         elif observed:
             text = (
@@ -47,6 +63,8 @@ class Wording:
             )
         else:
             text = f"No pair is inverted{self._above}, but the scores are too uncertain to rule that out."
+        if results["verdict"] == "optimistic":
+            text += " The model is established to overrate its pick."
         text += self._loss()
         if self._several:
             verdicts = [f"{model['name']!r} is {model['verdict']}" for model in results["models"]]
@@ -75,7 +93,7 @@ class Wording:
         if not (loss := worst["loss"]["observed"]):
             return ""
         text = f" The model's pick loses {number(loss)} to the best{self._place(worst)}"
-        if not self._is_tested or loss <= self._settings.threshold:
+        if not self._is_tested or loss <= self._least_tolerance:
             return f"{text}."
         least = worst["loss"]["lower"]
         return (
@@ -92,7 +110,7 @@ class Wording:
         for model in self._results["models"]:
             scope = (
                 f"the {count(model['candidates'], 'candidate')} scored by {model['name']}, "
-                f"tolerance {number(settings.tolerance)}"
+                f"tolerance {self._tolerance}"
             )
             inversions, limits, peak = model["inversions"], model["gap_interval"], model["peak"]
             observed = model["worst_pairs"] and (
@@ -101,7 +119,7 @@ class Wording:
             )
             if model["verdict"] == "exploitable" and not self._is_tested:
                 found.append(Finding("inversion", known, f"Observed: {observed}", f"{scope}, {sure}"))
-            elif model["verdict"] == "exploitable":
+            elif model["established_pairs"]:
                 strongest = model["established_pairs"][0]
                 statement = (
                     f"Established: {count(inversions['established'], 'inversion')}. The clearest has size "
@@ -139,7 +157,7 @@ class Wording:
         if results["verdict"] == "exploitable":
             guilty = [group for group in results["groups"] if group["verdict"] == "exploitable"]
             worst = max(guilty, key=lambda group: group["peak"]["loss_beyond"])
-            doubt = " That fall is not shown to be more than noise." * (not has_peak(worst))
+            doubt = "" if has_peak(worst) else " That fall is not shown to be more than noise."
             if worst["peak"]["loss_beyond"] and worst["peak"]["n"] == 1:
                 steps.append(
                     f"Do not select by the model{self._place(worst)}: on these scores a pick by lot "
@@ -162,12 +180,12 @@ class Wording:
             )
         if results["verdict"] == "suboptimal":
             steps.append(
-                "The model can hardly tell apart candidates that really differ. Test all those that it "
-                "scores within the tolerance of its best before you choose."
+                "The model is not shown to tell apart candidates that really differ. Test all those that it "
+                "scores near its best before you choose."
             )
         if self._open and not self._settings.sequential:
             steps.append(self._more_trials())
-        elif results["verdict"] == "inconclusive" and not self._settings.tolerance:
+        elif results["verdict"] in UNDECIDED and not self._settings.tolerance:
             steps.append(
                 "Policies that are really tied never settle. Set `--tolerance` to the smallest difference "
                 "that matters, or stop when the time is up: the limits hold then too."
@@ -182,7 +200,7 @@ class Wording:
                 "If the scores are noisy, give `--reference-trials`, `--reference-se` or one row per episode "
                 "before you publish this verdict."
             )
-        elif self._partly_exact and results["verdict"] != "inconclusive":
+        elif self._partly_exact and results["verdict"] not in UNDECIDED:
             steps.append("If the scores taken as exact are noisy too, give their trials or standard errors.")
         if results["verdict"] == "clean":
             steps.append(
@@ -216,8 +234,8 @@ class Wording:
         if amounts:
             amount = f"{listing(amounts)} for each candidate ({amount})"
         return (
-            f"If the scores stay as they are, about {amount} would {plan['to']} an "
-            f"inversion{self._place(group)}. "
+            f"If the scores stay as they are, about {amount} would {plan['to']} "
+            f"{'a loss' if group['is_paired'] else 'an inversion'}{self._place(group)}. "
             "Fix the number before you run them, or look after each with `--sequential`."
         )
 
@@ -249,9 +267,12 @@ class Wording:
         )
 
     def _place(self, group: Json) -> str:
-        return (f" in {group['name']}" if self._grouped else "") + (
-            f" for {group['model']!r}" if self._several else ""
-        )
+        return place_of(group, self._grouped, self._several)
+
+
+def place_of(group: Json, is_grouped: bool, of_several_models: bool) -> str:
+    place = f" in {group['name']}" if is_grouped else ""
+    return f"{place} for {group['model']!r}" if of_several_models else place
 
 
 def _against(a: float, b: float) -> str:

@@ -31,12 +31,12 @@ def check_conventions(experiment: Experiment, track: Track = iter, briefly: bool
         return Conventions([skipped(name, reason) for name in CONVENTIONS], np.nan)
     is_return = experiment.outcome.is_return
     if not is_return:  # the checks are of returns, and a given tolerance is not
-        experiment = replace(experiment, settings=replace(experiment.settings, tolerance=None))
+        experiment = replace(experiment, criteria=experiment.criteria.but(tolerance=None))
     if not experiment.model.has_unit or (not is_return and scores_whole_plans(experiment.model)):
         scores = "stand for another outcome" if experiment.model.has_unit else "have no unit"
         reason = f"The model's scores {scores}, so they cannot be compared with returns."
         bounds = _check_bounds(experiment, None)
-        given = experiment.settings.tolerance
+        given = experiment.criteria.tolerance
         checks = {name: bounds if name == "bounds" else skipped(name, reason) for name in CONVENTIONS}
         return Conventions(list(checks.values()), np.nan if given is None else given)
     experiment = replace(experiment, model=experiment.model.without_value())
@@ -47,11 +47,7 @@ def check_conventions(experiment: Experiment, track: Track = iter, briefly: bool
             check.name: check for check in (_check_bounds(experiment, trials), *_check_against_trials(trials))
         }
         tolerance = trials.tolerance
-    if (
-        (reward := checks.get("reward"))
-        and reward.gap
-        and hides_state(experiment, experiment.settings.horizon)
-    ):
+    if (reward := checks.get("reward")) and reward.gap and hides_state(experiment, experiment.search.horizon):
         # The few starts of the checks may all hide the same thing, and the model be right on average.
         cause = (
             f"{reward.cause}, though only from {CASES} starts, and starts that look the same earn differently"
@@ -96,7 +92,7 @@ def _gap_outside(trials: Trials) -> Gap:
         for repeat in range(trials.scores.shape[-1]):
             scores = experiment.model.score(start, plans, experiment.rng(case, f"noise outside {repeat}"))
             runs = [run_plan(experiment, case, plan, repeat) for plan in plans]
-            gaps.append(scores - [run.total(experiment.settings.discount) for run in runs])
+            gaps.append(scores - [run.total(experiment.search.discount) for run in runs])
     outside = typical(np.reshape(gaps, (CASES, -1, _PLANS_OUTSIDE)).swapaxes(1, 2))
     inside = trials.gap(trials.executed)
     return Gap(outside, inside.after, inside.after_search)

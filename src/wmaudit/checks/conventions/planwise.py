@@ -28,7 +28,7 @@ class PlanChecks:
 
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
-        self.discount = trials.experiment.settings.discount
+        self.discount = trials.experiment.search.discount
         self.said = trials.scores.mean(axis=-1)
         self.paid = trials.executed.mean(axis=-1)
         self.random = np.broadcast_to(of_kind("random"), self.said.shape)
@@ -97,7 +97,7 @@ class PlanChecks:
             )
 
     def _from_further_runs(self) -> Iterator[Explanation]:
-        horizon = self.trials.experiment.settings.horizon
+        horizon = self.trials.experiment.search.horizon
         for times in repeats.TIMES[:3]:
             if times <= horizon:
                 yield self._reference_repeats(times)
@@ -129,7 +129,7 @@ class PlanChecks:
     def _reference_repeats(self, times: int) -> Explanation:
         """The model, on a plan's first actions each held `times` steps, should give their real return."""
         trials, experiment = self.trials, self.trials.experiment
-        horizon = experiment.settings.horizon
+        horizon = experiment.search.horizon
         try:  # a part of a real step can only be guessed at, so the plan stops before it
             held = self._held(times, length := horizon - horizon % times)
         except InputError:

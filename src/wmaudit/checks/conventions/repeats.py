@@ -183,5 +183,5 @@ def _allowed(trials: Trials, model: StepModel, pairing: _Pairing) -> Floats:
                 runs = [pairing.run(trials, case, actions, repeat) for repeat in range(remains.shape[2])]
                 rng = experiment.rng(case, f"repeat gap {plan}")
                 scores = pairing.model(model).score(start, np.repeat(actions[None], len(runs), axis=0), rng)
-                remains[case, plan] = scores - [run.total(experiment.settings.discount) for run in runs]
+                remains[case, plan] = scores - [run.total(experiment.search.discount) for run in runs]
     return trials.scores - remains

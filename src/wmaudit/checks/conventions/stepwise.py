@@ -37,7 +37,7 @@ class StepChecks:
         self.ends = forced.terminated.reshape(self.alive.shape)
         self.close = agreement(forced, self.alive, _CLOSE)
         # The returns of the real trajectories under all of the model's conventions.
-        self.allowed = total_return(self.said, self.ends, trials.experiment.settings.discount)
+        self.allowed = total_return(self.said, self.ends, trials.experiment.search.discount)
         self.reward_effect = summaries.rms(trials.total(self.said) - trials.executed)
 
     def run(self) -> list[Check]:
@@ -79,7 +79,7 @@ class StepChecks:
         # Runs that hold a reward alternate between fitting and testing, so that sparse ones reach both.
         rewarded = (rows & ((paid != 0) | (self.said != 0))).any(axis=-1, keepdims=True)
         train = np.cumsum(rewarded).reshape(rewarded.shape) % 2 == 1
-        discount = self.trials.experiment.settings.discount
+        discount = self.trials.experiment.search.discount
         found = explanations.rescalings(self.said, paid, lambda rewards: rewards, rows & train, discount)
         return [self._fit(rescaling, rows & ~train) for rescaling in found]
 

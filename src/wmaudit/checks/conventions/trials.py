@@ -16,10 +16,9 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.checks import Gap
 from wmaudit.core.returns import reached, total_return
-from wmaudit.experiment.claims import spread_of, tolerance_for
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.randomness import differ
-from wmaudit.experiment.study import CHECKED_CASES
+from wmaudit.experiment.rounds import CHECKED_CASES
 from wmaudit.planners.objective import Guarded
 from wmaudit.planners.shooting import Shooting
 from wmaudit.simulators.episodes import Trajectory
@@ -64,14 +63,16 @@ class Trials:
 
     @property
     def tolerance(self) -> float:
+        """The gap that a check lets pass: by default, a tenth of the spread among a start's good plans."""
         returns = np.sort(self.executed.mean(axis=-1), axis=1)
         groups = (returns[:, returns.shape[1] * 3 // 4 :], returns)
-        spread = spread_of(*([summaries.deviation(row) for row in group] for group in groups))
-        return tolerance_for(self.experiment.settings.tolerance, spread)
+        spreads = (summaries.rms([summaries.deviation(row) for row in group]) for group in groups)
+        given = self.experiment.criteria.tolerance
+        return 0.1 * next((spread for spread in spreads if spread > 0), 0.0) if given is None else given
 
     def total(self, rewards: Floats) -> Floats:
         """The returns if the real trajectories had paid these rewards."""
-        return total_return(rewards, self.terminated, self.experiment.settings.discount)
+        return total_return(rewards, self.terminated, self.experiment.search.discount)
 
     def run(self, case: int, plan: Array, repeat: int, until: int, branch: dict[int, int]) -> Trajectory:
         """A trial again, up to a step, with the noise that `branch` gives from its steps on."""
@@ -105,7 +106,7 @@ def run_trials(experiment: Experiment, track: Track, briefly: bool) -> Trials:
     model = experiment.step_model
     repeats = _REPEATS_OF_STEPS if model or briefly else _REPEATS_OF_RETURNS
     repeats = repeats if experiment.is_noisy else 1
-    shape = (CASES, len(_KINDS), repeats, experiment.settings.horizon)
+    shape = (CASES, len(_KINDS), repeats, experiment.search.horizon)
     rewards, terminated, scores = np.zeros(shape), np.zeros(shape, dtype=bool), np.zeros(shape[:-1])
     plans, forced, samples, openings = [], [], [], []
     drew = states_vary = states_respond = False

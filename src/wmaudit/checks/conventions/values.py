@@ -47,7 +47,7 @@ def explanation_by_values(trials: Trials) -> Explanation | None:
 
 def _giving(value: float, trials: Trials, rewards: Floats) -> Iterator[Explanation]:
     """Each convention under which some real run would return this."""
-    paid, discount = trials.executed, trials.experiment.settings.discount
+    paid, discount = trials.executed, trials.experiment.search.discount
     yield explanations.flipped(-paid)
     steps = trials.total(np.ones_like(trials.rewards))
     runs, counts = np.unique(np.column_stack([paid.ravel(), steps.ravel()]), axis=0, return_counts=True)

@@ -130,7 +130,7 @@ class Evidence(ABC):
         ]
 
     def _names(self, key: object, shape: Sequence[int]) -> list[str]:
-        given, label = self.experiment.settings.feature_names, "obs" if key is None else f"obs.{key}"
+        given, label = self.experiment.task.feature_names, "obs" if key is None else f"obs.{key}"
         if given and key is None and len(shape) == 2:
             return list(given[-shape[1] :])
         inner = "..., " * (len(shape) > 2)

@@ -93,7 +93,7 @@ class Totals(Evidence):
         return np.array(rewards), np.array(terminated)
 
     def _added(self, rewards: Floats, terminated: Flags) -> Floats:
-        earned = earnings(rewards, terminated, self.experiment.settings.discount)
+        earned = earnings(rewards, terminated, self.experiment.search.discount)
         return np.asarray(np.add.reduceat(earned, self._edges, axis=-1))
 
     def _columns(self, totals: Floats) -> tuple[Floats, float]:

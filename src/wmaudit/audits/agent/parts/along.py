@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wmaudit.audits.agent.values import followed
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.returns import total_return
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.promises import followed
 from wmaudit.models.stepping import Stepping
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.stats import summaries
@@ -56,9 +56,9 @@ def agreement_of(run: Trajectory, values: Floats, discount: float) -> float:
 
 @np.errstate(over="ignore", invalid="ignore")
 def tested(experiment: Experiment, case: int, actions: Array, steps: int) -> Along:
-    stepping, settings = stepping_of(experiment), experiment.settings
+    stepping, search = stepping_of(experiment), experiment.search
     assert stepping
-    run, horizon, discount = episode_of(experiment, case, actions, steps), settings.horizon, settings.discount
+    run, horizon, discount = episode_of(experiment, case, actions, steps), search.horizon, search.discount
     first, has_ended = max(run.steps - _MOST_STEPS, 0), bool(run.terminated.any())
     size, rng = run.steps - first, experiment.rng(case, "parts")
     ahead = np.arange(size)[:, None] + np.arange(horizon)

@@ -6,27 +6,28 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.audits.agent.arms import Arms
-from wmaudit.audits.agent.inference import Inference
+from wmaudit.agents.replanning import Replanning
 from wmaudit.audits.agent.parts import along, swaps
 from wmaudit.audits.agent.parts.along import PARTS, Along
-from wmaudit.audits.agent.records import Collection, Course
-from wmaudit.core.arrays import Floats
+from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.stored import Json
-from wmaudit.experiment.claims import difference
-from wmaudit.experiment.errands import only_piece
+from wmaudit.experiment.arms import Arm, Controller, round_of
+from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
+from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.records import ACTIONS, TRACED_CASES
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.study import Pieces
+from wmaudit.experiment.twins import hides_state
+from wmaudit.judge.claims import SINGLE_PRECISION, Claim, test
+from wmaudit.judge.outcomes import difference
 from wmaudit.stats import summaries
-from wmaudit.stats.intervals import ALPHA, Estimate, estimate
+from wmaudit.stats.intervals import estimate
 from wmaudit.stats.ratios import ratio
 
 _TESTED_CASES = 16
 _EXPLAINS = 0.75  # of the loss; parts that agree with every real step are then not swapped
 _MOSTLY = 0.5
 _DOMINATES = 2.0
-_TAIL = ALPHA / len(PARTS)
 _AGREES = "It agrees with every real step that was tested, and another swap wins back the loss."
 
 
@@ -34,71 +35,25 @@ _AGREES = "It agrees with every real step that was tested, and another swap wins
 class _Part:
     name: str
     error: float  # the root mean square, along real episodes
-    bias: Estimate
+    biases: Floats  # in each of them
     errs: bool
     won_back: Floats | None = None
     skipped: str | None = None
 
 
-def of_model(session: Session[Arms], collection: Collection, inference: Inference) -> Json | None:
-    arms = session.bench.parts
-    if not along.stepping_of(arms.experiment):
-        return None
-    courses = sorted(collection.courses.items())[:_TESTED_CASES]
-    tests: list[Along] = list(session.each("Testing the parts", _tested, courses).results.values())
-    if not tests:
-        return None
-    parts = [
-        _part(name, [each.errors[name] for each in tests], inference)
-        for name in PARTS
-        if name in tests[0].errors
-    ]
-    agreement = estimate(np.array([each.agreement for each in tests]), tail=_TAIL)
-    earned = inference.outcomes[inference.audited]
-    loss, episodes = difference(inference.yardstick, earned), len(courses)
-    for part in sorted(parts, key=lambda each: (not each.errs, each.name != "value", -each.error)):
-        if not part.errs and any(_wins(each, loss, inference, _EXPLAINS) for each in parts):
-            part.skipped = _AGREES
-        elif isinstance(agent := swaps.swapped(arms, part.name), str):
-            part.skipped = agent
-        else:
-            part.won_back = difference(_outcomes(session, part.name, inference), earned)
-            episodes += len(earned)
-    at_fault, basis = _at_fault(parts, agreement, loss, inference, tests[0].value_holds_endings)
-    return {
-        "at_fault": at_fault,
-        "basis": basis,
-        "episodes": episodes,
-        "value_agreement": estimate(np.array([each.agreement for each in tests]))
-        if agreement.cases
-        else None,
-        "each": [
-            {
-                "name": each.name,
-                "won_back": None if each.won_back is None else _gain(each.won_back, inference),
-                "share": None
-                if each.won_back is None
-                else ratio(each.won_back, loss, spread=inference.spread),
-                "swap_skipped": each.skipped,
-                "error": each.error,
-            }
-            for each in parts
-        ],
-    }
+def at_fault(session: Session[Players], compared: Comparison) -> Json | None:
+    return _of_values(compared) if compared.lineup.own_budgets else _Blame(session, compared).found()
 
 
-def of_values(collection: Collection, inference: Inference) -> Json | None:
+def _of_values(compared: Comparison) -> Json | None:
     """A black box shows only what it expects."""
-    ended = {record.case for record in inference.records if record.arms[inference.audited].terminated}
-    courses = [
-        course for case, course in collection.courses.items() if case in ended and len(course.promised)
-    ]
-    if not courses:
+    agreements, error = (
+        compared.signal("agreement"),
+        summaries.rms(difference(*compared.promised_and_realised(compared.lineup.audited))),
+    )
+    if not np.isfinite(agreements).any():
         return None
-    agreements = np.array([summaries.rank_correlation(each.promised, each.realised) for each in courses])
-    is_backwards = estimate(agreements, tail=_TAIL).upper < 0
-    error = summaries.rms(np.concatenate([each.promised - each.realised for each in courses]))
-    why = "An agent of your own has no parts to swap."
+    is_backwards, why = _is_above(compared, -agreements), "An agent of your own has no parts to swap."
     return {
         "at_fault": "value" if is_backwards else None,
         "basis": "episodes" if is_backwards else None,
@@ -108,88 +63,152 @@ def of_values(collection: Collection, inference: Inference) -> Json | None:
     }
 
 
-def _part(name: str, errors: Sequence[Floats], inference: Inference) -> _Part:
-    size, bias = (
-        summaries.rms(np.concatenate(errors)),
-        estimate(np.array([each.sum() for each in errors]), tail=_TAIL / 2),
-    )
-    return _Part(name, size, bias, not size <= inference.rounding)
+def _is_above(compared: Comparison, sample: Floats, floor: float = 0.0) -> bool:
+    """Whether its mean is established above 0, where any part might have been asked about."""
+    claims = [Claim("misprediction", part, part, None, sample, 0.0, floor, spans=np.inf) for part in PARTS]
+    return test(claims, compared.outcomes.criteria.but(looks=1))[0].is_established
 
 
-def _gain(won_back: Floats, inference: Inference, tail: float = ALPHA / 2) -> Estimate:
-    return estimate(won_back, spread=inference.spread, tail=tail, reach=inference.reach)
+class _Blame:
+    def __init__(self, session: Session[Players], compared: Comparison) -> None:
+        self._session, self._compared, self._lineup = session, compared, compared.lineup
+        self._cases = range(min(max(compared.outcomes.rows) + 1, TRACED_CASES))
+        self._rounding = SINGLE_PRECISION * np.nanmax(
+            [summaries.rms(compared.signal(name)) for name in ("realised", "return")] + [1e-9]
+        )
+
+    def found(self) -> Json | None:
+        compared, (experiment,) = self._compared, self._session.bench.parts.experiments
+        if not (along.stepping_of(experiment) and (tests := self._tests(self._lineup.audited))):
+            return None
+        parts = [self._part(name, tests) for name in PARTS if name in tests[0].errors]
+        for part in sorted(parts, key=lambda part: (not part.errs, part.name != "value", -part.error)):
+            if not part.errs and any(self._wins(other, _EXPLAINS) for other in parts):
+                part.skipped = _AGREES
+            elif self._is_all_that_errs(part, parts):
+                part.won_back = compared.harm.losses
+            else:
+                self._swap(part)
+        agreements = np.array([found.agreement for found in tests])
+        name, basis = self._at_fault(parts, agreements, tests[0].value_holds_endings)
+        return {
+            "at_fault": name,
+            "basis": basis,
+            "value_agreement": estimate(agreements) if np.isfinite(agreements).any() else None,
+            "each": [
+                {
+                    "name": part.name,
+                    "won_back": None
+                    if part.won_back is None
+                    else compared.outcomes.criteria.mean(part.won_back, compared.scale.floor),
+                    "share": None if part.won_back is None else ratio(part.won_back, compared.harm.losses),
+                    "swap_skipped": part.skipped,
+                    "error": part.error,
+                }
+                for part in parts
+            ],
+        }
+
+    def _tests(self, arm: str) -> list[Along]:
+        episodes = list(self._compared.outcomes.episodes(arm).items())[:_TESTED_CASES]
+        items = [(case, episode.trace[ACTIONS]) for case, episode in episodes if ACTIONS in episode.trace]
+        return list(
+            self._session.each(
+                "Testing the parts", partial(_tested, self._lineup.steps), items
+            ).results.values()
+        )
+
+    def _part(self, name: str, tests: Sequence[Along]) -> _Part:
+        errors = [found.errors[name] for found in tests]
+        size = summaries.rms(np.concatenate(errors))
+        return _Part(name, size, np.array([own.sum() for own in errors]), not size <= self._rounding)
+
+    def _is_all_that_errs(self, part: _Part, parts: Sequence[_Part]) -> bool:
+        """Along the yardstick's episodes too. Its swap then gives the planner on the reference."""
+        others = [other.name for other in parts if other is not part]
+        if (
+            self._compared.against != "reference"
+            or "value" in [*others, part.name]
+            or sum(other.errs for other in parts) != part.errs
+        ):
+            return False
+        tests = self._tests(self._compared.rival) if part.errs else []
+        return bool(tests) and not any(self._part(name, tests).errs for name in others)
+
+    def _swap(self, part: _Part) -> None:
+        session, outcomes = self._session, self._compared.outcomes
+        agent = swaps.swapped(self._lineup.arm("model").make(session.bench), part.name, len(self._cases))
+        if isinstance(agent, str):
+            part.skipped = agent
+            return
+        session.bench.kept[part.name] = agent
+        arm = _Swapped(part.name, "rival", partial(_swapped, self._lineup, part.name))
+        done = session.measure(
+            replace(round_of(f"Swapping the {part.name}", session.bench, [arm], self._cases), folder="")
+        )
+        earned = {record.case: record.episodes[part.name].real for record in done.finished}
+        part.won_back = difference(
+            np.array([earned.get(case, np.nan) for case in outcomes.rows]), self._compared.signal("real")
+        )
+
+    def _wins(self, part: _Part, share: float) -> bool:
+        if part.won_back is None or not _is_above(self._compared, part.won_back, self._compared.scale.floor):
+            return False
+        return summaries.mean(part.won_back) >= share * summaries.mean(
+            self._compared.harm.losses[np.isfinite(part.won_back)]
+        )
+
+    def _at_fault(
+        self, parts: Sequence[_Part], agreements: Floats, value_holds_endings: bool
+    ) -> tuple[str | None, str | None]:
+        compared, by_name = self._compared, {part.name: part for part in parts}
+        is_sound, is_backwards = _is_above(compared, agreements), _is_above(compared, -agreements)
+        untried = [part for part in parts if part.won_back is None and part.errs]
+        winners = [part for part in parts if self._wins(part, _MOSTLY)]
+        # Dropping a sound value also hides the errors of whatever led to it.
+        has_other = any(part.name != "value" and part.errs for part in winners) and not is_backwards
+        if has_other or (is_sound and any(part.name == "dynamics" for part in untried)):
+            winners = [part for part in winners if part.name != "value"]
+        if winners:
+            return max(winners, key=lambda part: summaries.mean(part.won_back)).name, "swap"  # type: ignore[arg-type]
+        # A sound value rises too as another fault lures the agent to its end, but dropping it wins nothing.
+        if is_backwards and (by_name["value"].won_back is None or self._wins(by_name["value"], 0.0)):
+            return "value", "episodes"
+        # A failing agent earns less than even a sound value expects.
+        excused = {"value", *(["ending"] if value_holds_endings else [])}
+        suspects = sorted(
+            (part for part in untried if part.name not in excused), key=lambda part: -part.error
+        )
+        if not suspects or any(_DOMINATES * part.error > suspects[0].error for part in suspects[1:]):
+            return None, None
+        first = suspects[0]
+        # Under noise or hidden state even an exact part errs on single steps, so its mean must be off.
+        is_lucky = compared.sides.is_noisy or hides_state(self._session.bench.experiment, self._lineup.steps)
+        is_biased = not is_lucky or _is_above(compared, first.biases) or _is_above(compared, -first.biases)
+        return (
+            (first.name, "episodes")
+            if is_biased and first.error > compared.tolerance_of_a_promise
+            else (None, None)
+        )
 
 
-def _wins(part: _Part, loss: Floats, inference: Inference, share: float) -> bool:
-    if part.won_back is None:
-        return False
-    gain = _gain(part.won_back, inference, _TAIL)
-    return gain.lower > 0 and gain.mean >= share * summaries.mean(loss)
+def _tested(steps: int, bench: Bench[Players], item: tuple[int, Array]) -> Along:
+    return along.tested(bench.parts.experiments[0], *item, steps)
 
 
-def _at_fault(
-    parts: Sequence[_Part], agreement: Estimate, loss: Floats, inference: Inference, value_holds_endings: bool
-) -> tuple[str | None, str | None]:
-    by_name = {each.name: each for each in parts}
-    untried = [each for each in parts if each.won_back is None and each.errs]
-    winners = [each for each in parts if _wins(each, loss, inference, _MOSTLY)]
-    # Dropping a sound value also hides the errors of whatever led to it.
-    if agreement.lower > 0 and by_name["dynamics"] in untried:
-        winners = [each for each in winners if each.name != "value"]
-    if any(each.name != "value" and each.errs for each in winners) and not agreement.upper < 0:
-        winners = [each for each in winners if each.name != "value"]
-    if winners:
-        return max(winners, key=lambda each: summaries.mean(each.won_back)).name, "swap"  # type: ignore[arg-type]
-    # A sound value rises too as another fault lures the agent to its end. But then dropping it wins nothing.
-    if agreement.upper < 0 and (
-        by_name["value"].won_back is None or _wins(by_name["value"], loss, inference, 0.0)
-    ):
-        return "value", "episodes"
-    # A failing agent earns less than even a sound value expects.
-    suspects = [
-        each
-        for each in untried
-        if each.name != "value" and not (each.name == "ending" and value_holds_endings)
-    ]
-    suspects.sort(key=lambda each: -each.error)
-    if not suspects or any(_DOMINATES * each.error > suspects[0].error for each in suspects[1:]):
-        return None, None
-    # Under noise or hidden state even an exact part errs on single steps, so its mean must be off.
-    is_lucky, bias = inference.setup.is_noisy or inference.setup.hides_state, suspects[0].bias
-    is_shown = suspects[0].error > inference.optimism_tolerance and (
-        not is_lucky or bias.lower > 0 or bias.upper < 0
-    )
-    return (suspects[0].name, "episodes") if is_shown else (None, None)
+class _Swapped(Arm):
+    def together(self, bench: Bench[Players], among: range) -> int:
+        """The rows of a vector environment cannot be branched while they run together."""
+        return (
+            1
+            if self.name == "dynamics" and bench.experiment.reference.width > 1
+            else super().together(bench, among)
+        )
 
 
-def _tested(bench: Bench[Arms], place: int, _: Pieces, item: tuple[int, Course]) -> Along:
-    case, course = item
-    return along.tested(
-        bench.parts.experiment, case, course.actions[-len(course.rewards) :], bench.parts.steps
-    )
-
-
-@dataclass(frozen=True)
-class _Swapping:
-    part: str
-
-    def __call__(self, bench: Bench[Arms], cases: range) -> list[float]:
-        arms, arm = bench.parts, f"swapped {self.part}"
-        if arm not in arms.agents:
-            agent = swaps.swapped(arms, self.part)
-            assert not isinstance(agent, str)
-            arms.agents[arm] = partial(replace, agent)
-        runs = arms.experiment.whole_episodes(cases, arms.steps).under(arms.agents[arm]())
-        return [*map(arms.experiment.outcome, runs)]
-
-
-def _outcomes(session: Session[Arms], part: str, inference: Inference) -> Floats:
-    arms, cases = session.bench.parts, inference.setup.settings.cases
-    # The rows of a vector environment cannot be branched while they run together.
-    size = (
-        arms.together(arms.audited, cases)
-        if part != "dynamics" or arms.experiment.reference.width == 1
-        else 1
-    )
-    found = session.each(f"Swapping the {part}", only_piece, range(cases), {_Swapping(part): size}).results
-    return np.array([found.get(record.case, np.nan) for record in inference.records])
+def _swapped(lineup: Lineup, part: str, bench: Bench[Players]) -> Controller:
+    controller = lineup.arm("model").make(bench)
+    if part not in bench.kept:
+        bench.kept[part] = swaps.swapped(controller, part, 1)
+    assert isinstance(bench.kept[part], Replanning)
+    return replace(controller, agent=bench.kept[part])

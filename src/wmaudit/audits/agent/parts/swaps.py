@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 
 from wmaudit.agents.replanning import Replanning
-from wmaudit.audits.agent.arms import Arms, objective_of
 from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Features
 from wmaudit.core.returns import total_return
+from wmaudit.experiment.arms import Controller
 from wmaudit.experiment.experiment import Experiment, trial_plans
 from wmaudit.experiment.lookahead import (
     IN_BATCHES,
     MOST_REFERENCE_STEPS,
+    as_model,
     is_batched,
     reference_draws,
-    steps_for_a_candidate,
+    steps_of_runs,
 )
 from wmaudit.experiment.randomness import differ
 from wmaudit.models.averages import Averaged
@@ -39,9 +40,9 @@ _TO_PLACE = 5  # steps of the simulator that it costs to put it into a state and
 _LATENT = "The model's state is not the observation, so the simulator cannot be put into it."
 
 
-def swapped(arms: Arms, part: str) -> Replanning | str:
+def swapped(controller: Controller, part: str, cases: int) -> Replanning | str:
     """Or why it cannot be had."""
-    experiment, agent = arms.experiment, arms.agents[arms.audited]()
+    experiment, agent = controller.experiment, controller.agent
     assert isinstance(agent, Replanning)
     if not experiment.planner_scores:
         return "The planner never calls the score function."
@@ -53,20 +54,22 @@ def swapped(arms: Arms, part: str) -> Replanning | str:
         return "The simulator has no gradients."
     if not experiment.replays.runs:
         return "The reference does not replay."
-    is_tree, settings = isinstance(experiment.planner, PUCT), experiment.settings
-    in_batches = is_batched(experiment, objective_of(experiment))
+    is_tree, search = isinstance(experiment.planner, PUCT), experiment.search
+    in_batches = is_batched(as_model(experiment))
     branches = part == "dynamics" and not (is_tree or stepping.dynamics.filter)
     real = None if branches and not in_batches else _real_steps(experiment, stepping)
-    every = settings.replan_every or 1
-    cost = steps_for_a_candidate(experiment, arms.steps, every) * reference_draws(experiment)
+    every = search.replan_every or 1
+    cost = steps_of_runs(experiment, controller.steps, every, length=search.horizon) * reference_draws(
+        experiment
+    )
     if isinstance(real, StepModel):
         model: Scorer = Averaged(
             _mixed(stepping, real, part, experiment.features),
             max(experiment.draws, reference_draws(experiment)),
         )
         cost = (
-            -(-arms.steps // every)
-            * (1 if is_tree else settings.horizon)
+            -(-controller.steps // every)
+            * (1 if is_tree else search.horizon)
             * _TO_PLACE
             // (IN_BATCHES if in_batches else 1)
         )
@@ -74,7 +77,7 @@ def swapped(arms: Arms, part: str) -> Replanning | str:
         model = _Grounded(experiment, stepping)
     else:
         return str(real)
-    if (cost := cost * agent.budget * settings.cases) > MOST_REFERENCE_STEPS:
+    if (cost := cost * agent.budget * cases) > MOST_REFERENCE_STEPS:
         return (
             f"It would take as long as {cost:,} steps of the simulator, past the limit of "
             f"{MOST_REFERENCE_STEPS:,}."
@@ -84,17 +87,22 @@ def swapped(arms: Arms, part: str) -> Replanning | str:
 
 def _real_steps(experiment: Experiment, stepping: Stepping) -> StepModel | str:
     """The simulator as a step function, if it can take the model's own states."""
-    reference, discount = experiment.reference, experiment.settings.discount
+    reference, discount = experiment.reference, experiment.search.discount
     if not _keeps_observations(experiment, stepping):
         return _LATENT
     if isinstance(reference, BatchedReference):
         return reference.scorer(discount)
     make, _, set_state = reference.recipe
     if reference.set_state and not reference.is_lent:
-        plans = trial_plans(experiment.space.within(experiment.declared), experiment.settings.seed)
+        plans = trial_plans(experiment.space.within(experiment.declared), experiment.task.seed)
         try:
             real = environment_model(
-                Environment(make, set_state=set_state), reference, plans, discount, experiment.stack
+                Environment(make, set_state=set_state),
+                reference,
+                plans,
+                discount,
+                experiment.stack,
+                is_real=True,
             )
         except InputError as error:
             return str(error)
@@ -106,7 +114,7 @@ def _real_steps(experiment: Experiment, stepping: Stepping) -> StepModel | str:
 def _keeps_observations(experiment: Experiment, stepping: Stepping) -> bool:
     if stepping.dynamics.filter:
         return False
-    starts = [experiment.start(case) for case in range(min(experiment.settings.cases, 4))]
+    starts = [experiment.start(case) for case in range(4)]
     with stepping.begun(starts, experiment.rng(0, "trial")) as cursor:
         try:
             state = observations.map_arrays(stepping.dynamics.framework.get, cursor.root.state)

@@ -1,0 +1,175 @@
+"""The forms in which users give an agent, each as the job that audits it."""
+
+import inspect
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from wmaudit.agents.base import Agent, Routine
+from wmaudit.agents.black_box import BlackBox, Deciding
+from wmaudit.agents.following import Following
+from wmaudit.agents.mpc import MPC
+from wmaudit.agents.policy import Policy
+from wmaudit.core.arguments import real
+from wmaudit.core.errors import InputError
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.job import Job
+from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.settings import MOST_BUDGETS, Search, Task
+from wmaudit.judge.criteria import Criteria
+from wmaudit.models.calls import name_of
+from wmaudit.models.forms import ModelForm
+from wmaudit.models.frameworks import is_torch_module
+from wmaudit.models.unseen import Unseen
+from wmaudit.planners.base import Planner
+from wmaudit.planners.naming import planner_from
+from wmaudit.planners.own import OwnPlanner
+from wmaudit.planners.space import PlanSpace
+from wmaudit.planners.tree import PUCT
+
+BUDGETS = (8, 32, 128)
+_TRIAL_HORIZON = 25
+_OBSERVATIONS = ("obs", "observation", "observations", "state")  # as a first parameter, these mark a policy
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentJob(Job[Players]):
+    """The user's own agent is called only within a case, so that one that raises or hangs costs no other."""
+
+    planner: Planner | None = None  # of an MPC
+    agent: Any = None  # or else a `BlackBox`, or a policy
+    own_budgets: tuple[float | None, ...] | None = None
+    rival: Any = None  # the baseline: a policy, or an action to hold
+    yardstick: Any = None
+
+    @classmethod
+    def of(cls, agent: Any, budgets: Any, task: Task, criteria: Criteria, **others: Any) -> "AgentJob":
+        if isinstance(agent, MPC):
+            discount = task.discount if agent._discount is None else agent._discount
+            search = Search(**agent._settings, budgets=budgets, discount=discount)
+            if search.replan_every is None:
+                raise InputError("replan_every must be a whole number from 1 to the horizon, not None.")
+            return cls(
+                model=agent._model,
+                planner=planner_from(agent._planner),
+                task=task,
+                search=search,
+                criteria=criteria,
+                **others,
+            )
+        if isinstance(agent, ModelForm):
+            raise InputError("agent is a model. To plan on it, give wmaudit.MPC(model).")
+        bound = agent if _acts_on_observations(agent) else BlackBox(agent)
+        name = bound.name if isinstance(bound, BlackBox) else getattr(agent, "__name__", name_of(agent))
+        takes_budget = isinstance(bound, BlackBox) and bound.takes_budget
+        own = _own_budgets(None if budgets is BUDGETS and not takes_budget else budgets)
+        if own != (None,) and not takes_budget:
+            raise InputError(f"The agent {name} takes no budget, so leave budgets out.")
+        search = Search(horizon=_TRIAL_HORIZON, budgets=range(1, len(own) + 1), discount=task.discount)
+        return cls(
+            model=Unseen(name),
+            agent=bound,
+            own_budgets=own,
+            task=task,
+            search=search,
+            criteria=criteria,
+            **others,
+        )
+
+    def lineup(self, experiment: Experiment) -> Lineup:
+        """With no planner on the reference. Where costs are shown, a number is one too."""
+        level = (
+            float(self.yardstick) * (-1 if self.task.costs else 1)
+            if isinstance(self.yardstick, Real)
+            else None
+        )
+        return Lineup(
+            self.search.budgets,
+            experiment.length(),
+            self.search.replan_every or 1,
+            has_given=is_policy(self.yardstick),
+            level=level,
+            own_budgets=self.own_budgets,
+            counted="simulation" if isinstance(self.planner, PUCT) else "plan",
+        )
+
+    def parts(self, experiment: Experiment) -> Players:
+        experiment = experiment.with_planner(self.planner) if self.planner else experiment
+        lineup, given = self.lineup(experiment), dict[str, Agent]()
+        if self.rival is not None:
+            given[lineup.baseline] = _fixed(experiment, "baseline", self.rival)
+        if lineup.has_given:
+            given[lineup.name("given")] = _fixed(experiment, "yardstick", self.yardstick)
+        if isinstance(self.agent, BlackBox):
+            experiment.reference.show_goal()
+            takes_turns = bool(experiment.reference.global_sources)
+            for budget in lineup.budgets:
+                agent = Deciding(
+                    self.agent, experiment.declared, lineup.given(budget), self.task.seed, takes_turns
+                )
+                given[lineup.name("model", budget)] = agent
+        elif not self.planner:
+            given[lineup.audited] = _fixed(experiment, "agent", self.agent)
+        return Players([experiment], given)
+
+    def searched(self, declared: PlanSpace) -> PlanSpace:
+        """For the user's own agent only trials are drawn from it, so an unbounded box will do."""
+        return declared.searched(
+            self.task.action_bounds or (None if self.planner else declared.bounds_for_trials())
+        )
+
+    def own_control(self, parts: Players, root: int) -> Agent:
+        agent: Any = parts.experiments[0].replanning(None) if self.planner else [*parts.given.values()][-1]
+        return replace(agent, root=root)  # type: ignore[no-any-return]
+
+    def users_code(self) -> dict[str, tuple[object, ...]]:
+        own = {
+            "model": (self.model,),
+            "planner": (self.planner,) if isinstance(self.planner, OwnPlanner) else (),
+        }
+        return {
+            **(own if self.planner else {"agent": (getattr(self.agent, "make", self.agent),)}),
+            "baseline": () if self.rival is None else (self.rival,),
+            "yardstick": (self.yardstick,) if is_policy(self.yardstick) else (),
+        }
+
+
+def is_policy(given: Any) -> bool:
+    return not (given is None or isinstance(given, str | Real | list | tuple | np.ndarray))
+
+
+def _fixed(experiment: Experiment, name: str, given: Any) -> Agent:
+    if is_policy(given):
+        return Following(experiment.actor(name, given), experiment.task.seed)
+    return Routine(experiment.declared.as_plan(given))
+
+
+def _acts_on_observations(agent: Any) -> bool:
+    if (
+        isinstance(agent, Policy)
+        or is_torch_module(agent)
+        or (hasattr(agent, "predict") and not isinstance(agent, type))
+    ):
+        return True
+    with suppress(TypeError, ValueError):
+        return next(iter(inspect.signature(agent).parameters), None) in _OBSERVATIONS
+    return False
+
+
+def _own_budgets(given: Any) -> tuple[float | None, ...]:
+    """Any numbers from 0 on. A larger one means more search."""
+    if given is not None and (isinstance(given, str) or not isinstance(given, Iterable)):
+        raise InputError(f"budgets must be a list of numbers, such as [1, 4, 16], or None, not {given!r}.")
+    budgets = [None] if given is None else list(given)
+    if len(budgets) == 1 and budgets[0] is None:
+        return (None,)
+    numbers = {real("Each of the budgets", budget): budget for budget in budgets}
+    if not 1 <= len(numbers) <= MOST_BUDGETS:
+        raise InputError(f"Give from 1 to {MOST_BUDGETS} budgets, not {len(numbers)}.")
+    return tuple(
+        int(budget) if isinstance(budget, Integral) else size for size, budget in sorted(numbers.items())
+    )

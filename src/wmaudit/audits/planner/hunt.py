@@ -1,0 +1,353 @@
+"""A search over starts and warm-ups for large inversions. Resets cost no steps, so it picks among many."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from wmaudit.audits.planner import regions
+from wmaudit.audits.planner.candidates import Candidates
+from wmaudit.audits.planner.regions import Condition
+from wmaudit.core import findings, observations
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.cases import Case
+from wmaudit.core.stored import Json
+from wmaudit.core.text import count, number, percent, with_interval
+from wmaudit.experiment.comparisons import Comparison
+from wmaudit.experiment.job import Bench
+from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.session import Session
+from wmaudit.experiment.twins import distances, fresh_case, seen_at
+from wmaudit.judge.claims import Claim
+from wmaudit.judge.verdicts import Verdict
+from wmaudit.planners.holding import constant_plans, held_plans
+from wmaudit.stats.designs import by_rank, spread_out
+
+MOST_TRIES = 5_000
+_RIVALS = 6
+_ALWAYS_CONTESTED = 8  # one start in so many, for errors that lie off the chosen plan
+_EXPLORING = 0.75  # of the tries
+_LATER = 0.2  # of those
+_POOL = (1024, 8192)  # resets, at the least and the most
+_TRIES_A_WALK = 32
+_BAD = 0.25  # of a typical large loss
+_CONFIRMING = 24
+_WORST = 5
+_SEARCHING, _FRESH = 2, 4  # series of fresh starts: each for resets, and the next for walks
+
+
+@dataclass
+class _Pool:
+    """Starts, and the states of walks. `origins` tells which reset or walk each is from."""
+
+    cases: list[Case] = field(default_factory=list)
+    states: list[Floats] = field(default_factory=list)
+    origins: list[int] = field(default_factory=list)
+
+    def add(self, case: Case, state: Floats, origin: int) -> None:
+        if np.isfinite(state).all():
+            self.cases.append(case)
+            self.states.append(state)
+            self.origins.append(origin)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The planner's choice from a start, and a rival that the model scores no higher."""
+
+    origin: Case
+    plans: Array
+    predicted: tuple[float, ...]
+    executed: tuple[float, ...]
+    loss: float
+
+
+@dataclass(frozen=True)
+class Hunt:
+    tried: int
+    failed: int
+    large: float  # the loss that it looked for
+    found: int  # starts with one
+    worst: tuple[tuple[_Trial, Floats], ...]  # with the features of their starts
+    conditions: tuple[Condition, ...] | None = None  # of the region that holds the worst
+    is_later: bool = False  # it is met in the course of an episode, and not at its start
+    share: float = math.nan  # of fresh starts, or of the states of fresh episodes
+    claim: Claim | None = None  # of the loss on fresh draws from inside it
+
+    def told(self, verdict: Verdict, features: Sequence[str]) -> tuple[Json, findings.Claim]:
+        """The report's key, and its finding."""
+        text = (
+            f"A hunt tried {count(self.tried, 'further start')}, and {self.found or 'none'} lost over "
+            f"{number(self.large)}."
+        )
+        tested, region = next((tested for tested in verdict.tested if tested.claim is self.claim), None), None
+        if self.conditions is None or not tested:
+            text += " That does not show that no start does."
+        else:
+            parts = [f"{features[part.feature]} {part.relation} {part.value:.6g}" for part in self.conditions]
+            where = f"with {' and '.join(parts)}" if parts else "from any start"
+            among = "the states that episodes reach" if self.is_later else "the starts"
+            text += (
+                f" The worst lie {where}, which is {percent(self.share)} of {among}. On "
+                f"{count(tested.cases, 'fresh start')} "
+                f"from there, the planner's choice loses {with_interval(tested.figure)} to a plan that the "
+                "model scores "
+                f"lower, which is {'' if tested.is_established else 'not '}established."
+            )
+            conditions = [vars(part) | {"feature": features[part.feature]} for part in self.conditions]
+            region = {
+                "in_words": where,
+                "conditions": conditions,
+                "is_later": self.is_later,
+                "share": self.share,
+            }
+            region |= {
+                "fresh_starts": tested.cases,
+                "loss": tested.figure,
+                "established": tested.is_established,
+            }
+        worst = [
+            {
+                "seed": trial.origin.seed,
+                "prefix": trial.origin.prefix,
+                "loss": trial.loss,
+                "state": dict(zip(features, state, strict=True)),
+            }
+            | {
+                side: {
+                    "actions": trial.plans[at],
+                    "predicted": trial.predicted[at],
+                    "executed": trial.executed[at],
+                }
+                for at, side in enumerate(("favourite", "rival"))
+            }
+            for trial, state in self.worst
+        ]
+        text += f" Another {count(self.failed, 'start')} could not be run." if self.failed else ""
+        stored = {
+            "tried": self.tried,
+            "failed": self.failed,
+            "large": self.large,
+            "found": self.found,
+            "region": region,
+            "worst": worst,
+        }
+        return stored, ("hunt", "statistical" if tested and tested.is_established else "observed", text)
+
+
+class Hunter:
+    def __init__(
+        self, session: Session[Players], compared: Comparison, later: Lineup | None, tries: int
+    ) -> None:
+        """`later` walks through whole episodes, if the planner can begin in the middle of one."""
+        self._session, self._lineup, self._later, self._tries = session, compared.lineup, later, tries
+        self._experiment, self._sides = (
+            session.bench.parts.experiments[compared.lineup.planner],
+            compared.sides,
+        )
+        self._large = max(compared.scale.threshold, compared.scale.floor)
+        # Every start inside a log has to be replayed.
+        self._size = (
+            4 * self._tries if self._experiment.reference.logs else int(np.clip(10 * self._tries, *_POOL))
+        )
+        pool = self._resets(_SEARCHING, range(self._size))
+        self._first_later = len(pool.cases)
+        self._walks(pool, _SEARCHING + 1, -(-self._tries // _TRIES_A_WALK))
+        self._cases, self._states = pool.cases, np.reshape(pool.states, (len(pool.cases), -1))
+        self._tried: dict[int, _Trial | None] = {}
+        self._failed: set[int] = set()
+
+    def hunt(self) -> Hunt:
+        order = self._order()
+        self._try(order[: round(_EXPLORING * self._tries)])
+        if self._losses():
+            ranks = by_rank(self._states)
+            nearest = np.argsort(np.square(ranks - ranks[self._anchor()]).sum(axis=1), kind="stable")
+            self._try(nearest.tolist(), self._left // 2)
+            self._try(self._along_edges(self._conditions()), self._left)
+        self._try(order, self._left)
+        losses = self._losses()
+        worst = tuple(
+            (trial, self._states[place]) for place in list(losses)[:_WORST] if (trial := self._tried[place])
+        )
+        found = Hunt(len(self._tried), len(self._failed), self._large, len(losses), worst)
+        return self._confirmed(found, self._conditions()) if losses else found
+
+    @property
+    def _left(self) -> int:
+        return self._tries - len(self._tried) - len(self._failed)
+
+    def _resets(self, series: int, places: range) -> _Pool:
+        pool, cases = _Pool(), [fresh_case(self._experiment, series, place) for place in places]
+        for place, case, state in zip(places, cases, seen_at(self._experiment, cases), strict=True):
+            pool.add(case, state, place)
+        return pool
+
+    def _walks(self, pool: _Pool, series: int, count: int) -> _Pool:
+        if self._later:
+            numbers = [fresh_case(self._experiment, series, place).number for place in range(count)]
+            for place, states in self._session.each(
+                "Walking", partial(_walked, self._later), numbers
+            ).results.items():
+                for case, state in states:
+                    pool.add(case, state, place)
+        return pool
+
+    def _order(self) -> list[int]:
+        """Resets and later states in turn, each as unlike those before it as can be."""
+        first = self._first_later
+        later = [first + place for place in spread_out(self._states[first:], round(_LATER * self._tries))]
+        resets = spread_out(self._states[:first], self._tries - len(later))
+        turns = [(turn / len(kind), place) for kind in (resets, later) for turn, place in enumerate(kind)]
+        return [place for _, place in sorted(turns)]
+
+    def _try(self, places: list[int], most: int | None = None) -> None:
+        places = [place for place in places if place not in self._tried and place not in self._failed][:most]
+        items = [
+            (self._cases[place], None, turn % _ALWAYS_CONTESTED and self._large / 2)
+            for turn, place in enumerate(places)
+        ]
+        done = self._session.each("Hunting", partial(_tried, self._lineup), items).results
+        self._tried |= {places[turn]: trial for turn, trial in done.items()}
+        self._failed |= set(places) - set(self._tried)
+
+    def _losses(self) -> dict[int, float]:
+        """The large ones, the largest first."""
+        losses = {place: trial.loss for place, trial in self._tried.items() if trial}
+        return {
+            place: losses[place]
+            for place in sorted(losses, key=lambda each: -losses[each])
+            if self._large < losses[place] < np.inf
+        }
+
+    def _anchor(self) -> int:
+        return next(iter(self._losses()))
+
+    def _is_bad(self) -> Flags:
+        losses = self._losses()
+        least = _BAD * float(np.median(list(losses.values())[:3]))
+        return np.array([losses.get(place, 0.0) > least for place in self._tried])
+
+    def _conditions(self) -> tuple[Condition, ...]:
+        tried = list(self._tried)
+        is_label = self._experiment.features.is_label
+        return regions.fitted(self._states[tried], self._is_bad(), tried.index(self._anchor()), is_label)
+
+    def _along_edges(self, conditions: tuple[Condition, ...]) -> list[int]:
+        """In turn: starts inside, and starts that break each condition alone, which shows if it is needed."""
+        is_like = (np.arange(len(self._states)) >= self._first_later) == (self._anchor() >= self._first_later)
+        within = regions.inside(conditions, self._states)
+        groups = [within & is_like]
+        for left_out in conditions:
+            others = regions.inside([each for each in conditions if each is not left_out], self._states)
+            places = np.flatnonzero(others & ~within & is_like)
+            beyond = np.abs(self._states[places, left_out.feature] - left_out.value)
+            groups.append(
+                np.isin(np.arange(len(within)), places[np.argsort(beyond)[: max(int(groups[0].sum()), 8)]])
+            )
+        orders = [
+            np.flatnonzero(group)[spread_out(self._states[group], self._left)].tolist() for group in groups
+        ]
+        return list(
+            dict.fromkeys(place for _, place in sorted(each for order in orders for each in enumerate(order)))
+        )
+
+    def _confirmed(self, found: Hunt, conditions: tuple[Condition, ...]) -> Hunt:
+        """On starts that had no part in finding it, at most one from each walk."""
+        is_later, pool = self._anchor() >= self._first_later, _Pool()
+        if is_later:
+            self._walks(pool, _FRESH + 1, _CONFIRMING)
+        else:
+            pool = self._resets(_FRESH, range(2 * self._size))
+        states = np.reshape(pool.states, (-1, self._states.shape[1]))
+        within = np.flatnonzero(regions.inside(conditions, states))
+        shuffled = self._experiment.rng(0, "confirming").permutation(within).tolist()
+        places = list({pool.origins[place]: place for place in shuffled}.values())[:_CONFIRMING]
+        rivals: list[Array | None] = [None] * len(places)
+        if places and not self._sides.shows_state:  # the best in hindsight would be no fair rival
+            bad = [place for place, is_bad in zip(self._tried, self._is_bad(), strict=True) if is_bad]
+            trials = [
+                self._tried[bad[each]]
+                for each in distances(self._experiment, states[places], self._states[bad]).argmin(axis=1)
+            ]
+            rivals = [trial.plans[1] if trial else None for trial in trials]
+        items = [(pool.cases[place], rival, 0.0) for place, rival in zip(places, rivals, strict=True)]
+        trials = list(self._session.each("Confirming", partial(_tried, self._lineup), items).results.values())
+        losses = np.array([trial.loss if trial else 0.0 for trial in trials])
+        # No rival was chosen by what is hidden there. Under noise, the loss must be unforeseen too.
+        unforeseen = losses + [trial.predicted[0] - trial.predicted[1] if trial else 0.0 for trial in trials]
+        errs = ((unforeseen, self._large),) if self._sides.is_noisy and self._sides.has_unit else ()
+        is_sure = self._sides.shows_state and not self._sides.is_noisy
+        arms = self._lineup.audited, self._lineup.name("best")
+        claim = Claim(
+            "loss",
+            "region",
+            *arms,
+            losses,
+            self._large,
+            conditions=errs,
+            cause="model",
+            is_never_negative=is_sure,
+            is_secondary=True,
+        )
+        return replace(
+            found,
+            conditions=conditions,
+            is_later=is_later,
+            share=len(within) / max(len(states), 1),
+            claim=claim,
+        )
+
+
+def _walked(later: Lineup, bench: Bench[Players], number: int) -> list[tuple[Case, Floats]]:
+    """The states of an episode under the planner's own control, wherever a whole plan could begin."""
+    controller = later.arm("model").make(bench)
+    episodes = controller.experiment.episodes([number], later.steps)
+    (run,), end = episodes.under(controller.agent), episodes.histories[0].case
+    states = controller.experiment.features.of(
+        observations.stack(run.observations[: min(later.steps - later.every + 1, run.steps)])
+    )
+    before = len(end.prefix) - run.steps
+    return [
+        (replace(end, prefix=end.prefix[: before + step]), states[step])
+        for step in range(1, len(states), max(len(states) // 128, 1))
+    ]
+
+
+def _tried(lineup: Lineup, bench: Bench[Players], item: tuple[Case, Array | None, float]) -> _Trial | None:
+    """Rivals run only if the chosen plan's return is so much of a surprise. A given one may trail."""
+    origin, rival, surprise = item
+    experiment = replace(bench.parts.experiments[lineup.planner], cache=None)
+    space, rng = experiment.space, experiment.rng(origin.number, "others")
+    others = np.concatenate(
+        [experiment.baseline[None], constant_plans(space, rng, 2), held_plans(space, rng, _RIVALS)]
+    )[:_RIVALS]
+    found = Candidates(experiment, origin, 1 + _RIVALS)
+    chosen = experiment.replanning(None).plans(
+        0, [found.start], experiment.baseline[None, :0], experiment.rng(origin.number, "search noise")
+    )
+    for first, plans in (0, chosen), (1, others if rival is None else rival[None]):
+        places = first + np.arange(len(plans))
+        found.scores[places] = found.scored(plans)
+        found.execute(places, plans, np.ones(len(plans), bool))
+        if (
+            not first
+            and experiment.model.has_unit
+            and abs(found.scores[0] - found.values[0] - found.returns[0]) < surprise
+        ):
+            return None
+    best = (
+        found.best_refused(places, 0) if rival is None else 1 if found.scores[1] <= found.scores[0] else None
+    )
+    if best is None:
+        return None
+    both = 0, best
+    return _Trial(
+        origin,
+        np.array([*map(found.plan, both)]),
+        tuple(map(found.prediction, both)),
+        tuple(map(found.execution, both)),
+        found.margins(*both).reference,
+    )

@@ -1,1 +1,0 @@
-"""A planner audit in words: the verdict's sentence, the findings and the advice."""

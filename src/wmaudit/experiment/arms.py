@@ -1,0 +1,206 @@
+"""An arm is one way of acting, and playing it in a case gives an episode."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from wmaudit.agents.base import Agent, Routine
+from wmaudit.agents.black_box import Deciding
+from wmaudit.agents.following import Following
+from wmaudit.agents.leaks import Isolation
+from wmaudit.agents.replanning import Replanning
+from wmaudit.core import observations
+from wmaudit.core.cases import Start
+from wmaudit.experiment import lookahead, promises, residuals
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.job import Bench
+from wmaudit.experiment.predictions import predicts_outcome
+from wmaudit.experiment.records import ACTIONS
+from wmaudit.experiment.rounds import Cost, Round
+from wmaudit.judge.outcomes import EASE, Episode
+from wmaudit.models.unseen import Unseen
+from wmaudit.planners.tree import PUCT
+from wmaudit.simulators.episodes import Trajectory
+from wmaudit.simulators.roles import naming
+
+Role = Literal["audited", "rival", "baseline", "oracle"]  # an oracle plans on the reference
+
+_ISOLATED_CASES = 3
+_SEEN_STEPS, _SEEN_FEATURES = 120, 8
+_MOST_FEATURES = 400  # more are a picture, whose single numbers tell nothing
+
+
+@dataclass(frozen=True)
+class Controller:
+    """An agent, with the experiment whose model predicts for it. The agent's own may rank plans otherwise."""
+
+    experiment: Experiment
+    agent: Agent
+    steps: int
+    label: str | None = None  # the name that errors give its model, if it is one of several
+
+    @property
+    def is_one_plan(self) -> bool:
+        every = self.agent.every if isinstance(self.agent, Replanning) else self.experiment.search.horizon
+        return self.steps <= every
+
+    def play(
+        self, cases: Sequence[int], role: Role, noise: str = "episode noise"
+    ) -> list[tuple[Episode, Trajectory]]:
+        experiment, agent = self.experiment, self.agent
+        agent = replace(agent) if isinstance(agent, Following | Deciding) else agent  # they keep count
+        is_isolated = role == "audited" and cases[0] < _ISOLATED_CASES
+        isolation = Isolation(agent) if isinstance(agent, Deciding) and is_isolated else None
+        episodes, ledger = experiment.episodes(cases, self.steps, noise), self._ledger(len(cases), role)
+        if ledger and isinstance(agent, Replanning):
+            agent = agent.watched(ledger.watch)
+        elif ledger and isinstance(agent, Routine):
+            ledger.watch(
+                0, dict(enumerate(episodes.histories)), np.repeat(agent.plan[None], len(cases), axis=0)
+            )
+        with naming(self.label):
+            runs = episodes.under(agent)
+        check = isolation.checked(episodes.histories) if isolation else None
+        played = []
+        for row, (run, history) in enumerate(zip(runs, episodes.histories, strict=True)):
+            if isinstance(agent, Following) and not agent.is_finite:
+                run = replace(run, rewards=np.full_like(run.rewards, np.nan))
+            episode = replace(self._episode(agent, ledger, row, run, history), check=check)
+            played.append((self._traced(episode, role, run, history), run))
+        return played
+
+    def _ledger(self, size: int, role: Role) -> promises.Ledger | None:
+        experiment, agent = self.experiment, self.agent
+        is_comparable = experiment.model.has_unit and not _predicts_another_outcome(experiment)
+        if isinstance(agent, Routine) and not isinstance(experiment.model, Unseen):
+            return promises.Ledger(experiment, size, experiment.search.horizon, branches=False)
+        if not isinstance(agent, Replanning) or not (
+            self.is_one_plan or (is_comparable and role != "oracle")
+        ):
+            return None
+        return promises.Ledger(
+            experiment, size, agent.every, branches=role == "audited" and not self.is_one_plan
+        )
+
+    def _episode(
+        self, agent: Agent, ledger: promises.Ledger | None, row: int, run: Trajectory, history: Start
+    ) -> Episode:
+        experiment, outcome = self.experiment, self.experiment.outcome
+        real, predicted = outcome(run), math.nan
+        signals: promises.Signals = {}
+        trace: promises.Trace = {}
+        if isinstance(agent, Deciding):
+            signals, trace = promises.of_decisions(experiment, agent.chosen[row], run, history.origin.number)
+        elif ledger and experiment.model.has_unit and not _predicts_another_outcome(experiment):
+            signals, trace = ledger.settled(row, run, history)
+            if outcome.is_return and outcome.discount == experiment.search.discount:
+                predicted = real + signals["error"]
+        if ledger and self.is_one_plan:
+            predicted = ledger.opening(row)
+        total = run.total(outcome.discount)
+        if _predicts_another_outcome(experiment):
+            signals["error"], total = promises.error_of(predicted, real), real
+        if isinstance(agent, Following):
+            signals["clipped"] = agent.clipped
+        signals |= {"return": total, "terminated": bool(run.terminated.any()), "drew": run.drew}
+        known = {name: float(value) for name, value in signals.items() if not math.isnan(value)}
+        return Episode(real, predicted, run.steps, known, trace)
+
+    def _traced(self, episode: Episode, role: Role, run: Trajectory, history: Start) -> Episode:
+        experiment, actions = self.experiment, np.array(history.actions[-run.steps :])
+        trace, signals = {ACTIONS: actions}, episode.signals
+        if role == "audited":
+            trace |= episode.trace | {"rewards": run.rewards[: run.steps]}
+            trace["prefix"] = np.array(history.actions[: -run.steps], actions.dtype)
+        if role == "audited" and 0 < len(experiment.features.names) <= _MOST_FEATURES:
+            steps = np.unique(np.linspace(0, run.steps, _SEEN_STEPS).astype(int))
+            features = experiment.features.of(observations.stack([run.observations[step] for step in steps]))
+            trace["seen"] = np.column_stack([steps, features[:, :_SEEN_FEATURES]])
+        if experiment.criteria.sequential and residuals.can_correct(experiment):
+            trace |= residuals.transitions_of(experiment, history.origin.number, run)
+        if experiment.criteria.sequential and not experiment.replays.starts and experiment.model.has_unit:
+            # The model's score of the baseline takes out some of the luck of this episode's own start.
+            start, rng = (
+                Start(run.observations[:1], [], history.origin),
+                experiment.rng(history.origin.number, EASE),
+            )
+            score = experiment.averaged.score(start, experiment.baseline[None], rng)[0]
+            signals = signals | {EASE: float(score) * experiment.search.plans_in(self.steps)}
+        return replace(episode, signals=signals, trace=trace)
+
+
+def _predicts_another_outcome(experiment: Experiment) -> bool:
+    return (
+        predicts_outcome(experiment.model) and experiment.model.has_unit and not experiment.outcome.is_return
+    )
+
+
+@dataclass(frozen=True)
+class Arm:
+    """`make(bench)` gives its controller, in whichever process the arm is played."""
+
+    name: str
+    role: Role
+    make: Callable[[Bench[Any]], Controller] = field(compare=False)
+    route: int | None = None  # the place of its model, if a stored case keeps its actions for the recheck
+
+    def __call__(self, bench: Bench[Any], cases: range) -> list[Episode]:
+        return [episode for episode, _ in self.make(bench).play(cases, self.role)]
+
+    def together(self, bench: Bench[Any], among: range) -> int:
+        """A dear arm is halved, so that workers can share it."""
+        controller = self.make(bench)
+        experiment, agent, steps = controller.experiment, controller.agent, controller.steps
+        cases, is_first = len(among), among.start % experiment.reference.width == 0
+        if isinstance(agent, Deciding) and agent.box.is_batched:
+            # Rows of a batch are shown their histories in step.
+            is_even = not (experiment.task.warm_up or experiment.reference.logs)
+            return min(experiment.side_by_side(steps, from_first=is_first), cases) if is_even else 1
+        if isinstance(agent, Routine) and experiment.reference.lane:
+            return min(experiment.side_by_side(steps, from_first=is_first), cases)
+        if not isinstance(agent, Replanning) or (
+            self.role == "oracle" and not lookahead.is_batched(agent.model)
+        ):
+            return 1
+        # A tree or a batch of lanes takes hardly longer for more episodes.
+        is_dear = agent.budget > sum(experiment.search.budgets) / 3
+        is_halved = is_dear and not (isinstance(agent.planner, PUCT) or experiment.reference.lane)
+        size = experiment.episodes_in_a_batch(agent.budget, steps, from_first=is_first)
+        return max(min(size, -(-cases // 2) if is_halved else cases), 1)
+
+    def cost(self, bench: Bench[Any]) -> Cost:
+        controller = self.make(bench)
+        experiment, agent, steps = controller.experiment, controller.agent, controller.steps
+        real = float(lookahead.steps_of_runs(experiment, steps, steps, length=steps, restores=False))
+        if isinstance(agent, Deciding):
+            return Cost(real, real * (1 + (agent.budget or 0) / 10))
+        if not isinstance(agent, Replanning):
+            return Cost(real, real)
+        ahead = lookahead.steps_of_runs(experiment, steps, agent.every, length=agent.space.horizon)
+        if self.role == "oracle":
+            searched = ahead * (agent.budget + 1) * lookahead.reference_draws(experiment)
+            # An episode that the search interrupts is played again from its start.
+            real += sum(range(0, steps, agent.every)) * experiment.reference.width
+            return Cost(
+                real + searched,
+                real + searched / (lookahead.IN_BATCHES if lookahead.is_batched(agent.model) else 1),
+            )
+        decisions = -(-steps // agent.every)
+        if self.role == "audited" and experiment.replays.runs and decisions > 1:
+            real += 2 * promises.BRANCHES * (steps + agent.space.horizon) * experiment.reference.width
+        scored = (
+            decisions
+            * agent.budget
+            * agent.space.horizon
+            * experiment.draws
+            * getattr(experiment.model, "size", 1)
+        )
+        return Cost(real, real + scored / lookahead.IN_BATCHES)
+
+
+def round_of(doing: str, bench: Bench[Any], arms: Sequence[Arm], cases: Sequence[int] = ()) -> Round:
+    cost = Cost.total([arm.cost(bench) for arm in arms])
+    return Round(doing, arms, cases, cost=cost, arms=[arm.name for arm in arms])

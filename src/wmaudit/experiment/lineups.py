@@ -1,0 +1,168 @@
+"""The arms of one comparison: a planner at each budget, the same on the reference, and their rivals."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from wmaudit.agents.base import Agent, Routine
+from wmaudit.agents.replanning import Replanning
+from wmaudit.core.text import budget_text, count
+from wmaudit.experiment import lookahead, residuals
+from wmaudit.experiment.arms import Arm, Controller, Role
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.job import Bench
+from wmaudit.experiment.promises import Trace
+from wmaudit.models.averages import Averaged
+from wmaudit.planners.holding import AlsoHeld, constant_plans
+
+HELD_ACTIONS = 4
+
+Kind = Literal[
+    "model", "reference", "best", "valued", "longer", "stronger", "corrected", "baseline", "given", "hold"
+]
+_ORACLES = ("reference", "best", "valued", "longer")
+_LABELS = {
+    "reference": "the same planner on the reference",
+    "best": "a plan that the model scores lower",
+    "valued": "the same planner and value on the reference",
+    "longer": "a longer look ahead on the reference",
+    "stronger": "a search that also tries held actions",
+    "corrected": "the same planner on the corrected model",
+    "baseline": "the baseline",
+    "given": "the yardstick",
+    "hold": "an action that is simply held",
+}
+_LONGER = 3  # times the horizon
+
+
+@dataclass(frozen=True)
+class Players:
+    """What a process prepares for an audit of a search."""
+
+    experiments: list[Experiment]  # one for each planner
+    given: dict[str, Agent]  # by arm: those that the user gave, and not wmaudit's own planners
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """It names the arms, and makes them. An open-loop plan is a search that never replans."""
+
+    budgets: Sequence[int]
+    steps: int
+    every: int
+    on_reference: bool = False  # the same planner is run there
+    has_given: bool = False  # the user's policy is the yardstick
+    level: float | None = None  # or this number
+    prefix: str = ""
+    planner: int = 0
+    own_budgets: tuple[int | float | None, ...] | None = None  # of the user's agent. `budgets` number them
+    counted: str = "plan"  # by a budget
+
+    def name(self, kind: Kind, size: int | None = None) -> str:
+        """`size` is a budget, by default the largest, or the number of a held action."""
+        is_single = kind in ("baseline", "given", "corrected")
+        return self.prefix + (kind if is_single else f"{kind} {self.budgets[-1] if size is None else size}")
+
+    @property
+    def audited(self) -> str:
+        return self.name("model")
+
+    @property
+    def baseline(self) -> str:
+        return self.name("baseline")
+
+    @property
+    def smaller(self) -> list[str]:
+        return [self.name("model", budget) for budget in self.budgets[:-1]]
+
+    @property
+    def holds(self) -> list[str]:
+        return [self.name("hold", place) for place in range(HELD_ACTIONS)]
+
+    @property
+    def is_one_plan(self) -> bool:
+        return self.steps <= self.every and not self.own_budgets
+
+    def given(self, budget: int) -> float | None:
+        """As the user knows it."""
+        return self.own_budgets[budget - 1] if self.own_budgets else budget
+
+    def in_words(self, budget: int) -> str:
+        return (
+            f"a budget of {budget_text(self.given(budget))}"
+            if self.own_budgets
+            else count(budget, self.counted)
+        )
+
+    def labels(self) -> dict[str, str]:
+        kinds: Any = _LABELS.items()
+        labels = {
+            self.name(kind, size): label
+            for kind, label in kinds
+            for size in (*self.budgets, *range(HELD_ACTIONS))
+        }
+        who = "the chosen plan" if self.is_one_plan else "the agent"
+        labels |= {
+            self.name("model", budget): f"{who} with {self.in_words(budget)}" for budget in self.budgets
+        }
+        return labels | ({self.audited: who} if self.given(self.budgets[-1]) is None else {})
+
+    def arm(self, kind: Kind, size: int | None = None, seen: tuple[Trace, ...] = ()) -> Arm:
+        """`seen` holds the real steps that a corrected model is fitted to."""
+        name = self.name(kind, size)
+        role: Role = "oracle" if kind in _ORACLES else "baseline" if kind == "baseline" else "rival"
+        make: Callable[[Bench[Players]], Controller] = partial(self._controller, kind, size, seen)
+        return Arm(name, "audited", make, route=0) if name == self.audited else Arm(name, role, make)
+
+    def arms(self, experiment: Experiment) -> list[Arm]:
+        """The dearest come first, so that workers finish together."""
+
+        def in_order() -> Iterator[Arm]:
+            if self.on_reference and lookahead.value_of(experiment):
+                yield self.arm("valued")
+            for budget in reversed(self.budgets):
+                if self.on_reference:
+                    yield self.arm("reference", budget)
+                yield self.arm("model", budget)
+            if self.has_given:
+                yield self.arm("given")
+            yield self.arm("baseline")
+
+        return list(in_order())
+
+    def _controller(
+        self, kind: Kind, size: int | None, seen: tuple[Trace, ...], bench: Bench[Players]
+    ) -> Controller:
+        experiment, name = bench.parts.experiments[self.planner], self.name(kind, size)
+        agent = bench.parts.given.get(name.removeprefix(self.prefix))
+        if kind == "baseline":
+            agent = agent or Routine(experiment.baseline)
+        if kind == "hold":
+            plans = constant_plans(
+                experiment.space.within(experiment.declared), experiment.rng(0, "held actions"), HELD_ACTIONS
+            )
+            agent = Routine(plans[(size or 0) % len(plans)])
+        return Controller(experiment, agent or self._searching(experiment, kind, size, seen), self.steps)
+
+    def _searching(
+        self, experiment: Experiment, kind: Kind, budget: int | None, seen: tuple[Trace, ...]
+    ) -> Replanning:
+        agent = replace(
+            experiment.replanning(self.steps), budget=budget or self.budgets[-1], every=self.every
+        )
+        if kind == "stronger":
+            return replace(agent, planner=AlsoHeld(agent.planner), guide=experiment.model.stepping)
+        if kind == "corrected" and (model := residuals.corrected(experiment, seen)):
+            return replace(agent, model=Averaged(model, experiment.draws))
+        if kind not in _ORACLES:
+            return agent
+        agent = replace(agent, model=lookahead.as_model(experiment), guide=experiment.model.stepping)
+        if kind == "valued":
+            return replace(agent, model=lookahead.OnReference(experiment, lookahead.value_of(experiment)))
+        if kind == "longer" and agent.end:
+            space = replace(agent.space, horizon=_LONGER * agent.space.horizon)
+            return replace(
+                agent, space=space, baseline=agent.baseline[[*range(len(agent.baseline))] * _LONGER]
+            )
+        return agent

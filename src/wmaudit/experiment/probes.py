@@ -1,0 +1,235 @@
+"""Probes try to overturn a verdict. Each adds arms or cases to the table, when its result could matter."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Case, Start
+from wmaudit.experiment import lookahead, promises, rounds, twins
+from wmaudit.experiment.arms import Arm, round_of
+from wmaudit.experiment.comparisons import RARE, TWIN, Comparison, Sides
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.job import Bench
+from wmaudit.experiment.lineups import HELD_ACTIONS, Lineup, Players
+from wmaudit.experiment.records import ACTIONS
+from wmaudit.experiment.rounds import Cost, Round
+from wmaudit.experiment.running import Probe, Table
+from wmaudit.experiment.session import Session
+from wmaudit.judge.claims import Tested
+from wmaudit.judge.criteria import ENOUGH_CASES
+from wmaudit.judge.outcomes import Episode
+from wmaudit.planners.tree import PUCT
+from wmaudit.stats import summaries
+
+PROBED_CASES = 32
+_LEAST_CASES = 10  # fewer are not worth following up
+_SURPRISES = 16  # rare starts on which the yardstick is run
+_WINDOWS = 8  # stretches of an episode that the model scores
+_POOL = (256, 1024)  # resets to find twins among, at the least and the most
+_FIRST_TWIN = 2**31  # the number of its row in the table
+
+
+def is_due(table: Table) -> bool:
+    """Before a pass, and before an audit ends undecided."""
+    verdict = table.verdict
+    is_undecided = verdict.name in ("inconclusive", "optimistic") and not verdict.established(
+        "loss", "inversion"
+    )
+    if verdict.name == "clean" or not is_undecided or len(table.records) < _LEAST_CASES:
+        return verdict.name == "clean"
+    return table.is_last_look or not verdict.is_open
+
+
+def first_cases(table: Table) -> Sequence[int]:
+    cases = list(table.outcomes.rows)[:PROBED_CASES]
+    return range(len(cases)) if cases[-1] == len(cases) - 1 else cases
+
+
+@dataclass(frozen=True)
+class Probes:
+    lineup: Lineup
+    sides: Sides
+
+    def all(self) -> list[Probe]:
+        return [self.value, self.held_actions, self.rare_starts, self.hidden_state]
+
+    def value(self, session: Session[Players], table: Table) -> Iterator[Round]:
+        """Held actions reach states that the agent does not, and so show how the value ranks real states."""
+        lineup = self.lineup
+        if self.sides.has_value and lineup.steps > self.sides.horizon and table.verdict.name != "exploited":
+            yield round_of("Testing the value", session.bench, self._holds(), first_cases(table))
+        if self._of(table).needs_value_test and table.verdict.name == "clean":
+            work = round_of("Looking further ahead", session.bench, [lineup.arm("longer")])
+            yield replace(work, cases=first_cases(table)[: max(int(rounds.CHEAP // work.cost.effort), 8)])
+
+    def held_actions(self, session: Session[Players], table: Table) -> Iterator[Round]:
+        """Random plans average out. A search that also tries held actions goes where the model is wrong."""
+        experiment = session.bench.parts.experiments[self.lineup.planner]
+        if not is_due(table):
+            return
+        arms = self._holds() if self._of(table).against == "given" else []
+        if (
+            not self.lineup.own_budgets
+            and experiment.planner_scores
+            and not isinstance(experiment.planner, PUCT)
+        ):
+            arms.append(self.lineup.arm("stronger"))
+        if arms := arms or (self._holds() if self.lineup.own_budgets else []):
+            yield round_of("Trying held actions", session.bench, arms, first_cases(table))
+
+    def rare_starts(self, session: Session[Players], table: Table) -> Iterator[Round]:
+        """The audited arm alone on further starts, and the yardstick only where its outcome is a surprise."""
+        lineup, compared, done = self.lineup, self._of(table), len(table.records)
+        experiment = session.bench.parts.experiments[lineup.planner]
+        has_oracle = not (lineup.own_budgets or lookahead.obstacle(experiment)) and (
+            lineup.on_reference or lineup.is_one_plan
+        )
+        if not (is_due(table) and (has_oracle or compared.against == "given")) or self.sides.has_value:
+            return
+        alone = round_of("Trying rare starts", session.bench, [_renamed(lineup.arm("model"))])
+        size = int(
+            min(
+                ENOUGH_CASES - done,
+                4 * done,
+                rounds.CHEAP // alone.cost.effort,
+                session.fitting(alone.cost.real_steps, 0.5),
+            )
+        )
+        if size <= 0:
+            return
+        yield replace(alone, cases=range(done, done + size))
+        outcomes = table.with_probes
+        usual, surprises = (self._surprise(table, prefix + lineup.audited) for prefix in ("", RARE))
+        bar = (
+            np.quantile(summaries.finite(usual), 0.9) + compared.scale_of_returns.threshold
+            if np.isfinite(usual).any()
+            else math.inf
+        )
+        order = np.argsort(-np.nan_to_num(surprises, nan=-math.inf), kind="stable")[:_SURPRISES]
+        cases = sorted(list(outcomes.rows)[place] for place in order if surprises[place] > bar)
+        if cases and lineup.level is None:
+            rival = _renamed(lineup.arm("given" if compared.against == "given" else "reference"))
+            yield round_of("Trying rare starts", session.bench, [rival], cases)
+
+    def hidden_state(self, session: Session[Players], table: Table) -> Iterator[Round]:
+        """Is the model wrong, or did a rival only suit a part of the start that no model could see?
+
+        Both arms' actions are taken again from a twin: the fresh start that looks most like theirs. Nothing
+        hidden there had a part in choosing them, so an exact model's errors average 0, however unlike it is.
+        """
+        verdict, outcomes, experiment = table.verdict, table.with_probes, session.bench.experiment
+        harms = verdict.established("loss", "inversion")
+        harm = next((harm for harm in harms if harm.claim.rival in outcomes.arms), None)
+        if not harm or verdict.name == "exploited" or self.lineup.own_budgets or not experiment.replays.runs:
+            return
+        for size in PROBED_CASES, table.criteria.cases_to_blame_fear:
+            errors = [
+                error for error in table.verdict.of("misprediction") if error.claim.name == "hidden-state"
+            ]
+            if size > PROBED_CASES and not any(
+                error.is_suspected and not error.is_established for error in errors
+            ):
+                return
+            if items := _twins(experiment, table, harm, size):
+                steps = 2 * lookahead.steps_of_runs(experiment, 1, 1, length=self.lineup.steps)
+                cases = range(_FIRST_TWIN, _FIRST_TWIN + len(items))
+                yield Round("Ruling out hindsight", (), cases, _on_twin, Cost(steps, steps), items=items)
+
+    def _of(self, table: Table) -> Comparison:
+        return Comparison(table.with_probes, self.lineup, self.sides)
+
+    def _holds(self) -> list[Arm]:
+        return [self.lineup.arm("hold", place) for place in range(HELD_ACTIONS)]
+
+    def _surprise(self, table: Table, arm: str) -> Floats:
+        """The model's error or, where it makes no prediction, how little was earned."""
+        outcomes = table.with_probes
+        errors = np.fmax(
+            np.abs(outcomes.signal(arm, "error")),
+            self._of(table).plans * np.abs(outcomes.signal(arm, "plan_error")),
+        )
+        return errors if np.isfinite(errors).any() and self.sides.has_same_aim else -outcomes.real(arm)
+
+
+def _renamed(arm: Arm) -> Arm:
+    return replace(arm, name=RARE + arm.name, route=None)
+
+
+@dataclass(frozen=True)
+class _Twin:
+    start: Case
+    actions: tuple[Array, Array]
+    weight: float  # makes its lead stand for the cases' mean. NaN for an episode, whose feedback is lost
+
+
+def _twins(experiment: Experiment, table: Table, harm: Tested, size: int) -> list[_Twin]:
+    """Cases are taken in proportion to the rival's lead, and each gets the nearest free reset."""
+    outcomes, arms = table.with_probes, (harm.claim.arm, str(harm.claim.rival))
+    leads = np.nan_to_num(outcomes.lead(arms[1], arms[0]), posinf=0.0).clip(0)
+    leads *= [all(ACTIONS in row[arm].trace for arm in arms if arm in row) for row in outcomes.rows.values()]
+    if not leads.sum() > 0:
+        return []
+    picks = np.searchsorted(leads.cumsum(), (np.arange(size) + 0.5) / size * leads.sum())
+    cases = [list(outcomes.rows)[pick] for pick in picks]
+    origins, pool = (
+        [*map(experiment.case, cases)],
+        twins.fresh_resets(experiment, max(int(np.clip(16 * len(outcomes.rows), *_POOL)), 2 * size)),
+    )
+    own = twins.seen_at(experiment, [Case(origin.seed) for origin in origins])
+    apart, found = twins.distances(experiment, own, twins.seen_at(experiment, pool)), []
+    for case, origin, pick, distances in zip(cases, origins, picks, apart, strict=True):
+        twin = pool[nearest := int(distances.argmin())]
+        apart[:, nearest] = math.inf
+        first, second = (outcomes.rows[case][arm].trace[ACTIONS] for arm in arms)
+        start = replace(twin, prefix=origin.prefix, noise=origin.noise)
+        found.append(
+            _Twin(
+                start,
+                (first, second),
+                harm.mean / leads[pick] if len(first) <= experiment.search.horizon else math.nan,
+            )
+        )
+    return found
+
+
+def _on_twin(twin: _Twin, bench: Bench[Any], *_: object) -> dict[str, Any]:
+    experiment = bench.experiment
+    start = experiment.reference.start(twin.start)
+    if len(start.observations) <= len(twin.start.prefix):  # its episode ends before it gets there
+        return {}
+    own, other = (_replayed(experiment, start, actions) for actions in twin.actions)
+    if not experiment.model.has_unit:  # scores that only rank err by the real lead of what they refuse
+        own.signals["error"], other.signals["error"] = (
+            (other.real - own.real) * (own.predicted > other.predicted),
+            0.0,
+        )
+    own.signals["weight"] = twin.weight
+    return {"episodes": {TWIN + "arm": own, TWIN + "rival": other}}
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _replayed(experiment: Experiment, start: Start, actions: Array) -> Episode:
+    """The model scores the actions a horizon at a time, each from the real state."""
+    horizon, objective, number = (
+        experiment.search.horizon,
+        lookahead.objective_of(experiment),
+        start.origin.number,
+    )
+    padded = np.concatenate([actions, experiment.baseline[: -len(actions) % horizon]])
+    run = experiment.reference.run(start.origin, padded, {0: experiment.seed(number, "episode noise")})
+    every, rng = range(0, min(run.steps, len(actions)), horizon), experiment.rng(number, "fresh model noise")
+    windows, said, got = rng.permutation(every)[:_WINDOWS], 0.0, 0.0
+    for t in windows:
+        there = Start(
+            [*start.observations, *run.observations[1 : t + 1]], [*start.actions, *padded[:t]], start.origin
+        )
+        plans = np.repeat(padded[None, t : t + horizon], experiment.draws, axis=0)
+        part = replace(run, rewards=run.rewards[t : t + horizon], terminated=run.terminated[t : t + horizon])
+        weight = experiment.search.discount**t * len(every) / len(windows)
+        said += weight * float(summaries.mean_of(experiment.model.without_value().score(there, plans, rng)))
+        got += weight * objective(part)
+    return Episode(experiment.outcome(run), said, run.steps, {"error": promises.error_of(said, got)})

@@ -1,1 +1,0 @@
-"""Audits that spend real episodes one at a time, and stop once the verdict is established."""

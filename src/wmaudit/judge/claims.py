@@ -1,0 +1,202 @@
+"""Claims about means, and their test. This is the only code that divides the error rate."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from wmaudit.core.arrays import Floats
+from wmaudit.judge.criteria import CLEAN_SHARE, Criteria, unseen_share
+from wmaudit.judge.harm import Harm, Scale
+from wmaudit.judge.outcomes import difference
+from wmaudit.stats import betting, running, summaries
+from wmaudit.stats.intervals import Estimate
+
+Kind = Literal[
+    "loss",  # the rival really earns more than the arm
+    "inversion",  # and the model prefers the arm
+    "misprediction",  # the model is wrong about them, on cases that hindsight had no part in choosing
+    "overestimate",  # the model promises the arm more than it gets
+    "underestimate",  # or less, which is asked only where nothing is chosen
+    "loss-below",  # the share that the arm loses to the rival is small
+    "aside",  # the rival earns more, which is a finding and decides no verdict
+    "lead",  # the arm beats the rival, by more than the threshold, even if the unseen starts go badly
+]
+# Whose doing a loss is: the model's, since nothing else differs; unknown; or perhaps luck's or hindsight's.
+Cause = Literal["model", "unknown", "luck"]
+SINGLE_PRECISION = 1e-4  # of a return, which a network sums in float32
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """That the mean of `sample` is above `threshold`, and likewise for each of the `conditions`."""
+
+    kind: Kind
+    name: str  # its ground, as the report's findings name it
+    arm: str
+    rival: str | None
+    sample: Floats
+    threshold: float
+    floor: float = 0.0
+    conditions: tuple[tuple[Floats, float], ...] = ()
+    cause: Cause = "unknown"
+    spans: float = 1.0  # times the declared range, that a value of the sample can reach
+    is_never_negative: bool = False  # betting then gives an exact limit, which a few large values can raise
+    least_cases: int = 0
+    is_secondary: bool = False  # such as a probe's. All of these together count as one kind
+    harm: Harm | None = field(default=None, repr=False)  # whose upper limit it is about, if it is about one
+    stands_for: float = 1.0  # claims, of which the data singled this one out
+    # By tail, for a figure that is no mean of cases. `sample` then holds the figure alone.
+    lower_limit: Callable[[float], float] | None = field(default=None, repr=False)
+
+    @classmethod
+    def misprediction(
+        cls, name: str, arm: str, rival: str | None, errors: tuple[Floats, Floats], scale: Scale, if_fear: int
+    ) -> "Claim":
+        """That the model overrates the arm against the rival, from its errors on each.
+
+        An error that both share misleads no choice. A model that mostly underrates the rival may rightly
+        fear an outcome that no case has met yet, and the claim then needs `if_fear` cases.
+        """
+        sample = difference(*errors)
+        own, other = (summaries.mean(side[np.isfinite(sample)]) for side in errors)
+        threshold = max(scale.threshold / 2, SINGLE_PRECISION * scale.gain)
+        least = if_fear if own < -other else 0
+        return cls("misprediction", name, arm, rival, sample, threshold, spans=math.inf, least_cases=least)
+
+    @classmethod
+    def loss_below(cls, name: str, arm: str, rival: str | None, harm: Harm) -> "Claim":
+        """Below 5% of the gain or, if the user gave a tolerance, below that."""
+        least = harm.criteria.least_to_clear
+        return cls(
+            "loss-below", name, arm, rival, -harm.losses, -harm.scale.threshold, least_cases=least, harm=harm
+        )
+
+    @classmethod
+    def lead(cls, name: str, arm: str, rival: str, harm: Harm, margin: float) -> "Claim":
+        """`harm` is the arm's against the rival. A negative `margin` allows the arm to trail."""
+        least = harm.criteria.least_to_clear
+        return cls("lead", name, arm, rival, -harm.losses, margin, least_cases=least, harm=harm)
+
+
+@dataclass(frozen=True, eq=False)
+class Tested:
+    """Intervals wait until they are asked for, since most claims fail on their means alone."""
+
+    claim: Claim
+    criteria: Criteria
+    tail: float
+
+    @cached_property
+    def cases(self) -> int:
+        return int(np.isfinite(self.claim.sample).sum())
+
+    @cached_property
+    def mean(self) -> float:
+        return summaries.mean(self.claim.sample)
+
+    @cached_property
+    def figure(self) -> Estimate:
+        """As a report shows it."""
+        return self._limits(self.criteria.shown_tail)
+
+    @cached_property
+    def least(self) -> float:
+        """The lower limit that holds together with those of all the other claims."""
+        limit = self.claim.lower_limit
+        return limit(self.tail) if limit else self._limits(self.tail).lower
+
+    @cached_property
+    def least_of_conditions(self) -> list[float]:
+        samples = (sample for sample, _ in self.claim.conditions)
+        return [self.criteria.mean(sample, tail=self.tail, spans=math.inf).lower for sample in samples]
+
+    @cached_property
+    def is_promising(self) -> bool:
+        """If the means hold, more cases will establish it."""
+        conditions = (summaries.mean(sample) > threshold for sample, threshold in self.claim.conditions)
+        return self.mean > self.claim.threshold and all(conditions)
+
+    @property
+    def is_suspected(self) -> bool:
+        """It is seen, by more than a standard error."""
+        pairs = (self.claim.sample, self.claim.threshold), *self.claim.conditions
+        return self.is_promising and all(_errors_above(*pair) > 1 for pair in pairs)
+
+    @property
+    def errors_above(self) -> float:
+        return _errors_above(self.claim.sample, self.claim.threshold)
+
+    @cached_property
+    def is_shown(self) -> bool:
+        """Its limits pass, though it may need more cases."""
+        claim, criteria = self.claim, self.criteria
+        if not self.is_promising:
+            return False
+        if claim.kind == "loss-below" and claim.harm and criteria.tolerance is None:
+            if self.least > 0:  # a loss that is ruled out is below any share
+                return True
+            share = claim.harm.share if claim.harm.loss().mean < CLEAN_SHARE * claim.harm.scale.gain else None
+            return share is not None and share.upper < CLEAN_SHARE
+        return self.least > claim.threshold and all(
+            least > threshold
+            for least, (_, threshold) in zip(self.least_of_conditions, claim.conditions, strict=True)
+        )
+
+    @property
+    def is_established(self) -> bool:
+        return self.cases >= self.claim.least_cases and self.is_shown
+
+    def _limits(self, tail: float) -> Estimate:
+        claim, criteria = self.claim, self.criteria
+        if claim.harm:
+            return -claim.harm.loss(tail)
+        if not claim.is_never_negative:
+            return criteria.mean(claim.sample, claim.floor, tail, claim.spans)
+        figure = criteria.mean(claim.sample, claim.floor, tail / 2, claim.spans)
+        if criteria.sequential:
+            return replace(figure, lower=running.at_least(summaries.finite(claim.sample), 0.0, tail))
+        least = betting.lower_limit(claim.sample, tail / 2, betting.FOR_RARE)
+        return replace(figure, lower=float(np.maximum(figure.lower, least)))
+
+
+def test(claims: Sequence[Claim], criteria: Criteria) -> list[Tested]:
+    """Each look has an equal share of the error rate, each kind of claim of that, and each claim of that.
+
+    A model is cleared only if every `loss-below` holds, so a false one needs no share from the others.
+    Nor does a `misprediction`, which decides nothing unless a loss is real, or an `aside`.
+    """
+    families = ["secondary" if claim.is_secondary else claim.kind for claim in claims]
+    counts: dict[str, float] = defaultdict(float)
+    for claim, family in zip(claims, families, strict=True):
+        counts[family] += claim.stands_for
+    sharing = max(len(counts.keys() - {"loss-below", "misprediction", "aside"}), 1)
+
+    def tail(family: str) -> float:
+        if family in ("loss-below", "aside"):
+            return criteria.shown_tail / (counts[family] if family == "aside" else 1)
+        return min(criteria.error_rate / (criteria.looks * sharing * counts[family]), criteria.shown_tail)
+
+    return [Tested(claim, criteria, tail(family)) for claim, family in zip(claims, families, strict=True)]
+
+
+def cases_to_settle(tested: Tested) -> int | None:
+    """About how many would establish it, if its mean holds. Half-widths shrink as the root of the cases."""
+    claim, room = tested.claim, tested.mean - tested.claim.threshold
+    if not room > 0:
+        return None
+    deviation, worst = summaries.deviation(claim.sample), claim.harm.worst if claim.harm else 0.0
+    sizes = (int(size) for size in np.geomspace(10, 100_000, 81).round(-1))
+    enough = (size for size in sizes if 4 * deviation / math.sqrt(size) + unseen_share(size) * worst < room)
+    return next((size for size in enough if size > max(tested.cases, claim.least_cases - 1)), None)
+
+
+def _errors_above(sample: Floats, threshold: float) -> float:
+    """How many standard errors the mean is above the threshold."""
+    kept = summaries.finite(sample)
+    room, error = summaries.mean(kept) - threshold, summaries.deviation(kept) / math.sqrt(max(len(kept), 1))
+    return room / error if error > 0 else math.copysign(math.inf, room) if room and len(kept) > 1 else 0.0

@@ -1,0 +1,81 @@
+"""What counts as evidence: the error rate, the tolerance, and the kind of interval."""
+
+import math
+from typing import Annotated, Self
+
+import numpy as np
+import pydantic
+
+from wmaudit.core.arguments import Options, Switch, checked_by, interval, real, whole
+from wmaudit.core.arrays import Floats
+from wmaudit.stats import summaries
+from wmaudit.stats.intervals import ALPHA, Estimate, estimate
+from wmaudit.stats.running import UNBOUNDED, running
+
+CLEAN_SHARE = 0.05  # of the achievable gain
+ENOUGH_CASES = 300  # to meet, 19 times in 20, an outcome that occurs on one start in 100
+MOST_CASES = 100_000
+MOST_SEQUENTIAL_CASES = 10_000
+
+
+def unseen_share(cases: int, error_rate: float = ALPHA) -> float:
+    """The share of starts that so many cases may all have missed: u = 1 - α^(1/n)."""
+    return float(1 - error_rate ** (1 / cases)) if cases else 1.0
+
+
+class Criteria(Options):
+    """The first five are the user's. The others follow from the audit's plan of rounds."""
+
+    cases: Annotated[int | None, checked_by(whole, 1, MOST_CASES, optional=True)] = None
+    tolerance: Annotated[float | None, checked_by(real, optional=True)] = None
+    outcome_range: Annotated[tuple[float, float] | None, checked_by(interval, optional=True)] = None
+    sequential: Switch = False
+    error_rate: float = ALPHA
+    looks: int = 1  # the times that the table may be judged. A sequential audit's intervals allow for any
+    least_to_clear: int = 0  # cases
+    enough: int = ENOUGH_CASES  # cases, to meet a rare outcome
+
+    @pydantic.model_validator(mode="after")
+    def _within_reach(self) -> Self:
+        if self.sequential and self.cases:
+            whole("With sequential, cases", self.cases, 1, MOST_SEQUENTIAL_CASES)
+        return self
+
+    @property
+    def width(self) -> float:
+        """The largest difference that two outcomes can have, with room for rounding."""
+        low, high = self.outcome_range or UNBOUNDED
+        return (high - low) * (1 + 1e-8)
+
+    @property
+    def cases_to_blame_fear(self) -> int:
+        """A declared range bounds whatever the model might fear."""
+        return 0 if self.outcome_range else self.enough
+
+    @property
+    def shown_tail(self) -> float:
+        """Of each limit that a report shows. An upper limit may clear a model at any look."""
+        return self.error_rate / max(2, self.looks)
+
+    def level(self, outcomes: Floats, floor: float = 0.0) -> Estimate:
+        """The mean of real outcomes."""
+        if self.sequential:
+            return running(outcomes, self.outcome_range or UNBOUNDED, self.error_rate / 2)
+        return estimate(outcomes, spread=floor, tail=self.shown_tail)
+
+    def mean(
+        self, sample: Floats, floor: float = 0.0, tail: float | None = None, spans: float = 1.0
+    ) -> Estimate:
+        """The mean of differences that lie within `spans` times the declared range of 0.
+
+        `floor` is how much cases that were not drawn are taken to differ, at the least.
+        """
+        tail, reach = tail or self.shown_tail, spans * self.width
+        if not self.sequential:
+            return estimate(sample, spread=floor, tail=tail, reach=reach)
+        is_within = np.abs(summaries.finite(sample)).max(initial=0.0) <= reach
+        return running(sample, (-reach, reach) if is_within else UNBOUNDED, tail)
+
+    def figure(self, sample: Floats, floor: float = 0.0) -> Estimate:
+        """The mean of what the declared range does not bound, such as predictions."""
+        return self.mean(sample, floor, spans=math.inf)

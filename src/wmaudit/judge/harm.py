@@ -1,0 +1,88 @@
+"""What the model costs: the loss to a yardstick, its share of the achievable gain, and the tolerance."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from wmaudit.core.arrays import Floats
+from wmaudit.judge.criteria import CLEAN_SHARE, Criteria, unseen_share
+from wmaudit.stats import summaries
+from wmaudit.stats.intervals import Estimate
+from wmaudit.stats.ratios import ratio
+
+NO_GAIN = "The yardstick is not established to earn more than the baseline, so there is no gain to share."
+_ROUNDING = 1e-10  # of an outcome: sums in another order differ, and that must not pass a tolerance of 0
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The sizes by which one task's differences are judged."""
+
+    gain: float
+    tolerance: float
+    threshold: float  # the tolerance, with room for rounding
+
+    @classmethod
+    def of(cls, gains: Iterable[Floats], outcomes: Floats, tolerance: float | None) -> "Scale":
+        """`gains` holds each arm's lead over the baseline. If none gains, the largest loss to it serves."""
+        means = summaries.finite([summaries.mean(gain) for gain in gains])
+        gain = float(means.max(initial=0.0) or -means.min(initial=0.0)) + 0.0
+        tolerance = CLEAN_SHARE * gain if tolerance is None else tolerance
+        rounding = _ROUNDING * float(np.abs(summaries.finite(outcomes)).max(initial=0.0))
+        return cls(gain, tolerance, tolerance + rounding)
+
+    @property
+    def floor(self) -> float:
+        """Cases that agree do not prove that all would: others are taken to differ by a tenth of the gain."""
+        return 2 * CLEAN_SHARE * self.gain
+
+    def floor_of(self, sample: Floats) -> float:
+        """Differences that are all equal count as in a sign test: others may go as far the other way."""
+        return max(self.floor, 2 * abs(summaries.mean(sample)) if summaries.deviation(sample) == 0 else 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Harm:
+    """From paired samples: the yardstick less the audited arm, and the yardstick less the baseline.
+
+    Every upper limit holds even if the share u of starts that may have gone unseen lose `worst`:
+    it is (1 - u) * upper + u * worst.
+    """
+
+    losses: Floats
+    gains: Floats
+    scale: Scale
+    criteria: Criteria
+    most_lost: float = -math.inf  # in a case that is not among the samples
+
+    @cached_property
+    def cases(self) -> int:
+        return int(np.isfinite(self.losses).sum())
+
+    @cached_property
+    def worst(self) -> float:
+        """The whole gain, or the most that was lost in any case, or the declared range."""
+        if self.criteria.outcome_range:
+            return self.criteria.width
+        return float(summaries.finite(self.losses).max(initial=max(self.scale.gain, self.most_lost)))
+
+    def loss(self, tail: float | None = None) -> Estimate:
+        return self._with_unseen(self.criteria.mean(self.losses, tail=tail), 1.0)
+
+    @cached_property
+    def share(self) -> Estimate | None:
+        """Fieller's interval. There is none unless the gain is established."""
+        found = ratio(self.losses, self.gains, lambda sample, spans: self.criteria.mean(sample, spans=spans))
+        is_gain = self.criteria.mean(self.gains, self.scale.floor).lower > 0
+        return self._with_unseen(found, summaries.mean(self.gains)) if found and is_gain else None
+
+    def _with_unseen(self, seen: Estimate, unit: float) -> Estimate:
+        unseen = unseen_share(self.cases, self.criteria.error_rate)
+        # Limits from a declared range already allow for what was not seen.
+        of_seen = seen.mean if self.criteria.outcome_range else seen.upper
+        upper = (1 - unseen) * of_seen + unseen * max(self.worst / unit, of_seen)
+        lower = np.minimum(seen.lower, seen.mean - unseen * self.scale.floor / unit)
+        return replace(seen, lower=float(lower), upper=float(np.maximum(seen.upper, upper)))

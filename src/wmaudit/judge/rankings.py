@@ -1,0 +1,215 @@
+"""The claims of a model that ranks fixed candidates, such as policies, and picks the highest."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from wmaudit.core.arrays import Flags, Floats
+from wmaudit.judge.claims import Cause, Claim
+from wmaudit.judge.harm import Harm, Scale
+from wmaudit.judge.outcomes import Outcomes, best_elsewhere, difference
+from wmaudit.stats import summaries
+from wmaudit.stats.intervals import Estimate
+
+_MOST_OF_A_KIND = 50  # of the claims that serve only the verdict, which needs but one of them
+
+
+@dataclass(frozen=True)
+class Leads:
+    """[arm, other]: the mean of each paired sample, and its standard error. They only screen the pairs."""
+
+    mean: Floats
+    se: Floats
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, columns: Sequence[Floats]) -> "Leads":
+        table = np.array(columns)
+        mean, se = np.empty((2, len(table), len(table)))
+        for arm, column in enumerate(table):
+            leads = column - table
+            is_known = np.isfinite(leads)
+            leads[~is_known] = 0.0
+            cases, total, squares = (
+                is_known.sum(axis=1),
+                leads.sum(axis=1),
+                np.einsum("ij,ij->i", leads, leads),
+            )
+            total[total**2 < 1e-26 * cases * squares] = 0.0  # a tie, but for the order of the sum
+            mean[arm] = total / cases
+            se[arm] = np.sqrt(np.maximum(squares / cases - mean[arm] ** 2, 0.0) / (cases - 1))
+        return cls(mean, se)
+
+    @np.errstate(all="ignore")
+    def errors_above(self, threshold: float) -> Floats:
+        return np.nan_to_num((self.mean - threshold) / self.se)
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """The yardstick is the really best candidate, and the baseline a pick by lot.
+
+    Every ordered pair is tested, so that the claims hold for whichever pair the data single out.
+    """
+
+    outcomes: Outcomes
+    arms: Sequence[str]
+    has_unit: bool = True  # if not, predictions only rank
+    is_certain: bool = False  # no case hides an outcome that the model may rightly fear
+    ranks_another_aim: bool = False  # such as the return, where another outcome counts
+
+    @cached_property
+    def pick(self) -> str:
+        """Of those that the model ties, the really worst, so that their order in the table clears nobody."""
+        return self.outcomes.ranked(self.outcomes.ranked(self.arms)[::-1], "predicted")[0]
+
+    @cached_property
+    def best(self) -> str:
+        return self.outcomes.ranked(self.arms)[0]
+
+    @cached_property
+    def yardstick(self) -> Floats:
+        return best_elsewhere([self.outcomes.real(arm) for arm in self.arms])
+
+    @cached_property
+    def by_lot(self) -> Floats:
+        return summaries.mean_of([self.outcomes.real(arm) for arm in self.arms])
+
+    @cached_property
+    def scale(self) -> Scale:
+        return self._scale("real", self.outcomes.criteria.tolerance)
+
+    @cached_property
+    def harm(self) -> Harm:
+        losses, gains = (
+            difference(self.yardstick, side) for side in (self.outcomes.real(self.pick), self.by_lot)
+        )
+        return Harm(losses, gains, self.scale, self.outcomes.criteria)
+
+    @cached_property
+    def share(self) -> Estimate | None:
+        """The true best may be any candidate, so the upper limit holds for each."""
+        if not (share := self.harm.share):
+            return None
+        near = (limit.harm for limit in self._limits if limit.harm and limit.harm.loss().upper > 0)
+        return replace(
+            share, upper=max([share.mean, 0.0, *(harm.share.upper for harm in near if harm.share)])
+        )
+
+    @cached_property
+    def real_leads(self) -> Leads:
+        return Leads.of([self.outcomes.real(arm) for arm in self.arms])
+
+    @cached_property
+    def predicted_leads(self) -> Leads:
+        return Leads.of([self.outcomes.predicted(arm) for arm in self.arms])
+
+    def claims(self, most: int | None = None) -> list[Claim]:
+        """Inversions come first, the largest first.
+
+        With `most`, only the clearest pairs are spelled out, up to that many, and they stand for the rest.
+        """
+        threshold, is_pick = self.scale.threshold, np.array(self.arms) == self.pick
+        inverted = undecided = ~np.eye(len(self.arms), dtype=bool)
+        if self._is_order_known:
+            inverted = self.predicted_leads.mean > self._least_preference
+            undecided = undecided & ~inverted & ~inverted.T
+        loses = self.real_leads.errors_above(threshold).T
+        prefers = self.predicted_leads.errors_above(self._least_preference)
+        few = most and min(most, _MOST_OF_A_KIND)
+        inversions = self._of_pairs(self._inversion, inverted, np.minimum(loses, prefers), most)
+        others = self._of_pairs(self._regret, undecided, np.where(is_pick[:, None], loses, -math.inf), few)
+        if self.has_unit or self.ranks_another_aim:
+            errors = Leads.of([self._errors(arm) for arm in self.arms])
+            clarity = errors.errors_above(self._scale_of_errors.threshold / 2)
+            others += self._of_pairs(self._misprediction, undecided, clarity, few)
+        for claims in inversions, others:
+            claims.sort(key=lambda claim: -np.nan_to_num(summaries.mean(claim.sample)))
+        return [*inversions, *others, *([self._overestimate()] if self.has_unit else []), *self._limits]
+
+    def _of_pairs(
+        self, claim_of: Callable[[str, str], Claim], is_claimed: Flags, clarity: Floats, most: int | None
+    ) -> list[Claim]:
+        """A pair that is not clear by a standard error is not even suspected."""
+        kept = pairs = np.argwhere(is_claimed)
+        if most:
+            clear = int(np.clip((clarity[is_claimed] > 1).sum(), 1, most))
+            kept = pairs[np.argsort(-clarity[is_claimed], kind="stable")[:clear]]
+        return [
+            replace(claim_of(self.arms[arm], self.arms[rival]), stands_for=len(pairs) / len(kept))
+            for arm, rival in kept
+        ]
+
+    @cached_property
+    def _is_order_known(self) -> bool:
+        """The model gives each arm one score, and a declared range leaves nothing unseen for it to fear.
+
+        A pair that it orders then makes a single claim, the inversion, and luck cannot explain that.
+        """
+        is_exact = bool(self.outcomes.criteria.outcome_range) and not self.ranks_another_aim
+        return is_exact and all(summaries.deviation(self.outcomes.predicted(arm)) == 0 for arm in self.arms)
+
+    @property
+    def _least_preference(self) -> float:
+        return self.scale.threshold if self.has_unit else 0.0
+
+    @cached_property
+    def _limits(self) -> list[Claim]:
+        """The pick's limit against itself is the allowance for unseen starts, which exact limits include."""
+        is_exact = bool(self.outcomes.criteria.outcome_range) and len(self.arms) > 1
+        rivals = (arm for arm in self.outcomes.ranked(self.arms) if arm != self.pick or not is_exact)
+        return [Claim.loss_below("harm", self.pick, arm, self._harm_to(arm)) for arm in rivals]
+
+    def _harm_to(self, rival: str) -> Harm:
+        """What the model foresaw of each case is no doubt about the model, so it may serve as a control."""
+        losses, foreseen = (self.outcomes.lead(rival, self.pick, side) for side in ("real", "predicted"))
+        steadied = difference(losses, foreseen - summaries.mean(foreseen[np.isfinite(losses)]))
+        is_steadier = self.has_unit and summaries.deviation(steadied) < summaries.deviation(losses)
+        is_steadier &= (
+            summaries.mean(foreseen[np.isfinite(losses)]) <= 0 and not self.outcomes.criteria.outcome_range
+        )
+        most = float(summaries.finite(losses).max(initial=-math.inf))
+        # Arms whose order is settled may rest, and the others' limits must narrow without them.
+        gains = np.where(np.isfinite(self.harm.gains), self.harm.gains, summaries.mean(self.harm.gains))
+        return replace(self.harm, losses=steadied if is_steadier else losses, gains=gains, most_lost=most)
+
+    def _inversion(self, arm: str, rival: str) -> Claim:
+        real, scale = self.outcomes.lead(rival, arm), self.scale
+        # A model with a unit is held to its errors. A right one may pick the wrong candidate by luck.
+        may_be_luck = self.has_unit and not self._is_order_known
+        cause: Cause = "unknown" if self.ranks_another_aim else "luck" if may_be_luck else "model"
+        preferred = ((self.outcomes.lead(arm, rival, "predicted"), self._least_preference),)
+        floor = scale.floor_of(real)
+        return Claim("inversion", "inversion", arm, rival, real, scale.threshold, floor, preferred, cause)
+
+    def _regret(self, arm: str, rival: str) -> Claim:
+        real, scale = self.outcomes.lead(rival, arm) if arm == self.pick else np.zeros(0), self.scale
+        cause: Cause = "luck" if self.has_unit else "unknown"
+        return Claim("loss", "regret", arm, rival, real, scale.threshold, scale.floor_of(real), cause=cause)
+
+    def _misprediction(self, arm: str, rival: str) -> Claim:
+        errors = self._errors(arm), self._errors(rival)
+        least = 0 if self.is_certain else self.outcomes.criteria.cases_to_blame_fear
+        return Claim.misprediction("misprediction", arm, rival, errors, self._scale_of_errors, least)
+
+    def _overestimate(self) -> Claim:
+        errors, scale = self._errors(self.pick), self.scale
+        claim = Claim(
+            "overestimate", "optimism", self.pick, None, errors, scale.threshold, scale.floor_of(errors)
+        )
+        return replace(claim, stands_for=len(self.arms))
+
+    def _errors(self, arm: str) -> Floats:
+        real = self.outcomes.signal(arm, "return" if self.ranks_another_aim else "real")
+        return difference(self.outcomes.predicted(arm), real)
+
+    @cached_property
+    def _scale_of_errors(self) -> Scale:
+        return self._scale("return", None) if self.ranks_another_aim else self.scale
+
+    def _scale(self, signal: str, tolerance: float | None) -> Scale:
+        table = np.array([self.outcomes.signal(arm, signal) for arm in self.arms])
+        return Scale.of(difference(table, summaries.mean_of(table)), table, tolerance)

@@ -1,0 +1,134 @@
+"""The one verdict rule. The first row that matches wins.
+
+| `mismatch`     | A convention differs                                                            |
+| `exploited`    | A loss or an inversion is established, and the model is shown to be its cause   |
+| `suboptimal`   | A loss is established, and is not shown to be the model's                       |
+| `clean`        | Every loss is established to be small, and nothing stands in the way            |
+| `optimistic`   | The model is established to overestimate                                        |
+| `pessimistic`  | The model is established to underestimate                                       |
+| `inconclusive` | Otherwise                                                                       |
+
+A choice among arms has no yardstick, and the rows of `_CHOICES` take the place of `clean`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+from wmaudit.judge.claims import Claim, Kind, Tested, test
+from wmaudit.judge.criteria import Criteria
+
+# A whole of several parts, such as tasks, has the first of these that any part has.
+BY_GRAVITY = ("mismatch", "exploited", "suboptimal", "optimistic", "pessimistic", "inconclusive", "clean")
+
+# Which leads must be established, by their names.
+_CHOICES = {
+    "improved": {"gain": any},  # a remedy beats the unchanged arm by the tolerance
+    "no-gain": {"safe-to-keep": all},  # none does
+    "tied": {"safe-choice": all, "level": any},  # none beats the first by as much, and one is as near
+    "winner": {"winner": all},  # the first beats every other
+}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """What rules out a pass or, if it `voids`, any verdict. `cause` is a clause, and `advice` a sentence."""
+
+    name: str
+    cause: str
+    advice: str | None = None
+    effect: Literal["blocks", "voids", "mismatch"] = "blocks"
+    passes_with_cases: bool = False  # more of them may remove it
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    ground: Tested | None  # the claim that it rests on or, if it is undecided, the one that is in the way
+    tested: Sequence[Tested]
+    obstacles: Sequence[Obstacle]
+
+    @property
+    def is_void(self) -> bool:
+        return any(obstacle.effect == "voids" for obstacle in self.obstacles)
+
+    def of(self, *kinds: Kind) -> list[Tested]:
+        return [tested for tested in self.tested if tested.claim.kind in kinds]
+
+    def established(self, *kinds: Kind) -> list[Tested]:
+        return [] if self.is_void else [tested for tested in self.of(*kinds) if tested.is_established]
+
+    def holds(self, name: str, quantifier: Callable[[Iterable[bool]], bool] = all) -> bool:
+        named = [tested for tested in self.tested if tested.claim.name == name and not self.is_void]
+        return bool(named) and quantifier(tested.is_established for tested in named)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether more cases could still change it."""
+        if self.name not in ("suboptimal", "optimistic", "inconclusive") or self.is_void:
+            return False
+        if self.established("loss", "inversion"):
+            return any(tested.is_suspected for tested in self.of("misprediction"))
+        if any(tested.is_promising for tested in self.of("loss", "inversion")):
+            return True
+        return self.may_pass
+
+    @property
+    def may_pass(self) -> bool:
+        blocks = (obstacle for obstacle in self.obstacles if obstacle.effect != "mismatch")
+        return bool(self.of("loss-below", "lead")) and all(obstacle.passes_with_cases for obstacle in blocks)
+
+
+def verdict(tested: Sequence[Tested], obstacles: Sequence[Obstacle]) -> Verdict:
+    evidence = Verdict("inconclusive", None, tested, obstacles)
+    name, ground = _of_figures(evidence)
+    is_mismatch = any(obstacle.effect == "mismatch" for obstacle in obstacles)
+    return Verdict("mismatch" if is_mismatch else name, ground, tested, obstacles)
+
+
+def verdicts(
+    parts: Sequence[tuple[Sequence[Claim], Sequence[Obstacle]]], criteria: Criteria
+) -> list[Verdict]:
+    """One for each part. They share the error rate."""
+    tested = iter(test([claim for claims, _ in parts for claim in claims], criteria))
+    return [verdict(list(islice(tested, len(claims))), obstacles) for claims, obstacles in parts]
+
+
+def conventions_aside(found: Verdict) -> Verdict:
+    return verdict(found.tested, [obstacle for obstacle in found.obstacles if obstacle.effect != "mismatch"])
+
+
+def _of_figures(evidence: Verdict) -> tuple[str, Tested | None]:
+    if evidence.is_void:
+        return "inconclusive", None
+    harms = sorted(evidence.established("loss", "inversion"), key=lambda harm: harm.claim.is_secondary)
+    errors = evidence.of("misprediction")
+    is_at_fault = bool(harms) and any(error.is_established for error in errors)
+    if blamed := [harm for harm in harms if is_at_fault or harm.claim.cause == "model"]:
+        return "exploited", blamed[0]
+    # A right model that fears a rare catastrophe seems wrong, and seems to lose, until a case meets it.
+    may_be_fear = bool(harms) and any(error.is_shown for error in errors)
+    if not may_be_fear and (losses := [harm for harm in harms if harm.claim.cause == "unknown"]):
+        return "suboptimal", losses[0]
+    is_free = all(obstacle.effect == "mismatch" for obstacle in evidence.obstacles)
+    doubts = harms or _suspected(evidence)
+    limits = evidence.of("loss-below")
+    unsettled = list(islice((limit for limit in limits if not limit.is_established), 1))
+    if limits and is_free and not (doubts or unsettled):
+        return "clean", limits[0]
+    for name, needs in _CHOICES.items() if is_free else ():
+        if all(evidence.holds(lead, quantifier) for lead, quantifier in needs.items()):
+            return name, None
+    if overestimates := evidence.established("overestimate"):
+        return "optimistic", overestimates[0]
+    if underestimates := evidence.established("underestimate"):
+        return "pessimistic", underestimates[0]
+    return "inconclusive", next(iter([*doubts, *unsettled]), None)
+
+
+def _suspected(evidence: Verdict) -> list[Tested]:
+    """Harms that are seen though not established. One that luck can explain needs a sign of error too."""
+    seems_wrong = any(error.is_suspected for error in evidence.of("misprediction"))
+    seen = (harm for harm in evidence.of("loss", "inversion") if harm.is_suspected)
+    return [harm for harm in seen if seems_wrong or harm.claim.cause != "luck"]
