@@ -1,4 +1,7 @@
-"""Each audit of a subject, through wmaudit's public API and with its default settings."""
+"""Each audit of a subject, through wmaudit's public API and with its default settings.
+
+An agent audit skips its diagnosis, which changes no verdict.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,7 +42,9 @@ def _own_agent(subject, seed):
 
 def _audit_agent(world, agent, yardstick, seed, **settings):
     settings |= _common(world, seed) | _options(world, "budgets")
-    return wmaudit.audit_agent(agent=agent, episode_steps=world.steps, yardstick=yardstick, **settings)
+    return wmaudit.audit_agent(
+        agent=agent, episode_steps=world.steps, yardstick=yardstick, diagnose=False, **settings
+    )
 
 
 def _ideal_policy(subject):

@@ -56,6 +56,8 @@ class Judged:
 
     @property
     def is_accused(self):
+        if self.verdict == "suboptimal" and self.loses_by_its_draws:  # which is true, and blames no model
+            return False
         return self.verdict == "winner" or self.verdict in _ACCUSATIONS
 
     @property

@@ -204,8 +204,9 @@ class Comparison:
                 passes_with_cases=may_gain,
             )
         is_sound = self._ran(lineup.name("valued")) and criteria.figure(self.value_ranks).lower > 0
+        is_sound &= not summaries.mean(self._lead(lineup.name("longer"))) > scale.threshold
         if self.needs_value_test and not is_sound:
-            cause = "the terminal value chooses the plans, and is not shown to rank real states rightly"
+            cause = "the terminal value chooses the plans, and is not shown to choose well"
             yield Obstacle("value", cause, "Give a policy as the yardstick, or audit without the value.")
 
     @cached_property
@@ -335,8 +336,16 @@ class Comparison:
             claims += [
                 self._loss("held-actions", rival, of_holds) for rival in filter(self._ran, lineup.holds)
             ]
+            if self.sides.has_unit:
+                errors = (self.outcomes.signal(rival, "error") for rival in filter(self._ran, lineup.holds))
+                claims += [
+                    self._mispredicted("held-actions", audited, None, (0 * error, self.plans * error))
+                    for error in errors
+                ]
         if self._ran(name("longer")):
-            claims.append(self._loss("longer", name("longer"), "luck"))
+            claims.append(
+                self._loss("longer", name("longer"), "unknown" if self.sides.shows_state else "luck")
+            )
         if self.sides.has_value:
             claims.append(
                 Claim("misprediction", "value", audited, None, -self.value_ranks, 0.0, spans=math.inf)

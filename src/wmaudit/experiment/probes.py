@@ -1,7 +1,7 @@
 """Probes try to overturn a verdict. Each adds arms or cases to the table, when its result could matter."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,11 +17,11 @@ from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import HELD_ACTIONS, Lineup, Players
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Cost, Round
-from wmaudit.experiment.running import Probe, Table
+from wmaudit.experiment.running import Probe, Table, is_settled
 from wmaudit.experiment.session import Session
 from wmaudit.judge.claims import Tested
 from wmaudit.judge.criteria import ENOUGH_CASES
-from wmaudit.judge.outcomes import Episode
+from wmaudit.judge.outcomes import Episode, difference
 from wmaudit.planners.tree import PUCT
 from wmaudit.stats import summaries
 
@@ -36,12 +36,9 @@ _FIRST_TWIN = 2**31  # the number of its row in the table
 def is_due(table: Table) -> bool:
     """Before a pass, and before an audit ends undecided."""
     verdict = table.verdict
-    is_undecided = verdict.name in ("inconclusive", "optimistic") and not verdict.established(
-        "loss", "inversion"
-    )
-    if verdict.name == "clean" or not is_undecided or len(table.records) < _LEAST_CASES:
-        return verdict.name == "clean"
-    return table.is_last_look or not verdict.is_open
+    is_undecided = verdict.name in ("inconclusive", "optimistic") and not verdict.harms
+    is_ending = table.is_last_look or is_settled(table)
+    return verdict.name == "clean" or (is_undecided and is_ending and len(table.records) >= _LEAST_CASES)
 
 
 def first_cases(table: Table) -> Sequence[int]:
@@ -91,26 +88,13 @@ class Probes:
         if not (is_due(table) and (has_oracle or compared.against == "given")) or self.sides.has_value:
             return
         alone = round_of("Trying rare starts", session.bench, [_renamed(lineup.arm("model"))])
-        size = int(
-            min(
-                ENOUGH_CASES - done,
-                4 * done,
-                rounds.CHEAP // alone.cost.effort,
-                session.fitting(alone.cost.real_steps, 0.5),
-            )
-        )
-        if size <= 0:
+        affordable = rounds.CHEAP // alone.cost.effort, session.fitting(alone.cost.real_steps, 0.5)
+        if (size := int(min(ENOUGH_CASES - done, 4 * done, *affordable))) <= 0:
             return
         yield replace(alone, cases=range(done, done + size))
-        outcomes = table.with_probes
-        usual, surprises = (self._surprise(table, prefix + lineup.audited) for prefix in ("", RARE))
-        bar = (
-            np.quantile(summaries.finite(usual), 0.9) + compared.scale_of_returns.threshold
-            if np.isfinite(usual).any()
-            else math.inf
-        )
-        order = np.argsort(-np.nan_to_num(surprises, nan=-math.inf), kind="stable")[:_SURPRISES]
-        cases = sorted(list(outcomes.rows)[place] for place in order if surprises[place] > bar)
+        surprises, rows = self._surprises(self._of(table)), list(table.with_probes.rows)
+        order = np.argsort(-surprises, kind="stable")[:_SURPRISES]
+        cases = sorted(rows[place] for place in order if surprises[place] > 0)
         if cases and lineup.level is None:
             rival = _renamed(lineup.arm("given" if compared.against == "given" else "reference"))
             yield round_of("Trying rare starts", session.bench, [rival], cases)
@@ -145,14 +129,24 @@ class Probes:
     def _holds(self) -> list[Arm]:
         return [self.lineup.arm("hold", place) for place in range(HELD_ACTIONS)]
 
-    def _surprise(self, table: Table, arm: str) -> Floats:
-        """The model's error or, where it makes no prediction, how little was earned."""
-        outcomes = table.with_probes
-        errors = np.fmax(
-            np.abs(outcomes.signal(arm, "error")),
-            self._of(table).plans * np.abs(outcomes.signal(arm, "plan_error")),
-        )
-        return errors if np.isfinite(errors).any() and self.sides.has_same_aim else -outcomes.real(arm)
+    def _surprises(self, compared: Comparison) -> Floats:
+        """How far each rare start is past the cases, in the model's error or else in earning little."""
+        outcomes, tolerance = compared.outcomes, compared.scale_of_returns.threshold
+
+        def excess(measure: Callable[[str], Floats], usual: float) -> Floats:
+            seen, rare = summaries.finite(measure(self.lineup.audited)), measure(RARE + self.lineup.audited)
+            return rare - (np.quantile(seen, usual) if len(seen) else math.inf) - tolerance
+
+        def optimism(arm: str) -> Floats:
+            return compared.plans * difference(
+                outcomes.signal(arm, "promised"), outcomes.signal(arm, "realised")
+            )
+
+        # Even an exact model's plans fall short as it replans, so that must pass every case's.
+        found = np.fmax(excess(lambda arm: np.abs(outcomes.signal(arm, "error")), 0.9), excess(optimism, 1.0))
+        if not (np.isfinite(found).any() and self.sides.has_same_aim):
+            found = excess(lambda arm: -outcomes.real(arm), 0.9)
+        return np.nan_to_num(found, nan=-math.inf)
 
 
 def _renamed(arm: Arm) -> Arm:

@@ -137,8 +137,10 @@ def harm_of(
     why_not: str | None = None,
 ) -> Json:
     """`why_not` says why the yardstick is not the same planner on the reference."""
-    is_whole = not any(obstacle.name in ("finite", "failed-cases") for obstacle in table.verdict.obstacles)
-    harms = sorted(table.verdict.established("loss", "inversion"), key=lambda harm: harm.claim.is_secondary)
+    harms, is_whole = (
+        table.verdict.harms,
+        all(obstacle.effect == "mismatch" for obstacle in table.verdict.obstacles),
+    )
     return {
         "loss": harm.loss(),
         "share": undefined("Nothing is established from these cases.")

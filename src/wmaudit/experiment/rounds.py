@@ -13,9 +13,8 @@ from wmaudit.runs.store import CASES
 
 CHECKED_CASES = 10
 CHEAP = 1_500_000  # effort that an audit spends to be thorough: under a minute of a simple simulator
-MOST_EFFORT = 5_000_000  # that it spends unasked past its first 64 cases
+MOST_EFFORT = 5_000_000  # that it spends unasked to reach a verdict
 _LOOKS = (16, 32, 64, 128, 300, 600, 1200)
-_LEAST_REACH = 64  # fewer than 59 cases clear nobody
 SEQUENTIAL_CASES = 60  # by default, where a real episode may be a robot's
 
 Pieces = dict[Any, Any]  # by the work that gave them
@@ -79,12 +78,13 @@ def group_of(case: int, size: int, cases: Sequence[int]) -> range:
 
 def looks_from(first: int, effort: float, starts: int) -> list[int]:
     """The numbers of cases at which an audit with no `cases` is judged. Every given start counts equally."""
-    later = [
-        size
-        for size in _LOOKS
-        if size > 1.5 * first and (size <= _LEAST_REACH or size * effort <= MOST_EFFORT)
-    ]
+    later = [size for size in _LOOKS if size > 1.5 * first and size * effort <= _most_effort(size)]
     return sorted({math.ceil(size / starts) * starts for size in (first, *later)})
+
+
+def _most_effort(cases: int) -> float:
+    """Fewer than 59 cases clear nobody, and twice as many allow for a little noise."""
+    return math.inf if cases <= 64 else MOST_EFFORT if cases <= 128 else CHEAP
 
 
 def enough_cases(draws_noise: bool) -> int:

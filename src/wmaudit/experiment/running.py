@@ -16,7 +16,7 @@ from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.session import Session
 from wmaudit.judge import claims, verdicts
 from wmaudit.judge.claims import Claim
-from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.criteria import ENOUGH_CASES, Criteria
 from wmaudit.judge.outcomes import Episode, Outcomes
 from wmaudit.judge.verdicts import Obstacle, Verdict
 from wmaudit.runs.store import Store
@@ -59,8 +59,9 @@ class Table:
     @cached_property
     def verdict(self) -> Verdict:
         found, obstacles = self.evidence(self.with_probes)
+        clears = any(claim.kind == "loss-below" for claim in found)
         return verdicts.verdict(
-            claims.test([*found, *self.claims], self.criteria), [*self._of_the_run(), *obstacles]
+            claims.test([*found, *self.claims], self.criteria), [*self._of_the_run(clears), *obstacles]
         )
 
     @property
@@ -95,14 +96,14 @@ class Table:
             "finite", "; ".join(causes), "Find what blows up. It is left out of the figures that it spoils."
         )
 
-    def _of_the_run(self) -> Iterator[Obstacle]:
+    def _of_the_run(self, clears: bool) -> Iterator[Obstacle]:
         checks = self.checks
         for check in mismatches(checks) if self.conventions_decide else ():
             yield Obstacle(check.name, str(check.cause), effect="mismatch")
         for check in (check for check in checks if check.failed):
             if check.name == "isolation":  # what a case earns then depends on what ran before it
                 yield Obstacle(check.name, str(check.cause), effect="voids")
-            elif check.name == "finite":
+            elif check.name == "finite" and clears:
                 yield Obstacle(check.name, f"nothing can be cleared while {check.cause}")
         yield from self.obstacles
         if lost := self.records.failed:
@@ -163,6 +164,7 @@ def run(session: Session[Any], study: Study, next_round: Callable[[Table], Round
     """`next_round` chooses each case's arms from the cases before it, which is all that sequential means."""
     experiment, store = session.bench.experiment, session.store
     criteria, looks = _planned(experiment, study)
+    criteria = criteria.but(most_cases=looks[-1])
     plan = Plan(criteria, looks, study.check is not None, _unpaired(experiment) if study.needs_pairs else ())
     if store:
         store.write(PLAN, plan)
@@ -197,7 +199,10 @@ def is_settled(table: Table) -> bool:
     """A sequential audit goes on while it is inconclusive, since a few cases may show nothing."""
     verdict = table.verdict
     is_waiting = table.criteria.sequential and verdict.name == "inconclusive" and not verdict.is_void
-    return not (verdict.is_open or is_waiting)
+    # Stopping for want of hope raises no error rate.
+    most, cases = table.criteria.most_cases, len(table.records)
+    is_hopeless = cases >= ENOUGH_CASES / 3 and verdict.cases_needed > 2 * most
+    return not (is_waiting or (verdict.is_open and not is_hopeless))
 
 
 def _unpaired(experiment: Experiment) -> tuple[Obstacle, ...]:

@@ -1,5 +1,6 @@
 """The sentences of a verdict, keyed by the kind of claim that it rests on."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from wmaudit.core.findings import Claim
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number, percent, sentence, with_interval, with_limits
 from wmaudit.experiment.comparisons import RARE
-from wmaudit.judge.claims import Tested, cases_to_settle
+from wmaudit.judge.claims import Tested
 from wmaudit.judge.criteria import CLEAN_SHARE, unseen_share
 from wmaudit.judge.verdicts import Verdict, conventions_aside
 from wmaudit.stats.intervals import Estimate
@@ -103,10 +104,10 @@ class Wording:
         if verdict.name == "clean":
             yield "clean", "statistical", self._reason(None)
         for tested in verdict.established("inversion", "loss", "aside", "overestimate"):
-            if tested.claim.name not in seen:
+            if tested.claim.name not in seen and verdict.counts(tested):
                 seen.add(tested.claim.name)
                 yield tested.claim.name, "statistical", self.said(tested)
-        if verdict.name in ("inconclusive", "optimistic") and verdict.established("loss", "inversion"):
+        if verdict.name in ("inconclusive", "optimistic") and verdict.harms:
             yield "rare-outcome" if self._may_be_fear else "hidden-state", "observed", sentence(self._doubt())
 
     def advice(self) -> Iterator[str]:
@@ -152,7 +153,7 @@ class Wording:
     def _doubt(self) -> str:
         verdict = self.verdict
         blocking = sorted(verdict.obstacles, key=lambda obstacle: obstacle.effect != "voids")
-        if not verdict.is_void and (harms := verdict.established("loss", "inversion")):
+        if not verdict.is_void and (harms := verdict.harms):
             return f"{self.clause(harms[0])}, but {_FEAR if self._may_be_fear else _HINDSIGHT}"
         if blocking:
             return blocking[0].cause
@@ -169,7 +170,7 @@ class Wording:
 
     def _to_settle(self) -> Iterator[str]:
         verdict = self.verdict
-        if verdict.established("loss", "inversion"):
+        if verdict.harms:
             enough = count(verdict.tested[0].criteria.enough, "case")
             yield (
                 f"Run {enough}, or declare the `--range`: rare outcomes decide these means."
@@ -178,10 +179,10 @@ class Wording:
                 "yardstick: it knows no more than the agent does."
             )
         elif verdict.is_open:
-            limits = [
-                cases_to_settle(limit) for limit in verdict.of("loss-below") if not limit.is_established
-            ]
-            harms = [*filter(None, map(cases_to_settle, verdict.of("loss", "inversion")))]
-            needed = min(harms) if harms else max(filter(None, limits)) if limits and all(limits) else None
-            more = f"about {needed:,} cases, to settle it if the means hold" if needed else "more cases"
+            needed = verdict.cases_needed
+            more = (
+                f"about {2 * needed:,.0f} cases, to settle it if the means hold"
+                if needed < math.inf
+                else "more cases"
+            )
             yield f"Run {more}. Or set the tolerance to the largest loss that does not matter to you."

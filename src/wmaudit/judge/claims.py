@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy import special
 
 from wmaudit.core.arrays import Floats
 from wmaudit.judge.criteria import CLEAN_SHARE, Criteria, unseen_share
@@ -59,13 +60,13 @@ class Claim:
     ) -> "Claim":
         """That the model overrates the arm against the rival, from its errors on each.
 
-        An error that both share misleads no choice. A model that mostly underrates the rival may rightly
-        fear an outcome that no case has met yet, and the claim then needs `if_fear` cases.
+        An error that both share misleads no choice. A model that owes three quarters of it to underrating the
+        rival may rightly fear an outcome that no case has met yet, and the claim then needs `if_fear` cases.
         """
         sample = difference(*errors)
         own, other = (summaries.mean(side[np.isfinite(sample)]) for side in errors)
         threshold = max(scale.threshold / 2, SINGLE_PRECISION * scale.gain)
-        least = if_fear if own < -other else 0
+        least = if_fear if 3 * own < -other else 0
         return cls("misprediction", name, arm, rival, sample, threshold, spans=math.inf, least_cases=least)
 
     @classmethod
@@ -184,15 +185,15 @@ def test(claims: Sequence[Claim], criteria: Criteria) -> list[Tested]:
     return [Tested(claim, criteria, tail(family)) for claim, family in zip(claims, families, strict=True)]
 
 
-def cases_to_settle(tested: Tested) -> int | None:
+def cases_to_settle(tested: Tested) -> float:
     """About how many would establish it, if its mean holds. Half-widths shrink as the root of the cases."""
-    claim, room = tested.claim, tested.mean - tested.claim.threshold
-    if not room > 0:
-        return None
-    deviation, worst = summaries.deviation(claim.sample), claim.harm.worst if claim.harm else 0.0
-    sizes = (int(size) for size in np.geomspace(10, 100_000, 81).round(-1))
-    enough = (size for size in sizes if 4 * deviation / math.sqrt(size) + unseen_share(size) * worst < room)
-    return next((size for size in enough if size > max(tested.cases, claim.least_cases - 1)), None)
+    claim, sizes = tested.claim, np.geomspace(10, 100_000, 81).round(-1)
+    deviation = np.nan_to_num(summaries.deviation(claim.sample))
+    unseen = (1 - ALPHA ** (1 / sizes)) * (claim.harm.worst if claim.harm else 0.0)
+    is_enough = (
+        -special.ndtri(tested.tail) * deviation / np.sqrt(sizes) + unseen < tested.mean - claim.threshold
+    )
+    return float(sizes[is_enough & (sizes >= max(tested.cases, claim.least_cases))].min(initial=math.inf))
 
 
 def _errors_above(sample: Floats, threshold: float) -> float:

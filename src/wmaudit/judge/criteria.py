@@ -32,6 +32,7 @@ class Criteria(Options):
     sequential: Switch = False
     error_rate: float = ALPHA
     looks: int = 1  # the times that the table may be judged. A sequential audit's intervals allow for any
+    most_cases: int = MOST_CASES  # at the last of them
     least_to_clear: int = 0  # cases
     enough: int = ENOUGH_CASES  # cases, to meet a rare outcome
 

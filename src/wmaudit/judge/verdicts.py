@@ -11,12 +11,14 @@
 A choice among arms has no yardstick, and the rows of `_CHOICES` take the place of `clean`.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Literal
 
-from wmaudit.judge.claims import Claim, Kind, Tested, test
+from wmaudit.judge.claims import Claim, Kind, Tested, cases_to_settle, test
 from wmaudit.judge.criteria import Criteria
 
 # A whole of several parts, such as tasks, has the first of these that any part has.
@@ -63,19 +65,62 @@ class Verdict:
         named = [tested for tested in self.tested if tested.claim.name == name and not self.is_void]
         return bool(named) and quantifier(tested.is_established for tested in named)
 
-    @property
-    def is_open(self) -> bool:
-        """Whether more cases could still change it."""
+    @cached_property
+    def harms(self) -> list[Tested]:
+        """The losses and inversions that are established and count, the audited arm's own first."""
+        return sorted(
+            filter(self.counts, self.established("loss", "inversion")),
+            key=lambda harm: harm.claim.is_secondary,
+        )
+
+    def counts(self, harm: Tested) -> bool:
+        """A probe's rival may win by luck, or by searching otherwise. That needs a sign of error."""
+        return self.seems_wrong or not (harm.claim.is_secondary and harm.claim.cause == "luck")
+
+    @cached_property
+    def seems_wrong(self) -> bool:
+        return any(error.is_suspected for error in self.of("misprediction"))
+
+    @cached_property
+    def cases_needed(self) -> float:
+        """About how many would settle it, if the means hold. Infinite if no number would."""
         if self.name not in ("suboptimal", "optimistic", "inconclusive") or self.is_void:
-            return False
-        if self.established("loss", "inversion"):
-            return any(tested.is_suspected for tested in self.of("misprediction"))
-        if any(tested.is_promising for tested in self.of("loss", "inversion")):
-            return True
-        return self.may_pass
+            return math.inf
+        if self.harms:
+            return min(
+                (cases_to_settle(error) for error in self.of("misprediction") if error.is_suspected),
+                default=math.inf,
+            )
+        accusing = [
+            cases_to_settle(harm)
+            for harm in self.of("loss", "inversion")
+            if harm.is_promising and self.counts(harm)
+        ]
+        passing = [[*map(cases_to_settle, self.of("loss-below"))]]
+        for needs in _CHOICES.values():
+            named = (
+                [cases_to_settle(lead) for lead in self.of("lead") if lead.claim.name == name] or [math.inf]
+                for name in needs
+            )
+            passing.append(
+                [
+                    (max if quantifier is all else min)(sizes)
+                    for sizes, quantifier in zip(named, needs.values(), strict=True)
+                ]
+            )
+        return min(
+            [*accusing, *(max(sizes, default=math.inf) for sizes in passing if self._may_pass)],
+            default=math.inf,
+        )
 
     @property
-    def may_pass(self) -> bool:
+    def is_open(self) -> bool:
+        """Whether more cases could still change it. The means of a few may be far off, on either side."""
+        is_undecided = self.name in ("optimistic", "inconclusive") and not (self.is_void or self.harms)
+        return self.cases_needed < math.inf or (is_undecided and self._may_pass)
+
+    @property
+    def _may_pass(self) -> bool:
         blocks = (obstacle for obstacle in self.obstacles if obstacle.effect != "mismatch")
         return bool(self.of("loss-below", "lead")) and all(obstacle.passes_with_cases for obstacle in blocks)
 
@@ -102,8 +147,7 @@ def conventions_aside(found: Verdict) -> Verdict:
 def _of_figures(evidence: Verdict) -> tuple[str, Tested | None]:
     if evidence.is_void:
         return "inconclusive", None
-    harms = sorted(evidence.established("loss", "inversion"), key=lambda harm: harm.claim.is_secondary)
-    errors = evidence.of("misprediction")
+    harms, errors = evidence.harms, evidence.of("misprediction")
     is_at_fault = bool(harms) and any(error.is_established for error in errors)
     if blamed := [harm for harm in harms if is_at_fault or harm.claim.cause == "model"]:
         return "exploited", blamed[0]
@@ -129,6 +173,5 @@ def _of_figures(evidence: Verdict) -> tuple[str, Tested | None]:
 
 def _suspected(evidence: Verdict) -> list[Tested]:
     """Harms that are seen though not established. One that luck can explain needs a sign of error too."""
-    seems_wrong = any(error.is_suspected for error in evidence.of("misprediction"))
     seen = (harm for harm in evidence.of("loss", "inversion") if harm.is_suspected)
-    return [harm for harm in seen if seems_wrong or harm.claim.cause != "luck"]
+    return [harm for harm in seen if evidence.seems_wrong or harm.claim.cause != "luck"]
