@@ -189,7 +189,7 @@ def cases_to_settle(tested: Tested) -> float:
     """About how many would establish it, if its mean holds. Half-widths shrink as the root of the cases."""
     claim, sizes = tested.claim, np.geomspace(10, 100_000, 81).round(-1)
     deviation = np.nan_to_num(summaries.deviation(claim.sample))
-    unseen = (1 - ALPHA ** (1 / sizes)) * (claim.harm.worst if claim.harm else 0.0)
+    unseen = np.vectorize(unseen_share)(sizes) * (claim.harm.worst if claim.harm else 0.0)
     is_enough = (
         -special.ndtri(tested.tail) * deviation / np.sqrt(sizes) + unseen < tested.mean - claim.threshold
     )
