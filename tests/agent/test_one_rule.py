@@ -135,7 +135,9 @@ def test_a_value_that_the_yardstick_lacks_is_tested(sign, is_sound):
 
 
 def test_a_yardstick_that_the_agent_beats_clears_nobody():
-    stored = audit(greedy(paying(0, 1, 5, 2)), simulator(paying(0, 1, 2, 5), 4), yardstick=always(1), cases=60)
+    stored = audit(
+        greedy(paying(0, 1, 5, 2)), simulator(paying(0, 1, 2, 5), 4), yardstick=always(1), cases=60
+    )
     assert stored["verdict"] not in ("clean", *ACCUSED)
     assert "no ceiling" in stored["summary"]
 
@@ -202,4 +204,6 @@ def test_harm_at_a_smaller_budget_rules_out_clean():
 @pytest.mark.parametrize(("least", "verdict"), [(4.0, "clean"), (1.0, "suboptimal")])
 def test_with_costs_a_number_is_a_cost(least, verdict):
     fares = paying(-5, -2)
-    assert audit(greedy(fares), simulator(fares, 2), costs=True, yardstick=least, cases=60)["verdict"] == verdict
+    assert (
+        audit(greedy(fares), simulator(fares, 2), costs=True, yardstick=least, cases=60)["verdict"] == verdict
+    )

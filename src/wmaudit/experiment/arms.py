@@ -76,6 +76,8 @@ class Controller:
         experiment, agent = self.experiment, self.agent
         is_comparable = experiment.model.has_unit and not _predicts_another_outcome(experiment)
         if isinstance(agent, Routine) and not isinstance(experiment.model, Unseen):
+            if role == "baseline" and not (self.is_one_plan or experiment.model.has_value):
+                return None  # the audited arm's branches give the model's error on it
             return promises.Ledger(experiment, size, experiment.search.horizon, branches=False)
         if not isinstance(agent, Replanning) or not (
             self.is_one_plan or (is_comparable and role != "oracle")
@@ -188,17 +190,12 @@ class Arm:
                 real + searched,
                 real + searched / (lookahead.IN_BATCHES if lookahead.is_batched(agent.model) else 1),
             )
-        decisions = -(-steps // agent.every)
+        decisions, horizon = -(-steps // agent.every), agent.space.horizon
+        scored = decisions * agent.budget * horizon * experiment.draws * getattr(experiment.model, "size", 1)
+        effort = real + scored / lookahead.IN_BATCHES
         if self.role == "audited" and experiment.replays.runs and decisions > 1:
-            real += 2 * promises.BRANCHES * (steps + agent.space.horizon) * experiment.reference.width
-        scored = (
-            decisions
-            * agent.budget
-            * agent.space.horizon
-            * experiment.draws
-            * getattr(experiment.model, "size", 1)
-        )
-        return Cost(real, real + scored / lookahead.IN_BATCHES)
+            real += 2 * promises.BRANCHES * (steps + horizon) * experiment.reference.width
+        return Cost(real, effort)
 
 
 def round_of(doing: str, bench: Bench[Any], arms: Sequence[Arm], cases: Sequence[int] = ()) -> Round:

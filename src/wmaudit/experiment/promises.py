@@ -23,6 +23,7 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.returns import earnings
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.records import TRACED_CASES
 from wmaudit.judge.claims import SINGLE_PRECISION
 from wmaudit.judge.outcomes import difference
 from wmaudit.models.ensembles import EnsembleModel
@@ -31,7 +32,7 @@ from wmaudit.models.scorers import Scorer
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.stats import summaries
 
-BRANCHES = 4  # decisions of an episode whose plans are run to their end
+BRANCHES = 4  # decisions of an episode whose plans are run to their end, in the first cases
 _MOST_WAITING = 256
 _NEGLIGIBLE = 0.01  # the weight, in a value, of what lies past the time limit
 _FORKED_STEPS = 400  # an episode has as many forks as it fits into these
@@ -160,9 +161,11 @@ class Ledger:
 
     def _on_branches(self, decisions: Sequence[_Planned], history: Start) -> list[float]:
         """The model's error on a few chosen plans, each followed by that on the baseline plan."""
-        experiment, case, errors = self._experiment, history.case, []
+        experiment, case, errors = self._experiment, history.case, list[float]()
+        if not self._branches or case.number >= TRACED_CASES:
+            return errors
         rng, before = experiment.rng(case.number, "branches"), len(history.origin.prefix)
-        for place in rng.permutation(len(decisions))[:BRANCHES] if self._branches else ():
+        for place in rng.permutation(len(decisions))[:BRANCHES]:
             decision, noise = decisions[place], int(rng.integers(2**31))
             branch = replace(case, prefix=case.prefix[: before + decision.step])
             for plan, said in (decision.plan, decision.promised), (experiment.baseline, decision.of_baseline):
