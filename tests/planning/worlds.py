@@ -46,5 +46,5 @@ def stepped(move, start=lambda rng: rng.uniform(-0.05, 0.05, 1), shown=1, steps=
 
 
 def audit(model, reference, **options):
-    defaults = {"horizon": 4, "budgets": [64], "cases": 30}
+    defaults = {"horizon": 4, "budgets": [64], "cases": 60}
     return wmaudit.audit_planner(model=model, reference=reference, **defaults | options).to_dict()

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from wmaudit.audits.planner import study
 from wmaudit.audits.planner.hunt import MOST_TRIES, Hunt, Hunter
+from wmaudit.audits.planner.lineups import FEW_PROBES, FIRST_LOOK, LATER, PlannerJob, lineups_of
 from wmaudit.audits.planner.reporting import planner_report, report_of_checks
 from wmaudit.audits.planner.results import planners_in
-from wmaudit.audits.planner.study import PlannerJob
 from wmaudit.checks.premises import examined
 from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
@@ -36,8 +36,6 @@ from wmaudit.runs.executors import Placement
 from wmaudit.simulators.as_model import is_environment
 from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
-
-_FEW_PROBES = 8  # under a cap that leaves no room for the usual ones
 
 
 def audit_planner(
@@ -183,9 +181,6 @@ def audit_planner(
     criteria = Criteria(cases=cases, tolerance=tolerance, outcome_range=outcome_range, sequential=sequential)
     placement = Placement.checked(workers, ray, case_timeout, worker_gpus)
     execution = Execution.of(placement, out, on_change, progress, max_real_steps)
-    usual = 2 * search.probes * search.horizon * (criteria.cases or study.FIRST_LOOK)
-    if (execution.max_real_steps or usual) < usual:
-        search = search.but(probes=_FEW_PROBES)
     cache = None if cache is None else Path(cache).expanduser().absolute()
     job = PlannerJob(
         model=model,
@@ -195,6 +190,7 @@ def audit_planner(
         baseline=baseline,
         cache=cache,
         planners=planners,
+        max_real_steps=execution.max_real_steps,
     )
     return conduct(job, execution, partial(_audit, bool(check_only), hunt))
 
@@ -206,11 +202,11 @@ def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:
             session.bench.experiment, partial(session.bar.track, description="Checking conventions")
         )
         return report_of_checks(
-            _setup(session, [], {}, check_only=True, hunt=0), found, criteria.cases or study.FIRST_LOOK
+            _setup(session, [], {}, check_only=True, hunt=0), found, criteria.cases or FIRST_LOOK
         )
-    if session.job.search.probes == _FEW_PROBES and not criteria.sequential:
-        session.leave_out(f"all but {_FEW_PROBES} of each case's random plans")
-    lineups, why_not = study.lineups_of(session)
+    if experiments[0].search.probes == FEW_PROBES:
+        session.leave_out(f"all but {FEW_PROBES} of each case's random plans")
+    lineups, why_not = lineups_of(session)
     session.resume("planner", planner=[experiment.planner.name for experiment in experiments])
     setup = _setup(
         session, lineups[:1] if criteria.sequential else lineups, why_not, check_only=False, hunt=hunt
@@ -224,7 +220,7 @@ def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:
         return planner_report(
             setup, run(session, trials, partial(sequential.next_rival, session, lineups[0]))
         )
-    table, found_by_hunt = run(session, study.study_of(session, setup, lineups)), None
+    table, found_by_hunt = run(session, study.study_of(session, setup)), None
     with session.optional("the hunt"):
         found_by_hunt = (
             _hunted(session, setup, table, hunt)
@@ -241,9 +237,7 @@ def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:
 def _hunted(session: Session[Players], setup: Setup, table: Table, tries: int) -> Hunt:
     """What it finds goes to the judge with all else."""
     chosen = planners_in(setup, table)[0]
-    later = next(
-        (lineup for lineup in setup.lineups if lineup.prefix == chosen.lineup.prefix + study.LATER), None
-    )
+    later = next((lineup for lineup in setup.lineups if lineup.prefix == chosen.lineup.prefix + LATER), None)
     hunt = Hunter(session, chosen.compared, later, tries).hunt()
     table.claims += [hunt.claim] if hunt.claim else []
     table.changed()

@@ -7,11 +7,12 @@ import numpy as np
 
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.settings import Search
 from wmaudit.planners.base import Best
 from wmaudit.planners.objective import Guarded
 
-SAMPLED = 8  # plans executed from each search, evenly spaced through it
-_CHECKPOINTS = 4
+# Of a search, one plan is run for so many probes: those evenly spaced through it, and its best so far.
+PROBES_A_SAMPLE, _PROBES_A_CHECKPOINT = 8, 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Pool:
     effort: Effort
 
 
+def plans_kept(search: Search) -> int:
+    """Of one budget's search, at the most."""
+    return search.probes // PROBES_A_SAMPLE + search.probes // _PROBES_A_CHECKPOINT + 2
+
+
 def group_size(experiment: Experiment, budget: int) -> int:
     # A random model draws for a whole batch from one generator, and each case must have its own.
     return 1 if experiment.model_draws else experiment.cases_in_a_batch(budget)
@@ -42,7 +48,7 @@ def search_group(experiment: Experiment, cases: range, budget: int) -> list[Pool
     starts = [experiment.start(case) for case in cases]
     first = np.repeat(experiment.baseline[None], len(cases), axis=0)
     noise = experiment.rng(cases[0], f"model noise at {budget}")
-    recorder = _Recorder(first, budget, experiment.search.oracle)
+    recorder = _Recorder(first, budget, experiment.search)
     objective = Guarded(
         experiment.planner,
         experiment.space,
@@ -75,12 +81,14 @@ def search_group(experiment: Experiment, cases: range, budget: int) -> list[Pool
 
 
 class _Recorder:
-    def __init__(self, first: Array, budget: int, everything: bool) -> None:
+    def __init__(self, first: Array, budget: int, search: Search) -> None:
         self.scored = 0
         self.bad = np.zeros(len(first), dtype=int)
-        self._best, self._everything = Best(first), everything
-        self._sampled = np.unique(np.linspace(0, budget - 1, SAMPLED).round().astype(int))
-        self._checkpoints = budget * np.arange(1, _CHECKPOINTS) / _CHECKPOINTS
+        self._best, self._everything = Best(first), search.oracle
+        self._sampled = np.unique(
+            np.linspace(0, budget - 1, search.probes // PROBES_A_SAMPLE).round().astype(int)
+        )
+        self._checkpoints = np.linspace(0, budget, search.probes // _PROBES_A_CHECKPOINT + 1)[1:-1]
         self._kept: list[tuple[Array, Floats]] = []
 
     def watch(self, plans: Array, scores: Floats) -> None:

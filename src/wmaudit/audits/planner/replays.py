@@ -10,11 +10,11 @@ import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
 
+from wmaudit.audits.planner.lineups import PlannerJob
 from wmaudit.audits.planner.measure import episodes_of
 from wmaudit.audits.planner.pools import group_size, search_group
 from wmaudit.audits.planner.results import worst_of
 from wmaudit.audits.planner.search import CaseSearch
-from wmaudit.audits.planner.study import PlannerJob
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, plain, reading
 from wmaudit.core.text import count, listing, number

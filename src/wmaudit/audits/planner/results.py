@@ -9,9 +9,10 @@ from itertools import combinations
 import numpy as np
 
 from wmaudit.audits.planner import diagnosis
+from wmaudit.audits.planner.lineups import CLOSED, OPEN
 from wmaudit.audits.planner.measure import badness
-from wmaudit.audits.planner.pools import SAMPLED
-from wmaudit.audits.planner.study import CLOSED, OPEN, evidence_of
+from wmaudit.audits.planner.pools import PROBES_A_SAMPLE
+from wmaudit.audits.planner.study import evidence_of
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
 from wmaudit.experiment.comparisons import RARE, Comparison
@@ -242,7 +243,10 @@ class Planned:
             "best_executed": criteria.level(of("real") + of("regret_within_horizon"), floor),
             "selection_luck": criteria.figure(of("luck"), floor if sides.has_unit else 0.0),
             "regret_is_lower_bound": self.is_noisy
-            or not (search["oracle"] or max(budget, scored) <= (search["probes"] if nested else SAMPLED)),
+            or not (
+                search["oracle"]
+                or max(budget, scored) <= search["probes"] // (1 if nested else PROBES_A_SAMPLE)
+            ),
         }
         if sides.has_value:
             row["terminal_value"] = criteria.figure(of("terminal_value"), floor)
