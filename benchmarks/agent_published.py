@@ -14,9 +14,9 @@ import psutil
 import torch
 
 import wmaudit
-from wmaudit.audits.agent.arms import AgentJob, Playing
-from wmaudit.experiment.settings import Settings
-from wmaudit.planners import CEM
+from wmaudit.audits.agent.job import AgentJob
+from wmaudit.experiment.settings import Task
+from wmaudit.judge.criteria import Criteria
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import lunar_lander as example
@@ -41,6 +41,7 @@ def audited(model, workers):
         reference="LunarLander-v3",
         yardstick=example.PILOT,
         episode_steps=600,
+        cases=16,
         workers=workers or None,
         progress=False,
     )
@@ -70,10 +71,14 @@ def beside_the_bare_network(folder):
             state, *_ = step(state, action)
 
     model = wmaudit.models.LatentModel(encode=network.encode, observe=network.observe, step=step)
-    settings = Settings(25, (128,), 16, repeats=1, replan_every=5, episode_steps=50)
-    with AgentJob(model=model, reference="LunarLander-v3", settings=settings, planner=CEM())() as bench:
-        group = range(bench.parts.together("model 128", 16))
-        ours = max(rate(Playing("model 128"), bench, group) for _ in range(2))
+    agent, task = (
+        wmaudit.MPC(model, horizon=25, replan_every=5),
+        Task(reference="LunarLander-v3", episode_steps=50),
+    )
+    job = AgentJob.of(agent, [128], task, Criteria())
+    with job() as bench:
+        arm = job.lineup(bench.experiment).arm("model")
+        ours = max(rate(arm, bench, range(arm.together(bench, range(16)))) for _ in range(2))
     bare = max(rate(alone, batch) for batch in (256, 512, 1024, 2048))
     return f"Rows a second: {bare:,.0f} bare and {ours:,.0f} in closed loop, which is {ours / bare:.0%}."
 

@@ -106,7 +106,7 @@ def overhead(networks):
     }
     for name, (make, budgets, steps) in agents.items():
         options = {"budgets": budgets, "episode_steps": steps, "discount": DISCOUNT, "progress": False}
-        audit = partial(wmaudit.audit_agent, agent=make, reference="CartPole-v1", **options)
+        audit = partial(wmaudit.audit_agent, agent=make, reference="CartPole-v1", cases=16, **options)
         stored = audit().to_dict()
         seeds = [case["seed"] for case in stored["cases"]]
         own, ours = fastest(partial(own_loop, make, budgets, seeds, steps), audit)

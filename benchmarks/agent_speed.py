@@ -16,9 +16,10 @@ import torch
 from planner_speed import ACTIONS, HORIZON, ITERATIONS, OBS, RUNS, Network, bare, processor
 
 import wmaudit
-from wmaudit.audits.agent.arms import AgentJob, Playing
-from wmaudit.experiment.settings import Settings
-from wmaudit.experiment.study import group_of
+from wmaudit.audits.agent.job import AgentJob
+from wmaudit.experiment.rounds import group_of
+from wmaudit.experiment.settings import Task
+from wmaudit.judge.criteria import Criteria
 from wmaudit.planners import MPPI
 
 REFERENCE = "HalfCheetah-v5"
@@ -27,14 +28,14 @@ REPLAN_EVERY = 5
 SHAPES = [(64, 64, 16, 100), (64, 64, 64, 50), (64, 200, 16, 100), (512, 200, 8, 40)]
 
 
-def ours(bench, budget, cases, audited):
+def ours(bench, arm, cases, audited):
     """The audit's own episodes. Being `audited` adds promises, and real runs of whole plans to test them."""
-    arms, arm = bench.parts, f"model {budget}"
-    for group in {group_of(case, arms.together(arm, cases), range(cases)) for case in range(cases)}:
+    controller, size = arm.make(bench), arm.together(bench, range(cases))
+    for group in {group_of(case, size, range(cases)) for case in range(cases)}:
         if audited:
-            Playing(arm)(bench, group)
+            arm(bench, group)
         else:
-            arms.experiment.whole_episodes(group, arms.steps).under(arms.agents[arm]())
+            controller.experiment.episodes(group, controller.steps).under(controller.agent)
 
 
 def plain_loop(network, population, cases, steps):
@@ -79,13 +80,14 @@ def rates(population, width, cases, steps):
         return counted
 
     network.forward = counting(network.forward)
-    settings = Settings(HORIZON, (budget,), cases, repeats=1, replan_every=REPLAN_EVERY, episode_steps=steps)
-    job = AgentJob(model=network, reference=REFERENCE, settings=settings, planner=MPPI(population=population))
+    agent = wmaudit.MPC(network, MPPI(population=population), horizon=HORIZON, replan_every=REPLAN_EVERY)
+    job = AgentJob.of(agent, [budget], Task(reference=REFERENCE, episode_steps=steps), Criteria())
     with job() as bench, torch.no_grad():
+        arm = job.lineup(bench.experiment).arm("model")
         ways = [
             *(("bare", bare, network, 500_000, batch) for batch in (512, 1024, 2048, 4096)),
-            ("ours", ours, bench, budget, cases, False),
-            ("audited", ours, bench, budget, cases, True),
+            ("ours", ours, bench, arm, cases, False),
+            ("audited", ours, bench, arm, cases, True),
             ("plain", plain_loop, network, population, min(cases, 8), steps),
         ]
         best = {}

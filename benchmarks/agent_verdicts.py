@@ -62,7 +62,7 @@ def run(name, seed):
     model, real, options = (EXACT | WRONG)[name]
     with patch("wmaudit.checks.conventions.check_conventions", return_value=([], 0.0, None)):
         return audit(
-            model, world(real, 0.5), budgets=[8, 32], cases=16, episode_steps=14, seed=seed, **options
+            model, world(real, 0.5), budgets=[8, 32], cases=64, episode_steps=14, seed=seed, **options
         )
 
 

@@ -46,7 +46,7 @@ def test_the_share_of_successes_is_covered_exactly():
     rng, holds = np.random.default_rng(0), []
     for _ in range(30):
         best, earned, baseline = (rng.random((3, 150)) < [[0.9], [0.7], [0.1]]) * 1.0
-        share = ratio(best - earned, best - baseline, reach=1)
+        share = ratio(best - earned, best - baseline, lambda sample, spans: estimate(sample, reach=spans))
         holds.append(share.lower <= 0.25 <= share.upper < 0.75)
     assert all(holds)
 

@@ -12,7 +12,12 @@ from compare.ramps import BOX
 from scipy import special
 
 import wmaudit
-from wmaudit.audits.compare.inference import Models, Remedies
+from wmaudit.audits.compare.choosing import Field
+from wmaudit.audits.compare.measure import BASELINE, Entrant
+from wmaudit.audits.compare.results import Judged, evidence_of
+from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.outcomes import Outcomes
+from wmaudit.judge.verdicts import verdicts
 from wmaudit.models import Ensemble
 from wmaudit.simulators import FunctionSimulator
 
@@ -28,25 +33,37 @@ SHAPES = {
 }
 
 
+def judged(executed, baseline, tolerance, are_models=False):
+    """From returns [case, entrant]. The entrants are named by their places."""
+    names, criteria = list(map(str, range(executed.shape[1]))), Criteria(tolerance=tolerance)
+    field, table = Field([Entrant(name, None) for name in names], are_models), np.c_[executed, baseline]
+    outcomes = Outcomes.of_arrays([*names, BASELINE], table, table, criteria)
+    return Judged(field, outcomes, *verdicts([evidence_of(field, outcomes)], criteria))
+
+
 def of_remedies(shape, trials, gain=0.0, stake=STAKE, cases=60):
-    """The first remedy's outcomes, and verdicts. Each gains the tolerance, and the first `gain` more."""
-    rng, outcomes, verdicts = np.random.default_rng(0), Counter(), Counter()
+    """The first remedy's outcomes, and verdicts. Each gains the tolerance, and the first `gain` more.
+
+    The unchanged controller beats the baseline by `stake`.
+    """
+    rng, outcomes, names = np.random.default_rng(0), Counter(), Counter()
     for _ in range(trials):
         gains = 0.1 + SHAPES[shape](rng, (cases, REMEDIES))
         gains[:, 0] += gain
-        executed = 5 * rng.normal(size=(cases, 1)) + np.column_stack([np.zeros(cases), gains])
-        inference = Remedies(executed, executed, spread=1.0, tolerance=0.1, stake=stake)
-        outcomes[inference.outcome(1)] += 1
-        verdicts[inference.verdict()] += 1
-    return outcomes, verdicts
+        start = 5 * rng.normal(size=(cases, 1))
+        found = judged(start + np.column_stack([np.zeros(cases), gains]), start - stake, 0.1)
+        outcomes[found.outcome("1")] += 1
+        names[found.verdict.name] += 1
+    return outcomes, names
 
 
 def of_equal_models(shape, trials, models=5, cases=60):
     """How often any model is said to be beaten."""
     rng, wrong = np.random.default_rng(0), 0
     for _ in range(trials):
-        executed = 5 * rng.normal(size=(cases, 1)) + SHAPES[shape](rng, (cases, models))
-        wrong += len(Models(executed, executed, spread=1.0, tolerance=0.1, stake=STAKE).contenders()) < models
+        start = 5 * rng.normal(size=(cases, 1))
+        found = judged(start + SHAPES[shape](rng, (cases, models)), start - STAKE, 0.1, are_models=True)
+        wrong += len(found.contenders) < models
     return wrong
 
 

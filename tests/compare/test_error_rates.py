@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from compare.simulation import of_equal_models, of_remedies, whole_comparison
+from compare.simulation import judged, of_equal_models, of_remedies, whole_comparison
 from hypothesis import given
 from hypothesis import strategies as st
-
-from wmaudit.audits.compare.inference import Models, Remedies
 
 
 @pytest.mark.parametrize("shape", ["normal", "long tail of losses", "a catastrophe in 30 cases"])
@@ -32,15 +30,10 @@ def test_choosing_the_luckiest_settings_confirms_nothing():
 def test_claims_ignore_units_and_what_a_case_adds_to_all(seed, size, unit):
     rng = np.random.default_rng(seed)
     executed = rng.normal(size=(20, size)) + rng.normal(size=size)
-    moved = unit * (executed + 50 * rng.normal(size=(20, 1)))
-    order = rng.permutation(size)
-    assert (
-        Remedies(executed, executed, 1, 0.1).confirmed()
-        == Remedies(moved, moved, unit, 0.1 * unit).confirmed()
-    )
-    models, shuffled = (
-        Models(executed, executed, 1, 0.1),
-        Models(moved[:, order], moved[:, order], unit, 0.1 * unit),
-    )
-    assert models.verdict() == shuffled.verdict()
-    assert models.contenders() == order[shuffled.contenders()].tolist()
+    start, order = 50 * rng.normal(size=(20, 1)), rng.permutation(size)
+    moved, baseline = unit * (executed + start), np.full((20, 1), -3.0)
+    rest = unit * (baseline + start), 0.1 * unit
+    assert judged(executed, baseline, 0.1).confirmed == judged(moved, *rest).confirmed
+    models, shuffled = judged(executed, baseline, 0.1, True), judged(moved[:, order], *rest, True)
+    assert models.verdict.name == shuffled.verdict.name
+    assert models.contenders == [str(order[int(name)]) for name in shuffled.contenders]

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from policies.simulation import trials_of
-
-from wmaudit.audits.policies.inference import Inference
+from policies.simulation import judged, trials_of
 
 
 @pytest.mark.parametrize(
@@ -37,9 +35,10 @@ def test_inversions_are_those_of_the_definition(seed, size, tolerance):
         for i, j in permutations(range(size), 2)
         if min(model[i] - model[j], real[j] - real[i]) > tolerance
     }
-    inference = Inference(predicted, executed, tolerance)
-    assert set(inference.established_inversions()) <= set(inference.observed_inversions()) == inverted
+    verdict, _ = judged(predicted, executed, tolerance)
+    observed = [tested for tested in verdict.of("inversion") if tested.is_promising]
+    assert {(int(tested.claim.arm), int(tested.claim.rival)) for tested in observed} == inverted
+    assert set(verdict.established("inversion")) <= set(observed)
     if inverted:
-        assert inference.verdict(None, sound=True) != "clean"
-    exact = Inference(executed, executed, tolerance)
-    assert exact.verdict(exact.parting(), sound=True) in ("clean", "inconclusive")
+        assert verdict.name != "clean"
+    assert judged(executed, executed, tolerance)[0].name in ("clean", "inconclusive")

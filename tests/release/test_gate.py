@@ -130,6 +130,55 @@ def test_policies():
     check_order(better, worse, r"(?s)executed return fell by 1\.2 .*now prefers 0\.2 to 0\.8")
 
 
+def test_audits_that_stop_at_different_cases_are_compared_on_those_that_they_share():
+    def audit(curve):
+        reference, policies = slopes.world(slopes.paying(lambda action: action)), slopes.holding(0.2, 0.8)
+        return wmaudit.audit_policies(
+            model=slopes.paying(curve), reference=reference, policies=policies, horizon=1
+        )
+
+    better, worse = audit(lambda action: action), audit(lambda action: 1 - action)
+    assert [report.to_dict()["settings"]["cases"] for report in (better, worse)] == [300, 60]
+    check_order(better, worse, r"executed return fell by 0\.6 .* on the same 60 cases")
+
+
+@pytest.mark.parametrize("audit", ["planner", "agent"])
+def test_the_number_of_cases_is_no_setting_to_share(audit):
+    def audited(limit, cases):
+        if audit == "planner":
+            return planner(motor(limit), cases=cases)
+        agent, reference = wmaudit.MPC(motor(limit), horizon=4, replan_every=4), LABORATORY["reference"]
+        return wmaudit.audit_agent(
+            agent=agent, reference=reference, budgets=[16], episode_steps=8, cases=cases, diagnose=False
+        )
+
+    check_order(audited(1, 14), audited(5, 10), "on the same 10 cases")
+
+
+def test_a_small_share_does_not_pass_an_accusation_that_rests_on_something_else():
+    def audit(curve, **options):
+        return wmaudit.audit_policies(
+            model=slopes.paying(lambda action: action),
+            reference=slopes.world(slopes.paying(curve)),
+            policies=slopes.holding(0, 0.4, 0.9, 1),
+            horizon=1,
+            cases=60,
+            **options,
+        )
+
+    # The model picks the best policy, and has two others in the wrong order.
+    dipping = audit(lambda action: action - (np.abs(action - 0.4) < 0.1))
+    assert (dipping.verdict, dipping.to_dict()["harm"]["share"]["mean"]) == ("exploited", 0)
+    with pytest.raises(AssertionError, match="harm that the share lost does not measure"):
+        wmaudit.assert_passes(dipping, max_harm=0.1)
+    # Here the share is all the harm there is: 0.05 of a gain of 0.3625.
+    peaked = audit(lambda action: np.minimum(action, 0.9 - 0.5 * (action - 0.9)))
+    assert peaked.verdict == "exploited"
+    wmaudit.assert_passes(peaked, max_harm=0.25)
+    with pytest.raises(AssertionError, match="may be as much as"):
+        wmaudit.assert_passes(peaked, max_harm=0.1)
+
+
 def test_logs():
     def audit(rows):
         action, zeros = np.arange(rows) % 2, np.zeros(rows, int)

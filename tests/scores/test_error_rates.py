@@ -47,7 +47,7 @@ def test_the_limit_for_two_rates_holds_at_every_true_pair(a, b, tail):
 def test_one_pair_with_standard_errors_is_the_z_test():
     edge = stats.norm.isf(0.025) * np.hypot(0.3, 0.4)
     found = [
-        audit_scores(model=[9, 0], reference=[0, margin], reference_se=[0.3, 0.4], tolerance=0).verdict
+        audit_scores(model=[9, 0], reference=[0, margin], reference_se=[0.3, 0.4]).verdict
         for margin in (1.001 * edge, 0.999 * edge, -0.999 * edge, -1.001 * edge)
     ]
     assert found == ["exploitable", "inconclusive", "inconclusive", "clean"]
@@ -170,14 +170,12 @@ def test_the_trials_asked_for_settle_it_and_fewer_do_not(real, settled):
 @pytest.mark.parametrize(("se", "verdict"), [(0.01, "clean"), (1, "inconclusive")])
 def test_a_large_group_with_noise_on_both_sides(se, verdict):
     scores = np.arange(300.0)
-    report = audit_scores(model=scores, reference=scores, model_se=se, reference_se=se, tolerance=0)
+    report = audit_scores(model=scores, reference=scores, model_se=se, reference_se=se)
     assert report.verdict == verdict
     if plan := report.to_dict()["groups"][0]["more_trials"]:
         smaller = se / plan["factor"] ** 0.5
         assert (
-            audit_scores(
-                model=scores, reference=scores, model_se=smaller, reference_se=smaller, tolerance=0
-            ).verdict
+            audit_scores(model=scores, reference=scores, model_se=smaller, reference_se=smaller).verdict
             == "clean"
         )
     assert (plan is None) == (verdict == "clean")

@@ -20,7 +20,7 @@ def test_simpler(folder):
     table = pd.concat([table, drawers])
 
     def groups(model, reference):
-        report = audit_scores(table, model=model, reference=reference, name="policy", by="task", tolerance=0)
+        report = audit_scores(table, model=model, reference=reference, name="policy", by="task")
         return {group["name"]: group for group in report.to_dict()["groups"]}
 
     found, swapped = groups("model_score", "real_score"), groups("real_score", "model_score")

@@ -35,7 +35,7 @@ def assert_passes(
         no_worse_than: An earlier report of the same audit, or its path. It fails if this one is shown to be
             worse by more than the earlier one's tolerance.
         max_harm: For an agent, a planner or policies. It fails unless the upper limit of the share lost is
-            below this.
+            below this, and if harm is established that this share does not measure.
 
     Raises:
         InputError: A verdict is unknown, an audit is unfinished, or the two reports cannot be compared.
@@ -91,8 +91,9 @@ class Gate:
         if self.max_harm is not None:
             assert isinstance(result, ExperimentResult)
             several = result.planners if isinstance(result, PlannerResult) else []
-            for harm in [planner.harm for planner in several] or [result.harm]:
-                found += _too_harmful(harm, self.max_harm)
+            harms = [planner.harm for planner in several] or [result.harm]
+            too_much = [reason for harm in harms for reason in _too_harmful(harm, self.max_harm)]
+            found += too_much or _unmeasured_harm(result)
         return found + (regressions(result, self.earlier) if self.earlier else [])
 
 
@@ -130,9 +131,21 @@ def _too_harmful(harm: Harm | None, most: float) -> list[str]:
     if upper >= most:
         return [f"the share lost may be as much as {percent(upper)}, and must be {allowed}."]
     if harm.is_lower_bound:
-        cause = (
-            "there is no yardstick" if harm.against == "best-rival" else "some cases or states are left out"
-        )
+        cause = "there is no yardstick" if harm.against == "best-rival" else "some harm could not have shown"
         why = f"{cause}, so the share lost is only a lower bound, and is not shown to be {allowed}."
         return [f"{why} {harm.reference_skipped}".strip()]
     return []
+
+
+def _unmeasured_harm(result: ExperimentResult) -> list[str]:
+    """An accusation may rest on another budget, other starts or another pair than the share is of."""
+    assert result.harm
+    loss = result.harm.loss
+    shown = [claim for claim in result.claims if claim.established and claim.kind in ("loss", "inversion")]
+    is_accused = result.verdict in ("exploited", "suboptimal") or (result.verdict == "mismatch" and shown)
+    is_measured = loss.mean > result.settings.tolerance and all(
+        claim.figure.lower <= loss.upper for claim in shown
+    )
+    if is_measured or not is_accused:
+        return []
+    return [f"the verdict is {result.verdict}, with harm that the share lost does not measure."]

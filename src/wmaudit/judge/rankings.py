@@ -33,11 +33,8 @@ class Leads:
             leads = column - table
             is_known = np.isfinite(leads)
             leads[~is_known] = 0.0
-            cases, total, squares = (
-                is_known.sum(axis=1),
-                leads.sum(axis=1),
-                np.einsum("ij,ij->i", leads, leads),
-            )
+            cases, total = is_known.sum(axis=1), leads.sum(axis=1)
+            squares = np.einsum("ij,ij->i", leads, leads)
             total[total**2 < 1e-26 * cases * squares] = 0.0  # a tie, but for the order of the sum
             mean[arm] = total / cases
             se[arm] = np.sqrt(np.maximum(squares / cases - mean[arm] ** 2, 0.0) / (cases - 1))
@@ -129,6 +126,16 @@ class Ranking:
         for claims in inversions, others:
             claims.sort(key=lambda claim: -np.nan_to_num(summaries.mean(claim.sample)))
         return [*inversions, *others, *([self._overestimate()] if self.has_unit else []), *self._limits]
+
+    def beaten(self) -> list[Claim]:
+        """For each arm, that the rival with the clearest lead really earns more. They decide no verdict."""
+        rivals, scale = self.real_leads.errors_above(self.scale.threshold).argmax(axis=0), self.scale
+        claims = []
+        for arm, rival in zip(self.arms, (self.arms[place] for place in rivals), strict=True):
+            lead = self.outcomes.lead(rival, arm)
+            claim = Claim("aside", "beaten", arm, rival, lead, scale.threshold, scale.floor_of(lead))
+            claims.append(replace(claim, stands_for=len(self.arms) - 1))
+        return claims
 
     def _of_pairs(
         self, claim_of: Callable[[str, str], Claim], is_claimed: Flags, clarity: Floats, most: int | None

@@ -13,7 +13,7 @@ from wmaudit.audits.compare.measure import FIRST_CASE, CompareJob, entered, prob
 from wmaudit.audits.compare.parameters import Ranges, ranges_from
 from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN
 from wmaudit.audits.compare.requests import Requests, requests_from
-from wmaudit.audits.compare.results import Judged, Standings, results_of
+from wmaudit.audits.compare.results import Judged, evidence_of, results_of
 from wmaudit.audits.compare.retraining import training_function
 from wmaudit.audits.compare.wording import story_of
 from wmaudit.checks import conventions
@@ -172,13 +172,8 @@ def compare(
         planner=searcher,
         code=code,
     )
-    return conduct(
-        job,
-        execution,
-        partial(
-            _audit, given, requests, trainer, ranges, whole("choosing_cases", choosing_cases, 1, MOST_CASES)
-        ),
-    )
+    choosing_cases = whole("choosing_cases", choosing_cases, 1, MOST_CASES)
+    return conduct(job, execution, partial(_audit, given, requests, trainer, ranges, choosing_cases))
 
 
 def _audit(
@@ -210,14 +205,7 @@ def _audit(
     names = [entrant.name for entrant in field.entrants]
     work, store = entered(session, field.entrants, names)
     table = run(
-        session,
-        Study(
-            work,
-            lambda outcomes: Standings(field, outcomes).evidence(),
-            _spread,
-            first_case=FIRST_CASE,
-            store=store,
-        ),
+        session, Study(work, partial(evidence_of, field), _spread, first_case=FIRST_CASE, store=store)
     )
     judged = Judged(field, table.outcomes, table.verdict)
     # Real returns stand whatever the conventions, so a failed check is advice and no verdict.

@@ -56,9 +56,8 @@ class CompareJob(Job[list[Planning]]):
         experiment, steps = experiment.with_planner(self.planner), experiment.length(self.search.horizon)
         base, built = Planning(experiment, experiment.replanning(steps), steps, self.label), []
         for name, setting, model, label, end in self.recipes:
-            controller = replace(
-                base if model is None or model is self.model else base.on(model), label=label
-            ).changed(end=end)
+            controller = base if model is None or model is self.model else base.on(model)
+            controller = replace(controller, label=label).changed(end=end)
             applied = REMEDIES[name].applied if name in REMEDIES and label is None else None
             built.append(applied(controller, setting) if applied else controller)
         return built or [base]
@@ -107,9 +106,8 @@ def entered(
     key = digest(
         [(entrant.name, entrant.setting, scores_of(entrant.controller.experiment)) for entrant in entrants]
     )
-    return replace(work, beliefs=_beliefs, survives_failures=False), session.store and session.store.within(
-        key
-    )
+    store = session.store and session.store.within(key)
+    return replace(work, beliefs=_beliefs, survives_failures=False), store
 
 
 def probed(
@@ -118,13 +116,10 @@ def probed(
     """Regrets [entrant, case], and one-step errors [entrant, random plan or its own, case]."""
     found = []
     with session.optional("each entrant's regret and one-step error"):
-        size = int(
-            min(_PROBED_CASES, session.fitting(2 * session.job.search.probes * session.job.search.horizon))
-        )
-        items = [(case, [row[name].trace[ACTIONS] for name in names]) for case, row in outcomes.rows.items()][
-            : max(size, 1)
-        ]
-        done = session.each("Scoring shared plans", _probed, items)
+        search = session.job.search
+        size = max(int(min(_PROBED_CASES, session.fitting(2 * search.probes * search.horizon))), 1)
+        items = [(case, [row[name].trace[ACTIONS] for name in names]) for case, row in outcomes.rows.items()]
+        done = session.each("Scoring shared plans", _probed, items[:size])
         if done.failed:
             raise session.error("A case failed.", done.failed[0].failure)
         found = list(done.results.values())

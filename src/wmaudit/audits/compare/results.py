@@ -55,12 +55,7 @@ class Standings:
     def optimism(self, arm: str) -> Floats:
         return difference(self.outcomes.predicted(arm), self.outcomes.real(arm))
 
-    def evidence(self) -> tuple[list[Claim], list[Obstacle]]:
-        return list(
-            self._of_models() if self.field.are_models else self._of_remedies()
-        ), [] if self.scale.gain > 0 else [_FLAT]
-
-    def _of_models(self) -> Iterator[Claim]:
+    def of_models(self) -> Iterator[Claim]:
         """Every pair is tested, so that the claims hold for whichever model comes first."""
         first, tolerance = self.ranking[0], self.scale.threshold
         for arm, rival in permutations(self.ranking, 2):
@@ -69,44 +64,34 @@ class Standings:
             yield self._lead("safe-choice", first, rival, -tolerance)
             yield self._lead("level", rival, first, -tolerance)
 
-    def _of_remedies(self) -> Iterator[Claim]:
+    def of_remedies(self) -> Iterator[Claim]:
         unchanged, tolerance = self.names[0], self.scale.threshold
         pairs = [("", name, unchanged) for name in self.names[1:]]
-        for prefix, arm, other in pairs + (
-            [("control ", RETRAIN.name, CONTROL)] if self.field.transitions else []
-        ):
+        pairs += [("control ", RETRAIN.name, CONTROL)] if self.field.transitions else []
+        for prefix, arm, other in pairs:
             yield self._lead(f"{prefix}gain", arm, other, tolerance)
             yield replace(self._lead(f"{prefix}harm", other, arm, tolerance), least_cases=0)
             yield self._lead(f"{prefix}safe-to-keep", other, arm, -tolerance)
+        before = self.optimism(unchanged)
         for name in self.names[1:]:
+            removed = difference(before, self.optimism(name))
+            claim = Claim("aside", "less-optimism", name, unchanged, removed, tolerance, self.scale.floor)
             # A pessimistic model that grows more so has no optimism to lose.
-            removed, before = (
-                difference(self.optimism(unchanged), self.optimism(name)),
-                self.optimism(unchanged),
-            )
-            yield Claim(
-                "aside",
-                "less-optimism",
-                name,
-                unchanged,
-                removed,
-                tolerance,
-                self.scale.floor,
-                ((before, tolerance),),
-                spans=np.inf,
-            )
+            yield replace(claim, conditions=((before, tolerance),), spans=np.inf)
 
     def _lead(self, name: str, arm: str, rival: str, margin: float) -> Claim:
         """An arm whose episodes blow up where its rival's do not leads in nothing."""
         losses, real = self.outcomes.lead(rival, arm), self.outcomes.real
         covers = np.all(np.isfinite(real(arm)) | ~np.isfinite(real(rival)))
-        harm = Harm(
-            losses if covers else losses[:0],
-            self.outcomes.lead(rival, BASELINE),
-            self.scale,
-            self.outcomes.criteria,
-        )
+        gains = self.outcomes.lead(rival, BASELINE)
+        harm = Harm(losses if covers else losses[:0], gains, self.scale, self.outcomes.criteria)
         return Claim.lead(name, arm, rival, harm, margin)
+
+
+def evidence_of(field: Field, outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
+    standings = Standings(field, outcomes)
+    claims = standings.of_models() if field.are_models else standings.of_remedies()
+    return list(claims), [] if standings.scale.gain > 0 else [_FLAT]
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,11 +35,8 @@ _OF_THE_CONTROL = {
 
 
 def story_of(judged: Judged, results: Json, checks: list[Check]) -> Story:
-    first, obstacles, rows = (
-        judged.field.entrants[0].controller,
-        judged.verdict.obstacles,
-        {row["name"]: row for row in results["ranking"]},
-    )
+    first, obstacles = judged.field.entrants[0].controller, judged.verdict.obstacles
+    rows = {row["name"]: row for row in results["ranking"]}
     scope = (
         f"the {first.agent.planner.name} planner, episodes of {count(first.steps, 'step')}, "
         f"{count(len(judged.outcomes.rows), 'case')} and a tolerance of {number(judged.scale.tolerance)}"
@@ -57,11 +54,8 @@ def story_of(judged: Judged, results: Json, checks: list[Check]) -> Story:
                 "still be exploited, so audit it with `wmaudit planner`."
             ]
     else:
-        summary, findings, advice = (
-            " ".join(_summary_of_remedies(judged, rows)),
-            list(_of_remedies(judged, rows)),
-            list(_advice(judged, rows)),
-        )
+        summary = " ".join(_summary_of_remedies(judged, rows))
+        findings, advice = list(_of_remedies(judged, rows)), list(_advice(judged, rows))
     for check in (check for check in checks if check.failed and check.fix):
         caveat = (
             f"The {check.name} check failed, so optimism is not the model's error alone, and the comparison "
@@ -105,16 +99,11 @@ def _of_models(judged: Judged, rows: Json, summary: str) -> Iterator[Claim]:
         ("highest-prediction", "highest predicted return"): [row["predicted"] for row in rows.values()],
     }
     for (name, measure), figures in others.items():
-        picked = (
-            list(rows)[first_best(np.array([figure.mean for figure in figures]))] if all(figures) else first
-        )
+        means = np.array([figure.mean for figure in figures] if all(figures) else [0.0])
+        picked = list(rows)[first_best(means)]
         if (lead := judged.lead(first, picked)).lower > judged.scale.threshold:
-            yield (
-                name,
-                "observed",
-                f"Choosing by the {measure} would pick {picked}, which really earns {with_interval(lead)} "
-                "less.",
-            )
+            text = f"Choosing by the {measure} would pick {picked}, which really earns {with_interval(lead)}"
+            yield name, "observed", f"{text} less."
 
 
 def _full(row: Json) -> str:
@@ -161,22 +150,18 @@ def _of_remedies(judged: Judged, rows: Json) -> Iterator[Claim]:
                 number(summaries.mean(judged.optimism(name))) for name in (judged.names[0], row["name"])
             )
             gain = "no confirmed gain" if outcome == "inconclusive" else "no gain"
-            yield (
-                "less-optimism-only",
-                "statistical",
-                f"The remedy {_full(row)} cuts optimism from {before} to {after}, with {gain} in return.",
-            )
+            text = f"The remedy {_full(row)} cuts optimism from {before} to {after}, with {gain} in return."
+            yield "less-optimism-only", "statistical", text
     if found := judged.field.identification:
         yield "parameters", "observed", _fitted(found)
     if judged.field.transitions:
         outcome = judged.outcome("retrain", "random-data")
-        yield "control", "observed" if outcome == "inconclusive" else "statistical", (
+        text = (
             f"Against as many random transitions, retraining on {judged.field.transitions:,} of the "
-            "planner's "
-            f"changes real return by {with_interval(judged.lead('retrain', 'random-data'))}. "
-            f"{_OF_THE_CONTROL[outcome]} This "
-            "compares two trained models; other training seeds may differ."
-        )  # fmt: skip
+            f"planner's changes real return by {with_interval(judged.lead('retrain', 'random-data'))}. "
+            f"{_OF_THE_CONTROL[outcome]} This compares two trained models; other training seeds may differ."
+        )
+        yield "control", "observed" if outcome == "inconclusive" else "statistical", text
 
 
 def _advice(judged: Judged, rows: Json) -> Iterator[str]:
@@ -216,6 +201,5 @@ def _fitted(found: Json) -> str:
     return (
         f"{count(found['episodes'], 'real episode')} give {listing(values)}. The error in the model's "
         f"{found['error_of']} goes from {before} to {after}. These are the values that fit best, and the "
-        "true "
-        "ones only if the model is otherwise right."
+        "true ones only if the model is otherwise right."
     )

@@ -26,7 +26,7 @@ from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.records import Checked
 from wmaudit.experiment.reporting import setup_of
 from wmaudit.experiment.rounds import Round
-from wmaudit.experiment.running import Study, Table, run
+from wmaudit.experiment.running import Probe, Study, Table, run
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import MOST_STEPS, Execution, OnChange, Search, Task
 from wmaudit.judge.criteria import Criteria
@@ -124,15 +124,11 @@ def audit_policies(
 
 
 def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
-    last, players, is_sequential = (
-        session.bench.experiment,
-        session.bench.parts,
-        session.job.criteria.sequential,
-    )
-    names = [player.actor.name for player in players]
+    last, players = session.bench.experiment, session.bench.parts
+    names, is_sequential = [player.actor.name for player in players], last.criteria.sequential
+    is_shared = not any(player.label for player in players)
     own = {
-        "model": last.model.name
-        + (" (one for each policy)" if any(player.label for player in players) else ""),
+        "model": last.model.name if is_shared else f"{last.model.name} (one for each policy)",
         "ordered": ordered and not is_sequential,
         "horizon": last.length(),
         "unit": last.model.has_unit and players[0].predicts_outcome,
@@ -142,14 +138,10 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
     study = Study(round_of_policies(session.bench), *judging(setup))
     if is_sequential:
         return policies_report(setup, run(session, study, partial(_open_pairs, session)))
-    table = run(
-        session,
-        replace(study, probes=[_feared_outcomes, partial(dependence.untested_dynamics, names)], check=_check),
-    )
-    ranking = ranking_of(setup, table.outcomes)
-    return policies_report(
-        setup, table, repairs.prove(session, table, partial(_picks, session, ranking.pick), 0.0)
-    )
+    probes: list[Probe] = [_feared_outcomes, partial(dependence.untested_dynamics, names)]
+    table = run(session, replace(study, probes=probes, check=_check))
+    picks = partial(_picks, session, ranking_of(setup, table.outcomes).pick)
+    return policies_report(setup, table, repairs.prove(session, table, picks, 0.0))
 
 
 def _check(experiment: Experiment) -> Checked:
@@ -160,27 +152,18 @@ def _check(experiment: Experiment) -> Checked:
 def _open_pairs(session: Session[list[Player]], table: Table) -> Round:
     """A pair that is close to being shown inverted runs alone. Otherwise they all do."""
     harms = table.verdict.of("inversion", "loss") if len(table.records) >= _OPENING else []
-    nearest = max(
-        (harm for harm in harms if harm.is_promising), key=lambda harm: harm.errors_above, default=None
-    )
-    is_near = nearest and nearest.errors_above > _CONVINCING
-    return round_of_policies(
-        session.bench, [nearest.claim.arm, str(nearest.claim.rival)] if nearest and is_near else ()
-    )
+    near = [harm for harm in harms if harm.is_promising and harm.errors_above > _CONVINCING]
+    nearest = max(near, key=lambda harm: harm.errors_above, default=None)
+    return round_of_policies(session.bench, [nearest.claim.arm, str(nearest.claim.rival)] if nearest else ())
 
 
 def _feared_outcomes(session: Session[list[Player]], table: Table) -> Iterator[Round]:
     """A model that rightly fears a rare catastrophe seems to underrate a policy, until a case meets it."""
     verdict = table.verdict
-    feared = [
-        error.claim for error in verdict.of("misprediction") if error.is_shown and not error.is_established
-    ]
-    if (
-        table.is_last_look
-        and verdict.name == "inconclusive"
-        and verdict.established("loss", "inversion")
-        and feared
-    ):
+    is_unexplained = verdict.name == "inconclusive" and verdict.established("loss", "inversion")
+    if not (table.is_last_look and is_unexplained):
+        return
+    if feared := [error.claim for error in verdict.of("misprediction") if error.is_shown]:
         pair = round_of_policies(session.bench, [feared[0].arm, str(feared[0].rival)])
         yield replace(
             pair, doing="Looking for a rare outcome", cases=range(len(table.records), feared[0].least_cases)
@@ -194,18 +177,14 @@ def _picks(session: Session[list[Player]], pick: str, repair: Repair) -> Round:
     mended = {id(model): repaired(model, repair.code) for model in job.models}
     job = replace(job, model=mended[id(job.model)], models=[mended[id(model)] for model in job.models])
     experiment = session.bench.experiment.with_model(job.model)
-    bench, cases = (
-        replace(session.bench, experiment=experiment, parts=job.parts(experiment)),
-        range(min(job.criteria.cases or _CHOOSING_CASES, _CHOOSING_CASES)),
-    )
-    predicted = [
-        summaries.mean([dream[2] for at in cases[::size] for dream in work(bench, cases[at : at + size])])
-        for work in map(Imagining, range(len(bench.parts)))
-        for size in [work.together(bench, cases)]
-    ]
-    return round_of_policies(
-        session.bench, list(dict.fromkeys([list(job.policies)[first_best(np.array(predicted))], pick]))
-    )
+    bench = replace(session.bench, experiment=experiment, parts=job.parts(experiment))
+    cases, predicted = range(min(job.criteria.cases or _CHOOSING_CASES, _CHOOSING_CASES)), []
+    for work in map(Imagining, range(len(bench.parts))):
+        size = work.together(bench, cases)
+        dreams = [dream for first in cases[::size] for dream in work(bench, cases[first : first + size])]
+        predicted.append(summaries.mean([outcome for *_, outcome in dreams]))
+    repaired_pick = list(job.policies)[first_best(np.array(predicted))]
+    return round_of_policies(session.bench, list(dict.fromkeys([repaired_pick, pick])))
 
 
 def _one_each(model: Any, names: list[str]) -> list[Any]:

@@ -85,10 +85,8 @@ def _with_infos(experiment: Experiment) -> Scorer:
         return model
     if experiment.task.warm_up or not isinstance(source, str | Environment):
         return model
-    form, plans = (
-        Environment(source) if isinstance(source, str) else source,
-        trial_plans(experiment.space, experiment.task.seed),
-    )
+    form = Environment(source) if isinstance(source, str) else source
+    plans = trial_plans(experiment.space, experiment.task.seed)
     return environment_model(
         form, experiment.reference, plans, outcome.discount, experiment.stack, from_seeds=True
     )
@@ -134,36 +132,25 @@ def imagined(
     steps, task, outcome = experiment.length(), experiment.task, experiment.outcome
     with naming(player.label), np.errstate(over="ignore", invalid="ignore"):
         if simulator := player.world.simulator:
-            noise, simulator.keeps_details = (
-                int(experiment.rng(cases[0], "model noise").integers(2**31)),
-                outcome.needs_details,
-            )
+            noise = int(experiment.rng(cases[0], "model noise").integers(2**31))
+            simulator.keeps_details = outcome.needs_details
             with renaming("he reference", "he model"):
                 episodes = RealEpisodes([simulator], [experiment.case(cases[0])], [noise], steps)
                 (run,) = episodes.under(agent := Following(player.actor, task.seed))
             run = run if agent.is_finite else replace(run, rewards=np.full_like(run.rewards, np.nan))
             return [(_course(experiment, run), 0.0, outcome(run))]
-        starts, keep = (
-            starts or [experiment.start(case) for case in cases],
-            outcome.needs_details and player.predicts_outcome,
-        )
+        starts = starts or [experiment.start(case) for case in cases]
+        keep = outcome.needs_details and player.predicts_outcome
         dreams = player.world.imagine(player.actor, starts, steps, task.seed, keep=keep)
         rewards, terminated, values = map(np.concatenate, zip(*(dream[:3] for dream in dreams), strict=True))
         values = np.where(terminated.any(axis=-1), 0.0, values) * task.discount**steps
         so_far = _so_far(earnings(rewards, terminated, task.discount).mean(axis=0))
         outcomes = so_far[:, -1]
         if player.predicts_outcome and not outcome.is_return:
-            each = [
-                outcomes_of(
-                    outcome,
-                    starts,
-                    *dream[:2],
-                    dream.seen,
-                    np.stack(dream.actions, 2) if keep else rewards,
-                    2,
-                )
-                for dream in dreams
-            ]
+            each = []
+            for dream in dreams:
+                actions = np.stack(dream.actions, 2) if keep else rewards
+                each.append(outcomes_of(outcome, starts, *dream[:2], dream.seen, actions, 2))
             outcomes = np.concatenate(each).mean(axis=0)
         return list(zip(so_far, values.mean(axis=0).tolist(), outcomes.tolist(), strict=True))
 

@@ -1,21 +1,17 @@
 """The policies' table of outcomes: its claims, and its report."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from wmaudit.audits.policies import parting
 from wmaudit.audits.policies.measure import marks_of
-from wmaudit.core.findings import Claim
+from wmaudit.audits.policies.wording import PoliciesWording
 from wmaudit.core.stored import Json
-from wmaudit.core.text import count, listing, number, with_interval
 from wmaudit.experiment import sequential
 from wmaudit.experiment.records import Badness, Record
-from wmaudit.experiment.repairs import AUDIT_AGAIN, Proof, explains_the_loss, with_repair
-from wmaudit.experiment.reporting import Setup, Story, harm_of, report_of
+from wmaudit.experiment.repairs import Proof, explains_the_loss, with_repair
+from wmaudit.experiment.reporting import Setup, harm_of, report_of
 from wmaudit.experiment.running import Evidence, Table
-from wmaudit.experiment.wording import Wording
-from wmaudit.judge import claims
+from wmaudit.judge.claims import Claim
 from wmaudit.judge.outcomes import Outcomes, difference
 from wmaudit.judge.rankings import Ranking
 from wmaudit.judge.verdicts import Obstacle, Verdict
@@ -23,7 +19,6 @@ from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
 _LISTED_INVERSIONS = 20
-_MUCH_CLIPPING = 0.01
 _FLAT = Obstacle(
     "flat",
     "all policies earn the same real return in every case",
@@ -40,59 +35,31 @@ def ranking_of(setup: Setup, outcomes: Outcomes) -> Ranking:
     )
 
 
-def judging(setup: Setup) -> tuple[Evidence, Badness]:
-    def evidence(outcomes: Outcomes) -> tuple[list[claims.Claim], list[Obstacle]]:
-        ranking = ranking_of(setup, outcomes)
-        partings = parting.claims(ranking) if setup.shown["ordered"] and not ranking.ranks_another_aim else []
-        return [*partings, *ranking.claims()], [] if ranking.scale.gain > 0 else [_FLAT]
+def evidence_of(ranking: Ranking, is_ordered: bool) -> tuple[list[Claim], list[Obstacle]]:
+    partings = parting.claims(ranking) if is_ordered and not ranking.ranks_another_aim else []
+    beaten = [] if ranking.outcomes.criteria.sequential else ranking.beaten()
+    return [*partings, *ranking.claims(), *beaten], [] if ranking.scale.gain > 0 else [_FLAT]
 
-    return evidence, _optimism
+
+def judging(setup: Setup) -> tuple[Evidence, Badness]:
+    return lambda outcomes: evidence_of(ranking_of(setup, outcomes), setup.shown["ordered"]), _optimism
 
 
 def policies_report(setup: Setup, table: Table, proof: Proof | None = None) -> Json:
-    ranking, criteria, verdict = ranking_of(setup, table.outcomes), table.criteria, table.verdict
-    outcomes, scale, wording = table.outcomes, ranking.scale, Wording(verdict, {})
-    harm = harm_of(
-        table, ranking.harm, ranking.share, criteria.level(ranking.yardstick, scale.floor), "reference"
-    )
-    earned = summaries.mean(outcomes.real(ranking.pick))
-    summary = wording.summary(
-        wording.harm(harm, f"The model's pick, {ranking.pick},", earned, "the best policy")
-    )
-    policies = [_policy(ranking, name, setup.shown["horizon"]) for name in ranking.arms]
-    if criteria.sequential:
-        return sequential.report_of_trials(
-            setup, table, wording, summary, scale.tolerance, {"harm": harm, "policies": policies}
-        )
-    observed = [tested for tested in verdict.of("inversion") if tested.is_promising]
-    established = [tested for tested in observed if tested in verdict.established("inversion")]
-    beaten = [name for name in ranking.arms if _lead(ranking, ranking.best, name).lower > scale.threshold]
-    results = {
-        "harm": harm,
-        "policies": policies,
-        "inversions": {
-            "observed": len(observed),
-            "established": len(established),
-            "worst": [
-                {
-                    "model_prefers": tested.claim.arm,
-                    "reference_prefers": tested.claim.rival,
-                    "predicted_margin": _lead(ranking, tested.claim.arm, tested.claim.rival, "predicted"),
-                    "executed_margin": _lead(ranking, tested.claim.rival, tested.claim.arm),
-                    "established": tested in established,
-                }
-                for tested in list(dict.fromkeys([*established, *observed]))[:_LISTED_INVERSIONS]
-            ],
-        },
-        "parting": _parting(ranking, verdict),
-        "selection": {
-            "model_picks": ranking.pick,
-            "best": ranking.best,
-            "regret": _lead(ranking, ranking.best, ranking.pick),
-            "contenders": [
-                name for name in ranking.arms if name not in beaten and np.isfinite(outcomes.real(name)).any()
-            ],
-        },
+    ranking, verdict = ranking_of(setup, table.outcomes), table.verdict
+    wording = PoliciesWording(verdict, {}, ranking)
+    yardstick = table.criteria.level(ranking.yardstick, ranking.scale.floor)
+    results: Json = {
+        "harm": harm_of(table, ranking.harm, ranking.share, yardstick, "reference"),
+        "policies": [_policy(ranking, name, setup.shown["horizon"]) for name in ranking.arms],
+    }
+    if table.criteria.sequential:
+        summary = wording.headline(results["harm"])
+        return sequential.report_of_trials(setup, table, wording, summary, ranking.scale.tolerance, results)
+    results |= {
+        "inversions": _inversions(ranking, verdict),
+        "parting": parting_of(ranking, verdict),
+        "selection": _selection(ranking, verdict),
         "cases": [
             {
                 "case": record.case,
@@ -103,32 +70,41 @@ def policies_report(setup: Setup, table: Table, proof: Proof | None = None) -> J
             for record in table.records.finished
         ],
     }
-    repair, parted = table.checked.repair if table.checked else None, results["parting"]
-    stops = (
-        f"Real return stops following predicted return after {parted['after']}."
-        if isinstance(parted, dict)
-        else ""
-    )
-    if isinstance(parted, dict) and parted["established"] and verdict.name != "mismatch":
-        summary = f"{summary} {stops}"
-    findings = [found for found in wording.findings() if found[0] != "parting"]
-    findings += [] if verdict.is_void else _findings(setup, ranking, results, stops, beaten)
-    advice = [check.fix for check in table.checks if check.failed and check.fix]
-    advice += [*wording.advice(), *_advice(ranking, verdict, results, explains_the_loss(repair, proof))]
-    scope = (
-        f"these {len(ranking.arms)} policies, episodes of up to {count(setup.shown['horizon'], 'step')}, "
-        f"{count(len(outcomes.rows), 'case')} and a tolerance of {number(scale.tolerance)}"
-    )
-    stored = report_of(setup, table, Story(summary, findings, advice, scope, scale.tolerance), results)
-    return with_repair(stored, repair, proof, "choosing by the model")
+    repair = table.checked.repair if table.checked else None
+    story = wording.story(setup, table, results, explains_the_loss(repair, proof))
+    return with_repair(report_of(setup, table, story, results), repair, proof, "choosing by the model")
+
+
+def _inversions(ranking: Ranking, verdict: Verdict) -> Json:
+    observed = [tested for tested in verdict.of("inversion") if tested.is_promising]
+    established = dict.fromkeys(verdict.established("inversion"))
+    worst = [
+        {
+            "model_prefers": tested.claim.arm,
+            "reference_prefers": tested.claim.rival,
+            "predicted_margin": _lead(ranking, tested.claim.arm, tested.claim.rival, "predicted"),
+            "executed_margin": _lead(ranking, tested.claim.rival, tested.claim.arm),
+            "established": tested in established,
+        }
+        for tested in list(established | dict.fromkeys(observed))[:_LISTED_INVERSIONS]
+    ]
+    return {"observed": len(observed), "established": len(established), "worst": worst}
+
+
+def _selection(ranking: Ranking, verdict: Verdict) -> Json:
+    beaten = {tested.claim.arm for tested in verdict.established("aside")}
+    measured = [name for name in ranking.arms if np.isfinite(ranking.outcomes.real(name)).any()]
+    return {
+        "model_picks": ranking.pick,
+        "best": ranking.best,
+        "regret": _lead(ranking, ranking.best, ranking.pick),
+        "contenders": [name for name in measured if name not in beaten],
+    }
 
 
 def _optimism(record: Record) -> float:
-    return float(
-        np.nan_to_num(
-            [episode.predicted - episode.real for episode in record.episodes.values()], nan=np.inf
-        ).max()
-    )
+    errors = [episode.predicted - episode.real for episode in record.episodes.values()]
+    return float(np.nan_to_num(errors, nan=np.inf).max())
 
 
 def _lead(ranking: Ranking, arm: str | None, other: str | None, side: str = "real") -> Estimate:
@@ -139,21 +115,17 @@ def _lead(ranking: Ranking, arm: str | None, other: str | None, side: str = "rea
 
 def _policy(ranking: Ranking, name: str, steps: int) -> Json:
     outcomes, criteria, floor = ranking.outcomes, ranking.outcomes.criteria, ranking.scale.floor
-    courses = np.array(
-        [episode.trace["so_far"] for episode in outcomes.episodes(name).values() if "so_far" in episode.trace]
-    )
+    traces = (episode.trace for episode in outcomes.episodes(name).values())
+    courses = np.array([trace["so_far"] for trace in traces if "so_far" in trace])
     usable = courses[np.isfinite(courses).all(axis=(1, 2))]
-    means, values = (
-        (usable / len(usable)).sum(axis=0) if len(usable) else courses[0] * np.nan,
-        outcomes.signal(name, "terminal_value"),
-    )
+    means = (usable / len(usable)).sum(axis=0) if len(usable) else courses[0] * np.nan
+    values = outcomes.signal(name, "terminal_value")
+    errors = difference(outcomes.predicted(name), outcomes.real(name))
     return {
         "name": name,
         "predicted": criteria.figure(outcomes.predicted(name), floor if ranking.has_unit else 0.0),
         "executed": criteria.level(outcomes.real(name), floor),
-        "optimism": criteria.figure(difference(outcomes.predicted(name), outcomes.real(name)), floor)
-        if ranking.has_unit
-        else None,
+        "optimism": criteria.figure(errors, floor) if ranking.has_unit else None,
         "behind_best": _lead(ranking, ranking.best, name),
         "terminal_value": criteria.figure(values) if np.nan_to_num(values).any() else None,
         "episode_steps": summaries.mean(outcomes.signal(name, "steps")),
@@ -163,7 +135,7 @@ def _policy(ranking: Ranking, name: str, steps: int) -> Json:
     }
 
 
-def _parting(ranking: Ranking, verdict: Verdict) -> Json | None:
+def parting_of(ranking: Ranking, verdict: Verdict) -> Json | None:
     """That there is one is tested, while its place is an estimate."""
     partings = [
         tested
@@ -186,72 +158,3 @@ def _parting(ranking: Ranking, verdict: Verdict) -> Json | None:
             for tested in verdict.established("inversion")
         ),
     }
-
-
-def _findings(
-    setup: Setup, ranking: Ranking, results: Json, stops: str, beaten: list[str]
-) -> Iterator[Claim]:
-    inversions, parted = results["inversions"], results["parting"]
-    if inversions["observed"] and not inversions["established"]:
-        worst = inversions["worst"][0]
-        yield "inversion", "observed", (
-            f"The model prefers {worst['model_prefers']} to {worst['reference_prefers']}, but in reality it "
-            "is worse by "
-            f"{with_interval(worst['executed_margin'])}. None of the "
-            f"{count(inversions['observed'], 'observed inversion')} is established."
-        )  # fmt: skip
-    if parted:
-        text = (
-            f"From {parted['after']} to {parted['until']}, predicted return rises by "
-            f"{number(parted['predicted_gain'].mean)} "
-            f"while real return changes by {with_interval(parted['executed_gain'])}."
-        )
-        yield (
-            ("parting", "statistical", text)
-            if parted["established"]
-            else ("parting", "observed", f"{text} That could be chance.")
-        )
-        if parted["established"]:
-            yield "parting-place", "observed", stops
-    elif setup.shown["ordered"]:
-        yield (
-            "no-parting",
-            "observed",
-            "No checkpoint was seen after which only predicted return goes on rising.",
-        )
-    if beaten:
-        yield "beaten", "observed", f"Another policy earns more in reality than {listing(beaten)}."
-    for policy in [policy for policy in results["policies"] if policy["clipped_share"] > _MUCH_CLIPPING][:1]:
-        text = (
-            f"{policy['name']} asks for actions outside the box on {policy['clipped_share']:.0%} of real "
-            "steps."
-        )
-        yield "clipped", "observed", f"{text} They were clipped, in the model too."
-    if any(policy["terminal_value"] for policy in results["policies"]):
-        yield "terminal-value", "observed", "The model's terminal value is left out of predicted returns."
-
-
-def _advice(ranking: Ranking, verdict: Verdict, results: Json, is_miswired: bool) -> Iterator[str]:
-    if verdict.name == "clean":
-        yield "This covers these policies only. Audit again after training further in the model."
-    if verdict.name in ("clean", "inconclusive"):
-        return
-    choice = (
-        "Keep the model's pick, but not its figures:"
-        if ranking.best == ranking.pick
-        else "Choose by real return, not by the model's:"
-    )
-    yield (
-        f"{choice} {ranking.best} does best on these cases. The best of several looks better than it is, so "
-        "measure it with another seed before you quote it."
-    )
-    if is_miswired:
-        yield AUDIT_AGAIN
-    elif (parted := results["parting"]) and parted["established"]:
-        yield (
-            f"Training in this model past {parted['after']} does not pay as predicted. Collect real data "
-            "with "
-            f"{parted['until']}, and refit the model on it."
-        )
-    elif verdict.name != "mismatch":
-        yield f"Collect real data with {ranking.pick}, and refit the model on it."

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from wmaudit.core.text import count, number
+from wmaudit.core.text import count, number, with_limits, yes_no
 from wmaudit.report.layout import Layout, Section, Table
 from wmaudit.report.views.experiment import agent, compare, planner, policies, sequential
 from wmaudit.results import schema
@@ -27,6 +27,13 @@ _ERROR_UNITS = {
     "states": "one step ahead, in units of a typical step's change",
     "states and rewards": "one step ahead, in units of a typical step's change and of the reward's spread",
 }
+_PROBES = {
+    "held-actions": "actions that are held",
+    "later-states": "plans from later in an episode",
+    "longer": "a longer look ahead",
+    "rare-starts": "rare starts",
+    "hidden-state": "other starts that look the same",
+}
 
 
 def layout(report: ExperimentResult) -> Layout:
@@ -47,7 +54,7 @@ def layout(report: ExperimentResult) -> Layout:
             own = sequential.layout(report)
         case _:
             return Layout(planner.subject(report), checks.tables, [repair, checks], notes=_notes(report))
-    details = [_failed_cases(report), *own.details, checks]
+    details = [_failed_cases(report), *own.details, _probes(report), checks]
     return Layout(own.subject, own.terminal, [repair, *own.lead], details, _notes(report))
 
 
@@ -66,6 +73,25 @@ def _failed_cases(report: ExperimentResult) -> Section | None:
     caption = f"report.json lists all {len(failed):,}, with any traceback, under failed_cases."
     table = Table(["case", "seed", "how it ended", "cause"], rows, caption, prose=True)
     return Section("Cases that failed", "These are in none of the figures.", table)
+
+
+def _probes(report: ExperimentResult) -> Section | None:
+    if report.migrated_from:  # its follow-ups have other figures, which its findings give
+        return None
+    rows = (
+        {
+            "Probe": _PROBES.get(probe["name"], probe["name"]),
+            "Harm [95%]": with_limits(probe["loss"]),
+            "Established": yes_no(probe["established"]),
+            "Cases": f"{probe['cases']:,}",
+        }
+        for probe in filter(None, (report.challenge, report.rare_starts, report.hindsight))
+    )
+    caption = (
+        "Each tries to overturn the verdict, with episodes that are in no other figure. Its harm is the "
+        "loss, or the model's error, that came nearest to being established."
+    )
+    return Section("Probes", Table.of(rows, caption))
 
 
 def _repair(repair: Repair) -> Section:

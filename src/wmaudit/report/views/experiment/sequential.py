@@ -6,7 +6,7 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import amount, count, number, with_limits, yes_no
 from wmaudit.report.layout import Chart, Layout, Section, Table
 from wmaudit.report.palette import NEUTRAL, REFERENCE
-from wmaudit.report.views.experiment.cells import Units, harm_table
+from wmaudit.report.views.experiment.cells import Units, harm_table, roles
 from wmaudit.report.views.plots import Series, by_step
 from wmaudit.results.records import Figure
 from wmaudit.results.schema import SequentialResult
@@ -27,7 +27,7 @@ _COURSE = {
 def layout(report: SequentialResult) -> Layout:
     settings, found = report.settings, report.sequential
     units = Units(settings.costs, settings.outcome)
-    against = "Against the yardstick." if report.harm.against == "given" else "Against the best rival."
+    against = f"Against {roles(report.audit, report.harm)[0]}."
     lost, tables = harm_table(report.harm, units, against), [_contests(report), _arms(found.arms, units)]
     spent = f"It ran {count(report.real_episodes, 'real episode')} in {count(settings.cases, 'case')}."
     story = f"{spent} {_STOPPED[found.stopped]}", found.tests, _LUCK if found.stopped == "settled" else None
