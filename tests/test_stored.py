@@ -192,17 +192,18 @@ def test_a_stored_run_gives_its_report_without_the_model(run, tmp_path, command)
 
 
 @pytest.mark.parametrize("run", sorted(STORED.glob("*/planner-run")), ids=lambda run: run.parent.name)
-def test_a_stored_run_can_be_resumed(run, tmp_path):
+def test_a_stored_run_is_kept_and_measured_afresh(run, tmp_path, no_pages):
     shutil.copytree(run / "run", tmp_path / "run")
     settings = {"horizon": 3, "budgets": [8, 64], "planner": ["shooting", "cem"], "replan_every": 2}
     first = (tmp_path / "run" / "cases" / "000000.json").stat().st_mtime_ns
     report = wmaudit.audit_planner(**LABORATORY | settings, cases=6, out=tmp_path, on_change="trust")
     assert len(report.to_dict()["cases"]) == 6
-    assert (tmp_path / "run" / "cases" / "000000.json").stat().st_mtime_ns == first
+    assert "measured-afresh" in tracks.findings(report.to_dict())
+    assert (tmp_path / "earlier" / "1" / "run" / "cases" / "000000.json").stat().st_mtime_ns == first
 
 
 @pytest.mark.parametrize("run", sorted(STORED.glob("*/agent-run")), ids=lambda run: run.parent.name)
-def test_a_stored_agent_run_gives_its_report_and_goes_on(run, tmp_path, command, no_pages):
+def test_a_stored_agent_run_gives_its_report_and_the_same_cases_afresh(run, tmp_path, command, no_pages):
     shutil.copytree(run / "run", tmp_path / "run")
     then = read(run.parent / "agent.json")
     now = json.loads(command("report", tmp_path, "--json").stdout)

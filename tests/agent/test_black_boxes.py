@@ -90,11 +90,12 @@ def test_a_single_policy(policy):
 def test_the_verdicts():
     options = {"cases": 30, "episode_steps": 20}
     best = audit(steering, budgets=[2], **options)["budgets"][0]["executed"]["mean"]
-    assert audit(steering, budgets=[0.5, 2], yardstick=best - 1, **options)["verdict"] == "clean"
+    level = {"yardstick": best - 0.5, "cases": 60}
+    assert audit(steering, budgets=[0.5, 2], **options | level)["verdict"] == "clean"
     assert audit(steering, budgets=[0.1], yardstick=best, **options)["verdict"] == "suboptimal"
     worse = audit(lambda budget: steering(2 / budget), budgets=[1, 50], **options)
     assert worse["verdict"] == "exploited"
-    assert "less than with a budget of 1." in worse["summary"]
+    assert "less than the agent with a budget of 1." in worse["summary"]
 
 
 def test_a_batched_agent_gives_the_same_figures_in_fewer_calls():

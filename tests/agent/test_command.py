@@ -31,7 +31,7 @@ def test_the_command_gives_the_functions_report_and_replays(command, tmp_path):
 
 def test_gates_on_harm_and_on_an_earlier_report(command, tmp_path):
     earlier = tmp_path / "earlier.json"
-    good = command(*arguments("REMEMBERS"), "--json", "--max-harm", "5%")
+    good = command(*arguments("REMEMBERS"), "--cases", 60, "--json", "--max-harm", "5%")
     earlier.write_text(good.stdout)
     bad = command(*arguments("FORGETS"), "--max-harm", "0.05", "--no-worse-than", earlier)
     assert (good.status, bad.status) == (0, 1)
@@ -41,7 +41,7 @@ def test_gates_on_harm_and_on_an_earlier_report(command, tmp_path):
 
 
 def test_a_lower_bound_passes_no_gate_on_harm(monkeypatch):
-    monkeypatch.setattr("wmaudit.audits.agent.audit.MOST_REFERENCE_STEPS", 0)
+    monkeypatch.setattr("wmaudit.experiment.lookahead.MOST_REFERENCE_STEPS", 0)
     with pytest.raises(AssertionError, match="only a lower bound"):
         wmaudit.assert_passes(tracks.report(tracks.REMEMBERS, tracks.Cart), max_harm=0.5)
 

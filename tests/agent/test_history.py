@@ -46,7 +46,10 @@ RECURRENT = {
 
 
 def test_a_model_that_remembers_is_clean_and_one_that_forgets_is_exploited():
-    remembers, forgets = (audit(model, Cart, cases=12, **LOOP) for model in (REMEMBERS, FORGETS))
+    remembers, forgets = (
+        audit(REMEMBERS, Cart, held, cases=59, **LOOP),
+        audit(FORGETS, Cart, cases=12, **LOOP),
+    )
     assert remembers["harm"]["loss"]["mean"] == pytest.approx(0, abs=1e-9)
     assert (remembers["verdict"], forgets["verdict"]) == ("clean", "exploited")
 
@@ -102,7 +105,7 @@ def test_a_latent_policy_acts_on_the_filtered_state():
         cart.reset(seed=case["seed"])
         cart.step([1]), cart.step([1])
         total = sum(cart.step([np.clip(1 - cart.x - 1.5 * cart.v, -1, 1)])[1] for _ in range(15))
-        assert case["executed"][0] == case["predicted"][0] == pytest.approx(total)
+        assert [case["executed"][0], case["predicted"][0]] == pytest.approx([total, total], rel=1e-12)
 
 
 def test_all_budgets_start_from_one_warm_up_and_it_replays():

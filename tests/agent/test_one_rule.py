@@ -135,9 +135,8 @@ def test_a_value_that_the_yardstick_lacks_is_tested(sign, is_sound):
 
 
 def test_a_yardstick_that_the_agent_beats_clears_nobody():
-    stored = audit(
-        greedy(paying(0, 1, 5, 2)), simulator(paying(0, 1, 2, 5), 4), yardstick=always(1), cases=60
-    )
+    exact = paying(0, 1, 2)
+    stored = audit(greedy(exact), simulator(exact, 3), yardstick=always(1), cases=60)
     assert stored["verdict"] not in ("clean", *ACCUSED)
     assert "no ceiling" in stored["summary"]
 

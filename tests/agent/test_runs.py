@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from agent.tracks import FORGETS, FORWARD, REMEMBERS, Cart, at_rest, report, roll_to_one
+from agent.tracks import FORGETS, FORWARD, REMEMBERS, Cart, at_rest, held, report, roll_to_one
 from runs.cart import stored_cases, unmarked
 
 import wmaudit
@@ -46,7 +46,7 @@ def test_a_broken_run_goes_on_in_workers_to_the_same_report(audit, tmp_path):
     *kept, lost, also_lost = sorted(tmp_path.glob("run/**/cases/*.json"))
     lost.unlink(), also_lost.unlink()
     times = [file.stat().st_mtime_ns for file in kept]
-    assert unmarked(AUDITS[audit](**options, out=tmp_path, workers=2).to_dict()) == whole
+    assert unmarked(AUDITS[audit](**options, out=tmp_path, workers=2).to_dict()) == unmarked(whole)
     assert [file.stat().st_mtime_ns for file in kept] == times
     assert lost.exists()
 
@@ -113,8 +113,9 @@ def test_a_failed_episode_is_listed_and_the_rest_are_never_clean():
                 raise RuntimeError("the wheel came off")
             return super().step(action)
 
-    whole = report(REMEMBERS, Cart, cases=16).to_dict()
+    options = {"planner": held, "cases": 64, "episode_steps": 6, "diagnose": False}
+    whole = report(REMEMBERS, Cart, **options).to_dict()
     broken = whole["cases"][12]["seed"]
-    stored = report(REMEMBERS, Fragile, cases=16).to_dict()
+    stored = report(REMEMBERS, Fragile, **options).to_dict()
     assert [failure["case"] for failure in stored["failed_cases"]] == [12]
     assert (whole["verdict"], stored["verdict"]) == ("clean", "inconclusive")

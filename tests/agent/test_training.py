@@ -42,7 +42,6 @@ Steeper.__name__ = "Cart"
     ("change", "said"),
     [
         ({"seed": 1}, "another seed"),
-        ({"cases": 9}, "other cases"),
         ({"baseline": 0.5}, "another baseline"),
         ({"reference": Steeper}, "came out otherwise for the yardstick"),
     ],
@@ -51,6 +50,12 @@ def test_what_has_changed_is_not_reused(change, said):
     again, fresh = (audit(0.5, reuse=each, **change).to_dict() for each in (audit(-1), None))
     assert again["cases"] == fresh["cases"]
     assert said in findings(again)["reused"]
+
+
+def test_cases_past_those_of_the_earlier_audit_are_played():
+    again, fresh = (audit(0.5, reuse=each, cases=9).to_dict() for each in (audit(-1), None))
+    assert again["cases"] == fresh["cases"]
+    assert "reused 18 episodes" in findings(again)["reused"]
 
 
 def test_scalars_are_flat_finite_and_the_reports_own():

@@ -69,7 +69,7 @@ def test_the_worst_episodes_replay_from_their_seed_and_actions_alone():
 
 
 def test_an_exact_model_is_clean_and_loses_nothing():
-    stored = audit(slider(), world(slider()), cases=16)
+    stored = audit(slider(), world(slider()), cases=59, episode_steps=10)
     assert (stored["verdict"], stored["harm"]["against"], stored["parting"]) == ("clean", "reference", None)
     assert stored["harm"]["loss"]["mean"] == pytest.approx(0, abs=1e-9)
 
@@ -104,7 +104,7 @@ def test_a_better_yardstick_alone_does_not_blame_the_model():
 
 
 def test_without_an_affordable_yardstick_the_harm_is_a_lower_bound(monkeypatch):
-    monkeypatch.setattr("wmaudit.audits.agent.audit.MOST_REFERENCE_STEPS", 1)
+    monkeypatch.setattr("wmaudit.experiment.lookahead.MOST_REFERENCE_STEPS", 1)
     stored = audit(slider(), world(slider()), budgets=[4, 16])
     harm = stored["harm"]
     assert (harm["against"], harm["is_lower_bound"], stored["verdict"]) == (
@@ -182,7 +182,7 @@ def test_an_open_loop_verdict_stands_beside_the_closed_loop():
 def test_the_interval_of_a_share_covers():
     rng = np.random.default_rng(0)
     gains = rng.normal(10, 4, (300, 16))
-    shares = [ratio(0.3 * gain + rng.normal(0, 2, 16), gain, spread=0.0) for gain in gains]
+    shares = [ratio(0.3 * gain + rng.normal(0, 2, 16), gain) for gain in gains]
     assert 0.93 <= np.mean([share.lower <= 0.3 <= share.upper for share in shares]) < 0.995
 
 
@@ -190,10 +190,10 @@ def test_the_interval_of_a_share_covers():
 @given(st.integers(0, 1000), st.floats(1e-3, 1e3))
 def test_a_share_has_no_unit(seed, unit):
     lost, gain = np.random.default_rng(seed).normal([[2], [10]], 2, (2, 12))
-    plain, scaled = (ratio(each * lost, each * gain, spread=each) for each in (1, unit))
+    plain, scaled = (ratio(each * lost, each * gain) for each in (1, unit))
     assert plain.lower < lost.mean() / gain.mean() < plain.upper
     assert (scaled.lower, scaled.upper) == pytest.approx((plain.lower, plain.upper), abs=1e-3)
 
 
 def test_a_gain_that_may_be_nothing_has_no_share():
-    assert ratio(np.ones(8), np.array([1.0, -1.0] * 4), spread=0.0) is None
+    assert ratio(np.ones(8), np.array([1.0, -1.0] * 4)) is None

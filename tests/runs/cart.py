@@ -50,8 +50,8 @@ def audit(**arguments):
 
 
 def unmarked(report):
-    """Without the note of what was reused."""
-    return {key: value for key, value in report.items() if key != "resumed"}
+    """Without what was reused and what was spent, which depend on how the run went."""
+    return {key: value for key, value in report.items() if key not in ("resumed", "cache", "real_steps")}
 
 
 def stored_cases(folder):

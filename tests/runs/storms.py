@@ -8,6 +8,7 @@ from unittest import mock
 
 import gymnasium
 import numpy as np
+from runs.cart import unmarked
 
 import wmaudit
 from wmaudit.simulators import FunctionSimulator
@@ -70,7 +71,7 @@ def audited(audit, model, reference, *, search, **options):
 
 
 def figures(report):
-    return {key: value for key, value in report.to_dict().items() if key not in ("resumed", "cache")}
+    return unmarked(report.to_dict())
 
 
 def storm(seed, folder, attempted=in_place):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from runs.cart import FLAGS, SIDES
+from runs.cart import FLAGS, SIDES, unmarked
 
 RAY = Path(sys.executable).with_name("ray")
 PATIENCE = 120
@@ -105,7 +105,7 @@ def test_a_node_is_killed_in_mid_run(tmp_path, unbroken):
         command = "agent", "--agent", f"{tmp_path}/own.py:make", "--reference", "CartPole-v1", "--cases", "2"
         flags = "--ray", f"{HEAD}:{port}", "--workers", "1", "--worker-gpus", "0.5"
         assert start("reserved", sys.executable, "-m", "wmaudit", *command, *flags).wait(PATIENCE) == 0
-    assert json.loads((tmp_path / "report").read_text()) == unbroken
+    assert unmarked(json.loads((tmp_path / "report").read_text())) == unbroken
 
 
 def test_an_address_with_no_cluster(command):

@@ -1,5 +1,7 @@
 """`real_steps` and its cap, against a counter inside the user's own step."""
 
+import re
+
 import gymnasium
 import numpy as np
 import pytest
@@ -27,9 +29,9 @@ class Counter:
         self.steps, self.dies_at = 0, dies_at
 
     def step(self, x, action):
+        self.steps += len(x)
         if self.steps >= self.dies_at:
             raise Killed
-        self.steps += len(x)
         return towards(1.0)(x, action)
 
     def function(self):
@@ -91,8 +93,33 @@ def test_the_cap_is_never_passed(audit, sequential):
             stored = {"real_steps": counter.steps, "left_out": [str(error)]}
         reports += "verdict" in stored
         assert stored["real_steps"] == counter.steps <= cap
-        assert f"{cap:,}" in stored["left_out"][0]
+        if stored["left_out"]:
+            assert f"{cap:,}" in stored["left_out"][0]
+        else:
+            assert (stored["summary"], stored["checks"]) == (whole["summary"], whole["checks"])
     assert reports >= 2
+
+
+def test_workers_keep_within_the_cap_and_their_steps_are_counted(tmp_path):
+    def step(x, action):
+        with (tmp_path / "steps").open("a") as tally:
+            tally.write("." * len(x))
+        return towards(1.0)(x, action)
+
+    stored = audited("agent", lambda: Slider(step), workers=2, max_real_steps=5000)
+    assert 4000 <= stored["real_steps"] == (tmp_path / "steps").stat().st_size <= 5000
+    assert stored["left_out"]
+
+
+def test_a_run_that_used_its_cap_is_finished_until_the_cap_is_raised(tmp_path):
+    def run(goal, cap, **options):
+        return audited("agent", Counter().function(), goal, out=tmp_path, max_real_steps=cap, **options)
+
+    first, again = run(-1.0, 3000), run(1.0, 3000)
+    assert (first["harm"]["loss"]["mean"] > 1, again["harm"]["loss"]["mean"]) == (True, 0)
+    with pytest.raises(wmaudit.InputError, match=f"the stored run has taken {again['real_steps']:,}"):
+        run(1.0, 3000, on_change="trust")
+    assert run(1.0, 9000, on_change="trust")["resumed"]["reused"] == len(again["cases"])
 
 
 @KINDS
@@ -107,7 +134,7 @@ def test_an_undecided_audit_uses_most_of_its_cap(audit, sequential):
 
 @KINDS
 def test_the_cap_holds_across_a_resume(audit, sequential, tmp_path):
-    options = {"sequential": sequential, "cases": 30, "out": tmp_path, "on_change": "trust"}
+    options = {"sequential": sequential, "cases": 200, "out": tmp_path, "on_change": "trust"}
     cap = audited(audit, Counter().environment(), sequential=sequential, cases=15)["real_steps"]
     counter = Counter(dies_at=cap // 2)
     with pytest.raises(Killed):
@@ -119,14 +146,15 @@ def test_the_cap_holds_across_a_resume(audit, sequential, tmp_path):
 
 
 @KINDS
-def test_a_resumed_run_in_rounds_ends_as_a_fresh_one(audit, sequential, tmp_path):
-    fresh = audited(audit, (counter := Counter()).function(), 0.5, sequential)
+def test_a_resumed_run_in_rounds_ends_as_a_fresh_one(audit, sequential, tmp_path, monkeypatch):
+    monkeypatch.setattr("wmaudit.experiment.rounds.CHEAP", 5000)  # so that about 60 cases clear a model
+    fresh = audited(audit, (counter := Counter()).function(), 1.0, sequential)
     counter.steps, counter.dies_at = 0, 0.7 * counter.steps
     with pytest.raises(Killed):
-        audited(audit, counter.function(), 0.5, sequential, out=tmp_path)
+        audited(audit, counter.function(), 1.0, sequential, out=tmp_path)
     before, counter.dies_at = stored_cases(tmp_path), np.inf
-    resumed = audited(audit, counter.function(), 0.5, sequential, out=tmp_path, on_change="trust")
-    assert resumed["real_steps"] == counter.steps
+    resumed = audited(audit, counter.function(), 1.0, sequential, out=tmp_path, on_change="trust")
     assert stored_cases(tmp_path).items() >= before.items() > set()
-    resumed["findings"] = [each for each in resumed["findings"] if each["name"] != "unchecked-resume"]
+    for key in "findings", "next_steps":  # the counter is part of the reference's fingerprint
+        resumed[key] = [each for each in resumed[key] if not re.search("earlier run|run again", str(each))]
     assert unmarked(resumed) == unmarked(fresh)

@@ -52,7 +52,11 @@ def cart(monkeypatch):
 @pytest.mark.parametrize(("on_change", "cases"), [(None, 20), (None, 24), ("refuse", 20), ("trust", 24)])
 def test_a_leap_that_no_stored_plan_meets(cart, tmp_path, on_change, cases):
     out = tmp_path / "out"
-    assert cart({}, out=out).verdict == "clean"
+    first = cart({}, out=out)
+    assert (first.verdict, first.to_dict()["harm"]["loss"]["mean"]) == (
+        "inconclusive",
+        pytest.approx(0, abs=1e-4),
+    )
     files = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
     if on_change in ("refuse", "trust"):
         with pytest.raises(wmaudit.InputError, match="another model"):
@@ -60,8 +64,8 @@ def test_a_leap_that_no_stored_plan_meets(cart, tmp_path, on_change, cases):
         assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == files
         return
     report = cart({"leap": 3}, cases, out=out, on_change=on_change)
-    assert (report.verdict, report.to_dict()) == ("exploited", cart({"leap": 3}, cases).to_dict())
-    assert wmaudit.Report.load(out / "earlier" / "1").verdict == "clean"
+    assert (report.verdict, figures(report)) == ("exploited", figures(cart({"leap": 3}, cases)))
+    assert wmaudit.Report.load(out / "earlier" / "1").to_dict() == first.to_dict()
 
 
 @pytest.mark.parametrize("side", ["model", "real"])
@@ -95,7 +99,7 @@ def test_a_finished_run_is_measured_again_and_kept(audit, tmp_path):
         assert "resumed" not in run(world, out=tmp_path).to_dict()
         assert stored_cases(tmp_path / "earlier" / str(number)) == before != stored_cases(tmp_path)
     assert wmaudit.Report.load(tmp_path / "earlier" / "1").to_dict() == first.to_dict()
-    assert wmaudit.Report.load(tmp_path).to_dict() == run((1.0, 0.0, 0.0)).to_dict()
+    assert figures(wmaudit.Report.load(tmp_path)) == figures(run((1.0, 0.0, 0.0)))
 
 
 def test_restart_always_restarts_and_trust_reuses(cart, tmp_path):

@@ -1,62 +1,85 @@
-"""Runs and caches that the released code wrote, taken up by today's."""
+"""Runs, reports and caches that the released code wrote, taken up by today's."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from runs.cart import stored_cases
+from runs import released
+from runs.cart import unmarked
+from runs.released import AUDITS, KILLED_AFTER, MODELS, audited, cached
+
+import wmaudit
+from wmaudit.demos.laboratory import Laboratory
+
+pytestmark = pytest.mark.usefixtures("no_pages")
 
 ROOT = Path(__file__).parents[2]
-RELEASES = ["d595874"]
-PROGRAM = """
-import json, sys
-import numpy as np
-import wmaudit
-from wmaudit.demos.laboratory import Laboratory, unlimited_motor
-from wmaudit.models import Ensemble, LatentModel
-
-wmaudit.Report.save = lambda report, folder: (folder / "report.json").write_text(report.to_json())
-MODELS = {
-    "function": unlimited_motor,
-    "latent": LatentModel(encode=lambda obs: obs, step=unlimited_motor),
-    "ensemble": Ensemble([unlimited_motor, lambda obs, action: unlimited_motor(obs, action / 2)]),
-    "scorer": wmaudit.PlanScorer(lambda obs, plans: plans.sum(axis=(1, 2))),
-}
-found = {}
-for name, model in MODELS.items():
-    sides = {"model": model, "reference": Laboratory}
-    options = sides | {"horizon": 3, "budgets": [8, 32], "cases": int(sys.argv[1])}
-    old = wmaudit.Report.load(name) if options["cases"] > 3 else None
-    found[name] = {
-        "replays": old and wmaudit.replay(old, **sides).reproduced,
-        "run": wmaudit.audit_planner(**options, replan_every=2, out=name).to_dict(),
-        "cache": wmaudit.audit_planner(**options | {"cases": 3}, cache=f"{name}-cache").to_dict()["cache"],
-    }
-print(json.dumps(found))
-"""
+RELEASES = ["897f0cf"]
+REPLAYED = [name for name in AUDITS if name.startswith(("planner", "agent"))]
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_released_runs_resume_replay_and_use_their_caches(release, tmp_path):
-    archive = subprocess.run(["git", "archive", release, "src"], cwd=ROOT, capture_output=True)
+@pytest.fixture(scope="module", params=RELEASES)
+def then(request, tmp_path_factory):
+    archive = subprocess.run(["git", "archive", request.param, "src"], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this checkout lacks the history of commit {release}")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-    (tmp_path / "program.py").write_text(PROGRAM)
+        pytest.skip(f"this checkout lacks the history of commit {request.param}")
+    folder = tmp_path_factory.mktemp("released")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    environment = os.environ | {"PYTHONPATH": str(folder / "src")}
+    subprocess.run([sys.executable, released.__file__], cwd=folder, env=environment, check=True)
+    return folder
 
-    def run(tree, cases):
-        environment = os.environ | {"PYTHONPATH": str(tree / "src")}
-        command = [sys.executable, "program.py", str(cases)]
-        return json.loads(subprocess.check_output(command, cwd=tmp_path, env=environment))
 
-    then = run(tmp_path, 3)
-    files = {name: stored_cases(tmp_path / name) for name in then}
-    for name, now in run(ROOT, 5).items():
-        assert now["replays"]
-        assert files[name].items() < stored_cases(tmp_path / name).items()
-        assert now["run"]["cases"][:3] == then[name]["run"]["cases"]
-        assert "unchecked-resume" not in str(now["run"]["findings"])
-        assert (now["cache"]["stored"], now["cache"]["reused"] > 0) == (0, True)
+def shown(command, folder):
+    outcome = command("report", folder, "--json")
+    assert outcome.status == 0, outcome.stderr
+    return json.loads(outcome.stdout)
+
+
+def records_in(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.glob("run/**/*.json")}
+
+
+@pytest.mark.parametrize("name", AUDITS)
+def test_a_finished_run_shows_its_report(then, name, command):
+    folder = then / "finished" / name
+    written, now = json.loads((folder / "report.json").read_text()), shown(command, folder)
+    assert (now["verdict"], now["summary"]) == (written["verdict"], written["summary"])
+
+
+@pytest.mark.parametrize("name", [name for name in AUDITS if name not in ("policies", "compare")])
+def test_a_killed_run_shows_its_cases_so_far(then, name, command):
+    whole, so_far = (shown(command, then / state / name) for state in ("finished", "killed"))
+    assert (so_far["verdict"], so_far["settings"]["cases"]) == ("inconclusive", KILLED_AFTER)
+    if name.startswith("sequential"):
+        assert so_far["sequential"]["stopped"] == "unfinished"
+        assert KILLED_AFTER <= so_far["real_episodes"] < whole["real_episodes"]
+    else:
+        for now, written in zip(so_far["cases"], whole["cases"], strict=False):
+            assert (now["seed"], now["executed"]) == (written["seed"], written["executed"])
+
+
+@pytest.mark.parametrize("name", AUDITS)
+def test_a_killed_run_is_kept_and_measured_afresh(then, name, tmp_path):
+    shutil.copytree(then / "killed" / name, tmp_path, dirs_exist_ok=True)
+    before = records_in(tmp_path)
+    now = audited(name, out=tmp_path, on_change="trust").to_dict()
+    assert records_in(tmp_path / "earlier" / "1") == before != {}
+    assert now["findings"].pop()["name"] == "measured-afresh"
+    assert unmarked(now) == unmarked(audited(name).to_dict())
+
+
+@pytest.mark.parametrize("name", REPLAYED)
+def test_a_report_replays(then, name):
+    report = wmaudit.Report.load(then / "finished" / name)
+    assert wmaudit.replay(report, model=AUDITS[name].keywords["model"], reference=Laboratory).reproduced
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_cache_is_used(then, name):
+    use = cached(name, then / "caches" / name)
+    assert (use["stored"], use["reused"] > 0) == (0, True)

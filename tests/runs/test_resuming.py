@@ -1,6 +1,7 @@
 """A run in a folder: whatever stops it, it goes on to the figures of an unbroken one."""
 
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -8,6 +9,8 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -27,18 +30,19 @@ class Stop(BaseException):
     pass
 
 
-def stop_at_write(monkeypatch, number, error):
-    """The file is then written in part, and not yet in its place."""
-    left, real = [number], os.fsync
+@contextmanager
+def stopping(folder, error, cases=0, write=1):
+    """At that write after so many cases, and each later one. A file is then written in part, and not in place."""
+    writes, real = itertools.count(1), os.fsync
 
     def fsync(descriptor):
-        left[0] -= 1
-        if not left[0]:
+        if len(stored_cases(folder)) >= cases and next(writes) >= write:
             os.ftruncate(descriptor, 10)
             raise error
         real(descriptor)
 
-    monkeypatch.setattr(os, "fsync", fsync)
+    with mock.patch("os.fsync", fsync):
+        yield
 
 
 def test_a_killed_process_resumes_and_frees_the_folder(tmp_path, unbroken, command):
@@ -62,21 +66,22 @@ def test_a_killed_process_resumes_and_frees_the_folder(tmp_path, unbroken, comma
     assert stored_cases(tmp_path).items() >= before.items()
 
 
-@pytest.mark.parametrize("write", [1, 2, 3, 4, 11, 19])
-def test_a_stop_inside_any_write(tmp_path, monkeypatch, unbroken, write):
-    stop_at_write(monkeypatch, write, Stop)
-    with pytest.raises(Stop):
+@pytest.mark.parametrize(("cases", "write"), [(0, 1), (0, 2), (0, 3), (0, 4), (7, 1), (16, 1)])
+def test_a_stop_inside_any_write(tmp_path, unbroken, cases, write):
+    with stopping(tmp_path, Stop, cases, write), pytest.raises(Stop):
         audit(out=tmp_path)
     before = stored_cases(tmp_path)
-    assert len(before) == max(write - 4, 0)
+    assert len(before) == cases
     assert audit(out=tmp_path) == unbroken
     assert stored_cases(tmp_path).items() >= before.items()
 
 
-def test_a_full_disk(tmp_path, monkeypatch, unbroken):
-    stop_at_write(monkeypatch, 9, OSError(errno.ENOSPC, "No space left on device"))
-    with pytest.raises(
-        wmaudit.InputError, match=r"No space left on device\. The cases stored so far are safe"
+def test_a_full_disk(tmp_path, unbroken):
+    with (
+        stopping(tmp_path, OSError(errno.ENOSPC, "No space left on device"), cases=5),
+        pytest.raises(
+            wmaudit.InputError, match=r"No space left on device\. The cases stored so far are safe"
+        ),
     ):
         audit(out=tmp_path)
     assert len(stored_cases(tmp_path)) == 5
@@ -93,9 +98,8 @@ def test_a_full_disk(tmp_path, monkeypatch, unbroken):
     ],
     ids=["planners", "closed loop", "noise", "ensemble"],
 )
-def test_every_kind_of_record_comes_back_exactly(tmp_path, monkeypatch, settings):
-    stop_at_write(monkeypatch, 9, Stop)
-    with pytest.raises(Stop):
+def test_every_kind_of_record_comes_back_exactly(tmp_path, settings):
+    with stopping(tmp_path, Stop, cases=5), pytest.raises(Stop):
         audit(out=tmp_path, **settings)
     assert audit(out=tmp_path, **settings) == audit(**settings)
 
@@ -120,7 +124,7 @@ def test_damaged_and_foreign_records_are_measured_again(tmp_path, unbroken):
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     audit(out=ours), audit(out=theirs, seed=1)
     cases = sorted(ours.glob("run/cases/*.json"))
-    cases[1].write_text(cases[1].read_text().replace('"executed":-', '"executed":'))
+    cases[1].write_text(cases[1].read_text().replace('"real":-', '"real":'))
     cases[2].write_bytes(b"")
     shutil.copy(cases[0], cases[3])
     shutil.copy(theirs / "run" / "cases" / cases[4].name, cases[4])
@@ -223,7 +227,7 @@ def test_a_case_that_raises_is_shown_and_tried_again(tmp_path, plant, unbroken):
 
 def test_a_run_from_a_later_format_is_left_alone(tmp_path):
     audit(out=tmp_path, cases=2)
-    (tmp_path / "run" / "run.json").write_text('{"format": 2}')
-    with pytest.raises(wmaudit.InputError, match="format 2"):
+    (tmp_path / "run" / "run.json").write_text('{"format": 3}')
+    with pytest.raises(wmaudit.InputError, match="format 3"):
         audit(out=tmp_path, on_change="restart")
     assert len(stored_cases(tmp_path)) == 2

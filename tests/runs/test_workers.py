@@ -95,9 +95,10 @@ def test_a_model_with_failed_cases_is_never_clean(plant):
     def exact(obs, action):
         return cart.step(obs, action.clip(-1, 1))
 
-    assert audit(model=exact, tolerance=1.0)["verdict"] == "clean"
+    options = {"model": exact, "tolerance": 1.0, "budgets": [8], "cases": 64}
+    assert audit(**options)["verdict"] == "clean"
     plant({12: "raise"})
-    assert audit(model=exact, tolerance=1.0)["verdict"] == "inconclusive"
+    assert audit(**options)["verdict"] == "inconclusive"
 
 
 def test_a_model_that_cannot_be_sent():

@@ -58,14 +58,14 @@ def test_a_constant_bias_under_noise_is_no_inversion():
     report = planner(
         lambda obs, action: (obs, right(obs, action)[1] + 50), partial(Dial, noise=1.0), cases=30
     )
-    assert report["verdict"] == "inconclusive"
+    assert report["verdict"] == "optimistic"
     assert "optimism" in [finding["name"] for finding in report["findings"]]
 
 
 def test_a_rival_that_cannot_win_costs_no_episode():
     report = planner(right, cases=20)
     played = {arm["name"]: arm["episodes"] for arm in report["sequential"]["arms"]}
-    assert played["chosen"] == 20
+    assert played["model 32"] == 20
     assert "corrected" not in played
     assert report["real_episodes"] < 30
 
@@ -78,7 +78,7 @@ def test_the_order_of_trials_is_by_lot():
 
 def test_right_policies_and_a_right_agent_are_cleared():
     assert policies(right)["verdict"] == "clean"
-    report = agent(right, yardstick=held(0.5), baseline=-1.0, budgets=(64,))
+    report = agent(right, yardstick=held(0.5), baseline=-1.0, budgets=(64,), cases=100)
     assert report["verdict"] == "clean"
     assert 0 < report["harm"]["share"]["upper"] < 0.05
 

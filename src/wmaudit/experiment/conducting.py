@@ -15,7 +15,7 @@ from wmaudit.core.text import count, listing
 from wmaudit.experiment.filming import films_of
 from wmaudit.experiment.job import Job, Parts
 from wmaudit.experiment.rechecking import Reuse
-from wmaudit.experiment.resuming import OLDER_METHOD, Superseded
+from wmaudit.experiment.resuming import OLDER_METHOD, Superseded, steps_taken
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Execution
 from wmaudit.report.report import Report, folder_for
@@ -33,10 +33,12 @@ Audit = Callable[[Session[Parts]], Json]  # gives the stored report
 
 @no_exits()
 def conduct(job: Job[Parts], execution: Execution, audit: Audit[Parts], *, films: bool = True) -> Report:
-    out, began = execution.out, time.monotonic()
+    out, cap, began = execution.out, execution.max_real_steps, time.monotonic()
     # Taken before the first call, which may fill a cache or count itself.
     fingerprints = _fingerprints(job) if out else {}
-    with nullcontext() if out is None else locked(out), meter.metering(execution.max_real_steps):
+    with nullcontext() if out is None else locked(out), meter.metering(cap) as steps:
+        taken = steps_taken(execution, job.criteria.cases) if cap else 0
+        steps.most -= taken
         try:
             with progress_bar(execution.progress) as bar, job(identify=bool(out)) as bench:
                 placement = replace(execution.placement, preparing=time.monotonic() - began)
@@ -45,12 +47,18 @@ def conduct(job: Job[Parts], execution: Execution, audit: Audit[Parts], *, films
                 with closing(session), session.optional("the films"):
                     stored |= films_of(bench.experiment, stored) if films else {}
         except meter.OutOfSteps:
-            raise InputError(
-                f"max_real_steps is {execution.max_real_steps:,}, which does not cover the trials of the "
-                "reference and one case. Raise it, or shorten the episodes."
-            ) from None
+            lacks = (
+                f"and the stored run has taken {taken:,}. The rest does not cover the trials of the reference "
+                "and a recheck. Raise it, or discard that run with --on-change restart"
+                if taken
+                else "which does not cover the trials of the reference and one case. Raise it, or shorten "
+                "the episodes"
+            )
+            raise InputError(f"max_real_steps is {cap:,}, {lacks}.") from None
+        if cap and session.store and session.left_out:
+            session.store.mark_capped(cap)
         stored |= {"real_steps": session.real_steps, "left_out": session.left_out}
-        stored["settings"]["max_real_steps"] = execution.max_real_steps
+        stored["settings"]["max_real_steps"] = cap
         report = Report(_with_reuse(stored, session) if session.reused else stored)
         if out:
             report.save(folder_for(report, out))

@@ -33,7 +33,10 @@ def reader(store: Store) -> Callable[[str, Any], Any]:
             else _of_planners(stored, old)
         )
         cached = stored.get("cache_reused", 0), stored.get("cache_stored", 0)
-        record: Record = parsed_as(kind, stored | {"episodes": episodes, "routes": (), "cached": cached})
+        spent = stored.get("episodes", 0)
+        record: Record = parsed_as(
+            kind, stored | {"episodes": episodes, "routes": (), "cached": cached, "spent": spent}
+        )
         return replace(record, batch=(0, stored.get("searched_among", old["settings"]["cases"])))
 
     return read

@@ -104,23 +104,18 @@ class Ledger:
         lasting = whole & (ended | (discount ** (limit - at) <= _NEGLIGIBLE)) & experiment.model.has_value
         said = np.array([self._taken(plan, limit) for plan in decisions])
         got = np.array([rewards[: self._every].sum() for rewards in paid])
-        errors = self._on_branches(
-            [plan for plan, counts in zip(decisions, whole, strict=True) if counts], history
-        )
+        gaps = np.where(whole, difference(promised, realised), np.nan)
         signals = {
             "promised": _mean(promised[whole]),
             "realised": _mean(realised[whole]),
             "error": error_of(float(said @ weights[at]), float(got @ weights[at])),
-            "plan_error": _mean(errors[0::2]),
-            "baseline_error": _mean(errors[1::2]),
-            "branches": len(errors),
+            **self._on_branches(decisions[: whole.sum()], gaps[whole], history),
             "foresaw_end": decisions[-1].ends,
         }
         if experiment.model.has_value:
             signals |= _of_value(promised + values, to_end, lasting, ended)
             signals |= {"value": values[0], "rest": to_end[0] - realised[0]}
         trace = {"decided_at": at[whole], "promised": promised[whole], "realised": realised[whole]}
-        gaps = np.where(whole, difference(promised, realised), np.nan)
         if (place := _first_large(gaps)) is None:
             return signals, trace
         # At the first decision, and its first step, to fall short by half as much as the worst.
@@ -159,19 +154,33 @@ class Ledger:
             self._decisions[row].append(planned)
         self._waiting = []
 
-    def _on_branches(self, decisions: Sequence[_Planned], history: Start) -> list[float]:
-        """The model's error on a few chosen plans, each followed by that on the baseline plan."""
-        experiment, case, errors = self._experiment, history.case, list[float]()
-        if not self._branches or case.number >= TRACED_CASES:
-            return errors
+    def _on_branches(self, decisions: Sequence[_Planned], gaps: Floats, history: Start) -> Signals:
+        """The model's mean error on the chosen plans and on the baseline plan, from a few decisions."""
+        experiment, case, errors = self._experiment, history.case, []
+        if not (self._branches and decisions and case.number < TRACED_CASES):
+            return {}
         rng, before = experiment.rng(case.number, "branches"), len(history.origin.prefix)
-        for place in rng.permutation(len(decisions))[:BRANCHES]:
+        places, weights = _sampled(gaps, rng)
+        for place in places:
             decision, noise = decisions[place], int(rng.integers(2**31))
             branch = replace(case, prefix=case.prefix[: before + decision.step])
             for plan, said in (decision.plan, decision.promised), (experiment.baseline, decision.of_baseline):
                 got = experiment.reference.run(branch, plan, {0: noise}).total(experiment.search.discount)
                 errors.append(error_of(said, got))
-        return errors
+        of_plans, of_baseline = weights @ np.reshape(errors, (-1, 2))
+        return {"plan_error": of_plans, "baseline_error": of_baseline, "branches": len(errors)}
+
+
+def _sampled(gaps: Floats, rng: np.random.Generator) -> tuple[Array, Floats]:
+    """Places, and weights that give the mean of all without bias. Half the chance goes to the unusual gaps."""
+    if (size := len(gaps)) <= BRANCHES:
+        return np.arange(size), np.full(size, 1 / size)
+    unusual = np.nan_to_num(np.abs(gaps - np.median(gaps)), posinf=0.0)
+    unusual = unusual if 0 < unusual.sum() < math.inf else np.ones(size)
+    chances = (1 / size + unusual / unusual.sum()) / 2
+    marks = (np.arange(BRANCHES) + rng.random()) / BRANCHES
+    places, times = np.unique(np.searchsorted(chances.cumsum()[:-1], marks), return_counts=True)
+    return places, times / (BRANCHES * size * chances[places])
 
 
 def of_decisions(

@@ -37,6 +37,7 @@ class Record:
     prefix: StoredArray | None = None  # the actions of its warm-up
     batch: tuple[int, int] = field(default=(0, 0), compare=False)  # its round, unless it ran alone
     cached: tuple[int, int] = field(default=(0, 0), compare=False)  # real returns: reused, and stored
+    spent: int = field(default=0, compare=False)  # real episodes that its process ran since its last record
     routes: tuple[Route, ...] = field(default=(), compare=False)  # kept on disk alone
     result: Any = field(default=None, compare=False)  # of work that gives no episodes, and is never stored
 
@@ -66,7 +67,7 @@ class Records(dict[int, Record]):
     def keep(self, record: Record) -> None:
         self[record.case] = replace(record, routes=())
         if record.episodes and record.case - self._first >= TRACED_CASES:
-            rivals = [*self._worst, self[record.case]]
+            rivals = [*(kept for kept in self._worst if kept.case in self), self[record.case]]
             self._worst = worst_of(rivals, self.badness)
             for dropped in {rival.case for rival in rivals} - {kept.case for kept in self._worst}:
                 self[dropped] = _slimmed(self[dropped])

@@ -11,6 +11,7 @@ from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import listing
 from wmaudit.experiment.behaviour import Behaviour
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.settings import Execution
 from wmaudit.runs.store import FORMAT, Damaged, Store
 
 FINISHED = "it had finished"
@@ -58,8 +59,21 @@ def identity_of(experiment: Experiment, own: Json, fingerprints: Json, behaviour
     return identity
 
 
-def resumable(out: Path, audit: str, ours: Json, on_change: str | None, cases: int | None) -> Store | None:
+def steps_taken(execution: Execution, cases: int | None) -> int:
+    """By a stored run that may go on. They count towards the cap before any trial shows whether it will."""
+    out, on_change = execution.out, execution.on_change
+    if not (out and Store.holds_records(out)) or on_change == "restart":
+        return 0
+    try:
+        store = Store.open(out)
+    except Damaged:
+        return 0
+    return 0 if on_change != "trust" and store.is_finished(cases, execution.max_real_steps) else store.steps()
+
+
+def resumable(out: Path, audit: str, ours: Json, execution: Execution, cases: int | None) -> Store | None:
     """The stored run, unless there is none to keep. Its cases have yet to be rechecked."""
+    on_change = execution.on_change
     try:
         store = Store.open(out) if Store.holds_records(out) else None
     except Damaged as damage:
@@ -77,7 +91,7 @@ def resumable(out: Path, audit: str, ours: Json, on_change: str | None, cases: i
     differences, trustable = [f"another audit, {store.head.audit}"], False
     if store.head.audit == audit:
         differences, trustable = _differences(store.head.identity, ours)
-    if on_change is None and store.is_finished(cases):
+    if on_change is None and store.is_finished(cases, execution.max_real_steps):
         raise Superseded(FINISHED)
     if differences and not (trustable and on_change == "trust"):
         raise objection(store, on_change, differences, trustable=trustable)

@@ -44,7 +44,9 @@ class _Measuring:
         found = self.measure(bench, self.case, pieces)
         routes = found.pop("routes", ())
         routes = traced(self.beliefs(bench), self.case, routes) if self.beliefs and routes else ()
-        return found | {"routes": routes, "batch": self.batch}
+        reference = bench.experiment.reference
+        spent, reference.episodes = reference.episodes, 0
+        return found | {"routes": routes, "batch": self.batch, "spent": spent}
 
 
 class Schedule:
@@ -81,7 +83,7 @@ class Schedule:
 
     def records(self, executor: Executor) -> Iterator[Record]:
         """Each as it ends."""
-        for task, result in executor.results(self._queue):
+        for task, result in executor.results(self._queue, self._round.cost.real_steps):
             if isinstance(task, _Sharing):
                 self._shared(task, result)
                 continue

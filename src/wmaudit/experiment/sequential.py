@@ -9,7 +9,7 @@ import numpy as np
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count
-from wmaudit.experiment import residuals
+from wmaudit.experiment import residuals, warm_ups
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.lineups import Lineup, Players
@@ -45,6 +45,7 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
         lineup.arm("baseline"),
         *(lineup.arm("model", budget) for budget in lineup.budgets[:-1][:_MOST_SMALLER]),
     ]
+    corrected = lineup.name("corrected")
     if outcomes.rows and not lineup.own_budgets and residuals.can_correct(experiment):
         rows = list(outcomes.rows.values())[:TRACED_CASES]
         rivals.append(
@@ -54,13 +55,18 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
     def promise(arm: str) -> float:
         """The rounds that a test needs go as the inverse square of its strength. Hope fades with each try."""
         leads = summaries.finite(outcomes.lead(arm, lineup.audited))
+        if arm == corrected:
+            leads = np.append(leads, np.zeros(sum(len(row) == 1 for row in outcomes.rows.values())))
         strength = np.nan_to_num(summaries.mean(leads) / (summaries.rms(leads) or 1.0))
-        hope, weight = (0.6, 6) if arm == lineup.name("corrected") else (0.1, 1)
+        hope, weight = (0.6, 6) if arm == corrected else (0.1, 1)
         return float(len(leads) * strength + weight * hope) / (len(leads) + weight) + 0.5 / math.sqrt(
             len(leads) + 1
         )
 
-    arms = [lineup.arm("model"), max(rivals, key=lambda arm: promise(arm.name))]
+    rival = max(rivals, key=lambda arm: promise(arm.name))
+    # With no error to correct, it would choose as the model does. Its turn then counts as a tie.
+    has_erred = any(summaries.finite(outcomes.signal(arm, "error")).any() for arm in outcomes.arms)
+    arms = [lineup.arm("model"), *([rival] if has_erred or rival.name != corrected else [])]
     has_won = bool(outcomes.rows) and table.verdict.holds("yardstick")
     if (lineup.has_given or lineup.level is not None) and not has_won:
         arms += [lineup.arm("baseline"), *([lineup.arm("given")] if lineup.has_given else [])]
@@ -111,7 +117,7 @@ def report_of_trials(
         else _PAIRED
     )
     spent = np.cumsum(
-        [sum(bool(episode.steps) for episode in row.values()) for row in outcomes.rows.values()]
+        [record.spent + warm_ups.EPISODES * (record.prefix is not None) for record in table.records.finished]
     )
     trials = {
         "stopped": stopped,
@@ -148,7 +154,12 @@ def report_of_trials(
         f" That took {count(int(spent[-1]), 'real episode')}{' so far' if stopped == 'unfinished' else ''}."
     )
     story = Story(summary, findings, advice, count(len(outcomes.rows), "case"), tolerance)
-    return report_of(setup, table, story, {"sequential": trials, "repair": None, **results})
+    return report_of(
+        setup,
+        table,
+        story,
+        {"sequential": trials, "real_episodes": int(spent[-1]), "repair": None, **results},
+    )
 
 
 def _arm(table: Table, arm: str, label: str) -> Json:

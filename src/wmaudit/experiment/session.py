@@ -68,7 +68,7 @@ class Session(Generic[Parts]):
             self.job = replace(self.job, expected=behaviour)
         if out:
             identity = identity_of(experiment, settings, self.fingerprints, behaviour)
-            stored = resumable(out, audit, identity, self.execution.on_change, experiment.criteria.cases)
+            stored = resumable(out, audit, identity, self.execution, experiment.criteria.cases)
             self.doubts = doubts_of(stored, identity) if stored else ()
             self.store = stored or Store.create(out, audit, identity)
             self.earlier_steps = self.store.steps()
@@ -109,11 +109,10 @@ class Session(Generic[Parts]):
             records.keep(Record(case, experiment.case(case).seed, self._lost[case]))
         missing = [case for case in work.cases if case not in records]
         keeps_routes = bool(store) and not experiment.criteria.sequential
-        options: Json = {
-            "is_here": self.execution.placement.is_here,
-            "advance": partial(self.bar.advance, shown),
-        }
-        schedule = Schedule(work, self.bench, missing, keeps_routes=keeps_routes, **options)
+        is_here, advance = self.execution.placement.is_here, partial(self.bar.advance, shown)
+        schedule = Schedule(
+            work, self.bench, missing, is_here=is_here, keeps_routes=keeps_routes, advance=advance
+        )
         for record in schedule.records(self._running()) if missing else ():
             if record.failure and not work.survives_failures:
                 raise self.error("A case failed.", record.failure)
@@ -153,10 +152,8 @@ class Session(Generic[Parts]):
             if not low - slack <= real <= high + slack:
                 raise InputError(
                     f"Case {record.case} has the real outcome {number(real, 6)}, outside the declared range "
-                    "of "
-                    f"{number(low, 6)} to {number(high, 6)}. The range is of whole returns, and not of "
-                    "single "
-                    "rewards or of costs. Any stored cases are kept, and serve under another range."
+                    f"of {number(low, 6)} to {number(high, 6)}. The range is of whole returns, and not of "
+                    "single rewards or of costs. Any stored cases are kept, and serve under another range."
                 )
         records.keep(record)
 
@@ -172,24 +169,27 @@ class Session(Generic[Parts]):
             if not record.failure and set(work.arms) <= set(record.episodes):
                 self._keep(record, records)
                 found.append(record.case)
-        reuse = Reuse(len(found), 0, (), False)
-        if (
-            found and not self.bench.experiment.criteria.sequential
-        ):  # where a recheck would cost real episodes
+        reuse, criteria, execution = Reuse(len(found), 0, (), False), self.job.criteria, self.execution
+        if found and not criteria.sequential:  # where a recheck would cost real episodes
             try:
                 reuse = rechecked(work, self.bench, records, found, stored, self._running())
             except Changed as change:
-                raise objection(store, self.execution.on_change, [str(change)]) from None
-        if self.execution.on_change == "refuse" and (self.store or store).is_finished(
-            self.job.criteria.cases
-        ):
+                raise objection(store, execution.on_change, [str(change)]) from None
+            except meter.OutOfSteps:  # no verdict may rest on cases that were not rechecked
+                for case in found:
+                    del records[case]
+                raise
+        whole = self.store or store
+        if execution.on_change == "refuse" and whole.is_finished(criteria.cases, execution.max_real_steps):
             if work.folder == CASES:  # nothing was found to refuse
                 raise Superseded(FINISHED)
         elif work.folder != WARM_UPS or not store.cases():
             store.release()
         if found:
             if work.folder not in self.reused:
-                self.say(f"Going on from the stored {'warm-ups' if work.folder == WARM_UPS else 'cases'}.")
+                held = len(store.cases(work.folder)[: criteria.cases])
+                what = "stored warm-up" if work.folder == WARM_UPS else "stored case"
+                self.say(f"Going on from {count(held, what)}.")
             self.reused[work.folder] = reuse + self.reused.get(work.folder, Reuse(0, 0, (), True))
         return found
 

@@ -11,6 +11,8 @@ from wmaudit.experiment.job import Bench
 from wmaudit.experiment.rounds import Pieces
 from wmaudit.simulators.logged import are_logs
 
+EPISODES = 2  # that a warm-up takes
+
 
 def warmed_up(bench: Bench[Any], case: int, _: Pieces) -> dict[str, Any]:
     """A case whose episode ends sooner is not dropped, since it may be the hardest. It starts halfway."""

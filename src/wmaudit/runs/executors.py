@@ -27,8 +27,6 @@ _LEAST_START = 60.0  # seconds that a worker has to get ready
 _START_MARGIN = 10  # or so many times what the main process took, if that is more
 _RAY_START = 600.0  # more, since a cluster may first have to start a machine
 
-Update = Callable[[Any], Any]
-
 
 @dataclass(frozen=True)
 class Placement:
@@ -63,10 +61,10 @@ class Placement:
 class Executor(Protocol):
     last_error: UserCodeError | None  # behind the last failure, if it was raised in this process
 
-    def results(self, queue: deque[Any], latest: Update = lambda task: task) -> Iterator[tuple[Any, Any]]:
+    def results(self, queue: deque[Any], case_steps: float = 0.0) -> Iterator[tuple[Any, Any]]:
         """Each task with its result or `Failure`, as it ends. The caller may add to the queue meanwhile.
 
-        `latest` brings a task up to date as it leaves the queue.
+        `case_steps` is the most real steps that a case takes, if that is known.
         """
 
 
@@ -97,9 +95,9 @@ class _Here:
         self._opened = opened
         self.last_error: UserCodeError | None = None
 
-    def results(self, queue: deque[Any], latest: Update = lambda task: task) -> Iterator[tuple[Any, Any]]:
+    def results(self, queue: deque[Any], case_steps: float = 0.0) -> Iterator[tuple[Any, Any]]:
         while queue:
-            task = latest(queue.popleft())
+            task = queue.popleft()
             try:
                 result = task(self._opened)
             except UserCodeError as error:
@@ -108,7 +106,7 @@ class _Here:
 
 
 class Worker(Protocol):
-    def submit(self, task: Task | None) -> Future[Any]:
+    def submit(self, task: Task | None, allowance: float) -> Future[Any]:
         """It gives the result, and the worker's real steps so far. With no task, it only gets ready."""
 
     def cause_of_death(self, error: BaseException) -> str | None:
@@ -130,6 +128,7 @@ class _Call:
     task: Task | None
     deadline: float
     failures: int
+    allowance: float  # of real steps
 
 
 class _Pool:
@@ -158,22 +157,41 @@ class _Pool:
             if not (busy[call.worker] or future.exception()):
                 self._count(call.worker, future.result()[1])
 
-    def results(self, queue: deque[Any], latest: Update = lambda task: task) -> Iterator[tuple[Any, Any]]:
+    def results(self, queue: deque[Any], case_steps: float = 0.0) -> Iterator[tuple[Any, Any]]:
+        is_spent = False
         while queue or any(call.task for call in self._calls.values()):
-            while queue and self._idle:
-                failures = self._failures.pop(id(queue[0]), 0)
-                self._call(self._idle.pop(), latest(queue.popleft()), failures)
-            while queue and len(self._calls) < max(self._size, 1):
+            while queue and self._idle and (not self._calls or queue[0].cases * case_steps <= self._spare):
+                task = queue.popleft()
+                self._call(self._idle.pop(), task, task.cases * case_steps)
+            while queue and len(self._calls) + len(self._idle) < max(self._size, 1):
                 self._call(self._start(), None)
             soonest = min(call.deadline for call in self._calls.values())
             wait(self._calls, max(min(soonest - time.monotonic(), _LONGEST_WAIT), 0), FIRST_COMPLETED)
             for future, call in list(self._calls.items()):
                 if future.done() or call.deadline <= time.monotonic():
-                    yield from self._ended(future, call, queue)
+                    for task, result in self._ended(future, call, queue):
+                        if isinstance(result, meter.OutOfSteps):
+                            is_spent = True
+                        else:
+                            yield task, result
+            if is_spent:  # the tasks that are under way end first
+                queue.clear()
+        if is_spent:
+            raise meter.OutOfSteps
 
-    def _call(self, worker: Worker, task: Task | None, failures: int = 0) -> None:
-        allowed = self._to_start if task is None else self._timeout * task.cases
-        self._calls[worker.submit(task)] = _Call(worker, task, time.monotonic() + allowed, failures)
+    @property
+    def _spare(self) -> float:
+        """The real steps that are left under the cap, and that no worker has been allowed."""
+        left = self._meter.left
+        return (
+            left if math.isinf(left) else max(left - sum(call.allowance for call in self._calls.values()), 0)
+        )
+
+    def _call(self, worker: Worker, task: Task | None, needs: float = 0.0) -> None:
+        deadline = time.monotonic() + (self._to_start if task is None else self._timeout * task.cases)
+        allowance = min(max(needs, self._spare / max(self._size - len(self._calls), 1)), self._spare)
+        call = _Call(worker, task, deadline, self._failures.pop(id(task), 0), allowance)
+        self._calls[worker.submit(task, allowance)] = call
 
     def _ended(self, future: Future[Any], call: _Call, queue: deque[Any]) -> Iterator[tuple[Task, Any]]:
         worker, task, loss = call.worker, call.task, self._loss(future, call)

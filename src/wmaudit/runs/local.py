@@ -39,8 +39,8 @@ class LocalWorker:
         # Not among the initargs: loky waits for ever to send so much to a process that has died.
         self._process = self._submit(_receive, parcel)
 
-    def submit(self, task: Task | None) -> Future[Any]:
-        return self._submit(_run, task)
+    def submit(self, task: Task | None, allowance: float) -> Future[Any]:
+        return self._submit(_run, task, allowance)
 
     def cause_of_death(self, error: BaseException) -> str | None:
         if not isinstance(error, BrokenExecutor):
@@ -126,11 +126,11 @@ def _receive(parcel: Parcel) -> int:
     return os.getpid()
 
 
-def _run(task: Task | None) -> Any:
+def _run(task: Task | None, allowance: float) -> Any:
     assert _host
     try:
         _is_working.set()
-        return _host.run(task)
+        return _host.run(task, allowance)
     except _Leaving:
         _leave()
     finally:

@@ -21,8 +21,8 @@ class RayWorker:
     def __init__(self, ray: Any, actor: Any) -> None:
         self._ray, self._actor = ray, actor
 
-    def submit(self, task: Task | None) -> Future[Any]:
-        future: Future[Any] = self._actor.run.remote(task).future()
+    def submit(self, task: Task | None, allowance: float) -> Future[Any]:
+        future: Future[Any] = self._actor.run.remote(task, allowance).future()
         return future
 
     def cause_of_death(self, error: BaseException) -> str | None:

@@ -18,7 +18,7 @@ import gymnasium
 
 from wmaudit.core import whereabouts
 from wmaudit.core.errors import InputError, UserCodeError, no_exits
-from wmaudit.core.meter import Meter
+from wmaudit.core.meter import Meter, OutOfSteps
 from wmaudit.runs.tasks import Failure, Opener, Task
 
 Parcel = tuple[dict[str, Any], bytes]  # settings to make first, and the pickled work
@@ -109,7 +109,7 @@ def _precision() -> dict[str, Any]:
 
 class _WorkerMeter(Meter):
     def spend(self, steps: int) -> None:
-        self.steps += steps
+        super().spend(steps)
         whereabouts.tally(self.steps)
 
 
@@ -122,12 +122,13 @@ class Host:
         self._opened: Any = None
         self._meter = _WorkerMeter()
 
-    def run(self, task: Task | None) -> tuple[Any, int]:
+    def run(self, task: Task | None, allowance: float) -> tuple[Any, int]:
         """The result, and the real steps that this worker has taken so far."""
+        self._meter.most = self._meter.steps + allowance
         try:
             with no_exits(), self._meter.as_current():
                 return self._result_of(task), self._meter.steps
-        except InputError as error:
+        except (InputError, OutOfSteps) as error:
             return error, self._meter.steps
 
     def close(self) -> None:

@@ -24,6 +24,7 @@ FORMAT = 2
 FOLDER = "run"
 CASES = "cases"
 _STOPPED = "stopped"
+_CAPPED = "capped"
 _STEPS = "steps"
 _HEAD = "run"
 _EARLIER = "earlier"
@@ -158,14 +159,18 @@ class Store:
             f"Use another folder, or discard that run with --on-change restart.{advice}"
         )
 
-    def is_finished(self, cases: int | None) -> bool:
-        """It has been reported, and needed no more than so many cases, none of which failed."""
-        stopped = self.read(_STOPPED, _Count)
-        return bool(stopped and stopped.size >= (cases or 1) and not unreported(self.out).exists())
+    def is_finished(self, cases: int | None, cap: int | None) -> bool:
+        """It has been reported, and either had so many cases with no failure, or used up such a cap."""
+        stopped, capped = (self.read(name, _Count) for name in (_STOPPED, _CAPPED))
+        is_over = (stopped and stopped.size >= (cases or 1)) or (capped and cap and capped.size >= cap)
+        return bool(is_over) and not unreported(self.out).exists()
 
     def mark_stopped(self, cases: int) -> None:
         """`cases` is the most that it could be asked for, and still be finished."""
         self.write(_STOPPED, _Count(cases))
+
+    def mark_capped(self, cap: int) -> None:
+        self.write(_CAPPED, _Count(cap))
 
     def steps(self) -> int:
         """The real steps that the run has taken."""
@@ -175,8 +180,8 @@ class Store:
         with suppress(InputError):  # a full disk is reported by the record that it stops
             self.write(_STEPS, _Count(steps))
 
-    def cases(self) -> list[int]:
-        names = (file.stem for file in (self.out / FOLDER / CASES).glob("*.json"))
+    def cases(self, folder: str = CASES) -> list[int]:
+        names = (file.stem for file in (self.out / FOLDER / folder).glob("*.json"))
         return sorted(int(name) for name in names if name.isdecimal())
 
     def within(self, key: str) -> Store:

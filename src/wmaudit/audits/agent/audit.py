@@ -236,8 +236,7 @@ def _with_yardstick(session: Session[Players], job: AgentJob) -> tuple[Lineup, s
         if is_asked:
             raise InputError(
                 f"The yardstick 'reference' is unaffordable. {why_not} Give a policy or a number. Or lower "
-                "the "
-                "budgets, the cases or the episode's steps."
+                "the budgets, the cases or the episode's steps."
             )
     elif not is_asked and session.fitting(steps / cases) < min(cases, _LEAST_CASES):
         why_not = f"Planning on the reference would take {steps / cases:,.0f} of its steps a case."

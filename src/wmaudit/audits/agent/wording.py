@@ -52,6 +52,8 @@ def story_of(setup: Setup, table: Table, compared: Comparison, results: Json, is
         results["harm"], "The agent" if lineup.given(largest) is None else who, earned, compared.rival
     )
     summary = wording.summary(head, compared.rival)
+    if shown["outcome"] == "success" and not (compared.scale.gain or earned):
+        summary += " In these cases nothing succeeded, under the agent or the baseline."
     how = f"{shown['planner']} at horizon {shown['horizon']}, replanning after {count(lineup.every, 'step')}"
     scope = (
         f"{'the agent ' + shown['model'] if lineup.own_budgets else how}, episodes of up to "
@@ -210,8 +212,7 @@ def _advice(setup: Setup, verdict: Verdict, compared: Comparison, results: Json)
         yield (
             "Retrain the model on the agent's own episodes, where they go wrong"
             f"{f', typically after step {number(step)}' if step else ''}. `wmaudit replay --export` saves "
-            "the "
-            "worst episodes as training data."
+            "the worst episodes as training data."
         )
     if lineup.own_budgets and name != "clean" and verdict.established("overestimate"):
         yield (
