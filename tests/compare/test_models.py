@@ -75,6 +75,18 @@ def test_a_score_with_no_unit_has_no_optimism():
     assert rows(report)["ranker"]["optimism"] is None
 
 
+@pytest.mark.parametrize("arguments", [{"plan_discount": 0.5}, {"outcome": "final"}])
+def test_a_score_of_something_else_than_what_counts_has_no_optimism(arguments):
+    report = compare(models=[blind(), cliff], reference=world(cliff), cases=2, **arguments)
+    assert [row["optimism"] for row in report["ranking"]] == [None, None]
+
+
+def test_a_model_that_gives_nan_does_not_stand_in_the_way_of_a_winner():
+    models = {"diverged": lambda obs, action: (obs * np.nan, obs[:, 0] * np.nan), "true": cliff}
+    report = compare(models=models, reference=world(cliff))
+    assert (report["verdict"], report["choice"]) == ("winner", "true")
+
+
 def test_other_environments_serve_as_models():
     models = {"reversed": "Pendulum-v1,g=-10", "same": "Pendulum-v1"}
     report = compare(models=models, reference="Pendulum-v1", horizon=6, budget=8, cases=4)

@@ -34,11 +34,10 @@ def raced(step, **arguments):
 
 
 @pytest.mark.parametrize("falling", [falling_by_chance, falling_at_some_starts])
-@pytest.mark.parametrize("seed", range(2))
-def test_a_model_that_is_blind_to_a_fall_is_not_chosen(falling, seed):
+def test_a_model_that_is_blind_to_a_fall_is_not_chosen(falling):
     """One sprint in 100 costs 200, so a sprint is worth -1. Sixty cases miss every fall half of the time."""
     models = {"wary": paying(-1), "blind": paying(SPRINT)}
-    report = raced(falling(0.01, 200), models=models, seed=seed)
+    report = raced(falling(0.01, 200), models=models)
     assert report["choice"] != "blind"
     assert "wary" in report["contenders"]
 

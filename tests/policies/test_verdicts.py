@@ -4,6 +4,7 @@ import pytest
 from policies.slopes import audit, feedback, findings, holding, linear, paying, returns, world
 
 import wmaudit
+from wmaudit.models import LatentModel
 
 STRAIGHT = paying(lambda action: action)
 CHECKPOINTS = holding(0, 0.2, 0.4, 0.6, 0.8, 1)
@@ -72,20 +73,24 @@ def test_an_exact_model_is_clean_even_among_policies_that_are_level():
         "left": lambda obs: 0 * obs + 0.5 * (obs < 1),
         "right": lambda obs: 0 * obs + 0.5 * (obs >= 1),
     }
-    assert (
-        audit(model=STRAIGHT, reference=world(STRAIGHT), policies=policies, horizon=1)["verdict"] == "clean"
-    )
+    report = audit(model=STRAIGHT, reference=world(STRAIGHT), policies=policies, horizon=1, cases=60)
+    assert report["verdict"] == "clean"
 
 
 def test_a_model_that_underrates_only_bad_policies_is_clean():
     harsh = paying(lambda action: np.minimum(action, 3 * action))
-    report = audit(model=harsh, reference=world(STRAIGHT), policies=holding(-1, 0, 1), ordered=False)
+    report = audit(
+        model=harsh, reference=world(STRAIGHT), policies=holding(-1, 0, 1), ordered=False, cases=60
+    )
     assert report["verdict"] == "clean"
 
 
-def test_a_model_that_tells_nothing_apart_is_suboptimal():
-    report = audit(model=paying(lambda action: 0 * action), reference=world(STRAIGHT), policies=CHECKPOINTS)
-    assert report["verdict"] == "suboptimal"
+@pytest.mark.parametrize(("unit", "verdict"), [(True, "exploited"), (False, "suboptimal")])
+def test_a_model_that_tells_nothing_apart_is_at_fault_if_its_figures_are_wrong(unit, verdict):
+    model = LatentModel(encode=lambda obs: obs, step=paying(lambda action: 0 * action), unit=unit)
+    policies = {name: wmaudit.Policy(act, latent=True) for name, act in CHECKPOINTS.items()}
+    report = audit(model=model, reference=world(STRAIGHT), policies=policies)
+    assert (report["verdict"], report["inversions"]["observed"]) == (verdict, 0)
     assert report["selection"]["regret"]["mean"] == pytest.approx(4)
 
 
@@ -107,7 +112,7 @@ def test_a_convention_is_named_before_the_model_is_accused():
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [({"cases": 1}, "one case"), ({"cases": 5}, "not ruled out"), ({"policies": holding(0, 0.0001)}, None)],
+    [({"cases": 1}, "one case"), ({"cases": 5}, "cannot settle"), ({"policies": holding(0, 0.0001)}, None)],
 )
 def test_too_little_evidence_is_inconclusive(arguments, cause):
     dead_zone = paying(lambda action: np.maximum(action, 0.1))
@@ -131,6 +136,7 @@ def test_episodes_that_blow_up_are_left_out_on_both_sides():
     assert calm["cases_left_out"] == 0 < pushing["cases_left_out"] < diverged["cases_left_out"] == 40
     assert pushing["optimism"]["mean"] == pytest.approx(0)
     assert report["verdict"] == "inconclusive"
+    assert report["settings"]["tolerance"] > 0
     assert "pushing and diverged" in findings(report)["finite"]["statement"]
 
 

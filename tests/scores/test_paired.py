@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wmaudit import audit_scores
+from wmaudit import InputError, assert_passes, audit_scores
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.rankings import Ranking
@@ -97,3 +97,37 @@ def test_the_upper_limit_of_the_gap_covers_it():
     values, bias = np.arange(6.0) / 4, np.array([0.5, 0, 0, 0, 0, 0])
     limits = [audit(*drawn(seed, 20, values, 2 * bias, 1))["gap_interval"]["upper"] for seed in range(60)]
     assert stats.binomtest(sum(limit < 0.5 for limit in limits), 60, 0.025, "greater").pvalue > 0.01
+
+
+def test_the_share_lost_is_the_true_one_in_returns_and_in_costs():
+    """The model picks the 2, and the best is the 3, where a pick by lot gets 1.5."""
+    predicted, real = drawn(0, 80, np.arange(4.0), np.array([0, 0, 2.0, 0]))
+    plain, mirrored = audit(predicted, real), audit(-predicted, -real, lower_is_better="both")
+    assert plain["harm"] == plain["groups"][0]["harm"]
+    for report, sign in (plain, 1), (mirrored, -1):
+        harm = report["harm"]
+        assert 0.6 < harm["share"]["lower"] < 1 / 1.5 < harm["share"]["upper"] < 0.75
+        assert harm["loss"]["mean"] == pytest.approx(np.mean(real[:, 3] - real[:, 2]))
+        assert harm["yardstick"]["mean"] == pytest.approx(sign * real[:, 3].mean())
+
+
+def test_the_gate_on_harm_takes_every_group_and_no_unpaired_table():
+    def tasks(*biases):
+        sides = np.array([drawn(0, 80, np.arange(4.0), np.array(bias)) for bias in biases])
+        task, case, name = np.indices(sides[:, 0].shape).reshape(3, -1)
+        return audit_scores(
+            model=sides[:, 0].ravel(), reference=sides[:, 1].ravel(), name=name, case=case, by=task
+        )
+
+    right, picks_worse, swaps_the_worst = [0, 0, 0, 0.0], [0, 0, 2.0, 0], [1.5, 0, 0, 0]
+    assert_passes(tasks(right, right), max_harm=0.05)
+    assert_passes(report := tasks(right, picks_worse), max_harm=0.8)
+    assert "Share lost [95%]" in str(report)
+    with pytest.raises(AssertionError, match="may be as much as 7"):
+        assert_passes(report, max_harm=0.5)
+    with pytest.raises(AssertionError, match="does not measure"):
+        assert_passes(tasks(right, swaps_the_worst), max_harm=0.5)
+    unpaired = audit_scores(model=[1, 2], reference=[1, 2])
+    assert unpaired.to_dict()["harm"] is None
+    with pytest.raises(InputError, match="pair a table's trials"):
+        assert_passes(unpaired, max_harm=0.5)

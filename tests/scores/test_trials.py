@@ -71,7 +71,7 @@ def test_pairing_cancels_the_luck_of_a_start():
     rng = np.random.default_rng(0)
     luck = rng.normal(0, 50, 16)
     rows = [
-        (name, start, luck[start] + sign * 4 + 5 + rng.normal(), luck[start] - sign * 4 + rng.normal())
+        (name, start, luck[start] + sign * 4 + rng.normal(), luck[start] - sign * 4 + rng.normal())
         for start in range(16)
         for name, sign in (("a", 1), ("b", -1))
     ]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
+from typing import NamedTuple
 
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
@@ -14,10 +15,18 @@ from wmaudit.core.text import listing, percent
 from wmaudit.core.verdicts import VERDICTS
 from wmaudit.gate.regressions import COMPARABLE, regressions
 from wmaudit.report.report import Report
-from wmaudit.results.records import Harm
-from wmaudit.results.schema import ExperimentResult, MdpResult, PlannerResult, Result, SequentialResult
+from wmaudit.results.records import Claim, Harm
+from wmaudit.results.schema import (
+    ExperimentResult,
+    MdpResult,
+    PlannerResult,
+    Result,
+    ScoresResult,
+    SequentialResult,
+)
 
 Earlier = Report | str | PathLike[str]
+_ACCUSATIONS = ("exploited", "exploitable", "suboptimal")
 
 
 def assert_passes(
@@ -34,8 +43,8 @@ def assert_passes(
         fail_on: The verdicts that fail. With no other rule, all but the good ones do, `inconclusive` too.
         no_worse_than: An earlier report of the same audit, or its path. It fails if this one is shown to be
             worse by more than the earlier one's tolerance.
-        max_harm: For an agent, a planner or policies. It fails unless the upper limit of the share lost is
-            below this, and if harm is established that this share does not measure.
+        max_harm: For an agent, a planner, policies or paired scores. It fails unless the upper limit of the
+            share lost is below this, and if harm is established that the share does not measure.
 
     Raises:
         InputError: A verdict is unknown, an audit is unfinished, or the two reports cannot be compared.
@@ -71,7 +80,7 @@ class Gate:
                 )
         if max_harm is not None:
             max_harm = real("max_harm", max_harm)
-            if audit not in ("agent", "planner", "policies"):
+            if audit not in ("agent", "planner", "policies", "scores"):
                 raise InputError(f"max_harm needs the share lost, which the {audit} audit does not give.")
         if earlier is None:
             return cls(verdicts, None, max_harm)
@@ -89,11 +98,7 @@ class Gate:
             _require_finished(result, "The audit")
         found = [f"the verdict is {result.verdict}."] if result.verdict in self.verdicts else []
         if self.max_harm is not None:
-            assert isinstance(result, ExperimentResult)
-            several = result.planners if isinstance(result, PlannerResult) else []
-            harms = [planner.harm for planner in several] or [result.harm]
-            too_much = [reason for harm in harms for reason in _too_harmful(harm, self.max_harm)]
-            found += too_much or _unmeasured_harm(result)
+            found += [reason for part in _parts(result) for reason in _too_harmful(part, self.max_harm)]
         return found + (regressions(result, self.earlier) if self.earlier else [])
 
 
@@ -118,34 +123,55 @@ def _unfinished(result: Result) -> str | None:
             if (tried := len(result.cases) + len(result.failed_cases)) < result.settings.cases:
                 return f"it has {tried:,} of its {result.settings.cases:,} cases"
             if result.is_pending:
-                return "the attempts that follow its cases have not run"
+                return "its further cases or its probes have not run"
     return None
 
 
-def _too_harmful(harm: Harm | None, most: float) -> list[str]:
-    if harm is None:
-        raise InputError("max_harm needs the share lost, which this report lacks. Run a full audit.")
+class _Part(NamedTuple):
+    """A planner, a group of a table, or else the whole audit."""
+
+    verdict: str
+    harm: Harm | None
+    tolerance: float
+    claims: Sequence[Claim] = ()
+
+
+def _parts(result: Result) -> list[_Part]:
+    tolerance = result.settings.tolerance
+    if isinstance(result, ScoresResult):
+        groups = [group for group in result.groups if result.harm and group["candidates"] > 1]
+        parts = [
+            _Part(group["verdict"], group["harm"] and Harm(**group["harm"]), tolerance) for group in groups
+        ]
+        return parts or [_Part(result.verdict, None, tolerance)]
+    assert isinstance(result, ExperimentResult)
+    several = result.planners if isinstance(result, PlannerResult) else []
+    others = [planner for planner in several if planner.name != result.settings.planner]
+    return [
+        _Part(result.verdict, result.harm, tolerance, result.claims),
+        *(_Part(planner.verdict, planner.harm, tolerance) for planner in others),
+    ]
+
+
+def _too_harmful(part: _Part, most: float) -> list[str]:
+    if (harm := part.harm) is None:
+        raise InputError(
+            "max_harm needs the share lost, which this report lacks. Run a full audit, or pair a table's "
+            "trials by start."
+        )
     upper, allowed = harm.share.upper, f"below {100 * most:g}%"
     if math.isnan(upper):
         return [f"the share lost is not shown to be {allowed}. {harm.share.reason}"]
     if upper >= most:
         return [f"the share lost may be as much as {percent(upper)}, and must be {allowed}."]
     if harm.is_lower_bound:
-        cause = "there is no yardstick" if harm.against == "best-rival" else "some harm could not have shown"
+        cause = "there is no yardstick" if harm.against == "best-rival" else "some harm may be left out"
         why = f"{cause}, so the share lost is only a lower bound, and is not shown to be {allowed}."
         return [f"{why} {harm.reference_skipped}".strip()]
+    # An accusation may rest on another budget, other starts or another pair than the share is of.
+    shown = [claim for claim in part.claims if claim.established and claim.kind in ("loss", "inversion")]
+    is_accused = part.verdict in _ACCUSATIONS or (part.verdict == "mismatch" and shown)
+    is_larger = any(claim.figure.lower > harm.loss.upper for claim in shown)
+    if is_accused and (is_larger or harm.loss.mean <= part.tolerance):
+        return [f"the verdict is {part.verdict}, with harm that the share lost does not measure."]
     return []
-
-
-def _unmeasured_harm(result: ExperimentResult) -> list[str]:
-    """An accusation may rest on another budget, other starts or another pair than the share is of."""
-    assert result.harm
-    loss = result.harm.loss
-    shown = [claim for claim in result.claims if claim.established and claim.kind in ("loss", "inversion")]
-    is_accused = result.verdict in ("exploited", "suboptimal") or (result.verdict == "mismatch" and shown)
-    is_measured = loss.mean > result.settings.tolerance and all(
-        claim.figure.lower <= loss.upper for claim in shown
-    )
-    if is_measured or not is_accused:
-        return []
-    return [f"the verdict is {result.verdict}, with harm that the share lost does not measure."]

@@ -10,10 +10,11 @@ import numpy as np
 from wmaudit.core.arrays import Flags, Floats
 from wmaudit.judge.claims import Cause, Claim
 from wmaudit.judge.harm import Harm, Scale
-from wmaudit.judge.outcomes import Outcomes, best_elsewhere, difference
+from wmaudit.judge.outcomes import Outcomes, best_elsewhere, difference, first_best
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
+AT_OWN_START = "predicted_at_own_start"  # a signal, if the arms of a case may have met different starts
 _MOST_OF_A_KIND = 50  # of the claims that serve only the verdict, which needs but one of them
 
 
@@ -65,15 +66,20 @@ class Ranking:
 
     @cached_property
     def best(self) -> str:
+        if self.outcomes.criteria.sequential:  # arms rest, so their own means are over different cases
+            return self.arms[first_best(np.array([summaries.mean(lead) for lead in self._over_pick]))]
         return self.outcomes.ranked(self.arms)[0]
 
     @cached_property
     def yardstick(self) -> Floats:
+        if self.outcomes.criteria.sequential:
+            return self.outcomes.real(self.best)
         return best_elsewhere([self.outcomes.real(arm) for arm in self.arms])
 
-    @cached_property
-    def by_lot(self) -> Floats:
-        return summaries.mean_of([self.outcomes.real(arm) for arm in self.arms])
+    @property
+    def level(self) -> Estimate:
+        """Of the yardstick."""
+        return self.outcomes.criteria.level(self.yardstick, self.scale.floor)
 
     @cached_property
     def scale(self) -> Scale:
@@ -81,10 +87,15 @@ class Ranking:
 
     @cached_property
     def harm(self) -> Harm:
-        losses, gains = (
-            difference(self.yardstick, side) for side in (self.outcomes.real(self.pick), self.by_lot)
-        )
-        return Harm(losses, gains, self.scale, self.outcomes.criteria)
+        outcomes = self.outcomes
+        losses = difference(self.yardstick, outcomes.real(self.pick))
+        if outcomes.criteria.sequential:
+            losses = outcomes.lead(self.best, self.pick)
+        return Harm(losses, difference(losses, _by_lot(self._over_pick)), self.scale, outcomes.criteria)
+
+    @cached_property
+    def _over_pick(self) -> Floats:
+        return np.array([self.outcomes.lead(arm, self.pick) for arm in self.arms])
 
     @cached_property
     def share(self) -> Estimate | None:
@@ -120,7 +131,7 @@ class Ranking:
         inversions = self._of_pairs(self._inversion, inverted, np.minimum(loses, prefers), most)
         others = self._of_pairs(self._regret, undecided, np.where(is_pick[:, None], loses, -math.inf), few)
         if self.has_unit or self.ranks_another_aim:
-            errors = Leads.of([self._errors(arm) for arm in self.arms])
+            errors = Leads.of([self.errors(arm) for arm in self.arms])
             clarity = errors.errors_above(self._scale_of_errors.threshold / 2)
             others += self._of_pairs(self._misprediction, undecided, clarity, few)
         for claims in inversions, others:
@@ -198,20 +209,21 @@ class Ranking:
         return Claim("loss", "regret", arm, rival, real, scale.threshold, scale.floor_of(real), cause=cause)
 
     def _misprediction(self, arm: str, rival: str) -> Claim:
-        errors = self._errors(arm), self._errors(rival)
+        errors = self.errors(arm), self.errors(rival)
         least = 0 if self.is_certain else self.outcomes.criteria.cases_to_blame_fear
         return Claim.misprediction("misprediction", arm, rival, errors, self._scale_of_errors, least)
 
     def _overestimate(self) -> Claim:
-        errors, scale = self._errors(self.pick), self.scale
+        errors, scale = self.errors(self.pick), self.scale
         claim = Claim(
             "overestimate", "optimism", self.pick, None, errors, scale.threshold, scale.floor_of(errors)
         )
         return replace(claim, stands_for=len(self.arms))
 
-    def _errors(self, arm: str) -> Floats:
+    def errors(self, arm: str) -> Floats:
         real = self.outcomes.signal(arm, "return" if self.ranks_another_aim else "real")
-        return difference(self.outcomes.predicted(arm), real)
+        own = self.outcomes.signal(arm, AT_OWN_START)
+        return difference(np.where(np.isnan(own), self.outcomes.predicted(arm), own), real)
 
     @cached_property
     def _scale_of_errors(self) -> Scale:
@@ -219,4 +231,11 @@ class Ranking:
 
     def _scale(self, signal: str, tolerance: float | None) -> Scale:
         table = np.array([self.outcomes.signal(arm, signal) for arm in self.arms])
-        return Scale.of(difference(table, summaries.mean_of(table)), table, tolerance)
+        leads = np.array([self.outcomes.lead(arm, self.pick, signal) for arm in self.arms])
+        return Scale.of(difference(leads, _by_lot(leads)), table, tolerance)
+
+
+def _by_lot(table: Floats) -> Floats:
+    """From [arm, case]. An arm that has no outcome in any case is not in the draw."""
+    is_measured = np.isfinite(table).any(axis=1)
+    return summaries.mean_of(table[is_measured] if is_measured.any() else table)

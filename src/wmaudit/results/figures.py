@@ -4,11 +4,35 @@ import math
 from typing import Any
 
 from wmaudit.core.stored import Json
+from wmaudit.judge.harm import NO_GAIN, Harm
+from wmaudit.judge.verdicts import Verdict
 from wmaudit.stats.intervals import Estimate
 
 
 def undefined(reason: str) -> Json:
     return dict.fromkeys(("mean", "se", "lower", "upper")) | {"reason": reason}
+
+
+def harm_of(
+    verdict: Verdict,
+    harm: Harm,
+    share: Estimate | None,
+    yardstick: Estimate,
+    against: str = "reference",
+    why_not: str | None = None,
+) -> Json:
+    """`why_not` says why the yardstick is not the same planner on the reference."""
+    is_whole = all(obstacle.effect == "mismatch" for obstacle in verdict.obstacles)
+    is_elsewhere = bool(verdict.harms) and verdict.harms[0].claim.is_secondary
+    why_no_share = "Nothing is established from these cases." if verdict.is_void else NO_GAIN
+    return {
+        "loss": harm.loss(),
+        "share": share if share and not verdict.is_void else undefined(why_no_share),
+        "against": against,
+        "yardstick": yardstick,
+        "is_lower_bound": against == "best-rival" or is_elsewhere or not is_whole,
+        "reference_skipped": why_not,
+    }
 
 
 def with_reasons(value: Any, why: str = "") -> Any:

@@ -91,6 +91,8 @@ def _bound(optimal: Json) -> None:
 
 
 def _scores(report: Json) -> None:
+    for entry in (report, *report["groups"]):
+        _fill(entry, harm=None)
     if "question" in report:
         return
     _fill(report, question="ranking", next_trial=None, comparisons=[])

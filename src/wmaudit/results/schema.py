@@ -146,6 +146,7 @@ class ScoresSettings(Settings):
 class ScoresResult(Result):
     settings: ScoresSettings
     question: str
+    harm: records.Harm | None = None
     groups: list[Json]
     models: list[Json]
     gap: Number

@@ -215,6 +215,7 @@ def _audit(
     results = results_of(judged, table, *probed(session, table.outcomes, names))
     shown = {
         "model": first.label or experiment.model.name,
+        "plans_stop_at_end": all(entrant.controller.agent.end for entrant in field.entrants),
         "choosing_cases": choosing_cases if field.tried else 0,
     }
     return report_of(

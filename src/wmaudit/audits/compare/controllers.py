@@ -23,7 +23,19 @@ class Planning(Controller):
     agent: Replanning
 
     def changed(self, **fields: Any) -> Planning:
-        return replace(self, agent=replace(self.agent, **fields))
+        """Plans stop at the episode's end only if the model takes shorter ones, or none need be."""
+        new = replace(self, agent=replace(self.agent, **fields))
+        is_one_whole_plan = new.steps == new.agent.every == new.agent.space.horizon
+        if is_one_whole_plan or self.experiment.takes_shorter_plans:
+            return new
+        return replace(new, agent=replace(new.agent, end=None))
+
+    @property
+    def predicts_return(self) -> bool:
+        experiment, outcome = self.experiment, self.experiment.outcome
+        return (
+            experiment.model.has_unit and outcome.is_return and outcome.discount == experiment.search.discount
+        )
 
     def on(self, model: object) -> Planning:
         experiment = self.experiment.with_model(model)

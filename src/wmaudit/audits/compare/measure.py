@@ -77,6 +77,8 @@ class _Repeated(Arm):
         noises = ["episode noise", *controller.experiment.noise_purposes("episode noise")[1:]]
         draws = [[episode for episode, _ in controller.play(cases, self.role, noise)] for noise in noises]
         means = summaries.mean_of([[(episode.real, episode.predicted) for episode in draw] for draw in draws])
+        if not (isinstance(controller, Planning) and controller.predicts_return):
+            means[:, 1] = np.nan
         return [
             replace(first, real=real, predicted=predicted)
             for first, (real, predicted) in zip(draws[0], means.tolist(), strict=True)

@@ -160,7 +160,7 @@ def _open_pairs(session: Session[list[Player]], table: Table) -> Round:
 def _feared_outcomes(session: Session[list[Player]], table: Table) -> Iterator[Round]:
     """A model that rightly fears a rare catastrophe seems to underrate a policy, until a case meets it."""
     verdict = table.verdict
-    is_unexplained = verdict.name == "inconclusive" and verdict.established("loss", "inversion")
+    is_unexplained = verdict.name == "inconclusive" and verdict.harms
     if not (table.is_last_look and is_unexplained):
         return
     if feared := [error.claim for error in verdict.of("misprediction") if error.is_shown]:
@@ -182,7 +182,7 @@ def _picks(session: Session[list[Player]], pick: str, repair: Repair) -> Round:
     for work in map(Imagining, range(len(bench.parts))):
         size = work.together(bench, cases)
         dreams = [dream for first in cases[::size] for dream in work(bench, cases[first : first + size])]
-        predicted.append(summaries.mean([outcome for *_, outcome in dreams]))
+        predicted.append(summaries.mean([dream.outcome for dream in dreams]))
     repaired_pick = list(job.policies)[first_best(np.array(predicted))]
     return round_of_policies(session.bench, list(dict.fromkeys([repaired_pick, pick])))
 

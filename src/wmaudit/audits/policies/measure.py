@@ -1,8 +1,9 @@
 """A policy audit as a study: every policy on every case, on both sides."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +16,20 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.returns import earnings
-from wmaudit.experiment.arms import Controller
+from wmaudit.experiment.arms import Controller, Role
 from wmaudit.experiment.experiment import Experiment, trial_plans
 from wmaudit.experiment.job import Bench, Job
 from wmaudit.experiment.predictions import outcomes_of
+from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Cost, Pieces, Round
-from wmaudit.judge.outcomes import Episode
+from wmaudit.judge.outcomes import EASE, Episode
+from wmaudit.judge.rankings import AT_OWN_START
 from wmaudit.models.scorers import Scorer
 from wmaudit.simulators.as_model import environment_model, is_environment
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.forms import Environment
 from wmaudit.simulators.roles import naming, renaming
+from wmaudit.stats import summaries
 
 _MOST_ROWS = 256
 _MOST_NUMBERS = 2**22  # of a batch's observations, or of its rewards
@@ -41,6 +45,12 @@ class Player:
     label: str | None
     is_batched: bool
     predicts_outcome: bool  # if not, its predicted return only ranks
+
+
+class Prediction(NamedTuple):
+    so_far: Floats  # the return, at `marks_of` the steps
+    terminal_value: float
+    outcome: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,15 +103,15 @@ def _with_infos(experiment: Experiment) -> Scorer:
 
 
 def round_of_policies(bench: Bench[list[Player]], names: Sequence[str] = ()) -> Round:
-    """Of those named, or else of all. In a sequential audit each is imagined from the start it met."""
+    """Of those named, or else of all."""
     experiment, players = bench.experiment, [player.actor.name for player in bench.parts]
-    kind = _Trying if experiment.criteria.sequential else Imagining
+    kind, measure = (_Trying, _tried) if experiment.criteria.sequential else (Imagining, _measured)
     works, steps = [kind(players.index(name)) for name in names or players], experiment.length()
     real = len(works) * (steps + (experiment.task.warm_up or 0)) * experiment.reference.width
     return Round(
         "Running policies",
         works,
-        measure=_measure,
+        measure=measure,
         cost=Cost(real, 2 * real),
         arms=names or players,
         survives_failures=False,
@@ -121,14 +131,18 @@ class Imagining:
 
 
 class _Trying(Imagining):
+    """Its start is known only once the trial has begun, so nothing is imagined beforehand."""
+
     def __call__(self, bench: Bench[list[Player]], cases: range) -> list[Any]:
         return [()]
+
+    def together(self, bench: Bench[list[Player]], among: range) -> int:
+        return 1
 
 
 def imagined(
     experiment: Experiment, player: Player, cases: Sequence[int], starts: list[Start] | None = None
-) -> list[tuple[Floats, float, float]]:
-    """The return so far, the terminal value and the outcome."""
+) -> list[Prediction]:
     steps, task, outcome = experiment.length(), experiment.task, experiment.outcome
     with naming(player.label), np.errstate(over="ignore", invalid="ignore"):
         if simulator := player.world.simulator:
@@ -138,7 +152,7 @@ def imagined(
                 episodes = RealEpisodes([simulator], [experiment.case(cases[0])], [noise], steps)
                 (run,) = episodes.under(agent := Following(player.actor, task.seed))
             run = run if agent.is_finite else replace(run, rewards=np.full_like(run.rewards, np.nan))
-            return [(_course(experiment, run), 0.0, outcome(run))]
+            return [Prediction(_course(experiment, run), 0.0, outcome(run))]
         starts = starts or [experiment.start(case) for case in cases]
         keep = outcome.needs_details and player.predicts_outcome
         dreams = player.world.imagine(player.actor, starts, steps, task.seed, keep=keep)
@@ -152,33 +166,70 @@ def imagined(
                 actions = np.stack(dream.actions, 2) if keep else rewards
                 each.append(outcomes_of(outcome, starts, *dream[:2], dream.seen, actions, 2))
             outcomes = np.concatenate(each).mean(axis=0)
-        return list(zip(so_far, values.mean(axis=0).tolist(), outcomes.tolist(), strict=True))
+        return list(map(Prediction, so_far, values.mean(axis=0).tolist(), outcomes.tolist()))
 
 
-def _measure(bench: Bench[list[Player]], case: int, dreams: Pieces) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _Trial(Controller):
+    """It keeps the starts that it met, since to see one again would cost a real episode."""
+
+    starts: list[Start] = field(default_factory=list)
+
+    def _traced(self, episode: Episode, role: Role, run: Trajectory, history: Start) -> Episode:
+        origin = self.experiment.case(history.origin.number)
+        self.starts.append(Start(history.observations[: len(origin.prefix) + 1], list(origin.prefix), origin))
+        return replace(episode, trace={ACTIONS: np.array(history.actions[len(origin.prefix) :])})
+
+
+def _played(experiment: Experiment, player: Player, case: int) -> tuple[Episode, Trajectory, Start]:
+    trial = _Trial(
+        experiment, Following(player.actor, experiment.task.seed), experiment.length(), player.label
+    )
+    ((episode, run),) = trial.play([case], "rival")
+    return episode, run, trial.starts[0]
+
+
+def _measured(bench: Bench[list[Player]], case: int, predictions: Pieces) -> dict[str, Any]:
     experiment, episodes = bench.experiment, {}
-    for work, dream in dreams.items():
+    for work, prediction in predictions.items():
         player = bench.parts[work.player]
-        controller = Controller(
-            experiment, Following(player.actor, experiment.task.seed), experiment.length(), player.label
-        )
-        ((episode, run),) = controller.play([case], "rival")
-        start = (
-            experiment.start(case)
-            if len(experiment.case(case).prefix)
-            else Start(run.observations[:1], [], experiment.case(case))
-        )
-        so_far, value, predicted = dream or imagined(experiment, player, [case], [start])[0]
-        signals = episode.signals | {"terminal_value": value}
-        if player.predicts_outcome and experiment.model.has_unit:
-            signals["error"] = predicted - episode.real
-        # Both sides keep the same episodes, or their differences would be over different starts.
-        real, predicted = (
-            (episode.real, predicted) if np.isfinite(episode.real + predicted) else (np.nan, np.nan)
-        )
-        trace = episode.trace | {"so_far": np.array([so_far, _course(experiment, run)])}
-        episodes[player.actor.name] = Episode(real, predicted, episode.steps, signals, trace)
+        episode, run, _ = _played(experiment, player, case)
+        episodes[player.actor.name] = _joined(experiment, player, episode, run, prediction)
     return {"episodes": episodes}
+
+
+def _tried(bench: Bench[list[Player]], case: int, trials: Pieces) -> dict[str, Any]:
+    """Every policy is imagined from every start that was met, so that the luck of starts ranks none."""
+    experiment, players = bench.experiment, bench.parts
+    played = {work.player: _played(experiment, players[work.player], case) for work in trials}
+    starts = [start for *_, start in played.values()][: 1 if experiment.replays.starts else None]
+    foreseen = [[imagined(experiment, player, [case], [start])[0] for player in players] for start in starts]
+    outcomes = np.array([[prediction.outcome for prediction in row] for row in foreseen])
+    episodes = [Episode(math.nan, mean) for mean in summaries.mean_of(outcomes).tolist()]
+    for turn, (place, (episode, run, _)) in enumerate(played.items()):
+        player, start = players[place], min(turn, len(starts) - 1)
+        episode = _joined(experiment, player, episode, run, foreseen[start][place])
+        signals = episode.signals | {AT_OWN_START: episode.predicted}
+        if len(starts) > 1 and "error" in signals:
+            signals[EASE] = summaries.mean(outcomes[start])
+        episodes[place] = replace(episode, predicted=episodes[place].predicted, signals=signals)
+    return {
+        "episodes": {player.actor.name: episode for player, episode in zip(players, episodes, strict=True)}
+    }
+
+
+def _joined(
+    experiment: Experiment, player: Player, episode: Episode, run: Trajectory, prediction: Prediction
+) -> Episode:
+    real, predicted = episode.real, prediction.outcome
+    signals = episode.signals | {"terminal_value": prediction.terminal_value}
+    if player.predicts_outcome and experiment.model.has_unit:
+        signals["error"] = predicted - real
+    # Both sides keep the same episodes, or their differences would be over different starts.
+    if not math.isfinite(real + predicted):
+        real = predicted = math.nan
+    trace = episode.trace | {"so_far": np.array([prediction.so_far, _course(experiment, run)])}
+    return Episode(real, predicted, episode.steps, signals, trace)
 
 
 def _course(experiment: Experiment, run: Trajectory) -> Floats:

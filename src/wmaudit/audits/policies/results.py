@@ -9,12 +9,13 @@ from wmaudit.core.stored import Json
 from wmaudit.experiment import sequential
 from wmaudit.experiment.records import Badness, Record
 from wmaudit.experiment.repairs import Proof, explains_the_loss, with_repair
-from wmaudit.experiment.reporting import Setup, harm_of, report_of
+from wmaudit.experiment.reporting import Setup, report_of
 from wmaudit.experiment.running import Evidence, Table
 from wmaudit.judge.claims import Claim
-from wmaudit.judge.outcomes import Outcomes, difference
+from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.rankings import Ranking
 from wmaudit.judge.verdicts import Obstacle, Verdict
+from wmaudit.results.figures import harm_of
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
@@ -48,9 +49,8 @@ def judging(setup: Setup) -> tuple[Evidence, Badness]:
 def policies_report(setup: Setup, table: Table, proof: Proof | None = None) -> Json:
     ranking, verdict = ranking_of(setup, table.outcomes), table.verdict
     wording = PoliciesWording(verdict, {}, ranking)
-    yardstick = table.criteria.level(ranking.yardstick, ranking.scale.floor)
     results: Json = {
-        "harm": harm_of(table, ranking.harm, ranking.share, yardstick, "reference"),
+        "harm": harm_of(verdict, ranking.harm, ranking.share, ranking.level),
         "policies": [_policy(ranking, name, setup.shown["horizon"]) for name in ranking.arms],
     }
     if table.criteria.sequential:
@@ -103,7 +103,7 @@ def _selection(ranking: Ranking, verdict: Verdict) -> Json:
 
 
 def _optimism(record: Record) -> float:
-    errors = [episode.predicted - episode.real for episode in record.episodes.values()]
+    errors = [episode.predicted - episode.real for episode in record.episodes.values() if episode.steps]
     return float(np.nan_to_num(errors, nan=np.inf).max())
 
 
@@ -120,16 +120,16 @@ def _policy(ranking: Ranking, name: str, steps: int) -> Json:
     usable = courses[np.isfinite(courses).all(axis=(1, 2))]
     means = (usable / len(usable)).sum(axis=0) if len(usable) else courses[0] * np.nan
     values = outcomes.signal(name, "terminal_value")
-    errors = difference(outcomes.predicted(name), outcomes.real(name))
+    steps_run = outcomes.signal(name, "steps")
     return {
         "name": name,
         "predicted": criteria.figure(outcomes.predicted(name), floor if ranking.has_unit else 0.0),
         "executed": criteria.level(outcomes.real(name), floor),
-        "optimism": criteria.figure(errors, floor) if ranking.has_unit else None,
+        "optimism": criteria.figure(ranking.errors(name), floor) if ranking.has_unit else None,
         "behind_best": _lead(ranking, ranking.best, name),
         "terminal_value": criteria.figure(values) if np.nan_to_num(values).any() else None,
-        "episode_steps": summaries.mean(outcomes.signal(name, "steps")),
-        "clipped_share": np.nansum(outcomes.signal(name, "clipped")) / outcomes.signal(name, "steps").sum(),
+        "episode_steps": summaries.mean(steps_run[steps_run > 0]),
+        "clipped_share": np.nansum(outcomes.signal(name, "clipped")) / np.nansum(steps_run),
         "cases_left_out": outcomes.blown_up(name),
         "course": {"steps": marks_of(steps), "predicted": means[0], "executed": means[1]},
     }

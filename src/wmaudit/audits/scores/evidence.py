@@ -69,6 +69,10 @@ class Evidence(ABC):
     def more_trials(self, verdict: Verdict) -> Json | str:
         """The trials at which the scores as they stand would give a verdict, or why none would."""
 
+    def harm(self, verdict: Verdict) -> Json | None:
+        """A share needs differences within starts."""
+        return None
+
     def _plan(self, to: Literal["establish", "rule out"], factor: float) -> Json:
         """For a typical candidate."""
         plan: Json = {"to": to, "factor": factor}

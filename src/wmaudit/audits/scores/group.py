@@ -63,6 +63,7 @@ def describe(
         "worst_pairs": worst,
         "established_pairs": pairs(at_least.worst(most_pairs, threshold) if is_tested else []),
         "loss": dict(zip(("observed", "lower"), evidence.loss(verdict), strict=True)),
+        "harm": evidence.harm(verdict) if pool.size > 1 else None,
         "more_trials": None,
         **_metrics(pool, settings.top, discordant),
         "optimism": None if settings.ranks else float(np.mean(model - reference)),
@@ -121,6 +122,8 @@ def _reasons(group: Json, pool: Pool) -> dict[str, str]:
         reasons["regret.normalised"] = alone or "the reference gives every candidate the same score"
     if group["optimism"] is None:
         reasons["optimism"] = "the scores are on different scales"
+    if group["harm"] is None:
+        reasons["harm"] = alone or "the trials are not paired by start"
     unknown = "some candidates have no measure of uncertainty"
     if math.isinf(group["gap_interval"]["upper"]):
         reasons["gap_interval.upper"] = unknown

@@ -13,6 +13,7 @@ from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.rankings import Ranking
 from wmaudit.judge.verdicts import Verdict
+from wmaudit.results.figures import harm_of, with_reasons
 from wmaudit.stats.pairs import Inversions, size_of
 
 MOST_TESTED = 500  # inversions in a group: the clearest
@@ -69,6 +70,11 @@ class Paired(Evidence):
         pick, losses = self.ranking.pick, verdict.established("loss", "inversion")
         least = max((tested.least for tested in losses if tested.claim.arm == pick), default=0.0)
         return float(np.nanmax(self.ranking.real_leads.mean[:, int(pick)], initial=0.0)), least
+
+    def harm(self, verdict: Verdict) -> Json:
+        ranking = self.ranking
+        level = ranking.level if self.settings.sign("reference") > 0 else -ranking.level
+        return dict(with_reasons(harm_of(verdict, ranking.harm, ranking.share, level)))
 
     def more_trials(self, verdict: Verdict) -> Json | str:
         cases = float(np.median(np.isfinite(self.by_start[1] if self.by_start else []).sum(axis=0)))

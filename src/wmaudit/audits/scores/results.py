@@ -68,6 +68,7 @@ def results(
     found = totals | {
         "verdict": gravest([totals["verdict"], "inconclusive"]) if trial else totals["verdict"],
         "question": "ranking",
+        "harm": groups[order[0]]["harm"],
         "next_trial": trial,
         "reference_uncertainty": reference.kind,
         "models": summaries,
@@ -85,6 +86,7 @@ def nothing_ranked() -> Json:
     return {
         "verdict": "inconclusive",
         "question": "ranking",
+        "harm": None,
         "gap": 0.0,
         "gap_interval": {"lower": 0.0, "upper": None},
         "inversions": {"observed": 0, "established": 0, "pairs": 0},

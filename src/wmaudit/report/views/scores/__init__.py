@@ -28,7 +28,8 @@ def layout(report: ScoresResult) -> Layout:
     overall = [tables.models(report), tables.model_metrics(report), values.comparisons(report)]
     is_estimated = report.reference_uncertainty != "exact" and any(group["estimates"] for group in groups)
     estimated = [values.estimates(report)] if is_estimated else []
-    terminal = [*overall, *(table for table in estimated if len(table.rows) <= _TERMINAL_ROWS)]
+    terminal = [*overall, tables.harms(report, ranked, _TERMINAL_ROWS)]
+    terminal += [table for table in estimated if len(table.rows) <= _TERMINAL_ROWS]
     if settings.sequential:  # an operator needs little between two trials
         terminal = estimated or terminal
     elif grouped:
@@ -49,7 +50,8 @@ def layout(report: ScoresResult) -> Layout:
         each_group = Section(
             "Each group" if shown == len(groups) else f"The {shown} groups of most concern", *plots
         )
-    lead = [first, Section("The worst pairs", tables.pairs(report, most=10))]
+    lost = Section("How much is lost?", tables.harms(report, ranked))
+    lead = [first, lost, Section("The worst pairs", tables.pairs(report, most=10))]
     if estimated:
         lead.append(Section("What each really earns", values.chart(report), *estimated))
     figures = [tables.groups(report, ranked), tables.metrics(report, ranked)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from wmaudit.core.stored import Json
-from wmaudit.core.text import amount, count, listing, number, showing, with_limits, yes_no
+from wmaudit.core.text import amount, count, listing, number, percent, showing, with_limits, yes_no
 from wmaudit.report.layout import Table
 from wmaudit.results.curves import has_peak
 from wmaudit.results.schema import ScoresResult
@@ -65,6 +65,26 @@ def groups(
         for group in ranked[:most]
     )
     return Table.of(rows, _rest(len(ranked) - most, "group"))
+
+
+def harms(report: ScoresResult, ranked: Sequence[Json], most: int = _MOST_ROWS) -> Table:
+    level, paired = (
+        f"[{100 * report.settings.confidence:g}%]",
+        [group for group in ranked if group.get("harm")],
+    )
+    rows = (
+        _title(report, group["model"], group["name"])
+        | {
+            f"Share lost {level}": with_limits(group["harm"]["share"], shown=percent),
+            f"Loss {level}": with_limits(group["harm"]["loss"]),
+            "The best": number(group["harm"]["yardstick"]["mean"]),
+        }
+        for group in paired[:most]
+    )
+    caption = (
+        "What the model's pick loses to the really best, and that over what the best gains on a pick by lot."
+    )
+    return Table.of(rows, f"{caption} {_rest(len(paired) - most, 'group')}".strip())
 
 
 def metrics(report: ScoresResult, ranked: Sequence[Json]) -> Table:
