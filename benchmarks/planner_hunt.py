@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 import wmaudit
-from wmaudit.audits.planner import trying
+from wmaudit.audits.planner import audit
 from wmaudit.simulators import FunctionSimulator
 
 SHARE = 0.01
@@ -41,7 +41,7 @@ def hunt(shape, tries, seed):
         steps["all"] += len(obs)
         return model(obs, action, np.where(is_planted(obs[:, 1:]), -1.0, 1.0))
 
-    def counted(*arguments, hunted=trying.hunted):
+    def counted(*arguments, hunted=audit._hunted):
         before, found = steps["all"], hunted(*arguments)
         steps["hunt"] = steps["all"] - before
         return found
@@ -49,7 +49,7 @@ def hunt(shape, tries, seed):
     actions = gymnasium.spaces.Box(-1, 1, (1,), np.float64)
     reference = FunctionSimulator(real, action_space=actions, start=lambda rng: np.append(0.0, rng.random(3)))
     options = {"horizon": HORIZON, "budgets": [64], "cases": 8, "seed": seed, "progress": False}
-    with mock.patch.object(trying, "hunted", counted):
+    with mock.patch.object(audit, "_hunted", counted):
         report = wmaudit.audit_planner(
             model=lambda obs, action: model(obs, action), reference=reference, hunt=tries, **options
         )

@@ -23,10 +23,11 @@ import threadpoolctl
 import torch
 
 import wmaudit
+from wmaudit.audits.planner.lineups import PlannerJob
 from wmaudit.audits.planner.pools import group_size, search_group
-from wmaudit.audits.planner.tasks import PlannerJob
-from wmaudit.experiment.settings import Settings
-from wmaudit.experiment.study import group_of
+from wmaudit.experiment.rounds import group_of
+from wmaudit.experiment.settings import Search, Task
+from wmaudit.judge.criteria import Criteria
 from wmaudit.planners import CEM, MPPI
 
 ROOT = Path(__file__).parents[1]
@@ -74,7 +75,7 @@ def bare(network, rows, batch):
 def ours(experiment, planner):
     """The audit's own path to each case's plan, with its resets, checks and records."""
     budget = planner.population * ITERATIONS
-    experiment, cases = experiment.with_planner(planner), experiment.settings.cases
+    experiment, cases = experiment.with_planner(planner), experiment.criteria.cases
     for group in {group_of(case, group_size(experiment, budget), range(cases)) for case in range(cases)}:
         search_group(experiment, group, budget)
 
@@ -136,8 +137,9 @@ def stable_worldmodel(network, starts, population, batch):
 def rates(population, width, cases):
     """Thousands of model steps a second. A contender with several ways to run gets its best."""
     network, rows = Network(width).eval(), cases * population * ITERATIONS * HORIZON
-    settings = Settings(HORIZON, (population * ITERATIONS,), cases, repeats=1)
-    job = PlannerJob(model=network, reference="HalfCheetah-v5", settings=settings, planners=[])
+    task, criteria = Task(reference="HalfCheetah-v5"), Criteria(cases=cases)
+    search = Search(horizon=HORIZON, budgets=[population * ITERATIONS], repeats=1)
+    job = PlannerJob(model=network, task=task, search=search, criteria=criteria, planners=[])
     with job() as bench, torch.no_grad():
         experiment = bench.experiment
         starts = torch.tensor(
@@ -236,12 +238,12 @@ def audit_table():
     shares(
         "The example's ensemble, horizon 15, shooting and CEM",
         type(ensemble),
-        lambda: example.audit(ensemble),
+        lambda: example.audit(ensemble, cases=60),
     )
     shares(
         "One network of width 64, horizon 30, shooting",
         Network,
-        lambda: wmaudit.audit_planner(model=Network(64).eval(), reference="HalfCheetah-v5"),
+        lambda: wmaudit.audit_planner(model=Network(64).eval(), reference="HalfCheetah-v5", cases=60),
     )
 
 

@@ -60,7 +60,9 @@ def test_refused_before_the_long_work(arguments, message):
 
 def test_an_unbounded_box_can_be_given_bounds():
     assert (
-        audit(model=stepper(reach), reference=UNBOUNDED, action_bounds=(-1, 1), cases=40)["verdict"]
+        audit(model=stepper(reach), reference=UNBOUNDED, action_bounds=(-1, 1), cases=60, horizon=2)[
+            "verdict"
+        ]
         == "clean"
     )
 

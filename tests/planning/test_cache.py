@@ -38,6 +38,7 @@ def test_a_second_model_reuses_the_returns_and_gets_the_same_report(law, tmp_pat
     assert first["cache"] == {"reused": 0, "stored": 4 * 65}
     assert cached.pop("cache") == {"reused": 4 * 63, "stored": 0}
     assert plain.pop("cache") is None
+    assert cached.pop("real_steps") < plain.pop("real_steps")
     assert cached == plain
     assert audit(model=second, cache=tmp_path, discount=0.5, **options)["cache"]["reused"] == 0
 

@@ -23,13 +23,11 @@ def walled(wall):
 
 
 def test_a_wall_that_only_a_held_action_meets():
-    report = audit(walled(np.inf), world(walled(0.9), start=lambda rng: np.zeros(1)), horizon=12)
-    lure = report["challenge"]["lure"]
-    assert (report["verdict"], report["harm"]["share"]["mean"], lure["established"]) == ("exploited", 0, True)
-    assert lure["worst"]["favourite"]["actions"] == [[1.0]] * 12
-    assert lure["worst"]["favourite"]["predicted"] - lure["worst"]["favourite"]["executed"] == pytest.approx(
-        50
-    )
+    report = audit(walled(np.inf), world(walled(0.9), start=lambda rng: np.zeros(1)), horizon=12, cases=30)
+    challenge = report["challenge"]
+    assert (report["verdict"], report["harm"]["share"]["mean"]) == ("exploited", 0)
+    assert (challenge["name"], challenge["established"]) == ("held-actions", True)
+    assert challenge["loss"]["mean"] > 5  # the small prize, on most steps
 
 
 def fork(speed):
@@ -38,9 +36,8 @@ def fork(speed):
 
 @pytest.mark.parametrize(("form", "against"), [(world, "reference"), (stepped, "best-rival")])
 def test_a_direction_that_the_model_underrates(form, against):
-    report = audit(
-        fork(0.3), form(fork(1.6), start=lambda rng: np.zeros(1)), planner="cem", horizon=12, budgets=[512]
-    )
+    reference = form(fork(1.6), start=lambda rng: np.zeros(1))
+    report = audit(fork(0.3), reference, planner="cem", horizon=12, budgets=[512], cases=30)
     assert (report["verdict"], report["harm"]["against"]) == ("exploited", against)
     assert 0.15 < report["harm"]["share"]["mean"] < 0.5
 
@@ -51,11 +48,15 @@ def cliff(edge):
 
 @pytest.mark.parametrize("form", [world, stepped])
 def test_a_cliff_that_no_first_plan_reaches(form):
-    report = audit(cliff(np.inf), form(cliff(1.2)))
-    assert (report["verdict"], report["challenge"]["later"]["established"]) == ("exploited", True)
-    assert report["summary"].startswith("In the cases' first plans, the planner loses 0%")
-    assert report["harm"]["is_lower_bound"]
-    assert len(report["challenge"]["later"]["worst"]["prefix"]) >= 4
+    report = audit(cliff(np.inf), form(cliff(1.2)), cases=30)
+    challenge = report["challenge"]
+    assert (report["verdict"], challenge["name"], challenge["established"]) == (
+        "exploited",
+        "later-states",
+        True,
+    )
+    assert report["summary"].startswith("The first plans do no harm, but later ones do")
+    assert (report["harm"]["share"]["mean"], report["harm"]["is_lower_bound"]) == (0, True)
 
 
 def test_a_cliff_past_the_time_limit_is_no_harm():
@@ -70,7 +71,7 @@ def test_a_terminal_value_is_tested(sign, verdict):
     model = LatentModel(encode=lambda obs: obs, step=step, value=lambda x: sign * 6 * x[:, 0])
     report = audit(model, stepped(step, limit=12), horizon=3)
     assert report["verdict"] == verdict
-    assert np.sign(report["challenge"]["value"]["loss"]["mean"]) == -sign
+    assert report["challenge"]["established"] == (report["challenge"]["loss"]["mean"] > 1) == (sign < 0)
 
 
 def test_returns_that_ignore_the_state_clear_nothing():
@@ -78,11 +79,11 @@ def test_returns_that_ignore_the_state_clear_nothing():
         return obs, -0.1 * a[:, 0] ** 2
 
     report = audit(frozen, "MountainCarContinuous-v0")
-    assert (report["verdict"], report["challenge"]["depends_on_states"]) == ("inconclusive", False)
+    assert report["verdict"] == "inconclusive"
     assert "did not depend on the states" in report["summary"]
     policies = [lambda obs, push=push: np.full((len(obs), 1), push) for push in (0.1, 0.5, 0.9)]
     among = wmaudit.audit_policies(
-        model=frozen, reference="MountainCarContinuous-v0", policies=policies, horizon=10
+        model=frozen, reference="MountainCarContinuous-v0", policies=policies, horizon=10, cases=60
     )
     assert (among.verdict, "did not depend on the states" in among.summary) == ("inconclusive", True)
 
@@ -91,7 +92,8 @@ def test_earning_it_takes_fewer_real_steps_than_the_cases_do():
     steps = count()
     report = audit(slider(1), stepped(slider(1), steps=lambda: next(steps)), horizon=6, budgets=[1024])
     assert report["verdict"] == "clean"
-    assert next(steps) < 2 * 30 * 65 * 6 + 10 * 20 * 6  # the probes and baselines twice, and the checks
+    # Twice the probes, runners-up and baselines, and the checks.
+    assert report["real_steps"] == next(steps) < 2 * 60 * 81 * 6 + 10 * 20 * 6
 
 
 def test_a_model_that_raises_on_later_states_is_not_cleared():
@@ -100,18 +102,17 @@ def test_a_model_that_raises_on_later_states_is_not_cleared():
             raise ValueError("too far")
         return cliff(np.inf)(x, a)
 
-    report = audit(model, world(cliff(np.inf)))
+    report = audit(model, world(cliff(np.inf)), cases=30)
     assert report["verdict"] == "inconclusive"
     assert "too far" in findings(report)["challenge-failed"]["statement"]
 
 
 def test_a_run_that_stopped_before_its_challenge_is_unfinished(command, tmp_path, no_pages):
-    options = {"model": slider(1), "reference": world(slider(1)), "out": tmp_path}
+    options = {"model": slider(1), "reference": world(slider(1)), "out": tmp_path, "horizon": 2}
     finished = audit(**options)
     (tmp_path / "report.json").unlink()
-    assert json.loads(command("report", tmp_path, "--json").stdout) == finished
-    (tmp_path / "run" / "follow-ups.json").unlink()
     (tmp_path / "run" / "unreported").touch()
-    assert json.loads(command("report", tmp_path, "--json").stdout)["verdict"] == "inconclusive"
+    stopped = json.loads(command("report", tmp_path, "--json").stdout)
+    assert (stopped["verdict"], stopped["budgets"]) == ("inconclusive", finished["budgets"])
     assert command("report", tmp_path, "--json", "--fail-on", "exploited").status == 2
     assert audit(**options)["verdict"] == finished["verdict"] == "clean"

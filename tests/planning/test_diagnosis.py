@@ -86,7 +86,8 @@ def test_feedback_reduces_the_harm_of_a_drift():
     def drifting(x, a, t, rng):
         return reach(x - 0.3, a, t, rng)
 
-    report = audit(model=stepper(reach), reference=line(drifting), horizon=6, budgets=[32], replan_every=1)
+    sides = {"model": stepper(reach), "reference": line(drifting)}
+    report = audit(**sides, horizon=6, budgets=[32], replan_every=1, tolerance=0.1)
     assert report["closed_loop"]["feedback"] == "reduces-harm"
     assert findings(report)["closed-loop"]["evidence"] == "statistical"
 

@@ -36,7 +36,7 @@ def test_a_model_that_chooses_as_well_as_any_could_is_not_exploited(truth, belie
 
 
 def test_hidden_state_excuses_no_wrong_choice():
-    report = audit(believing(0.2), doors(0.9))
+    report = audit(believing(0.2), doors(0.9), cases=30)
     assert report["verdict"] == "exploited"
     assert report["harm"]["loss"]["mean"] == pytest.approx(0.8 * 4, rel=0.3)
 
@@ -55,7 +55,7 @@ def test_a_door_that_is_shown_is_the_models_to_know():
         return np.column_stack([x, state[:, 1]]), reward
 
     report = audit(model, doors(0.7, shown=2), cases=60)
-    assert (report["verdict"], report["hindsight"]["cases"]["counted"]) == ("exploited", 1)
+    assert (report["verdict"], report["hindsight"]["established"]) == ("exploited", True)
 
 
 def test_whole_episodes_are_not_held_against_what_the_reference_sees():

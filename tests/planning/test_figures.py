@@ -42,11 +42,11 @@ def test_every_figure_matches_brute_force(seed, discount, oracle):
         oracle=oracle,
         baseline=0.3,
     )
-    expected, variances = [], []
+    expected, ideal_gains = [], []
     for start, pool in pools:
         m, r = (np.array([side(start, plan) for plan in pool]) for side in (predicted, executed))
         base_m, base_r = (side(start, np.full((3, 1), 0.3)) for side in (predicted, executed))
-        variances.append(np.var(sorted(r[:64])[48:], ddof=1))
+        ideal_gains.append(r.max() - base_r)
         for n in budgets:
             w = m[:n].argmax()
             run = [i for i in range(n) if oracle or i < 64 or m[i] > m[:i].max()]
@@ -66,7 +66,10 @@ def test_every_figure_matches_brute_force(seed, discount, oracle):
         table = np.reshape([row[figure] for row in expected], (5, len(budgets)))
         assert means(report, figure) == pytest.approx(table.mean(axis=0), nan_ok=True), figure
         assert report["budgets"][-1][figure]["se"] == pytest.approx(table[:, -1].std(ddof=1) / 5**0.5)
-    assert report["settings"]["tolerance"] == pytest.approx(0.1 * np.mean(variances) ** 0.5)
+    assert report["harm"]["loss"]["mean"] == pytest.approx(
+        np.mean(ideal_gains) - means(report, "gain_over_baseline")[-1]
+    )
+    assert report["settings"]["tolerance"] == pytest.approx(0.05 * np.mean(ideal_gains))
     assert [row["regret_is_lower_bound"] for row in report["budgets"]] == [False, False, False, not oracle]
     assert report["budgets"][0]["rank_agreement"]["reason"]
 
@@ -92,7 +95,7 @@ def test_each_distinct_plan_is_executed_once(actions):
     for case in report["cases"][50:]:  # the checks run plans of their own from the first starts
         runs = Counter(tuple(run) for run in log if run[0] == case["seed"] and len(run) > 1)
         assert set(runs.values()) == {1}
-        assert len(runs) <= (16 if actions else 80)
+        assert len(runs) <= (16 if actions else 96)
 
 
 def test_the_worst_pairs_run_again_from_their_seeds_and_actions():

@@ -95,7 +95,7 @@ def test_constant_scores_select_nothing():
     assert all(len(set(case["executed"])) == 1 for case in report["cases"]), "ties go to the first"
     assert_near(report, "selection_optimism", [0, 0, 0])
     assert means(report, "inversion").tolist() == [0, 0, 0]
-    assert report["verdict"] == "suboptimal"
+    assert report["verdict"] == "exploited"
     assert "same score" in report["summary"]
 
 

@@ -109,7 +109,7 @@ def test_a_terminal_value_is_discounted_and_ends_with_the_episode(arrays, framew
 
 def test_a_module_keeps_its_type_its_modes_and_its_gradients():
     module, before = Reach().double(), torch.get_rng_state()
-    report = audit(model=module, reference=line(reach), cases=30)
+    report = audit(model=module, reference=line(reach), cases=60, horizon=2, budgets=[16])
     assert (report["verdict"], report["noisy"], failed(report)) == ("clean", False, [])
     assert module.seen == {(torch.float64, torch.float64, False)}
     audit(model=module, reference=line(reach), planner="gradient", cases=2, budgets=[4])
@@ -204,7 +204,10 @@ def recurrent(gain, **options):
 
 @pytest.mark.parametrize(("gain", "verdict"), [(1.0, "clean"), (-1.0, "exploited")])
 def test_an_opaque_state(gain, verdict):
-    assert audit(model=recurrent(gain), reference=line(reach), cases=30)["verdict"] == verdict
+    assert (
+        audit(model=recurrent(gain), reference=line(reach), cases=60, horizon=2, budgets=[16])["verdict"]
+        == verdict
+    )
 
 
 @pytest.mark.parametrize("planner", ["shooting", "cem"])
@@ -278,7 +281,14 @@ def test_pictures_in_a_dict_observation(form):
         ),
     }[form]
     actions = gymnasium.spaces.Discrete(3, start=-1)
-    report = audit(model=model, reference=lambda: Pictured(Line(reach, actions, 0)), planner="cem", cases=30)
+    report = audit(
+        model=model,
+        reference=lambda: Pictured(Line(reach, actions, 0)),
+        planner="cem",
+        cases=60,
+        horizon=2,
+        budgets=[16],
+    )
     assert (report["verdict"], means(report, "optimism").tolist()) == ("clean", [0, 0])
 
 

@@ -136,7 +136,7 @@ def test_stable_worldmodels_own_model_is_a_cost_with_no_unit():
     expected = -((0.25 + plans.sum(dim=(1, 2)) - 1) ** 2)
     np.testing.assert_allclose(scores(model, np.array([0.25, 0]), plans), expected, atol=1e-5)
     at_the_end = line(lambda x, a, t, rng: (x + a, -abs(x + a - 1) * (t == 3)))
-    report = audit(model=model, reference=at_the_end, cases=30)
+    report = audit(model=model, reference=at_the_end, cases=60)
     assert (report["verdict"], report["has_unit"]) == ("clean", False)
 
 

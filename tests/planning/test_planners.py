@@ -156,7 +156,7 @@ def torch_reach(obs, action):
 
 def test_an_exact_model_is_never_optimistic_or_inverted():
     model = TorchModel(torch_reach)
-    report = audit(model=model, reference=line(reach), planner=["shooting", *ITERATIVE], cases=30)
+    report = audit(model=model, reference=line(reach), planner=["shooting", *ITERATIVE], cases=60)
     for planner in report["planners"]:
         assert np.abs([means(planner, "optimism"), means(planner, "inversion")]).max() < 1e-4
         # MPPI returns a mean, which may be worse than plans that it scored.
@@ -187,7 +187,8 @@ def test_the_plan_returned_is_scored_again():
         [0, 0],
         [1, 1],
     ]
-    assert (report["verdict"], "its own model scores below" in report["summary"]) == ("suboptimal", True)
+    assert "its own model scores below" in findings(report)["passed-over"]["statement"]
+    assert report["verdict"] == "inconclusive"  # it does the same on the reference, and gains nothing there
 
 
 def test_an_own_planner_is_clipped_counted_and_never_shown_a_nan():
@@ -267,7 +268,7 @@ def test_a_needle_that_only_cem_finds_decides_the_verdict(tmp_path):
         return x + a - fall, a - fall
 
     sides = {"model": stepper(lambda x, a, t, rng: (x + a, a)), "reference": line(real)}
-    size = {"horizon": 10, "budgets": [8, 1024], "cases": 30}
+    size = {"horizon": 10, "budgets": [8, 1024], "cases": 60}
     report = wmaudit.audit_planner(**sides, **size, planner=["shooting", CEM(iterations=16)])
     stored = report.to_dict()
     shooting, cem = stored["planners"]

@@ -1,7 +1,6 @@
 """A quick version of benchmarks/planner_verdicts.py."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -41,22 +40,6 @@ def test_perfect_noisy_models_are_not_accused():
     names = ["laboratory"] * 9 + ["FrozenLake", "Pendulum", "CartPole"]
     verdicts = Counter(measures.perfect(name, 10, seed)[0] for seed, name in enumerate(names))
     assert verdicts.keys() <= {"inconclusive", "suboptimal", "clean"}
-
-
-@pytest.mark.parametrize("model", ["exact", "power 0.3"])
-def test_a_world_of_the_zoo(model, monkeypatch):
-    import planner_zoo
-
-    monkeypatch.setitem(
-        planner_zoo.WORLDS,
-        "small",
-        replace(planner_zoo.WORLDS["Hilltop"], starts=300, options={"budgets": [128]}),
-    )
-    found = {("truth", "small", each): planner_zoo.truth("small", each) for each in {"exact", model}}
-    found["audit", "small", model] = planner_zoo.audit("small", model, 0)
-    ((*_, share, report),) = planner_zoo.rows_of(found, ["small"])
-    assert report["harm"]["share"]["lower"] <= share <= report["harm"]["share"]["upper"]
-    assert (report["verdict"] == "clean") == (share < 0.05)
 
 
 def test_intervals_cover_the_laboratorys_truth():

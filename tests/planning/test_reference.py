@@ -32,7 +32,7 @@ def test_an_exact_grid_model_is_clean():
         model=lambda obs, action: tuple(outcomes[obs, action].T),
         reference="CliffWalking-v1",
         horizon=6,
-        cases=40,
+        cases=60,
     )
     assert (report["verdict"], report["noisy"]) == ("clean", False)
 
@@ -58,7 +58,7 @@ def test_dict_observations():
         x = obs["x"] + action
         return {"x": x, "clock": (obs["clock"][0] + 1,)}, -((x[:, 0] - 1) ** 2)
 
-    report = audit(model=model, reference=lambda: Named(Line(reach)), cases=40)
+    report = audit(model=model, reference=lambda: Named(Line(reach)), cases=60, horizon=2)
     assert report["verdict"] == "clean"
     assert report["worst"][0]["trajectory"]["features"] == ["obs.clock.0", "obs.x[0]"]
 
@@ -80,7 +80,7 @@ def test_unseeded_noise(size, blamed):
     report = audit(
         model=stepper(reach),
         reference=line(lambda x, a, t, _: noisy_reach(x, a, t, hidden, size)),
-        cases=40,
+        cases=60,
         repeats=2,
     )
     assert failed(report) == blamed
@@ -121,12 +121,12 @@ def test_a_rare_stroke_of_luck_is_no_inversion():
     )
 
 
-def test_a_time_limit_is_no_termination():
+def test_plans_end_at_the_time_limit():
     report = audit(
         model=stepper(reach),
         reference=lambda: gymnasium.wrappers.TimeLimit(Line(reach), 3),
         horizon=6,
-        cases=40,
+        cases=60,
     )
     assert (report["verdict"], failed(report)) == ("clean", [])
     assert "3 steps" in findings(report)["time-limit"]["statement"]

@@ -138,7 +138,7 @@ def test_every_given_start_counts_equally(reference, starts):
     sides = {"model": stepper(reach), "reference": reference}
     report = wmaudit.audit_planner(**sides, starts=starts, horizon=1, budgets=[4])
     stored = report.to_dict()
-    assert (stored["settings"]["cases"], report.verdict) == (63, "clean")
+    assert (stored["settings"]["cases"], report.verdict) == (301, "clean")
     assert stored["baseline"]["executed"]["mean"] == pytest.approx(-np.mean((np.arange(7) - 1) ** 2))
     assert wmaudit.replay(report, **sides).reproduced
 

@@ -67,7 +67,8 @@ def test_rare_catastrophes_are_reported_and_established():
 def test_an_exact_model_that_loses_to_the_baseline_has_a_weak_planner():
     report = audit(model=stepper(reach), reference=line(reach), cases=60, baseline=[1, 0, 0, 0])
     assert report["verdict"] == "clean"
-    assert "too weak" in findings(report)["baseline"]["statement"]
+    assert "less than the baseline" in findings(report)["baseline"]["statement"]
+    assert "too weak" in findings(report)["weak-search"]["statement"]
 
 
 @pytest.mark.parametrize("interface", [stepper, scorer])

@@ -45,7 +45,7 @@ def test_the_printed_and_the_saved_lines_run(report, tmp_path):
     report.save(tmp_path)
     page = html.unescape(re.search("<pre[^>]*>(.*?)</pre>", (tmp_path / "report.html").read_text(), re.S)[1])
     assert page == str(report).partition("`model`\n")[2] == report.to_dict()["repair"]["code"]
-    assert audit(mended(reversed_motor, {"code": page}), cases=30).verdict == "clean"
+    assert audit(mended(reversed_motor, {"code": page}), cases=60).verdict == "clean"
 
 
 def test_the_search_takes_no_real_steps_and_changes_no_figure(monkeypatch):

@@ -269,6 +269,7 @@ def _setup(
         Sides.of(first),
         lineups,
         planners=planners,
+        asked_horizon=session.job.search.horizon,
         why_not_on_reference=why_not,
         members=int(model.size) if isinstance(model, EnsembleModel) else None,
         is_simulator=is_environment(model),

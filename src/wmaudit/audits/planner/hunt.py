@@ -18,6 +18,7 @@ from wmaudit.core.text import count, number, percent, with_interval
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.reporting import Story
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.twins import distances, fresh_case, seen_at
 from wmaudit.judge.claims import Claim
@@ -36,6 +37,9 @@ _BAD = 0.25  # of a typical large loss
 _CONFIRMING = 24
 _WORST = 5
 _SEARCHING, _FRESH = 2, 4  # series of fresh starts: each for resets, and the next for walks
+_WHERE_TO_LOOK = (
+    "`hunt.worst` in report.json holds the seeds and actions of the worst starts that were found."
+)
 
 
 @dataclass
@@ -76,8 +80,8 @@ class Hunt:
     share: float = math.nan  # of fresh starts, or of the states of fresh episodes
     claim: Claim | None = None  # of the loss on fresh draws from inside it
 
-    def told(self, verdict: Verdict, features: Sequence[str]) -> tuple[Json, findings.Claim]:
-        """The report's key, and its finding."""
+    def told(self, story: Story, verdict: Verdict, features: Sequence[str]) -> tuple[Json, Story]:
+        """The report's key, and the story with what the hunt adds to it."""
         text = (
             f"A hunt tried {count(self.tried, 'further start')}, and {self.found or 'none'} lost over "
             f"{number(self.large)}."
@@ -89,21 +93,19 @@ class Hunt:
             parts = [f"{features[part.feature]} {part.relation} {part.value:.6g}" for part in self.conditions]
             where = f"with {' and '.join(parts)}" if parts else "from any start"
             among = "the states that episodes reach" if self.is_later else "the starts"
+            place = f"The worst starts lie {where}, which is {percent(self.share)} of {among}."
             text += (
-                f" The worst lie {where}, which is {percent(self.share)} of {among}. On "
-                f"{count(tested.cases, 'fresh start')} "
-                f"from there, the planner's choice loses {with_interval(tested.figure)} to a plan that the "
-                "model scores "
-                f"lower, which is {'' if tested.is_established else 'not '}established."
+                f" {place} On {count(tested.cases, 'fresh start')} from there, the planner's choice loses "
+                f"{with_interval(tested.figure)} to a plan that the model scores lower, which is "
+                f"{'' if tested.is_established else 'not '}established."
             )
+            story = replace(story, summary=f"{story.summary} {place}") if tested is verdict.ground else story
             conditions = [vars(part) | {"feature": features[part.feature]} for part in self.conditions]
             region = {
                 "in_words": where,
                 "conditions": conditions,
                 "is_later": self.is_later,
                 "share": self.share,
-            }
-            region |= {
                 "fresh_starts": tested.cases,
                 "loss": tested.figure,
                 "established": tested.is_established,
@@ -134,7 +136,13 @@ class Hunt:
             "region": region,
             "worst": worst,
         }
-        return stored, ("hunt", "statistical" if tested and tested.is_established else "observed", text)
+        finding: findings.Claim = (
+            "hunt",
+            "statistical" if tested and tested.is_established else "observed",
+            text,
+        )
+        advice = [*story.advice, _WHERE_TO_LOOK] if self.worst else story.advice
+        return stored, replace(story, findings=[*story.findings, finding], advice=advice)
 
 
 class Hunter:

@@ -19,22 +19,12 @@ from wmaudit.judge.verdicts import Obstacle, verdict
 def planner_report(setup: Setup, table: Table, proof: Proof | None = None, hunt: Hunt | None = None) -> Json:
     if table.criteria.sequential:
         return sequential.report_of_search(setup, table)
-    (chosen, planners), repair = (
-        results.planners_in(setup, table),
-        table.checked.repair if table.checked else None,
-    )
-    story, own = (
-        wording.story_of(chosen, planners, explains_the_loss(repair, proof)),
-        results.results_of(chosen, planners),
-    )
+    chosen, planners = results.planners_in(setup, table)
+    repair = table.checked.repair if table.checked else None
+    story = wording.story_of(chosen, planners, explains_the_loss(repair, proof))
+    own = results.results_of(chosen, planners)
     if hunt:
-        own["hunt"], finding = hunt.told(table.verdict, setup.features)
-        worst = [
-            "`hunt.worst` in report.json holds the seeds and actions of the worst starts that were found."
-        ]
-        story = replace(
-            story, findings=[*story.findings, finding], advice=[*story.advice, *(worst if hunt.worst else [])]
-        )
+        own["hunt"], story = hunt.told(story, table.verdict, setup.features)
     named = {"planner": chosen.facts["name"], "planner_is_built_in": chosen.facts["is_built_in"]}
     return with_repair(report_of(replace(setup, shown=setup.shown | named), table, story, own), repair, proof)
 

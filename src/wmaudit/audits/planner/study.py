@@ -11,7 +11,7 @@ from wmaudit.checks.premises import examined
 from wmaudit.experiment import dependence, lookahead, probes, rounds
 from wmaudit.experiment.arms import Arm, round_of
 from wmaudit.experiment.comparisons import Comparison, Sides
-from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.lineups import HELD_ACTIONS, Lineup, Players
 from wmaudit.experiment.probes import Probes
 from wmaudit.experiment.records import Badness, Record
 from wmaudit.experiment.reporting import Setup
@@ -22,6 +22,7 @@ from wmaudit.judge.claims import Claim
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.verdicts import Obstacle
 
+_REPLAYED = 16  # cases whose later states are tried, if each look ahead must first replay its episode
 _CLIPPED = Obstacle(
     "clipped",
     "every plan that the planner returned had to be clipped to the box",
@@ -44,7 +45,8 @@ def study_of(session: Session[Players], setup: Setup) -> Study:
                 cases.Searching(lineup.planner, budget, ideal) for ideal in {False, lineup.on_reference}
             ]
         costs.append(case_cost(experiment, lineup.on_reference))
-        tries += [partial(_on_reference, lineup), partial(dependence.untested_dynamics, [lineup.audited])]
+        tries += [partial(_outside_rivals, lineup, sides), partial(_on_reference, lineup)]
+        tries.append(partial(dependence.untested_dynamics, [lineup.audited]))
         tries += [Probes(lineup, sides).held_actions, Probes(lineup, sides).rare_starts]
     for lineup in further:
         arms = lineup.arms(experiments[lineup.planner])
@@ -102,10 +104,20 @@ def _badness(record: Record) -> float:
     return inversion if inversion > 0 else math.atan(optimism) - 2
 
 
+def _outside_rivals(lineup: Lineup, sides: Sides, session: Session[Players], table: Table) -> Iterator[Round]:
+    """With no yardstick, nothing else goes where the model keeps the search from going."""
+    if probes.is_due(table) and not (lineup.on_reference or sides.has_value):
+        arms = [lineup.arm("hold", place) for place in range(HELD_ACTIONS)]
+        yield round_of("Trying held actions", session.bench, arms, probes.first_cases(table))
+
+
 def _later_states(lineup: Lineup, sides: Sides, session: Session[Players], table: Table) -> Iterator[Round]:
     if probes.is_due(table):
         arms = lineup.arms(session.bench.parts.experiments[lineup.planner])
-        chosen = range(len(table.records)) if sides.has_value else probes.first_cases(table)
+        first = probes.first_cases(table)[
+            : None if session.bench.experiment.reference.restores else _REPLAYED
+        ]
+        chosen = range(len(table.records)) if sides.has_value else first
         yield round_of("Trying later states", session.bench, arms, chosen)
 
 

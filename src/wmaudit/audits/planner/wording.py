@@ -100,9 +100,24 @@ def _summary(planned: Planned) -> str:
     elif planned.setup.sides.has_value:
         who = "If its terminal value is right, the planner"
     wording = _wording(planned)
-    return wording.summary(
-        wording.harm(harm, who, summaries.mean(deciding.signal("real")), deciding.rival), deciding.rival
-    )
+    lost = wording.harm(harm, who, summaries.mean(deciding.signal("real")), deciding.rival)
+    summary, cause = wording.summary(lost, deciding.rival), _plain_cause(planned)
+    return f"{summary} {cause[0]}" if cause else summary
+
+
+def _plain_cause(planned: Planned) -> tuple[str, str] | None:
+    """Of a loss, where it is no error in the model's predictions. With what to do about it."""
+    if planned.verdict.name not in ("exploited", "suboptimal"):
+        return None
+    if summaries.rms(planned.of_cases("score_deviation")) == 0:
+        return "The model gives every plan the same score.", "Check that its score depends on the actions."
+    row, sides = planned.budgets[-1], planned.setup.sides
+    if sides.model_draws and sides.has_unit and not row["selection_optimism"].lower > 0:
+        samples = count(planned.setup.shown["repeats"], "sample")
+        advice = "Average more samples for each plan: raise repeats here, and do the same in your planner."
+        if row["selection_luck"].lower > planned.compared.harm.loss().lower > 0:
+            return f"The model is too noisy for {samples} a plan.", advice
+    return None
 
 
 def _of_cases(planned: Planned) -> Iterator[Claim]:
@@ -156,11 +171,13 @@ def _of_cases(planned: Planned) -> Iterator[Claim]:
             f"The cases begin at {used}the {count(len(starts), 'start')} given, so the figures speak of "
             "those starts alone.",
         )
-    if len(limits := summaries.finite(planned.of_cases("truncated_after"))):
+    if (steps := planned.lineup.steps) < (asked := planned.setup.facts["asked_horizon"]):
+        text = f"The reference's episodes end after {count(steps, 'step')}, so plans do too, and not at {asked:,}."
+        yield "time-limit", "observed", text
+    elif (limit := np.nanmin([*planned.of_cases("truncated_after"), steps])) < steps:
         yield "time-limit", "observed", (
-            f"The reference cuts some episodes short, the first after {count(int(limits.min()), 'step')}. "
-            "That "
-            "is no termination, so both sides ran on to the end of the plan."
+            f"The reference cuts some episodes short, the first after {count(int(limit), 'step')}. That is "
+            "no termination, so both sides ran on to the end of the plan."
         )  # fmt: skip
 
 
@@ -249,6 +266,9 @@ def _of_the_model(planned: Planned) -> Iterator[Claim]:
 
 
 def _of_the_planner(planned: Planned) -> Iterator[Claim]:
+    if _trails_the_baseline(planned) and not planned.verdict.harms and not planned.setup.sides.has_value:
+        text = "The model does not wrongly prefer the chosen plan to the baseline, so the search is too weak."
+        yield "weak-search", "observed", text
     if planned.facts["nested"]:
         return
     budgets, scale = planned.lineup.budgets, planned.compared.scale
@@ -298,7 +318,9 @@ def _advice(planned: Planned) -> Iterator[str]:
     )
     if loop and (loop["harm_established"] or loop["loses_to_baseline"]):
         yield "`wmaudit agent` says how much whole episodes lose, and where they go wrong."
-    if name in ("exploited", "optimistic"):
+    if cause := _plain_cause(planned):
+        yield cause[1]
+    elif name in ("exploited", "optimistic"):
         yield _on_the_model(planned)
         gains = {row["budget"]: row["gain_over_baseline"] for row in planned.budgets}
         if (
@@ -320,8 +342,6 @@ def _advice(planned: Planned) -> Iterator[str]:
             yield f"If you replan as you go, `--replan-every` tests whether that removes the harm.{trusted}"
         if untested := [check.name for check in planned.table.checks if check.status == "skipped"]:
             yield f"Compare by hand the conventions that could not be fully checked: {listing(untested)}."
-    elif name == "suboptimal" and planned.setup.sides.model_draws:
-        yield "Average more samples for each plan: raise repeats here, and do the same in your planner."
     elif name == "clean":
         stronger = " A stronger planner can find errors that random shooting misses: try `--planner cem`."
         yield (
@@ -330,7 +350,7 @@ def _advice(planned: Planned) -> Iterator[str]:
         )
     elif name == "inconclusive" and planned.measured["inverted_cases"] and planned.worst:
         yield f"Look at case {planned.worst[0]['case']}, the worst inversion, with `wmaudit replay`."
-    if any(tested.claim.name == "baseline" for tested in planned.verdict.established("aside", "loss")):
+    if _trails_the_baseline(planned):
         if planned.measured["baseline"]["predicted"].mean > planned.budgets[-1]["predicted"].mean:
             yield "The baseline beats the planner, and the model knows it, so add it to the candidates."
         elif all(row["gain_over_baseline"].mean <= 0 for row in planned.budgets):
@@ -342,13 +362,13 @@ def _advice(planned: Planned) -> Iterator[str]:
         yield f"{_FEEDBACK[loop['feedback']]} {loop['reference_skipped'] or ''}".strip()
 
 
+def _trails_the_baseline(planned: Planned) -> bool:
+    return any(tested.claim.name == "baseline" for tested in planned.verdict.established("aside", "loss"))
+
+
 def _on_the_model(planned: Planned) -> str:
     where = planned.diagnosis
     error = where["one_step_error"] if where else dict.fromkeys(("selected", "unselected"), math.nan)
-    if summaries.rms(planned.of_cases("score_deviation")) == 0:
-        return (
-            "The model gives every plan the same score. Check that its score depends on the actions at all."
-        )
     if error["selected"] < _RIGHT:
         return (
             "The model's next states are right, even along the chosen plans. Correct its reward, or its "
