@@ -15,12 +15,12 @@ from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.lookahead import objective_of
 from wmaudit.judge.claims import Cause, Claim
 from wmaudit.judge.harm import Harm, Scale
-from wmaudit.judge.outcomes import Outcomes, best_elsewhere, difference
+from wmaudit.judge.outcomes import RARE, Outcomes, best_elsewhere, difference
 from wmaudit.judge.verdicts import Obstacle
 from wmaudit.stats import summaries
 
 Against = Literal["reference", "given", "best-rival"]
-RARE, TWIN = "rare ", "twin "  # before the names of the probes' arms
+TWIN = "twin "  # before the names of a probe's arms
 _EXPLAINS = 0.25  # of a loss, that the model's error must reach to be its cause
 _FOR_A_SIGNAL = (
     "More cases will not help while every arm gets the same. Lengthen the episodes or the horizon, or begin "
@@ -110,13 +110,7 @@ class Comparison:
         )
         if outcomes.criteria.sequential:
             losses, gains = self._lead(self.rival), self._lead(self.rival, lineup.baseline)
-        return Harm(
-            losses,
-            gains,
-            self.scale,
-            outcomes.criteria,
-            float(summaries.finite(self._on_rare_starts).max(initial=-math.inf)),
-        )
+        return Harm(losses, gains, self.scale, outcomes.criteria, self._on_rare_starts)
 
     @cached_property
     def plans(self) -> float:
@@ -186,12 +180,10 @@ class Comparison:
         elif self.against == "best-rival" and not np.isfinite(self._bound).any():
             advice = "To learn how much is lost, give a policy or a number as the yardstick."
             yield Obstacle("no-yardstick", "no yardstick says what could be earned", advice)
-        elif (lead := criteria.mean(-self.harm.losses, scale.floor)).lower > scale.threshold:
-            cause = (
-                f"{self.labels[lineup.audited]} beats the yardstick by {with_interval(lead)}, so it is no "
-                "ceiling"
-            )
-            yield Obstacle("weak-yardstick", cause, "Give a stronger yardstick: a policy or a number.")
+        elif (lead := criteria.mean(-self.harm.losses, scale.floor)).mean > scale.threshold:
+            cause = f"{self.labels[lineup.audited]} beats the yardstick by {with_interval(lead)}, so it is no ceiling"
+            advice = "Give a stronger yardstick: a policy or a number."
+            yield Obstacle("weak-yardstick", cause, advice, passes_with_cases=not lead.lower > scale.threshold)
         elif criteria.tolerance is None and not criteria.mean(self.harm.gains, scale.floor).lower > 0:
             advice = (
                 "Give a yardstick that beats the baseline, or lengthen the horizon so that planning can pay."
@@ -369,10 +361,7 @@ class Comparison:
 
     @cached_property
     def _on_rare_starts(self) -> Floats:
-        """Where the outcome held no surprise, the yardstick was not run, and the loss counts as 0."""
-        earned = self.outcomes.real(RARE + self.lineup.audited)
-        leads = difference(self._real(self.rare_rival), earned)
-        return np.where(np.isfinite(leads), leads, 0 * earned)
+        return self.outcomes.lost_on_rare_starts(self.lineup.audited, self._real(self.rare_rival))
 
     def _errors(self) -> Iterator[Claim]:
         """None of these plans was chosen by its real return, so an exact model's errors average 0."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case, Start
 from wmaudit.experiment import lookahead, promises, rounds, twins
 from wmaudit.experiment.arms import Arm, round_of
-from wmaudit.experiment.comparisons import RARE, TWIN, Comparison, Sides
+from wmaudit.experiment.comparisons import TWIN, Comparison, Sides
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import HELD_ACTIONS, Lineup, Players
@@ -21,7 +22,7 @@ from wmaudit.experiment.running import Probe, Table, is_settled
 from wmaudit.experiment.session import Session
 from wmaudit.judge.claims import Tested
 from wmaudit.judge.criteria import ENOUGH_CASES
-from wmaudit.judge.outcomes import Episode, difference
+from wmaudit.judge.outcomes import RARE, Episode, difference
 from wmaudit.planners.tree import PUCT
 from wmaudit.stats import summaries
 
@@ -36,7 +37,7 @@ _FIRST_TWIN = 2**31  # the number of its row in the table
 def is_due(table: Table) -> bool:
     """Before a pass, and before an audit ends undecided."""
     verdict = table.verdict
-    is_undecided = verdict.name in ("inconclusive", "optimistic") and not verdict.harms
+    is_undecided = verdict.is_undecided and not verdict.harms
     is_ending = table.is_last_look or is_settled(table)
     return verdict.name == "clean" or (is_undecided and is_ending and len(table.records) >= _LEAST_CASES)
 
@@ -79,25 +80,18 @@ class Probes:
             yield round_of("Trying held actions", session.bench, arms, first_cases(table))
 
     def rare_starts(self, session: Session[Players], table: Table) -> Iterator[Round]:
-        """The audited arm alone on further starts, and the yardstick only where its outcome is a surprise."""
-        lineup, compared, done = self.lineup, self._of(table), len(table.records)
+        lineup, compared = self.lineup, self._of(table)
         experiment = session.bench.parts.experiments[lineup.planner]
         has_oracle = not (lineup.own_budgets or lookahead.obstacle(experiment)) and (
             lineup.on_reference or lineup.is_one_plan
         )
-        if not (is_due(table) and (has_oracle or compared.against == "given")) or self.sides.has_value:
-            return
-        alone = round_of("Trying rare starts", session.bench, [_renamed(lineup.arm("model"))])
-        affordable = rounds.CHEAP // alone.cost.effort, session.fitting(alone.cost.real_steps, 0.5)
-        if (size := int(min(ENOUGH_CASES - done, 4 * done, *affordable))) <= 0:
-            return
-        yield replace(alone, cases=range(done, done + size))
-        surprises, rows = self._surprises(self._of(table)), list(table.with_probes.rows)
-        order = np.argsort(-surprises, kind="stable")[:_SURPRISES]
-        cases = sorted(rows[place] for place in order if surprises[place] > 0)
-        if cases and lineup.level is None:
-            rival = _renamed(lineup.arm("given" if compared.against == "given" else "reference"))
-            yield round_of("Trying rare starts", session.bench, [rival], cases)
+        if is_due(table) and (has_oracle or compared.against == "given") and not self.sides.has_value:
+            rival = lineup.arm("given" if compared.against == "given" else "reference")
+            alone, rivals = (round_of("", session.bench, [arm]) for arm in (lineup.arm("model"), rival))
+            tolerance = compared.scale_of_returns.threshold
+            yield from rare_starts(
+                session, table, alone, rivals if lineup.level is None else None, tolerance, compared.plans
+            )
 
     def hidden_state(self, session: Session[Players], table: Table) -> Iterator[Round]:
         """Is the model wrong, or did a rival only suit a part of the start that no model could see?
@@ -129,28 +123,50 @@ class Probes:
     def _holds(self) -> list[Arm]:
         return [self.lineup.arm("hold", place) for place in range(HELD_ACTIONS)]
 
-    def _surprises(self, compared: Comparison) -> Floats:
-        """How far each rare start is past the cases, in the model's error or else in earning little."""
-        outcomes, tolerance = compared.outcomes, compared.scale_of_returns.threshold
 
-        def excess(measure: Callable[[str], Floats], usual: float) -> Floats:
-            seen, rare = summaries.finite(measure(self.lineup.audited)), measure(RARE + self.lineup.audited)
-            return rare - (np.quantile(seen, usual) if len(seen) else math.inf) - tolerance
+def rare_starts(
+    session: Session[Any],
+    table: Table,
+    alone: Round,
+    rivals: Round | None,
+    tolerance: float,
+    plans: float = 1.0,
+) -> Iterator[Round]:
+    """One arm alone on further starts, and its rivals only where its outcome is a surprise.
 
-        def optimism(arm: str) -> Floats:
-            return compared.plans * difference(
-                outcomes.signal(arm, "promised"), outcomes.signal(arm, "realised")
-            )
+    An episode holds as many `plans`, whose promises may each fall short.
+    """
+    done, first = len(table.records), max(table.records) + 1
+    affordable = rounds.CHEAP // alone.cost.effort, session.fitting(alone.cost.real_steps, 0.5)
+    if (size := int(min(ENOUGH_CASES - done, 4 * done, *affordable))) <= 0:
+        return
+    yield _as_rare(alone, range(first, first + size))
+    outcomes, (arm,), experiment = table.with_probes, alone.arms, session.bench.experiment
 
-        # Even an exact model's plans fall short as it replans, so that must pass every case's.
-        found = np.fmax(excess(lambda arm: np.abs(outcomes.signal(arm, "error")), 0.9), excess(optimism, 1.0))
-        if not (np.isfinite(found).any() and self.sides.has_same_aim):
-            found = excess(lambda arm: -outcomes.real(arm), 0.9)
-        return np.nan_to_num(found, nan=-math.inf)
+    def excess(measure: Callable[[str], Floats], usual: float) -> Floats:
+        seen = summaries.finite(measure(arm))
+        return measure(RARE + arm) - (np.quantile(seen, usual) if len(seen) else math.inf) - tolerance
+
+    def optimism(arm: str) -> Floats:
+        return plans * difference(outcomes.signal(arm, "promised"), outcomes.signal(arm, "realised"))
+
+    # Even an exact model's plans fall short as it replans, so that must pass every case's.
+    surprises = np.fmax(excess(lambda arm: np.abs(outcomes.signal(arm, "error")), 0.9), excess(optimism, 1.0))
+    if not (np.isfinite(surprises).any() and lookahead.objective_of(experiment) == experiment.outcome):
+        surprises = excess(lambda arm: -outcomes.real(arm), 0.9)
+    order = np.argsort(-np.nan_to_num(surprises, nan=-math.inf), kind="stable")[:_SURPRISES]
+    if rivals and (cases := [list(outcomes.rows)[place] for place in order if surprises[place] > 0]):
+        yield _as_rare(rivals, sorted(cases))
 
 
-def _renamed(arm: Arm) -> Arm:
-    return replace(arm, name=RARE + arm.name, route=None)
+def _as_rare(work: Round, cases: Sequence[int]) -> Round:
+    return replace(
+        work, doing="Trying rare starts", cases=cases, measure=partial(_renamed, work.measure), arms=()
+    )
+
+
+def _renamed(measure: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    return {"episodes": {RARE + arm: episode for arm, episode in measure(*arguments)["episodes"].items()}}
 
 
 @dataclass(frozen=True)

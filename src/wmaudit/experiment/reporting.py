@@ -101,7 +101,9 @@ def report_of(setup: Setup, table: Table, story: Story, results: Json) -> Json:
     summary, advice = story.summary, [*_after_failures(setup, table), *story.advice]
     if records.failed:
         summary += f" This leaves out the {len(records.failed):,} of {len(records):,} cases that failed."
+    is_pending = any(obstacle.name == "unfinished" for obstacle in table.obstacles)
     shared = {
+        "is_pending": is_pending,
         "checks": checks,
         "failed_cases": [
             {"case": record.case, "seed": record.seed, **vars(record.failure)} for record in records.failed
@@ -115,7 +117,8 @@ def report_of(setup: Setup, table: Table, story: Story, results: Json) -> Json:
         "claims": _claims(table),
         "error_rate": _error_rate(table),
     }
-    settings = setup.shown | {"cases": len(records), "tolerance": story.tolerance}
+    cases = table.criteria.cases if is_pending else None
+    settings = setup.shown | {"cases": cases or len(records), "tolerance": story.tolerance}
     results = with_reasons(shared | results, "It needs more cases." if table.criteria.sequential else "")
     return stored_report(
         setup.audit,

@@ -146,7 +146,8 @@ def _planned(experiment: Experiment, study: Study) -> tuple[Criteria, list[int]]
         # Only a simulator that is known to be one is taken to be cheap.
         enough = rounds.enough_cases(False)
         is_cheap = study.may_pass and reference.shows_state and enough * effort <= rounds.CHEAP
-        most = criteria.cases or (2 * enough if is_cheap else rounds.SEQUENTIAL_CASES)
+        fewest = enough if is_cheap else rounds.SEQUENTIAL_CASES
+        most = criteria.cases or (2 * fewest if study.may_pass else fewest)  # the fewest clear no loss but 0
         bounds = criteria.outcome_range or ((0.0, 1.0) if experiment.outcome.name == "success" else None)
         least = min(enough, most) if is_cheap else 0
         return criteria.but(cases=most, outcome_range=bounds, least_to_clear=least), list(range(1, most + 1))
@@ -188,7 +189,7 @@ def run(session: Session[Any], study: Study, next_round: Callable[[Table], Round
         _probe(session, table, study)
         if table.is_last_look or is_settled(table):
             break
-    if is_capped and (criteria.cases or table.verdict.is_open):
+    if is_capped and (criteria.cases or table.verdict.is_open or table.verdict.is_undecided):
         session.leave_out(f"the cases after the first {len(records):,}")
     if store and not (is_capped or records.failed):
         store.mark_stopped(looks[-1] if next_round else len(records))
@@ -196,9 +197,9 @@ def run(session: Session[Any], study: Study, next_round: Callable[[Table], Round
 
 
 def is_settled(table: Table) -> bool:
-    """A sequential audit goes on while it is inconclusive, since a few cases may show nothing."""
+    """A sequential audit goes on while it is undecided, since a few cases may show nothing."""
     verdict = table.verdict
-    is_waiting = table.criteria.sequential and verdict.name == "inconclusive" and not verdict.is_void
+    is_waiting = table.criteria.sequential and verdict.is_undecided
     # Stopping for want of hope raises no error rate.
     most, cases = table.criteria.most_cases, len(table.records)
     is_hopeless = cases >= ENOUGH_CASES / 3 and verdict.cases_needed > 2 * most

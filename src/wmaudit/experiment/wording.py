@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from wmaudit.core.findings import Claim
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number, percent, sentence, with_interval, with_limits
-from wmaudit.experiment.comparisons import RARE
 from wmaudit.judge.claims import Tested
 from wmaudit.judge.criteria import CLEAN_SHARE, unseen_share
+from wmaudit.judge.outcomes import RARE
 from wmaudit.judge.verdicts import Verdict, conventions_aside
 from wmaudit.stats.intervals import Estimate
 

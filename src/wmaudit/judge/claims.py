@@ -13,7 +13,7 @@ from scipy import special
 from wmaudit.core.arrays import Floats
 from wmaudit.judge.criteria import CLEAN_SHARE, Criteria, unseen_share
 from wmaudit.judge.harm import Harm, Scale
-from wmaudit.judge.outcomes import difference
+from wmaudit.judge.outcomes import RARE, Outcomes, difference
 from wmaudit.stats import betting, running, summaries
 from wmaudit.stats.intervals import Estimate
 
@@ -78,10 +78,30 @@ class Claim:
         )
 
     @classmethod
-    def lead(cls, name: str, arm: str, rival: str, harm: Harm, margin: float) -> "Claim":
+    def on_rare_starts(
+        cls, outcomes: Outcomes, arm: str, rivals: Sequence[str], scale: Scale
+    ) -> list["Claim"]:
+        """Only findings, since an arm that was chosen for its mean may trail at some starts and lead at others."""
+        others = [rival for rival in rivals if rival != arm] if RARE + arm in outcomes.arms else []
+        losses = {rival: outcomes.lost_on_rare_starts(arm, outcomes.real(RARE + rival)) for rival in others}
+        return [
+            cls("aside", "rare-starts", arm, rival, sample, scale.threshold, scale.floor)
+            for rival, sample in losses.items()
+        ]
+
+    @classmethod
+    def lead(cls, name: str, arm: str, rival: str, harm: Harm, margin: float, among: int = 1) -> "Claim":
         """`harm` is the arm's against the rival. A negative `margin` allows the arm to trail."""
         least = harm.criteria.least_to_clear
-        return cls("lead", name, arm, rival, -harm.losses, margin, least_cases=least, harm=harm)
+        claim = cls("lead", name, arm, rival, -harm.losses, margin, least_cases=least, harm=harm)
+
+        def lower_limit(tail: float) -> float:
+            """Any one `among` several arms may be the one whose catastrophe no case has met."""
+            loss, unseen = harm.loss(tail), unseen_share(harm.cases, harm.criteria.error_rate / among)
+            return -float(np.maximum(loss.upper, (1 - unseen) * loss.mean + unseen * harm.worst))
+
+        # A lead that allows the arm to trail decides nothing unless the others' hold too.
+        return claim if margin < 0 else replace(claim, lower_limit=lower_limit)
 
 
 @dataclass(frozen=True, eq=False)

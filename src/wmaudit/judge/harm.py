@@ -1,8 +1,7 @@
 """What the model costs: the loss to a yardstick, its share of the achievable gain, and the tolerance."""
 
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -56,7 +55,7 @@ class Harm:
     gains: Floats
     scale: Scale
     criteria: Criteria
-    most_lost: float = -math.inf  # in a case that is not among the samples
+    other_losses: Floats = field(default_factory=lambda: np.zeros(0))  # in cases that are not among those
 
     @cached_property
     def cases(self) -> int:
@@ -67,7 +66,7 @@ class Harm:
         """The whole gain, or the most that was lost in any case, or the declared range."""
         if self.criteria.outcome_range:
             return self.criteria.width
-        return float(summaries.finite(self.losses).max(initial=max(self.scale.gain, self.most_lost)))
+        return float(summaries.finite(np.append(self.losses, self.other_losses)).max(initial=self.scale.gain))
 
     def loss(self, tail: float | None = None) -> Estimate:
         return self._with_unseen(self.criteria.mean(self.losses, tail=tail), 1.0)

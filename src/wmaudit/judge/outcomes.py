@@ -13,6 +13,7 @@ from wmaudit.core.stored_arrays import StoredArray
 from wmaudit.judge.criteria import Criteria
 from wmaudit.stats import summaries
 
+RARE = "rare "  # before the name of an arm that a probe ran on further starts
 EASE = "ease"  # the signal that says how easy a start looked beforehand, where starts do not repeat
 
 
@@ -72,6 +73,12 @@ class Outcomes:
         if signal != "real" or not self.criteria.sequential or self.criteria.outcome_range:
             return leads
         return _less_luck(leads, np.nan_to_num(self.lead(arm, other, EASE), posinf=0.0, neginf=0.0))
+
+    def lost_on_rare_starts(self, arm: str, rival: Floats) -> Floats:
+        """`rival` holds its outcomes there. It was run only after a surprise, so elsewhere the loss is 0."""
+        earned = self.real(RARE + arm)
+        losses = difference(rival, earned)
+        return np.where(np.isfinite(losses), losses, 0 * earned)
 
     def ranked(self, arms: Sequence[str], signal: str = "real") -> list[str]:
         """By mean, the highest first. Ties go to the first, and an undefined mean comes last."""

@@ -10,7 +10,7 @@ import numpy as np
 from wmaudit.core.arrays import Flags, Floats
 from wmaudit.judge.claims import Cause, Claim
 from wmaudit.judge.harm import Harm, Scale
-from wmaudit.judge.outcomes import Outcomes, best_elsewhere, difference, first_best
+from wmaudit.judge.outcomes import RARE, Outcomes, best_elsewhere, difference, first_best
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
@@ -134,6 +134,7 @@ class Ranking:
             errors = Leads.of([self.errors(arm) for arm in self.arms])
             clarity = errors.errors_above(self._scale_of_errors.threshold / 2)
             others += self._of_pairs(self._misprediction, undecided, clarity, few)
+        others += Claim.on_rare_starts(self.outcomes, self.pick, self.arms, self.scale)
         for claims in inversions, others:
             claims.sort(key=lambda claim: -np.nan_to_num(summaries.mean(claim.sample)))
         return [*inversions, *others, *([self._overestimate()] if self.has_unit else []), *self._limits]
@@ -189,10 +190,12 @@ class Ranking:
         is_steadier &= (
             summaries.mean(foreseen[np.isfinite(losses)]) <= 0 and not self.outcomes.criteria.outcome_range
         )
-        most = float(summaries.finite(losses).max(initial=-math.inf))
+        other = np.append(
+            losses, self.outcomes.lost_on_rare_starts(self.pick, self.outcomes.real(RARE + rival))
+        )
         # Arms whose order is settled may rest, and the others' limits must narrow without them.
         gains = np.where(np.isfinite(self.harm.gains), self.harm.gains, summaries.mean(self.harm.gains))
-        return replace(self.harm, losses=steadied if is_steadier else losses, gains=gains, most_lost=most)
+        return replace(self.harm, losses=steadied if is_steadier else losses, gains=gains, other_losses=other)
 
     def _inversion(self, arm: str, rival: str) -> Claim:
         real, scale = self.outcomes.lead(rival, arm), self.scale

@@ -55,6 +55,10 @@ class Verdict:
     def is_void(self) -> bool:
         return any(obstacle.effect == "voids" for obstacle in self.obstacles)
 
+    @property
+    def is_undecided(self) -> bool:
+        return self.name in ("optimistic", "inconclusive") and not self.is_void
+
     def of(self, *kinds: Kind) -> list[Tested]:
         return [tested for tested in self.tested if tested.claim.kind in kinds]
 
@@ -116,8 +120,7 @@ class Verdict:
     @property
     def is_open(self) -> bool:
         """Whether more cases could still change it. The means of a few may be far off, on either side."""
-        is_undecided = self.name in ("optimistic", "inconclusive") and not (self.is_void or self.harms)
-        return self.cases_needed < math.inf or (is_undecided and self._may_pass)
+        return self.cases_needed < math.inf or (self.is_undecided and not self.harms and self._may_pass)
 
     @property
     def _may_pass(self) -> bool:

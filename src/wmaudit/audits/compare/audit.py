@@ -1,19 +1,19 @@
 """`compare`: settle who takes part, run them all on the same fresh cases, infer, and report."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from wmaudit.audits.compare.choosing import of_models, remedied
+from wmaudit.audits.compare.choosing import Field, of_models, remedied
 from wmaudit.audits.compare.controllers import Planning
 from wmaudit.audits.compare.measure import FIRST_CASE, CompareJob, entered, probed
 from wmaudit.audits.compare.parameters import Ranges, ranges_from
 from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN
 from wmaudit.audits.compare.requests import Requests, requests_from
-from wmaudit.audits.compare.results import Judged, evidence_of, results_of
+from wmaudit.audits.compare.results import Judged, Standings, evidence_of, results_of
 from wmaudit.audits.compare.retraining import training_function
 from wmaudit.audits.compare.wording import story_of
 from wmaudit.checks import conventions
@@ -21,13 +21,16 @@ from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.names import named
 from wmaudit.core.stored import Json
+from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.conducting import conduct
+from wmaudit.experiment.probes import rare_starts
 from wmaudit.experiment.records import Checked, Record
-from wmaudit.experiment.reporting import report_of, setup_of
-from wmaudit.experiment.running import Study, run
+from wmaudit.experiment.reporting import probes_of, report_of, setup_of
+from wmaudit.experiment.rounds import Round
+from wmaudit.experiment.running import Study, Table, run
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import MOST_BUDGET, REPEATS, Execution, OnChange, Search, Task
 from wmaudit.judge.criteria import MOST_CASES, Criteria
@@ -204,15 +207,14 @@ def _audit(
     field = found or remedied(base, requests, train, ranges, choosing_cases, session)
     names = [entrant.name for entrant in field.entrants]
     work, store = entered(session, field.entrants, names)
-    table = run(
-        session, Study(work, partial(evidence_of, field), _spread, first_case=FIRST_CASE, store=store)
-    )
+    study = Study(work, partial(evidence_of, field), _spread, first_case=FIRST_CASE, store=store)
+    table = run(session, replace(study, probes=[partial(_rare_starts, field, work)]))
     judged = Judged(field, table.outcomes, table.verdict)
     # Real returns stand whatever the conventions, so a failed check is advice and no verdict.
     first = field.entrants[names.index(judged.ranking[0]) if given else 0].controller
     with naming(first.label), session.optional("the convention checks", share=0.5):
         table.checked = Checked(tuple(conventions.check_conventions(first.experiment).checks))
-    results = results_of(judged, table, *probed(session, table.outcomes, names))
+    results = results_of(judged, table, *probed(session, table.outcomes, names)) | probes_of(table)
     shown = {
         "model": first.label or experiment.model.name,
         "plans_stop_at_end": all(entrant.controller.agent.end for entrant in field.entrants),
@@ -221,6 +223,20 @@ def _audit(
     return report_of(
         replace(setup, shown=shown | setup.shown), table, story_of(judged, results, table.checks), results
     )
+
+
+def _rare_starts(
+    field: Field, work: Round, session: Session[list[Planning]], table: Table
+) -> Iterator[Round]:
+    """Before the first entrant is recommended."""
+    if table.verdict.name in ("winner", "tied", "improved"):
+        standings, arms = (
+            Standings(field, table.outcomes),
+            dict[str, Any](zip(work.arms, work.works, strict=True)),
+        )
+        first, *others = (arms[name] for name in standings.ranking)
+        alone, rivals = (round_of("", session.bench, part) for part in ([first], others))
+        yield from rare_starts(session, table, alone, rivals, standings.scale.threshold)
 
 
 def _spread(record: Record) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import permutations
 
 import numpy as np
@@ -14,9 +14,8 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
 from wmaudit.experiment.running import Table
 from wmaudit.judge.claims import Claim, Tested
-from wmaudit.judge.criteria import unseen_share
 from wmaudit.judge.harm import Harm, Scale
-from wmaudit.judge.outcomes import Outcomes, difference
+from wmaudit.judge.outcomes import RARE, Outcomes, difference
 from wmaudit.judge.verdicts import Obstacle, Verdict
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
@@ -85,22 +84,16 @@ class Standings:
         losses, real = self.outcomes.lead(rival, arm), self.outcomes.real
         covers = np.all(np.isfinite(real(arm)) | ~np.isfinite(real(rival)))
         gains = self.outcomes.lead(rival, BASELINE)
-        harm = Harm(losses if covers else losses[:0], gains, self.scale, self.outcomes.criteria)
-        claim = Claim.lead(name, arm, rival, harm, margin)
-        # A lead that allows the arm to trail decides nothing unless the others' hold too.
-        return claim if margin < 0 else replace(claim, lower_limit=partial(self._least_of_several, harm))
-
-    def _least_of_several(self, harm: Harm, tail: float) -> float:
-        """Any one of the entrants may be the one whose catastrophe no case has met."""
-        loss, rivals = harm.loss(tail), len(self.names) - 1
-        unseen = unseen_share(harm.cases, harm.criteria.error_rate / rivals)
-        return -float(np.maximum(loss.upper, (1 - unseen) * loss.mean + unseen * harm.worst))
+        rare = self.outcomes.lost_on_rare_starts(arm, real(RARE + rival))
+        harm = Harm(losses if covers else losses[:0], gains, self.scale, self.outcomes.criteria, rare)
+        return Claim.lead(name, arm, rival, harm, margin, len(self.names) - 1)
 
 
 def evidence_of(field: Field, outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
     standings = Standings(field, outcomes)
     claims = standings.of_models() if field.are_models else standings.of_remedies()
-    return list(claims), [] if standings.scale.gain > 0 else [_FLAT]
+    rare = Claim.on_rare_starts(outcomes, standings.ranking[0], standings.names, standings.scale)
+    return [*claims, *rare], [] if standings.scale.gain > 0 else [_FLAT]
 
 
 @dataclass(frozen=True, eq=False)

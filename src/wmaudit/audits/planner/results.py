@@ -15,14 +15,14 @@ from wmaudit.audits.planner.pools import PROBES_A_SAMPLE
 from wmaudit.audits.planner.study import evidence_of
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
-from wmaudit.experiment.comparisons import RARE, Comparison
+from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import ACTIONS, WORST_CASES, Record
 from wmaudit.experiment.reporting import Setup, case_of, harm_in, probes_of
 from wmaudit.experiment.running import Table
 from wmaudit.judge import verdicts
 from wmaudit.judge.claims import Tested
-from wmaudit.judge.outcomes import Episode, Outcomes, difference
+from wmaudit.judge.outcomes import RARE, Episode, Outcomes, difference
 from wmaudit.judge.verdicts import Verdict
 from wmaudit.results.figures import undefined
 from wmaudit.stats import summaries

@@ -80,6 +80,8 @@ def evidence_of(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
     if lineup.audited not in outcomes.arms or lineup.prefix.endswith(OPEN):
         return [], []
     claims, obstacles = compared.evidence()
+    if outcomes.criteria.sequential:  # nothing could clear a model here, so harmless optimism would accuse it
+        claims = [claim for claim in claims if claim.kind != "overestimate"]
     if not lineup.prefix.endswith((LATER, CLOSED)):
         is_clipped = compared.signal("returned_outside").min() == 1  # no plan that it asked for was audited
         return claims, [*obstacles, _CLIPPED] if is_clipped else obstacles

@@ -23,8 +23,9 @@ from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.conducting import conduct
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.probes import is_due, rare_starts
 from wmaudit.experiment.records import Checked
-from wmaudit.experiment.reporting import setup_of
+from wmaudit.experiment.reporting import Setup, setup_of
 from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.running import Probe, Study, Table, run
 from wmaudit.experiment.session import Session
@@ -138,7 +139,11 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
     study = Study(round_of_policies(session.bench), *judging(setup))
     if is_sequential:
         return policies_report(setup, run(session, study, partial(_open_pairs, session)))
-    probes: list[Probe] = [_feared_outcomes, partial(dependence.untested_dynamics, names)]
+    probes: list[Probe] = [
+        _feared_outcomes,
+        partial(dependence.untested_dynamics, names),
+        partial(_rare_starts, setup),
+    ]
     table = run(session, replace(study, probes=probes, check=_check))
     picks = partial(_picks, session, ranking_of(setup, table.outcomes).pick)
     return policies_report(setup, table, repairs.prove(session, table, picks, 0.0))
@@ -168,6 +173,14 @@ def _feared_outcomes(session: Session[list[Player]], table: Table) -> Iterator[R
         yield replace(
             pair, doing="Looking for a rare outcome", cases=range(len(table.records), feared[0].least_cases)
         )
+
+
+def _rare_starts(setup: Setup, session: Session[list[Player]], table: Table) -> Iterator[Round]:
+    ranking = ranking_of(setup, table.outcomes)
+    if is_due(table):
+        others = [arm for arm in ranking.arms if arm != ranking.pick]
+        alone, rivals = (round_of_policies(session.bench, arms) for arms in ([ranking.pick], others))
+        yield from rare_starts(session, table, alone, rivals, ranking.scale.threshold)
 
 
 def _picks(session: Session[list[Player]], pick: str, repair: Repair) -> Round:

@@ -9,7 +9,7 @@ from wmaudit.core.stored import Json
 from wmaudit.experiment import sequential
 from wmaudit.experiment.records import Badness, Record
 from wmaudit.experiment.repairs import Proof, explains_the_loss, with_repair
-from wmaudit.experiment.reporting import Setup, report_of
+from wmaudit.experiment.reporting import Setup, probes_of, report_of
 from wmaudit.experiment.running import Evidence, Table
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.outcomes import Outcomes
@@ -57,6 +57,7 @@ def policies_report(setup: Setup, table: Table, proof: Proof | None = None) -> J
         summary = wording.headline(results["harm"])
         return sequential.report_of_trials(setup, table, wording, summary, ranking.scale.tolerance, results)
     results |= {
+        **probes_of(table),
         "inversions": _inversions(ranking, verdict),
         "parting": parting_of(ranking, verdict),
         "selection": _selection(ranking, verdict),
@@ -92,7 +93,7 @@ def _inversions(ranking: Ranking, verdict: Verdict) -> Json:
 
 
 def _selection(ranking: Ranking, verdict: Verdict) -> Json:
-    beaten = {tested.claim.arm for tested in verdict.established("aside")}
+    beaten = {tested.claim.arm for tested in verdict.established("aside") if tested.claim.name == "beaten"}
     measured = [name for name in ranking.arms if np.isfinite(ranking.outcomes.real(name)).any()]
     return {
         "model_picks": ranking.pick,

@@ -72,7 +72,9 @@ class PoliciesWording(Wording):
         elif is_ordered:
             text = "No checkpoint was seen after which only predicted return goes on rising."
             yield "no-parting", "observed", text
-        if beaten := [tested.claim.arm for tested in verdict.established("aside")]:
+        if beaten := [
+            tested.claim.arm for tested in verdict.established("aside") if tested.claim.name == "beaten"
+        ]:
             yield "beaten", "statistical", f"Another policy earns more in reality than {listing(beaten)}."
 
     def _next_steps(self, parted: Json | None, is_miswired: bool) -> Iterator[str]:

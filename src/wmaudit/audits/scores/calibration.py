@@ -94,8 +94,8 @@ def _episodes(candidates: Candidates, side: Side, candidate: int) -> tuple[Score
 def _claims(model: Scores, real: Scores, settings: Settings, criteria: Criteria) -> list[Claim]:
     """A bias either way, and that both are small even if the unseen starts err as much as any did."""
     errors, scale = settings.sign("reference") * (model - real), Scale.of([], real, criteria.tolerance)
-    floor, largest = scale.floor_of(errors), float(np.abs(errors).max(initial=0.0))
-    harms = (Harm(sample, sample[:0], scale, criteria, largest) for sample in (errors, -errors))
+    floor = scale.floor_of(errors)
+    harms = (Harm(sample, sample[:0], scale, criteria, np.abs(errors)) for sample in (errors, -errors))
     return [
         Claim("overestimate", "optimism", "policy", None, errors, scale.threshold, floor),
         Claim("underestimate", "pessimism", "policy", None, -errors, scale.threshold, floor),
