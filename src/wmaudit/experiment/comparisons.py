@@ -181,9 +181,14 @@ class Comparison:
             advice = "To learn how much is lost, give a policy or a number as the yardstick."
             yield Obstacle("no-yardstick", "no yardstick says what could be earned", advice)
         elif (lead := criteria.mean(-self.harm.losses, scale.floor)).mean > scale.threshold:
-            cause = f"{self.labels[lineup.audited]} beats the yardstick by {with_interval(lead)}, so it is no ceiling"
+            cause = (
+                f"{self.labels[lineup.audited]} beats the yardstick by {with_interval(lead)}, so it is no "
+                "ceiling"
+            )
             advice = "Give a stronger yardstick: a policy or a number."
-            yield Obstacle("weak-yardstick", cause, advice, passes_with_cases=not lead.lower > scale.threshold)
+            yield Obstacle(
+                "weak-yardstick", cause, advice, passes_with_cases=not lead.lower > scale.threshold
+            )
         elif criteria.tolerance is None and not criteria.mean(self.harm.gains, scale.floor).lower > 0:
             advice = (
                 "Give a yardstick that beats the baseline, or lengthen the horizon so that planning can pay."

@@ -172,7 +172,10 @@ def _of_cases(planned: Planned) -> Iterator[Claim]:
             "those starts alone.",
         )
     if (steps := planned.lineup.steps) < (asked := planned.setup.facts["asked_horizon"]):
-        text = f"The reference's episodes end after {count(steps, 'step')}, so plans do too, and not at {asked:,}."
+        text = (
+            f"The reference's episodes end after {count(steps, 'step')}, so plans do too, and not at "
+            f"{asked:,}."
+        )
         yield "time-limit", "observed", text
     elif (limit := np.nanmin([*planned.of_cases("truncated_after"), steps])) < steps:
         yield "time-limit", "observed", (
