@@ -11,6 +11,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from compare.ramps import reaching, world
 from PIL import Image
 from pylatexenc.latex2text import LatexNodes2Text
 
@@ -53,6 +54,16 @@ def test_a_report_of_the_first_release(file, tmp_path, browser):
     assert 0 < min(edges) <= max(edges) <= 700
     assert len(report.tables()) == len(edges) - 1 == len(report.save_tables(tmp_path, "latex"))
     page.close()
+
+
+def test_the_probes_that_ran_are_in_a_table(tmp_path):
+    report = wmaudit.audit_planner(
+        model=reaching(), reference=world(reaching()), horizon=2, budgets=[8], cases=60
+    )
+    stored, table = report.to_dict(), report.tables()["probes"]
+    assert table["Probe"].tolist() == ["actions that are held", "rare starts"]
+    assert table["Cases"].tolist() == [stored[key]["cases"] for key in ("challenge", "rare_starts")]
+    assert "Probes Probe Harm [95%] Established Cases" in text_of(report, tmp_path)
 
 
 def test_exports_keep_numbers_whole_and_text_as_text(tmp_path):

@@ -110,8 +110,9 @@ def _optimism(record: Record) -> float:
 
 def _lead(ranking: Ranking, arm: str | None, other: str | None, side: str = "real") -> Estimate:
     criteria, sample = ranking.outcomes.criteria, ranking.outcomes.lead(str(arm), str(other), side)
-    floor = ranking.scale.floor if arm != other and (side == "real" or ranking.has_unit) else 0.0
-    return criteria.mean(sample, floor) if side == "real" and arm != other else criteria.figure(sample, floor)
+    if side == "real" and arm != other:
+        return criteria.mean(sample, ranking.scale.floor_of(sample))
+    return criteria.figure(sample, ranking.scale.floor if arm != other and ranking.has_unit else 0.0)
 
 
 def _policy(ranking: Ranking, name: str, steps: int) -> Json:

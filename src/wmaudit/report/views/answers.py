@@ -41,7 +41,8 @@ _BY_THE_RULE = {
     "suboptimal": "Yes. The choice earns less than it could, though the model is not shown to be the cause.",
     "optimistic": "Perhaps. The model expects more than is really earned, and what that costs is undecided.",
 }
-# Findings that give a cause, the most telling first.
+# Findings that give a cause, the most telling first. A probe's leads if the verdict rests on it.
+_PROBES = ("rare-starts", "held-actions", "later-states", "closed-loop", "region")
 _CAUSES = (
     *("part", "overruled", "ending", "action-range", "parting-place", "parting", "trusted-horizon"),
     *("one-step-error", "search-hurts", "baseline", "inversion", "optimism", "regret"),
@@ -102,6 +103,8 @@ def _loss(report: ExperimentResult) -> tuple[str, Meter | None]:
     least = "at least " if harm.is_lower_bound and loss > 0 and not report.settings.sequential else ""
     yardstick, baseline = roles(report.audit, harm)
     levels = f"The {units.noun} is {units.level(best - loss)}, against {units.level(best)} for {yardstick}"
+    if report.settings.sequential:  # not every arm ran in every case
+        levels += ", where both ran"
     if not share.is_known:
         return f"{levels}: a loss of {least}{harm.loss.text(IN_WORDS)}. {share.reason}", None
     floor = f" ({units.level(best - loss / share.mean)})" if abs(share.mean) > 1e-6 else ""
@@ -147,7 +150,8 @@ def _cause(report: ExperimentResult) -> str:
         return said.get("clean") or next(iter(failed), report.summary)
     if isinstance(report, schema.AgentResult) and report.parts and not report.parts["at_fault"]:
         said.pop("part", None)
-    causes = [*(said[name] for name in _CAUSES if name in said), *failed][:2]
+    probes = [claim.name for claim in report.claims[:1] if claim.established and claim.name in _PROBES]
+    causes = [*(said[name] for name in (*probes, *_CAUSES) if name in said), *failed][:2]
     if report.settings.sequential and not causes:
         return "A sequential audit spends no trials on the cause. An audit with a simulator can look for it."
     return " ".join(causes) or "No single cause was found."

@@ -13,6 +13,11 @@ _LIMITS = {
     "trials": "The uncertainty of each real score came from its number of trials.",
     "episodes": "The uncertainty of each real score came from its episodes.",
 }
+_GAINS = {
+    "planner": "the yardstick's gain over the baseline",
+    "policies": "the best policy's gain over a pick by lot",
+    "compare": "the largest gain over a baseline that does no search",
+}
 
 
 def paragraph(report: Result) -> str:
@@ -28,7 +33,7 @@ def paragraph(report: Result) -> str:
             assert isinstance(report, ExperimentResult)
             own = " ".join(_of_experiment(report))
             if not (report.migrated_from or report.settings.check_only):
-                default = "by default 5% of the yardstick's gain over the baseline"
+                default = f"by default 5% of {_GAINS.get(report.audit, _GAINS['planner'])}"
     if settings.tolerance > 0:
         source = f", {default}," if settings.tolerance_is_default else ""
         own += f" Differences of up to {number(settings.tolerance)}{source} were taken not to matter."

@@ -89,7 +89,7 @@ def _probes(report: ExperimentResult) -> Section | None:
     )
     caption = (
         "Each tries to overturn the verdict, with episodes that are in no other figure. Its harm is the "
-        "loss, or the model's error, that came nearest to being established."
+        "loss, or the model's error, that came nearest to being established. Below 0, it found none."
     )
     return Section("Probes", Table.of(rows, caption))
 
