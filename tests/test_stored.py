@@ -185,8 +185,11 @@ def test_a_stored_run_gives_its_report_without_the_model(run, tmp_path, command)
     assert command("report", tmp_path).status == 0
     now, then = read(tmp_path / "report.json"), read(run / "report.json")
     assert len(now["cases"]) == then["settings"]["cases"] - len(then["failed_cases"])
-    for key in ("verdict", "cases", "failed_cases", "worst", "checks"):
+    for key in ("verdict", "failed_cases", "worst"):
         assert now[key] == then[key]
+    assert [case | old for case, old in zip(now["cases"], then["cases"], strict=True)] == now["cases"]
+    assert [check["status"] for check in now["checks"]] == [check["status"] for check in then["checks"]]
+    del then["settings"]["tolerance"]  # it follows from the figures, by today's rule
     assert now["settings"] | then["settings"] == now["settings"]
     assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
@@ -214,4 +217,4 @@ def test_a_stored_agent_run_gives_its_report_and_the_same_cases_afresh(run, tmp_
     assert (as_then(now["cases"]), now["worst"]) == (then["cases"], then["worst"])
     settings = {"horizon": 4, "budgets": [4, 8], "cases": 4, "episode_steps": 8, "warm_up": 2}
     longer = tracks.audit(tracks.FORGETS, tracks.Cart, **settings, out=tmp_path, on_change="trust")
-    assert (len(longer["cases"]), as_then(longer["cases"][:3])) == (4, then["cases"])
+    assert as_then(longer["cases"])[:-1] == [case | {"searched_among": 4} for case in then["cases"]]

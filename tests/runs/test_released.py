@@ -40,6 +40,12 @@ def shown(command, folder):
     return json.loads(outcome.stdout)
 
 
+def first_returns(stored):
+    """Of several planners, the one that leads the report depends on the cases."""
+    tables = [stored["cases"], *(other["cases"] for other in stored.get("other_planners", ()))]
+    return sorted([(case["seed"], case["executed"]) for case in cases[:KILLED_AFTER]] for cases in tables)
+
+
 def records_in(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.glob("run/**/*.json")}
 
@@ -59,8 +65,7 @@ def test_a_killed_run_shows_its_cases_so_far(then, name, command):
         assert so_far["sequential"]["stopped"] == "unfinished"
         assert KILLED_AFTER <= so_far["real_episodes"] < whole["real_episodes"]
     else:
-        for now, written in zip(so_far["cases"], whole["cases"], strict=False):
-            assert (now["seed"], now["executed"]) == (written["seed"], written["executed"])
+        assert first_returns(so_far) == first_returns(whole)
 
 
 @pytest.mark.parametrize("name", AUDITS)

@@ -32,7 +32,7 @@ class Stop(BaseException):
 
 @contextmanager
 def stopping(folder, error, cases=0, write=1):
-    """At that write after so many cases, and each later one. A file is then written in part, and not in place."""
+    """From that write after so many cases on. A file is then written in part, and not yet in its place."""
     writes, real = itertools.count(1), os.fsync
 
     def fsync(descriptor):
@@ -107,7 +107,9 @@ def test_every_kind_of_record_comes_back_exactly(tmp_path, settings):
 def test_cases_can_be_added_and_fewer_read(tmp_path, unbroken):
     fewer = audit(out=tmp_path, cases=7)
     before = stored_cases(tmp_path)
-    assert audit(out=tmp_path) == unbroken
+    longer = audit(out=tmp_path)
+    assert [case["searched_among"] for case in longer["cases"]] == [7] * 7 + [16] * 9
+    assert longer | {"cases": [case | {"searched_among": 16} for case in longer["cases"]]} == unbroken
     assert audit(out=tmp_path, cases=7, on_change="trust") == fewer
     assert len(stored_cases(tmp_path)) == 16
     assert stored_cases(tmp_path).items() >= before.items()

@@ -258,8 +258,8 @@ class Experiment:
         search, every = self.search, self.search.replan_every or self.search.horizon
         parts = self.averaged, self.planner, self.space, self.baseline, self.task.seed
         agent = Replanning(*parts, search.budgets[-1], every, steps)
-        is_one_plan = steps == search.horizon == every
-        return agent if steps is None or is_one_plan or self.takes_shorter_plans else replace(agent, end=None)
+        is_never_cut = steps is None or (every == search.horizon and steps % every == 0)
+        return agent if is_never_cut or self.takes_shorter_plans else replace(agent, end=None)
 
     @cached_property
     def takes_shorter_plans(self) -> bool:

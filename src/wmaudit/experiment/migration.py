@@ -83,7 +83,7 @@ def _setup(audit: str, old: Json) -> Json:
         or (shown["budgets"] if shown.get("planner", "") is None else None),
         "counted": old.get("counted", "candidate" if audit == "planner" else "plan"),
     }
-    lineups = [
+    lineups: list[Json] = [
         lineup | {"prefix": _prefix(place), "planner": place}
         for place in range(len(old.get("planners", [0])))
     ]
@@ -193,7 +193,8 @@ def _of_trials(stored: Json, old: Json) -> Json:
 
 
 def _of_planners(stored: Json, old: Json) -> Json:
-    episodes, (budgets, steps) = {}, (old["settings"][name] for name in ("budgets", "horizon"))
+    episodes: Json = {}
+    budgets, steps = old["settings"]["budgets"], old["settings"]["horizon"]
     for place, measured in enumerate(stored["planners"]):
         record, detail, own = measured["record"], measured["detail"], {}
         of_case = _numbers(record) | {

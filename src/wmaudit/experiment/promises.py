@@ -172,7 +172,7 @@ class Ledger:
 
 
 def _sampled(gaps: Floats, rng: np.random.Generator) -> tuple[Array, Floats]:
-    """Places, and weights that give the mean of all without bias. Half the chance goes to the unusual gaps."""
+    """Places, and weights that give the mean of all without bias. Half the chance goes to unusual gaps."""
     if (size := len(gaps)) <= BRANCHES:
         return np.arange(size), np.full(size, 1 / size)
     unusual = np.nan_to_num(np.abs(gaps - np.median(gaps)), posinf=0.0)
