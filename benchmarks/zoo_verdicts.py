@@ -28,6 +28,7 @@ def parsed():
     add("--results", type=Path, required=True, help="a JSONL file; take a new one after changing wmaudit")
     add("--audit", choices=AUDITS, action="append", help="just this audit")
     add("--world", choices=[*GROUPS, *WORLDS], action="append", help="just this world, or group of them")
+    add("--only", choices=("harmful", "exact"), help="just the runs that count for these targets")
     add("--seeds", type=int, default=13, help="runs of a small world's wrong model; others get fewer")
     add("--seed", type=int, default=1000, help="the first of those")
     add("--processes", type=int, default=os.cpu_count())
@@ -87,7 +88,9 @@ def main():
     with Pool(options.processes) as pool:
         if not options.summary:
             runs = scheduled(audits, worlds, options.seeds, options.seed)
-            cached_truths(runs, options.truths, pool)
+            truths = cached_truths(runs, options.truths, pool)
+            if options.only:
+                runs = [run for run in runs if getattr(Judged(run, {}, truths[run.truth_key]), f"is_{options.only}")]
             run_audits(runs, options, pool)
     records = read_records(options.results)
     runs = [run for run in records if run.audit in audits and run.world in worlds]
