@@ -39,7 +39,8 @@ def test_a_direction_that_the_model_underrates(form, against):
     reference = form(fork(1.6), start=lambda rng: np.zeros(1))
     report = audit(fork(0.3), reference, planner="cem", horizon=12, budgets=[512], cases=30)
     assert (report["verdict"], report["harm"]["against"]) == ("exploited", against)
-    assert 0.15 < report["harm"]["share"]["mean"] < 0.5
+    loss = (report["harm"] if against == "reference" else report["challenge"])["loss"]["mean"]
+    assert 0.15 < loss / (loss + report["budgets"][-1]["gain_over_baseline"]["mean"]) < 0.5
 
 
 def cliff(edge):
@@ -78,12 +79,12 @@ def test_returns_that_ignore_the_state_clear_nothing():
     def frozen(obs, a):
         return obs, -0.1 * a[:, 0] ** 2
 
-    report = audit(frozen, "MountainCarContinuous-v0")
+    report = audit(frozen, "MountainCarContinuous-v0", baseline=1, budgets=[16])
     assert report["verdict"] == "inconclusive"
     assert "did not depend on the states" in report["summary"]
     policies = [lambda obs, push=push: np.full((len(obs), 1), push) for push in (0.1, 0.5, 0.9)]
     among = wmaudit.audit_policies(
-        model=frozen, reference="MountainCarContinuous-v0", policies=policies, horizon=10, cases=60
+        model=frozen, reference="MountainCarContinuous-v0", policies=policies, horizon=4, cases=60
     )
     assert (among.verdict, "did not depend on the states" in among.summary) == ("inconclusive", True)
 

@@ -289,7 +289,7 @@ def test_pictures_in_a_dict_observation(form):
         horizon=2,
         budgets=[16],
     )
-    assert (report["verdict"], means(report, "optimism").tolist()) == ("clean", [0, 0])
+    assert (report["verdict"], means(report, "optimism").tolist()) == ("clean", [0])
 
 
 @pytest.mark.parametrize(

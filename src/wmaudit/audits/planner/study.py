@@ -114,13 +114,17 @@ def _outside_rivals(lineup: Lineup, sides: Sides, session: Session[Players], tab
 
 
 def _later_states(lineup: Lineup, sides: Sides, session: Session[Players], table: Table) -> Iterator[Round]:
+    """On a few cases, and on more if those leave a loss suspected. A value is judged on all."""
     if probes.is_due(table):
         arms = lineup.arms(session.bench.parts.experiments[lineup.planner])
         first = probes.first_cases(table)[
             : None if session.bench.experiment.reference.restores else _REPLAYED
         ]
         chosen = range(len(table.records)) if sides.has_value else first
-        yield round_of("Trying later states", session.bench, arms, chosen)
+        yield (work := round_of("Trying later states", session.bench, arms, chosen))
+        losses = [loss for loss in table.verdict.of("loss") if loss.claim.arm == lineup.audited]
+        if probes.is_due(table) and any(loss.is_suspected and not loss.is_established for loss in losses):
+            yield replace(work, cases=range(chosen[-1] + 1, chosen[-1] + 1 + 3 * len(chosen)))
 
 
 def _untested_value(setup: Setup, session: Session[Players], table: Table) -> Iterator[Round]:

@@ -158,7 +158,7 @@ def _of_cases(planned: Planned) -> Iterator[Claim]:
                 f"{with_interval(loop['harm_open_loop'])} "
                 f"in open loop and {with_interval(loop['harm_closed_loop'])} in closed loop."
             )
-        yield "feedback", "observed", text
+        yield "closed-loop", "observed" if loop["feedback"] == "inconclusive" else "statistical", text
     if (starts := planned.setup.shown["starts"]) is not None:
         used = (
             f"the first {len(planned.table.records):,} of "
