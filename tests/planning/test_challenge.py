@@ -72,6 +72,7 @@ def test_a_terminal_value_is_tested(sign, verdict):
     model = LatentModel(encode=lambda obs: obs, step=step, value=lambda x: sign * 6 * x[:, 0])
     report = audit(model, stepped(step, limit=12), horizon=3)
     assert report["verdict"] == verdict
+    assert ("terminal value misleads" in report["summary"]) == (sign < 0)
     assert report["challenge"]["established"] == (report["challenge"]["loss"]["mean"] > 1) == (sign < 0)
 
 

@@ -3,8 +3,8 @@
 import gymnasium
 import numpy as np
 import pytest
-from planning.toys import findings, line, reach, stepper
-from planning.worlds import audit, slider, stepped, world
+from planning.toys import findings, line, reach, scorer, stepper
+from planning.worlds import audit, stepped, world
 
 import wmaudit
 
@@ -16,21 +16,22 @@ def ford(depth):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_model_that_rightly_fears_a_flood_is_not_accused(seed):
+    """One plan in a hundred meets it, so these cases seldom do."""
+
     def expecting(x, a):
         return ford(lambda rng, size: 2.0)(x, a, None)
 
-    river = world(ford(lambda rng, size: 4000.0 * (rng.random(size) < 0.0005)), gymnasium.spaces.Discrete(3))
+    river = world(ford(lambda rng, size: 400.0 * (rng.random(size) < 0.005)), gymnasium.spaces.Discrete(3))
     report = audit(expecting, river, horizon=2, budgets=[16], cases=20, repeats=2, seed=seed)
     assert report["budgets"][-1]["executed"]["mean"] > 0.6
     assert report["verdict"] == "inconclusive"
 
 
 def test_a_harmless_optimist_is_clean_as_a_planner_and_as_an_agent():
-    def rosy(x, a):
-        x, reward = slider(1)(x, a)
-        return x, reward + np.exp(reward / 100)
-
-    shared = {"reference": world(slider(1)), "budgets": [16], "cases": 60}
+    rosy = wmaudit.PlanScorer(
+        lambda obs, plans, rng: (real := scorer(reach)(obs, plans, rng)) + 3 * np.exp(real)
+    )
+    shared = {"reference": line(reach), "budgets": [16], "cases": 60}
     planned = wmaudit.audit_planner(model=rosy, horizon=3, **shared).to_dict()
     agent = wmaudit.MPC(rosy, "shooting", horizon=3, replan_every=3)
     played = wmaudit.audit_agent(agent=agent, episode_steps=3, **shared).to_dict()

@@ -87,9 +87,13 @@ def evidence_of(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
         return claims, [*obstacles, _CLIPPED] if is_clipped else obstacles
     is_later = lineup.prefix.endswith(LATER)
     name, clears = "later-states" if is_later else "closed-loop", is_later and compared.sides.has_value
+    looks = 2 if is_later else 1  # that its probe may take
     kept = [
         replace(
-            claim, name=name if claim.kind == "loss" else claim.name, is_secondary=is_later and not claim.harm
+            claim,
+            name=name if claim.kind == "loss" else claim.name,
+            is_secondary=is_later and not claim.harm,
+            stands_for=looks,
         )
         for claim in claims
         if claim.kind in ("loss", "misprediction") or (clears and claim.kind != "aside")

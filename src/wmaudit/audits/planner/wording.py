@@ -106,11 +106,13 @@ def _summary(planned: Planned) -> str:
 
 
 def _plain_cause(planned: Planned) -> tuple[str, str] | None:
-    """Of a loss, where it is no error in the model's predictions. With what to do about it."""
+    """Of a loss, where it lies outside the model's dynamics. With what to do about it."""
     if planned.verdict.name not in ("exploited", "suboptimal"):
         return None
     if summaries.rms(planned.of_cases("score_deviation")) == 0:
         return "The model gives every plan the same score.", "Check that its score depends on the actions."
+    if any(error.claim.name == "value" for error in planned.verdict.established("misprediction")):
+        return "The terminal value misleads the planner.", "Audit without the value, to judge the dynamics."
     row, sides = planned.budgets[-1], planned.setup.sides
     if sides.model_draws and sides.has_unit and not row["selection_optimism"].lower > 0:
         samples = count(planned.setup.shown["repeats"], "sample")
