@@ -42,7 +42,7 @@ def shown(command, folder):
 
 def first_returns(stored):
     """Of several planners, the one that leads the report depends on the cases."""
-    tables = [stored["cases"], *(other["cases"] for other in stored.get("other_planners", ()))]
+    tables = [planner["cases"] for planner in stored.get("planners") or [stored]]
     return sorted([(case["seed"], case["executed"]) for case in cases[:KILLED_AFTER]] for cases in tables)
 
 

@@ -7,6 +7,7 @@ from sequential.rigs import QUICK, Dial, held, right, wrong
 
 import wmaudit
 from wmaudit import InputError, assert_passes
+from wmaudit.demos import pendulum
 
 
 def planner(model, reference=Dial, **options):
@@ -58,7 +59,7 @@ def test_a_constant_bias_under_noise_is_no_inversion():
     report = planner(
         lambda obs, action: (obs, right(obs, action)[1] + 50), partial(Dial, noise=1.0), cases=30
     )
-    assert report["verdict"] == "optimistic"
+    assert report["verdict"] == "inconclusive"
     assert "optimism" in [finding["name"] for finding in report["findings"]]
 
 
@@ -70,6 +71,12 @@ def test_a_rival_that_cannot_win_costs_no_episode():
     assert report["real_episodes"] < 30
 
 
+def test_on_a_known_simulator_a_few_trials_show_an_inversion():
+    options = {"reference": "Pendulum-v1", "sequential": True, "cases": 10}
+    report = wmaudit.audit_planner(model=pendulum.learn(0.5, seed=0), **options).to_dict()
+    assert (report["verdict"], "at every start" in report["sequential"]["tests"]) == ("exploited", True)
+
+
 def test_the_order_of_trials_is_by_lot():
     log = []
     policies(right, partial(Dial, log=log), cases=12, policies={"a": held(0.4), "b": held(0.6)})
@@ -78,7 +85,7 @@ def test_the_order_of_trials_is_by_lot():
 
 def test_right_policies_and_a_right_agent_are_cleared():
     assert policies(right)["verdict"] == "clean"
-    report = agent(right, yardstick=held(0.5), baseline=-1.0, budgets=(64,), cases=100)
+    report = agent(right, yardstick=held(0.5), baseline=-1.0, budgets=(64,))
     assert report["verdict"] == "clean"
     assert 0 < report["harm"]["share"]["upper"] < 0.05
 

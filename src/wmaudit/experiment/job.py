@@ -118,7 +118,7 @@ class Job(Generic[Parts]):
         start = simulator.start(randomness.at_reset(simulator, root, 0))
         features = Features(start.observation, task.feature_names)
         draws = randomness.model_draws(scorer, start, allowed, root)
-        if sequential:
+        if sequential:  # no episode is spent to find out, and each trial says whether it drew
             relies_on_it = isinstance(scorer, FromSeeds) or task.warm_up or simulator.logs
             replays = randomness.check_resets(simulator, features, start, _RESETS if relies_on_it else 1)
             if isinstance(scorer, FromSeeds) and not replays.starts:
@@ -126,9 +126,10 @@ class Job(Generic[Parts]):
                     "The model starts from the reset's seed, but the reference does not start in the same "
                     "place for the same seed. Give the model a set_state, to start it from what is seen."
                 )
+            varies = not (replays.starts and simulator.shows_state)
         else:
             replays = randomness.check_replay(simulator, allowed, features, root)
-        varies = not replays.runs or randomness.reference_varies(simulator, allowed, features, root)
+            varies = not replays.runs or randomness.reference_varies(simulator, allowed, features, root)
         refuse_later_starts(scorer, simulator, task, search)
         returns_to_starts = replays.starts if sequential else replays.runs
         _refuse_warm_up(task, simulator, returns_to_starts)

@@ -77,10 +77,8 @@ def report_of_search(setup: Setup, table: Table) -> Json:
     """Of an agent or a planner."""
     (lineup,), criteria = setup.lineups, table.criteria
     compared, audited = Comparison(table.outcomes, lineup, setup.sides), lineup.audited
-    harm, earned = (
-        harm_in(table, compared, "Planning on the reference would spend real episodes."),
-        table.outcomes.real(audited),
-    )
+    harm = harm_in(table, compared, "Planning on the reference would spend real episodes.")
+    earned = table.outcomes.real(audited)
     figures = {
         "budget": lineup.given(lineup.budgets[-1]),
         "predicted": criteria.figure(table.outcomes.predicted(audited)),
@@ -89,9 +87,8 @@ def report_of_search(setup: Setup, table: Table) -> Json:
         "optimism": criteria.figure(compared.signal("opening_error" if lineup.own_budgets else "error")),
     }
     wording = Wording(table.verdict, compared.labels)
-    summary = wording.summary(
-        wording.harm(harm, "The model's pick", summaries.mean(earned), compared.rival), compared.rival
-    )
+    beside = summaries.mean(earned[np.isfinite(compared.yardstick)])  # a rival meets only some of the starts
+    summary = wording.summary(wording.harm(harm, "The model's pick", beside, compared.rival), compared.rival)
     return report_of_trials(
         setup, table, wording, summary, compared.scale.tolerance, {"harm": harm, "budgets": [figures]}
     )
