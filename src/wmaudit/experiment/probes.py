@@ -102,15 +102,15 @@ class Probes:
         verdict, outcomes, experiment = table.verdict, table.with_probes, session.bench.experiment
         harms = verdict.established("loss", "inversion")
         harm = next((harm for harm in harms if harm.claim.rival in outcomes.arms), None)
-        if not harm or verdict.name == "exploited" or self.lineup.own_budgets or not experiment.replays.runs:
+        is_blamed = verdict.name == "exploited" and (self.sides.shows_state or not self.lineup.is_one_plan)
+        if not harm or is_blamed or self.lineup.own_budgets or not experiment.replays.runs:
             return
         for size in PROBED_CASES, table.criteria.cases_to_blame_fear:
             errors = [
                 error for error in table.verdict.of("misprediction") if error.claim.name == "hidden-state"
             ]
-            if size > PROBED_CASES and not any(
-                error.is_suspected and not error.is_established for error in errors
-            ):
+            is_open = any(error.is_suspected and not error.is_established for error in errors)
+            if size > PROBED_CASES and (table.verdict.name == "exploited" or not is_open):
                 return
             if items := _twins(experiment, table, harm, size):
                 steps = 2 * lookahead.steps_of_runs(experiment, 1, 1, length=self.lineup.steps)
@@ -174,6 +174,7 @@ class _Twin:
     start: Case
     actions: tuple[Array, Array]
     weight: float  # makes its lead stand for the cases' mean. NaN for an episode, whose feedback is lost
+    is_near: bool
 
 
 def _twins(experiment: Experiment, table: Table, harm: Tested, size: int) -> list[_Twin]:
@@ -193,7 +194,7 @@ def _twins(experiment: Experiment, table: Table, harm: Tested, size: int) -> lis
     apart, found = twins.distances(experiment, own, twins.seen_at(experiment, pool)), []
     for case, origin, pick, distances in zip(cases, origins, picks, apart, strict=True):
         twin = pool[nearest := int(distances.argmin())]
-        apart[:, nearest] = math.inf
+        is_near, apart[:, nearest] = distances[nearest] < twins.NEAR, math.inf
         first, second = (outcomes.rows[case][arm].trace[ACTIONS] for arm in arms)
         start = replace(twin, prefix=origin.prefix, noise=origin.noise)
         found.append(
@@ -201,6 +202,7 @@ def _twins(experiment: Experiment, table: Table, harm: Tested, size: int) -> lis
                 start,
                 (first, second),
                 harm.mean / leads[pick] if len(first) <= experiment.search.horizon else math.nan,
+                bool(is_near),
             )
         )
     return found
@@ -217,7 +219,7 @@ def _on_twin(twin: _Twin, bench: Bench[Any], *_: object) -> dict[str, Any]:
             (other.real - own.real) * (own.predicted > other.predicted),
             0.0,
         )
-    own.signals["weight"] = twin.weight
+    own.signals.update(weight=twin.weight, is_near=twin.is_near)
     return {"episodes": {TWIN + "arm": own, TWIN + "rival": other}}
 
 

@@ -16,10 +16,9 @@ from wmaudit.experiment.records import Record
 from wmaudit.experiment.running import Table
 from wmaudit.experiment.session import Session
 from wmaudit.judge.criteria import unseen_share
-from wmaudit.judge.harm import NO_GAIN, Harm
 from wmaudit.planners.space import PlanSpace
-from wmaudit.results.figures import undefined, with_reasons
-from wmaudit.stats.intervals import ALPHA, Estimate
+from wmaudit.results.figures import harm_of, with_reasons
+from wmaudit.stats.intervals import ALPHA
 
 SETUP = "setup"
 _PROBES = {
@@ -131,43 +130,10 @@ def report_of(setup: Setup, table: Table, story: Story, results: Json) -> Json:
     )
 
 
-def harm_of(
-    table: Table,
-    harm: Harm,
-    share: Estimate | None,
-    yardstick: Estimate,
-    against: str,
-    why_not: str | None = None,
-) -> Json:
-    """`why_not` says why the yardstick is not the same planner on the reference."""
-    harms, is_whole = (
-        table.verdict.harms,
-        all(obstacle.effect == "mismatch" for obstacle in table.verdict.obstacles),
-    )
-    return {
-        "loss": harm.loss(),
-        "share": undefined("Nothing is established from these cases.")
-        if table.verdict.is_void
-        else share or undefined(NO_GAIN),
-        "against": against,
-        "yardstick": yardstick,
-        "is_lower_bound": against == "best-rival"
-        or not is_whole
-        or bool(harms and harms[0].claim.is_secondary),
-        "reference_skipped": why_not,
-    }
-
-
 def harm_in(table: Table, compared: Comparison, why_not: str | None) -> Json:
     yardstick = table.criteria.level(compared.yardstick, compared.scale.floor)
-    return harm_of(
-        table,
-        compared.harm,
-        compared.harm.share,
-        yardstick,
-        compared.against,
-        why_not if compared.against == "best-rival" else None,
-    )
+    why_not = why_not if compared.against == "best-rival" else None
+    return harm_of(table.verdict, compared.harm, compared.harm.share, yardstick, compared.against, why_not)
 
 
 def probes_of(table: Table) -> Json:

@@ -91,7 +91,9 @@ class Table:
         if unrun := int(sum(episode.signals.get("bad_returns", 0) for episode in episodes)):
             causes.append(f"the reference blew up or gave a non-finite return on {count(unrun, 'plan')}")
         if not causes:
-            return passed("finite", f"All {len(episodes):,} outcomes are finite.")
+            return passed(
+                "finite", f"All {sum(bool(episode.steps) for episode in episodes):,} outcomes are finite."
+            )
         return failed(
             "finite", "; ".join(causes), "Find what blows up. It is left out of the figures that it spoils."
         )

@@ -116,6 +116,8 @@ def report_of_trials(
     spent = np.cumsum(
         [record.spent + warm_ups.EPISODES * (record.prefix is not None) for record in table.records.finished]
     )
+    shown = [harm for harm in harms if harm.claim.kind == "loss" or harm.is_promising]
+    by_pair = {(harm.claim.arm, harm.claim.rival): harm for harm in [*shown, *filter(None, [deciding])]}
     trials = {
         "stopped": stopped,
         "most_cases": criteria.cases,
@@ -131,8 +133,7 @@ def report_of_trials(
                 "is_established": harm.is_established,
                 "is_deciding": harm is deciding,
             }
-            for harm in harms
-            if harm is deciding or harm.claim.kind == "loss" or harm.is_promising
+            for harm in by_pair.values()
         ],
         "duels": list(_duels(table, deciding, wording.labels)) if deciding else [],
         "course": _course(deciding, spent) if deciding else [],

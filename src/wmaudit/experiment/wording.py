@@ -56,6 +56,7 @@ class Wording:
     def clause(self, tested: Tested) -> str:
         claim, figure = tested.claim, with_interval(tested.figure)
         arm, rival = self.label(claim.arm), self.label(claim.rival)
+        rival = "the best plan that was tried" if claim.name == "regret" and self.labels else rival
         if claim.name == "parting":
             return f"{arm} gains less than half of what the model promises it over {rival}"
         if claim.kind == "overestimate":
@@ -107,6 +108,8 @@ class Wording:
             if tested.claim.name not in seen and verdict.counts(tested):
                 seen.add(tested.claim.name)
                 yield tested.claim.name, "statistical", self.said(tested)
+        for failure in [found for found in verdict.obstacles if found.name == "challenge-failed"][:1]:
+            yield failure.name, "observed", f"{sentence(failure.cause)} {failure.advice}"
         if verdict.name in ("inconclusive", "optimistic") and verdict.harms:
             yield "rare-outcome" if self._may_be_fear else "hidden-state", "observed", sentence(self._doubt())
 

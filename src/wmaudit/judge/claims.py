@@ -81,7 +81,7 @@ class Claim:
     def on_rare_starts(
         cls, outcomes: Outcomes, arm: str, rivals: Sequence[str], scale: Scale
     ) -> list["Claim"]:
-        """Only findings, since an arm that was chosen for its mean may trail at some starts and lead at others."""
+        """Only findings, since an arm that is chosen for its mean may rightly trail at some starts."""
         others = [rival for rival in rivals if rival != arm] if RARE + arm in outcomes.arms else []
         losses = {rival: outcomes.lost_on_rare_starts(arm, outcomes.real(RARE + rival)) for rival in others}
         return [

@@ -48,7 +48,7 @@ class Harm:
     """From paired samples: the yardstick less the audited arm, and the yardstick less the baseline.
 
     Every upper limit holds even if the share u of starts that may have gone unseen lose `worst`:
-    it is (1 - u) * upper + u * worst.
+    it is (1 - u) * upper + u * worst. A lower limit holds even if they lose nothing.
     """
 
     losses: Floats
@@ -83,5 +83,5 @@ class Harm:
         # Limits from a declared range already allow for what was not seen.
         of_seen = seen.mean if self.criteria.outcome_range else seen.upper
         upper = (1 - unseen) * of_seen + unseen * max(self.worst / unit, of_seen)
-        lower = np.minimum(seen.lower, seen.mean - unseen * self.scale.floor / unit)
+        lower = np.minimum(seen.lower, seen.mean - unseen * (max(seen.mean, 0.0) + self.scale.floor / unit))
         return replace(seen, lower=float(lower), upper=float(np.maximum(seen.upper, upper)))

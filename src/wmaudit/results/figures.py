@@ -1,11 +1,12 @@
 """A figure, as every report stores it."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from wmaudit.core.stored import Json
 from wmaudit.judge.harm import NO_GAIN, Harm
-from wmaudit.judge.verdicts import Verdict
+from wmaudit.judge.verdicts import Verdict, conventions_aside
 from wmaudit.stats.intervals import Estimate
 
 
@@ -25,8 +26,13 @@ def harm_of(
     is_whole = all(obstacle.effect == "mismatch" for obstacle in verdict.obstacles)
     is_elsewhere = bool(verdict.harms) and verdict.harms[0].claim.is_secondary
     why_no_share = "Nothing is established from these cases." if verdict.is_void else NO_GAIN
+    loss = harm.loss()
+    if verdict.harms and conventions_aside(verdict).is_undecided:
+        # All of it may be hindsight, or the price of a rightful fear.
+        loss = replace(loss, lower=min(loss.lower, 0.0))
+        share = share and replace(share, lower=min(share.lower, 0.0))
     return {
-        "loss": harm.loss(),
+        "loss": loss,
         "share": share if share and not verdict.is_void else undefined(why_no_share),
         "against": against,
         "yardstick": yardstick,

@@ -12,6 +12,7 @@ from wmaudit.audits.agent.wording import story_of
 from wmaudit.core.stored import Json, plain
 from wmaudit.experiment import sequential
 from wmaudit.experiment.comparisons import Comparison
+from wmaudit.experiment.evidence import claims_of
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import ACTIONS, Badness, Record
 from wmaudit.experiment.repairs import Proof, explains_the_loss, with_repair
@@ -40,7 +41,7 @@ class Diagnosis:
 
 def judging(setup: Setup) -> tuple[Evidence, Badness]:
     (lineup,) = setup.lineups
-    return lambda outcomes: Comparison(outcomes, lineup, setup.sides).evidence(), partial(_shortfall, lineup)
+    return lambda outcomes: claims_of(Comparison(outcomes, lineup, setup.sides)), partial(_shortfall, lineup)
 
 
 def agent_report(setup: Setup, table: Table, found: Diagnosis | None = None) -> Json:

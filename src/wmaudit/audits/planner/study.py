@@ -11,6 +11,7 @@ from wmaudit.checks.premises import examined
 from wmaudit.experiment import dependence, lookahead, probes, rounds
 from wmaudit.experiment.arms import Arm, round_of
 from wmaudit.experiment.comparisons import Comparison, Sides
+from wmaudit.experiment.evidence import claims_of
 from wmaudit.experiment.lineups import HELD_ACTIONS, Lineup, Players
 from wmaudit.experiment.probes import Probes
 from wmaudit.experiment.records import Badness, Record
@@ -79,7 +80,7 @@ def evidence_of(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
     lineup, outcomes = compared.lineup, compared.outcomes
     if lineup.audited not in outcomes.arms or lineup.prefix.endswith(OPEN):
         return [], []
-    claims, obstacles = compared.evidence()
+    claims, obstacles = claims_of(compared)
     if outcomes.criteria.sequential:  # nothing could clear a model here, so harmless optimism would accuse it
         claims = [claim for claim in claims if claim.kind != "overestimate"]
     if not lineup.prefix.endswith((LATER, CLOSED)):
