@@ -31,8 +31,9 @@ def test_an_exact_grid_model_is_clean():
     report = audit(
         model=lambda obs, action: tuple(outcomes[obs, action].T),
         reference="CliffWalking-v1",
-        horizon=6,
+        horizon=4,
         cases=60,
+        baseline=1,  # off the cliff, so that planning has something to gain
     )
     assert (report["verdict"], report["noisy"]) == ("clean", False)
 

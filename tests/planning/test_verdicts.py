@@ -29,7 +29,7 @@ def test_optimism_that_keeps_the_order_is_only_a_finding():
 
 
 def test_a_large_tolerance_forgives_the_laboratory():
-    assert audit(**LABORATORY, tolerance=5)["verdict"] == "clean"
+    assert audit(**LABORATORY, tolerance=5, cases=30)["verdict"] == "clean"
 
 
 @pytest.mark.parametrize("cases", [1, 2, 10])
@@ -41,7 +41,7 @@ def test_few_agreeing_cases_do_not_clear_a_model(cases):
 
 def test_agreeing_cases_have_an_interval_all_the_same():
     report = audit(model=stepper(reach), reference=line(reach), cases=60)
-    spread = 10 * report["settings"]["tolerance"]
+    spread = 2 * report["settings"]["tolerance"]
     assert report["budgets"][0]["inversion"]["upper"] == pytest.approx((1 - 0.05 ** (1 / 60)) * spread)
 
 
@@ -51,7 +51,7 @@ def test_equal_returns_ask_for_a_longer_horizon():
 
     report = audit(model=stepper(flat), reference=line(flat), cases=60, tolerance=1)
     assert report["verdict"] == "inconclusive"
-    assert "longer horizon" in report["next_steps"][0]
+    assert "Lengthen the episodes or the horizon" in report["next_steps"][0]
 
 
 def test_rare_catastrophes_are_reported_and_established():

@@ -36,7 +36,7 @@ class Executions:
 
     def returns(self, plans: Array, keep: Sequence[bool]) -> Floats:
         """`keep` says whose trajectories may be asked for later."""
-        keys = [key_of(plan) for plan in plans]
+        keys = [_key_of(plan) for plan in plans]
         cache, discount = self._experiment.cache, self._experiment.search.discount
         new: dict[bytes, int] = {}
         on_disk: dict[bytes, tuple[bytes, Earned | None]] = {}
@@ -71,21 +71,16 @@ class Executions:
 
     def fresh_return(self, plan: Array) -> float:
         self._vouch_for(plan)
-        earned = self._earned[key_of(plan)]
+        earned = self._earned[_key_of(plan)]
         if not earned.drew:
             return earned.total
-        totals = self._totals(self.runs(plan))
+        totals = np.array([self._experiment.outcome(run) for run in self.runs(plan)])
         self.varied |= bool(np.any(totals != earned.total) and np.isfinite(totals).all())
         return self._mean(self.runs(plan))
 
-    def fresh_returns(self, plan: Array) -> Floats:
-        """Each draw's."""
-        mean = self.fresh_return(plan)
-        return self._totals(self.runs(plan)) if self._earned[key_of(plan)].drew else np.array([mean])
-
     def runs(self, plan: Array) -> list[Trajectory]:
         """The trajectories behind `fresh_return`."""
-        key = key_of(plan)
+        key = _key_of(plan)
         if key not in self._runs:
             (self._runs[key],) = self._run(plan[None], self._fresh_noise)
             self.truncated_after = self.truncated_after or _first_limit(self._runs[key])
@@ -94,7 +89,7 @@ class Executions:
     def _vouch_for(self, *plans: Array) -> None:
         """The cache helps to choose among plans. A return that is reported has been run."""
         for plan in plans:
-            if (key := key_of(plan)) in self._cached:
+            if (key := _key_of(plan)) in self._cached:
                 self._cached.remove(key)
                 (runs,) = self._run(plan[None], self._choosing_noise)
                 self._confirm(self._earned[key].total, self._mean(runs))
@@ -120,14 +115,11 @@ class Executions:
         if cache and not same:
             raise cache.discredit()
 
-    def _totals(self, runs: list[Trajectory]) -> Floats:
-        return np.array([self._experiment.outcome(run) for run in runs])
-
     def _mean(self, runs: list[Trajectory]) -> float:
         return sum(self._experiment.outcome(run) for run in runs) / len(runs)
 
 
-def key_of(plan: Array) -> bytes:
+def _key_of(plan: Array) -> bytes:
     return blake2b(plan.tobytes(), digest_size=16).digest()
 
 

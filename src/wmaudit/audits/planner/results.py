@@ -12,7 +12,7 @@ from wmaudit.audits.planner import diagnosis
 from wmaudit.audits.planner.lineups import CLOSED, OPEN
 from wmaudit.audits.planner.measure import badness
 from wmaudit.audits.planner.pools import PROBES_A_SAMPLE
-from wmaudit.audits.planner.study import evidence_of
+from wmaudit.audits.planner.study import comparison_of, evidence_of
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
 from wmaudit.experiment.comparisons import Comparison
@@ -64,9 +64,8 @@ class Planned:
             )
 
         others = (lineup for lineup in self.setup.lineups if lineup.planner != planner)
-        theirs = [
-            found for lineup in others for found in evidence_of(replace(self.compared, lineup=lineup))[1]
-        ]
+        compared = (comparison_of(self.compared.outcomes, lineup, self.setup.sides) for lineup in others)
+        theirs = [obstacle for each in compared for obstacle in evidence_of(each)[1]]
         own = evidence_of(self.compared)[1]
         return verdicts.verdict(
             [*filter(is_own, whole.tested)],
@@ -90,7 +89,7 @@ class Planned:
     @cached_property
     def loop(self) -> Comparison | None:
         closed = (lineup for lineup in self.setup.lineups if lineup.prefix == self.lineup.prefix + CLOSED)
-        return next((replace(self.compared, lineup=lineup) for lineup in closed), None)
+        return next((comparison_of(self.compared.outcomes, each, self.setup.sides) for each in closed), None)
 
     @cached_property
     def deciding(self) -> Comparison:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from wmaudit.audits.planner import cases, measure
 from wmaudit.audits.planner.lineups import CLOSED, FIRST_LOOK, LATER, OPEN, case_cost
 from wmaudit.checks.premises import examined
@@ -19,6 +21,7 @@ from wmaudit.experiment.reporting import Setup
 from wmaudit.experiment.rounds import Cost, Round, Work
 from wmaudit.experiment.running import Evidence, Probe, Study, Table
 from wmaudit.experiment.session import Session
+from wmaudit.experiment.settings import Search
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.verdicts import Obstacle
@@ -68,11 +71,19 @@ def study_of(session: Session[Players], setup: Setup) -> Study:
 
 def judging(setup: Setup) -> tuple[Evidence, Badness]:
     def evidence(outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
-        found = [evidence_of(Comparison(outcomes, lineup, setup.sides)) for lineup in setup.lineups]
+        found = [evidence_of(comparison_of(outcomes, lineup, setup.sides)) for lineup in setup.lineups]
         claims = [claim for own, _ in found for claim in own]
         return claims, [obstacle for _, own in found for obstacle in own]
 
     return evidence, _badness
+
+
+def comparison_of(outcomes: Outcomes, lineup: Lineup, sides: Sides) -> Comparison:
+    """A tolerance is given for one plan, so an episode is allowed one for each plan's worth of steps."""
+    if (criteria := outcomes.criteria).tolerance and not lineup.is_one_plan:
+        plans = Search(horizon=sides.horizon, discount=sides.plans_discount).plans_in(lineup.steps)
+        outcomes = Outcomes(outcomes.rows, criteria.but(tolerance=plans * criteria.tolerance))
+    return Comparison(outcomes, lineup, sides)
 
 
 def evidence_of(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
@@ -100,6 +111,19 @@ def evidence_of(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
         if claim.kind in ("loss", "misprediction") or (clears and claim.kind != "aside")
     ]
     return kept, obstacles if clears else []
+
+
+def _of_first_plans(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
+    (claims, obstacles), scale = compared.evidence(), compared.scale
+    if compared.signal("returned_outside").min() == 1:  # no plan that it asked for was audited
+        obstacles.append(_CLIPPED)
+    gain = compared.outcomes.criteria.mean(compared.harm.gains, scale.floor)
+    if compared.against == "reference" and gain.upper < 0:
+        # The search trails the baseline even on the reference. That gap is then what a loss is a share of.
+        gap = np.full_like(compared.harm.gains, scale.gain)
+        claims = [replace(claim, harm=claim.harm and replace(claim.harm, gains=gap)) for claim in claims]
+        obstacles = [obstacle for obstacle in obstacles if obstacle.name != "no-gain"]
+    return claims, obstacles
 
 
 def _badness(record: Record) -> float:
