@@ -25,7 +25,7 @@ from scipy import sparse
 
 from wmaudit.mdp import MDP, read_mdp
 from wmaudit.mdp.solving import maximise
-from wmaudit.mdp.theory.values import alone
+from wmaudit.mdp.theory import alone
 
 ACCURACY = 1e-8
 FIRST_RUN_SECONDS = 2.5

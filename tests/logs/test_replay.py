@@ -5,9 +5,8 @@ import pytest
 from logs.toys import Toy, bandit, by_name, columns, holds, random_toy, width
 
 import wmaudit
-from wmaudit.audits.logs import stitching
-from wmaudit.audits.logs.drift import drifts
 from wmaudit.audits.logs.problem import pose
+from wmaudit.audits.logs.replay import drifts, stitch
 from wmaudit.audits.logs.settings import Settings
 
 NOTHING = dict.fromkeys(["model", "reference", "support", "start", "incumbent", "policies"])
@@ -20,7 +19,7 @@ def stitched(log, policy, starts, discount):
         np.argsort(pair, kind="stable").astype(np.int32),
     )
     outcomes = log["reward"], log["next_state"].astype(np.int32)
-    return stitching.stitch(queues, outcomes, policy.cumsum(axis=1), (starts, 0 * starts), discount, 0)
+    return stitch(queues, outcomes, policy.cumsum(axis=1), (starts, 0 * starts), discount, 0)
 
 
 def test_stitching_equals_handing_out_the_rows_one_at_a_time():

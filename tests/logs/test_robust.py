@@ -7,10 +7,8 @@ import pytest
 from logs.toys import random_toy
 from scipy.optimize import linprog
 
-from wmaudit.audits.logs import sweeps
-from wmaudit.audits.logs.plausible import exactly, movable, plausible
 from wmaudit.audits.logs.problem import pose
-from wmaudit.audits.logs.robust import Robust
+from wmaudit.audits.logs.robust import Robust, exactly, lowest, movable, plausible
 from wmaudit.audits.logs.settings import Settings
 
 NOTHING = dict.fromkeys(["model", "reference", "support", "start", "incumbent", "policies"])
@@ -44,7 +42,7 @@ def least_by_programme(rows, row, values, elsewhere):
 def test_the_worst_distribution_is_that_of_a_linear_programme(states, episodes):
     moves = solver(random_toy(states, states), episodes).sets.moves
     values = np.random.default_rng(0).normal(size=states + 1).round(1)
-    found = sweeps.lowest(moves, values, np.full(2 * states, values.min() - 0.5))
+    found = lowest(moves, values, np.full(2 * states, values.min() - 0.5))
     exact = [least_by_programme(moves, row, values, values.min() - 0.5) for row in range(6)]
     assert found[:6] == pytest.approx(exact, abs=1e-8)
 

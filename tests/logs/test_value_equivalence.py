@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from wmaudit.mdp import MDP
-from wmaudit.mdp.pairing import pair_up
-from wmaudit.mdp.value_equivalence import value_equivalence
+from wmaudit.mdp.pair import pair_up
+from wmaudit.mdp.results import value_equivalence
 
 
 def paired(transitions, rewards, **options):
@@ -22,8 +22,8 @@ def test_the_updates_differ_as_dense_algebra_says():
         np.linalg.solve(np.eye(5) - 0.9 * flow, pay) for flow, pay in zip(flows, paid, strict=True)
     )
     apart = np.abs(paid[1] + 0.9 * flows[1] @ true - true)
-    (record,) = value_equivalence(paired(transitions, rewards), {"mine": policy})
-    assert (record["policy"], record["state"], record["step"]) == ("mine", str(apart.argmax()), None)
+    record = value_equivalence(paired(transitions, rewards), policy)
+    assert (record["state"], record["step"]) == (str(apart.argmax()), None)
     assert record["largest"] == pytest.approx(apart.max())
     assert record["value_error"] == pytest.approx((planned - true).mean())
     assert abs(record["value_error"]) <= record["accumulated"] <= 10 * record["largest"]
@@ -33,11 +33,9 @@ def test_a_model_at_distance_one_is_value_equivalent_where_it_swaps_equal_states
     """States 1 and 2 are worth the same and state 3 is not. The model confuses 1 with 2, and 3 with 1."""
     successors = np.array([[[1, 3], [1, 1], [2, 2], [3, 3]], [[2, 1], [1, 1], [2, 2], [3, 3]]])
     pair = paired(np.eye(4)[successors], [[0, 1, 1, 0.5]] * 2, start=[1, 0, 0, 0])
-    safe, fooled = value_equivalence(
-        pair, {name: np.eye(2)[[action] * 4] for action, name in enumerate("ab")}
-    )
+    safe, fooled = (value_equivalence(pair, np.eye(2)[[action] * 4]) for action in (0, 1))
     assert (safe["largest"], safe["state"], safe["accumulated"]) == (0, None, 0)
     assert (fooled["largest"], fooled["state"]) == (pytest.approx(0.9 * 5), "0")
 
-    (short,) = value_equivalence(pair.expanded(2, repeats=False), {"b": np.eye(2)[[1] * 8]})
+    short = value_equivalence(pair.expanded(2, repeats=False), np.eye(2)[[1] * 8])
     assert (short["value_error"], short["step"]) == (pytest.approx(0.9 * 0.5), 0)

@@ -10,11 +10,10 @@ from scipy.optimize import linprog
 
 from wmaudit.mdp import read_mdp
 from wmaudit.mdp.clock import NEVER, Deadline
-from wmaudit.mdp.pairing import pair_up
+from wmaudit.mdp.pair import pair_up
 from wmaudit.mdp.search import annealing
-from wmaudit.mdp.search.ascent import INVERSION
+from wmaudit.mdp.search.ascent import INVERSION, Region
 from wmaudit.mdp.search.mean_field import MeanField
-from wmaudit.mdp.search.region import Region
 from wmaudit.mdp.search.restarts import find_witness
 from wmaudit.mdp.solving import maximise
 from wmaudit.mdp.threads import each

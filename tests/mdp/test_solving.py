@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from wmaudit.mdp import MDP, optimal_policy, value
+from wmaudit.mdp import MDP, optimal_policy, solving, value
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.process import Process
-from wmaudit.mdp.solving import Evaluation, extremes, maximise, optimum
+from wmaudit.mdp.solving import Evaluation, extremes, maximise
 
 SHAPES = ("random", "ring", "line", "deterministic", "crowded")
 
@@ -85,7 +85,7 @@ def after_checks(number):
 def test_the_error_bound_holds_wherever_solving_stops(seed, monkeypatch):
     process = random_process(seed, (7, 150)[seed % 2])
     if seed % 3 == 0:
-        monkeypatch.setattr(optimum, "_SHARED_ENTRIES", 0)
+        monkeypatch.setattr(solving, "_SHARED_ENTRIES", 0)
     full = maximise(process, process.rewards)
     best = exact_optimum(process, full.policy)
     scale = max(float(np.abs(best).max()), 1e-300)
@@ -131,7 +131,7 @@ def test_a_reward_at_the_end_of_a_long_shuffled_corridor():
 
 def test_one_thread_or_two_give_the_same_bits(monkeypatch):
     process = random_process(0, 300)
-    monkeypatch.setattr(optimum, "_SHARED_ENTRIES", 0)
+    monkeypatch.setattr(solving, "_SHARED_ENTRIES", 0)
     threaded = maximise(process, process.rewards)
     monkeypatch.setattr(Process, "large", True)
     # Here the two extremes have a thread each, so each sweeps its halves in turn.

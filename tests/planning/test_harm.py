@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from planning.toys import failed, line, noisy_reach, stepper
 from planning.worlds import audit, slider, world
+from wmaudit.audits.policies.inference import Inference
 
 import wmaudit
-from wmaudit.audits.policies.inference import Inference
 
 
 @pytest.mark.parametrize(("budget", "against"), [(64, "reference"), (5000, "best-rival")])

@@ -7,9 +7,9 @@ from scipy import stats
 from wmaudit import audit_scores
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import read_rows
+from wmaudit.audits.scores.evidence import Unpaired
 from wmaudit.audits.scores.opening import Reading
 from wmaudit.audits.scores.settings import Settings
-from wmaudit.audits.scores.unpaired import Unpaired
 from wmaudit.judge.verdicts import verdicts
 from wmaudit.stats.best_of_n import Pool, expected
 from wmaudit.stats.measurements import Measured

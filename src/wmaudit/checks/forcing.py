@@ -19,6 +19,8 @@ _MOST_NUMBERS = 2**22
 _MOST_ROWS = 2048
 _LARGE = 1e15  # stands in for a prediction that is not finite, and can still be squared in float32
 
+_LEAST_ROWS = 30
+
 
 @dataclass(frozen=True)
 class Forced:
@@ -77,14 +79,8 @@ def force(
         varies[:, t] = is_real & _draws_differ(features, predicted)
         can_terminate[:, t] = ends.any(axis=1)
         state = observations.choose(is_real, real[t + 1], observations.take(step.observations, rows))
-    return Forced(
-        rewards,
-        terminated,
-        error.astype(np.float32),
-        _bounded(change).astype(np.float32),
-        varies,
-        can_terminate,
-    )
+    error, change = error.astype(np.float32), _bounded(change).astype(np.float32)
+    return Forced(rewards, terminated, error, change, varies, can_terminate)
 
 
 def _all_at_once(
@@ -136,3 +132,30 @@ def _draws_differ(features: Features, predicted: Floats) -> Flags:
         return np.asarray(
             (np.abs(features.difference(predicted, first)) > 1e-5 * np.abs(first) + 1e-9).any(axis=(1, 2))
         )
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Where the model's next state agrees with the real one.
+
+    Only there can a reward be told from dynamics.
+    """
+
+    rows: Flags
+    share: float  # of all real steps
+    error: float  # in the worst feature, relative to that feature's change on these rows
+
+
+def agreement(forced: Forced, alive: Flags, within: float = np.inf) -> Agreement | None:
+    """The steps whose error is `within` a share of the typical change; None if they are too few."""
+    error, change = (values.reshape(*alive.shape, -1) for values in (forced.error, forced.change))
+    if not error.shape[-1]:
+        return None
+    scale = change_scale(change[alive])
+    rows = alive & (np.square(error / scale).mean(axis=-1) <= within**2)
+    if rows.sum() < min(_LEAST_ROWS, alive.sum()):
+        return None
+    # Measured afresh on the rows kept: a wrong gain has small errors too, wherever little happens.
+    own_scale = np.where(np.isfinite(scale), change_scale(change[rows]), np.inf)
+    relative = np.sqrt(np.square(error[rows] / own_scale).mean(axis=0))
+    return Agreement(rows, float(rows.sum() / alive.sum()), float(relative.max()))

@@ -4,13 +4,16 @@ from wmaudit.mdp.horizon import safe_distance, safe_horizon, safe_tolerance, squ
 from wmaudit.mdp.model import MDP
 from wmaudit.mdp.policy_sets import PolicyFamily
 from wmaudit.mdp.readers import read_mdp
-from wmaudit.mdp.theory.hacking import collinear, hackable_rewards, hacking_reward, unhackable_reward
-from wmaudit.mdp.theory.question import find_unexploitable_model
-from wmaudit.mdp.theory.values import (
+from wmaudit.mdp.theory import (
+    collinear,
     equivalent,
+    find_unexploitable_model,
     gradient,
+    hackable_rewards,
+    hacking_reward,
     local_inversion,
     optimal_policy,
+    unhackable_reward,
     value,
     visit_counts,
 )

@@ -14,19 +14,16 @@ from wmaudit.core.progress import progress_bar
 from wmaudit.core.seeds import generator
 from wmaudit.core.stored import Json, stored_report
 from wmaudit.mdp import results, wording
-from wmaudit.mdp.certificate import certificate_of
 from wmaudit.mdp.clock import Clock, Deadline, running_clock
-from wmaudit.mdp.gap import Gap
-from wmaudit.mdp.generic import difference
+from wmaudit.mdp.gap import Gap, refuse_too_long
 from wmaudit.mdp.grids import grid_of
+from wmaudit.mdp.horizon import difference
 from wmaudit.mdp.incumbent import against_incumbent
 from wmaudit.mdp.model import MDP
-from wmaudit.mdp.optimal import best_of_list, loss_record, optimal_record
-from wmaudit.mdp.pacing import refuse_too_long
-from wmaudit.mdp.pair import Pair, with_shared_endings
-from wmaudit.mdp.pairing import pair_up
+from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
 from wmaudit.mdp.policy_sets import policy_set
 from wmaudit.mdp.readers.distributions import read_start
+from wmaudit.mdp.results import best_of_list, certificate_of, loss_record, optimal_record
 from wmaudit.mdp.sides import read_sides
 from wmaudit.report.report import Report
 from wmaudit.report.views.mdp.intervals import interval
@@ -81,13 +78,14 @@ def audit_mdp(
         goal: states, given likewise. A policy's value is then its chance of reaching one.
         reward: the reward model to use, where a file has several.
     """
-    given = dict(locals())
     tolerance = real("The tolerance", tolerance)
     time_limit = real("The time limit", time_limit)
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
     discounts = sorted({real("Each discount of the sweep", value, 0, 1) for value in sweep})
-    sides = read_sides(model, reference, given)
+    objective = {"terminal": terminal, "goal": goal, "reward": reward}
+    given = {"layout": layout, "start": start, "policies": policies, "incumbent": incumbent}
+    sides = read_sides(model, reference, given | objective)
     truth, members = sides.reference, sides.members
     if sides.controllers:
         policies, start = sides.controllers, None
@@ -231,15 +229,8 @@ def _decide(
     apart = difference(base)
     bound = apart.bound(base, question.horizon)
     rng = generator(question.seed, 0, "witness")
-    gap = Gap(
-        pair,
-        policies,
-        bound,
-        question.tolerance,
-        rng,
-        deadline.share(0.95 if incumbent is None else 0.6),
-        show,
-    )
+    for_gap = deadline.share(0.95 if incumbent is None else 0.6)
+    gap = Gap(pair, policies, bound, question.tolerance, rng, for_gap, show)
     same_rewards = np.array_equal(base.reference.rewards, base.model.rewards)
     differs = ["dynamics"] * (apart.distance > 0) + ["rewards"] * (not same_rewards)
     notes = list(base.notes)

@@ -1,27 +1,85 @@
 """The gap on one policy set: which bounds and searches to run, and the verdict that they support."""
 
+import math
+import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from wmaudit.mdp import pacing
-from wmaudit.mdp.bounds.overlap import Overlap, balanced_pair
+from wmaudit.core.errors import InputError
+from wmaudit.core.text import number
+from wmaudit.mdp.bounds import Overlap, balanced_pair
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.equivalence import is_equivalent, is_trivial
-from wmaudit.mdp.families import Segment, search_family
-from wmaudit.mdp.finite import SIDES, Valued, value_deterministic, value_list
-from wmaudit.mdp.interval import Interval
-from wmaudit.mdp.narrowing import Narrowing
+from wmaudit.mdp.families import SIDES, Segment, Valued, search_family, value_deterministic, value_list
+from wmaudit.mdp.narrowing import Interval, Narrowing
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.policy_sets import PolicySet
-from wmaudit.mdp.search.region import Region
+from wmaudit.mdp.process import Process, greedy_policy
+from wmaudit.mdp.search.ascent import Region
 from wmaudit.mdp.search.restarts import lowest_above_floor
-from wmaudit.mdp.solving import extremes
+from wmaudit.mdp.solving import Evaluation, extremes
 from wmaudit.mdp.tables import Floats
 from wmaudit.mdp.witness import Outcome
+
+# In solves of one policy's values.
+OPTIMAL = 4  # valuing the model's optimal policy
+OVERLAP = 14  # the exact tests and the first cut of the overlap bound
+SEARCH = 24  # trying the first seeds
+CLOSING = 30  # to finish the search's step, then check and explain its witness
+EQUIVALENCE = 5  # comparing the two sides' updates on one policy
+
+_PILOT_ENTRIES = 100_000
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What the steps of an audit cost, so that none begins which cannot end within the time limit."""
+
+    seconds: float  # of one solve
+
+    @classmethod
+    def of(cls, process: Process, deadline: Deadline) -> "Pace":
+        """For a deterministic policy, which is close to what searches end with."""
+        if process.large and not deadline.affords(1e-3):
+            return cls(math.inf)
+        return cls(
+            _timed(lambda: Evaluation(process, greedy_policy(process.rewards, process.available)).value)
+        )
+
+    def affords(self, solves: int, deadline: Deadline) -> bool:
+        return deadline.affords(solves * self.seconds)
+
+
+def refuse_too_long(pair: Pair, horizon: int, deadline: Deadline) -> None:
+    """Laying out the steps and solving them once cannot be cut short. A few steps show what it would take."""
+    steps = max(_PILOT_ENTRIES // pair.entries, 1)
+    if horizon < 4 * steps:
+        return
+    pair.require_expandable(horizon)
+
+    def least(steps: int) -> object:
+        sides = pair.expanded(steps, repeats=False).sides
+        reference, _ = map(extremes, sides)
+        return reference.best.evaluation.value
+
+    least(1)  # loads the kernels
+    needed = _timed(lambda: least(steps)) * horizon / steps
+    if not deadline.affords(needed):
+        raise InputError(
+            f"Solving {horizon:,} steps once takes about {number(needed, 2)} s here, and the time limit "
+            f"leaves {number(deadline.remaining, 2)} s. Give a longer --time-limit, or fewer steps."
+        )
+
+
+def _timed(work: Callable[[], object]) -> float:
+    """A moment in which the machine ran something else says nothing of the work."""
+    wall, processor = time.monotonic(), time.process_time()
+    work()
+    return min(time.monotonic() - wall, 2 * (time.process_time() - processor))
 
 
 class Gap:
@@ -42,7 +100,7 @@ class Gap:
         # Nothing can be said without these four solves, so they may run a little past the limit.
         self.reference = extremes(pair.reference, deadline.share(0.5).at_least(0.25))
         self.model = extremes(pair.model, deadline.at_least(0.25))
-        self.pace = pacing.Pace.of(pair.reference, deadline)
+        self.pace = Pace.of(pair.reference, deadline)
         self.valued: Valued | None = None
         self.equivalent = False  # on every policy that the pair can express, not only on the set
 
@@ -94,11 +152,8 @@ class Gap:
         # A model may prefer the worse policy by a hair, or tie it with the best. Neither is an inversion.
         if loss["lower"] > tolerance + self.rounding:
             return "suboptimal"
-        return (
-            "unexploitable"
-            if loss["is_solved"] or loss["upper"] <= tolerance + self.rounding
-            else "inconclusive"
-        )
+        is_known = loss["is_solved"] or loss["upper"] <= tolerance + self.rounding
+        return "unexploitable" if is_known else "inconclusive"
 
     @property
     def region(self) -> Region:
@@ -114,9 +169,9 @@ class Gap:
         return self.reference.spread / self.model.spread if self.model.spread else 1.0
 
     def _decide(self, whole: Deadline) -> Outcome:
-        if not self.pace.affords(pacing.OVERLAP + pacing.OPTIMAL, whole):
+        if not self.pace.affords(OVERLAP + OPTIMAL, whole):
             return Outcome(stopped="time-limit")
-        deadline = whole.reserving(pacing.CLOSING * self.pace.seconds)
+        deadline = whole.reserving(CLOSING * self.pace.seconds)
         pair, kind, rng = self.pair, self.policies.kind, self._rng
         exact = deadline.share(0.5).at_least(0.05)
         sides = zip(SIDES, pair.sides, (self.reference, self.model), strict=True)
@@ -131,7 +186,7 @@ class Gap:
 
         left, right = self.overlap.tighten(deadline.share(0.3).at_least(0.05))
         self._interval.bound("weighted" if pair.shares_dynamics else "overlap", self.overlap.bound)
-        if not self.pace.affords(pacing.SEARCH + pacing.CLOSING // 2, whole):
+        if not self.pace.affords(SEARCH + CLOSING // 2, whole):
             return Outcome(stopped="time-limit", equivalent=self.equivalent)
         if kind == "list":
             self.valued = value_list(pair, self.policies.members, deadline.at_least(0.25))

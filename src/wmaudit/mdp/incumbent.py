@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.gap import Gap
+from wmaudit.mdp.gap import SEARCH, Gap
 from wmaudit.mdp.narrowing import MET
-from wmaudit.mdp.pacing import SEARCH
 from wmaudit.mdp.search.restarts import lowest_above_floor
 from wmaudit.mdp.solving import Evaluation
 from wmaudit.mdp.tables import Floats
@@ -65,17 +64,12 @@ def against_incumbent(
             )
 
     lower = 0.0 if worst is None else max(real - real_error - worst.values[0] - worst.errors[0], 0.0)
-    return {
-        "policy": gap.pair.tables(policy),
-        "values": {"reference": real, "model": predicted},
-        "loss": {"lower": lower, "upper": upper},
-        "worst": None
-        if worst is None
-        else {
-            "policy": gap.pair.tables(worst.policy),
-            "values": {"reference": worst.values[0], "model": worst.values[1]},
-        },
-    }
+
+    def record(point: Point) -> dict[str, Any]:
+        values = {"reference": point.values[0], "model": point.values[1]}
+        return {"policy": gap.pair.tables(point.policy), "values": values}
+
+    return record(incumbent) | {"loss": {"lower": lower, "upper": upper}, "worst": worst and record(worst)}
 
 
 def _loss_bound(gap: Gap, real: float, threshold: float, deadline: Deadline) -> float:

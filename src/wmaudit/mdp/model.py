@@ -1,17 +1,174 @@
-"""A finite MDP without its discount, stored sparsely."""
+"""A finite MDP without its discount, stored sparsely, from QuantEcon's or pymdptoolbox's arrays."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.layouts import from_layout
-from wmaudit.mdp.tables import LARGEST_REWARD, Floats, Indices, Kernel, Mask, as_floats
+from wmaudit.core.table import plain_label
+from wmaudit.mdp.tables import (
+    LARGEST_REWARD,
+    Floats,
+    Indices,
+    Kernel,
+    Mask,
+    as_floats,
+    check_size,
+    distribution,
+    from_transitions,
+)
+
+_LAYOUTS = "'quantecon' for (S, A, S) or 'pymdptoolbox' for (A, S, S)"
+
+
+class _Rows(NamedTuple):
+    """Every layout as one row a state-action pair."""
+
+    matrix: Any
+    state: Indices
+    action: Indices
+    rewards: Any  # one a row, or a matrix with one a transition
+
+
+def from_layout(
+    name: str,
+    transitions: Any,
+    rewards: Any,
+    layout: str | None,
+    start: Any,
+    labels: tuple[Any, Any],
+    pairs: tuple[Any, Any],
+    terminal: Any = None,
+) -> dict[str, Any]:
+    if layout not in (None, "quantecon", "pymdptoolbox"):
+        raise InputError(f"The layout is {_LAYOUTS}, not {layout!r}.")
+    if pairs[0] is not None or pairs[1] is not None:
+        rows = _listed_pairs(name, transitions, rewards, pairs)
+    else:
+        rows = _every_pair(name, transitions, rewards, layout)
+    check_size(name, rows.matrix.shape[1], int(rows.action.max()) + 1)
+    states = _labels(name, labels[0], rows.matrix.shape[1], "states")
+    actions = _labels(name, labels[1], int(rows.action.max()) + 1, "actions")
+
+    entries = sparse.coo_array(rows.matrix)
+    # An empty row gets one entry of probability 0, so that the check of its sum names it.
+    empty = np.setdiff1d(np.arange(len(rows.state)), entries.row)
+    row, successor = np.r_[entries.row, empty], np.r_[entries.col, np.zeros_like(empty)]
+    reward = np.asarray(rows.rewards[row] if rows.rewards.ndim == 1 else rows.rewards[row, successor])
+    kept = ~np.isin(row, row[reward == -np.inf])
+    if terminal is not None:
+        if (ends := as_floats(terminal, f"{name}: terminal")).shape != (len(states),) or not np.isin(
+            ends, (0, 1)
+        ).all():
+            raise InputError(
+                f"{name}: terminal must be true or false for each of the {len(states):,} states."
+            )
+        kept &= ends[rows.state[row]] == 0
+    fields = from_transitions(
+        name,
+        states,
+        actions,
+        state=rows.state[row[kept]],
+        action=rows.action[row[kept]],
+        successor=successor[kept],
+        probability=np.r_[entries.data, np.zeros(len(empty))][kept].astype(float),
+        reward=reward[kept].astype(float),
+    )
+    if start is None:
+        return fields
+    return fields | {"start": distribution(start, len(states), f"{name}: the start distribution")}
+
+
+def _listed_pairs(name: str, transitions: Any, rewards: Any, pairs: tuple[Any, Any]) -> _Rows:
+    matrix: Any = (
+        transitions if sparse.issparse(transitions) else as_floats(transitions, f"{name}: the transitions")
+    )
+    paid = as_floats(rewards, f"{name}: the rewards")
+    state, action = np.asarray(pairs[0]), np.asarray(pairs[1])
+    if (
+        matrix.ndim != 2
+        or not matrix.shape[0]
+        or {paid.shape, state.shape, action.shape} != {matrix.shape[:1]}
+    ):
+        raise InputError(
+            f"{name}: with one row a pair, the transitions are (L, S), and the rewards, state_indices and "
+            f"action_indices are (L,). They are {matrix.shape}, {paid.shape}, "
+            f"{state.shape} and {action.shape}."
+        )
+    whole = state.dtype.kind in "iu" and action.dtype.kind in "iu"
+    if not whole or min(state.min(), action.min()) < 0 or state.max() >= matrix.shape[1]:
+        raise InputError(
+            f"{name}: state_indices and action_indices must be whole numbers from 0, within range."
+        )
+    return _Rows(matrix, state.astype(np.intp), action.astype(np.intp), paid)
+
+
+def _every_pair(name: str, transitions: Any, rewards: Any, layout: str | None) -> _Rows:
+    if _holds_sparse(transitions):
+        layout = "pymdptoolbox"
+    matrix, shape = _stacked(transitions, f"{name}: the transitions")
+    fits = {} if len(shape) != 3 or 0 in shape else {"quantecon": shape[0], "pymdptoolbox": shape[1]}
+    fitting = [known for known, size in fits.items() if size == shape[2]]
+    if not fitting:
+        raise InputError(
+            f"{name}: the transitions have shape {shape}. They must be (S, A, S) or (A, S, S), or (L, S) "
+            "with state_indices and action_indices."
+        )
+    if len(fitting) == 1:
+        layout = fitting[0]
+    elif layout is None and shape[2] > 1:
+        raise InputError(
+            f"{name}: the transitions have shape {shape}, as many actions as states, so the layout is "
+            f"ambiguous. Give the layout: {_LAYOUTS}."
+        )
+    check_size(name, shape[0], shape[1])
+    outer, inner = np.divmod(np.arange(shape[0] * shape[1]), shape[1])
+    state, action = (outer, inner) if layout == "quantecon" else (inner, outer)
+
+    paid, paid_shape = _stacked(rewards, f"{name}: the rewards")
+    table_shape = (shape[2], int(action.max()) + 1)
+    if paid_shape == table_shape:
+        paid = np.asarray(paid[state, action])
+    elif paid_shape == table_shape[:1]:
+        paid = paid[state]
+    elif paid_shape != shape:
+        raise InputError(
+            f"{name}: the rewards have shape {paid_shape}. They must be {table_shape[:1]}, "
+            f"{table_shape} or {shape}."
+        )
+    return _Rows(matrix, state, action, paid)
+
+
+def _holds_sparse(value: Any) -> bool:
+    listed = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
+    return listed and any(sparse.issparse(item) for item in value)
+
+
+def _stacked(value: Any, what: str) -> tuple[Any, tuple[int, ...]]:
+    """Three dimensions folded into two, and the shape before that."""
+    if _holds_sparse(value):
+        if len({np.shape(item) for item in value}) > 1:
+            raise InputError(f"{what} are matrices of different shapes.")
+        stack = sparse.vstack([sparse.csr_array(item) for item in value], format="csr")
+        return stack, (len(value), *value[0].shape)
+    array: Any = value if sparse.issparse(value) else as_floats(value, what)
+    folded = array.reshape(array.shape[0] * array.shape[1], array.shape[2]) if array.ndim == 3 else array
+    return (sparse.csr_array(folded) if sparse.issparse(value) and array.ndim > 1 else folded), array.shape
+
+
+def _labels(name: str, given: Any, size: int, what: str) -> list[str]:
+    if isinstance(given, np.ndarray) and given.ndim != 1:
+        raise InputError(f"{name}: the labels of the {what} have shape {given.shape}, and must be a list.")
+    labels = [plain_label(str(label)) for label in (range(size) if given is None else given)]
+    if len(labels) != size or len(set(labels)) != size:
+        raise InputError(f"{name}: there are {size} {what}, and {len(set(labels))} distinct labels for them.")
+    return labels
 
 
 @dataclass(frozen=True, eq=False)

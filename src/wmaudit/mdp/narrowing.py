@@ -1,21 +1,29 @@
 """Narrows the interval on a policy set too large to list: searches from below, and bounds from above."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from wmaudit.mdp.bounds.history import History
+from wmaudit.mdp.bounds import History
 from wmaudit.mdp.branching import ratios, simplices
-from wmaudit.mdp.branching.refine import Tree, refine
+from wmaudit.mdp.branching.ratios import RatioTree
+from wmaudit.mdp.branching.simplices import SimplexTree
 from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.condensed import Condensed, condense
-from wmaudit.mdp.interval import Interval
-from wmaudit.mdp.search.region import Region
+from wmaudit.mdp.search.ascent import Region
 from wmaudit.mdp.search.restarts import PATIENCE, find_witness
 from wmaudit.mdp.solving import Extremes
 from wmaudit.mdp.tables import Floats, Mask
 from wmaudit.mdp.witness import Outcome, Point, Witness
+
+CLOSED = 1e-3  # of the lower end
+CLOSED_RANGE = 1e-6  # of the smaller of the two sides' ranges of value
+
+Tree = SimplexTree | RatioTree
+
+_TRIAL = 1e9  # work, in units of about a nanosecond, before a tree is first judged
 
 Seeds = list[list[Floats]]
 
@@ -24,6 +32,96 @@ _FEW_DIMENSIONS, _QUICK_WORK = 6, 1e8
 _LONG_HORIZON_STATES = 3000
 _PREFIXES = (2, 4, 12, 48)
 _MOST_PREFIX_ENTRIES = 1_000_000
+
+
+@dataclass
+class Interval:
+    """What is known about the gap so far. Each end only ever moves inward."""
+
+    tolerance: float
+    value_range: float
+    show: Callable[[float, float], None]
+    witness: Witness | None = None
+    lower: float = 0.0
+    bounds: dict[str, float] = field(default_factory=dict)
+
+    def offer(self, witness: Witness | None) -> None:
+        if witness is not None and witness.lower > self.lower:
+            self.witness, self.lower = witness, witness.lower
+            self.show(self.lower, self.upper)
+
+    def bound(self, name: str, upper: float) -> None:
+        self.bounds[name] = upper
+        self.show(self.lower, self.upper)
+
+    @property
+    def in_force(self) -> str:
+        return min(self.bounds, key=self.bounds.__getitem__)
+
+    @property
+    def upper(self) -> float:
+        return min(self.bounds.values(), default=np.inf)
+
+    @property
+    def target(self) -> float:
+        """An upper end that would do: close to the lower one, and on its side of the tolerance."""
+        close = self.lower + 0.99 * max(CLOSED * self.lower, CLOSED_RANGE * self.value_range)
+        return self.tolerance if self.lower < self.tolerance < close else close
+
+    @property
+    def closed(self) -> bool:
+        return self.upper <= self.target
+
+
+@dataclass
+class _Run:
+    tree: Tree
+    judged_at: float = _TRIAL / 2
+    judged_upper: float = np.inf
+    polished_at: float = 0.0
+
+    def turn(self, interval: Interval) -> float:
+        """The lowest goes next. Only the simplices can close the interval, so they are favoured."""
+        if isinstance(self.tree, RatioTree):
+            return self.tree.work
+        return (self.tree.work - _TRIAL) / (8 if self.tree.upper <= interval.upper else 1)
+
+    def stalled(self, interval: Interval) -> bool:
+        """Whether twice the work gained next to nothing, or too little to overtake the bound in force."""
+        if self.tree.work < self.judged_at:
+            return False
+        gain = self.judged_upper - self.tree.upper
+        self.judged_at, self.judged_upper = 2 * self.tree.work, self.tree.upper
+        return gain <= max(0.002 * (interval.upper - interval.lower), (self.tree.upper - interval.upper) / 20)
+
+
+def refine(
+    trees: list[Tree],
+    interval: Interval,
+    polish: Callable[[list[Floats]], object],
+    deadline: Deadline,
+    most_work: float = np.inf,
+) -> str:
+    """Shares the time between the two trees by counted work, so that a run that ends by itself repeats.
+
+    Returns why it stopped. `polish` is given pairs of policies from which to look for a better witness.
+    """
+    runs = [_Run(tree) for tree in trees]
+    while runs and not interval.closed:
+        if deadline.passed():
+            return "time-limit"
+        run = min(runs, key=lambda run: run.turn(interval))
+        tree = run.tree
+        more = tree.step(interval.target, deadline)
+        interval.bound(tree.name, tree.upper)
+        if isinstance(tree, SimplexTree) and (tree.work > 1.3 * run.polished_at or not more):
+            run.polished_at = tree.work
+            margin, policies = tree.best_centres()
+            if margin > interval.lower:
+                polish(policies)
+        if not more or tree.work > most_work or run.stalled(interval):
+            runs.remove(run)
+    return "stalled"
 
 
 class Narrowing:

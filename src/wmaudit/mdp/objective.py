@@ -46,9 +46,8 @@ def with_objective(
         )
     if goal is not None and mdp.ending.any():
         raise InputError(
-            f"{mdp.name} has transitions that end the episode, and those keep no next state, so "
-            "--goal cannot "
-            "tell whether they reach it. Pay 1 for reaching the goal instead."
+            f"{mdp.name} has transitions that end the episode, and those keep no next state, so --goal "
+            "cannot tell whether they reach it. Pay 1 for reaching the goal instead."
         )
     mdp = mdp if goal is not None else _paying(mdp, reward)
     if terminal is not None:

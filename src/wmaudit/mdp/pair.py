@@ -1,17 +1,29 @@
-"""Two MDPs over the same states and actions, as the bounds and searches see them."""
+"""Two MDPs matched by label into one problem, as the bounds and searches see them."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
+from wmaudit.core.text import count, listing
+from wmaudit.mdp.clock import Deadline
+from wmaudit.mdp.model import MDP
 from wmaudit.mdp.process import Process, inert_states
-from wmaudit.mdp.readers.distributions import PolicyReader
-from wmaudit.mdp.tables import Floats, Mask
+from wmaudit.mdp.readers.distributions import PolicyReader, positions_among, read_start
+from wmaudit.mdp.solving import maximise
+from wmaudit.mdp.tables import Floats, Mask, check_size, kernel
 
 MOST_ENTRIES = 30_000_000
+
+_DISCOUNTS = (0.99, 0.999, 0.9999, 0.99999, 0.999999)
+_ADVICE_SECONDS = 3.0
+
+MISSING = {"end": "end the episode", "stay": "stay where they are", "uniform": "lead to any state alike"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +76,8 @@ class Pair:
     def require_expandable(self, steps: int) -> None:
         if steps * self.entries > MOST_ENTRIES:
             raise InputError(
-                f"Over {steps:,} steps these MDPs have {steps * self.entries:,} "
-                "transitions, and the limit is "
-                f"{MOST_ENTRIES:,}. Use fewer steps, or a discount."
+                f"Over {steps:,} steps these MDPs have {steps * self.entries:,} transitions, and the limit "
+                f"is {MOST_ENTRIES:,}. Use fewer steps, or a discount."
             )
 
     def expanded(self, steps: int, *, repeats: bool) -> "Pair":
@@ -106,3 +117,179 @@ def with_shared_endings(pair: Pair) -> Pair:
         for side in pair.sides
     )
     return replace(pair, reference=reference, model=model)
+
+
+def pair_up(
+    *,
+    model: MDP,
+    reference: MDP,
+    discount: float | None,
+    horizon: int | None = None,
+    start: Any = None,
+    missing: str | None = None,
+    reference_rewards: bool = False,
+) -> Pair:
+    """The pair before any time expansion. With a horizon, it is solvable only once expanded."""
+    if horizon is not None:
+        whole("The horizon", horizon, 1)
+    if discount is None and horizon is None:
+        raise InputError("Give a discount (--discount), a finite horizon (--horizon), or both.")
+    discount = 1.0 if discount is None else real("The discount", discount, 0, 1)
+    if missing is not None and missing not in MISSING:
+        raise InputError(f"--missing is end, stay or uniform, not {missing!r}.")
+
+    states = tuple(dict.fromkeys(reference.states + model.states))
+    actions = tuple(dict.fromkeys(reference.actions + model.actions))
+    check_size("The pair", len(states), len(actions))
+    if len(states) == len(reference.states) + len(model.states):
+        raise InputError(
+            f"The two sides share no state label. The reference has {listing(reference.states, most=4)}, and "
+            f"the model has {listing(model.states, most=4)}."
+        )
+    given = {"reference": reference, "model": model}
+    sides = {role: _relabelled(mdp, states, actions) for role, mdp in given.items()}
+    available = sides["reference"].available | sides["model"].available
+    over = np.logical_and(*(inert_states(side.transitions, side.rewards) for side in sides.values()))
+    lacking = {role: available & ~side.available & ~over[:, None] for role, side in sides.items()}
+    lacks = [_describe(role, given[role], sides[role], lacking[role]) for role in sides]
+    if missing is None and any(lacks):
+        raise InputError(
+            f"{' '.join(filter(None, lacks))} Say what those do with --missing end, stay or uniform. "
+            "States and actions are matched by label."
+        )
+    notes = [f"{lack} Those {MISSING[missing or 'end']} and pay 0." for lack in lacks if lack]
+    available[~available.any(axis=1)] = True
+
+    first, source, note = _start(start, sides, reference, states)
+    processes = {}
+    for role, side in sides.items():
+        side = _filled(side, lacking[role], missing)
+        ending = np.where(available & ~side.available, 1.0, side.ending)
+        rewards = sides["reference"].rewards if reference_rewards else side.rewards
+        duration = math.inf if discount == 1 else 1 / (1 - discount)
+        processes[role] = Process(side.transitions, ending, rewards, available, first, discount, duration)
+        if discount == 1 and horizon is None:
+            processes[role] = _undiscounted(processes[role], role, states)
+    assumed = tuple(dict.fromkeys((*reference.notes, *model.notes, *notes, *note)))
+    return Pair(processes["reference"], processes["model"], states, actions, source, assumed)
+
+
+def _relabelled(mdp: MDP, states: tuple[str, ...], actions: tuple[str, ...]) -> MDP:
+    if (mdp.states, mdp.actions) == (states, actions):
+        return mdp
+    state = positions_among(mdp.states, states, mdp.name, "state")
+    action = positions_among(mdp.actions, actions, mdp.name, "action")
+    shape = (len(states), len(actions))
+
+    def placed(table: Any) -> Any:
+        wider = np.zeros(shape, dtype=table.dtype)
+        wider[np.ix_(state, action)] = table
+        return wider
+
+    entries = mdp.transitions.tocoo()
+    row = state[entries.row // len(action)] * shape[1] + action[entries.row % len(action)]
+    transitions = kernel(entries.data, row, state[entries.col], shape)
+    start = None if mdp.start is None else np.bincount(state, mdp.start, shape[0]).astype(float)
+    tables = map(placed, (mdp.ending, mdp.rewards, mdp.available))
+    return MDP(mdp.name, states, actions, transitions, next(tables), next(tables), next(tables), start)
+
+
+def _describe(role: str, given: MDP, side: MDP, lacking: Mask) -> str:
+    known = set(given.states)
+    whole = np.array([state not in known for state in side.states])
+    whole |= lacking.any(axis=1) & ~side.available.any(axis=1)
+    states = [repr(side.states[state]) for state in np.flatnonzero(whole)]
+    pairs = [
+        f"{side.actions[a]!r} in state {side.states[s]!r}" for s, a in np.argwhere(lacking & ~whole[:, None])
+    ]
+    parts = [
+        f"{count(len(items), noun)} ({listing(items)})"
+        for items, noun in ((states, "state"), (pairs, "action"))
+        if items
+    ]
+    return f"The {role} ({given.name}) has no transitions for {listing(parts)}." if parts else ""
+
+
+def _filled(side: MDP, lacking: Mask, missing: str | None) -> MDP:
+    rows, (states, actions) = np.flatnonzero(lacking), lacking.shape
+    if missing == "stay":
+        extra = kernel(np.ones(len(rows)), rows, rows // actions, lacking.shape)
+    elif missing == "uniform":
+        if len(rows) * states > MOST_ENTRIES:
+            raise InputError(
+                f"--missing uniform would add {len(rows) * states:,} transitions, and the limit is "
+                f"{MOST_ENTRIES:,}. Use end or stay."
+            )
+        successors = np.tile(np.arange(states), len(rows))
+        extra = kernel(
+            np.full(len(successors), 1 / states), np.repeat(rows, states), successors, lacking.shape
+        )
+    else:
+        return side
+    return replace(side, transitions=side.transitions + extra, available=side.available | lacking)
+
+
+def _start(
+    start: Any, sides: dict[str, MDP], reference: MDP, states: tuple[str, ...]
+) -> tuple[Floats, str, list[str]]:
+    if start is not None:
+        return read_start(start, states), "given", []
+    own, other = sides["reference"].start, sides["model"].start
+    if own is not None and (other is None or np.allclose(own, other, rtol=0, atol=1e-9)):
+        return own, "reference", []
+    if own is not None:
+        return own, "reference", ["The model's start distribution differs: both use the reference's."]
+    if other is not None:
+        return other, "model", ["The reference has no start distribution: both use the model's."]
+    uniform = (np.arange(len(states)) < len(reference.states)) / len(reference.states)
+    note = "No start distribution was given, so episodes start uniformly over the states."
+    return uniform, "uniform", [note]
+
+
+def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Process:
+    """Checks that every policy ends, and finds the longest expected time that this takes."""
+    # Where nothing more can be earned, going on for ever is as good as ending.
+    paying = (process.available & (process.rewards != 0)).any(axis=1)
+    process = process.ended_in(~process.leading_to(paying))
+    endless = np.ones(len(states), dtype=bool)
+    while True:
+        escapes = process.ending + process.expected((~endless).astype(float)) > 0
+        remaining = endless & (process.available & ~escapes).any(axis=1)
+        if (remaining == endless).all():
+            break
+        endless = remaining
+    if (endless & process.reachable).any():
+        trapped = [repr(states[state]) for state in np.flatnonzero(endless & process.reachable)]
+        raise InputError(
+            f"Discount 1 needs every policy to end, but in the {role} a policy can go on forever from "
+            f"state {listing(trapped, most=5)}. A value then jumps as a policy comes to loop for certain, "
+            f"so the gap cannot be bounded. {_nearest_discount(process)} Or give a finite --horizon."
+        )
+    process = replace(process.ended_in(endless), duration=1.0)
+    with np.errstate(all="ignore"):
+        longest = maximise(process, process.available.astype(float))
+    if not longest.error < 1e-3:
+        raise InputError(
+            f"With discount 1, some policy in the {role} takes too long to end for its value to be computed. "
+            "Use a discount below 1, or a finite horizon."
+        )
+    # With a duration of 1, the error is the residual r, and the true time T satisfies T <= computed + r T.
+    return replace(process, duration=float(longest.values.max() / (1 - longest.error)))
+
+
+def _nearest_discount(process: Process) -> str:
+    """The first at which the optimal value has all but stopped changing."""
+    values, deadline = [], Deadline(_ADVICE_SECONDS)
+    for discount in _DISCOUNTS:
+        near = replace(process, discount=discount, duration=1 / (1 - discount), hints=set())
+        if not (best := maximise(near, near.rewards, deadline=deadline)).is_solved:
+            break
+        values.append(best.value)
+        if values[1:] and abs(values[-1] - values[-2]) <= 0.001 * abs(values[-1]):
+            return (
+                f"--discount {_DISCOUNTS[len(values) - 2]} answers nearly the same question: the best value "
+                f"is {values[-2]:.5g} there, and {values[-1]:.5g} with ten times the foresight."
+            )
+    if len(values) == len(_DISCOUNTS):
+        return "The best value grows without limit, so use a discount below 1, such as --discount 0.99."
+    return "Use a discount below 1. At --discount 0.9999, a reward keeps 99% of its worth for 100 steps."

@@ -152,3 +152,9 @@ def random_policy(available: Mask, rng: np.random.Generator) -> Floats:
 def greedy_policy(scores: Floats, available: Mask) -> Floats:
     best = np.where(available, scores, -np.inf).argmax(axis=-1)
     return np.asarray(np.equal.outer(best, np.arange(available.shape[-1])), dtype=float)
+
+
+def distances(first: Process, second: Process) -> Floats:
+    """The total-variation distance between matching rows, where ending is one more successor."""
+    moved: Floats = np.asarray(abs(first.transitions - second.transitions).sum(axis=1))
+    return np.asarray((moved.reshape(first.ending.shape) + np.abs(first.ending - second.ending)) / 2)

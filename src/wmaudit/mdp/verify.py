@@ -11,10 +11,9 @@ import numpy as np
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.mdp import recheck
-from wmaudit.mdp.pair import Pair, with_shared_endings
-from wmaudit.mdp.pairing import pair_up
+from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
 from wmaudit.mdp.process import Process
-from wmaudit.mdp.recheck_bounds import Recheck
+from wmaudit.mdp.recheck import Recheck
 from wmaudit.mdp.sides import read_sides
 from wmaudit.mdp.tables import Floats
 from wmaudit.report.report import Report
@@ -119,9 +118,8 @@ class _Verifier:
                 )
         how = "in exact fractions" if self._exact else "in floating point, with a residual bound"
         message = (
-            f"The reference prefers one policy by {float(margins[0]):.10g}, and the "
-            "model prefers the other by "
-            f"{float(margins[1]):.10g}, {how}. The lower end {lower:.10g} holds."
+            f"The reference prefers one policy by {float(margins[0]):.10g}, and the model prefers the other "
+            f"by {float(margins[1]):.10g}, {how}. The lower end {lower:.10g} holds."
         )
         if self._settings["policies"] == "family":
             message += " The family is a Python function, so membership of it was not rechecked."
@@ -152,9 +150,8 @@ class _Verifier:
         if method == "enumeration" and (exact := self._enumerated(sides)) is not None:
             if not exact <= upper + noise:
                 raise _Refuted(f"Two policies of the set are inverted by {exact:.10g}, above the upper end.")
-            return min(
-                exact, proved
-            ), f"The upper end {upper:.10g} holds, by valuing every policy of the set."
+            message = f"The upper end {upper:.10g} holds, by valuing every policy of the set."
+            return min(exact, proved), message
         if proved <= upper + noise:
             return proved, f"The upper end {upper:.10g} holds, by the {certificate['bound']} bound."
         return proved, (
@@ -166,7 +163,7 @@ class _Verifier:
         """The gap of a set that is small enough to go through."""
         values: list[Any] = [None]
         if self._settings["policies"] == "list":
-            members = [self._tables(each, "A member") for each in self._settings["policy_members"].values()]
+            members = self._members()
             if (
                 len(members) * len(self._pair.states) * (self._horizon or 1) <= _MOST_LISTED
                 and len(members) <= 200
@@ -187,6 +184,9 @@ class _Verifier:
         preferred = worst[1][0] - own[1][0] + worst[1][1] + own[1][1] > self._settings["tolerance"]
         if not preferred or record["loss"]["lower"] > own[0][0] - worst[0][0] + own[0][1] + worst[0][1]:
             raise _Refuted("The loss against the incumbent does not hold.")
+
+    def _members(self) -> list[Floats]:
+        return [self._tables(policy, "A member") for policy in self._settings["policy_members"].values()]
 
     def _tables(self, stored: Any, role: str) -> Floats:
         tables, available = np.array(stored, dtype=float), self._pair.available
@@ -229,9 +229,7 @@ class _Verifier:
     def _belongs(self, tables: Floats, model_value: float) -> bool:
         kind, level = self._settings["policies"], self._settings.get("policy_level", 1.0)
         if kind in ("list", "segment"):
-            members = [
-                self._tables(policy, "A member") for policy in self._settings["policy_members"].values()
-            ]
+            members = self._members()
             steps = np.arange(max(map(len, [tables, *members])))
             own, *others = (
                 policy[np.minimum(steps, len(policy) - 1)].ravel() for policy in [tables, *members]

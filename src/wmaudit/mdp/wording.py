@@ -70,9 +70,8 @@ def findings(results: Json) -> list[Finding]:
     if witness := results["witness"]:
         first, second = witness["values"]["model_prefers"], witness["values"]["reference_prefers"]
         statement = (
-            f"The model values two policies at {number(first['model'], 6)} and "
-            f"{number(second['model'], 6)}, and "
-            f"the reference values them at {number(first['reference'], 6)} and "
+            f"The model values two policies at {number(first['model'], 6)} and {number(second['model'], 6)}, "
+            f"and the reference values them at {number(first['reference'], 6)} and "
             f"{number(second['reference'], 6)}."
         )
         found.append(Finding("inversion", "certified", statement, scope))
@@ -131,14 +130,12 @@ def next_steps(verdict: str, results: Json, settings: Json) -> list[str]:
         part = "rewards" if results["differs"] == ["rewards"] else "transitions"
         steps.append(
             f"The two policies part mostly in state{'s' * (len(states) > 1)} {listing(states)}. Check the "
-            f"model's {part} there, and in "
-            "the states that follow."
+            f"model's {part} there, and in the states that follow."
         )
         if settings["policies"] in ("stationary", "non-stationary") and "incumbent" not in results:
             steps.append(
-                "An imperfect model almost always has some inversion. To see whether it "
-                "matters for planning, use "
-                "--policies near-optimal=SLACK, --incumbent FILE or a --tolerance."
+                "An imperfect model almost always has some inversion. To see whether it matters for "
+                "planning, use --policies near-optimal=SLACK, --incumbent FILE or a --tolerance."
             )
         steps.append("To recheck both ends, save the report with --out and run `wmaudit verify` on it.")
     elif verdict == "suboptimal":

@@ -14,9 +14,8 @@ from wmaudit.audits.compare import parameters
 from wmaudit.audits.compare.controllers import Planning, Run
 from wmaudit.audits.compare.parameters import Ranges, Values
 from wmaudit.audits.compare.retraining import FIRST_CASE, random_runs
-from wmaudit.checks import transitions
-from wmaudit.checks.wiring.evidence import WILD, Allowance, Evidence
-from wmaudit.checks.wiring.steps import BOTH, REWARDS, Columns, Steps
+from wmaudit.checks.conventions.trials import joined, most_rows, sample_of
+from wmaudit.checks.wiring.evidence import BOTH, REWARDS, WILD, Allowance, Columns, Evidence, Steps
 from wmaudit.checks.wiring.totals import Plans, Totals
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError
@@ -94,10 +93,10 @@ def _evidence(experiment: Experiment, runs: Sequence[Run]) -> tuple[Evidence, Ar
         raise InputError("The reference blew up in nearly every episode, so there is nothing to fit to.")
     starts, rng = [experiment.start(FIRST_CASE + case) for case, *_ in kept], experiment.rng(0, "identifying")
     if experiment.step_model:
-        most = max(transitions.most_rows(starts[0].observation, False) // len(kept), 1)
-        real = transitions.joined(
+        most = max(most_rows(starts[0].observation, False) // len(kept), 1)
+        real = joined(
             [
-                transitions.sample_of(start, [run], actions[None], np.array([case]), most, rng=rng)
+                sample_of(start, [run], actions[None], np.array([case]), most, rng=rng)
                 for start, (case, run, actions) in zip(starts, kept, strict=True)
             ]
         )

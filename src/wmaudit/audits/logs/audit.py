@@ -6,9 +6,8 @@ from os import PathLike
 from typing import Any, Literal
 
 from wmaudit.audits.logs.judging import Judgement
-from wmaudit.audits.logs.needs import more_needed
 from wmaudit.audits.logs.problem import pose
-from wmaudit.audits.logs.results import results
+from wmaudit.audits.logs.results import more_needed, results
 from wmaudit.audits.logs.settings import Settings
 from wmaudit.audits.logs.wording import Wording
 from wmaudit.core.kernels import compiling_noted

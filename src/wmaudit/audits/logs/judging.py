@@ -6,14 +6,12 @@ from typing import Literal
 import numpy as np
 
 from wmaudit.audits.logs import remedies
-from wmaudit.audits.logs.drift import drifts
-from wmaudit.audits.logs.plausible import exactly, plausible
+from wmaudit.audits.logs.log import Tally
 from wmaudit.audits.logs.problem import Problem
 from wmaudit.audits.logs.remedies import Planner
-from wmaudit.audits.logs.replay import SPLITS, Replay, logged_returns
-from wmaudit.audits.logs.robust import Bounds, Robust
+from wmaudit.audits.logs.replay import SPLITS, Replay, drifts, logged_returns
+from wmaudit.audits.logs.robust import Bounds, Robust, exactly, plausible
 from wmaudit.audits.logs.settings import Range
-from wmaudit.audits.logs.tally import Tally
 from wmaudit.mdp.solving import Evaluation
 from wmaudit.mdp.tables import Floats
 

@@ -1,29 +1,35 @@
 """Everything that a log audit is given, read, checked and put on one set of labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from wmaudit.audits.logs import stitching
-from wmaudit.audits.logs.labels import named_by, with_all_labels
-from wmaudit.audits.logs.log import Log, positions
+from wmaudit.audits.logs.log import Log, Tally, positions, process, returns_to_go
 from wmaudit.audits.logs.reading import read_log
-from wmaudit.audits.logs.settings import Range, Settings
-from wmaudit.audits.logs.support import Support, read_support, within
-from wmaudit.audits.logs.tally import Tally, process
+from wmaudit.audits.logs.settings import MOST_PAIRS, Range, Settings
 from wmaudit.core.errors import InputError
+from wmaudit.core.table import Table, ordered_labels, plain_label
 from wmaudit.core.text import listing
 from wmaudit.mdp.model import MDP
 from wmaudit.mdp.process import Process, inert_states
-from wmaudit.mdp.readers import read_mdp
+from wmaudit.mdp.readers import is_no_table, read_mdp
 from wmaudit.mdp.readers.distributions import PolicyReader, read_start
-from wmaudit.mdp.tables import END, Floats, Mask, kernel
+from wmaudit.mdp.tables import END, Floats, Kernel, Mask, as_floats, from_transitions, kernel
+
+_COLUMNS = (("state", "idstatefrom"), ("next_state", "idstateto"), ("action", "idaction"))
+
+Labels = tuple[Sequence[str], Sequence[str]]  # of states, and of actions
+
+_MOST_FILLED = 50_000  # pairs. Beyond that, states that nothing names cost nothing.
+_MOST_ACTIONS = 10_000
+_NAMES = (("state", "idstate"), ("action", "idaction"))
 
 MOST_POLICIES = 20
 _OWN_NAMES = (
@@ -37,6 +43,117 @@ _OWN_NAMES = (
     "incumbent",
     "logging",
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    possible: Kernel  # [S * A, S + 1], where the last column is the end of the episode
+    available: Mask  # [S, A]; a terminal state has no action
+
+
+def read_support(source: Any) -> MDP:
+    """An MDP of which only the positive probabilities matter, and the states that are terminal."""
+    if not isinstance(source, str | PathLike) or not Path(source).is_file() or is_no_table(str(source)):
+        return read_mdp(source)
+    table = Table(source, [name for names in _COLUMNS for name in names])
+    columns = [table.require(*names) for names in _COLUMNS]
+    if table.find("probability") and table.find("reward"):
+        return read_mdp(source)
+    states, (state, successor) = table.labels(columns[0], columns[1])
+    actions, (action,) = table.labels(columns[2])
+    if terminated := table.find("terminated"):
+        successor = np.where(table.flags(terminated), END, successor)
+    pair = state * len(actions) + action
+    share, unknown = 1 / np.bincount(pair)[pair], np.ones(table.rows)  # a reward of 0 would mean terminal
+    fields = from_transitions(
+        table.name,
+        states,
+        actions,
+        state=state,
+        action=action,
+        successor=successor,
+        probability=share,
+        reward=unknown,
+    )
+    return MDP(**fields)
+
+
+def within(declared: MDP, log: Log) -> tuple[Support, Log]:
+    """The support in the log's labels, and the log with each step into a terminal state marked as an end."""
+    (states, actions), own = log.shape, len(declared.actions)
+    state, action = positions(declared.states, log.states), positions(declared.actions, log.actions)
+    over = np.zeros(states + 1, dtype=bool)
+    over[state[inert_states(declared.transitions, declared.rewards)]] = True
+    for at in np.flatnonzero(over[log.state] & (log.reward != 0))[:1]:
+        raise InputError(
+            f"{log.name}: state {log.states[log.state[at]]!r} pays {log.reward[at]:g}, and in the support "
+            f"({declared.name}) it is terminal."
+        )
+    log = replace(log, successor=np.where(over[log.successor], np.int32(END), log.successor))
+
+    entries, ends = declared.transitions.tocoo(), np.flatnonzero(declared.ending)
+    row = np.r_[entries.row, ends]
+    target = np.r_[np.where(over[state[entries.col]], states, state[entries.col]), np.full(len(ends), states)]
+    pair = state[row // own] * actions + action[row % own]
+    possible = sparse.csr_array((np.ones(len(row)), (pair, target)), shape=(states * actions, states + 1))
+    for at in np.flatnonzero(possible[log.pair, log.outcome] == 0)[:1]:
+        led = "ended the episode" if log.successor[at] == END else f"led to {log.states[log.successor[at]]!r}"
+        raise InputError(
+            f"{log.name}: action {log.actions[log.action[at]]!r} in state {log.states[log.state[at]]!r} "
+            f"{led}, which the support ({declared.name}) rules out."
+        )
+    return Support(possible, (np.diff(possible.indptr) > 0).reshape(log.shape) & ~over[:-1, None]), log
+
+
+def named_by(source: Any, log: Log) -> Labels:
+    """The labels in a policy or a start distribution. An array is indexed by the log's numbers, from 0."""
+    if source is None:
+        return (), ()
+    if isinstance(source, str | PathLike):
+        table = Table(source, [*_NAMES[0], *_NAMES[1], "policy", "probability"])
+        states, actions = (table.labels(found)[0] if (found := table.find(*n)) else [] for n in _NAMES)
+        return states, actions
+    if isinstance(source, Mapping):
+        return [plain_label(str(state)) for state in source], ()
+    array = as_floats(source, "A policy or start distribution")
+    shape = array.shape if array.ndim == 2 else (0, 0)
+    if array.ndim == 1:  # an action for each state
+        numbers = [*array.tolist(), *(int(label) for label in log.actions if label.isdecimal())]
+        shape = len(array), int(max((each for each in numbers if 0 <= each < _MOST_ACTIONS), default=0)) + 1
+    return _numbered(list(compress(log.states, log.entered)), shape[0]), _numbered(log.actions, shape[1])
+
+
+def with_all_labels(log: Log, others: Iterable[Labels], declared: int | None) -> Log:
+    """The log over every label. Where a few states are numbered, those that nothing names get numbers too."""
+    more_states, more_actions = zip(((), ()), *others, strict=True)
+    named = [label for labels in more_states for label in labels]
+    states = ordered_labels([*log.states, *named])
+    actions = ordered_labels([*log.actions, *(label for labels in more_actions for label in labels)])
+    if (size := len(states)) * len(actions) > MOST_PAIRS:
+        raise InputError(
+            f"{log.name} has {size:,} states and {len(actions):,} actions. The limit is {MOST_PAIRS:,} pairs."
+        )
+    if declared is not None and not declared == log.declared_states == len(states):
+        # What a log writes as the next state of a terminated step may be a mere placeholder.
+        kept = {*compress(log.states, log.entered), *named}
+        needed = ordered_labels([label for label in states if label in kept])
+        if len(needed) > declared:
+            besides = "" if log.entered.sum() > declared else ", with those of the other inputs"
+            raise InputError(
+                f"{log.name} has {len(needed):,} states{besides} ({listing(needed)}), "
+                f"and --states is {declared:,}."
+            )
+        is_filled = declared * len(actions) <= min(max(_MOST_FILLED, 2 * size * len(actions)), MOST_PAIRS)
+        first = int("0" not in kept and str(declared) in states)
+        states = (is_filled and _numbered(needed, declared, first)) or (
+            states if len(states) <= declared else needed
+        )
+    return log.relabelled(tuple(states), tuple(actions))
+
+
+def _numbered(labels: Sequence[str], size: int, first: int = 0) -> list[str]:
+    numbers = [str(number) for number in np.arange(first, first + size).tolist()]
+    return numbers if set(labels) <= set(numbers) else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +300,7 @@ def _check_ranges(log: Log, settings: Settings) -> None:
         refuse("reward", log.reward, settings.reward_range, "every possible reward")
     if settings.return_range and log.first is not None:
         last = np.r_[log.first[1:], True]
-        returns = stitching.returns_to_go(log.reward, last, settings.discount)
+        returns = returns_to_go(log.reward, last, settings.discount)
         returns[(log.successor[last] != END)[np.cumsum(log.first) - 1]] = np.nan  # these were cut short
         refuse("return", returns, settings.return_range, "the return from any step on")
 

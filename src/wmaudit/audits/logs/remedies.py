@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from wmaudit.audits.logs.log import Tally
 from wmaudit.audits.logs.problem import Problem
-from wmaudit.audits.logs.tally import Tally
 from wmaudit.core.seeds import generator
-from wmaudit.mdp.process import Process
+from wmaudit.mdp.process import Process, distances
 from wmaudit.mdp.solving import Evaluation, Optimum, maximise
 from wmaudit.mdp.tables import Floats, Mask
 
@@ -18,14 +18,6 @@ FOLDS = 3
 THRESHOLDS = (1.0, 0.5, 0.25, 0.125, 0.0625)
 PENALTIES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 HELD_OUT_PENALTIES = (0.5, 2.0, 8.0, 32.0)
-
-
-def distances(model: Process, fitted: Process) -> Floats:
-    """The total-variation distance between matching rows, where ending is one more successor."""
-    moved: Floats = np.asarray(abs(model.transitions - fitted.transitions).sum(axis=1)).reshape(
-        model.ending.shape
-    )
-    return np.asarray((moved + np.abs(model.ending - fitted.ending)) / 2)
 
 
 @dataclass(frozen=True, eq=False)

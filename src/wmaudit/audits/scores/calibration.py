@@ -177,10 +177,8 @@ class Wording:
         ]
 
     def _figures(self, group: Json) -> str:
-        found, level = (
-            group["calibration"],
-            f"{{}} ({100 * self._settings.confidence:g}% interval {{}} to {{}})",
-        )
+        found = group["calibration"]
+        level = f"{{}} ({100 * self._settings.confidence:g}% interval {{}} to {{}})"
         parts = [
             f"{label} {with_limits(found[key], level)}"
             for key, label in (

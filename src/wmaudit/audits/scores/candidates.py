@@ -23,13 +23,10 @@ class Candidates:
 
     def __init__(self, rows: Rows, settings: Settings) -> None:
         self.rows, self._settings, total = rows, settings, rows.table.rows
-        sides = [rows.reference, *rows.models]
-        scored = np.any([~np.isnan(column) for side in sides for column in side.estimates.values()], axis=0)
+        scored = np.any(list(rows.scored.values()), axis=0)
         for labels in filter(None, [rows.names, rows.groups, rows.cases]):
             if "" in labels.texts:
-                empty = np.array([not text for text in labels.texts])[labels.codes]
-                for row in np.flatnonzero(empty & scored)[:1]:
-                    raise rows.table.error(row, f"its {labels.column} is empty")
+                rows.table.refuse(scored & ~labels.filled, f"its {labels.column} is empty")
         self.groups = rows.groups or Labels("", ["all"], np.zeros(total, dtype=np.intp))
         if len(self.groups.texts) * len(rows.models) > MOST_GROUPS:
             raise InputError(
@@ -48,7 +45,7 @@ class Candidates:
             self._refuse_repeated_starts(rows.cases)
 
     def _refuse_repeated_starts(self, cases: Labels) -> None:
-        named = np.array([bool(text) for text in cases.texts], dtype=bool)[cases.codes[self._order]]
+        named = cases.filled[self._order]
         owners = np.repeat(np.arange(len(self._starts)), self._sizes)
         keys, rows = (owners * len(cases.texts) + cases.codes[self._order])[named], self._order[named]
         _, first, which = np.unique(keys, return_index=True, return_inverse=True)

@@ -3,23 +3,52 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress, count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wmaudit.audits.scores import cells, vocabulary
-from wmaudit.audits.scores.averages import summing_up
 from wmaudit.audits.scores.opening import USUAL, Reading, as_table, opened
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.audits.scores.vocabulary import AVERAGE
+from wmaudit.core.arrays import Array, Flags
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table
 from wmaudit.core.text import listing
 from wmaudit.stats.inversions import Scores
 
+_SURE = re.compile(r"(?i)av|overall|aggregate")  # a policy may well be called "mean"
+_AVERAGE = re.compile(AVERAGE)
+
 LARGEST_SCORE = 1e100
 _EPISODES = ("episode", "trial")
+
+
+def summing_up(texts: list[str], codes: Array, within: Array | None, scores: Scores) -> Flags:
+    """Rows that sum other rows up, and so are no candidate and no group.
+
+    `within` holds each row's group if these labels are names, and its name if they are groups.
+    """
+    found = np.zeros(len(codes), bool)
+    named = list(compress(count(), map(_AVERAGE.fullmatch, texts)))
+    if not named:
+        return found
+    others = ~np.isin(codes, named) & np.isfinite(scores)
+    for code in named if others.any() else ():
+        rows = np.flatnonzero(codes == code)
+        peers = (scores[others if within is None else others & (within == within[row])] for row in rows[:100])
+        if _SURE.search(texts[code]) or all(map(_sums_up, scores[rows], peers)):
+            found[rows] = True
+    return found
+
+
+def _sums_up(score: float, peers: Scores) -> bool:
+    if len(peers) < 2 or np.isnan(score):
+        return not len(peers) or bool(np.isnan(score))
+    rounding = 0.011 * float(np.abs(peers).max())
+    return any(abs(score - summary(peers)) <= rounding for summary in (np.mean, np.median, np.sum))
 
 
 @dataclass(frozen=True)
@@ -38,6 +67,11 @@ class Labels:
     texts: list[str]
     codes: NDArray[np.intp]
 
+    @property
+    def filled(self) -> Flags:
+        """Which rows have one."""
+        return np.array([bool(text) for text in self.texts], dtype=bool)[self.codes]
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -48,6 +82,12 @@ class Rows:
     groups: Labels | None
     cases: Labels | None
     notes: tuple[str, ...]  # on how the table was read
+
+    @property
+    def scored(self) -> dict[str, Flags]:
+        """For each column of scores, which rows have one."""
+        sides = (*self.models, self.reference)
+        return {column: ~np.isnan(values) for side in sides for column, values in side.estimates.items()}
 
 
 def read_rows(source: Any, reading: Reading, arguments: dict[str, Any], settings: Settings) -> Rows:

@@ -308,8 +308,4 @@ def holds_scores(cells: Array) -> bool:
 
 def _filled(cells: Iterable[str]) -> list[str]:
     """A label that spans several cells is written in the first."""
-    return list(accumulate(list(cells), _or_last))
-
-
-def _or_last(last: str, cell: str) -> str:
-    return cell or last
+    return list(accumulate(cells, lambda last, cell: cell or last, initial=""))[1:]

@@ -23,12 +23,7 @@ _TOTALS = ("total", "totals", "sum", "mean", "average", "avg", "overall", "grand
 
 
 def missing(candidates: Candidates, measured: list[Measured]) -> Json:
-    rows = candidates.rows
-    absent = {
-        column: np.isnan(values)
-        for side in (*rows.models, rows.reference)
-        for column, values in side.estimates.items()
-    }
+    absent = {column: ~scored for column, scored in candidates.rows.scored.items()}
     places = np.flatnonzero(np.any(list(absent.values()), axis=0))
     return {
         "count": len(places),

@@ -67,6 +67,9 @@ class Draws:
     def metrics(self) -> Scores | None:
         return None if self.scores is None else redrawing.metrics(*self.scores)
 
+    def gain_by_candidate(self) -> Scores:
+        return redrawing.gain_by_candidate(self.evidence.model.score, self.evidence.reference.score)
+
 
 def add_intervals(entry: Json, groups: Sequence[Json], draws: Sequence[Draws]) -> None:
     """To a group, or to a model's means over its groups."""
@@ -80,11 +83,8 @@ def add_intervals(entry: Json, groups: Sequence[Json], draws: Sequence[Draws]) -
             defined = [
                 own[at] for own, group in zip(redrawn, groups, strict=True) if math.isfinite(group[name])
             ]
-            ends = (
-                redrawing.limits(observed, np.nan_to_num(defined).sum(axis=0) / max(len(defined), 1), tail)
-                if defined
-                else (math.nan,) * 2
-            )
+            means = np.nan_to_num(defined).sum(axis=0) / max(len(defined), 1)
+            ends = redrawing.limits(observed, means, tail) if defined else (math.nan,) * 2
         elif over == "groups":
             found = estimate(np.array([group[name] for group in groups]), tail=tail)
             ends = found.lower, found.upper
@@ -129,15 +129,7 @@ def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim
     """In what their picks of two random candidates really earn. With its error, and what that is over."""
     first, second = by_model[one], by_model[other]
     sides = list(zip(first, second, strict=True))
-    by_candidate = [
-        np.subtract(
-            *(
-                redrawing.gain_by_candidate(each.evidence.model.score, each.evidence.reference.score)
-                for each in both
-            )
-        )
-        for both in sides
-    ]
+    by_candidate = [a.gain_by_candidate() - b.gain_by_candidate() for a, b in sides]
     scale = max(float(np.abs(each.evidence.reference.score).max()) for each in first)
     lead = float(np.mean([each.mean() for each in by_candidate]))
     lead *= abs(lead) > 1e-12 * scale

@@ -10,13 +10,18 @@ import numpy as np
 
 from wmaudit.audits.scores import precision, trials
 from wmaudit.audits.scores.candidates import Candidates, Indices
-from wmaudit.audits.scores.curves import mean_curve
 from wmaudit.audits.scores.estimates import MOST_ESTIMATES, estimates
-from wmaudit.audits.scores.evidence import UNDECIDED, VERDICTS, Evidence, gravest
-from wmaudit.audits.scores.group import describe, points
-from wmaudit.audits.scores.paired import Paired, unsettled_arms
+from wmaudit.audits.scores.evidence import (
+    UNDECIDED,
+    VERDICTS,
+    Evidence,
+    Paired,
+    Unpaired,
+    gravest,
+    unsettled_arms,
+)
+from wmaudit.audits.scores.group import describe, mean_curve, points
 from wmaudit.audits.scores.settings import Settings
-from wmaudit.audits.scores.unpaired import Unpaired
 from wmaudit.core.arrays import Flags
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json

@@ -27,16 +27,10 @@ def check(rows: Rows) -> None:
             f"--sequential takes up to {MOST_ROWS:,} rows and {MOST_POLICIES} policies. Audit the table "
             "without it."
         )
-    filled = {
-        column: ~np.isnan(values)
-        for side in (*rows.models, rows.reference)
-        for column, values in side.estimates.items()
-    }
+    filled = rows.scored
     is_scored = np.any(list(filled.values()), axis=0)
     for labels in filter(None, (rows.cases, rows.names, rows.groups)):
-        filled = {
-            labels.column: np.array([bool(text) for text in labels.texts], dtype=bool)[labels.codes]
-        } | filled
+        filled = {labels.column: labels.filled} | filled
     begun = is_scored | (filled[rows.cases.column] if rows.cases else False)
     if begun[:-1].any() or is_scored[-1:].any():
         lacking = [column for column, has in filled.items() if not has[-1] and has[:-1][begun[:-1]].all()]
@@ -45,8 +39,8 @@ def check(rows: Rows) -> None:
                 rows.table.rows - 1,
                 f"this last row is half filled: it has no {listing(lacking)}. Finish it or clear it",
             )
-    for row in np.flatnonzero(~filled[rows.names.column])[:1] if rows.names else ():
-        raise rows.table.error(row, "it names no policy")
+    if rows.names:
+        rows.table.refuse(~filled[rows.names.column], "it names no policy")
 
 
 def next_of(candidates: Candidates, groups: Sequence[Indices]) -> Json:
@@ -105,8 +99,6 @@ def instruction(trial: Json) -> str:
 
 
 def sentence(trial: Json | None, real_trials: int) -> str:
-    return (
-        instruction(trial)
-        if trial
-        else f"That is settled after {count(real_trials, 'real trial')}: stop here."
-    )
+    if trial:
+        return instruction(trial)
+    return f"That is settled after {count(real_trials, 'real trial')}: stop here."

@@ -133,9 +133,8 @@ class Wording:
                 found.append(Finding("observed-inversion", "observed", f"In the table: {observed}", scope))
             curve = model["best_of_n"]
             statement = (
-                f"{'Averaged over the groups, the' if self._grouped else 'The'} real score of the "
-                "model's pick "
-                f"is best at n = {peak['n']:,}, with {number(peak['executed'])}."
+                f"{'Averaged over the groups, the' if self._grouped else 'The'} real score of the model's "
+                f"pick is best at n = {peak['n']:,}, with {number(peak['executed'])}."
             )
             if peak["n"] > 1:
                 statement += f" A random pick gets {number(curve[0]['executed'])}."
@@ -160,9 +159,8 @@ class Wording:
             doubt = "" if has_peak(worst) else " That fall is not shown to be more than noise."
             if worst["peak"]["loss_beyond"] and worst["peak"]["n"] == 1:
                 steps.append(
-                    f"Do not select by the model{self._place(worst)}: on these scores a pick by lot "
-                    "does best, "
-                    f"and the model's pick loses {number(worst['peak']['loss_beyond'])} to it.{doubt}"
+                    f"Do not select by the model{self._place(worst)}: on these scores a pick by lot does "
+                    f"best, and the model's pick loses {number(worst['peak']['loss_beyond'])} to it.{doubt}"
                 )
             elif worst["peak"]["loss_beyond"]:
                 steps.append(
@@ -220,9 +218,8 @@ class Wording:
             group = next(group for group in self._open if not group["more_trials"])
             return (
                 f"No number of further trials is given{self._place(group)}: "
-                f"{group['undefined']['more_trials']}. "
-                "Give every score its uncertainty, and set `--tolerance` to the smallest difference "
-                "that matters."
+                f"{group['undefined']['more_trials']}. Give every score its uncertainty, and set "
+                "`--tolerance` to the smallest difference that matters."
             )
         plan = group["more_trials"]
         amounts = [
@@ -252,8 +249,7 @@ class Wording:
         best = [repr(model["name"]) for model in models if math.isclose(model["mmrv"], least)]
         return (
             f"The smallest rank violations on these candidates (MMRV {number(least)}) belong to "
-            f"{listing(best)}. "
-            "That is observed: no model is established to rank better than all the others."
+            f"{listing(best)}. That is observed: no model is established to rank better than all the others."
         )
 
     def _pair(self, pair: Json) -> str:

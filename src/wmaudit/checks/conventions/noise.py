@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from wmaudit.checks.conventions.branches import branch
-from wmaudit.checks.conventions.trials import Trials, typical
+from wmaudit.checks.conventions.trials import Trials, branch, typical
 from wmaudit.checks.forcing import Forced, change_scale
 from wmaudit.core.arrays import Flags, Floats
 from wmaudit.core.checks import Check, failed, passed, skipped

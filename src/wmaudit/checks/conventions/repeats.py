@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wmaudit.checks.conventions.agreement import agreement
 from wmaudit.checks.conventions.explanations import MOST_LEFT, Explanation
 from wmaudit.checks.conventions.trials import CASES, Trials, of_kind, run_plan
-from wmaudit.checks.forcing import Forced, change_scale, force
+from wmaudit.checks.forcing import Forced, agreement, change_scale, force
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.checks import Check, failed, passed
@@ -123,10 +122,8 @@ def _odds_apart(trials: Trials, model: StepModel, pairing: _Pairing) -> tuple[fl
             real = observations.stack(
                 [pairing.run(trials, case, plan, repeat).observations[1] for repeat in repeats]
             )
-            starts, rng = (
-                observations.tile(experiment.start(case).observation, _DRAWS),
-                experiment.rng(case, f"odds {number}"),
-            )
+            starts = observations.tile(experiment.start(case).observation, _DRAWS)
+            rng = experiment.rng(case, f"odds {number}")
             modelled = pairing.model(model).step(starts, np.repeat(plan, _DRAWS, axis=0), rng).observations
             a, b = experiment.features.of(real), experiment.features.of(modelled)
             distances.append(_chance_same(a, a) + _chance_same(b, b) - 2 * _chance_same(a, b))

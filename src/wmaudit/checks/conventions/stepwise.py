@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from wmaudit.checks.conventions import explanations
-from wmaudit.checks.conventions.agreement import Agreement, agreement
-from wmaudit.checks.conventions.branches import branch
 from wmaudit.checks.conventions.explanations import MOST_LEFT, Fit, left_by, shifted
-from wmaudit.checks.conventions.trials import Trials
-from wmaudit.checks.forcing import Forced
+from wmaudit.checks.conventions.trials import Trials, branch
+from wmaudit.checks.forcing import Agreement, Forced, agreement
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.checks import Check, failed, passed, skipped
 from wmaudit.core.returns import total_return

@@ -1,28 +1,35 @@
 """The small experiment behind the convention checks. It is the same whatever the audit's size."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
 
-from wmaudit.checks import transitions
 from wmaudit.checks.forcing import Forced, force
-from wmaudit.checks.transitions import Transitions
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.checks import Gap
+from wmaudit.core.observations import Observation
 from wmaudit.core.returns import reached, total_return
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.randomness import differ
 from wmaudit.experiment.rounds import CHECKED_CASES
+from wmaudit.models.delays import waiting
 from wmaudit.planners.objective import Guarded
 from wmaudit.planners.shooting import Shooting
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.stats import summaries
+
+LAGS = 5  # a row's own action, and those before it
+_ROWS = 1000
+_MOST_NUMBERS = 2**23
 
 CASES = CHECKED_CASES
 # The plans of a case. Actions held for a few steps show a lag whatever actions cost; a constant action
@@ -34,6 +41,61 @@ _REPEATS_OF_STEPS = 8
 _REPEATS_OF_RETURNS = 32  # a plan scorer shows only noisy totals, and needs more
 
 Track = Callable[[range], Iterable[int]]  # shows progress
+
+
+class Transitions(NamedTuple):
+    """A sample of real transitions, each with the actions that came before it."""
+
+    before: Observation
+    actions: Array  # [row, steps ago, ...]
+    after: Observation
+    rewards: Floats
+    ended: Flags
+    runs: Array  # the number of each row's run. Rows of one run are not independent
+
+    def taken(self, rows: Array | Flags) -> Transitions:
+        taken: Transitions = observations.take(self, np.arange(len(self.rewards))[rows])
+        return taken
+
+
+def most_rows(example: Observation, is_random: bool) -> int:
+    # A cell of a slippery grid tells little, and costs little.
+    if is_random and observations.size(example) == 1:
+        return 8 * _ROWS
+    return max(min(_ROWS, _MOST_NUMBERS // max(observations.size(example), 1)), 40)
+
+
+def sample_of(
+    start: Start,
+    runs: Sequence[Trajectory],
+    plans: Array,
+    numbers: Array,
+    most: int,
+    *,
+    rng: np.random.Generator,
+) -> Transitions:
+    """From runs that share a start. `numbers` tells them from other runs."""
+    run, step = np.nonzero(np.arange(plans.shape[1]) < [[each.steps] for each in runs])
+    kept = rng.permutation(len(run))[:most]
+    run, step = run[kept], step[kept]
+    earlier = waiting(start, np.asarray(plans[0, 0]), LAGS - 1)
+    actions = np.concatenate([np.array([earlier] * len(plans)), plans], axis=1)
+    before, after = (
+        observations.stack(
+            [runs[row].observations[t + ahead] for row, t in zip(run.tolist(), step.tolist(), strict=True)]
+        )
+        for ahead in (0, 1)
+    )
+    rewards = np.array([each.rewards[: plans.shape[1]] for each in runs])[run, step]
+    ended = np.array([each.terminated[: plans.shape[1]] for each in runs])[run, step]
+    recent = actions[run[:, None], step[:, None] + np.arange(LAGS)[::-1]]
+    return Transitions(before, recent, after, rewards, ended, numbers[run])
+
+
+def joined(samples: Sequence[Transitions]) -> Transitions:
+    """Without the rows where the reference blew up."""
+    whole: Transitions = observations.map_arrays(lambda *parts: np.concatenate(parts), *samples)
+    return whole.taken(observations.finite_rows(whole))
 
 
 @dataclass(frozen=True)
@@ -129,11 +191,9 @@ def run_trials(experiment: Experiment, track: Track, briefly: bool) -> Trials:
         scores[case].flat = experiment.model.score(start, each_run, rng)
         if model:
             forced.append(force(experiment, model, runs, each_run, rng))
-            sample = partial(transitions.sample_of, start, runs, rng=experiment.rng(case, "transitions"))
-            numbers, most = (
-                np.arange(len(runs)) + case * len(runs),
-                transitions.most_rows(start.observation, experiment.reference_varies),
-            )
+            sample = partial(sample_of, start, runs, rng=experiment.rng(case, "transitions"))
+            numbers = np.arange(len(runs)) + case * len(runs)
+            most = most_rows(start.observation, experiment.reference_varies)
             samples.append(sample(each_run, numbers, most // CASES))
             if experiment.reference_varies:
                 openings.append(sample(each_run[:, :1], numbers, most // CASES))
@@ -141,10 +201,10 @@ def run_trials(experiment: Experiment, track: Track, briefly: bool) -> Trials:
             first_repeats = [states[index - index % repeats] for index in range(len(runs))]
             states_vary = states_vary or any(map(_paths_differ, states, first_repeats))
             states_respond = states_respond or any(_paths_differ(states[0], path) for path in first_repeats)
-    joined = Forced.joined(forced) if forced else None
-    sampled = [transitions.joined(each) if each else None for each in (samples, openings)]
+    stepped = Forced.joined(forced) if forced else None
+    sampled = [joined(each) if each else None for each in (samples, openings)]
     facts = drew, states_vary, states_respond
-    return Trials(experiment, np.array(plans), rewards, terminated, scores, joined, *facts, *sampled)
+    return Trials(experiment, np.array(plans), rewards, terminated, scores, stepped, *facts, *sampled)
 
 
 def _paths_differ(a: Floats, b: Floats) -> bool:
@@ -176,3 +236,44 @@ def run_plan(experiment: Experiment, case: int, plan: Array, repeat: int) -> Tra
 def _noise_seed(experiment: Experiment, case: int, plan: Array, repeat: int) -> int:
     # Each plan has its own noise, so that no stroke of luck is counted many times.
     return experiment.seed(case, f"convention noise {repeat} {crc32(plan.tobytes())}")
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Arrays are [point, draw, ...]."""
+
+    states: Floats
+    rewards: Floats
+    terminated: Floats
+
+
+def branch(trials: Trials, points: Array, draws: int) -> tuple[Draws, Draws]:
+    """The reference's draws and the model's at each point, a row of (case, plan, repeat, step)."""
+    experiment = trials.experiment
+    model, features = experiment.step_model, experiment.features
+    assert model is not None
+    origins, actions, ends, rewards, terminated = [], [], [], [], []
+    for number, (case, plan, repeat, t) in enumerate(points.tolist()):
+        whole = trials.plans[case, plan]
+        for draw in range(draws):
+            fresh = experiment.seed(case, f"branch {number} {draw}")
+            run = trials.run(case, whole, repeat, until=t + 1, branch={t: fresh})
+            # A reference that does not replay reaches its own state each time; the model follows it there.
+            last = run.steps - 1
+            origins.append(run.observations[last])
+            actions.append(whole[last])
+            ends.append(run.observations[-1])
+            rewards.append(run.rewards[last])
+            terminated.append(run.terminated[last])
+    step = model.step(observations.stack(origins), np.array(actions), experiment.rng(0, "branch model noise"))
+
+    def grouped(states: Floats, rewards: Array, terminated: Array) -> Draws:
+        shape = (len(points), draws)
+        return Draws(
+            states.reshape(*shape, -1), rewards.reshape(shape), terminated.reshape(shape).astype(float)
+        )
+
+    return (
+        grouped(features.of(observations.stack(ends)), np.array(rewards), np.array(terminated)),
+        grouped(features.of(step.observations), step.rewards, step.terminated),
+    )

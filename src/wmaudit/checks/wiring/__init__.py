@@ -8,10 +8,18 @@ from contextlib import suppress
 import numpy as np
 
 from wmaudit.checks.conventions.trials import CASES, Trials
-from wmaudit.checks.wiring import actions, code, habits, motion, orders, rewards, units
-from wmaudit.checks.wiring.evidence import NEGLIGIBLE, Allowance, Evidence
+from wmaudit.checks.wiring import actions, adapters, features, habits, motion
+from wmaudit.checks.wiring.evidence import (
+    BOTH,
+    NEGLIGIBLE,
+    REWARDS,
+    STATES,
+    Allowance,
+    Columns,
+    Evidence,
+    Steps,
+)
 from wmaudit.checks.wiring.search import Found, Proposer, Search
-from wmaudit.checks.wiring.steps import BOTH, REWARDS, STATES, Columns, Steps
 from wmaudit.checks.wiring.totals import Plans, Totals
 from wmaudit.core import observations
 from wmaudit.core.checks import Check, mismatches
@@ -25,12 +33,12 @@ _OF_STATES = (
     actions.scales,
     motion.wraps,
     motion.time_steps,
-    orders.orders,
-    units.familiar,
+    features.orders,
+    features.familiar,
 )
 _OF_SIMULATORS = (actions.orders_and_delays, actions.scales, motion.time_steps)
-_DEAR = (units.scales,)
-_OF_TOTALS = (actions.orders_and_delays, actions.scales, rewards.squashes, orders.orders)
+_DEAR = (features.scales,)
+_OF_TOTALS = (actions.orders_and_delays, actions.scales, motion.squashes, features.orders)
 _LEAST_ROWS = 20
 _SLOW_ROWS = 64  # for a model that steps one row at a time
 _PICTURE = 1024  # numbers
@@ -70,7 +78,7 @@ def _of_steps(trials: Trials) -> Repair | None:
     calls = allowance.left
     # A simulator makes its own observations, and other ones can blow it up.
     proposers = (_OF_SIMULATORS, ()) if is_slow else (_OF_STATES, _DEAR)
-    found = Search(fit, judge).run([*proposers[0], rewards.squashes], proposers[1])
+    found = Search(fit, judge).run([*proposers[0], motion.squashes], proposers[1])
     if found is None and columns.count and fit.measuring(REWARDS).misses(()).size > _GOOD_REWARDS:
         allowance.left = calls
         judge, found = _apart(fit, judge, *proposers)
@@ -86,7 +94,7 @@ def _apart(
     if found := Search(*on_states).run(proposers, dear):
         return on_states[1], found
     fit.allowance.left = _FOR_REWARDS
-    return on_rewards[1], Search(*on_rewards).run([rewards.squashes], pairs=False)
+    return on_rewards[1], Search(*on_rewards).run([motion.squashes], pairs=False)
 
 
 def _of_totals(trials: Trials, checks: Sequence[Check]) -> Repair | None:
@@ -110,7 +118,7 @@ def _of_totals(trials: Trials, checks: Sequence[Check]) -> Repair | None:
     is_large = observations.size(starts[0].observation) >= _PICTURE
     allowance.left = 20 if is_slow else 50 if is_large else 250 + 10 * experiment.space.low.size
     found = Search(fit, judge).run(
-        *([_OF_TOTALS[:2]] if is_slow else [(*_OF_TOTALS, units.familiar), [units.scales]])
+        *([_OF_TOTALS[:2]] if is_slow else [(*_OF_TOTALS, features.familiar), [features.scales]])
     )
     allowance.left = math.inf
     return _repair(judge, found)
@@ -128,13 +136,13 @@ def _repair(evidence: Evidence, found: Found | None) -> Repair | None:
     for tie in found.ties:
         sentences.append(f"The same data fit another fault too. {' '.join(each.words() for each in tie)}")
     source = evidence.experiment.source
-    is_plain = code.is_plain(source) and not any(each.delay or each.repeat > 1 for each in chain)
+    is_plain = adapters.is_plain(source) and not any(each.delay or each.repeat > 1 for each in chain)
     return Repair(
         tuple(each.kind for each in chain),
         " ".join(sentences),
-        code.as_function(chain, source)
+        adapters.as_function(chain, source)
         if is_plain and not _writes_into_obs(evidence)
-        else code.as_rewired(chain, evidence.experiment),
+        else adapters.as_rewired(chain, evidence.experiment),
         evidence.measures,
         evidence.misses(()).size,
         evidence.misses(chain).size,

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.checks.transitions import LAGS
+from wmaudit.checks.conventions.trials import LAGS
 from wmaudit.checks.wiring.adapters import (
     ACTION_ORDER,
     ACTION_UNITS,
@@ -15,9 +15,8 @@ from wmaudit.checks.wiring.adapters import (
     numbers,
     standardised,
 )
-from wmaudit.checks.wiring.evidence import Evidence
-from wmaudit.checks.wiring.fitting import climbed, fitted, is_moved, layouts, matched, swaps
-from wmaudit.checks.wiring.steps import Steps
+from wmaudit.checks.wiring.evidence import Evidence, Steps
+from wmaudit.checks.wiring.search import climbed, fitted, is_moved, layouts, matched, swaps
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.text import count, listing
 from wmaudit.planners.space import PlanSpace

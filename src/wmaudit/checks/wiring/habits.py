@@ -1,16 +1,15 @@
 """Faults that show in the model alone: a memory that outlasts a call, rows that affect each other, and a
 state that is never advanced."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from wmaudit.agents.holdings import holdings
-from wmaudit.checks.wiring import code
-from wmaudit.checks.wiring.evidence import Evidence
-from wmaudit.checks.wiring.steps import Steps
+from wmaudit.checks.wiring.adapters import as_comment, call_of, function_of, is_plain
+from wmaudit.checks.wiring.evidence import Evidence, Steps
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
@@ -70,9 +69,8 @@ def _asking(evidence: Evidence, starts: list[Start], plans: Array) -> Ask:
 
         def scores(first: int, second: int, rng: np.random.Generator) -> Floats:
             start = replace(starts[first % len(starts)].frozen(), beliefs={})
-            return evidence.experiment.model.score(start, np.concatenate(batches[[first, second]]), rng)[
-                :, None
-            ]
+            batch = np.concatenate(batches[[first, second]])
+            return evidence.experiment.model.score(start, batch, rng)[:, None]
 
         return scores
     rows = np.resize(np.arange(evidence.count), 3 * (evidence.count // 3 or 1)).reshape(3, -1)
@@ -111,14 +109,11 @@ def _memory(evidence: Evidence, variables: list[str]) -> Repair:
         if callable(getattr(getattr(source, "__self__", source), name, None))
     ]
     options = [
-        code.function_of(source, [each, f"return {code.call_of(source)}"])
-        for each in resets
-        if code.is_plain(source)
+        function_of(source, [each, f"return {call_of(source)}"]) for each in resets if is_plain(source)
     ]
     advice = (
-        "No wrapper can mend this. Keep the memory in the state of a wmaudit.models.LatentModel, "
-        "whose encode "
-        "begins it afresh, and nowhere else."
+        "No wrapper can mend this. Keep the memory in the state of a wmaudit.models.LatentModel, whose "
+        "encode begins it afresh, and nowhere else."
     )
     return _best("memory-not-reset", detail, evidence, options, advice)
 
@@ -126,13 +121,12 @@ def _memory(evidence: Evidence, variables: list[str]) -> Repair:
 def _coupling(evidence: Evidence) -> Repair:
     source, options = evidence.experiment.source, []
     detail = (
-        "Rows of a batch affect each other: the model's answer for one depends on the others. Look "
-        "for a sum, "
-        "mean or norm with no axis, or a normalisation by the batch's own statistics."
+        "Rows of a batch affect each other: the model's answer for one depends on the others. Look for a "
+        "sum, mean or norm with no axis, or a normalisation by the batch's own statistics."
     )
-    if code.is_plain(source) and isinstance(evidence.seen, np.ndarray):
-        each = f"rows = [{code.call_of(source, '[[i]]')} for i in range(len(action))]"
-        options.append(code.function_of(source, [each, "return tuple(map(np.concatenate, zip(*rows)))"]))
+    if is_plain(source) and isinstance(evidence.seen, np.ndarray):
+        each = f"rows = [{call_of(source, '[[i]]')} for i in range(len(action))]"
+        options.append(function_of(source, [each, "return tuple(map(np.concatenate, zip(*rows)))"]))
     elif isinstance(source, PlanScorer) and not (source._call.takes_noise or source._call.takes_goal):
         options.append(
             "import wmaudit\n\n@wmaudit.PlanScorer\ndef repaired(obs, plans):\n"
@@ -144,21 +138,13 @@ def _coupling(evidence: Evidence) -> Repair:
 
 def _best(kind: str, detail: str, evidence: Evidence, options: list[str], advice: str) -> Repair:
     """The first of the lines that halves the error, if any does."""
-    before = evidence.misses(()).size
-    for lines, after in _errors(evidence, options):
-        if after < before / 2:
-            return Repair((kind,), detail, lines, evidence.measures, before, after)
-    return Repair((kind,), detail, code.as_comment(advice), evidence.measures, before, None)
-
-
-def _errors(evidence: Evidence, options: list[str]) -> Iterator[tuple[str, float]]:
-    experiment = evidence.experiment
+    before, experiment = evidence.misses(()).size, evidence.experiment
     for lines in options:
         with suppress(InputError):
-            yield (
-                lines,
-                evidence.of_model(experiment.with_model(repaired(experiment.source, lines))).misses(()).size,
-            )
+            mended = experiment.with_model(repaired(experiment.source, lines))
+            if (after := evidence.of_model(mended).misses(()).size) < before / 2:
+                return Repair((kind,), detail, lines, evidence.measures, before, after)
+    return Repair((kind,), detail, as_comment(advice), evidence.measures, before, None)
 
 
 def of_stillness(evidence: Steps) -> Repair | None:
@@ -179,14 +165,8 @@ def of_stillness(evidence: Steps) -> Repair | None:
     )
     if not is_same.all():
         features = evidence.experiment.features
-        first, last, theirs = (
-            features.of(each)
-            for each in (
-                rows.before,
-                rows.after,
-                observations.take(step.observations, np.arange(evidence.count) * evidence.draws),
-            )
-        )
+        first_draws = observations.take(step.observations, np.arange(evidence.count) * evidence.draws)
+        first, last, theirs = map(features.of, (rows.before, rows.after, first_draws))
         stuck = np.all(np.isclose(theirs, first, rtol=2e-7, atol=0), axis=0) & (
             np.mean(first != last, axis=0) > 0.5
         )
@@ -198,6 +178,4 @@ def of_stillness(evidence: Steps) -> Repair | None:
         "No wrapper can supply a state that the model does not return. Have it return the one that it "
         "computes, and not obs."
     )
-    return Repair(
-        ("state-not-advanced",), detail, code.as_comment(advice), evidence.measures, misses.size, None
-    )
+    return Repair(("state-not-advanced",), detail, as_comment(advice), evidence.measures, misses.size, None)

@@ -1,28 +1,197 @@
 """MDPs from whatever users hold: files, Gymnasium ids and environments, arrays, and peers' objects."""
 
 import re
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from wmaudit.core.archives import read_arrays
 from wmaudit.core.errors import InputError
+from wmaudit.core.names import lookalikes
+from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import MDP
+from wmaudit.mdp.model import MDP, from_layout
 from wmaudit.mdp.objective import names_of, with_objective
-from wmaudit.mdp.readers.arrays import read_npz
 from wmaudit.mdp.readers.cassandra import read_cassandra
-from wmaudit.mdp.readers.distributions import read_start
+from wmaudit.mdp.readers.distributions import probabilities, read_start
 from wmaudit.mdp.readers.lines import suffix_of
 from wmaudit.mdp.readers.model_checkers import read_drn, read_explicit
-from wmaudit.mdp.readers.toy_text import read_environment
-from wmaudit.mdp.readers.transition_list import read_transition_list
+from wmaudit.mdp.tables import END, Indices, distribution, from_transitions
+
+_NPZ_NAMES = {
+    "transitions": ("transitions", "P", "T", "Q", "tx_mat"),
+    "rewards": ("rewards", "R", "r_mat"),
+    "start": ("start", "d0", "d_0", "initial", "initial_state_distrib"),
+    "state_indices": ("state_indices", "s_indices"),
+    "action_indices": ("action_indices", "a_indices"),
+    "states": ("states",),
+    "actions": ("actions",),
+    "layout": ("layout",),
+    "terminal": ("terminal", "terminals", "terminal_mask", "is_terminal"),
+}
+
+_STATE = ("state", "idstatefrom")
+_ACTION = ("action", "idaction")
+_NEXT_STATE = ("next_state", "idstateto")
+_MEMBER = ("outcome", "idoutcome")
+_TERMINATED = ("terminated", "done")
 
 _ENVIRONMENT_ID = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+\s*(,.*)?|[A-Z]\w*(,\s*\w+\s*=.*)?", re.DOTALL)
 
 
 _READERS = {".drn": read_drn, ".tra": read_explicit, ".mdp": read_cassandra, ".pomdp": read_cassandra}
 _PRISM_PARTS = (".lab", ".srew", ".trew", ".sta")
+
+
+def read_npz(path: str, layout: str | None) -> MDP:
+    held, found = read_arrays(path, {name for names in _NPZ_NAMES.values() for name in names}.__contains__)
+    arrays = {
+        role: found[name] for role, names in _NPZ_NAMES.items() for name in reversed(names) if name in found
+    }
+    for role in ("transitions", "rewards"):
+        if role not in arrays:
+            raise InputError(f"{path} has no array named {role!r}. It holds {listing(held) or 'nothing'}.")
+    fields = from_layout(
+        path,
+        arrays["transitions"],
+        arrays["rewards"],
+        str(arrays["layout"]) if "layout" in arrays else layout,
+        arrays.get("start"),
+        (arrays.get("states"), arrays.get("actions")),
+        (arrays.get("state_indices"), arrays.get("action_indices")),
+        arrays.get("terminal"),
+    )
+    return MDP(**fields)
+
+
+def read_transition_list(path: str, member: str | None = None) -> dict[str, MDP]:
+    """Transition lists, in our column names or CRAAM's."""
+    table = Table(path, chain(_STATE, _ACTION, _NEXT_STATE, ["probability", "reward"]))
+    columns = [table.require(*names) for names in (_STATE, _NEXT_STATE, _ACTION, ["probability"], ["reward"])]
+    probability, reward = probabilities(table), table.ratios(columns[4])
+    states, (state, successor) = table.labels(columns[0], columns[1])
+    actions, (action,) = table.labels(columns[2])
+    if terminated := table.find(*_TERMINATED):
+        successor = np.where(table.flags(terminated), END, successor)
+
+    if column := table.find(*_MEMBER):
+        members, (outcome,) = table.labels(column)
+    elif member is None:
+        members, outcome = [""], np.zeros(table.rows, dtype=np.intp)
+    else:
+        raise InputError(f"{path} has no column idoutcome, so it is no family and has no model {member!r}.")
+    if member is not None and (member := plain_label(member.strip())) not in members:
+        raise InputError(f"{path} has no model {member!r}. Its models are {listing(members)}.")
+    table.close()
+
+    slips = *lookalikes(states, f"the states of {path}"), *lookalikes(actions, f"the actions of {path}")
+    groups: Sequence[Indices | slice] = [slice(None)]
+    if len(members) > 1:
+        groups = np.split(np.argsort(outcome, kind="stable"), np.cumsum(np.bincount(outcome))[:-1])
+    return {
+        label: MDP(
+            **from_transitions(
+                f"{path}#{label}" if label else path,
+                states,
+                actions,
+                state=state[rows],
+                action=action[rows],
+                successor=successor[rows],
+                probability=probability[rows],
+                reward=reward[rows],
+            ),
+            notes=slips,
+        )
+        for label, rows in zip(members, groups, strict=True)
+        if member in (None, label)
+    }
+
+
+def read_environment(source: Any) -> MDP:
+    """Gymnasium environments that publish their transitions as `P`."""
+    if not isinstance(source, str):
+        return _read(source.spec.id if source.spec else type(source.unwrapped).__name__, source)
+    from wmaudit.core.environments import make_environment
+
+    with closing(make_environment(source)) as environment:
+        return _read(source, environment)
+
+
+def _read(name: str, environment: Any) -> MDP:
+    import gymnasium
+
+    inner = environment.unwrapped
+    if not hasattr(inner, "P"):
+        raise InputError(
+            f"{name} publishes no transition table (P), so it cannot be read as a finite MDP. "
+            "To audit a model against a simulator, use `wmaudit planner`."
+        )
+    if getattr(inner, "fickle_passenger", False):
+        raise InputError(
+            f"{name}: Taxi's transition table (P) omits the fickle passenger, so it is not this MDP."
+        )
+    while environment is not inner:
+        if isinstance(environment, gymnasium.RewardWrapper | gymnasium.ActionWrapper):
+            raise InputError(
+                f"{name}: the transition table (P) omits the wrapper {type(environment).__name__}."
+            )
+        environment = environment.env
+
+    def items(table: Any) -> Any:
+        return table.items() if hasattr(table, "items") else enumerate(table)
+
+    try:
+        states = {state: index for index, (state, _) in enumerate(items(inner.P))}
+        actions: dict[Any, int] = {}
+        entries = [
+            (
+                states[state],
+                actions.setdefault(action, len(actions)),
+                END if ends else states[to],
+                chance,
+                pay,
+            )
+            for state, choices in items(inner.P)
+            for action, outcomes in items(choices)
+            for chance, to, pay, ends in outcomes
+        ]
+        columns = np.array(entries, dtype=float).reshape(-1, 5).T
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{name}: P[state][action] must list (probability, next state, reward, terminated): {error!r}."
+        ) from None
+    state, action, successor = columns[:3].astype(np.intp)
+    fields = from_transitions(
+        name,
+        [str(label) for label in states],
+        [str(label) for label in actions],
+        state=state,
+        action=action,
+        successor=successor,
+        probability=columns[3],
+        reward=columns[4],
+    )
+    mdp = MDP(**fields, marks=_marks(inner, len(states)))
+    start = getattr(inner, "initial_state_distrib", None)
+    if start is None:
+        return mdp
+    return replace(mdp, start=distribution(start, len(states), f"{name}: the start distribution"))
+
+
+def _marks(inner: Any, states: int) -> dict[str, str]:
+    """FrozenLake's holes and goal, and CliffWalking's."""
+    tiles = np.ravel(getattr(inner, "desc", ())).astype(str)
+    if hasattr(inner, "_cliff"):
+        tiles = np.append(np.where(inner._cliff, "H", "").ravel()[:-1], "G")
+    return {
+        str(at): str(tile) for at, tile in enumerate(tiles) if len(tiles) == states and tile in ("H", "G")
+    }
 
 
 def read_mdp(
@@ -49,9 +218,8 @@ def read_one(source: Any, layout: str | None) -> MDP:
     members = read_family(source, layout)
     if len(members) > 1:
         raise InputError(
-            f"{source} holds {len(members)} models ({listing(list(members), most=4)}), "
-            "and one is needed here. "
-            f"Pick it as in {source}#{next(iter(members))}."
+            f"{source} holds {len(members)} models ({listing(list(members), most=4)}), and one is needed "
+            f"here. Pick it as in {source}#{next(iter(members))}."
         )
     return next(iter(members.values()))
 

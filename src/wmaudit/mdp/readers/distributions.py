@@ -20,7 +20,7 @@ def read_start(source: Any, states: Sequence[str]) -> Floats:
     if isinstance(source, str | PathLike):
         table = Table(source, [*_STATE, "probability"])
         what = f"{table.name}: the start distribution"
-        source = np.bincount(_column(table, _STATE, states), _probabilities(table), len(states))
+        source = np.bincount(_column(table, _STATE, states), probabilities(table), len(states))
     elif isinstance(source, Mapping):
         where = positions_among([plain_label(str(key)) for key in source], states, what, "state")
         source = np.bincount(where, as_floats(list(source.values()), what), len(states))
@@ -56,16 +56,15 @@ class PolicyReader:
             policy = np.equal.outer(policy, np.arange(shape[1])).astype(float)
         if policy.shape[-2:] != shape or policy.ndim > 3 or not policy.size:
             raise InputError(
-                f"{what} has shape {policy.shape}. It must be a {shape[0]} x {shape[1]} "
-                "table of probabilities, "
-                "a list of such tables, or the index of one action for each state."
+                f"{what} has shape {policy.shape}. It must be a {shape[0]} x {shape[1]} table of "
+                "probabilities, a list of such tables, or the index of one action for each state."
             )
         return self._checked(policy.reshape(-1, *shape), what)
 
     def _file(self, path: str | PathLike[str]) -> dict[str, Floats]:
         table = Table(path, [*_STATE, *_ACTION, "policy", "probability"])
         state, action = _column(table, _STATE, self._states), _column(table, _ACTION, self._actions)
-        probability = _probabilities(table) if table.find("probability") else np.ones(table.rows)
+        probability = probabilities(table) if table.find("probability") else np.ones(table.rows)
         column = table.find("policy")
         names, (which,) = table.labels(column) if column else (["0"], [np.zeros_like(state)])
         policies = np.zeros((len(names), 1, *self._available.shape))
@@ -95,10 +94,9 @@ class PolicyReader:
         return np.asarray(policy / total[..., None])
 
 
-def _probabilities(table: Table) -> Floats:
+def probabilities(table: Table) -> Floats:
     probability = table.ratios(table.require("probability"))
-    for row in np.flatnonzero(probability < 0)[:1]:
-        raise table.error(row, "its probability is negative")
+    table.refuse(probability < 0, "its probability is negative")
     return probability
 
 
