@@ -63,6 +63,7 @@ class Table:
         """
         self.name = made_from or (str(source) if isinstance(source, str | PathLike) else "The table")
         self._has_own_rows, self._is_open = has_own_rows or not made_from, is_open
+        self.header: list[str] = []  # with its blanks and repeats
         self.above: list[str] = []  # the row over the header
         self._parts: dict[str, str] = {}  # columns that are cut out of the cells of others
         self._cuts = 0
@@ -112,15 +113,15 @@ class Table:
         trimmed = f"if(regexp_matches({cell}, '[^!-~]'), {spaced}, {cell})"
         cleaned = f"SELECT nullif({trimmed}, '') FROM {source.relation}"
         if source.header is not None:
-            at, self._header = -1, source.header
+            at, self.header = -1, source.header
         elif any(map(any, top := run(f"{cleaned} LIMIT {sources.TITLE_ROWS}", source.arguments).fetchall())):
             at = max(range(len(top)), key=lambda row: (self._as_header(top[row]), _width(top[row])))
-            self._header, self.above = (
+            self.header, self.above = (
                 [cell or "" for cell in row] for row in (top[at], top[at - 1] if at else ())
             )
         else:
             raise InputError(f"{self.name} is empty.")
-        self._cells = [f"c{index}" for index in range(len(self._header))]
+        self._cells = [f"c{index}" for index in range(len(self.header))]
         cells = ", ".join(self._cells)
         # Only a grid has blank rows. A record with nothing in it is a row with missing cells.
         # A table that was pasted from a chat ends with its fence.
@@ -132,20 +133,12 @@ class Table:
             self.refuse_unnamed_cells()
 
     def refuse_unnamed_cells(self) -> None:
-        named = max((index for index, name in enumerate(self._header) if name), default=-1)
+        named = max((index for index, name in enumerate(self.header) if name), default=-1)
         for cell in self._cells[named + 1 :]:
             self._refuse(f"{cell} IS NOT NULL", "it has more cells than the header has names")
 
-    @property
-    def header(self) -> list[str]:
-        """With its blanks and repeats."""
-        return self._header
-
     def texts(self, place: int) -> NDArray[Any]:
         return self._fetch(f"coalesce({self._cells[place]}, '')")
-
-    def matching(self, column: str, pattern: str) -> NDArray[np.bool_]:
-        return self._fetch(f"coalesce(regexp_full_match({self._cell(column)}, '{pattern}'), false)")
 
     def holds(self, column: str, pattern: str) -> bool:
         return self._first(f"regexp_matches({self._cell(column)}, '{pattern}')") is not None
@@ -167,7 +160,7 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in self._header if name]
+        return [name for name in self.header if name]
 
     def find(self, *names: str) -> str | None:
         """The column that goes by one of these names, if there is one."""
@@ -219,11 +212,9 @@ class Table:
         values = self._floats(f"if(contains({cell}, '_'), NULL, coalesce({value}, {word}))")
         absent = self._fetch(f"{cell} IS NULL OR lower({cell}) IN ({_MISSING})") if missing else False
         for row in np.flatnonzero(~np.isfinite(values) & np.logical_not(absent))[:1]:
-            is_date = self.matching(column, _DATE)[row]
-            hint = (
-                ". A spreadsheet turns a fraction such as 9/20 into a date, unless the cell is text"
-                * bool(is_date)
-            )
+            hint = ""
+            if self._fetch(f"coalesce(regexp_full_match({cell}, '{_DATE}'), false)")[row]:
+                hint = ". A spreadsheet turns a fraction such as 9/20 into a date, unless the cell is text"
             raise self.error(row, f"its {column} is not a finite number{hint}")
         # 1,234 is a fraction only where some other cell of the column cannot be a grouped thousand.
         grouped = f"regexp_full_match({cell}, '[-+−]?[1-9][0-9]{{0,2}},[0-9]{{3}} ?%?')"
@@ -315,7 +306,7 @@ class Table:
             raise self.error(int(wrong.argmax()), cause)
 
     def _cell(self, column: str) -> str:
-        return self._parts.get(column) or self._cells[self._header.index(column)]
+        return self._parts.get(column) or self._cells[self.header.index(column)]
 
     def _fetch(self, value: str) -> NDArray[Any]:
         # DuckDB keeps the order of insertion, so no query needs to sort.

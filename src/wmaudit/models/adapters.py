@@ -134,12 +134,8 @@ def from_stable_worldmodel(
         with arrays.session(rng, False):
             actions = arrays.put(_in_blocks(plans, block or _implied_block(model, plans[0, 0].size)))
             if "pixels" in entries and "action" not in entries:  # it must be there, and its value is not read
-                entries = {
-                    **entries,
-                    "action": np.zeros(
-                        (len(np.atleast_1d(arrays.get(entries["pixels"]))), actions.shape[-1])
-                    ),
-                }
+                frames = len(np.atleast_1d(arrays.get(entries["pixels"])))
+                entries = {**entries, "action": np.zeros((frames, actions.shape[-1]))}
             costs = model.get_cost(observations.map_arrays(for_each_plan, entries), actions)
             return -arrays.get(arrays.checked(costs, "cost", (1, len(plans)))).ravel()
 

@@ -125,10 +125,8 @@ class RolledModel(Scorer):
             joined, rows = joined[padded], rows[padded]
         actions = _by_step(joined)
         if dynamics.members:
-            rows, actions = (
-                np.tile(rows, (dynamics.members, 1)),
-                np.repeat(actions[:, None], dynamics.members, 1),
-            )
+            rows = np.tile(rows, (dynamics.members, 1))
+            actions = np.repeat(actions[:, None], dynamics.members, 1)
         if dynamics.meter:
             dynamics.meter.spend(rows.size * len(actions))
         with framework.session(rng, dynamics.takes_noise) as noise:

@@ -106,10 +106,7 @@ class CEM(InRounds):
             best.update(plans, scores)
             elites, elite_scores = _top(rows, scores, self._elite_count(sizes[0], size))
             if kept.size:
-                joined = (
-                    np.concatenate([kept, elites], axis=1),
-                    np.concatenate([kept_scores, elite_scores], axis=1),
-                )
+                joined = np.hstack([kept, elites]), np.hstack([kept_scores, elite_scores])
                 elites, elite_scores = _top(*joined, elites.shape[1])
             keep = math.ceil(self._kept_share * elites.shape[1])
             kept, kept_scores = elites[:, :keep].copy(), elite_scores[:, :keep]

@@ -39,10 +39,8 @@ class AlsoHeld(Planner):
     def search(
         self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
     ) -> Array:
-        chosen, size = (
-            self.planner.search(score, space, budget, rngs, first),
-            int(np.clip(budget // 8, 16, 128)),
-        )
+        chosen = self.planner.search(score, space, budget, rngs, first)
+        size = int(np.clip(budget // 8, 16, 128))
         constant = constant_plans(space, rngs[0], 4)
         plans = np.array(
             [[plan, *constant, *held_plans(space, rng, size)] for plan, rng in zip(chosen, rngs, strict=True)]

@@ -79,10 +79,8 @@ def _select(
                 low = high = own[node, _MEAN]
                 for child in children[tree, node]:
                     if child != _NO_CHILD and own[child, _VISITS]:
-                        low, high = (
-                            min(low, _worth(own[child], discount)),
-                            max(high, _worth(own[child], discount)),
-                        )
+                        worth = _worth(own[child], discount)
+                        low, high = min(low, worth), max(high, worth)
             visits = own[node, _VISITS]
             weight = math.sqrt(visits) * (exploration + math.log((visits + base + 1) / base))
             best, chosen = -math.inf, 0

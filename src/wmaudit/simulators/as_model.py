@@ -147,19 +147,16 @@ def _observations_hold_the_state(own: Reference, plans: Array) -> bool:
             again = [own.run_from(run.observations[t], plan[t : t + 1], t) for t in range(run.steps)]
         except InputError:  # a wrapper has changed the observation
             return False
-        real, placed = (
-            np.column_stack([features.of(observations.stack(states)), rewards, ends])
-            for states, rewards, ends in (
-                (run.observations[1:], run.rewards[: run.steps], run.terminated[: run.steps]),
-                zip(
-                    *((step.observations[1], step.rewards[0], step.terminated[0]) for step in again),
-                    strict=True,
-                ),
-            )
-        )
+        real = _outcomes_of_steps(run, features)
+        placed = np.concatenate([_outcomes_of_steps(step, features) for step in again])
         if not np.all(np.abs(real - placed) <= _SAME * np.abs(real).max(axis=0) + 1e-6):
             return False
     return True
+
+
+def _outcomes_of_steps(run: Trajectory, features: Features) -> Floats:
+    states = features.of(observations.stack(run.observations[1:]))
+    return np.column_stack([states, run.rewards[: run.steps], run.terminated[: run.steps]])
 
 
 def _refuse_other_spaces(own: Reference, reference: Reference) -> None:

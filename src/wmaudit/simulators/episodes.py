@@ -103,12 +103,8 @@ class Episode:
 
     def take(self, actions: Iterable[Any]) -> Self:
         """Until they run out, or it terminates. The environment may write into them."""
-        seen, rewards, noise_from, step = (
-            self.observations,
-            self._rewards,
-            self._noise_from,
-            self._environment.step,
-        )
+        seen, rewards = self.observations, self._rewards
+        noise_from, step = self._noise_from, self._environment.step
         goal, details, meter = goals.of(seen[-1]), self.details, self._meter
         with blaming("The reference's step"):
             for t, action in enumerate(actions, len(seen) - 1):

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 import numpy as np
 
+from wmaudit.core.archives import read_arrays
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
-from wmaudit.core.sizes import UNREADABLE, read_npy
 from wmaudit.core.text import listing
 
 Log = dict[str, Any]  # `seed` and `actions`; and `observations` (before each action) and `rewards`, if known
@@ -34,28 +33,14 @@ def are_logs(starts: Any) -> bool:
 def read_logs(given: Any) -> list[Log] | None:
     """From an `.npz` file, a dict of its arrays, or a dict for each episode. None if it is none of these."""
     if isinstance(given, str | PathLike) and Path(given).suffix.lower() == ".npz":
-        return _episodes(_read(Path(given).expanduser()), str(given))
+        known = {name for names in _NAMES.values() for name in names}
+        held, arrays = read_arrays(str(Path(given).expanduser()), lambda name: name.strip().lower() in known)
+        return _episodes(dict.fromkeys(held) | arrays, str(given))
     if isinstance(given, Mapping):
         return _episodes(given, "The log")
     if are_logs(given):
         return [_checked(_by_role(each, f"Episode {number}"), number) for number, each in enumerate(given)]
     return None
-
-
-def _read(path: Path) -> dict[str, Any]:
-    known = {name for names in _NAMES.values() for name in names}
-    try:
-        with ZipFile(path) as archive:
-            arrays: dict[str, Any] = dict.fromkeys(name.removesuffix(".npy") for name in archive.namelist())
-            for name in arrays:
-                if name.strip().lower() in known:
-                    with archive.open(f"{name}.npy") as file:
-                        arrays[name] = read_npy(file, f"{path}, {name}")
-            return arrays
-    except InputError:
-        raise
-    except (*UNREADABLE, KeyError) as error:
-        raise InputError(f"Cannot read {path} as an .npz file of plain arrays: {error}") from None
 
 
 def _by_role(given: Any, source: str) -> Log:

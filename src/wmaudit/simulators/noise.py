@@ -26,11 +26,7 @@ def layers(environment: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, 
 def own_sources(environment: gymnasium.Env[Any, Any]) -> list[Source]:
     """The generators that the environment and its wrappers hold, `np_random` among them."""
     # Our own adapters say where the simulator behind them keeps its generators.
-    behind = (
-        environment.held
-        if type(environment).__module__.startswith("wmaudit.") and hasattr(environment, "held")
-        else ()
-    )
+    behind = getattr(environment, "held", ()) if type(environment).__module__.startswith("wmaudit.") else ()
     held = [
         value
         for layer in (*layers(environment), *behind)

@@ -64,12 +64,9 @@ class Outcome:
     @classmethod
     def of(cls, given: Any, discount: float) -> "Outcome":
         name = name_for(given)
-        function = (
-            UserFunction(given, "outcome(trajectory)", arity=1, role="The outcome")
-            if callable(given)
-            else None
-        )
-        return cls(name, discount, function)
+        if not callable(given):
+            return cls(name, discount)
+        return cls(name, discount, UserFunction(given, "outcome(trajectory)", arity=1, role="The outcome"))
 
     @property
     def is_return(self) -> bool:

@@ -210,11 +210,8 @@ class Reference:
             lead_in = self._episode(start.observation, len(case.prefix) + 1, case.noise)
             start = Start(lead_in.take(case.prefix.copy()).observations)
         if self.restores and self._snapshots:
-            self._saved = (
-                case.key,
-                snapshots.Snapshot(self.environment, self._saved and self._saved[1]),
-                start,
-            )
+            snapshot = snapshots.Snapshot(self.environment, self._saved and self._saved[1])
+            self._saved = case.key, snapshot, start
         return start
 
     def _episode(self, first: Observation, steps: int, noise_from: Mapping[int, int]) -> Episode:

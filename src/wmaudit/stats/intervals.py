@@ -33,18 +33,12 @@ class Estimate:
 
 
 def estimate(
-    values: Floats,
-    *,
-    spread: float = 0.0,
-    tail: float = ALPHA / 2,
-    reach: float = math.inf,
-    least_skew: float = 0.0,
+    values: Floats, *, spread: float = 0.0, tail: float = ALPHA / 2, reach: float = math.inf
 ) -> Estimate:
     """The mean of the finite values, with limits that each miss the truth with probability about `tail`.
 
     The limits are Student's, widened on the side of the longer tail by the first Cornish-Fisher term:
     inversions and regrets are mostly 0 with a few large values, and Student's alone covers too little.
-    A skewness of less than `least_skew` of its standard errors is taken for chance.
 
     Cases that agree do not prove that all would. A share 1 - α^(1/n) of starts could still differ, by
     something like `spread`, so no half-width is less than their product.
@@ -67,7 +61,7 @@ def estimate(
         return Estimate(mean, se, min(lower, mean), max(upper, mean), n)
 
     t = -float(special.stdtrit(n - 1, tail))
-    shift = skew * (abs(skew) >= least_skew * math.sqrt(6 / n)) * (2 * t**2 + 1) / (6 * math.sqrt(n))
+    shift = skew * (2 * t**2 + 1) / (6 * math.sqrt(n))
     least = (1 - (2 * tail) ** (1 / n)) * spread
     below, above = (max((t + max(side * shift, 0.0)) * se, least) for side in (-1, 1))
     return Estimate(mean, se, mean - below, mean + above, n)

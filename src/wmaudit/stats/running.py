@@ -43,7 +43,3 @@ def at_least(values: Floats, low: float, tail: float) -> float:
     floor = least - _ROOM * room * math.sqrt(LEAST_UNBOUNDED / len(values))
     above = lower_limit(values - floor, tail, STAKES, _TOP)
     return floor + above if above else -math.inf
-
-
-def of_difference(bounds: Bounds) -> Bounds:
-    return bounds[0] - bounds[1], bounds[1] - bounds[0]
