@@ -258,11 +258,8 @@ class Annealer:
     def _run(self, plan: _Plan, deadline: Deadline) -> _Result:
         from wmaudit.mdp.search import moves
 
-        blocks, start, shape = (
-            self._blocks,
-            np.array(plan.start, order="C"),
-            (self._shape[0], 2, self._shape[1]),
-        )
+        blocks, start = self._blocks, np.array(plan.start, order="C")
+        shape = self._shape[0], 2, self._shape[1]
         tables = np.zeros(start.shape), np.zeros((*shape, blocks.width)), np.zeros(shape), np.zeros(shape)
         walker = moves.Walker(*tables, plan.multipliers.copy(), np.array([-np.inf]), start, np.zeros(shape))
         if not deadline.passed():

@@ -36,18 +36,10 @@ class _Follower:
         tables = (
             writable(table, table.dtype.type) for table in (reference.rewards, model.rewards, model.available)
         )
-        arguments: Any = reference.rows, model.rows, reference.discount, *tables, self._start
-        arguments += (
-            self.policy,
-            self.values,
-            self.visits,
-            self._arriving,
-            weights,
-            parting,
-            temperature,
-            step,
-        )
-        found = self._sweeps.respond(*arguments)
+        problem: Any = reference.rows, model.rows, reference.discount, *tables, self._start
+        estimates: Any = self.policy, self.values, self.visits, self._arriving
+        schedule: Any = weights, parting, temperature, step
+        found = self._sweeps.respond(*problem, *estimates, *schedule)
         self._carry(known=False)
         return found
 

@@ -50,9 +50,8 @@ class Chain:
         stay = self._stay if right.ndim == 1 else self._stay[:, None]
         right = np.array(right, dtype=float) if transposed else right * stay
         hints, solution = self._process.hints, None
-        if (
-            right.ndim == 1 and self._process.steps
-        ):  # every transition leads to a later step, so one sweep is exact
+        if right.ndim == 1 and self._process.steps:
+            # Every transition leads to a later step, so one sweep is exact.
             solution = np.zeros(len(right))
             if transposed:
                 self._kernels.push(*self._matrix, True, solution, right)
@@ -173,9 +172,8 @@ class Evaluation:
 
 def blend(first: Evaluation, second: Evaluation, weight: float) -> Floats:
     """The policy whose visit counts are those of `first` and `second`, mixed with this weight on `second`."""
-    counts = (1 - weight) * first.visits[:, None] * first.policy + weight * second.visits[
-        :, None
-    ] * second.policy
+    counts = (1 - weight) * first.visits[:, None] * first.policy
+    counts = counts + weight * second.visits[:, None] * second.policy
     total = counts.sum(axis=1, keepdims=True)
     return np.asarray(np.divide(counts, total, out=first.policy.copy(), where=total > 1e-250))
 
