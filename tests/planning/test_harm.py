@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from planning.toys import failed, line, noisy_reach, stepper
 from planning.worlds import audit, slider, world
-from wmaudit.audits.policies.inference import Inference
+from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.outcomes import Outcomes
+from wmaudit.judge.rankings import Ranking
 
 import wmaudit
 
@@ -13,7 +15,7 @@ import wmaudit
 @pytest.mark.parametrize(("budget", "against"), [(64, "reference"), (5000, "best-rival")])
 def test_a_planner_that_picks_the_middle_prize_loses_three_quarters(budget, against):
     prizes = line(lambda x, a, t, rng: (x, [0.0, 1.0, 4.0][a]), actions=gymnasium.spaces.Discrete(3))
-    options = {"reference": prizes, "horizon": 1, "budgets": [budget], "cases": 30}
+    options = {"reference": prizes, "horizon": 1, "budgets": [budget], "cases": 40}
     wrong, right = (
         wmaudit.audit_planner(
             model=wmaudit.PlanScorer(lambda x, plans, own=own: np.take(own, plans[:, 0]), unit=False),
@@ -46,7 +48,8 @@ def test_the_share_among_policies_is_covered(means):
     rng, true, covered = np.random.default_rng(0), (2 - means[1]) / (2 - np.mean(means)), []
     for _ in range(60):
         executed = rng.normal(means, 1, (60, len(means)))
-        share = Inference(executed + 9 * (np.arange(len(means)) == 1), executed, None).share
+        predicted, names = executed + 9 * (np.arange(len(means)) == 1), list("abcd"[: len(means)])
+        share = Ranking(Outcomes.of_arrays(names, predicted, executed, Criteria()), names).share
         covered += [] if share is None else [share.lower <= true <= share.upper]
     assert len(covered) > 30
     assert np.mean(covered) >= 0.9
@@ -94,7 +97,7 @@ def test_the_share_tells_a_slight_wind_from_a_strong_one(planner, wind, verdict)
         horizon=1,
         budgets=[512],
         planner=planner,
-        cases=40,
+        cases=60,
     )
     harm = report["harm"]
     assert (report["verdict"], harm["against"]) == (verdict, "reference")
@@ -112,10 +115,12 @@ def test_a_lower_bound_costs_a_stock_environment_no_step(monkeypatch):
     }
     audit(**options, horizon=5, budgets=[1024], check_only=True)
     before = len(steps)
-    report = audit(**options, horizon=5, budgets=[1024])
+    report = audit(**options, horizon=5, budgets=[1024], cases=30)
     assert (report["verdict"], report["harm"]["against"]) == ("exploited", "best-rival")
     assert report["challenge"] is report["hindsight"] is None
-    assert len(steps) - 2 * before < 30 * 5 * (64 + 1 + 8)  # the probes, the baseline and a few leaders
+    assert len(steps) - 2 * before < 30 * 5 * (
+        64 + 16 + 1 + 8
+    )  # the probes, the runners-up, the baseline and a few leaders
 
 
 def test_an_exact_noisy_model_is_clean_on_either_kind_of_reference():

@@ -91,12 +91,9 @@ def evidence_of(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
     lineup, outcomes = compared.lineup, compared.outcomes
     if lineup.audited not in outcomes.arms or lineup.prefix.endswith(OPEN):
         return [], []
-    claims, obstacles = claims_of(compared)
-    if outcomes.criteria.sequential:  # nothing could clear a model here, so harmless optimism would accuse it
-        claims = [claim for claim in claims if claim.kind != "overestimate"]
     if not lineup.prefix.endswith((LATER, CLOSED)):
-        is_clipped = compared.signal("returned_outside").min() == 1  # no plan that it asked for was audited
-        return claims, [*obstacles, _CLIPPED] if is_clipped else obstacles
+        return _of_first_plans(compared)
+    claims, obstacles = claims_of(compared)
     is_later = lineup.prefix.endswith(LATER)
     name, clears = "later-states" if is_later else "closed-loop", is_later and compared.sides.has_value
     looks = 2 if is_later else 1  # that its probe may take
@@ -114,10 +111,13 @@ def evidence_of(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
 
 
 def _of_first_plans(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
-    (claims, obstacles), scale = compared.evidence(), compared.scale
+    (claims, obstacles), scale = claims_of(compared), compared.scale
+    criteria = compared.outcomes.criteria
+    if criteria.sequential:  # nothing could clear a model here, so harmless optimism would accuse it
+        claims = [claim for claim in claims if claim.kind != "overestimate"]
     if compared.signal("returned_outside").min() == 1:  # no plan that it asked for was audited
         obstacles.append(_CLIPPED)
-    gain = compared.outcomes.criteria.mean(compared.harm.gains, scale.floor)
+    gain = criteria.mean(compared.harm.gains, scale.floor)
     if compared.against == "reference" and gain.upper < 0:
         # The search trails the baseline even on the reference. That gap is then what a loss is a share of.
         gap = np.full_like(compared.harm.gains, scale.gain)
