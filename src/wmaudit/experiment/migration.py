@@ -114,6 +114,7 @@ def _setup(audit: str, old: Json) -> Json:
         "why_not_on_reference": {} if "planners" in old else old.get("why_not_on_reference"),
         "planners": old.get("planners", [{}]),
         "policies": old.get("arms"),
+        "asked_horizon": settings["horizon"],
         "members": model.get("members"),
         "is_simulator": model.get("is_simulator", False),
         "restores": reference.get("restores"),

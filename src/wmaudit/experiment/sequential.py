@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from wmaudit.core.arrays import Floats
+from wmaudit.core.findings import Claim
 from wmaudit.core.stored import Json
-from wmaudit.core.text import count
+from wmaudit.core.text import count, with_interval
 from wmaudit.experiment import residuals, warm_ups
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Comparison
@@ -79,23 +80,26 @@ def report_of_search(setup: Setup, table: Table) -> Json:
     compared, audited = Comparison(table.outcomes, lineup, setup.sides), lineup.audited
     harm = harm_in(table, compared, "Planning on the reference would spend real episodes.")
     earned = table.outcomes.real(audited)
+    optimism = criteria.figure(compared.signal("opening_error" if lineup.own_budgets else "error"))
     figures = {
         "budget": lineup.given(lineup.budgets[-1]),
         "predicted": criteria.figure(table.outcomes.predicted(audited)),
         "executed": criteria.level(earned),
         "gain_over_baseline": criteria.mean(table.outcomes.lead(audited, lineup.baseline)),
-        "optimism": criteria.figure(compared.signal("opening_error" if lineup.own_budgets else "error")),
+        "optimism": optimism,
     }
     wording = Wording(table.verdict, compared.labels)
     beside = summaries.mean(earned[np.isfinite(compared.yardstick)])  # a rival meets only some of the starts
     summary = wording.summary(wording.harm(harm, "The model's pick", beside, compared.rival), compared.rival)
-    return report_of_trials(
-        setup, table, wording, summary, compared.scale.tolerance, {"harm": harm, "budgets": [figures]}
-    )
+    results, findings = {"harm": harm, "budgets": [figures]}, list[Claim]()
+    if optimism.lower > compared.scale_of_returns.threshold and not table.verdict.established("overestimate"):
+        text = f"The model promises {wording.label(audited)} {with_interval(optimism)} too much."
+        findings.append(("optimism", "observed", text))
+    return report_of_trials(setup, table, wording, summary, compared.scale.tolerance, results, *findings)
 
 
 def report_of_trials(
-    setup: Setup, table: Table, wording: Wording, summary: str, tolerance: float, results: Json
+    setup: Setup, table: Table, wording: Wording, summary: str, tolerance: float, results: Json, *own: Claim
 ) -> Json:
     verdict, outcomes, criteria = table.verdict, table.outcomes, table.criteria
     stopped = "settled" if is_settled(table) else "most" if table.is_last_look else "unfinished"
@@ -138,7 +142,7 @@ def report_of_trials(
         "duels": list(_duels(table, deciding, wording.labels)) if deciding else [],
         "course": _course(deciding, spent) if deciding else [],
     }
-    findings = list(wording.findings())
+    findings = [*wording.findings(), *own]
     if not starts_repeat:
         findings.append(("unrepeatable-starts", "observed", tests))
     advice = list(wording.advice())
