@@ -4,33 +4,31 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from wmaudit.stats import betting
 from wmaudit.stats.designs import spread_out
-from wmaudit.stats.intervals import estimate
-from wmaudit.stats.ratios import ratio
+from wmaudit.stats.intervals import FOR_RARE, estimate, lower_limit, ratio
 
 
 def test_one_stake_on_equal_values_has_a_closed_form():
-    assert betting.lower_limit(np.full(10, 3.0), 0.01, [0.5]) == pytest.approx(3 / (2 * 100**0.1 - 1))
+    assert lower_limit(np.full(10, 3.0), 0.01, [0.5]) == pytest.approx(3 / (2 * 100**0.1 - 1))
 
 
 @pytest.mark.parametrize("chance", [0.01, 0.05, 0.3, 0.9])
 def test_the_error_rate_by_enumeration(chance):
-    limits = np.array([betting.lower_limit((np.arange(60) < hits) * 1.0, 0.05) for hits in range(61)])
+    limits = np.array([lower_limit((np.arange(60) < hits) * 1.0, 0.05) for hits in range(61)])
     assert stats.binom.pmf(np.flatnonzero(limits > chance), 60, chance).sum() <= 0.05
 
 
 def test_it_finds_what_students_interval_cannot():
     values = np.append(np.zeros(57), [1000.0] * 3)
-    assert betting.lower_limit(values, 0.002, betting.FOR_RARE) > 1 > estimate(values, tail=0.002).lower
+    assert lower_limit(values, 0.002, FOR_RARE) > 1 > estimate(values, tail=0.002).lower
 
 
 @given(st.lists(st.floats(0, 1e6), min_size=1, max_size=30), st.floats(1e-6, 1e6))
 def test_the_limit_is_below_the_mean_and_follows_the_unit(values, unit):
     values = np.round(values, 6)
-    limit = betting.lower_limit(values, 0.05)
+    limit = lower_limit(values, 0.05)
     assert 0 <= limit <= values.mean()
-    assert betting.lower_limit(unit * values, 0.05) == pytest.approx(unit * limit, rel=1e-6)
+    assert lower_limit(unit * values, 0.05) == pytest.approx(unit * limit, rel=1e-6)
 
 
 def test_a_range_covers_a_crash_that_goes_unseen():

@@ -10,7 +10,7 @@ from planning.toys import LABORATORY
 
 import wmaudit
 from wmaudit.models import Ensemble, JaxModel, LatentModel, TorchModel
-from wmaudit.stats.ratios import ratio
+from wmaudit.stats.intervals import ratio
 
 
 def test_figures_match_the_closed_form():

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from planning.toys import failed, line, noisy_reach, stepper
 from planning.worlds import audit, slider, world
+
+import wmaudit
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.rankings import Ranking
-
-import wmaudit
 
 
 @pytest.mark.parametrize(("budget", "against"), [(64, "reference"), (5000, "best-rival")])

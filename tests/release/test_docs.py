@@ -16,7 +16,7 @@ from typer.main import get_command
 
 import wmaudit
 from wmaudit.cli.app import app
-from wmaudit.core.verdicts import VERDICTS
+from wmaudit.core.stored import VERDICTS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {

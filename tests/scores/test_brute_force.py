@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from wmaudit import audit_scores
-from wmaudit.stats.best_of_n import Pool, expected, peak
 from wmaudit.stats.inversions import count_inversions
+from wmaudit.stats.rankings import Pool, expected, peak
 
 tied_scores = st.lists(st.tuples(st.integers(-3, 3), st.integers(-3, 3)), min_size=2, max_size=6)
 

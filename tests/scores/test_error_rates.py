@@ -11,9 +11,8 @@ from wmaudit.audits.scores.evidence import Unpaired
 from wmaudit.audits.scores.opening import Reading
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.judge.verdicts import verdicts
-from wmaudit.stats.best_of_n import Pool, expected
-from wmaudit.stats.measurements import Measured
-from wmaudit.stats.pairs import Margins
+from wmaudit.stats.pairs import Margins, Measured
+from wmaudit.stats.rankings import Pool, expected
 
 
 def measured(score, trials=np.nan, se=np.nan):

@@ -13,10 +13,8 @@ from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import as_flags, as_numbers
-from wmaudit.models.delays import delayed, waiting
-from wmaudit.models.dynamics import gather
-from wmaudit.models.ensembles import EnsembleModel
-from wmaudit.models.filters import along
+from wmaudit.models.dynamics import along, delayed, gather, waiting
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.rollouts import RolledModel
 from wmaudit.models.scorers import Scorer
 from wmaudit.planners.space import PlanSpace

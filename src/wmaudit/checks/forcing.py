@@ -11,7 +11,7 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.observations import Features
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.models.stepwise import StepModel
+from wmaudit.models.rollouts import StepModel
 from wmaudit.simulators.episodes import Trajectory
 
 _DRAWS = 64

@@ -1,10 +1,36 @@
-"""Names for the array types in signatures."""
+"""Names for the array types in signatures, and an array inside a stored record."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+import pydantic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
+
+
+class _Plain(pydantic.BaseModel):
+    """Its type, its shape and its numbers, all exact."""
+
+    dtype: Annotated[str, pydantic.StringConstraints(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")]
+    shape: list[pydantic.NonNegativeInt]
+    values: list[int | float | Literal["NaN", "Infinity", "-Infinity"]]
+
+
+def _written(array: Array) -> dict[str, Any]:
+    values = array.ravel().tolist()
+    for place in np.flatnonzero(~np.isfinite(array)):
+        values[place] = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}[str(values[place])]
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "values": values}
+
+
+def _read(given: Any) -> Array:
+    if isinstance(given, np.ndarray):
+        return given
+    plain = _Plain.model_validate(given)
+    return np.array(plain.values, dtype=object).astype(plain.dtype).reshape(plain.shape)
+
+
+StoredArray = Annotated[Array, pydantic.PlainValidator(_read), pydantic.PlainSerializer(_written)]

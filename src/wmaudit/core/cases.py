@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.core.arrays import StoredArray
 from wmaudit.core.observations import Observation
-from wmaudit.core.stored_arrays import StoredArray
 
 
 @dataclass(frozen=True, eq=False)

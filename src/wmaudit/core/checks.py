@@ -1,9 +1,10 @@
-"""The outcome of one check of the audit's premises."""
+"""The outcome of one check of the audit's premises, and a wiring fault with the lines that mend it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from wmaudit.core.errors import blaming
 from wmaudit.core.text import number, sentence
 
 CONVENTIONS = ("timing", "discount", "termination", "reward", "action-repeat", "bounds", "noise")
@@ -61,3 +62,27 @@ def gap_in_words(gap: Gap) -> str:
         f"The typical gap between predicted and executed return is {number(gap.before)}. Once this is "
         f"allowed for, {number(after)} remains on random plans and {number(after_search)} on searched ones."
     )
+
+
+@dataclass(frozen=True)
+class Repair:
+    kinds: tuple[str, ...]
+    detail: str
+    code: str  # it defines `repaired` from `model`; or is comments alone, if no wrapper can mend the fault
+    error_of: str  # "states", "rewards", "states and rewards" or "returns"
+    error_before: float
+    error_after: float | None
+    alternatives: tuple[tuple[str, ...], ...] = ()  # the kinds of other faults that fit the same data
+    is_slow: bool = False  # the mended model takes a row at a time
+
+    @property
+    def mends(self) -> bool:
+        return self.error_after is not None
+
+
+def repaired(model: Any, code: str) -> Any:
+    """The very lines that a report prints, run. Only code written in this process or its workers is."""
+    names = {"model": model, "__name__": __name__}
+    with blaming("The repair"):
+        exec(compile(code, "<repair>", "exec"), names)
+    return names["repaired"]

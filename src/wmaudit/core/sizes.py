@@ -1,17 +1,20 @@
-"""Refusing a file that is too large, from its headers or a quick count, before memory is spent on it."""
+"""Reading archives of arrays, and refusing any file that is too large before memory is spent on it."""
 
 import gzip
 import math
 import re
 import zipfile
 import zlib
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
+from zipfile import ZipFile
 
 import numpy as np
 
+from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 
 MOST_BYTES = 4 * 10**9  # unpacked
@@ -35,6 +38,8 @@ UNREADABLE = (
     zipfile.BadZipFile,
     zlib.error,
 )
+
+ARCHIVES = (".npz", ".h5", ".hdf5")
 
 
 def require_at_most(name: str | PathLike[str], amount: int, most: int, what: str) -> None:
@@ -108,3 +113,45 @@ def _area(cells: list[tuple[bytes, bytes]]) -> int:
     letters = max((column for column, _ in cells), key=lambda column: (len(column), column), default=b"")
     width: int = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[::-1]))
     return width * max((int(row) for _, row in cells), default=0)
+
+
+def read_arrays(path: str, is_wanted: Callable[[str], bool]) -> tuple[list[str], dict[str, Array]]:
+    """The names of all, and the arrays that are wanted."""
+    is_npz = path.lower().endswith(".npz")
+    try:
+        return (_from_npz if is_npz else _from_hdf5)(path, is_wanted)
+    except InputError:
+        raise
+    except (*UNREADABLE, KeyError) as error:
+        kind = ".npz" if is_npz else "HDF5"
+        raise InputError(f"Cannot read {path} as an {kind} file of plain arrays: {error}") from None
+
+
+def _from_npz(path: str, is_wanted: Callable[[str], bool]) -> tuple[list[str], dict[str, Array]]:
+    with ZipFile(path) as archive:
+        held, arrays = [name.removesuffix(".npy") for name in archive.namelist()], {}
+        for name in filter(is_wanted, held):
+            with archive.open(f"{name}.npy") as file:
+                arrays[name] = read_npy(file, f"{path}, {name}")
+    return held, arrays
+
+
+def _from_hdf5(path: str, is_wanted: Callable[[str], bool]) -> tuple[list[str], dict[str, Array]]:
+    try:
+        import h5py
+    except ImportError:
+        raise InputError(f"Reading {path} needs `pip install 'wmaudit[hdf5]'`.") from None
+    with h5py.File(path, "r") as file:
+        found: dict[str, h5py.Dataset] = {}
+        file.visititems(
+            lambda name, item: found.update({name: item}) if isinstance(item, h5py.Dataset) else None
+        )
+        wanted = {name: item for name, item in found.items() if is_wanted(name)}
+        for name, item in wanted.items():
+            check_dense(f"{path}, {name}", item.shape or (), item.dtype.itemsize)
+            if item.external or item.is_virtual:
+                raise InputError(f"{path} keeps {name} in another file, which is not read.")
+        return list(found), {
+            name: (item.asstr() if h5py.check_string_dtype(item.dtype) else item)[()]
+            for name, item in wanted.items()
+        }

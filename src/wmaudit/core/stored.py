@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
@@ -17,12 +18,65 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.findings import Finding
 from wmaudit.core.sizes import require_at_most
 from wmaudit.core.text import Shown
-from wmaudit.core.verdicts import VERDICTS
+
+Tone = Literal["bad", "warning", "good", "neutral"]
+
+_OF_A_MODEL: dict[str, Tone] = {
+    "mismatch": "warning",
+    "exploited": "bad",
+    "optimistic": "warning",
+    "suboptimal": "warning",
+    "clean": "good",
+    "inconclusive": "neutral",
+}
+# The verdicts of each audit. They have no order of severity; the tone only picks a colour.
+VERDICTS: dict[str, dict[str, Tone]] = {
+    "agent": {verdict: tone for verdict, tone in _OF_A_MODEL.items() if verdict != "mismatch"},
+    "planner": _OF_A_MODEL,
+    "policies": _OF_A_MODEL,
+    "compare": {
+        "improved": "good",
+        "no-gain": "warning",
+        "winner": "good",
+        "tied": "good",
+        "inconclusive": "neutral",
+    },
+    "mdp": {
+        "exploitable": "bad",
+        "suboptimal": "warning",
+        "trivial": "warning",
+        "equivalent": "good",
+        "unexploitable": "good",
+        "inconclusive": "neutral",
+    },
+    "scores": {
+        "exploitable": "bad",
+        "suboptimal": "warning",
+        "optimistic": "warning",
+        "pessimistic": "warning",
+        "clean": "good",
+        "inconclusive": "neutral",
+    },
+    "logs": {"certified": "good", "inconclusive": "neutral"},
+}
 
 FORMAT = 2
 _MOST_BYTES = 2 * 10**9
 
 Json = dict[str, Any]
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Writing a file so that a kill, a power cut or a full disk leaves the old one or the new, whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 class _Head(pydantic.BaseModel):

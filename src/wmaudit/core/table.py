@@ -13,9 +13,9 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from wmaudit.core import markup
 from wmaudit.core import table_sources as sources
 from wmaudit.core.errors import InputError
+from wmaudit.core.table_sources import grids, reader_for
 from wmaudit.core.text import listing
 
 _SPACES = r"[\s\p{Z}\x00\x{200b}\x{feff}]+"
@@ -89,8 +89,8 @@ class Table:
             raise InputError(f"{self.name} is empty.")
         if path and path.suffix.lower() in sources.WORKBOOKS:
             return sources.from_workbook(path, sheet, self._matches, scratch)
-        if path and (reader := markup.reader_for(path)):
-            return sources.from_markup(path, markup.grids(path, reader), sheet, self._matches, scratch)
+        if path and (reader := reader_for(path)):
+            return sources.from_markup(path, grids(path, reader), sheet, self._matches, scratch)
         if sheet is not None:
             raise InputError(f"{self.name} is no workbook, so it has no sheet {sheet!r}.")
         if path:

@@ -14,6 +14,7 @@ from wmaudit.agents.leaks import Isolation
 from wmaudit.agents.replanning import Replanning
 from wmaudit.core import observations
 from wmaudit.core.cases import Start
+from wmaudit.core.errors import naming
 from wmaudit.experiment import lookahead, promises, residuals
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
@@ -21,10 +22,9 @@ from wmaudit.experiment.predictions import predicts_outcome
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Cost, Round
 from wmaudit.judge.outcomes import EASE, Episode
-from wmaudit.models.unseen import Unseen
+from wmaudit.models.scorers import Unseen
 from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.episodes import Trajectory
-from wmaudit.simulators.roles import naming
 
 Role = Literal["audited", "rival", "baseline", "oracle"]  # an oracle plans on the reference
 

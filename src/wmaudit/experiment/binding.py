@@ -10,8 +10,7 @@ import numpy as np
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case
 from wmaudit.core.errors import InputError
-from wmaudit.models.ensembles import Ensemble
-from wmaudit.models.forms import LatentModel, ModelForm, step_form
+from wmaudit.models.forms import Ensemble, LatentModel, ModelForm, step_form
 from wmaudit.models.rewiring import Rewired
 from wmaudit.models.scorers import PlanScorer, Scorer, WholePlans
 from wmaudit.simulators.as_model import environment_model

@@ -28,15 +28,13 @@ from wmaudit.experiment.logs import prefix_in
 from wmaudit.experiment.predictions import predicting
 from wmaudit.experiment.settings import MOST_STEPS, Search, Task, declared_time_limit
 from wmaudit.judge.criteria import Criteria
-from wmaudit.models.averages import Averaged
-from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.frameworks import loans
-from wmaudit.models.scorers import Scorer
+from wmaudit.models.rollouts import StepModel
+from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
-from wmaudit.models.stepwise import StepModel
 from wmaudit.planners.base import Planner
-from wmaudit.planners.objective import try_own_planner
-from wmaudit.planners.own import OwnPlanner
+from wmaudit.planners.objective import OwnPlanner, try_own_planner
 from wmaudit.planners.shooting import Shooting
 from wmaudit.planners.space import PlanSpace
 from wmaudit.planners.tree import PUCT

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from wmaudit.agents.base import Agent
 from wmaudit.agents.following import Following
 from wmaudit.core.arrays import Array
-from wmaudit.core.errors import InputError
+from wmaudit.core.errors import InputError, naming
 from wmaudit.core.observations import Features
 from wmaudit.experiment import randomness
 from wmaudit.experiment.behaviour import Behaviour, behaviour_of
@@ -27,7 +27,6 @@ from wmaudit.simulators.fingerprint import fingerprint_or_none
 from wmaudit.simulators.forms import open_reference
 from wmaudit.simulators.outcomes import Outcome
 from wmaudit.simulators.reference import Reference
-from wmaudit.simulators.roles import naming
 
 _RESETS = 8  # to see that a seed settles the start
 _MOST_PLAN_NUMBERS = 1_000_000

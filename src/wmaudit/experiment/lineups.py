@@ -13,8 +13,8 @@ from wmaudit.experiment.arms import Arm, Controller, Role
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.promises import Trace
-from wmaudit.models.averages import Averaged
-from wmaudit.planners.holding import AlsoHeld, constant_plans
+from wmaudit.models.scorers import Averaged
+from wmaudit.planners.shooting import AlsoHeld, constant_plans
 
 HELD_ACTIONS = 4
 

@@ -9,8 +9,8 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.text import number
 from wmaudit.experiment.settings import Task
 from wmaudit.planners.space import PlanSpace
-from wmaudit.simulators.logged import Log
 from wmaudit.simulators.reference import Reference
+from wmaudit.simulators.starts import Log
 
 _SAME = 0.01  # of a feature's largest size. Logs are often in single precision, and from another machine.
 _FEW = 0.2  # of the episodes

@@ -10,8 +10,7 @@ from wmaudit.core.cases import Start
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.predictions import predicts_outcome
 from wmaudit.experiment.settings import REPEATS
-from wmaudit.models.averages import Averaged
-from wmaudit.models.scorers import Scorer
+from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
 from wmaudit.planners.gradient import GradientAscent
 from wmaudit.planners.tree import PUCT

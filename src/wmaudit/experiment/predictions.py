@@ -10,7 +10,7 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import reached
-from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.rollouts import RolledModel
 from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.simulators.as_model import FromSeeds

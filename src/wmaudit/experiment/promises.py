@@ -26,7 +26,7 @@ from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.records import TRACED_CASES
 from wmaudit.judge.claims import SINGLE_PRECISION
 from wmaudit.judge.outcomes import difference
-from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.rollouts import RolledModel
 from wmaudit.models.scorers import Scorer
 from wmaudit.simulators.episodes import Trajectory

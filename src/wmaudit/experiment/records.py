@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wmaudit.core.checks import Check
-from wmaudit.core.repairs import Repair
-from wmaudit.core.stored_arrays import StoredArray
+from wmaudit.core.arrays import StoredArray
+from wmaudit.core.checks import Check, Repair
 from wmaudit.judge.outcomes import Episode
 from wmaudit.runs.tasks import Failure
 

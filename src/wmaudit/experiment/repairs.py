@@ -9,9 +9,9 @@ import numpy as np
 
 from wmaudit.agents.replanning import Replanning
 from wmaudit.core.arrays import Floats
+from wmaudit.core.checks import Repair, repaired
 from wmaudit.core.errors import InputError
 from wmaudit.core.findings import Finding
-from wmaudit.core.repairs import Repair, repaired
 from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import IN_WORDS, count, number, with_limits
 from wmaudit.experiment.arms import Arm, Controller, round_of

@@ -14,7 +14,7 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.models.stepwise import Step, StepModel
+from wmaudit.models.rollouts import Step, StepModel
 from wmaudit.simulators.episodes import Trajectory
 
 _PARTS = (

@@ -12,7 +12,7 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.cases import Case
 from wmaudit.core.errors import UserCodeError
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.planners.holding import constant_plans, held_plans
+from wmaudit.planners.shooting import constant_plans, held_plans
 from wmaudit.stats import summaries
 
 NEAR = 0.15  # of the typical distance between two starts

@@ -9,7 +9,7 @@ from wmaudit.core.text import count
 from wmaudit.experiment.experiment import WARM_UP_NOISE
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.rounds import Pieces
-from wmaudit.simulators.logged import are_logs
+from wmaudit.simulators.starts import are_logs
 
 EPISODES = 2  # that a warm-up takes
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import reading
+from wmaudit.core.stored import VERDICTS, reading
 from wmaudit.core.text import listing, percent
-from wmaudit.core.verdicts import VERDICTS
 from wmaudit.gate.regressions import COMPARABLE, regressions
 from wmaudit.report.report import Report
 from wmaudit.results.records import Claim, Harm

@@ -14,7 +14,7 @@ from wmaudit.core.arrays import Floats
 from wmaudit.judge.criteria import CLEAN_SHARE, Criteria, unseen_share
 from wmaudit.judge.harm import Harm, Scale
 from wmaudit.judge.outcomes import RARE, Outcomes, difference
-from wmaudit.stats import betting, running, summaries
+from wmaudit.stats import intervals, summaries
 from wmaudit.stats.intervals import Estimate
 
 Kind = Literal[
@@ -180,8 +180,8 @@ class Tested:
             return criteria.mean(claim.sample, claim.floor, tail, claim.spans)
         figure = criteria.mean(claim.sample, claim.floor, tail / 2, claim.spans)
         if criteria.sequential:
-            return replace(figure, lower=running.at_least(summaries.finite(claim.sample), 0.0, tail))
-        least = betting.lower_limit(claim.sample, tail / 2, betting.FOR_RARE)
+            return replace(figure, lower=intervals.at_least(summaries.finite(claim.sample), 0.0, tail))
+        least = intervals.lower_limit(claim.sample, tail / 2, intervals.FOR_RARE)
         return replace(figure, lower=float(np.maximum(figure.lower, least)))
 
 

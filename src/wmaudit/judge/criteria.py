@@ -9,8 +9,7 @@ import pydantic
 from wmaudit.core.arguments import Options, Switch, checked_by, interval, real, whole
 from wmaudit.core.arrays import Floats
 from wmaudit.stats import summaries
-from wmaudit.stats.intervals import ALPHA, Estimate, estimate
-from wmaudit.stats.running import UNBOUNDED, running
+from wmaudit.stats.intervals import ALPHA, UNBOUNDED, Estimate, estimate, running
 
 CLEAN_SHARE = 0.05  # of the achievable gain
 ENOUGH_CASES = 300  # to meet, 19 times in 20, an outcome that occurs on one start in 100

@@ -9,8 +9,7 @@ import numpy as np
 from wmaudit.core.arrays import Floats
 from wmaudit.judge.criteria import CLEAN_SHARE, Criteria, unseen_share
 from wmaudit.stats import summaries
-from wmaudit.stats.intervals import Estimate
-from wmaudit.stats.ratios import ratio
+from wmaudit.stats.intervals import Estimate, ratio
 
 NO_GAIN = "The yardstick is not established to earn more than the baseline, so there is no gain to share."
 _ROUNDING = 1e-10  # of an outcome: sums in another order differ, and that must not pass a tolerance of 0

@@ -7,9 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from wmaudit.core.arrays import Floats
+from wmaudit.core.arrays import Floats, StoredArray
 from wmaudit.core.checks import Check
-from wmaudit.core.stored_arrays import StoredArray
 from wmaudit.judge.criteria import Criteria
 from wmaudit.stats import summaries
 

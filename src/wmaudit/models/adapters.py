@@ -14,8 +14,7 @@ from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import name_of
-from wmaudit.models.ensembles import Ensemble
-from wmaudit.models.forms import TorchModel, modules_of
+from wmaudit.models.forms import Ensemble, TorchModel, modules_of
 from wmaudit.models.frameworks import Native
 from wmaudit.models.scorers import PlanScorer
 

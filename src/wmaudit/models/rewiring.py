@@ -11,13 +11,11 @@ from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError, blaming
-from wmaudit.models.delays import delayed
-from wmaudit.models.dynamics import Dynamics
-from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.dynamics import Dynamics, delayed
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.frameworks import Native
-from wmaudit.models.rollouts import RolledModel
+from wmaudit.models.rollouts import RolledModel, StepModel, in_numpy
 from wmaudit.models.scorers import Scorer
-from wmaudit.models.stepwise import StepModel, in_numpy
 
 Function = Callable[..., Any]
 

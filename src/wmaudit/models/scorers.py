@@ -15,6 +15,7 @@ from wmaudit.core.observations import Observation
 from wmaudit.models.calls import UserFunction, checked_numbers
 from wmaudit.models.frameworks import Framework
 from wmaudit.models.stepping import Stepping
+from wmaudit.stats.summaries import mean_of
 
 
 class Rollout(NamedTuple):
@@ -98,3 +99,38 @@ class WholePlans(Scorer):
             return self.score(start, np.repeat(plans, 2, axis=0), rng)[:1]
         scores = self._call(observations.copy(start.observation), plans.copy(), rng)
         return checked_numbers(scores, "array of returns", len(plans))
+
+
+class Averaged(Scorer):
+    """A random model as a planner sees it: the mean of several draws."""
+
+    def __init__(self, model: Scorer, draws: int) -> None:
+        self._model, self._draws, self.stepping = model, range(draws), model.stepping
+
+    def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
+        return mean_of([self._model.score(start, plans, rng) for _ in self._draws])
+
+    def score_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
+        parts = np.array_split(plans, -(-plans.shape[1] // self._model.batch_plans), axis=1)
+        return np.hstack(
+            [mean_of([self._model.score_each(starts, part, rng) for _ in self._draws]) for part in parts]
+        )
+
+    def gradient_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Any:
+        draws = [self._model.gradient_each(starts, plans, rng) for _ in self._draws]
+        return tuple(map(mean_of, zip(*draws, strict=True)))
+
+    def terminal_value(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
+        return mean_of([self._model.terminal_value(start, plans, rng) for _ in self._draws])
+
+
+class Unseen(Scorer):
+    """The model inside a black box, which the engine cannot call."""
+
+    has_unit = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
+        return np.zeros(len(plans))

@@ -14,8 +14,7 @@ from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import as_flags, as_numbers
-from wmaudit.models.dynamics import Dynamics, gather, observed
-from wmaudit.models.filters import has_rows_first, mapped
+from wmaudit.models.dynamics import Dynamics, gather, has_rows_first, mapped, observed
 from wmaudit.models.frameworks import Native
 
 

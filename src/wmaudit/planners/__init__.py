@@ -1,9 +1,8 @@
 """Plan spaces and the searches over them."""
 
 from wmaudit.planners.adapters import from_mbrl, from_pytorch_mppi, from_stable_worldmodel
-from wmaudit.planners.cem import CEM, ICEM
 from wmaudit.planners.gradient import GradientAscent
-from wmaudit.planners.mppi import MPPI
+from wmaudit.planners.sampling import CEM, ICEM, MPPI
 from wmaudit.planners.tree import PUCT
 
 __all__ = [

@@ -8,10 +8,9 @@ from wmaudit.core.environments import name_and_options
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
 from wmaudit.planners.base import Planner
-from wmaudit.planners.cem import CEM, ICEM
 from wmaudit.planners.gradient import GradientAscent
-from wmaudit.planners.mppi import MPPI
-from wmaudit.planners.own import OwnPlanner
+from wmaudit.planners.objective import OwnPlanner
+from wmaudit.planners.sampling import CEM, ICEM, MPPI
 from wmaudit.planners.shooting import Shooting
 from wmaudit.planners.tree import PUCT
 

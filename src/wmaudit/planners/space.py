@@ -9,9 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from wmaudit.core.arrays import Array, Flags
+from wmaudit.core.arrays import Array, Flags, StoredArray
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored_arrays import StoredArray
 
 _UNBOUNDED = 1e30  # environments write "no limit" as the largest float32
 

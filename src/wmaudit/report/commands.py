@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from wmaudit.core.files import write_whole
+from wmaudit.core.stored import write_whole
 from wmaudit.results.schema import ExperimentResult, Result
 
 # How a command line named the model and the reference. It is no part of what the audit found.

@@ -10,9 +10,8 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup, escape
 
-from wmaudit.core.stored import Json
+from wmaudit.core.stored import VERDICTS, Json
 from wmaudit.core.text import printable
-from wmaudit.core.verdicts import VERDICTS
 from wmaudit.report import exports
 from wmaudit.report.commands import as_prose, commands_for
 from wmaudit.report.figures import inline_svg

@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from rich.console import Console, RenderableType
 
 from wmaudit.core.errors import InputError
-from wmaudit.core.files import write_whole
 from wmaudit.core.findings import Finding
-from wmaudit.core.stored import Json, read_report, reading
+from wmaudit.core.stored import Json, read_report, reading, write_whole
 from wmaudit.core.text import SPELLED
 from wmaudit.report import exports, terminal
 from wmaudit.report.scalars import scalars_of

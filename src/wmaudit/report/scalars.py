@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from wmaudit.core.stored import Json
-from wmaudit.core.verdicts import VERDICTS
+from wmaudit.core.stored import VERDICTS, Json
 
 _OF_THE_RUN = {"format", "migrated_from", "settings", "versions", "error_rate", "resumed", "reused"}
 _LEFT_OUT = _OF_THE_RUN | {"cases", "worst", "claims", "se", "budget"}

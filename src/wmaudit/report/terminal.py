@@ -6,8 +6,8 @@ from rich.segment import Segment, Segments
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from wmaudit.core.stored import VERDICTS
 from wmaudit.core.text import printable
-from wmaudit.core.verdicts import VERDICTS
 from wmaudit.report.layout import Table
 from wmaudit.report.views import layout_of
 from wmaudit.results.schema import ExperimentResult, Result

@@ -6,8 +6,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from wmaudit.core.findings import Finding
-from wmaudit.core.stored import Json
-from wmaudit.core.verdicts import VERDICTS
+from wmaudit.core.stored import VERDICTS, Json
 from wmaudit.results import records
 from wmaudit.results.records import Number, Record, Size, Text
 

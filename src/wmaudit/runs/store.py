@@ -17,7 +17,7 @@ import filelock
 import pydantic
 
 from wmaudit.core.errors import InputError
-from wmaudit.core.files import write_whole
+from wmaudit.core.stored import write_whole
 from wmaudit.core.text import listing
 
 FORMAT = 2

@@ -13,15 +13,14 @@ import numpy as np
 from wmaudit.core import goals, observations, seeds
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case, Start
-from wmaudit.core.errors import InputError
+from wmaudit.core.errors import InputError, renaming
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Features, Observation
+from wmaudit.models.rollouts import Step, StepModel
 from wmaudit.models.scorers import Rollout, Scorer
-from wmaudit.models.stepwise import Step, StepModel
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.forms import Environment
 from wmaudit.simulators.reference import Reference
-from wmaudit.simulators.roles import renaming
 
 _STARTS = 8
 _SAME = 1e-3  # of a feature's largest size

@@ -14,7 +14,8 @@ from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import total_return
-from wmaudit.simulators import lanes, noise, time_limits
+from wmaudit.simulators import lanes, noise
+from wmaudit.simulators.noise import layers
 
 
 class Episodes(Protocol):
@@ -131,7 +132,7 @@ class Episode:
                     self._terminated[t] = self.has_ended = True
                     break
                 if outcome[3]:
-                    time_limits.carry_on(self._environment)
+                    carry_on(self._environment)
                     if self.truncated_after is None and t + 1 < len(rewards):
                         self.truncated_after = t + 1
                         self._refuse_autoreset(t + 1)
@@ -169,3 +170,21 @@ class InLanes:
         rows = [row for row, episode in enumerate(self.episodes) if not episode.has_ended]
         Episode.step_ahead([self.episodes[row] for row in rows], actions[rows])
         return not all([self.episodes[row].take([actions[row]]).has_ended for row in rows])  # noqa: C419
+
+
+def carry_on(environment: gymnasium.Env[Any, Any]) -> None:
+    """A time limit is no ending, so a plan may go on past it. Some environments take that for a mistake.
+
+    After a time limit, Stable-Baselines3's Monitor would raise, and dm_control would reset by itself.
+    """
+    for monitor in monitors(environment):
+        monitor.needs_reset = False
+    inner: Any = environment.unwrapped
+    if any(kind.__module__.startswith("shimmy.") for kind in type(inner).__mro__):
+        while inner := getattr(inner, "__dict__", {}).get("_env"):
+            if "_reset_next_step" in vars(inner):
+                inner._reset_next_step = False
+
+
+def monitors(environment: gymnasium.Env[Any, Any]) -> list[Any]:
+    return [layer for layer in layers(environment) if "allow_early_resets" in vars(layer)]

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from wmaudit.core.errors import InputError
+from wmaudit.simulators.foreign import as_gymnasium
 from wmaudit.simulators.functions import BatchedReference, FunctionSimulator
 from wmaudit.simulators.opening import EnvironmentSpec, opened
 from wmaudit.simulators.reference import Reference
-from wmaudit.simulators.spaces import as_gymnasium
 from wmaudit.simulators.starts import SetState
 
 

@@ -16,8 +16,8 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.models.frameworks.jax_arrays import Jax
+from wmaudit.simulators.foreign import as_gymnasium
 from wmaudit.simulators.lanes import Lane, Stepped
-from wmaudit.simulators.spaces import as_gymnasium
 
 _SHOWN = ("success", "is_success", "goal", "desired_goal")  # of an info, which can hold a whole simulator
 _BRAX_STEPS = 1000  # its trainers' default, since an unwrapped environment has no limit

@@ -9,7 +9,7 @@ import gymnasium
 from wmaudit.core.environments import make_environment, name_and_options
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.simulators.foreign import Foreign
-from wmaudit.simulators.vectors import Vector, VectorLane
+from wmaudit.simulators.lanes import Vector, VectorLane
 
 # An id, a simulator, or a function that makes one.
 EnvironmentSpec = str | Callable[[], Any] | Any

@@ -11,13 +11,12 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.meter import Meter, current
 from wmaudit.core.observations import Observation
-from wmaudit.simulators import noise, snapshots, time_limits
-from wmaudit.simulators.episodes import Episode, InLanes, Trajectory, play
+from wmaudit.simulators import noise, snapshots
+from wmaudit.simulators.episodes import Episode, InLanes, Trajectory, monitors, play
 from wmaudit.simulators.foreign import Foreign
 from wmaudit.simulators.lanes import Lane
-from wmaudit.simulators.logged import are_logs
 from wmaudit.simulators.opening import EnvironmentSpec, is_simulator, opened
-from wmaudit.simulators.starts import GivenStarts, SetState, built_in_setter
+from wmaudit.simulators.starts import GivenStarts, SetState, are_logs, built_in_setter
 
 _MOST_FORKS = 1024
 _STATELESS_WRAPPERS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
@@ -66,7 +65,7 @@ class Reference:
         )
         self.recipe = spec, starts, set_state
         self.restores = False
-        self._monitors = time_limits.monitors(self.environment)
+        self._monitors = monitors(self.environment)
         self._given = (
             None if starts is None or self.logs else GivenStarts(self.environment, starts, set_state)
         )

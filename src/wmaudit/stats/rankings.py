@@ -1,12 +1,140 @@
-"""The field's measures of how well one set of scores ranks another. NaN is undefined."""
+"""The field's measures of how well one set of scores ranks another, with best-of-n. NaN is undefined."""
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from scipy import special
 
-from wmaudit.stats.best_of_n import Pool, expected
 from wmaudit.stats.inversions import Scores
+
+_EVERY_N = 256  # the peak of a pool up to this size is found by trying every n
+_ONE_MATRIX = 4096
+_DEPTH = 100  # a candidate below the top _DEPTH * N / n has less than exp(-_DEPTH) of the top one's weight
+LEAST_DRAWS = 10  # an interval for a fresh pool needs N / n independent draws
+
+
+class Pool:
+    """Candidates from the model's best to its worst. The model chooses among its ties by lot."""
+
+    def __init__(self, *, model: Scores, reference: Scores) -> None:
+        self.size = len(model)
+        self.order = np.argsort(-model)
+        self.model, self.reference = model[self.order], reference[self.order]
+        self._starts = np.flatnonzero(np.concatenate([[True], self.model[1:] != self.model[:-1]]))
+        self._ties = np.diff(self._starts, append=self.size)
+        self.shared = self._share(self.reference)
+
+    def _share(self, values: Scores) -> Scores:
+        """Each value replaced by the mean of those tied with it, along the last axis."""
+        if len(self._starts) == self.size:
+            return values
+        blocks = np.searchsorted(self._starts, values.shape[-1])
+        sums = np.add.reduceat(values, self._starts[:blocks], axis=-1)
+        return np.repeat(sums / self._ties[:blocks], self._ties[:blocks], axis=-1)
+
+    def spread(self, widths: Scores, sizes: Sequence[int]) -> Scores:
+        """The curve's half-width, from independent errors with these half-widths in the pool's order."""
+        squares = widths**2
+        lots = map(self._share, _weights(self.size, sizes))
+        return np.asarray(
+            np.sqrt(np.concatenate([squares[..., : w.shape[1]] @ (w**2).T for w in lots], axis=-1))
+        )
+
+    def fresh_width(self, sizes: Sequence[int], tail: float) -> Scores:
+        """The half-width for the curve of the population that the pool was drawn from, by the jackknife.
+
+        Leaving out rank i + 1 in place of rank i changes the curve by one term, so all N values are one
+        cumulative sum. It is NaN where the pool holds too few draws of n.
+        """
+        total, widths = self.size, np.full(len(sizes), np.nan)
+        usable = [n for n in sizes if n * LEAST_DRAWS <= total]
+        if not usable:
+            return widths
+        steps, variances = -np.diff(self.shared), []
+        for weights in _weights(total - 1, usable):
+            left_out = np.cumsum(weights * steps[: weights.shape[1]], axis=1)
+            rest, last = total - 1 - weights.shape[1], left_out[:, -1].copy()
+            mean = (left_out.sum(axis=1) + rest * last) / total
+            left_out -= mean[:, None]
+            squares = np.einsum("ij,ij->i", left_out, left_out) + mean**2 + rest * (last - mean) ** 2
+            variances.append(squares * (total - 1) / total)
+        variance = np.concatenate(variances)
+        if len(self._starts) < total:
+            variance += self.spread(self.reference - self.shared, usable) ** 2
+        widths[: len(usable)] = -special.stdtrit(total / np.array(usable) - 1, tail) * np.sqrt(variance)
+        return widths
+
+
+def expected(ranked: Scores, sizes: Sequence[int]) -> Scores:
+    """The expected score of the candidate that the model ranks first among n drawn without replacement.
+
+    The curve at each n, for values whose last axis runs from the model's best candidate to its worst.
+    """
+    parts = [ranked[..., : w.shape[1]] @ w.T for w in _weights(ranked.shape[-1], sizes)]
+    return np.concatenate(parts, axis=-1)
+
+
+def _weights(total: int, sizes: Sequence[int]) -> Iterator[Scores]:
+    """C(i - 1, n - 1) / C(N, n) for ranks i from N down, as a row for each n, in one block or several."""
+    if total <= _ONE_MATRIX:
+        yield _matrix(total, tuple(sizes))
+    else:
+        yield from (_rows(total, (n,), min(total, _DEPTH * total // n)) for n in sizes)
+
+
+@lru_cache(maxsize=16)
+def _matrix(total: int, sizes: tuple[int, ...]) -> Scores:
+    return _rows(total, sizes, total)
+
+
+def _rows(total: int, sizes: tuple[int, ...], depth: int) -> Scores:
+    n, below = np.array(sizes, dtype=np.float64)[:, None], np.arange(total, total - depth, -1.0)
+    ratios = below - (n - 1)
+    np.maximum(ratios, 0, out=ratios)
+    ratios /= below
+    ratios[:, :1] = n / total
+    return np.cumprod(ratios, axis=1, out=ratios)
+
+
+def peak(curve: Callable[[Sequence[int]], Scores], total: int) -> int:
+    """The smallest n at which the curve is highest, to within rounding.
+
+    The curve is a mixture of broad, smooth weights. So in a large pool a grid that is fine in both n and
+    log n sees every hill, and the three highest are climbed to the exact n.
+    """
+    sizes = list(range(1, total + 1)) if total <= _EVERY_N else _grid(total)
+    heights = dict(zip(sizes, curve(sizes).tolist(), strict=True))
+    padded = np.array([-np.inf, *heights.values(), -np.inf])
+    hills = np.flatnonzero((padded[1:-1] > padded[:-2]) & (padded[1:-1] >= padded[2:]))
+    for hill in hills[np.argsort(-padded[hills + 1])[:3]].tolist():
+        low, top, high = sizes[max(hill - 1, 0)], sizes[hill], sizes[min(hill + 1, len(sizes) - 1)]
+        while max(top - low, high - top) > 1:
+            near = sorted({low, top, high, *np.linspace(low, high, 9).round().astype(int).tolist()})
+            new = [n for n in near if n not in heights]
+            heights.update(zip(new, curve(new).tolist(), strict=True))
+            best = max(range(len(near)), key=lambda place: heights[near[place]])
+            low, top, high = near[max(best - 1, 0)], near[best], near[min(best + 1, len(near) - 1)]
+    highest = max(heights.values())
+    rounding = 1e-12 * max(abs(highest), abs(heights[1]))
+    return min(n for n, height in heights.items() if height >= highest - rounding)
+
+
+@lru_cache(maxsize=16)
+def _grid(total: int) -> list[int]:
+    geometric = np.geomspace(1, total, int(np.log(total) / np.log(1.25)))
+    return sorted(set(np.r_[geometric, np.linspace(1, total, 33)].round().astype(int).tolist()))
+
+
+def shown_sizes(total: int, best: int) -> list[int]:
+    """Every n of a small pool. Otherwise round numbers, the peak and the whole pool."""
+    if total <= 32:
+        return list(range(1, total + 1))
+    doublings = {2**power for power in range(total.bit_length())}
+    decades = {lead * 10**power for power in range(len(str(total))) for lead in (1, 5)}
+    return sorted(n for n in {3, best, total} | doublings | decades if n <= total)
 
 
 def mmrv(pool: Pool) -> tuple[float, float, float]:

@@ -7,7 +7,7 @@ import scipy  # loads `stats` on first use, which spares a large table half a se
 from scipy import special
 
 from wmaudit.stats.inversions import Scores
-from wmaudit.stats.measurements import UNKNOWN, Measured
+from wmaudit.stats.pairs import UNKNOWN, Measured
 
 DRAWS = 1000
 METRICS = ("mmrv", "pearson", "spearman", "kendall")

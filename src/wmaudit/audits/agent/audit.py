@@ -34,7 +34,7 @@ from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Execution, OnChange, Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models.calls import name_of
-from wmaudit.planners.own import OwnPlanner
+from wmaudit.planners.objective import OwnPlanner
 from wmaudit.report.report import Report
 from wmaudit.runs.executors import Placement
 from wmaudit.simulators.forms import ReferenceSpec

@@ -24,10 +24,10 @@ from wmaudit.judge.criteria import Criteria
 from wmaudit.models.calls import name_of
 from wmaudit.models.forms import ModelForm
 from wmaudit.models.frameworks import is_torch_module
-from wmaudit.models.unseen import Unseen
+from wmaudit.models.scorers import Unseen
 from wmaudit.planners.base import Planner
 from wmaudit.planners.naming import planner_from
-from wmaudit.planners.own import OwnPlanner
+from wmaudit.planners.objective import OwnPlanner
 from wmaudit.planners.space import PlanSpace
 from wmaudit.planners.tree import PUCT
 

@@ -17,8 +17,7 @@ from wmaudit.experiment.twins import hides_state
 from wmaudit.judge.claims import Claim, test
 from wmaudit.judge.criteria import Criteria
 from wmaudit.stats import summaries
-from wmaudit.stats.intervals import estimate
-from wmaudit.stats.ratios import ratio
+from wmaudit.stats.intervals import estimate, ratio
 
 _BRANCHED_CASES = 16
 _CONFIRMED = 3

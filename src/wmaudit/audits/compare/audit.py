@@ -17,9 +17,8 @@ from wmaudit.audits.compare.results import Judged, Standings, evidence_of, resul
 from wmaudit.audits.compare.retraining import training_function
 from wmaudit.audits.compare.wording import story_of
 from wmaudit.checks import conventions
-from wmaudit.core.arguments import real, whole
-from wmaudit.core.errors import InputError
-from wmaudit.core.names import named
+from wmaudit.core.arguments import named, real, whole
+from wmaudit.core.errors import InputError, naming
 from wmaudit.core.stored import Json
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.binding import ModelSpec
@@ -41,7 +40,6 @@ from wmaudit.report.report import Report
 from wmaudit.runs.executors import Placement
 from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
-from wmaudit.simulators.roles import naming
 from wmaudit.stats import summaries
 
 MOST_MODELS = 50

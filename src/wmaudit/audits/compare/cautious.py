@@ -14,7 +14,7 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.observations import Features
 from wmaudit.core.returns import reached, total_return
-from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.stats import summaries
 

@@ -18,13 +18,12 @@ from wmaudit.audits.compare.remedies import IDENTIFY, OF_PARAMETERS, REMEDIES, R
 from wmaudit.audits.compare.requests import Requests
 from wmaudit.audits.compare.retraining import FIRST_CASE, Retraining
 from wmaudit.core.arrays import Floats
-from wmaudit.core.errors import InputError
+from wmaudit.core.errors import InputError, naming
 from wmaudit.core.stored import Json
 from wmaudit.experiment.session import Session
 from wmaudit.judge.outcomes import difference, first_best
 from wmaudit.models.calls import UserFunction
-from wmaudit.models.ensembles import Ensemble
-from wmaudit.simulators.roles import naming
+from wmaudit.models.forms import Ensemble
 from wmaudit.stats import summaries
 
 UNCHANGED = "unchanged"

@@ -11,8 +11,7 @@ from wmaudit.agents.replanning import Replanning
 from wmaudit.core.arrays import Array
 from wmaudit.experiment.arms import Controller
 from wmaudit.experiment.records import ACTIONS
-from wmaudit.models.averages import Averaged
-from wmaudit.models.scorers import Scorer
+from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.simulators.episodes import Trajectory
 
 Run = tuple[Trajectory, Array]  # with its actions; past its end, the baseline's

@@ -14,6 +14,7 @@ from wmaudit.audits.compare.retraining import scores_of
 from wmaudit.checks.forcing import change_scale, force
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.errors import naming
 from wmaudit.experiment.arms import Arm, Controller, round_of
 from wmaudit.experiment.executions import Executions
 from wmaudit.experiment.experiment import Experiment
@@ -25,7 +26,6 @@ from wmaudit.experiment.session import Session
 from wmaudit.judge.outcomes import Episode, Outcomes, first_best
 from wmaudit.planners.base import Planner
 from wmaudit.runs.store import Store
-from wmaudit.simulators.roles import naming
 from wmaudit.stats import summaries
 
 # Past every case of a planner audit, whose worst ones the user may have trained or tuned on.

@@ -12,7 +12,7 @@ from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count
 from wmaudit.judge.criteria import MOST_CASES
-from wmaudit.models.ensembles import MOST_MEMBERS, EnsembleModel
+from wmaudit.models.forms import MOST_MEMBERS, EnsembleModel
 
 _HALTING_STARTS = 8
 _HALTING_PLANS = 32

@@ -8,13 +8,12 @@ import numpy as np
 
 from wmaudit.audits.compare.controllers import Planning, Run
 from wmaudit.core.arrays import Array, Floats
-from wmaudit.core.errors import InputError
+from wmaudit.core.errors import InputError, renaming
 from wmaudit.core.seeds import global_generators_from
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.frameworks import loans
 from wmaudit.simulators.episodes import Trajectory
-from wmaudit.simulators.roles import renaming
 
 FIRST_CASE = 2_000_000  # data come from cases on which nothing is chosen or confirmed
 _WATCHED_PLANS = 8

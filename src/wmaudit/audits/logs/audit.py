@@ -10,8 +10,8 @@ from wmaudit.audits.logs.problem import pose
 from wmaudit.audits.logs.results import more_needed, results
 from wmaudit.audits.logs.settings import Settings
 from wmaudit.audits.logs.wording import Wording
+from wmaudit.core.arguments import lookalikes
 from wmaudit.core.kernels import compiling_noted
-from wmaudit.core.names import lookalikes
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import Json, stored_report
 from wmaudit.report.report import Report

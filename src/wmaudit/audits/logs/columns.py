@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from wmaudit.audits.logs.log import CONTINUOUS
-from wmaudit.core import archives
 from wmaudit.core.errors import InputError
+from wmaudit.core.sizes import ARCHIVES, read_arrays
 from wmaudit.core.table import Table, key_of
 from wmaudit.core.text import listing
 
@@ -48,9 +48,9 @@ def opened(source: Any, mapped: Any) -> tuple[Table, Columns]:
     given = _mapping(mapped)
     expected = {*chain(*_USUAL.values(), *_SHORT.values()), *given.values()}
     name, wanted = None, set(map(key_of, expected))
-    if isinstance(source, str | PathLike) and Path(source).suffix.lower() in archives.SUFFIXES:
+    if isinstance(source, str | PathLike) and Path(source).suffix.lower() in ARCHIVES:
         name = str(source)
-        held, source = archives.read_arrays(name, lambda each: key_of(each) in wanted)
+        held, source = read_arrays(name, lambda each: key_of(each) in wanted)
         if not source:
             raise InputError(
                 f"{name} holds {listing(held, most=20) or 'nothing'}. Say which is which with --columns."

@@ -28,9 +28,9 @@ from wmaudit.experiment.running import Study, Table, run
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Execution, OnChange, Search, Task
 from wmaudit.judge.criteria import Criteria
-from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.planners.naming import PlannerSpec, planners_from
-from wmaudit.planners.own import OwnPlanner
+from wmaudit.planners.objective import OwnPlanner
 from wmaudit.report.report import Report
 from wmaudit.runs.executors import Placement
 from wmaudit.simulators.as_model import is_environment

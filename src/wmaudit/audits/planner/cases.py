@@ -11,6 +11,7 @@ from wmaudit.audits.planner import measure
 from wmaudit.audits.planner.pools import Pool, group_size, search_group
 from wmaudit.audits.planner.search import CaseSearch
 from wmaudit.core.arrays import Array
+from wmaudit.core.errors import renaming
 from wmaudit.experiment import lookahead
 from wmaudit.experiment.arms import Arm
 from wmaudit.experiment.executions import Executions
@@ -21,7 +22,6 @@ from wmaudit.experiment.records import ACTIONS, Route
 from wmaudit.experiment.rounds import Pieces
 from wmaudit.judge.outcomes import Episode
 from wmaudit.planners.shooting import candidate_batches, takes_the_lead
-from wmaudit.simulators.roles import renaming
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from wmaudit.experiment.session import Session
 from wmaudit.experiment.twins import distances, fresh_case, seen_at
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.verdicts import Verdict
-from wmaudit.planners.holding import constant_plans, held_plans
+from wmaudit.planners.shooting import constant_plans, held_plans
 from wmaudit.stats.designs import by_rank, spread_out
 
 MOST_TRIES = 5_000

@@ -14,7 +14,7 @@ from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.promises import Signals, Trace, error_of
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.judge.outcomes import Episode, difference
-from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.stats import summaries
 
 _PLOTTED_FEATURES = 3

@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 from wmaudit.audits.policies.measure import Imagining, Player, PoliciesJob, round_of_policies
 from wmaudit.audits.policies.results import judging, policies_report, ranking_of
 from wmaudit.checks.premises import examined
-from wmaudit.core.arguments import whole
+from wmaudit.core.arguments import named, whole
+from wmaudit.core.checks import Repair, repaired
 from wmaudit.core.errors import InputError
-from wmaudit.core.names import named
-from wmaudit.core.repairs import Repair, repaired
 from wmaudit.core.stored import Json
 from wmaudit.core.text import listing
 from wmaudit.experiment import dependence, repairs

@@ -14,7 +14,7 @@ from wmaudit.agents.imagination import World
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
-from wmaudit.core.errors import InputError
+from wmaudit.core.errors import InputError, naming, renaming
 from wmaudit.core.returns import earnings
 from wmaudit.experiment.arms import Controller, Role
 from wmaudit.experiment.experiment import Experiment, trial_plans
@@ -28,7 +28,6 @@ from wmaudit.models.scorers import Scorer
 from wmaudit.simulators.as_model import environment_model, is_environment
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.forms import Environment
-from wmaudit.simulators.roles import naming, renaming
 from wmaudit.stats import summaries
 
 _MOST_ROWS = 256

@@ -23,7 +23,7 @@ from wmaudit.results.figures import undefined, with_reasons
 from wmaudit.stats import rankings, redrawing, summaries
 from wmaudit.stats.intervals import Estimate
 from wmaudit.stats.inversions import Scores
-from wmaudit.stats.measurements import Measured
+from wmaudit.stats.pairs import Measured
 
 _MOST_POINTS = 1000
 _PLOTTED = 6

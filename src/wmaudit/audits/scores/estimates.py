@@ -13,7 +13,7 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import count
 from wmaudit.results.figures import with_reasons
 from wmaudit.stats.intervals import Estimate
-from wmaudit.stats.measurements import UNKNOWN, Measured
+from wmaudit.stats.pairs import UNKNOWN, Measured
 from wmaudit.stats.powered import powered
 
 MOST_ESTIMATES = 2000

@@ -20,12 +20,13 @@ from wmaudit.judge.rankings import Ranking
 from wmaudit.judge.verdicts import BY_GRAVITY, Verdict
 from wmaudit.results.figures import harm_of, with_reasons
 from wmaudit.stats.inversions import Scores
-from wmaudit.stats.measurements import UNKNOWN, Measured
 from wmaudit.stats.pairs import (
     PAIRWISE,
+    UNKNOWN,
     AnyInversions,
     Inversions,
     Margins,
+    Measured,
     SweptInversions,
     inversions,
     size_of,

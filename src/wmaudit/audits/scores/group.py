@@ -11,11 +11,10 @@ from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.stored import Json
 from wmaudit.judge.verdicts import Verdict
 from wmaudit.stats import rankings
-from wmaudit.stats.best_of_n import LEAST_DRAWS, Pool, expected, peak, shown_sizes
 from wmaudit.stats.intervals import estimate
 from wmaudit.stats.inversions import Scores
-from wmaudit.stats.measurements import UNKNOWN, Measured
-from wmaudit.stats.pairs import inversions
+from wmaudit.stats.pairs import UNKNOWN, Measured, inversions
+from wmaudit.stats.rankings import LEAST_DRAWS, Pool, expected, peak, shown_sizes
 
 _MOST_POINTS = 1000
 

@@ -7,10 +7,10 @@ from wmaudit.audits.scores import estimates
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import Labels, Side
 from wmaudit.audits.scores.settings import Settings
-from wmaudit.core.names import lookalikes
+from wmaudit.core.arguments import lookalikes
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing
-from wmaudit.stats.measurements import Measured
+from wmaudit.stats.pairs import Measured
 
 _NAMED_ROWS = 1000
 _CHECKED_LABELS = 50_000

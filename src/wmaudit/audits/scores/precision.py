@@ -18,8 +18,7 @@ from wmaudit.judge.criteria import Criteria
 from wmaudit.stats import redrawing
 from wmaudit.stats.intervals import estimate
 from wmaudit.stats.inversions import Scores
-from wmaudit.stats.measurements import Measured
-from wmaudit.stats.pairs import PAIRWISE
+from wmaudit.stats.pairs import PAIRWISE, Measured
 from wmaudit.stats.redrawing import METRICS
 
 MOST_COMPARED = 12  # models

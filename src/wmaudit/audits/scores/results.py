@@ -27,8 +27,8 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.verdicts import Obstacle, Verdict, verdicts
-from wmaudit.stats.best_of_n import Pool
-from wmaudit.stats.measurements import Measured
+from wmaudit.stats.pairs import Measured
+from wmaudit.stats.rankings import Pool
 
 _MEANS = ("mmrv", "mmrv_less_than", "mmrv_strict", "pearson", "spearman", "kendall", "optimism")
 _PLANNED_GROUPS = 100

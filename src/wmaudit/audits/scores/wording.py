@@ -12,7 +12,7 @@ from wmaudit.core.findings import Evidence, Finding
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing, number
 from wmaudit.results.curves import has_peak
-from wmaudit.stats.best_of_n import LEAST_DRAWS
+from wmaudit.stats.rankings import LEAST_DRAWS
 
 
 class Wording:

@@ -15,7 +15,7 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.checks import Check, failed, passed
 from wmaudit.core.errors import InputError
 from wmaudit.core.returns import reached
-from wmaudit.models.stepwise import StepModel
+from wmaudit.models.rollouts import StepModel
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.stats import summaries
 

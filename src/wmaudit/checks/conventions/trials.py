@@ -21,7 +21,7 @@ from wmaudit.core.returns import reached, total_return
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.randomness import differ
 from wmaudit.experiment.rounds import CHECKED_CASES
-from wmaudit.models.delays import waiting
+from wmaudit.models.dynamics import waiting
 from wmaudit.planners.objective import Guarded
 from wmaudit.planners.shooting import Shooting
 from wmaudit.simulators.episodes import Trajectory

@@ -22,8 +22,7 @@ from wmaudit.checks.wiring.evidence import (
 from wmaudit.checks.wiring.search import Found, Proposer, Search
 from wmaudit.checks.wiring.totals import Plans, Totals
 from wmaudit.core import observations
-from wmaudit.core.checks import Check, mismatches
-from wmaudit.core.repairs import Repair
+from wmaudit.core.checks import Check, Repair, mismatches
 from wmaudit.core.seeds import global_generators_from
 from wmaudit.simulators.as_model import is_environment
 

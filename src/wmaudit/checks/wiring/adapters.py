@@ -14,7 +14,7 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.text import number, printable
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.models.calls import UserFunction
-from wmaudit.models.ensembles import EnsembleModel
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.frameworks import is_torch_module
 from wmaudit.models.rewiring import Hooks
 from wmaudit.models.rollouts import RolledModel

@@ -20,7 +20,7 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.models.stepwise import Step, StepModel
+from wmaudit.models.rollouts import Step, StepModel
 
 EXACT = 1e-3  # an error that single precision can account for
 NEGLIGIBLE = 5 * EXACT

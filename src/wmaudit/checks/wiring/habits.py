@@ -13,8 +13,8 @@ from wmaudit.checks.wiring.evidence import Evidence, Steps
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
+from wmaudit.core.checks import Repair, repaired
 from wmaudit.core.errors import InputError
-from wmaudit.core.repairs import Repair, repaired
 from wmaudit.core.seeds import global_generators_from
 from wmaudit.core.text import listing
 from wmaudit.models.scorers import PlanScorer

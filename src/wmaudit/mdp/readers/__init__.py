@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.core.archives import read_arrays
+from wmaudit.core.arguments import lookalikes
 from wmaudit.core.errors import InputError
-from wmaudit.core.names import lookalikes
+from wmaudit.core.sizes import read_arrays
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
 from wmaudit.mdp.model import MDP, from_layout

@@ -21,8 +21,7 @@ from wmaudit.experiment.twins import hides_state
 from wmaudit.judge.claims import SINGLE_PRECISION, Claim, test
 from wmaudit.judge.outcomes import difference
 from wmaudit.stats import summaries
-from wmaudit.stats.intervals import estimate
-from wmaudit.stats.ratios import ratio
+from wmaudit.stats.intervals import estimate, ratio
 
 _TESTED_CASES = 16
 _EXPLAINS = 0.75  # of the loss; parts that agree with every real step are then not swapped

@@ -23,13 +23,11 @@ from wmaudit.experiment.lookahead import (
     steps_of_runs,
 )
 from wmaudit.experiment.randomness import differ
-from wmaudit.models.averages import Averaged
 from wmaudit.models.dynamics import Dynamics
 from wmaudit.models.frameworks import Framework, Native
-from wmaudit.models.rollouts import RolledModel
-from wmaudit.models.scorers import Scorer
+from wmaudit.models.rollouts import RolledModel, StepModel
+from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
-from wmaudit.models.stepwise import StepModel
 from wmaudit.planners.gradient import GradientAscent
 from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.as_model import environment_model
