@@ -85,7 +85,7 @@ def test_the_example_finds_where_training_stops_paying(browser, tmp_path, monkey
     assert report.verdict in capsys.readouterr().out
     for width in (1280, 375):
         page = open_page(browser, tmp_path, width)
-        assert report.summary in page.inner_text("header")
+        assert report.summary == page.inner_text(".summary")
         assert "they part" in page.text_content("#return svg")
 
 

@@ -228,10 +228,8 @@ def _rare_starts(
 ) -> Iterator[Round]:
     """Before the first entrant is recommended."""
     if table.verdict.name in ("winner", "tied", "improved"):
-        standings, arms = (
-            Standings(field, table.outcomes),
-            dict[str, Any](zip(work.arms, work.works, strict=True)),
-        )
+        standings = Standings(field, table.outcomes)
+        arms = dict[str, Any](zip(work.arms, work.works, strict=True))
         first, *others = (arms[name] for name in standings.ranking)
         alone, rivals = (round_of("", session.bench, part) for part in ([first], others))
         yield from rare_starts(session, table, alone, rivals, standings.scale.threshold)

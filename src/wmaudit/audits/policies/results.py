@@ -4,7 +4,7 @@ import numpy as np
 
 from wmaudit.audits.policies import parting
 from wmaudit.audits.policies.measure import marks_of
-from wmaudit.audits.policies.wording import PoliciesWording
+from wmaudit.audits.policies.wording import PoliciesWording, beaten_in
 from wmaudit.core.stored import Json
 from wmaudit.experiment import sequential
 from wmaudit.experiment.records import Badness, Record
@@ -93,7 +93,7 @@ def _inversions(ranking: Ranking, verdict: Verdict) -> Json:
 
 
 def _selection(ranking: Ranking, verdict: Verdict) -> Json:
-    beaten = {tested.claim.arm for tested in verdict.established("aside") if tested.claim.name == "beaten"}
+    beaten = beaten_in(verdict)
     measured = [name for name in ranking.arms if np.isfinite(ranking.outcomes.real(name)).any()]
     return {
         "model_picks": ranking.pick,
@@ -118,9 +118,9 @@ def _lead(ranking: Ranking, arm: str | None, other: str | None, side: str = "rea
 def _policy(ranking: Ranking, name: str, steps: int) -> Json:
     outcomes, criteria, floor = ranking.outcomes, ranking.outcomes.criteria, ranking.scale.floor
     traces = (episode.trace for episode in outcomes.episodes(name).values())
-    courses = np.array([trace["so_far"] for trace in traces if "so_far" in trace])
-    usable = courses[np.isfinite(courses).all(axis=(1, 2))]
-    means = (usable / len(usable)).sum(axis=0) if len(usable) else courses[0] * np.nan
+    marks, courses = marks_of(steps), [trace["so_far"] for trace in traces if "so_far" in trace]
+    usable = np.array([course for course in courses if np.isfinite(course).all()])
+    means = (usable / len(usable)).sum(axis=0) if len(usable) else np.full((2, len(marks)), np.nan)
     values = outcomes.signal(name, "terminal_value")
     steps_run = outcomes.signal(name, "steps")
     return {
@@ -133,7 +133,7 @@ def _policy(ranking: Ranking, name: str, steps: int) -> Json:
         "episode_steps": summaries.mean(steps_run[steps_run > 0]),
         "clipped_share": np.nansum(outcomes.signal(name, "clipped")) / np.nansum(steps_run),
         "cases_left_out": outcomes.blown_up(name),
-        "course": {"steps": marks_of(steps), "predicted": means[0], "executed": means[1]},
+        "course": {"steps": marks, "predicted": means[0], "executed": means[1]},
     }
 
 

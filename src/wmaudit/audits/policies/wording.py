@@ -12,6 +12,7 @@ from wmaudit.experiment.running import Table
 from wmaudit.experiment.wording import Wording
 from wmaudit.judge.claims import Tested
 from wmaudit.judge.rankings import Ranking
+from wmaudit.judge.verdicts import Verdict
 from wmaudit.stats import summaries
 
 _MUCH_CLIPPING = 0.01
@@ -23,13 +24,14 @@ class PoliciesWording(Wording):
 
     def clause(self, tested: Tested) -> str:
         claim, figure = tested.claim, with_interval(tested.figure)
+        arm, rival = claim.arm, claim.rival
+        promised = number(summaries.mean(claim.conditions[0][0])) if claim.conditions else ""
         if claim.name == "inversion":
-            return (
-                f"the model prefers {claim.arm} to {claim.rival} by "
-                f"{number(summaries.mean(claim.conditions[0][0]))}, but in reality it is worse by {figure}"
-            )
+            return f"the model prefers {arm} to {rival} by {promised}, but in reality it is worse by {figure}"
+        if claim.name == "parting":
+            return f"the model promises that {arm} gains {promised} on {rival}, and reality does not follow"
         if claim.name == "regret":
-            return f"the model picks {claim.arm}, and {claim.rival} is really better by {figure}"
+            return f"the model picks {arm}, and {rival} is really better by {figure}"
         return super().clause(tested)
 
     def headline(self, harm: Json) -> str:
@@ -72,9 +74,7 @@ class PoliciesWording(Wording):
         elif is_ordered:
             text = "No checkpoint was seen after which only predicted return goes on rising."
             yield "no-parting", "observed", text
-        if beaten := [
-            tested.claim.arm for tested in verdict.established("aside") if tested.claim.name == "beaten"
-        ]:
+        if beaten := beaten_in(verdict):
             yield "beaten", "statistical", f"Another policy earns more in reality than {listing(beaten)}."
 
     def _next_steps(self, parted: Json | None, is_miswired: bool) -> Iterator[str]:
@@ -102,6 +102,10 @@ class PoliciesWording(Wording):
             )
         else:
             yield f"Collect real data with {pick}, and refit the model on it."
+
+
+def beaten_in(verdict: Verdict) -> list[str]:
+    return [tested.claim.arm for tested in verdict.established("aside") if tested.claim.name == "beaten"]
 
 
 def _stops(parted: Json) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from wmaudit.core.text import count, number, with_limits, yes_no
+from wmaudit.core.text import amount, count, number, with_limits, yes_no
 from wmaudit.report.layout import Layout, Section, Table
 from wmaudit.report.views.experiment import agent, compare, planner, policies, sequential
 from wmaudit.results import schema
@@ -83,7 +83,7 @@ def _probes(report: ExperimentResult) -> Section | None:
             "Probe": _PROBES.get(probe["name"], probe["name"]),
             "Harm [95%]": with_limits(probe["loss"]),
             "Established": yes_no(probe["established"]),
-            "Cases": f"{probe['cases']:,}",
+            "Cases": amount(probe["cases"]),
         }
         for probe in filter(None, (report.challenge, report.rare_starts, report.hindsight))
     )
