@@ -120,7 +120,8 @@ def test_settings_are_chosen_and_data_collected_on_other_cases_than_those_that_c
     choosing, confirming = seen[0.25], seen[0.5] - seen[0.25]
     trained_on = set(data[0]["observations"][::3, 0])
     audited = wmaudit.audit_planner(model=cliff, reference=world(cliff), horizon=1, budgets=[1], cases=30)
-    assert (len(choosing), len(confirming), len(trained_on)) == (10, 30, 30)
+    probed = report["rare_starts"]["cases"]
+    assert (len(choosing), len(confirming), len(trained_on)) == (10, 30 + probed, 30)
     assert not trained_on & (choosing | confirming)
     assert not {case["seed"] for case in audited.to_dict()["cases"]} & {c["seed"] for c in report["cases"]}
     assert [(row["setting"], row["chosen"]) for row in report["tried"]] == [(0.5, True), (0.25, False)]
