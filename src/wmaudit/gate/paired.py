@@ -9,9 +9,13 @@ import numpy as np
 from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import number
+from wmaudit.judge import claims
+from wmaudit.judge.claims import Claim
+from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.outcomes import difference
 from wmaudit.results.records import Case
 from wmaudit.results.schema import AgentResult, ExperimentResult, PlannerResult, PoliciesResult
-from wmaudit.stats.intervals import ALPHA, Estimate, estimate
+from wmaudit.stats import summaries
 
 ROUNDING = 1e-9
 _PLANS = "predicted", "executed"
@@ -27,31 +31,26 @@ class Change:
     then: Floats
     must_be_positive: bool = False  # less pessimism is no fault
 
-    def rise(self, tail: float = ALPHA / 2) -> Estimate:
-        rises = self.now - self.then
+    def claim(self, tolerance: float) -> Claim:
+        rises = difference(self.now, self.then)
+        margin = max(tolerance, ROUNDING * float(np.abs(summaries.finite(self.then)).max(initial=0)))
         # A few cases that all moved alike do not show that the others would not move the other way.
-        sizes = np.abs(rises[np.isfinite(rises)])
-        return estimate(rises, spread=2 * float(np.median(sizes)) if len(sizes) else 0.0, tail=tail)
-
-    def is_above(self, tolerance: float, tail: float) -> bool:
-        margin = max(tolerance, ROUNDING * float(np.abs(self.then[np.isfinite(self.then)]).max(initial=0)))
-        is_positive = not self.must_be_positive or estimate(self.now, tail=tail).lower > margin
-        return is_positive and self.rise(tail).lower > margin
+        sizes = np.abs(summaries.finite(rises))
+        floor = 2 * float(np.median(sizes)) if len(sizes) else 0.0
+        conditions = ((self.now, margin),) if self.must_be_positive else ()
+        return Claim("loss", self.what, self.where, None, rises, margin, floor, conditions)
 
 
 def established(changes: Iterable[Change], tolerance: float, *, needed: bool) -> Iterator[str]:
-    """The largest of each kind. They share one error rate. If `needed`, having no evidence is an error."""
-    changes = list(changes)
-    if needed and not any(change.rise().cases > 1 for change in changes):
+    """The largest of each kind. If `needed`, having no evidence is an error."""
+    tested = claims.test([change.claim(tolerance) for change in changes], Criteria())
+    if needed and not any(rise.cases > 1 for rise in tested):
         raise InputError("The two reports share fewer than two measured cases, so they cannot be compared.")
-    shown = [change for change in changes if change.is_above(tolerance, ALPHA / len(changes))]
-    for change in {
-        found.what: found for found in sorted(shown, key=lambda found: found.rise().mean)
-    }.values():
-        rise = change.rise()
+    shown = sorted((rise for rise in tested if rise.is_established), key=lambda rise: rise.mean)
+    for what, rise in {rise.claim.name: rise for rise in shown}.items():
         yield (
-            f"{change.what} by {number(rise.mean)} ({number(rise.lower)} to {number(rise.upper)}) "
-            f"{change.where}, on the same {rise.cases:,} cases. The tolerance is {number(tolerance)}."
+            f"{what} by {number(rise.mean)} ({number(rise.figure.lower)} to {number(rise.figure.upper)}) "
+            f"{rise.claim.arm}, on the same {rise.cases:,} cases. The tolerance is {number(tolerance)}."
         )
 
 
