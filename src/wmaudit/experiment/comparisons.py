@@ -155,7 +155,7 @@ class Comparison:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        return self.lineup.labels()
+        return self.lineup.labels() | {TWIN + "arm": "the chosen plan", TWIN + "rival": "its rival"}
 
     @cached_property
     def _candidates(self) -> list[str]:

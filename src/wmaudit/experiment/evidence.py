@@ -74,7 +74,7 @@ class _Evidence(Comparison):
             yield Obstacle(
                 "no-gain",
                 "the yardstick is not shown to beat the baseline",
-                advice,
+                None if may_gain else advice,
                 passes_with_cases=may_gain,
             )
         is_sound = self._ran(lineup.name("valued")) and criteria.figure(self.value_ranks).lower > 0

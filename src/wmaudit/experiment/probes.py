@@ -100,8 +100,8 @@ class Probes:
         hidden there had a part in choosing them, so an exact model's errors average 0, however unlike it is.
         """
         verdict, outcomes, experiment = table.verdict, table.with_probes, session.bench.experiment
-        harms = verdict.established("loss", "inversion")
-        harm = next((harm for harm in harms if harm.claim.rival in outcomes.arms), None)
+        harms = [harm for harm in verdict.harms if harm.claim.rival in outcomes.arms]
+        harm = max(harms, key=lambda harm: (not harm.claim.is_secondary, harm.mean), default=None)
         is_blamed = verdict.name == "exploited" and (self.sides.shows_state or not self.lineup.is_one_plan)
         if not harm or is_blamed or self.lineup.own_budgets or not experiment.replays.runs:
             return

@@ -57,8 +57,6 @@ class Wording:
         claim, figure = tested.claim, with_interval(tested.figure)
         arm, rival = self.label(claim.arm), self.label(claim.rival)
         rival = "the best plan that was tried" if claim.name == "regret" and self.labels else rival
-        if claim.name == "parting":
-            return f"{arm} gains less than half of what the model promises it over {rival}"
         if claim.kind == "overestimate":
             return f"{arm} is promised {figure} more than it gets"
         lead = _LEADS.get(claim.name, "")

@@ -72,6 +72,13 @@ def study_of(session: Session[Players], setup: Setup) -> Study:
 def judging(setup: Setup) -> tuple[Evidence, Badness]:
     def evidence(outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
         found = [evidence_of(comparison_of(outcomes, lineup, setup.sides)) for lineup in setup.lineups]
+        if setup.sides.has_value and any(lineup.prefix.endswith(LATER) for lineup in setup.lineups):
+            # A plan may earn nothing until after its end, so the first ones need show no gain.
+            firsts = len(setup.facts["planners"])
+            found[:firsts] = [
+                ([claim for claim in own if not claim.harm], [block for block in blocks if block is _CLIPPED])
+                for own, blocks in found[:firsts]
+            ]
         claims = [claim for own, _ in found for claim in own]
         return claims, [obstacle for _, own in found for obstacle in own]
 
