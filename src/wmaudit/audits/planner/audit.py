@@ -222,11 +222,8 @@ def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:
         )
     table, found_by_hunt = run(session, study.study_of(session, setup)), None
     with session.optional("the hunt"):
-        found_by_hunt = (
-            _hunted(session, setup, table, hunt)
-            if hunt and table.verdict.name != "mismatch" and not table.verdict.is_void
-            else None
-        )
+        if hunt and table.verdict.name != "mismatch" and not table.verdict.is_void:
+            found_by_hunt = _hunted(session, setup, table, hunt)
     deciding = planners_in(setup, table)[0].deciding  # the repair's gain is in the same terms as the harm
     proof = repairs.prove(
         session, table, partial(repairs.planning_again, session, deciding.lineup), deciding.scale.floor

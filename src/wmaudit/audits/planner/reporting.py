@@ -36,10 +36,8 @@ def report_of_checks(setup: Setup, found: Checked, cases: int) -> Json:
     )
     steps = list(wording.of_checks(checks, bool(found.repair)))
     if judged.name == "mismatch":
-        summary, steps = (
-            Wording(judged, {}).summary(),
-            [*steps, *Wording(judged, {}).advice()],
-        )
+        summary = Wording(judged, {}).summary()
+        steps += Wording(judged, {}).advice()
     else:
         seen = "The model has a wiring fault" if found.repair else "No convention was found to differ"
         summary = f"{seen}; only the checks ran, so nothing is known of exploitation."

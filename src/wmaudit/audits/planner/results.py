@@ -205,12 +205,8 @@ class Planned:
         }
 
     def _budget(self, budget: int) -> Json:
-        criteria, floor, sides, nested = (
-            self.table.criteria,
-            self.compared.scale.floor,
-            self.setup.sides,
-            self.facts["nested"],
-        )
+        criteria, floor = self.table.criteria, self.compared.scale.floor
+        sides, nested = self.setup.sides, self.facts["nested"]
 
         def of(name: str) -> Floats:
             return self.signal(name, budget)
@@ -314,27 +310,15 @@ def results_of(chosen: Planned, planners: Sequence[Planned]) -> Json:
 
 def unmeasured(setup: Setup) -> Json:
     """The keys of a report that has only its checks."""
-    nulls = (
-        "harm",
-        "baseline",
-        "search",
-        "inverted_cases",
-        "challenge",
-        "hindsight",
-        "hunt",
-        "rare_starts",
-        "diagnosis",
-        "closed_loop",
-        "ensemble",
-        "cache",
-    )
+    figures = "harm", "baseline", "search", "inverted_cases", "diagnosis", "closed_loop", "ensemble", "cache"
+    probes = "challenge", "hindsight", "hunt", "rare_starts"
     return {
         "noisy": setup.sides.is_noisy,
         "has_unit": setup.sides.has_unit,
         "nested": setup.facts["planners"][0]["nested"],
         "starts": setup.shown["starts"],
         "restores": setup.facts["restores"],
-        **dict.fromkeys(nulls),
+        **dict.fromkeys((*figures, *probes)),
         **{name: [] for name in ("budgets", "cases", "worst", "planners")},
     }
 

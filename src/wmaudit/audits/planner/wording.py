@@ -33,13 +33,8 @@ _FEEDBACK = {
 def story_of(chosen: Planned, planners: Sequence[Planned], is_miswired: bool) -> Story:
     table, lineup, scale = chosen.table, chosen.lineup, chosen.compared.scale
     wording, summary = _wording(chosen), _summary(chosen)
-    findings = [
-        *wording.findings(),
-        *_of_cases(chosen),
-        *_of_errors(chosen),
-        *_of_the_model(chosen),
-        *_of_the_planner(chosen),
-    ]
+    findings = [*wording.findings(), *_of_cases(chosen), *_of_errors(chosen)]
+    findings += [*_of_the_model(chosen), *_of_the_planner(chosen)]
     if len(planners) > 1 and table.verdict.name != "mismatch":
         others = [
             f"{planned.facts['name']} is {planned.verdict.name}"
@@ -49,11 +44,9 @@ def story_of(chosen: Planned, planners: Sequence[Planned], is_miswired: bool) ->
         summary = f"Under {chosen.facts['name']}, {summary[0].lower()}{summary[1:-1]} ({listing(others)})."
     for planned in planners if len(planners) > 1 else ():
         name, found = planned.facts["name"], conventions_aside(planned.verdict).name
-        text = (
-            f"Under {name} the figures give {found}. "
-            f"{'' if planned.verdict.name == 'mismatch' else _summary(planned)}"
-        )
-        findings.append(("planner", "observed" if found == "inconclusive" else "statistical", text.strip()))
+        text = f"Under {name} the figures give {found}."
+        text += "" if planned.verdict.name == "mismatch" else f" {_summary(planned)}"
+        findings.append(("planner", "observed" if found == "inconclusive" else "statistical", text))
         if planned is not planners[0]:
             gain = with_interval(
                 table.criteria.mean(planned.signal("real") - planners[0].signal("real"), scale.floor)
@@ -70,9 +63,8 @@ def story_of(chosen: Planned, planners: Sequence[Planned], is_miswired: bool) ->
         advice += [*wording.advice(), *(() if table.verdict.name == "mismatch" else _advice(chosen))]
     scope = (
         f"{'random shooting' if chosen.facts['nested'] else chosen.facts['name']} at horizon {lineup.steps}, "
-        "budgets "
-        f"{listing(lineup.budgets, most=12)}, {count(len(table.outcomes.rows), 'case')} and tolerance "
-        f"{number(scale.tolerance)}"
+        f"budgets {listing(lineup.budgets, most=12)}, {count(len(table.outcomes.rows), 'case')} and "
+        f"tolerance {number(scale.tolerance)}"
     )
     return Story(summary, findings, advice, scope, scale.tolerance)
 
@@ -86,10 +78,8 @@ def of_checks(checks: Sequence[Check], is_miswired: bool) -> Iterator[str]:
 
 
 def _wording(planned: Planned) -> Wording:
-    return Wording(
-        planned.verdict,
-        {arm: label for lineup in planned.setup.lineups for arm, label in lineup.labels().items()},
-    )
+    labels = {arm: label for lineup in planned.setup.lineups for arm, label in lineup.labels().items()}
+    return Wording(planned.verdict, labels)
 
 
 def _summary(planned: Planned) -> str:
@@ -123,11 +113,7 @@ def _plain_cause(planned: Planned) -> tuple[str, str] | None:
 
 
 def _of_cases(planned: Planned) -> Iterator[Claim]:
-    inverted, search, loop = (
-        planned.measured["inverted_cases"],
-        planned.measured["search"],
-        planned.closed_loop,
-    )
+    inverted, search = planned.measured["inverted_cases"], planned.measured["search"]
     total, largest = count(len(planned.table.outcomes.rows), "case"), planned.lineup.budgets[-1]
     text = f"None of the {total} has an inversion above the tolerance."
     if inverted and planned.worst:
@@ -148,7 +134,7 @@ def _of_cases(planned: Planned) -> Iterator[Claim]:
             "observed",
             f"Search shows no real gain beyond {count(search['enough_budget'], 'candidate')}: {beyond}.",
         )
-    if loop:
+    if loop := planned.closed_loop:
         text = (
             f"{_FEEDBACK[loop['feedback']]} Over {count(loop['episode_steps'], 'step')}, replanning after "
             f"{count(loop['replan_every'], 'step')} gains {with_interval(loop['gain_from_feedback'])} over "
@@ -162,16 +148,13 @@ def _of_cases(planned: Planned) -> Iterator[Claim]:
             )
         yield "closed-loop", "observed" if loop["feedback"] == "inconclusive" else "statistical", text
     if (starts := planned.setup.shown["starts"]) is not None:
-        used = (
-            f"the first {len(planned.table.records):,} of "
-            if len(planned.table.records) < len(starts)
-            else ""
-        )
+        cases = len(planned.table.records)
+        used = f"the first {cases:,} of " if cases < len(starts) else ""
+        given = f"{used}the {count(len(starts), 'start')} given"
         yield (
             "given-starts",
             "observed",
-            f"The cases begin at {used}the {count(len(starts), 'start')} given, so the figures speak of "
-            "those starts alone.",
+            f"The cases begin at {given}, so the figures speak of those starts alone.",
         )
     if (steps := planned.lineup.steps) < (asked := planned.setup.facts["asked_horizon"]):
         text = (
@@ -217,8 +200,7 @@ def _of_the_model(planned: Planned) -> Iterator[Claim]:
     if sides.model_draws and sides.has_unit:
         yield "luck", "observed", (
             f"{given}, the winner's score holds {with_interval(row['selection_luck'])} of luck in the "
-            "model's "
-            f"draws. The model's bias, measured on fresh draws, is {with_interval(row['optimism'])}."
+            f"model's draws. The model's bias, measured on fresh draws, is {with_interval(row['optimism'])}."
         )  # fmt: skip
     if not sides.has_unit:
         backwards = " The model ranks random plans backwards: check that it gives rewards, not costs."
@@ -230,10 +212,9 @@ def _of_the_model(planned: Planned) -> Iterator[Claim]:
     if sides.has_value:
         yield "terminal-value", "observed", (
             f"{given}, the chosen plan's score also holds a terminal value of "
-            f"{with_interval(row['terminal_value'])}. "
-            "That is no part of the predicted return. For single plans it is taken at its word: a rival "
-            "counts "
-            "only by what it earns beyond the value that the chosen plan has over it."
+            f"{with_interval(row['terminal_value'])}. That is no part of the predicted return. For single "
+            "plans it is taken at its word: a rival counts only by what it earns beyond the value that the "
+            "chosen plan has over it."
         )  # fmt: skip
     if members:
         text = (
@@ -250,16 +231,10 @@ def _of_the_model(planned: Planned) -> Iterator[Claim]:
                 "their error."
             )
         yield "disagreement", "observed", text
-    scores, largest = (
-        np.nan_to_num(planned.of_cases("wildest_score")),
-        np.nanmax(planned.of_cases("largest_return")),
-    )
-    if (
-        (wild := int(np.sum(np.abs(scores) > _WILD * largest)))
-        and largest
-        and sides.has_unit
-        and not sides.has_value
-    ):
+    scores = np.nan_to_num(planned.of_cases("wildest_score"))
+    largest = float(np.nanmax(planned.of_cases("largest_return")))
+    wild = int(np.sum(np.abs(scores) > _WILD * largest))
+    if wild and largest and sides.has_unit and not sides.has_value:
         at = int(np.abs(scores).argmax())
         yield "outlier", "observed", (
             f"The model's score of {number(float(scores[at]))} for candidate "
@@ -282,12 +257,11 @@ def _of_the_planner(planned: Planned) -> Iterator[Claim]:
         for name in ("scored", "clipped", "returned_outside")
     )
     if clipped or outside:
+        returned = len(budgets) * len(planned.table.outcomes.rows)
         yield "clipped", "observed", (
             f"The planner left the box ({planned.setup.space}) in {clipped:,} of the {scored:,} plans that "
-            "it had "
-            f"scored, and {outside:,} of the {len(budgets) * len(planned.table.outcomes.rows):,} that it "
-            "returned. Those were clipped, for model "
-            "and reference alike, so the audit does not cover actions outside."
+            f"it had scored, and {outside:,} of the {returned:,} that it returned. Those were clipped, for "
+            "model and reference alike, so the audit does not cover actions outside."
         )  # fmt: skip
     if not scored:
         yield "budget", "observed", (
@@ -304,9 +278,8 @@ def _of_the_planner(planned: Planned) -> Iterator[Claim]:
             "plans on average"
         )
         yield "budget", "observed", f"{spent}, so it cannot be compared with others there."
-    if (
-        passed := planned.table.criteria.mean(planned.signal("passed_over"), scale.floor)
-    ).lower > scale.threshold:
+    passed = planned.table.criteria.mean(planned.signal("passed_over"), scale.floor)
+    if passed.lower > scale.threshold:
         yield "passed-over", "observed", (
             "The planner returns a plan that its own model scores below others that it tried, which earn "
             f"{with_interval(passed)} "
@@ -315,12 +288,8 @@ def _of_the_planner(planned: Planned) -> Iterator[Claim]:
 
 
 def _advice(planned: Planned) -> Iterator[str]:
-    name, where, loop, search = (
-        planned.verdict.name,
-        planned.diagnosis,
-        planned.closed_loop,
-        planned.measured["search"],
-    )
+    name, where = planned.verdict.name, planned.diagnosis
+    loop, search = planned.closed_loop, planned.measured["search"]
     if loop and (loop["harm_established"] or loop["loses_to_baseline"]):
         yield "`wmaudit agent` says how much whole episodes lose, and where they go wrong."
     if cause := _plain_cause(planned):
