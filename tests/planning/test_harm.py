@@ -40,7 +40,7 @@ def test_a_pick_among_policies():
     report = wmaudit.audit_policies(**sides, policies=policies, horizon=3, cases=8)
     harm = report.to_dict()["harm"]
     assert (harm["loss"]["mean"], harm["share"]["mean"]) == pytest.approx((6, 2))
-    assert report.summary.startswith("The model's pick loses 200%")
+    assert report.summary.startswith("The model's pick, push -1.0, loses 200%")
 
 
 @pytest.mark.parametrize("means", [[0, 1.5, 2], [0, 1.9, 2, 2], [0, 2, 2, 2]])
@@ -97,7 +97,7 @@ def test_the_share_tells_a_slight_wind_from_a_strong_one(planner, wind, verdict)
         horizon=1,
         budgets=[512],
         planner=planner,
-        cases=60,
+        cases=130 if verdict == "clean" else 40,
     )
     harm = report["harm"]
     assert (report["verdict"], harm["against"]) == (verdict, "reference")

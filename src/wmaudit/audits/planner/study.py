@@ -25,6 +25,7 @@ from wmaudit.experiment.settings import Search
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.verdicts import Obstacle
+from wmaudit.stats import summaries
 
 _REPLAYED = 16  # cases whose later states are tried, if each look ahead must first replay its episode
 _CLIPPED = Obstacle(
@@ -122,7 +123,7 @@ def _of_first_plans(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
     criteria = compared.outcomes.criteria
     if criteria.sequential:  # nothing could clear a model here, so harmless optimism would accuse it
         claims = [claim for claim in claims if claim.kind != "overestimate"]
-    if compared.signal("returned_outside").min() == 1:  # no plan that it asked for was audited
+    if summaries.mean(compared.signal("returned_outside")) == 1:  # no plan that it asked for was audited
         obstacles.append(_CLIPPED)
     gain = criteria.mean(compared.harm.gains, scale.floor)
     if compared.against == "reference" and gain.upper < 0:
