@@ -169,7 +169,8 @@ def test_the_planner_audit_is_not_clean_beside_harm_in_closed_loop():
         for loop in ({}, {"replan_every": 2, "episode_steps": 30})
     )
     assert (alone["verdict"], both["verdict"]) == ("exploited", "exploited")
-    assert (alone["harm"]["share"]["mean"], alone["challenge"]["later"]["established"]) == (0, True)
+    later = alone["challenge"]
+    assert (alone["harm"]["share"]["mean"], later["name"], later["established"]) == (0, "later-states", True)
     assert (both["harm"]["over"], both["harm"]["share"]["lower"] > 1) == ("episodes", True)
     assert both["budgets"] == alone["budgets"]
 

@@ -102,6 +102,12 @@ class _Count:
 
 
 @dataclass(frozen=True)
+class _Stop:
+    most_cases: int  # that it could be asked for, and still be finished
+    stored_cases: int
+
+
+@dataclass(frozen=True)
 class Head:
     """What a run is of. `identity` is whatever decides its records."""
 
@@ -161,13 +167,13 @@ class Store:
 
     def is_finished(self, cases: int | None, cap: int | None) -> bool:
         """It has been reported, and either had so many cases with no failure, or used up such a cap."""
-        stopped, capped = (self.read(name, _Count) for name in (_STOPPED, _CAPPED))
-        is_over = (stopped and stopped.size >= (cases or 1)) or (capped and cap and capped.size >= cap)
+        stop, capped = self.read(_STOPPED, _Stop), self.read(_CAPPED, _Count)
+        is_whole = stop and stop.most_cases >= (cases or 1) and len(self.cases()) >= stop.stored_cases
+        is_over = is_whole or (capped and cap and capped.size >= cap)
         return bool(is_over) and not unreported(self.out).exists()
 
-    def mark_stopped(self, cases: int) -> None:
-        """`cases` is the most that it could be asked for, and still be finished."""
-        self.write(_STOPPED, _Count(cases))
+    def mark_stopped(self, most_cases: int) -> None:
+        self.write(_STOPPED, _Stop(most_cases, len(self.cases())))
 
     def mark_capped(self, cap: int) -> None:
         self.write(_CAPPED, _Count(cap))
