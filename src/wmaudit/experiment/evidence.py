@@ -48,7 +48,8 @@ class _Evidence(Comparison):
         weight, is_near = (self.outcomes.signal(TWIN + "arm", name) for name in ("weight", "is_near"))
         kept = (self.outcomes.lead(TWIN + "rival", TWIN + "arm") * weight)[is_near == 1]
         lost = summaries.mean(self.harm.losses)
-        return lost > self.scale.threshold and self.outcomes.criteria.figure(kept).upper < _EXPLAINS * lost
+        is_loss = self.lineup.is_one_plan and lost > self.scale.threshold
+        return is_loss and self.outcomes.criteria.figure(kept).upper < _EXPLAINS * lost
 
     def _obstacles(self) -> Iterator[Obstacle]:
         lineup, criteria, scale = self.lineup, self.outcomes.criteria, self.scale

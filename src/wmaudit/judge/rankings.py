@@ -183,19 +183,18 @@ class Ranking:
         return [Claim.loss_below("harm", self.pick, arm, self._harm_to(arm)) for arm in rivals]
 
     def _harm_to(self, rival: str) -> Harm:
-        """What the model foresaw of each case is no doubt about the model, so it may serve as a control."""
-        losses, foreseen = (self.outcomes.lead(rival, self.pick, side) for side in ("real", "predicted"))
-        steadied = difference(losses, foreseen - summaries.mean(foreseen[np.isfinite(losses)]))
-        is_steadier = self.has_unit and summaries.deviation(steadied) < summaries.deviation(losses)
-        is_steadier &= (
-            summaries.mean(foreseen[np.isfinite(losses)]) <= 0 and not self.outcomes.criteria.outcome_range
-        )
-        other = np.append(
-            losses, self.outcomes.lost_on_rare_starts(self.pick, self.outcomes.real(RARE + rival))
-        )
+        """The model expects no loss, so its own error bounds the loss too, and may vary far less."""
+        outcomes = self.outcomes
+        losses, foreseen = (outcomes.lead(rival, self.pick, side) for side in ("real", "predicted"))
+        rare = outcomes.lost_on_rare_starts(self.pick, outcomes.real(RARE + rival))
         # Arms whose order is settled may rest, and the others' limits must narrow without them.
         gains = np.where(np.isfinite(self.harm.gains), self.harm.gains, summaries.mean(self.harm.gains))
-        return replace(self.harm, losses=steadied if is_steadier else losses, gains=gains, other_losses=other)
+        harm = replace(self.harm, losses=losses, gains=gains, other_losses=np.append(losses, rare))
+        is_bound = self.has_unit and not outcomes.criteria.outcome_range
+        if not (is_bound and summaries.mean(foreseen[np.isfinite(losses)]) <= 0 < harm.loss().upper):
+            return harm
+        unforeseen = replace(harm, losses=difference(losses, foreseen))
+        return unforeseen if unforeseen.loss().upper < harm.loss().upper else harm
 
     def _inversion(self, arm: str, rival: str) -> Claim:
         real, scale = self.outcomes.lead(rival, arm), self.scale
