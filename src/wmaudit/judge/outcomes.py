@@ -101,14 +101,18 @@ def first_best(means: Floats) -> int:
 
 
 def best_elsewhere(columns: Sequence[Floats]) -> Floats:
-    """In each case, the column that is best on the other cases, which hindsight cannot help."""
+    """In each case, the column that is best on the other cases, which hindsight cannot help.
+
+    One rare outcome can make that earn less than any column. The first then serves, if it earns more.
+    """
     table = np.column_stack(columns)
     known = np.isfinite(table)
     kept = np.where(known, table, 0.0)
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         elsewhere = (kept.sum(axis=0) - kept) / (known.sum(axis=0) - known)
     best = np.where(np.isfinite(elsewhere), elsewhere, -np.inf).argmax(axis=1)
-    return np.asarray(table[np.arange(len(table)), best])
+    chosen = np.asarray(table[np.arange(len(table)), best])
+    return columns[0] if summaries.mean(difference(columns[0], chosen)) > 0 else chosen
 
 
 def _less_luck(leads: Floats, luck: Floats) -> Floats:

@@ -74,7 +74,7 @@ class Ranking:
     def yardstick(self) -> Floats:
         if self.outcomes.criteria.sequential:
             return self.outcomes.real(self.best)
-        return best_elsewhere([self.outcomes.real(arm) for arm in self.arms])
+        return best_elsewhere([self.outcomes.real(arm) for arm in dict.fromkeys([self.pick, *self.arms])])
 
     @property
     def level(self) -> Estimate:
