@@ -207,7 +207,7 @@ class Instance:
         # As Python's numbers, since NumPy takes several times as long over a few.
         for low, each, high in zip(self._low, action.ravel().tolist(), self._high, strict=True):
             if not (low <= each <= high and math.isfinite(each) and (space.is_continuous or each % 1 == 0)):
-                whole = "whole numbers from " * (not space.is_continuous)
+                whole = "whole numbers from " if not space.is_continuous else ""
                 raise _Unusable(f"gave the {what} {action}, outside the reference's space ({whole}{space}),")
         return action.astype(space.low.dtype)
 
@@ -218,7 +218,7 @@ def _numbers(given: Any, what: str) -> Floats:
     except (TypeError, ValueError):
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
-        hint = " (for more than an action, return a wmaudit.Decision)" * isinstance(given, tuple)
+        hint = " (for more than an action, return a wmaudit.Decision)" if isinstance(given, tuple) else ""
         raise _Unusable(f"gave the {what} {given!r:.60}, which is not made of numbers{hint},")
     return array
 

@@ -52,7 +52,7 @@ def yes_no(answer: bool) -> str:
 
 def or_more(figure: str, is_lower_bound: bool) -> str:
     parts = getattr(figure, "parts", {})
-    return showing("≥ " * is_lower_bound + figure, {**parts, "is lower bound": is_lower_bound})
+    return showing(("≥ " if is_lower_bound else "") + figure, {**parts, "is lower bound": is_lower_bound})
 
 
 def _digits(value: float | None, digits: int, rounding: str | None) -> str:

@@ -51,7 +51,7 @@ def write(experiment: Experiment, scenes: Sequence[Scene], path: Path) -> None:
             sides = "reality, and the model on the right" if is_beside else "reality"
             title.set_text(
                 f"Case {scene.case}, step {step}: {sides}"
-                + f"\nThey parted after step {scene.parts_after}" * has_parted
+                + (f"\nThey parted after step {scene.parts_after}" if has_parted else "")
             )
             writer.grab_frame()
             for image in images:

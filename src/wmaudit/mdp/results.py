@@ -108,7 +108,7 @@ def optimal_record(gap: Gap, deadline: Deadline) -> dict[str, Any]:
     if np.isnan([*record.values(), *ends]).any():
         cause = "Ctrl-C" if deadline.clock.interrupted else "the time limit, or the precision of floats,"
         reason = f"Solving is unfinished: {cause} stopped it. The bounds hold."
-        reason += " The stored policy may not be the model's optimal one." * (not planned.is_solved)
+        reason += " The stored policy may not be the model's optimal one." if not planned.is_solved else ""
     return record | {
         "executed_range": ends,
         "error": error,

@@ -120,7 +120,7 @@ class _Side:
             )
         start = np.zeros((len(place), nodes))
         start[where[len(self._row) :], 0] = 1 / len(mdp.states) if mdp.start is None else mdp.start
-        memory = [f", node {node}" * (nodes > 1) for node in range(nodes)]
+        memory = [f", node {node}" if nodes > 1 else "" for node in range(nodes)]
         ending, rewards, available = (
             np.repeat(each[hidden], nodes, axis=1) for each in (mdp.ending, mdp.rewards, mdp.available)
         )

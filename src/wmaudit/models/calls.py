@@ -78,7 +78,11 @@ def name_of(function: object) -> str:
 
 def check_shape(value: Any, found: tuple[int, ...], what: str, shape: tuple[int, ...]) -> None:
     if found != shape:
-        hint = f" Drop the last axis, with [{':' if len(shape) == 1 else '...'}, 0]." * (found == (*shape, 1))
+        hint = (
+            f" Drop the last axis, with [{':' if len(shape) == 1 else '...'}, 0]."
+            if found == (*shape, 1)
+            else ""
+        )
         state = "is None" if value is None else f"has shape {tuple(found)}"
         raise InputError(
             f"The model's {what} {state}; for a batch of {shape[0]} it must have shape {tuple(shape)}.{hint}"

@@ -29,7 +29,7 @@ def requests_from(given: Any) -> Requests:
     for typed, settings in pairs:
         name = str(typed).strip().lower().replace("_", "-").replace("randomize", "randomise")
         if name not in REMEDIES:
-            several = " For several, give a list, or repeat --remedy." * ("," in name)
+            several = " For several, give a list, or repeat --remedy." if "," in name else ""
             raise InputError(
                 f"There is no remedy {typed!r}. They are {listing(list(REMEDIES), len(REMEDIES))}.{several}"
             )

@@ -215,7 +215,7 @@ def _episodes(table: Table, log: Log, truncated: Mask | None, has_successors: bo
     if truncated is None and not (has_successors and ends.any() and goes_on.all()):
         raise InputError(
             f"{table.name} does not say where episodes start. Add a column `episode` or `truncated`"
-            f"{', or give the start distribution (--start)' * has_successors}."
+            f"{', or give the start distribution (--start)' if has_successors else ''}."
         )
     ends = ends if truncated is None else ends | truncated
     return np.asarray(np.cumsum(ends) - ends)
@@ -261,7 +261,7 @@ def _chained(
 def _refuse_continuous(table: Table, noun: str, labels: list[str], allowed: int) -> None:
     """A few fractions, such as doses or the centres of declared bins, are names like any other."""
     if len(labels) > allowed and (example := next(filter(_is_fractional, labels), None)):
-        advice = " If they name a finite set, declare its size (--states)." * (noun == "states")
+        advice = " If they name a finite set, declare its size (--states)." if noun == "states" else ""
         raise InputError(
             f"{table.name} has {len(labels):,} different {noun}, such as {example[:60]}, which look "
             f"continuous. {CONTINUOUS}{advice}"

@@ -47,7 +47,9 @@ class Wording:
                 claim = f"is no worse than {self._incumbent}"
             if gain["lower"] < 0:
                 claim += f" within the tolerance of {tolerance:g}: it loses at most {at_most(-gain['lower'])}"
-            caveat = " That assumes an unchanging task, and the log drifts." * ("order" in found["doubts"])
+            caveat = (
+                " That assumes an unchanging task, and the log drifts." if "order" in found["doubts"] else ""
+            )
             return f"At {self._confidence}, {self._policy} is {worth}, and {claim}.{caveat}"
         if "conflict" in found["doubts"]:
             return "The log contradicts an assumption of the bounds, so nothing is guaranteed."

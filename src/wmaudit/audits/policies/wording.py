@@ -47,6 +47,7 @@ class PoliciesWording(Wording):
         if not self.verdict.is_void:
             findings = [*self._of_the_order(results, setup.shown["ordered"]), *findings]
             findings += [(found.name, "observed", sentence(found.cause)) for found in table.obstacles]
+            findings += self._of_further_cases(table)
             findings += _remarks(results["policies"])
         advice = [check.fix for check in table.checks if check.failed and check.fix]
         advice += [*self.advice(), *self._next_steps(parted, is_miswired)]
@@ -76,6 +77,15 @@ class PoliciesWording(Wording):
             yield "no-parting", "observed", text
         if beaten := beaten_in(verdict):
             yield "beaten", "statistical", f"Another policy earns more in reality than {listing(beaten)}."
+
+    def _of_further_cases(self, table: Table) -> Iterator[Claim]:
+        further = sum(bool(row.keys() & set(self.ranking.arms)) for row in table.probed.values())
+        if further and not self.verdict.harms:
+            text = (
+                f"The model seemed to underrate a policy, but {count(further, 'further case')} showed the "
+                "rare outcome that it fears. Such outcomes decide these means."
+            )
+            yield "rare-outcome", "observed", text
 
     def _next_steps(self, parted: Json | None, is_miswired: bool) -> Iterator[str]:
         verdict, pick, best = self.verdict.name, self.ranking.pick, self.ranking.best

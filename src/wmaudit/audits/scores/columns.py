@@ -236,7 +236,11 @@ def _sides(
             table.refuse(np.abs(values) > LARGEST_SCORE, f"its {column} is beyond ±{LARGEST_SCORE:g}")
             if bounds:
                 outside = f"its {column} is outside the declared range of {bounds[0]:g} to {bounds[1]:g}"
-                scale = ". If the model has a scale of its own, pass --different-scales" * (role == "model")
+                scale = (
+                    ". If the model has a scale of its own, pass --different-scales"
+                    if role == "model"
+                    else ""
+                )
                 table.refuse((values < bounds[0]) | (values > bounds[1]), outside + scale)
             if n is not None:
                 scored = ~np.isnan(values)

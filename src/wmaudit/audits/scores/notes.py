@@ -68,7 +68,7 @@ def notes(
         lacking["count"] <= 5 or not estimates.sentence(found["groups"]) or lacking["candidates_left_out"]
     ):
         names = [
-            _placed(candidates, row["row"] - 1) + f" in data row {row['row']}" * candidates.repeats
+            _placed(candidates, row["row"] - 1) + (f" in data row {row['row']}" if candidates.repeats else "")
             for row in lacking["rows"][:5]
         ]
         more = f" and {lacking['count'] - 5:,} more" if lacking["count"] > 5 else ""

@@ -166,7 +166,7 @@ def sentence(found: list[Json]) -> str:
     if not decided:
         return "The data cannot tell whether one model ranks better than another."
     claims = [f"{each['first']!r} ranks better than {each['second']!r}" for each in decided]
-    rest = " The data cannot tell the other pairs apart." * (len(decided) < len(found))
+    rest = " The data cannot tell the other pairs apart." if len(decided) < len(found) else ""
     return f"It is established that {listing(claims, 4)}.{rest}"
 
 

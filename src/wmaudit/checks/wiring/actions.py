@@ -51,7 +51,7 @@ def renumbered(numbering: Array) -> Adapter:
         theirs, ours = (numbers(each) for each in (np.arange(len(numbering)), numbering))
         return f"The model numbers its actions in another order: the reference's {theirs} are its {ours}."
 
-    twin = "A force of the wrong sign gives the same data." * (len(numbering) == 2)
+    twin = "A force of the wrong sign gives the same data." if len(numbering) == 2 else ""
     return Adapter(
         "action-order",
         ACTION_ORDER,

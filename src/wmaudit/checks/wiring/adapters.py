@@ -131,7 +131,7 @@ def standardised(what: str, scale: Floats, offset: Floats) -> tuple[str, str, di
         there, back = f"{there} * {{scale}}", "{} * {{scale}}"
     elif np.any(scale != 1):
         there, back = (f"({there}) / {{scale}}" if offset.any() else f"{there} / {{scale}}"), "{} * {{scale}}"
-    back += " + {{offset}}" * bool(offset.any())
+    back += " + {{offset}}" if offset.any() else ""
     return there, back, {"scale": scale, "offset": offset, "factor": 1 / scale}
 
 

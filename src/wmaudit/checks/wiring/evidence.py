@@ -146,7 +146,7 @@ class Evidence(ABC):
         given, label = self.experiment.task.feature_names, "obs" if key is None else f"obs.{key}"
         if given and key is None and len(shape) == 2:
             return list(given[-shape[1] :])
-        inner = "..., " * (len(shape) > 2)
+        inner = "..., " if len(shape) > 2 else ""
         return [f"{label}[{inner}{place}]" for place in range(shape[-1])] if shape[1:] else [label]
 
     @abstractmethod

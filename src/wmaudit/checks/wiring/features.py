@@ -48,9 +48,8 @@ def reordered(part: Part, sides: tuple[str, ...], order: Array, axis: int = -1, 
 
     def words() -> str:
         moved = np.flatnonzero(order != np.arange(len(order)))
-        swapped = f", which swaps {listing([part.names[at] for at in moved.tolist()])}" * (
-            len(moved) == 2 and not what
-        )
+        names = listing([part.names[at] for at in moved.tolist()])
+        swapped = f", which swaps {names}" if len(moved) == 2 and not what else ""
         return (
             f"The model {VERBS[sides]} {what or 'its features'}{part.where} in the order "
             f"{numbers(order)}{swapped}."
@@ -190,7 +189,7 @@ def rescaled(part: Part, sides: tuple[str, ...], scale: Floats, offset: Floats) 
     else:
         templates = {side: templates[side] for side in sides}
     is_shifted = offset.any() and np.all(scale == 1)
-    twin = "A goal or a rest position that lies elsewhere gives the same data." * bool(is_shifted)
+    twin = "A goal or a rest position that lies elsewhere gives the same data." if is_shifted else ""
     is_familiar = np.isin(scale, FAMOUS).all() and np.isin(offset, (0.0, BYTE / 2)).all()
     words = partial(_in_words, part, sides, scale, offset)
     return Adapter(

@@ -97,7 +97,10 @@ def _differ(usual: Floats, other: Floats) -> bool:
 
 
 def _memory(evidence: Evidence, variables: list[str]) -> Repair:
-    source, where = evidence.experiment.source, f" It keeps it in {listing(variables, 3)}." * bool(variables)
+    source, where = (
+        evidence.experiment.source,
+        f" It keeps it in {listing(variables, 3)}." if variables else "",
+    )
     detail = (
         "The model has a memory that is not reset: what it says depends on earlier calls, for other "
         f"plans.{where}"

@@ -80,7 +80,7 @@ def _repeated(times: int) -> Adapter:
 
 def _change_rescaled(part: Part, scale: Floats, offset: Floats) -> Adapter:
     def words() -> str:
-        shifted = f" and the offset {numbers(offset)}" * bool(offset.any())
+        shifted = f" and the offset {numbers(offset)}" if offset.any() else ""
         return (
             f"The change that the model predicts{part.where} is left normalised, with the scale "
             f"{numbers(scale)}{shifted}."
