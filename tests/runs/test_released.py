@@ -60,12 +60,12 @@ def test_a_finished_run_shows_its_report(then, name, command):
 @pytest.mark.parametrize("name", [name for name in AUDITS if name not in ("policies", "compare")])
 def test_a_killed_run_shows_its_cases_so_far(then, name, command):
     whole, so_far = (shown(command, then / state / name) for state in ("finished", "killed"))
-    assert (so_far["verdict"], so_far["settings"]["cases"]) == ("inconclusive", KILLED_AFTER)
+    assert so_far["verdict"] == "inconclusive"
     if name.startswith("sequential"):
         assert so_far["sequential"]["stopped"] == "unfinished"
         assert KILLED_AFTER <= so_far["real_episodes"] < whole["real_episodes"]
     else:
-        assert first_returns(so_far) == first_returns(whole)
+        assert (len(so_far["cases"]), first_returns(so_far)) == (KILLED_AFTER, first_returns(whole))
 
 
 @pytest.mark.parametrize("name", AUDITS)
