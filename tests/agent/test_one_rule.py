@@ -159,7 +159,7 @@ def test_a_loss_to_one_who_sees_hidden_state_needs_a_wrong_model(features, belie
             return self.view, [0.0, 0.5, *self.doors][action], False, False, {}
 
     stored = audit(greedy(paying(*believed)), Doors, 1, cases=60)
-    assert stored["harm"]["loss"]["lower"] > 0
+    assert stored["harm"]["loss"]["mean"] > 1
     assert stored["verdict"] == ("exploited" if is_wrong else "inconclusive")
     assert ("hidden-state" in findings(stored)) != is_wrong
 
