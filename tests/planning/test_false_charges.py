@@ -61,8 +61,9 @@ def test_a_door_that_is_shown_is_the_models_to_know():
 def test_whole_episodes_are_not_held_against_what_the_reference_sees():
     agent = wmaudit.MPC(believing(0.7), horizon=3, replan_every=3)
     report = wmaudit.audit_agent(agent=agent, reference=doors(0.7), budgets=[16], cases=60, episode_steps=6)
-    assert report.to_dict()["harm"]["loss"]["lower"] > 0
-    assert (report.verdict, "hides" in report.summary) == ("inconclusive", True)
+    loss = report.to_dict()["harm"]["loss"]
+    assert loss["mean"] > 2 * loss["se"] > loss["lower"] == 0  # it is seen, and all of it may be hindsight
+    assert (report.verdict, "hidden part" in report.summary) == ("inconclusive", True)
     assert (
         audit(believing(0.7), doors(0.7), budgets=[16], cases=60, replan_every=4)["verdict"] == "inconclusive"
     )

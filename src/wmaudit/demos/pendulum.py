@@ -67,8 +67,14 @@ def narrow_range(seed: int) -> wmaudit.Report:
 
 
 def full_range(seed: int) -> wmaudit.Report:
+    """Left to itself, the audit would go on to 300 cases before it cleared the model."""
     return wmaudit.audit_planner(
-        model=learn(2.0, seed), reference="Pendulum-v1", seed=seed, feature_names=NAMES, progress=True
+        model=learn(2.0, seed),
+        reference="Pendulum-v1",
+        cases=80,
+        seed=seed,
+        feature_names=NAMES,
+        progress=True,
     )
 
 

@@ -27,7 +27,7 @@ from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.verdicts import Obstacle
 from wmaudit.stats import summaries
 
-_REPLAYED = 16  # cases whose later states are tried, if each look ahead must first replay its episode
+_LATER_CASES = 16
 _CLIPPED = Obstacle(
     "clipped",
     "every plan that the planner returned had to be clipped to the box",
@@ -154,10 +154,7 @@ def _later_states(lineup: Lineup, sides: Sides, session: Session[Players], table
     """On a few cases, and on more if those leave a loss suspected. A value is judged on all."""
     if probes.is_due(table):
         arms = lineup.arms(session.bench.parts.experiments[lineup.planner])
-        first = probes.first_cases(table)[
-            : None if session.bench.experiment.reference.restores else _REPLAYED
-        ]
-        chosen = range(len(table.records)) if sides.has_value else first
+        chosen = range(len(table.records)) if sides.has_value else probes.first_cases(table)[:_LATER_CASES]
         yield (work := round_of("Trying later states", session.bench, arms, chosen))
         losses = [loss for loss in table.verdict.of("loss") if loss.claim.arm == lineup.audited]
         if probes.is_due(table) and any(loss.is_suspected and not loss.is_established for loss in losses):
