@@ -133,7 +133,7 @@ def test_an_exact_noisy_model_is_clean_on_either_kind_of_reference():
 
     batched, stepwise = (
         audit(step, world(step), repeats=4, cases=80),
-        audit(stepper(law), line(law), repeats=2, horizon=3),
+        audit(stepper(law), line(law), repeats=2, horizon=3, cases=80),
     )
     assert [(each["verdict"], each["harm"]["against"]) for each in (batched, stepwise)] == [
         ("clean", "reference"),

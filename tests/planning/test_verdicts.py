@@ -88,7 +88,7 @@ def test_a_noisy_model_with_too_few_samples_is_told_so():
         return scorer(noisy_reach)(obs, plans, rng) + 10 * rng.standard_normal(len(plans))
 
     report = audit(model=wmaudit.PlanScorer(shaky), reference=line(noisy_reach), cases=40, repeats=2)
-    assert report["verdict"] == "suboptimal"
+    assert report["verdict"] == "inconclusive"  # it has no bias, and its rivals may be lucky
     assert "too noisy for 2 samples" in report["summary"]
 
 

@@ -84,7 +84,7 @@ def test_an_agent_wins_back_what_it_lost_to_the_reference():
     assert 0 < gain["lower"] < loss["upper"]
     assert loss["lower"] < gain["upper"]
     assert found["next_steps"][0].startswith("Mend the wiring")
-    assert found["real_episodes"] == 16 * (3 + 2) + found["parts"]["episodes"]
+    assert found["real_episodes"] == 16 * 3  # of the cases: the agent, its yardstick and the baseline
     assert wmaudit.audit_agent(**options, diagnose=False).to_dict()["repair"] is None
 
 

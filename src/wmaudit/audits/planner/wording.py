@@ -97,7 +97,7 @@ def _summary(planned: Planned) -> str:
 
 def _plain_cause(planned: Planned) -> tuple[str, str] | None:
     """Of a loss, where it lies outside the model's dynamics. With what to do about it."""
-    if planned.verdict.name not in ("exploited", "suboptimal"):
+    if not planned.verdict.harms or planned.verdict.name == "mismatch":
         return None
     if summaries.rms(planned.of_cases("score_deviation")) == 0:
         return "The model gives every plan the same score.", "Check that its score depends on the actions."
@@ -107,7 +107,7 @@ def _plain_cause(planned: Planned) -> tuple[str, str] | None:
     if sides.model_draws and sides.has_unit and not row["selection_optimism"].lower > 0:
         samples = count(planned.setup.shown["repeats"], "sample")
         advice = "Average more samples for each plan: raise repeats here, and do the same in your planner."
-        if row["selection_luck"].lower > planned.compared.harm.loss().lower > 0:
+        if row["selection_luck"].lower > planned.compared.harm.loss().mean > planned.compared.scale.threshold:
             return f"The model is too noisy for {samples} a plan.", advice
     return None
 
