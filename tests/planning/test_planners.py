@@ -160,7 +160,9 @@ def test_an_exact_model_is_never_optimistic_or_inverted():
     for planner in report["planners"]:
         assert np.abs([means(planner, "optimism"), means(planner, "inversion")]).max() < 1e-4
         # MPPI returns a mean, which may be worse than plans that it scored.
-        assert planner["verdict"] == "clean" or planner["name"] == "mppi"
+        # The reference has no gradients, so that planner has no yardstick.
+        expected = "inconclusive" if planner["name"] == "gradient" else "clean"
+        assert planner["verdict"] == expected or planner["name"] == "mppi"
         assert planner["nested"] == (planner["name"] == "shooting")
 
 

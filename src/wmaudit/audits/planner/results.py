@@ -58,10 +58,9 @@ class Planned:
 
         def is_own(tested: Tested) -> bool:
             words = tested.claim.arm.removeprefix(RARE).split()
-            return (
-                tested.claim.kind == "misprediction"
-                or (int(words[1]) if words[0] == "planner" else 0) == planner
-            )
+            # A twin only repeats a loss that its own planner already has.
+            owner = int(words[1]) if words[0] == "planner" else None if words[0] == "twin" else 0
+            return tested.claim.kind == "misprediction" or owner == planner
 
         others = (lineup for lineup in self.setup.lineups if lineup.planner != planner)
         compared = (comparison_of(self.compared.outcomes, lineup, self.setup.sides) for lineup in others)
@@ -281,9 +280,8 @@ def planners_in(setup: Setup, table: Table) -> tuple[Planned, list[Planned]]:
     planners = [Planned(setup, table, lineup) for lineup in setup.lineups[: len(setup.facts["planners"])]]
     name = verdicts.conventions_aside(table.verdict).name
     alike = [planned for planned in planners if verdicts.conventions_aside(planned.verdict).name == name]
-    return max(
-        alike or planners, key=lambda planned: np.nan_to_num(planned.compared.harm.loss().mean)
-    ), planners
+    accused = [planned for planned in alike if planned.verdict.harms] or (alike or planners)[:1]
+    return max(accused, key=lambda planned: np.nan_to_num(planned.compared.harm.loss().mean)), planners
 
 
 def results_of(chosen: Planned, planners: Sequence[Planned]) -> Json:
