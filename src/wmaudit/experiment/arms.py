@@ -13,7 +13,8 @@ from wmaudit.agents.following import Following
 from wmaudit.agents.leaks import Isolation
 from wmaudit.agents.replanning import Replanning
 from wmaudit.core import observations
-from wmaudit.core.cases import Start
+from wmaudit.core.arrays import Array
+from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import naming
 from wmaudit.experiment import lookahead, promises, residuals
 from wmaudit.experiment.experiment import Experiment
@@ -41,6 +42,7 @@ class Controller:
     agent: Agent
     steps: int
     label: str | None = None  # the name that errors give its model, if it is one of several
+    control: Callable[[], Replanning] | None = None  # whose first plan's score says how easy a start is
 
     @property
     def is_one_plan(self) -> bool:
@@ -123,15 +125,25 @@ class Controller:
             trace["seen"] = np.column_stack([steps, features[:, :_SEEN_FEATURES]])
         if experiment.criteria.sequential and residuals.can_correct(experiment):
             trace |= residuals.transitions_of(experiment, history.origin.number, run)
-        if experiment.criteria.sequential and not experiment.replays.starts and experiment.model.has_unit:
-            # The model's score of the baseline takes out some of the luck of this episode's own start.
-            start, rng = (
-                Start(run.observations[:1], [], history.origin),
-                experiment.rng(history.origin.number, EASE),
-            )
-            score = experiment.averaged.score(start, experiment.baseline[None], rng)[0]
-            signals = signals | {EASE: float(score) * experiment.search.plans_in(self.steps)}
+        if experiment.criteria.sequential and experiment.model.has_unit:
+            signals = signals | self._foreseen(role, run, actions, history.origin)
         return replace(episode, signals=signals, trace=trace)
+
+    def _foreseen(self, role: Role, run: Trajectory, actions: Array, case: Case) -> promises.Signals:
+        experiment, agent, signals = self.experiment, self.agent, {}
+        start, rng = Start(run.observations[:1], [], case), experiment.rng(case.number, EASE)
+        if self.control and not experiment.replays.starts:
+            # Every arm of a case has the same one, so it takes out the luck of a start and adds no bias.
+            control = self.control()
+            best = control.plans(0, [start], experiment.baseline[None, :0], rng)
+            signals[EASE] = float(control.model.score(start, best, rng)[0]) * experiment.search.plans_in(
+                self.steps
+            )
+        if role == "rival" and isinstance(agent, Replanning) and self.is_one_plan and not len(case.prefix):
+            plan = np.concatenate([actions, experiment.baseline[len(actions) :]])
+            score = agent.model.score(start, plan[None], rng)[0]
+            signals["own_error"] = float(score) - run.total(experiment.search.discount)
+        return signals
 
 
 def _predicts_another_outcome(experiment: Experiment) -> bool:

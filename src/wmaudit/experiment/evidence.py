@@ -11,7 +11,7 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.text import with_interval
 from wmaudit.experiment.comparisons import TWIN, Comparison
 from wmaudit.judge.claims import Cause, Claim
-from wmaudit.judge.outcomes import RARE, difference
+from wmaudit.judge.outcomes import EASE, RARE, difference
 from wmaudit.judge.verdicts import Obstacle
 from wmaudit.stats import summaries
 
@@ -92,7 +92,22 @@ class _Evidence(Comparison):
     @cached_property
     def _is_certain(self) -> bool:
         """One run of a plan is then its value, and whatever the model gets wrong is its own error."""
-        return self.sides.shows_state and not (self._drew or self.sides.model_draws)
+        return not self.sides.model_draws and (
+            (self.sides.shows_state and not self._drew) or self._is_foreseen
+        )
+
+    @property
+    def _is_foreseen(self) -> bool:
+        """Its corrected form foresees most of the model's error, which is then no luck.
+
+        Nor is it a rightful fear of a rare catastrophe, since a model with that never overrates its pick.
+        """
+        corrected, overrated = self.lineup.name("corrected"), self.signal("error") > self.scale.threshold
+        before, after = (
+            summaries.finite(self.outcomes.signal(corrected, name)) for name in ("error", "own_error")
+        )
+        is_enough = min(len(before), len(after), overrated.sum()) >= 2 and not np.nansum(self.signal("drew"))
+        return bool(is_enough and np.median(np.abs(after)) < np.median(np.abs(before)) / 2)
 
     @property
     def _cause_of_oracles(self) -> Cause:
@@ -130,7 +145,8 @@ class _Evidence(Comparison):
             )
         if self._ran(name("corrected")):
             yield self._loss("corrected", name("corrected"), "model" if self._is_certain else "luck")
-        if self.outcomes.criteria.sequential and self._is_certain:
+        starts_repeat = not np.isfinite(self.signal(EASE)).any()
+        if self.outcomes.criteria.sequential and self._is_certain and starts_repeat:
             yield from self._refused(
                 "inversion", lineup.audited, [name("corrected"), *lineup.smaller, lineup.baseline]
             )
@@ -155,11 +171,8 @@ class _Evidence(Comparison):
     def _refused(self, name: str, arm: str, rivals: list[str]) -> Iterator[Claim]:
         """The loss to a rival where the model scores it lower. A start at which it trails counts as 0."""
         sides, outcomes = self.sides, self.outcomes
-        if (
-            self.lineup.is_one_plan
-            and sides.has_same_aim
-            and not (sides.has_value or sides.model_draws or self._drew)
-        ):
+        is_sure = self._is_certain or not (sides.model_draws or self._drew)
+        if self.lineup.is_one_plan and sides.has_same_aim and is_sure and not sides.has_value:
             leads = [
                 np.where(outcomes.lead(arm, rival, "predicted") > 0, outcomes.lead(rival, arm), 0.0)
                 for rival in rivals

@@ -143,7 +143,9 @@ class Lineup:
                 experiment.space.within(experiment.declared), experiment.rng(0, "held actions"), HELD_ACTIONS
             )
             agent = Routine(plans[(size or 0) % len(plans)])
-        return Controller(experiment, agent or self._searching(experiment, kind, size, seen), self.steps)
+        control = None if self.own_budgets else partial(self._searching, experiment, "corrected", None, seen)
+        agent = agent or self._searching(experiment, kind, size, seen)
+        return Controller(experiment, agent, self.steps, control=control)
 
     def _searching(
         self, experiment: Experiment, kind: Kind, budget: int | None, seen: tuple[Trace, ...]

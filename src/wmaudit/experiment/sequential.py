@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -42,16 +43,15 @@ _UNPAIRED = (
 def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round:
     """The audited arm and the rival that promises most. A given yardstick runs too, until it has won."""
     outcomes, experiment = table.outcomes, session.bench.parts.experiments[0]
+    rows, corrected = list(outcomes.rows.values())[:TRACED_CASES], lineup.name("corrected")
+    can_correct = bool(rows) and not lineup.own_budgets and residuals.can_correct(experiment)
+    seen = tuple(episode.trace for row in rows for episode in row.values()) if can_correct else ()
+    arm_of = partial(lineup.arm, seen=seen)
     rivals = [
-        lineup.arm("baseline"),
-        *(lineup.arm("model", budget) for budget in lineup.budgets[:-1][:_MOST_SMALLER]),
+        arm_of("baseline"),
+        *(arm_of("model", budget) for budget in lineup.budgets[:-1][:_MOST_SMALLER]),
     ]
-    corrected = lineup.name("corrected")
-    if outcomes.rows and not lineup.own_budgets and residuals.can_correct(experiment):
-        rows = list(outcomes.rows.values())[:TRACED_CASES]
-        rivals.append(
-            lineup.arm("corrected", seen=tuple(episode.trace for row in rows for episode in row.values()))
-        )
+    rivals += [arm_of("corrected")] if can_correct else []
 
     def promise(arm: str) -> float:
         """The rounds that a test needs go as the inverse square of its strength. Hope fades with each try."""
@@ -67,10 +67,10 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
     rival = max(rivals, key=lambda arm: promise(arm.name))
     # With no error to correct, it would choose as the model does. Its turn then counts as a tie.
     has_erred = any(summaries.finite(outcomes.signal(arm, "error")).any() for arm in outcomes.arms)
-    arms = [lineup.arm("model"), *([rival] if has_erred or rival.name != corrected else [])]
+    arms = [arm_of("model"), *([rival] if has_erred or rival.name != corrected else [])]
     has_won = bool(outcomes.rows) and table.verdict.holds("yardstick")
     if (lineup.has_given or lineup.level is not None) and not has_won:
-        arms += [lineup.arm("baseline"), *([lineup.arm("given")] if lineup.has_given else [])]
+        arms += [arm_of("baseline"), *([arm_of("given")] if lineup.has_given else [])]
     return round_of("Trying", session.bench, list(dict.fromkeys(arms)))
 
 
