@@ -90,7 +90,11 @@ def main():
             runs = scheduled(audits, worlds, options.seeds, options.seed)
             truths = cached_truths(runs, options.truths, pool)
             if options.only:
-                runs = [run for run in runs if getattr(Judged(run, {}, truths[run.truth_key]), f"is_{options.only}")]
+                runs = [
+                    run
+                    for run in runs
+                    if getattr(Judged(run, {}, truths[run.truth_key]), f"is_{options.only}")
+                ]
             run_audits(runs, options, pool)
     records = read_records(options.results)
     runs = [run for run in records if run.audit in audits and run.world in worlds]

@@ -55,7 +55,9 @@ def audited(audit, crash, seed):
 def test_a_crash_among_the_further_starts_withholds_a_good_verdict(audit, good):
     assert audited(audit, 0.0, 0)["verdict"] == good
     reports = (audited(audit, 1000.0, seed) for seed in range(20))
-    met = next(report for report in reports if report["rare_starts"] and report["rare_starts"]["loss"]["mean"] > 1)
+    met = next(
+        report for report in reports if report["rare_starts"] and report["rare_starts"]["loss"]["mean"] > 1
+    )
     assert met["settings"]["cases"] == CASES
     assert met["rare_starts"]["cases"] == 300 - CASES
     assert met["verdict"] != good

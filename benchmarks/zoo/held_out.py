@@ -21,7 +21,9 @@ def bakery(obs, action, rng, demand=2.0, cost=0.3):
     chance, loaves = demand * obs[:, 0] / 4, action.astype(float)
     if rng is None:
         counts = np.arange(5)
-        weights = np.array([1, 4, 6, 4, 1]) * chance[:, None] ** counts * (1 - chance[:, None]) ** (4 - counts)
+        weights = (
+            np.array([1, 4, 6, 4, 1]) * chance[:, None] ** counts * (1 - chance[:, None]) ** (4 - counts)
+        )
         sold = (weights * np.minimum(counts, loaves[:, None])).sum(axis=1)
     else:
         sold = np.minimum((rng.random((len(obs), 4)) < chance[:, None]).sum(axis=1), loaves)
@@ -46,7 +48,9 @@ def _always(action):
 
 
 def _sailing(shoals, gain=3.0):
-    return lambda obs: np.column_stack([np.where(obs[:, 1] < shoals, 0.25, 1.0), np.clip(-gain * obs[:, 0], -1, 1)])
+    return lambda obs: np.column_stack(
+        [np.where(obs[:, 1] < shoals, 0.25, 1.0), np.clip(-gain * obs[:, 0], -1, 1)]
+    )
 
 
 def _latching(within):

@@ -7,6 +7,7 @@ from typing import Any
 
 from wmaudit.core.arrays import StoredArray
 from wmaudit.core.checks import Check, Repair
+from wmaudit.core.stored import Json
 from wmaudit.judge.outcomes import Episode
 from wmaudit.runs.tasks import Failure
 
@@ -42,10 +43,19 @@ class Record:
 
 
 @dataclass(frozen=True)
+class Proof:
+    """What a repair really gained."""
+
+    gain: Json  # a figure, which may be undefined
+    cases: int = 0
+
+
+@dataclass(frozen=True)
 class Checked:
     checks: tuple[Check, ...]
     repair: Repair | None = None
     tolerance: float | None = None  # that the checks used
+    proof: Proof | None = None
 
 
 Badness = Callable[[Record], float]

@@ -1,14 +1,13 @@
 """Whether a repair pays: the same search on the mended model and on the model as it is, on fresh cases."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from wmaudit.agents.replanning import Replanning
-from wmaudit.core.arrays import Floats
 from wmaudit.core.checks import Repair, repaired
 from wmaudit.core.errors import InputError
 from wmaudit.core.findings import Finding
@@ -17,8 +16,9 @@ from wmaudit.core.text import IN_WORDS, count, number, with_limits
 from wmaudit.experiment.arms import Arm, Controller, round_of
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.records import Checked, Proof
 from wmaudit.experiment.rounds import Round
-from wmaudit.experiment.running import Table
+from wmaudit.experiment.running import CHECKS, Table
 from wmaudit.experiment.session import Session
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.results.figures import undefined, with_reasons
@@ -34,33 +34,31 @@ _UNPROVED = "Only a finished audit plans on the repaired model."
 _NO_WRAPPER = "No wrapper can mend this fault, so there is no repaired model to plan on."
 
 
-@dataclass(frozen=True)
-class Proof:
-    gain: Json  # a figure, which may be undefined
-    cases: int = 0
-
-
-def prove(session: Session[Any], table: Table, arms: Callable[[Repair], Round], floor: float) -> Proof | None:
+def prove(session: Session[Any], table: Table, arms: Callable[[Repair], Round], floor: float) -> None:
     """`arms` gives those with the repair and without. No verdict rests on it, so it takes no error rate."""
-    repair, size = table.checked and table.checked.repair, min(len(table.records), _MOST_CASES)
-    if not (repair and repair.mends):
-        return None
+    if not (table.checked and (repair := table.checked.repair) and repair.mends):
+        return
     with session.optional("the trial of the repair"):
         try:
-            if size < 2:
-                raise InputError("One case gives no interval.")
-            work = replace(arms(repair), cases=range(FIRST_CASE, FIRST_CASE + size), folder="")
-            done = session.measure(replace(work, survives_failures=True))
-            if not done.finished:
-                raise session.error("Every case failed.", done.failed[0].failure)
+            proof = _tried(session, table, arms(repair), floor)
         except InputError as error:
-            return Proof(undefined(f"The repaired model was not tried. {error}"))
-        rows = {record.case: record.episodes for record in done.finished}
-        gains: Floats = Outcomes(rows, table.criteria).lead(work.arms[0], work.arms[-1])
-        return Proof(
-            plain(with_reasons(table.criteria.but(looks=1).mean(gains, floor))), int(np.isfinite(gains).sum())
-        )
-    return None
+            proof = Proof(undefined(f"The repaired model was not tried. {error}"))
+        table.checked = replace(table.checked, proof=proof)
+        if session.store:
+            session.store.write(CHECKS, table.checked)
+
+
+def _tried(session: Session[Any], table: Table, work: Round, floor: float) -> Proof:
+    if len(table.records) < 2:
+        raise InputError("One case gives no interval.")
+    cases = range(FIRST_CASE, FIRST_CASE + min(len(table.records), _MOST_CASES))
+    done = session.measure(replace(work, cases=cases, folder="", survives_failures=True))
+    if not done.finished:
+        raise session.error("Every case failed.", done.failed[0].failure)
+    rows = {record.case: record.episodes for record in done.finished}
+    gains = Outcomes(rows, table.criteria).lead(work.arms[0], work.arms[-1])
+    figure = table.criteria.but(looks=1).mean(gains, floor)
+    return Proof(plain(with_reasons(figure)), int(np.isfinite(gains).sum()))
 
 
 def planning_again(session: Session[Players], lineup: Lineup, repair: Repair) -> Round:
@@ -100,8 +98,9 @@ def _record_of(repair: Repair | None, proof: Proof | None) -> Json | None:
     }
 
 
-def with_repair(stored: Json, repair: Repair | None, proof: Proof | None, who: str = "planning") -> Json:
+def with_repair(stored: Json, checked: Checked | None, who: str = "planning") -> Json:
     """The verdict and its sentence stay as they are: the planner really is using this model."""
+    repair, proof = (checked.repair, checked.proof) if checked else (None, None)
     found = plain(_record_of(repair, proof))
     if found is None:
         return stored | {"repair": None}
@@ -128,8 +127,9 @@ def with_repair(stored: Json, repair: Repair | None, proof: Proof | None, who: s
     }
 
 
-def explains_the_loss(repair: Repair | None, proof: Proof | None) -> bool:
+def explains_the_loss(checked: Checked | None) -> bool:
     """If so, any other advice on the model would be for a fault that it does not have."""
+    repair, proof = (checked.repair, checked.proof) if checked else (None, None)
     return bool(repair and not (proof and proof.gain["upper"] is not None and not proof.gain["mean"] > 0))
 
 

@@ -170,14 +170,12 @@ def _diagnosed(session: Session[Players], table: Table, compared: Comparison) ->
         return Diagnosis()
     if not lineup.own_budgets:
         check_conventions(session, table, _check)
-    proof = repairs.prove(
-        session, table, partial(repairs.planning_again, session, lineup), compared.scale.floor
-    )
+    repairs.prove(session, table, partial(repairs.planning_again, session, lineup), compared.scale.floor)
     with session.optional("the search for the part at fault"):
         parts = at_fault(session, compared) if table.verdict.name in ("exploited", "suboptimal") else None
     with session.optional("the actions that the agent passed over"):
         decisions = overruled(session, compared)
-    return Diagnosis(parts, decisions, proof)
+    return Diagnosis(parts, decisions)
 
 
 def _check(experiment: Experiment) -> Checked:

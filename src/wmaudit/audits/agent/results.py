@@ -15,7 +15,7 @@ from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.evidence import claims_of
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import ACTIONS, Badness, Record
-from wmaudit.experiment.repairs import Proof, explains_the_loss, with_repair
+from wmaudit.experiment.repairs import explains_the_loss, with_repair
 from wmaudit.experiment.reporting import Setup, case_of, harm_in, probes_of, report_of
 from wmaudit.experiment.running import Evidence, Table
 from wmaudit.judge.outcomes import difference
@@ -35,7 +35,6 @@ class Diagnosis:
 
     parts: Json | None = None
     overruled: Json | None = None
-    proof: Proof | None = None
     reused: Json | None = None
 
 
@@ -76,12 +75,11 @@ def agent_report(setup: Setup, table: Table, found: Diagnosis | None = None) -> 
             for row, record in enumerate(table.records.finished)
         ],
     }
-    repair = table.checked.repair if table.checked else None
-    story = story_of(setup, table, compared, results, explains_the_loss(repair, found.proof))
+    story = story_of(setup, table, compared, results, explains_the_loss(table.checked))
     setup = replace(setup, shown=setup.shown | {"optimism_tolerance": compared.tolerance_of_a_promise})
     stored = report_of(setup, table, story, results)
     stored["real_episodes"] -= found.reused["episodes"] if found.reused else 0
-    return with_repair(stored, repair, found.proof, "the agent")
+    return with_repair(stored, table.checked, "the agent")
 
 
 def _shortfall(lineup: Lineup, record: Record) -> float:

@@ -225,10 +225,10 @@ def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:
         if hunt and table.verdict.name != "mismatch" and not table.verdict.is_void:
             found_by_hunt = _hunted(session, setup, table, hunt)
     deciding = planners_in(setup, table)[0].deciding  # the repair's gain is in the same terms as the harm
-    proof = repairs.prove(
+    repairs.prove(
         session, table, partial(repairs.planning_again, session, deciding.lineup), deciding.scale.floor
     )
-    return planner_report(setup, table, proof, found_by_hunt)
+    return planner_report(setup, table, found_by_hunt)
 
 
 def _hunted(session: Session[Players], setup: Setup, table: Table, tries: int) -> Hunt:

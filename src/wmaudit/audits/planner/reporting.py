@@ -9,24 +9,23 @@ from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, stored_report
 from wmaudit.experiment import sequential
 from wmaudit.experiment.records import Checked
-from wmaudit.experiment.repairs import Proof, explains_the_loss, with_repair
+from wmaudit.experiment.repairs import explains_the_loss, with_repair
 from wmaudit.experiment.reporting import Setup, report_of
 from wmaudit.experiment.running import Table
 from wmaudit.experiment.wording import Wording
 from wmaudit.judge.verdicts import Obstacle, verdict
 
 
-def planner_report(setup: Setup, table: Table, proof: Proof | None = None, hunt: Hunt | None = None) -> Json:
+def planner_report(setup: Setup, table: Table, hunt: Hunt | None = None) -> Json:
     if table.criteria.sequential:
         return sequential.report_of_search(setup, table)
     chosen, planners = results.planners_in(setup, table)
-    repair = table.checked.repair if table.checked else None
-    story = wording.story_of(chosen, planners, explains_the_loss(repair, proof))
+    story = wording.story_of(chosen, planners, explains_the_loss(table.checked))
     own = results.results_of(chosen, planners)
     if hunt:
         own["hunt"], story = hunt.told(story, table.verdict, setup.features)
     named = {"planner": chosen.facts["name"], "planner_is_built_in": chosen.facts["is_built_in"]}
-    return with_repair(report_of(replace(setup, shown=setup.shown | named), table, story, own), repair, proof)
+    return with_repair(report_of(replace(setup, shown=setup.shown | named), table, story, own), table.checked)
 
 
 def report_of_checks(setup: Setup, found: Checked, cases: int) -> Json:
@@ -60,6 +59,5 @@ def report_of_checks(setup: Setup, found: Checked, cases: int) -> Json:
         stored_report(
             "planner", judged.name, summary, steps, findings, settings, results.unmeasured(setup) | own
         ),
-        found.repair,
-        None,
+        found,
     )

@@ -145,7 +145,8 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
     ]
     table = run(session, replace(study, probes=probes, check=_check))
     picks = partial(_picks, session, ranking_of(setup, table.outcomes).pick)
-    return policies_report(setup, table, repairs.prove(session, table, picks, 0.0))
+    repairs.prove(session, table, picks, 0.0)
+    return policies_report(setup, table)
 
 
 def _check(experiment: Experiment) -> Checked:

@@ -8,7 +8,7 @@ from wmaudit.audits.policies.wording import PoliciesWording, beaten_in
 from wmaudit.core.stored import Json
 from wmaudit.experiment import sequential
 from wmaudit.experiment.records import Badness, Record
-from wmaudit.experiment.repairs import Proof, explains_the_loss, with_repair
+from wmaudit.experiment.repairs import explains_the_loss, with_repair
 from wmaudit.experiment.reporting import Setup, probes_of, report_of
 from wmaudit.experiment.running import Evidence, Table
 from wmaudit.judge.claims import Claim
@@ -46,7 +46,7 @@ def judging(setup: Setup) -> tuple[Evidence, Badness]:
     return lambda outcomes: evidence_of(ranking_of(setup, outcomes), setup.shown["ordered"]), _optimism
 
 
-def policies_report(setup: Setup, table: Table, proof: Proof | None = None) -> Json:
+def policies_report(setup: Setup, table: Table) -> Json:
     ranking, verdict = ranking_of(setup, table.outcomes), table.verdict
     wording = PoliciesWording(verdict, {}, ranking)
     results: Json = {
@@ -71,9 +71,8 @@ def policies_report(setup: Setup, table: Table, proof: Proof | None = None) -> J
             for record in table.records.finished
         ],
     }
-    repair = table.checked.repair if table.checked else None
-    story = wording.story(setup, table, results, explains_the_loss(repair, proof))
-    return with_repair(report_of(setup, table, story, results), repair, proof, "choosing by the model")
+    story = wording.story(setup, table, results, explains_the_loss(table.checked))
+    return with_repair(report_of(setup, table, story, results), table.checked, "choosing by the model")
 
 
 def _inversions(ranking: Ranking, verdict: Verdict) -> Json:
