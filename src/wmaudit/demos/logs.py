@@ -35,10 +35,8 @@ class World:
 
     def log(self, episodes: int, rng: np.random.Generator) -> dict[str, Array]:
         """Random actions, from random starts."""
-        action, path = (
-            rng.integers(ACTIONS, size=(episodes, STEPS)),
-            rng.integers(STATES, size=(episodes, STEPS + 1)),
-        )
+        action = rng.integers(ACTIONS, size=(episodes, STEPS))
+        path = rng.integers(STATES, size=(episodes, STEPS + 1))
         cumulative = self.transitions.cumsum(axis=2)[..., :-1]
         for step in range(STEPS):
             path[:, step + 1] = (cumulative[path[:, step], action[:, step]] <= rng.random((episodes, 1))).sum(

@@ -49,8 +49,7 @@ def conduct(job: Job[Parts], execution: Execution, audit: Audit[Parts], *, films
         except meter.OutOfSteps:
             lacks = (
                 f"and the stored run has taken {taken:,}. The rest does not cover the trials of the "
-                "reference "
-                "and a recheck. Raise it, or discard that run with --on-change restart"
+                "reference and a recheck. Raise it, or discard that run with --on-change restart"
                 if taken
                 else "which does not cover the trials of the reference and one case. Raise it, or shorten "
                 "the episodes"

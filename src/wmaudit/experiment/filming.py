@@ -35,10 +35,8 @@ class Scene:
 def scene_of(experiment: Experiment, report: Json, worst: Json) -> Scene:
     case, kind = worst["case"], experiment.baseline.dtype
     if report["audit"] == "planner":
-        step, noise = (
-            parts_after(worst, report["settings"]["tolerance"]),
-            experiment.noise_seeds(case, "fresh noise")[0],
-        )
+        step = parts_after(worst, report["settings"]["tolerance"])
+        noise = experiment.noise_seeds(case, "fresh noise")[0]
         is_plain = not report["noisy"] and report["settings"]["discount"] == 1
         earned = worst["trajectory"]["executed"]["returns"][-1]
         return Scene(
@@ -111,10 +109,8 @@ def frames(
     for step, picture in real.items():
         first = max(step - 1 - (step - 1 - scene.decided_at) % horizon, 0)
         if first not in predicted:
-            seen, taken = (
-                [*episode.earlier, *episode.observations[: first + 1]],
-                [*case.prefix, *scene.actions[:first]],
-            )
+            seen = [*episode.earlier, *episode.observations[: first + 1]]
+            taken = [*case.prefix, *scene.actions[:first]]
             predicted = {
                 first: _predicted(
                     experiment, Start(seen, taken, case), scene.actions[first : first + horizon]

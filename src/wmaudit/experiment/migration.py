@@ -210,10 +210,8 @@ def _of_planners(stored: Json, old: Json) -> Json:
             "signals": of_case | {"error": predicted - real},
         }
         for column, (budget, outcome) in enumerate(zip(budgets, record["outcomes"], strict=True)):
-            signals, trace = (
-                _numbers(outcome) | _numbers(record["efforts"][column] if record["efforts"] else None),
-                {},
-            )
+            signals = _numbers(outcome) | _numbers(record["efforts"][column] if record["efforts"] else None)
+            trace = {}
             real, predicted = (signals.get(side, math.nan) for side in ("executed", "predicted"))
             signals |= _numbers(
                 {"probe_error": record["probe_optimism"], "probe_disagreement": record["probe_disagreement"]}
@@ -239,10 +237,8 @@ def _of_planners(stored: Json, old: Json) -> Json:
                 "real": real + max(signals.get("regret", 0.0), signals.get("reference_margin", 0.0))
             }
         for name, real in (measured["episodes"] or {}).items():
-            loop, side = (
-                "open loop" if name.endswith("open_loop") else "closed loop",
-                "reference" if name.startswith("reference") else "model",
-            )
+            loop = "open loop" if name.endswith("open_loop") else "closed loop"
+            side = "reference" if name.startswith("reference") else "model"
             own[f"{loop} baseline" if name == "baseline" else f"{loop} {side} {budgets[-1]}"] = {"real": real}
         episodes |= {_prefix(place) + arm: episode | {"steps": steps} for arm, episode in own.items()}
     return episodes

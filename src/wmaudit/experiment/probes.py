@@ -186,10 +186,8 @@ def _twins(experiment: Experiment, table: Table, harm: Tested, size: int) -> lis
         return []
     picks = np.searchsorted(leads.cumsum(), (np.arange(size) + 0.5) / size * leads.sum())
     cases = [list(outcomes.rows)[pick] for pick in picks]
-    origins, pool = (
-        [*map(experiment.case, cases)],
-        twins.fresh_resets(experiment, max(int(np.clip(16 * len(outcomes.rows), *_POOL)), 2 * size)),
-    )
+    origins = [*map(experiment.case, cases)]
+    pool = twins.fresh_resets(experiment, max(int(np.clip(16 * len(outcomes.rows), *_POOL)), 2 * size))
     own = twins.seen_at(experiment, [Case(origin.seed) for origin in origins])
     apart, found = twins.distances(experiment, own, twins.seen_at(experiment, pool)), []
     for case, origin, pick, distances in zip(cases, origins, picks, apart, strict=True):
@@ -215,10 +213,8 @@ def _on_twin(twin: _Twin, bench: Bench[Any], *_: object) -> dict[str, Any]:
         return {}
     own, other = (_replayed(experiment, start, actions) for actions in twin.actions)
     if not experiment.model.has_unit:  # scores that only rank err by the real lead of what they refuse
-        own.signals["error"], other.signals["error"] = (
-            (other.real - own.real) * (own.predicted > other.predicted),
-            0.0,
-        )
+        own.signals["error"] = (other.real - own.real) * (own.predicted > other.predicted)
+        other.signals["error"] = 0.0
     own.signals.update(weight=twin.weight, is_near=twin.is_near)
     return {"episodes": {TWIN + "arm": own, TWIN + "rival": other}}
 
@@ -226,11 +222,9 @@ def _on_twin(twin: _Twin, bench: Bench[Any], *_: object) -> dict[str, Any]:
 @np.errstate(over="ignore", invalid="ignore")
 def _replayed(experiment: Experiment, start: Start, actions: Array) -> Episode:
     """The model scores the actions a horizon at a time, each from the real state."""
-    horizon, objective, number = (
-        experiment.search.horizon,
-        lookahead.objective_of(experiment),
-        start.origin.number,
-    )
+    horizon = experiment.search.horizon
+    objective = lookahead.objective_of(experiment)
+    number = start.origin.number
     padded = np.concatenate([actions, experiment.baseline[: -len(actions) % horizon]])
     run = experiment.reference.run(start.origin, padded, {0: experiment.seed(number, "episode noise")})
     every, rng = range(0, min(run.steps, len(actions)), horizon), experiment.rng(number, "fresh model noise")

@@ -187,8 +187,7 @@ def _error_rate(table: Table) -> Json:
     conditions = (
         f"{promise}, approximately, if the cases are independent. An outcome that occurs on under "
         f"{percent(unseen)} of starts may have gone unseen. Upper limits let those starts lose the whole "
-        "gain, "
-        "or the most that any case lost. Declare the range of outcomes (--range) to allow for worse."
+        "gain, or the most that any case lost. Declare the range of outcomes (--range) to allow for worse."
     )
     if criteria.outcome_range:
         low, high = map(number, criteria.outcome_range)

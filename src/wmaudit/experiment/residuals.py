@@ -56,10 +56,8 @@ def transitions_of(experiment: Experiment, case: int, run: Trajectory) -> dict[s
     rng = experiment.rng(case, "transitions")
     rows = np.sort(rng.permutation(len(before))[:_MOST_ROWS])
     step = experiment.step_model.step(before[rows], actions[rows], rng)
-    inputs, changes = (
-        _inputs(experiment, before[rows], actions[rows]),
-        _change(before[rows], after[rows], rewards[rows]),
-    )
+    inputs = _inputs(experiment, before[rows], actions[rows])
+    changes = _change(before[rows], after[rows], rewards[rows])
     with np.errstate(invalid="ignore", over="ignore"):
         errors = changes - _change(before[rows], step.observations, step.rewards)
     is_finite = np.isfinite(errors).all(axis=1) & np.isfinite(inputs).all(axis=1)

@@ -247,11 +247,9 @@ def _measured(
         while len(records) < cases:
             # Under a cap the first case goes alone, and shows whether the reference pads its batches.
             fits = session.fitting(steps) if records or not session.execution.max_real_steps else 1
-            size, done, before = (
-                int(min(max(fits, 1), cases - len(records))),
-                first + len(records),
-                session.real_steps,
-            )
+            size = int(min(max(fits, 1), cases - len(records)))
+            done = first + len(records)
+            before = session.real_steps
             session.measure(replace(work, cases=range(done, done + size)), records, store)
             steps = max(steps, 1.2 * (session.real_steps - before) / size)
     except OutOfSteps:

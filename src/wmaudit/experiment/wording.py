@@ -131,8 +131,7 @@ class Wording:
             unseen = percent(unseen_share(ground.cases))
             return (
                 f"A loss of {size} or more is ruled out on {count(ground.cases, 'case')}, even if the "
-                f"{unseen} "
-                "of starts that they may have missed lose the whole gain."
+                f"{unseen} of starts that they may have missed lose the whole gain."
             )
         if verdict.name == "optimistic":
             return f"{self.said(ground)} What that costs is undecided, because {self._doubt()}."

@@ -87,10 +87,8 @@ def of_policies(now: PoliciesResult, then: PoliciesResult) -> Iterator[Change]:
         [policy.name for policy in report.policies].index(report.selection["model_picks"])
         for report in (now, then)
     ]
-    figure, has_unit = (
-        partial(_figure, now.cases, then.cases, picks),
-        now.settings.unit and then.settings.unit,
-    )
+    figure = partial(_figure, now.cases, then.cases, picks)
+    has_unit = now.settings.unit and then.settings.unit
     return _returns("for the policy that the model picks", figure, _PLANS if has_unit else None)
 
 

@@ -87,10 +87,8 @@ class _Side:
     def __init__(self, mdp: MDP, seen: list[str]) -> None:
         assert mdp.sensor
         self._mdp, self._seen, states = mdp, seen, len(mdp.states)
-        known, moves = (
-            np.array([seen.index(each) for each in mdp.sensor.observations]),
-            mdp.transitions.tocoo(),
-        )
+        known = np.array([seen.index(each) for each in mdp.sensor.observations])
+        moves = mdp.transitions.tocoo()
         arrival = moves.col + moves.row % len(mdp.actions) * states * mdp.sensor.by_action
         if np.diff(mdp.sensor.chances.indptr)[arrival].sum() > _MOST_ENTRIES:
             raise InputError(f"{mdp.name} has over {_MOST_ENTRIES:,} outcomes of a step, which is the limit.")

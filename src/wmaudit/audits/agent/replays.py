@@ -79,10 +79,8 @@ def replay_agent(
 
 
 def _show(episode: Episode, features: Sequence[str], parting: Json | None) -> list[RenderableType]:
-    earns, trace = (
-        Text(f"The agent earns {number(episode.real, 4)} in {count(episode.steps, 'step')}."),
-        episode.trace,
-    )
+    earns = Text(f"The agent earns {number(episode.real, 4)} in {count(episode.steps, 'step')}.")
+    trace = episode.trace
     if not parting:
         return [earns]
     state = ", ".join(

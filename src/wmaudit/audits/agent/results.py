@@ -92,11 +92,9 @@ def _shortfall(lineup: Lineup, record: Record) -> float:
 
 def _budget(compared: Comparison, budget: int) -> Json:
     lineup, outcomes, floor = compared.lineup, compared.outcomes, compared.scale.floor
-    arm, on_reference, criteria = (
-        lineup.name("model", budget),
-        lineup.name("reference", budget),
-        outcomes.criteria,
-    )
+    arm = lineup.name("model", budget)
+    on_reference = lineup.name("reference", budget)
+    criteria = outcomes.criteria
     promised, realised = compared.promised_and_realised(arm)
     optimism = criteria.figure(difference(promised, realised), 2 * compared.tolerance_of_a_promise)
     promises: Json = {

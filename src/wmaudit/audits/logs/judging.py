@@ -162,10 +162,8 @@ class Judgement:
     def _cautious(self) -> list[Candidate]:
         """The incumbent, changed only in the states where another action is certainly better."""
         held, shape = self.incumbent.policy, self.problem.log.shape
-        low, high = (
-            self.incumbent.robust.below.pairs.reshape(shape),
-            -self.incumbent.robust.above.pairs.reshape(shape),
-        )
+        low = self.incumbent.robust.below.pairs.reshape(shape)
+        high = -self.incumbent.robust.above.pairs.reshape(shape)
         gains = (1 - held) * low - ((held * high).sum(axis=1, keepdims=True) - held * high)
         gains = np.where(self.problem.tally.visits > 0, gains, 0.0)
         changed = np.equal.outer(gains.argmax(axis=1), np.arange(shape[1])).astype(float)

@@ -151,10 +151,8 @@ class Hunter:
     ) -> None:
         """`later` walks through whole episodes, if the planner can begin in the middle of one."""
         self._session, self._lineup, self._later, self._tries = session, compared.lineup, later, tries
-        self._experiment, self._sides = (
-            session.bench.parts.experiments[compared.lineup.planner],
-            compared.sides,
-        )
+        self._experiment = session.bench.parts.experiments[compared.lineup.planner]
+        self._sides = compared.sides
         self._large = max(compared.scale.threshold, compared.scale.floor)
         # Every start inside a log has to be replayed.
         self._size = (

@@ -86,10 +86,8 @@ def _against_rivals(
         margins = search.margins(chosen, rival)
         return margins.reference + (margins.model if lookahead.samples_alike(experiment) else 0.0)
 
-    margins, refused = (
-        search.margins(chosen, _worst_rival(search, chosen, budget)),
-        search.best_refused(np.append(within, BASELINE), chosen),
-    )
+    margins = search.margins(chosen, _worst_rival(search, chosen, budget))
+    refused = search.best_refused(np.append(within, BASELINE), chosen)
     signals = {
         "luck": float(search.scores[chosen]) - float(search.values[chosen]) - episode.predicted,
         "regret_within_horizon": lead(within, np.zeros_like(credit)),

@@ -282,8 +282,8 @@ def _of_the_planner(planned: Planned) -> Iterator[Claim]:
     if passed.lower > scale.threshold:
         yield "passed-over", "observed", (
             "The planner returns a plan that its own model scores below others that it tried, which earn "
-            f"{with_interval(passed)} "
-            "more. Have it return the best plan that it has scored, or give it more rounds to converge."
+            f"{with_interval(passed)} more. Have it return the best plan that it has scored, or give it more "
+            "rounds to converge."
         )  # fmt: skip
 
 

@@ -297,10 +297,8 @@ def _labels(table: Table, value: Any) -> Labels | None:
         if labels is not None:
             pairs, codes = np.unique(labels.codes * len(texts) + codes, return_inverse=True)
             parts = ((labels.texts[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs.tolist())
-            texts, column = (
-                [" / ".join(both) if all(both) else "" for both in parts],
-                f"{labels.column} / {column}",
-            )
+            texts = [" / ".join(both) if all(both) else "" for both in parts]
+            column = f"{labels.column} / {column}"
         labels = Labels(column, texts, codes)
     return labels
 

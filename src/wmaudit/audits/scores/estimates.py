@@ -35,10 +35,8 @@ def estimates(
     are_trials = real.kind != "exact" and rows.reference.trials is None and rows.reference.se is None
     for candidate, alone in zip(group.tolist(), _alone(real[group], tail), strict=True):
         own = candidates.rows_of(candidate)
-        scores, outcomes = (
-            model.sign * candidates.values(side)[own],
-            real.sign * candidates.values(rows.reference)[own],
-        )
+        scores = model.sign * candidates.values(side)[own]
+        outcomes = real.sign * candidates.values(rows.reference)[own]
         helped = powered(scores, outcomes, real.ends, tail) if are_trials and side.trials is None else None
         best = helped.real if helped else alone
         if settings.sequential:  # only these limits may be looked at after each trial

@@ -97,10 +97,8 @@ def _differ(usual: Floats, other: Floats) -> bool:
 
 
 def _memory(evidence: Evidence, variables: list[str]) -> Repair:
-    source, where = (
-        evidence.experiment.source,
-        f" It keeps it in {listing(variables, 3)}." if variables else "",
-    )
+    source = evidence.experiment.source
+    where = f" It keeps it in {listing(variables, 3)}." if variables else ""
     detail = (
         "The model has a memory that is not reset: what it says depends on earlier calls, for other "
         f"plans.{where}"

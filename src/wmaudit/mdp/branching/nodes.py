@@ -92,10 +92,8 @@ def _draw_lines(problem: Problem, local: Local, record: Floats, losses: Floats) 
     level = (local.values[0] + local.values[1]) / 2
     for s in range(states):
         for k in range(choices[s]):
-            first, second = (
-                local.visits[0, s] * local.advantages[0, s, k],
-                local.visits[1, s] * local.advantages[1, s, k],
-            )
+            first = local.visits[0, s] * local.advantages[0, s, k]
+            second = local.visits[1, s] * local.advantages[1, s, k]
             steps[0, s, k], steps[1, s, k] = (first + second) / 2, (first - second) / 2
             if local.advantages[1, s, k] < local.advantages[1, s, taken[s]]:
                 taken[s] = k

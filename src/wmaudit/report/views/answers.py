@@ -178,10 +178,8 @@ def _of_scores(report: ScoresResult) -> Answer:
         return Answer(size, evidence, sure, why)
     first, last = group["best_of_n"][0]["executed"], group["best_of_n"][-1]["executed"]
     sign, loss = -1 if settings.lower_is_better in ("reference", "both") else 1, group["loss"]["observed"]
-    size, meter = (
-        f"{where} model's pick really scores {number(last)}, and a pick by lot {number(first)}.",
-        None,
-    )
+    size = f"{where} model's pick really scores {number(last)}, and a pick by lot {number(first)}."
+    meter = None
     if loss is not None and (gain := sign * (last - first) + loss) > 1e-12:
         best, share = number(last + sign * loss), loss / gain
         lost = f"{percent(share)} of what choosing could gain is lost"

@@ -86,10 +86,8 @@ def _what_ran(report: ExperimentResult, model: str, reference: str) -> str:
                 f"{report.compared}, at a budget of {budgets} candidates"
             )
     if settings.planner:
-        steps, every = (
-            count(settings.episode_steps, "step"),
-            count(settings.replan_every, "step").removeprefix("1 "),
-        )
+        steps = count(settings.episode_steps, "step")
+        every = count(settings.replan_every, "step").removeprefix("1 ")
         return f"a controller ran episodes of up to {steps} in {reference}. After every {every}, {search}"
     ran = f"the agent {settings.model} ran whole episodes in {reference}"
     return ran if budgets == "none" else f"{ran}, at budgets of {budgets}"

@@ -46,10 +46,8 @@ def at_fault(session: Session[Players], compared: Comparison) -> Json | None:
 
 def _of_values(compared: Comparison) -> Json | None:
     """A black box shows only what it expects."""
-    agreements, error = (
-        compared.signal("agreement"),
-        summaries.rms(difference(*compared.promised_and_realised(compared.lineup.audited))),
-    )
+    agreements = compared.signal("agreement")
+    error = summaries.rms(difference(*compared.promised_and_realised(compared.lineup.audited)))
     if not np.isfinite(agreements).any():
         return None
     is_backwards, why = _is_above(compared, -agreements), "An agent of your own has no parts to swap."

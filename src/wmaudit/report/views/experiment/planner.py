@@ -95,10 +95,8 @@ def _brief(report: PlannerResult, units: Units) -> Table:
 
 def _full(report: PlannerResult, units: Units) -> Iterator[Table]:
     """A column for each budget. The largest decides, so it comes first."""
-    rows, predicted = (
-        report.budgets[::-1],
-        f"Predicted {units.noun}" if report.has_unit else "Score, with no unit",
-    )
+    rows = report.budgets[::-1]
+    predicted = f"Predicted {units.noun}" if report.has_unit else "Score, with no unit"
     is_short = any(row.scored != row.budget for row in rows)
     is_lucky = any(abs(row.selection_luck.mean) > 0 for row in rows)
     table = Table.of(

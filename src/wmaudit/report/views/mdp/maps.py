@@ -52,10 +52,8 @@ def of_witness(report: MdpResult, witness: Json) -> Iterator[Chart]:
     if report.settings.horizon:
         caption += " This is the first step's policy."
     draw = partial(_draw, report, grid, {row["state"] for row in witness["key_states"][:_SHADED]})
-    first, second = (
-        partial(draw, witness["model_prefers"], MODEL),
-        partial(draw, witness["reference_prefers"], REFERENCE),
-    )
+    first = partial(draw, witness["model_prefers"], MODEL)
+    second = partial(draw, witness["reference_prefers"], REFERENCE)
     yield Chart("map-a", "Policy A, which the model prefers", first, caption)
     yield Chart("map-b", "Policy B, which the reference prefers", second)
 

@@ -35,10 +35,8 @@ def model_metrics(report: ScoresResult) -> Table:
     for row, model in zip(rows, report.models, strict=True):
         for key, heading in _OVERALL.items():
             if (ends := model[f"{key}_interval"])["lower"] is not None:
-                row[heading], over = (
-                    with_limits(ends | {"mean": model[key]}),
-                    report.models[0]["intervals_over"],
-                )
+                row[heading] = with_limits(ends | {"mean": model[key]})
+                over = report.models[0]["intervals_over"]
     if over:
         meaning = (
             "these candidates, from the noise of their trials" if over == "trials" else f"{over} like these"
@@ -68,10 +66,8 @@ def groups(
 
 
 def harms(report: ScoresResult, ranked: Sequence[Json], most: int = _MOST_ROWS) -> Table:
-    level, paired = (
-        f"[{100 * report.settings.confidence:g}%]",
-        [group for group in ranked if group.get("harm")],
-    )
+    level = f"[{100 * report.settings.confidence:g}%]"
+    paired = [group for group in ranked if group.get("harm")]
     rows = (
         _title(report, group["model"], group["name"])
         | {
