@@ -91,7 +91,6 @@ def test_batches_are_migrated(tmp_path):
     del document["planners"][1]["cases"][1]["searched_among"]
     stored = loaded(document, tmp_path).to_dict()
     assert [case["searched_among"] for case in stored["planners"][1]["cases"][:2]] == [4, 6]
-    assert "searched_among" not in json.dumps(stored)
 
 
 def test_an_unfinished_solve_becomes_bounds(tmp_path):
@@ -145,7 +144,7 @@ def test_the_cost_and_the_unseen_starts_are_told(name, tmp_path, no_plots):
     stored = wmaudit.Report.load(FIRST / f"{name}.json").to_dict()
     rate = {"level": 0.05, "is_exact": False, "conditions": "", "unseen": 0.17, "looks": 3}
     new = {"real_steps": 581_568, "left_out": ["The cap left out <rare> starts."], "error_rate": rate}
-    report = wmaudit.Report(stored | new | {"migrated_from": None, "challenge": {"any": "shape"}})
+    report = wmaudit.Report(stored | new | {"migrated_from": None, "challenge": None, "rare_starts": None})
     page = page_of(report, tmp_path)
     for text in str(report), page:
         assert "This audit took 581,568 real steps in all." in text

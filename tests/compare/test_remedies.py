@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from compare.ramps import blind, cliff, compare, executed, findings, reaching, rows, world
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 from scipy import stats
 
 import wmaudit
@@ -251,3 +251,18 @@ def test_choices_cannot_be_limited():
     )
     with pytest.raises(wmaudit.InputError, match=r"limit cannot be tried.*continuous"):
         compare(model=lambda obs, action: (obs, 1.0 * action), reference=reference, remedies="limit")
+
+
+def test_a_shorter_horizon_is_held_to_its_own_promises():
+    def rosy(obs, action):
+        return obs, 1.0 + action[:, 0]
+
+    reference = FunctionSimulator(
+        lambda obs, action: (obs, action[:, 0]),
+        action_space=Box(-1, 1, (1,)),
+        start=lambda rng: rng.random(1),
+    )
+    report = wmaudit.compare(
+        model=rosy, reference=reference, horizon=6, budget=8, remedies={"horizon": [2]}, cases=3
+    ).to_dict()
+    assert [row["optimism"]["mean"] for row in report["ranking"]] == pytest.approx([6.0, 6.0])

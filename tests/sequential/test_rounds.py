@@ -33,7 +33,8 @@ AUDITS = pytest.mark.parametrize("audit", [planner, agent, policies])
 def test_a_wrong_model_is_found_early_and_every_episode_is_counted(audit, repeats):
     log = []
     report = audit(wrong, partial(Dial, repeats, log=log))
-    found, loss = report["sequential"], report["harm"]["loss"]
+    found = report["sequential"]
+    (loss,) = (contest["lead"] for contest in found["contests"] if contest["is_deciding"])
     assert (report["verdict"], found["stopped"], found["starts_repeat"]) == ("exploited", "settled", repeats)
     assert report["real_episodes"] == len(log) < 100
     assert 0 < loss["lower"] <= 2 * 2.25

@@ -80,14 +80,14 @@ class Controller:
         if isinstance(agent, Routine) and not isinstance(experiment.model, Unseen):
             if role == "baseline" and not (self.is_one_plan or experiment.model.has_value):
                 return None  # the audited arm's branches give the model's error on it
-            return promises.Ledger(experiment, size, experiment.search.horizon, branches=False)
+            horizon = experiment.search.horizon
+            return promises.Ledger(experiment, size, horizon, horizon, branches=False)
         if not isinstance(agent, Replanning) or not (
             self.is_one_plan or (is_comparable and role != "oracle")
         ):
             return None
-        return promises.Ledger(
-            experiment, size, agent.every, branches=role == "audited" and not self.is_one_plan
-        )
+        branches = role == "audited" and not self.is_one_plan
+        return promises.Ledger(experiment, size, agent.space.horizon, agent.every, branches=branches)
 
     def _episode(
         self, agent: Agent, ledger: promises.Ledger | None, row: int, run: Trajectory, history: Start

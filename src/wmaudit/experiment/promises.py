@@ -62,8 +62,10 @@ class _Planned:
 class Ledger:
     """The plans of episodes that advance together, of which `every` steps are taken."""
 
-    def __init__(self, experiment: Experiment, size: int, every: int, *, branches: bool) -> None:
-        self._experiment, self._every = experiment, every
+    def __init__(
+        self, experiment: Experiment, size: int, horizon: int, every: int, *, branches: bool
+    ) -> None:
+        self._experiment, self._horizon, self._every = experiment, horizon, every
         self._branches = branches and experiment.replays.runs and experiment.model.has_unit
         self._decisions: list[list[_Planned]] = [[] for _ in range(size)]
         self._waiting: list[tuple[int, int, Start, Array]] = []  # (episode, step, start, plan)
@@ -89,7 +91,7 @@ class Ledger:
     def settled(self, row: int, run: Trajectory, history: Start) -> tuple[Signals, Trace]:
         self.opening(row)
         experiment, decisions = self._experiment, self._decisions[row]
-        horizon, discount = experiment.search.horizon, experiment.search.discount
+        horizon, discount = self._horizon, experiment.search.discount
         limit, ended = run.truncated_after or len(run.rewards), bool(run.terminated.any())
         weights = discount ** np.arange(len(run.rewards))
         paid = [

@@ -105,7 +105,7 @@ class Table:
         for check in (check for check in checks if check.failed):
             if check.name == "isolation":  # what a case earns then depends on what ran before it
                 yield Obstacle(check.name, str(check.cause), effect="voids")
-            elif check.name == "finite" and clears:
+            elif clears and (check.name == "finite" or (check.name == "replay" and self.conventions_decide)):
                 yield Obstacle(check.name, f"nothing can be cleared while {check.cause}")
         yield from self.obstacles
         if lost := self.records.failed:
