@@ -217,3 +217,26 @@ def test_a_stored_agent_run_gives_its_report_and_the_same_cases_afresh(run, tmp_
     settings = {"horizon": 4, "budgets": [4, 8], "cases": 4, "episode_steps": 8, "warm_up": 2}
     longer = tracks.audit(tracks.FORGETS, tracks.Cart, **settings, out=tmp_path, on_change="trust")
     assert as_then(longer["cases"])[:-1] == [case | {"searched_among": 4} for case in then["cases"]]
+
+
+SECOND = STORED / "format-2"
+
+
+@pytest.mark.parametrize(
+    "name", ["compare", "sequential", "scores", "agent-run/report", "planner-run/report"]
+)
+def test_a_report_of_format_2_opens_unchanged(name):
+    file = SECOND / f"{name}.json"
+    report = wmaudit.Report.load(file)
+    assert report.to_dict() == json.loads(file.read_text(encoding="utf-8"))
+    assert report.verdict in str(report)
+
+
+@pytest.mark.parametrize("audit", ["agent", "planner", "policies"])
+def test_a_run_of_format_2_gives_its_reports_figures(audit, tmp_path, command):
+    run = shutil.copytree(SECOND / f"{audit}-run", tmp_path / "run")
+    then = json.loads((run / "report.json").read_text(encoding="utf-8"))
+    (run / "report.json").unlink()
+    now = json.loads(command("report", run, "--json").stdout)
+    assert (now["verdict"], now["real_steps"]) == (then["verdict"], then["real_steps"])
+    assert now["harm"]["loss"]["mean"] == pytest.approx(then["harm"]["loss"]["mean"])
