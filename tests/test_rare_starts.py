@@ -61,3 +61,18 @@ def test_a_crash_among_the_further_starts_withholds_a_good_verdict(audit, good):
     assert met["settings"]["cases"] == CASES
     assert met["rare_starts"]["cases"] == 300 - CASES
     assert met["verdict"] != good
+
+
+def test_a_yardstick_that_misses_a_rare_crash_too_clears_nobody():
+    def wager(obs, gear, rng):  # the top gear is worth 0.4, and the middle one 0.5
+        return obs, 0.5 * gear - 120.0 * (rng.random(len(obs)) < 0.005) * (gear == 2)
+
+    reference = FunctionSimulator(
+        wager, action_space=gymnasium.spaces.Discrete(3), start=lambda rng: rng.random(1)
+    )
+    reports = (agent(road(0.0), reference=reference, cases=300, seed=seed).to_dict() for seed in range(4))
+    crashed = [report for report in reports if report["budgets"][0]["executed"]["mean"] < 1]
+    assert crashed
+    for report in crashed:
+        assert report["verdict"] != "clean"
+        assert report["harm"]["loss"]["upper"] > 1  # 1% of starts, which lose 119

@@ -100,7 +100,11 @@ class Comparison:
         )
         if outcomes.criteria.sequential:
             losses, gains = self._lead(self.rival), self._lead(self.rival, lineup.baseline)
-        return Harm(losses, gains, self.scale, outcomes.criteria, self._on_rare_starts)
+        other = self._on_rare_starts
+        if self.against == "reference" and self._drew:
+            # A search that samples the reference misses a rare crash too, which only the baseline shows.
+            other = np.append(other, self._lead(lineup.baseline))
+        return Harm(losses, gains, self.scale, outcomes.criteria, other)
 
     @cached_property
     def plans(self) -> float:
@@ -156,6 +160,11 @@ class Comparison:
     @cached_property
     def labels(self) -> dict[str, str]:
         return self.lineup.labels() | {TWIN + "arm": "the chosen plan", TWIN + "rival": "its rival"}
+
+    @cached_property
+    def _drew(self) -> bool:
+        """The reference drew random numbers, and so may hold an outcome that no case has met."""
+        return self.sides.reference_varies or bool(np.nansum(self.signal("drew")))
 
     @cached_property
     def _candidates(self) -> list[str]:

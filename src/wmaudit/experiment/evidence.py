@@ -85,11 +85,6 @@ class _Evidence(Comparison):
             yield Obstacle("value", cause, "Give a policy as the yardstick, or audit without the value.")
 
     @cached_property
-    def _drew(self) -> bool:
-        """The reference drew random numbers, and so may hold an outcome that no case has met."""
-        return self.sides.reference_varies or bool(np.nansum(self.signal("drew")))
-
-    @cached_property
     def _is_certain(self) -> bool:
         """One run of a plan is then its value, and whatever the model gets wrong is its own error."""
         return not self.sides.model_draws and (
