@@ -60,4 +60,4 @@ def show(scalars, step):
 
 
 if __name__ == "__main__":
-    train(AuditCallback(show, reference="Pendulum-v1", budgets=[128], episode_steps=100))
+    train(AuditCallback(show, reference="Pendulum-v1", budgets=[128], cases=16, episode_steps=100))
