@@ -88,7 +88,12 @@ def reports(folder, budgets=(8, 32, 128), steps=600, **options):
         wmaudit.compare(models=models, **PLANNING, plan_discount=0.97, budget=budgets[-1], **whole),
     )
     actors = {name: actor(folder, patterns) for name, patterns in ACTORS.items()}
-    yield "actors", wmaudit.audit_policies(model=models["280"], policies=actors, horizon=steps, **{"cases": 60} | options)
+    yield (
+        "actors",
+        wmaudit.audit_policies(
+            model=models["280"], policies=actors, horizon=steps, **{"cases": 60} | options
+        ),
+    )
 
 
 if __name__ == "__main__":

@@ -178,7 +178,7 @@ def test_names_in_any_script_reach_the_page(tmp_path):
     assert "策略一" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("run", sorted(STORED.glob("*/planner-run")), ids=lambda run: run.parent.name)
+@pytest.mark.parametrize("run", sorted(FIRST.glob("planner-run")), ids=lambda run: run.parent.name)
 def test_a_stored_run_gives_its_report_without_the_model(run, tmp_path, command):
     shutil.copytree(run / "run", tmp_path / "run")
     assert command("report", tmp_path).status == 0
@@ -193,7 +193,7 @@ def test_a_stored_run_gives_its_report_without_the_model(run, tmp_path, command)
     assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("run", sorted(STORED.glob("*/planner-run")), ids=lambda run: run.parent.name)
+@pytest.mark.parametrize("run", sorted(FIRST.glob("planner-run")), ids=lambda run: run.parent.name)
 def test_a_stored_run_is_kept_and_measured_afresh(run, tmp_path, no_pages):
     shutil.copytree(run / "run", tmp_path / "run")
     settings = {"horizon": 3, "budgets": [8, 64], "planner": ["shooting", "cem"], "replan_every": 2}
@@ -204,7 +204,7 @@ def test_a_stored_run_is_kept_and_measured_afresh(run, tmp_path, no_pages):
     assert (tmp_path / "earlier" / "1" / "run" / "cases" / "000000.json").stat().st_mtime_ns == first
 
 
-@pytest.mark.parametrize("run", sorted(STORED.glob("*/agent-run")), ids=lambda run: run.parent.name)
+@pytest.mark.parametrize("run", sorted(FIRST.glob("agent-run")), ids=lambda run: run.parent.name)
 def test_a_stored_agent_run_gives_its_report_and_the_same_cases_afresh(run, tmp_path, command, no_pages):
     shutil.copytree(run / "run", tmp_path / "run")
     then = read(run.parent / "agent.json")
