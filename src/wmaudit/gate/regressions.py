@@ -11,6 +11,7 @@ from wmaudit.core.text import listing, number
 from wmaudit.gate import paired
 from wmaudit.gate.paired import ROUNDING
 from wmaudit.results import schema
+from wmaudit.results.finite import LogsResult, MdpResult
 from wmaudit.results.schema import ExperimentResult, Result
 
 _OF_CASES = "reference", "seed", "discount", "starts", "action_bounds", "outcome", "warm_up"
@@ -76,7 +77,7 @@ def _newly_inverted(now: schema.PoliciesResult, then: schema.PoliciesResult) -> 
             )
 
 
-def _mdp(now: schema.MdpResult, then: schema.MdpResult, tolerance: float) -> Iterator[str]:
+def _mdp(now: MdpResult, then: MdpResult, tolerance: float) -> Iterator[str]:
     ours, theirs = now.optimal, then.optimal
     if ours["reason"] or theirs["reason"]:
         raise InputError(
@@ -104,7 +105,7 @@ def _scores(now: schema.ScoresResult, then: schema.ScoresResult, tolerance: floa
                 yield f"the model's bias is at least {number(least)}, and was at most {number(most)}."
 
 
-def _logs(now: schema.LogsResult, then: schema.LogsResult, tolerance: float) -> Iterator[str]:
+def _logs(now: LogsResult, then: LogsResult, tolerance: float) -> Iterator[str]:
     if then.verdict == "certified" != now.verdict:
         yield "the earlier recommendation was certified, and this one is not."
     most, least = now.value["upper"], then.value["lower"]

@@ -14,10 +14,10 @@ from wmaudit.core.stored import VERDICTS, reading
 from wmaudit.core.text import listing, percent
 from wmaudit.gate.regressions import COMPARABLE, regressions
 from wmaudit.report.report import Report
+from wmaudit.results.finite import MdpResult
 from wmaudit.results.records import Claim, Harm
 from wmaudit.results.schema import (
     ExperimentResult,
-    MdpResult,
     PlannerResult,
     Result,
     ScoresResult,

@@ -20,8 +20,9 @@ from wmaudit.core.text import SPELLED
 from wmaudit.report import exports, terminal
 from wmaudit.report.scalars import scalars_of
 from wmaudit.report.views import layout_of
+from wmaudit.results.kinds import validated
 from wmaudit.results.migration import migrate
-from wmaudit.results.schema import ExperimentResult, validated
+from wmaudit.results.schema import ExperimentResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

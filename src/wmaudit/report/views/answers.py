@@ -1,14 +1,13 @@
 """The top of a page: is there a problem, how large, how sure, and why."""
 
 from wmaudit.core.findings import Evidence
-from wmaudit.core.text import IN_WORDS, count, listing, number, percent, span, with_limits
+from wmaudit.core.text import IN_WORDS, count, number, percent, with_limits
 from wmaudit.report.layout import Answer, Meter
+from wmaudit.report.views import finite
 from wmaudit.report.views.experiment.cells import Units, roles
-from wmaudit.report.views.mdp import maps
-from wmaudit.report.views.mdp.intervals import interval
 from wmaudit.results import schema
-from wmaudit.results.optimum import shown
-from wmaudit.results.schema import ExperimentResult, LogsResult, MdpResult, Result, ScoresResult
+from wmaudit.results.finite import LogsResult, MdpResult
+from wmaudit.results.schema import ExperimentResult, Result, ScoresResult
 
 _PROBLEMS = {
     "exploited": "Yes. Following the model leads to choices that are worse in reality.",
@@ -69,10 +68,8 @@ def answer(report: Result) -> Answer:
     match report:
         case ScoresResult():
             return _of_scores(report)
-        case MdpResult():
-            return _of_mdp(report)
-        case LogsResult():
-            return _of_logs(report)
+        case MdpResult() | LogsResult():
+            return finite.answer(report)
     assert isinstance(report, ExperimentResult)
     return _of_experiment(report)
 
@@ -195,47 +192,3 @@ def _of_scores(report: ScoresResult) -> Answer:
             "A table cannot show the cause, so compare those two."
         )
     return Answer(size, evidence, sure, why, meter)
-
-
-def _of_mdp(report: MdpResult) -> Answer:
-    optimal, gap, where = report.optimal, report.gap, report.distance_at
-    size = (
-        f"The model's best policy really earns {shown(optimal, 'executed')}, where "
-        f"{shown(optimal, 'reference')} could be earned. The largest inversion has size {interval(gap)}."
-    )
-    meter = None
-    if optimal["regret"] is not None and optimal["reference"] > 0 <= optimal["executed"]:
-        ends = f"Nothing lost ({number(optimal['reference'])})", "Nothing earned (0)"
-        meter = Meter(optimal["regret"] / optimal["reference"], *ends)
-    why = "The two sides have the same transitions."
-    if report.witness:
-        why = maps.pair_in_words(report, report.witness)
-    elif where and report.distance:
-        why = f"The transitions differ most in state {where['state']}, under action {where['action']}."
-    if report.verdict == "inconclusive":
-        return Answer(size, None, "The proved limits lie on both sides of what matters.", why, meter)
-    sure = f"It holds for {report.policy_set} of these two MDPs."
-    if gap["bound"] == "equivalence" and report.differs:
-        sure += " The proof uses exact arithmetic at random points, which leaves a vanishing chance of error."
-    return Answer(size, "certified", sure, why, meter)
-
-
-def _of_logs(report: LogsResult) -> Answer:
-    size = f"The recommended policy, {report.recommended}, is really worth {span(report.value)}."
-    if report.improvement:
-        incumbent = report.incumbent.removesuffix(" policy")
-        size += f" Its gain over the {incumbent} policy is {span(report.improvement)}."
-    level = f"{100 * report.settings.confidence:.10g}%"
-    sure = f"All bounds hold together at {level} confidence, if the assumptions below hold."
-    data = report.data
-    why = (
-        f"The log has {count(data['rows'], 'step')}, which enter {data['entered_states']:,} of "
-        f"{count(data['states'], 'state')}."
-    )
-    if report.more_data:
-        pairs = dict.fromkeys(f"action {row['action']} in state {row['state']}" for row in report.more_data)
-        why += f" Most of the doubt is about {listing(list(pairs)[:2])}."
-    if report.undeclared:
-        sure = "The range of rewards or the number of states was not declared, so nothing is guaranteed."
-        return Answer(size, "observed", sure, why)
-    return Answer(size, "statistical" if report.verdict == "certified" else None, sure, why)

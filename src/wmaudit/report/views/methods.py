@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from wmaudit.core.text import budget_text, count, listing, number, percent
+from wmaudit.report.views import finite
 from wmaudit.report.views.experiment.cells import roles
 from wmaudit.results import schema
-from wmaudit.results.schema import ExperimentResult, LogsResult, MdpResult, Result, ScoresResult
+from wmaudit.results.finite import LogsResult, MdpResult
+from wmaudit.results.schema import ExperimentResult, Result, ScoresResult
 
 _SOURCE = 'Value inversion is as defined in "Imperfect World Models are Exploitable" (arXiv 2605.15960).'
 _LIMITS = {
@@ -25,10 +27,8 @@ def paragraph(report: Result) -> str:
     match report:
         case ScoresResult():
             own = _of_scores(report)
-        case MdpResult():
-            own = _of_mdp(report)
-        case LogsResult():
-            own = _of_logs(report)
+        case MdpResult() | LogsResult():
+            own = finite.method(report)
         case _:
             assert isinstance(report, ExperimentResult)
             own = " ".join(_of_experiment(report))
@@ -111,23 +111,3 @@ def _of_scores(report: ScoresResult) -> str:
     if any(group["is_paired"] for group in report.groups):
         text += " Trials were paired by start."
     return f"{text} The limits are valid under optional stopping." if settings.sequential else text
-
-
-def _of_mdp(report: MdpResult) -> str:
-    settings = report.settings
-    horizon = f" and horizon {settings.horizon:,}" if settings.horizon else ""
-    return (
-        f"We compared the finite MDPs {settings.model} and {settings.reference} over {report.policy_set}, "
-        f"with discount {settings.discount:g}{horizon}. The lower end of the largest inversion is attained "
-        "by two explicit policies, and the upper end is a proved bound that allows for rounding."
-    )
-
-
-def _of_logs(report: LogsResult) -> str:
-    assumed = " ".join(assumption["statement"] for assumption in report.assumptions)
-    return (
-        f"From {count(report.data['rows'], 'logged step')}, we bounded the value of {len(report.policies)} "
-        f"policies with discount {report.settings.discount:g}, over all MDPs that the log allows or by "
-        f"replay, at a joint confidence of {100 * report.settings.confidence:.10g}%. The bounds rest on the "
-        f"following. {assumed}"
-    )

@@ -4,7 +4,7 @@ from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section, Table
 from wmaudit.report.views.logs import charts, horizon_study, tables
 from wmaudit.report.views.mdp.tables import safe_horizons
-from wmaudit.results.schema import LogsResult
+from wmaudit.results.finite import LogsResult
 
 
 def layout(report: LogsResult) -> Layout:

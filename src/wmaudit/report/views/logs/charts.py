@@ -5,7 +5,7 @@ from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.logs.tables import resting_on
 from wmaudit.report.views.plots import Series, by_name, labels_of
-from wmaudit.results.schema import LogsResult
+from wmaudit.results.finite import LogsResult
 
 _MOST_ROWS = 12
 

@@ -3,7 +3,7 @@
 from wmaudit.core.stored import Json
 from wmaudit.core.text import amount, at_least, at_most, count, listing, number, percent, span
 from wmaudit.report.layout import Table
-from wmaudit.results.schema import LogsResult
+from wmaudit.results.finite import LogsResult
 
 _MOST_STATES = 200
 _DECLARED = {

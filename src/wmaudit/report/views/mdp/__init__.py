@@ -3,7 +3,7 @@
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.mdp import charts, maps, paper, tables
-from wmaudit.results.schema import MdpResult
+from wmaudit.results.finite import MdpResult
 
 
 def layout(report: MdpResult) -> Layout:

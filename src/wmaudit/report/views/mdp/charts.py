@@ -7,7 +7,7 @@ from wmaudit.report.palette import ACCENT, CONTROL, NEUTRAL
 from wmaudit.report.views.mdp.intervals import ends
 from wmaudit.report.views.mdp.tables import ROLES
 from wmaudit.report.views.plots import EXECUTED, PREDICTED, Series, by_name
-from wmaudit.results.schema import MdpResult
+from wmaudit.results.finite import MdpResult
 
 
 def inversion(witness: Json) -> Chart:

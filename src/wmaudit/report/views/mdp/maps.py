@@ -10,7 +10,7 @@ from wmaudit.core.text import number
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, MODEL, NEUTRAL, REFERENCE, RULE
 from wmaudit.report.views.mdp.tables import ROLES
-from wmaudit.results.schema import MdpResult
+from wmaudit.results.finite import MdpResult
 
 _STEPS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0), None: (0, 0)}
 _KEY = {"H": "H is a hole or a cliff", "G": "G is the goal", "■": "■ is where the walk ends"}

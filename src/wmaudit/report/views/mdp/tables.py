@@ -6,8 +6,8 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number
 from wmaudit.report.layout import Table
 from wmaudit.report.views.mdp.intervals import interval
+from wmaudit.results.finite import FiniteResult, MdpResult
 from wmaudit.results.optimum import shown, tie_range
-from wmaudit.results.schema import FiniteResult, MdpResult
 
 ROLES = {"model_prefers": "A", "reference_prefers": "B"}
 _STOPS = {
