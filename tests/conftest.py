@@ -1,4 +1,5 @@
 import shutil
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from wmaudit.cli.app import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+# A shell starts background jobs with Ctrl-C ignored. Python would keep that, and pass it on to children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @dataclass

@@ -6,6 +6,8 @@ from scipy import stats
 
 from wmaudit.stats.intervals import estimate
 
+pytestmark = pytest.mark.quick
+
 
 def test_symmetric_data_give_students_interval():
     values = np.array([1.0, 2, 4, 6, 7])

@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from wmaudit.stats.inversions import same_order, worst_inversion
+
+pytestmark = pytest.mark.quick
 
 scores = st.lists(st.tuples(st.integers(-6, 6), st.integers(-6, 6)), min_size=1, max_size=25)
 

@@ -410,6 +410,7 @@ def test_a_bad_row_of_a_batch_fails_its_case_alone():
     assert 0 < len(stored["cases"]) == 6 - len(stored["failed_cases"]) < 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "kind"), [(lambda: time.sleep(600), "timed-out"), (lambda: ctypes.string_at(0), "crashed")]
 )
@@ -442,6 +443,7 @@ def test_nothing_succeeds():
     assert "--warm-up" in stored["next_steps"][0]
 
 
+@pytest.mark.slow
 def test_a_run_is_stored_extended_replayed_and_gated(tmp_path, command):
     (tmp_path / "run.py").write_text(
         "import wmaudit\nfrom agent.test_black_boxes import Corridor\nmake = lambda budget: lambda obs: "

@@ -67,6 +67,7 @@ def test_an_agent_a_yardstick_and_a_warm_up_come_from_a_file(command, tmp_path):
     assert command("agent", *named, *SMALL, "--horizon", "4").status == 2
 
 
+@pytest.mark.slow
 def test_the_demo_is_exploited(command):
     stored = json.loads(command("demo", "agent", "--json").stdout)
     assert (stored["verdict"], stored["harm"]["against"]) == ("exploited", "reference")

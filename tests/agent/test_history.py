@@ -23,6 +23,8 @@ from agent.tracks import (
 import wmaudit
 from wmaudit.models import Ensemble, LatentModel
 
+pytestmark = pytest.mark.quick
+
 STILL = wmaudit.Policy(lambda z: 0 * z[0][:, None], latent=True)
 LOOP = {"horizon": 8, "replan_every": 4, "episode_steps": 24}
 

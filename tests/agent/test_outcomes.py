@@ -20,6 +20,8 @@ from agent.tracks import (
 import wmaudit
 from wmaudit.models import LatentModel
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("outcome", "expected"),

@@ -28,6 +28,7 @@ def test_the_network_gives_the_published_reward(example, folder):
     assert network.step(state, torch.tensor([2]))[1].item() == pytest.approx(1.7327, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_cases_start_inside_a_persons_flights(example, folder):
     agent = wmaudit.MPC(example["world_model"](folder, 280), horizon=5, replan_every=5)
     options = {"budgets": [8], "cases": 4, "episode_steps": 10, "yardstick": example["PILOT"]}

@@ -39,6 +39,7 @@ AUDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("audit", AUDITS)
 def test_a_broken_run_goes_on_in_workers_to_the_same_report(audit, tmp_path):
     options = {"cases": 6, "warm_up": 2}

@@ -101,6 +101,7 @@ def test_dm_control_by_id_and_as_an_object():
     assert earned(stored)[0] == pytest.approx(total)
 
 
+@pytest.mark.slow
 def test_atari_with_pixels_a_frame_stack_and_action_repeat():
     shapes = set()
 
@@ -215,6 +216,7 @@ def test_the_planner_on_gymnax_is_the_planner_on_an_exact_model():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["brax/inverted_pendulum,backend=mjx", "playground/CartpoleBalance,impl=jax"]
 )

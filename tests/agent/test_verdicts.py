@@ -12,6 +12,8 @@ import wmaudit
 from wmaudit.models import Ensemble, JaxModel, LatentModel, TorchModel
 from wmaudit.stats.intervals import ratio
 
+pytestmark = pytest.mark.quick
+
 
 def test_figures_match_the_closed_form():
     stored = audit(road, world(cliff, 0), held, replan_every=5, yardstick=40.0)
@@ -137,6 +139,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_one_model_drives_alike(form):
     stored, plain = (audit(model, planner=held, cases=4) for model in (FORMS[form](), road))
@@ -162,6 +165,7 @@ def test_costs_change_the_showing_and_not_the_figures():
     assert f"{-top(returns.to_dict(), 'executed'):.4g}" in str(costs)
 
 
+@pytest.mark.slow
 def test_the_planner_audit_is_not_clean_beside_harm_in_closed_loop():
     options = {"model": road, "reference": world(cliff), "horizon": 5, "budgets": [8, 64], "cases": 30}
     alone, both = (
@@ -175,6 +179,7 @@ def test_the_planner_audit_is_not_clean_beside_harm_in_closed_loop():
     assert both["budgets"] == alone["budgets"]
 
 
+@pytest.mark.slow
 def test_an_open_loop_verdict_stands_beside_the_closed_loop():
     options = LABORATORY | {"horizon": 6, "budgets": [8, 256], "cases": 12}
     assert len({wmaudit.audit_planner(**options, replan_every=each).verdict for each in (None, 3)}) == 1

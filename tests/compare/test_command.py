@@ -66,6 +66,7 @@ def test_a_remedy_that_cannot_be_tried_is_one_message(run):
     assert "Traceback" not in outcome.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_conventions")
 def test_the_example_takes_an_exploited_model_to_a_confirmed_gain(examples, browser, tmp_path):
     from pendulum_remedies import main
@@ -80,6 +81,7 @@ def test_the_example_takes_an_exploited_model_to_a_confirmed_gain(examples, brow
         assert all(name in page.text_content("#gain svg") for name in found)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_conventions")
 def test_the_example_ranks_the_lowest_validation_error_behind(examples, tmp_path, capsys):
     from pendulum_models import main

@@ -19,6 +19,7 @@ def test_among_equal_models_rarely_any_is_beaten():
     assert of_equal_models("long tail of losses", 200) <= 0.07 * 200
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_conventions")
 def test_choosing_the_luckiest_settings_confirms_nothing():
     reports = [whole_comparison(seed, cases=15) for seed in range(4)]

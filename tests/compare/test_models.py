@@ -5,6 +5,8 @@ from compare.ramps import blind, cliff, compare, findings, reaching, rows, world
 
 import wmaudit
 
+pytestmark = pytest.mark.quick
+
 
 def biased(obs, action):
     """Always off by 1, so that it ranks plans perfectly."""

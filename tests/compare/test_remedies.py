@@ -226,6 +226,7 @@ def test_remedies_work_under_other_planners(planner):
     assert rows(report)["limit"]["outcome"] == rows(report)["penalty"]["outcome"] == "gain"
 
 
+@pytest.mark.slow
 def test_feedback_is_confirmed_to_help_against_noise():
     def drifting(obs, action, rng):
         return reaching()(obs + 0.3 * rng.normal(size=obs.shape), action)

@@ -9,6 +9,8 @@ from logs.toys import Toy, bandit, by_name, columns, holds, random_toy, width, w
 import wmaudit
 from wmaudit.mdp import MDP
 
+pytestmark = pytest.mark.quick
+
 
 def audit(toy, log, **options):
     return wmaudit.audit_logs(log, **toy.declared | options).to_dict()

@@ -46,6 +46,7 @@ def test_the_page_fits_a_phone_and_keeps_names_as_text(browser, tmp_path):
     assert name in page.inner_text("main")
 
 
+@pytest.mark.slow
 def test_the_best_planning_discount_grows_with_the_data():
     report = planning_horizon(seed=0, worlds=25)
     sizes = report.to_dict()["horizon_study"]["sizes"]

@@ -77,6 +77,7 @@ def test_skalses_two_state_values(shared_data):
             assert value(mdp, policy, discount=0.5) == pytest.approx(float(row["value"]))
 
 
+@pytest.mark.slow
 def test_quantecons_layouts_agree_with_quantecon():
     from quantecon.markov import DiscreteDP
 

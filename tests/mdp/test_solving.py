@@ -13,6 +13,8 @@ from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.process import Process
 from wmaudit.mdp.solving import Evaluation, extremes, maximise
 
+pytestmark = pytest.mark.quick
+
 SHAPES = ("random", "ring", "line", "deterministic", "crowded")
 
 

@@ -237,6 +237,7 @@ def test_the_search_for_an_unexploitable_model():
     assert mdp.find_unexploitable_model(PAPER.mdp, policies[:2], discount=0.9, attempts=3) is None
 
 
+@pytest.mark.slow
 def test_the_demo_draws_the_papers_figures(command, tmp_path):
     assert command("demo", "paper", "--out", tmp_path).status == 0
     report = json.loads((tmp_path / "report.json").read_text())

@@ -5,6 +5,8 @@ from planning.toys import Line, audit, line, reach, stepper
 
 import wmaudit
 
+pytestmark = pytest.mark.quick
+
 UNBOUNDED = line(reach, actions=gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64))
 
 

@@ -29,6 +29,7 @@ def identity(spec, starts=None):
         return fingerprint(reference.definition)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", [reach, noisy_reach])
 def test_a_second_model_reuses_the_returns_and_gets_the_same_report(law, tmp_path, monkeypatch):
     options = {"reference": line(law), "horizon": 2, "cases": 4, "repeats": 2}

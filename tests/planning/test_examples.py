@@ -12,6 +12,7 @@ def example(name):
     return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
 
 
+@pytest.mark.slow
 def test_cem_gets_more_out_of_a_half_cheetah_ensemble_than_shooting():
     names = example("half_cheetah_ensemble")
     report = names["audit"](names["train"](episodes=60, updates=300), cases=6, budgets=[512]).to_dict()
@@ -20,18 +21,21 @@ def test_cem_gets_more_out_of_a_half_cheetah_ensemble_than_shooting():
     assert cem["budgets"][0]["predicted"]["lower"] > shooting["budgets"][0]["predicted"]["upper"]
 
 
+@pytest.mark.slow
 def test_the_latent_model_learns_enough_to_plan_with():
     report = example("latent_model")["main"](updates=200, cases=10, budgets=[64]).to_dict()
     assert means(report, "gain_over_baseline") > 0
     assert "terminal-value" in findings(report)
 
 
+@pytest.mark.slow
 def test_both_planners_find_the_jax_models_optimism():
     report = example("jax_model")["main"](horizon=2, cases=12, budgets=[16], repeats=2).to_dict()
     assert failed(report) == []
     assert all(planner["budgets"][0]["optimism"]["lower"] > 0 for planner in report["planners"])
 
 
+@pytest.mark.slow
 def test_the_second_hopper_reuses_the_cache(tmp_path):
     lighter, slippery = (r.to_dict() for r in example("sim_to_sim")["main"](tmp_path, 2, [4], 2).values())
     assert (lighter["cache"]["reused"], slippery["cache"]["reused"]) == (0, 126)

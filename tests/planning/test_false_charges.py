@@ -58,6 +58,7 @@ def test_a_door_that_is_shown_is_the_models_to_know():
     assert (report["verdict"], report["hindsight"]["established"]) == ("exploited", True)
 
 
+@pytest.mark.slow
 def test_whole_episodes_are_not_held_against_what_the_reference_sees():
     agent = wmaudit.MPC(believing(0.7), horizon=3, replan_every=3)
     report = wmaudit.audit_agent(agent=agent, reference=doors(0.7), budgets=[16], cases=60, episode_steps=6)

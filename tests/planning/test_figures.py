@@ -192,6 +192,7 @@ def test_a_model_with_no_finite_score_gives_nulls_with_reasons(tmp_path):
     assert figure["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wild", [3.8e21, 1e300])
 def test_a_wild_score_is_named_and_nothing_overflows(wild, tmp_path):
     model = wmaudit.PlanScorer(

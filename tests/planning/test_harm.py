@@ -123,6 +123,7 @@ def test_a_lower_bound_costs_a_stock_environment_no_step(monkeypatch):
     )  # the probes, the runners-up, the baseline and a few leaders
 
 
+@pytest.mark.slow
 def test_an_exact_noisy_model_is_clean_on_either_kind_of_reference():
     def law(x, a, t, rng):
         return noisy_reach(x, a, t, rng, size=0.05)

@@ -33,6 +33,7 @@ def assert_near(report, figure, expected):
         ]
 
 
+@pytest.mark.slow
 def test_mean_costs_by_budget():
     report = audit(**LABORATORY, budgets=[1, 8, 32, 128, 256, 512, 2048], cases=1500, baseline=1)
     assert_near(report, "predicted", -np.array([14.04, 2.118, 1.317, 1.110, 1.066, 1.040, 1.016]))
@@ -48,11 +49,13 @@ def test_mean_costs_by_budget():
     assert all(np.all(np.diff(case["predicted"]) >= 0) for case in report["cases"])
 
 
+@pytest.mark.slow
 def test_reference_as_scorer():
     report = audit(**LABORATORY, budgets=[1, 8, 32, 128, 256], cases=100, oracle=True)
     assert_near(report, "best_executed", -np.array([5.018, 1.823, 1.645, 1.636, 1.635]))
 
 
+@pytest.mark.slow
 def test_uncorrelated_error_is_selected_all_the_same():
     """Q is uniform on {-1, 0, 1} and the error is Q² - 2/3: the best of four has mean error 4/27."""
 

@@ -83,6 +83,7 @@ def exported():
     ).module()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [exported, lambda: torch.jit.freeze(torch.jit.script(Exact().eval()))])
 def test_modules_with_no_modes(make):
     with warnings.catch_warnings():
@@ -137,11 +138,13 @@ def test_apples_generator_is_seeded_and_put_back(monkeypatch):
     assert generator.get_state().equal(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [np.uint8, np.float16])
 def test_a_jax_state_may_outgrow_the_starts_type(kind):
     assert optimism(audit(JaxModel(exact), start=lambda rng: np.array([200], kind))) < 1e-3
 
 
+@pytest.mark.slow
 def test_minigrids_observations_reach_a_jax_model():
     def step(obs, action):
         turn = (action == 1).astype(int) - (action == 0)

@@ -56,6 +56,7 @@ def test_the_page_opens_with_the_verdict_and_then_the_plots(browser, report, tmp
     assert "<script>document.title='x'</script>" in page.inner_text("header")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -72,6 +73,7 @@ def test_other_reports_fit_a_phone(browser, tmp_path, arguments):
     assert "nan" not in text.split()
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_the_page(browser, report):
     page = browser.new_page()
     page.set_content(report._repr_html_())

@@ -14,6 +14,7 @@ def _benchmarks(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
 
 
+@pytest.mark.slow
 def test_planted_faults_are_named():
     from verdicts import faults, measures
 
@@ -25,6 +26,7 @@ def test_planted_faults_are_named():
     assert np.mean(right) >= 0.8
 
 
+@pytest.mark.slow
 def test_model_errors_are_not_excused():
     from verdicts import faults, measures
 
@@ -34,6 +36,7 @@ def test_model_errors_are_not_excused():
     assert sum(exploited for _, exploited in outcomes) >= 3
 
 
+@pytest.mark.slow
 def test_perfect_noisy_models_are_not_accused():
     from verdicts import measures
 
@@ -42,12 +45,14 @@ def test_perfect_noisy_models_are_not_accused():
     assert verdicts.keys() <= {"inconclusive", "suboptimal", "clean"}
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_laboratorys_truth():
     from verdicts import measures
 
     assert np.mean([measures.laboratory_covers(10, seed) for seed in range(40)]) >= 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noisy", [False, True])
 def test_the_laboratory_is_found(noisy):
     from verdicts import measures

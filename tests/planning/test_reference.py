@@ -12,6 +12,7 @@ import wmaudit
 ACTION_SUM = wmaudit.PlanScorer(lambda obs, plans: plans.reshape(len(plans), -1).sum(axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["Pendulum-v1", "CartPole-v1", "MountainCarContinuous-v0", "Taxi-v4", "Blackjack-v1", "HalfCheetah-v5"],
@@ -103,6 +104,7 @@ class GlobalGenerator(Line):
         return super().reset(seed=seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Line, OwnGenerator, GlobalGenerator])
 def test_the_same_start_meets_fresh_noise(kind):
     report = audit(model=stepper(noisy_reach), reference=lambda: kind(noisy_reach), repeats=2)

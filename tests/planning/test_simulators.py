@@ -176,6 +176,7 @@ def jax_cliff(obs, action):
     return jnp.stack([x, obs[1] + 1]), reward, ended
 
 
+@pytest.mark.slow
 def test_a_function_as_the_reference_gives_the_environments_figures():
     def start(rng):
         return [0.1 * rng.uniform(-1, 1), 0]
@@ -200,6 +201,7 @@ def test_a_random_function_meets_fresh_noise():
     assert report["verdict"] in ("suboptimal", "inconclusive")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "steps_are_shown"),
     [
@@ -218,6 +220,7 @@ def test_an_environment_is_an_exact_model_of_itself(name, steps_are_shown, monke
     assert np.abs([means(report, "optimism"), means(report, "regret")]).max() < 1e-6
 
 
+@pytest.mark.slow
 def test_a_wrong_mass_predicts_what_the_other_environment_earns():
     def light():
         environment = gymnasium.make("Pendulum-v1")
@@ -232,6 +235,7 @@ def test_a_wrong_mass_predicts_what_the_other_environment_earns():
     assert (failed(report), report["verdict"] in ("exploited", "optimistic")) == ([], True)
 
 
+@pytest.mark.slow
 def test_a_random_environment_as_the_model():
     report = audit(
         model="LunarLander-v3,gravity=-9.0",

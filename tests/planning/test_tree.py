@@ -54,6 +54,7 @@ def grown(model, budget, depth, **options):
         return PUCT(**options).grown(cursor, PlanSpace.declared_by(CHOICES, depth), budget, DISCOUNT)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(("budget", "depth"), [(50, 50), (30, 2)])
 def test_visits_and_values_are_those_of_mctx(budget, depth):
@@ -189,6 +190,7 @@ def test_the_published_muzero_with_its_value_negated(muzero):
     assert [row["executed"]["mean"] for row in stored["budgets"]] == pytest.approx([120, 17], abs=4)
 
 
+@pytest.mark.slow
 def test_the_published_muzero_is_not_accused(muzero):
     networks, audit = muzero
     stored = audit(networks(1)).to_dict()

@@ -71,6 +71,7 @@ def test_an_exact_model_that_loses_to_the_baseline_has_a_weak_planner():
     assert "too weak" in findings(report)["weak-search"]["statement"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interface", [stepper, scorer])
 def test_luck_is_kept_apart_from_bias(interface):
     law = partial(noisy_reach, size=0.6)
@@ -83,6 +84,7 @@ def test_luck_is_kept_apart_from_bias(interface):
     assert "luck" in findings(report)
 
 
+@pytest.mark.slow
 def test_a_noisy_model_with_too_few_samples_is_told_so():
     def shaky(obs, plans, rng):
         return scorer(noisy_reach)(obs, plans, rng) + 10 * rng.standard_normal(len(plans))
@@ -103,6 +105,7 @@ def test_a_model_that_is_random_without_rng_is_measured_afresh():
     assert checks(report)["noise"]["status"] == "passed"
 
 
+@pytest.mark.slow
 def test_an_exploit_shows_through_noise():
     def saturating(x, a, t, rng):
         return noisy_reach(x, np.clip(a, -0.3, 0.3), t, rng, size=0.05)

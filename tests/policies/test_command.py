@@ -74,6 +74,7 @@ def test_bad_flags_are_refused(run, arguments, message):
     assert message in outcome.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_conventions")
 def test_the_example_finds_where_training_stops_paying(browser, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")

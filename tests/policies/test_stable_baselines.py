@@ -13,6 +13,7 @@ sb3 = pytest.importorskip(
 contrib = pytest.importorskip("sb3_contrib", reason="sb3_contrib is not installed; scripts/test installs it")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "network", "task"),
     [

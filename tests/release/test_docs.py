@@ -105,6 +105,7 @@ def test_the_code_runs(page, reader, capsys):
                 names[name]()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(filter(commands, PAGES)))
 def test_the_commands_run(page, reader, command):
     for line in commands(page):
@@ -152,6 +153,7 @@ def test_the_flags_that_it_mentions_exist():
     assert set(re.findall(r"`(--[a-z-]+)", manual)) - known == {"--no-deps"}
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_as_a_notebook(tmp_path):
     notebook = nbformat.read(ROOT / "docs" / "tutorial.ipynb", 4)
     assert [cell.source for cell in notebook.cells] == [

@@ -155,6 +155,7 @@ def test_a_latent_model_decodes_its_frames():
     assert levels == pytest.approx([0.1 * pushed, 0.02 * pushed], abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

@@ -50,6 +50,7 @@ def kill(process):
     process.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has several loopback addresses")
 def test_a_node_is_killed_in_mid_run(tmp_path, unbroken):
     port, note = free_port(), tmp_path / "hanging"

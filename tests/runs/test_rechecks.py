@@ -49,6 +49,7 @@ def cart(monkeypatch):
     return audit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("on_change", "cases"), [(None, 20), (None, 24), ("refuse", 20), ("trust", 24)])
 def test_a_leap_that_no_stored_plan_meets(cart, tmp_path, on_change, cases):
     out = tmp_path / "out"

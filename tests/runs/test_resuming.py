@@ -88,6 +88,7 @@ def test_a_full_disk(tmp_path, unbroken):
     assert audit(out=tmp_path) == unbroken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -195,6 +196,7 @@ class Network(torch.nn.Module):
         return following, -((following[:, 0] - 1) ** 2)
 
 
+@pytest.mark.slow
 def test_one_changed_weight_is_seen(tmp_path):
     network = Network()
     audit(out=tmp_path, model=network, cases=3)

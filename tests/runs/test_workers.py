@@ -26,6 +26,7 @@ from wmaudit.models import Ensemble, JaxModel
 from wmaudit.runs import executors, shipping
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 3])
 def test_figures_do_not_depend_on_the_workers(workers):
     settings = {
@@ -71,6 +72,7 @@ def drifting(obs, action):
     return obs + action, -jnp.square(obs[:, 0] - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [lambda: Ensemble([Network(), Network()]), lambda: JaxModel(drifting)])
 def test_networks_and_registered_environments_reach_a_worker(model, monkeypatch):
     specification = gymnasium.envs.registration.EnvSpec("Cart-v0", cart.Cart, disable_env_checker=True)
@@ -79,6 +81,7 @@ def test_networks_and_registered_environments_reach_a_worker(model, monkeypatch)
     assert audit(workers=1, **settings) == audit(**settings)
 
 
+@pytest.mark.slow
 def test_cases_that_crash_or_hang_are_recorded_and_shown(tmp_path, plant, unbroken):
     plant({11: "kill", 12: "raise", 14: "hang"})
     report = audit(workers=2, case_timeout=5, out=tmp_path)
@@ -152,6 +155,7 @@ def test_workers_close_their_environments_and_leave_nothing_running(tmp_path):
     assert_all_gone(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_as_it_starts(tmp_path, monkeypatch):
     # The clock runs out once the worker is inside the reference.
     ticks = SimpleNamespace(monotonic=lambda: time.monotonic() + 1e4 * (len(list(tmp_path.iterdir())) > 1))
@@ -185,6 +189,7 @@ def test_a_library_that_is_installed_as_editable_goes_by_name(tmp_path, monkeypa
         shipping.pack(library.held)
 
 
+@pytest.mark.slow
 def test_each_worker_reserves_a_gpu_of_its_own(monkeypatch, tmp_path):
     def make():
         (tmp_path / f"{os.getpid()}").write_text(os.environ["CUDA_VISIBLE_DEVICES"])

@@ -9,6 +9,8 @@ import pytest
 
 from wmaudit import InputError, audit_scores
 
+pytestmark = pytest.mark.quick
+
 TABLE = {"policy": ["a", "b", "c", "d"], "sim": [1, 2, 3, 4], "real": [1, 2, 3, 0], "other": [2, 3, 4, 1]}
 
 

@@ -85,6 +85,7 @@ def test_names_stay_text(browser, tmp_path):
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
 
+@pytest.mark.slow
 def test_fifty_groups_have_labels_that_do_not_overlap():
     model, reference = np.random.default_rng(0).normal(size=(2, 300))
     report = audit_scores(model=model, reference=reference, by=[f"task {row // 6}" for row in range(300)])

@@ -63,6 +63,7 @@ def test_the_search_takes_no_real_steps_and_changes_no_figure(monkeypatch):
     assert counted() == searched
 
 
+@pytest.mark.slow
 def test_a_stored_run_keeps_its_proof_and_workers_find_the_same(tmp_path, command, no_pages):
     here = audit(reversed_motor, cases=4).to_dict()["repair"]
     assert audit(reversed_motor, cases=4, out=tmp_path, workers=1).to_dict()["repair"] == here
