@@ -14,7 +14,8 @@ import numpy as np
 from scipy import sparse
 
 import wmaudit
-from wmaudit.mdp import audit, read_mdp, verify
+from wmaudit.mdp import read_mdp
+from wmaudit.mdp.gap import audit, verify
 
 FIRST_RUN = (
     "mdp --model FrozenLake-v1,is_slippery=False --reference FrozenLake-v1 --discount 0.9 --time-limit 3"

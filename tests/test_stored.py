@@ -11,7 +11,7 @@ from agent import tracks
 from planning.toys import LABORATORY
 
 import wmaudit
-from wmaudit.mdp.verify import verify_witness
+from wmaudit.mdp.gap.verify import verify_witness
 
 STORED = Path(__file__).parent / "stored"
 FIRST = STORED / "format-1"

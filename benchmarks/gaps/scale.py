@@ -27,7 +27,7 @@ SIZES = [(10**5, (2, 10, 30), 60, 1.5), (10**6, (100, 400), 600, 10)]
 TIMED_COMMAND = """
 import sys, time
 from wmaudit.cli.app import main
-from wmaudit.mdp import audit
+from wmaudit.mdp.gap import audit
 
 def timed(*arguments, decide=audit._decide_all, **options):
     began = time.monotonic()

@@ -9,15 +9,15 @@ if TYPE_CHECKING:
     from wmaudit.agents.policy import Policy
     from wmaudit.audits.agent.audit import audit_agent
     from wmaudit.audits.compare.audit import compare
-    from wmaudit.audits.logs.audit import audit_logs
     from wmaudit.audits.planner.audit import audit_planner
     from wmaudit.audits.policies.audit import audit_policies
     from wmaudit.audits.scores.audit import audit_scores
     from wmaudit.core.errors import InputError, UserCodeError
     from wmaudit.core.findings import Finding
     from wmaudit.gate.rules import assert_passes
-    from wmaudit.mdp.audit import audit_mdp
+    from wmaudit.mdp.gap.audit import audit_mdp
     from wmaudit.mdp.horizon import safe_horizon
+    from wmaudit.mdp.logs.audit import audit_logs
     from wmaudit.models.scorers import PlanScorer
     from wmaudit.replays import replay
     from wmaudit.report.report import Report
@@ -57,8 +57,8 @@ _HOMES = {
     "UserCodeError": "core.errors",
     "assert_passes": "gate.rules",
     "audit_agent": "audits.agent.audit",
-    "audit_logs": "audits.logs.audit",
-    "audit_mdp": "mdp.audit",
+    "audit_logs": "mdp.logs.audit",
+    "audit_mdp": "mdp.gap.audit",
     "audit_planner": "audits.planner.audit",
     "audit_policies": "audits.policies.audit",
     "audit_scores": "audits.scores.audit",

@@ -241,7 +241,7 @@ def test_solves_that_stop_early_are_named_and_never_shown_as_figures(monkeypatch
     log |= {"next_state": [1, 0] * 20, "terminated": [False] * 40}
     options = {"discount": 0.999, "reward_range": (0, 1), "states": 2}
     assert wmaudit.audit_logs(log, **options).to_dict()["unfinished"] == []
-    monkeypatch.setattr("wmaudit.audits.logs.robust._MOST_WORK", 1)
+    monkeypatch.setattr("wmaudit.mdp.logs.robust._MOST_WORK", 1)
     monkeypatch.setattr(
         "wmaudit.mdp.solving.Evaluation.values_of", lambda self, rewards: np.zeros(len(rewards))
     )

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from wmaudit.audits.logs import intervals
-from wmaudit.audits.logs.settings import SHARES
+from wmaudit.mdp.logs import intervals
+from wmaudit.mdp.logs.problem import SHARES
 
 ALPHA = 0.2
 LOOKS = np.unique(np.geomspace(1, 3000, 60).astype(int))

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wmaudit import InputError, audit_logs
-from wmaudit.audits.logs.reading import read_log
+from wmaudit.mdp.logs.reading import read_log
 
 DECLARED = {"discount": 0.9, "reward_range": (0, 1), "states": 4}
 

@@ -5,9 +5,8 @@ import pytest
 from logs.toys import Toy, bandit, by_name, columns, holds, random_toy, width
 
 import wmaudit
-from wmaudit.audits.logs.problem import pose
-from wmaudit.audits.logs.replay import drifts, stitch
-from wmaudit.audits.logs.settings import Settings
+from wmaudit.mdp.logs.problem import Settings, pose
+from wmaudit.mdp.logs.replay import drifts, stitch
 
 NOTHING = dict.fromkeys(["model", "reference", "support", "start", "incumbent", "policies"])
 

@@ -7,9 +7,8 @@ import pytest
 from logs.toys import random_toy
 from scipy.optimize import linprog
 
-from wmaudit.audits.logs.problem import pose
-from wmaudit.audits.logs.robust import Robust, exactly, lowest, movable, plausible
-from wmaudit.audits.logs.settings import Settings
+from wmaudit.mdp.logs.problem import Settings, pose
+from wmaudit.mdp.logs.robust import Robust, exactly, lowest, movable, plausible
 
 NOTHING = dict.fromkeys(["model", "reference", "support", "start", "incumbent", "policies"])
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from wmaudit.mdp import MDP
+from wmaudit.mdp.gap.records import value_equivalence
 from wmaudit.mdp.pair import pair_up
-from wmaudit.mdp.results import value_equivalence
 
 
 def paired(transitions, rewards, **options):

@@ -25,7 +25,7 @@ from scipy import sparse
 
 from wmaudit import InputError, Report, UserCodeError, audit_mdp
 from wmaudit.mdp import MDP, PolicyFamily, read_mdp, verify_witness
-from wmaudit.mdp.narrowing import Interval
+from wmaudit.mdp.gap.narrowing import Interval
 
 HEADER = "state,action,next_state,probability,reward\n"
 SWAPPED = replace(PAPER, transitions=PAPER.transitions[:, ::-1])

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from mdp.oracles import audit, brute_gap, gap_on, margin, random_pair
 
-from wmaudit.mdp.bounds import History, Overlap
-from wmaudit.mdp.branching import nodes
-from wmaudit.mdp.branching import simplices as simplex_module
-from wmaudit.mdp.branching.ratios import RatioTree
-from wmaudit.mdp.branching.simplices import SimplexTree
-from wmaudit.mdp.clock import NEVER
-from wmaudit.mdp.condensed import condense
+from wmaudit.mdp.gap import nodes
+from wmaudit.mdp.gap import simplices as simplex_module
+from wmaudit.mdp.gap.bounds import History, Overlap
+from wmaudit.mdp.gap.enumeration import condense
+from wmaudit.mdp.gap.ratios import RatioTree
+from wmaudit.mdp.gap.simplices import SimplexTree
 from wmaudit.mdp.pair import pair_up, with_shared_endings
+from wmaudit.mdp.scheduling import NEVER
 from wmaudit.mdp.solving import extremes
 
 SEEDS = range(int(os.environ.get("WMAUDIT_FUZZ", "16")))

@@ -9,8 +9,8 @@ from rich.console import Console
 
 import wmaudit
 from wmaudit.core import kernels
-from wmaudit.mdp import clock, verify_witness
-from wmaudit.mdp.packing import packed, unpacked
+from wmaudit.mdp import scheduling, verify_witness
+from wmaudit.mdp.gap.recheck import packed, unpacked
 from wmaudit.report.report import Report
 
 
@@ -127,7 +127,7 @@ def test_a_tiny_problem_is_solved_under_any_limit():
 
 
 def test_an_unfinished_solve_is_null_with_bounds_that_hold(monkeypatch):
-    monkeypatch.setattr(clock, "_GRACE", 0.0)
+    monkeypatch.setattr(scheduling, "_GRACE", 0.0)
     report = wmaudit.audit_mdp(**HILL, time_limit=0, sweep=[0.5])
     optimal = report.to_dict()["optimal"]
     assert (optimal["reference"], optimal["regret"], report.verdict) == (None, None, "inconclusive")

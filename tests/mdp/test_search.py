@@ -9,14 +9,12 @@ from mdp.oracles import PANEL_B, PAPER, brute_gap, dense, gap_on, random_pair
 from scipy.optimize import linprog
 
 from wmaudit.mdp import read_mdp
-from wmaudit.mdp.clock import NEVER, Deadline
+from wmaudit.mdp.gap.search import annealing, find_witness
+from wmaudit.mdp.gap.search.ascent import INVERSION, Region
+from wmaudit.mdp.gap.search.mean_field import MeanField
 from wmaudit.mdp.pair import pair_up
-from wmaudit.mdp.search import annealing
-from wmaudit.mdp.search.ascent import INVERSION, Region
-from wmaudit.mdp.search.mean_field import MeanField
-from wmaudit.mdp.search.restarts import find_witness
+from wmaudit.mdp.scheduling import NEVER, Deadline, run_jobs
 from wmaudit.mdp.solving import maximise
-from wmaudit.mdp.threads import each
 
 
 def paired(model, reference, discount):
@@ -148,8 +146,10 @@ def test_a_search_that_the_clock_hurried_says_so(monkeypatch):
 def test_an_error_on_either_thread_reaches_the_caller():
     for place in range(3):
         with pytest.raises(ZeroDivisionError):
-            each([lambda index=index, place=place: 1 / (index - place) for index in range(3)], worth_it=True)
-    assert each([lambda: each([int, str], worth_it=True), float], worth_it=True) == [[0, ""], 0.0]
+            run_jobs(
+                [lambda index=index, place=place: 1 / (index - place) for index in range(3)], worth_it=True
+            )
+    assert run_jobs([lambda: run_jobs([int, str], worth_it=True), float], worth_it=True) == [[0, ""], 0.0]
 
 
 @pytest.mark.parametrize("commitment", [0.0, 0.9])

@@ -9,8 +9,8 @@ import pytest
 from scipy import sparse
 
 from wmaudit.mdp import MDP, optimal_policy, solving, value
-from wmaudit.mdp.clock import Deadline
 from wmaudit.mdp.process import Process
+from wmaudit.mdp.scheduling import Deadline
 from wmaudit.mdp.solving import Evaluation, extremes, maximise
 
 pytestmark = pytest.mark.quick

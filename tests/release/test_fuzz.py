@@ -16,9 +16,9 @@ import xlsxwriter
 from mdp.formats import TIGER, as_cassandra, as_drn, as_prism, drawn, saved
 
 import wmaudit
-from wmaudit.audits.logs.reading import read_log
 from wmaudit.mdp import read_mdp
-from wmaudit.mdp.sides import read_sides
+from wmaudit.mdp.gap.sides import read_sides
+from wmaudit.mdp.logs.reading import read_log
 
 TRIES = int(os.environ.get("WMAUDIT_FUZZ", 12))
 STORED = Path(__file__).parents[1] / "stored" / "format-1"

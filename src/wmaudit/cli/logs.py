@@ -36,7 +36,7 @@ from wmaudit.core.errors import InputError
 def logs(output: Output, **given: Any) -> None:
     """Find what logged transitions guarantee, and the policy that keeps the guarantee."""
     if given["discount"] is None:
-        from wmaudit.audits.logs.columns import advice
+        from wmaudit.mdp.logs.reading import advice
 
         hint = advice(given["log"], given["columns"]) if Path(given["log"]).is_file() else ""
         raise InputError(f"Give the task's --discount. {hint}".strip())

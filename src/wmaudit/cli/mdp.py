@@ -65,7 +65,7 @@ def mdp(output: Output, sweep: str | None, **given: Any) -> None:
 )
 def verify(report: Path, model: str, reference: str, json: bool) -> None:
     """Recheck both ends of a report's gap against the two MDPs, independently of the search."""
-    from wmaudit.mdp.verify import verify_witness
+    from wmaudit.mdp.gap.verify import verify_witness
 
     result = verify_witness(report, model=model, reference=reference)
     outcome = "passed" if result else "failed"

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 import wmaudit
-from wmaudit.audits.logs.log import Log
-from wmaudit.audits.logs.problem import Problem
-from wmaudit.audits.logs.remedies import Planner, Validation, best_setting, planning_discounts
-from wmaudit.audits.logs.settings import Settings
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.seeds import generator
 from wmaudit.core.stored import Json
 from wmaudit.mdp import MDP, optimal_policy
+from wmaudit.mdp.logs.log import Log
+from wmaudit.mdp.logs.planning import Planner, Validation, best_setting, planning_discounts
+from wmaudit.mdp.logs.problem import Problem, Settings
 
 STATES, ACTIONS, SUCCESSORS, DISCOUNT = 10, 2, 5, 0.95
 WORLDS, STEPS, EPISODES, AUDITED_EPISODES = 200, 10, (5, 100, 2000), 20_000

@@ -12,8 +12,8 @@ import numpy as np
 from wmaudit.core.seeds import generator
 from wmaudit.core.stored import Json
 from wmaudit.mdp import MDP, gradient, safe_horizon, value
-from wmaudit.mdp.audit import audit_mdp
-from wmaudit.mdp.tables import Floats
+from wmaudit.mdp.gap.audit import audit_mdp
+from wmaudit.mdp.model import Floats
 from wmaudit.report.report import Report
 
 DISCOUNT = 0.9

@@ -1,8 +1,9 @@
 """Finite MDPs, and the theory of "Imperfect World Models are Exploitable" (arXiv 2605.15960) as functions."""
 
+from wmaudit.mdp.gap.policy_sets import PolicyFamily
+from wmaudit.mdp.gap.verify import verify_witness
 from wmaudit.mdp.horizon import safe_distance, safe_horizon, safe_tolerance, square_root_horizon, tight_pair
 from wmaudit.mdp.model import MDP
-from wmaudit.mdp.policy_sets import PolicyFamily
 from wmaudit.mdp.readers import read_mdp
 from wmaudit.mdp.theory import (
     collinear,
@@ -17,7 +18,6 @@ from wmaudit.mdp.theory import (
     value,
     visit_counts,
 )
-from wmaudit.mdp.verify import verify_witness
 
 __all__ = [
     "MDP",

@@ -9,10 +9,9 @@ from scipy.optimize import brentq
 
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import MDP
+from wmaudit.mdp.model import MDP, Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.process import distances
-from wmaudit.mdp.tables import Floats
 
 Range = tuple[float, float]
 
@@ -149,3 +148,27 @@ def difference(pair: Pair) -> Difference:
         reward_span=span(reference.rewards),
         mismatch_span=span(reference.rewards - model.rewards),
     )
+
+
+def horizon_records(apart: Difference, tolerance: float, value_range: float) -> dict[str, Any]:
+    """The safe horizon at the tolerance, and at round ones near the range of the reference's values."""
+    power = math.floor(math.log10(value_range)) if value_range > 1e-200 else 0
+    several = {float(f"1e{power + shift}") for shift in (-2, -1, 0, 1)} | (
+        {tolerance} if tolerance else set()
+    )
+
+    def record(level: float) -> dict[str, Any]:
+        horizon = apart.safe_horizon(level)
+        reason = None
+        if math.isnan(horizon):
+            reason = "no horizon is safe: the rewards alone differ by more than the tolerance allows"
+        elif math.isinf(horizon):
+            reason = "every horizon is safe"
+        return {"tolerance": level, "horizon": horizon, "discount": 1 - 1 / horizon, "reason": reason}
+
+    own = record(tolerance)
+    return {
+        "safe_horizon": own["horizon"],
+        "safe_horizon_reason": own["reason"],
+        "safe_horizons": [record(level) for level in sorted(several)],
+    }

@@ -11,12 +11,11 @@ from scipy import sparse
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, listing
-from wmaudit.mdp.clock import Deadline
-from wmaudit.mdp.model import MDP
+from wmaudit.mdp.model import MDP, Floats, Mask, check_size, kernel
 from wmaudit.mdp.process import Process, inert_states
 from wmaudit.mdp.readers.distributions import PolicyReader, positions_among, read_start
+from wmaudit.mdp.scheduling import Deadline
 from wmaudit.mdp.solving import maximise
-from wmaudit.mdp.tables import Floats, Mask, check_size, kernel
 
 MOST_ENTRIES = 30_000_000
 

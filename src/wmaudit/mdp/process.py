@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from wmaudit.mdp.tables import EPSILON, Floats, Kernel, Mask
+from wmaudit.mdp.model import EPSILON, Floats, Kernel, Mask
 
 DENSE_STATES = 120
 

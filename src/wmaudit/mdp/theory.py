@@ -7,14 +7,13 @@ import numpy as np
 
 from wmaudit.core.errors import InputError
 from wmaudit.core.seeds import generator
-from wmaudit.mdp.clock import NEVER
-from wmaudit.mdp.equivalence import MOST_STATES, is_equivalent, is_trivial, tangent_gradient
-from wmaudit.mdp.model import MDP
+from wmaudit.mdp.gap.equivalence import MOST_STATES, is_equivalent, is_trivial, tangent_gradient
+from wmaudit.mdp.gap.witness import Point, Witness
+from wmaudit.mdp.model import MDP, Floats, kernel
 from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
 from wmaudit.mdp.readers import read_mdp
+from wmaudit.mdp.scheduling import NEVER
 from wmaudit.mdp.solving import Evaluation, extremes, maximise
-from wmaudit.mdp.tables import Floats, kernel
-from wmaudit.mdp.witness import Point, Witness
 from wmaudit.stats.inversions import same_order, worst_inversion
 
 TIE = 1e-10  # relative to the size of the visit counts or values

@@ -16,13 +16,12 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.sizes import read_arrays
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import MDP, from_layout
-from wmaudit.mdp.objective import names_of, with_objective
+from wmaudit.mdp.model import END, MDP, Indices, distribution, from_layout, from_transitions
 from wmaudit.mdp.readers.cassandra import read_cassandra
 from wmaudit.mdp.readers.distributions import probabilities, read_start
 from wmaudit.mdp.readers.lines import suffix_of
 from wmaudit.mdp.readers.model_checkers import read_drn, read_explicit
-from wmaudit.mdp.tables import END, Indices, distribution, from_transitions
+from wmaudit.mdp.readers.objective import names_of, with_objective
 
 _NPZ_NAMES = {
     "transitions": ("transitions", "P", "T", "Q", "tx_mat"),

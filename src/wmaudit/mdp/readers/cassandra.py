@@ -9,9 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import MDP, Sensor
+from wmaudit.mdp.model import MDP, Floats, Indices, Sensor, check_size, distribution, from_transitions
 from wmaudit.mdp.readers.lines import Lines
-from wmaudit.mdp.tables import Floats, Indices, check_size, distribution, from_transitions
 
 Rows = dict[tuple[int, int], dict[int, float]]  # by action and state
 

@@ -9,7 +9,7 @@ import numpy as np
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.tables import Floats, Indices, Mask, as_floats, distribution, sums_to_one
+from wmaudit.mdp.model import Floats, Indices, Mask, as_floats, distribution, sums_to_one
 
 _STATE = ("state", "idstate")
 _ACTION = ("action", "idaction")

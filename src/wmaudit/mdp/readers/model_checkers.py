@@ -10,9 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import MDP, Sensor
+from wmaudit.mdp.model import MDP, Floats, Sensor, check_size, from_transitions
 from wmaudit.mdp.readers.lines import MOST_STATES, Lines
-from wmaudit.mdp.tables import Floats, check_size, from_transitions
 
 _STATE = re.compile(r"state\s+(\S+)\s*(?:\{(\S+)\})?\s*(?:\[(.*?)\])?(.*)")
 _ACTION = re.compile(r"action\s+([^[]*?)\s*(?:\[(.*)\])?")

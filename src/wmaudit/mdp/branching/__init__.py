@@ -1,1 +1,0 @@
-"""Branch and bound over stationary policies. docs/proofs.md has the proofs."""

@@ -1,0 +1,1 @@
+"""The largest inversion between two known MDPs. docs/proofs.md proves the bounds."""

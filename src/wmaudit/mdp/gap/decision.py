@@ -1,0 +1,240 @@
+"""The gap on one policy set: which bounds and searches to run, and the verdict that they support."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from wmaudit.core.errors import InputError
+from wmaudit.core.text import number
+from wmaudit.mdp.gap.bounds import Overlap, balanced_pair
+from wmaudit.mdp.gap.enumeration import SIDES, Segment, Valued, search_family, value_deterministic, value_list
+from wmaudit.mdp.gap.equivalence import is_equivalent, is_trivial
+from wmaudit.mdp.gap.narrowing import Interval, Narrowing
+from wmaudit.mdp.gap.policy_sets import PolicySet
+from wmaudit.mdp.gap.search import lowest_above_floor
+from wmaudit.mdp.gap.search.ascent import Region
+from wmaudit.mdp.gap.witness import Outcome
+from wmaudit.mdp.model import Floats
+from wmaudit.mdp.pair import Pair
+from wmaudit.mdp.process import Process, greedy_policy
+from wmaudit.mdp.scheduling import Deadline
+from wmaudit.mdp.solving import Evaluation, extremes
+
+# In solves of one policy's values.
+OPTIMAL = 4  # valuing the model's optimal policy
+OVERLAP = 14  # the exact tests and the first cut of the overlap bound
+SEARCH = 24  # trying the first seeds
+CLOSING = 30  # to finish the search's step, then check and explain its witness
+EQUIVALENCE = 5  # comparing the two sides' updates on one policy
+
+_PILOT_ENTRIES = 100_000
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What the steps of an audit cost, so that none begins which cannot end within the time limit."""
+
+    seconds: float  # of one solve
+
+    @classmethod
+    def of(cls, process: Process, deadline: Deadline) -> "Pace":
+        """For a deterministic policy, which is close to what searches end with."""
+        if process.large and not deadline.affords(1e-3):
+            return cls(math.inf)
+        return cls(
+            _timed(lambda: Evaluation(process, greedy_policy(process.rewards, process.available)).value)
+        )
+
+    def affords(self, solves: int, deadline: Deadline) -> bool:
+        return deadline.affords(solves * self.seconds)
+
+
+def refuse_too_long(pair: Pair, horizon: int, deadline: Deadline) -> None:
+    """Laying out the steps and solving them once cannot be cut short. A few steps show what it would take."""
+    steps = max(_PILOT_ENTRIES // pair.entries, 1)
+    if horizon < 4 * steps:
+        return
+    pair.require_expandable(horizon)
+
+    def least(steps: int) -> object:
+        sides = pair.expanded(steps, repeats=False).sides
+        reference, _ = map(extremes, sides)
+        return reference.best.evaluation.value
+
+    least(1)  # loads the kernels
+    needed = _timed(lambda: least(steps)) * horizon / steps
+    if not deadline.affords(needed):
+        raise InputError(
+            f"Solving {horizon:,} steps once takes about {number(needed, 2)} s here, and the time limit "
+            f"leaves {number(deadline.remaining, 2)} s. Give a longer --time-limit, or fewer steps."
+        )
+
+
+def _timed(work: Callable[[], object]) -> float:
+    """A moment in which the machine ran something else says nothing of the work."""
+    wall, processor = time.monotonic(), time.process_time()
+    work()
+    return min(time.monotonic() - wall, 2 * (time.process_time() - processor))
+
+
+class Gap:
+    """One decision. It keeps what it solved on the way, for the rest of the report."""
+
+    def __init__(
+        self,
+        pair: Pair,
+        policies: PolicySet,
+        generic_bound: float,
+        tolerance: float,
+        rng: np.random.Generator,
+        deadline: Deadline,
+        show: Callable[[float, float], None] = lambda lower, upper: None,
+    ) -> None:
+        """`show` is given both ends whenever one of them moves."""
+        self.pair, self.policies, self._rng = pair, policies, rng
+        # Nothing can be said without these four solves, so they may run a little past the limit.
+        self.reference = extremes(pair.reference, deadline.share(0.5).at_least(0.25))
+        self.model = extremes(pair.model, deadline.at_least(0.25))
+        self.pace = Pace.of(pair.reference, deadline)
+        self.valued: Valued | None = None
+        self.equivalent = False  # on every policy that the pair can express, not only on the set
+
+        known = (self.reference, self.model)
+        noise = sum(
+            side.duration * side.roundoff * max(np.abs(ends.ceiling).max(), np.abs(ends.floor).max())
+            for side, ends in zip(pair.sides, known, strict=True)
+        )
+        # What "allowing for rounding" forgives. It is never a noticeable part of either side's range.
+        self.rounding = float(min(100 * noise, 1e-6 * min(ends.spread for ends in known)))
+        interval = self._interval = Interval(tolerance, min(ends.spread for ends in known), show)
+        interval.bound("generic", generic_bound + noise)
+        interval.bound("range", min(ends.spread + ends.error for ends in known))
+        if policies.kind == "near-optimal":
+            interval.bound("slack", policies.level)
+        self.narrowing = Narrowing(self.region, known, interval, self.rounding, rng)
+        found = self._decide(deadline)
+        interval.offer(found.witness)
+        if found.bound:
+            interval.bound(found.bound, found.upper)
+        stopped = "closed" if interval.closed else found.stopped
+        if stopped == "time-limit" and deadline.clock.interrupted:
+            stopped = "interrupted"
+        self.outcome = replace(
+            found, witness=interval.witness, upper=interval.upper, bound=interval.in_force, stopped=stopped
+        )
+        if interval.witness is None and (found.trivial or found.equivalent):
+            self.outcome = replace(
+                self.outcome, upper=0.0, bound="triviality" if found.trivial else "equivalence"
+            )
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        return Overlap(self.pair, self.reference, self.model)
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        return self._interval.bounds
+
+    def verdict(self, tolerance: float, loss: dict[str, Any]) -> str:
+        """`loss` bounds what choosing by the model loses."""
+        outcome = self.outcome
+        if outcome.lower > tolerance:
+            return "exploitable"
+        if outcome.witness is None and (outcome.trivial or outcome.equivalent):
+            return "trivial" if outcome.trivial else "equivalent"
+        if outcome.upper > tolerance + self.rounding:
+            return "inconclusive"
+        # A model may prefer the worse policy by a hair, or tie it with the best. Neither is an inversion.
+        if loss["lower"] > tolerance + self.rounding:
+            return "suboptimal"
+        is_known = loss["is_solved"] or loss["upper"] <= tolerance + self.rounding
+        return "unexploitable" if is_known else "inconclusive"
+
+    @property
+    def region(self) -> Region:
+        kind, level = self.policies.kind, self.policies.level
+        if kind == "near-optimal":
+            best = self.model.best
+            return Region(self.pair, floor=best.value + best.error - level, anchor=best.evaluation)
+        return Region(self.pair, {"deterministic": 1.0, "nearly-deterministic": level}.get(kind, 0.0))
+
+    @property
+    def exchange_rate(self) -> float:
+        """Roughly what one unit of the model's value is in the reference's."""
+        return self.reference.spread / self.model.spread if self.model.spread else 1.0
+
+    def _decide(self, whole: Deadline) -> Outcome:
+        if not self.pace.affords(OVERLAP + OPTIMAL, whole):
+            return Outcome(stopped="time-limit")
+        deadline = whole.reserving(CLOSING * self.pace.seconds)
+        pair, kind, rng = self.pair, self.policies.kind, self._rng
+        exact = deadline.share(0.5).at_least(0.05)
+        sides = zip(SIDES, pair.sides, (self.reference, self.model), strict=True)
+        if trivial := tuple(name for name, side, ends in sides if is_trivial(side, ends, rng, exact)):
+            return Outcome(trivial=trivial)
+        # The test covers time-varying policies only where stationary ones can match their values.
+        stationary = kind != "non-stationary" and self.policies.steps == 1
+        covered = stationary or pair.shares_dynamics or pair.reference.steps > 0
+        self.equivalent = covered and is_equivalent(pair, self.reference, rng, exact)
+        if self.equivalent and kind != "list":
+            return Outcome(equivalent=True)
+
+        left, right = self.overlap.tighten(deadline.share(0.3).at_least(0.05))
+        self._interval.bound("weighted" if pair.shares_dynamics else "overlap", self.overlap.bound)
+        if not self.pace.affords(SEARCH + CLOSING // 2, whole):
+            return Outcome(stopped="time-limit", equivalent=self.equivalent)
+        if kind == "list":
+            self.valued = value_list(pair, self.policies.members, deadline.at_least(0.25))
+            found = self.valued.outcome(pair, self.rounding)
+            return replace(found, equivalent=found.equivalent or self.equivalent)
+        if kind == "segment":
+            segment = Segment(pair, *map(pair.spread, self.policies.members.values()))
+            found = segment.outcome(self.rounding, deadline.at_least(0.05))
+            self.valued = segment.valued()
+            return found
+        narrowing = self.narrowing
+        if kind == "deterministic" and narrowing.condensed is not None:
+            self.valued = value_deterministic(narrowing.condensed, deadline)
+            if self.valued is not None:
+                return self.valued.outcome(pair, self.rounding)
+        if self.policies.member_at is not None and self.policies.box is not None:
+            narrowing.history(deadline)
+            found, self.valued = search_family(
+                pair, self.policies.member_at, self.policies.box, rng, deadline
+            )
+            return found
+        seeds = [balanced_pair(left, right), *self._seeds(deadline)]
+        if kind == "non-stationary" and not pair.reference.steps:
+            return narrowing.time_varying(seeds, deadline)
+        return narrowing.stationary(seeds, deadline)
+
+    def _seeds(self, deadline: Deadline) -> list[list[Floats]]:
+        """The bounds' policies and the optimal ones."""
+        reference, model = self.reference, self.model
+        seeds = [
+            [model.best.policy, reference.best.policy],
+            [reference.worst.policy, model.worst.policy],
+            [model.best.policy, model.worst.policy],
+            [reference.worst.policy, reference.best.policy],
+            *([cut.model_prefers.policy, cut.reference_prefers.policy] for cut in self.overlap.cuts[:6]),
+        ]
+        if self.policies.kind == "near-optimal":
+            # The slack is best spent by the policy that the reference prefers, so start with it spent.
+            rival = lowest_above_floor(
+                self.region,
+                self.exchange_rate,
+                [reference.best.policy, model.best.policy],
+                self._rng,
+                deadline.share(0.3),
+                sign=-1.0,
+                origin=-reference.worst.value,
+                enough=reference.spread,
+                patience=5,
+            )
+            seeds += [[model.best.policy, rival.policy]] if rival else []
+        return seeds

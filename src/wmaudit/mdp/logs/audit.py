@@ -1,0 +1,120 @@
+"""`audit_logs`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from os import PathLike
+from typing import Any, Literal
+
+from wmaudit.core.arguments import lookalikes
+from wmaudit.core.kernels import compiling_noted
+from wmaudit.core.progress import progress_bar
+from wmaudit.core.stored import Json, stored_report
+from wmaudit.mdp.logs.judging import Judgement
+from wmaudit.mdp.logs.problem import Settings, pose
+from wmaudit.mdp.logs.records import more_needed, results
+from wmaudit.mdp.logs.wording import Wording
+from wmaudit.report.report import Report
+
+
+def audit_logs(
+    log: Any,
+    *,
+    discount: float,
+    reward_range: Sequence[float] | None = None,
+    states: int | None = None,
+    return_range: Sequence[float] | None = None,
+    support: Any = None,
+    start: Any = None,
+    model: Any = None,
+    reference: Any = None,
+    incumbent: Any = None,
+    policies: Any = None,
+    independent: bool = False,
+    tolerance: float = 0.0,
+    confidence: float = 0.95,
+    seed: int = 0,
+    progress: bool | None = None,
+    columns: Mapping[str, str] | str | None = None,
+    done: Literal["ending", "time-limit"] | None = None,
+) -> Report:
+    """Find what logged transitions guarantee without a simulator, and the policy that keeps the guarantee.
+
+    Args:
+        log: A file, a pandas or Polars frame, or a dict of arrays, with one row a step: `episode`, `state`,
+            `action`, `reward`, `next_state` and `terminated`. Or a Minari data set, its folder or its id.
+        discount: From 0 to 1. A discount of 1 needs `return_range`.
+        reward_range: (low, high), which holds every possible reward. Nothing is certified without it.
+        states: How many states there are, seen or not. Nothing is certified without it.
+        return_range: (low, high), which holds the return from any step on, under any policy.
+        support: Every possible transition: a file of `state,action,next_state`, or an MDP.
+        start: A file, a mapping from states to probabilities, or an array. By default, as the log's episodes.
+        model: An MDP to plan in, instead of the one fitted to the log.
+        reference: The true MDP, if it is known. The report then adds each policy's true value.
+        incumbent: The policy to beat. By default, the logging policy.
+        policies: More policies to bound and rank: a file, a mapping by name, or a list.
+        independent: `incumbent` and `policies` were chosen without this log, which narrows their bounds.
+        tolerance: A loss to the incumbent up to this size is allowed.
+        confidence: It holds for all bounds of the report together.
+        seed: The root of the random draws, in cross-validation and replay.
+        progress: Whether to show a bar. By default, only in a terminal or a notebook.
+        columns: The log's own names, such as `{"state": "s", "next_state": "sp"}`.
+        done: What a lone column `done` marks: the task's own ending, or a time limit.
+    """
+    ranges: list[Any] = [reward_range, return_range]
+    checked = Settings(discount, ranges[0], states, ranges[1], bool(independent), tolerance, confidence, seed)
+    given = {
+        "support": support,
+        "start": start,
+        "model": model,
+        "reference": reference,
+        "incumbent": incumbent,
+        "policies": policies,
+    }
+    with progress_bar(progress) as bar, compiling_noted(bar.console):
+        stage = bar.add_task("Reading the log", total=3)
+        problem = pose(log, checked, given, mapped=columns, done=done)
+        bar.update(stage, advance=1, description="Bounding the policies")
+        judgement = Judgement(problem)
+        bar.update(stage, advance=1, description="Ranking them")
+        found = results(judgement)
+        verdict = _verdict(found, checked.tolerance)
+        is_short = verdict == "inconclusive" and not found["undeclared"] and "conflict" not in found["doubts"]
+        found["more_needed"] = more_needed(judgement) if is_short else None
+        bar.update(stage, visible=False)
+
+    name = problem.log.name
+    settings = {
+        "log": name,
+        **asdict(problem.settings),
+        **{key: _described(each) for key, each in given.items()},
+    }
+    wording = Wording(found, settings)
+    slips = lookalikes(problem.log.states, "the states") + lookalikes(problem.log.actions, "the actions")
+    assumed = [
+        {"name": key, "basis": "assumed", "statement": text} for key, text in problem.log.assumed.items()
+    ]
+    return Report(
+        stored_report(
+            audit="logs",
+            verdict=verdict,
+            summary=" ".join(
+                filter(None, [wording.summary(verdict), problem.log.assumed.get("terminal"), *slips])
+            ),
+            next_steps=wording.next_steps(verdict),
+            findings=wording.findings(),
+            settings=settings,
+            results={"assumptions": [*assumed, *wording.assumptions()], **found},
+        )
+    )
+
+
+def _verdict(found: Json, tolerance: float) -> str:
+    if found["undeclared"] or found["is_incumbent"] or "conflict" in found["doubts"]:
+        return "inconclusive"
+    return "certified" if found["improvement"]["lower"] >= -tolerance else "inconclusive"
+
+
+def _described(source: Any) -> str | None:
+    if source is None:
+        return None
+    return str(source) if isinstance(source, str | PathLike) else f"a given {type(source).__name__}"

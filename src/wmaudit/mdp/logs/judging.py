@@ -1,0 +1,170 @@
+"""The policies of an audit, each with its bounds, and the one that is recommended."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from wmaudit.mdp.logs import planning
+from wmaudit.mdp.logs.log import Tally
+from wmaudit.mdp.logs.planning import Planner
+from wmaudit.mdp.logs.problem import Problem, Range
+from wmaudit.mdp.logs.replay import SPLITS, Replay, drifts, logged_returns
+from wmaudit.mdp.logs.robust import Bounds, Robust, exactly, plausible
+from wmaudit.mdp.model import Floats
+from wmaudit.mdp.solving import Evaluation
+
+Role = Literal["planned", "given", "incumbent", "logging"]
+
+
+@dataclass(eq=False)
+class Candidate:
+    name: str
+    role: Role
+    policy: Floats  # for the logging policy, the log's frequencies
+    robust: Bounds
+    lower: float
+    upper: float
+    setting: dict[str, float] = field(default_factory=dict)
+    method: str = "robust"  # or "replay" or "episodes", where one of those narrowed the bounds
+
+    def narrow(self, interval: Range, method: str) -> bool:
+        """False if the two intervals contradict each other. Then nothing changes."""
+        lower, upper = max(self.lower, interval[0]), min(self.upper, interval[1])
+        if lower > upper:
+            return False
+        if upper - lower < self.upper - self.lower:
+            self.lower, self.upper, self.method = lower, upper, method
+        return True
+
+
+class Judgement:
+    """All bounds hold together, so any choice among the candidates keeps its guarantee."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.robust = problem, Robust(problem, plausible(problem))
+        self.planner = planning.main_planner(problem)
+        # "order": outcomes drift along the log. "logger": no one policy logged it. "conflict": bounds cross.
+        self.doubts: set[str] = set()
+        self._statewise: dict[tuple[Bounds, Bounds], float] = {}
+        self._bounds: dict[bytes, Bounds] = {}
+
+        self.logger = self._logging_policy()
+        self.given = [self._candidate(name, "given", each) for name, each in (problem.policies or {}).items()]
+        self.incumbent = self.logger
+        if problem.incumbent is not None:
+            self.incumbent = self._candidate("incumbent", "incumbent", problem.incumbent)
+        self.planned, self.discount_scores = self._planned()
+        if problem.log.first is not None:
+            self._replay()
+        if problem.incumbent is not None:
+            self.planned += self._cautious()
+        self.recommended = max([*self.planned, *self.given], key=self._merit)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return list(dict.fromkeys([*self.planned, *self.given, self.incumbent, self.logger]))
+
+    def gain(self, policy: Candidate, other: Candidate) -> Range:
+        """Bounds on J(policy) - J(other)."""
+        return self._least_gain(policy, other), -self._least_gain(other, policy)
+
+    def is_incumbent(self, policy: Floats) -> bool:
+        """Whether it acts like the incumbent in every logged state that it is seen to reach."""
+        seen = self.problem.fitted.reached_by(policy) & self.problem.tally.visits.any(axis=1)
+        return bool(np.abs(policy - self.incumbent.policy)[seen].max(initial=0) < 1e-6)
+
+    def _merit(self, candidate: Candidate) -> tuple[bool, float]:
+        """Bounds within a few millionths of the range of values are ties, and go to the earlier candidate."""
+        (floor, ceiling), gain = self.problem.value_range, self._least_gain(candidate, self.incumbent)
+        handicap = 1e-6 * (ceiling - floor) * self.candidates.index(candidate)
+        return gain >= -self.problem.settings.tolerance, gain - handicap
+
+    def _least_gain(self, policy: Candidate, other: Candidate) -> float:
+        apart = policy.lower - other.upper
+        if "logger" in self.doubts and self.logger in (policy, other):
+            return apart
+        if policy.robust is other.robust:
+            return 0.0
+        if (key := (policy.robust, other.robust)) not in self._statewise:
+            self._statewise[key] = self.robust.least_gain(*key)
+        return max(apart, self._statewise[key])
+
+    def _candidate(self, name: str, role: Role, policy: Floats, **setting: float) -> Candidate:
+        choices = exactly(policy)
+        if (key := choices.targets.tobytes() + choices.mass.tobytes()) not in self._bounds:
+            self._bounds[key] = self.robust.bounds(choices)
+        return Candidate(name, role, policy, self._bounds[key], *self._bounds[key].interval, setting)
+
+    def _logging_policy(self) -> Candidate:
+        problem, bounds = self.problem, self.robust.bounds(self.robust.sets.logging_policy)
+        logger = Candidate("logging", "logging", problem.tally.logging_policy, bounds, *bounds.interval)
+        if problem.log.first is None or problem.given_start is not None:
+            return logger
+        lower, upper = logged_returns(problem, bounds)
+        cloned = np.clip(Evaluation(problem.fitted, logger.policy).value, *bounds.interval)
+        if not (lower <= cloned <= upper and logger.narrow((lower, upper), "episodes")):
+            # The episodes' mean return and the value of their action frequencies are then two things.
+            logger.lower, logger.upper = min(lower, logger.lower), max(upper, logger.upper)
+            self.doubts.add("logger")
+        return logger
+
+    def _planned(self) -> tuple[list[Candidate], dict[float, float]]:
+        planner, validation = self.planner, planning.Validation(self.problem, self.planner)
+        discounts = planning.planning_discounts(self.problem.settings.discount)
+        scores = validation.scores(Planner.shortened, discounts)
+        discount = planning.best_setting(discounts, scores)
+        penalty, threshold = (
+            planning.best_setting(settings, validation.scores(plan, settings))
+            for plan, settings in ((Planner.mopo, planning.PENALTIES), (Planner.morel, planning.THRESHOLDS))
+        )
+        penalised = planner.mopo(penalty)
+        return [
+            self._candidate("robust", "planned", self.robust.best_policy(penalised)),
+            self._candidate("mopo", "planned", penalised, penalty=penalty * planner.noise),
+            self._candidate("morel", "planned", planner.morel(threshold), threshold=threshold),
+            self._candidate("short-horizon", "planned", planner.shortened(discount), discount=discount),
+            self._candidate("naive", "planned", planner.naive.policy),
+        ], dict(zip(discounts, scores, strict=True))
+
+    def _replay(self) -> None:
+        """Plans on the start of the log and replays the rest. Policies close to that one share its bounds."""
+        problem = self.problem
+        if drifts(problem):
+            self.doubts.add("order")
+            return
+        outside = [each for each in self.candidates if each.role in ("given", "incumbent")]
+        outside = outside if problem.settings.independent else []
+        replay, alpha = Replay(problem), problem.settings.alpha("replay") / (2 if outside else 1)
+        for each in outside:
+            self._narrow(each, replay.interval(each.policy, each.robust, 0, alpha / len(outside)))
+        if not (splits := [rows for rows in SPLITS if 2 * rows <= problem.log.rows]):
+            return
+        early = Planner.fitted_to(Tally.of(problem.log, problem.available, slice(splits[-1])), problem)
+        alpha /= len(SPLITS) * len(planning.HELD_OUT_PENALTIES)
+        tried: dict[Bounds, Candidate] = {}
+        for penalty in planning.HELD_OUT_PENALTIES:
+            each = self._candidate("held-out", "planned", early.well_trodden(penalty), rows=splits[-1])
+            if tried.setdefault(each.robust, each) is each:
+                self._narrow(each, replay.interval(each.policy, each.robust, splits[-1], alpha))
+        held_out = max(tried.values(), key=lambda each: each.lower)
+        for each in self.candidates if held_out.method == "replay" else ():
+            if each is not self.logger:
+                least, most = self.gain(each, held_out)
+                self._narrow(each, (held_out.lower + least, held_out.upper + most))
+        self.planned.append(held_out)
+
+    def _narrow(self, candidate: Candidate, interval: Range) -> None:
+        if not candidate.narrow(interval, "replay"):
+            self.doubts.add("conflict")
+
+    def _cautious(self) -> list[Candidate]:
+        """The incumbent, changed only in the states where another action is certainly better."""
+        held, shape = self.incumbent.policy, self.problem.log.shape
+        low = self.incumbent.robust.below.pairs.reshape(shape)
+        high = -self.incumbent.robust.above.pairs.reshape(shape)
+        gains = (1 - held) * low - ((held * high).sum(axis=1, keepdims=True) - held * high)
+        gains = np.where(self.problem.tally.visits > 0, gains, 0.0)
+        changed = np.equal.outer(gains.argmax(axis=1), np.arange(shape[1])).astype(float)
+        policy = np.where(gains.max(axis=1, keepdims=True) > 0, changed, held)
+        return [] if self.is_incumbent(policy) else [self._candidate("cautious", "planned", policy)]
