@@ -20,7 +20,7 @@ def test_the_error_rate_by_enumeration(chance):
 
 def test_it_finds_what_students_interval_cannot():
     values = np.append(np.zeros(57), [1000.0] * 3)
-    assert lower_limit(values, 0.002, FOR_RARE) > 1 > estimate(values, tail=0.002).lower
+    assert lower_limit(values, 0.002, FOR_RARE) > 1 > estimate(values, alpha=0.002).lower
 
 
 @given(st.lists(st.floats(0, 1e6), min_size=1, max_size=30), st.floats(1e-6, 1e6))
@@ -34,7 +34,7 @@ def test_the_limit_is_below_the_mean_and_follows_the_unit(values, unit):
 def test_a_range_covers_a_crash_that_goes_unseen():
     truth, covered = 0.98 * 1 - 0.02 * 100, {}
     for reach in (np.inf, 100):
-        figures = [estimate(np.where(np.arange(60) < hits, -100.0, 1.0), reach=reach) for hits in range(61)]
+        figures = [estimate(np.where(np.arange(60) < hits, -100.0, 1.0), bound=reach) for hits in range(61)]
         holds = [figure.lower <= truth <= figure.upper for figure in figures]
         covered[reach] = stats.binom.pmf(np.flatnonzero(holds), 60, 0.02).sum()
     assert covered[np.inf] < 0.75 < 0.95 <= covered[100]
@@ -44,7 +44,7 @@ def test_the_share_of_successes_is_covered_exactly():
     rng, holds = np.random.default_rng(0), []
     for _ in range(30):
         best, earned, baseline = (rng.random((3, 150)) < [[0.9], [0.7], [0.1]]) * 1.0
-        share = ratio(best - earned, best - baseline, lambda sample, spans: estimate(sample, reach=spans))
+        share = ratio(best - earned, best - baseline, lambda sample, spans: estimate(sample, bound=spans))
         holds.append(share.lower <= 0.25 <= share.upper < 0.75)
     assert all(holds)
 

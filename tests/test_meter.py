@@ -13,10 +13,11 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.meter import OutOfSteps, current, metering
 from wmaudit.models.forms import JaxModel, TorchModel
 from wmaudit.runs.executors import Placement, executor_for
+from wmaudit.simulators import open_reference
 from wmaudit.simulators.as_model import environment_model
 from wmaudit.simulators.fingerprint import fingerprint
-from wmaudit.simulators.forms import Environment, open_reference
 from wmaudit.simulators.functions import FunctionSimulator
+from wmaudit.simulators.opening import Environment
 
 BOX = gymnasium.spaces.Box(-1, 1, (1,))
 PLANS = np.random.default_rng(0).uniform(-1, 1, (5, 6, 1)).astype(np.float32)
@@ -72,7 +73,7 @@ def in_jax(seen):
 def jax_environment(seen):
     import jax
 
-    from wmaudit.simulators.jax_environments import JaxLane
+    from wmaudit.simulators.jax_environments import JaxSlot
 
     def step(key, state, action):
         count_in_jax(seen, action)
@@ -81,7 +82,7 @@ def jax_environment(seen):
     def reset(key):
         return (state := jax.random.normal(key, (1,))), state, {}
 
-    return lambda: JaxLane("Line", reset, step, BOX, None, draws=False)
+    return lambda: JaxSlot("Line", reset, step, BOX, None, draws=False)
 
 
 FUNCTIONS = [in_numpy, in_torch, in_jax]

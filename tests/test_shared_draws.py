@@ -8,7 +8,7 @@ import scipy.stats as st
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.meter import metering
 from wmaudit.models.forms import JaxModel, TorchModel
-from wmaudit.simulators.forms import open_reference
+from wmaudit.simulators import open_reference
 from wmaudit.simulators.functions import FunctionSimulator
 
 START = Start([np.zeros(3)])

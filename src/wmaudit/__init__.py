@@ -4,9 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wmaudit.agents.decisions import Batched, Decision
-    from wmaudit.agents.mpc import MPC
-    from wmaudit.agents.policy import Policy
+    from wmaudit.agents.forms import MPC, Batched, Decision, Policy
     from wmaudit.audits.agent.audit import audit_agent
     from wmaudit.audits.compare.audit import compare
     from wmaudit.audits.planner.audit import audit_planner
@@ -46,13 +44,13 @@ __all__ = [
 
 # Names load on first use, so that `wmaudit --help` does not wait for NumPy and SciPy.
 _HOMES = {
-    "Batched": "agents.decisions",
-    "Decision": "agents.decisions",
+    "Batched": "agents.forms",
+    "Decision": "agents.forms",
     "Finding": "core.findings",
     "InputError": "core.errors",
-    "MPC": "agents.mpc",
+    "MPC": "agents.forms",
     "PlanScorer": "models.scorers",
-    "Policy": "agents.policy",
+    "Policy": "agents.forms",
     "Report": "report.report",
     "UserCodeError": "core.errors",
     "assert_passes": "gate.rules",

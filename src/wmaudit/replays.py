@@ -5,16 +5,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from wmaudit.agents.mpc import MPC
+from wmaudit.agents.forms import MPC
 from wmaudit.audits.agent.replays import replay_agent
 from wmaudit.audits.planner.replays import replay_planner
 from wmaudit.core.errors import InputError, no_exits
 from wmaudit.experiment import videos
 from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.replays import Replay
-from wmaudit.planners.naming import PlannerSpec
+from wmaudit.planners import PlannerSpec
 from wmaudit.report.report import Report
-from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
 
 

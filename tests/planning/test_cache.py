@@ -17,9 +17,8 @@ from planning.toys import Line, audit, line, noisy_reach, reach, stepper
 
 import wmaudit
 from wmaudit.models import JaxModel
-from wmaudit.simulators import FunctionSimulator
+from wmaudit.simulators import FunctionSimulator, open_reference
 from wmaudit.simulators.fingerprint import fingerprint
-from wmaudit.simulators.forms import open_reference
 
 BOX = gymnasium.spaces.Box(-1, 1, (1,), np.float64)
 

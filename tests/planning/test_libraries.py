@@ -18,7 +18,7 @@ import wmaudit
 from wmaudit.core.cases import Case
 from wmaudit.core.environments import name_and_options
 from wmaudit.models import JaxModel, LatentModel, TorchModel
-from wmaudit.models.frameworks.pytorch import seeded
+from wmaudit.models.torch_backend import seeded
 from wmaudit.simulators import FunctionSimulator
 from wmaudit.simulators.reference import Reference
 

@@ -15,10 +15,9 @@ from scipy import stats
 import wmaudit
 from wmaudit.core.cases import Start
 from wmaudit.models import TorchModel
-from wmaudit.planners import CEM
-from wmaudit.planners.naming import planner_from
-from wmaudit.planners.objective import Guarded
-from wmaudit.planners.sampling import coloured, fill_normal
+from wmaudit.planners import CEM, planner_from
+from wmaudit.planners.base import Objective
+from wmaudit.planners.iterative import coloured, fill_normal
 from wmaudit.planners.space import PlanSpace
 
 ITERATIVE = ["cem", "icem", "mppi", "gradient"]
@@ -32,7 +31,7 @@ def search(planner, space, budget, score, seeds=(0,), gradient=np.zeros_like):
         scored.append(plans.copy())
         return score(plans.reshape(*plans.shape[:2], -1).astype(float))
 
-    objective = Guarded(
+    objective = Objective(
         planner_from(planner),
         space,
         [Start([None])] * len(seeds),

@@ -13,7 +13,7 @@ import wmaudit
 from wmaudit.core.cases import Case
 from wmaudit.models import JaxModel
 from wmaudit.planners.space import PlanSpace
-from wmaudit.simulators import Environment, FunctionSimulator, snapshots
+from wmaudit.simulators import Environment, FunctionSimulator, internals
 from wmaudit.simulators.reference import Reference
 
 with warnings.catch_warnings():  # Box2D's bindings and pygame warn as they load
@@ -77,7 +77,7 @@ def test_a_restore_that_is_not_exact_is_not_used(monkeypatch):
     def positions_and_velocities(target, model, source):
         target.qpos[:], target.qvel[:] = source.qpos, source.qvel
 
-    monkeypatch.setattr(snapshots, "_copy_data", positions_and_velocities)
+    monkeypatch.setattr(internals, "_copy_data", positions_and_velocities)
     for spec in ("Ant-v5", lambda: gymnasium.wrappers.NormalizeReward(gymnasium.make("Pendulum-v1"))):
         with tried(spec)[0] as reference:
             assert not reference.restores

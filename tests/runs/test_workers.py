@@ -23,7 +23,7 @@ from runs.cart import audit
 
 import wmaudit
 from wmaudit.models import Ensemble, JaxModel
-from wmaudit.runs import executors, shipping
+from wmaudit.runs import executors, tasks
 
 
 @pytest.mark.slow
@@ -183,10 +183,10 @@ def test_a_library_that_is_installed_as_editable_goes_by_name(tmp_path, monkeypa
     for folder in package.parent, record.parent:
         monkeypatch.syspath_prepend(folder)
     monkeypatch.setitem(sys.modules, "locking", library := importlib.import_module("locking"))
-    assert pickle.loads(shipping.pack(library.held)[1])[0] is library.held
+    assert pickle.loads(tasks.pack(library.held)[1])[0] is library.held
     monkeypatch.chdir(package.parent)  # there it is the user's own code
     with pytest.raises(wmaudit.InputError, match="lock"):
-        shipping.pack(library.held)
+        tasks.pack(library.held)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from wmaudit.audits.scores.evidence import Unpaired
 from wmaudit.audits.scores.opening import Reading
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.judge.verdicts import verdicts
-from wmaudit.stats.pairs import Margins, Measured
+from wmaudit.stats.inversions import Margins, Measured
 from wmaudit.stats.rankings import Pool, expected
 
 

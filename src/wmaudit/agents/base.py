@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from wmaudit.core import whereabouts
+from wmaudit.core import progress
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import UserCodeError
@@ -22,7 +22,7 @@ class Agent(Protocol):
 
 
 @dataclass(frozen=True)
-class Routine:
+class FixedPlan:
     """One plan, over and over."""
 
     plan: Array
@@ -62,7 +62,7 @@ class RealEpisodes:
 
     def under(self, agent: Agent) -> list[Trajectory]:
         def acted(t: int) -> Array:
-            whereabouts.at(t)
+            progress.note_step(t)
             try:
                 return act(t, self._running)
             except UserCodeError as error:
@@ -70,15 +70,15 @@ class RealEpisodes:
                     error.args = (f"{error} (at step {t:,})",)
                 raise
             finally:
-                whereabouts.at(-1)
+                progress.note_step(-1)
 
-        whereabouts.begin("The agent")
+        progress.note_actor("The agent")
         with agent.acting([case for case, _ in self._origins]) as act:
             play(self, acted, self._steps)
         return [episode.trajectory() for episode in self._episodes]
 
     def step(self, actions: Array) -> bool:
-        if len(self._references) > 1 and self._references[0].lane:
+        if len(self._references) > 1 and self._references[0].slot:
             Episode.step_ahead([self._episodes[row] for row in self._running], actions)
         for (row, history), action in zip(list(self._running.items()), actions, strict=True):
             if self._references[row].playing is not self._episodes[row]:  # the agent has planned on it

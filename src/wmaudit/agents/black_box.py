@@ -2,24 +2,26 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wmaudit.agents.base import Act
-from wmaudit.agents.decisions import Batched, Decision
-from wmaudit.core import goals, observations, seeds, whereabouts
+from wmaudit.agents.forms import Batched, Decision
+from wmaudit.agents.holdings import Held, holdings
+from wmaudit.core import goals, observations, progress, seeds
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Case, Start
+from wmaudit.core.checks import Check, failed, passed, skipped
 from wmaudit.core.errors import InputError, UserCodeError, blaming
 from wmaudit.core.observations import Observation
-from wmaudit.core.text import budget_text
+from wmaudit.core.text import budget_text, count, listing
 from wmaudit.models.calls import name_of
 from wmaudit.planners.space import PlanSpace
-from wmaudit.simulators import noise
 
 MOST_ALTERNATIVES = 3  # of a decision that are ever played
 
@@ -27,6 +29,22 @@ _OF_MAKE, _OF_ACT = ("rng", "seed", "size"), ("goal", "last_action", "running")
 _USAGE = "make(budget) or make(), which returns act(obs)"
 _ROUNDING = 1e-6
 _AS_IT_IS = nullcontext()
+
+ISOLATION = "isolation"
+
+_LEAST_STEPS = 8
+_SHARE = 8  # one step in so many is shown again
+_MOST_SUSPECTS = 12
+_FOR_NOISE = re.compile(
+    r"(?<![a-z])(p?rng|key|seed)s?(?![a-z])[^.]*$", re.IGNORECASE
+)  # JAX's are plain arrays
+_OUT_OF_REACH = "draws random numbers, or keeps state, out of the audit's reach"
+_FIX = (
+    "Create it inside the function that makes the agent, or reset it there. If it only seeds random draws, "
+    "set it from a parameter named seed."
+)
+
+Holdings = dict[str, Held]
 
 
 class Chosen(NamedTuple):
@@ -58,7 +76,7 @@ class BlackBox:
 
 
 @dataclass
-class Deciding:
+class BlackBoxAgent:
     """An agent for one batch of episodes, whose decisions it keeps."""
 
     box: BlackBox
@@ -81,8 +99,9 @@ class Deciding:
                     histories.extend(starts.values())
                     agent.catch_up(histories)
                 if self.fresh_noise is not None and t == len(self.forced):
-                    noise.reseed(
-                        [agent.rng, *([] if self.takes_turns else noise.global_sources())], self.fresh_noise
+                    seeds.reseed(
+                        [agent.rng, *([] if self.takes_turns else seeds.global_generators())],
+                        self.fresh_noise,
                     )
                 found = agent.decided(t, histories, list(starts))
                 for row, each in zip(starts, found, strict=True):
@@ -98,7 +117,7 @@ class Deciding:
         """Whatever it draws, from any generator but one of its own, follows from the case."""
         rng = seeds.generator(self.root, case, "agent noise")
         with ExitStack() as stack:
-            stack.callback(whereabouts.at, -1)
+            stack.callback(progress.note_step, -1)
             stack.enter_context(seeds.global_generators_from(seeds.advance(rng) >> 31))
             agent = Instance(self, rng, size)
             if self.takes_turns:
@@ -107,15 +126,15 @@ class Deciding:
 
 
 class Instance:
-    def __init__(self, agent: Deciding, rng: np.random.Generator, size: int) -> None:
+    def __init__(self, agent: BlackBoxAgent, rng: np.random.Generator, size: int) -> None:
         box, space, budget, self._takes_turns = agent.box, agent.space, agent.budget, agent.takes_turns
         self.rng, self._is_batched, self._space = rng, box.is_batched, space
         self._who = "The agent" if budget is None else f"At budget {budget_text(budget)}, the agent"
         slack = _ROUNDING * (1 + np.minimum(np.abs(space.low), np.abs(space.high))) * space.is_continuous
         self._low, self._high = ((space.low - slack).ravel().tolist(), (space.high + slack).ravel().tolist())
         extras = {"rng": rng, "seed": seeds.advance(rng) >> 31, "size": size}
-        whereabouts.begin(self._who)
-        whereabouts.at(0)
+        progress.note_actor(self._who)
+        progress.note_step(0)
         with blaming(f"{self._who}, as it was made before step 0,"):
             given = [budget] if box.needs_budget or budget is not None else []
             self.made = box.make(*given, **{name: extras[name] for name in box.extras})
@@ -143,7 +162,7 @@ class Instance:
             else observations.copy(histories[0].observation)
         )
         extras = {name: self._extra(name, seen, histories, running) for name in self._extras}
-        whereabouts.at(max(t, 0))
+        progress.note_step(max(t, 0))
         try:
             with (
                 seeds.global_generators_from(seeds.advance(self.rng) >> 31)
@@ -153,7 +172,7 @@ class Instance:
                 result = self._act(goals.plain(seen), **extras)
         except Exception as error:
             raise UserCodeError(f"{self._who} raised {type(error).__name__} {_when(t)}: {error}") from error
-        whereabouts.at(-1)
+        progress.note_step(-1)
         try:
             parts = (
                 (result.action, result.value, result.alternatives)
@@ -252,3 +271,106 @@ def _binds(signature: inspect.Signature, given: Sequence[Any], extras: Sequence[
     except TypeError:
         return False
     return not given or next(iter(bound.arguments)) not in _OF_MAKE
+
+
+class Isolation:
+    def __init__(self, agent: BlackBoxAgent) -> None:
+        """Before its episodes."""
+        self._agent = agent
+        self._first = self._shared()
+
+    def checked(self, histories: Sequence[Start]) -> Check:
+        """After them."""
+        self._histories, chosen = histories, self._agent.chosen
+        self._steps = min(max(_LEAST_STEPS, len(chosen[0]) // _SHARE), *map(len, chosen))
+        if _same(_flat(list(zip(*chosen, strict=False))[: self._steps]), self._shown()):
+            return passed(
+                ISOLATION, f"A fresh agent repeated the first {count(self._steps, 'step')} of an episode."
+            )
+        now = self._shared()
+        try:
+            return self._traced(now)
+        finally:
+            _restore(now, self._changed(now, self._shared()))
+
+    def _traced(self, now: Holdings) -> Check:
+        def from_state(other: Holdings, names: Sequence[str]) -> Floats:
+            _restore(now, self._changed(now, self._shared()))
+            _restore(other, names)
+            return self._shown(fixing_noise=True)
+
+        usual = from_state(now, [])
+        if not _same(usual, from_state(now, [])):
+            return _unrepeatable(_OUT_OF_REACH)
+        self._shown(backwards=True, fixing_noise=True)
+        later = self._shared()
+        if not _same(usual, from_state(now, [])):
+            return _leak("through something that cannot be read, such as a file, a large array or a library")
+        for other in (self._first, later):
+            suspects = [name for name in self._changed(now, other) if not _is_noise(name, other[name])]
+            if suspects and not _same(usual, from_state(other, suspects)):
+                alone = [
+                    name for name in suspects[:_MOST_SUSPECTS] if not _same(usual, from_state(other, [name]))
+                ]
+                return _leak(f"through {listing([f'`{name}`' for name in alone or suspects], 4)}")
+        keys = [name for name in self._changed(now, self._first) if _is_noise(name, now[name])]
+        return _unrepeatable(f"draws from `{keys[0]}`, which no seed reaches" if keys else _OUT_OF_REACH)
+
+    def _shown(self, *, backwards: bool = False, fixing_noise: bool = False) -> Floats:
+        """Its decisions on the opening. An agent that now raises has not repeated itself."""
+        histories, decisions = self._histories, []
+        before, rows = len(histories[0].origin.prefix), range(len(histories))
+        with suppress(UserCodeError), self._agent.instance(histories[0].origin.number, len(rows)) as agent:
+            if fixing_noise:
+                reached = [*self._shared().values(), *holdings(agent.made, "act").values()]
+                sources = list({id(each.value): each.value for each in reached if each.is_generator}.values())
+                seeds.reseed(sources, 0)
+            agent.catch_up(
+                [Start(each.observations[: before + 1], each.actions[:before]) for each in histories]
+            )
+            for t in range(self._steps):
+                seen = [
+                    Start(
+                        [each.observations[-2 - t if backwards else before + t]], each.actions[: before + t]
+                    )
+                    for each in histories
+                ]
+                decisions.append(agent.decided(t, seen, rows))
+        return _flat(decisions)
+
+    def _shared(self) -> Holdings:
+        return holdings(self._agent.box.make, self._agent.box.name)
+
+    @staticmethod
+    def _changed(these: Holdings, those: Holdings) -> list[str]:
+        return [name for name in these if name in those and these[name].mark != those[name].mark]
+
+
+def _restore(held: Holdings, names: Sequence[str]) -> None:
+    for name in names:
+        with suppress(Exception):  # some cannot be written to, and then stay as they are
+            held[name].restore()
+
+
+def _is_noise(name: str, held: Held) -> bool:
+    return held.is_generator or bool(_FOR_NOISE.search(name))
+
+
+def _flat(decisions: Sequence[Sequence[Chosen]]) -> Floats:
+    return np.array([[*each.action.flat, each.value] for step in decisions for each in step], float)
+
+
+def _same(a: Floats, b: Floats) -> bool:
+    return a.shape == b.shape and np.allclose(a, b, rtol=1e-4, atol=1e-5, equal_nan=True)
+
+
+def _leak(how: str) -> Check:
+    return failed(ISOLATION, f"state leaks from one episode into the next, {how}", _FIX)
+
+
+def _unrepeatable(why: str) -> Check:
+    return skipped(
+        ISOLATION,
+        f"The agent {why}, so its episodes do not repeat. To make them, draw from a parameter of its maker "
+        "named rng or seed, or from a global generator.",
+    )

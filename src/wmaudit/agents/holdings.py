@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.simulators import noise
+from wmaudit.core import seeds
 from wmaudit.simulators.fingerprint import instructions, is_library
 
 _MOST_VARIABLES = 20_000
@@ -33,7 +33,7 @@ class Held:
 
     @property
     def is_generator(self) -> bool:
-        return noise.is_source(self.value)
+        return seeds.is_generator(self.value)
 
 
 def holdings(root: Any, name: str) -> dict[str, Held]:
@@ -74,7 +74,7 @@ def _variables(name: str, value: Any) -> Iterator[tuple[str, Any, Put | None]]:
             if not is_library(value.__module__ if isinstance(value, type) else value.__name__, ""):
                 yield from _attributes(value.__name__, value)
                 yield from ((each.__name__, each, None) for each in getattr(value, "__bases__", ()))
-        case _ if not noise.is_source(value):
+        case _ if not seeds.is_generator(value):
             yield from _attributes(name, value)
             yield type(value).__name__, type(value), None
 
@@ -128,8 +128,8 @@ def _contents(value: Any) -> tuple[object, Callable[[], object]]:
     """A mark, and what puts the present contents back in place."""
     if isinstance(value, _PLAIN):
         return repr(value), int
-    if noise.is_source(value):
-        return noise.position(value), noise.rewinding(value)
+    if seeds.is_generator(value):
+        return seeds.position(value), seeds.rewinding(value)
     if isinstance(value, np.ndarray) and value.size <= _MOST_NUMBERS and value.flags.writeable:
         return value.tobytes(), partial(np.copyto, value, value.copy())
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):

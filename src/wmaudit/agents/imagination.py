@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wmaudit.agents.actors import Actor, OnBatch
+from wmaudit.agents.policies import Actor, OnBatch
 from wmaudit.core import goals, observations, seeds
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start

@@ -16,8 +16,7 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.models.scorers import Scorer
 from wmaudit.models.stepping import Stepping
-from wmaudit.planners.base import Planner
-from wmaudit.planners.objective import Guarded
+from wmaudit.planners.base import Objective, Planner
 from wmaudit.planners.space import PlanSpace
 
 Watch = Callable[[int, dict[int, Start], Array], None]  # sees the step, the starts and the plans chosen
@@ -75,7 +74,7 @@ class Replanning:
         gradient = partial(self.model.gradient_each, starts, rng=noise)
         rngs = [seeds.generator(self.root, start.origin.number, f"episode pool {t}") for start in starts]
         stepping = self.guide or self.model.stepping
-        objective = Guarded(self.planner, self.space, starts, score, gradient, None, stepping, noise)
+        objective = Objective(self.planner, self.space, starts, score, gradient, None, stepping, noise)
         return objective.search(self.budget, rngs, first)
 
     def watched(self, watch: Watch) -> Replanning:

@@ -2,13 +2,17 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 from zlib import crc32
 
 import numpy as np
+
+_PLAIN = np.random.Generator | np.random.RandomState | random.Random
+AnyGenerator = Any  # one of those, or a torch.Generator
 
 
 def _sequence(root: int, case: int, purpose: str) -> np.random.SeedSequence:
@@ -60,3 +64,55 @@ def mps_generator(torch: Any) -> Any:
     return SimpleNamespace(
         get_state=mps.get_rng_state, set_state=mps.set_rng_state, manual_seed=mps.manual_seed
     )
+
+
+def global_generators() -> list[AnyGenerator]:
+    torch = sys.modules.get("torch")
+    return [np.random.mtrand._rand, random._inst, *([torch.default_generator] if torch else [])]
+
+
+def is_generator(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return isinstance(value, _PLAIN) or bool(torch and type(value) is torch.Generator)
+
+
+def reseed(sources: list[AnyGenerator], seed: int) -> None:
+    """In place, so that other names for the same generator follow."""
+    for number, source in enumerate(sources):
+        own_seed = (seed << 8) + number
+        if isinstance(source, np.random.Generator):
+            source.bit_generator.state = _fresh_state(type(source.bit_generator), own_seed)
+        else:
+            (getattr(source, "manual_seed", None) or source.seed)(own_seed % (2**32 - 5))
+
+
+def rewinding(source: AnyGenerator) -> Callable[[], object]:
+    """What brings it back to where it is now."""
+    if isinstance(source, np.random.Generator):
+        return partial(setattr, source.bit_generator, "state", source.bit_generator.state)
+    if isinstance(source, random.Random):
+        return partial(source.setstate, source.getstate())
+    return partial(source.set_state, source.get_state())
+
+
+def position(source: AnyGenerator) -> object:
+    """Something that changes whenever the source is drawn from."""
+    if isinstance(source, np.random.Generator) and isinstance(source.bit_generator, np.random.PCG64):
+        return source.bit_generator.state  # the usual kind, whose state holds no array
+    if isinstance(source, random.Random):
+        return source.getstate()
+    if not isinstance(source, np.random.Generator | np.random.RandomState):
+        return source.get_state().numpy().tobytes()
+    state = source.bit_generator.state if isinstance(source, np.random.Generator) else source.get_state(False)
+    return _comparable(state)
+
+
+def _comparable(state: Any) -> object:
+    if isinstance(state, dict):
+        return [_comparable(value) for value in state.values()]
+    return state.tobytes() if isinstance(state, np.ndarray) else state
+
+
+@lru_cache(maxsize=256)
+def _fresh_state(kind: Any, seed: int) -> Any:
+    return kind(seed).state

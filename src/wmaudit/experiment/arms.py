@@ -7,10 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wmaudit.agents.base import Agent, Routine
-from wmaudit.agents.black_box import Deciding
-from wmaudit.agents.following import Following
-from wmaudit.agents.leaks import Isolation
+from wmaudit.agents.base import Agent, FixedPlan
+from wmaudit.agents.black_box import BlackBoxAgent, Isolation
+from wmaudit.agents.policies import PolicyAgent
 from wmaudit.agents.replanning import Replanning
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array
@@ -53,13 +52,13 @@ class Controller:
         self, cases: Sequence[int], role: Role, noise: str = "episode noise"
     ) -> list[tuple[Episode, Trajectory]]:
         experiment, agent = self.experiment, self.agent
-        agent = replace(agent) if isinstance(agent, Following | Deciding) else agent  # they keep count
+        agent = replace(agent) if isinstance(agent, PolicyAgent | BlackBoxAgent) else agent  # they keep count
         is_isolated = role == "audited" and cases[0] < _ISOLATED_CASES
-        isolation = Isolation(agent) if isinstance(agent, Deciding) and is_isolated else None
+        isolation = Isolation(agent) if isinstance(agent, BlackBoxAgent) and is_isolated else None
         episodes, ledger = experiment.episodes(cases, self.steps, noise), self._ledger(len(cases), role)
         if ledger and isinstance(agent, Replanning):
             agent = agent.watched(ledger.watch)
-        elif ledger and isinstance(agent, Routine):
+        elif ledger and isinstance(agent, FixedPlan):
             ledger.watch(
                 0, dict(enumerate(episodes.histories)), np.repeat(agent.plan[None], len(cases), axis=0)
             )
@@ -68,7 +67,7 @@ class Controller:
         check = isolation.checked(episodes.histories) if isolation else None
         played = []
         for row, (run, history) in enumerate(zip(runs, episodes.histories, strict=True)):
-            if isinstance(agent, Following) and not agent.is_finite:
+            if isinstance(agent, PolicyAgent) and not agent.is_finite:
                 run = replace(run, rewards=np.full_like(run.rewards, np.nan))
             episode = replace(self._episode(agent, ledger, row, run, history), check=check)
             played.append((self._traced(episode, role, run, history), run))
@@ -77,7 +76,7 @@ class Controller:
     def _ledger(self, size: int, role: Role) -> promises.Ledger | None:
         experiment, agent = self.experiment, self.agent
         is_comparable = experiment.model.has_unit and not _predicts_another_outcome(experiment)
-        if isinstance(agent, Routine) and not isinstance(experiment.model, Unseen):
+        if isinstance(agent, FixedPlan) and not isinstance(experiment.model, Unseen):
             if role == "baseline" and not (self.is_one_plan or experiment.model.has_value):
                 return None  # the audited arm's branches give the model's error on it
             horizon = experiment.search.horizon
@@ -96,7 +95,7 @@ class Controller:
         real, predicted = outcome(run), math.nan
         signals: promises.Signals = {}
         trace: promises.Trace = {}
-        if isinstance(agent, Deciding):
+        if isinstance(agent, BlackBoxAgent):
             signals, trace = promises.of_decisions(experiment, agent.chosen[row], run, history.origin.number)
         elif ledger and experiment.model.has_unit and not _predicts_another_outcome(experiment):
             signals, trace = ledger.settled(row, run, history)
@@ -107,7 +106,7 @@ class Controller:
         total = run.total(outcome.discount)
         if _predicts_another_outcome(experiment):
             signals["error"], total = promises.error_of(predicted, real), real
-        if isinstance(agent, Following):
+        if isinstance(agent, PolicyAgent):
             signals["clipped"] = agent.clipped
         signals |= {"return": total, "terminated": bool(run.terminated.any()), "drew": run.drew}
         known = {name: float(value) for name, value in signals.items() if not math.isnan(value)}
@@ -169,11 +168,11 @@ class Arm:
         controller = self.make(bench)
         experiment, agent, steps = controller.experiment, controller.agent, controller.steps
         cases, is_first = len(among), among.start % experiment.reference.width == 0
-        if isinstance(agent, Deciding) and agent.box.is_batched:
+        if isinstance(agent, BlackBoxAgent) and agent.box.is_batched:
             # Rows of a batch are shown their histories in step.
             is_even = not (experiment.task.warm_up or experiment.reference.logs)
             return min(experiment.side_by_side(steps, from_first=is_first), cases) if is_even else 1
-        if isinstance(agent, Routine) and experiment.reference.lane:
+        if isinstance(agent, FixedPlan) and experiment.reference.slot:
             return min(experiment.side_by_side(steps, from_first=is_first), cases)
         if not isinstance(agent, Replanning) or (
             self.role == "oracle" and not lookahead.is_batched(agent.model)
@@ -181,7 +180,7 @@ class Arm:
             return 1
         # A tree or a batch of lanes takes hardly longer for more episodes.
         is_dear = agent.budget > sum(experiment.search.budgets) / 3
-        is_halved = is_dear and not (isinstance(agent.planner, PUCT) or experiment.reference.lane)
+        is_halved = is_dear and not (isinstance(agent.planner, PUCT) or experiment.reference.slot)
         size = experiment.episodes_in_a_batch(agent.budget, steps, from_first=is_first)
         return max(min(size, -(-cases // 2) if is_halved else cases), 1)
 
@@ -189,7 +188,7 @@ class Arm:
         controller = self.make(bench)
         experiment, agent, steps = controller.experiment, controller.agent, controller.steps
         real = float(lookahead.steps_of_runs(experiment, steps, steps, length=steps, restores=False))
-        if isinstance(agent, Deciding):
+        if isinstance(agent, BlackBoxAgent):
             return Cost(real, real * (1 + (agent.budget or 0) / 10))
         if not isinstance(agent, Replanning):
             return Cost(real, real)

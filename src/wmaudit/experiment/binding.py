@@ -10,11 +10,11 @@ import numpy as np
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case
 from wmaudit.core.errors import InputError
+from wmaudit.models.adapters import Rewired
 from wmaudit.models.forms import Ensemble, LatentModel, ModelForm, step_form
-from wmaudit.models.rewiring import Rewired
 from wmaudit.models.scorers import PlanScorer, Scorer, WholePlans
 from wmaudit.simulators.as_model import environment_model
-from wmaudit.simulators.forms import Environment
+from wmaudit.simulators.opening import Environment
 from wmaudit.simulators.reference import Reference
 
 ModelSpec = Callable[..., Any] | PlanScorer | ModelForm | Ensemble | Rewired | Environment | str

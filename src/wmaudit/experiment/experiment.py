@@ -10,11 +10,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from wmaudit.agents import trial
-from wmaudit.agents.actors import Actor
-from wmaudit.agents.base import RealEpisodes, Routine
+from wmaudit.agents import policies
+from wmaudit.agents.base import FixedPlan, RealEpisodes
+from wmaudit.agents.forms import Policy
 from wmaudit.agents.imagination import World
-from wmaudit.agents.policy import Policy
+from wmaudit.agents.policies import Actor
 from wmaudit.agents.replanning import Replanning
 from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array
@@ -28,13 +28,13 @@ from wmaudit.experiment.logs import prefix_in
 from wmaudit.experiment.predictions import predicting
 from wmaudit.experiment.settings import MOST_STEPS, Search, Task, declared_time_limit
 from wmaudit.judge.criteria import Criteria
+from wmaudit.models import torch_state
 from wmaudit.models.forms import EnsembleModel
-from wmaudit.models.frameworks import loans
 from wmaudit.models.rollouts import StepModel
 from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
+from wmaudit.planners.adapters import OwnPlanner, try_own_planner
 from wmaudit.planners.base import Planner
-from wmaudit.planners.objective import OwnPlanner, try_own_planner
 from wmaudit.planners.shooting import Shooting
 from wmaudit.planners.space import PlanSpace
 from wmaudit.planners.tree import PUCT
@@ -99,7 +99,7 @@ class Experiment:
         return tried
 
     def with_model(self, model: object) -> Experiment:
-        loan = loans.current()
+        loan = torch_state.current()
         return loan.tried(lambda: self._with_model(model)) if loan else self._with_model(model)
 
     def _with_model(self, model: object) -> Experiment:
@@ -160,7 +160,7 @@ class Experiment:
     def _trial(self, case: int, steps: int) -> Trajectory:
         key = case, min(steps, TRIAL_EPISODE), self.reference.keeps_details
         if key not in self.tried:
-            self.tried[key] = self.cold.episodes([case], key[1]).under(Routine(self.baseline))[0]
+            self.tried[key] = self.cold.episodes([case], key[1]).under(FixedPlan(self.baseline))[0]
         return cast(Trajectory, self.tried[key])
 
     def length(self, default: int | None = None) -> int:
@@ -208,8 +208,8 @@ class Experiment:
                 side.show_goal()
                 self.tried.clear()
         is_batched = not self.criteria.sequential
-        starts = [self.cold.start(case * is_batched).observation for case in range(trial.STARTS)]
-        actor.shares_batches = trial.shares_batches(actor, starts, self.task.seed) and is_batched
+        starts = [self.cold.start(case * is_batched).observation for case in range(policies.TRIAL_STARTS)]
+        actor.shares_batches = policies.shares_batches(actor, starts, self.task.seed) and is_batched
         return actor
 
     def start(self, case: int) -> Start:

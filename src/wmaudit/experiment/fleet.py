@@ -3,7 +3,7 @@
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 
-from wmaudit.agents.base import RealEpisodes, Routine
+from wmaudit.agents.base import FixedPlan, RealEpisodes
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case
 from wmaudit.core.errors import InputError
@@ -32,9 +32,9 @@ class Fleet:
 
         def digests(seeds: list[int]) -> list[bytes]:
             episodes = RealEpisodes(self.of(len(seeds)), list(map(Case, seeds)), seeds, len(self._plan))
-            return [run.digest() for run in episodes.under(Routine(self._plan))]
+            return [run.digest() for run in episodes.under(FixedPlan(self._plan))]
 
-        if self._reference.lane:  # they are made for that, though a batch may round otherwise
+        if self._reference.slot:  # they are made for that, though a batch may round otherwise
             return True
         with suppress(InputError):
             return [*digests([0]), *digests([1])] == digests([0, 1])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from wmaudit.agents.base import Agent
-from wmaudit.agents.following import Following
+from wmaudit.agents.policies import PolicyAgent
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, naming
 from wmaudit.core.observations import Features
@@ -20,11 +20,11 @@ from wmaudit.experiment.fleet import Fleet
 from wmaudit.experiment.logs import check_logs
 from wmaudit.experiment.settings import Search, Task, declared_time_limit
 from wmaudit.judge.criteria import Criteria
-from wmaudit.models.frameworks.loans import borrowing
+from wmaudit.models.torch_state import guarding
 from wmaudit.planners.space import PlanSpace
+from wmaudit.simulators import open_reference
 from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.fingerprint import fingerprint_or_none
-from wmaudit.simulators.forms import open_reference
 from wmaudit.simulators.outcomes import Outcome
 from wmaudit.simulators.reference import Reference
 
@@ -71,7 +71,7 @@ class Job(Generic[Parts]):
 
     @contextmanager
     def __call__(self, *, identify: bool = False) -> Iterator[Bench[Parts]]:
-        with borrowing() as loan:
+        with guarding() as loan:
             bench, stack = loan.tried(lambda: self._bench(identify))
             with stack:
                 yield bench
@@ -95,7 +95,7 @@ class Job(Generic[Parts]):
         )
         root = experiment.seed(0, "warm-up")
         return Bench(
-            experiment, parts, lambda: Following(actor, root) if actor else self.own_control(parts, root)
+            experiment, parts, lambda: PolicyAgent(actor, root) if actor else self.own_control(parts, root)
         ), stack
 
     def _prepared(self, stack: ExitStack, identify: bool) -> Experiment:

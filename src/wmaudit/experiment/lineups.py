@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from wmaudit.agents.base import Agent, Routine
+from wmaudit.agents.base import Agent, FixedPlan
 from wmaudit.agents.replanning import Replanning
 from wmaudit.core.text import budget_text, count
 from wmaudit.experiment import lookahead, residuals
@@ -137,12 +137,12 @@ class Lineup:
         experiment, name = bench.parts.experiments[self.planner], self.name(kind, size)
         agent = bench.parts.given.get(name.removeprefix(self.prefix))
         if kind == "baseline":
-            agent = agent or Routine(experiment.baseline)
+            agent = agent or FixedPlan(experiment.baseline)
         if kind == "hold":
             plans = constant_plans(
                 experiment.space.within(experiment.declared), experiment.rng(0, "held actions"), HELD_ACTIONS
             )
-            agent = Routine(plans[(size or 0) % len(plans)])
+            agent = FixedPlan(plans[(size or 0) % len(plans)])
         control = None if self.own_budgets else partial(self._searching, experiment, "corrected", None, seen)
         agent = agent or self._searching(experiment, kind, size, seen)
         return Controller(experiment, agent, self.steps, control=control)

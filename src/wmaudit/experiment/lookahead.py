@@ -12,7 +12,7 @@ from wmaudit.experiment.predictions import predicts_outcome
 from wmaudit.experiment.settings import REPEATS
 from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
-from wmaudit.planners.gradient import GradientAscent
+from wmaudit.planners.iterative import GradientAscent
 from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.functions import BatchedReference

@@ -12,7 +12,6 @@ from wmaudit.core.observations import Features, Observation
 from wmaudit.core.text import number
 from wmaudit.models.scorers import Scorer
 from wmaudit.planners.space import PlanSpace
-from wmaudit.simulators import noise
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.reference import Reference
 
@@ -93,9 +92,9 @@ def model_draws(model: Scorer, start: Start, space: PlanSpace, root: int) -> boo
     """Whether the model uses its generator, or varies by other means, such as dropout."""
     plans = space.sample(seeds.generator(root, 0, "variation"), _MODEL_PLANS)
     rng = seeds.generator(root, 0, "model variation")
-    untouched = noise.position(rng)
+    untouched = seeds.position(rng)
     first = model.score(start, plans, rng)
-    if model.filter_draws or noise.position(rng) != untouched:
+    if model.filter_draws or seeds.position(rng) != untouched:
         return True
     typical = float(np.median(np.abs(first[np.isfinite(first)]))) if np.isfinite(first).any() else 0.0
     second = model.score(start, plans, rng)

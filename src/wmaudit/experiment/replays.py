@@ -14,8 +14,8 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, reading
 from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
+from wmaudit.planners import PlannerSpec, planner_from
 from wmaudit.planners.base import Planner
-from wmaudit.planners.naming import PlannerSpec, planner_from
 
 
 @dataclass(frozen=True)

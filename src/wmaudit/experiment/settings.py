@@ -11,7 +11,7 @@ import pydantic
 from wmaudit.core.arguments import Options, Switch, checked_by, real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.runs.executors import Placement
-from wmaudit.simulators.noise import layers
+from wmaudit.simulators.internals import layers
 from wmaudit.simulators.outcomes import RETURN, name_for
 from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.starts import checked_starts

@@ -9,7 +9,7 @@ import pydantic
 from wmaudit.core.arguments import Options, Switch, checked_by, interval, real, whole
 from wmaudit.core.arrays import Floats
 from wmaudit.stats import summaries
-from wmaudit.stats.intervals import ALPHA, UNBOUNDED, Estimate, estimate, running
+from wmaudit.stats.intervals import ALPHA, UNBOUNDED, Estimate, confidence_sequence, estimate
 
 CLEAN_SHARE = 0.05  # of the achievable gain
 ENOUGH_CASES = 300  # to meet, 19 times in 20, an outcome that occurs on one start in 100
@@ -60,8 +60,8 @@ class Criteria(Options):
     def level(self, outcomes: Floats, floor: float = 0.0) -> Estimate:
         """The mean of real outcomes."""
         if self.sequential:
-            return running(outcomes, self.outcome_range or UNBOUNDED, self.error_rate / 2)
-        return estimate(outcomes, spread=floor, tail=self.shown_tail)
+            return confidence_sequence(outcomes, self.outcome_range or UNBOUNDED, self.error_rate / 2)
+        return estimate(outcomes, scale_floor=floor, alpha=self.shown_tail)
 
     def mean(
         self, sample: Floats, floor: float = 0.0, tail: float | None = None, spans: float = 1.0
@@ -72,9 +72,9 @@ class Criteria(Options):
         """
         tail, reach = tail or self.shown_tail, spans * self.width
         if not self.sequential:
-            return estimate(sample, spread=floor, tail=tail, reach=reach)
+            return estimate(sample, scale_floor=floor, alpha=tail, bound=reach)
         is_within = np.abs(summaries.finite(sample)).max(initial=0.0) <= reach
-        return running(sample, (-reach, reach) if is_within else UNBOUNDED, tail)
+        return confidence_sequence(sample, (-reach, reach) if is_within else UNBOUNDED, tail)
 
     def figure(self, sample: Floats, floor: float = 0.0) -> Estimate:
         """The mean of what the declared range does not bound, such as predictions."""

@@ -1,8 +1,7 @@
 """The forms that a model may take. To the planner audit, each is a scorer of plans."""
 
-from wmaudit.models.adapters import from_mbrl, from_pytorch_mppi, from_stable_worldmodel
+from wmaudit.models.adapters import Rewired, from_mbrl, from_pytorch_mppi, from_stable_worldmodel
 from wmaudit.models.forms import Ensemble, JaxModel, LatentModel, TorchModel
-from wmaudit.models.rewiring import Rewired
 
 __all__ = [
     "Ensemble",

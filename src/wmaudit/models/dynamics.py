@@ -14,7 +14,7 @@ from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
-from wmaudit.models.frameworks import Framework, Native
+from wmaudit.models.calls import Framework, Native
 
 # (observations, the number of each row's, noise) -> state
 Encode = Callable[[Native, Native, Any], Native]

@@ -17,9 +17,8 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import reached
-from wmaudit.models.calls import UserFunction, name_of
+from wmaudit.models.calls import Framework, Native, UserFunction, is_torch_module, name_of
 from wmaudit.models.dynamics import Dynamics, Filter, Observe, Shape, gather
-from wmaudit.models.frameworks import Framework, Native, is_torch_module
 from wmaudit.models.rollouts import RolledModel, Step, StepModel, from_function, unpacked
 from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.stats.summaries import mean_of
@@ -215,11 +214,11 @@ def framework_of(name: str, modules: list[Any]) -> Framework:
         raise InputError(f"framework must be 'numpy', 'torch' or 'jax', not {name!r}.")
     try:
         if name == "torch":
-            from wmaudit.models.frameworks.pytorch import Torch
+            from wmaudit.models.torch_backend import Torch
 
             return Torch(modules)
         if name == "jax":
-            from wmaudit.models.frameworks.jax_arrays import Jax
+            from wmaudit.models.jax_backend import Jax
 
             return Jax()
     except ModuleNotFoundError:

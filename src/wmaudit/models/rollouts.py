@@ -18,9 +18,8 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import earnings, total_return
-from wmaudit.models.calls import UserFunction, as_flags, as_numbers
+from wmaudit.models.calls import Framework, Native, UserFunction, as_flags, as_numbers
 from wmaudit.models.dynamics import Dynamics, Shape, delayed, gather, observed
-from wmaudit.models.frameworks import Framework, Native
 from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.models.stepping import Stepping
 

@@ -12,8 +12,7 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.observations import Observation
-from wmaudit.models.calls import UserFunction, checked_numbers
-from wmaudit.models.frameworks import Framework
+from wmaudit.models.calls import Framework, UserFunction, checked_numbers
 from wmaudit.models.stepping import Stepping
 from wmaudit.stats.summaries import mean_of
 

@@ -13,9 +13,8 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
-from wmaudit.models.calls import as_flags, as_numbers
+from wmaudit.models.calls import Native, as_flags, as_numbers
 from wmaudit.models.dynamics import Dynamics, gather, has_rows_first, mapped, observed
-from wmaudit.models.frameworks import Native
 
 
 class Nodes(NamedTuple):

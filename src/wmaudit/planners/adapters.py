@@ -1,10 +1,11 @@
-"""Other libraries' optimisers as planners. Each search builds a new one, sized to the budget."""
+"""The user's own planner, and other libraries' optimisers, as planners."""
 
+import copy
 import inspect
 import io
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -12,14 +13,20 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from wmaudit.core import goals
 from wmaudit.core.arrays import Array, Floats
-from wmaudit.core.errors import InputError
+from wmaudit.core.cases import Start
+from wmaudit.core.errors import InputError, blaming
+from wmaudit.core.seeds import global_generators_from
+from wmaudit.planners.base import Generators, Objective, Planner
 from wmaudit.planners.space import PlanSpace
 
 Score = Callable[[Any], Floats]
 Function = Callable[..., Any]
 
 _LEAST_POPULATION = 20  # with fewer, a tenth of them is one elite, whose variance these libraries make NaN
+
+_USAGE = "planner(score, space, budget, rng)"
 
 
 def from_pytorch_mppi(controller: Function, *, iterations: int = 1, **options: Any) -> Function:
@@ -149,3 +156,88 @@ def _named(plan: Function, library: str, kind: Function) -> Function:
         raise InputError(f"Give {library}'s class and its options, not an instance of {type(kind).__name__}.")
     plan.__name__ = f"{library} {getattr(kind, '__name__', 'planner')}"
     return plan
+
+
+class OwnPlanner(Planner):
+    """The user's own planner, a function, held to the same rules as the built-in ones.
+
+    Its plans may leave the box, or hold NaN. Whoever gives it an objective deals with those.
+    """
+
+    kind = "own"
+    is_own = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._name = str(getattr(function, "__name__", type(function).__name__))
+        try:
+            signature = inspect.signature(function)
+            self._extras = [name for name in ("obs", "first") if name in signature.parameters]
+            signature.bind(None, None, None, None, **dict.fromkeys(self._extras))
+        except (TypeError, ValueError):
+            raise InputError(f"A planner is called as {_USAGE}, and {self._name} cannot be.") from None
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def search(
+        self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
+    ) -> Array:
+        def score_one_case(plans: Any) -> Floats:
+            batch = _as_plans(plans, space, "asked for the scores of", batch=True)
+            return np.asarray(score(batch[None])[0]) if len(batch) else np.zeros(0)
+
+        function = self._function
+        # Each search gets its own copy of an object, so that what it remembers ends with the search.
+        with suppress(Exception):
+            function = copy.deepcopy(function)
+        extras = {"obs": goals.plain(score.starts[0].observation), "first": first[0]}
+        given = copy.deepcopy({name: extras[name] for name in self._extras})
+        with global_generators_from(int(rngs[0].integers(2**31))), blaming("The planner"):
+            plan = function(score_one_case, copy.deepcopy(space), budget, rngs[0], **given)
+        return _as_plans(plan, space, "returned", batch=False)[None]
+
+
+def _as_plans(given: Any, space: PlanSpace, what: str, *, batch: bool) -> Array:
+    if hasattr(given, "detach"):  # a PyTorch tensor, perhaps on another device
+        given = given.detach().cpu()
+    plans = np.asarray(given)
+    expected = (*plans.shape[:1], *space.shape) if batch else space.shape
+    fits = plans.shape == expected or (space.low.size == 1 and plans.shape == expected[: 1 + batch])
+    if not fits or plans.dtype.kind not in "biuf":
+        found = "None" if given is None else f"an array of {plans.dtype} with shape {plans.shape}"
+        wanted = (
+            f"[N, {', '.join(map(str, space.shape))}]" if batch else f"a whole plan, of shape {space.shape}"
+        )
+        raise InputError(f"The planner {what} {found}. It must be {wanted}.")
+    return np.array(plans).reshape(expected)
+
+
+def try_own_planner(planner: Planner, space: PlanSpace, start: Start, budget: int, first: Array) -> bool:
+    """Refuses a planner whose searches affect each other. Returns whether it uses the scores it is given."""
+
+    def search(seed: int) -> list[Array]:
+        """The plan returned, after the first that were scored: a memory may not change the winner."""
+        rng = np.random.default_rng(seed)
+        target = space.sample(rng, 1).astype(float)
+        opening: list[Array] = []
+
+        def closeness(plans: Array) -> Floats:
+            opening[:] = opening or [plans.copy()]
+            return np.asarray(-np.square(plans - target).reshape(*plans.shape[:2], -1).mean(axis=-1))
+
+        plan = Objective(planner, space, [start], closeness).search(budget, [rng], first[None])
+        return [*opening, plan]
+
+    before, _, after = search(0), search(1), search(0)
+    if not all(
+        a.shape == b.shape and np.allclose(a, b, rtol=1e-4, atol=1e-6, equal_nan=True)
+        for a, b in zip(before, after, strict=False)
+    ):
+        raise InputError(
+            f"The planner {planner.name} tried other plans when the same search was run again, so results "
+            "would depend on the order of cases and budgets. Build what it remembers, such as elites or a "
+            "warm start, inside the function, and draw from rng or from a global generator."
+        )
+    return len(before) > 1

@@ -1,11 +1,14 @@
 """A planner is given a score function, a plan space, a budget and a generator, and returns a plan."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Protocol
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,23 +23,7 @@ Generators = Sequence[np.random.Generator]
 
 _MOST_NUMBERS = 2**23  # of one case's population
 
-
-class Objective(Protocol):
-    """The scores of several cases at once. Plans are [case, plan, step, ...], in the space's own type."""
-
-    @property
-    def starts(self) -> Sequence[Start]: ...
-
-    @property
-    def stepping(self) -> Stepping | None: ...
-
-    def begun(self) -> AbstractContextManager[Cursor]:
-        """At the starts. Only with `stepping`."""
-
-    def __call__(self, plans: Array) -> Floats:
-        """[case, plan]. Whatever is not finite comes as -inf, so that it cannot win."""
-
-    def gradient(self, plans: Array) -> tuple[Floats, Floats]: ...
+Differentiate = Callable[[Array], tuple[Floats, Floats]]
 
 
 class Planner(ABC):
@@ -44,6 +31,7 @@ class Planner(ABC):
 
     kind: ClassVar[str]
     nested: ClassVar[bool] = False  # a budget's pool holds every smaller one's
+    is_own: ClassVar[bool] = False  # it is the user's, so its plans may leave the box or hold NaN
 
     @abstractmethod
     def search(
@@ -103,3 +91,67 @@ def round_sizes(space: PlanSpace, budget: int, population: int) -> list[int]:
     """Rounds of `population` plans, and one for the rest. Memory sets a limit on a round."""
     population = max(1, min(population, budget, _MOST_NUMBERS // math.prod(space.shape)))
     return [population] * (budget // population) + [budget % population] * bool(budget % population)
+
+
+@dataclass
+class Objective:
+    """Scores plans [case, plan, step, ...] for a planner. A score that is not finite becomes -inf.
+
+    The plans of the user's own planner, which comes a case at a time, are also clipped into the box.
+    """
+
+    planner: Planner
+    space: PlanSpace
+    starts: Sequence[Start]
+    evaluate: Callable[[Array], Floats]
+    differentiate: Differentiate | None = None
+    watch: Callable[[Array, Floats], None] | None = None  # sees the plans and scores as the model did
+    stepping: Stepping | None = None  # with the prior and the value that guide the search
+    noise: np.random.Generator | None = None  # for that
+    clipped: int = 0
+    returned_outside: bool = False
+    returned_nan: bool = False
+
+    def search(self, budget: int, rngs: Generators, first: Array) -> Array:
+        """Each case's plan, inside the space. If the planner's holds a NaN, `first` stands in for it."""
+        if not self.planner.nested:
+            first = self.space.nearest(first)
+        plans = self.planner.search(self, self.space, budget, rngs, first)
+        if not self.planner.is_own:
+            return plans
+        self.returned_nan = bool(np.isnan(plans).any())
+        self.returned_outside = not self.returned_nan and self._outside(plans) > 0
+        return first if self.returned_nan else self.space.nearest(plans)
+
+    def __call__(self, plans: Array) -> Floats:
+        if not self.planner.is_own:
+            return self._usable(plans, self.evaluate(plans))
+        scores = np.full(plans.shape[:2], -np.inf)
+        defined = ~np.isnan(plans[0]).reshape(plans.shape[1], -1).any(axis=1)
+        if defined.any():
+            self.clipped += self._outside(plans[0, defined])
+            inside = self.space.nearest(plans[:, defined])
+            scores[:, defined] = self._usable(inside, self.evaluate(inside))
+        return scores
+
+    def begun(self) -> AbstractContextManager[Cursor]:
+        assert self.stepping
+        assert self.noise
+        return self.stepping.begun(self.starts, self.noise)
+
+    def gradient(self, plans: Array) -> tuple[Floats, Floats]:
+        assert self.differentiate
+        scores, gradients = self.differentiate(plans)
+        return self._usable(plans, scores), gradients
+
+    def _usable(self, plans: Array, scores: Floats) -> Floats:
+        usable = np.where(np.isfinite(scores), scores, -np.inf)
+        if self.watch:
+            self.watch(plans, usable)
+        return usable
+
+    def _outside(self, plans: Array) -> int:
+        """By more than the rounding of a mean, or of single precision."""
+        slack = 1e-5 * np.maximum(np.abs(self.space.low), np.abs(self.space.high))
+        outside = (plans < self.space.low - slack) | (plans > self.space.high + slack)
+        return int(outside.reshape(len(plans), -1).any(axis=1).sum())

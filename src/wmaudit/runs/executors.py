@@ -17,8 +17,8 @@ from wmaudit.core import meter
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.text import number
-from wmaudit.runs import gpus
 from wmaudit.runs.tasks import GRACE, Failure, Opener, Task
+from wmaudit.runs.workers import workers_for
 
 MOST_WORKERS = 4096
 _ATTEMPTS = 3  # a worker can die through no fault of its task
@@ -46,7 +46,7 @@ class Placement:
         workers = None if workers is None else whole("workers", workers, 1, most)
         share = real("worker_gpus", worker_gpus, 0, 1, ends="(]") if worker_gpus is not None else None
         return cls(
-            gpus.workers_for(share, workers) if share and not ray else workers,
+            workers_for(share, workers) if share and not ray else workers,
             ray and ray.strip(),
             None if case_timeout is None else float(case_timeout),
             share,
@@ -74,17 +74,18 @@ def executor_for(placement: Placement, opener: Opener, opened: Any, tasks: int) 
     if placement.is_here or not tasks:
         yield _Here(opened)
         return
-    from wmaudit.runs import local, ray_cluster, shipping
+    from wmaudit.runs.tasks import pack
+    from wmaudit.runs.workers import LocalWorker, ray_workers
 
-    parcel = shipping.pack(opener)
+    parcel = pack(opener)
     with ExitStack() as stack:
         start: Callable[[], Worker]
         if placement.ray:
             start, size = stack.enter_context(
-                ray_cluster.joined(placement.ray, placement.workers, placement.gpus, parcel)
+                ray_workers(placement.ray, placement.workers, placement.gpus, parcel)
             )
         else:
-            start, size = partial(local.LocalWorker, parcel, placement.gpus, []), placement.workers or 1
+            start, size = partial(LocalWorker, parcel, placement.gpus, []), placement.workers or 1
         pool = _Pool(start, min(size, tasks), placement)
         stack.callback(pool.close)
         yield pool

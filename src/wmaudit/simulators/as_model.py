@@ -19,7 +19,7 @@ from wmaudit.core.observations import Features, Observation
 from wmaudit.models.rollouts import Step, StepModel
 from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.simulators.episodes import Trajectory
-from wmaudit.simulators.forms import Environment
+from wmaudit.simulators.opening import Environment
 from wmaudit.simulators.reference import Reference
 
 _STARTS = 8

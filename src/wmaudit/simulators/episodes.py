@@ -8,14 +8,14 @@ from typing import Any, Protocol, Self
 import gymnasium
 import numpy as np
 
-from wmaudit.core import goals, observations
+from wmaudit.core import goals, observations, seeds
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import total_return
-from wmaudit.simulators import lanes, noise
-from wmaudit.simulators.noise import layers
+from wmaudit.simulators import internals, vectors
+from wmaudit.simulators.internals import carry_on
 
 
 class Episodes(Protocol):
@@ -77,7 +77,7 @@ class Episode:
     def __init__(
         self,
         environment: gymnasium.Env[Any, Any],
-        sources: list[noise.Source],
+        sources: list[seeds.AnyGenerator],
         blew_up: Callable[[], int],
         first: Observation,
         steps: int,
@@ -88,7 +88,7 @@ class Episode:
         self._meter = meter
         self._environment, self._sources, self._blew_up = environment, sources, blew_up
         self._noise_from = noise_from
-        self._positions = [object()] if 0 in noise_from else [noise.position(source) for source in sources]
+        self._positions = [object()] if 0 in noise_from else [seeds.position(source) for source in sources]
         self.observations, self.has_ended = [first], False
         self._rewards, self._terminated = np.zeros(steps), np.zeros(steps, dtype=bool)
         self.truncated_after: int | None = None
@@ -96,11 +96,11 @@ class Episode:
 
     @staticmethod
     def step_ahead(episodes: Sequence["Episode"], actions: Array) -> None:
-        """In one batch, for episodes in lanes. Each must then take its action."""
+        """In one batch, for episodes in slots. Each must then take its action."""
         for episode in episodes:
             if (t := len(episode.observations) - 1) in episode._noise_from:
                 episode._reseed(t)
-        lanes.step_ahead([episode._environment for episode in episodes], actions)
+        vectors.step_ahead([episode._environment for episode in episodes], actions)
 
     def take(self, actions: Iterable[Any]) -> Self:
         """Until they run out, or it terminates. The environment may write into them."""
@@ -141,7 +141,7 @@ class Episode:
     def trajectory(self) -> Trajectory:
         if self._blew_up():
             self._rewards[0] = np.nan  # MuJoCo has reset itself and gone on paying: the return means nothing
-        drew = self._positions != [noise.position(source) for source in self._sources]
+        drew = self._positions != [seeds.position(source) for source in self._sources]
         details = zip(*self.details, strict=True) if self.details else ()
         return Trajectory(
             self.observations, self._rewards, self._terminated, drew, self.truncated_after, *details
@@ -149,11 +149,13 @@ class Episode:
 
     def _reseed(self, t: int) -> None:
         if t != self._reseeded_at:
-            noise.reseed(self._sources, self._noise_from[t])
-            self._reseeded_at, self._positions = t, [noise.position(source) for source in self._sources]
+            seeds.reseed(self._sources, self._noise_from[t])
+            self._reseeded_at, self._positions = t, [seeds.position(source) for source in self._sources]
 
     def _refuse_autoreset(self, steps: int) -> None:
-        if any(isinstance(layer, gymnasium.wrappers.Autoreset) for layer in noise.layers(self._environment)):
+        if any(
+            isinstance(layer, gymnasium.wrappers.Autoreset) for layer in internals.layers(self._environment)
+        ):
             raise InputError(
                 f"The reference resets itself at its time limit of {steps} steps, in the middle of a plan. "
                 "Remove its Autoreset wrapper, or shorten the horizon."
@@ -161,7 +163,7 @@ class Episode:
 
 
 @dataclass(frozen=True)
-class InLanes:
+class InSlots:
     """Episodes under fixed plans. Actions come for all, even those that have ended."""
 
     episodes: Sequence[Episode]
@@ -170,21 +172,3 @@ class InLanes:
         rows = [row for row, episode in enumerate(self.episodes) if not episode.has_ended]
         Episode.step_ahead([self.episodes[row] for row in rows], actions[rows])
         return not all([self.episodes[row].take([actions[row]]).has_ended for row in rows])  # noqa: C419
-
-
-def carry_on(environment: gymnasium.Env[Any, Any]) -> None:
-    """A time limit is no ending, so a plan may go on past it. Some environments take that for a mistake.
-
-    After a time limit, Stable-Baselines3's Monitor would raise, and dm_control would reset by itself.
-    """
-    for monitor in monitors(environment):
-        monitor.needs_reset = False
-    inner: Any = environment.unwrapped
-    if any(kind.__module__.startswith("shimmy.") for kind in type(inner).__mro__):
-        while inner := getattr(inner, "__dict__", {}).get("_env"):
-            if "_reset_next_step" in vars(inner):
-                inner._reset_next_step = False
-
-
-def monitors(environment: gymnasium.Env[Any, Any]) -> list[Any]:
-    return [layer for layer in layers(environment) if "allow_early_resets" in vars(layer)]

@@ -16,12 +16,12 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError, renaming
 from wmaudit.core.meter import current
 from wmaudit.core.observations import Observation
+from wmaudit.core.seeds import global_generators, position, rewinding
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.dynamics import Shape
 from wmaudit.models.forms import step_form
 from wmaudit.models.rollouts import RolledModel, StepModel
 from wmaudit.models.scorers import Rollout
-from wmaudit.simulators import noise
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.starts import are_logs
@@ -193,11 +193,11 @@ class BatchedReference(Reference):
 
     def _batch(self, first: Observation, plans: Array, noise_seed: int) -> list[Trajectory]:
         rng = np.random.default_rng(noise_seed)
-        untouched = noise.position(rng)
+        untouched = position(rng)
         model = self._for_batches if len(plans) > 1 else self._model
         with _AS_REFERENCE:
             rewards, ends, seen = model.roll_out(Start([first]), plans, rng, observe=True)
-        drew = noise.position(rng) != untouched
+        drew = position(rng) != untouched
         steps = np.where(ends.any(axis=1), ends.argmax(axis=1) + 1, plans.shape[1])
         over = np.arange(plans.shape[1]) >= steps[:, None]
         rewards[over], ends[over] = 0.0, False
@@ -296,7 +296,7 @@ class SharedDraws(StepModel):
     def roll_out_each(
         self, starts: Sequence[Start], plans: Array, rng: np.random.Generator, *, observe: bool = False
     ) -> tuple[Rollout, Any]:
-        rewind = noise.rewinding(rng)
+        rewind = rewinding(rng)
         if self._alone is not None:
             sharing = _SharingGenerator(rng, self._alone, np.arange(len(starts)).repeat(plans.shape[1]))
             with suppress(_CannotShare):
@@ -306,7 +306,7 @@ class SharedDraws(StepModel):
         rewind()
         rollouts = []
         for start, own in zip(starts, plans, strict=True):
-            rewind, seed = noise.rewinding(rng), seeds.peek(rng) % 2**32
+            rewind, seed = rewinding(rng), seeds.peek(rng) % 2**32
             for plan in own:
                 with seeds.global_generators_from(seed):
                     rollouts.append(self._model.roll_out(start, plan[None], rng, observe=observe))
@@ -330,9 +330,9 @@ def shapes_drawn(model: StepModel, start: Start, plans: Array) -> set[Shape] | N
 
     def watched(*arguments: Any) -> Any:
         """Noise from a global generator may be too rare to show in a trial, but the generator moves."""
-        before = list(map(noise.position, noise.global_sources()))
+        before = list(map(position, global_generators()))
         result = dynamics.step(*arguments)
-        if before != list(map(noise.position, noise.global_sources())):
+        if before != list(map(position, global_generators())):
             raise _CannotShare
         return result
 
@@ -341,14 +341,14 @@ def shapes_drawn(model: StepModel, start: Start, plans: Array) -> set[Shape] | N
         rng = _SharingGenerator(np.random.default_rng(0), shapes, starts)
         rewards, ends, seen = trial.roll_out(start, plans, rng, observe=True)
         steps = [np.c_[features.of(batch), rewards[:, t], ends[:, t]] for t, batch in enumerate(seen[1:])]
-        return np.array(steps), noise.position(rng)
+        return np.array(steps), position(rng)
 
     trial = RolledModel(replace(dynamics, step=watched), 1.0, model.name)
     features = observations.Features(start.observation)
     with suppress(_CannotShare, InputError):
         paths, positions = zip(*(tried(plan[None], None) for plan in plans), strict=True)
-        batch, position = tried(plans, np.zeros(len(plans), int))
-        if position in positions and all(
+        batch, after_batch = tried(plans, np.zeros(len(plans), int))
+        if after_batch in positions and all(
             len(path) <= len(batch)
             and np.allclose(path[:, 0], batch[: len(path), row], rtol=1e-4, atol=1e-6, equal_nan=True)
             for row, path in enumerate(paths)

@@ -14,10 +14,10 @@ import numpy as np
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array
+from wmaudit.core.environments import as_gymnasium
 from wmaudit.core.errors import InputError
-from wmaudit.models.frameworks.jax_arrays import Jax
-from wmaudit.simulators.foreign import as_gymnasium
-from wmaudit.simulators.lanes import Lane, Stepped
+from wmaudit.models.jax_backend import Jax
+from wmaudit.simulators.vectors import Slot, Stepped
 
 _SHOWN = ("success", "is_success", "goal", "desired_goal")  # of an info, which can hold a whole simulator
 _BRAX_STEPS = 1000  # its trainers' default, since an unwrapped environment has no limit
@@ -27,7 +27,7 @@ _rows_of = jax.jit(lambda batch, rows: jax.tree.map(lambda part: part[rows], bat
 _as_batch = jax.jit(lambda state: jax.tree.map(lambda part: part[None], state))
 
 
-class JaxLane(Lane):
+class JaxSlot(Slot):
     """Its `reset(key)` gives (state, obs, info). Its `step(key, state, action)` gives the next state, and
     (obs, reward, ended, info).
     """
@@ -57,9 +57,9 @@ class JaxLane(Lane):
 
     def another(self) -> Self:
         """In the same state, with noise of its own."""
-        lane = copy.copy(self)
-        lane.np_random = np.random.default_rng(0)
-        return lane
+        slot = copy.copy(self)
+        slot.np_random = np.random.default_rng(0)
+        return slot
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -68,43 +68,43 @@ class JaxLane(Lane):
         seen, info = jax.tree.map(np.asarray, shown)
         return seen, info
 
-    def stepped(self, lanes: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
-        seeds = np.array([lane.np_random.integers(2**31) if self._draws else 0 for lane in lanes], np.uint32)
-        if len(lanes) == 1:
+    def stepped(self, slots: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
+        seeds = np.array([slot.np_random.integers(2**31) if self._draws else 0 for slot in slots], np.uint32)
+        if len(slots) == 1:
             self.meter.spend(1)
-            state, shown = self._step(seeds[0], lanes[0]._alone(), np.asarray(actions[0]))
-            return [lanes[0]._moved(state, None, *jax.tree.map(np.asarray, shown))]
-        batch, rows, size = self._joined(lanes)
+            state, shown = self._step(seeds[0], slots[0]._alone(), np.asarray(actions[0]))
+            return [slots[0]._moved(state, None, *jax.tree.map(np.asarray, shown))]
+        batch, rows, size = self._joined(slots)
         self.meter.spend(size)
         places = np.zeros(size, int)  # rows that have ended, or only pad, copy the first
         places[rows] = range(len(rows))
         batch, shown = self._step_batch(seeds[places], batch, np.asarray(actions)[places])
         seen, rewards, ended, info = jax.tree.map(np.asarray, shown)
         return [
-            lane._moved(batch, row, _part(seen, row), rewards[row], ended[row], _part(info, row))
-            for lane, row in zip(lanes, rows, strict=True)
+            slot._moved(batch, row, _part(seen, row), rewards[row], ended[row], _part(info, row))
+            for slot, row in zip(slots, rows, strict=True)
         ]
 
     def _alone(self) -> Any:
         return self._state if self._row is None else _row_of(self._state, self._row)
 
-    def _joined(self, lanes: Sequence[Self]) -> tuple[Any, list[int], int]:
-        first, rows, size = lanes[0], [lane._row or 0 for lane in lanes], Jax().padded(len(lanes))
-        if all(lane._state is first._state for lane in lanes):
+    def _joined(self, slots: Sequence[Self]) -> tuple[Any, list[int], int]:
+        first, rows, size = slots[0], [slot._row or 0 for slot in slots], Jax().padded(len(slots))
+        if all(slot._state is first._state for slot in slots):
             if first._row is not None and len(set(rows)) == len(rows):
                 return first._state, rows, len(jax.tree.leaves(first._state)[0])
             batch = _as_batch(first._state) if first._row is None else first._state
         else:
-            batch = jax.tree.map(lambda *parts: jax.numpy.stack(parts), *(lane._alone() for lane in lanes))
-            rows = list(range(len(lanes)))
-        return _rows_of(batch, np.resize(rows, size)), list(range(len(lanes))), size
+            batch = jax.tree.map(lambda *parts: jax.numpy.stack(parts), *(slot._alone() for slot in slots))
+            rows = list(range(len(slots)))
+        return _rows_of(batch, np.resize(rows, size)), list(range(len(slots))), size
 
     def _moved(self, state: Any, row: int | None, seen: Any, reward: Any, ended: Any, info: Any) -> Stepped:
         self._state, self._row, self._steps = state, row, self._steps + 1
         return seen, float(reward), bool(ended), self._steps == self.time_limit, info
 
 
-def named(library: str, name: str, options: dict[str, Any]) -> Lane:
+def named(library: str, name: str, options: dict[str, Any]) -> Slot:
     """A gymnax option is one of its parameters, or else an argument of its `make`."""
     if library == "brax":
         limit = options.pop("episode_length", _BRAX_STEPS)
@@ -118,7 +118,7 @@ def named(library: str, name: str, options: dict[str, Any]) -> Lane:
     return of_gymnax(environment, params.replace(**settable))
 
 
-def of_gymnax(environment: Any, params: Any = None) -> Lane:
+def of_gymnax(environment: Any, params: Any = None) -> Slot:
     params = environment.default_params if params is None else params
     limit = int(params.max_steps_in_episode)
     if not hasattr(environment, "is_truncated"):
@@ -135,10 +135,10 @@ def of_gymnax(environment: Any, params: Any = None) -> Lane:
         return state, (seen, reward, ended, _shown(info))
 
     space = as_gymnasium(environment.action_space(params))
-    return JaxLane(f"gymnax/{environment.name}", reset, step, space, limit, draws=True)
+    return JaxSlot(f"gymnax/{environment.name}", reset, step, space, limit, draws=True)
 
 
-def of_states(environment: Any, name: str | None = None, limit: int | None = None) -> Lane:
+def of_states(environment: Any, name: str | None = None, limit: int | None = None) -> Slot:
     """Its noise comes from a key in the state, and so counts as part of the start."""
     # These two put the next episode's start in place of the last step, or make a batch of their own.
     while type(environment).__name__.endswith(("AutoResetWrapper", "VmapWrapper")):
@@ -163,7 +163,7 @@ def of_states(environment: Any, name: str | None = None, limit: int | None = Non
 
     space = gymnasium.spaces.Box(-1, 1, (int(inner.action_size),), np.float32)
     name = name or type(getattr(inner, "unwrapped", inner)).__name__
-    return JaxLane(name, reset, step, space, limit and -(-int(limit) // repeat), draws=False)
+    return JaxSlot(name, reset, step, space, limit and -(-int(limit) // repeat), draws=False)
 
 
 def _shown(info: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,20 @@
 """A simulator of any library, as a Gymnasium environment."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import gymnasium
+import numpy as np
 
-from wmaudit.core.environments import make_environment, name_and_options
+from wmaudit.core import observations, seeds
+from wmaudit.core.environments import as_gymnasium, make_environment, name_and_options
 from wmaudit.core.errors import InputError, blaming
-from wmaudit.simulators.foreign import Foreign
-from wmaudit.simulators.lanes import Vector, VectorLane
+from wmaudit.simulators import internals
+from wmaudit.simulators.starts import SetState
+from wmaudit.simulators.vectors import Stepped, Vector, VectorSlot
 
 # An id, a simulator, or a function that makes one.
 EnvironmentSpec = str | Callable[[], Any] | Any
@@ -60,7 +65,7 @@ def _named(spec: str) -> gymnasium.Env[Any, Any]:
 
 def _adapted(made: Any, action_space: Any) -> gymnasium.Env[Any, Any]:
     if isinstance(made, gymnasium.vector.VectorEnv):
-        return VectorLane(Vector(made))
+        return VectorSlot(Vector(made))
     if isinstance(made, gymnasium.Env):
         if action_space is not None:
             made.action_space = action_space
@@ -83,4 +88,97 @@ def _adapted(made: Any, action_space: Any) -> gymnasium.Env[Any, Any]:
         except ModuleNotFoundError:
             raise InputError("dm_control needs Shimmy. It is in wmaudit's extra [dm-control].") from None
         return wrapped
-    return Foreign(made, action_space)
+    return GymnasiumAdapter(made, action_space)
+
+
+class Environment:
+    """A simulator, as the reference or as the model.
+
+    Args:
+        make: An id, a simulator, or a function of no arguments that makes one.
+        set_state: `set_state(env, start)` puts the unwrapped environment, just reset, into a state, and
+            returns its observation there. A reference is passed each of the audit's `starts`, and a model
+            is passed observations. Most of Gymnasium's own environments need none.
+        action_space: A Gymnasium space, for a simulator that declares none.
+    """
+
+    def __init__(
+        self, make: EnvironmentSpec, *, set_state: SetState | None = None, action_space: Any = None
+    ) -> None:
+        if set_state is not None and not callable(set_state):
+            raise InputError(f"set_state must be a function, set_state(env, start), not {set_state!r}.")
+        self._make = make if action_space is None else partial(opened, make, as_gymnasium(action_space))
+        self._set_state = set_state
+
+
+class GymnasiumAdapter(gymnasium.Env[Any, Any]):
+    """Its step gives Gymnasium's five values, Gym's four, (obs, reward, done), or dm_env's `TimeStep`."""
+
+    def __init__(self, inner: Any, action_space: Any = None) -> None:
+        self.inner = inner
+        spec = getattr(inner, "spec", None)
+        self.name = getattr(spec, "id", type(inner).__name__)
+        self.time_limit = getattr(spec, "max_episode_steps", None)
+        if action_space is None:
+            action_space = (
+                inner.action_spec() if hasattr(inner, "action_spec") else getattr(inner, "action_space", None)
+            )
+        self.action_space = as_gymnasium(action_space)
+        self._takes_seed = any(
+            each.name == "seed" or (each.kind is each.VAR_KEYWORD and not _has_seed_method(inner))
+            for each in inspect.signature(inner.reset).parameters.values()
+        )
+
+    @property
+    def held(self) -> list[Any]:
+        """Where its generators are."""
+        return [self.inner, getattr(self.inner, "unwrapped", self.inner)]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        given: dict[str, Any] = {} if options is None else {"options": options}
+        if self._takes_seed:
+            given["seed"] = seed
+        elif _has_seed_method(self.inner):
+            self.inner.seed(seed)
+        else:
+            seeds.reseed([*internals.own_generators(self), *seeds.global_generators()], seed or 0)
+        result = self.inner.reset(**given)
+        if hasattr(result, "step_type"):
+            return _plain(result.observation), {}
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
+            return _plain(result[0]), dict(result[1])
+        return _plain(result), {}
+
+    def step(self, action: Any) -> Stepped:
+        result = self.inner.step(action)
+        if hasattr(result, "step_type"):
+            if result.first():
+                raise InputError(
+                    "The reference resets itself at its time limit, in the middle of a plan. Shorten the "
+                    "horizon."
+                )
+            is_last, is_end = bool(result.last()), bool(result.discount == 0)
+            return _plain(result.observation), result.reward, is_last and is_end, is_last and not is_end, {}
+        if not (isinstance(result, tuple | list) and 3 <= len(result) <= 5):
+            raise InputError(
+                "The reference's step must return (obs, reward, terminated, truncated, info), (obs, reward, "
+                f"done, info) or (obs, reward, done), and it returned {result!r:.100}."
+            )
+        seen, reward, done, *rest = result
+        info = dict(rest.pop()) if rest and isinstance(rest[-1], Mapping) else {}
+        is_cut = bool(rest[0] if rest else info.get("TimeLimit.truncated"))
+        return _plain(seen), _plain(reward), bool(done) and bool(rest or not is_cut), is_cut, info
+
+    def close(self) -> None:
+        if callable(close := getattr(self.inner, "close", None)):
+            close()
+
+
+def _has_seed_method(inner: Any) -> bool:
+    return callable(getattr(inner, "seed", None))
+
+
+def _plain(value: Any) -> Any:
+    return observations.map_arrays(
+        lambda part: np.asarray(part.detach().cpu() if hasattr(part, "detach") else part)[()], value
+    )

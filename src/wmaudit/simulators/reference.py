@@ -1,6 +1,6 @@
 """A Gymnasium environment as the reference. A run resets and replays, unless a restore is exact."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -11,16 +11,16 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.meter import Meter, current
 from wmaudit.core.observations import Observation
-from wmaudit.simulators import noise, snapshots
-from wmaudit.simulators.episodes import Episode, InLanes, Trajectory, monitors, play
-from wmaudit.simulators.foreign import Foreign
-from wmaudit.simulators.lanes import Lane
-from wmaudit.simulators.opening import EnvironmentSpec, is_simulator, opened
+from wmaudit.core.seeds import AnyGenerator
+from wmaudit.simulators import internals
+from wmaudit.simulators.episodes import Episode, InSlots, Trajectory, play
+from wmaudit.simulators.internals import monitors, mujoco_instabilities
+from wmaudit.simulators.opening import EnvironmentSpec, GymnasiumAdapter, is_simulator, opened
 from wmaudit.simulators.starts import GivenStarts, SetState, are_logs, built_in_setter
+from wmaudit.simulators.vectors import Slot
 
 _MOST_FORKS = 1024
 _STATELESS_WRAPPERS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
-_MUJOCO_INSTABILITIES = ("mjWARN_BADQPOS", "mjWARN_BADQVEL", "mjWARN_BADQACC")
 
 
 class Reference:
@@ -53,10 +53,10 @@ class Reference:
     ) -> None:
         name, self.time_limit = _about(self.environment)
         self.name = spec if isinstance(spec, str) else name
-        self.lane = self.environment if isinstance(self.environment, Lane) else None
-        if self.lane:
-            self.lane.meter, self._counts_itself = self.meter, True
-        self.width = self.lane.width if self.lane else 1
+        self.slot = self.environment if isinstance(self.environment, Slot) else None
+        if self.slot:
+            self.slot.meter, self._counts_itself = self.meter, True
+        self.width = self.slot.width if self.slot else 1
         self.action_space = self.environment.action_space
         self.set_state = set_state or built_in_setter(self.environment.unwrapped)
         self.logs = starts if are_logs(starts) else None
@@ -69,11 +69,11 @@ class Reference:
         self._given = (
             None if starts is None or self.logs else GivenStarts(self.environment, starts, set_state)
         )
-        self._saved: tuple[object, snapshots.Snapshot, Start] | None = None
-        self._sources: list[noise.Source] | None = None  # known while the same start is restored
+        self._saved: tuple[object, internals.Snapshot, Start] | None = None
+        self._sources: list[AnyGenerator] | None = None  # known while the same start is restored
         self.playing: Episode | None = None
-        self.global_sources = noise.global_sources_seeded_by(self._reset)
-        self._instabilities = _mujoco_instabilities(self.environment)
+        self.global_generators = internals.global_generators_seeded_by(self._reset)
+        self._instabilities = mujoco_instabilities(self.environment)
 
     def close(self) -> None:
         if not self.is_lent:
@@ -88,7 +88,7 @@ class Reference:
     @property
     def shows_state(self) -> bool:
         """Whether an observation is known to hold the whole state. A subclass or a wrapper may add to it."""
-        *wrappers, inner = noise.layers(self.environment)
+        *wrappers, inner = internals.layers(self.environment)
         is_stock = type(inner).__module__.startswith("gymnasium.envs.") and bool(built_in_setter(inner))
         return is_stock and all(type(wrapper).__name__ in _STATELESS_WRAPPERS for wrapper in wrappers)
 
@@ -111,9 +111,9 @@ class Reference:
 
     def _another(self) -> "Reference | None":
         spec, starts, set_state = self.recipe
-        if self.lane:
-            return Reference(self.lane.another, starts, set_state, self.meter)
-        environment = None if self.global_sources or self.is_lent else opened(spec)
+        if self.slot:
+            return Reference(self.slot.another, starts, set_state, self.meter)
+        environment = None if self.global_generators or self.is_lent else opened(spec)
         if environment is None or environment.unwrapped is self.environment.unwrapped:
             return None
         return Reference(lambda: environment, starts, set_state, self.meter)
@@ -137,7 +137,7 @@ class Reference:
         self, case: Case, plans: Array, noise_seeds: Sequence[int], *, always_repeat: bool = False
     ) -> Iterator[list[Trajectory]]:
         """Each plan's runs: one for each noise, or a single one if it turns out to draw none."""
-        if self.lane and self.lane.forks and len(plans) > 1:
+        if self.slot and self.slot.forks and len(plans) > 1:
             for first in range(0, len(plans), _MOST_FORKS):
                 each = [self._forked(case, plans[first : first + _MOST_FORKS], seed) for seed in noise_seeds]
                 yield from map(list, zip(*each, strict=True))
@@ -151,13 +151,13 @@ class Reference:
             yield runs
 
     def _forked(self, case: Case, plans: Array, noise_seed: int) -> list[Trajectory]:
-        assert self.lane
+        assert self.slot
         first, episodes = self._begin(case).observation, []
         for _ in plans:
-            fork = self.lane.another()
+            fork = self.slot.another()
             episodes.append(Episode(fork, [fork.np_random], int, first, plans.shape[1], {0: noise_seed}))
             episodes[-1].details = [] if self.keeps_details else None
-        play(InLanes(episodes), lambda t: plans[:, t], plans.shape[1])
+        play(InSlots(episodes), lambda t: plans[:, t], plans.shape[1])
         return [episode.trajectory() for episode in episodes]
 
     def run_from(self, state: Observation, plan: Array, noise_seed: int) -> Trajectory:
@@ -172,7 +172,7 @@ class Reference:
 
     def restore_if_exact(self, seeds: Sequence[int], plans: Array) -> None:
         """From now on restore saved states, if that gives the same bits as replaying does on these plans."""
-        if not snapshots.can_save(self.environment):
+        if not internals.can_save(self.environment):
             return
 
         def outcomes() -> list[bytes]:
@@ -191,7 +191,7 @@ class Reference:
         self.playing = self._sources = None
         for monitor in self._monitors:
             monitor.needs_reset = True  # it may refuse a reset in the middle of an episode
-        snapshots.forget_earlier_episodes(self.environment)
+        internals.forget_earlier_episodes(self.environment)
         with blaming("The reference's reset"):
             result = self._given.reset(seed) if self._given else self.environment.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
@@ -202,19 +202,22 @@ class Reference:
         if self.restores and self._saved and self._saved[0] == case.key:
             self._saved[1].restore()
             self.playing = None
-            self._sources = self._sources or noise.own_sources(self.environment) + self.global_sources
+            self._sources = self._sources or self._generators()
             return self._saved[2]
         start = Start([self._reset(case.seed)])
         if len(case.prefix):
             lead_in = self._episode(start.observation, len(case.prefix) + 1, case.noise)
             start = Start(lead_in.take(case.prefix.copy()).observations)
         if self.restores and self._snapshots:
-            snapshot = snapshots.Snapshot(self.environment, self._saved and self._saved[1])
+            snapshot = internals.Snapshot(self.environment, self._saved and self._saved[1])
             self._saved = case.key, snapshot, start
         return start
 
+    def _generators(self) -> list[Any]:
+        return internals.own_generators(self.environment) + self.global_generators
+
     def _episode(self, first: Observation, steps: int, noise_from: Mapping[int, int]) -> Episode:
-        sources = self._sources or noise.own_sources(self.environment) + self.global_sources
+        sources = self._sources or self._generators()
         meter = None if self._counts_itself else self.meter
         self.playing = Episode(
             self.environment, sources, self._instabilities, first, steps, noise_from, meter
@@ -225,19 +228,7 @@ class Reference:
 
 def _about(environment: gymnasium.Env[Any, Any]) -> tuple[str, int | None]:
     """Its name and its time limit."""
-    if isinstance(environment, Lane | Foreign):
+    if isinstance(environment, Slot | GymnasiumAdapter):
         return environment.name, environment.time_limit
     spec = environment.spec
     return (spec.id, spec.max_episode_steps) if spec else (type(environment.unwrapped).__name__, None)
-
-
-def _mujoco_instabilities(environment: gymnasium.Env[Any, Any]) -> Callable[[], int]:
-    """Counts the blow-ups since the last reset; always 0 for other simulators."""
-    data: Any = getattr(environment.unwrapped, "data", None)
-    if type(data).__name__ != "MjData":
-        return lambda: 0
-    import mujoco
-
-    kinds = [int(getattr(mujoco.mjtWarning, name)) for name in _MUJOCO_INSTABILITIES]
-    warnings = [data.warning[kind] for kind in kinds]
-    return lambda: sum([warning.number for warning in warnings])

@@ -29,6 +29,9 @@ _ROOM = 1.5  # below the lowest of the first values, in units of its distance fr
 _TOP = 2.0
 
 
+LEAST_TRIALS = 6  # with fewer, a fitted slope adds more noise than it can remove
+
+
 def log_wealth(
     values: Floats, mean: float, stakes: Sequence[float] = FOR_ANY, top: float = math.inf
 ) -> float:
@@ -42,11 +45,11 @@ def log_wealth(
 
 
 def lower_limit(
-    values: Floats, tail: float, stakes: Sequence[float] = FOR_ANY, top: float = math.inf
+    values: Floats, alpha: float, stakes: Sequence[float] = FOR_ANY, top: float = math.inf
 ) -> float:
     """A lower limit for the mean of values that cannot be negative. It is exact, however long their tail.
 
-    The largest mean that the values refute. It is above the truth with probability at most `tail`.
+    The largest mean that the values refute. It is above the truth with probability at most `alpha`.
     """
     values = values[np.isfinite(values)]
     if not (unit := float(values.max(initial=0.0))) > 0:
@@ -54,7 +57,7 @@ def lower_limit(
     scaled = values / unit
 
     def excess(log_mean: float) -> float:
-        return log_wealth(scaled, math.exp(log_mean), stakes, top) + math.log(tail)
+        return log_wealth(scaled, math.exp(log_mean), stakes, top) + math.log(alpha)
 
     least, most = math.log(_SMALLEST * scaled.mean()), math.log(scaled.mean())
     return (
@@ -81,17 +84,17 @@ class Estimate:
 
 
 def estimate(
-    values: Floats, *, spread: float = 0.0, tail: float = ALPHA / 2, reach: float = math.inf
+    values: Floats, *, scale_floor: float = 0.0, alpha: float = ALPHA / 2, bound: float = math.inf
 ) -> Estimate:
-    """The mean of the finite values, with limits that each miss the truth with probability about `tail`.
+    """The mean of the finite values, with limits that each miss the truth with probability about `alpha`.
 
     The limits are Student's, widened on the side of the longer tail by the first Cornish-Fisher term:
     inversions and regrets are mostly 0 with a few large values, and Student's alone covers too little.
 
     Cases that agree do not prove that all would. A share 1 - α^(1/n) of starts could still differ, by
-    something like `spread`, so no half-width is less than their product.
+    something like `scale_floor`, so no half-width is less than their product.
 
-    If no value can be further from 0 than `reach`, the limits come from betting instead, and are exact.
+    If no value can be further from 0 than `bound`, the limits come from betting instead, and are exact.
     """
     values = values[np.isfinite(values)]
     n = len(values)
@@ -104,13 +107,13 @@ def estimate(
     skew = float(np.mean(((scaled - scaled.mean()) / deviation) ** 3)) if deviation > 1e-12 else 0.0
     mean, se = float(scaled.mean()) * unit, deviation / math.sqrt(n) * unit
 
-    if math.isfinite(reach) and np.abs(values).max() <= reach:
-        lower, upper = (side * (lower_limit(reach + side * values, tail) - reach) for side in (1, -1))
+    if math.isfinite(bound) and np.abs(values).max() <= bound:
+        lower, upper = (side * (lower_limit(bound + side * values, alpha) - bound) for side in (1, -1))
         return Estimate(mean, se, min(lower, mean), max(upper, mean), n)
 
-    t = -float(special.stdtrit(n - 1, tail))
+    t = -float(special.stdtrit(n - 1, alpha))
     shift = skew * (2 * t**2 + 1) / (6 * math.sqrt(n))
-    least = (1 - (2 * tail) ** (1 / n)) * spread
+    least = (1 - (2 * alpha) ** (1 / n)) * scale_floor
     below, above = (max((t + max(side * shift, 0.0)) * se, least) for side in (-1, 1))
     return Estimate(mean, se, mean - below, mean + above, n)
 
@@ -122,22 +125,22 @@ def smaller_of(a: Estimate, b: Estimate) -> Estimate:
     return Estimate(least.mean, least.se, lower, upper, least.cases)
 
 
-def running(values: Floats, bounds: Bounds = UNBOUNDED, tail: float = ALPHA / 2) -> Estimate:
+def confidence_sequence(values: Floats, bounds: Bounds = UNBOUNDED, alpha: float = ALPHA / 2) -> Estimate:
     """Limits for a mean that may be looked at after every value, and that do not depend on the values' order.
 
-    Each limit misses the truth, at any look at all, with probability at most `tail`.
+    Each limit misses the truth, at any look at all, with probability at most `alpha`.
 
     That is exact for a side with a finite bound. On any other it is approximate, and at first infinite.
     """
     values = values[np.isfinite(values)]
     fixed = estimate(values)
-    lower, upper = at_least(values, bounds[0], tail), -at_least(-values, -bounds[1], tail)
+    lower, upper = at_least(values, bounds[0], alpha), -at_least(-values, -bounds[1], alpha)
     return Estimate(fixed.mean, fixed.se, lower, upper, len(values))
 
 
-def at_least(values: Floats, low: float, tail: float) -> float:
+def at_least(values: Floats, low: float, alpha: float) -> float:
     if math.isfinite(low):
-        return low + lower_limit(np.maximum(values - low, 0.0), tail, STAKES)
+        return low + lower_limit(np.maximum(values - low, 0.0), alpha, STAKES)
     if len(values) < LEAST_UNBOUNDED:
         return -math.inf
     # No test of a mean is valid without a floor. This one lies below all the values, and nears them as they
@@ -147,7 +150,7 @@ def at_least(values: Floats, low: float, tail: float) -> float:
     if not room:
         return 0.0
     floor = least - _ROOM * room * math.sqrt(LEAST_UNBOUNDED / len(values))
-    above = lower_limit(values - floor, tail, STAKES, _TOP)
+    above = lower_limit(values - floor, alpha, STAKES, _TOP)
     return floor + above if above else -math.inf
 
 
@@ -182,3 +185,64 @@ def ratio(top: Floats, bottom: Floats, mean_of: Mean = lambda sample, _: estimat
         )
 
     return Estimate(mean, estimate(top - mean * bottom).se / below.mean, limit(-1), limit(1), below.cases)
+
+
+@dataclass(frozen=True)
+class PredictionPowered:
+    real: Estimate
+    worth: float  # the further real trials that would give the same standard error
+    is_drawn_fairly: bool  # the model scores the starts that were tried as it does the rest
+
+
+def prediction_powered_mean(
+    model: Floats, real: Floats, ends: tuple[float, float], alpha: float
+) -> PredictionPowered | None:
+    """A value for each start, or NaN. None if the model's scores cannot be of use.
+
+    This is the regression estimator, which is PPI++ with its best weight (Angelopoulos, Duchi and Zrnic).
+    """
+    scored, tried = np.isfinite(model), np.isfinite(real)
+    both, outcomes = scored & tried, real[tried]
+    n, trials = int(both.sum()), len(outcomes)
+    if n < LEAST_TRIALS or n == scored.sum() or not (span := float(np.ptp(model[both]))):
+        return None
+    if not (variance := float(outcomes.var(ddof=1))) > 0:
+        return None
+    # One wild score, on a start that was never tried, must not carry the estimate away.
+    scores = (np.clip(model, model[both].min() - span, model[both].max() + span) - model[both].mean()) / span
+    own, shift = scores[both], float(scores[scored].mean())
+    slope = max(float(own @ real[both] / (own @ own)), 0.0)
+    residuals = real[both] - slope * own - real[both].mean()
+    is_rate = bool(np.isin(outcomes, ends).all())
+    # A few trials that the model all called rightly do not show that it always would.
+    unseen = (ends[1] - ends[0]) ** 2 / 2 if is_rate else variance / 2
+    noise = min(float(residuals @ residuals + unseen) / (n - 2), variance * (n - 1) / (n - 2))
+    of_fit = noise * (1 / n + bool(slope) * shift**2 / float(own @ own))
+    of_scores = slope**2 * float(scores[scored].var(ddof=1)) / int(scored.sum())
+    se = math.sqrt(n**2 * (of_fit + of_scores) + (trials - n) * variance) / trials
+    mean = float(np.clip(outcomes.mean() + n / trials * slope * shift, *ends))
+    size, t = variance / se**2, -float(special.stdtrit(trials - 2, alpha))
+    if is_rate:
+        lower, upper = _wilson(mean, size, t, ends)
+    else:
+        widths = [_widths(values, alpha) for values in (residuals, outcomes)]
+        below, above = np.maximum(np.max(widths, axis=0), t) * se
+        lower, upper = max(mean - below, ends[0]), min(mean + above, ends[1])
+    rest = scores[scored & ~tried]
+    apart = abs(float(rest.mean())) / (float(scores[scored].std()) * math.sqrt(1 / n + 1 / len(rest)))
+    return PredictionPowered(Estimate(mean, se, lower, upper, trials), max(size - trials, 0.0), apart < 3.3)
+
+
+def _widths(values: Floats, alpha: float) -> tuple[float, float]:
+    """In standard errors, with the allowance for a long tail."""
+    found = estimate(values, alpha=alpha)
+    se = found.se or math.inf
+    return (found.mean - found.lower) / se, (found.upper - found.mean) / se
+
+
+def _wilson(mean: float, size: float, t: float, ends: tuple[float, float]) -> tuple[float, float]:
+    width, weight = ends[1] - ends[0], t**2 / size
+    rate = (mean - ends[0]) / width
+    centre = (rate + weight / 2) / (1 + weight)
+    half = math.sqrt(weight * (rate * (1 - rate) + weight / 4)) / (1 + weight)
+    return ends[0] + width * max(centre - half, 0.0), ends[0] + width * min(centre + half, 1.0)

@@ -14,8 +14,8 @@ from wmaudit.audits.agent.job import BUDGETS, AgentJob, is_policy
 from wmaudit.audits.agent.overruling import overruled
 from wmaudit.audits.agent.parts.blame import at_fault
 from wmaudit.audits.agent.results import Diagnosis, agent_report, judging
+from wmaudit.checks import examined
 from wmaudit.checks.conventions.noise import NORMAL
-from wmaudit.checks.premises import examined
 from wmaudit.core.checks import skipped
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
@@ -34,10 +34,10 @@ from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Execution, OnChange, Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models.calls import name_of
-from wmaudit.planners.objective import OwnPlanner
+from wmaudit.planners.adapters import OwnPlanner
 from wmaudit.report.report import Report
 from wmaudit.runs.executors import Placement
-from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
 
 _FIRST_LOOK = 16

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.agents.base import Agent, Routine
-from wmaudit.agents.black_box import BlackBox, Deciding
-from wmaudit.agents.following import Following
-from wmaudit.agents.mpc import MPC
-from wmaudit.agents.policy import Policy
+from wmaudit.agents.base import Agent, FixedPlan
+from wmaudit.agents.black_box import BlackBox, BlackBoxAgent
+from wmaudit.agents.forms import MPC, Policy
+from wmaudit.agents.policies import PolicyAgent
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
 from wmaudit.experiment.experiment import Experiment
@@ -21,13 +20,12 @@ from wmaudit.experiment.job import Job
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.settings import MOST_BUDGETS, Search, Task
 from wmaudit.judge.criteria import Criteria
-from wmaudit.models.calls import name_of
+from wmaudit.models.calls import is_torch_module, name_of
 from wmaudit.models.forms import ModelForm
-from wmaudit.models.frameworks import is_torch_module
 from wmaudit.models.scorers import Unseen
+from wmaudit.planners import planner_from
+from wmaudit.planners.adapters import OwnPlanner
 from wmaudit.planners.base import Planner
-from wmaudit.planners.naming import planner_from
-from wmaudit.planners.objective import OwnPlanner
 from wmaudit.planners.space import PlanSpace
 from wmaudit.planners.tree import PUCT
 
@@ -106,9 +104,9 @@ class AgentJob(Job[Players]):
             given[lineup.name("given")] = _fixed(experiment, "yardstick", self.yardstick)
         if isinstance(self.agent, BlackBox):
             experiment.reference.show_goal()
-            takes_turns = bool(experiment.reference.global_sources)
+            takes_turns = bool(experiment.reference.global_generators)
             for budget in lineup.budgets:
-                agent = Deciding(
+                agent = BlackBoxAgent(
                     self.agent, experiment.declared, lineup.given(budget), self.task.seed, takes_turns
                 )
                 given[lineup.name("model", budget)] = agent
@@ -144,8 +142,8 @@ def is_policy(given: Any) -> bool:
 
 def _fixed(experiment: Experiment, name: str, given: Any) -> Agent:
     if is_policy(given):
-        return Following(experiment.actor(name, given), experiment.task.seed)
-    return Routine(experiment.declared.as_plan(given))
+        return PolicyAgent(experiment.actor(name, given), experiment.task.seed)
+    return FixedPlan(experiment.declared.as_plan(given))
 
 
 def _acts_on_observations(agent: Any) -> bool:

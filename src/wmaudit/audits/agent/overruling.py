@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.agents.black_box import Deciding
+from wmaudit.agents.black_box import BlackBoxAgent
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.stored import Json
 from wmaudit.experiment.comparisons import Comparison
@@ -100,7 +100,7 @@ def _played(
 ) -> float:
     """The agent sees the episode from its start, to regain its state. A repeat has fresh noise."""
     experiment, agent, step = bench.experiment, bench.parts.given[lineup.audited], len(branch.before)
-    assert isinstance(agent, Deciding)
+    assert isinstance(agent, BlackBoxAgent)
     seed = None if repeat is None else experiment.seed(branch.case, f"fork {step} {repeat}")
     episodes = experiment.episodes(
         [branch.case], lineup.steps, later_noise=None if seed is None else {step: seed}

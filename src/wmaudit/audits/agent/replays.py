@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from wmaudit.agents.mpc import MPC
+from wmaudit.agents.forms import MPC
 from wmaudit.audits.agent.job import AgentJob
 from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import count, number
@@ -20,7 +20,7 @@ from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.replays import Replay, batch_of, cases_in, heading, matches, planner_in, settings_in
 from wmaudit.experiment.rounds import group_of
 from wmaudit.judge.outcomes import Episode
-from wmaudit.planners.naming import PlannerSpec
+from wmaudit.planners import PlannerSpec
 from wmaudit.report.layout import Table
 from wmaudit.report.terminal import render_table
 

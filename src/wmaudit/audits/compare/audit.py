@@ -35,10 +35,10 @@ from wmaudit.experiment.settings import MOST_BUDGET, REPEATS, Execution, OnChang
 from wmaudit.judge.criteria import MOST_CASES, Criteria
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.forms import LatentModel
-from wmaudit.planners.naming import PlannerSpec, planner_from
+from wmaudit.planners import PlannerSpec, planner_from
 from wmaudit.report.report import Report
 from wmaudit.runs.executors import Placement
-from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
 from wmaudit.stats import summaries
 

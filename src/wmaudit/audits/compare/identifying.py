@@ -15,8 +15,17 @@ from wmaudit.audits.compare.controllers import Planning, Run
 from wmaudit.audits.compare.parameters import Ranges, Values
 from wmaudit.audits.compare.retraining import FIRST_CASE, random_runs
 from wmaudit.checks.conventions.trials import joined, most_rows, sample_of
-from wmaudit.checks.wiring.evidence import BOTH, REWARDS, WILD, Allowance, Columns, Evidence, Steps
-from wmaudit.checks.wiring.totals import Plans, Totals
+from wmaudit.checks.wiring.evidence import (
+    BOTH,
+    REWARDS,
+    WILD,
+    Allowance,
+    Columns,
+    Evidence,
+    Plans,
+    Steps,
+    Totals,
+)
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json

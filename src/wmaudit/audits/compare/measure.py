@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.agents.base import Agent, Routine
+from wmaudit.agents.base import Agent, FixedPlan
 from wmaudit.audits.compare.controllers import Planning
 from wmaudit.audits.compare.remedies import REMEDIES
 from wmaudit.audits.compare.retraining import scores_of
@@ -139,7 +139,7 @@ def _entrant(place: int, bench: Bench[list[Planning]]) -> Controller:
 
 def _baseline(bench: Bench[list[Planning]]) -> Controller:
     first = bench.parts[0]
-    return Controller(first.experiment, Routine(first.experiment.baseline), first.steps, first.label)
+    return Controller(first.experiment, FixedPlan(first.experiment.baseline), first.steps, first.label)
 
 
 def _beliefs(bench: Bench[list[Planning]]) -> list[Experiment]:

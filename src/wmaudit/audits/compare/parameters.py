@@ -15,12 +15,11 @@ from scipy.stats import qmc
 from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
+from wmaudit.models.adapters import Rewired
 from wmaudit.models.calls import name_of
 from wmaudit.models.forms import StepForm, step_form
-from wmaudit.models.rewiring import Rewired
 from wmaudit.models.scorers import PlanScorer
-from wmaudit.simulators.forms import Environment
-from wmaudit.simulators.opening import is_simulator, opened
+from wmaudit.simulators.opening import Environment, is_simulator, opened
 
 MOST_PARAMETERS = 32
 

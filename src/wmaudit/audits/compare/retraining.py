@@ -11,8 +11,8 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError, renaming
 from wmaudit.core.seeds import global_generators_from
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.models import torch_state
 from wmaudit.models.calls import UserFunction
-from wmaudit.models.frameworks import loans
 from wmaudit.simulators.episodes import Trajectory
 
 FIRST_CASE = 2_000_000  # data come from cases on which nothing is chosen or confirmed
@@ -52,7 +52,7 @@ class Retraining:
     def _trained(self, transitions: Transitions) -> tuple[Planning, Any]:
         """Every training starts from the same seeds, so that only the data differ."""
         base = self._base
-        if loan := loans.current():  # `train` may start from a copy of the model
+        if loan := torch_state.current():  # `train` may start from a copy of the model
             loan.give_back()
         with global_generators_from(base.experiment.seed(0, "training")):
             model = self._train(transitions, base.experiment.rng(0, "training"))

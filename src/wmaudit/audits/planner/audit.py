@@ -12,7 +12,7 @@ from wmaudit.audits.planner.hunt import MOST_TRIES, Hunt, Hunter
 from wmaudit.audits.planner.lineups import FEW_PROBES, FIRST_LOOK, LATER, PlannerJob, lineups_of
 from wmaudit.audits.planner.reporting import planner_report, report_of_checks
 from wmaudit.audits.planner.results import planners_in
-from wmaudit.checks.premises import examined
+from wmaudit.checks import examined
 from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
@@ -29,12 +29,12 @@ from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Execution, OnChange, Search, Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models.forms import EnsembleModel
-from wmaudit.planners.naming import PlannerSpec, planners_from
-from wmaudit.planners.objective import OwnPlanner
+from wmaudit.planners import PlannerSpec, planners_from
+from wmaudit.planners.adapters import OwnPlanner
 from wmaudit.report.report import Report
 from wmaudit.runs.executors import Placement
+from wmaudit.simulators import ReferenceSpec
 from wmaudit.simulators.as_model import is_environment
-from wmaudit.simulators.forms import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
 
 

@@ -114,7 +114,7 @@ def _parting(gaps: Floats, tolerance: float, noisy: bool) -> Json:
     """The first step after which the gap in return is past the tolerance."""
     if noisy:
         # The size of a noisy gap is mostly luck, so only a bias that is beyond doubt counts.
-        means = [estimate(column, tail=0.025 / gaps.shape[1]) for column in gaps.T]
+        means = [estimate(column, alpha=0.025 / gaps.shape[1]) for column in gaps.T]
         sizes = np.array([abs(mean.mean) for mean in means])
         past = np.array([mean.lower > tolerance or mean.upper < -tolerance for mean in means])
     else:

@@ -14,8 +14,8 @@ from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.rounds import Cost
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import declared_time_limit
+from wmaudit.planners.adapters import OwnPlanner
 from wmaudit.planners.base import Planner
-from wmaudit.planners.objective import OwnPlanner
 from wmaudit.simulators.as_model import FromSeeds
 
 CLOSED, OPEN, LATER = "closed loop ", "open loop ", "later "  # what a planner's further lineups are named

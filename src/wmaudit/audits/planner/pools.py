@@ -8,8 +8,7 @@ import numpy as np
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.settings import Search
-from wmaudit.planners.base import Best
-from wmaudit.planners.objective import Guarded
+from wmaudit.planners.base import Best, Objective
 
 # Of a search, one plan is run for so many probes: those evenly spaced through it, and its best so far.
 PROBES_A_SAMPLE, _PROBES_A_CHECKPOINT = 8, 16
@@ -49,7 +48,7 @@ def search_group(experiment: Experiment, cases: range, budget: int) -> list[Pool
     first = np.repeat(experiment.baseline[None], len(cases), axis=0)
     noise = experiment.rng(cases[0], f"model noise at {budget}")
     recorder = _Recorder(first, budget, experiment.search)
-    objective = Guarded(
+    objective = Objective(
         experiment.planner,
         experiment.space,
         starts,

@@ -26,8 +26,8 @@ from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.replays import Replay, batch_of, cases_in, heading, matches, planner_in, settings_in
 from wmaudit.experiment.rounds import group_of
 from wmaudit.experiment.settings import MOST_BUDGETS, Search
+from wmaudit.planners import PlannerSpec
 from wmaudit.planners.base import Planner
-from wmaudit.planners.naming import PlannerSpec
 from wmaudit.report.layout import Table
 from wmaudit.report.terminal import render_table
 

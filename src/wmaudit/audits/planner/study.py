@@ -9,7 +9,7 @@ import numpy as np
 
 from wmaudit.audits.planner import cases, measure
 from wmaudit.audits.planner.lineups import CLOSED, FIRST_LOOK, LATER, OPEN, case_cost
-from wmaudit.checks.premises import examined
+from wmaudit.checks import examined
 from wmaudit.experiment import dependence, lookahead, probes, rounds
 from wmaudit.experiment.arms import Arm, round_of
 from wmaudit.experiment.comparisons import Comparison, Sides

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from wmaudit.audits.policies.measure import Imagining, Player, PoliciesJob, round_of_policies
 from wmaudit.audits.policies.results import judging, policies_report, ranking_of
-from wmaudit.checks.premises import examined
+from wmaudit.checks import examined
 from wmaudit.core.arguments import named, whole
 from wmaudit.core.checks import Repair, repaired
 from wmaudit.core.errors import InputError
@@ -33,7 +33,7 @@ from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.outcomes import first_best
 from wmaudit.report.report import Report
 from wmaudit.runs.executors import Placement
-from wmaudit.simulators.forms import ReferenceSpec
+from wmaudit.simulators import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
 from wmaudit.stats import summaries
 

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wmaudit.agents.actors import Actor
 from wmaudit.agents.base import Agent, RealEpisodes
-from wmaudit.agents.following import Following
 from wmaudit.agents.imagination import World
+from wmaudit.agents.policies import Actor, PolicyAgent
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
@@ -27,7 +26,7 @@ from wmaudit.judge.rankings import AT_OWN_START
 from wmaudit.models.scorers import Scorer
 from wmaudit.simulators.as_model import environment_model, is_environment
 from wmaudit.simulators.episodes import Trajectory
-from wmaudit.simulators.forms import Environment
+from wmaudit.simulators.opening import Environment
 from wmaudit.stats import summaries
 
 _MOST_ROWS = 256
@@ -81,7 +80,7 @@ class PoliciesJob(Job[list[Player]]):
         return [replace(player, predicts_outcome=predicts) for player in players]
 
     def own_control(self, parts: list[Player], root: int) -> Agent:
-        return Following(parts[-1].actor, root)
+        return PolicyAgent(parts[-1].actor, root)
 
     def users_code(self) -> dict[str, tuple[object, ...]]:
         return {"model": tuple(self.models), "policy": tuple(self.policies.values())}
@@ -149,7 +148,7 @@ def imagined(
             simulator.keeps_details = outcome.needs_details
             with renaming("he reference", "he model"):
                 episodes = RealEpisodes([simulator], [experiment.case(cases[0])], [noise], steps)
-                (run,) = episodes.under(agent := Following(player.actor, task.seed))
+                (run,) = episodes.under(agent := PolicyAgent(player.actor, task.seed))
             run = run if agent.is_finite else replace(run, rewards=np.full_like(run.rewards, np.nan))
             return [Prediction(_course(experiment, run), 0.0, outcome(run))]
         starts = starts or [experiment.start(case) for case in cases]
@@ -182,7 +181,7 @@ class _Trial(Controller):
 
 def _played(experiment: Experiment, player: Player, case: int) -> tuple[Episode, Trajectory, Start]:
     trial = _Trial(
-        experiment, Following(player.actor, experiment.task.seed), experiment.length(), player.label
+        experiment, PolicyAgent(player.actor, experiment.task.seed), experiment.length(), player.label
     )
     ((episode, run),) = trial.play([case], "rival")
     return episode, run, trial.starts[0]

@@ -20,10 +20,9 @@ from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.harm import Harm, Scale
 from wmaudit.judge.verdicts import Verdict, verdicts
 from wmaudit.results.figures import undefined, with_reasons
-from wmaudit.stats import rankings, redrawing, summaries
+from wmaudit.stats import rankings, summaries
 from wmaudit.stats.intervals import Estimate
-from wmaudit.stats.inversions import Scores
-from wmaudit.stats.pairs import Measured
+from wmaudit.stats.inversions import Measured, Scores
 
 _MOST_POINTS = 1000
 _PLOTTED = 6
@@ -107,7 +106,7 @@ def _calibration(model: Scores, real: Scores, verdict: Verdict, settings: Settin
     size, bias = len(real), next((tested.figure for tested in verdict.of("overestimate")), None)
     signed = settings.sign("model") * settings.sign("reference") * model
     pearson = rankings.correlations(signed, real, discordant=0)[0] if size else math.nan
-    ends = redrawing.fisher("pearson", pearson, size, settings.tail)
+    ends = rankings.fisher_limits("pearson", pearson, size, settings.tail)
     figures = {
         "episodes": size,
         "optimism": bias or undefined("The scores are on different scales."),

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from wmaudit.audits.scores.columns import Labels, Rows, Side
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.errors import InputError
-from wmaudit.stats.inversions import Scores
-from wmaudit.stats.pairs import PAIRWISE, Kind, Measured
+from wmaudit.stats.inversions import PAIRWISE, Kind, Measured, Scores
 
 MOST_GROUPS = 50_000
 MOST_PAIRED = 2 * 10**8  # pairs of candidates times starts, in a group

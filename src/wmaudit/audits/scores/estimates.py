@@ -12,9 +12,8 @@ from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count
 from wmaudit.results.figures import with_reasons
-from wmaudit.stats.intervals import Estimate
-from wmaudit.stats.pairs import UNKNOWN, Measured
-from wmaudit.stats.powered import powered
+from wmaudit.stats.intervals import Estimate, prediction_powered_mean
+from wmaudit.stats.inversions import UNKNOWN, Measured
 
 MOST_ESTIMATES = 2000
 
@@ -37,7 +36,11 @@ def estimates(
         own = candidates.rows_of(candidate)
         scores = model.sign * candidates.values(side)[own]
         outcomes = real.sign * candidates.values(rows.reference)[own]
-        helped = powered(scores, outcomes, real.ends, tail) if are_trials and side.trials is None else None
+        helped = (
+            prediction_powered_mean(scores, outcomes, real.ends, tail)
+            if are_trials and side.trials is None
+            else None
+        )
         best = helped.real if helped else alone
         if settings.sequential:  # only these limits may be looked at after each trial
             watched = settings.criteria(real.ends).level(outcomes)

@@ -19,14 +19,14 @@ from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.rankings import Ranking
 from wmaudit.judge.verdicts import BY_GRAVITY, Verdict
 from wmaudit.results.figures import harm_of, with_reasons
-from wmaudit.stats.inversions import Scores
-from wmaudit.stats.pairs import (
+from wmaudit.stats.inversions import (
     PAIRWISE,
     UNKNOWN,
     AnyInversions,
     Inversions,
     Margins,
     Measured,
+    Scores,
     SweptInversions,
     inversions,
     size_of,

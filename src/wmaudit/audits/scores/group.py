@@ -12,8 +12,7 @@ from wmaudit.core.stored import Json
 from wmaudit.judge.verdicts import Verdict
 from wmaudit.stats import rankings
 from wmaudit.stats.intervals import estimate
-from wmaudit.stats.inversions import Scores
-from wmaudit.stats.pairs import UNKNOWN, Measured, inversions
+from wmaudit.stats.inversions import UNKNOWN, Measured, Scores, inversions
 from wmaudit.stats.rankings import LEAST_DRAWS, Pool, expected, peak, shown_sizes
 
 _MOST_POINTS = 1000
@@ -168,7 +167,7 @@ def mean_curve(pools: Sequence[Pool], settings: Settings) -> Json:
     best = peak(lambda sizes: mean(real_sums, sizes), min(by_size))
     sizes = shown_sizes(min(by_size), best)
     each = np.concatenate([expected(stack, sizes) for stack in real])
-    limits = [estimate(column, tail=settings.tail) for column in each.T]
+    limits = [estimate(column, alpha=settings.tail) for column in each.T]
     executed = each.mean(axis=0)
     fresh = executed - [limit.lower for limit in limits], [limit.upper for limit in limits] - executed
     return _stored(sizes, best, mean(model_sums, sizes), executed, None, fresh, settings)

@@ -10,7 +10,7 @@ from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.arguments import lookalikes
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing
-from wmaudit.stats.pairs import Measured
+from wmaudit.stats.inversions import Measured
 
 _NAMED_ROWS = 1000
 _CHECKED_LABELS = 50_000

@@ -15,11 +15,10 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import listing, number, with_limits
 from wmaudit.judge.claims import Claim, test
 from wmaudit.judge.criteria import Criteria
-from wmaudit.stats import redrawing
+from wmaudit.stats import rankings
 from wmaudit.stats.intervals import estimate
-from wmaudit.stats.inversions import Scores
-from wmaudit.stats.pairs import PAIRWISE, Measured
-from wmaudit.stats.redrawing import METRICS
+from wmaudit.stats.inversions import PAIRWISE, Measured, Scores
+from wmaudit.stats.rankings import METRICS
 
 MOST_COMPARED = 12  # models
 
@@ -56,7 +55,7 @@ class Draws:
 
         def redrawn(side: Measured, by_start: Scores | None, name: str) -> Scores | None:
             own = seeds.generator(0, self.group, name)
-            return redrawing.redrawn(side, by_start, evidence.settings.tail, own, starts)
+            return rankings.resampled(side, by_start, evidence.settings.tail, own, starts)
 
         model = redrawn(evidence.model, predicted, f"model {self.model}")
         real = redrawn(evidence.reference, outcomes, "real")
@@ -64,10 +63,10 @@ class Draws:
 
     @cached_property
     def metrics(self) -> Scores | None:
-        return None if self.scores is None else redrawing.metrics(*self.scores)
+        return None if self.scores is None else rankings.metrics(*self.scores)
 
     def gain_by_candidate(self) -> Scores:
-        return redrawing.gain_by_candidate(self.evidence.model.score, self.evidence.reference.score)
+        return rankings.gain_by_candidate(self.evidence.model.score, self.evidence.reference.score)
 
 
 def add_intervals(entry: Json, groups: Sequence[Json], draws: Sequence[Draws]) -> None:
@@ -83,14 +82,14 @@ def add_intervals(entry: Json, groups: Sequence[Json], draws: Sequence[Draws]) -
                 own[at] for own, group in zip(redrawn, groups, strict=True) if math.isfinite(group[name])
             ]
             means = np.nan_to_num(defined).sum(axis=0) / max(len(defined), 1)
-            ends = redrawing.limits(observed, means, tail) if defined else (math.nan,) * 2
+            ends = rankings.resampled_limits(observed, means, tail) if defined else (math.nan,) * 2
         elif over == "groups":
-            found = estimate(np.array([group[name] for group in groups]), tail=tail)
+            found = estimate(np.array([group[name] for group in groups]), alpha=tail)
             ends = found.lower, found.upper
         elif name == "mmrv":
             ends = _mmrv_limits(draws[0], observed, tail)
         else:
-            ends = redrawing.fisher(name, observed, entry["candidates"], tail)
+            ends = rankings.fisher_limits(name, observed, entry["candidates"], tail)
         lower, upper = np.clip(ends, *((0, math.inf) if name == "mmrv" else (-1, 1))).tolist()
         entry[f"{name}_interval"] = {"lower": lower, "upper": upper}
         if math.isnan(lower):
@@ -102,7 +101,7 @@ def _mmrv_limits(draws: Draws, observed: float, tail: float) -> tuple[float, flo
     model, real = draws.evidence.model.score, draws.evidence.reference.score
     if not (draws.is_affordable and len(model) >= _LEAST_FOR_MMRV and observed > 0):
         return math.nan, math.nan
-    half = -float(special.stdtrit(len(model) - 1, tail)) * redrawing.mmrv_error(model, real)
+    half = -float(special.stdtrit(len(model) - 1, tail)) * rankings.mmrv_error(model, real)
     return observed - half, observed + half
 
 
@@ -140,13 +139,15 @@ def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim
 
     if not first[0].evidence.reference.exact and first[0].is_affordable:
         gains = [
-            redrawing.gain(*a.scores) - redrawing.gain(*b.scores) for a, b in sides if a.scores and b.scores
+            rankings.gain(*a.scores) - rankings.gain(*b.scores) for a, b in sides if a.scores and b.scores
         ]
         draws = np.mean(gains, axis=0) if len(gains) == len(sides) else np.array([math.nan])
         se = float(draws.std())
 
         def half_width(tail: float) -> float:
-            half = max(-float(special.ndtri(tail)) * se, redrawing.limits(lead, draws, tail)[1] - lead)
+            half = max(
+                -float(special.ndtri(tail)) * se, rankings.resampled_limits(lead, draws, tail)[1] - lead
+            )
             return half if se > 1e-12 * scale else math.nan
 
         return claim(half_width), se, "trials"

@@ -27,7 +27,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.verdicts import Obstacle, Verdict, verdicts
-from wmaudit.stats.pairs import Measured
+from wmaudit.stats.inversions import Measured
 from wmaudit.stats.rankings import Pool
 
 _MEANS = ("mmrv", "mmrv_less_than", "mmrv_strict", "pearson", "spearman", "kendall", "optimism")

@@ -22,7 +22,7 @@ from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.randomness import differ
 from wmaudit.experiment.rounds import CHECKED_CASES
 from wmaudit.models.dynamics import waiting
-from wmaudit.planners.objective import Guarded
+from wmaudit.planners.base import Objective
 from wmaudit.planners.shooting import Shooting
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.stats import summaries
@@ -223,7 +223,7 @@ def _plans(experiment: Experiment, case: int, start: Start, rng: np.random.Gener
     if space.horizon > 2:
         # What the last action costs is then the same for all, and cannot hide a lag in the totals.
         plans[:, -1] = plans[0, -1]
-    objective = Guarded(Shooting(), space, [start], partial(experiment.model.score_each, [start], rng=rng))
+    objective = Objective(Shooting(), space, [start], partial(experiment.model.score_each, [start], rng=rng))
     plans[-1:] = objective.search(_SEARCH_BUDGET, [plan_rng], plans[-1:])
     return plans
 

@@ -17,10 +17,11 @@ from wmaudit.checks.wiring.evidence import (
     Allowance,
     Columns,
     Evidence,
+    Plans,
     Steps,
+    Totals,
 )
 from wmaudit.checks.wiring.search import Found, Proposer, Search
-from wmaudit.checks.wiring.totals import Plans, Totals
 from wmaudit.core import observations
 from wmaudit.core.checks import Check, Repair, mismatches
 from wmaudit.core.seeds import global_generators_from

@@ -13,10 +13,9 @@ import numpy as np
 from wmaudit.core.arrays import Floats
 from wmaudit.core.text import number, printable
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.models.calls import UserFunction
+from wmaudit.models.adapters import Hooks
+from wmaudit.models.calls import UserFunction, is_torch_module
 from wmaudit.models.forms import EnsembleModel
-from wmaudit.models.frameworks import is_torch_module
-from wmaudit.models.rewiring import Hooks
 from wmaudit.models.rollouts import RolledModel
 from wmaudit.models.scorers import PlanScorer
 

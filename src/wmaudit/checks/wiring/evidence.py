@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,11 +16,14 @@ from wmaudit.checks.conventions.trials import Transitions
 from wmaudit.checks.forcing import change_scale
 from wmaudit.checks.wiring.adapters import REWARD, Chain, Part, inside_out
 from wmaudit.core import goals, observations
-from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
+from wmaudit.core.returns import earnings
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.models.rollouts import Step, StepModel
+from wmaudit.models.adapters import as_given
+from wmaudit.models.rollouts import RolledModel, Step, StepModel
 
 EXACT = 1e-3  # an error that single precision can account for
 NEGLIGIBLE = 5 * EXACT
@@ -36,6 +39,10 @@ _MOST_VALUES = 512
 _DRAWS = 4
 _GOOD_REWARD, _USELESS_REWARD = 0.35, 0.8  # errors
 _REWARDS_WEIGHT = 0.25
+
+_MOST_DRAWS = 8
+_LEAST_WITHIN = 0.1  # in the first steps, plans may differ by nothing but what their actions cost
+_ROUNDING = 1e-5
 
 
 class Spent(Exception):
@@ -327,3 +334,87 @@ class Steps(Evidence):
 
 def _repeat(chain: Chain) -> int:
     return max((adapter.repeat for adapter in chain), default=1)
+
+
+@dataclass(frozen=True)
+class Plans:
+    """Arrays are [case, plan, repeat, step], as far as they go."""
+
+    starts: Sequence[Start]
+    plans: Array  # [case, plan, step, ...]
+    rewards: Floats
+    terminated: Flags
+
+    def taken(self, cases: slice) -> Plans:
+        return Plans(self.starts[cases], self.plans[cases], self.rewards[cases], self.terminated[cases])
+
+
+class Totals(Evidence):
+    """Rewards are added over stretches that double in length, since errors build up; a plan scorer has one.
+
+    Each stretch gives two columns: how the case's plans differ, which is what a planner sees, and its level.
+    """
+
+    strictness = 0.7
+
+    def __init__(self, experiment: Experiment, allowance: Allowance, real: Plans, whole: Plans) -> None:
+        """The units come from `whole`, of which `real` is a part."""
+        super().__init__(
+            experiment, allowance, observations.stack([start.observation for start in real.starts])
+        )
+        self._real, self._whole, horizon = real, whole, real.plans.shape[2]
+        self.shows_steps = experiment.model.shows_rewards
+        self.measures = "rewards" if self.shows_steps else "returns"
+        self._edges = [0, *(2 ** np.arange(horizon.bit_length() - 1) if self.shows_steps else ())]
+        self._draws = min(real.rewards.shape[2], _MOST_DRAWS) if experiment.model_draws else 1
+        paid = self._added(whole.rewards, whole.terminated)
+        size = np.sqrt(np.square(paid).mean(axis=(0, 1, 2)))
+        within, overall = np.sqrt(paid.var(axis=(1, 2)).mean(axis=0)), paid.std(axis=(0, 1, 2))
+        scale = np.append(
+            np.maximum(within, _LEAST_WITHIN * overall), np.where(overall > _ROUNDING * size, overall, size)
+        )
+        self._kept = np.flatnonzero(scale > _ROUNDING * np.tile(size, 2))
+        self._scale = scale[self._kept]
+        self._paid, self._luck = self._columns(self._added(real.rewards, real.terminated))
+        self.shape = len(self._paid), len(self._kept)
+
+    def of_model(self, experiment: Experiment) -> Totals:
+        return Totals(experiment, self.allowance, self._real, self._whole)
+
+    def _misses(self, chain: Chain) -> tuple[Floats, float]:
+        starts = [replace(start.frozen(), beliefs={}) for start in self._real.starts]
+        plans, layers = np.repeat(self._real.plans, self._draws, axis=1), inside_out(chain)
+        for adapter in reversed(layers):
+            starts, plans = as_given(adapter.hooks, adapter.delay, starts, plans)
+        rewards, terminated = self._said(starts, plans)
+        for adapter in layers:
+            rewards = adapter.hooks.of("reward", rewards)
+        said, luck = self._columns(
+            self._added(rewards, terminated).reshape(*self._real.plans.shape[:2], self._draws, -1)
+        )
+        return said - self._paid, self._luck + luck
+
+    def _said(self, starts: Sequence[Start], plans: Array) -> tuple[Floats, Flags]:
+        model, rng = self.experiment.model, self.noise()
+        if not self.shows_steps:
+            scores = model.score_each(starts, plans, rng)[..., None]
+            return scores, np.zeros(scores.shape, bool)
+        is_even = len({len(start.actions) for start in starts}) == 1
+        if isinstance(model, RolledModel) and model.batches_starts and is_even:
+            return model.roll_out_each(starts, plans, rng)[0][:2]
+        courses = [model.course(start, own, rng) for start, own in zip(starts, plans, strict=True)]
+        rewards, terminated = zip(*(course[:2] for course in courses if course), strict=True)
+        return np.array(rewards), np.array(terminated)
+
+    def _added(self, rewards: Floats, terminated: Flags) -> Floats:
+        earned = earnings(rewards, terminated, self.experiment.search.discount)
+        return np.asarray(np.add.reduceat(earned, self._edges, axis=-1))
+
+    def _columns(self, totals: Floats) -> tuple[Floats, float]:
+        """From [case, plan, repeat, stretch]: the columns of their means, and the noise in those."""
+        means, (plans, repeats) = totals.mean(axis=2), totals.shape[1:3]
+        levels = np.broadcast_to(means.mean(axis=1, keepdims=True), means.shape)
+        columns = np.concatenate([means - levels, levels], axis=-1)[..., self._kept] / self._scale
+        noise = totals.var(axis=2, ddof=1).mean(axis=(0, 1)) / repeats if repeats > 1 else 0 * means[0, 0]
+        luck = np.append(noise * (1 - 1 / plans), noise / plans)[self._kept] / self._scale**2
+        return columns.reshape(plans * len(means), -1), float(luck.sum() / max(len(luck), 1))

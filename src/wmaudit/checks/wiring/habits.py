@@ -10,7 +10,7 @@ import numpy as np
 from wmaudit.agents.holdings import holdings
 from wmaudit.checks.wiring.adapters import as_comment, call_of, function_of, is_plain
 from wmaudit.checks.wiring.evidence import Evidence, Steps
-from wmaudit.core import observations
+from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.checks import Repair, repaired
@@ -18,7 +18,6 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.seeds import global_generators_from
 from wmaudit.core.text import listing
 from wmaudit.models.scorers import PlanScorer
-from wmaudit.simulators import noise
 
 # (which of three batches comes first, which second, the generator) -> what the model says of each row
 Ask = Callable[[int, int, np.random.Generator], Floats]
@@ -47,7 +46,7 @@ def of_calls(evidence: Evidence, starts: list[Start], plans: Array) -> Repair | 
             said = ask(0, beside, rng := np.random.default_rng(0))
         for name in changed:
             held[name].restore()
-        return said, noise.position(rng), [name for name in changed if not held[name].is_generator]
+        return said, seeds.position(rng), [name for name in changed if not held[name].is_generator]
 
     answers(1, 1)  # it may fill a cache, or size its memory
     held = holdings(source, "model")

@@ -23,16 +23,16 @@ from wmaudit.experiment.lookahead import (
     steps_of_runs,
 )
 from wmaudit.experiment.randomness import differ
+from wmaudit.models.calls import Framework, Native
 from wmaudit.models.dynamics import Dynamics
-from wmaudit.models.frameworks import Framework, Native
 from wmaudit.models.rollouts import RolledModel, StepModel
 from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
-from wmaudit.planners.gradient import GradientAscent
+from wmaudit.planners.iterative import GradientAscent
 from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.as_model import environment_model
-from wmaudit.simulators.forms import Environment
 from wmaudit.simulators.functions import BatchedReference
+from wmaudit.simulators.opening import Environment
 
 _TO_PLACE = 5  # steps of the simulator that it costs to put it into a state and step it once
 _LATENT = "The model's state is not the observation, so the simulator cannot be put into it."

@@ -11,8 +11,8 @@ import torch
 from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, blaming
-from wmaudit.models import calls
-from wmaudit.models.frameworks import Advance, Framework, Native, Pullback, loans
+from wmaudit.models import calls, torch_state
+from wmaudit.models.calls import Advance, Framework, Native, Pullback
 
 _CACHED_NUMBERS = 2**19  # a layer whose output is larger than this falls out of the cache, and slows down
 _LEAST_ROWS = 1024
@@ -33,7 +33,7 @@ class Torch(Framework):
     @contextmanager
     def session(self, rng: np.random.Generator, takes_noise: bool) -> Iterator[Any]:
         with ExitStack() as stack:
-            loan = loans.current() or stack.enter_context(loans.borrowing())
+            loan = torch_state.current() or stack.enter_context(torch_state.guarding())
             loan.evaluate(self.modules)
             self._device, self._dtype = _placement(self.modules)
             try:
@@ -48,7 +48,7 @@ class Torch(Framework):
 
     @property
     def _input_dtype(self) -> torch.dtype:
-        loan = loans.current() if self._dtype in _HALVES and self.modules else None
+        loan = torch_state.current() if self._dtype in _HALVES and self.modules else None
         return torch.float32 if loan and loan.widens(self.modules) else self._dtype
 
     def put(self, array: Array) -> Native:

@@ -1,9 +1,72 @@
-"""The forms in which users give a policy."""
+"""The forms in which users give an agent: an MPC, a policy, or their own code's decisions."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from wmaudit.core.errors import InputError
+from wmaudit.planners import PlannerSpec
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What an agent may return in place of a bare action.
+
+    Args:
+        action: The one to take.
+        value: The discounted return that it expects from here, this step's reward included.
+        alternatives: Actions that its search considered and passed over, the closest rival first. Or a dict
+            from discrete actions to their scores. The action itself may be among them.
+    """
+
+    action: Any
+    value: Any = None
+    alternatives: Any = None
+
+
+class Batched:
+    """An agent that acts in many episodes at once.
+
+    `make(budget)` is called once for a batch of episodes, and is told their number if it has a parameter
+    named `size`. It returns `act(obs[N, ...])`, which returns `action[N, ...]`, or a `Decision` whose parts
+    have a row for each episode. An episode keeps its row. After its end it shows its last observation, and
+    its action is ignored; a parameter of `act` named `running` says which rows go on.
+    """
+
+    def __init__(self, make: Callable[..., Any]) -> None:
+        self._make = make
+
+
+class MPC:
+    """An agent that searches a model for a plan, takes its first steps, and plans again from what happened.
+
+    Each search begins from the rest of the last plan. Near the end of an episode, plans stop at that end.
+
+    Args:
+        model: Any model that `audit_planner` takes. A `LatentModel` with `observe` carries the history.
+        planner: One planner, in any form that `audit_planner` takes.
+        horizon: Steps in a plan.
+        replan_every: Steps taken of each plan.
+        discount: Of the rewards within a plan. By default the audit's.
+        repeats: Draws of a random model that a plan's score is the mean of.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        planner: PlannerSpec = "cem",
+        *,
+        horizon: int = 25,
+        replan_every: int = 1,
+        discount: float | None = None,
+        repeats: int = 1,
+    ) -> None:
+        self._model, self._planner, self._discount = model, planner, discount
+        self._settings: dict[str, Any] = {
+            "horizon": horizon,
+            "replan_every": replan_every,
+            "repeats": repeats,
+        }
 
 
 class Policy:

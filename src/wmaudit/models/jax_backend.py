@@ -13,7 +13,7 @@ import numpy as np
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.models import calls
-from wmaudit.models.frameworks import Advance, Framework, Native, Pullback
+from wmaudit.models.calls import Advance, Framework, Native, Pullback
 
 _LEAST_ROWS = 16
 

@@ -16,7 +16,7 @@ class _Narrowed(BaseException):
     """It must pass every handler between a model and its trial."""
 
 
-class Loan:
+class ModuleGuard:
     def __init__(self) -> None:
         self._modes: dict[int, tuple[Any, bool | None]] = {}  # parents come before their parts
         self._tensors: list[tuple[Any, Any]] = []
@@ -113,9 +113,9 @@ class Loan:
 
 
 @contextmanager
-def borrowing() -> Iterator[Loan]:
-    loans: list[Loan] = vars(_thread).setdefault("loans", [])
-    loans.append(loan := Loan())
+def guarding() -> Iterator[ModuleGuard]:
+    loans: list[ModuleGuard] = vars(_thread).setdefault("loans", [])
+    loans.append(loan := ModuleGuard())
     try:
         yield loan
     finally:
@@ -123,7 +123,7 @@ def borrowing() -> Iterator[Loan]:
         loan.give_back()
 
 
-def current() -> Loan | None:
+def current() -> ModuleGuard | None:
     return next(reversed(vars(_thread).get("loans", ())), None)
 
 

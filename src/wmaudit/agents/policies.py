@@ -1,27 +1,34 @@
-"""A policy in any form, as one thing: a function that acts through an episode."""
+"""A policy in any form, as a function that acts through an episode."""
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from wmaudit.agents.policy import Policy
+from wmaudit.agents.base import Act
+from wmaudit.agents.forms import Policy
 from wmaudit.core import observations, seeds
-from wmaudit.core.arrays import Array
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.core.seeds import global_generators_from
-from wmaudit.models.calls import UserFunction
-from wmaudit.models.dynamics import Dynamics
+from wmaudit.models.calls import Framework, Native, UserFunction, is_torch_module
+from wmaudit.models.dynamics import Dynamics, gather
 from wmaudit.models.forms import framework_of, modules_of, observing
-from wmaudit.models.frameworks import Framework, Native, is_torch_module
 from wmaudit.planners.space import PlanSpace
 
 # (observations or latent states, their number) -> the actions as the policy gave them, [rows, ...]
 OnBatch = Callable[[Native, int], Array]
+
+# A size that few observations have, so that a function which indexes its batch as one observation fails.
+TRIAL_STARTS = 13
+_TRIAL_STEPS = 3
+_SAME = 1e-3  # of the action box's width
 
 
 class Actor:
@@ -166,3 +173,98 @@ class Actor:
                     f"numbers from {self.space}."
                 )
         return self.space.nearest(np.nan_to_num(actions, nan=0.0, posinf=0.0, neginf=0.0))
+
+
+@dataclass
+class PolicyAgent:
+    """An agent for one episode, which it keeps count of."""
+
+    actor: Actor
+    root: int
+    clipped: int = 0  # steps on which the policy asked for an action outside the box
+    is_finite: bool = True
+
+    @contextmanager
+    def acting(self, cases: Sequence[Case]) -> Iterator[Act]:
+        (case,) = cases
+        with on_observations(self.actor, self.root, case.number) as policy:
+
+            def act(t: int, starts: dict[int, Start]) -> Array:
+                start = starts[0]
+                # At first it is shown the whole history, for the sake of any memory.
+                for step in range(len(start.actions) if t else 0, len(start.observations)):
+                    taken = np.asarray(start.actions[step - 1])[None] if step else None
+                    wanted = policy(observations.tile(start.observations[step], 1), 1, taken)
+                actions = self.actor.legal(wanted)
+                self.is_finite &= bool(np.isfinite(wanted).all())
+                self.clipped += bool(np.any(np.abs(wanted - actions) > 1e-6 * (1 + np.abs(actions))))
+                return actions
+
+            yield act
+
+
+@contextmanager
+def on_observations(
+    actor: Actor, root: int, case: int
+) -> Iterator[Callable[[Observation, int, Array | None], Array]]:
+    """Gives a function of the observations, their number, and the actions that led to them, if any."""
+    dynamics, episode = actor.dynamics, actor.episode(seeds.generator(root, case, "policy noise"))
+    if not (actor.latent and dynamics):
+        with episode as act:
+            yield lambda batch, count, _: act(batch, count)
+        return
+    arrays, state = dynamics.framework, None
+    with (
+        arrays.session(seeds.generator(root, case, "encoder noise"), actor.model_noise) as noise,
+        episode as act,
+    ):
+
+        def encoding(batch: Observation, count: int, taken: Array | None) -> Array:
+            nonlocal noise, state
+            assert dynamics.encode
+            rows = np.minimum(np.arange(arrays.padded(count)), count - 1)
+            seen = observations.map_arrays(arrays.put, observations.copy(batch))
+            own, noise = arrays.split(noise)
+            if actor.observe is None or taken is None:
+                state = dynamics.encode(seen, arrays.put(rows), own)
+            else:
+                state = actor.observe(state, arrays.put(taken[rows]), gather(seen, arrays.put(rows)), own)
+            return act(state, len(rows))[:count]
+
+        yield encoding
+
+
+def shares_batches(actor: Actor, starts: Sequence[Observation], root: int) -> bool:
+    """Whether a case gets the same actions in a batch as alone.
+
+    A random policy does not, and should not: one draw for a whole batch would tie the cases together.
+    """
+    first = observations.stack(starts)
+    width = actor.space.high.astype(float) - actor.space.low
+
+    def actions(rows: list[int], case: int) -> Floats:
+        with on_observations(actor, root, case) as act:
+            taken: list[Array] = []
+            for t in range(_TRIAL_STEPS):
+                batch = observations.take(first, (np.array(rows) + t) % TRIAL_STARTS)
+                taken.append(actor.legal(act(batch, len(rows), taken[-1] if taken else None)))
+            return np.stack(taken, axis=1).astype(float)
+
+    def together(case: int) -> Floats:
+        if actor.batched:
+            return actions(list(range(TRIAL_STARTS)), case)
+        return np.concatenate([actions([row], case) for row in range(TRIAL_STARTS)])
+
+    def same(a: Floats, b: Floats) -> bool:
+        return bool(np.all(np.abs(a - b) <= _SAME * width))
+
+    usual = together(0)
+    if not same(usual, together(0)):
+        raise InputError(
+            f"{actor.role} gave other actions for the same observations and seed, so one episode could "
+            "affect the next. If it keeps a memory, give it a reset() method, or use wmaudit.Policy(..., "
+            "recurrent=True). If it is random, have it draw from a parameter named rng."
+        )
+    if not actor.batched or actor.takes_noise or not same(usual, together(1)):
+        return False
+    return all(same(usual[row], actions([row], 0)[0]) for row in (0, TRIAL_STARTS // 2, TRIAL_STARTS - 1))

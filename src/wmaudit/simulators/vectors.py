@@ -19,7 +19,7 @@ from wmaudit.core.meter import Meter
 Stepped = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
-class Lane(gymnasium.Env[Any, Any]):
+class Slot(gymnasium.Env[Any, Any]):
     name: str
     meter: Meter  # it counts every row that steps, wanted or not
     time_limit: int | None = None
@@ -30,7 +30,7 @@ class Lane(gymnasium.Env[Any, Any]):
     def another(self) -> Self:
         raise NotImplementedError
 
-    def stepped(self, lanes: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
+    def stepped(self, slots: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
         raise NotImplementedError
 
     def step(self, action: Any) -> Stepped:
@@ -38,11 +38,11 @@ class Lane(gymnasium.Env[Any, Any]):
         return result
 
 
-def step_ahead(lanes: Sequence[Any], actions: Array) -> None:
-    """Each lane's next `step` must be with its action, and then only hands over the result."""
+def step_ahead(slots: Sequence[Any], actions: Array) -> None:
+    """Each slot's next `step` must be with its action, and then only hands over the result."""
     with blaming("The reference's step"):
-        for lane, result in zip(lanes, lanes[0].stepped(lanes, actions), strict=True):
-            lane._ahead = result
+        for slot, result in zip(slots, slots[0].stepped(slots, actions), strict=True):
+            slot._ahead = result
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Vector:
         return results
 
 
-class VectorLane(Lane):
+class VectorSlot(Slot):
     def __init__(self, vector: Vector, *, is_first: bool = True) -> None:
         environment = vector.environment
         self._vector, self._is_first = vector, is_first
@@ -115,27 +115,27 @@ class VectorLane(Lane):
         seen, infos = self._batch.first
         return observations.take(seen, self._row), _row_of(infos, self._row)
 
-    def stepped(self, lanes: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
-        if any(lane._is_over for lane in lanes):
+    def stepped(self, slots: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
+        if any(slot._is_over for slot in slots):
             raise InputError(
                 "The reference is a vector environment, which resets itself at its time limit, in the middle "
                 "of a plan. Shorten the horizon, or give a single environment."
             )
-        rows = [lane._row for lane in lanes]
-        if len(set(rows)) < len(rows) or len({(lane._batch.seed, len(lane._taken)) for lane in lanes}) > 1:
-            return [self.stepped([lane], [action])[0] for lane, action in zip(lanes, actions, strict=True)]
+        rows = [slot._row for slot in slots]
+        if len(set(rows)) < len(rows) or len({(slot._batch.seed, len(slot._taken)) for slot in slots}) > 1:
+            return [self.stepped([slot], [action])[0] for slot, action in zip(slots, actions, strict=True)]
         batch = self._vector.batch
-        if any(lane._batch is not batch or len(lane._taken) != lane._batch.steps for lane in lanes):
-            batch = self._vector.at_reset(lanes[0]._batch.seed)  # others have used it since
-            for taken in zip(*(lane._taken for lane in lanes), strict=True):
+        if any(slot._batch is not batch or len(slot._taken) != slot._batch.steps for slot in slots):
+            batch = self._vector.at_reset(slots[0]._batch.seed)  # others have used it since
+            for taken in zip(*(slot._taken for slot in slots), strict=True):
                 self.meter.spend(self.width)
                 self._vector.step(rows, taken)
         assert batch
         self.meter.spend(self.width)
         results = self._vector.step(rows, actions)
-        for lane, action, result in zip(lanes, actions, results, strict=True):
-            lane._batch, lane._is_over = batch, result[3]
-            lane._taken.append(np.array(action))
+        for slot, action, result in zip(slots, actions, results, strict=True):
+            slot._batch, slot._is_over = batch, result[3]
+            slot._taken.append(np.array(action))
         return results
 
     def close(self) -> None:
