@@ -84,7 +84,7 @@ def of_agents(now: AgentResult, then: AgentResult) -> Iterator[Change]:
 def of_policies(now: PoliciesResult, then: PoliciesResult) -> Iterator[Change]:
     """The policy that each model picks. Two training runs need not share any."""
     picks = [
-        [policy.name for policy in report.policies].index(report.selection["model_picks"])
+        [policy.name for policy in report.policies].index(report.selection.model_picks)
         for report in (now, then)
     ]
     figure = partial(_figure, now.cases, then.cases, picks)

@@ -13,6 +13,7 @@ from wmaudit.gate.paired import ROUNDING
 from wmaudit.results import schema
 from wmaudit.results.finite import LogsResult, MdpResult
 from wmaudit.results.schema import ExperimentResult, Result
+from wmaudit.results.scores import ScoresResult
 
 _OF_CASES = "reference", "seed", "discount", "starts", "action_bounds", "outcome", "warm_up"
 # The settings that two reports must share.
@@ -47,7 +48,7 @@ def regressions(now: Result, then: Result) -> list[str]:
 
 def _settings(report: Result) -> Json:
     settings = dict(report.settings)
-    if isinstance(report, schema.ScoresResult):
+    if isinstance(report, ScoresResult):
         return settings | {"question": report.question}
     if isinstance(report, ExperimentResult) and report.audit == "planner":
         return settings | {"starts": report.starts, "planner": list(paired.planners(report))}
@@ -68,9 +69,9 @@ def _experiment(now: ExperimentResult, then: ExperimentResult, tolerance: float)
 
 def _newly_inverted(now: schema.PoliciesResult, then: schema.PoliciesResult) -> Iterator[str]:
     predicted = {policy.name: policy.predicted.mean for policy in then.policies}
-    for pair in now.inversions["worst"]:
-        wrong, right = pair["model_prefers"], pair["reference_prefers"]
-        if pair["established"] and predicted.get(right, math.nan) > predicted.get(wrong, math.nan):
+    for pair in now.inversions.worst:
+        wrong, right = pair.model_prefers, pair.reference_prefers
+        if pair.established and predicted.get(right, math.nan) > predicted.get(wrong, math.nan):
             yield (
                 f"the model now prefers {wrong} to {right}, which really does better. The earlier one ranked "
                 "them rightly."
@@ -92,15 +93,15 @@ def _mdp(now: MdpResult, then: MdpResult, tolerance: float) -> Iterator[str]:
         yield f"the model's optimal policy really earns {number(best)}, down from {number(earlier)}."
 
 
-def _scores(now: schema.ScoresResult, then: schema.ScoresResult, tolerance: float) -> Iterator[str]:
-    yield from _gap(now.gap_interval, then.gap_interval, tolerance)
+def _scores(now: ScoresResult, then: ScoresResult, tolerance: float) -> Iterator[str]:
+    yield from _gap(now.gap_interval.stored(), then.gap_interval.stored(), tolerance)
     if now.question != "calibration":
         return
-    biases = {group["name"]: group["calibration"]["optimism"] for group in then.groups}
+    biases = {group.name: group.calibration.optimism for group in then.groups if group.calibration}
     for group in now.groups:
-        bias, before = group["calibration"]["optimism"], biases.get(group["name"])
-        if before and None not in (*before.values(), *bias.values()):
-            least, most = max(bias["lower"], -bias["upper"]), max(-before["lower"], before["upper"])
+        if group.calibration and (before := biases.get(group.name)) and not before.reason:
+            bias = group.calibration.optimism
+            least, most = max(bias.lower, -bias.upper), max(-before.lower, before.upper)
             if least > most + tolerance:
                 yield f"the model's bias is at least {number(least)}, and was at most {number(most)}."
 

@@ -20,9 +20,9 @@ from wmaudit.results.schema import (
     ExperimentResult,
     PlannerResult,
     Result,
-    ScoresResult,
     SequentialResult,
 )
+from wmaudit.results.scores import ScoresResult
 
 Earlier = Report | str | PathLike[str]
 _ACCUSATIONS = ("exploited", "exploitable", "suboptimal")
@@ -138,10 +138,8 @@ class _Part(NamedTuple):
 def _parts(result: Result) -> list[_Part]:
     tolerance = result.settings.tolerance
     if isinstance(result, ScoresResult):
-        groups = [group for group in result.groups if result.harm and group["candidates"] > 1]
-        parts = [
-            _Part(group["verdict"], group["harm"] and Harm(**group["harm"]), tolerance) for group in groups
-        ]
+        groups = [group for group in result.groups if result.harm and group.candidates > 1]
+        parts = [_Part(group.verdict, group.harm, tolerance) for group in groups]
         return parts or [_Part(result.verdict, None, tolerance)]
     assert isinstance(result, ExperimentResult)
     several = result.planners if isinstance(result, PlannerResult) else []

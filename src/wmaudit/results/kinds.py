@@ -10,9 +10,9 @@ from wmaudit.results.schema import (
     PlannerResult,
     PoliciesResult,
     Result,
-    ScoresResult,
     SequentialResult,
 )
+from wmaudit.results.scores import ScoresResult
 
 _OF_AUDIT: dict[str, type[Result]] = {
     "agent": AgentResult,

@@ -1,13 +1,13 @@
-"""A stored report as a typed result, with one class for each kind."""
+"""A stored report as a typed result: what all audits share, and those that run a reference."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from wmaudit.core.findings import Finding
-from wmaudit.core.stored import VERDICTS, Json
-from wmaudit.results import records
+from wmaudit.core.stored import VERDICTS
+from wmaudit.results import choices, episodes, records, searches
 from wmaudit.results.records import Number, Record, Size, Text
 
 
@@ -51,21 +51,28 @@ class ExperimentSettings(Settings):
     horizon: Size = 0
     episode_steps: Size = 0
     replan_every: Size = 0
-    choosing_cases: Size = 0
+    repeats: Size = 0
+    choosing_cases: int = 0
     plan_discount: float | None = None
     check_only: bool = False
     oracle: bool = False
     ordered: bool = False
     unit: bool = True
+    starts: Any = None
+    yardstick: str | float | None = None
+    action_bounds: tuple[records.Action, records.Action] | None = None
+    outcome_range: tuple[float, float] | None = None
+    optimism_tolerance: float | None = None  # an agent's tolerance, shared out over the plans of an episode
 
 
 class ExperimentResult(Result):
-    """Of any audit that runs a reference. A report of the checks alone has no more than this."""
+    """The result of any audit that runs a reference. A report of the checks alone has no more than this."""
 
     settings: ExperimentSettings
     checks: list[records.Check]
     harm: records.Harm | None = None
     claims: Sequence[records.Claim] = ()
+    judgement: records.Judgement | None = None
     error_rate: records.ErrorRate | None
     real_steps: int | None = None
     real_episodes: int | None = None
@@ -75,89 +82,72 @@ class ExperimentResult(Result):
     failed_cases: Sequence[records.FailedCase] = ()
     is_pending: bool = False
     starts: Any = None
-    worst: Sequence[Json] = ()
-    films: Sequence[Json] = ()
+    worst: Sequence[episodes.Worst] = ()
+    films: Sequence[records.Film] = ()
     no_films: Text = ""
-    challenge: Json | None = None
-    rare_starts: Json | None = None
-    hindsight: Json | None = None
-    resumed: Json | None = None
+    challenge: records.Probe | None = None
+    rare_starts: records.Probe | None = None
+    hindsight: records.Probe | None = None
+    resumed: records.Reuse | None = None
 
 
 class AgentResult(ExperimentResult):
     harm: records.Harm
-    budgets: list[records.AgentBudget]
-    baseline: records.Baseline
-    parting: Json | None
-    endings: Json
-    parts: Json | None
-    overruled: Json | None
+    budgets: list[searches.AgentBudget]
+    baseline: searches.Baseline
+    traits: searches.Traits = searches.Traits()
+    promises: searches.Promises | None = None
+    search_gain: records.Figure | None = None  # of the largest budget over the smallest
+    parting: episodes.Parting | None
+    endings: searches.Endings
+    worst: Sequence[episodes.WorstEpisode] = ()
+    parts: searches.Parts | None
+    overruled: searches.Overruled | None
+    reused: records.Reuse | None = None
+    branches: int = 0
 
 
-class PlannerResult(ExperimentResult):
-    budgets: list[records.PlannerBudget]
-    baseline: records.Baseline
-    planners: list[records.Planner]
+class PlannerResult(searches.PlannerFigures, ExperimentResult):
+    baseline: searches.Baseline
+    traits: searches.Traits = searches.Traits()
+    planners: list[searches.Planner]
     noisy: bool
     has_unit: bool
-    nested: bool
-    search: Json | None
-    diagnosis: Json | None
-    hunt: Json | None
-    closed_loop: Json | None
+    restores: bool | None = None
+    worst: Sequence[episodes.WorstPlan] = ()
+    diagnosis: searches.Diagnosis | None
+    hunt: searches.Hunt | None
+    ensemble: searches.Ensemble | None = None
+    outlier: searches.Outlier | None = None
+    conduct: searches.Conduct | None = None
+    asked_horizon: int = 0
+    truncated_after: int | None = None  # the fewest steps after which the reference cut an episode short
+    cache: dict[str, int] | None = None
 
 
 class PoliciesResult(ExperimentResult):
-    policies: list[records.Policy]
-    inversions: Json
-    parting: Json | None
-    selection: Json
+    policies: list[choices.Policy]
+    inversions: choices.Inversions
+    parting: choices.CheckpointParting | None
+    selection: choices.Selection
 
 
 class CompareResult(ExperimentResult):
-    compared: str
-    ranking: list[records.Ranked]
+    compared: Literal["models", "remedies"]
+    ranking: list[choices.Ranked]
     choice: str | None
     contenders: list[str] | None
-    retraining: Json | None
-    identification: Json | None
-    tried: list[Json]
-    skipped: list[Json]
+    retraining: choices.Retraining | None
+    identification: choices.Identification | None
+    tried: list[choices.Tried]
+    skipped: list[choices.Skipped]
 
 
 class SequentialResult(ExperimentResult):
+    """The result of an agent, a planner or policies, tried one real episode at a time."""
+
     harm: records.Harm
-    sequential: records.Sequential
+    sequential: choices.Sequential
     real_episodes: int
-
-
-class ScoresSettings(Settings):
-    table: str | None
-    model: Json
-    reference: str
-    by: str | None
-    confidence: float
-    lower_is_better: str | None
-    different_scales: bool
-    top: list[int]
-
-
-class ScoresResult(Result):
-    settings: ScoresSettings
-    question: str
-    harm: records.Harm | None = None
-    groups: list[Json]
-    models: list[Json]
-    gap: Number
-    gap_interval: Json
-    inversions: Json
-    worst_pairs: list[Json]
-    established_pairs: list[Json]
-    comparisons: list[Json]
-    next_trial: Json | None
-    notes: list[str]
-    # An empty sheet of trials has none of these.
-    reference_uncertainty: Text = ""
-    order_of_concern: Sequence[int] = ()
-    points: Sequence[Json] = ()
-    missing: Json = Field(default_factory=dict)
+    budgets: Sequence[searches.BudgetRow] = ()
+    policies: Sequence[choices.Policy] = ()

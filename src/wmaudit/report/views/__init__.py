@@ -3,7 +3,8 @@
 from wmaudit.report.layout import Layout
 from wmaudit.report.views import experiment, finite, scores
 from wmaudit.results.finite import LogsResult, MdpResult
-from wmaudit.results.schema import ExperimentResult, Result, ScoresResult
+from wmaudit.results.schema import ExperimentResult, Result
+from wmaudit.results.scores import ScoresResult
 
 
 def layout_of(report: Result) -> Layout:

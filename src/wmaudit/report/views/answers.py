@@ -7,7 +7,8 @@ from wmaudit.report.views import finite
 from wmaudit.report.views.experiment.cells import Units, roles
 from wmaudit.results import schema
 from wmaudit.results.finite import LogsResult, MdpResult
-from wmaudit.results.schema import ExperimentResult, Result, ScoresResult
+from wmaudit.results.schema import ExperimentResult, Result
+from wmaudit.results.scores import ScoresResult
 
 _PROBLEMS = {
     "exploited": "Yes. Following the model leads to choices that are worse in reality.",

@@ -7,7 +7,8 @@ from wmaudit.report.views import finite
 from wmaudit.report.views.experiment.cells import roles
 from wmaudit.results import schema
 from wmaudit.results.finite import LogsResult, MdpResult
-from wmaudit.results.schema import ExperimentResult, Result, ScoresResult
+from wmaudit.results.schema import ExperimentResult, Result
+from wmaudit.results.scores import ScoresResult
 
 _SOURCE = 'Value inversion is as defined in "Imperfect World Models are Exploitable" (arXiv 2605.15960).'
 _LIMITS = {

@@ -12,7 +12,7 @@ from wmaudit.report.views import plots
 from wmaudit.report.views.experiment import cells
 from wmaudit.report.views.experiment.cells import Units
 from wmaudit.report.views.plots import Series, Style
-from wmaudit.results.records import Ranked
+from wmaudit.results.choices import Ranked
 from wmaudit.results.schema import CompareResult
 
 Mark = tuple[str | None, Style]  # its label in the legend, and how it is drawn
@@ -152,7 +152,7 @@ def _beside(row: Ranked, units: Units) -> dict[str, str]:
         "executed": units.level(row.executed),
         "optimism": number(row.optimism.mean),
         "regret": number(row.regret.mean),
-        "error": number(row.one_step_error["random"].mean, 2),
+        "error": number(row.one_step_error.random.mean, 2),
     }
 
 
@@ -165,8 +165,8 @@ def _full(report: CompareResult, units: Units) -> Table:
             "Behind the first": row.behind_best.text() if place else "",
             "Optimism": row.optimism.text(),
             "Regret": row.regret.text(),
-            "Error, random actions": number(row.one_step_error["random"].mean),
-            "Error, chosen actions": number(row.one_step_error["chosen"].mean),
+            "Error, random actions": number(row.one_step_error.random.mean),
+            "Error, chosen actions": number(row.one_step_error.chosen.mean),
             "Plans scored": f"{row.scored_plans:,.0f}",
             "Cases left out": str(row.cases_left_out) if lacks_cases else None,
         }
@@ -229,7 +229,7 @@ def _optimism(report: CompareResult, marks: list[Mark]) -> Chart | None:
 
 
 def _error_against_return(report: CompareResult, units: Units, marks: list[Mark]) -> Chart | None:
-    points = [(row.one_step_error["random"].mean, units.figure(row.executed).mean) for row in report.ranking]
+    points = [(row.one_step_error.random.mean, units.figure(row.executed).mean) for row in report.ranking]
     errors, returns = plots.drawable(points).T
     if len(known := np.flatnonzero(~np.isnan(errors))) < 2:
         return None

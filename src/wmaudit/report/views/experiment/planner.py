@@ -11,8 +11,9 @@ from wmaudit.report.views import plots
 from wmaudit.report.views.experiment import cells, plans
 from wmaudit.report.views.experiment.cells import Units, if_known
 from wmaudit.report.views.plots import Series, by_budget
-from wmaudit.results.records import Figure, PlannerBudget
+from wmaudit.results.records import Figure
 from wmaudit.results.schema import ExperimentResult, PlannerResult
+from wmaudit.results.searches import PlannerBudget
 
 _MOST_BUDGETS = 6  # more columns would not fit a printed page
 _BARS = "Bars are 95% intervals."

@@ -12,7 +12,7 @@ from wmaudit.report.views import plots
 from wmaudit.report.views.experiment import cells
 from wmaudit.report.views.experiment.cells import Units, if_known
 from wmaudit.report.views.plots import Series
-from wmaudit.results.records import Policy
+from wmaudit.results.choices import Policy
 from wmaudit.results.schema import PoliciesResult
 
 

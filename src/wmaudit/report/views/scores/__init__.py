@@ -5,7 +5,7 @@ from dataclasses import replace
 from wmaudit.core.text import count, listing
 from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.scores import charts, tables, values
-from wmaudit.results.schema import ScoresResult
+from wmaudit.results.scores import ScoresResult
 
 _TERMINAL_ROWS = 12
 

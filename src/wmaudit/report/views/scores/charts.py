@@ -10,7 +10,7 @@ from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.plots import short
 from wmaudit.report.views.scores.tables import ENDS, title
 from wmaudit.results.curves import has_peak
-from wmaudit.results.schema import ScoresResult
+from wmaudit.results.scores import ScoresResult
 
 _BARS, _CURVES, _MEAN_CURVES = 60, 100, 6
 

@@ -6,7 +6,7 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import amount, count, listing, number, percent, showing, with_limits, yes_no
 from wmaudit.report.layout import Table
 from wmaudit.results.curves import has_peak
-from wmaudit.results.schema import ScoresResult
+from wmaudit.results.scores import ScoresResult
 
 ENDS = "model_prefers", "reference_prefers"
 _MOST_ROWS = 500

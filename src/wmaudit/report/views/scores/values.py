@@ -9,7 +9,7 @@ from wmaudit.report.palette import MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.plots import short
 from wmaudit.report.views.scores import charts
 from wmaudit.report.views.scores.tables import title
-from wmaudit.results.schema import ScoresResult
+from wmaudit.results.scores import ScoresResult
 
 _MOST_ROWS = 500
 _PLOTTED = 24

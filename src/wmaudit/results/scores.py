@@ -1,0 +1,234 @@
+"""The result of an audit of a table of scores."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from wmaudit.results.choices import InversionCounts
+from wmaudit.results.records import Figure, Harm, Limits, Number, Record, Series, Text
+from wmaudit.results.schema import Result, Settings
+
+_NO_LIMITS = Limits(lower=math.nan, upper=math.nan)
+
+
+class Pair(Record):
+    """Two candidates that the sides order oppositely. Totals over groups also name the model and group."""
+
+    class Candidate(Record):
+        name: str
+        model: Number
+        reference: Number
+
+    model: str = ""
+    group: str = ""
+    model_prefers: Candidate
+    reference_prefers: Candidate
+    size: Number
+    lower: Number
+    established: bool
+
+
+class PairCounts(InversionCounts):
+    pairs: int
+
+
+class Totals(Record):
+    """The inversions of a group, of a model or of the whole table. One policy's episodes have none."""
+
+    verdict: str
+    gap: Number = 0.0
+    gap_interval: Limits = _NO_LIMITS
+    inversions: PairCounts = PairCounts(observed=0, established=0, pairs=0)
+    worst_pairs: list[Pair] = []
+    established_pairs: list[Pair] = []
+    undefined: dict[str, str] = {}  # why each null is null, by the path of its key
+
+
+class Regret(Record):
+    """What is lost by testing only the model's best k. Ties in the model leave it between two ends."""
+
+    k: int
+    value: Number
+    normalised: Number
+    least: Number = math.nan
+    most: Number = math.nan
+
+
+class BestOf(Record):
+    """The model's pick among n candidates. The fresh limits are for new candidates like these."""
+
+    n: int
+    predicted: Number
+    executed: Number
+    optimism: Number
+    lower: Number = math.nan
+    upper: Number = math.nan
+    fresh_lower: Number = math.nan
+    fresh_upper: Number = math.nan
+
+
+class Peak(Record):
+    n: int
+    executed: Number
+    loss_beyond: Number
+
+
+class Metrics(Totals):
+    """How well a model ranks one group or, as means, all of its groups."""
+
+    name: str
+    candidates: int = 0
+    mmrv: Number = math.nan
+    mmrv_less_than: Number = math.nan
+    mmrv_strict: Number = math.nan
+    pearson: Number = math.nan
+    spearman: Number = math.nan
+    kendall: Number = math.nan
+    optimism: Number = math.nan
+    regret: list[Regret] = []
+    best_of_n: list[BestOf] = []
+    peak: Peak = Peak(n=1, executed=math.nan, loss_beyond=0.0)
+    intervals_over: Text = ""
+    mmrv_interval: Limits = _NO_LIMITS
+    pearson_interval: Limits = _NO_LIMITS
+    spearman_interval: Limits = _NO_LIMITS
+    kendall_interval: Limits = _NO_LIMITS
+
+    @property
+    def has_peak(self) -> bool:
+        """Whether the curve, past its best n, leaves the limits that it has there."""
+        points = [point for point in self.best_of_n if point.n >= self.peak.n]
+        for (low, high), *later in (
+            [(point.lower, point.upper) for point in points],
+            [(point.fresh_lower, point.fresh_upper) for point in points],
+        ):
+            if low < high and any(upper < low or lower > high for lower, upper in later):
+                return True
+        return False
+
+
+class Model(Metrics):
+    uncertainty: str
+
+
+class RealValue(Record):
+    """A candidate's real value, with the model's help and without. `worth` is in real trials."""
+
+    name: str
+    model: Number
+    real: Figure
+    real_alone: Figure
+    trials: int | None
+    model_only: int
+    worth: Number
+    is_drawn_fairly: bool | None
+
+
+class MoreTrials(Record):
+    """The further trials of each candidate that would settle a group, if its scores stay as they are."""
+
+    to: Literal["establish", "rule out"]
+    factor: float
+    model: int | None
+    reference: int | None
+
+
+class Calibration(Record):
+    episodes: int
+    optimism: Figure
+    correlation: Figure
+    error: Number
+
+
+class Loss(Record):
+    """What the model's pick loses to the best candidate, and how much of that is established."""
+
+    observed: Number
+    lower: Number
+
+
+class Group(Metrics):
+    """One model on one group."""
+
+    model: str
+    tolerance: float | None = None
+    pick: Text = ""  # the candidate that the model scores highest
+    loss: Loss = Loss(observed=math.nan, lower=math.nan)
+    harm: Harm | None = None
+    more_trials: MoreTrials | None = None
+    model_ties_all: bool = False
+    is_paired: bool = False
+    estimates: list[RealValue] = []
+    calibration: Calibration | None = None
+
+
+class Comparison(Record):
+    """What choosing between two random candidates by the first model earns over choosing by the second."""
+
+    first: str
+    second: str
+    lead: Figure
+    over: str
+    better: str | None
+
+
+class Points(Record):
+    """The scores that are plotted for the group at this place."""
+
+    group: int
+    model: Series
+    reference: Series
+
+
+class Missing(Record):
+    class Row(Record):
+        row: int
+        name: str
+        group: str
+        columns: list[str]
+
+    count: int = 0
+    candidates_left_out: int = 0
+    rows: list[Row] = []
+    differ_by_model: bool = False
+
+
+class NextTrial(Record):
+    name: str | None
+    case: str | None
+    group: str | None
+    row: int | None
+
+
+class ScoresSettings(Settings):
+    table: str | None
+    model: dict[str, list[str]]  # the columns that each is the mean of
+    reference: str
+    by: str | None
+    confidence: float
+    lower_is_better: str | None
+    different_scales: bool
+    top: list[int]
+    outcome_range: tuple[float, float] | None = None
+
+
+class ScoresResult(Totals, Result):
+    settings: ScoresSettings
+    question: Literal["ranking", "calibration"]
+    harm: Harm | None = None
+    groups: list[Group]
+    models: list[Model]
+    comparisons: list[Comparison]
+    next_trial: NextTrial | None
+    notes: list[str]
+    real_trials: int = 0  # of a sequential audit
+    # An empty sheet of trials has none of these.
+    reference_uncertainty: Text = ""
+    order_of_concern: Sequence[int] = ()
+    points: Sequence[Points] = ()
+    missing: Missing = Missing()
+
+    @property
+    def worst_group(self) -> Group:
+        """The group of most concern, which the verdict is of."""
+        return self.groups[self.order_of_concern[0]]
