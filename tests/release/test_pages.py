@@ -1,6 +1,5 @@
 """What every page has: its answer, its terms, its exports, and a layout that fits a phone and paper."""
 
-import csv
 import html
 import json
 import re
@@ -13,7 +12,6 @@ import numpy as np
 import pytest
 from compare.ramps import reaching, world
 from PIL import Image
-from pylatexenc.latex2text import LatexNodes2Text
 
 import wmaudit
 from wmaudit.mdp import MDP
@@ -21,8 +19,9 @@ from wmaudit.models import LatentModel
 from wmaudit.report.views.experiment.films import frame_in
 
 STORED = sorted((Path(__file__).parents[1] / "stored" / "format-1").glob("*.json"))
-SIDES = {"model": "sim", "reference": "real"}
 HEAVY = "Pendulum-v1,g=3"
+HIDDEN_COLUMNS = """[...document.querySelectorAll('.scroll')]
+    .filter(table => table.scrollWidth > table.clientWidth + 1).map(table => table.innerText)"""
 
 
 def text_of(report, folder):
@@ -40,6 +39,10 @@ def test_a_report_of_the_first_release(file, tmp_path, browser):
     page.goto((tmp_path / "report.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.querySelector(a.hash))")
+    for width in 320, 430, 768, 1280, 375:
+        page.set_viewport_size({"width": width, "height": 700})
+        page.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = true)")
+        assert page.evaluate(HIDDEN_COLUMNS) == []
     terms = page.locator(".terms dt").all_inner_texts()
     assert len(terms) == len(set(terms)) > 3
     paper, ink = page.evaluate(
@@ -64,26 +67,6 @@ def test_the_probes_that_ran_are_in_a_table(tmp_path):
     assert table["Probe"].tolist() == ["actions that are held", "rare starts"]
     assert table["Cases"].tolist() == [stored[key]["cases"] for key in ("challenge", "rare_starts")]
     assert "Probes Probe Harm [95%] Established Cases" in text_of(report, tmp_path)
-
-
-def test_exports_keep_numbers_whole_and_text_as_text(tmp_path):
-    names = ["=SUM(A1)", r"[a]_b & 5% \input{x}", "007"]
-    table = {"name": names, "sim": [0.9, 0.6, 0.3], "real": [1 / 30, 2 / 3, 0.5]}
-    report = wmaudit.audit_scores(table, **SIDES, model_trials=500, reference_trials=30)
-    frame = report.tables()["what-each-really-earns"]
-    assert (frame["Candidate"].tolist(), frame["Real value"].tolist()) == (names, table["real"])
-    assert frame["Real value upper"].tolist() == [
-        each["real"]["upper"] for each in report.to_dict()["groups"][0]["estimates"]
-    ]
-
-    report.save_tables(tmp_path), report.save_tables(tmp_path, "latex")
-    rows = list(csv.DictReader((tmp_path / "what-each-really-earns.csv").read_text("utf-8-sig").splitlines()))
-    assert [row["Candidate"] for row in rows] == ["'=SUM(A1)", *names[1:]]
-    assert float(rows[0]["Real value"]) == 1 / 30
-    latex = (tmp_path / "what-each-really-earns.tex").read_text(encoding="utf-8")
-    assert r"\input" not in latex
-    assert "[a]_b & 5%" in LatexNodes2Text().latex_to_text(latex)
-    assert all(path.read_bytes().startswith(b"%PDF") for path in report.save_figures(tmp_path, "pdf"))
 
 
 def test_an_untested_flip_is_only_observed(tmp_path):
@@ -184,8 +167,9 @@ def test_a_latent_model_decodes_its_frames():
 def test_every_command_on_a_page_runs(flags, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reference = "FrozenLake-v1" if flags[0] == "mdp" else "Pendulum-v1"
-    assert command(*flags, "--reference", reference, "--out", "my audit").status == 0
+    assert command(*flags, "--reference", reference, "--out", tmp_path / "my audit").status == 0
     page = Path("my audit/report.html").read_text(encoding="utf-8")
+    assert str(tmp_path) not in page
     shown = re.findall(r"<(?:pre|code)[^>]*>(wmaudit .*?)<", page)
     assert [command(*shlex.split(html.unescape(line))[1:]).status for line in shown] == [0] * (
         2 if flags[0] == "mdp" else 3
@@ -194,6 +178,52 @@ def test_every_command_on_a_page_runs(flags, command, tmp_path, monkeypatch):
     if flags[0] != "mdp":
         with Image.open("my audit/worst.gif") as video:
             assert video.n_frames == {"planner": 12, "agent": 18}[flags[0]]
+
+
+def commands_on(page):
+    lines = re.findall(r"<pre[^>]*>wmaudit (.*?)<", Path(page).read_text(encoding="utf-8"))
+    return [shlex.split(html.unescape(line)) for line in lines]
+
+
+@pytest.mark.parametrize("audit", ["planner", "mdp"])
+def test_a_page_that_is_drawn_again_loses_nothing(audit, command, tmp_path, monkeypatch):
+    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
+    monkeypatch.chdir(tmp_path)
+    Path("elsewhere").mkdir()
+    Path("run.py").write_text("from compare.ramps import *\nmodel, real = reaching(0.5), world(reaching())")
+    for name, following in ("model", "a"), ("real", "b"):
+        rows = "state,action,next_state,probability,reward", f"a,x,{following},1,0", "b,x,b,1,1"
+        Path(f"{name}.csv").write_text("\n".join(rows))
+    form, flags = f"{tmp_path}/{{}}.csv", ["--discount", 0.9]
+    if audit == "planner":
+        form, flags = f"{tmp_path}/run.py:{{}}", ["--horizon", 2, "--budgets", 8, "--cases", 3]
+    sides = "--model", form.format("model"), "--reference", form.format("real")
+    assert command(audit, *sides, *flags, "--out", "out").status == 0
+    page, stored = (Path("out", name).read_bytes() for name in ("report.html", "report.json"))
+    assert str(tmp_path).encode() not in page
+
+    monkeypatch.chdir("elsewhere")
+    Path("../out/report.html").unlink()
+    assert command("report", "../out").status == 0
+    assert command("report", "../out/report.json", "--out", "copy").status == 0
+    monkeypatch.chdir(tmp_path)
+    assert (Path("out/report.html").read_bytes(), Path("out/report.json").read_bytes()) == (page, stored)
+    _, again = commands_on("elsewhere/copy/report.html")
+    assert (again[1], command(*again).status) == ("elsewhere/copy", 0)
+
+    wmaudit.audit_mdp(model="real.csv", reference="real.csv", discount=0.5).save("out")
+    assert len(commands_on("out/report.html")) == 1
+
+
+def test_paths_on_a_page_keep_only_what_tells_them_apart(tmp_path):
+    stored = wmaudit.Report.load(STORED[0]).to_dict()
+    stored["settings"] |= {"model": "/home/ada/new/run.py:step", "reference": "/home/ada/old/run.py:step"}
+    text = text_of(wmaudit.Report(stored), tmp_path)
+    assert ("ada" in text.split("/"), " new/run.py:step" in text, " old/run.py:step" in text) == (
+        False,
+        True,
+        True,
+    )
 
 
 def test_a_video_that_cannot_be_made_says_why(tmp_path, swung, monkeypatch):

@@ -18,16 +18,22 @@ def report(
     output: Output,
 ) -> None:
     """Show a stored report again, or an unfinished run so far, without the model."""
+    from wmaudit.report.commands import SOURCES, sources_in
+
     found, finished = _stored_run(folder) or (wmaudit.Report.load(folder), True)
     if output.out is None and folder.is_dir() and finished and not output.json:
         output = replace(output, out=folder)
     elif output.out is None and not output.json:
         print("Add --out DIR to write the page.\n", file=sys.stderr)
-    output.deliver(found.to_dict()["audit"], lambda: found)
+    before = SOURCES.set(sources_in(folder if folder.is_dir() else folder.parent))
+    try:
+        output.deliver(found.to_dict()["audit"], lambda: found)
+    finally:
+        SOURCES.reset(before)
 
 
 def _stored_run(out: Path) -> "tuple[wmaudit.Report, bool] | None":
-    """If the folder holds a run that its report.json does not describe."""
+    """Reports the folder's run if its report.json does not, and says whether that run is finished."""
     from wmaudit.audits.agent import results as agent
     from wmaudit.audits.planner import reporting, study
     from wmaudit.audits.policies import results as policies

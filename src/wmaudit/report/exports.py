@@ -12,7 +12,7 @@ from wmaudit.report.layout import Layout, Table
 
 SUFFIXES = {"csv": "csv", "latex": "tex"}
 
-_MOST_WIDE = 5  # columns of figures that fit the width of a paper's text
+_LEVEL = re.compile(r" \[[\d.]+%\]$")
 
 
 def slug(title: str) -> str:
@@ -20,7 +20,7 @@ def slug(title: str) -> str:
 
 
 def tables_of(layout: Layout) -> dict[str, Table]:
-    """Each is named after its section, and numbered from the second on."""
+    """Names each table after its section, with a number from the second on."""
     seen, named = Counter[str](), {}
     for section in (*layout.lead, *layout.details):
         for table in section.tables:
@@ -30,12 +30,12 @@ def tables_of(layout: Layout) -> dict[str, Table]:
 
 
 def as_columns(table: Table) -> dict[str, list[Any]]:
-    """A figure's limits get columns of their own."""
+    """Returns the values behind the cells. A figure's limits get columns of their own."""
     columns: dict[str, list[Any]] = {}
     for place, heading in enumerate(table.columns):
         cells = [getattr(row[place], "parts", {"": row[place] or None}) for row in table.rows]
         for part in dict.fromkeys([key for cell in cells for key in cell] or [""]):
-            name = f"{heading.replace(' [95%]', '') or 'name'} {part}".strip()
+            name = f"{_LEVEL.sub('', heading) or 'name'} {part}".strip()
             while name in columns:
                 name += " again"
             columns[name] = [_known(cell.get(part)) for cell in cells]
@@ -48,7 +48,7 @@ def _known(value: Any) -> Any:
 
 def as_csv(table: Table) -> str:
     def inert(cell: Any) -> Any:
-        """A spreadsheet would run a text that begins as a formula does."""
+        """Marks a text that a spreadsheet would run as a formula."""
         if not isinstance(cell, str):
             return cell
         return f"'{printable(cell)}" if cell.lstrip().startswith(("=", "+", "-", "@")) else printable(cell)
@@ -59,35 +59,9 @@ def as_csv(table: Table) -> str:
     return text.getvalue()
 
 
-def as_latex(table: Table) -> str:
-    """It needs the package booktabs, and graphicx if it is wide."""
-    from pylatexenc.latexencode import unicode_to_latex
-
-    def escaped(text: str) -> str:
-        plain = " ".join(printable(text).split())
-        coded = str(
-            unicode_to_latex(plain, replacement_latex_protection="braces-all", unknown_char_warning=False)
-        )
-
-        return re.sub("-(?=-)", "-{}", coded).replace("|", r"\textbar{}")  # or both become dashes
-
-    def line(row: Any) -> str:
-        cells = [escaped(cell) for cell in row]
-        signed = [
-            re.sub(r"(?<![\w$])-(?=\d|inf)", "$-$", text) if hasattr(cell, "parts") else text
-            for cell, text in zip(row, cells, strict=True)
-        ]
-        # After the end of a row, LaTeX would read [ or * as an option.
-        return ("{}" if signed[0].startswith(("[", "*")) else "") + " & ".join(signed) + r" \\"
-
-    width = len(table.columns)
-    kinds = "l" * (width - 1) + r"p{0.55\linewidth}" if table.prose else "l" + "r" * (width - 1)
-    body = [r"\toprule", line(table.columns), r"\midrule", *map(line, table.rows), r"\bottomrule"]
-    text = "\n".join([rf"\begin{{tabular}}{{{kinds}}}", *body, r"\end{tabular}"])
-    if width > _MOST_WIDE:
-        text = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%" + f"\n{text}}}"
-    return f"% {escaped(table.caption)}\n{text}\n" if table.caption else f"{text}\n"
-
-
 def as_text(table: Table, format: str) -> str:
-    return as_csv(table) if format == "csv" else as_latex(table)
+    if format == "csv":
+        return as_csv(table)
+    from wmaudit.report.latex import as_latex  # it needs Matplotlib, which is slow to import
+
+    return as_latex(table)

@@ -15,8 +15,9 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from wmaudit.core.text import printable
 from wmaudit.report import palette
-from wmaudit.report.layout import Chart
+from wmaudit.report.layout import Axes, Chart
 
 _TITLE_WIDTH = 46
 _THEMED = {colour.lower(): f"var(--{name})" for name, colour in palette.BY_ROLE.items()}
@@ -46,21 +47,43 @@ def draw(chart: Chart, *, titled: bool = True) -> Figure:
         chart.draw(axes)
         if titled:
             # Matplotlib's own wrapping reads dollar signs as mathematics, whatever it is told.
-            axes.set_title(textwrap.fill(chart.title, _TITLE_WIDTH))
+            title = textwrap.fill(chart.title, _TITLE_WIDTH, max_lines=3, placeholder="…")
+            if chart.part:
+                figure.suptitle(title, fontsize=_STYLE["axes.titlesize"], fontweight="bold")
+                axes.set_title(textwrap.fill(chart.part, _TITLE_WIDTH), fontsize=9, fontweight="normal")
+            else:
+                axes.set_title(title)
         handles, labels = axes.get_legend_handles_labels()
         if handles and axes.get_legend() is None:
             # Below the axes, a legend can never hide data.
             figure.legend(handles, labels, loc="outside lower center", ncols=2, columnspacing=1.2)
-    texts = figure.findobj(Text)
+        _tidy_axes(axes)
+        texts = figure.findobj(Text)
+    for text in texts:
+        text.set_text(_drawable(text.get_text()))
     if further := _fonts_for(frozenset("".join(text.get_text() for text in texts))):
         for text in texts:
             text.set_fontfamily([*text.get_fontfamily(), *further])
     return figure
 
 
+def _drawable(text: str) -> str:
+    """Spells out the characters that no font has and that XML forbids."""
+    return re.sub("[\t\ufffe\uffff]", lambda sign: ascii(sign[0])[1:-1], printable(text))
+
+
+def _tidy_axes(axes: Axes) -> None:
+    """Wraps each axis's label, and spells out its ticks, whose own texts are reset at every drawing."""
+    for axis in axes.xaxis, axes.yaxis:
+        axis.label.set_text(textwrap.fill(axis.get_label_text(), _TITLE_WIDTH, max_lines=2, placeholder="…"))
+        labels = [label.get_text() for label in axis.get_ticklabels()]
+        if (spelled := list(map(_drawable, labels))) != labels:
+            axis.set_ticks(axis.get_ticklocs(), spelled)
+
+
 @cache
 def _fonts_for(characters: frozenset[str]) -> list[str]:
-    """Installed fonts with those that Matplotlib's own lacks, such as Chinese and Japanese ones."""
+    """Finds installed fonts for the characters that Matplotlib's own lacks, such as Chinese ones."""
     own = font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_charmap()
     lacking, found = {ord(sign) for sign in characters if sign.isprintable()} - own.keys(), []
     for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):

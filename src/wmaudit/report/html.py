@@ -1,8 +1,10 @@
 """The report as one HTML page, with no script and no outside resource."""
 
 import json
+import os
 import re
-from functools import cache
+from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +13,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from wmaudit.core.stored import VERDICTS, Json
-from wmaudit.core.text import printable
+from wmaudit.core.text import Shown, printable
 from wmaudit.report import exports
 from wmaudit.report.commands import as_prose, commands_for
 from wmaudit.report.figures import inline_svg
@@ -21,7 +23,11 @@ from wmaudit.report.views import answers, layout_of, methods
 from wmaudit.results.schema import ExperimentResult, Result
 
 _LONGEST_SETTING = 200
+_LONGEST_FIGURE = 40
+_LONGEST_WORD = 24  # a longer one may break anywhere
+_MOST_ROWS = 200
 _MOST_LINKED = 20_000  # characters of a table that the page also offers as a file
+_WIDTHS = 320, 360, 420, 520, 680, 840, 1030, 10_000  # of a window, in pixels, below which a table may stack
 _EVIDENCE = {
     "observed": ("Observed", "Seen in this run, with no test against chance."),
     "statistical": ("Established", "Shown by a test that controls how often it is wrong."),
@@ -38,12 +44,14 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"prose": _prose, "slug": exports.slug, "words": _words}
+    templates.filters |= {"prose": _prose, "slug": exports.slug, "words": _words, "cell": _cell}
+    templates.filters |= {"cut": partial(Table.cut, most=_MOST_ROWS), "stacks_below": _stacks_below}
+    templates.globals["widths"] = _WIDTHS
     return templates.get_template("report.html")
 
 
 def render(report: Result, settings: Json, folder: Path | None = None) -> str:
-    """`settings` are as stored. `folder` is where the page is saved, for the commands that it shows."""
+    """Returns the page. `folder` is where it will be saved, which its commands name."""
     layout = layout_of(report)
     names = {id(table): name for name, table in exports.tables_of(layout).items()}
     rows = [[name, _shown(value)] for name, value in (settings | report.versions).items()]
@@ -63,7 +71,7 @@ def render(report: Result, settings: Json, folder: Path | None = None) -> str:
         error_rate=report.error_rate if isinstance(report, ExperimentResult) else None,
         answer=answers.answer(report),
         method=methods.paragraph(report),
-        commands=commands_for(report, folder),
+        commands=folder and commands_for(report, folder),
         glossary=Glossary(report.audit),
         evidence=_EVIDENCE,
         tone=VERDICTS[report.audit][report.verdict],
@@ -71,7 +79,7 @@ def render(report: Result, settings: Json, folder: Path | None = None) -> str:
         downloads=downloads,
         svg=lambda chart: Markup(inline_svg(chart)),
     )
-    return printable(page)
+    return printable(_without_folders(page, settings))
 
 
 def render_for_notebook(report: Result, settings: Json) -> str:
@@ -82,8 +90,55 @@ def render_for_notebook(report: Result, settings: Json) -> str:
     return f'<div><iframe title="wmaudit report" style="{style}" srcdoc="{page}"></iframe></div>'
 
 
+def _without_folders(page: str, settings: Json) -> str:
+    """Drops the folders of the settings' absolute paths, as far as their files can still be told apart."""
+    paths = set(_absolute_paths(settings))
+    folders = {str(path.parent) for path in paths}
+    if len({path.name for path in paths}) < len(paths):
+        folders = {os.path.commonpath(list(folders))}
+    for folder in sorted(folders, key=len, reverse=True):
+        for form in str(escape(folder)), quote(folder):
+            page = re.sub(rf"(?:(?<=%0A|%2C|%20)|(?<![\w./<]))(?:{re.escape(form)}[/\\])(?=\w)", "", page)
+    return page
+
+
+def _absolute_paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _absolute_paths(item)
+    elif isinstance(value, str) and Path(value).is_absolute() and len(Path(value).parts) > 2:
+        yield Path(value)
+
+
+def _cell(text: str) -> Markup:
+    """Lets a line break before a figure's interval, and nowhere else in the figure."""
+    if not isinstance(text, Shown) or len(text) > _LONGEST_FIGURE:
+        return escape(text)
+    return Markup(" ").join(Markup("<span>{}</span>").format(part) for part in _unbroken(text))
+
+
+def _unbroken(text: str) -> list[str]:
+    is_figure = isinstance(text, Shown) and len(text) <= _LONGEST_FIGURE
+    return re.split(r" (?=\[)|(?<= to) ", text) if is_figure else text.split()
+
+
+def _stacks_below(table: Table) -> int:
+    """Returns the width of window below which the table's columns do not fit side by side."""
+
+    def longest(*texts: str) -> float:
+        words = (word[:_LONGEST_WORD] for text in texts for word in _unbroken(text))
+        return max((len(word) - 0.45 * len(re.findall(r"[-.,\[\] il]", word)) for word in words), default=0)
+
+    # In pixels, for the widest of the common system fonts. A wide window has larger type and padding.
+    columns = zip(table.columns, *table.rows, strict=True)
+    needed = 32 + sum(10 + 8.7 * max(1.15 * longest(heading), longest(*cells)) for heading, *cells in columns)
+    if needed > 600:
+        needed = 1.08 * needed + 10 * len(table.columns)
+    return next((width for width in _WIDTHS if needed <= width), _WIDTHS[-1])
+
+
 def _prose(text: str) -> Markup:
-    """Escaped, with `backticks` as code."""
+    """Escapes the text, and shows what is in `backticks` as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(as_prose(text)))))
 
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from wmaudit.core.findings import Evidence
 from wmaudit.core.stored import Json
-from wmaudit.core.text import number
+from wmaudit.core.text import Shown, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes as Axes
@@ -19,6 +19,8 @@ Draw = Callable[[Axes], None]
 
 @dataclass(frozen=True)
 class Table:
+    """It holds all of its rows. A page or a terminal cuts it and says so, and an export keeps it whole."""
+
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str = ""
@@ -34,17 +36,31 @@ class Table:
         prose: bool = False,
         folded: str = "",
     ) -> Self:
-        """Each row has its cells by heading. A column of nothing but None is left out.
-
-        What matters most should come first, since a phone shows few columns.
-        """
+        """Builds a table from rows that have their cells by heading. A cell that is None is unknown."""
         rows = list(rows)
-        columns = [name for name in (rows[0] if rows else ()) if any(row[name] is not None for row in rows)]
+        columns = list(rows[0] if rows else ())
         cells = [[number(None) if (cell := row[name]) is None else cell for name in columns] for row in rows]
-        return cls(columns, cells, caption, prose, folded)
+        return cls(columns, cells, caption, prose, folded).known()
+
+    def known(self) -> Self:
+        """Leaves out each column in which nothing is known."""
+        kept = [at for at in range(len(self.columns)) if any(_is_known(row[at]) for row in self.rows)]
+        rows = [[row[at] for at in kept] for row in self.rows] if kept else []
+        return replace(self, columns=[self.columns[at] for at in kept], rows=rows)
+
+    def cut(self, most: int) -> Self:
+        """Keeps the first rows, and says in the caption how many there are."""
+        if len(self.rows) <= most:
+            return self
+        rest = f"These are the first {most:,} of {len(self.rows):,} rows. `--tables csv` writes them all."
+        return replace(self, rows=self.rows[:most], caption=f"{self.caption} {rest}".strip())
 
     def __bool__(self) -> bool:
         return bool(self.rows)
+
+
+def _is_known(cell: str) -> bool:
+    return bool(cell) and not (isinstance(cell, Shown) and cell == number(None))
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,7 @@ class Chart:
     draw: Draw
     caption: str = ""
     film: Json | None = None  # if set, a page shows these frames in place of the plot, so that they can wrap
+    part: str = ""  # if it draws only a part of the data, a sentence that says so, in a saved figure too
 
 
 class Section:
@@ -65,7 +82,7 @@ class Section:
         self.title, self.code = title, code
         self.paragraphs = [part for part in parts if isinstance(part, str) and part]
         self.charts = [part for part in parts if isinstance(part, Chart)]
-        self.tables = [part for part in parts if isinstance(part, Table) and part]
+        self.tables = [part.known() for part in parts if isinstance(part, Table) and part]
 
     def __bool__(self) -> bool:
         return bool(self.paragraphs or self.charts or self.tables)
@@ -105,7 +122,7 @@ class Layout:
         notes: Iterable[str] = (),
     ) -> None:
         self.subject = subject  # what was audited against what, in a line
-        self.terminal = list(filter(None, terminal))
+        self.terminal = [table.known() for table in terminal if table]
         self.lead = list(filter(None, lead))  # directly under the answer
         self.details = list(filter(None, details))  # after the advice and the findings
         self.notes = list(filter(None, notes))  # under the summary

@@ -12,6 +12,7 @@ from wmaudit.report.layout import Table
 from wmaudit.report.views import layout_of
 from wmaudit.results.schema import ExperimentResult, Result
 
+_MOST_ROWS = 50
 _COLOURS = {"bad": "red", "warning": "yellow", "good": "green", "neutral": "cyan"}
 
 
@@ -23,7 +24,7 @@ def render(report: Result) -> RenderableType:
     if layout.notes:
         parts += ["", *map(_text, layout.notes)]
     for table in layout.terminal:
-        parts += ["", render_table(table)]
+        parts += ["", render_table(table.cut(_MOST_ROWS))]
     if report.next_steps:
         steps = RichTable.grid(padding=(0, 1))
         for step in report.next_steps:
