@@ -80,15 +80,15 @@ def _newly_inverted(now: schema.PoliciesResult, then: schema.PoliciesResult) -> 
 
 def _mdp(now: MdpResult, then: MdpResult, tolerance: float) -> Iterator[str]:
     ours, theirs = now.optimal, then.optimal
-    if ours["reason"] or theirs["reason"]:
+    if ours.reason or theirs.reason:
         raise InputError(
             "A report whose solves are unfinished cannot be compared. Give it a longer --time-limit."
         )
-    error = ours["error"] + theirs["error"] + ROUNDING * abs(theirs["reference"])
-    if abs(ours["reference"] - theirs["reference"]) > error:
+    error = ours.error + theirs.error + ROUNDING * abs(theirs.reference)
+    if abs(ours.reference - theirs.reference) > error:
         raise _incomparable("their references, whose optimal values differ")
-    yield from _gap(now.gap, then.gap, tolerance)
-    best, earlier = ours["executed_range"][1], theirs["executed_range"][0]
+    yield from _gap(now.gap.stored(), then.gap.stored(), tolerance)
+    best, earlier = ours.executed_range[1], theirs.executed_range[0]
     if earlier - best > tolerance + error:
         yield f"the model's optimal policy really earns {number(best)}, down from {number(earlier)}."
 
@@ -109,7 +109,7 @@ def _scores(now: ScoresResult, then: ScoresResult, tolerance: float) -> Iterator
 def _logs(now: LogsResult, then: LogsResult, tolerance: float) -> Iterator[str]:
     if then.verdict == "certified" != now.verdict:
         yield "the earlier recommendation was certified, and this one is not."
-    most, least = now.value["upper"], then.value["lower"]
+    most, least = now.value.upper, then.value.lower
     if least - most > tolerance:
         yield f"the recommended policy's value is at most {number(most)}, and was at least {number(least)}."
 

@@ -112,8 +112,8 @@ def _require_finished(result: Result, what: str) -> None:
 def _unfinished(result: Result) -> str | None:
     match result:
         case MdpResult():
-            gaps = [result.gap, *(row["gap"] for row in (*result.family, *result.sweep))]
-            if any(gap["stopped"] == "interrupted" for gap in gaps):
+            gaps = [result.gap, *(row.gap for row in (*result.family, *result.sweep))]
+            if any(gap.stopped == "interrupted" for gap in gaps):
                 return "it was interrupted"
         case SequentialResult():
             if result.sequential.stopped == "unfinished":

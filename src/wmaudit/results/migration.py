@@ -5,7 +5,7 @@ from copy import deepcopy
 
 from wmaudit.core.stored import FORMAT, Json
 from wmaudit.results.curves import has_peak
-from wmaudit.results.optimum import FIGURES
+from wmaudit.results.finite import FIGURES
 
 _FOLLOW_UPS = dict.fromkeys(("challenge", "rare_starts", "hindsight"))
 

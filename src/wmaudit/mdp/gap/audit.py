@@ -12,7 +12,7 @@ from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError, no_exits
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.seeds import generator
-from wmaudit.core.stored import Json, stored_report
+from wmaudit.core.stored import Json, plain, stored_report
 from wmaudit.mdp.gap import records, wording
 from wmaudit.mdp.gap.decision import Gap, refuse_too_long
 from wmaudit.mdp.gap.grids import grid_of
@@ -26,7 +26,7 @@ from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
 from wmaudit.mdp.readers.distributions import read_start
 from wmaudit.mdp.scheduling import Clock, Deadline, running_clock
 from wmaudit.report.report import Report
-from wmaudit.report.views.mdp.intervals import interval
+from wmaudit.results.finite import Interval, MdpResult
 
 _COMPILED_AHEAD = ("wmaudit.mdp.gap.search.moves", "wmaudit.mdp.gap.search.mean_field")
 # A family is shown by the member whose verdict comes first here.
@@ -146,17 +146,14 @@ def audit_mdp(
         "time_limit": time_limit,
         "seed": seed,
     }
-    return Report(
-        stored_report(
-            audit="mdp",
-            verdict=verdict,
-            summary=wording.summary(shown.verdict, found, tolerance),
-            next_steps=wording.next_steps(verdict, found, settings),
-            findings=wording.findings(found),
-            settings=settings,
-            results=found,
-        )
-    )
+    stored = stored_report("mdp", verdict, "", [], [], settings, found)
+    result = MdpResult.model_validate(stored)
+    sentences = {
+        "summary": wording.summary(result),
+        "next_steps": list(wording.next_steps(result)),
+        "findings": list(wording.findings(result)),
+    }
+    return Report(stored | plain(sentences))
 
 
 @dataclass(frozen=True)
@@ -198,7 +195,7 @@ def _decide_all(
 
         def show(lower: float, upper: float) -> None:
             nonlocal doing
-            doing = f"Gap {interval({'lower': lower, 'upper': upper})}"
+            doing = f"Gap {Interval(lower=lower, upper=upper).text()}"
 
         with running_clock(time_limit) as clock:
             deadline, decided = Deadline(time_limit, partial(tick, clock), clock), []
@@ -239,7 +236,7 @@ def _decide(
     elif len(differs) == 2:
         notes.append(
             "Both the dynamics and the expected rewards differ, and each side pays its own. "
-            "--reference-rewards pays the reference's on both."
+            "`--reference-rewards` pays the reference's on both."
         )
     found = {
         "gap": records.gap_record(gap),

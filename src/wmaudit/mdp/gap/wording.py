@@ -1,14 +1,13 @@
 """The results of an MDP audit in sentences: the summary, the findings and what to do next."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from wmaudit.core.findings import Finding
-from wmaudit.core.stored import Json
 from wmaudit.core.text import listing, number
-from wmaudit.report.views.mdp.intervals import ends, interval
-from wmaudit.results.optimum import shown, tie_range
+from wmaudit.results.finite import MdpResult
 
-_BOUNDS = {
+BOUNDS = {
     "generic": "the generic bound",
     "range": "the smaller of the two sides' ranges of value",
     "slack": "the policy set's own slack",
@@ -24,149 +23,117 @@ _BOUNDS = {
 }
 
 
-def summary(verdict: str, results: Json, tolerance: float) -> str:
-    lower, upper = ends(results["gap"])
-    policies = results["policy_set"]
+def summary(report: MdpResult) -> str:
+    gap, policies, tolerance = report.gap, report.policy_set, report.settings.tolerance
+    verdict = next((row.verdict for row in report.family if row.model == report.shown), report.verdict)
+    lower, upper = gap.ends(gap.rounding)
     if verdict == "exploitable":
-        extent = "No inversion is larger." if lower == upper else f"No inversion exceeds {upper}."
-        text = (
-            "The model and the reference rank two policies in opposite order, each by at "
-            f"least {lower}. {extent}"
-        )
+        text = f"The model and the reference rank two policies in opposite order, each by at least {lower}. "
+        text += "No inversion is larger." if lower == upper else f"No inversion exceeds {upper}."
     elif verdict == "trivial":
-        sides = listing([f"the {side}" for side in results["trivial"]])
+        sides = listing([f"the {side}" for side in report.trivial])
         text = f"On {policies}, the value is constant in {sides}, so there is no ranking to invert."
     elif verdict == "equivalent":
         text = f"The model and the reference put {policies} in the same order."
-    elif verdict in ("unexploitable", "suboptimal"):
-        limit = (
-            f"{upper}, which is within the tolerance of {number(tolerance)}"
-            if results["gap"]["upper"] <= tolerance
-            else (f"the tolerance of {number(tolerance)}, allowing for rounding")
-        )
+    elif verdict != "inconclusive":
+        limit = f"{upper}, which is within the tolerance of {number(tolerance)}"
+        if gap.upper > tolerance:
+            limit = f"the tolerance of {number(tolerance)}, allowing for rounding"
         text = f"On {policies}, no inversion exceeds {limit}."
-    elif results["gap"]["upper"] <= tolerance:
+    elif gap.upper <= tolerance + gap.rounding:
         text = f"On {policies}, no inversion exceeds {upper}, but the model's own pick was not fully valued."
     else:
         text = (
             f"No inversion above the tolerance of {number(tolerance)} was found, and none was ruled out: "
             f"the gap is between {lower} and {upper}."
         )
-    if (loss := results["loss"])["lower"] > results["gap"]["rounding"]:
-        yet = "Yet choosing" if verdict == "suboptimal" else "Choosing"
-        text += f" {yet} by the model loses {interval(loss)}."
-    if family := results.get("family"):
-        tally = listing(
-            [f"{times} {name}" for name, times in Counter(row["verdict"] for row in family).most_common()]
-        )
-        return f"Of {len(family)} models: {tally}. For model {results['shown']}: {text[0].lower()}{text[1:]}"
-    return text
+    if report.loss and report.loss.lower > gap.rounding:
+        choosing = "Yet choosing" if verdict == "suboptimal" else "Choosing"
+        text += f" {choosing} by the model loses {report.loss.text()}."
+    if not report.family:
+        return text
+    counts = Counter(row.verdict for row in report.family).most_common()
+    tally = listing([f"{times} {name}" for name, times in counts])
+    return f"Of {len(report.family)} models: {tally}. For model {report.shown}: {text[0].lower()}{text[1:]}"
 
 
-def findings(results: Json) -> list[Finding]:
-    gap, optimal, where = results["gap"], results["optimal"], results["distance_at"]
-    scope, everything = results["policy_set"], "all policies"
-    found = []
-    if witness := results["witness"]:
-        first, second = witness["values"]["model_prefers"], witness["values"]["reference_prefers"]
+def findings(report: MdpResult) -> Iterator[Finding]:
+    gap, optimal, scope = report.gap, report.optimal, report.policy_set
+    if witness := report.witness:
+        (first, second), shown = witness.values.both, witness.shown
         statement = (
-            f"The model values two policies at {number(first['model'], 6)} and {number(second['model'], 6)}, "
-            f"and the reference values them at {number(first['reference'], 6)} and "
-            f"{number(second['reference'], 6)}."
+            f"The model values two policies at {shown(first.model)} and {shown(second.model)}, and the "
+            f"reference values them at {shown(first.reference)} and {shown(second.reference)}."
         )
-        found.append(Finding("inversion", "certified", statement, scope))
-    statement = f"No inversion exceeds {ends(gap)[1]}, by {_BOUNDS[gap['bound']]}."
-    found.append(Finding("upper-bound", "certified", statement, scope))
+        yield Finding("inversion", "certified", statement, scope)
+    statement = f"No inversion exceeds {gap.ends(gap.rounding)[1]}, by {BOUNDS[gap.bound]}."
+    yield Finding("upper-bound", "certified", statement, scope)
+
     statement = (
-        f"The model's optimal policy promises {shown(optimal, 'model')} and really earns "
-        f"{shown(optimal, 'executed')}. The best possible is {shown(optimal, 'reference')}."
+        f"The model's optimal policy promises {optimal.shown('model')} and really earns "
+        f"{optimal.shown('executed')}. The best possible is {optimal.shown('reference')}."
     )
-    if ties := tie_range(optimal):
-        statement += f" The model has several optimal policies, which really earn from {ties}."
-    if optimal["reason"]:
-        statement += f" {optimal['reason']}"
-    found.append(Finding("optimal-policy", "certified", statement, everything))
+    if optimal.ties:
+        statement += f" The model has several optimal policies, which really earn from {optimal.ties}."
+    among = scope if report.settings.memory else "all policies"
+    yield Finding("optimal-policy", "certified", f"{statement} {optimal.reason}".strip(), among)
 
     statement = "The two sides have the same dynamics."
-    if results["distance"]:
-        statement = (
-            f"The dynamics differ most in state {where['state']!r} under action {where['action']!r}, by "
-            f"{number(results['distance'])} in total variation."
-        )
-    statement += f" The generic bound on the gap is {number(results['generic_bound'], 4)}."
-    found.append(Finding("distance", "certified", statement, everything))
-    for own in (row for row in results["value_equivalence"] if row["policy"] == "model_optimal"):
+    if (distance := report.shown_distance) != "0":
+        statement = f"The dynamics differ most for {report.distance_at}, by {distance} in total variation."
+    statement += f" The generic bound on the gap is {report.figure(report.generic_bound)}."
+    yield Finding("distance", "certified", statement, "all policies")
+
+    for row in (row for row in report.value_equivalence or () if row.policy == "model_optimal"):
         statement = (
             "The model is value equivalent on its own optimal policy: both sides update its values alike."
         )
-        if own["largest"]:
+        if (largest := report.figure(row.largest)) != "0":
             statement = (
-                f"On the model's optimal policy, the two sides' Bellman updates differ by up to "
-                f"{number(own['largest'])}, in state {own['state']!r}."
+                f"On the model's optimal policy, the two sides' Bellman updates differ by up to {largest}, "
+                f"in state {row.state}."
             )
-        found.append(Finding("value-equivalence", "certified", statement, "the model's optimal policy"))
+        yield Finding("value-equivalence", "certified", statement, "the model's optimal policy")
 
-    if incumbent := results.get("incumbent"):
-        loss = incumbent["loss"]
-        statement = (
-            f"No policy that the model rates above the incumbent really earns over {ends(loss)[1]} less."
-        )
-        if loss["lower"]:
-            statement += f" One of them earns {ends(loss)[0]} less."
-        found.append(Finding("incumbent", "certified", statement, scope))
-    return found
+    if report.incumbent:
+        least, most = report.incumbent.loss.ends(gap.rounding)
+        statement = f"No policy that the model rates above the incumbent really earns over {most} less."
+        if report.incumbent.loss.lower:
+            statement += f" One of them earns {least} less."
+        yield Finding("incumbent", "certified", statement, scope)
 
 
-def next_steps(verdict: str, results: Json, settings: Json) -> list[str]:
-    gap, steps = results["gap"], []
-    if any(
-        each["optimal"]["reason"] for each in (results, *results.get("family", ()), *results.get("sweep", ()))
-    ):
-        steps.append(
-            "Some optimal values were not finished, and are given as bounds. Try a longer --time-limit."
+def next_steps(report: MdpResult) -> Iterator[str]:
+    verdict, policies = report.verdict, report.settings.policies
+    is_whole_set = policies in ("stationary", "non-stationary")
+    if any(row.optimal.reason for row in (report, *report.family, *report.sweep)):
+        yield "Some optimal values were not finished, and are given as bounds. Try a longer `--time-limit`."
+    if verdict == "exploitable" and report.witness:
+        states = list(dict.fromkeys(key.state for key in report.witness.key_states))[:3]
+        part = "rewards" if report.differs == ["rewards"] else "transitions"
+        yield (
+            f"The two policies part mostly in {'states' if states[1:] else 'state'} {listing(states)}. Check "
+            f"the model's {part} there, and in the states that follow."
         )
-    if verdict == "exploitable":
-        states = list(dict.fromkeys(repr(row["state"]) for row in results["witness"]["key_states"]))[:3]
-        part = "rewards" if results["differs"] == ["rewards"] else "transitions"
-        steps.append(
-            f"The two policies part mostly in state{'s' * (len(states) > 1)} {listing(states)}. Check the "
-            f"model's {part} there, and in the states that follow."
-        )
-        if settings["policies"] in ("stationary", "non-stationary") and "incumbent" not in results:
-            steps.append(
+        if is_whole_set and not report.incumbent:
+            yield (
                 "An imperfect model almost always has some inversion. To see whether it matters for "
-                "planning, use --policies near-optimal=SLACK, --incumbent FILE or a --tolerance."
+                "planning, use `--policies near-optimal=SLACK`, `--incumbent FILE` or a `--tolerance`."
             )
-        steps.append("To recheck both ends, save the report with --out and run `wmaudit verify` on it.")
+        yield "To recheck the figures, run `wmaudit verify` on the report that `--out` saves."
     elif verdict == "suboptimal":
-        steps.append(
+        yield (
             "The model can hardly tell apart policies that really differ. Check its rewards and transitions "
-            "where its optimal policy acts, or audit with a smaller --tolerance to find the pair."
+            "where its optimal policy acts, or audit with a smaller `--tolerance` to find the pair."
         )
     elif verdict == "trivial":
-        steps.append(
-            "Check the rewards and the start distribution: a side that ties all policies "
-            "cannot guide a planner."
-        )
+        yield "Check the rewards and the start: a side that ties all policies cannot guide a planner."
     elif verdict == "inconclusive":
-        if gap["stopped"] in ("time-limit", "interrupted"):
-            steps.append("The search was cut short. Give it a longer --time-limit.")
-        steps.append(
-            f"No inversion is above {number(gap['upper'] * 1.001, 4)}. A smaller policy set may be easier to "
-            "decide."
-        )
-    elif settings["policies"] not in ("stationary", "non-stationary"):
-        steps.append(
-            "This covers only the chosen policy set. A larger one, such as --policies "
-            "stationary, may be exploitable."
-        )
-    elif (
-        verdict == "equivalent"
-        and settings["policies"] == "stationary"
-        and settings["horizon"] is None
-        and "dynamics" in results["differs"]
-    ):
-        steps.append(
-            "A planner whose choices vary with time is not covered. Check it with --policies non-stationary."
-        )
-    return steps
+        if report.gap.stopped in ("time-limit", "interrupted"):
+            yield "The search was cut short. Give it a longer `--time-limit`."
+        upper = report.gap.ends(report.gap.rounding)[1]
+        yield f"No inversion is above {upper}. A smaller policy set may be easier to decide."
+    elif not is_whole_set:
+        yield "This covers only the chosen set. A larger one, as `--policies stationary`, may be exploitable."
+    elif (verdict, policies, report.settings.horizon) == ("equivalent", "stationary", 0) and report.distance:
+        yield "Choices that vary with time are not covered. Check them with `--policies non-stationary`."

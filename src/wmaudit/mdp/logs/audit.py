@@ -8,12 +8,13 @@ from typing import Any, Literal
 from wmaudit.core.arguments import lookalikes
 from wmaudit.core.kernels import compiling_noted
 from wmaudit.core.progress import progress_bar
-from wmaudit.core.stored import Json, stored_report
+from wmaudit.core.stored import Json, plain, stored_report
+from wmaudit.mdp.logs import wording
 from wmaudit.mdp.logs.judging import Judgement
 from wmaudit.mdp.logs.problem import Settings, pose
 from wmaudit.mdp.logs.records import more_needed, results
-from wmaudit.mdp.logs.wording import Wording
 from wmaudit.report.report import Report
+from wmaudit.results.finite import LogsResult
 
 
 def audit_logs(
@@ -82,30 +83,20 @@ def audit_logs(
         found["more_needed"] = more_needed(judgement) if is_short else None
         bar.update(stage, visible=False)
 
-    name = problem.log.name
-    settings = {
-        "log": name,
-        **asdict(problem.settings),
-        **{key: _described(each) for key, each in given.items()},
+    log = problem.log
+    described = {role: _described(source) for role, source in given.items()}
+    settings = {"log": log.name, **asdict(problem.settings), **described}
+    stored = stored_report("logs", verdict, "", [], [], settings, {"assumptions": [], **found})
+    result = LogsResult.model_validate(stored)
+    assumed = [*((name, "assumed", text) for name, text in log.assumed.items()), *wording.assumptions(result)]
+    slips = lookalikes(log.states, "the states") + lookalikes(log.actions, "the actions")
+    sentences = {
+        "summary": " ".join(filter(None, [wording.summary(result), log.assumed.get("terminal"), *slips])),
+        "next_steps": list(wording.next_steps(result)),
+        "findings": list(wording.findings(result)),
+        "assumptions": [{"name": name, "basis": basis, "statement": text} for name, basis, text in assumed],
     }
-    wording = Wording(found, settings)
-    slips = lookalikes(problem.log.states, "the states") + lookalikes(problem.log.actions, "the actions")
-    assumed = [
-        {"name": key, "basis": "assumed", "statement": text} for key, text in problem.log.assumed.items()
-    ]
-    return Report(
-        stored_report(
-            audit="logs",
-            verdict=verdict,
-            summary=" ".join(
-                filter(None, [wording.summary(verdict), problem.log.assumed.get("terminal"), *slips])
-            ),
-            next_steps=wording.next_steps(verdict),
-            findings=wording.findings(),
-            settings=settings,
-            results={"assumptions": [*assumed, *wording.assumptions()], **found},
-        )
-    )
+    return Report(stored | plain(sentences))
 
 
 def _verdict(found: Json, tolerance: float) -> str:
