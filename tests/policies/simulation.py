@@ -45,8 +45,8 @@ def trials_of(truth, shape, trials, cases=60):
         sides = (start + side + SHAPES[shape](rng, (cases, len(side))) for side in TRUTHS[truth])
         verdict, parting = judged(*sides, TOLERANCE)
         names[verdict.name] += 1
-        if parting and parting["established"]:
-            places[int(parting["after"])] += 1
+        if parting and parting.established:
+            places[int(parting.after)] += 1
     return names, places
 
 

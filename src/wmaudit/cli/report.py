@@ -35,7 +35,8 @@ def report(
 def _stored_run(out: Path) -> "tuple[wmaudit.Report, bool] | None":
     """Reports the folder's run if its report.json does not, and says whether that run is finished."""
     from wmaudit.audits.agent import results as agent
-    from wmaudit.audits.planner import reporting, study
+    from wmaudit.audits.planner import results as planner
+    from wmaudit.audits.planner import study
     from wmaudit.audits.policies import results as policies
     from wmaudit.experiment.stored_runs import table_in
     from wmaudit.runs.store import FOLDER, Store, unreported
@@ -45,7 +46,7 @@ def _stored_run(out: Path) -> "tuple[wmaudit.Report, bool] | None":
     store = Store.open(out)
     audits: dict[str, Any] = {
         "agent": (agent.judging, agent.agent_report),
-        "planner": (study.judging, reporting.planner_report),
+        "planner": (study.judging, planner.planner_report),
         "policies": (policies.judging, policies.policies_report),
     }
     judging, report_of = audits.get(store.head.audit, (None, None))

@@ -32,6 +32,12 @@ class Check:
     def failed(self) -> bool:
         return self.status == "failed"
 
+    @property
+    def is_mismatch(self) -> bool:
+        """Other noise, or a reward that fits no convention beyond doubt, is only a finding. It has no gap."""
+        is_certain = bool(self.gap) or self.name not in ("noise", "reward")
+        return self.failed and self.name in CONVENTIONS and is_certain
+
 
 def passed(name: str, detail: str) -> Check:
     return Check(name, "passed", detail)
@@ -48,9 +54,7 @@ def failed(name: str, cause: str, fix: str, gap: Gap | None = None) -> Check:
 
 
 def mismatches(checks: Sequence[Check]) -> list[Check]:
-    """Other noise, or a reward that fits no convention beyond doubt, is a finding. Those come with no gap."""
-    conventions = [check for check in checks if check.failed and check.name in CONVENTIONS]
-    return [check for check in conventions if check.gap or check.name not in ("noise", "reward")]
+    return [check for check in checks if check.is_mismatch]
 
 
 def gap_in_words(gap: Gap) -> str:

@@ -23,6 +23,8 @@ _PLAIN_SIGNS = {
 }
 _PLAIN_SIGNS |= {"δ": "delta", "θ": "theta", "ε": "epsilon", "γ": "gamma"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FOLDERS = re.compile(r"""(?:^|(?<=[\s'"(=]))(?:[A-Za-z]:)?[/\\](?:[^\s/\\'"]+[/\\])+""")
+_ROUNDING = 1e-9  # of the largest part of a figure
 
 
 class Shown(str):
@@ -38,7 +40,7 @@ def showing(text: str, parts: Mapping[str, Any]) -> str:
 
 
 def number(value: float | None, digits: int = 3, rounding: str | None = None) -> str:
-    """`digits` significant digits, without an exponent at everyday sizes. `rounding` is one of Decimal's."""
+    """Format to `digits` significant digits, with no exponent at everyday sizes. `rounding` is Decimal's."""
     return showing(_digits(value, digits, rounding), {"": value})
 
 
@@ -82,14 +84,30 @@ def span(bounds: Mapping[str, Any]) -> str:
 def percent(share: float | None) -> str:
     if share is None or math.isnan(share):
         return number(None)
-    return showing(f"{number(round(100 * share, 1), 3 if abs(share) >= 1 else 2)}%", {"": share})
+    # Rounded once: to a tenth of a point below 10%, and to a whole point from there.
+    points = round(100 * share, 1 if abs(share) < 0.1 else 0)
+    return showing(f"{number(points)}%", {"": share})
+
+
+def relative_error(error: float) -> str:
+    """Format an error in units of a typical change. Under a thousandth, it is single precision's."""
+    return showing(number(0.0 if error < 1e-3 else error, 2), {"": error})
+
+
+def told_apart(first: float, second: float) -> tuple[str, str]:
+    """Format two numbers with as many digits as it takes to show that they differ."""
+    digits = next((digits for digits in range(3, 17) if number(first, digits) != number(second, digits)), 3)
+    return number(first, digits), number(second, digits)
 
 
 def with_limits(
     figure: Mapping[str, Any], form: str = "{} [{}, {}]", shown: Callable[[Any], str] = number
 ) -> str:
-    mean, lower, upper = (shown(figure[key]) for key in ("mean", "lower", "upper"))
-    has_lower, has_upper = (each.rstrip("%") not in ("n/a", "inf", "-inf") for each in (lower, upper))
+    """Fill `form` with a mean and its limits. One that is mere rounding beside the others is shown as 0."""
+    values = [math.nan if figure[key] is None else figure[key] for key in ("mean", "lower", "upper")]
+    noise = _ROUNDING * max((abs(value) for value in values if math.isfinite(value)), default=0.0)
+    mean, lower, upper = (shown(0.0 if abs(value) < noise else value) for value in values)
+    has_lower, has_upper = map(math.isfinite, values[1:])
     limits = lower if has_lower else "-inf", upper if has_upper else "inf"
     text = form.format(mean, *limits) if has_lower or has_upper else mean
     if has_lower != has_upper and "{} to {}" in form:
@@ -100,6 +118,7 @@ def with_limits(
 
 
 def with_interval(estimate: object) -> str:
+    """Word an estimate with its 95% interval."""
     return with_limits(vars(estimate), IN_WORDS)
 
 
@@ -113,15 +132,15 @@ def budget_text(budget: float | None) -> str:
 
 
 def action_text(action: Any) -> str:
-    """As a report holds it: a number, or lists of them."""
+    """Format an action as a report holds it: a number, or lists of them."""
     if not isinstance(action, list):
         return number(action)
-    shown = [*map(action_text, action[:6]), *["…"] * (len(action) > 6)]
+    shown = [*map(action_text, action[:6]), *(["…"] if len(action) > 6 else [])]
     return shown[0] if len(shown) == 1 else f"({', '.join(shown)})"
 
 
 def listing(items: Sequence[object], most: int = 8) -> str:
-    """The items in a sentence: "a, b and c", or "a, b and 12 more"."""
+    """Join the items for a sentence: "a, b and c", or "a, b and 12 more"."""
     words = [str(item) for item in items[:most]]
     if len(items) > most:
         words.append(f"{len(items) - most:,} more")
@@ -131,6 +150,11 @@ def listing(items: Sequence[object], most: int = 8) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def without_folders(text: str) -> str:
+    """Cut each absolute path down to its last part, since a report is read on other machines."""
+    return _FOLDERS.sub("", text)
 
 
 def sentence(clause: str) -> str:

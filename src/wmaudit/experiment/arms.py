@@ -11,7 +11,6 @@ from wmaudit.agents.base import Agent, FixedPlan
 from wmaudit.agents.black_box import BlackBoxAgent, Isolation
 from wmaudit.agents.policies import PolicyAgent
 from wmaudit.agents.replanning import Replanning
-from wmaudit.core import observations
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import naming
@@ -29,8 +28,6 @@ from wmaudit.simulators.episodes import Trajectory
 Role = Literal["audited", "rival", "baseline", "oracle"]  # an oracle plans on the reference
 
 _ISOLATED_CASES = 3
-_SEEN_STEPS, _SEEN_FEATURES = 120, 8
-_MOST_FEATURES = 400  # more are a picture, whose single numbers tell nothing
 
 
 @dataclass(frozen=True)
@@ -86,7 +83,9 @@ class Controller:
         ):
             return None
         branches = role == "audited" and not self.is_one_plan
-        return promises.Ledger(experiment, size, agent.space.horizon, agent.every, branches=branches)
+        return promises.Ledger(
+            experiment, size, agent.space.horizon, agent.every, branches=branches, traces=role == "audited"
+        )
 
     def _episode(
         self, agent: Agent, ledger: promises.Ledger | None, row: int, run: Trajectory, history: Start
@@ -118,10 +117,8 @@ class Controller:
         if role == "audited":
             trace |= episode.trace | {"rewards": run.rewards[: run.steps]}
             trace["prefix"] = np.array(history.actions[: -run.steps], actions.dtype)
-        if role == "audited" and 0 < len(experiment.features.names) <= _MOST_FEATURES:
-            steps = np.unique(np.linspace(0, run.steps, _SEEN_STEPS).astype(int))
-            features = experiment.features.of(observations.stack([run.observations[step] for step in steps]))
-            trace["seen"] = np.column_stack([steps, features[:, :_SEEN_FEATURES]])
+        if role == "audited" and 0 < len(experiment.features.names) <= promises.MOST_FEATURES:
+            trace |= promises.states_of(experiment, run, trace)
         if experiment.criteria.sequential and residuals.can_correct(experiment):
             trace |= residuals.transitions_of(experiment, history.origin.number, run)
         if experiment.criteria.sequential and experiment.model.has_unit:

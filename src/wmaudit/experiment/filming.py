@@ -16,7 +16,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.core.stored import Json
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.results.curves import parts_after
+from wmaudit.results.episodes import WorstPlan
 from wmaudit.simulators.cameras import Camera, camera_on
 
 _FILMS, _FRAMES, _SIDE = 2, 8, 180
@@ -35,7 +35,7 @@ class Scene:
 def scene_of(experiment: Experiment, report: Json, worst: Json) -> Scene:
     case, kind = worst["case"], experiment.baseline.dtype
     if report["audit"] == "planner":
-        step = parts_after(worst, report["settings"]["tolerance"])
+        step = WorstPlan.model_validate(worst).parts_after(report["settings"]["tolerance"])
         noise = experiment.noise_seeds(case, "fresh noise")[0]
         is_plain = not report["noisy"] and report["settings"]["discount"] == 1
         earned = worst["trajectory"]["executed"]["returns"][-1]

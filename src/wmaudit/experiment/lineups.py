@@ -103,9 +103,8 @@ class Lineup:
             for size in (*self.budgets, *range(HELD_ACTIONS))
         }
         who = "the chosen plan" if self.is_one_plan else "the agent"
-        labels |= {
-            self.name("model", budget): f"{who} with {self.in_words(budget)}" for budget in self.budgets
-        }
+        given = "the plan chosen among" if self.is_one_plan else "the agent with"
+        labels |= {self.name("model", budget): f"{given} {self.in_words(budget)}" for budget in self.budgets}
         return labels | ({self.audited: who} if self.given(self.budgets[-1]) is None else {})
 
     def arm(self, kind: Kind, size: int | None = None, seen: tuple[Trace, ...] = ()) -> Arm:

@@ -10,9 +10,6 @@ import numpy as np
 from wmaudit.agents.replanning import Replanning
 from wmaudit.core.checks import Repair, repaired
 from wmaudit.core.errors import InputError
-from wmaudit.core.findings import Finding
-from wmaudit.core.stored import Json, plain
-from wmaudit.core.text import IN_WORDS, count, number, with_limits
 from wmaudit.experiment.arms import Arm, Controller, round_of
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
@@ -21,14 +18,11 @@ from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.running import CHECKS, Table
 from wmaudit.experiment.session import Session
 from wmaudit.judge.outcomes import Outcomes
-from wmaudit.results.figures import undefined, with_reasons
+from wmaudit.results import records
 
 FIRST_CASE = 3_000_000  # nothing else uses these
 _MOST_CASES = 30
 _ROW_BY_ROW_BUDGET = 128
-AUDIT_AGAIN = (
-    "Then audit again. These figures hold that fault too, so they do not judge the rest of the model."
-)
 
 _UNPROVED = "Only a finished audit plans on the repaired model."
 _NO_WRAPPER = "No wrapper can mend this fault, so there is no repaired model to plan on."
@@ -42,7 +36,7 @@ def prove(session: Session[Any], table: Table, arms: Callable[[Repair], Round], 
         try:
             proof = _tried(session, table, arms(repair), floor)
         except InputError as error:
-            proof = Proof(undefined(f"The repaired model was not tried. {error}"))
+            proof = _unproved(f"The repaired model was not tried. {error}")
         table.checked = replace(table.checked, proof=proof)
         if session.store:
             session.store.write(CHECKS, table.checked)
@@ -58,7 +52,7 @@ def _tried(session: Session[Any], table: Table, work: Round, floor: float) -> Pr
     rows = {record.case: record.episodes for record in done.finished}
     gains = Outcomes(rows, table.criteria).lead(work.arms[0], work.arms[-1])
     figure = table.criteria.but(looks=1).mean(gains, floor)
-    return Proof(plain(with_reasons(figure)), int(np.isfinite(gains).sum()))
+    return Proof(records.Figure.of(figure).stored(), int(np.isfinite(gains).sum()))
 
 
 def planning_again(session: Session[Players], lineup: Lineup, repair: Repair) -> Round:
@@ -81,63 +75,23 @@ def _planning(lineup: Lineup, repair: Repair, arm: str, bench: Bench[Players]) -
     return Controller(experiment, replace(agent, model=experiment.averaged, budget=budget), controller.steps)
 
 
-def _record_of(repair: Repair | None, proof: Proof | None) -> Json | None:
-    if repair is None:
+def repair_of(checked: Checked | None) -> records.Repair | None:
+    if not (checked and (repair := checked.repair)):
         return None
-    proof = proof or Proof(undefined(_UNPROVED if repair.mends else _NO_WRAPPER))
-    return {
-        "kind": repair.kinds[0],
-        "kinds": repair.kinds,
-        "alternatives": repair.alternatives,
-        **{
-            name: getattr(repair, name)
-            for name in ("detail", "code", "error_of", "error_before", "error_after")
-        },
-        "gain": proof.gain,
-        "cases": proof.cases,
-    }
-
-
-def with_repair(stored: Json, checked: Checked | None, who: str = "planning") -> Json:
-    """The verdict and its sentence stay as they are: the planner really is using this model."""
-    repair, proof = (checked.repair, checked.proof) if checked else (None, None)
-    found = plain(_record_of(repair, proof))
-    if found is None:
-        return stored | {"repair": None}
-    gain = found["gain"]
-    first = f"Mend the wiring first. {found['detail']}"
-    findings = [
-        Finding("wiring", "observed", f"{found['detail']} {_errors(found)}", "the plans that the checks ran")
-    ]
-    if gain["mean"] is not None:
-        amount = with_limits(gain, IN_WORDS)
-        is_shown = gain["lower"] is not None and gain["lower"] > 0
-        cases = count(found["cases"], "fresh case")
-        text = (
-            f"With the repair, {who} wins back {amount} in real return, on {cases}."
-            if is_shown
-            else f"The repair is not shown to pay: it changes real return by {amount}, on {cases}."
-        )
-        first = f"{first if is_shown else 'Check the wiring. ' + found['detail']} {text}"
-        findings.append(Finding("repair", "statistical" if is_shown else "observed", text, cases))
-    return stored | {
-        "next_steps": [first, *stored["next_steps"]],
-        "findings": [*plain(findings), *stored["findings"]],
-        "repair": found,
-    }
-
-
-def explains_the_loss(checked: Checked | None) -> bool:
-    """If so, any other advice on the model would be for a fault that it does not have."""
-    repair, proof = (checked.repair, checked.proof) if checked else (None, None)
-    return bool(repair and not (proof and proof.gain["upper"] is not None and not proof.gain["mean"] > 0))
-
-
-def _errors(found: Json) -> str:
-    before = f"The error in its {found['error_of']} is {number(found['error_before'], 2)}"
-    if found["error_after"] is None:
-        return f"{before}."
-    return (
-        f"{before}, and {number(round(found['error_after'], 3), 2)} once repaired, on real steps that "
-        "nothing was fitted to."
+    proof = checked.proof or _unproved(_UNPROVED if repair.mends else _NO_WRAPPER)
+    return records.Repair(
+        kind=repair.kinds[0],
+        kinds=repair.kinds,
+        alternatives=repair.alternatives,
+        detail=repair.detail,
+        code=repair.code,
+        error_of=repair.error_of,
+        error_before=repair.error_before,
+        error_after=repair.error_after,
+        gain=proof.gain,
+        cases=proof.cases,
     )
+
+
+def _unproved(why: str) -> Proof:
+    return Proof(records.Figure.undefined(why).stored())

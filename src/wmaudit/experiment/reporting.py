@@ -1,23 +1,28 @@
-"""A report from a table of outcomes, whether fresh or stored: the part that every audit shares."""
+"""The part of a result that every audit shares, from a table of outcomes that is fresh or stored."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from wmaudit.core.checks import Check
-from wmaudit.core.findings import Claim, Finding
+from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, plain, stored_report
-from wmaudit.core.text import count, listing, number, percent
 from wmaudit.experiment import warm_ups
 from wmaudit.experiment.comparisons import Comparison, Sides
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import Record
+from wmaudit.experiment.repairs import repair_of
 from wmaudit.experiment.running import Table
 from wmaudit.experiment.session import Session
 from wmaudit.judge.criteria import unseen_share
+from wmaudit.judge.verdicts import Verdict
 from wmaudit.planners.space import PlanSpace
-from wmaudit.results.figures import harm_of, with_reasons
+from wmaudit.results import sentences
+from wmaudit.results.figures import claims_of, harm_of
+from wmaudit.results.records import Case, ErrorRate, FailedCase, Harm, Probe
+from wmaudit.stats import summaries
 from wmaudit.stats.intervals import ALPHA
 
 SETUP = "setup"
@@ -26,7 +31,6 @@ _PROBES = {
     "rare_starts": ("rare-starts",),
     "hindsight": ("hidden-state",),
 }
-_LISTED_CLAIMS = 40
 
 
 @dataclass(frozen=True)
@@ -81,151 +85,89 @@ def setup_of(
     return setup
 
 
-@dataclass(frozen=True)
-class Story:
-    summary: str
-    findings: Iterable[Claim]
-    advice: Iterable[str]
-    scope: str
-    tolerance: float
-
-
-def report_of(setup: Setup, table: Table, story: Story, results: Json) -> Json:
-    """`results` holds the audit's own keys."""
-    records, checks = table.records, table.checks
-    claims: list[Claim] = [(check.name, "observed", check.detail) for check in checks if check.failed]
-    findings = [
-        Finding(*claim, story.scope) for claim in (*_of_the_run(setup, table), *story.findings, *claims)
-    ]
-    summary, advice = story.summary, [*_after_failures(setup, table), *story.advice]
-    if records.failed:
-        summary += f" This leaves out the {len(records.failed):,} of {len(records):,} cases that failed."
-    is_pending = any(obstacle.name == "unfinished" for obstacle in table.obstacles)
-    shared = {
-        "is_pending": is_pending,
+def envelope_of(
+    setup: Setup, verdict: Verdict, checks: Sequence[Check], cases: int, tolerance: float | None
+) -> Json:
+    """Return the fields that even a report of the checks alone has."""
+    settings = setup.shown | {"cases": cases, "tolerance": tolerance}
+    return stored_report(setup.audit, verdict.name, "", [], [], settings, {}) | {
         "checks": checks,
-        "failed_cases": [
-            {"case": record.case, "seed": record.seed, **vars(record.failure)} for record in records.failed
-        ],
-        "real_episodes": sum(
-            bool(episode.steps) for record in records.values() for episode in record.episodes.values()
-        )
-        + sum(record.prefix is not None for record in records.values()),
-        "real_steps": None,
+        "action_box": str(setup.space) if setup.space else None,
+        "real_steps": None,  # these two are known once all is over
         "left_out": [],
-        "claims": _claims(table),
-        "error_rate": _error_rate(table),
     }
-    cases = table.criteria.cases if is_pending else None
-    settings = setup.shown | {"cases": cases or len(records), "tolerance": story.tolerance}
-    results = with_reasons(shared | results, "It needs more cases." if table.criteria.sequential else "")
-    return stored_report(
-        setup.audit,
-        table.verdict.name,
-        summary,
-        list(dict.fromkeys(advice)),
-        [*findings, *setup.remarks],
-        settings,
-        results,
-    )
 
 
-def harm_in(table: Table, compared: Comparison, why_not: str | None) -> Json:
+def fields_of(setup: Setup, table: Table, tolerance: float, labels: Mapping[str, str]) -> Json:
+    """Return the fields that every audit's result has. `labels` words the arms that the user did not name."""
+    records = table.records
+    is_pending = any(obstacle.name == "unfinished" for obstacle in table.obstacles)
+    cases = (table.criteria.cases if is_pending else None) or len(records)
+    episodes = [episode for record in records.values() for episode in record.episodes.values()]
+    warm_up_episodes = sum(record.prefix is not None for record in records.values())
+    return envelope_of(setup, table.verdict, table.checks, cases, tolerance) | {
+        "findings": [*_where_cases_begin(setup, table), *setup.remarks],
+        "next_steps": [f"{doubt} If it has changed, audit again in a new folder." for doubt in setup.doubts],
+        "is_pending": is_pending,
+        "failed_cases": [
+            FailedCase(case=record.case, seed=record.seed, **vars(record.failure))
+            for record in records.failed
+        ],
+        "real_episodes": sum(bool(episode.steps) for episode in episodes) + warm_up_episodes,
+        "claims": claims_of(table.verdict, labels),
+        "error_rate": _error_rate(table),
+        "repair": repair_of(table.checked),
+        **{key: _probe(table.verdict, names) for key, names in _PROBES.items()},
+    }
+
+
+def harm_in(table: Table, compared: Comparison, why_not: str | None) -> Harm:
     yardstick = table.criteria.level(compared.yardstick, compared.scale.floor)
     why_not = why_not if compared.against == "best-rival" else None
-    return harm_of(table.verdict, compared.harm, compared.harm.share, yardstick, compared.against, why_not)
+    harm = harm_of(table.verdict, compared.harm, compared.harm.share, yardstick, compared.against, why_not)
+    # In a sequential audit, a rival meets only some of the starts.
+    earned = summaries.mean(compared.signal("real")[np.isfinite(compared.yardstick)])
+    is_a_plan = compared.rival == compared.lineup.name("best")
+    in_words = "the best plan that was tried" if is_a_plan else compared.labels[compared.rival]
+    return harm.but(earned=earned, yardstick_in_words=in_words)
 
 
-def probes_of(table: Table) -> Json:
-    """Each is null unless it ran, and gives the one of its claims that came nearest to being established."""
-    found: Json = {}
-    for key, names in _PROBES.items():
-        ran = [tested for tested in table.verdict.tested if tested.claim.name in names and tested.cases]
-        nearest = max(
-            ran,
-            key=lambda tested: (tested.is_established, tested.claim.kind == "loss", tested.errors_above),
-            default=None,
-        )
-        found[key] = nearest and {
-            "name": nearest.claim.name,
-            "cases": nearest.cases,
-            "loss": nearest.figure,
-            "established": nearest.is_established,
-        }
-    return found
+def is_ahead(verdict: Verdict, rival: str, audited: str) -> bool:
+    """Whether the rival is established to earn more than the audited arm."""
+    losses = verdict.established("loss", "aside")
+    return any((tested.claim.arm, tested.claim.rival) == (audited, rival) for tested in losses)
 
 
-def case_of(record: Record) -> Json:
-    """What `replay` needs to run it again."""
-    prefix = {} if record.prefix is None else {"prefix": record.prefix}
-    first = {"searched_from": record.batch[0]} if record.batch[0] else {}
-    return {"case": record.case, "seed": record.seed, **first, "searched_among": record.batch[1], **prefix}
+def case_of(record: Record, **returns: Any) -> Case:
+    """Return a case with what `replay` needs to run it again."""
+    first, among = record.batch
+    optional: Json = {"searched_from": first} if first else {}
+    optional |= {} if record.prefix is None else {"prefix": record.prefix}
+    return Case(case=record.case, seed=record.seed, searched_among=among, **optional, **returns)
 
 
-def _claims(table: Table) -> list[Json]:
-    verdict = table.verdict
-    ran = [tested for tested in verdict.tested if tested.cases]
-    ran.sort(
-        key=lambda tested: (tested is not verdict.ground, not tested.is_established, not tested.is_promising)
+def _probe(verdict: Verdict, names: Sequence[str]) -> Probe | None:
+    """Return the one of a probe's claims that came nearest to being established, if it ran."""
+    if not (ran := [tested for tested in verdict.tested if tested.claim.name in names and tested.cases]):
+        return None
+    best = max(
+        ran, key=lambda tested: (tested.is_established, tested.claim.kind == "loss", tested.errors_above)
     )
-    return [
-        {
-            **{name: getattr(tested.claim, name) for name in ("kind", "name", "arm", "rival")},
-            "figure": -tested.figure if tested.claim.kind == "loss-below" else tested.figure,
-            "threshold": abs(tested.claim.threshold)
-            if tested.claim.kind == "loss-below"
-            else tested.claim.threshold,
-            "established": tested.is_established and not verdict.is_void,
-        }
-        for tested in ran[:_LISTED_CLAIMS]
-    ]
+    return Probe(name=best.claim.name, cases=best.cases, loss=best.figure, established=best.is_established)
 
 
-def _error_rate(table: Table) -> Json:
+def _error_rate(table: Table) -> ErrorRate:
     criteria, unseen = table.criteria, unseen_share(len(table.records.finished))
-    promise = f"The chance that the verdict rests on a false claim is at most {percent(ALPHA)}"
-    conditions = (
-        f"{promise}, approximately, if the cases are independent. An outcome that occurs on under "
-        f"{percent(unseen)} of starts may have gone unseen. Upper limits let those starts lose the whole "
-        "gain, or the most that any case lost. Declare the range of outcomes (--range) to allow for worse."
+    return ErrorRate(
+        level=ALPHA,
+        is_exact=criteria.outcome_range is not None,
+        conditions=sentences.conditions(unseen, criteria.outcome_range),
+        unseen=unseen,
+        looks=criteria.looks,
     )
-    if criteria.outcome_range:
-        low, high = map(number, criteria.outcome_range)
-        conditions = (
-            f"{promise}, if the cases are independent and every outcome lies from {low} to {high}. That is "
-            "exact for differences between real outcomes."
-        )
-    is_exact = criteria.outcome_range is not None
-    return {
-        "level": ALPHA,
-        "is_exact": is_exact,
-        "conditions": conditions,
-        "unseen": unseen,
-        "looks": criteria.looks,
-    }
 
 
-def _of_the_run(setup: Setup, table: Table) -> Iterator[Claim]:
-    records = table.records
-    if failed := records.failed:
-        kinds = Counter(record.failure.kind for record in failed if record.failure)
-        how = listing([f"{size:,} {kind.replace('-', ' ')}" for kind, size in kinds.items()])
-        yield "failed-cases", "observed", (
-            f"The figures leave out {count(len(failed), 'case')} that failed ({how}): "
-            f"{listing([record.case for record in failed])}. Those may be the hardest, so the figures speak "
-            "of the others alone."
-        )  # fmt: skip
-    lengths = [len(record.prefix) for record in records.finished if record.prefix is not None]
-    if where := warm_ups.remark(setup.shown["warm_up"], setup.shown["starts"], len(records), lengths):
-        yield "mid-episode", "observed", where
-
-
-def _after_failures(setup: Setup, table: Table) -> Iterator[str]:
-    for record in table.records.failed[:1]:
-        assert record.failure
-        yield (
-            f"Find out why case {record.case} failed. {record.failure.message.strip()[:300].rstrip('.')}. "
-            "With `--out`, the same command tries the failed cases again."
-        )
-    for doubt in setup.doubts:
-        yield f"{doubt} If it has changed, audit again in a new folder."
+def _where_cases_begin(setup: Setup, table: Table) -> Iterator[Finding]:
+    lengths = [len(record.prefix) for record in table.records.finished if record.prefix is not None]
+    if where := warm_ups.remark(setup.shown["warm_up"], setup.shown["starts"], len(table.records), lengths):
+        yield Finding("mid-episode", "observed", where, "these cases")

@@ -19,7 +19,8 @@ from wmaudit.report.commands import as_prose, commands_for
 from wmaudit.report.figures import inline_svg
 from wmaudit.report.layout import Section, Table
 from wmaudit.report.terms import Glossary
-from wmaudit.report.views import answers, layout_of, methods
+from wmaudit.report.views import answers, layout_of
+from wmaudit.results import sentences
 from wmaudit.results.schema import ExperimentResult, Result
 
 _LONGEST_SETTING = 200
@@ -67,10 +68,10 @@ def render(report: Result, settings: Json, folder: Path | None = None) -> str:
     page = _template().render(
         report=report,
         layout=layout,
-        problem=answers.problem(report),
+        problem=sentences.problem(report),
         error_rate=report.error_rate if isinstance(report, ExperimentResult) else None,
         answer=answers.answer(report),
-        method=methods.paragraph(report),
+        method=answers.method(report),
         commands=folder and commands_for(report, folder),
         glossary=Glossary(report.audit),
         evidence=_EVIDENCE,

@@ -1,11 +1,9 @@
 """What a view asks the renderers to show. Every string is plain text."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from wmaudit.core.findings import Evidence
 from wmaudit.core.stored import Json
 from wmaudit.core.text import Shown, number
 
@@ -86,28 +84,6 @@ class Section:
 
     def __bool__(self) -> bool:
         return bool(self.paragraphs or self.charts or self.tables)
-
-
-@dataclass(frozen=True)
-class Meter:
-    """A share that is lost, from none to all."""
-
-    share: float
-    none: str
-    all: str
-    lower: float = math.nan
-    upper: float = math.nan
-
-
-@dataclass(frozen=True)
-class Answer:
-    """The top of a page. The renderer adds whether there is a problem, and what to do."""
-
-    size: str
-    evidence: Evidence | None  # None if nothing is settled
-    sure: str
-    why: str
-    meter: Meter | None = None
 
 
 class Layout:

@@ -6,7 +6,7 @@ from typing import Any
 from wmaudit.core.stored import VERDICTS, Json
 
 _OF_THE_RUN = {"format", "migrated_from", "settings", "versions", "error_rate", "resumed", "reused"}
-_LEFT_OUT = _OF_THE_RUN | {"cases", "worst", "claims", "se", "budget"}
+_LEFT_OUT = _OF_THE_RUN | {"cases", "worst", "claims", "judgement", "traits", "se", "budget"}
 _ROW_NAMES = ("budget", "name")
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from copy import deepcopy
 
 from wmaudit.core.stored import FORMAT, Json
-from wmaudit.results.curves import has_peak
 from wmaudit.results.finite import FIGURES
+from wmaudit.results.scores import Group
 
 _FOLLOW_UPS = dict.fromkeys(("challenge", "rare_starts", "hindsight"))
 
@@ -108,7 +108,7 @@ def _scores(report: Json) -> None:
 
 def _withdraw_untested_claims(report: Json) -> None:
     """The first reports called a best n a peak within its noise, and a flip established with no test."""
-    if not any(map(has_peak, report["groups"])):
+    if not any(Group.model_validate(group).has_peak for group in report["groups"]):
         report["next_steps"] = [step.replace(" peaks at ", " is best at ") for step in report["next_steps"]]
     if report["reference_uncertainty"] != "exact":
         return

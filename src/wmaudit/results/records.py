@@ -192,6 +192,18 @@ class Judgement(Record):
         return any(claim.kind == kind and name in (None, claim.name) for claim in self.established)
 
 
+class Judged(Record):
+    """What has a verdict by the one rule. Reports from before the key was added have no `judgement`."""
+
+    judgement: Judgement | None = None
+
+    @property
+    def judged(self) -> Judgement:
+        """The judgement of a fresh result."""
+        assert self.judgement
+        return self.judgement
+
+
 class ErrorRate(Record):
     level: float
     is_exact: bool
@@ -214,6 +226,7 @@ class Check(Record):
     cause: Text = ""
     fix: Text = ""
     gap: Gap | None = None
+    is_mismatch: bool = False
 
     @property
     def failed(self) -> bool:

@@ -65,14 +65,13 @@ class ExperimentSettings(Settings):
     optimism_tolerance: float | None = None  # an agent's tolerance, shared out over the plans of an episode
 
 
-class ExperimentResult(Result):
+class ExperimentResult(records.Judged, Result):
     """The result of any audit that runs a reference. A report of the checks alone has no more than this."""
 
     settings: ExperimentSettings
     checks: list[records.Check]
     harm: records.Harm | None = None
     claims: Sequence[records.Claim] = ()
-    judgement: records.Judgement | None = None
     error_rate: records.ErrorRate | None
     real_steps: int | None = None
     real_episodes: int | None = None
@@ -81,6 +80,7 @@ class ExperimentResult(Result):
     cases: Sequence[records.Case] = ()
     failed_cases: Sequence[records.FailedCase] = ()
     is_pending: bool = False
+    action_box: Text = ""  # the actions that were allowed, in words
     starts: Any = None
     worst: Sequence[episodes.Worst] = ()
     films: Sequence[records.Film] = ()
@@ -148,6 +148,7 @@ class SequentialResult(ExperimentResult):
 
     harm: records.Harm
     sequential: choices.Sequential
+    pick: Text = ""  # the policy that the model scores highest
     real_episodes: int
     budgets: Sequence[searches.BudgetRow] = ()
     policies: Sequence[choices.Policy] = ()

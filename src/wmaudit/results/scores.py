@@ -43,6 +43,10 @@ class Totals(Record):
     established_pairs: list[Pair] = []
     undefined: dict[str, str] = {}  # why each null is null, by the path of its key
 
+    def pairs(self, is_tested: bool) -> list[Pair]:
+        """Return the pairs that accuse the model: the established ones or, with no test, the observed."""
+        return self.established_pairs if is_tested else self.worst_pairs
+
 
 class Regret(Record):
     """What is lost by testing only the model's best k. Ties in the model leave it between two ends."""
@@ -161,6 +165,18 @@ class Group(Metrics):
     estimates: list[RealValue] = []
     calibration: Calibration | None = None
 
+    def share_lost(self, sign: float) -> float:
+        """Divide the pick's loss by the best candidate's gain over a pick by lot. With no gain it is NaN."""
+        if not self.best_of_n:
+            return math.nan
+        by_lot, picked = self.best_of_n[0].executed, self.best_of_n[-1].executed
+        gain = sign * (picked - by_lot) + self.loss.observed
+        return self.loss.observed / gain if gain > 1e-12 * abs(by_lot) else math.nan
+
+    def concern(self, sign: float) -> float:
+        """Groups may differ in unit, so they are compared by the share that is lost, where that matters."""
+        return self.share_lost(sign) if self.loss.observed > (self.tolerance or 0.0) else 0.0
+
 
 class Comparison(Record):
     """What choosing between two random candidates by the first model earns over choosing by the second."""
@@ -211,6 +227,11 @@ class ScoresSettings(Settings):
     top: list[int]
     outcome_range: tuple[float, float] | None = None
 
+    @property
+    def sign(self) -> int:
+        """The real scores times this are better the higher they are."""
+        return -1 if self.lower_is_better in ("reference", "both") else 1
+
 
 class ScoresResult(Totals, Result):
     settings: ScoresSettings
@@ -230,5 +251,15 @@ class ScoresResult(Totals, Result):
 
     @property
     def worst_group(self) -> Group:
-        """The group of most concern, which the verdict is of."""
-        return self.groups[self.order_of_concern[0]]
+        """The group of most concern, which the verdict is of. Of several, its pick loses the most."""
+        first = self.groups[self.order_of_concern[0]]
+        alike = (self.groups[place] for place in self.order_of_concern)
+        return max(
+            (group for group in alike if group.verdict == first.verdict),
+            key=lambda group: group.concern(self.settings.sign),
+        )
+
+    @property
+    def is_tested(self) -> bool:
+        """Nothing is established unless the real scores have a measure of chance."""
+        return self.reference_uncertainty != "exact"

@@ -11,7 +11,7 @@ from wmaudit.results.records import (
     Case,
     Figure,
     Harm,
-    Judgement,
+    Judged,
     Number,
     OptionalFigure,
     Record,
@@ -245,15 +245,13 @@ class Conduct(Record):
     scored: int
     clipped: int  # of those
     returned_outside: int
-    box: str
     passed_over: Figure  # what plans that it scored higher earn over the one that it returned
 
 
-class PlannerFigures(Record):
+class PlannerFigures(Judged):
     """What is measured of one planner. A result's top level has those of the one that decides."""
 
     harm: Harm | None
-    judgement: Judgement | None = None
     budgets: list[PlannerBudget]
     baseline: Baseline | None = None
     search: Search | None = None

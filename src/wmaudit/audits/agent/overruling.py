@@ -7,7 +7,6 @@ import numpy as np
 
 from wmaudit.agents.black_box import BlackBoxAgent
 from wmaudit.core.arrays import Array, Floats
-from wmaudit.core.stored import Json
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
@@ -16,12 +15,13 @@ from wmaudit.experiment.session import Session
 from wmaudit.experiment.twins import hides_state
 from wmaudit.judge.claims import Claim, test
 from wmaudit.judge.criteria import Criteria
+from wmaudit.results.searches import Overruled
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import estimate, ratio
 
-_BRANCHED_CASES = 16
-_CONFIRMED = 3
-_REPEATS = 12
+_BRANCHED_CASES = 16  # an audit's first round. Each alternative costs a whole episode
+_CONFIRMED = 3  # of the alternatives that gained most. They share the error rate
+_REPEATS = 12  # pairs of episodes, which establish a gain of about one standard deviation
 _PROMISING = 4  # repeats, after which one that gains nothing is given up; that only lowers the error rate
 
 
@@ -34,7 +34,7 @@ class _Branch:
     weight: float  # the decisions that it stands for, if it is the closest rival; else 0
 
 
-def overruled(session: Session[Players], compared: Comparison) -> Json | None:
+def overruled(session: Session[Players], compared: Comparison) -> Overruled | None:
     experiment, lineup, least = session.bench.experiment, compared.lineup, compared.scale.threshold
     episodes = dict(list(compared.outcomes.episodes(lineup.audited).items())[:_BRANCHED_CASES])
     branches = [
@@ -69,26 +69,26 @@ def overruled(session: Session[Players], compared: Comparison) -> Json | None:
     totals = np.zeros((2, max(episodes) + 1))
     for place, gain in gains.items():
         totals[:, branches[place].case] += branches[place].weight * np.array([gain, 1.0])
-    return {
-        "decisions": len({(each.case, len(each.before)) for each in branches}),
-        "alternatives": len(gains),
-        "failed": len(done.failed),
-        "better": len(better),
-        "gain": ratio(*totals[:, sorted(episodes)]),
-        "behind_hidden_state": is_hindsight,
-        "episodes": len(branches) + 2 * sum(map(len, repeats.values())),
-        "worst": [
-            {
-                "case": suspects[place].case,
-                "step": len(suspects[place].before),
-                "chosen": suspects[place].chosen,
-                "alternative": suspects[place].alternative,
-                "gain": estimate(repeats[place]),
-                "established": place in shown and not is_hindsight,
-            }
+    return Overruled(
+        decisions=len({(branch.case, len(branch.before)) for branch in branches}),
+        alternatives=len(gains),
+        failed=len(done.failed),
+        better=len(better),
+        gain=ratio(*totals[:, sorted(episodes)]),
+        behind_hidden_state=is_hindsight,
+        episodes=len(branches) + 2 * sum(map(len, repeats.values())),
+        worst=[
+            Overruled.Decision(
+                case=suspects[place].case,
+                step=len(suspects[place].before),
+                chosen=suspects[place].chosen,
+                alternative=suspects[place].alternative,
+                gain=estimate(repeats[place]),
+                established=place in shown and not is_hindsight,
+            )
             for place in sorted(repeats, key=lambda place: (place not in shown, -figures[place].mean))
         ],
-    }
+    )
 
 
 def _is_whole(gains: Floats) -> bool:
@@ -116,11 +116,11 @@ def _once(lineup: Lineup, bench: Bench[Players], branch: _Branch) -> float:
 
 
 def _repeated(lineup: Lineup, least: float, bench: Bench[Players], branch: _Branch) -> Floats:
-    """The alternative's gain on fresh draws, since luck had a part in choosing it."""
+    """Return the alternative's gains on fresh draws, since luck had a part in choosing it."""
     pairs: list[list[float]] = []
     for repeat in range(_REPEATS):
         pairs.append(
-            [_played(lineup, bench, branch, each, repeat) for each in (branch.alternative, branch.chosen)]
+            [_played(lineup, bench, branch, action, repeat) for action in (branch.alternative, branch.chosen)]
         )
         gains = np.subtract(*np.transpose(pairs))
         is_certain = repeat == 2 and pairs.count(pairs[0]) == 3 and not bench.experiment.reference_varies

@@ -1,4 +1,4 @@
-"""An agent's table of outcomes as a report."""
+"""An agent's table of outcomes as a result."""
 
 import math
 from collections.abc import Sequence
@@ -8,33 +8,39 @@ from functools import partial
 import numpy as np
 
 from wmaudit.audits.agent.reusing import rivals_in
-from wmaudit.audits.agent.wording import story_of
-from wmaudit.core.stored import Json, plain
-from wmaudit.experiment import sequential
+from wmaudit.core.arrays import Floats
+from wmaudit.core.stored import Json
+from wmaudit.experiment import onsets, trials
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.evidence import claims_of
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import ACTIONS, Badness, Record
-from wmaudit.experiment.repairs import explains_the_loss, with_repair
-from wmaudit.experiment.reporting import Setup, case_of, harm_in, probes_of, report_of
+from wmaudit.experiment.reporting import Setup, case_of, fields_of, harm_in, is_ahead
 from wmaudit.experiment.running import Evidence, Table
-from wmaudit.judge.outcomes import difference
-from wmaudit.results.figures import undefined, with_reasons
+from wmaudit.judge.outcomes import Episode, difference
+from wmaudit.judge.verdicts import Verdict
+from wmaudit.results import sentences
+from wmaudit.results.episodes import Deciles, Feature, Parting, States, WorstEpisode
+from wmaudit.results.figures import judgement_of
+from wmaudit.results.records import Figure
+from wmaudit.results.schema import AgentResult
+from wmaudit.results.searches import AgentBudget, Baseline, Endings, Overruled, Parts, Promises, Traits
 from wmaudit.stats import summaries
 
-_MOST_FEATURES = 16
+_LISTED_FEATURES = 16
 _NO_VALUE = (
     "The agent gave no value that could be held against what followed. A wmaudit.Decision carries one."
 )
 _NO_PLAN = "No decision had a whole plan's steps before the time limit, and a finite score that is a return."
+_NO_UNIT = "The model's scores have no unit."
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     """The search for a cause, which never changes the verdict."""
 
-    parts: Json | None = None
-    overruled: Json | None = None
+    parts: Parts | None = None
+    overruled: Overruled | None = None
     reused: Json | None = None
 
 
@@ -45,158 +51,184 @@ def judging(setup: Setup) -> tuple[Evidence, Badness]:
 
 def agent_report(setup: Setup, table: Table, found: Diagnosis | None = None) -> Json:
     if table.criteria.sequential:
-        return sequential.report_of_search(setup, table)
-    (lineup,), found, criteria = setup.lineups, found or Diagnosis(), table.criteria
+        return trials.report_of_search(setup, table)
+    (lineup,), found, criteria, verdict = setup.lineups, found or Diagnosis(), table.criteria, table.verdict
     compared, outcomes = Comparison(table.outcomes, lineup, setup.sides), table.outcomes
-    arms = [lineup.name("model", budget) for budget in lineup.budgets]
-    promises = [compared.promised_and_realised(arm) for arm in arms]
-    results = {
-        "harm": harm_in(table, compared, setup.facts["why_not_on_reference"]),
-        "budgets": [_budget(compared, budget) for budget in lineup.budgets],
-        "baseline": {"executed": criteria.level(outcomes.real(lineup.baseline), compared.scale.floor)},
-        "parting": _parting(table, compared, setup.features),
-        "endings": _endings(compared, arms),
-        "worst": [_worst(record, lineup, setup.features) for record in table.records.worst],
-        "parts": plain(with_reasons(found.parts)),
-        "overruled": plain(with_reasons(found.overruled)),
-        "reused": found.reused,
-        "branches": int(np.nansum(compared.signal("branches"))),
-        **probes_of(table),
-        "cases": [
-            {
-                **case_of(record),
-                "executed": [record.episodes[arm].real for arm in arms],
-                "promised": [promised[row] for promised, _ in promises],
-                "realised": [realised[row] for _, realised in promises],
-                "baseline": record.episodes[lineup.baseline].real,
-                "yardstick": compared.yardstick[row],
-                "rivals": rivals_in(record),
-            }
+    arms, floor = [lineup.name("model", budget) for budget in lineup.budgets], compared.scale.floor
+    promised, realised = np.transpose([compared.promised_and_realised(arm) for arm in arms], (1, 2, 0))
+    setup = replace(setup, shown=setup.shown | {"optimism_tolerance": compared.tolerance_of_a_promise})
+    result = AgentResult(
+        **fields_of(setup, table, compared.scale.tolerance, compared.labels),
+        harm=harm_in(table, compared, setup.facts["why_not_on_reference"]),
+        judgement=judgement_of(verdict, compared.labels, compared.rival),
+        budgets=[_budget(compared, verdict, budget) for budget in lineup.budgets],
+        baseline=Baseline(
+            executed=criteria.level(outcomes.real(lineup.baseline), floor),
+            is_ahead=is_ahead(verdict, lineup.baseline, lineup.audited),
+        ),
+        traits=Traits(has_value=setup.sides.has_value, counted=lineup.counted),
+        promises=Promises(
+            are_to_end=bool(lineup.own_budgets) or compared.tests_value,
+            plan_error=criteria.figure(compared.signal("plan_error")),
+        ),
+        search_gain=criteria.mean(outcomes.lead(lineup.audited, arms[0]), floor) if lineup.smaller else None,
+        parting=_parting(verdict, compared, setup.features),
+        endings=_endings(compared, arms),
+        worst=[_worst(record, lineup, setup.features) for record in table.records.worst],
+        parts=found.parts,
+        overruled=found.overruled,
+        reused=found.reused,
+        branches=int(np.nansum(compared.signal("branches"))),
+        cases=[
+            case_of(
+                record,
+                executed=[record.episodes[arm].real for arm in arms],
+                promised=promised[row],
+                realised=realised[row],
+                baseline=record.episodes[lineup.baseline].real,
+                yardstick=compared.yardstick[row],
+                rivals=rivals_in(record),
+            )
             for row, record in enumerate(table.records.finished)
         ],
-    }
-    story = story_of(setup, table, compared, results, explains_the_loss(table.checked))
-    setup = replace(setup, shown=setup.shown | {"optimism_tolerance": compared.tolerance_of_a_promise})
-    stored = report_of(setup, table, story, results)
-    stored["real_episodes"] -= found.reused["episodes"] if found.reused else 0
-    return with_repair(stored, table.checked, "the agent")
+    )
+    reused = result.reused.episodes if result.reused else 0
+    return sentences.report_of(result.but(real_episodes=(result.real_episodes or 0) - reused))
 
 
 def _shortfall(lineup: Lineup, record: Record) -> float:
-    """Against the best that anything else earned in its case. One that blew up is the worst of all."""
+    """Return how far the agent trails the best other arm in a case. One that blew up is the worst of all."""
     others = [episode.real for arm, episode in record.episodes.items() if arm != lineup.audited]
     best = max(summaries.finite([*others, math.nan if lineup.level is None else lineup.level]), default=0.0)
     earned = record.episodes[lineup.audited].real
     return float(best - earned) if math.isfinite(earned) else math.inf
 
 
-def _budget(compared: Comparison, budget: int) -> Json:
+def _budget(compared: Comparison, verdict: Verdict, budget: int) -> AgentBudget:
     lineup, outcomes, floor = compared.lineup, compared.outcomes, compared.scale.floor
-    arm = lineup.name("model", budget)
-    on_reference = lineup.name("reference", budget)
-    criteria = outcomes.criteria
+    criteria, arm, ideal = outcomes.criteria, lineup.name("model", budget), lineup.name("reference", budget)
     promised, realised = compared.promised_and_realised(arm)
-    optimism = criteria.figure(difference(promised, realised), 2 * compared.tolerance_of_a_promise)
-    promises: Json = {
-        "promised": criteria.figure(promised),
-        "realised": criteria.figure(realised),
-        "optimism": optimism,
-    }
-    if not np.isfinite(promised).any():
-        reason = (
-            _NO_VALUE
-            if lineup.own_budgets
-            else _NO_PLAN
-            if compared.sides.has_unit
-            else "The model's scores have no unit."
-        )
-        promises = dict.fromkeys(promises, undefined(reason))
-    return {
-        "budget": lineup.given(budget),
-        "executed": criteria.level(outcomes.real(arm), floor),
-        "gain_over_baseline": criteria.mean(outcomes.lead(arm, lineup.baseline), floor),
-        **promises,
-        "on_reference": criteria.level(outcomes.real(on_reference), floor)
-        if on_reference in outcomes.arms
-        else None,
-        "episode_steps": summaries.mean(outcomes.signal(arm, "steps")),
-    }
+    why = _NO_VALUE if lineup.own_budgets else _NO_PLAN if compared.sides.has_unit else _NO_UNIT
+
+    def of_promises(sample: Floats, floor: float = 0.0) -> Figure:
+        return Figure.of(criteria.figure(sample, floor), "" if np.isfinite(promised).any() else why)
+
+    return AgentBudget(
+        budget=lineup.given(budget),
+        executed=criteria.level(outcomes.real(arm), floor),
+        gain_over_baseline=criteria.mean(outcomes.lead(arm, lineup.baseline), floor),
+        promised=of_promises(promised),
+        realised=of_promises(realised),
+        optimism=of_promises(difference(promised, realised), 2 * compared.tolerance_of_a_promise),
+        on_reference=criteria.level(outcomes.real(ideal), floor) if ideal in outcomes.arms else None,
+        episode_steps=summaries.mean(outcomes.signal(arm, "steps")),
+        is_ahead=is_ahead(verdict, arm, lineup.audited),
+    )
 
 
-def _parting(table: Table, compared: Comparison, features: Sequence[str]) -> Json | None:
-    """Over the episodes in which a plan fell short by more than the tolerance."""
-    is_short = compared.signal("parting_gap") > compared.tolerance_of_a_promise
+def _parting(verdict: Verdict, compared: Comparison, features: Sequence[str]) -> Parting | None:
+    """Describe the episodes in which a plan fell short of its promise by more than its tolerance."""
+    short = {
+        case: episode
+        for case, episode in compared.outcomes.episodes(compared.lineup.audited).items()
+        if episode.signals.get("parting_gap", math.nan) > compared.tolerance_of_a_promise
+    }
     # Even an exact model falls short, by luck or as it replans.
-    errs = table.verdict.name in ("exploited", "optimistic") or table.verdict.established("misprediction")
-    if not (is_short.any() and errs):
+    errs = verdict.name in ("exploited", "optimistic") or verdict.established("misprediction")
+    if not (short and errs):
         return None
-
-    def typical(values: Sequence[float]) -> Json:
-        known = summaries.finite(values) if np.isfinite(values).any() else [math.nan]
-        return dict(
-            zip(("low", "median", "high"), np.quantile(known, (0.1, 0.5, 0.9), method="nearest"), strict=True)
-        )
-
-    episodes = compared.outcomes.episodes(compared.lineup.audited).values()
-    traces = [episode.trace for episode, short in zip(episodes, is_short, strict=True) if short]
-    states = [trace["parting_state"] for trace in traces if "parting_state" in trace]
-    return {
-        "episodes": int(is_short.sum()),
-        "step": {
-            name: int(step)
-            for name, step in typical(compared.signal("parting_step")[is_short].tolist()).items()
-        },
-        "gap": typical(compared.signal("parting_gap")[is_short].tolist()),
-        "state": [
-            {"name": name, **typical([state[at] for state in states])}
-            for at, name in enumerate(features[:_MOST_FEATURES])
+    traced = {case: episode for case, episode in short.items() if "parting_state" in episode.trace}
+    states = np.array([episode.trace["parting_state"] for episode in traced.values()])
+    steps = _deciles([int(episode.signals["parting_step"]) for episode in short.values()])
+    typical = _typical(traced or short, steps.median or 0)
+    trace = short[typical].trace
+    return Parting(
+        episodes=len(short),
+        step=steps,
+        gap=_deciles([episode.signals["parting_gap"] for episode in short.values()]),
+        state=[
+            Parting.State(name=name, typical=value, **vars(_deciles(column)))
+            for name, column, value in zip(
+                features[:_LISTED_FEATURES], states.T, trace.get("parting_state", ()), strict=False
+            )
         ],
-    }
+        typical_case=typical,
+        typical_step=int(short[typical].signals["parting_step"]),
+        onset=onsets.onset_in(trace, features),
+    )
 
 
-def _endings(compared: Comparison, arms: Sequence[str]) -> Json:
-    """Over every budget. `foreseen` is null for a model that shows no steps."""
+def _typical(episodes: dict[int, Episode], step: float) -> int:
+    """Choose, of the cases that part nearest to this step, the one whose state is most central by rank.
+
+    The medians of the features would not do: together they may be no state at all.
+    """
+    states = np.array([episode.trace.get("parting_state", ()) for episode in episodes.values()])
+    ranks = states.argsort(axis=0).argsort(axis=0)
+    off_centre = np.square(ranks - ranks.mean(axis=0)).sum(axis=1)
+    off_step = [abs(episode.signals["parting_step"] - step) for episode in episodes.values()]
+    return list(episodes)[np.lexsort([off_centre, off_step])[0]]
+
+
+def _deciles(values: Sequence[float] | Floats) -> Deciles:
+    known = np.array([value for value in values if math.isfinite(value)] or [math.nan])
+    low, median, high = np.quantile(known, (0.1, 0.5, 0.9), method="nearest").tolist()
+    return Deciles(low=low, median=median, high=high)
+
+
+def _endings(compared: Comparison, arms: Sequence[str]) -> Endings:
+    """Count the endings over every budget, and those that the last plan predicted."""
     ended, foresaw = (
         np.concatenate([compared.outcomes.signal(arm, name) for arm in arms])
         for name in ("terminated", "foresaw_end")
     )
     is_known = np.isfinite(foresaw[ended > 0]).all() and not compared.lineup.own_budgets
-    return {
-        "episodes": len(ended),
-        "ended": int(ended.sum()),
-        "foreseen": int(foresaw[ended > 0].sum()) if is_known else None,
-    }
+    foreseen = int(foresaw[ended > 0].sum()) if is_known else None
+    return Endings(episodes=len(ended), ended=int(ended.sum()), foreseen=foreseen)
 
 
-def _worst(record: Record, lineup: Lineup, features: Sequence[str]) -> Json:
+def _worst(record: Record, lineup: Lineup, features: Sequence[str]) -> WorstEpisode:
     episode = record.episodes[lineup.audited]
-    trace, signals, parting, states = episode.trace, episode.signals, None, {}
+    trace, signals, parting = episode.trace, episode.signals, None
     if "parting_state" in trace:
-        state = dict(zip(features[:_MOST_FEATURES], trace["parting_state"], strict=False))
-        parting = {
-            "step": int(signals["parting_step"]),
-            "decided_at": int(signals["parted_at"]),
-            "gap": signals["parting_gap"],
-            "state": state,
-        }
-    if (seen := trace.get("seen")) is not None:
-        columns = [
-            {"name": name, "values": values} for name, values in zip(features, seen.T[1:], strict=False)
-        ]
-        states = {"states": {"steps": seen[:, 0].astype(int), "features": columns}}
-    return {
-        "case": record.case,
-        "seed": record.seed,
-        "budget": lineup.given(lineup.budgets[-1]),
-        "executed": episode.real,
-        "shortfall": _shortfall(lineup, record),
-        "steps": episode.steps,
-        "terminated": bool(signals["terminated"]),
-        "parting": parting,
-        **{name: trace[name] for name in ("prefix", ACTIONS, "rewards")},
-        **states,
-        "decisions": {
-            "steps": trace.get("decided_at", []),
-            **{name: trace.get(name, []) for name in ("promised", "realised")},
-        },
-    }
+        parting = WorstEpisode.Parting(
+            step=int(signals["parting_step"]),
+            decided_at=int(signals["parted_at"]),
+            gap=signals["parting_gap"],
+            state=dict(zip(features[:_LISTED_FEATURES], trace["parting_state"], strict=False)),
+        )
+    optional: Json = {"onset": onsets.onset_in(trace, features)} if "onset" in trace else {}
+    optional |= {"states": _states(episode, features)} if "seen" in trace else {}
+    return WorstEpisode(
+        case=record.case,
+        seed=record.seed,
+        budget=lineup.given(lineup.budgets[-1]),
+        executed=episode.real,
+        shortfall=_shortfall(lineup, record),
+        steps=episode.steps,
+        terminated=bool(signals["terminated"]),
+        parting=parting,
+        prefix=trace["prefix"],
+        actions=trace[ACTIONS],
+        rewards=trace["rewards"],
+        decisions=WorstEpisode.Decisions(
+            steps=trace.get("decided_at", []),
+            promised=trace.get("promised", []),
+            realised=trace.get("realised", []),
+        ),
+        **optional,
+    )
+
+
+def _states(episode: Episode, names: Sequence[str]) -> States:
+    trace = episode.trace
+    steps, *columns = trace["seen"].T
+    places = trace.get("seen_features", range(len(columns)))
+    features = [
+        Feature(name=names[place], values=column) for place, column in zip(places, columns, strict=True)
+    ]
+    if "foreseen" not in trace:
+        return States(steps=steps, features=features)
+    predicted = trace["foreseen"].T.tolist()
+    features = [feature.but(predicted=column) for feature, column in zip(features, predicted, strict=True)]
+    return States(steps=steps, features=features, replanned_at=trace["replanned_at"])

@@ -13,9 +13,8 @@ from wmaudit.audits.compare.measure import FIRST_CASE, CompareJob, entered, prob
 from wmaudit.audits.compare.parameters import Ranges, ranges_from
 from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN
 from wmaudit.audits.compare.requests import Requests, requests_from
-from wmaudit.audits.compare.results import Judged, Standings, evidence_of, results_of
+from wmaudit.audits.compare.results import Arms, Judged, compare_report, evidence_of
 from wmaudit.audits.compare.retraining import training_function
-from wmaudit.audits.compare.wording import story_of
 from wmaudit.checks import conventions
 from wmaudit.core.arguments import named, real, whole
 from wmaudit.core.errors import InputError, naming
@@ -27,7 +26,7 @@ from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.conducting import conduct
 from wmaudit.experiment.probes import rare_starts
 from wmaudit.experiment.records import Checked, Record
-from wmaudit.experiment.reporting import probes_of, report_of, setup_of
+from wmaudit.experiment.reporting import setup_of
 from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.running import Study, Table, run
 from wmaudit.experiment.session import Session
@@ -212,15 +211,13 @@ def _audit(
     first = field.entrants[names.index(judged.ranking[0]) if given else 0].controller
     with naming(first.label), session.optional("the convention checks", share=0.5):
         table.checked = Checked(tuple(conventions.check_conventions(first.experiment).checks))
-    results = results_of(judged, table, *probed(session, table.outcomes, names)) | probes_of(table)
+    regrets, errors = probed(session, table.outcomes, names)
     shown = {
         "model": first.label or experiment.model.name,
         "plans_stop_at_end": all(entrant.controller.agent.end for entrant in field.entrants),
         "choosing_cases": choosing_cases if field.tried else 0,
     }
-    return report_of(
-        replace(setup, shown=shown | setup.shown), table, story_of(judged, results, table.checks), results
-    )
+    return compare_report(replace(setup, shown=shown | setup.shown), table, judged, regrets, errors)
 
 
 def _rare_starts(
@@ -228,11 +225,11 @@ def _rare_starts(
 ) -> Iterator[Round]:
     """Before the first entrant is recommended."""
     if table.verdict.name in ("winner", "tied", "improved"):
-        standings = Standings(field, table.outcomes)
+        compared = Arms(field, table.outcomes)
         arms = dict[str, Any](zip(work.arms, work.works, strict=True))
-        first, *others = (arms[name] for name in standings.ranking)
+        first, *others = (arms[name] for name in compared.ranking)
         alone, rivals = (round_of("", session.bench, part) for part in ([first], others))
-        yield from rare_starts(session, table, alone, rivals, standings.scale.threshold)
+        yield from rare_starts(session, table, alone, rivals, compared.scale.threshold)
 
 
 def _spread(record: Record) -> float:

@@ -1,4 +1,4 @@
-"""A comparison's table of outcomes: its claims, and its own keys in the report."""
+"""A comparison's table of outcomes: its claims, and its result."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,11 +12,17 @@ from wmaudit.audits.compare.measure import BASELINE
 from wmaudit.audits.compare.remedies import RETRAIN
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
+from wmaudit.experiment.reporting import Setup, fields_of
 from wmaudit.experiment.running import Table
 from wmaudit.judge.claims import Claim, Tested
 from wmaudit.judge.harm import Harm, Scale
 from wmaudit.judge.outcomes import RARE, Outcomes, difference
 from wmaudit.judge.verdicts import Obstacle, Verdict
+from wmaudit.results import sentences
+from wmaudit.results.choices import Ranked, Retraining
+from wmaudit.results.figures import judgement_of
+from wmaudit.results.records import Case, Figure, Limits
+from wmaudit.results.schema import CompareResult
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
@@ -26,7 +32,7 @@ _FLAT = Obstacle(
 
 
 @dataclass(frozen=True, eq=False)
-class Standings:
+class Arms:
     """The entrants' outcomes. Among remedies, the first is the unchanged controller."""
 
     field: Field
@@ -90,14 +96,14 @@ class Standings:
 
 
 def evidence_of(field: Field, outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
-    standings = Standings(field, outcomes)
-    claims = standings.of_models() if field.are_models else standings.of_remedies()
-    rare = Claim.on_rare_starts(outcomes, standings.ranking[0], standings.names, standings.scale)
-    return [*claims, *rare], [] if standings.scale.gain > 0 else [_FLAT]
+    arms = Arms(field, outcomes)
+    claims = arms.of_models() if field.are_models else arms.of_remedies()
+    rare = Claim.on_rare_starts(outcomes, arms.ranking[0], arms.names, arms.scale)
+    return [*claims, *rare], [] if arms.scale.gain > 0 else [_FLAT]
 
 
 @dataclass(frozen=True, eq=False)
-class Judged(Standings):
+class Judged(Arms):
     verdict: Verdict
 
     def tested(self, name: str, arm: str, rival: str) -> Tested:
@@ -122,9 +128,12 @@ class Judged(Standings):
             "inconclusive",
         )
 
-    def limits(self, arm: str) -> tuple[float, float]:
-        """Of its gain. They hold for all remedies at once."""
-        return self.tested("gain", arm, self.names[0]).least, -self.tested("harm", self.names[0], arm).least
+    def limits(self, arm: str) -> Limits:
+        """Return the limits of a remedy's gain that hold for all remedies at once."""
+        if arm == (unchanged := self.names[0]):
+            return Limits(lower=0.0, upper=0.0)
+        gain, harm = self.tested("gain", arm, unchanged), self.tested("harm", unchanged, arm)
+        return Limits(lower=gain.least, upper=-harm.least)
 
     @cached_property
     def confirmed(self) -> list[str]:
@@ -150,65 +159,64 @@ class Judged(Standings):
         return next(iter(self.confirmed), self.names[0] if self.verdict.name == "no-gain" else None)
 
 
-def results_of(judged: Judged, table: Table, regrets: Floats, errors: Floats) -> Json:
+def compare_report(setup: Setup, table: Table, judged: Judged, regrets: Floats, errors: Floats) -> Json:
     field, retraining = judged.field, None
     if field.transitions:
         pair = RETRAIN.name, CONTROL
-        retraining = {
-            "transitions": field.transitions,
-            "gain_over_control": judged.lead(*pair),
-            "outcome": judged.outcome(*pair),
-        }
-    return {
-        "compared": "models" if field.are_models else "remedies",
-        "choice": judged.choice,
-        "contenders": judged.contenders if field.are_models else None,
-        "ranking": [
-            _row(judged, place, regrets[place], errors[place])
-            for place in map(judged.names.index, judged.ranking)
-        ],
-        "retraining": retraining,
-        "identification": field.identification,
-        "tried": field.tried,
-        "skipped": field.skipped,
-        "cases": [
-            {
-                "case": record.case,
-                "seed": record.seed,
-                "executed": [record.episodes[name].real for name in judged.ranking],
-            }
+        retraining = Retraining(
+            transitions=field.transitions, gain_over_control=judged.lead(*pair), outcome=judged.outcome(*pair)
+        )
+    places = map(judged.names.index, judged.ranking)
+    result = CompareResult(
+        **fields_of(setup, table, judged.scale.tolerance, {}),
+        judgement=judgement_of(table.verdict, {}),
+        compared="models" if field.are_models else "remedies",
+        choice=judged.choice,
+        contenders=judged.contenders if field.are_models else None,
+        ranking=[_row(judged, place, regrets[place], errors[place]) for place in places],
+        retraining=retraining,
+        identification=field.identification,
+        tried=field.tried,
+        skipped=field.skipped,
+        cases=[
+            Case(
+                case=record.case,
+                seed=record.seed,
+                executed=[record.episodes[name].real for name in judged.ranking],
+            )
             for record in table.records.finished
         ],
-    }
+    )
+    return sentences.report_of(result)
 
 
-def _row(judged: Judged, place: int, regrets: Floats, errors: Floats) -> Json:
+def _row(judged: Judged, place: int, regrets: Floats, errors: Floats) -> Ranked:
     entrant, outcomes, floor = judged.field.entrants[place], judged.outcomes, judged.scale.floor
-    name, agent = entrant.name, entrant.controller.agent
+    name, agent, first, unchanged = entrant.name, entrant.controller.agent, judged.ranking[0], judged.names[0]
 
     def figure(values: Floats, floor: float, least: float = -np.inf) -> Estimate | None:
         return outcomes.criteria.figure(values, floor).clipped(least) if np.isfinite(values).any() else None
 
-    row = {
-        "name": name,
-        "executed": outcomes.criteria.level(outcomes.real(name), floor),
-        "behind_best": judged.lead(judged.ranking[0], name),
-        "predicted": figure(outcomes.predicted(name), floor),
-        "optimism": figure(judged.optimism(name), floor),
-        "regret": figure(regrets, floor, 0.0),
-        "one_step_error": {"random": figure(errors[0], 0.0, 0.0), "chosen": figure(errors[1], 0.0, 0.0)},
-        "scored_plans": summaries.mean(np.ceil(outcomes.signal(name, "steps") / agent.every)) * agent.budget,
-        "cases_left_out": outcomes.blown_up(name),
-    }
-    if judged.field.are_models:
-        return row
-    return row | {
-        "setting": entrant.setting,
-        "setting_in_words": entrant.in_words,
-        "gain": judged.lead(name, judged.names[0]),
-        "gain_limits": dict(
-            zip(("lower", "upper"), judged.limits(name) if place else (0.0, 0.0), strict=True)
+    row = Ranked(
+        name=name,
+        executed=outcomes.criteria.level(outcomes.real(name), floor),
+        behind_best=judged.lead(first, name),
+        predicted=figure(outcomes.predicted(name), floor),
+        optimism=figure(judged.optimism(name), floor),
+        regret=figure(regrets, floor, 0.0),
+        one_step_error=Ranked.StepError(
+            random=figure(errors[0], 0.0, 0.0), chosen=figure(errors[1], 0.0, 0.0)
         ),
-        "outcome": judged.outcome(name) if place else None,
-        "less_optimism": bool(place) and judged.holds("less-optimism", name, judged.names[0]),
-    }
+        scored_plans=summaries.mean(np.ceil(outcomes.signal(name, "steps") / agent.every)) * agent.budget,
+        cases_left_out=outcomes.blown_up(name),
+    )
+    if judged.field.are_models:
+        return row.but(is_level=name != first and judged.holds("level", name, first))
+    return row.but(
+        setting=entrant.setting,
+        setting_in_words=entrant.in_words,
+        gain=Figure.of(judged.lead(name, unchanged)),
+        gain_limits=judged.limits(name),
+        outcome=judged.outcome(name) if place else None,
+        less_optimism=bool(place) and judged.holds("less-optimism", name, unchanged),
+    )

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from wmaudit.audits.planner import study
 from wmaudit.audits.planner.hunt import MOST_TRIES, Hunt, Hunter
 from wmaudit.audits.planner.lineups import FEW_PROBES, FIRST_LOOK, LATER, PlannerJob, lineups_of
-from wmaudit.audits.planner.reporting import planner_report, report_of_checks
-from wmaudit.audits.planner.results import planners_in
+from wmaudit.audits.planner.results import planner_report, planners_in, report_of_checks
 from wmaudit.checks import examined
 from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError

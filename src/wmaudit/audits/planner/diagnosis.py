@@ -9,10 +9,11 @@ from wmaudit.checks.forcing import change_scale, force
 from wmaudit.core import observations
 from wmaudit.core.arrays import Flags, Floats
 from wmaudit.core.returns import earnings, reached
-from wmaudit.core.stored import Json
+from wmaudit.experiment import onsets
 from wmaudit.experiment.promises import Trace
 from wmaudit.judge.outcomes import difference
 from wmaudit.planners.space import PlanSpace
+from wmaudit.results.searches import Diagnosis, StepError
 from wmaudit.stats.intervals import estimate
 
 CASES = 60  # the first ones; more would cost memory and show the same
@@ -21,10 +22,17 @@ _MOST_NUMBERS = 2**16  # of a case's errors
 _BINS = 20
 _MOST_ACTIONS = 8
 _MOST_FEATURES = 12
+_NEAR = 2.0  # times the best bin's error, which the scatter of a bin's few steps stays within
+_NEGLIGIBLE = 0.08  # of the overall error: such bins hold under 1% of its square
+_STANDS_OUT = 3.0  # times the error inside a range, outside it: nine tenths of their squares
+_ROUNDING = 1e-3  # of a typical step's change, which single precision stays under
 
 
 def courses(search: CaseSearch, candidate: int) -> Trace:
-    """Each side's return after 0, 1, ... steps, and its states. With noise the states are one draw's."""
+    """Trace each side's return and states after 0, 1, ... steps, and the onset of the model's error.
+
+    With noise the states are one draw's.
+    """
     experiment, features = search.experiment, search.experiment.features
 
     def course(side: str, rewards: Floats, terminated: Flags, states: Floats) -> Trace:
@@ -43,11 +51,25 @@ def courses(search: CaseSearch, candidate: int) -> Trace:
     ):
         return trace  # a plan scorer shows no steps
     states = np.array([features.of(batch)[0] for batch in rollout.observations])
-    return trace | course("predicted", rollout.rewards, rollout.terminated, states)
+    trace |= course("predicted", rollout.rewards, rollout.terminated, states)
+    start, *later = trace["executed_states"]
+
+    def steps(side: str, states: Floats, terminated: Flags) -> onsets.Steps:
+        """Take as many steps as the real run has. A model that ends sooner stays where it is."""
+        taken = np.arange(len(later))
+        states = states[np.minimum(taken + 1, len(states) - 1)] if len(states) else np.zeros((len(later), 0))
+        with np.errstate(invalid="ignore"):
+            rewards = np.diff(trace[f"{side}_returns"])[taken]
+        return onsets.Steps(states, rewards, np.logical_or.accumulate(terminated[0])[taken])
+
+    real = steps("executed", trace["executed_states"], terminated)
+    predicted = steps("predicted", states, rollout.terminated)
+    is_noisy = experiment.model_draws or experiment.reference_varies
+    return trace | onsets.find(real, predicted, start, np.zeros(1, int), features, is_noisy=is_noisy)
 
 
 def steps_of(search: CaseSearch) -> Trace:
-    """At the largest budget: the chosen plan's `gap` in return by step, and rows of real steps."""
+    """Trace, at the largest budget, the chosen plan's `gap` in return by step, and rows of real steps."""
     experiment = search.experiment
     winner = search.winner(experiment.search.budgets[-1])
     is_diagnosed = search.case < CASES and experiment.outcome.is_return and experiment.features.names
@@ -77,7 +99,7 @@ def diagnose(
     budget: int,
     tolerance: float,
     noisy: bool,
-) -> Json:
+) -> Diagnosis:
     error, change, actions, selected = (
         np.concatenate([record[f"step_{name}"] for record in records])
         for name in ("error", "change", "actions", "selected")
@@ -87,31 +109,33 @@ def diagnose(
     by_step = relative.sum(axis=1) / max(np.isfinite(scale).sum(), 1)
     shares = relative[selected].sum(axis=0) / (relative[selected].sum() or 1.0)
     features = [
-        {
-            "name": names[index],
-            "share": shares[index],
-            "selected": _root_mean(relative[selected, index]),
-            "unselected": _root_mean(relative[~selected, index]),
-        }
+        Diagnosis.Feature(
+            name=names[index],
+            share=shares[index],
+            selected=_root_mean(relative[selected, index]),
+            unselected=_root_mean(relative[~selected, index]),
+        )
         for index in np.argsort(-shares, kind="stable")[:_MOST_FEATURES]
     ]
     by_action = [_by_action(space, index, actions[:, index], by_step) for index in range(actions.shape[1])]
-    by_action.sort(key=lambda entry: -np.nanmax(entry["error"]) + np.nanmin(entry["error"]))
-    return {
-        "budget": budget,
-        "cases": len(records),
-        **_parting(np.array([record["gap"] for record in records]), tolerance, noisy),
-        "one_step_error": {
-            "selected": _root_mean(by_step[selected]),
-            "unselected": _root_mean(by_step[~selected]),
-        },
-        "features": features,
-        "actions": by_action[:_MOST_ACTIONS],
-    }
+    by_action.sort(key=lambda entry: np.nanmin(errors := np.array(entry.error, float)) - np.nanmax(errors))
+    gaps, step = _first_gap(np.array([record["gap"] for record in records]), tolerance, noisy)
+    return Diagnosis(
+        budget=budget,
+        cases=len(records),
+        gap_by_step=gaps,
+        parts_at_step=step,
+        trusted_horizon=(len(gaps) if step is None else step) - 1,
+        one_step_error=StepError(
+            selected=_root_mean(by_step[selected]), unselected=_root_mean(by_step[~selected])
+        ),
+        features=features,
+        actions=by_action[:_MOST_ACTIONS],
+    )
 
 
-def _parting(gaps: Floats, tolerance: float, noisy: bool) -> Json:
-    """The first step after which the gap in return is past the tolerance."""
+def _first_gap(gaps: Floats, tolerance: float, noisy: bool) -> tuple[Floats, int | None]:
+    """Return the mean size of the gap in return by step, and the first step past the tolerance."""
     if noisy:
         # The size of a noisy gap is mostly luck, so only a bias that is beyond doubt counts.
         means = [estimate(column, alpha=0.025 / gaps.shape[1]) for column in gaps.T]
@@ -120,15 +144,10 @@ def _parting(gaps: Floats, tolerance: float, noisy: bool) -> Json:
     else:
         sizes = np.array([estimate(np.abs(column)).mean for column in gaps.T])
         past = sizes > max(tolerance, 1e-9)
-    step = int(past.argmax()) if past.any() else None
-    return {
-        "gap_by_step": sizes,
-        "parts_at_step": step,
-        "trusted_horizon": gaps.shape[1] - 1 if step is None else step - 1,
-    }
+    return sizes, int(past.argmax()) if past.any() else None
 
 
-def _by_action(space: PlanSpace, index: int, actions: Floats, squared_error: Floats) -> Json:
+def _by_action(space: PlanSpace, index: int, actions: Floats, squared_error: Floats) -> Diagnosis.ByAction:
     low, high = float(space.low.flat[index]), float(space.high.flat[index])
     if space.is_continuous:
         edges = np.linspace(low, high, _BINS + 1)
@@ -138,25 +157,27 @@ def _by_action(space: PlanSpace, index: int, actions: Floats, squared_error: Flo
     errors = np.array([_root_mean(squared_error[bins == place]) for place in range(len(edges) - 1)])
 
     # The accurate range is the run of bins, around the best one, whose error stays near the best's.
-    loud = errors > max(2 * np.nanmin(errors), 0.08 * _root_mean(squared_error))
+    loud = errors > max(_NEAR * np.nanmin(errors), _NEGLIGIBLE * _root_mean(squared_error))
     best = int(np.nanargmin(errors))
     first = max((place + 1 for place in range(best) if loud[place]), default=0)
     last = min((place - 1 for place in range(best, len(errors)) if loud[place]), default=len(errors) - 1)
     inside = (bins >= first) & (bins <= last)
-    stands_out = _root_mean(squared_error[~inside]) > max(3 * _root_mean(squared_error[inside]), 1e-3)
+    stands_out = _root_mean(squared_error[~inside]) > max(
+        _STANDS_OUT * _root_mean(squared_error[inside]), _ROUNDING
+    )
     accurate = (
         [edges[first], edges[last + 1]]
         if space.is_continuous
         else [np.ceil(edges[first]), np.floor(edges[last + 1])]
     )
     place = str(list(map(int, np.unravel_index(index, space.low.shape)))) if space.low.size > 1 else ""
-    return {
-        "name": f"action{place}",
-        "edges": edges,
-        "error": errors,
-        "accurate_range": accurate if stands_out else None,
-        "share_outside": squared_error[~inside].sum() / squared_error.sum() if stands_out else None,
-    }
+    return Diagnosis.ByAction(
+        name=f"action{place}",
+        edges=edges,
+        error=errors,
+        accurate_range=accurate if stands_out else None,
+        share_outside=squared_error[~inside].sum() / squared_error.sum() if stands_out else None,
+    )
 
 
 def _root_mean(squares: Floats) -> float:

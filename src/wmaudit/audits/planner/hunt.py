@@ -10,20 +10,19 @@ import numpy as np
 from wmaudit.audits.planner import regions
 from wmaudit.audits.planner.candidates import Candidates
 from wmaudit.audits.planner.regions import Condition
-from wmaudit.core import findings, observations
+from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Case
-from wmaudit.core.stored import Json
-from wmaudit.core.text import count, number, percent, with_interval
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
-from wmaudit.experiment.reporting import Story
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.twins import distances, fresh_case, seen_at
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.verdicts import Verdict
 from wmaudit.planners.shooting import constant_plans, held_plans
+from wmaudit.results import searches
+from wmaudit.results.episodes import Plan
 from wmaudit.stats.designs import by_rank, spread_out
 
 MOST_TRIES = 5_000
@@ -37,9 +36,6 @@ _BAD = 0.25  # of a typical large loss
 _CONFIRMING = 24
 _WORST = 5
 _SEARCHING, _FRESH = 2, 4  # series of fresh starts: each for resets, and the next for walks
-_WHERE_TO_LOOK = (
-    "`hunt.worst` in report.json holds the seeds and actions of the worst starts that were found."
-)
 
 
 @dataclass
@@ -80,69 +76,44 @@ class Hunt:
     share: float = math.nan  # of fresh starts, or of the states of fresh episodes
     claim: Claim | None = None  # of the loss on fresh draws from inside it
 
-    def told(self, story: Story, verdict: Verdict, features: Sequence[str]) -> tuple[Json, Story]:
-        """The report's key, and the story with what the hunt adds to it."""
-        text = (
-            f"A hunt tried {count(self.tried, 'further start')}, and {self.found or 'none'} lost over "
-            f"{number(self.large)}."
-        )
+    def record(self, verdict: Verdict, features: Sequence[str]) -> searches.Hunt:
         tested, region = next((tested for tested in verdict.tested if tested.claim is self.claim), None), None
-        if self.conditions is None or not tested:
-            text += " That does not show that no start does."
-        else:
+        if self.conditions is not None and tested:
             parts = [f"{features[part.feature]} {part.relation} {part.value:.6g}" for part in self.conditions]
-            where = f"with {' and '.join(parts)}" if parts else "from any start"
-            among = "the states that episodes reach" if self.is_later else "the starts"
-            place = f"The worst starts lie {where}, which is {percent(self.share)} of {among}."
-            text += (
-                f" {place} On {count(tested.cases, 'fresh start')} from there, the planner's choice loses "
-                f"{with_interval(tested.figure)} to a plan that the model scores lower, which is "
-                f"{'' if tested.is_established else 'not '}established."
+            region = searches.Region(
+                in_words=f"with {' and '.join(parts)}" if parts else "from any start",
+                conditions=[vars(part) | {"feature": features[part.feature]} for part in self.conditions],
+                is_later=self.is_later,
+                share=self.share,
+                fresh_starts=tested.cases,
+                loss=tested.figure,
+                established=tested.is_established,
             )
-            story = replace(story, summary=f"{story.summary} {place}") if tested is verdict.ground else story
-            conditions = [vars(part) | {"feature": features[part.feature]} for part in self.conditions]
-            region = {
-                "in_words": where,
-                "conditions": conditions,
-                "is_later": self.is_later,
-                "share": self.share,
-                "fresh_starts": tested.cases,
-                "loss": tested.figure,
-                "established": tested.is_established,
-            }
-        worst = [
-            {
-                "seed": trial.origin.seed,
-                "prefix": trial.origin.prefix,
-                "loss": trial.loss,
-                "state": dict(zip(features, state, strict=True)),
-            }
-            | {
-                side: {
-                    "actions": trial.plans[at],
-                    "predicted": trial.predicted[at],
-                    "executed": trial.executed[at],
-                }
-                for at, side in enumerate(("favourite", "rival"))
-            }
-            for trial, state in self.worst
-        ]
-        text += f" Another {count(self.failed, 'start')} could not be run." if self.failed else ""
-        stored = {
-            "tried": self.tried,
-            "failed": self.failed,
-            "large": self.large,
-            "found": self.found,
-            "region": region,
-            "worst": worst,
-        }
-        finding: findings.Claim = (
-            "hunt",
-            "statistical" if tested and tested.is_established else "observed",
-            text,
+        worst = []
+        for trial, state in self.worst:
+            favourite, rival = (
+                Plan(actions=actions, predicted=predicted, executed=executed)
+                for actions, predicted, executed in zip(
+                    trial.plans, trial.predicted, trial.executed, strict=True
+                )
+            )
+            start = searches.Hunt.Start(
+                seed=trial.origin.seed,
+                prefix=np.asarray(trial.origin.prefix),
+                loss=trial.loss,
+                state=dict(zip(features, state, strict=True)),
+                favourite=favourite,
+                rival=rival,
+            )
+            worst.append(start)
+        return searches.Hunt(
+            tried=self.tried,
+            failed=self.failed,
+            large=self.large,
+            found=self.found,
+            region=region,
+            worst=worst,
         )
-        advice = [*story.advice, _WHERE_TO_LOOK] if self.worst else story.advice
-        return stored, replace(story, findings=[*story.findings, finding], advice=advice)
 
 
 class Hunter:

@@ -8,7 +8,7 @@ import numpy as np
 from wmaudit.audits.planner import diagnosis
 from wmaudit.audits.planner.search import BASELINE, CaseSearch
 from wmaudit.core.arrays import Array, Floats
-from wmaudit.experiment import lookahead
+from wmaudit.experiment import lookahead, onsets
 from wmaudit.experiment.executions import Executions
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.promises import Signals, Trace, error_of
@@ -184,6 +184,7 @@ def _detail(search: CaseSearch, budget: int) -> Trace:
             apart = np.abs(features.difference(np.asarray(predicted[:steps]), real[:steps])).mean(axis=0) / (
                 np.ptp(real, axis=0) + 1e-9
             )
+        apart[onsets.feature_in(trace)] = np.inf
         shown = np.sort(np.argsort(-np.nan_to_num(apart, nan=np.inf), kind="stable")[:_PLOTTED_FEATURES])
     trace |= {
         name: states[:, shown] for name, states in trace.items() if name.endswith("states") and len(states)

@@ -7,8 +7,8 @@ import numpy as np
 
 from wmaudit.core.arrays import Flags, Floats
 
-_MOST_CONDITIONS = 4
-_LEAST_GAIN = 0.03  # in the F1 score, for a condition to earn its place
+_MOST_CONDITIONS = 4  # a box in two features, and as much as a sentence can hold
+_LEAST_GAIN = 0.03  # in the F1 score, for a condition to earn its place: more than one start in 20 bad ones
 _RELATIONS = {"above": np.greater, "below": np.less, "equal to": np.equal}
 
 
@@ -20,12 +20,12 @@ class Condition:
 
 
 def inside(conditions: Sequence[Condition], states: Floats) -> Flags:
-    met = [_RELATIONS[each.relation](states[:, each.feature], each.value) for each in conditions]
+    met = [_RELATIONS[part.relation](states[:, part.feature], part.value) for part in conditions]
     return np.asarray(np.all([np.isfinite(states).all(axis=1), *met], axis=0))
 
 
 def fitted(states: Floats, is_bad: Flags, anchor: int, is_label: Flags) -> tuple[Condition, ...]:
-    """Of several separate regions, the one that holds the start `anchor`."""
+    """Fit conditions greedily by their F1 score. Of several regions, find the one with the start `anchor`."""
 
     def score(conditions: Sequence[Condition]) -> float:
         within = inside(conditions, states)
@@ -45,13 +45,13 @@ def fitted(states: Floats, is_bad: Flags, anchor: int, is_label: Flags) -> tuple
         conditions = (
             again if score(again) > score(conditions) - _LEAST_GAIN else [*conditions[1:], *conditions[:1]]
         )
-    return tuple(sorted(conditions, key=lambda each: (each.feature, each.value)))
+    return tuple(sorted(conditions, key=lambda part: (part.feature, part.value)))
 
 
 def _best_cuts(
     states: Floats, is_bad: Flags, all_bad: int, anchor: Floats, is_label: Flags
 ) -> Iterator[tuple[float, float, Condition]]:
-    """For each feature and side: the F1 score, how clear the cut is, and the condition."""
+    """Yield, for each feature and side, the F1 score, how clear the cut is, and the condition."""
     for feature, column in enumerate(states.T):
         if is_label[feature]:
             same = column == anchor[feature]
@@ -73,7 +73,7 @@ def _best_cuts(
 
 
 def _roundest(low: float, high: float) -> float:
-    """The number with the fewest digits in the middle half of the gap."""
+    """Return the number with the fewest digits in the middle half of the gap."""
     middle = (low + high) / 2
     rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
-    return next(each for each in rounded if abs(each - middle) <= (high - low) / 4)
+    return next(value for value in rounded if abs(value - middle) <= (high - low) / 4)

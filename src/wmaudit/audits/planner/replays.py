@@ -16,7 +16,7 @@ from wmaudit.audits.planner.pools import group_size, search_group
 from wmaudit.audits.planner.results import worst_of
 from wmaudit.audits.planner.search import CaseSearch
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json, plain, reading
+from wmaudit.core.stored import Json, reading
 from wmaudit.core.text import count, listing, number
 from wmaudit.experiment import videos
 from wmaudit.experiment.experiment import Experiment
@@ -79,7 +79,7 @@ def replay_planner(
             ]
             shown.append(heading(case, seed, same))
             for budget in (budget for budget, episode in episodes.items() if "features" in episode.trace):
-                worst = plain(worst_of(case, seed, budget, episodes[budget], experiment.features.names))
+                worst = worst_of(case, seed, budget, episodes[budget], experiment.features.names).stored()
                 shown += _show(worst, with_steps=len(shown) == 1 or cases is not None)
                 scenes += [scene_of(bench.experiment, stored, worst)] if video else []
             shown.append("")

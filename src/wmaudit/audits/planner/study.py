@@ -36,7 +36,7 @@ _CLIPPED = Obstacle(
 _UNTESTED_VALUE = Obstacle(
     "value",
     "the terminal value chooses the plans, and could not be tested over whole episodes",
-    "`wmaudit agent` judges the terminal value over whole episodes.",
+    "The `agent` command judges the terminal value over whole episodes.",
 )
 
 

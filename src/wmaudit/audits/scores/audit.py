@@ -1,4 +1,4 @@
-"""`audit_scores`."""
+"""`audit_scores`: read a table, judge each model on each group, and report."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -9,12 +9,14 @@ from wmaudit.audits.scores import calibration, notes, trials
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import Rows, read_rows
 from wmaudit.audits.scores.opening import Reading
-from wmaudit.audits.scores.results import nothing_ranked, results
+from wmaudit.audits.scores.results import ranked
 from wmaudit.audits.scores.settings import Settings
-from wmaudit.audits.scores.wording import Wording
 from wmaudit.core.arguments import interval
 from wmaudit.core.stored import Json, stored_report
 from wmaudit.report.report import Report
+from wmaudit.results import sentences
+from wmaudit.results.records import Limits
+from wmaudit.results.scores import NextTrial, PairCounts, ScoresResult
 
 
 def audit_scores(
@@ -88,63 +90,58 @@ def audit_scores(
     rows = read_rows(table, Reading(sheet, value, plus_minus, bool(counts)), columns | precision, settings)
     if sequential:
         trials.check(rows)
-    found, tolerances = _results(rows, settings)
-    summary, steps, findings = "No two policies have a score on both sides yet.", [], []
-    if found["groups"]:
-        words = calibration.Wording if found["question"] == "calibration" else Wording
-        wording = words(found, settings, tolerances, grouped=rows.groups is not None)
-        summary, steps, findings = wording.summary(), wording.next_steps(), wording.findings()
-    if sequential:
-        summary += f" {trials.sentence(found['next_trial'], found['real_trials'])}"
-        steps = steps or [trials.BEGINNING]
-    return Report(
-        stored_report(
-            audit="scores",
-            verdict=found["verdict"],
-            summary=summary,
-            next_steps=steps,
-            findings=findings,
-            settings={
-                "table": None if rows.table.name == "The table" else rows.table.name,
-                "sheet": sheet,
-                "rows": rows.table.rows,
-                "model": {side.label: list(side.estimates) for side in rows.models},
-                "reference": rows.reference.label,
-                "name": (rows.names.column or None) if rows.names else None,
-                "by": rows.groups.column if rows.groups else None,
-                **{key: _described(value, table) for key, value in precision.items()},
-                "tolerance": float(max(tolerances, default=tolerance or 0.0)),
-                "confidence": float(confidence),
-                "lower_is_better": lower_is_better,
-                "different_scales": settings.ranks,
-                "top": shortlists,
-                "case": rows.cases.column if rows.cases else None,
-                "outcome_range": bounds,
-                "sequential": settings.sequential,
-            },
-            results=found,
-        )
+    shown = {
+        "table": None if rows.table.name == "The table" else rows.table.name,
+        "sheet": sheet,
+        "rows": rows.table.rows,
+        "model": {side.label: list(side.estimates) for side in rows.models},
+        "reference": rows.reference.label,
+        "name": (rows.names.column or None) if rows.names else None,
+        "by": rows.groups.column if rows.groups else None,
+        **{key: _described(value, table) for key, value in precision.items()},
+        "tolerance": tolerance or 0.0,
+        "tolerance_is_default": tolerance is None,
+        "confidence": confidence,
+        "lower_is_better": lower_is_better,
+        "different_scales": settings.ranks,
+        "top": shortlists,
+        "case": rows.cases.column if rows.cases else None,
+        "outcome_range": bounds,
+        "sequential": settings.sequential,
+    }
+    return Report(sentences.report_of(_result(rows, settings, shown)))
+
+
+def _result(rows: Rows, settings: Settings, shown: Json) -> ScoresResult:
+    empty = ScoresResult(
+        **stored_report("scores", "inconclusive", "", [], [], shown, {}),
+        **dict.fromkeys(("worst_pairs", "established_pairs", "models", "comparisons", "groups", "notes"), ()),
+        question="ranking",
+        harm=None,
+        gap=0.0,
+        gap_interval=Limits(lower=0.0, upper=None),
+        inversions=PairCounts(observed=0, established=0, pairs=0),
+        undefined={"gap_interval.upper": "no two candidates are compared"},
+        next_trial=None,
     )
-
-
-def _results(rows: Rows, settings: Settings) -> tuple[Json, list[float]]:
-    """With the tolerance of each group."""
     if not rows.table.rows:
-        trial = {"name": None, "case": "1" if rows.cases else None, "group": None, "row": None}
-        return nothing_ranked() | {"next_trial": trial, "real_trials": 0, "notes": []}, []
+        first = NextTrial(name=None, case="1" if rows.cases else None, group=None, row=None)
+        return empty.but(next_trial=first, real_trials=0)
     candidates = Candidates(rows, settings)
     rows.table.close()
     models = {side.label: candidates.measure(side) for side in rows.models}
-    real = candidates.measure(rows.reference)
-    is_one = calibration.applies(candidates)
-    found, tolerances = (calibration.results if is_one else results)(candidates, models, real, settings)
-    unscored = np.array([np.isnan(each.score + real.score) for each in models.values()])
-    found["missing"] = notes.missing(candidates, [*models.values(), real])
-    found["missing"]["differ_by_model"] = bool((unscored != unscored[0]).any())
-    found["notes"] = [*rows.notes, *notes.notes(candidates, list(models.values()), real, found, settings)]
+    real, measured = candidates.measure(rows.reference), list(models.values())
+    fill = calibration.calibrated if calibration.applies(candidates) else ranked
+    result = fill(empty, candidates, models, real, settings).but(
+        missing=notes.missing(candidates, measured, real)
+    )
+    if tolerances := [group.tolerance for group in result.groups if group.candidates > 1]:
+        result = result.but(
+            settings=result.settings.but(tolerance=max(filter(None, tolerances), default=0.0))
+        )
     if settings.sequential:
-        found["real_trials"] = int(np.isfinite(candidates.values(rows.reference)).sum())
-    return found, tolerances
+        result = result.but(real_trials=int(np.isfinite(candidates.values(rows.reference)).sum()))
+    return result.but(notes=[*rows.notes, *notes.notes(candidates, measured, real, result, settings)])
 
 
 def _described(value: Any, table: Any) -> Any:

@@ -60,13 +60,13 @@ class Candidates:
         return self._order[self._starts[candidate] :][: self._sizes[candidate]]
 
     def values(self, side: Side) -> Scores:
-        """Row by row."""
+        """Return a side's score in each row."""
         if side.label not in self._values:
             self._values[side.label] = _row_means(np.array(list(side.estimates.values())))
         return self._values[side.label]
 
     def by_start(self, side: Side, model: Measured, group: Indices) -> tuple[Scores, Scores] | None:
-        """The model's and the real outcomes [start, candidate], if these candidates can be paired."""
+        """Return the model's and the real outcomes [start, candidate], if these candidates can be paired."""
         cases, is_sequential = self.rows.cases, self._settings.sequential
         if not (cases or is_sequential) or not 1 < len(group) <= PAIRWISE:
             return None
@@ -95,7 +95,7 @@ class Candidates:
         return self.name(int(self.first_row[group[place]]))
 
     def measure(self, side: Side) -> Measured:
-        """Each candidate's score, signed so that higher is better. It is NaN where there is none."""
+        """Measure each candidate's score, signed so that higher is better. It is NaN where there is none."""
         role = "reference" if side is self.rows.reference else "model"
         sign, bounds = self._settings.sign(role), self._settings.bounds(role)
         values = self.values(side)[self._order]
@@ -212,7 +212,7 @@ def _row_means(estimates: Scores) -> Scores:
 
 
 def _rounded(mean: Scores, size: Scores) -> Scores:
-    """To 13 digits of what was averaged, so that the order of a sum cannot turn a tie into an inversion."""
+    """Round to 13 digits of what was averaged, so that the order of a sum cannot make a tie an inversion."""
     scale = 10.0 ** (12 - np.floor(np.log10(np.fmax(size, 1e-280))))
     return np.asarray(np.round(mean * scale) / scale)
 

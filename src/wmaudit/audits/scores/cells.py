@@ -50,18 +50,20 @@ def read_cells(table: Table, column: str) -> Cells:
     def part(noun: str, *rules: tuple[str, str]) -> Scores:
         return table.numbers(table.cut(column, f"{column}'s {noun}", *rules), missing=True)
 
-    successes = part("successes", *((each, r"\1") for each in _FRACTIONS))
-    trials = part("trials", *((each, r"\2") for each in (*_FRACTIONS, _WITH_TRIALS)))
-    spread = part("±", *((each, rf"\2{unit}") for each, unit in _WITH_ERROR))
+    successes = part("successes", *((pattern, r"\1") for pattern in _FRACTIONS))
+    trials = part("trials", *((pattern, r"\2") for pattern in (*_FRACTIONS, _WITH_TRIALS)))
+    spread = part("±", *((pattern, rf"\2{unit}") for pattern, unit in _WITH_ERROR))
     shown = part("rate", (rf"({_NUMBER} ?%) ?\({_COUNT}\)", r"\1"), (rf"{_COUNT} ?\(({_NUMBER} ?%)\)", r"\3"))
-    rules = [*((each, "n/a") for each in _FRACTIONS), (_WITH_TRIALS, r"\1")]
-    table.cut(column, column, *rules, *((each, rf"\1{unit}") for each, unit in _WITH_ERROR), otherwise=True)
+    rules = [*((pattern, "n/a") for pattern in _FRACTIONS), (_WITH_TRIALS, r"\1")]
+    table.cut(
+        column, column, *rules, *((pattern, rf"\1{unit}") for pattern, unit in _WITH_ERROR), otherwise=True
+    )
     table.refuse(successes > trials, f"its {column} has more successes than trials")
     trials[(trials == 0) & (successes == 0)] = np.nan  # never tried
     rates = successes / trials
     table.refuse(np.abs(shown - rates) > 0.0101, f"the percentage and the count in its {column} disagree")
     scores = np.where(np.isnan(rates), table.numbers(column, missing=True), rates)
-    return Cells(scores, *(None if np.isnan(each).all() else each for each in (trials, spread)))
+    return Cells(scores, *(None if np.isnan(amounts).all() else amounts for amounts in (trials, spread)))
 
 
 def standard_errors(

@@ -110,8 +110,8 @@ def read_rows(source: Any, reading: Reading, arguments: dict[str, Any], settings
     summing = np.zeros(table.rows, bool)
     if not settings.sequential:
         summing = _averages(table, names, groups, read[real[0]].scores, list(read), notes)
-    for each in read.values():
-        each.scores[summing] = np.nan
+    for column in read.values():
+        column.scores[summing] = np.nan
     (reference,), sides = (
         _sides(table, named, role, arguments, settings.bounds(role), read, reading, notes)
         for role, named in (("reference", references), ("model", models))
@@ -151,15 +151,15 @@ def _averages(
 
 
 def _only(rows: Rows, kept: NDArray[np.bool_]) -> Rows:
-    def side(each: Side) -> Side:
-        amounts = (None if amount is None else amount[kept] for amount in (each.trials, each.se))
-        return Side(each.label, {name: scores[kept] for name, scores in each.estimates.items()}, *amounts)
+    def side(whole: Side) -> Side:
+        amounts = (None if amount is None else amount[kept] for amount in (whole.trials, whole.se))
+        return Side(whole.label, {name: scores[kept] for name, scores in whole.estimates.items()}, *amounts)
 
-    def labels(each: Labels | None) -> Labels | None:
-        if each is None:
+    def labels(whole: Labels | None) -> Labels | None:
+        if whole is None:
             return None
-        used, codes = np.unique(each.codes[kept], return_inverse=True)
-        return Labels(each.column, [each.texts[code] for code in used], codes)
+        used, codes = np.unique(whole.codes[kept], return_inverse=True)
+        return Labels(whole.column, [whole.texts[code] for code in used], codes)
 
     rows.table.rows = int(kept.sum())
     named = labels(rows.names), labels(rows.groups), labels(rows.cases)
@@ -169,7 +169,7 @@ def _only(rows: Rows, kept: NDArray[np.bool_]) -> Rows:
 def _split(table: Table, value: Any, separator: str) -> list[Any]:
     """A separator inside the name of a column that exists is part of the name."""
     if isinstance(value, list | tuple):
-        return [part for each in value for part in _split(table, each, separator)]
+        return [part for item in value for part in _split(table, item, separator)]
     if not isinstance(value, str) or table.find(value):
         return [value]
     return [part.strip() for part in value.split(separator)]
@@ -209,7 +209,7 @@ def _sides(
     for (label, columns), n, se in zip(sides.items(), trials, errors, strict=True):
         estimates, own = {column: found[column].scores for column in columns}, found[columns[0]]
         if len(columns) > 1 and any(
-            found[each].trials is not None or found[each].spread is not None for each in columns
+            found[column].trials is not None or found[column].spread is not None for column in columns
         ):
             raise InputError(
                 f"The cells of {label} carry their own trials or errors, so its columns cannot be averaged."
@@ -267,7 +267,7 @@ def _each(table: Table, value: Any, labels: Sequence[str], what: str) -> list[Sc
     if isinstance(value, Mapping):
         for label in set(map(str, value)) - set(labels):
             raise InputError(f"{what} is given for {label!r}, which is none of {listing(labels)}.")
-        by_label = {str(label): each for label, each in value.items()}
+        by_label = {str(label): amount for label, amount in value.items()}
         return [_amounts(table, by_label.get(label)) for label in labels]
     given = _split(table, value, ",") if len(labels) > 1 or not isinstance(value, str) else [value]
     if len(given) <= 1:
@@ -276,7 +276,7 @@ def _each(table: Table, value: Any, labels: Sequence[str], what: str) -> list[Sc
         raise InputError(
             f"{what} is given {len(given)} times for {listing(labels)}. Give it once, or once for each."
         )
-    return [_amounts(table, each) for each in given]
+    return [_amounts(table, amount) for amount in given]
 
 
 def _amounts(table: Table, value: Any) -> Scores | None:

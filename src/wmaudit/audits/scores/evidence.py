@@ -11,14 +11,15 @@ import numpy as np
 
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.arrays import Flags
-from wmaudit.core.stored import Json
 from wmaudit.judge.claims import Cause, Claim, Kind, cases_to_settle
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.rankings import Ranking
 from wmaudit.judge.verdicts import BY_GRAVITY, Verdict
-from wmaudit.results.figures import harm_of, with_reasons
+from wmaudit.results.figures import harm_of
+from wmaudit.results.records import Harm
+from wmaudit.results.scores import MoreTrials
 from wmaudit.stats.inversions import (
     PAIRWISE,
     UNKNOWN,
@@ -35,12 +36,14 @@ from wmaudit.stats.inversions import (
 _NAMES = {"exploited": "exploitable"}  # a table shows what choosing by the model would do, not what it did
 VERDICTS = [_NAMES.get(name, name) for name in BY_GRAVITY]
 UNDECIDED = ("optimistic", "inconclusive")  # as to what choosing by the model loses
+UNKNOWN_PRECISION = "some candidates have no measure of uncertainty"
 TIED = "some candidates are tied or sit at the tolerance, and no number of trials resolves a tie"
 
 MOST_TESTED = 500  # inversions in a group: the clearest
 _MOST_BOUNDED = 6  # pairs: those that come nearest to the largest upper limit
+_SCREENING = 3  # standard errors. It only orders the pairs, whose limits are then worked out in full
 
-_MOST_FACTOR = 2**20
+_MOST_FACTOR = 2**20  # times the trials. A margin that so many leave open is a tie
 
 
 def name_of(verdict: Verdict) -> str:
@@ -77,27 +80,25 @@ class Evidence(ABC):
 
     @abstractmethod
     def lower(self, verdict: Verdict) -> AnyInversions:
-        """The limits that hold together."""
+        """Return the lower limits of the inversions, which hold together."""
 
     @abstractmethod
     def loss(self, verdict: Verdict) -> tuple[float, float]:
-        """What the model's pick loses to the best, and at least."""
+        """Return what the model's pick loses to the best, and how much of that is established."""
 
     @abstractmethod
-    def more_trials(self, verdict: Verdict) -> Json | str:
-        """The trials at which the scores as they stand would give a verdict, or why none would."""
+    def more_trials(self, verdict: Verdict) -> MoreTrials | str:
+        """Find the trials at which the scores as they stand would give a verdict, or say why none would."""
 
-    def harm(self, verdict: Verdict) -> Json | None:
+    def harm(self, verdict: Verdict) -> Harm | None:
         """A share needs differences within starts."""
         return None
 
-    def _plan(self, to: Literal["establish", "rule out"], factor: float) -> Json:
-        """For a typical candidate."""
-        plan: Json = {"to": to, "factor": factor}
-        for key, side in ("model", self.model), ("reference", self.reference):
-            known = side.trials[~np.isnan(side.trials)]
-            plan[key] = math.ceil(np.median(known) * (factor - 1)) if len(known) else None
-        return plan
+    def _plan(self, to: Literal["establish", "rule out"], factor: float) -> MoreTrials:
+        """Count the further trials of a typical candidate, for `factor` times the data."""
+        known = (side.trials[~np.isnan(side.trials)] for side in (self.model, self.reference))
+        model, real = (math.ceil(np.median(run) * (factor - 1)) if len(run) else None for run in known)
+        return MoreTrials(to=to, factor=factor, model=model, reference=real)
 
 
 class Paired(Evidence):
@@ -126,7 +127,7 @@ class Paired(Evidence):
     def gap_upper(self) -> float:
         ranking, limits = self.ranking, []
         predicted, real = (
-            np.nan_to_num(leads.mean + 3 * leads.se, nan=math.inf)
+            np.nan_to_num(leads.mean + _SCREENING * leads.se, nan=math.inf)
             for leads in (ranking.predicted_leads, ranking.real_leads)
         )
         rough = Inversions(size_of(predicted, real.T, self.settings.ranks))
@@ -154,12 +155,12 @@ class Paired(Evidence):
         least = max((tested.least for tested in losses if tested.claim.arm == pick), default=0.0)
         return float(np.nanmax(self.ranking.real_leads.mean[:, int(pick)], initial=0.0)), least
 
-    def harm(self, verdict: Verdict) -> Json:
+    def harm(self, verdict: Verdict) -> Harm:
         ranking = self.ranking
         level = ranking.level if self.settings.sign("reference") > 0 else -ranking.level
-        return dict(with_reasons(harm_of(verdict, ranking.harm, ranking.share, level)))
+        return harm_of(verdict, ranking.harm, ranking.share, level)
 
-    def more_trials(self, verdict: Verdict) -> Json | str:
+    def more_trials(self, verdict: Verdict) -> MoreTrials | str:
         cases = float(np.median(np.isfinite(self.by_start[1] if self.by_start else []).sum(axis=0)))
         harms = [tested for tested in verdict.of("loss", "inversion") if tested.is_suspected]
         errors = [tested for tested in verdict.of("misprediction") if tested.is_suspected]
@@ -177,7 +178,7 @@ class Paired(Evidence):
 
 
 def unsettled_arms(verdict: Verdict) -> list[int]:
-    """Those of which a further trial could change the verdict. It is empty if that singles out no pair."""
+    """List the arms of which a further trial could change the verdict, if that singles out a pair."""
     limits = [limit for limit in verdict.of("loss-below") if not limit.is_established]
     harms = [harm for harm in verdict.of("loss", "inversion") if harm.is_suspected]
     arms = {int(str(arm)) for tested in limits + harms for arm in (tested.claim.arm, tested.claim.rival)}
@@ -251,7 +252,7 @@ class Unpaired(Evidence):
     def loss(self, verdict: Verdict) -> tuple[float, float]:
         return self._observed_loss, next((tested.least for tested in verdict.established("loss")), 0.0)
 
-    def more_trials(self, verdict: Verdict) -> Json | str:
+    def more_trials(self, verdict: Verdict) -> MoreTrials | str:
         threshold, model, reference = self.scale.threshold, self.model, self.reference
         if self.gap_upper <= threshold:
             return "inversions are ruled out, and what is open is the loss of the model's pick"
@@ -269,7 +270,7 @@ class Unpaired(Evidence):
 
         if not settled(_MOST_FACTOR):
             if any(np.isnan(side.trials if side.kind == "trials" else side.se).any() for side in self._noisy):
-                return "some candidates have no measure of uncertainty"
+                return UNKNOWN_PRECISION
             return TIED
         low, high = 1.0, float(_MOST_FACTOR)
         while high > 1.02 * low:
@@ -305,7 +306,7 @@ class Unpaired(Evidence):
         return float((real - below).max() - (real + above)[self._picks].mean())
 
     def _most_loss(self, tail: float) -> float:
-        """From the limits against the worst of the picks."""
+        """Bound the loss from above, by the limits against the worst of the picks."""
         real, picks = self.reference.score, np.flatnonzero(self._picks)
         worst = picks[real[picks].argmin()]
         margins = Margins.at(self.reference, +1, tail, self._is_pairwise)(slice(None), worst)

@@ -1,141 +1,149 @@
-"""The figures and best-of-n curves of one model on one group, as stored: in the scores' own signs."""
+"""One model on one group: its pairs, metrics, best-of-n curve and real values, in the scores' own signs."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from wmaudit.audits.scores.evidence import Evidence, name_of
+from wmaudit.audits.scores.candidates import Candidates, Indices
+from wmaudit.audits.scores.columns import Side
+from wmaudit.audits.scores.evidence import UNKNOWN_PRECISION, Evidence, name_of
 from wmaudit.audits.scores.settings import Settings
-from wmaudit.core.stored import Json
 from wmaudit.judge.verdicts import Verdict
+from wmaudit.results.records import Figure, Limits
+from wmaudit.results.scores import BestOf, Group, Loss, Pair, PairCounts, Peak, RealValue, Regret
 from wmaudit.stats import rankings
-from wmaudit.stats.intervals import estimate
+from wmaudit.stats.intervals import Estimate, estimate, prediction_powered_mean
 from wmaudit.stats.inversions import UNKNOWN, Measured, Scores, inversions
 from wmaudit.stats.rankings import LEAST_DRAWS, Pool, expected, peak, shown_sizes
 
-_MOST_POINTS = 1000
+MOST_ESTIMATES = 2000  # of real values, in a report
+
+Curve = tuple[list[BestOf], Peak]
 
 
 def describe(
-    evidence: Evidence, verdict: Verdict, pool: Pool, name: Callable[[int], str], most_pairs: int
-) -> Json:
+    candidates: Candidates,
+    members: Indices,
+    label: str,
+    evidence: Evidence,
+    verdict: Verdict,
+    pool: Pool,
+    most_pairs: int,
+) -> Group:
+    """Describe how the model of this `label` ranks these members of a group."""
     settings, model, reference = evidence.settings, evidence.model.score, evidence.reference.score
     threshold, at_least = evidence.scale.threshold, evidence.lower(verdict)
     is_tested = not evidence.reference.exact  # nothing is established without a measure of chance
-    # Kendall's count is of the candidates' own scores, whatever starts they share.
-    discordant = inversions(evidence.model, evidence.reference, settings.ranks).count(0)
 
-    def pairs(members: list[tuple[int, int]]) -> list[Json]:
-        if not members:
+    def candidate(place: int) -> Pair.Candidate:
+        return Pair.Candidate(
+            name=candidates.name_in(members, place),
+            model=settings.sign("model") * model[place],
+            reference=settings.sign("reference") * reference[place],
+        )
+
+    def pairs(places: list[tuple[int, int]]) -> list[Pair]:
+        if not places:
             return []
-        first, second = np.array(members).T
+        first, second = np.array(places).T
         sizes, lower = evidence.observed(first, second).tolist(), at_least(first, second).tolist()
         return [
-            {
-                "model_prefers": candidate(i),
-                "reference_prefers": candidate(j),
-                "size": size,
-                "lower": max(least, 0.0),
-                "established": is_tested and least > threshold,
-            }
-            for (i, j), size, least in zip(members, sizes, lower, strict=True)
+            Pair(
+                model_prefers=candidate(preferred),
+                reference_prefers=candidate(better),
+                size=size,
+                lower=max(least, 0.0),
+                established=is_tested and least > threshold,
+            )
+            for (preferred, better), size, least in zip(places, sizes, lower, strict=True)
         ]
 
-    def candidate(index: int) -> Json:
-        return {
-            "name": name(index),
-            "model": settings.sign("model") * float(model[index]),
-            "reference": settings.sign("reference") * float(reference[index]),
-        }
-
-    worst = pairs(evidence.observed.worst(most_pairs, threshold))
-    group = {
-        "verdict": name_of(verdict),
-        "candidates": pool.size,
-        "gap": evidence.observed.gap(),
-        "gap_interval": {"lower": at_least.gap(), "upper": evidence.gap_upper},
-        "inversions": {
-            "observed": evidence.observed.count(threshold),
-            "established": at_least.count(threshold) if is_tested else 0,
-            "pairs": math.comb(pool.size, 2),
-        },
-        "worst_pairs": worst,
-        "established_pairs": pairs(at_least.worst(most_pairs, threshold) if is_tested else []),
-        "loss": dict(zip(("observed", "lower"), evidence.loss(verdict), strict=True)),
-        "harm": evidence.harm(verdict) if pool.size > 1 else None,
-        "more_trials": None,
-        **_metrics(pool, settings.top, discordant),
-        "optimism": None if settings.ranks else float(np.mean(model - reference)),
-        **group_curve(pool, evidence.reference, settings),
-    }
-    return group | {"undefined": _reasons(group, pool)}
-
-
-def points(pool: Pool, settings: Settings) -> Json:
-    """What is plotted: all the candidates, or some of them evenly by the model's rank."""
-    shown = np.linspace(0, pool.size - 1, min(pool.size, _MOST_POINTS)).round().astype(np.intp)
-    return {
-        "model": settings.sign("model") * pool.model[shown],
-        "reference": settings.sign("reference") * pool.reference[shown],
-    }
-
-
-def _metrics(pool: Pool, top: Sequence[int], discordant: int) -> Json:
-    violations = rankings.mmrv(pool) if pool.size > 1 else (math.nan,) * 3
-    correlations = rankings.correlations(pool.model, pool.reference, discordant=discordant)
-    span = float(np.ptp(pool.reference))
-    regrets = {k: rankings.regret(pool, k) for k in top}
-    return {
-        **dict(zip(("mmrv", "mmrv_less_than", "mmrv_strict"), violations, strict=True)),
-        **dict(zip(("pearson", "spearman", "kendall"), correlations, strict=True)),
-        "regret": [
-            {
-                "k": k,
-                "value": regret.mean,
-                "normalised": regret.mean / span if span else None,
-                "least": regret.least,
-                "most": regret.most,
-            }
-            for k, regret in regrets.items()
-        ],
-        "model_ties_all": bool(pool.model[0] == pool.model[-1] and span),
-    }
+    # Kendall's count is of the candidates' own scores, whatever starts they share.
+    discordant = inversions(evidence.model, evidence.reference, settings.ranks).count(0)
+    pearson, spearman, kendall = rankings.correlations(pool.model, pool.reference, discordant=discordant)
+    mmrv, less_than, strict = rankings.mmrv(pool) if pool.size > 1 else (math.nan,) * 3
+    span, picks = float(np.ptp(reference)), np.flatnonzero(model == model.max())
+    (observed, established), (curve, best) = (
+        evidence.loss(verdict),
+        _curve(pool, evidence.reference, settings),
+    )
+    group = Group(
+        name=candidates.groups.texts[candidates.group[members[0]]],
+        model=label,
+        verdict=name_of(verdict),
+        candidates=pool.size,
+        tolerance=evidence.scale.tolerance,
+        pick=candidates.name_in(members, int(picks[0])) if len(picks) == 1 else None,
+        gap=evidence.observed.gap(),
+        gap_interval=Limits(lower=at_least.gap(), upper=evidence.gap_upper),
+        inversions=PairCounts(
+            observed=evidence.observed.count(threshold),
+            established=at_least.count(threshold) if is_tested else 0,
+            pairs=math.comb(pool.size, 2),
+        ),
+        worst_pairs=pairs(evidence.observed.worst(most_pairs, threshold)),
+        established_pairs=pairs(at_least.worst(most_pairs, threshold) if is_tested else []),
+        loss=Loss(observed=observed, lower=established),
+        harm=evidence.harm(verdict) if pool.size > 1 else None,
+        more_trials=None,
+        mmrv=mmrv,
+        mmrv_less_than=less_than,
+        mmrv_strict=strict,
+        pearson=pearson,
+        spearman=spearman,
+        kendall=kendall,
+        regret=[_regret(pool, k, span) for k in settings.top],
+        model_ties_all=bool(len(picks) == pool.size and span),
+        optimism=None if settings.ranks else np.mean(model - reference),
+        best_of_n=curve,
+        peak=best,
+        is_paired=bool(candidates.rows.cases and evidence.by_start),
+    )
+    return group.but(undefined=_reasons(group, pool))
 
 
-def _reasons(group: Json, pool: Pool) -> dict[str, str]:
-    """Why each null is null, by the path of its key."""
-    reasons: dict[str, str] = {}
+def _regret(pool: Pool, k: int, span: float) -> Regret:
+    found = rankings.regret(pool, k)
+    normalised = found.mean / span if span else None
+    return Regret(k=k, value=found.mean, normalised=normalised, least=found.least, most=found.most)
+
+
+def _reasons(group: Group, pool: Pool) -> dict[str, str]:
+    """Say why each null is null, by the path of its key."""
     alone = "there is only one candidate" if pool.size == 1 else ""
-    if alone:
-        reasons |= dict.fromkeys(("mmrv", "mmrv_less_than", "mmrv_strict"), alone)
-    if math.isnan(group["pearson"]):
-        side = "model" if pool.model[0] == pool.model[-1] else "reference"
-        constant = alone or f"the {side} gives every candidate the same score"
-        reasons |= dict.fromkeys(("pearson", "spearman", "kendall"), constant)
-    if group["regret"][0]["normalised"] is None:
-        reasons["regret.normalised"] = alone or "the reference gives every candidate the same score"
-    if group["optimism"] is None:
-        reasons["optimism"] = "the scores are on different scales"
-    if group["harm"] is None:
-        reasons["harm"] = alone or "the trials are not paired by start"
-    unknown = "some candidates have no measure of uncertainty"
-    if math.isinf(group["gap_interval"]["upper"]):
-        reasons["gap_interval.upper"] = unknown
-    if math.isnan(group["best_of_n"][0]["lower"]):
-        reasons["best_of_n.lower"] = unknown
-    reasons["best_of_n.fresh_lower"] = f"it needs at least {LEAST_DRAWS} candidates for each one of the n"
-    reasons["more_trials"] = alone or "the verdict is settled"
-    return reasons
+    constant = "model" if pool.model[0] == pool.model[-1] else "reference"
+    reasons = {
+        ("mmrv", "mmrv_less_than", "mmrv_strict"): (alone, alone),
+        ("pearson", "spearman", "kendall"): (
+            math.isnan(group.pearson),
+            alone or f"the {constant} gives every candidate the same score",
+        ),
+        ("regret.normalised",): (
+            math.isnan(group.regret[0].normalised),
+            alone or "the reference gives every candidate the same score",
+        ),
+        ("optimism",): (math.isnan(group.optimism), "the scores are on different scales"),
+        ("harm",): (not group.harm, alone or "the trials are not paired by start"),
+        ("gap_interval.upper",): (math.isinf(group.gap_interval.upper), UNKNOWN_PRECISION),
+        ("best_of_n.lower",): (math.isnan(group.best_of_n[0].lower), UNKNOWN_PRECISION),
+        ("best_of_n.fresh_lower",): (
+            True,
+            f"it needs at least {LEAST_DRAWS} candidates for each one of the n",
+        ),
+        ("more_trials",): (True, alone or "the verdict is settled"),
+    }
+    return {key: why for keys, (is_null, why) in reasons.items() if is_null for key in keys}
 
 
-def group_curve(pool: Pool, reference: Measured, settings: Settings) -> Json:
+def _curve(pool: Pool, reference: Measured, settings: Settings) -> Curve:
     best = peak(lambda sizes: expected(pool.shared, sizes), pool.size)
-    sizes, tail = shown_sizes(pool.size, best), settings.tail
+    sizes, alpha = shown_sizes(pool.size, best), settings.tail
     predicted, executed = expected(np.stack([pool.model, pool.shared]), sizes)
-    below, above = _measured_widths(pool, reference, sizes, executed, tail)
-    fresh = pool.fresh_width(sizes, tail)
+    below, above = _measured_widths(pool, reference, sizes, executed, alpha)
+    fresh = pool.fresh_width(sizes, alpha)
     return _stored(sizes, best, predicted, executed, (below, above), (fresh, fresh), settings)
 
 
@@ -152,8 +160,8 @@ def _measured_widths(
     return np.clip(executed - low, 0, spread), np.clip(high - executed, 0, spread)
 
 
-def mean_curve(pools: Sequence[Pool], settings: Settings) -> Json:
-    """The mean over groups, up to the size of the smallest. Its interval treats the groups as a sample."""
+def mean_curve(pools: Sequence[Pool], settings: Settings) -> Curve:
+    """Average the curves, up to the size of the smallest group. The groups count as a sample."""
     by_size = defaultdict(list)
     for pool in pools:
         by_size[pool.size].append(pool)
@@ -166,9 +174,9 @@ def mean_curve(pools: Sequence[Pool], settings: Settings) -> Json:
 
     best = peak(lambda sizes: mean(real_sums, sizes), min(by_size))
     sizes = shown_sizes(min(by_size), best)
-    each = np.concatenate([expected(stack, sizes) for stack in real])
-    limits = [estimate(column, alpha=settings.tail) for column in each.T]
-    executed = each.mean(axis=0)
+    by_group = np.concatenate([expected(stack, sizes) for stack in real])
+    limits = [estimate(column, alpha=settings.tail) for column in by_group.T]
+    executed = by_group.mean(axis=0)
     fresh = executed - [limit.lower for limit in limits], [limit.upper for limit in limits] - executed
     return _stored(sizes, best, mean(model_sums, sizes), executed, None, fresh, settings)
 
@@ -181,7 +189,7 @@ def _stored(
     measured: tuple[Scores, Scores] | None,
     fresh: tuple[Scores, Scores],
     settings: Settings,
-) -> Json:
+) -> Curve:
     sign = settings.sign("reference")
     columns = {
         "n": sizes,
@@ -195,7 +203,72 @@ def _stored(
             columns[f"{prefix}lower"], columns[f"{prefix}upper"] = ends if sign > 0 else ends[::-1]
     top = float(executed[sizes.index(best)])
     loss = 0.0 if np.isclose(top, executed[-1], rtol=1e-12, atol=0) else top - float(executed[-1])
-    return {
-        "best_of_n": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
-        "peak": {"n": best, "executed": sign * top, "loss_beyond": loss},
-    }
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return [BestOf(**row) for row in rows], Peak(n=best, executed=sign * top, loss_beyond=loss)
+
+
+def real_values(
+    candidates: Candidates,
+    side: Side,
+    model: Measured,
+    real: Measured,
+    group: Indices,
+    settings: Settings,
+    most: int,
+) -> list[RealValue]:
+    """Estimate each candidate's real value, with the model's help where it scored starts that were not tried.
+
+    They are in the table's order. Of more than `most`, the model's favourites are kept.
+    """
+    if len(group) > most:
+        group = group[np.sort(np.argpartition(-np.nan_to_num(model.score[group], nan=-np.inf), most)[:most])]
+    rows, tail, found = candidates.rows, settings.tail, []
+    are_trials = real.kind != "exact" and rows.reference.trials is None and rows.reference.se is None
+    for candidate, alone in zip(group.tolist(), _alone(real[group], tail), strict=True):
+        own = candidates.rows_of(candidate)
+        scores = model.sign * candidates.values(side)[own]
+        outcomes = real.sign * candidates.values(rows.reference)[own]
+        helped = (
+            prediction_powered_mean(scores, outcomes, real.ends, tail)
+            if are_trials and side.trials is None
+            else None
+        )
+        best = helped.real if helped else alone
+        if settings.sequential:  # only these limits may be looked at after each trial
+            watched = settings.criteria(real.ends).level(outcomes)
+            alone = replace(alone, lower=watched.lower, upper=watched.upper)
+            best = replace(alone, mean=float(np.clip(best.mean, alone.lower, alone.upper)), se=best.se)
+        trials = np.isfinite(outcomes).sum() if are_trials else real.trials[candidate]
+        why = _why(alone, real)
+        found.append(
+            RealValue(
+                name=candidates.name(int(own[0])),
+                model=model.sign * model.score[candidate],
+                real=Figure.of(best if real.sign > 0 else -best, why),
+                real_alone=Figure.of(alone if real.sign > 0 else -alone, why),
+                trials=int(trials) if np.isfinite(trials) else None,
+                model_only=int(np.sum(np.isfinite(scores) & ~np.isfinite(outcomes))),
+                worth=helped.worth if helped else 0.0,
+                is_drawn_fairly=helped.is_drawn_fairly if helped else None,
+            )
+        )
+    return found
+
+
+def _alone(real: Measured, tail: float) -> Iterator[Estimate]:
+    below, above = real.widths(tail)
+    low, high = real.ends
+    for at, mean in enumerate(real.score.tolist()):
+        se = float(real.se[at])
+        if real.kind == "trials" and real.trials[at] > 0:
+            se = math.sqrt((mean - low) * (high - mean) / real.trials[at])
+        if real.exact or not max(below[at], above[at]) < UNKNOWN:
+            yield Estimate(mean, se, math.nan, math.nan, 0)
+        else:
+            yield Estimate(mean, se, max(mean - below[at], low), min(mean + above[at], high), 0)
+
+
+def _why(alone: Estimate, real: Measured) -> str:
+    if math.isnan(alone.mean):
+        return "It has no real score."
+    return "No uncertainty is given." if real.exact else "Too little is known of its trials."

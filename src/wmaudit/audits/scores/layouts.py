@@ -36,7 +36,7 @@ class Wanted:
 
     def named(self, *keys: str) -> list[str]:
         given = [self.arguments[key] for key in keys]
-        texts = [text for each in given for text in (each if isinstance(each, list | tuple) else [each])]
+        texts = [text for value in given for text in (value if isinstance(value, list | tuple) else [value])]
         return [part.strip() for text in texts if isinstance(text, str) for part in text.split(",")]
 
     def amounts(self, table: Table, role: str) -> dict[str, str]:
@@ -78,7 +78,9 @@ def joined(tables: Sequence[Table], wanted: Wanted) -> Rearranged:
             if len(scored) < 2 or any(map(vocabulary.MEASURE.search, scored)):
                 table.require(sides[0])
             keys = {name: cells for name, cells in columns.items() if name not in scored}
-            piece, labels = _melted(table, wanted, keys, {each: {sides[0]: columns[each]} for each in scored})
+            piece, labels = _melted(
+                table, wanted, keys, {label: {sides[0]: columns[label]} for label in scored}
+            )
             pieces.append(piece)
             arguments |= labels
             continue
@@ -121,7 +123,7 @@ def _under_two_headers(table: Table, wanted: Wanted) -> Rearranged | None:
         inner, outer = header, table.above
         labelled = list(zip(inner, _filled(outer), strict=True))
     else:  # the sides stand over the names
-        inner, outer, cells = header, [each[0] for each in cells], [each[1:] for each in cells]
+        inner, outer, cells = header, [column[0] for column in cells], [column[1:] for column in cells]
         labelled = list(zip(_filled(inner), outer, strict=True))
     first = next(place for place, name in enumerate(inner) if key_of(name) in sides)
     keys = {
@@ -130,7 +132,7 @@ def _under_two_headers(table: Table, wanted: Wanted) -> Rearranged | None:
         if cells[place].any()
     }
     labelled_cells = [
-        (*pair, each) for pair, each in zip(labelled[first:], cells[first:], strict=True) if each.any()
+        (*pair, filled) for pair, filled in zip(labelled[first:], cells[first:], strict=True) if filled.any()
     ]
     return _wide(table, wanted, keys, labelled_cells)
 
@@ -178,9 +180,9 @@ def _stacked(table: Table, wanted: Wanted) -> Rearranged | None:
         return None
     cells = columns.pop(setting)
     spellings, codes = np.unique(np.array(_filled(cells), object), return_inverse=True)
-    says = np.array([key_of(each) for each in spellings])[codes]
+    says = np.array([key_of(spelling) for spelling in spellings])[codes]
     amounts = {role: wanted.amounts(table, role) for role in ("model", "reference")}
-    taken = {column for each in amounts.values() for column in each.values()}
+    taken = {column for by_side in amounts.values() for column in by_side.values()}
     scored = [name for name in columns if name not in taken and not _is_key(name, columns[name], wanted)]
     keys = {name: cells for name, cells in columns.items() if name not in (*scored, *taken)}
     scored = [table.require(wanted.value)] if wanted.value else scored

@@ -3,13 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wmaudit.audits.scores import estimates
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import Labels, Side
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.arguments import lookalikes
-from wmaudit.core.stored import Json
 from wmaudit.core.text import count, listing
+from wmaudit.results.scores import Missing, ScoresResult
 from wmaudit.stats.inversions import Measured
 
 _NAMED_ROWS = 1000
@@ -22,59 +21,66 @@ _UNBOUNDED = (
 _TOTALS = ("total", "totals", "sum", "mean", "average", "avg", "overall", "grand total")
 
 
-def missing(candidates: Candidates, measured: list[Measured]) -> Json:
+def missing(candidates: Candidates, models: list[Measured], reference: Measured) -> Missing:
     absent = {column: ~scored for column, scored in candidates.rows.scored.items()}
     places = np.flatnonzero(np.any(list(absent.values()), axis=0))
-    return {
-        "count": len(places),
-        "candidates_left_out": int(np.any([np.isnan(side.score) for side in measured], axis=0).sum()),
-        "rows": [
-            {
-                "row": row + 1,
-                "name": candidates.name(row),
-                "group": candidates.groups.texts[candidates.groups.codes[row]],
-                "columns": [column for column, flags in absent.items() if flags[row]],
-            }
+    unscored = np.array([np.isnan(model.score + reference.score) for model in models])
+    return Missing(
+        count=len(places),
+        candidates_left_out=int(unscored.any(axis=0).sum()),
+        rows=[
+            Missing.Row(
+                row=row + 1,
+                name=candidates.name(row),
+                group=candidates.groups.texts[candidates.groups.codes[row]],
+                columns=[column for column, flags in absent.items() if flags[row]],
+            )
             for row in places[:_NAMED_ROWS].tolist()
         ],
-    }
+        differ_by_model=bool((unscored != unscored[0]).any()),
+    )
 
 
 def notes(
-    candidates: Candidates, models: list[Measured], reference: Measured, found: Json, settings: Settings
+    candidates: Candidates,
+    models: list[Measured],
+    reference: Measured,
+    found: ScoresResult,
+    settings: Settings,
 ) -> list[str]:
     rows = candidates.rows
     sides = list(zip((*rows.models, rows.reference), (*models, reference), strict=True))
     said: list[str] = []
-    lacking = found["missing"]
-    if not found["groups"]:
+    lacking = found.missing
+    is_helped = any(row.is_drawn_fairly is not None for group in found.groups for row in group.estimates)
+    if not found.groups:
         return said
     if exact := [side.label for side, measured in sides if measured.exact]:
         said.append(f"No uncertainty is given for {listing(exact)}, so those scores are taken as exact.")
-    if candidates.repeats and rows.names and found["question"] == "ranking":
+    if candidates.repeats and rows.names and found.question == "ranking":
         drawn = [
-            side.label for side, each in sides if not each.exact and side.trials is None and side.se is None
+            side.label
+            for side, measured in sides
+            if not measured.exact and side.trials is None and side.se is None
         ]
         episodes = f", and are taken as independent episodes of {listing(drawn)}" if drawn else ""
         said.append(f"Rows with the same {rows.names.column} are averaged{episodes}.")
         if rows.cases and not reference.exact:
-            is_paired = all(group["is_paired"] for group in found["groups"])
+            is_paired = all(group.is_paired for group in found.groups)
             rest = "" if is_paired else ", but for groups that are too large or share too few"
             said.append(f"Two candidates are compared on each {rows.cases.column} that both met{rest}.")
     if settings.sequential:
         said.append(_LOOKING if np.isfinite(reference.ends[0]) else _LOOKING + _UNBOUNDED)
     # Starts that only the model scored are there on purpose, unless they are few.
-    elif lacking["count"] and (
-        lacking["count"] <= 5 or not estimates.sentence(found["groups"]) or lacking["candidates_left_out"]
-    ):
+    elif lacking.count and (lacking.count <= 5 or not is_helped or lacking.candidates_left_out):
         names = [
-            _placed(candidates, row["row"] - 1) + (f" in data row {row['row']}" if candidates.repeats else "")
-            for row in lacking["rows"][:5]
+            _placed(candidates, row.row - 1) + (f" in data row {row.row}" if candidates.repeats else "")
+            for row in lacking.rows[:5]
         ]
-        more = f" and {lacking['count'] - 5:,} more" if lacking["count"] > 5 else ""
+        more = f" and {lacking.count - 5:,} more" if lacking.count > 5 else ""
         said.append(
-            f"A score is missing in {count(lacking['count'], 'row')}, which leaves out "
-            f"{count(lacking['candidates_left_out'], 'candidate')}: {', '.join(names)}{more}."
+            f"A score is missing in {count(lacking.count, 'row')}, which leaves out "
+            f"{count(lacking.candidates_left_out, 'candidate')}: {', '.join(names)}{more}."
         )
     for side, measured in [] if settings.sequential else sides:
         said += _precision(candidates, side, measured)
@@ -88,7 +94,7 @@ def notes(
     ]:
         said.append(
             f"{listing(apart)} and {rows.reference.label} may be on different scales. If so, the gap, the "
-            "tolerance and optimism mix units: pass --different-scales."
+            "tolerance and optimism mix units: pass `--different-scales`."
         )
     for labels in filter(None, [rows.names, rows.groups]):
         said += _doubtful_labels(labels) if len(labels.texts) <= _CHECKED_LABELS else []
@@ -139,7 +145,7 @@ def _placed(candidates: Candidates, row: int) -> str:
 
 
 def _other_scale(candidates: Candidates, model: Side) -> bool:
-    """One side's range is over five times the other's, or they do not overlap."""
+    """Whether one side's range is over five times the other's, or they do not overlap."""
     (low, high), (real_low, real_high) = (
         (np.fmin.reduce(values), np.fmax.reduce(values))
         for values in map(candidates.values, (model, candidates.rows.reference))

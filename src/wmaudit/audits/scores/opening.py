@@ -52,7 +52,7 @@ def opened(
         raise InputError(
             "Give one table, or two: the model's and then the real one. A sheet of trials is one."
         )
-    sources = [collected(each) for each in (source if is_pair else [source])]
+    sources = [collected(part) for part in (source if is_pair else [source])]
     named = [text for key, value in arguments.items() for text in texts_of(value, key)]
     pieces = [piece for text in named for piece in re.split("[,+=]", text)]
     is_unnamed = arguments["model"] is None or arguments["reference"] is None
@@ -64,15 +64,15 @@ def opened(
         [
             part.strip()
             for text in texts_of(arguments[side], side)
-            for each in text.split(",")
-            for part in each.rpartition("=")[2].split("+")
+            for labelled in text.split(",")
+            for part in labelled.rpartition("=")[2].split("+")
         ]
         for side in ("model", "reference")
     )
     # Only the named columns of a frame are copied, if it has them all.
     held = getattr(sources[0], "columns", sources[0] if isinstance(sources[0], Mapping) else ())
     is_open = is_pair or is_unnamed or not set(models + references) <= set(map(str, held))
-    tables = [Table(each, expected, sheet=reading.sheet, is_open=is_open) for each in sources]
+    tables = [Table(part, expected, sheet=reading.sheet, is_open=is_open) for part in sources]
     if is_unnamed:
         raise ask_for_columns(tables)
     table, wanted = tables[0], layouts.Wanted(arguments, models, references, reading.value)
@@ -82,7 +82,7 @@ def opened(
     if not found:
         table.refuse_unnamed_cells()
         return table, arguments, []
-    name = " and ".join(each.name for each in tables)
+    name = " and ".join(table.name for table in tables)
     return Table(found.columns, found.columns, made_from=name), arguments | found.arguments, [found.note]
 
 
@@ -126,15 +126,15 @@ def as_table(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]
             return [column(name, values)]
         if len({len(row) for row in values}) > 1 and first is not None:
             raise InputError(f"The rows of {name} differ in length.")
-        return [column(f"{name} [{index}]", each) for index, each in enumerate(np.asarray(values).T)]
+        return [column(f"{name} [{index}]", scores) for index, scores in enumerate(np.asarray(values).T)]
 
     named = {}
     for key, value in arguments.items():
         if key in ("model", "reference"):
             several = value if isinstance(value, Mapping) else {key: value}
-            named[key] = {str(label): estimates(str(label), each) for label, each in several.items()}
+            named[key] = {str(label): estimates(str(label), scores) for label, scores in several.items()}
         elif isinstance(value, Mapping):
-            named[key] = {label: added(f"{key} of {label}", each) for label, each in value.items()}
+            named[key] = {label: added(f"{key} of {label}", scores) for label, scores in value.items()}
         else:
             named[key] = added(key, value)
     return columns, named
@@ -149,8 +149,8 @@ def texts_of(value: Any, key: str) -> list[str]:
     if isinstance(value, Mapping | list | tuple):
         return [
             text
-            for each in (value.values() if isinstance(value, Mapping) else value)
-            for text in texts_of(each, key)
+            for item in (value.values() if isinstance(value, Mapping) else value)
+            for text in texts_of(item, key)
         ]
     raise InputError(
         f"{key} takes column names with a table, or arrays without one, not a {type(value).__name__}."
@@ -172,7 +172,7 @@ def _flags(tables: Sequence[Table]) -> dict[str, str]:
     (scored, labels), flags = _kinds(table := tables[0]), {}
     sides = {"model": vocabulary.MODEL, "reference": vocabulary.REAL}
     plain = [name for name in scored if not (vocabulary.TRIALS.search(name) or vocabulary.ERROR.search(name))]
-    settings = [each for name in labels if len(each := sorted(set(labels[name]))) <= _MOST_SETTINGS]
+    settings = [values for name in labels if len(values := sorted(set(labels[name]))) <= _MOST_SETTINGS]
     for names in [] if tables[1:] else [plain, table.columns, *settings]:
         found = [[name for name in names if words.search(name)] for words in sides.values()]
         model = [name for name in found[0] if name not in found[1]]
@@ -198,7 +198,7 @@ def _flags(tables: Sequence[Table]) -> dict[str, str]:
     names = [name for name in free if key_of(name) in vocabulary.NAMES] or [
         name for name in free if name not in groups
     ]
-    flags |= {flag: each[0] for flag, each in (("name", names), ("by", groups)) if each}
+    flags |= {flag: found[0] for flag, found in (("name", names), ("by", groups)) if found}
     if any(table.holds(name, r"±|\+/-") for name in scored):
         flags["plus-minus"] = "error"
     return flags
@@ -207,7 +207,7 @@ def _flags(tables: Sequence[Table]) -> dict[str, str]:
 def _kinds(table: Table) -> tuple[list[str], dict[str, list[str]]]:
     """The columns of scores, and the cells of the others."""
     cells = {name: table.texts(place) for place, name in enumerate(table.header) if name}
-    cells = {name: each for name, each in cells.items() if not vocabulary.REPEAT.fullmatch(name)}
+    cells = {name: column for name, column in cells.items() if not vocabulary.REPEAT.fullmatch(name)}
     known = (*vocabulary.NAMES, *vocabulary.GROUPS)
     scored = [name for name in cells if key_of(name) not in known and holds_scores(cells[name])]
-    return scored, {name: each.tolist() for name, each in cells.items() if name not in scored}
+    return scored, {name: column.tolist() for name, column in cells.items() if name not in scored}

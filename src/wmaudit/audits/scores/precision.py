@@ -5,27 +5,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 from scipy import special
 
 from wmaudit.audits.scores.evidence import Evidence
 from wmaudit.core import seeds
-from wmaudit.core.stored import Json
-from wmaudit.core.text import listing, number, with_limits
 from wmaudit.judge.claims import Claim, test
 from wmaudit.judge.criteria import Criteria
+from wmaudit.results.records import Figure, Limits
+from wmaudit.results.scores import Comparison, Group, Metrics
 from wmaudit.stats import rankings
-from wmaudit.stats.intervals import estimate
+from wmaudit.stats.intervals import Estimate, estimate
 from wmaudit.stats.inversions import PAIRWISE, Measured, Scores
 from wmaudit.stats.rankings import METRICS
 
 MOST_COMPARED = 12  # models
 
-_MOST_PAIRS = 50_000  # of candidates, over all groups and models, whose scores are redrawn
+_MOST_PAIRS = 50_000  # of candidates, over all groups and models, whose scores are resampled
 _MOST_GROUPS = 200
-_LEAST_CANDIDATES = 10
-_LEAST_FOR_MMRV = 5
+_LEAST_CANDIDATES = 10  # for a normal interval of a mean over their pairs
+_LEAST_FOR_MMRV = 5  # with fewer, the jackknife has no spread to speak of
+
+AnyMetrics = TypeVar("AnyMetrics", bound=Metrics)
 
 
 def is_affordable(sizes: Sequence[int]) -> bool:
@@ -47,18 +50,18 @@ class Draws:
 
     @cached_property
     def scores(self) -> tuple[Scores, Scores] | None:
-        """The model's and the real ones, or None if the intervals must be over candidates."""
+        """The resampled scores of the model and of reality, or None if intervals are over candidates."""
         evidence, starts = self.evidence, seeds.integer_seed(0, self.group, "starts")
         if evidence.reference.exact or not self.is_affordable:
             return None
         predicted, outcomes = evidence.by_start or (None, None)
 
-        def redrawn(side: Measured, by_start: Scores | None, name: str) -> Scores | None:
+        def resampled(side: Measured, by_start: Scores | None, name: str) -> Scores | None:
             own = seeds.generator(0, self.group, name)
             return rankings.resampled(side, by_start, evidence.settings.tail, own, starts)
 
-        model = redrawn(evidence.model, predicted, f"model {self.model}")
-        real = redrawn(evidence.reference, outcomes, "real")
+        model = resampled(evidence.model, predicted, f"model {self.model}")
+        real = resampled(evidence.reference, outcomes, "real")
         return None if model is None or real is None else (model, real)
 
     @cached_property
@@ -69,32 +72,33 @@ class Draws:
         return rankings.gain_by_candidate(self.evidence.model.score, self.evidence.reference.score)
 
 
-def add_intervals(entry: Json, groups: Sequence[Json], draws: Sequence[Draws]) -> None:
-    """To a group, or to a model's means over its groups."""
-    tail, each_draws = draws[0].evidence.settings.tail, [each.metrics for each in draws]
-    redrawn = [each for each in each_draws if each is not None]
-    over = "trials" if len(redrawn) == len(draws) else "candidates" if len(draws) == 1 else "groups"
-    entry["intervals_over"] = over
-    for at, name in enumerate(METRICS):
-        observed = math.nan if entry[name] is None else entry[name]
+def with_intervals(found: AnyMetrics, groups: Sequence[Group], draws: Sequence[Draws]) -> AnyMetrics:
+    """Add the intervals of a group's metrics, or of a model's means over its `groups`."""
+    alpha = draws[0].evidence.settings.tail
+    resampled = [own.metrics for own in draws if own.metrics is not None]
+    over = "trials" if len(resampled) == len(draws) else "candidates" if len(draws) == 1 else "groups"
+    intervals, reasons = {}, dict(found.undefined)
+    for place, name in enumerate(METRICS):
+        observed, by_group = getattr(found, name), np.array([getattr(group, name) for group in groups])
         if over == "trials":
             defined = [
-                own[at] for own, group in zip(redrawn, groups, strict=True) if math.isfinite(group[name])
+                own[place] for own, value in zip(resampled, by_group, strict=True) if math.isfinite(value)
             ]
             means = np.nan_to_num(defined).sum(axis=0) / max(len(defined), 1)
-            ends = rankings.resampled_limits(observed, means, tail) if defined else (math.nan,) * 2
+            ends = rankings.resampled_limits(observed, means, alpha) if defined else (math.nan,) * 2
         elif over == "groups":
-            found = estimate(np.array([group[name] for group in groups]), alpha=tail)
-            ends = found.lower, found.upper
+            mean = estimate(by_group, alpha=alpha)
+            ends = mean.lower, mean.upper
         elif name == "mmrv":
-            ends = _mmrv_limits(draws[0], observed, tail)
+            ends = _mmrv_limits(draws[0], observed, alpha)
         else:
-            ends = rankings.fisher_limits(name, observed, entry["candidates"], tail)
+            ends = rankings.fisher_limits(name, observed, found.candidates, alpha)
         lower, upper = np.clip(ends, *((0, math.inf) if name == "mmrv" else (-1, 1))).tolist()
-        entry[f"{name}_interval"] = {"lower": lower, "upper": upper}
+        intervals[f"{name}_interval"] = Limits(lower=lower, upper=upper)
         if math.isnan(lower):
             why = f"the {over} are too few, too many or too alike to give an interval"
-            entry["undefined"][f"{name}_interval.lower"] = entry["undefined"].get(name, why)
+            reasons[f"{name}_interval.lower"] = reasons.get(name, why)
+    return found.but(intervals_over=over, undefined=reasons, **intervals)
 
 
 def _mmrv_limits(draws: Draws, observed: float, tail: float) -> tuple[float, float]:
@@ -105,32 +109,37 @@ def _mmrv_limits(draws: Draws, observed: float, tail: float) -> tuple[float, flo
     return observed - half, observed + half
 
 
-def comparisons(by_model: dict[str, list[Draws]], criteria: Criteria) -> list[Json]:
-    """Each pair of models, which must have scored the same candidates. The observed leader comes first."""
+def comparisons(by_model: dict[str, list[Draws]], criteria: Criteria) -> list[Comparison]:
+    """Compare each pair of models, which scored the same candidates. The observed leader is first."""
     leads = [_lead(by_model, *names) for names in combinations(by_model, 2)]
     found = []
     for tested, (claim, se, over) in zip(
         test([claim for claim, _, _ in leads], criteria), leads, strict=True
     ):
         lead, least = tested.mean, tested.least
-        figure: Json = {"mean": lead, "se": se, "lower": least, "upper": 2 * lead - least}
-        if math.isnan(least):
-            figure["reason"] = "There are too few trials or candidates for a test, or the two rank alike."
-        better = claim.arm if tested.is_established else None
+        figure = Estimate(lead, se, least, 2 * lead - least, 0)
         found.append(
-            {"first": claim.arm, "second": claim.rival, "lead": figure, "over": over, "better": better}
+            Comparison(
+                first=claim.arm,
+                second=claim.rival,
+                lead=Figure.of(
+                    figure, "There are too few trials or candidates for a test, or the two rank alike."
+                ),
+                over=over,
+                better=claim.arm if tested.is_established else None,
+            )
         )
     return found
 
 
 def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim, float, str]:
-    """In what their picks of two random candidates really earn. With its error, and what that is over."""
+    """Claim a lead in what their picks of two random candidates earn. Give its error, and its basis."""
     first, second = by_model[one], by_model[other]
     sides = list(zip(first, second, strict=True))
     by_candidate = [a.gain_by_candidate() - b.gain_by_candidate() for a, b in sides]
-    scale = max(float(np.abs(each.evidence.reference.score).max()) for each in first)
-    lead = float(np.mean([each.mean() for each in by_candidate]))
-    lead *= abs(lead) > 1e-12 * scale
+    scale = max(float(np.abs(own.evidence.reference.score).max()) for own in first)
+    lead = float(np.mean([gains.mean() for gains in by_candidate]))
+    lead = lead if abs(lead) > 1e-12 * scale else 0.0
 
     def claim(half_width: Callable[[float], float]) -> Claim:
         arm, rival = (one, other) if lead >= 0 else (other, one)
@@ -152,28 +161,10 @@ def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim
 
         return claim(half_width), se, "trials"
     # A mean over pairs varies twice as much as the candidates' own means would suggest.
-    se = math.sqrt(sum(4 * each.var(ddof=1) / len(each) for each in by_candidate)) / len(sides)
+    se = math.sqrt(sum(4 * gains.var(ddof=1) / len(gains) for gains in by_candidate)) / len(sides)
     free, over = sum(len(gains) - 1 for gains in by_candidate), "candidates"
     if min(map(len, by_candidate)) < _LEAST_CANDIDATES or not se > 1e-12 * scale:
-        across = estimate(np.array([each.mean() for each in by_candidate]))
+        across = estimate(np.array([gains.mean() for gains in by_candidate]))
         se, free = across.se if len(sides) >= _LEAST_FOR_MMRV and across.se else math.nan, len(sides) - 1
         over = "groups" if free else over
     return claim(lambda tail: -float(special.stdtrit(free, tail)) * se), se, over
-
-
-def sentence(found: list[Json]) -> str:
-    """The verdict on the models."""
-    decided = [each for each in found if each["better"]]
-    if not decided:
-        return "The data cannot tell whether one model ranks better than another."
-    claims = [f"{each['first']!r} ranks better than {each['second']!r}" for each in decided]
-    rest = " The data cannot tell the other pairs apart." if len(decided) < len(found) else ""
-    return f"It is established that {listing(claims, 4)}.{rest}"
-
-
-def statement(comparison: Json, confidence: float) -> str:
-    lead = with_limits(comparison["lead"], f"{{}} ({100 * confidence:g}% interval {{}} to {{}})", number)
-    return (
-        f"Choosing between two random candidates by {comparison['first']!r} really earns {lead} more than by "
-        f"{comparison['second']!r}."
-    )

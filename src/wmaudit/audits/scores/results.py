@@ -2,17 +2,16 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from wmaudit.audits.scores import precision, trials
 from wmaudit.audits.scores.candidates import Candidates, Indices
-from wmaudit.audits.scores.estimates import MOST_ESTIMATES, estimates
 from wmaudit.audits.scores.evidence import (
     UNDECIDED,
+    UNKNOWN_PRECISION,
     VERDICTS,
     Evidence,
     Paired,
@@ -20,34 +19,60 @@ from wmaudit.audits.scores.evidence import (
     gravest,
     unsettled_arms,
 )
-from wmaudit.audits.scores.group import describe, mean_curve, points
+from wmaudit.audits.scores.group import MOST_ESTIMATES, describe, mean_curve, real_values
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.arrays import Flags
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.verdicts import Obstacle, Verdict, verdicts
-from wmaudit.stats.inversions import Measured
+from wmaudit.results.records import Limits
+from wmaudit.results.scores import (
+    Group,
+    Model,
+    NextTrial,
+    Pair,
+    PairCounts,
+    Points,
+    Regret,
+    ScoresResult,
+    Totals,
+)
+from wmaudit.stats.inversions import Measured, Scores
 from wmaudit.stats.rankings import Pool
 
+PLOTTED_GROUPS = 6
+_MOST_POINTS = 1000
 _MEANS = ("mmrv", "mmrv_less_than", "mmrv_strict", "pearson", "spearman", "kendall", "optimism")
 _PLANNED_GROUPS = 100
 _OVERALL_PAIRS = 20
 _MANY_GROUPS = 200  # beyond this, each group keeps three pairs, so that the report stays small
-_PLOTTED_GROUPS = 6
 _UNTRIED = Obstacle("untried", "a policy is yet to be tried", passes_with_cases=True)
 
 
-def results(
-    candidates: Candidates, models: dict[str, Measured], reference: Measured, settings: Settings
-) -> tuple[Json, list[float]]:
-    """With the tolerance of each group."""
+@dataclass
+class _Audited:
+    """One model on one group."""
+
+    members: Indices
+    group: Group
+    pool: Pool
+    draws: precision.Draws
+    verdict: Verdict
+
+
+def ranked(
+    empty: ScoresResult,
+    candidates: Candidates,
+    models: dict[str, Measured],
+    reference: Measured,
+    settings: Settings,
+) -> ScoresResult:
+    """Fill a result in which nothing is compared with how each model ranks each group."""
     members = {label: list(_groups(candidates, model, reference)) for label, model in models.items()}
-    compared = {label: sum(len(group) > 1 for group in groups) for label, groups in members.items()}
-    unscored = np.array([np.isnan(each.score + reference.score) for each in models.values()])
-    for label in [label for label, number in compared.items() if not number]:
+    unscored = np.array([np.isnan(model.score + reference.score) for model in models.values()])
+    for label in [label for label, groups in members.items() if all(len(group) < 2 for group in groups)]:
         if settings.sequential:
-            return nothing_ranked() | {"next_trial": _next_trial(candidates, [], unscored)}, []
+            return empty.but(next_trial=_next_trial(candidates, [], unscored))
         within = f" in any one {candidates.groups.column}" if candidates.groups.column else ""
         raise InputError(
             f"{candidates.rows.table.name} has no two candidates{within} that are scored by both {label} "
@@ -56,59 +81,38 @@ def results(
     criteria = settings.criteria(reference.ends)
     audited = _audited(candidates, members, models, reference, settings, criteria)
     summaries, draws = [], {}
-    for label in models:
-        own = [group for group in audited if group.entry["model"] == label]
-        _plan_more_trials(own)
-        summary = _summary([each.entry for each in own], [each.pool for each in own], settings)
-        ranked = [each for each in own if each.pool.size > 1]
-        draws[label] = [each.draws for each in ranked]
-        precision.add_intervals(summary, [each.entry for each in ranked], draws[label])
-        summaries.append({"name": label, "uncertainty": models[label].kind} | summary)
-    groups = [each.entry for each in audited]
-    order = sorted(range(len(groups)), key=lambda at: _concern(groups[at]))
+    for label, model in models.items():
+        own = [part for part in audited if part.group.model == label]
+        _plan_more_trials(own, settings)
+        summaries.append(_over_groups(label, model, own, settings))
+        draws[label] = [part.draws for part in own if part.pool.size > 1]
+    groups = [part.group for part in audited]
+    order = sorted(range(len(groups)), key=lambda place: _concern(groups[place], settings))
     totals, trial = _totals(groups), None
-    if settings.sequential and totals["verdict"] not in ("exploitable", "suboptimal"):
+    if settings.sequential and totals.verdict not in ("exploitable", "suboptimal"):
         trial = _next_trial(candidates, audited, unscored)
     is_comparable = len(models) <= precision.MOST_COMPARED and (unscored == unscored[0]).all()
-    found = totals | {
-        "verdict": gravest([totals["verdict"], "inconclusive"]) if trial else totals["verdict"],
-        "question": "ranking",
-        "harm": groups[order[0]]["harm"],
-        "next_trial": trial,
-        "reference_uncertainty": reference.kind,
-        "models": summaries,
-        "comparisons": precision.comparisons(draws, criteria) if is_comparable else [],
-        "groups": groups,
-        "order_of_concern": order,
-        "points": [{"group": at} | points(audited[at].pool, settings) for at in order[:_PLOTTED_GROUPS]],
-    }
-    return found, [group.draws.evidence.scale.tolerance for group in audited if group.pool.size > 1]
+    signs, pools = (settings.sign("model"), settings.sign("reference")), [part.pool for part in audited]
+    return empty.but(**vars(totals)).but(
+        verdict=gravest([totals.verdict, "inconclusive"]) if trial else totals.verdict,
+        harm=groups[order[0]].harm,
+        next_trial=trial,
+        reference_uncertainty=reference.kind,
+        models=summaries,
+        comparisons=precision.comparisons(draws, criteria) if is_comparable else [],
+        groups=groups,
+        order_of_concern=order,
+        points=[
+            points(place, signs[0] * pools[place].model, signs[1] * pools[place].reference)
+            for place in order[:PLOTTED_GROUPS]
+        ],
+    )
 
 
-def nothing_ranked() -> Json:
-    """The keys of every report, for a table in which no two candidates can be compared."""
-    why = "no two candidates are compared"
-    return {
-        "verdict": "inconclusive",
-        "question": "ranking",
-        "harm": None,
-        "gap": 0.0,
-        "gap_interval": {"lower": 0.0, "upper": None},
-        "inversions": {"observed": 0, "established": 0, "pairs": 0},
-        "undefined": {"gap_interval.upper": why},
-        **{key: [] for key in ("worst_pairs", "established_pairs", "models", "comparisons", "groups")},
-    }
-
-
-@dataclass(frozen=True)
-class _Audited:
-    """One model on one group."""
-
-    members: Indices
-    entry: Json
-    pool: Pool
-    draws: precision.Draws
-    verdict: Verdict
+def points(place: int, model: Scores, real: Scores) -> Points:
+    """Keep all the scores for a plot or, of too many, some evenly by their order."""
+    shown = np.linspace(0, len(model) - 1, min(len(model), _MOST_POINTS)).round().astype(np.intp)
+    return Points(group=place, model=model[shown], reference=real[shown])
 
 
 def _audited(
@@ -119,7 +123,7 @@ def _audited(
     settings: Settings,
     criteria: Criteria,
 ) -> list[_Audited]:
-    """All groups share the error rate, the room in the report and the time for intervals."""
+    """Audit all groups. They share the error rate, the room in the report and the time for intervals."""
     sides = candidates.rows.models
     parts = [(place, group) for place, side in enumerate(sides) for group in members[side.label]]
     sizes, whole_sizes = [len(group) for _, group in parts], np.bincount(candidates.group)
@@ -140,53 +144,53 @@ def _audited(
         side, code = sides[place], int(candidates.group[group[0]])
         whole = np.arange(*np.searchsorted(candidates.group, [code, code + 1]))
         pool = Pool(model=evidence.model.score, reference=evidence.reference.score)
-        entry: Json = {
-            "name": candidates.groups.texts[code],
-            "model": side.label,
-            **describe(evidence, verdict, pool, partial(candidates.name_in, group), most_pairs),
-            "is_paired": bool(candidates.rows.cases and evidence.by_start),
-            "estimates": estimates(
+        found = describe(candidates, group, side.label, evidence, verdict, pool, most_pairs).but(
+            estimates=real_values(
                 candidates, side, models[side.label], reference, whole, settings, most_estimates
-            ),
-        }
+            )
+        )
         draws = precision.Draws(evidence, code, place, is_affordable)
-        precision.add_intervals(entry, [entry], [draws])
-        audited.append(_Audited(group, entry, pool, draws, verdict))
+        audited.append(
+            _Audited(group, precision.with_intervals(found, [found], [draws]), pool, draws, verdict)
+        )
     return audited
 
 
-def _plan_more_trials(audited: list[_Audited]) -> None:
-    """The search is slow, so it is kept for the groups that are nearest to showing an inversion."""
-    undecided = [group for group in audited if group.entry["verdict"] in UNDECIDED and group.pool.size > 1]
-    for place, group in enumerate(sorted(undecided, key=lambda group: -group.entry["gap"])):
-        plan: Json | str = f"it is worked out for the {_PLANNED_GROUPS} open groups with the largest gaps"
-        if group.draws.evidence.settings.sequential:
-            plan = "the trials go on one at a time, until the verdict is settled"
-        elif place < _PLANNED_GROUPS:
-            plan = group.draws.evidence.more_trials(group.verdict)
-        if isinstance(plan, str):
-            group.entry["undefined"]["more_trials"] = plan
+def _plan_more_trials(audited: list[_Audited], settings: Settings) -> None:
+    """Say what would settle each open group. That is slow, so those nearest to an inversion come first."""
+    undecided = [part for part in audited if part.group.verdict in UNDECIDED and part.pool.size > 1]
+    for place, part in enumerate(sorted(undecided, key=lambda part: -part.group.gap)):
+        reasons = part.group.undefined
+        if settings.sequential:
+            reasons["more_trials"] = "the trials go on one at a time, until the verdict is settled"
+        elif place >= _PLANNED_GROUPS:
+            reasons["more_trials"] = (
+                f"it is worked out for the {_PLANNED_GROUPS} open groups with the largest gaps"
+            )
+        elif isinstance(plan := part.draws.evidence.more_trials(part.verdict), str):
+            reasons["more_trials"] = plan
         else:
-            group.entry["more_trials"] = plan
-            del group.entry["undefined"]["more_trials"]
+            del reasons["more_trials"]
+            part.group = part.group.but(more_trials=plan)
 
 
-def _next_trial(candidates: Candidates, audited: list[_Audited], unscored: Flags) -> Json | None:
+def _next_trial(candidates: Candidates, audited: list[_Audited], unscored: Flags) -> NextTrial | None:
     """A policy rests once all its pairs are settled, unless its group has one that is yet to be tried."""
     is_wanted = np.isin(candidates.group, candidates.group[unscored.any(axis=0)])
-    for group in audited:
-        if group.entry["verdict"] in UNDECIDED:
-            is_wanted[group.members[unsettled_arms(group.verdict) or slice(None)]] = True
+    for part in audited:
+        if part.group.verdict in UNDECIDED:
+            is_wanted[part.members[unsettled_arms(part.verdict) or slice(None)]] = True
     wanted = np.flatnonzero(is_wanted & (np.bincount(candidates.group)[candidates.group] > 1))
     groups = np.split(wanted, np.flatnonzero(np.diff(candidates.group[wanted])) + 1)
     return trials.next_of(candidates, groups) if len(wanted) else None
 
 
-def _concern(group: Json) -> tuple[int, float]:
-    """Groups may differ in unit, so they are ordered by the share of their pairs that is inverted."""
-    inversions = group["inversions"]
-    rank = VERDICTS.index(group["verdict"]) if inversions["pairs"] else len(VERDICTS)
-    return rank, -(inversions["established"] or inversions["observed"]) / max(inversions["pairs"], 1)
+def _concern(group: Group, settings: Settings) -> tuple[int, float, float]:
+    """Order groups by verdict, then by the share that their pick loses, then by the share inverted."""
+    counts = group.inversions
+    rank = VERDICTS.index(group.verdict) if counts.pairs else len(VERDICTS)
+    inverted = (counts.established or counts.observed) / max(counts.pairs, 1)
+    return rank, -group.concern(settings.sign("reference")), -inverted
 
 
 def _groups(candidates: Candidates, model: Measured, reference: Measured) -> Iterator[Indices]:
@@ -194,52 +198,68 @@ def _groups(candidates: Candidates, model: Measured, reference: Measured) -> Ite
     return filter(len, np.split(scored, np.flatnonzero(np.diff(candidates.group[scored])) + 1))
 
 
-def _totals(groups: Sequence[Json]) -> Json:
+def _totals(groups: Sequence[Group]) -> Totals:
     """Candidates of different groups are never compared, and a group of one has no say in the verdict."""
 
-    def worst(key: str, by: str) -> list[Json]:
-        pairs = ((pair, group) for group in groups for pair in group[key])
-        largest = heapq.nlargest(_OVERALL_PAIRS, pairs, key=lambda both: both[0][by])
-        return [{"model": group["model"], "group": group["name"]} | pair for pair, group in largest]
+    def largest(is_tested: bool, size: Callable[[Pair], float]) -> list[Pair]:
+        pairs = ((pair, group) for group in groups for pair in group.pairs(is_tested))
+        kept = heapq.nlargest(_OVERALL_PAIRS, pairs, key=lambda both: size(both[0]))
+        return [pair.but(model=group.model, group=group.name) for pair, group in kept]
 
-    interval = {end: max(group["gap_interval"][end] for group in groups) for end in ("lower", "upper")}
-    unbounded = {"gap_interval.upper": "some candidates have no measure of uncertainty"}
-    return {
-        "verdict": gravest(group["verdict"] for group in groups if group["candidates"] > 1),
-        "gap": max(group["gap"] for group in groups),
-        "gap_interval": interval,
-        "inversions": {
-            key: sum(group["inversions"][key] for group in groups) for key in groups[0]["inversions"]
-        },
-        "worst_pairs": worst("worst_pairs", "size"),
-        "established_pairs": worst("established_pairs", "lower"),
-        "undefined": unbounded if math.isinf(interval["upper"]) else {},
-    }
+    counts, upper = [group.inversions for group in groups], max(group.gap_interval.upper for group in groups)
+    return Totals(
+        verdict=gravest(group.verdict for group in groups if group.candidates > 1),
+        gap=max(group.gap for group in groups),
+        gap_interval=Limits(lower=max(group.gap_interval.lower for group in groups), upper=upper),
+        inversions=PairCounts(
+            observed=sum(own.observed for own in counts),
+            established=sum(own.established for own in counts),
+            pairs=sum(own.pairs for own in counts),
+        ),
+        worst_pairs=largest(False, lambda pair: pair.size),
+        established_pairs=largest(True, lambda pair: pair.lower),
+        undefined={"gap_interval.upper": UNKNOWN_PRECISION} if math.isinf(upper) else {},
+    )
 
 
-def _summary(groups: list[Json], pools: list[Pool], settings: Settings) -> Json:
-    """A model's totals, and its metrics averaged over the groups in which they are defined."""
-    summary: Json = _totals(groups) | {"candidates": sum(group["candidates"] for group in groups)}
-    groups = [group for group in groups if group["candidates"] > 1]
-    for key in _MEANS:
-        summary[key] = _mean([group[key] for group in groups])
-        if summary[key] is None:
-            summary["undefined"][key] = groups[0]["undefined"][key]
-    summary["regret"] = [
-        {"k": k}
-        | {key: _mean([group["regret"][at][key] for group in groups]) for key in ("value", "normalised")}
-        for at, k in enumerate(settings.top)
+def _over_groups(name: str, model: Measured, audited: Sequence[_Audited], settings: Settings) -> Model:
+    """Total a model's inversions, and average its metrics over the groups in which they are defined."""
+    totals, compared = (
+        _totals([part.group for part in audited]),
+        [part for part in audited if part.pool.size > 1],
+    )
+    groups = [part.group for part in compared]
+    means = {key: _mean([getattr(group, key) for group in groups]) for key in _MEANS}
+    regret = [
+        Regret(
+            k=rows[0].k,
+            value=_mean([row.value for row in rows]),
+            normalised=_mean([row.normalised for row in rows]),
+        )
+        for rows in zip(*(group.regret for group in groups), strict=True)
     ]
-    if summary["regret"][0]["normalised"] is None:
-        summary["undefined"]["regret.normalised"] = groups[0]["undefined"]["regret.normalised"]
+    nulls = [
+        key for key, mean in (means | {"regret.normalised": regret[0].normalised}).items() if math.isnan(mean)
+    ]
+    curve, peak = groups[0].best_of_n, groups[0].peak
     if len(groups) > 1:
-        return summary | mean_curve([pool for pool in pools if pool.size > 1], settings)
-    summary["undefined"] |= {
-        key: why for key, why in groups[0]["undefined"].items() if key.startswith("best_of_n")
-    }
-    return summary | {key: groups[0][key] for key in ("best_of_n", "peak")}
+        curve, peak = mean_curve([part.pool for part in compared], settings)
+    else:
+        nulls += [key for key in groups[0].undefined if key.startswith("best_of_n")]
+    totals.undefined.update((key, groups[0].undefined[key]) for key in nulls)
+    found = Model(
+        name=name,
+        uncertainty=model.kind,
+        candidates=sum(part.group.candidates for part in audited),
+        regret=regret,
+        best_of_n=curve,
+        peak=peak,
+        **vars(totals),
+        **means,
+    )
+    return precision.with_intervals(found, groups, [part.draws for part in compared])
 
 
-def _mean(values: list[float | None]) -> float | None:
-    defined = [value for value in values if value is not None and not math.isnan(value)]
-    return math.fsum(defined) / len(defined) if defined else None
+def _mean(values: list[float]) -> float:
+    defined = [value for value in values if not math.isnan(value)]
+    return math.fsum(defined) / len(defined) if defined else math.nan

@@ -9,15 +9,12 @@ import numpy as np
 from wmaudit.audits.scores.candidates import Candidates, Indices
 from wmaudit.audits.scores.columns import Rows
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json
-from wmaudit.core.text import count, listing
+from wmaudit.core.text import listing
+from wmaudit.results.scores import NextTrial
 
+# The whole sheet is audited again after every trial, so it must stay quick.
 MOST_POLICIES = 30
 MOST_ROWS = 50_000
-BEGINNING = (
-    "Give each trial a row, with its policy, its start, the model's score and the real outcome. To have the "
-    "order drawn for you from the first trial on, list each policy's name in a row of its own."
-)
 
 
 def check(rows: Rows) -> None:
@@ -43,28 +40,28 @@ def check(rows: Rows) -> None:
         rows.table.refuse(~filled[rows.names.column], "it names no policy")
 
 
-def next_of(candidates: Candidates, groups: Sequence[Indices]) -> Json:
+def next_of(candidates: Candidates, groups: Sequence[Indices]) -> NextTrial:
     """`groups` holds each open group's candidates. The one that has had the fewest whole rounds goes on."""
     is_real = ~np.isnan(candidates.values(candidates.rows.reference))
-    rounds = [min(is_real[candidates.rows_of(each)].sum() for each in group) for group in groups]
+    rounds = [min(is_real[candidates.rows_of(member)].sum() for member in group) for group in groups]
     return _next_in(candidates, groups[int(np.argmin(rounds))])
 
 
-def _next_in(candidates: Candidates, wanted: Indices) -> Json:
-    """Of one group's candidates. They take each start in turn, so that a slow drift meets them all alike."""
+def _next_in(candidates: Candidates, wanted: Indices) -> NextTrial:
+    """Choose among one group's candidates. They take each start in turn, so a slow drift meets all alike."""
     rows, names = candidates.rows, [candidates.name(int(row)) for row in candidates.first_row[wanted]]
     is_real = ~np.isnan(candidates.values(rows.reference))
     own = [candidates.rows_of(candidate) for candidate in wanted]
-    done = [int(is_real[each].sum()) for each in own]
+    done = [int(is_real[places].sum()) for places in own]
     case, waiting, row = None, [at for at, trials in enumerate(done) if trials == min(done)], None
     if cases := rows.cases:
-        met = [{cases.texts[code] for code in cases.codes[each[is_real[each]]]} for each in own]
-        listed = [{cases.texts[cases.codes[row]]: int(row) for row in each} for each in own]
-        begun = [text for text in cases.texts if 0 < sum(text in each for each in met) < len(met)]
+        met = [{cases.texts[code] for code in cases.codes[places[is_real[places]]]} for places in own]
+        listed = [{cases.texts[cases.codes[row]]: int(row) for row in places} for places in own]
+        begun = [text for text in cases.texts if 0 < sum(text in starts for starts in met) < len(met)]
         # By lot, so that the starts which are tried are a fair sample of those that the model scored.
         planned = sorted(set().union(*listed) - set().union(*met) - {""}, key=_lot)
         case = next(iter([*begun, *planned]), None) or fresh_start(cases.texts)
-        waiting = [at for at, each in enumerate(met) if case not in each]
+        waiting = [at for at, starts in enumerate(met) if case not in starts]
     # A round's order is by lot, and the next round's is its reverse.
     turn = min(done)
     at = sorted(waiting, key=lambda at: _lot(f"{turn // 2} {names[at]}"))[-(turn % 2)]
@@ -75,30 +72,17 @@ def _next_in(candidates: Candidates, wanted: Indices) -> Json:
             case = cases.texts[cases.codes[row]]
     group = candidates.groups.texts[candidates.group[wanted[0]]] if rows.groups else None
     name = names[at] if row is None else candidates.name(row)
-    return {"name": name, "case": case, "group": group, "row": None if row is None else row + 1}
+    return NextTrial(name=name, case=case, group=group, row=None if row is None else row + 1)
 
 
 def fresh_start(taken: Sequence[str]) -> str:
-    """The next number, in the style of the last start that has one."""
+    """Name a start by the next number, in the style of the last start that has one."""
     numbered = [found for text in taken if (found := re.fullmatch(r"(.*?)(\d{1,18})", text, re.DOTALL))]
     if not numbered:
         return "1"
     stem, digits = numbered[-1].groups()
-    return f"{stem}{max(int(each[2]) for each in numbered if each[1] == stem) + 1:0{len(digits)}}"
+    return f"{stem}{max(int(found[2]) for found in numbered if found[1] == stem) + 1:0{len(digits)}}"
 
 
 def _lot(text: str) -> bytes:
     return blake2b(text.encode(errors="replace"), digest_size=8).digest()
-
-
-def instruction(trial: Json) -> str:
-    start = "a fresh start" if trial["case"] is None else f"start {trial['case']}"
-    place = "" if trial["group"] is None else f" in {trial['group']}"
-    then = f"fill in data row {trial['row']}" if trial["row"] else "add its row"
-    return f"Next, try {trial['name'] or 'any policy'}{place} from {start}, and {then}."
-
-
-def sentence(trial: Json | None, real_trials: int) -> str:
-    if trial:
-        return instruction(trial)
-    return f"That is settled after {count(real_trials, 'real trial')}: stop here."

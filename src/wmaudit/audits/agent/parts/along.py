@@ -48,7 +48,7 @@ def episode_of(experiment: Experiment, case: int, actions: Array, steps: int) ->
 
 
 def agreement_of(run: Trajectory, values: Floats, discount: float) -> float:
-    """Only for an episode that ends: in any other, what follows is nearly the same from every step."""
+    """Rank the values against what followed. Unless the episode ends, that is alike from every step."""
     if not run.terminated.any():
         return math.nan
     return summaries.rank_correlation(values, followed(run, values, discount)[0])
@@ -68,12 +68,12 @@ def tested(experiment: Experiment, case: int, actions: Array, steps: int) -> Alo
         for t in range(horizon):
             nodes.append(cursor.after(nodes[-1].state, plans[:, t]))
     rewards, ends, values = (
-        np.column_stack([getattr(each, name) for each in nodes[1:]])
+        np.column_stack([getattr(node, name) for node in nodes[1:]])
         for name in ("rewards", "ended", "values")
     )
 
     def grounded(imagined: Array) -> Array:
-        """A step from each real state and, past the episode's end, the model's own continuation."""
+        """Take a step from each real state and, past the episode's end, the model's own continuation."""
         return np.asarray(np.concatenate([imagined[:-1, 0], imagined[-1]])[ahead])
 
     def score(paid: Floats, ended: Flags, last: Floats) -> Floats:
@@ -103,9 +103,9 @@ def tested(experiment: Experiment, case: int, actions: Array, steps: int) -> Alo
 def _starts(
     experiment: Experiment, stepping: Stepping, case: int, run: Trajectory, actions: Array
 ) -> list[Start]:
-    """One for each step. A recurrent model's state moves on from each to the next."""
+    """Return a start for each step. A recurrent model's state moves on from each to the next."""
     if not (following := stepping.dynamics.filter):
-        return [Start([each]) for each in run.observations[:-1]]
+        return [Start([seen]) for seen in run.observations[:-1]]
     live, starts = experiment.start(case), []
     live.is_live = True
     with stepping.dynamics.framework.session(

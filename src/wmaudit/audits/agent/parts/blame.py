@@ -1,4 +1,4 @@
-"""From the tests and the swaps to the part at fault."""
+"""Which part of a model is at fault, from its errors along real episodes and from swapping it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,6 @@ from wmaudit.agents.replanning import Replanning
 from wmaudit.audits.agent.parts import along, swaps
 from wmaudit.audits.agent.parts.along import PARTS, Along
 from wmaudit.core.arrays import Array, Floats
-from wmaudit.core.stored import Json
 from wmaudit.experiment.arms import Arm, Controller, round_of
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
@@ -20,13 +19,14 @@ from wmaudit.experiment.session import Session
 from wmaudit.experiment.twins import hides_state
 from wmaudit.judge.claims import SINGLE_PRECISION, Claim, test
 from wmaudit.judge.outcomes import difference
+from wmaudit.results.searches import Part, Parts
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import estimate, ratio
 
-_TESTED_CASES = 16
+_TESTED_CASES = 16  # an audit's first round. Each gives up to 256 steps
 _EXPLAINS = 0.75  # of the loss; parts that agree with every real step are then not swapped
-_MOSTLY = 0.5
-_DOMINATES = 2.0
+_MOSTLY = 0.5  # of the loss, that a swap must win back to name its part: two cannot both explain more
+_DOMINATES = 2.0  # times any other part's error, for one to be named without a swap: 80% of their squares
 _AGREES = "It agrees with every real step that was tested, and another swap wins back the loss."
 
 
@@ -40,24 +40,23 @@ class _Part:
     skipped: str | None = None
 
 
-def at_fault(session: Session[Players], compared: Comparison) -> Json | None:
+def at_fault(session: Session[Players], compared: Comparison) -> Parts | None:
     return _of_values(compared) if compared.lineup.own_budgets else _Blame(session, compared).found()
 
 
-def _of_values(compared: Comparison) -> Json | None:
-    """A black box shows only what it expects."""
+def _of_values(compared: Comparison) -> Parts | None:
+    """Test the values of an agent of the user's, which shows nothing else."""
     agreements = compared.signal("agreement")
     error = summaries.rms(difference(*compared.promised_and_realised(compared.lineup.audited)))
     if not np.isfinite(agreements).any():
         return None
     is_backwards, why = _is_above(compared, -agreements), "An agent of your own has no parts to swap."
-    return {
-        "at_fault": "value" if is_backwards else None,
-        "basis": "episodes" if is_backwards else None,
-        "episodes": 0,
-        "value_agreement": estimate(agreements),
-        "each": [{"name": "value", "won_back": None, "share": None, "swap_skipped": why, "error": error}],
-    }
+    return Parts(
+        at_fault="value" if is_backwards else None,
+        basis="episodes" if is_backwards else None,
+        value_agreement=estimate(agreements),
+        each=[Part(name="value", won_back=None, share=None, swap_skipped=why, error=error)],
+    )
 
 
 def _is_above(compared: Comparison, sample: Floats, floor: float = 0.0) -> bool:
@@ -74,7 +73,7 @@ class _Blame:
             [summaries.rms(compared.signal(name)) for name in ("realised", "return")] + [1e-9]
         )
 
-    def found(self) -> Json | None:
+    def found(self) -> Parts | None:
         compared, (experiment,) = self._compared, self._session.bench.parts.experiments
         if not (along.stepping_of(experiment) and (tests := self._tests(self._lineup.audited))):
             return None
@@ -88,23 +87,21 @@ class _Blame:
                 self._swap(part)
         agreements = np.array([found.agreement for found in tests])
         name, basis = self._at_fault(parts, agreements, tests[0].value_holds_endings)
-        return {
-            "at_fault": name,
-            "basis": basis,
-            "value_agreement": estimate(agreements) if np.isfinite(agreements).any() else None,
-            "each": [
-                {
-                    "name": part.name,
-                    "won_back": None
-                    if part.won_back is None
-                    else compared.outcomes.criteria.mean(part.won_back, compared.scale.floor),
-                    "share": None if part.won_back is None else ratio(part.won_back, compared.harm.losses),
-                    "swap_skipped": part.skipped,
-                    "error": part.error,
-                }
-                for part in parts
-            ],
-        }
+        return Parts(
+            at_fault=name,
+            basis=basis,
+            value_agreement=estimate(agreements) if np.isfinite(agreements).any() else None,
+            each=[*map(self._record, parts)],
+        )
+
+    def _record(self, part: _Part) -> Part:
+        compared, won_back, share = self._compared, None, None
+        if part.won_back is not None:
+            won_back = compared.outcomes.criteria.mean(part.won_back, compared.scale.floor)
+            share = ratio(part.won_back, compared.harm.losses)
+        return Part(
+            name=part.name, won_back=won_back, share=share, swap_skipped=part.skipped, error=part.error
+        )
 
     def _tests(self, arm: str) -> list[Along]:
         episodes = list(self._compared.outcomes.episodes(arm).items())[:_TESTED_CASES]
@@ -121,7 +118,7 @@ class _Blame:
         return _Part(name, size, np.array([own.sum() for own in errors]), not size <= self._rounding)
 
     def _is_all_that_errs(self, part: _Part, parts: Sequence[_Part]) -> bool:
-        """Along the yardstick's episodes too. Its swap then gives the planner on the reference."""
+        """Whether no other part errs, even along the yardstick's episodes. The yardstick is then its swap."""
         others = [other.name for other in parts if other is not part]
         if (
             self._compared.against != "reference"

@@ -39,7 +39,7 @@ _LATENT = "The model's state is not the observation, so the simulator cannot be 
 
 
 def swapped(controller: Controller, part: str, cases: int) -> Replanning | str:
-    """Or why it cannot be had."""
+    """Return the agent with this part swapped, or why that cannot be had."""
     experiment, agent = controller.experiment, controller.agent
     assert isinstance(agent, Replanning)
     if not experiment.planner_scores:
@@ -84,7 +84,7 @@ def swapped(controller: Controller, part: str, cases: int) -> Replanning | str:
 
 
 def _real_steps(experiment: Experiment, stepping: Stepping) -> StepModel | str:
-    """The simulator as a step function, if it can take the model's own states."""
+    """Return the simulator as a step function if it can take the model's own states, or else why not."""
     reference, discount = experiment.reference, experiment.search.discount
     if not _keeps_observations(experiment, stepping):
         return _LATENT
@@ -119,7 +119,7 @@ def _keeps_observations(experiment: Experiment, stepping: Stepping) -> bool:
         except (TypeError, ValueError):
             return False
     seen = observations.stack([starts[row].observation for row in cursor.rows])
-    ours, theirs = (list(observations.named_arrays(goals.plain(each))) for each in (state, seen))
+    ours, theirs = (list(observations.named_arrays(goals.plain(batch))) for batch in (state, seen))
     return [name for name, _ in ours] == [name for name, _ in theirs] and not any(
         a.dtype.kind not in "biuf" or differ(a.astype(float), b.astype(float))
         for (_, a), (_, b) in zip(ours, theirs, strict=True)
@@ -127,7 +127,7 @@ def _keeps_observations(experiment: Experiment, stepping: Stepping) -> bool:
 
 
 def _mixed(own: Stepping, real: StepModel, part: str, features: Features) -> RolledModel:
-    """In NumPy, with observations for states."""
+    """Make a model that takes one part from the simulator. It runs in NumPy, with observations for states."""
     arrays = own.dynamics.framework
 
     def step(
@@ -137,7 +137,7 @@ def _mixed(own: Stepping, real: StepModel, part: str, features: Features) -> Rol
         true = real.step(observations.map_arrays(np.nan_to_num, state), actions.copy(), rng)
         with own.at(state, len(actions), rng) as cursor:
             said = cursor.after(cursor.root.state, actions)
-            following = observations.map_arrays(lambda each: arrays.get(each)[: len(actions)], said.state)
+            following = observations.map_arrays(lambda array: arrays.get(array)[: len(actions)], said.state)
         return (
             true.observations if part == "dynamics" else following,
             np.where(is_finite, true.rewards, np.nan) if part == "reward" else said.rewards,

@@ -2,9 +2,10 @@
 
 from wmaudit.core.findings import Evidence
 from wmaudit.core.text import count, listing, percent
-from wmaudit.report.layout import Answer, Layout, Meter, Section
+from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.finite import charts, demos, tables
 from wmaudit.results.finite import GIVEN_SETS, LogsResult, MdpResult, Witness
+from wmaudit.results.sentences import Answer, Meter
 
 
 def layout(report: MdpResult | LogsResult) -> Layout:

@@ -1,0 +1,26 @@
+"""Every sentence that is said of a result with a reference or a table. `table` lists them."""
+
+from wmaudit.results.sentences.agents import marked_step, what_happened
+from wmaudit.results.sentences.cards import Answer, Meter, answer, problem, subject
+from wmaudit.results.sentences.choices import TESTS
+from wmaudit.results.sentences.methods import PROBES, paragraph
+from wmaudit.results.sentences.phrases import Units, roles
+from wmaudit.results.sentences.table import report_of
+from wmaudit.results.sentences.verdicts import conditions
+
+__all__ = [
+    "PROBES",
+    "TESTS",
+    "Answer",
+    "Meter",
+    "Units",
+    "answer",
+    "conditions",
+    "marked_step",
+    "paragraph",
+    "problem",
+    "report_of",
+    "roles",
+    "subject",
+    "what_happened",
+]

@@ -1,0 +1,109 @@
+"""The one table of sentences. A summary, findings and next steps are read off a typed result, and nothing
+else, so they cannot contradict its figures."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from wmaudit.core.findings import Finding
+from wmaudit.core.stored import Json
+from wmaudit.core.text import count, listing, number
+from wmaudit.results import schema
+from wmaudit.results.schema import ExperimentResult, Result
+from wmaudit.results.scores import ScoresResult
+from wmaudit.results.sentences import agents, choices, planners, scores, verdicts
+from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units
+
+Row = Callable[[Any, Units], Lines]
+
+_FAULTS: Sequence[Row] = verdicts.repair, verdicts.failed_cases
+# By the kind of result: its rows, with the most urgent advice first. A row that does not apply says nothing.
+_TABLE: dict[str, Sequence[Row]] = {
+    "agent": (
+        *(*_FAULTS, agents.returns, verdicts.claims, agents.part_at_fault, agents.promises, agents.parting),
+        *(agents.endings, agents.overruled, agents.reused, agents.meanwhile, agents.further_audits),
+        *(verdicts.failed_checks, verdicts.cases_left_out),
+    ),
+    "planner": (
+        *(*_FAULTS, verdicts.failed_checks, planners.returns, verdicts.claims, planners.mending),
+        *(planners.inverted_cases, planners.search, planners.baseline, planners.feedback, planners.starts),
+        *(planners.errors, planners.scores, planners.conduct, planners.hunt, planners.further_audits),
+        verdicts.cases_left_out,
+    ),
+    "checks": (verdicts.repair, verdicts.failed_checks, verdicts.checks_alone),
+    "policies": (
+        *(*_FAULTS, verdicts.failed_checks, choices.policy_pick, choices.checkpoints, verdicts.claims),
+        *(choices.policy_choice, choices.policy_remarks, verdicts.cases_left_out),
+    ),
+    "compare": (*_FAULTS, choices.comparison, verdicts.failed_checks, verdicts.cases_left_out),
+    "sequential": (
+        *(*_FAULTS, choices.trials, verdicts.claims, choices.after_trials, verdicts.failed_checks),
+        verdicts.cases_left_out,
+    ),
+    "ranking": (
+        *(scores.unfair_starts, scores.ranking, scores.inversions, scores.models, scores.selecting),
+        *(scores.more_trials, scores.caveats, scores.trials_saved, scores.next_trial),
+    ),
+    "calibration": (scores.unfair_starts, scores.bias, scores.trials_saved, scores.next_trial),
+    "empty sheet": (scores.empty_sheet, scores.next_trial),
+}
+
+
+def report_of(result: ExperimentResult | ScoresResult) -> Json:
+    """Return a fresh result as it is stored, with its summary, findings and next steps.
+
+    Any findings and next steps that it has are remarks on how it was run, and are kept after the others.
+    """
+    units, scope = Units.of(result), _scope(result)
+    lines = [line for row in _TABLE[_kind_of(result)] for line in row(result, units)]
+    again = list(verdicts.audit_again(result)) if isinstance(result, ExperimentResult) else []
+    steps = [line.text for line in lines if isinstance(line, Advice) and (line.stands or not again)]
+    steps = list(dict.fromkeys([*steps, *again, *result.next_steps]))
+    findings = [
+        Finding(line.name, line.evidence, line.text, line.scope or scope)
+        for line in lines
+        if isinstance(line, Found)
+    ]
+    return result.but(
+        summary=" ".join(line.text for line in lines if isinstance(line, Summary)),
+        findings=[*findings, *result.findings],
+        next_steps=[
+            step for step in steps if step and not any(step in other for other in steps if other != step)
+        ],
+    ).stored()
+
+
+def _kind_of(result: Result) -> str:
+    if isinstance(result, ScoresResult):
+        return result.question if result.groups else "empty sheet"
+    assert isinstance(result, ExperimentResult)
+    return (
+        "sequential"
+        if result.settings.sequential
+        else "checks"
+        if result.settings.check_only
+        else result.audit
+    )
+
+
+def _scope(result: Result) -> str:
+    """Say what a finding holds for. The rows of scores give their own."""
+    if not isinstance(result, ExperimentResult):
+        return ""
+    settings = result.settings
+    episodes = f"episodes of up to {count(settings.episode_steps or settings.horizon, 'step')}"
+    search = f"{settings.planner} at horizon {settings.horizon}"
+    match result:
+        case schema.AgentResult() if settings.planner:
+            what = [search, f"replanning after {count(settings.replan_every, 'step')}", episodes]
+        case schema.AgentResult():
+            what = [f"the agent {settings.model}", episodes]
+        case schema.PlannerResult():
+            what = [search, f"budgets {listing(settings.budgets, most=12)}"]
+        case schema.PoliciesResult():
+            what = [f"these {len(result.policies)} policies", episodes]
+        case schema.CompareResult():
+            what = [f"the {settings.planner} planner", episodes]
+        case _:
+            what = []
+    cases = count(len(result.cases) or settings.cases, "case")
+    return listing([*what, cases, f"a tolerance of {number(settings.tolerance)}"])
