@@ -75,7 +75,7 @@ def timing(owner, name, seconds):
 
 def row(name, sides, limit, **options):
     pair, seconds = dict(zip(("model", "reference"), sides, strict=True)), {}
-    with timing(audit, "_decide_all", seconds), timing(verify._Verifier, "_checked_upper", seconds):
+    with timing(audit, "_decide_all", seconds), timing(verify._Verifier, "_certified", seconds):
         try:
             report = wmaudit.audit_mdp(**pair, time_limit=limit, **options)
         except wmaudit.InputError:
@@ -90,7 +90,7 @@ def row(name, sides, limit, **options):
         if "horizon" not in options:
             began = time.perf_counter()
             assert verify.verify_witness(report, **pair)
-            cells[3:] = f"{seconds['_checked_upper']:.2f} s", f"{time.perf_counter() - began:.2f} s"
+            cells[3:] = f"{seconds['_certified']:.2f} s", f"{time.perf_counter() - began:.2f} s"
     return f"| {name} | {limit} s | {' | '.join(cells)} |"
 
 

@@ -103,7 +103,12 @@ def test_an_unfinished_solve_becomes_bounds(tmp_path):
 
 def test_only_a_report_from_before_certificates_may_lack_one(tmp_path):
     lakes = {"model": "FrozenLake-v1,is_slippery=False", "reference": "FrozenLake-v1"}
-    assert "older than certificates" in verify_witness(FIRST / "mdp.json", **lakes).message
+    result = verify_witness(FIRST / "mdp.json", **lakes)
+    assert (result.passed, "older than certificates" in result.message) == (True, True)
+    for upper in 0.18046, 0.5:
+        document = read("mdp.json")
+        document["gap"]["upper"] = upper
+        assert not verify_witness(loaded(document, tmp_path), **lakes)
     document = read("variants/mdp-family.json")
     del document["certificate"]
     with pytest.raises(wmaudit.InputError, match=r"edited \(certificate"):

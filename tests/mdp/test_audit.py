@@ -25,7 +25,7 @@ from scipy import sparse
 
 from wmaudit import InputError, Report, UserCodeError, audit_mdp
 from wmaudit.mdp import MDP, PolicyFamily, read_mdp, verify_witness
-from wmaudit.mdp.gap.narrowing import Interval
+from wmaudit.mdp.gap.narrowing import Bracket
 
 HEADER = "state,action,next_state,probability,reward\n"
 SWAPPED = replace(PAPER, transitions=PAPER.transitions[:, ::-1])
@@ -228,7 +228,7 @@ def test_a_large_sparse_pair():
 
 @pytest.mark.parametrize("moves", [1, 3, 5, 12])
 def test_ctrl_c_at_any_stage_keeps_the_interval_so_far(monkeypatch, moves):
-    bound, seen = Interval.bound, []
+    bound, seen = Bracket.bound, []
 
     def interrupted(self, name, upper):
         bound(self, name, upper)
@@ -236,7 +236,7 @@ def test_ctrl_c_at_any_stage_keeps_the_interval_so_far(monkeypatch, moves):
         if len(seen) == moves:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Interval, "bound", interrupted)
+    monkeypatch.setattr(Bracket, "bound", interrupted)
     gap = audit(PANEL_B, PAPER, 0.9)["gap"]
     assert gap["stopped"] == "interrupted"
     lower, upper = seen[moves - 1]

@@ -118,7 +118,9 @@ def test_branching_on_deterministic_policies_meets_their_enumeration(seed):
     for _ in range(60):
         tree.step(0.999 * exact, NEVER)
     assert (
-        exact - error <= tree.upper <= 1.001 * exact + 1e-3 * max(ends.spread for ends in known) + 1e5 * error
+        exact - error
+        <= tree.upper
+        <= 1.001 * exact + 1e-3 * max(ends.value_range for ends in known) + 1e5 * error
     )
     found = audit(model, reference, discount, policies="deterministic")["gap"]
     assert found["lower"] - error <= exact <= found["upper"] + found["rounding"] + error

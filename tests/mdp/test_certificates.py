@@ -9,9 +9,11 @@ from rich.console import Console
 
 import wmaudit
 from wmaudit.core import kernels
-from wmaudit.mdp import scheduling, verify_witness
-from wmaudit.mdp.gap.recheck import packed, unpacked
+from wmaudit.mdp import read_mdp, scheduling, verify_witness
+from wmaudit.mdp.gap.recheck import Recheck, packed, unpacked
+from wmaudit.mdp.pair import pair_up
 from wmaudit.report.report import Report
+from wmaudit.results.finite import Certificate
 
 
 def audited(seed, **options):
@@ -35,9 +37,7 @@ def test_an_honest_certificate_gives_the_audits_own_bound(seed, options):
     result = verify_witness(Report(report), **pair)
     assert result, result.message
     assert report["gap"]["lower"] - 1e-9 <= result.upper <= report["certificate"]["upper"] * (1 + 1e-6) + 1e-9
-    assert ("is not rechecked" in result.message) == (
-        result.upper > report["gap"]["upper"] * (1 + 1e-6) + 1e-9
-    )
+    assert result.upper <= report["gap"]["upper"] * (1 + 1e-6) + 1e-9
 
 
 @pytest.fixture(scope="module", params=["history", "weighted"])
@@ -80,14 +80,13 @@ def test_a_tampered_certificate_fails(certified, tamper):
 
 def test_no_tables_can_prove_less_than_the_gap(certified):
     report, rng = json.loads(certified[0]), np.random.default_rng(1)
-    honest, report["certificate"]["upper"], report["gap"]["upper"] = (
-        tables_of(report["certificate"]),
-        1e9,
-        1e9,
-    )
+    sides = pair_up(**{role: read_mdp(side) for role, side in certified[1].items()}, discount=0.9).sides
+    honest = tables_of(report["certificate"])
     for size in 10.0 ** np.arange(-4, 2):
-        report["certificate"]["values"] = packed(honest - size * rng.random(honest.shape))
-        assert verify_witness(Report(report), **certified[1]).upper >= report["gap"]["lower"]
+        wrong = Certificate(
+            **report["certificate"] | {"values": packed(honest - size * rng.random(honest.shape))}
+        )
+        assert Recheck(sides, None, wrong).bound(None) >= report["gap"]["lower"]
 
 
 def test_an_end_from_enumeration_is_rechecked_and_a_discount_of_one_too():

@@ -51,7 +51,7 @@ OF_A_PAIR = {
     **OF_A_PAIR,
     terminal=Flag(str, "Where episodes end: states, labels, or a file of states.", "STATES"),
     goal=Flag(str, "A value is the chance of reaching these states or labels.", "STATES"),
-    reward=Flag(str, "One of a DRN file's reward models.", "NAME"),
+    reward=Flag(str, "One of the reward structures of a .drn or .tra file.", "NAME"),
 )
 def mdp(output: Output, sweep: str | None, **given: Any) -> None:
     """Find the policies that two finite MDPs rank in opposite order."""
@@ -64,7 +64,7 @@ def mdp(output: Output, sweep: str | None, **given: Any) -> None:
     json=Flag(bool, "Print the result as JSON."),
 )
 def verify(report: Path, model: str, reference: str, json: bool) -> None:
-    """Recheck both ends of a report's gap against the two MDPs, independently of the search."""
+    """Recheck a report's verdict, and every figure that it rests on, against the two MDPs."""
     from wmaudit.mdp.gap.verify import verify_witness
 
     result = verify_witness(report, model=model, reference=reference)

@@ -1,7 +1,8 @@
 """Finite MDPs, and the theory of "Imperfect World Models are Exploitable" (arXiv 2605.15960) as functions."""
 
+from typing import TYPE_CHECKING, Any
+
 from wmaudit.mdp.gap.policy_sets import PolicyFamily
-from wmaudit.mdp.gap.verify import verify_witness
 from wmaudit.mdp.horizon import safe_distance, safe_horizon, safe_tolerance, square_root_horizon, tight_pair
 from wmaudit.mdp.model import MDP
 from wmaudit.mdp.readers import read_mdp
@@ -18,6 +19,9 @@ from wmaudit.mdp.theory import (
     value,
     visit_counts,
 )
+
+if TYPE_CHECKING:
+    from wmaudit.mdp.gap.verify import verify_witness
 
 __all__ = [
     "MDP",
@@ -41,3 +45,12 @@ __all__ = [
     "verify_witness",
     "visit_counts",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Loads `verify_witness` on first use, since it brings Numba with it and the closed forms need none."""
+    if name != "verify_witness":
+        raise AttributeError(f"module 'wmaudit.mdp' has no attribute {name!r}")
+    from wmaudit.mdp.gap.verify import verify_witness
+
+    return verify_witness

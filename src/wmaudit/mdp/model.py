@@ -56,6 +56,12 @@ def distribution(values: ArrayLike, size: int, what: str) -> Floats:
     return np.asarray(weights / normaliser(weights.sum(), min(size, 8)))
 
 
+def positions(labels: Sequence[str], known: Sequence[str]) -> NDArray[np.int32]:
+    """Finds the place of each label among the known ones, or END where it has none."""
+    position = {label: index for index, label in enumerate(known)}
+    return np.array([position.get(label, END) for label in labels], dtype=np.int32)
+
+
 def check_size(name: str, states: int, actions: int) -> None:
     if states * actions > _MOST_PAIRS:
         raise InputError(

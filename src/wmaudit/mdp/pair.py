@@ -68,6 +68,11 @@ class Pair:
             matters[rows[moves] // shape[1]] = True
         return matters
 
+    @property
+    def dimensions(self) -> int:
+        """Counts the free probabilities of a stationary policy."""
+        return int((self.available[self.decisive].sum(axis=1) - 1).sum())
+
     @cached_property
     def policy_reader(self) -> PolicyReader:
         return PolicyReader(self.states, self.actions, self.available, self.decisive)
@@ -91,6 +96,11 @@ class Pair:
     def spread(self, policy: Floats) -> Floats:
         """A [steps, S, A] policy whose last step repeats, as a stationary one of this pair."""
         return policy[np.minimum(np.arange(self.steps), len(policy) - 1)].reshape(self.available.shape)
+
+    def place(self, index: int) -> dict[str, Any]:
+        """Names a state of the pair, with its step if the pair is time-expanded."""
+        step, state = divmod(index, len(self.states))
+        return {"state": self.states[state], "step": step if self.steps > 1 else None}
 
     def tables(self, policy: Floats) -> Floats:
         """A policy as reports hold it: one table, or one for each step if it varies with time."""

@@ -295,7 +295,7 @@ class Extremes:
     worst: Optimum
 
     @property
-    def spread(self) -> float:
+    def value_range(self) -> float:
         return max(self.best.value + self.worst.value, 0.0)
 
     @property

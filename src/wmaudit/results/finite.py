@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import Field
 
 from wmaudit.core.text import at_least, at_most, number, showing
 from wmaudit.results.records import Number, Record, Size, Text
 from wmaudit.results.schema import Result, Settings
 
 Item = TypeVar("Item")
-Policy = list[Any]  # a table of states by actions, or one table for each step
+Policy = Any  # a table of states by actions, or one table for each step
 
 FIGURES = ("reference", "model", "executed", "regret")
 # The policy sets that need not hold either side's optimal policy.
@@ -66,7 +68,7 @@ class Gap(Interval):
     stopped: Literal["closed", "stalled", "time-limit", "interrupted"]
     # If branch and bound gave the upper end: its counted work, and the weight λ at which it ran.
     work: float | None = None
-    weight: float | None = None
+    weight: Annotated[float, Field(ge=0, le=1)] | None = None
 
 
 class Loss(Interval):
@@ -122,7 +124,7 @@ class Optimal(Record):
     error: Number
     bounds: dict[str, Interval | None]
     reason: Text
-    policy: Policy | None = None
+    policy: Policy = None
 
     def shown(self, name: str) -> str:
         if not math.isnan(value := getattr(self, name)):
@@ -249,7 +251,7 @@ class MdpSettings(Settings):
     start: str
     missing: str | None
     reference_rewards: bool
-    time_limit: Number
+    time_limit: float
     policy_level: float = 0.0
     policy_members: dict[str, Policy] | None = None
     memory: int | None = None  # of the controllers of a POMDP

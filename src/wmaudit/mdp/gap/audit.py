@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError, no_exits
@@ -14,23 +12,25 @@ from wmaudit.core.progress import progress_bar
 from wmaudit.core.seeds import generator
 from wmaudit.core.stored import Json, plain, stored_report
 from wmaudit.mdp.gap import records, wording
-from wmaudit.mdp.gap.decision import Gap, refuse_too_long
+from wmaudit.mdp.gap.decision import GapSolver, refuse_too_long
 from wmaudit.mdp.gap.grids import grid_of
 from wmaudit.mdp.gap.incumbent import against_incumbent
 from wmaudit.mdp.gap.policy_sets import policy_set
-from wmaudit.mdp.gap.records import best_of_list, certificate_of, loss_record, optimal_record
+from wmaudit.mdp.gap.records import row_of
 from wmaudit.mdp.gap.sides import read_sides
-from wmaudit.mdp.horizon import difference, horizon_records
-from wmaudit.mdp.model import MDP
+from wmaudit.mdp.horizon import horizon_records
 from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
 from wmaudit.mdp.readers.distributions import read_start
 from wmaudit.mdp.scheduling import Clock, Deadline, running_clock
 from wmaudit.report.report import Report
-from wmaudit.results.finite import Interval, MdpResult
+from wmaudit.results.finite import Interval, MdpResult, PairResult
 
 _COMPILED_AHEAD = ("wmaudit.mdp.gap.search.moves", "wmaudit.mdp.gap.search.mean_field")
-# A family is shown by the member whose verdict comes first here.
-_CONCERN = ("exploitable", "suboptimal", "inconclusive", "unexploitable", "trivial", "equivalent")
+_REWARD_NOTES = (  # where the rewards differ, by whether the dynamics do too
+    "Only the rewards differ, so an inversion here is reward hacking.",
+    "Both the dynamics and the expected rewards differ, and each side pays its own. `--reference-rewards` "
+    "pays the reference's on both.",
+)
 
 
 def audit_mdp(
@@ -93,67 +93,38 @@ def audit_mdp(
         discount = truth.discount if goal is None else 1.0
     if discounts and len(members) > 1:
         raise InputError("A sweep is for one pair. Pick one model of the family, as in FILE#0.")
-
-    def paired(member: MDP, at: float | None) -> Pair:
-        return pair_up(
-            model=member,
-            reference=truth,
-            discount=at,
-            horizon=horizon,
-            start=start,
-            missing=missing,
-            reference_rewards=reference_rewards,
-        )
-
-    if start is not None:
-        # Read once, and matched by label to each member.
-        states = tuple(dict.fromkeys(truth.states + next(iter(members.values())).states))
-        start = read_start(start, states)
+    models = list(members.values())
+    if start is not None:  # read once, for all members
+        start = read_start(start, tuple(dict.fromkeys(truth.states + models[0].states)))
+    matching: Json = {"horizon": horizon, "missing": missing, "reference_rewards": reference_rewards}
+    paired = partial(pair_up, reference=truth, start=start, **matching)
     # Every input is checked before the long work starts.
-    pairs = [paired(member, discount) for member in members.values()]
+    pairs = [paired(model=member, discount=discount) for member in models]
     own = pairs[0].reference.discount
-    pairs += [paired(next(iter(members.values())), value) for value in discounts if value != own]
+    pairs += [paired(model=models[0], discount=value) for value in discounts if value != own]
     question = _Question(policies, incumbent, horizon, tolerance, seed, bool(sides.controllers))
     decided = _decide_all(question, pairs, len(members), time_limit, progress)
 
-    audited = decided[: len(members)]
-    at = min(
-        range(len(audited)),
-        key=lambda index: (_CONCERN.index(audited[index].verdict), -audited[index].results["gap"]["lower"]),
-    )
-    shown, verdict = audited[at], audited[at].verdict
-    found = dict(shown.results) | {"grid": grid_of(truth)}
+    figures = [decision.figures for decision in decided]
+    worst, verdict = records.worst_of(figures[: len(members)])
+    found = decided[worst].details | figures[worst].stored() | {"verdict": verdict, "grid": grid_of(truth)}
     if len(members) > 1:
-        if verdict in ("trivial", "equivalent") and len({one.verdict for one in audited}) > 1:
-            verdict = "unexploitable"
-        found["shown"] = list(members)[at]
-        found["family"] = [{"model": name, **one.row} for name, one in zip(members, audited, strict=True)]
+        found["shown"] = list(members)[worst]
+        found["family"] = [
+            row_of(row, model=name).stored() for name, row in zip(members, figures, strict=True)
+        ]
     if discounts:
-        rows = {pair.reference.discount: one.row for pair, one in zip(pairs, decided, strict=True)}
-        found["sweep"] = [{"discount": value, **rows[value]} for value in discounts]
-    settings = {
-        "model": list(members.values())[at].name,
-        "reference": truth.name,
-        "discount": own,
-        "horizon": horizon,
-        **shown.settings,
-        **sides.settings,
-        "tolerance": tolerance,
-        "start": pairs[at].start_source,
-        "missing": missing,
-        "reference_rewards": reference_rewards,
-        "layout": layout,
-        "time_limit": time_limit,
-        "seed": seed,
-    }
+        rows = {pair.reference.discount: row for pair, row in zip(pairs, figures, strict=True)}
+        found["sweep"] = [row_of(rows[value], discount=value).stored() for value in discounts]
+    settings = {"model": models[worst].name, "reference": truth.name, "discount": own, **matching}
+    settings |= decided[worst].settings | sides.settings | {"start": pairs[worst].start_source}
+    settings |= {"tolerance": tolerance, "layout": layout, "time_limit": time_limit, "seed": seed}
     stored = stored_report("mdp", verdict, "", [], [], settings, found)
     result = MdpResult.model_validate(stored)
-    sentences = {
-        "summary": wording.summary(result),
-        "next_steps": list(wording.next_steps(result)),
-        "findings": list(wording.findings(result)),
-    }
-    return Report(stored | plain(sentences))
+    stored |= {"summary": wording.summary(result), "next_steps": list(wording.next_steps(result))}
+    stored["findings"] = plain(list(wording.findings(result)))
+    stored["certificate"]["digest"] = records.digest(stored)
+    return Report(stored)
 
 
 @dataclass(frozen=True)
@@ -166,19 +137,10 @@ class _Question:
     is_hidden: bool  # the policies do not see the state
 
 
-@dataclass(frozen=True)
-class _Decided:
-    verdict: str
-    results: Json
+class _Decided(NamedTuple):
+    figures: PairResult
+    details: Json  # which a row of a family or of a sweep leaves out
     settings: Json
-
-    @property
-    def row(self) -> Json:
-        optimal = {key: value for key, value in self.results["optimal"].items() if key != "policy"}
-        row = {key: self.results[key] for key in ("gap", "distance", "generic_bound")}
-        if "incumbent" in self.results:
-            row["incumbent_loss"] = self.results["incumbent"]["loss"]
-        return {"verdict": self.verdict, **row, "optimal": optimal}
 
 
 @no_exits()
@@ -209,58 +171,52 @@ def _decide_all(
 def _decide(
     question: _Question, base: Pair, deadline: Deadline, show: Callable[[float, float], None]
 ) -> _Decided:
-    base = with_shared_endings(base)
-    policies = policy_set(question.policies, base)
-    incumbent = (
-        None if question.incumbent is None else base.policy_reader.one(question.incumbent, "The incumbent")
-    )
-    if question.horizon is not None:
-        refuse_too_long(base, question.horizon, deadline)
-        pair = base.expanded(question.horizon, repeats=False)
+    base, horizon, tolerance = with_shared_endings(base), question.horizon, question.tolerance
+    policies, incumbent = policy_set(question.policies, base), None
+    if question.incumbent is not None:
+        incumbent = base.policy_reader.one(question.incumbent, "The incumbent")
+    if horizon is not None:
+        refuse_too_long(base, horizon, deadline)
     elif incumbent is not None and len(incumbent) > policies.steps:
         raise InputError("The incumbent must be stationary, unless there is a finite horizon.")
-    else:
-        pair = base.expanded(policies.steps, repeats=True) if policies.steps > 1 else base
 
-    in_use = None if incumbent is None else pair.spread(incumbent)
-    apart = difference(base)
-    bound = apart.bound(base, question.horizon)
-    rng = generator(question.seed, 0, "witness")
     for_gap = deadline.share(0.95 if incumbent is None else 0.6)
-    gap = Gap(pair, policies, bound, question.tolerance, rng, for_gap, show)
-    same_rewards = np.array_equal(base.reference.rewards, base.model.rewards)
-    differs = ["dynamics"] * (apart.distance > 0) + ["rewards"] * (not same_rewards)
-    notes = list(base.notes)
-    if differs == ["rewards"]:
-        notes.append("Only the rewards differ, so an inversion here is reward hacking.")
-    elif len(differs) == 2:
-        notes.append(
-            "Both the dynamics and the expected rewards differ, and each side pays its own. "
-            "`--reference-rewards` pays the reference's on both."
-        )
-    found = {
-        "gap": records.gap_record(gap),
-        "policy_set": policies.describe(question.horizon),
-        "trivial": gap.outcome.trivial,
-        "differs": differs,
-        "notes": notes,
-        "distance": apart.distance,
+    solver = GapSolver(
+        base, horizon, policies, tolerance, generator(question.seed, 0, "witness"), for_gap, show
+    )
+    solver.narrow(for_gap)
+    gap, witness, apart = records.gap_record(solver), solver.outcome.witness, solver.difference
+    optimal = (records.best_of_list if question.is_hidden else records.optimal_record)(
+        solver, deadline.at_least(0.1)
+    )
+    loss = records.loss_record(solver, optimal, deadline.at_least(0.1))
+    figures = PairResult(
+        verdict=records.verdict_of(gap, loss, tolerance),
+        gap=gap,
+        optimal=optimal,
+        distance=apart.distance,
+        generic_bound=solver.generic_bound,
+        loss=loss,
+        witness=records.witness_record(witness) if witness else None,
+    )
+    in_use = None if incumbent is None else solver.pair.spread(incumbent)
+    differs = {
+        "dynamics": apart.distance > 0,
+        "rewards": (base.reference.rewards != base.model.rewards).any(),
+    }
+    details = {
+        "policy_set": policies.describe(horizon),
+        "trivial": solver.outcome.trivial,
+        "differs": [part for part in differs if differs[part]],
+        "notes": [*base.notes, _REWARD_NOTES[differs["dynamics"]]] if differs["rewards"] else base.notes,
         "distance_at": {"state": apart.state, "action": apart.action} if apart.distance else None,
-        "generic_bound": bound,
-        **horizon_records(apart, question.tolerance, gap.reference.spread),
-        "optimal": (
-            optimal := best_of_list(gap)
-            if question.is_hidden
-            else optimal_record(gap, deadline.at_least(0.1))
-        ),
-        "loss": (loss := loss_record(gap, optimal)),
-        "witness": records.witness_record(gap.outcome.witness) if gap.outcome.witness else None,
-        "certificate": certificate_of(gap, base),
-        "value_equivalence": records.value_equivalence_records(gap, in_use, deadline),
+        **horizon_records(apart, tolerance, solver.reference.value_range),
+        "certificate": records.certificate_of(solver),
+        "value_equivalence": records.value_equivalence_records(solver, in_use, deadline),
         "states": base.states,
         "actions": base.actions,
         "start": base.reference.start,
     }
     if in_use is not None:
-        found["incumbent"] = against_incumbent(gap, in_use, question.tolerance, rng, deadline)
-    return _Decided(gap.verdict(question.tolerance, loss), found, policies.settings())
+        figures = figures.but(incumbent=against_incumbent(solver, in_use, deadline))
+    return _Decided(figures, details, policies.settings())

@@ -245,7 +245,7 @@ class History:
         size = _WORK / entries / (1 if pair.reference.steps else self.duration)
         beliefs = self.beliefs = grid(int(np.clip(size, _FEWEST_BELIEFS, _MOST_BELIEFS)) | 1)
         # In units of each side's range, the best weight is near the middle whatever the rewards' units.
-        spreads = np.array([ends.spread for ends in known])
+        spreads = np.array([ends.value_range for ends in known])
         scales = spreads[::-1] / spreads.max() if spreads.min() > 1e-12 * spreads.max() else np.ones(2)
         self._precision = 1e-4 * float((scales * spreads).min())
         self.scales = scales

@@ -1,11 +1,10 @@
-"""The gap on one policy set: which bounds and searches to run, and the verdict that they support."""
+"""The gap on one policy set: which bounds and searches to run."""
 
 import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,18 @@ from wmaudit.core.text import number
 from wmaudit.mdp.gap.bounds import Overlap, balanced_pair
 from wmaudit.mdp.gap.enumeration import SIDES, Segment, Valued, search_family, value_deterministic, value_list
 from wmaudit.mdp.gap.equivalence import is_equivalent, is_trivial
-from wmaudit.mdp.gap.narrowing import Interval, Narrowing
+from wmaudit.mdp.gap.narrowing import Bracket, Narrowing
 from wmaudit.mdp.gap.policy_sets import PolicySet
 from wmaudit.mdp.gap.search import lowest_above_floor
 from wmaudit.mdp.gap.search.ascent import Region
 from wmaudit.mdp.gap.witness import Outcome
+from wmaudit.mdp.horizon import difference
 from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.process import Process, greedy_policy
 from wmaudit.mdp.scheduling import Deadline
 from wmaudit.mdp.solving import Evaluation, extremes
+from wmaudit.results import finite
 
 # In solves of one policy's values.
 OPTIMAL = 4  # valuing the model's optimal policy
@@ -82,26 +83,31 @@ def _timed(work: Callable[[], object]) -> float:
     return min(time.monotonic() - wall, 2 * (time.process_time() - processor))
 
 
-class Gap:
-    """One decision. It keeps what it solved on the way, for the rest of the report."""
+class GapSolver:
+    """It bounds the gap of a pair on a policy set, and keeps what it solved for the rest of the report."""
 
     def __init__(
         self,
-        pair: Pair,
+        base: Pair,
+        horizon: int | None,
         policies: PolicySet,
-        generic_bound: float,
         tolerance: float,
         rng: np.random.Generator,
         deadline: Deadline,
         show: Callable[[float, float], None] = lambda lower, upper: None,
     ) -> None:
-        """`show` is given both ends whenever one of them moves."""
-        self.pair, self.policies, self._rng = pair, policies, rng
+        """Solves each side alone, which gives the first bounds. `show` is given both ends as they move."""
+        self.base, self.policies, self.tolerance, self.rng = base, policies, tolerance, rng
+        steps = horizon or policies.steps
+        pair = self.pair = base.expanded(steps, repeats=not horizon) if horizon or steps > 1 else base
+        self.difference = difference(base)
+        self.generic_bound = self.difference.bound(base, horizon)
         # Nothing can be said without these four solves, so they may run a little past the limit.
         self.reference = extremes(pair.reference, deadline.share(0.5).at_least(0.25))
         self.model = extremes(pair.model, deadline.at_least(0.25))
         self.pace = Pace.of(pair.reference, deadline)
         self.valued: Valued | None = None
+        self.segment: Segment | None = None
         self.equivalent = False  # on every policy that the pair can express, not only on the set
 
         known = (self.reference, self.model)
@@ -109,51 +115,40 @@ class Gap:
             side.duration * side.roundoff * max(np.abs(ends.ceiling).max(), np.abs(ends.floor).max())
             for side, ends in zip(pair.sides, known, strict=True)
         )
-        # What "allowing for rounding" forgives. It is never a noticeable part of either side's range.
-        self.rounding = float(min(100 * noise, 1e-6 * min(ends.spread for ends in known)))
-        interval = self._interval = Interval(tolerance, min(ends.spread for ends in known), show)
-        interval.bound("generic", generic_bound + noise)
-        interval.bound("range", min(ends.spread + ends.error for ends in known))
+        value_range = min(ends.value_range for ends in known)
+        # What "allowing for rounding" forgives: the errors of the many solves in a bound, but never a
+        # noticeable part of either side's range.
+        self.rounding = float(min(100 * noise, 1e-6 * value_range))
+        bracket = self.bracket = Bracket(tolerance, value_range, show)
+        bracket.bound("generic", self.generic_bound + noise)
+        bracket.bound("range", min(ends.value_range + ends.error for ends in known))
         if policies.kind == "near-optimal":
-            interval.bound("slack", policies.level)
-        self.narrowing = Narrowing(self.region, known, interval, self.rounding, rng)
-        found = self._decide(deadline)
-        interval.offer(found.witness)
+            bracket.bound("slack", policies.level)
+        self.narrowing = Narrowing(self.region, known, bracket, self.rounding, rng)
+        self.outcome = Outcome(upper=bracket.upper, bound=bracket.in_force)
+
+    def narrow(self, deadline: Deadline, claim: finite.Gap | None = None) -> None:
+        """Sets `outcome` to the narrowest interval that it can prove, or stops at the ends of a `claim`."""
+        found, bracket = self._decide(deadline, claim), self.bracket
+        bracket.offer(found.witness)
         if found.bound:
-            interval.bound(found.bound, found.upper)
-        stopped = "closed" if interval.closed else found.stopped
+            bracket.bound(found.bound, found.upper)
+        stopped = "closed" if bracket.closed else found.stopped
         if stopped == "time-limit" and deadline.clock.interrupted:
             stopped = "interrupted"
-        self.outcome = replace(
-            found, witness=interval.witness, upper=interval.upper, bound=interval.in_force, stopped=stopped
-        )
-        if interval.witness is None and (found.trivial or found.equivalent):
-            self.outcome = replace(
-                self.outcome, upper=0.0, bound="triviality" if found.trivial else "equivalence"
-            )
+        upper, bound = bracket.upper, bracket.in_force
+        if bracket.witness is None and (found.trivial or found.equivalent):
+            upper, bound = 0.0, "triviality" if found.trivial else "equivalence"
+        self.outcome = replace(found, witness=bracket.witness, upper=upper, bound=bound, stopped=stopped)
+
+    def listed(self, deadline: Deadline) -> Valued:
+        """Values the members of a list, at the first call."""
+        self.valued = self.valued or value_list(self.pair, self.policies.members, deadline.at_least(0.25))
+        return self.valued
 
     @cached_property
     def overlap(self) -> Overlap:
         return Overlap(self.pair, self.reference, self.model)
-
-    @property
-    def bounds(self) -> dict[str, float]:
-        return self._interval.bounds
-
-    def verdict(self, tolerance: float, loss: dict[str, Any]) -> str:
-        """`loss` bounds what choosing by the model loses."""
-        outcome = self.outcome
-        if outcome.lower > tolerance:
-            return "exploitable"
-        if outcome.witness is None and (outcome.trivial or outcome.equivalent):
-            return "trivial" if outcome.trivial else "equivalent"
-        if outcome.upper > tolerance + self.rounding:
-            return "inconclusive"
-        # A model may prefer the worse policy by a hair, or tie it with the best. Neither is an inversion.
-        if loss["lower"] > tolerance + self.rounding:
-            return "suboptimal"
-        is_known = loss["is_solved"] or loss["upper"] <= tolerance + self.rounding
-        return "unexploitable" if is_known else "inconclusive"
 
     @property
     def region(self) -> Region:
@@ -166,13 +161,13 @@ class Gap:
     @property
     def exchange_rate(self) -> float:
         """Roughly what one unit of the model's value is in the reference's."""
-        return self.reference.spread / self.model.spread if self.model.spread else 1.0
+        return self.reference.value_range / self.model.value_range if self.model.value_range else 1.0
 
-    def _decide(self, whole: Deadline) -> Outcome:
+    def _decide(self, whole: Deadline, claim: finite.Gap | None) -> Outcome:
         if not self.pace.affords(OVERLAP + OPTIMAL, whole):
             return Outcome(stopped="time-limit")
         deadline = whole.reserving(CLOSING * self.pace.seconds)
-        pair, kind, rng = self.pair, self.policies.kind, self._rng
+        pair, kind, rng = self.pair, self.policies.kind, self.rng
         exact = deadline.share(0.5).at_least(0.05)
         sides = zip(SIDES, pair.sides, (self.reference, self.model), strict=True)
         if trivial := tuple(name for name, side, ends in sides if is_trivial(side, ends, rng, exact)):
@@ -185,15 +180,14 @@ class Gap:
             return Outcome(equivalent=True)
 
         left, right = self.overlap.tighten(deadline.share(0.3).at_least(0.05))
-        self._interval.bound("weighted" if pair.shares_dynamics else "overlap", self.overlap.bound)
+        self.bracket.bound("weighted" if pair.shares_dynamics else "overlap", self.overlap.bound)
         if not self.pace.affords(SEARCH + CLOSING // 2, whole):
             return Outcome(stopped="time-limit", equivalent=self.equivalent)
         if kind == "list":
-            self.valued = value_list(pair, self.policies.members, deadline.at_least(0.25))
-            found = self.valued.outcome(pair, self.rounding)
+            found = self.listed(deadline).outcome(pair, self.rounding)
             return replace(found, equivalent=found.equivalent or self.equivalent)
         if kind == "segment":
-            segment = Segment(pair, *map(pair.spread, self.policies.members.values()))
+            segment = self.segment = Segment(pair, *map(pair.spread, self.policies.members.values()))
             found = segment.outcome(self.rounding, deadline.at_least(0.05))
             self.valued = segment.valued()
             return found
@@ -208,10 +202,10 @@ class Gap:
                 pair, self.policies.member_at, self.policies.box, rng, deadline
             )
             return found
-        seeds = [balanced_pair(left, right), *self._seeds(deadline)]
+        seeds = [] if claim and not claim.lower else [balanced_pair(left, right), *self._seeds(deadline)]
         if kind == "non-stationary" and not pair.reference.steps:
             return narrowing.time_varying(seeds, deadline)
-        return narrowing.stationary(seeds, deadline)
+        return narrowing.again(claim, seeds, deadline) if claim else narrowing.stationary(seeds, deadline)
 
     def _seeds(self, deadline: Deadline) -> list[list[Floats]]:
         """The bounds' policies and the optimal ones."""
@@ -229,11 +223,11 @@ class Gap:
                 self.region,
                 self.exchange_rate,
                 [reference.best.policy, model.best.policy],
-                self._rng,
+                self.rng,
                 deadline.share(0.3),
                 sign=-1.0,
                 origin=-reference.worst.value,
-                enough=reference.spread,
+                enough=reference.value_range,
                 patience=5,
             )
             seeds += [[model.best.policy, rival.policy]] if rival else []

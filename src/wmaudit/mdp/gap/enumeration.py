@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from wmaudit.mdp.gap.witness import Outcome, Point, Witness
-from wmaudit.mdp.model import EPSILON, Floats, Indices
+from wmaudit.mdp.model import EPSILON, Floats, Indices, Mask
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.scheduling import Deadline, both
 from wmaudit.mdp.solving import Evaluation, Extremes
@@ -92,6 +92,11 @@ class Valued:
     policy: Callable[[int], Floats]
     complete: bool
     names: list[str] | None = None
+
+    @property
+    def picks(self) -> Mask:
+        """Marks the members that the model rates highest, as far as floats can tell."""
+        return np.asarray(self.values[:, 1] >= self.values[:, 1].max() - 2 * self.errors.max())
 
     def outcome(self, pair: Pair, rounding: float) -> Outcome:
         low, high = self.values - self.errors, self.values + self.errors
@@ -207,10 +212,7 @@ class Segment:
     def outcome(self, rounding: float, deadline: Deadline) -> Outcome:
         """Halves the cells that could hold a worse inversion, until the two ends of the gap meet."""
         while True:
-            values, _, reach, slopes, sway = np.array([cell.figures for cell in self._cells]).transpose(
-                1, 0, 2
-            )
-            reach = np.minimum(reach, 1e200)
+            values, _, reach, slopes, sway = self._figures()
             gap, first, second = worst_inversion(model=values[:, 1], reference=values[:, 0])
             low, high = values - reach, values + reach
             preferred = best_rivals(high[:, 1], low[:, 0], low[:, 1], high[:, 0])[0]
@@ -226,10 +228,8 @@ class Segment:
             # With no inversion in sight, first try to settle the slopes' signs, which would end the matter.
             if gap <= rounding and (directions == 0).any() and len(self._cells) < _MOST_CELLS / 8:
                 open_cells &= (directions == 0).any(axis=1)
-            open_cells &= [cell.radius > 1e-9 for cell in self._cells]
-            if not open_cells.any() or len(self._cells) > _MOST_CELLS or deadline.passed():
+            if not self._halve(open_cells, _MOST_CELLS, deadline):
                 break
-            self._halve(open_cells.tolist(), deadline)
         thetas = [self._cells[index].centre for index in (first, second)]
         points = [Point(self._pair, self.policy(theta)) for theta in thetas]
         witness = Witness(self._pair, points[0], points[1], {"parameters": [[theta] for theta in thetas]})
@@ -237,7 +237,29 @@ class Segment:
         stopped = "closed" if closed else "time-limit" if deadline.passed() else "stalled"
         return Outcome(witness, upper, "subdivision", stopped=stopped)
 
-    def _halve(self, chosen: list[bool], deadline: Deadline) -> None:
+    def loss(self, precision: float, deadline: Deadline) -> tuple[float, float]:
+        """Bounds what the model's best θ loses, by halving the cells that could hold either side's best."""
+        most_cells = len(self._cells) + _MOST_CELLS
+        while True:
+            values, errors, reach = self._figures()[:3]
+            attained, low, high = (values - errors).max(axis=0), values - reach, values + reach
+            picks = high[:, 1] >= attained[1]
+            lower = max(attained[0] - high[picks, 0].max(), 0.0)
+            upper = high[:, 0].max() - low[picks, 0].min()
+            if upper - lower <= precision or not self._halve(
+                (high >= attained).any(axis=1), most_cells, deadline
+            ):
+                return lower, upper
+
+    def _figures(self) -> Floats:
+        """Gathers the cells' figures as [figure, cell, side], with a finite stand-in for no limit."""
+        return np.minimum([cell.figures for cell in self._cells], 1e200).transpose(1, 0, 2)
+
+    def _halve(self, chosen: Mask, most_cells: int, deadline: Deadline) -> bool:
+        """Halves these cells, and returns whether there was anything to halve, and room and time for it."""
+        chosen = chosen & [cell.radius > 1e-9 for cell in self._cells]
+        if not chosen.any() or len(self._cells) > most_cells or deadline.passed():
+            return False
         cells = []
         for cell, halve in zip(self._cells, chosen, strict=True):
             if halve and not deadline.passed():
@@ -247,10 +269,12 @@ class Segment:
             else:
                 cells.append(cell)
         self._cells = cells
+        return True
 
     def valued(self) -> Valued:
-        values, errors = np.array([cell.figures[:2] for cell in self._cells]).transpose(1, 0, 2)
-        return Valued(values, errors, lambda index: self.policy(self._cells[index].centre), complete=False)
+        values, errors = self._figures()[:2]
+        cells = self._cells
+        return Valued(values, errors, lambda index: self.policy(cells[index].centre), complete=False)
 
 
 def search_family(
@@ -284,7 +308,7 @@ def search_family(
         around = np.repeat([tried[index] for index in best], 12 * len(box), axis=0)
         best = sample(around + width * (high - low) * rng.normal(size=around.shape))
     points = [Point(pair, policy(index)) for index in best]
-    witness = Witness(pair, points[0], points[1], {"parameters": [tried[index] for index in best]})
+    witness = Witness(pair, points[0], points[1], {"parameters": [tried[index].tolist() for index in best]})
     values, errors = np.array(rows).transpose(1, 0, 2)
     stopped = "time-limit" if deadline.passed() else "stalled"
     return Outcome(witness, stopped=stopped), Valued(values, errors, policy, complete=False)

@@ -41,7 +41,7 @@ def tangent_gradient(evaluation: Evaluation) -> Floats:
 
 def is_trivial(process: Process, known: Extremes, rng: np.random.Generator, deadline: Deadline) -> bool:
     """Whether the best and the worst value agree."""
-    if known.spread > known.error:
+    if known.value_range > known.error:
         return False
     counted = process.available & process.reachable[:, None]
     levels = np.unique(np.r_[process.rewards[counted], [0.0] * bool(process.ending[counted].any())])
@@ -64,7 +64,7 @@ def is_equivalent(pair: Pair, reference: Extremes, rng: np.random.Generator, dea
         return False
     # J2 would be a monotone function of J1, so one clear comparison gives its direction.
     best, worst = (Evaluation(pair.model, end.policy) for end in (reference.best, reference.worst))
-    if best.value - worst.value <= best.error + worst.error or reference.spread <= reference.error:
+    if best.value - worst.value <= best.error + worst.error or reference.value_range <= reference.error:
         return False
     policy = random_policy(pair.available, rng)
     at = [Evaluation(side, policy) for side in pair.sides]

@@ -17,6 +17,7 @@ from wmaudit.mdp.gap.witness import Outcome, Point, Witness
 from wmaudit.mdp.model import Floats, Mask
 from wmaudit.mdp.scheduling import Deadline
 from wmaudit.mdp.solving import Extremes
+from wmaudit.results import finite
 
 CLOSED = 1e-3  # of the lower end
 CLOSED_RANGE = 1e-6  # of the smaller of the two sides' ranges of value
@@ -35,7 +36,7 @@ _MOST_PREFIX_ENTRIES = 1_000_000
 
 
 @dataclass
-class Interval:
+class Bracket:
     """What is known about the gap so far. Each end only ever moves inward."""
 
     tolerance: float
@@ -80,24 +81,24 @@ class _Run:
     judged_upper: float = np.inf
     polished_at: float = 0.0
 
-    def turn(self, interval: Interval) -> float:
+    def turn(self, bracket: Bracket) -> float:
         """The lowest goes next. Only the simplices can close the interval, so they are favoured."""
         if isinstance(self.tree, RatioTree):
             return self.tree.work
-        return (self.tree.work - _TRIAL) / (8 if self.tree.upper <= interval.upper else 1)
+        return (self.tree.work - _TRIAL) / (8 if self.tree.upper <= bracket.upper else 1)
 
-    def stalled(self, interval: Interval) -> bool:
+    def stalled(self, bracket: Bracket) -> bool:
         """Whether twice the work gained next to nothing, or too little to overtake the bound in force."""
         if self.tree.work < self.judged_at:
             return False
         gain = self.judged_upper - self.tree.upper
         self.judged_at, self.judged_upper = 2 * self.tree.work, self.tree.upper
-        return gain <= max(0.002 * (interval.upper - interval.lower), (self.tree.upper - interval.upper) / 20)
+        return gain <= max(0.002 * (bracket.upper - bracket.lower), (self.tree.upper - bracket.upper) / 20)
 
 
 def refine(
     trees: list[Tree],
-    interval: Interval,
+    bracket: Bracket,
     polish: Callable[[list[Floats]], object],
     deadline: Deadline,
     most_work: float = np.inf,
@@ -107,19 +108,19 @@ def refine(
     Returns why it stopped. `polish` is given pairs of policies from which to look for a better witness.
     """
     runs = [_Run(tree) for tree in trees]
-    while runs and not interval.closed:
+    while runs and not bracket.closed:
         if deadline.passed():
             return "time-limit"
-        run = min(runs, key=lambda run: run.turn(interval))
+        run = min(runs, key=lambda run: run.turn(bracket))
         tree = run.tree
-        more = tree.step(interval.target, deadline)
-        interval.bound(tree.name, tree.upper)
+        more = tree.step(bracket.target, deadline)
+        bracket.bound(tree.name, tree.upper)
         if isinstance(tree, SimplexTree) and (tree.work > 1.3 * run.polished_at or not more):
             run.polished_at = tree.work
             margin, policies = tree.best_centres()
-            if margin > interval.lower:
+            if margin > bracket.lower:
                 polish(policies)
-        if not more or tree.work > most_work or run.stalled(interval):
+        if not more or tree.work > most_work or run.stalled(bracket):
             runs.remove(run)
     return "stalled"
 
@@ -129,19 +130,20 @@ class Narrowing:
         self,
         region: Region,
         known: tuple[Extremes, Extremes],
-        interval: Interval,
+        bracket: Bracket,
         rounding: float,
         rng: np.random.Generator,
     ) -> None:
         self._region, self._pair, self._known = region, region.pair, known
-        self._interval, self._rounding, self._rng = interval, rounding, rng
+        self._bracket, self._rounding, self._rng = bracket, rounding, rng
         self.solved_history: History | None = None
+        self.trees: list[Tree] = []
 
     def history(self, deadline: Deadline) -> History | None:
         """Solved at the first call. None if it can add nothing, or there is no time."""
         if self.solved_history is None and not self._pair.shares_dynamics and not deadline.passed():
             self.solved_history = History(self._pair, self._known, deadline.share(0.3))
-            self._interval.bound("history", self.solved_history.bound)
+            self._bracket.bound("history", self.solved_history.bound)
         return self.solved_history
 
     @cached_property
@@ -152,33 +154,25 @@ class Narrowing:
 
     def time_varying(self, seeds: Seeds, deadline: Deadline) -> Outcome:
         self.history(deadline)
+        if not seeds:
+            return Outcome()
         return self._with_prefixes(self._search(self._region, seeds, deadline.share(0.4)), seeds, deadline)
 
     def stationary(self, seeds: Seeds, deadline: Deadline) -> Outcome:
         """With a finite horizon, the pair is time-expanded and its stationary policies are all there are."""
-        pair, region, interval = self._pair, self._region, self._interval
+        pair, region, bracket = self._pair, self._region, self._bracket
 
         def polish(seed: list[Floats]) -> None:
             self._search(region, [seed], deadline, patience=0)
 
-        trees: list[Tree] = []
-        dimensions = (pair.available[pair.decisive].sum(axis=1) - 1).sum()
+        trees = self.trees
         solved = pair.shares_dynamics and not region.commitment and region.anchor is None
-        if (
-            0 < dimensions <= simplices.MOST_DIMENSIONS
-            and not solved
-            and not deadline.passed()
-            and self.condensed
-        ):
-            # The region's floor errs on the side of too few policies, and a bound must cover them all.
-            floor = region.floor - 2 * self._known[1].best.error
-            trees.append(
-                simplices.SimplexTree(self.condensed, self._known, commitment=region.commitment, floor=floor)
-            )
+        if not solved and not deadline.passed() and (tree := self._simplex_tree()):
+            trees.append(tree)
             # With few choices, the tree finds the witness and closes before a search would stall.
-            if dimensions <= _FEW_DIMENSIONS:
-                refine(trees, interval, polish, deadline.share(0.25), most_work=_QUICK_WORK)
-                if interval.closed and interval.witness:
+            if pair.dimensions <= _FEW_DIMENSIONS:
+                refine(trees, bracket, polish, deadline.share(0.25), most_work=_QUICK_WORK)
+                if bracket.closed and bracket.witness:
                     return Outcome()
 
         history = self.history(deadline)
@@ -186,17 +180,44 @@ class Narrowing:
             seeds = [self._folded_seed(seeds, deadline.share(0.3)), *seeds]
         by_ratios = history is not None and ratios.suits(pair, history)
         found = self._search(region, seeds, deadline.share(0.5) if trees or by_ratios else deadline)
-        if interval.closed or found.stopped == "interrupted":
+        if bracket.closed or found.stopped == "interrupted":
             return found
         if history is not None and by_ratios and not deadline.passed():
-            trees.append(ratios.RatioTree(pair, self._known, history))
+            trees.append(RatioTree(pair, self._known, history))
         if not trees:
             return found
-        stopped = refine(trees, interval, polish, deadline)
-        if stopped == "stalled" and found.stopped == "time-limit" and not interval.closed:
-            so_far = [[point.policy for point in interval.witness.points]] if interval.witness else seeds
+        stopped = refine(trees, bracket, polish, deadline)
+        if stopped == "stalled" and found.stopped == "time-limit" and not bracket.closed:
+            so_far = [[point.policy for point in bracket.witness.points]] if bracket.witness else seeds
             stopped = self._search(region, so_far, deadline).stopped
         return Outcome(stopped=stopped)
+
+    def again(self, claim: finite.Gap, seeds: Seeds, deadline: Deadline) -> Outcome:
+        """Searches until the claimed lower end is reached, and grows the claim's tree until its upper holds.
+
+        Nothing of the claim is trusted: it only says what to aim for, and when to give up.
+        """
+        bracket, pair = self._bracket, self._pair
+        if seeds:
+            enough = claim.lower * (1 - MET)
+            self._admit(self._region, *find_witness(self._region, seeds, self._rng, deadline, enough=enough))
+        history = self.history(deadline) if bracket.upper > claim.upper else None
+        tree: Tree | None = None
+        if claim.bound == SimplexTree.name and bracket.upper > claim.upper:
+            tree = self._simplex_tree()
+        elif claim.bound == RatioTree.name and history and ratios.suits(pair, history):
+            tree = RatioTree(pair, self._known, history, claim.weight)
+        while tree and tree.upper > claim.upper and tree.work < (claim.work or 0) and not deadline.passed():
+            if not tree.step(claim.upper, deadline):
+                break
+        return Outcome(upper=tree.upper, bound=tree.name) if tree else Outcome()
+
+    def _simplex_tree(self) -> SimplexTree | None:
+        if not (0 < self._pair.dimensions <= simplices.MOST_DIMENSIONS and self.condensed):
+            return None
+        # The region's floor errs on the side of too few policies, and a bound must cover them all.
+        floor = self._region.floor - 2 * self._known[1].best.error
+        return SimplexTree(self.condensed, self._known, commitment=self._region.commitment, floor=floor)
 
     def _folded_seed(self, seeds: Seeds, deadline: Deadline) -> list[Floats]:
         """Steps are slow on a long horizon, so start from a witness of the discounted problem."""
@@ -204,19 +225,20 @@ class Narrowing:
         folded = replace(pair, reference=pair.reference.folded(), model=pair.model.folded())
         starts = [[policy[: len(pair.states)] for policy in seed] for seed in seeds]
         region = Region(folded, self._region.commitment)
-        witness, _ = find_witness(
-            region, starts, self._rng, deadline, enough=self._interval.upper, patience=5
-        )
+        witness, _ = find_witness(region, starts, self._rng, deadline, enough=self._bracket.upper, patience=5)
         return [pair.spread(point.policy[None]) for point in witness.points]
 
     def _search(self, region: Region, seeds: Seeds, deadline: Deadline, patience: int = PATIENCE) -> Outcome:
-        enough = self._interval.upper * (1 - MET) - self._rounding
-        witness, stopped = find_witness(region, seeds, self._rng, deadline, enough=enough, patience=patience)
+        enough = self._bracket.upper * (1 - MET) - self._rounding
+        found = find_witness(region, seeds, self._rng, deadline, enough=enough, patience=patience)
+        return self._admit(region, *found)
+
+    def _admit(self, region: Region, witness: Witness, stopped: str) -> Outcome:
         witness = _simplified(witness)
         inside = all(point.values[1] - point.errors[1] >= region.floor for point in witness.points)
         found = Outcome(witness if inside else None, stopped=stopped)
         if region.pair is self._pair:
-            self._interval.offer(found.witness)
+            self._bracket.offer(found.witness)
         return found
 
     def _with_prefixes(self, best: Outcome, seeds: Seeds, deadline: Deadline) -> Outcome:

@@ -242,11 +242,14 @@ class _Direction:
 class RatioTree:
     name = "visit-ratios"
 
-    def __init__(self, pair: Pair, known: tuple[Extremes, Extremes], history: History) -> None:
+    def __init__(
+        self, pair: Pair, known: tuple[Extremes, Extremes], history: History, weight: float | None = None
+    ) -> None:
+        self.weight = history.central_weight if weight is None else weight
         beliefs, joint, sweeps = grid(_BELIEFS), history.joint, _sweeps(pair, history)
         places, chances = tabulate(joint, beliefs)
         # These units put the best weight at belief 1/2.
-        scales = 2 * np.array([history.central_weight, 1 - history.central_weight])
+        scales = 2 * np.array([self.weight, 1 - self.weight])
         self._directions = []
         for signs in ([1, -1], [-1, 1]):
             directed = Directed(pair, known, scales * signs, beliefs)

@@ -17,9 +17,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import bicgstab, lgmres, spsolve
 
-from wmaudit.core.stored import Json
 from wmaudit.mdp.model import Floats
 from wmaudit.mdp.process import Process
+from wmaudit.results.finite import Certificate
 
 
 def packed(table: Floats) -> str:
@@ -40,6 +40,7 @@ def unpacked(text: str, *shape: int) -> Floats:
 
 _EXACT_STATES = 30
 _EXACT_STEPS = 60
+_MOST_MEMBERS, _MOST_LISTED = 200, 50_000  # policies of a list, and their states in all
 _MOST_NUMBERS = 2_000_000  # of the linear systems of all deterministic policies
 
 _BLOCK = 2**16  # numbers worked on at a time, so that they stay in the processor's cache
@@ -133,29 +134,33 @@ def _repeated(process: Process, table: Floats) -> Floats:
     return np.atleast_1d(spsolve(system.tocsc(), rewards))
 
 
-def deterministic_values(process: Process) -> Floats | None:
-    """Of every deterministic stationary policy, in a fixed order. None if they are too many."""
-    states, actions = process.available.shape
-    choices = [np.flatnonzero(row) for row in process.available]
-    if math.prod(map(len, choices)) * states**2 > _MOST_NUMBERS:
-        return None
-    rows = np.array(list(itertools.product(*choices))) + actions * np.arange(states)
-    systems = np.eye(states) - process.discount * process.transitions.toarray()[rows]
-    return np.asarray(np.linalg.solve(systems, process.rewards.ravel()[rows, None])[..., 0] @ process.start)
-
-
-def largest_inversion(reference: Floats, model: Floats) -> float:
-    """Over all pairs of the policies with these values."""
+def enumerated_gap(
+    sides: tuple[Process, Process], members: list[Floats] | None, horizon: int | None
+) -> float:
+    """Finds the gap of a list, or else of the deterministic policies. It is infinite if they are too many."""
+    states, actions = sides[0].available.shape
+    choices = [np.flatnonzero(row) for row in sides[0].available]
+    if members and len(members) <= _MOST_MEMBERS and len(members) * states * (horizon or 1) <= _MOST_LISTED:
+        real, promised = np.array(
+            [[float_value(side, policy, horizon)[0] for policy in members] for side in sides]
+        )
+    elif not members and not horizon and math.prod(map(len, choices)) * states**2 <= _MOST_NUMBERS:
+        rows = np.array(list(itertools.product(*choices))) + actions * np.arange(states)
+        flows = np.array([side.discount * side.transitions.toarray()[rows] for side in sides])
+        paid = np.array([side.rewards.ravel()[rows, None] for side in sides])
+        real, promised = np.linalg.solve(np.eye(states) - flows, paid)[..., 0] @ sides[0].start
+    else:
+        return math.inf
     return max(
-        float(np.minimum(reference - real, promised - model).max())
-        for real, promised in zip(reference, model, strict=True)
+        float(np.minimum(real - one, other - promised).max())
+        for one, other in zip(real, promised, strict=True)
     )
 
 
 class Recheck:
     """Wherever two things go together, the reference's comes first."""
 
-    def __init__(self, sides: tuple[Process, Process], horizon: int | None, certificate: Json) -> None:
+    def __init__(self, sides: tuple[Process, Process], horizon: int | None, certificate: Certificate) -> None:
         self._sides, self._horizon, self._certificate = sides, horizon, certificate
         self._available, self._discount, self._start = sides[0].available, sides[0].discount, sides[0].start
         self._durations = self._checked_durations()
@@ -163,7 +168,7 @@ class Recheck:
 
     def bound(self, slack: float | None) -> float:
         """`slack` is that of a near-optimal policy set."""
-        name = self._certificate["bound"]
+        name = self._certificate.bound
         if name == "slack" and slack is not None:
             return slack
         ways = {"generic": self._generic, "range": self._range, "history": self._history}
@@ -175,7 +180,9 @@ class Recheck:
         if self._discount < 1:
             return [1 / (1 - self._discount)] * 2
         found = []
-        for side, times in zip(self._sides, self._tables("durations", 2), strict=True):
+        for side, times in zip(
+            self._sides, unpacked(self._certificate.durations, 2, len(self._start)), strict=True
+        ):
             rise = max(float((self._best(1 + self._ahead(side.transitions, times)) - times).max()), 0.0)
             if not (rise < 1 and times.min() >= 0):
                 raise ValueError("the certificate's durations do not show that every policy ends")
@@ -218,7 +225,7 @@ class Recheck:
         return self._above(self._extremes, "extremes", (4, len(self._start)), np.repeat(self._durations, 2))
 
     def _overlap(self) -> float:
-        weight = float(self._certificate["weight"])
+        weight = self._certificate.weight
         if not 0 <= weight <= 1:
             raise ValueError("the certificate's weight is not between 0 and 1")
         common = self._sides[0].transitions.minimum(self._sides[1].transitions)
@@ -253,8 +260,8 @@ class Recheck:
         return float((values @ self._start).sum())
 
     def _history(self) -> float:
-        scales, beliefs = (np.array(self._certificate[key], float) for key in ("scales", "beliefs"))
-        at = range(len(beliefs)).index(self._certificate["belief"])
+        scales, beliefs = np.array(self._certificate.scales), np.array(self._certificate.beliefs)
+        at = range(len(beliefs)).index(self._certificate.belief)
         is_grid = beliefs[0] == 0 and beliefs[-1] == 1 and (np.diff(beliefs) > 0).all()
         if not (is_grid and scales.shape == (2,) and 0 < scales.min() <= scales.max() < math.inf):
             raise ValueError("the certificate's beliefs or scales are not valid")
@@ -301,12 +308,9 @@ class Recheck:
             for _ in range(self._horizon):
                 tables = backup(tables)
             return tables
-        tables = unpacked(self._certificate[key], *shape)
+        tables = unpacked(getattr(self._certificate, key), *shape)
         rises = np.maximum((backup(tables) - tables).reshape(len(tables), -1).max(axis=1), 0.0)
         return np.array([table + h * rise for table, h, rise in zip(tables, durations, rises, strict=True)])
-
-    def _tables(self, key: str, count: int) -> Floats:
-        return unpacked(self._certificate[key], count, len(self._start))
 
     def _ahead(self, kernel: Any, values: Floats) -> Floats:
         return np.asarray(self._discount * (kernel @ values)).reshape(self._available.shape)

@@ -222,7 +222,7 @@ def read_sides(model: Any, reference: Any, given: Json) -> Sides:
     if objective["reward"] is not None and all(
         mdp.reward_models is None for mdp in (truth, *members.values())
     ):
-        raise InputError("--reward picks one of the reward models of a DRN file, and neither side is one.")
+        raise InputError("--reward picks a reward structure of a .drn or .tra file, and neither side is one.")
     truth = with_objective(truth, **objective)
     members = {name: with_objective(member, **objective) for name, member in members.items()}
     settings = {key: value for key, value in objective.items() if value is not None}

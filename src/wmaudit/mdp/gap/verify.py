@@ -1,35 +1,57 @@
-"""Rechecking both ends of a stored gap against the two MDPs."""
+"""Rechecking a stored report against the two MDPs. Whatever is not shown to hold fails.
+
+Policies are valued, and certificates checked, by `recheck`, which shares no code with the audit. An upper end
+that has no certificate is proved again by the method that gave it, and optimal values are solved again.
+"""
 
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json
-from wmaudit.mdp.gap import recheck
-from wmaudit.mdp.gap.recheck import Recheck
-from wmaudit.mdp.gap.sides import read_sides
-from wmaudit.mdp.model import Floats
-from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
-from wmaudit.mdp.process import Process
+from wmaudit.core.seeds import generator
+from wmaudit.mdp.gap import recheck, records
+from wmaudit.mdp.gap.decision import GapSolver
+from wmaudit.mdp.gap.incumbent import against_incumbent
+from wmaudit.mdp.gap.narrowing import MET
+from wmaudit.mdp.gap.policy_sets import PolicySet
+from wmaudit.mdp.gap.sides import Sides, read_sides
+from wmaudit.mdp.gap.witness import Point
+from wmaudit.mdp.gap.wording import BOUNDS
+from wmaudit.mdp.model import MDP, Floats, positions
+from wmaudit.mdp.pair import pair_up, with_shared_endings
+from wmaudit.mdp.scheduling import Deadline
 from wmaudit.report.report import Report
+from wmaudit.results.finite import (
+    FIGURES,
+    GIVEN_SETS,
+    Interval,
+    Loss,
+    MdpResult,
+    PairResult,
+    Policy,
+    Row,
+    Values,
+)
 
-_ROLES = ("model_prefers", "reference_prefers")
-_SIDES = ("reference", "model")
-_SLACK = 1e-9
-_NO_INVERSION = ("unexploitable", "suboptimal", "trivial", "equivalent")
-_MOST_LISTED = 50_000  # states of all of a list's policies
+_RELATIVE = 1e-7  # by which two correct computations of one figure may differ
+_SLACK = 1e-9  # in a probability
+# Aiming at a known end took 0.4 to 1 times the audit's work. The rest allows for another machine's floats.
+_WORK_FACTOR, _LEAST_WORK = 3, 2e8
+_WORK_A_SECOND = 2e9  # stands in for the work of a report that does not record it
 
 
 @dataclass(frozen=True)
 class Verification:
-    """True when it passed. `exact` says whether the witness's values were computed in fractions.
+    """It is true when it passed. `exact` says whether the witness's values were computed in fractions.
 
-    `upper` is the bound on the gap that was rechecked, if any. It may be weaker than the report's upper end.
+    `upper` is the bound on the gap that was proved, if it passed.
     """
 
     passed: bool
@@ -45,192 +67,365 @@ class _Refuted(Exception):
     pass
 
 
-def verify_witness(report: Report | str | PathLike[str], *, model: Any, reference: Any) -> Verification:
-    """Recheck a report's witness, with its policy set and its four values, and both ends of the gap.
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise _Refuted(otherwise)
 
-    The discount, horizon, start and other settings come from the report.
+
+def verify_witness(report: Report | str | PathLike[str], *, model: Any, reference: Any) -> Verification:
+    """Recheck a report's verdict and every figure that it rests on, in each row of a family or a sweep too.
+
+    The discount, horizon, start, policy set and other settings come from the report.
     """
-    stored = (report if isinstance(report, Report) else Report.load(report))._stored
-    if stored["audit"] != "mdp":
-        raise InputError(
-            f"Only an mdp report has a witness to verify, and this is a {stored['audit']} report."
-        )
-    sides = read_sides(model, reference, stored["settings"] | {"start": None})
-    truth, members = sides.reference, sides.members
-    member = next(iter(members.values())) if len(members) == 1 else members.get(str(stored.get("shown")))
-    if member is None:
-        raise InputError(f"{model} is a family. Pick the model that the report is about, as in FILE#0.")
+    report = report if isinstance(report, Report) else Report.load(report)
+    result = report._result
+    if not isinstance(result, MdpResult):
+        raise InputError(f"Only an mdp report has a witness to verify, and this is a {result.audit} report.")
+    sides = read_sides(model, reference, report._stored["settings"] | {"start": None})
+    if (len(sides.members) > 1) != bool(result.family):
+        whole = f"The report is about a family, and {model} is one model. Give the whole family."
+        one = f"{model} is a family. Pick the model that the report is about, as in FILE#0."
+        raise InputError(whole if result.family else one)
+    is_edited = _is_edited(report, result)
     try:
-        settings = stored["settings"]
-        if set(stored["states"]) != {*truth.states, *member.states}:
-            raise _Refuted("The report's states are not those of these MDPs.")
-        pair = pair_up(
-            model=member,
-            reference=truth,
-            start=dict(zip(stored["states"], stored["start"], strict=True))
-            if settings["start"] == "given"
-            else None,
-            **{name: settings[name] for name in ("discount", "horizon", "missing", "reference_rewards")},
-        )
-        return _Verifier(stored, pair).run()
+        verification = _verified(result, sides, is_edited)
+        if not is_edited:
+            return verification
+        cause = "Its figures hold, but they are not those that the audit found."
     except _Refuted as refutation:
-        return Verification(False, False, str(refutation))
+        cause = str(refutation)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        return Verification(False, False, f"The report is damaged ({type(error).__name__}: {error}).")
+        cause = f"The report is damaged ({type(error).__name__}: {error})."
+    return Verification(
+        False, False, f"The report was changed after the audit. {cause}" if is_edited else cause
+    )
+
+
+def _is_edited(report: Report, result: MdpResult) -> bool:
+    """Compares the report with its digest or, lacking one, its upper end with the finding on it."""
+    if result.certificate and result.certificate.digest:
+        return result.certificate.digest != records.digest(report._stored)
+    quoted = re.findall(
+        r"exceeds ([\d,]+\.?\d*(?:e[-+]\d+)?), by", " ".join(f.statement for f in result.findings)
+    )
+    within = 1e-3 * result.gap.upper + result.gap.rounding  # the finding has four digits
+    return any(abs(float(text.replace(",", "")) - result.gap.upper) > within for text in quoted)
+
+
+def _verified(result: MdpResult, sides: Sides, is_edited: bool) -> Verification:
+    own, members, rows = result.settings.discount, sides.members, [*result.family, *result.sweep]
+    verdict = result.verdict
+    if result.family:
+        _require([row.model for row in result.family] == list(members), "The family has other models.")
+        worst, whole = records.worst_of(result.family)
+        _require(
+            (verdict, result.shown) == (whole, rows[worst].model),
+            "The verdict does not follow from the rows.",
+        )
+        verdict = rows[worst].verdict
+    shown, member = result.but(verdict=verdict), members.get(result.shown) or next(iter(members.values()))
+    verification = _Verifier(result, shown, member, sides.reference, own, is_edited).run()
+    for row in rows:
+        name = f"model {row.model}" if result.family else f"discount {row.discount:g}"
+        try:
+            if row.model == result.shown or row.discount == own:
+                same = records.row_of(shown, model=row.model, discount=row.discount).stored()
+                _require(same == same | row.stored(), "It differs from the rest of the report.")
+            else:
+                discount = own if row.discount is None else row.discount
+                _Verifier(
+                    result, row, members.get(row.model or "", member), sides.reference, discount, is_edited
+                ).run()
+        except _Refuted as refutation:
+            raise _Refuted(f"In the row of {name}: {refutation}") from None
+    if rows:
+        return replace(verification, message=f"{verification.message} So do all {len(rows)} rows.")
+    return verification
 
 
 class _Verifier:
-    def __init__(self, stored: Json, pair: Pair) -> None:
-        if sorted(stored["actions"]) != sorted(pair.actions) or len(stored["states"]) != len(pair.states):
-            raise _Refuted("The report's states and actions are not those of these MDPs.")
-        self._stored, self._pair, self._settings = stored, pair, stored["settings"]
-        self._horizon, self._exact = self._settings["horizon"], True
-        positions = [
-            {label: index for index, label in enumerate(stored[key])} for key in ("states", "actions")
-        ]
-        self._order = np.ix_([positions[0][s] for s in pair.states], [positions[1][a] for a in pair.actions])
+    """It rechecks the figures of one pair: the report's own, or those of one of its rows."""
+
+    def __init__(
+        self,
+        report: MdpResult,
+        claims: PairResult,
+        model: MDP,
+        reference: MDP,
+        discount: float,
+        is_edited: bool,
+    ) -> None:
+        settings = self._settings = report.settings
+        self._report, self._claims, self._is_edited, self._exact = report, claims, is_edited, True
+        self._horizon = settings.horizon or None
+        for stored, ours, theirs in (
+            (report.states, reference.states, model.states),
+            (report.actions, reference.actions, model.actions),
+        ):
+            _require(
+                sorted(stored) == sorted({*ours, *theirs}), "The report's labels are not those of these MDPs."
+            )
+        start = dict(zip(report.states, report.start, strict=True))
+        pair = self._pair = pair_up(
+            model=model,
+            reference=reference,
+            discount=discount,
+            horizon=self._horizon,
+            start=start if settings.start == "given" else None,
+            missing=settings.missing,
+            reference_rewards=settings.reference_rewards,
+        )
+        self._order = np.ix_(positions(pair.states, report.states), positions(pair.actions, report.actions))
+        apart = np.abs(np.array(report.start)[self._order[0].ravel()] - pair.reference.start).max()
+        _require(apart <= _SLACK, "The report's start is not that of these MDPs.")
+        members = {
+            name: self._tables(policy, "A member") for name, policy in (settings.policy_members or {}).items()
+        }
+        self._policies = PolicySet(settings.policies, settings.policy_level, members)
+        # Every step ends by itself. This only stops a solve that the audit could not have finished either.
+        self._deadline = Deadline(600 + 20 * settings.time_limit)
+        base, rng = with_shared_endings(pair), generator(settings.seed or 0, 0, "witness")
+        solver = self._solver = GapSolver(
+            base, self._horizon, self._policies, settings.tolerance, rng, self._deadline
+        )
+        duration = max(side.duration for side in solver.pair.sides)
+        largest = max(float(np.abs(side.rewards).max()) for side in base.sides)
+        self._noise = solver.rounding + 1e-14 * duration**2 * largest
 
     def run(self) -> Verification:
-        stored, witness = self._stored, self._stored["witness"]
-        lower, upper = float(stored["gap"]["lower"]), float(stored["gap"]["upper"])
-        if not 0 <= lower <= upper:
-            raise _Refuted(f"The gap's ends, {lower:g} and {upper:g}, are out of order.")
-        if (stored["verdict"] == "exploitable") != (lower > self._settings["tolerance"]):
-            raise _Refuted(
-                f"The verdict {stored['verdict']} does not follow from the lower end and the tolerance."
+        claims, solver, gap = self._claims, self._solver, self._claims.gap
+        _require(
+            0 <= gap.lower <= gap.upper,
+            f"The report is damaged: {gap.lower:g} and {gap.upper:g} are out of order.",
+        )
+        is_exact_zero = gap.bound in ("triviality", "equivalence")
+        _require(gap.upper == 0 or not is_exact_zero, f"The upper end by {gap.bound} can only be 0.")
+        unfounded = f"The verdict {claims.verdict} does not follow from the figures."
+        _require((claims.verdict == "exploitable") == (gap.lower > solver.tolerance), unfounded)
+        # The rows of older reports hold no policies, so those are searched for again.
+        searches = isinstance(claims, Row) and "witness" not in claims.model_fields_set
+        of_lower = "" if searches else self._check_witness()
+        proved, of_upper = self._certified()
+        is_open = proved > gap.upper + self._slack(gap.upper)
+        in_use = claims.incumbent_loss if isinstance(claims, Row) else claims.incumbent
+        if is_open or is_exact_zero or searches or in_use or self._policies.kind in GIVEN_SETS:
+            work = _WORK_FACTOR * (gap.work or _WORK_A_SECOND * self._settings.time_limit) + _LEAST_WORK
+            aim = {"lower": gap.lower if searches else 0.0, "upper": gap.upper * (1 + _RELATIVE / 2)}
+            solver.narrow(self._deadline, gap.but(**aim, work=0.0 if self._is_edited else work))
+        found = solver.outcome
+        _require(
+            found.lower <= gap.upper + self._slack(gap.upper),
+            f"Two policies of the set are inverted by {found.lower:.10g}, above the upper end.",
+        )
+        _require(not searches or found.lower >= gap.lower * (1 - 2 * MET), "Its witness was not found again.")
+        if is_open or is_exact_zero:
+            proved, of_upper = found.upper, f"proved again by {BOUNDS[found.bound]}"
+            if not self._report.certificate:
+                of_upper += ", since the report is older than certificates"
+            _require(
+                proved <= gap.upper + self._slack(gap.upper)
+                and (found.bound == gap.bound or not is_exact_zero),
+                f"The upper end {gap.upper:.10g} ({gap.bound}) is not proved again: only {proved:.10g} is.",
             )
-        if lower > 0 and (witness is None or stored["verdict"] in ("trivial", "equivalent")):
-            raise _Refuted(f"The lower end is {lower:g}, and the report claims no inversion.")
+        loss = self._check_loss(self._check_optimal())
+        # Rounding forgives no more than it would in an audit of our own.
+        follows = records.verdict_of(
+            gap.but(rounding=min(gap.rounding, 2 * solver.rounding)), loss, solver.tolerance
+        )
+        _require(claims.verdict == follows, unfounded)
         self._check_incumbent()
-        if witness is None:
-            proved, of_upper = self._checked_upper(upper)
-            message = "The report claims no inversion, so there is no witness to recheck."
-            return Verification(True, False, f"{message} {of_upper}", proved)
-
-        first, second = (self._values(witness[role], witness["values"][role], role) for role in _ROLES)
-        margins = second[0][0] - first[0][0], first[1][0] - second[1][0]
-        for side, margin, one, other in zip(_SIDES, margins, first, second, strict=True):
-            if margin <= 0 or lower > margin + one[1] + other[1]:
-                raise _Refuted(
-                    f"The {side}'s margin is {float(margin):.12g}, and the report claims {lower:.12g}."
-                )
-        how = "in exact fractions" if self._exact else "in floating point, with a residual bound"
+        self._check_distance()
         message = (
+            f"{of_lower} The upper end {gap.upper:.10g} holds, {of_upper}. The verdict and the losses hold."
+        )
+        return Verification(True, self._exact and claims.witness is not None, message, proved)
+
+    def _slack(self, figure: float) -> float:
+        return _RELATIVE * abs(figure) + self._noise
+
+    def _require_within(
+        self, what: str, lower: float, upper: float, truth: Interval, *, is_solved: bool
+    ) -> None:
+        """Requires claimed limits to hold the truth. Limits that are solved count as one number."""
+        slack = self._slack(truth.upper) + (truth.upper - truth.lower if is_solved else 0.0)
+        claimed = Interval(lower=lower, upper=upper).text()
+        holds = lower <= truth.lower + slack and truth.upper - slack <= upper
+        _require(holds, f"The {what} is {truth.text()}, and the report says {claimed}.")
+
+    def _check_witness(self) -> str:
+        lower, witness = self._claims.gap.lower, self._claims.witness
+        if witness is None:
+            _require(lower == 0, f"The lower end is {lower:g}, and the report claims no inversion.")
+            return "The report claims no inversion, so there is no witness to recheck."
+        first, second = map(
+            self._values, witness.both, witness.values.both, ("model_prefers", "reference_prefers")
+        )
+        margins = second[0][0] - first[0][0], first[1][0] - second[1][0]
+        for side, margin, one, other in zip(("reference", "model"), margins, first, second, strict=True):
+            _require(
+                margin > 0 and lower <= margin + one[1] + other[1],
+                f"The {side}'s margin is {float(margin):.12g}, and the report claims {lower:.12g}.",
+            )
+        how = "in exact fractions" if self._exact else "in floating point, with a residual bound"
+        given = (
+            " The family's members are as the report gives them." if self._policies.kind == "family" else ""
+        )
+        return (
             f"The reference prefers one policy by {float(margins[0]):.10g}, and the model prefers the other "
-            f"by {float(margins[1]):.10g}, {how}. The lower end {lower:.10g} holds."
+            f"by {float(margins[1]):.10g}, {how}. The lower end {lower:.10g} holds.{given}"
         )
-        if self._settings["policies"] == "family":
-            message += " The family is a Python function, so membership of it was not rechecked."
-        proved, of_upper = self._checked_upper(upper)
-        return Verification(True, self._exact, f"{message} {of_upper}", proved)
 
-    def _checked_upper(self, upper: float) -> tuple[float | None, str]:
-        stored, tolerance, method = self._stored, self._settings["tolerance"], self._stored["gap"]["bound"]
-        if stored["certificate"] is None and stored.get("migrated_from"):
-            return None, "The upper end is not rechecked: this report is older than certificates."
-        certificate, sides = stored["certificate"], with_shared_endings(self._pair).sides
-        bounds = Recheck(sides, self._horizon, certificate)
-        size = bounds.duration * max(float(np.abs(side.rewards).max()) for side in sides)
-        noise = 1e-7 * upper + 1e-14 * bounds.duration * size
-        if stored["verdict"] in _NO_INVERSION and upper > tolerance + min(
-            stored["gap"]["rounding"], 2e-6 * size
+    def _certified(self) -> tuple[float, str]:
+        """Returns the least upper bound that `recheck` proves alone, and how."""
+        gap, policies, sides = self._claims.gap, self._policies, self._solver.base.sides
+        proved, how = math.inf, ""
+        if isinstance(self._claims, MdpResult):
+            if not (certificate := self._claims.certificate):
+                _require(self._report.migrated_from, "The report is damaged: it has no certificate.")
+                return proved, how
+            slack = policies.level if policies.kind == "near-optimal" else None
+            proved = max(recheck.Recheck(sides, self._horizon, certificate).bound(slack), 0.0)
+            claimed = min(certificate.upper, gap.upper if certificate.bound == gap.bound else math.inf)
+            _require(
+                proved <= claimed + self._slack(claimed),
+                f"The certificate bounds the gap by {proved:.10g}, and the report claims {claimed:.10g}.",
+            )
+            how = f"by the certificate of the {certificate.bound} bound"
+        if gap.bound == "enumeration" and policies.kind in ("list", "deterministic"):
+            members = list(policies.members.values()) if policies.kind == "list" else None
+            if (exact := recheck.enumerated_gap(sides, members, self._horizon)) < proved:
+                proved, how = exact, "by valuing every policy of the set"
+        return proved, how
+
+    def _check_optimal(self) -> Loss:
+        """Solves both sides again, and returns the loss that a pick like the report's has."""
+        solver, claimed = self._solver, self._claims.optimal
+        fresh = (records.best_of_list if self._settings.memory else records.optimal_record)(
+            solver, self._deadline
+        )
+        # Any of the model's optimal policies may be the report's.
+        tie = np.nan_to_num(np.clip(claimed.executed, *fresh.executed_range) - fresh.executed)
+        truths = {}
+        for name, shift in zip(FIGURES, (0.0, 0.0, tie, -tie), strict=True):
+            bounds, value, given = fresh.bounds[name], getattr(claimed, name), claimed.bounds[name]
+            assert bounds
+            truth = truths[name] = Interval(lower=bounds.lower + shift, upper=bounds.upper + shift)
+            require = partial(self._require_within, f"optimal policies' figure `{name}`", truth=truth)
+            if given:
+                require(given.lower, given.upper, is_solved=not math.isnan(getattr(fresh, name)))
+            if not math.isnan(value):
+                require(value, value, is_solved=not math.isnan(getattr(fresh, name)))
+        pairs = list(zip(claimed.executed_range, fresh.executed_range, strict=True))
+        if claimed.policy is not None:
+            pairs += zip((claimed.executed, claimed.model), self._point(claimed.policy).values, strict=True)
+        for said, found in pairs:
+            holds = math.isnan(said) or abs(said - found) <= self._slack(found) + 2 * fresh.error
+            _require(
+                holds, f"The model's optimal policy earns {found:.10g}, where the report says {said:.10g}."
+            )
+        return records.loss_record(solver, fresh.but(bounds=truths), self._deadline)
+
+    def _check_loss(self, truth: Loss) -> Loss:
+        """Returns the loss on which the verdict rests."""
+        if not (claimed := self._claims.loss):
+            return truth
+        losses = np.empty(0)
+        if self._policies.kind == "list":  # any of the members that the model ties may be the report's pick
+            valued = self._solver.listed(self._deadline)
+            losses = valued.values[:, 0].max() - valued.values[valued.picks, 0]
+        elif self._policies.kind == "family" and claimed.policies:
+            pick, best = (self._point(policy).values for policy in claimed.policies)
+            losses = np.array([best[0] - pick[0]] if pick[1] >= best[1] - self._noise else [])
+        if len(losses):
+            nearest = losses[np.abs(losses - claimed.lower).argmin()]
+            truth = Loss(lower=nearest, upper=nearest, is_solved=True)
+        # A loss that is called solved settles the verdict by its lower end, so both ends must be the truth.
+        for ends in (
+            [[claimed.lower] * 2, [claimed.upper] * 2]
+            if claimed.is_solved
+            else [[claimed.lower, claimed.upper]]
         ):
-            raise _Refuted(
-                f"The verdict {stored['verdict']} does not follow from the upper end and the tolerance."
-            )
-        is_near = self._settings["policies"] == "near-optimal"
-        proved = max(bounds.bound(self._settings["policy_level"] if is_near else None), 0.0)
-        claimed = min(certificate["upper"], upper if certificate["bound"] == method else math.inf)
-        if not proved <= claimed * (1 + 1e-7) + noise:
-            raise _Refuted(
-                f"The certificate bounds the gap by {proved:.10g}, and the report claims {claimed:.10g}."
-            )
-        if method == "enumeration" and (exact := self._enumerated(sides)) is not None:
-            if not exact <= upper + noise:
-                raise _Refuted(f"Two policies of the set are inverted by {exact:.10g}, above the upper end.")
-            message = f"The upper end {upper:.10g} holds, by valuing every policy of the set."
-            return min(exact, proved), message
-        if proved <= upper + noise:
-            return proved, f"The upper end {upper:.10g} holds, by the {certificate['bound']} bound."
-        return proved, (
-            f"The upper end {upper:.10g} ({method}) is not rechecked, but only the weaker "
-            f"{certificate['bound']} bound, {proved:.10g}."
-        )
-
-    def _enumerated(self, sides: tuple[Process, Process]) -> float | None:
-        """The gap of a set that is small enough to go through."""
-        values: list[Any] = [None]
-        if self._settings["policies"] == "list":
-            members = self._members()
-            if (
-                len(members) * len(self._pair.states) * (self._horizon or 1) <= _MOST_LISTED
-                and len(members) <= 200
-            ):
-                values = [
-                    [recheck.float_value(side, each, self._horizon)[0] for each in members] for side in sides
-                ]
-        elif self._horizon is None:
-            values = list(map(recheck.deterministic_values, sides))
-        return None if values[0] is None else recheck.largest_inversion(*np.array(values))
+            self._require_within("loss of the model's pick", *ends, truth, is_solved=truth.is_solved)
+        return claimed
 
     def _check_incumbent(self) -> None:
-        record = self._stored.get("incumbent")
-        if not record or record["loss"]["lower"] == 0:
+        record, tolerance = self._claims.incumbent, self._settings.tolerance
+        loss = self._claims.incumbent_loss if isinstance(self._claims, Row) else record and record.loss
+        if not loss:
             return
-        own = self._values(record["policy"], record["values"], "the incumbent", member=False)
-        worst = self._values(record["worst"]["policy"], record["worst"]["values"], "the incumbent's rival")
-        preferred = worst[1][0] - own[1][0] + worst[1][1] + own[1][1] > self._settings["tolerance"]
-        if not preferred or record["loss"]["lower"] > own[0][0] - worst[0][0] + own[0][1] + worst[0][1]:
-            raise _Refuted("The loss against the incumbent does not hold.")
+        assert self._report.incumbent
+        policy = self._solver.pair.spread(self._tables(self._report.incumbent.policy, "The incumbent"))
+        fresh = against_incumbent(self._solver, policy, self._deadline, searches=record is None).loss
+        attained = fresh.lower * (1 + 2 * MET)
+        if record:
+            own = self._values(self._report.incumbent.policy, record.values, "the incumbent", is_member=False)
+            if record.worst:
+                worst = self._values(record.worst.policy, record.worst.values, "the incumbent's rival")
+                if worst[1][0] - own[1][0] + worst[1][1] + own[1][1] > tolerance:
+                    attained = max(float(own[0][0] - worst[0][0] + own[0][1] + worst[0][1]), 0.0)
+        truth = Interval(lower=attained, upper=fresh.upper)
+        self._require_within("loss against the incumbent", loss.lower, loss.upper, truth, is_solved=False)
 
-    def _members(self) -> list[Floats]:
-        return [self._tables(policy, "A member") for policy in self._settings["policy_members"].values()]
+    def _check_distance(self) -> None:
+        claims, apart = self._claims, self._solver.difference
+        figures = [(claims.distance, apart.distance), (claims.generic_bound, self._solver.generic_bound)]
+        if isinstance(claims, MdpResult):
+            horizons = [(row.horizon, row.tolerance) for row in claims.safe_horizons]
+            for horizon, tolerance in [(claims.safe_horizon, claims.settings.tolerance), *horizons]:
+                figures += [(horizon, apart.safe_horizon(tolerance))] if horizon else []
+        is_same = np.allclose(*np.transpose(figures), rtol=_RELATIVE, atol=1e-12)
+        _require(is_same, "The distance, the generic bound or a safe horizon is not that of these MDPs.")
 
-    def _tables(self, stored: Any, role: str) -> Floats:
-        tables, available = np.array(stored, dtype=float), self._pair.available
-        if tables.ndim not in (2, 3) or tables.shape[-2:] != available.shape:
-            raise _Refuted(
-                f"{role} is not a table of {len(available)} states and {available.shape[1]} actions."
-            )
+    def _point(self, policy: Policy) -> Point:
+        return Point(self._solver.pair, self._solver.pair.spread(self._tables(policy, "A policy")))
+
+    def _tables(self, policy: Policy, role: str) -> Floats:
+        """Reads a stored policy as [step, state, action], in the order of these MDPs."""
+        tables, available = np.array(policy, dtype=float), self._pair.available
+        is_table = tables.ndim in (2, 3) and tables.shape[-2:] == available.shape
+        _require(
+            is_table, f"{role} is not a table of {len(available)} states and {available.shape[1]} actions."
+        )
         tables = tables.reshape(-1, *available.shape)[:, self._order[0], self._order[1]]
-        if not (tables >= 0).all() or np.abs(tables.sum(axis=-1) - 1).max() > _SLACK:
-            raise _Refuted(f"{role} has a row that is no probability distribution.")
-        if tables[:, ~available].any():
-            raise _Refuted(f"{role} takes an action that is not available.")
-        return np.asarray(tables / tables.sum(axis=-1, keepdims=True))
+        totals = tables.sum(axis=-1, keepdims=True)
+        is_distribution = (tables >= 0).all() and np.abs(totals - 1).max() <= _SLACK
+        _require(is_distribution, f"{role} has a row that is no probability distribution.")
+        _require(not tables[:, ~available].any(), f"{role} takes an action that is not available.")
+        return np.asarray(tables / totals)
 
     def _values(
-        self, policy: Any, claimed: Json, role: str, member: bool = True
+        self, policy: Policy, claimed: Values, role: str, is_member: bool = True
     ) -> list[tuple[Fraction, Fraction]]:
-        """For each side, the value and its error."""
+        """Values a policy apart from the audit, and returns each side's value with its error."""
         tables, found = self._tables(policy, role), []
-        for name, side in zip(_SIDES, self._pair.sides, strict=True):
+        for name, side in zip(("reference", "model"), self._pair.sides, strict=True):
             if recheck.fits_fractions(side, self._horizon or len(tables)):
                 value, error = recheck.exact_value(side, tables, self._horizon), 0.0
             else:
-                self._exact = False
                 rough, error = recheck.float_value(side, tables, self._horizon)
-                value = Fraction(rough)
-            allowed = 1e-7 * (abs(value) + np.abs(side.rewards * tables).max())
-            if not error <= allowed:
-                raise _Refuted(f"The value of {role} in the {name} could not be computed precisely enough.")
-            if not abs(value - Fraction(claimed[name])) <= allowed:
-                raise _Refuted(
-                    f"In the {name}, {role} is worth {float(value):.10g}, and the report "
-                    f"says {claimed[name]:.10g}."
-                )
+                value, self._exact = Fraction(rough), False
+            allowed, said = (
+                _RELATIVE * (abs(value) + np.abs(side.rewards * tables).max()),
+                getattr(claimed, name),
+            )
+            _require(
+                error <= allowed, f"The value of {role} in the {name} could not be computed precisely enough."
+            )
+            _require(
+                abs(value - Fraction(said)) <= allowed,
+                f"In the {name}, {role} is worth {float(value):.10g}, and the report says {said:.10g}.",
+            )
             found.append((value, Fraction(error)))
-        if member and not self._belongs(tables, float(sum(found[1]))):
-            raise _Refuted(f"{role} is outside the policy set ({self._settings['policies']}).")
+        belongs = not is_member or self._belongs(tables, float(sum(found[1])))
+        _require(belongs, f"{role} is outside the policy set ({self._policies.kind}).")
         return found
 
     def _belongs(self, tables: Floats, model_value: float) -> bool:
-        kind, level = self._settings["policies"], self._settings.get("policy_level", 1.0)
+        kind, level, members = self._policies.kind, self._policies.level, self._policies.members.values()
         if kind in ("list", "segment"):
-            members = self._members()
-            steps = np.arange(max(map(len, [tables, *members])))
+            steps = np.arange(max(len(tables), self._policies.steps))
             own, *others = (
                 policy[np.minimum(steps, len(policy) - 1)].ravel() for policy in [tables, *members]
             )
@@ -241,9 +436,9 @@ class _Verifier:
         if len(tables) > 1 and self._horizon is None and kind != "non-stationary":
             return False
         if kind in ("deterministic", "nearly-deterministic"):
-            return bool(tables.max(axis=-1).min() >= level - 1e-12)
+            return bool(tables.max(axis=-1).min() >= (1.0 if kind == "deterministic" else level) - 1e-12)
         if kind == "near-optimal":
-            claimed = self._tables(self._stored["optimal"]["policy"], "The optimal policy")[-1]
-            best = recheck.best_value(self._pair.model, claimed, self._horizon)
+            optimal = self._solver.model.best.policy[: len(self._pair.states)]
+            best = recheck.best_value(self._pair.model, optimal, self._horizon)
             return bool(model_value >= best - level - _SLACK * abs(best))
         return kind in ("stationary", "non-stationary", "family")

@@ -11,6 +11,7 @@ from wmaudit.mdp.model import Floats
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.scheduling import run_jobs
 from wmaudit.mdp.solving import Evaluation
+from wmaudit.results.finite import Values
 
 
 class Point:
@@ -23,6 +24,10 @@ class Point:
 
     def on_both_sides(self, figure: Callable[[Evaluation], Any]) -> list[Any]:
         return run_jobs([partial(figure, side) for side in self.sides], worth_it=self.sides[0].process.large)
+
+    @property
+    def record(self) -> Values:
+        return Values(reference=self.values[0], model=self.values[1])
 
     @cached_property
     def errors(self) -> Floats:

@@ -11,7 +11,7 @@ from scipy import sparse
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.kernels import kernel
-from wmaudit.mdp.model import END, Floats, Kernel, Mask
+from wmaudit.mdp.model import END, Floats, Kernel, Mask, positions
 from wmaudit.mdp.process import Process
 
 MOST_PAIRS = 2_000_000
@@ -84,11 +84,6 @@ class Log:
             action=action[self.action],
             successor=np.append(state, np.int32(END))[self.successor],
         )
-
-
-def positions(own: tuple[str, ...], every: tuple[str, ...]) -> Array:
-    position = {label: index for index, label in enumerate(every)}
-    return np.array([position.get(label, END) for label in own], dtype=np.int32)
 
 
 def in_episodes(log: Log, episode: Array, step: Floats | None, blame: Blame) -> Log:

@@ -16,7 +16,7 @@ from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, ordered_labels, plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.logs.log import MOST_PAIRS, Log, Tally, positions, process, returns_to_go
+from wmaudit.mdp.logs.log import MOST_PAIRS, Log, Tally, process, returns_to_go
 from wmaudit.mdp.logs.reading import read_log
 from wmaudit.mdp.model import (
     END,
@@ -28,6 +28,7 @@ from wmaudit.mdp.model import (
     as_floats,
     from_transitions,
     kernel,
+    positions,
 )
 from wmaudit.mdp.process import Process, inert_states
 from wmaudit.mdp.readers import is_no_table, read_mdp

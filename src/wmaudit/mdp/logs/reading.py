@@ -21,8 +21,8 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.sizes import ARCHIVES, MOST_ROWS, read_arrays, require_at_most
 from wmaudit.core.table import Table, key_of, ordered_labels
 from wmaudit.core.text import count, listing
-from wmaudit.mdp.logs.log import CONTINUOUS, MOST_PAIRS, Log, in_episodes, positions
-from wmaudit.mdp.model import END, LARGEST_REWARD, Floats, Mask
+from wmaudit.mdp.logs.log import CONTINUOUS, MOST_PAIRS, Log, in_episodes
+from wmaudit.mdp.model import END, LARGEST_REWARD, Floats, Mask, positions
 
 Columns = dict[str, str]  # by role
 

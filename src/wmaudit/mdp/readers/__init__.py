@@ -45,7 +45,7 @@ _ENVIRONMENT_ID = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+\s*(,.*)?|[A-Z]\w
 
 
 _READERS = {".drn": read_drn, ".tra": read_explicit, ".mdp": read_cassandra, ".pomdp": read_cassandra}
-_PRISM_PARTS = (".lab", ".srew", ".trew", ".sta")
+_PRISM_PARTS = (".lab", ".srew", ".trew", ".rew", ".sta")
 
 
 def read_npz(path: str, layout: str | None) -> MDP:

@@ -9,7 +9,7 @@ import numpy as np
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import Floats, Indices, Mask, as_floats, distribution, sums_to_one
+from wmaudit.mdp.model import END, Floats, Indices, Mask, as_floats, distribution, positions, sums_to_one
 
 _STATE = ("state", "idstate")
 _ACTION = ("action", "idaction")
@@ -106,10 +106,10 @@ def _column(table: Table, names: tuple[str, ...], known: Sequence[str]) -> Indic
 
 
 def positions_among(labels: Sequence[str], known: Sequence[str], what: str, noun: str) -> Indices:
-    position = {label: index for index, label in enumerate(known)}
-    if unknown := [repr(label) for label in labels if label not in position]:
+    places = positions(labels, known)
+    if unknown := [repr(labels[index]) for index in np.flatnonzero(places == END)]:
         raise InputError(
             f"{what} names the {noun} {listing(unknown)}, which the MDP lacks. Its "
             f"{noun}s are {listing(known)}."
         )
-    return np.array([position[label] for label in labels], dtype=np.intp)
+    return places.astype(np.intp)

@@ -16,6 +16,7 @@ from wmaudit.mdp.readers.lines import MOST_STATES, Lines
 _STATE = re.compile(r"state\s+(\S+)\s*(?:\{(\S+)\})?\s*(?:\[(.*?)\])?(.*)")
 _ACTION = re.compile(r"action\s+([^[]*?)\s*(?:\[(.*)\])?")
 _LABEL = re.compile(r'"([^"]*)"|(\S+)')
+_HEADER = re.compile(r'# Reward structure:? "(.+)"')
 _UNNAMED = ("", "__NOLABEL__")
 
 
@@ -146,7 +147,7 @@ def _drn_head(lines: Lines, body: Iterator[str]) -> dict[str, list[str]]:
 
 
 def read_explicit(path: str) -> MDP:
-    """A .tra file, with any .lab, .srew and .trew of the same name beside it."""
+    """Reads a .tra file, with the labels and rewards that lie beside it."""
     lines = Lines(path, "#")
     head = next(body := iter(lines), "").split()
     if not (len(head) in (2, 3) or [word.lower() for word in head] in (["mdp"], ["dtmc"])):
@@ -169,21 +170,54 @@ def read_explicit(path: str) -> MDP:
         _require_count(path, "transitions", len(choices.choice), declared[-1])
     else:
         choices.states = max(last[0], max(choices.successor)) + 1
-    beside = {kind: _beside(path, kind) for kind in (".lab", ".srew", ".trew")}
-    if beside[".lab"]:
-        _read_labels(beside[".lab"], choices)
-    paid = np.zeros(len(places))
-    if lines_of := beside[".srew"]:
-        paid += _state_rewards(lines_of, choices.states, bool(declared))[np.asarray(choices.state)]
-    if lines_of := beside[".trew"]:
-        paid += _transition_rewards(lines_of, choices, places, has_choices, bool(declared))
-    return choices.mdp({"": paid} if beside[".srew"] or beside[".trew"] else {})
+    base = Path(path.removesuffix(".gz")).with_suffix("")
+    if labels := _existing(base, ".lab"):
+        _read_labels(Lines(labels, "# "), choices)  # Storm writes #DECLARATION
+    rewards: dict[str, Floats] = {}
+    for name, files in _reward_files(base).items():
+        rewards[name] = np.zeros(len(places))
+        for file in files:
+            if file.removesuffix(".gz").endswith((".srew", ".state.rew")):
+                paid = _state_rewards(Lines(file, "#"), choices.states, bool(declared))[
+                    np.asarray(choices.state)
+                ]
+            else:
+                paid = _transition_rewards(Lines(file, "#"), choices, places, has_choices, bool(declared))
+            rewards[name] += paid
+    return choices.mdp(rewards)
 
 
-def _beside(path: str, suffix: str) -> Lines | None:
-    plain = Path(path.removesuffix(".gz")).with_suffix(suffix)
-    names = [name for name in (str(plain), f"{plain}.gz") if Path(name).is_file()]
-    return Lines(names[0], "# " if suffix == ".lab" else "#") if names else None  # Storm writes #DECLARATION
+def _existing(base: Path, ending: str) -> str | None:
+    return next((name for name in (f"{base}{ending}", f"{base}{ending}.gz") if Path(name).is_file()), None)
+
+
+def _reward_files(base: Path) -> dict[str, list[str]]:
+    """Finds the files of each reward structure of `base`.tra, by the structure's name or else its number.
+
+    PRISM writes m.srew and m.trew for one structure, and m1.srew, m2.srew and so on for several. Storm's
+    examples are named like m.state.rew and m.time.trans.rew. Files that another .tra can claim are its own.
+    """
+    pattern = re.compile(rf"{re.escape(base.name)}(\d*|\.\w+)(\.[st]rew|\.(?:state|trans|tra)\.rew)(?:\.gz)?")
+    files: dict[str, list[str]] = defaultdict(list)
+    claimed = set()
+    for tag, ending in sorted(
+        {found.groups() for file in base.parent.iterdir() if (found := pattern.fullmatch(file.name))}
+    ):
+        if any(_existing(base, f"{tag[:end]}.tra") for end in range(1, len(tag) + 1)):
+            claimed.add(tag)
+        elif file := _existing(base, tag + ending):
+            files[tag].append(file)
+    if any(map(str.isdigit, files)) and ("" in files or "1" in claimed):
+        other = files[""][0] if "" in files else f"{base}1.tra"
+        raise InputError(
+            f"{base}.tra has numbered reward files, and beside {other} it is unclear which rewards are its "
+            "own. Export the model to a folder of its own."
+        )
+    named = {}
+    for tag, own in files.items():
+        header = _HEADER.fullmatch(next(iter(Lines(own[0], "//")), ""))
+        named[header[1] if header and header[1] not in named else tag.lstrip(".")] = own
+    return named
 
 
 def _entry(

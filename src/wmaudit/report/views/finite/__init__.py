@@ -83,8 +83,10 @@ def _pair_answer(report: MdpResult) -> Answer:
     size = f"For model {report.shown} of the family, the" if report.family else "The"
     size += f" largest inversion has size {report.shown_gap}."
     if report.settings.policies in GIVEN_SETS:
-        if report.loss and report.loss.is_solved:
-            size += f" The model's pick from the set loses {report.loss.text(report.gap.rounding)}."
+        if report.loss and report.loss.lower > report.gap.rounding:
+            size += f" The model's pick from the set loses {report.loss.text()}."
+        elif report.loss and report.loss.is_solved:
+            size += " The model's own pick is the best of the set."
     elif optimal.regret <= optimal.error:
         size += (
             " It is among other policies than the model's own pick, which" if report.witness else " Its pick"
