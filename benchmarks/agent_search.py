@@ -34,23 +34,25 @@ class Node:
         return self.reward + DISCOUNT * self.total / self.visits
 
 
-def plain_search(networks, obs, simulations):
+def plain_search(networks, obs, simulations, rng):
     """pUCT as one would write it: a tree of objects, and one state at a time. Gives the root."""
 
     def node(state, reward):
         return Node(state, float(reward), float(networks.value(state)), networks.prior(state))
 
     root, low, high = node(networks.encode(obs), 0), math.inf, -math.inf
+    root.total = root.visits = 0
     for _ in range(simulations):
         path = [root]
         while True:
             parent = path[-1]
             weight = math.sqrt(parent.visits) * (1.25 + math.log((parent.visits + 19653) / 19652))
             scores = [weight * chance for chance in parent.prior]
+            if not parent.visits:
+                scores = rng.random(len(scores)).tolist() if simulations > 1 else parent.prior
             for action, child in parent.children.items():
-                scores[action] = scores[action] / (child.visits + 1) + (child.worth() - low) / max(
-                    high - low, 1e-8
-                )
+                scaled = (child.worth() - low) / (high - low) if high > low else child.worth()
+                scores[action] = scores[action] / (child.visits + 1) + scaled
             if (action := scores.index(max(scores))) not in parent.children:
                 break
             path.append(parent.children[action])
@@ -60,12 +62,15 @@ def plain_search(networks, obs, simulations):
             low, high = min(low, child.worth()), max(high, child.worth())
             value = child.reward + DISCOUNT * value
             each.total, each.visits, child = each.total + value, each.visits + 1, each
+        low, high = min(low, root.worth()), max(high, root.worth())
     return root
 
 
 def searching(networks, simulations):
+    rng = np.random.default_rng(0)
+
     def act(obs):
-        root = plain_search(networks, obs, simulations)
+        root = plain_search(networks, obs, simulations, rng)
         best = max(
             root.children, key=lambda action: (root.children[action].visits, root.children[action].worth())
         )
@@ -124,12 +129,18 @@ def trees(networks):
         PlanSpace.declared_by(gymnasium.spaces.Discrete(2), 50),
     )
 
+    def generators(starts):
+        return [np.random.default_rng(row) for row in range(len(starts))]
+
     def together(starts):
         with stepping.begun([Start([obs]) for obs in starts], np.random.default_rng(0)) as cursor:
-            return PUCT().grown(cursor, space, SIMULATIONS, DISCOUNT).root_visits
+            return PUCT().grown(cursor, space, SIMULATIONS, DISCOUNT, generators(starts)).root_visits
 
     def apart(starts):
-        roots = [plain_search(networks, obs, SIMULATIONS) for obs in starts]
+        roots = [
+            plain_search(networks, obs, SIMULATIONS, rng)
+            for obs, rng in zip(starts, generators(starts), strict=True)
+        ]
         return [
             [root.children[each].visits if each in root.children else 0 for each in (0, 1)] for root in roots
         ]

@@ -1,4 +1,4 @@
-"""The tree search against mctx and brute force, and the prior in the other planners."""
+"""The tree search against mctx, muzero-general and brute force, and the prior in the other planners."""
 
 import itertools
 import runpy
@@ -51,7 +51,8 @@ class Tables:
 def grown(model, budget, depth, **options):
     starts = [Start([np.int64(state)]) for state in range(STATES)]
     with model._scorer(DISCOUNT).stepping.begun(starts, np.random.default_rng(0)) as cursor:
-        return PUCT(**options).grown(cursor, PlanSpace.declared_by(CHOICES, depth), budget, DISCOUNT)
+        rngs = [np.random.default_rng(state) for state in range(STATES)]
+        return PUCT(**options).grown(cursor, PlanSpace.declared_by(CHOICES, depth), budget, DISCOUNT, rngs)
 
 
 @pytest.mark.slow
@@ -81,6 +82,39 @@ def test_visits_and_values_are_those_of_mctx(budget, depth):
     summary, ours = theirs.search_tree.summary(), grown(tables.model(), budget, depth, scale="siblings")
     assert np.array_equal(ours.root_visits, summary.visit_counts)
     assert ours.root_values == pytest.approx(np.asarray(summary.value), abs=1e-5)
+
+
+def test_visits_and_values_are_those_of_muzero_general():
+    """As its `MCTS.run` gave them at 0825bd5 on these tables, from the same first actions."""
+    tables = Tables(7)
+    tables.ends[:] = False
+    trees = grown(tables.model(), 30, 50)
+    visits = [[1, 0, 29], [2, 8, 20], [1, 0, 29], [7, 0, 23], [2, 0, 28], [18, 9, 3], [4, 23, 3], [0, 29, 1]]
+    values = [1.19727, 1.02662, 0.03321, 0.62213, 3.44749, 1.58673, 3.29616, 3.1586]
+    assert trees.root_visits[:8].tolist() == visits
+    assert trees.root_values[:8] == pytest.approx(values, abs=1e-5)
+
+
+def test_a_confident_prior_does_not_hide_a_better_action():
+    """The prior prefers action 0 and forbids action 2. Only action 1 pays, and half the searches try it."""
+
+    def step(state, action):
+        return state, np.choose(action, [0.0, 1.0, -100.0])
+
+    model = LatentModel(
+        encode=lambda obs: obs, step=step, prior=lambda s: np.tile([0.999, 0.001, 0], (len(s), 1))
+    )
+    reference = FunctionSimulator(step, action_space=CHOICES, start=lambda rng: rng.random(1))
+    stored = wmaudit.audit_agent(
+        agent=wmaudit.MPC(model, "puct", horizon=1),
+        reference=reference,
+        budgets=[1, 8],
+        episode_steps=25,
+        cases=16,
+        diagnose=False,
+    ).to_dict()
+    # Three standard errors of 400 tosses of a coin.
+    assert [row["executed"]["mean"] / 25 for row in stored["budgets"]] == [0, pytest.approx(0.5, abs=0.075)]
 
 
 @pytest.mark.parametrize("scale", ["tree", "siblings"])

@@ -27,14 +27,17 @@ class PUCT(Planner):
     """MuZero's tree search, over a model's rewards, `value` and `prior`. The budget counts simulations.
 
     It follows Schrittwieser et al., "Mastering Atari, Go, Chess and Shogi by Planning with a Learned Model",
-    with no noise at the root. The horizon is the greatest depth. Its plan is the most visited path, and then
-    the prior's choices.
+    with no noise at the root. The horizon is the greatest depth. Its plan is the most visited path, with ties
+    going to the higher return, and then the prior's choices. A budget of 1 compares nothing, so it follows
+    the prior.
 
     Args:
         exploration: The weight of the prior, c1.
         base: The number of visits at which that weight starts to grow, c2.
-        scale: What values are scaled to [0, 1] among: all those of the "tree", as in MuZero, or a node's
-            own and its children's, "siblings", as in mctx.
+        scale: Whose tree to grow. "tree" is muzero-general's: values are scaled to [0, 1] among all those of
+            the tree, and the root begins unvisited, so the first simulation takes a random action among those
+            that the prior allows. "siblings" is mctx's: values are scaled among a node's own and its
+            children's, and the root's value counts as its first visit.
     """
 
     kind = "puct"
@@ -63,14 +66,16 @@ class PUCT(Planner):
         if score.stepping is None:
             raise InputError(_STEPWISE)
         with score.begun() as cursor:
-            trees = self.grown(cursor, space, budget, score.stepping.discount)
+            trees = self.grown(cursor, space, budget, score.stepping.discount, rngs)
             paths, lengths = trees.most_visited(space.horizon)
             is_searched = np.arange(space.horizon) < lengths[:, None]
             plans = np.where(is_searched, paths + space.low, first).astype(first.dtype)
             return priors.continued(cursor, space, plans, lengths)
 
-    def grown(self, cursor: Cursor, space: PlanSpace, budget: int, discount: float) -> "Trees":
-        from wmaudit.planners.trees import Trees  # Numba is slow to import
+    def grown(
+        self, cursor: Cursor, space: PlanSpace, budget: int, discount: float, rngs: Generators
+    ) -> "Trees":
+        from wmaudit.planners.trees import Rule, Trees  # Numba is slow to import
 
         choices, root = priors.choices_in(space) or 0, cursor.root
         if len(root.values) * budget * choices > MOST_NODES:
@@ -79,8 +84,12 @@ class PUCT(Planner):
                 "their product."
             )
         priors.preferred(root, space)  # which refuses logits
-        rule = discount, float(self.exploration), float(self.base), self.scale == "tree", space.horizon
-        trees = Trees(root.values, priors.probabilities(root, choices), budget, rule)
+        rule = Rule(discount, float(self.exploration), float(self.base), self.scale == "tree", space.horizon)
+        chances = first_scores = priors.probabilities(root, choices)
+        if budget > 1:
+            # An unvisited action counts as the worst, so this is all that leads away from a confident prior.
+            first_scores = np.array([rng.random(choices) for rng in rngs]) + (chances > 0)
+        trees = Trees(root.values, chances, first_scores, budget, rule)
         shelf = cursor.shelf(budget + 1)
         for number in range(1, budget + 1):
             parents, actions = trees.selected()
