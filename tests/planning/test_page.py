@@ -46,7 +46,7 @@ def test_the_page_opens_with_the_verdict_and_then_the_plots(browser, report, tmp
     assert page.inner_text("main").startswith("Exploited")
     assert page.inner_text(".summary") == report.summary
     names = page.eval_on_selector_all("figure", "figures => figures.map(figure => figure.id)")
-    assert names[:3] == ["return", "optimism", "worst-return"]
+    assert names[:3] == ["return", "optimism", "worst-state-1"]
     assert all(svg.bounding_box()["width"] > 300 for svg in page.locator("svg").all())
     for label in ("baseline", "reference as scorer", "predicted", "executed"):
         assert label in page.text_content("#return svg")

@@ -16,14 +16,17 @@ from pylatexenc.latex2text import LatexNodes2Text
 
 import wmaudit
 from wmaudit.core.text import number, with_limits
+from wmaudit.report import exports
 from wmaudit.report.latex import as_latex
 from wmaudit.report.layout import Table
+from wmaudit.report.views import layout_of
 
 STORED = Path(__file__).parents[1] / "stored"
 REPORTS = sorted(
     file for file in STORED.rglob("*.json") if "run" not in file.relative_to(STORED).parent.parts
 )
 SIDES = {"model": "sim", "reference": "real"}
+FIGURE = re.compile(r"(n/a$|[-≥×] ?\d|\d)")
 ODD_NAMES = [
     "\x1b[1m\x00x",
     r"$\frac{$ 5%",
@@ -129,3 +132,41 @@ def test_no_name_breaks_a_figure(audit, tmp_path):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # few machines have a font for every name
         report.figures()["estimates" if audit == "scores" else "worst-state-1"].savefig(io.BytesIO())
+
+
+@pytest.mark.parametrize(
+    "file",
+    [file for file in REPORTS if "mdp" not in file.name],
+    ids=lambda file: "-".join(file.relative_to(STORED).parts),
+)
+def test_no_exported_cell_is_a_rounded_figure_and_no_column_is_empty(file):
+    report = wmaudit.Report.load(file)
+    names = set(re.findall(r'"([^"]*)"', report.to_json()))  # a user's may look like figures
+    for name, frame in report.tables().items():
+        figures = [cell for cell in frame.to_numpy().ravel() if isinstance(cell, str) and FIGURE.match(cell)]
+        assert set(figures) <= names, name
+    for table in exports.tables_of(layout_of(report._result)).values():
+        assert all(set(column) - {"n/a", ""} for column in zip(*table.rows, strict=True))
+
+
+def rates(candidates):
+    model, real = np.random.default_rng(0).integers(1, 30, (2, candidates)) / 30
+    return wmaudit.audit_scores(model=model, reference=real, reference_trials=30), real
+
+
+def test_a_figure_draws_every_candidate_or_says_how_many():
+    report, real = rates(42)
+    axes = report.figures()["estimates"].axes[0]
+    assert len(axes.get_yticklabels()) == 42
+    assert sorted(axes.containers[1].lines[0].get_xdata()) == pytest.approx(sorted(real))
+    assert "Only" not in axes.get_title()
+    axes = rates(75)[0].figures()["estimates"].axes[0]
+    assert f"{len(axes.get_yticklabels())} of 75" in axes.get_title()
+
+
+def test_a_page_cuts_a_long_table_and_says_so_and_an_export_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
+    report, real = rates(620)
+    assert sorted(report.tables()["what-each-really-earns"]["Real value"]) == pytest.approx(sorted(real))
+    report.save(tmp_path)
+    assert "the first 200 of 620 rows" in (tmp_path / "report.html").read_text(encoding="utf-8")

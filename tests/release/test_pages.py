@@ -16,7 +16,7 @@ from PIL import Image
 import wmaudit
 from wmaudit.mdp import MDP
 from wmaudit.models import LatentModel
-from wmaudit.report.views.experiment.films import frame_in
+from wmaudit.report.views.outcomes.episodes import frame_in
 
 STORED = sorted((Path(__file__).parents[1] / "stored" / "format-1").glob("*.json"))
 HEAVY = "Pendulum-v1,g=3"
@@ -55,7 +55,7 @@ def test_a_report_of_the_first_release(file, tmp_path, browser):
     page.emulate_media(media="print")
     edges = page.evaluate("[...document.querySelectorAll('table')].map(t => t.getBoundingClientRect().right)")
     assert 0 < min(edges) <= max(edges) <= 700
-    assert len(report.tables()) == len(edges) - 1 == len(report.save_tables(tmp_path, "latex"))
+    assert len(report.tables()) == page.locator(".table").count() - 1 == len(report.save_tables(tmp_path))
     page.close()
 
 

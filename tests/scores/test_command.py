@@ -98,5 +98,5 @@ def test_fifty_groups_have_labels_that_do_not_overlap():
 
 
 def test_the_plot_joins_each_inverted_pair():
-    lines = audit_scores(model=[1, 2, 3, 4], reference=[1, 2, 3, 0]).figures()["scores"].axes[0].lines
+    _, *lines = audit_scores(model=[1, 2, 3, 4], reference=[1, 2, 3, 0]).figures()["scores"].axes[0].lines
     assert sorted(line.get_xydata().tolist() for line in lines) == [[[4, 0], [k, k]] for k in (1, 2, 3)]

@@ -1,17 +1,22 @@
-"""Tables as data, CSV and LaTeX. Figures keep all their digits, and text stays text."""
+"""A report as data: its tables as columns or CSV, and its numbers by name.  Numbers keep all their digits."""
 
 import csv
 import io
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from wmaudit.core.stored import VERDICTS, Json
 from wmaudit.core.text import printable
 from wmaudit.report.layout import Layout, Table
 
 SUFFIXES = {"csv": "csv", "latex": "tex"}
 
+_OF_THE_RUN = {"format", "migrated_from", "settings", "versions", "error_rate", "resumed", "reused"}
+_LEFT_OUT = _OF_THE_RUN | {"cases", "worst", "claims", "judgement", "traits", "se", "budget"}
+_ROW_NAMES = ("budget", "name")
 _LEVEL = re.compile(r" \[[\d.]+%\]$")
 
 
@@ -65,3 +70,22 @@ def as_text(table: Table, format: str) -> str:
     from wmaudit.report.latex import as_latex  # it needs Matplotlib, which is slow to import
 
     return as_latex(table)
+
+
+def scalars_of(stored: Json) -> dict[str, float]:
+    """Flattens a report's numbers by their paths, for the dashboard of a training run."""
+    verdicts = {f"verdict/{name}": float(name == stored["verdict"]) for name in VERDICTS[stored["audit"]]}
+    return verdicts | dict(_flat(stored, ())) | {"failed_cases": float(len(stored.get("failed_cases") or ()))}
+
+
+def _flat(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, float]]:
+    if isinstance(value, int | float):
+        yield "/".join(path), float(value)
+    elif isinstance(value, Mapping):
+        for key in value:
+            if key not in _LEFT_OUT:
+                yield from _flat(value[key], path if key in ("mean", "each") else (*path, key))
+    elif isinstance(value, list):
+        for row in value:
+            if isinstance(row, Mapping) and (names := [row[key] for key in _ROW_NAMES if key in row]):
+                yield from _flat(row, (*path, "none" if names[0] is None else str(names[0])))

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,16 +19,16 @@ from wmaudit.report.commands import as_prose, commands_for
 from wmaudit.report.figures import inline_svg
 from wmaudit.report.layout import Section, Table
 from wmaudit.report.terms import Glossary
-from wmaudit.report.views import answers, layout_of
+from wmaudit.report.views import answer_and_method, layout_of
 from wmaudit.results import sentences
 from wmaudit.results.schema import ExperimentResult, Result
 
 _LONGEST_SETTING = 200
 _LONGEST_FIGURE = 40
-_LONGEST_WORD = 24  # a longer one may break anywhere
-_MOST_ROWS = 200
+_LONGEST_WORD = 20  # a longer one may break anywhere
+_BROKEN_WORD = 12  # and needs only this many letters to a line
 _MOST_LINKED = 20_000  # characters of a table that the page also offers as a file
-_WIDTHS = 320, 360, 420, 520, 680, 840, 1030, 10_000  # of a window, in pixels, below which a table may stack
+_WIDTHS = 320, 360, 420, 520, 680, 840, 1030  # of a window, in pixels, below which a table may stack
 _EVIDENCE = {
     "observed": ("Observed", "Seen in this run, with no test against chance."),
     "statistical": ("Established", "Shown by a test that controls how often it is wrong."),
@@ -45,15 +45,20 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"prose": _prose, "slug": exports.slug, "words": _words, "cell": _cell}
-    templates.filters |= {"cut": partial(Table.cut, most=_MOST_ROWS), "stacks_below": _stacks_below}
-    templates.globals["widths"] = _WIDTHS
+    templates.filters |= {
+        "prose": _prose,
+        "slug": exports.slug,
+        "words": _words,
+        "cell": _cell,
+        "panels": _panels,
+    }
+    templates.globals |= {"widths": _WIDTHS, "longest_word": _LONGEST_WORD}
     return templates.get_template("report.html")
 
 
 def render(report: Result, settings: Json, folder: Path | None = None) -> str:
     """Returns the page. `folder` is where it will be saved, which its commands name."""
-    layout = layout_of(report)
+    layout, (answer, method) = layout_of(report), answer_and_method(report)
     names = {id(table): name for name, table in exports.tables_of(layout).items()}
     rows = [[name, _shown(value)] for name, value in (settings | report.versions).items()]
 
@@ -70,8 +75,8 @@ def render(report: Result, settings: Json, folder: Path | None = None) -> str:
         layout=layout,
         problem=sentences.problem(report),
         error_rate=report.error_rate if isinstance(report, ExperimentResult) else None,
-        answer=answers.answer(report),
-        method=answers.method(report),
+        answer=answer,
+        method=method,
         commands=folder and commands_for(report, folder),
         glossary=Glossary(report.audit),
         evidence=_EVIDENCE,
@@ -123,19 +128,32 @@ def _unbroken(text: str) -> list[str]:
     return re.split(r" (?=\[)|(?<= to) ", text) if is_figure else text.split()
 
 
-def _stacks_below(table: Table) -> int:
-    """Returns the width of window below which the table's columns do not fit side by side."""
+def _needed_width(table: Table) -> float:
+    """Estimates the width of window that shows the table's columns side by side."""
+
+    def letters(word: str) -> float:
+        return (
+            _BROKEN_WORD
+            if len(word) > _LONGEST_WORD
+            else len(word) - 0.45 * len(re.findall(r"[-.,\[\] il]", word))
+        )
 
     def longest(*texts: str) -> float:
-        words = (word[:_LONGEST_WORD] for text in texts for word in _unbroken(text))
-        return max((len(word) - 0.45 * len(re.findall(r"[-.,\[\] il]", word)) for word in words), default=0)
+        return max((letters(word) for text in texts for word in _unbroken(text)), default=0)
 
     # In pixels, for the widest of the common system fonts. A wide window has larger type and padding.
     columns = zip(table.columns, *table.rows, strict=True)
     needed = 32 + sum(10 + 8.7 * max(1.15 * longest(heading), longest(*cells)) for heading, *cells in columns)
-    if needed > 600:
-        needed = 1.08 * needed + 10 * len(table.columns)
-    return next((width for width in _WIDTHS if needed <= width), _WIDTHS[-1])
+    return needed if needed <= 600 else 1.08 * needed + 10 * len(table.columns)
+
+
+def _panels(table: Table) -> list[tuple[Table, int]]:
+    """Splits a table that is wider than the page. Each panel comes with the window width that it needs."""
+    panels = table.panels(lambda panel: _needed_width(panel) <= _WIDTHS[-1])
+    return [
+        (panel, next((width for width in _WIDTHS if _needed_width(panel) <= width), _WIDTHS[-1]))
+        for panel in panels
+    ]
 
 
 def _prose(text: str) -> Markup:

@@ -22,18 +22,19 @@ from wmaudit.report.layout import Table
 
 # Widths are in em. The narrowest text of LaTeX's standard classes is 32.9 wide, and the lowest has 37 lines.
 _PAGE_WIDTH, _PAGE_LINES = 32.5, 30
-_PADDING = 1.2  # between two columns
+_PADDING = 0.8  # between two columns
 _WRAPPED = 11.0  # a column of longer text wraps to this, unless there is room to spare
-_SIGNS = "ßæÆœŒøØłŁ–—‘’“”…×±≥≤−·αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+_SIGNS = "ßæÆœŒøØłŁ–—‘’“”…≥≤αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _ACCENTED = re.compile("[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
-# In LaTeX's default encoding, these would come out as other signs.
+# In LaTeX's default encoding, these would come out as other signs or in a bitmap font.
 _AS_THEMSELVES = {"|": r"\textbar{}", '"': r"\texttt{\char34}", "`": r"{\`{}}"}
+_AS_THEMSELVES |= {"−": "$-$", "×": r"$\times$", "±": r"$\pm$", "·": r"$\cdot$"}
 
 
 def as_latex(table: Table) -> str:
-    rows = [[_one_line(cell) for cell in row] for row in (table.columns, *table.rows)]
-    columns = list(zip(*rows, strict=True))
-    parts = [part for panel in _panels(columns) for part in _tabulars(panel, table.prose)]
+    rows = [[_one_line(cell) for cell in row] for row in table.rows]
+    panels = Table(list(map(_one_line, table.columns)), rows).panels(_fits)
+    parts = [part for panel in panels for part in _tabulars(_columns(panel), table.prose)]
     caption = f"% {_one_line(table.caption)}\n" if table.caption else ""
     return caption + "\n\\par\\medskip\n".join(parts) + "\n"
 
@@ -54,14 +55,12 @@ def _least_width(column: Sequence[str]) -> float:
     return min(_natural_width(column), _WRAPPED)
 
 
-def _panels(columns: Sequence[Sequence[str]]) -> Iterator[list[Sequence[str]]]:
-    panel = [columns[0]]
-    for column in columns[1:]:
-        if sum(map(_least_width, [*panel, column])) + _PADDING * len(panel) > _PAGE_WIDTH:
-            yield panel
-            panel = [columns[0]]
-        panel.append(column)
-    yield panel
+def _columns(table: Table) -> list[Sequence[str]]:
+    return list(zip(table.columns, *table.rows, strict=True))
+
+
+def _fits(table: Table) -> bool:
+    return sum(_least_width(column) + _PADDING for column in _columns(table)) - _PADDING <= _PAGE_WIDTH
 
 
 def _column_widths(columns: Sequence[Sequence[str]]) -> list[float]:
@@ -94,7 +93,10 @@ def _tabulars(columns: Sequence[Sequence[str]], is_prose: bool) -> Iterator[str]
         parts[-1].append(row)
     for part in parts:
         body = [r"\toprule", line(headings, "b"), r"\midrule", *map(line, part), r"\bottomrule"]
-        yield "\n".join([rf"\noindent\begin{{tabular}}{{@{{}}{sides}@{{}}}}", *body, r"\end{tabular}"])
+        start = (
+            rf"\noindent{{\setlength{{\tabcolsep}}{{{_PADDING / 2}em}}\begin{{tabular}}{{@{{}}{sides}@{{}}}}"
+        )
+        yield "\n".join([start, *body, r"\end{tabular}}"])
 
 
 def _continued(row: Sequence[str], widths: Sequence[float]) -> Iterator[Sequence[str]]:
@@ -140,8 +142,6 @@ def _is_typeset(sign: str) -> bool:
 def _escaped_sign(sign: str) -> str:
     if sign in _AS_THEMSELVES:
         return _AS_THEMSELVES[sign]
-    if sign == "−":
-        return "$-$"
     if _is_typeset(sign):
         coded = unicode_to_latex(sign, replacement_latex_protection="braces-all", unknown_char_warning=False)
         if coded.isascii():

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from wmaudit.core.stored import Json
 from wmaudit.core.text import Shown, number
+from wmaudit.results.records import Film
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes as Axes
@@ -24,6 +24,7 @@ class Table:
     caption: str = ""
     prose: bool = False  # cells are sentences, which wrap, and not figures
     folded: str = ""  # if set, the page hides the table behind this label
+    most: int = 200  # rows that a page shows
 
     @classmethod
     def of(
@@ -43,8 +44,23 @@ class Table:
     def known(self) -> Self:
         """Leaves out each column in which nothing is known."""
         kept = [at for at in range(len(self.columns)) if any(_is_known(row[at]) for row in self.rows)]
-        rows = [[row[at] for at in kept] for row in self.rows] if kept else []
-        return replace(self, columns=[self.columns[at] for at in kept], rows=rows)
+        return self._with_columns(kept)
+
+    def panels(self, fits: Callable[[Self], bool]) -> list[Self]:
+        """Splits the columns into as few tables as fit. Each begins with a column that names the rows."""
+        if not fits(self) and len({row[0] for row in self.rows}) < len(self.rows):
+            rows = [[str(place), *row] for place, row in enumerate(self.rows, 1)]
+            return replace(self, columns=["Row", *self.columns], rows=rows).panels(fits)
+        panels = [[0]]
+        for at in range(1, len(self.columns)):
+            if panels[-1][1:] and not fits(self._with_columns([*panels[-1], at])):
+                panels.append([0])
+            panels[-1].append(at)
+        return list(map(self._with_columns, panels))
+
+    def _with_columns(self, places: Sequence[int]) -> Self:
+        rows = [[row[at] for at in places] for row in self.rows] if places else []
+        return replace(self, columns=[self.columns[at] for at in places], rows=rows)
 
     def cut(self, most: int) -> Self:
         """Keeps the first rows, and says in the caption how many there are."""
@@ -69,7 +85,7 @@ class Chart:
     title: str
     draw: Draw
     caption: str = ""
-    film: Json | None = None  # if set, a page shows these frames in place of the plot, so that they can wrap
+    film: Film | None = None  # if set, a page shows these frames in place of the plot, so that they can wrap
     part: str = ""  # if it draws only a part of the data, a sentence that says so, in a saved figure too
 
 

@@ -18,7 +18,6 @@ from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, read_report, reading, write_whole
 from wmaudit.core.text import SPELLED
 from wmaudit.report import exports, terminal
-from wmaudit.report.scalars import scalars_of
 from wmaudit.report.views import layout_of
 from wmaudit.results.kinds import validated
 from wmaudit.results.migration import migrate
@@ -75,7 +74,7 @@ class Report:
         A key is the figure's path in the report, such as `harm/share` or `budgets/32/executed/lower`.
         """
         with reading(self._source):
-            return {prefix + key: value for key, value in scalars_of(self._stored).items()}
+            return {prefix + key: value for key, value in exports.scalars_of(self._stored).items()}
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write `report.json` and a self-contained `report.html` into the folder."""

@@ -1,4 +1,4 @@
-"""The kinds of plot that the views share: by budget, by step, by name and by row."""
+"""The kinds of plot that the views share: by budget, by step, by name, by row and as a scatter."""
 
 import math
 import sys
@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wmaudit.core.text import budget_text, number, printable
-from wmaudit.report.layout import Axes, Chart, Draw
+from wmaudit.report.layout import Axes, Draw
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.results.records import Figure
-from wmaudit.results.schema import ExperimentResult
+from wmaudit.results.records import Budget, Figure
 
 Style = tuple[str, str]  # a colour, and a Matplotlib format such as "o--"
 PREDICTED, EXECUTED, BEST = (MODEL, "o--"), (REFERENCE, "s-"), (CONTROL, "^:")
 PREDICTED_LINE, EXECUTED_LINE, LEVEL = (MODEL, "--"), (REFERENCE, "-"), (NEUTRAL, "-.")
 BAND: Any = {"color": NEUTRAL, "alpha": 0.25, "linewidth": 0}
 
+MOST_ROWS = 60  # of a plot with a row for each name
+
 _WIDE_RANGE = 1000
 _LARGEST = 1e150  # Matplotlib overflows when it pads a range near the largest float
 _MOST_LABELS = 14
 _SLANTED: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-_ACTIONS = EXECUTED_LINE, (CONTROL, "--"), (MODEL, ":"), LEVEL
 
 
 class Series(NamedTuple):
@@ -35,17 +35,28 @@ class Series(NamedTuple):
     steps: Any = None
 
 
+class Mark(NamedTuple):
+    """A step that a vertical line marks."""
+
+    step: int
+    label: str
+
+
 def drawable(values: Any) -> Any:
     return np.clip(np.array(values, dtype=float), -_LARGEST, _LARGEST)
 
 
 def draw_series(axes: Axes, series: Series, places: Any = None, *, sideways: bool = False) -> None:
-    """With `places`, its values are figures, and are drawn with their intervals."""
+    """Draws one series. With `places`, its values are figures, and are drawn with their intervals."""
     label, values, (colour, form), steps = series
     style: Any = {"color": colour, "label": label, "markersize": 5}
     if np.isscalar(values) and steps is None:
-        axes.axhline(float(drawable(values)), linestyle=form, linewidth=1.3, **style)
+        (axes.axvline if sideways else axes.axhline)(
+            float(drawable(values)), linestyle=form, linewidth=1.3, **style
+        )
     elif places is None:
+        if np.size(values) > 50 and not set(form) & set("-:"):
+            style["markersize"] = 3
         axes.plot(range(len(values)) if steps is None else steps, drawable(values), form, **style)
     else:
         mean, lower, upper = drawable([(figure.mean, figure.lower, figure.upper) for figure in values]).T
@@ -54,58 +65,56 @@ def draw_series(axes: Axes, series: Series, places: Any = None, *, sideways: boo
             {"x": mean, "y": places, "xerr": arms} if sideways else {"x": places, "y": mean, "yerr": arms}
         )
         if len(values) >= 30:
-            style["markersize"] = 2
+            style["markersize"] = 4 if sideways else 2
         axes.errorbar(fmt=form, capsize=style["markersize"] / 2, elinewidth=1, **style)
 
 
 def by_budget(
-    report: ExperimentResult,
+    budgets: Sequence[Budget],
+    xlabel: str,
     ylabel: str,
-    series: Iterable[Series],
-    real: Sequence[Figure] = (),
-    band: tuple[float, float] | None = None,
+    series: Sequence[Series],
+    real: Any = (),
+    tolerance: float | None = None,
 ) -> Draw:
-    """`band` is the tolerance, and `real` sets the scale beyond which the axis turns logarithmic."""
-    budgets, planner = report.settings.budgets, report.settings.planner
-    # An agent's own budgets may be 0 or none, and are evenly spaced.
-    places = np.array(budgets if planner else 2.0 ** np.arange(len(budgets)), float)
-    xlabel = "candidate plans searched" if planner else "the agent's budget"
-    if planner and report.audit == "agent":
-        xlabel = f"{'simulations' if planner.startswith('puct') else 'plans searched'} at each decision"
-    lines = list(series)
+    """Plots figures over a logarithmic axis of budgets. `real` is passed to `tame`."""
+    places = np.array(budgets, float)
+    if not (places > 0).all():  # an agent's own budgets may be 0 or none, and are then evenly spaced
+        places = 2.0 ** np.arange(len(budgets))
 
     def draw(axes: Axes) -> None:
-        width = places[-1] / places[0]
-        for at, line in enumerate(lines):
+        width = places.max() / places.min()
+        for at, line in enumerate(series):
             # Each stands a little to the right of the last, so that their bars do not hide each other.
             draw_series(axes, line, places * (2 * width) ** (0.011 * (at - 1)))
-        if band:
-            axes.axhspan(*band, label="tolerance", **BAND)
-            axes.axhline(0, color=NEUTRAL, linewidth=0.8)
-        axes.set(xscale="log", xlabel=xlabel, ylabel=ylabel, xlim=(places[0] / 1.4, places[-1] * 1.4))
+        _tolerance_band(axes, tolerance, "h")
+        axes.set(xscale="log", xlabel=xlabel, ylabel=ylabel, xlim=(places.min() / 1.4, places.max() * 1.4))
         ticks = [0]
         for at, place in enumerate(places):  # labels closer than this would run together
             if place > places[ticks[-1]] * width**0.115:
                 ticks.append(at)
         axes.set_xticks(places[ticks], [budget_text(budgets[at]) for at in ticks])
         axes.minorticks_off()
-        tame(axes, [figure.mean for figure in real])
+        tame(axes, real)
 
     return draw
 
 
+def _tolerance_band(axes: Axes, tolerance: float | None, direction: str) -> None:
+    if tolerance is not None:
+        span, line = (axes.axhspan, axes.axhline) if direction == "h" else (axes.axvspan, axes.axvline)
+        span(-tolerance, tolerance, label="tolerance", **BAND)
+        line(0, color=NEUTRAL, linewidth=0.8)
+
+
 def by_step(
-    ylabel: str,
-    series: Sequence[Series],
-    real: Any = (),
-    parts_after: int | None = None,
-    xlabel: str = "step",
+    ylabel: str, series: Sequence[Series], real: Any = (), mark: Mark | None = None, xlabel: str = "step"
 ) -> Draw:
     def draw(axes: Axes) -> None:
         for line in series:
             draw_series(axes, line)
-        if parts_after is not None:
-            axes.axvline(parts_after, color=ACCENT, linestyle="-.", marker="D", label="they part")
+        if mark:
+            axes.axvline(mark.step, color=ACCENT, linestyle="-.", marker="D", label=mark.label)
         axes.set(xlabel=xlabel, ylabel=ylabel)
         axes.locator_params(axis="x", integer=True)
         tame(axes, real)
@@ -114,15 +123,22 @@ def by_step(
 
 
 def by_name(
-    xlabel: str, ylabel: str, names: Sequence[str], series: Iterable[Series], *, log: bool = False
+    xlabel: str,
+    ylabel: str,
+    names: Sequence[str],
+    series: Iterable[Series],
+    *,
+    log: bool = False,
+    tolerance: float | None = None,
 ) -> Draw:
-    """Over evenly spaced places, each with a name. Values may be figures."""
+    """Plots numbers or figures over evenly spaced places, each with a name."""
     lines = list(series)
 
     def draw(axes: Axes) -> None:
         for at, line in enumerate(lines):
             has_limits = isinstance(line.values, list) and isinstance(line.values[0], Figure)
             draw_series(axes, line, np.arange(len(names)) + 0.12 * (at - 0.5) if has_limits else None)
+        _tolerance_band(axes, tolerance, "h")
         if log:
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")
@@ -137,48 +153,85 @@ def by_name(
 
 
 def by_row(
-    xlabel: str, names: Sequence[str], rows: Sequence[Series], real: Any = (), tolerance: float | None = None
+    xlabel: str,
+    names: Sequence[str],
+    series: Sequence[Series],
+    real: Any = (),
+    tolerance: float | None = None,
+    groups: Sequence[str] = (),
 ) -> Draw:
-    """Each row is one figure, drawn as a horizontal interval."""
+    """Plots figures as horizontal intervals, with a row for each of the first `MOST_ROWS` names."""
+    shown = [
+        line if np.isscalar(line.values) else line._replace(values=line.values[:MOST_ROWS]) for line in series
+    ]
+    figures = [line.values for line in shown if not np.isscalar(line.values)]
+    is_shared = any(sum(bar.lower <= bar.upper for bar in row) > 1 for row in zip(*figures, strict=True))
 
     def draw(axes: Axes) -> None:
-        for place, row in enumerate(rows):
-            is_new = row.label not in [earlier.label for earlier in rows[:place]]
-            shown = Series(row.label if is_new else None, [row.values], row.style)
-            draw_series(axes, shown, [place], sideways=True)
-        if tolerance is not None:
-            axes.axvspan(-tolerance, tolerance, **BAND)
-            axes.axvline(0, color=NEUTRAL, linewidth=0.8)
-        ticks = range(0, len(rows), math.ceil(len(rows) / _MOST_LABELS))
-        axes.set_yticks(ticks, names[:: ticks.step])
-        axes.set(xlabel=xlabel, ylim=(len(rows) - 0.5, -0.5))
-        axes.locator_params(axis="x", nbins=6)
+        places = name_rows(axes, names, groups, 0.26 if is_shared else 0.17)
+        for at, line in enumerate(shown):
+            shift = 0.6 * ((at + 0.5) / len(figures) - 0.5) if is_shared else 0
+            draw_series(axes, line, places + shift, sideways=True)
+        _tolerance_band(axes, tolerance, "v")
+        axes.set(xlabel=xlabel)
+        axes.locator_params(axis="x", nbins=5)
         tame(axes, real, "x")
 
     return draw
 
 
-def actions(plans: Mapping[str, list[Any]], parts_after: int | None) -> Chart:
-    """The first plan alone, if an action has several numbers."""
-    tables = {name: drawable(plan).reshape(len(plan), -1) for name, plan in plans.items()}
-    first = next(iter(tables.values()))
-    lines = {name: table[:, 0] for name, table in tables.items()}
-    if first.shape[1] > 1:
-        lines = {f"action[{at}]": column for at, column in enumerate(first.T)}
+def name_rows(axes: Axes, names: Sequence[str], groups: Sequence[str] = (), inches: float = 0.17) -> Any:
+    """Makes a row for each of the first `MOST_ROWS` names, under its group's, and returns their places."""
+    names, distinct = names[:MOST_ROWS], list(dict.fromkeys(names[:MOST_ROWS]))
+    places, labels = np.arange(len(names)), dict(zip(distinct, labels_of(distinct, 30), strict=True))
+    for at, group in enumerate(groups[:MOST_ROWS]):
+        if at == 0 or group != groups[at - 1]:
+            places[at:] += 1
+            style: Any = {"transform": axes.get_yaxis_transform(), "fontsize": 8.5, "fontweight": "bold"}
+            axes.text(0.01, places[at] - 0.9, short(group, 34), va="center", in_layout=False, **style)
+    resize(axes, 4.8, max(3.0, 1.3 + inches * (places[-1] + 1)))
+    axes.set_yticks(places, [labels[name] for name in names], fontsize=9)
+    axes.set_ylim(places[-1] + 0.5, -0.5)
+    return places
+
+
+def part_of(drawn: int, total: int, nouns: str, which: str = "the first") -> str:
+    """Says how much a chart draws, if that is not everything."""
+    return f"Only {which} {drawn:,} of {total:,} {nouns} are drawn." if drawn < total else ""
+
+
+def resize(axes: Axes, width: float, height: float) -> None:
+    axes.figure.set_size_inches(width, height)  # type: ignore[union-attr]
+
+
+def scatter(
+    xlabel: str,
+    ylabel: str,
+    series: Sequence[Series],
+    named: Mapping[str, tuple[float, float]],
+    real: Any = (),
+) -> Draw:
+    """Plots each series' `values` over its `steps`, and writes the names beside their points."""
 
     def draw(axes: Axes) -> None:
-        for (label, values), (colour, line) in zip(lines.items(), _ACTIONS, strict=False):
-            axes.stairs(values, baseline=None, color=colour, linestyle=line, linewidth=1.5, label=label)
-        if (np.mod(first, 1) == 0).all():
-            axes.locator_params(axis="y", integer=True)
-        by_step("action", [], parts_after=parts_after)(axes)
+        for line in series:
+            draw_series(axes, line._replace(steps=drawable(line.steps)))
+        axes.margins(0.12)
+        axes.locator_params(nbins=5)
+        axes.set(xlabel=xlabel, ylabel=ylabel)
+        tame(axes, real, "x")
+        middle = np.mean(axes.get_xlim())
+        for label, (x, y) in zip(labels_of(list(named), 22), drawable(list(named.values())), strict=True):
+            # Towards the middle, so that it stays inside the plot.
+            side, box = "right" if x > middle else "left", {"fc": "white", "alpha": 0.8, "lw": 0, "pad": 0.5}
+            style: Any = {"textcoords": "offset points", "fontsize": 9, "in_layout": False, "bbox": box}
+            axes.annotate(label, (x, y), (0, 6), ha=side, **style)
 
-    rest = f"The first {len(_ACTIONS)} of {len(lines):,} numbers." if len(lines) > len(_ACTIONS) else ""
-    return Chart("worst-actions", "Its actions", draw, rest)
+    return draw
 
 
 def tame(axes: Axes, real: Any, side: Any = "y") -> None:
-    """A wild prediction must not flatten everything that is real."""
+    """Turns an axis logarithmic beyond the `real` values, if a wild prediction would flatten them."""
     axis = getattr(axes, f"{side}axis")
     size = float(np.abs(np.nan_to_num(drawable(real))).max(initial=0))
     widest = np.abs(getattr(axes, f"get_{side}lim")()).max()
@@ -190,9 +243,9 @@ def tame(axes: Axes, real: Any, side: Any = "y") -> None:
 
 
 def labels_of(names: Sequence[str], most: int) -> list[str]:
-    """Each of at most about `most` characters, and all different."""
+    """Shortens names to about `most` characters, and keeps them all different."""
     labels = list(map(short, names))
-    if max(map(len, labels)) > most:
+    if max(map(len, labels), default=0) > most:
         # Checkpoints' names mostly differ in one place, so the words that all begin with go first.
         alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*labels, strict=False))
         shared = len("".join(letters[0] for letters in alike).rstrip("0123456789."))
@@ -205,6 +258,6 @@ def labels_of(names: Sequence[str], most: int) -> list[str]:
 
 
 def short(text: str, most: int = sys.maxsize) -> str:
-    """On one line. Both ends are kept, since names often differ only at one of them."""
+    """Shortens a text in its middle, since names often differ only at one end."""
     text = " ".join(printable(text).split())
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"
