@@ -19,13 +19,13 @@ from wmaudit.cli.replay import replay
 from wmaudit.cli.report import report
 from wmaudit.cli.scores import scores
 from wmaudit.cli.streams import own_output
-from wmaudit.core.errors import InputError, UserCodeError, no_exits, users_traceback
+from wmaudit.core.errors import BAD_INPUT, InputError, UserCodeError, no_exits, users_traceback
 from wmaudit.core.text import printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-_BAD_INPUT, _OUR_FAULT, _INTERRUPTED = 2, 3, 130
+_OUR_FAULT, _INTERRUPTED = 3, 130
 
 
 def _with_status(command: Callable[..., None]) -> Callable[..., None]:
@@ -49,7 +49,7 @@ def _with_status(command: Callable[..., None]) -> Callable[..., None]:
 
 def _explained(error: BaseException) -> int:
     """Says what went wrong, and gives the exit status."""
-    message, status = f"Error: {error}", _BAD_INPUT
+    message, status = f"Error: {error}", BAD_INPUT
     if isinstance(error, KeyboardInterrupt):
         message, status = "Interrupted.", _INTERRUPTED
     elif isinstance(error, MemoryError):

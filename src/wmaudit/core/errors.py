@@ -1,10 +1,16 @@
 """The errors that wmaudit raises on purpose."""
 
+import ctypes
+import os
+import platform
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import TracebackType
+from typing import NoReturn
+
+_VERDICT_STATUSES, BAD_INPUT = (0, 1), 2
 
 
 class InputError(ValueError):
@@ -19,10 +25,41 @@ class UserCodeError(InputError):
 def no_exits() -> Iterator[None]:
     """Around a whole audit. Nearer to the call, an exit would pass for a case that failed."""
     try:
-        yield
+        with _no_silent_end():
+            yield
     except SystemExit as stop:
         culprit, code = getattr(stop, "culprit", "Your code"), "" if stop.code is None else repr(stop.code)
         raise UserCodeError(f"{culprit} called sys.exit({code}), so the audit did not finish.") from stop
+
+
+@contextmanager
+def _no_silent_end() -> Iterator[None]:
+    """`os._exit` and C's `exit` raise nothing. A process that they end must not seem to pass a gate."""
+    leave, process, is_watching = os._exit, os.getpid(), True
+
+    def check(status: int) -> None:
+        if is_watching and status % 256 in _VERDICT_STATUSES and os.getpid() == process:
+            os.write(2, b"Error: your code ended the process, so the audit did not finish.\n")
+            leave(BAD_INPUT)
+
+    def checked_exit(status: int) -> NoReturn:
+        check(status)
+        leave(status)
+
+    with ExitStack() as stack:
+        stack.callback(setattr, os, "_exit", leave)
+        os._exit = checked_exit
+        if (
+            platform.system() == "Linux" and platform.libc_ver()[0] == "glibc"
+        ):  # which can take a handler back
+            libc, kind = ctypes.CDLL(None), ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)
+            handler = kind(lambda _, status: check(status))
+            libc["__cxa_atexit"](handler, None, handler)
+            stack.callback(libc["__cxa_finalize"], handler)
+        try:
+            yield
+        finally:
+            is_watching = False
 
 
 class blaming:

@@ -20,6 +20,7 @@ from wmaudit.experiment.job import Bench
 from wmaudit.experiment.predictions import predicts_outcome
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Cost, Round
+from wmaudit.experiment.signatures import Signer, for_new_episodes
 from wmaudit.judge.outcomes import EASE, Episode
 from wmaudit.models.scorers import Unseen
 from wmaudit.planners.tree import PUCT
@@ -46,10 +47,10 @@ class Controller:
         return self.steps <= every
 
     def play(
-        self, cases: Sequence[int], role: Role, noise: str = "episode noise"
+        self, cases: Sequence[int], role: Role, noise: str = "episode noise", *, signs: bool = False
     ) -> list[tuple[Episode, Trajectory]]:
-        experiment, agent = self.experiment, self.agent
-        agent = replace(agent) if isinstance(agent, PolicyAgent | BlackBoxAgent) else agent  # they keep count
+        """Play an episode in each case. One that is to be stored `signs` itself, for the recheck."""
+        experiment, agent = self.experiment, for_new_episodes(self.agent)
         is_isolated = role == "audited" and cases[0] < _ISOLATED_CASES
         isolation = Isolation(agent) if isinstance(agent, BlackBoxAgent) and is_isolated else None
         episodes, ledger = experiment.episodes(cases, self.steps, noise), self._ledger(len(cases), role)
@@ -68,7 +69,14 @@ class Controller:
                 run = replace(run, rewards=np.full_like(run.rewards, np.nan))
             episode = replace(self._episode(agent, ledger, row, run, history), check=check)
             played.append((self._traced(episode, role, run, history), run))
+        signer = replace(self.signer, agent=agent)
+        for (episode, _), run, history in zip(played, runs, episodes.histories, strict=True) if signs else ():
+            episode.trace.update(signer.of_played(run, history, was_alone=len(cases) == 1))
         return played
+
+    @property
+    def signer(self) -> Signer:
+        return Signer(self.experiment, self.agent, self.steps)
 
     def _ledger(self, size: int, role: Role) -> promises.Ledger | None:
         experiment, agent = self.experiment, self.agent
@@ -155,10 +163,12 @@ class Arm:
     name: str
     role: Role
     make: Callable[[Bench[Any]], Controller] = field(compare=False)
-    route: int | None = None  # the place of its model, if a stored case keeps its actions for the recheck
 
     def __call__(self, bench: Bench[Any], cases: range) -> list[Episode]:
-        return [episode for episode, _ in self.make(bench).play(cases, self.role)]
+        return [episode for episode, _ in self.make(bench).play(cases, self.role, signs=bench.signs)]
+
+    def signer(self, bench: Bench[Any]) -> Signer:
+        return self.make(bench).signer
 
     def together(self, bench: Bench[Any], among: range) -> int:
         """A dear arm is halved, so that workers can share it."""
@@ -208,4 +218,5 @@ class Arm:
 
 def round_of(doing: str, bench: Bench[Any], arms: Sequence[Arm], cases: Sequence[int] = ()) -> Round:
     cost = Cost.total([arm.cost(bench) for arm in arms])
-    return Round(doing, arms, cases, cost=cost, arms=[arm.name for arm in arms])
+    signers = {arm.name: arm.signer for arm in arms}
+    return Round(doing, arms, cases, cost=cost, arms=list(signers), signers=signers)

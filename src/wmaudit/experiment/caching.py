@@ -7,6 +7,7 @@ from pathlib import Path
 from wmaudit.core import observations, seeds
 from wmaudit.core.cases import Case
 from wmaudit.core.errors import InputError
+from wmaudit.core.files_read import FilesRead
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators.cache import ReturnCache
 from wmaudit.simulators.fingerprint import Opaque, fingerprint
@@ -19,7 +20,7 @@ _PLANS = 4
 
 
 def identity_of(reference: Reference, space: PlanSpace, outcome: object) -> bytes:
-    """What the reference is made of, and how it behaves on a few plans: it may read files too."""
+    """What the reference is made of, and how it behaves on a few plans. It is the cache's key."""
     try:
         digest = blake2b(fingerprint(reference.definition), digest_size=20)
         digest.update(b"" if outcome == RETURN else fingerprint((outcome,)))
@@ -34,7 +35,9 @@ def identity_of(reference: Reference, space: PlanSpace, outcome: object) -> byte
     return digest.digest()
 
 
-def cache_in(folder: Folder, identity: bytes, reference: Reference, replays: bool) -> ReturnCache:
+def cache_in(
+    folder: Folder, identity: bytes, reference: Reference, replays: bool, read: FilesRead
+) -> ReturnCache:
     if not replays:
         raise InputError(
             "The reference does not replay, so its returns cannot be cached. Audit without a cache."
@@ -44,4 +47,4 @@ def cache_in(folder: Folder, identity: bytes, reference: Reference, replays: boo
             "A random FunctionSimulator draws for a whole batch at once, so a plan has no return of its own "
             "to cache. Audit without a cache."
         )
-    return ReturnCache(Path(folder).expanduser(), identity)
+    return ReturnCache(Path(folder).expanduser(), identity, read)

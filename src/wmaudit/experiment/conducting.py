@@ -8,44 +8,56 @@ from typing import Any
 
 from wmaudit.core import meter
 from wmaudit.core.errors import InputError, no_exits
+from wmaudit.core.files_read import FilesRead
 from wmaudit.core.findings import Finding
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import count, listing
 from wmaudit.experiment.filming import films_of
 from wmaudit.experiment.job import Job, Parts
-from wmaudit.experiment.rechecking import Reuse
+from wmaudit.experiment.provenance import OF_THE_TASK
 from wmaudit.experiment.resuming import OLDER_METHOD, Superseded, steps_taken
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Execution
+from wmaudit.experiment.signatures import DEEP
 from wmaudit.report.report import Report, folder_for
-from wmaudit.runs.store import CASES, Store, locked, set_aside, unreported
+from wmaudit.runs.store import CASES, Store, locked, set_aside, unreported, withdrawing
 from wmaudit.simulators.cache import StaleCache
-from wmaudit.simulators.fingerprint import fingerprint_or_none
 
 _UNREPEATABLE = (
-    "The model or the reference does not repeat itself, so the recheck cannot show that it is unchanged."
+    "The model or the reference does not repeat itself, so a small change could hide in its noise."
 )
-_NOT_RERUN = "No real episode was run again, so a change in the reference since then would not show."
+_NOT_RERUN = "No real episode was run again, so only its code and files show that the reference is unchanged."
 
 Audit = Callable[[Session[Parts]], Json]  # gives the stored report
 
 
 @no_exits()
-def conduct(job: Job[Parts], execution: Execution, audit: Audit[Parts], *, films: bool = True) -> Report:
-    out, cap, began = execution.out, execution.max_real_steps, time.monotonic()
-    # Taken before the first call, which may fill a cache or count itself.
-    fingerprints = _fingerprints(job) if out else {}
-    with nullcontext() if out is None else locked(out), meter.metering(cap) as steps:
+def conduct(
+    job: Job[Parts], execution: Execution, audit: Audit[Parts], *, films: bool = True, is_whole: bool = True
+) -> Report:
+    """Run an audit. One that `is_whole` replaces any report in its folder, even if it then fails."""
+    out, cap, began, read = execution.out, execution.max_real_steps, time.monotonic(), FilesRead()
+    identify = bool(out or job.cache or job.is_reusable)
+    with (
+        locked(out) if out else nullcontext(),
+        withdrawing(out if is_whole else None),
+        meter.metering(cap) as steps,
+    ):
+        # Taken before the first call, which may fill a cache or count itself.
+        fingerprints = job.fingerprints(read, None if out else OF_THE_TASK) if identify else {}
         taken = steps_taken(execution, job.criteria.cases) if cap else 0
         steps.most -= taken
         try:
-            with progress_bar(execution.progress) as bar, job(identify=bool(out)) as bench:
+            with (
+                progress_bar(execution.progress) as bar,
+                job(read, identify=identify) as bench,
+                read.watching(),
+            ):
+                fingerprints |= {"reference": bench.experiment.reference_fingerprint} if identify else {}
                 placement = replace(execution.placement, preparing=time.monotonic() - began)
                 first = Session(job, bench, bar, replace(execution, placement=placement), fingerprints)
-                session, stored = _audited(first, audit)
-                with closing(session), session.optional("the films"):
-                    stored |= films_of(bench.experiment, stored) if films else {}
+                session, stored = _audited(first, audit, films)
         except meter.OutOfSteps:
             lacks = (
                 f"and the stored run has taken {taken:,}. The rest does not cover the trials of the "
@@ -58,6 +70,7 @@ def conduct(job: Job[Parts], execution: Execution, audit: Audit[Parts], *, films
         if cap and session.store and session.left_out:
             session.store.mark_capped(cap)
         stored |= {"real_steps": session.real_steps, "left_out": session.left_out}
+        stored |= {"provenance": plain(session.provenance.of_the_task())} if job.is_reusable else {}
         stored["settings"]["max_real_steps"] = cap
         report = Report(_with_reuse(stored, session) if session.reused else stored)
         if out:
@@ -67,12 +80,16 @@ def conduct(job: Job[Parts], execution: Execution, audit: Audit[Parts], *, films
     return report
 
 
-def _audited(session: Session[Parts], audit: Audit[Parts]) -> tuple[Session[Parts], Json]:
+def _audited(session: Session[Parts], audit: Audit[Parts], films: bool) -> tuple[Session[Parts], Json]:
     job, bench, bar, has_dropped_cache = session.job, session.bench, session.bar, False
     while True:
         try:
             with closing(session):
-                return session, audit(session)
+                stored = audit(session)
+                session.close_workers()
+                with session.optional("the films"):
+                    stored |= films_of(bench.experiment, stored) if films else {}
+                return session, stored
         except Superseded as reason:
             why = str(reason)
         except StaleCache:
@@ -97,33 +114,21 @@ def _audited(session: Session[Parts], audit: Audit[Parts]) -> tuple[Session[Part
         session.superseded = remark
 
 
-def _fingerprints(job: Job[Any]) -> Json:
-    task = job.task
-    further = {
-        "outcome": task.outcome if callable(task.outcome) else None,
-        "warm-up policy": task.warm_up_policy,
-    }
-    code = job.users_code() | {part: (value,) for part, value in further.items() if value is not None}
-    return {part: fingerprint_or_none(objects) if objects else "" for part, objects in code.items()}
-
-
 def _with_reuse(stored: Json, session: Session[Any]) -> Json:
-    reused = session.reused
-    own = reused.get(CASES, Reuse(0, 0, (), True))
+    cases, is_sequential = session.reused.get(CASES, []), session.job.criteria.sequential
     amounts = [
-        count(reuse.cases, {CASES: "case", "choosing": "choosing case"}.get(folder, "warm-up"))
-        for folder, reuse in reused.items()
+        count(len(found), {CASES: "case", "choosing": "choosing case"}.get(folder, "warm-up"))
+        for folder, found in session.reused.items()
     ]
     statement = f"This audit reused {listing(amounts)} of an earlier run."
-    if own.replayed:
-        statement += f" The plans chosen in {count(own.replayed, 'case')} were run again on both sides."
-    if own.measured_again:
-        statement += f" Measured again in full, the worst included: {count(len(own.measured_again), 'case')}."
-    if all(reuse.repeats for reuse in reused.values()):
+    if session.recheck.is_exact:
         statement += " The recheck found no change."
-    else:
-        doubt = _NOT_RERUN if session.job.criteria.sequential else _UNREPEATABLE
+    if doubt := _NOT_RERUN if is_sequential else None if session.recheck.is_exact else _UNREPEATABLE:
         statement += f" {doubt}"
         stored["findings"].append(plain(Finding("unchecked-resume", "observed", doubt, "these cases")))
-    resumed = {"reused": own.cases, "replayed": own.replayed, "measured_again": list(own.measured_again)}
+    resumed = {
+        "reused": len(cases),
+        "replayed": 0 if is_sequential else len(cases),
+        "measured_again": [case for case in cases if case % DEEP == 0 and not is_sequential],
+    }
     return stored | {"resumed": resumed | {"real_steps": session.earlier_steps, "statement": statement}}

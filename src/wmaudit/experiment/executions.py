@@ -1,6 +1,5 @@
 """One case's runs in the reference: each distinct plan once, unless the cache already knows its return."""
 
-import math
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 
@@ -9,7 +8,8 @@ import numpy as np
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.simulators.cache import Earned
+from wmaudit.experiment.signatures import checksum, gaps
+from wmaudit.simulators.cache import Earned, StaleCache
 from wmaudit.simulators.episodes import Trajectory
 
 _ALWAYS_RUN = 2  # of a case's plans, to see that what is on disk still holds
@@ -108,12 +108,12 @@ class Executions:
         self.truncated_after = self.truncated_after or earned.truncated_after
 
     def _confirm(self, stored: float, now: float) -> None:
-        cache = self._experiment.cache
-        same = math.isclose(stored, now, rel_tol=1e-5, abs_tol=1e-9) or (
-            math.isnan(stored) and math.isnan(now)
-        )
-        if cache and not same:
-            raise cache.discredit()
+        if (cache := self._experiment.cache) and gaps(checksum(stored), checksum(now)):
+            cache.drop()
+            raise StaleCache(
+                "The reference no longer earns what the cache holds, though its code and files are the "
+                "same: it may read from another program. Its cached returns are now dropped; audit again."
+            )
 
     def _mean(self, runs: list[Trajectory]) -> float:
         return sum(self._experiment.outcome(run) for run in runs) / len(runs)

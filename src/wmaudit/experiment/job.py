@@ -1,18 +1,20 @@
 """The user's own objects, from which any process can prepare an experiment."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from wmaudit.agents.base import Agent
 from wmaudit.agents.policies import PolicyAgent
-from wmaudit.core.arrays import Array
+from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError, naming
+from wmaudit.core.files_read import FilesRead
 from wmaudit.core.observations import Features
-from wmaudit.experiment import randomness
-from wmaudit.experiment.behaviour import Behaviour, behaviour_of
+from wmaudit.experiment import provenance, randomness, signatures
 from wmaudit.experiment.binding import scorer_of
 from wmaudit.experiment.caching import Folder, cache_in, identity_of
 from wmaudit.experiment.experiment import Experiment, refuse_later_starts, trial_plans, trial_space
@@ -20,11 +22,9 @@ from wmaudit.experiment.fleet import Fleet
 from wmaudit.experiment.logs import check_logs
 from wmaudit.experiment.settings import Search, Task, declared_time_limit
 from wmaudit.judge.criteria import Criteria
-from wmaudit.models.torch_state import guarding
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators import open_reference
 from wmaudit.simulators.as_model import FromSeeds
-from wmaudit.simulators.fingerprint import fingerprint_or_none
 from wmaudit.simulators.outcomes import Outcome
 from wmaudit.simulators.reference import Reference
 
@@ -40,7 +40,9 @@ class Bench(Generic[Parts]):
     experiment: Experiment
     parts: Parts  # what the audit runs on it: planners, policies or controllers
     warming: Callable[[], Agent]  # gives what leads a case to its start
+    read: FilesRead
     kept: dict[object, Any] = field(default_factory=dict)  # what one piece of work builds for the next
+    signs: bool = False  # the episodes in hand will be stored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +55,7 @@ class Job(Generic[Parts]):
     cache: Folder | None = None
     prefixes: dict[int, Array] = field(default_factory=dict)
     label: str | None = None  # the model's name, if it is one of several
-    expected: Behaviour | None = None  # in the process that leads the run
+    expected: Floats | None = None  # checksums on fixed plans, from the process that leads the run
 
     def parts(self, experiment: Experiment) -> Parts:
         raise NotImplementedError
@@ -69,36 +71,56 @@ class Job(Generic[Parts]):
         """What decides a case, besides the settings and the reference."""
         return {"model": (self.model,)}
 
+    def fingerprints(self, read: FilesRead, parts: Container[str] | None = None) -> dict[str, str | None]:
+        """Of the named parts, or of all. That of the reference waits until it is open."""
+        further = {
+            "outcome": self.task.outcome if callable(self.task.outcome) else None,
+            "warm-up policy": self.task.warm_up_policy,
+        }
+        code = self.users_code() | {part: (value,) for part, value in further.items() if value is not None}
+        return {
+            part: provenance.fingerprint_of(part, objects, read)
+            for part, objects in code.items()
+            if parts is None or part in parts
+        }
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether its report holds episodes that a later audit may use again."""
+        return False
+
     @contextmanager
-    def __call__(self, *, identify: bool = False) -> Iterator[Bench[Parts]]:
+    def __call__(self, read: FilesRead | None = None, *, identify: bool = False) -> Iterator[Bench[Parts]]:
+        read = read or FilesRead()
         with guarding() as loan:
-            bench, stack = loan.tried(lambda: self._bench(identify))
+            with read.watching():
+                bench, stack = loan.tried(lambda: self._bench(read, identify))
             with stack:
                 yield bench
 
-    def _bench(self, identify: bool) -> tuple[Bench[Parts], ExitStack]:
+    def _bench(self, read: FilesRead, identify: bool) -> tuple[Bench[Parts], ExitStack]:
         stack = ExitStack()
         with ExitStack() as on_error:
             on_error.push(stack)
             with naming(self.label):
-                experiment = self._prepared(stack, identify)
+                experiment = self._prepared(stack, read, identify)
             parts, policy = self.parts(experiment), self.task.warm_up_policy
             actor = None if policy is None else experiment.actor("warm_up_policy", policy)
-            if self.expected and (side := self.expected.other_side(behaviour_of(experiment), loosely=True)):
-                raise InputError(
-                    f"the {side} behaves otherwise than in the main process. It may read a file that differs "
-                    "there, or rely on a setting that your script makes as it starts."
-                )
+            if self.expected is not None:
+                _refuse_another(self.expected, signatures.of_fixed_plans(experiment))
             on_error.pop_all()
         experiment.prefixes.update(
             {case: each.astype(experiment.baseline.dtype) for case, each in self.prefixes.items()}
         )
         root = experiment.seed(0, "warm-up")
         return Bench(
-            experiment, parts, lambda: PolicyAgent(actor, root) if actor else self.own_control(parts, root)
+            experiment,
+            parts,
+            lambda: PolicyAgent(actor, root) if actor else self.own_control(parts, root),
+            read,
         ), stack
 
-    def _prepared(self, stack: ExitStack, identify: bool) -> Experiment:
+    def _prepared(self, stack: ExitStack, read: FilesRead, identify: bool) -> Experiment:
         """Under shooting; `with_planner` gives any other planner."""
         task, search, sequential, root = self.task, self.search, self.criteria.sequential, self.task.seed
         simulator = stack.enter_context(closing(open_reference(task.reference, task.starts)))
@@ -107,7 +129,10 @@ class Job(Generic[Parts]):
         _refuse_oversize(space, search.budgets[-1])
         allowed = space.within(declared)
         plan = allowed.default_plan() if self.baseline is None else declared.as_plan(self.baseline)
-        fingerprint = fingerprint_or_none(simulator.definition) if identify else None
+        # By whether starts repeat. They are taken before a trial can fill a cache or count itself.
+        fingerprints = [
+            provenance.of_reference(simulator, read, repeats) for repeats in (False, True) if identify
+        ]
         identity = b"" if self.cache is None else identity_of(simulator, trial_space(allowed), task.outcome)
         plans, outcome = trial_plans(allowed, root), Outcome.of(task.outcome, task.discount)
         simulator.keeps_details = outcome.needs_details or sequential
@@ -137,7 +162,7 @@ class Job(Generic[Parts]):
             check_logs(simulator, declared)
         if replays.runs:
             simulator.restore_if_exact([0, 1], plans[:3])
-        cache = None if self.cache is None else cache_in(self.cache, identity, simulator, replays.runs)
+        cache = None if self.cache is None else cache_in(self.cache, identity, simulator, replays.runs, read)
         if cache:
             stack.callback(cache.close)
         sides = (
@@ -154,14 +179,22 @@ class Job(Generic[Parts]):
             varies,
             draws,
         )
-        # A start that does not repeat is part of the state that was read.
-        fingerprint = fingerprint if replays.starts else None
+        fingerprint = fingerprints[replays.starts] if identify else None
         fleet = Fleet(simulator, plans[0], stack)
         experiment = Experiment(*sides, stack, cache, fingerprint, outcome, fleet, self.model)
         experiment.tried[start.origin.key] = start
         if not outcome.is_return:
             outcome.try_on(experiment.trial_run)
         return experiment
+
+
+def _refuse_another(expected: Floats, found: Floats) -> None:
+    """Another machine's rounding grows along a rollout, so this allows a hundred times the usual."""
+    for side in np.flatnonzero(signatures.gaps(expected, found, 100 * signatures.ROUNDING)):
+        raise InputError(
+            f"the {signatures.SIDES[side]} behaves otherwise than in the main process. It may read a "
+            "file that differs there, or rely on a setting that your script makes as it starts."
+        )
 
 
 def _refuse_warm_up(task: Task, reference: Reference, replays: bool) -> None:

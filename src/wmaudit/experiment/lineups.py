@@ -112,7 +112,7 @@ class Lineup:
         name = self.name(kind, size)
         role: Role = "oracle" if kind in _ORACLES else "baseline" if kind == "baseline" else "rival"
         make: Callable[[Bench[Players]], Controller] = partial(self._controller, kind, size, seen)
-        return Arm(name, "audited", make, route=0) if name == self.audited else Arm(name, role, make)
+        return Arm(name, "audited" if name == self.audited else role, make)
 
     def arms(self, experiment: Experiment) -> list[Arm]:
         """The dearest come first, so that workers finish together."""

@@ -34,9 +34,7 @@ def reader(store: Store) -> Callable[[str, Any], Any]:
         )
         cached = stored.get("cache_reused", 0), stored.get("cache_stored", 0)
         spent = stored.get("episodes", 0)
-        record: Record = parsed_as(
-            kind, stored | {"episodes": episodes, "routes": (), "cached": cached, "spent": spent}
-        )
+        record: Record = parsed_as(kind, stored | {"episodes": episodes, "cached": cached, "spent": spent})
         return replace(record, batch=(0, stored.get("searched_among", old["settings"]["cases"])))
 
     return read

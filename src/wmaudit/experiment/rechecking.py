@@ -1,163 +1,85 @@
-"""Do stored cases still hold? Code and weights cannot tell, since a side may read a file. Running can.
+"""Do stored episodes still hold? Resuming, `reuse` and the cache all ask here.
 
-Every case's chosen actions are run again on both sides. That can miss a plan which has since become
-tempting, so some cases, the worst among them, are also searched again in full.
+Their provenance shows a change in code, weights or files. But a side may read a server, so every episode's
+signature is also computed again, by running.
 """
 
-import dataclasses
-import math
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from wmaudit.core import seeds
+from wmaudit.core.arrays import Floats
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.records import Record, Records, Route, worst_of
-from wmaudit.experiment.rounds import Round
-from wmaudit.experiment.routes import traced
-from wmaudit.experiment.schedule import Schedule
-from wmaudit.runs.executors import Executor
-from wmaudit.runs.tasks import Failure
+from wmaudit.experiment.records import SIGNATURE, Records
+from wmaudit.experiment.rounds import SignerIn
+from wmaudit.experiment.signatures import FIGURES, SIDES, Trace, gaps
+from wmaudit.judge.outcomes import Episode
 
-_WORST = 2
-_LEAST_SAMPLE = 5
-_SAMPLE_SHARE = 0.1
-_AT_ONCE = 256  # cases whose routes are held in memory
-_ROUNDING = 1e-5
-_SIDES = {"reference": "executed", "model": "predicted"}
+_REPEATS = 4  # of an episode that differs. A coin that its agent tosses then shows 15 times in 16
+_FALSE_ALARMS = 1e-3  # of the sign test. It is small, since each round repeats the test
+
+Item = tuple[SignerIn, int, Trace]  # with the case
 
 
 class Changed(Exception):
-    """The stored cases are not those of this audit. The text completes "it holds a run with"."""
+    """The stored episodes are not those of this audit. The text completes "it had"."""
 
 
-@dataclass(frozen=True)
-class Reuse:
-    cases: int
-    replayed: int  # on their chosen actions
-    measured_again: tuple[int, ...]
-    repeats: bool  # if not, even an unchanged case comes out otherwise, and a change can hide in that
+@dataclass
+class Recheck:
+    """`each(doing, errand, items)` runs errands wherever the audit's cases run."""
 
-    def __add__(self, other: "Reuse") -> "Reuse":
-        again = (*other.measured_again, *self.measured_again)
-        return Reuse(
-            self.cases + other.cases, self.replayed + other.replayed, again, self.repeats and other.repeats
-        )
+    each: Callable[[str, Callable[[Bench[Any], Any], Any], Sequence[Any]], Records]
+    # By arm and side, where it does not repeat itself: |stored - now| - |now - again| in each episode.
+    _excess: defaultdict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether every side has repeated itself so far. If not, a small change can hide in its noise."""
+        return not self._excess
 
-Stored = Callable[[int], Record | None]  # a case's record, whole
+    def episodes(self, signers: Mapping[str, SignerIn], rows: Mapping[int, Mapping[str, Episode]]) -> None:
+        """Raise `Changed` unless the episodes, by case and arm, have the signatures that they had."""
+        for arm, signer in signers.items():
+            items = [
+                (signer, case, {name: part for name, part in trace.items() if name.startswith(SIGNATURE)})
+                for case, row in rows.items()
+                if arm in row and FIGURES in (trace := row[arm].trace)
+            ]
+            if items:
+                self._of_arm(arm, items)
 
+    def _of_arm(self, arm: str, items: list[Item]) -> None:
+        now = self._figures(items)
+        off = gaps(np.array([trace[FIGURES] for *_, trace in items]), now)  # [episode, side]
+        doubted = [at for at, side in enumerate(SIDES) if off[:, at].any() or (arm, side) in self._excess]
+        if not doubted:
+            return
+        first = int(off.any(axis=1).argmax())
+        rows = [*range(len(items)), *([] if (arm, SIDES[doubted[0]]) in self._excess else [first] * _REPEATS)]
+        noise = gaps(now[rows], self._figures([items[row] for row in rows]))
+        changed = []
+        for at in doubted:
+            is_random = noise[:, at].any() or (arm, SIDES[at]) in self._excess
+            excess = self._excess[arm, SIDES[at]]
+            excess += (off[:, at] - noise[: len(items), at]).tolist()
+            above, tried = int(np.greater(excess, 0).sum()), np.count_nonzero(excess)
+            if not is_random or (above and special.bdtrc(above - 1, tried, 0.5) < _FALSE_ALARMS):
+                changed.append(SIDES[at])
+        if changed:
+            raise Changed(f"another {changed[0]}, with which case {items[first][1]} came out otherwise")
 
-def rechecked(
-    work: Round, bench: Bench[Any], records: Records, cases: list[int], stored: Stored, executor: Executor
-) -> Reuse:
-    answers = list(_replayed(work, cases, stored, executor))
-    sample = _sample([records[case] for case in cases], records, bench.experiment.task.seed)
-    repeats = all(answers) & _measured_again(work, bench, executor, sample)
-    return Reuse(len(cases), len(answers), tuple(record.case for record in sample), repeats)
-
-
-@dataclass(frozen=True)
-class _Replaying:
-    """Gives the side that has changed, if any, and whether both repeat themselves."""
-
-    beliefs: Callable[[Bench[Any]], Any]
-    case: int
-    routes: tuple[Route, ...]
-    cases: int = 1
-
-    def __call__(self, bench: Bench[Any]) -> tuple[str | None, bool]:
-        now = traced(self.beliefs(bench), self.case, self.routes)
-        if not (differing := _differing(self.routes, now)):
-            return None, True
-        random = _differing(now, traced(self.beliefs(bench), self.case, self.routes))
-        # The model is scored at the reference's states, and so varies with it.
-        return None if differing[0] in random or "reference" in random else differing[0], False
-
-
-def _differing(first: Sequence[Route], second: Sequence[Route]) -> list[str]:
-    return [
-        side
-        for side, name in _SIDES.items()
-        if not all(_agree(getattr(a, name), getattr(b, name)) for a, b in zip(first, second, strict=True))
-    ]
-
-
-def _replayed(work: Round, cases: list[int], stored: Stored, executor: Executor) -> Iterator[bool]:
-    for first in range(0, len(cases), _AT_ONCE):
-        whole = filter(None, map(stored, cases[first : first + _AT_ONCE]))
-        queue = deque(
-            _Replaying(work.beliefs, record.case, record.routes) for record in whole if record.routes
-        )
-        for task, result in executor.results(queue):
-            if isinstance(result, Failure):
-                raise Changed(f"a case, {task.case}, that now fails")
-            if result[0]:
-                raise Changed(
-                    f"another {result[0]}, which gives other returns for the plans of case {task.case}"
-                )
-            yield result[1]
+    def _figures(self, items: list[Item]) -> Floats:
+        done = self.each("Rechecking stored episodes", _signed_again, items)
+        for record in done.failed:
+            raise Changed(f"a case, {items[record.case][1]}, that now fails")
+        return np.array(list(done.results.values()))
 
 
-def _sample(stored: list[Record], records: Records, root: int) -> list[Record]:
-    """The others are drawn anew as the run grows."""
-    ranked = worst_of(stored, records.badness, len(stored))
-    others = seeds.generator(root, len(ranked), "recheck").permutation(range(_WORST, len(ranked)))
-    size = max(_LEAST_SAMPLE, math.ceil(_SAMPLE_SHARE * len(ranked)))
-    return sorted(
-        [*ranked[:_WORST], *(ranked[at] for at in others[: size - _WORST])], key=lambda record: record.case
-    )
-
-
-def _measured_again(work: Round, bench: Bench[Any], executor: Executor, sample: list[Record]) -> bool:
-    """Whether cases repeat. Alone is cheaper; but a batch sets its cases' rounding and draws."""
-
-    def measure(records: list[Record], *, alone: bool) -> list[Record]:
-        found: dict[int, Record] = {}
-        ordered = sorted(records, key=lambda record: record.batch)
-        for batch, group in groupby(ordered, lambda record: (0, 0) if alone else record.batch):
-            schedule = Schedule(replace(work, cases=range(*batch)), bench, [record.case for record in group])
-            found |= {record.case: record for record in schedule.records(executor)}
-        return [found[record.case] for record in records]
-
-    def unlike(records: list[Record], *, alone: bool) -> list[tuple[Record, Record]]:
-        pairs = zip(records, measure(records, alone=alone), strict=True)
-        return [(then, now) for then, now in pairs if not _agree(then, now)]
-
-    doubted = [then for then, _ in unlike(sample, alone=True)]
-    differing = [now for _, now in unlike(doubted, alone=False)]
-    if differing and not unlike(differing[:1], alone=False):
-        raise Changed(
-            f"another model, planner or reference, with which case {differing[0].case} came out otherwise"
-        )
-    return not differing
-
-
-def _agree(first: Any, second: Any) -> bool:
-    """To rounding, which is relative to a typical figure too, since many are differences."""
-    numbers: list[tuple[float, float]] = []
-
-    def alike(a: Any, b: Any) -> bool:
-        a, b = (part.tolist() if isinstance(part, np.ndarray | np.generic) else part for part in (a, b))
-        if type(a) is type(b) and dataclasses.is_dataclass(a):
-            names = [field.name for field in dataclasses.fields(a) if field.compare]
-            return all(alike(getattr(a, name), getattr(b, name)) for name in names)
-        if isinstance(a, Mapping) and isinstance(b, Mapping):  # a stored case may hold more arms
-            return all(alike(a[key], b[key]) for key in a.keys() & b.keys())
-        if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-            return len(a) == len(b) and all(map(alike, a, b))
-        if float in (type(a), type(b)) and None not in (a, b):
-            numbers.append((a, b))
-            return True
-        return bool(a == b)
-
-    if not alike(first, second):
-        return False
-    then, now = np.reshape(numbers, (-1, 2)).T
-    sizes = np.abs(then[np.isfinite(then) & (then != 0)])
-    typical = float(np.median(sizes)) if len(sizes) else 0.0
-    return np.allclose(now, then, rtol=_ROUNDING, atol=_ROUNDING * typical, equal_nan=True)
+def _signed_again(bench: Bench[Any], item: Item) -> Floats:
+    signer, case, trace = item
+    return signer(bench).again(case, trace)[FIGURES]

@@ -13,33 +13,21 @@ from wmaudit.runs.tasks import Failure
 
 WORST_CASES = 5
 TRACED_CASES = 64  # the first ones keep their whole traces. More would cost memory, and show the same
-ACTIONS = "actions"  # the part of a trace that every case keeps
-
-
-@dataclass(frozen=True)
-class Route:
-    """Actions that a search chose, from the case's start."""
-
-    actions: StoredArray
-    by: int = 0  # the place of the model that chose them
-    predicted: tuple[float, ...] = ()
-    executed: tuple[float, ...] = ()
+ACTIONS = "actions"  # a part of a trace that every case keeps
+SIGNATURE = "signature"  # and so are those whose names begin with this
 
 
 @dataclass(frozen=True)
 class Record:
-    """A case that is measured again must agree with its record on every field that is compared."""
-
     case: int
     seed: int
     failure: Failure | None = None  # of any of its arms, so that all of them keep the same cases
     episodes: dict[str, Episode] = field(default_factory=dict)  # in the order of play
     prefix: StoredArray | None = None  # the actions of its warm-up
-    batch: tuple[int, int] = field(default=(0, 0), compare=False)  # its round, unless it ran alone
-    cached: tuple[int, int] = field(default=(0, 0), compare=False)  # real returns: reused, and stored
-    spent: int = field(default=0, compare=False)  # real episodes that its process ran since its last record
-    routes: tuple[Route, ...] = field(default=(), compare=False)  # kept on disk alone
-    result: Any = field(default=None, compare=False)  # of work that gives no episodes, and is never stored
+    batch: tuple[int, int] = (0, 0)  # its round, unless it ran alone
+    cached: tuple[int, int] = (0, 0)  # real returns: reused, and stored
+    spent: int = 0  # real episodes that its process ran since its last record
+    result: Any = None  # of work that gives no episodes, and is never stored
 
 
 @dataclass(frozen=True)
@@ -74,7 +62,7 @@ class Records(dict[int, Record]):
         self._worst: list[Record] = []
 
     def keep(self, record: Record) -> None:
-        self[record.case] = replace(record, routes=())
+        self[record.case] = record
         if record.episodes and record.case - self._first >= TRACED_CASES:
             rivals = [*(kept for kept in self._worst if kept.case in self), self[record.case]]
             self._worst = worst_of(rivals, self.badness)
@@ -99,8 +87,8 @@ class Records(dict[int, Record]):
 
 
 def _slimmed(record: Record) -> Record:
-    episodes = {
-        arm: replace(episode, trace={name: episode.trace[name] for name in episode.trace.keys() & {ACTIONS}})
-        for arm, episode in record.episodes.items()
-    }
-    return replace(record, episodes=episodes)
+    def slim(episode: Episode) -> Episode:
+        names = [name for name in episode.trace if name == ACTIONS or name.startswith(SIGNATURE)]
+        return replace(episode, trace={name: episode.trace[name] for name in names})
+
+    return replace(record, episodes={arm: slim(episode) for arm, episode in record.episodes.items()})

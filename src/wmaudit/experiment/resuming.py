@@ -1,22 +1,19 @@
-"""Opening a run's folder: are the cases in it those of this model, reference and settings?"""
+"""Opening a run's folder: is the run in it one that this audit may go on from?"""
 
 import dataclasses
-import platform
 from hashlib import blake2b
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import listing
-from wmaudit.experiment.behaviour import Behaviour
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.provenance import Provenance
 from wmaudit.experiment.settings import Execution
 from wmaudit.runs.store import FORMAT, Damaged, Store
 
+PROVENANCE = "provenance"
 FINISHED = "it had finished"
 OLDER_METHOD = "an earlier release measured it, by a method that has since been corrected"
-_TRUST = " If you know that its code and weights are the same, go on with --on-change trust."
 # Their runs give way to another audit's under any on_change, as their reports always do.
 _GIVE_WAY = ("policies", "compare")
 
@@ -32,31 +29,25 @@ class Doubts:
     doubts: tuple[str, ...] = ()
 
 
-def identity_of(experiment: Experiment, own: Json, fingerprints: Json, behaviour: Behaviour) -> Json:
-    """`own` holds the audit's further settings."""
+def settings_of(experiment: Experiment, own: Json) -> Json:
+    """Return the settings that decide a case. `own` holds those of the particular audit."""
     task, outcome = experiment.task, experiment.outcome
-    settings = dict(experiment.search) | {
-        "seed": task.seed,
-        "episode_steps": task.episode_steps,
-        "warm_up": task.warm_up,
-        "outcome": outcome.name,
-        "outcome_discount": outcome.discount,
-        "sequential": experiment.criteria.sequential,
-    }
-    arrays = {
-        "starts": experiment.reference.starts,
-        "baseline": experiment.baseline,
-        "action_bounds": [experiment.space.low, experiment.space.high],
-    }
-    identity: Json = plain(
-        {
-            "settings": settings | own | {name: digest(value) for name, value in arrays.items()},
-            "fingerprints": fingerprints | {"reference": experiment.reference_fingerprint},
-            "behaviour": behaviour,
-            "versions": {"Python": platform.python_version(), "wmaudit": version("wmaudit")},
+    settings: Json = plain(
+        dict(experiment.search)
+        | {
+            "seed": task.seed,
+            "episode_steps": task.episode_steps,
+            "warm_up": task.warm_up,
+            "outcome": outcome.name,
+            "outcome_discount": outcome.discount,
+            "sequential": experiment.criteria.sequential,
+            "starts": digest(experiment.reference.starts),
+            "baseline": digest(experiment.baseline),
+            "action_bounds": digest([experiment.space.low, experiment.space.high]),
         }
+        | own
     )
-    return identity
+    return settings
 
 
 def steps_taken(execution: Execution, cases: int | None) -> int:
@@ -71,8 +62,10 @@ def steps_taken(execution: Execution, cases: int | None) -> int:
     return 0 if on_change != "trust" and store.is_finished(cases, execution.max_real_steps) else store.steps()
 
 
-def resumable(out: Path, audit: str, ours: Json, execution: Execution, cases: int | None) -> Store | None:
-    """The stored run, unless there is none to keep. Its cases have yet to be rechecked."""
+def resumable(
+    out: Path, audit: str, settings: Json, execution: Execution, cases: int | None
+) -> tuple[Store, Provenance] | None:
+    """Return the stored run, unless there is none to keep. It has yet to be rechecked."""
     on_change = execution.on_change
     try:
         store = Store.open(out) if Store.holds_records(out) else None
@@ -88,69 +81,31 @@ def resumable(out: Path, audit: str, ours: Json, execution: Execution, cases: in
         raise Superseded(OLDER_METHOD)
     if store.head.audit in _GIVE_WAY and store.head.audit != audit:
         raise Superseded("it is of another audit")
-    differences, trustable = [f"another audit, {store.head.audit}"], False
-    if store.head.audit == audit:
-        differences, trustable = _differences(store.head.identity, ours)
     if on_change is None and store.is_finished(cases, execution.max_real_steps):
         raise Superseded(FINISHED)
-    if differences and not (trustable and on_change == "trust"):
-        raise objection(store, on_change, differences, trustable=trustable)
-    return store
+    differences = [
+        f"other {name}" if isinstance(now, str) else f"{name} {then} (not {now})"
+        for name, now in settings.items()
+        if (then := store.head.identity.get(name)) != now
+    ]
+    if store.head.audit != audit:
+        differences = [f"another audit, {store.head.audit}"]
+    provenance = store.read(PROVENANCE, Provenance)
+    if differences or not provenance:
+        raise objection(store, on_change, differences or ["no record of what it was measured with"])
+    return store, provenance
 
 
 def objection(
     store: Store, on_change: str | None, differences: list[str], *, trustable: bool = False
 ) -> Exception:
+    """Return what to raise about a run that differs. The user may overrule a `trustable` difference."""
+    trust = (
+        ". If nothing that matters has changed, go on from it with {}--on-change trust" if trustable else ""
+    )
     if on_change:
-        return store.refusal(differences, _TRUST * trustable)
-    advice = ". If nothing that matters has changed, go on from it with that folder and --on-change trust"
-    return Superseded(f"it had {listing(differences)}{advice * trustable}")
-
-
-def doubts_of(store: Store, ours: Json) -> tuple[str, ...]:
-    earlier = store.read("setup", Doubts) or Doubts()
-    return tuple(dict.fromkeys([*earlier.doubts, *_doubts(store.head.identity, ours)]))
-
-
-def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[list[str], bool]:
-    """The first kind found, since one brings others with it; and whether the user may overrule it."""
-    changed = [
-        f"other {name}" if isinstance(now, str) else f"{name} {then} (not {now})"
-        for name, now in ours["settings"].items()
-        if (then := theirs["settings"].get(name)) != now
-    ]
-    if changed:
-        return changed, False
-    if side := Behaviour(**theirs["behaviour"]).other_side(Behaviour(**ours["behaviour"])):
-        return [f"another {side}, which gives other returns for the same plans"], False
-    parts = [
-        f"{'an' if part[0] in 'aeiou' else 'a'} {part} whose code, weights or libraries differ"
-        for part in theirs["fingerprints"] | ours["fingerprints"]
-        if theirs["fingerprints"].get(part, "") != ours["fingerprints"].get(part, "")
-    ]
-    return _other_versions(theirs, ours) or parts, True
-
-
-def _other_versions(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
-    return [f"{name} {then}" for name, then in theirs["versions"].items() if ours["versions"][name] != then]
-
-
-def _doubts(theirs: dict[str, Any], ours: dict[str, Any]) -> list[str]:
-    doubts = [
-        f"Cases from {other} are included, and were taken on trust."
-        for other in _other_versions(theirs, ours)
-    ]
-    for part, now in ours["fingerprints"].items():
-        if now is not None and now == theirs["fingerprints"].get(part):
-            continue
-        why = (
-            "holds something whose state cannot be read" if now is None else "differs, and was taken on trust"
-        )
-        doubts.append(
-            f"Cases of an earlier run are included, and the {part} cannot be shown to be unchanged since: it "
-            f"{why}. Only the recheck of those cases speaks for it."
-        )
-    return doubts
+        return store.refusal(differences, trust.format(""))
+    return Superseded(f"it had {listing(differences)}{trust.format('that folder and ')}")
 
 
 def digest(value: object) -> str:

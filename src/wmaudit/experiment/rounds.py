@@ -1,13 +1,12 @@
 """A round: some cases, and the work that measures each. Also how many cases an audit's rounds may reach."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.records import ACTIONS, Route
+from wmaudit.experiment.signatures import Signer
 from wmaudit.judge.criteria import ENOUGH_CASES
 from wmaudit.runs.store import CASES
 
@@ -18,6 +17,7 @@ _LOOKS = (16, 32, 64, 128, 300, 600, 1200)
 SEQUENTIAL_CASES = 60  # by default, where a real episode may be a robot's
 
 Pieces = dict[Any, Any]  # by the work that gave them
+SignerIn = Callable[[Bench[Any]], Signer]
 
 
 class Cost(NamedTuple):
@@ -42,14 +42,7 @@ class Work(Protocol):
 
 def gathered(bench: Bench[Any], case: int, pieces: Pieces) -> dict[str, Any]:
     """A record's fields, where each work is an arm."""
-    routes = [
-        Route(episode.trace[ACTIONS], arm.route) for arm, episode in pieces.items() if arm.route is not None
-    ]
-    return {"episodes": {arm.name: episode for arm, episode in pieces.items()}, "routes": routes}
-
-
-def _one_model(bench: Bench[Any]) -> list[Experiment]:
-    return [bench.experiment]
+    return {"episodes": {arm.name: episode for arm, episode in pieces.items()}}
 
 
 @dataclass(frozen=True)
@@ -63,7 +56,7 @@ class Round:
     cost: Cost = field(default_factory=Cost)
     arms: Sequence[str] = ()  # that a stored case must have
     survives_failures: bool = True  # a case that fails is recorded, and the others go on
-    beliefs: Callable[[Bench[Any]], Sequence[Experiment]] = _one_model  # that score the routes
+    signers: Mapping[str, SignerIn] = field(default_factory=dict)  # by arm, to recheck stored episodes
     folder: str = CASES
     items: Sequence[Any] = ()  # if given, `measure` takes its case's item first, and nothing is warmed up
 

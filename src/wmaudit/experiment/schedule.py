@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from wmaudit.core.files_read import File
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.records import Record
 from wmaudit.experiment.rounds import Pieces, Round, Work, group_of
-from wmaudit.experiment.routes import traced
 from wmaudit.runs.executors import Executor
 from wmaudit.runs.tasks import Failure
 
@@ -33,7 +33,6 @@ class _Measuring:
     case: int
     pieces: Pieces  # None for the works that it must do alone
     batch: tuple[int, int]
-    beliefs: Callable[[Bench[Any]], Any] | None  # if the case is stored, and so keeps its routes
     cases: int = 1
 
     def __call__(self, bench: Bench[Any]) -> dict[str, Any]:
@@ -42,11 +41,25 @@ class _Measuring:
             work: work(bench, alone)[0] if piece is None else piece for work, piece in self.pieces.items()
         }
         found = self.measure(bench, self.case, pieces)
-        routes = found.pop("routes", ())
-        routes = traced(self.beliefs(bench), self.case, routes) if self.beliefs and routes else ()
         reference = bench.experiment.reference
         spent, reference.episodes = reference.episodes, 0
-        return found | {"routes": routes, "batch": self.batch, "spent": spent}
+        return found | {"batch": self.batch, "spent": spent}
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """A task that also gives the files which the user's code read, since it may run in a worker."""
+
+    task: _Sharing | _Measuring
+    signs: bool
+
+    @property
+    def cases(self) -> int:
+        return self.task.cases
+
+    def __call__(self, bench: Bench[Any]) -> tuple[Any, set[File]]:
+        with bench.read.watching():
+            return self.task(replace(bench, signs=self.signs)), bench.read.news()
 
 
 class Schedule:
@@ -57,11 +70,11 @@ class Schedule:
         missing: Sequence[int],
         *,
         is_here: bool = False,
-        keeps_routes: bool = False,
+        signs: bool = False,
         advance: Callable[[float], None] = lambda share: None,
     ):
         self._round, self._experiment, self._advance = work, bench.experiment, advance
-        self._beliefs = work.beliefs if keeps_routes else None
+        self._read, self._watched = bench.read, partial(_Watched, signs=signs)
         self._awaited: Counter[int] = Counter()  # by case: the works of its groups that have not ended
         self._shown: defaultdict[int, float] = defaultdict(float)  # by case: its share of the progress bar
         self._pieces: dict[int, Pieces | None] = {}  # None once one of those has failed
@@ -76,14 +89,18 @@ class Schedule:
         # By first case, so that cases finish, and are stored, while later groups wait. Workers take each
         # block of cases in the round's order instead, so that none is left with a long task at the end.
         block = 1 if is_here else max(sizes.values(), default=1)
-        self._queue: deque[Any] = deque(
-            sorted(groups, key=lambda group: (group.members[0] - work.cases[0]) // block)
-        )
-        self._queue += [self._measuring(case) for case in missing if not self._awaited[case]]
+        shared = sorted(groups, key=lambda group: (group.members[0] - work.cases[0]) // block)
+        alone = [self._measuring(case) for case in missing if not self._awaited[case]]
+        self._queue = deque(map(self._watched, [*shared, *alone]))
 
     def records(self, executor: Executor) -> Iterator[Record]:
         """Each as it ends."""
-        for task, result in executor.results(self._queue, self._round.cost.real_steps):
+        for watched, outcome in executor.results(self._queue, self._round.cost.real_steps):
+            task, (result, files) = (
+                watched.task,
+                (outcome, set()) if isinstance(outcome, Failure) else outcome,
+            )
+            self._read.files |= files
             if isinstance(task, _Sharing):
                 self._shared(task, result)
                 continue
@@ -109,13 +126,11 @@ class Schedule:
             self._awaited[case] -= 1
             self._progress(case, 1 / (len(self._round.works) + 1))
             if not self._awaited[case]:
-                self._queue.appendleft(self._measuring(case))
+                self._queue.appendleft(self._watched(self._measuring(case)))
 
     def _measuring(self, case: int) -> _Measuring:
         pieces, cases = self._pieces.pop(case, {}), self._round.cases
         batch = (cases.start, cases.stop) if pieces is not None and isinstance(cases, range) else (0, 0)
         pieces = dict.fromkeys(self._round.works) | (pieces or {})
         measure, items = self._round.measure, self._round.items
-        return _Measuring(
-            partial(measure, items[case - cases[0]]) if items else measure, case, pieces, batch, self._beliefs
-        )
+        return _Measuring(partial(measure, items[case - cases[0]]) if items else measure, case, pieces, batch)

@@ -3,23 +3,32 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic
 
+import numpy as np
 from rich.progress import Progress, TaskID
 
 from wmaudit.core import meter
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number, printable
-from wmaudit.experiment import warm_ups
-from wmaudit.experiment.behaviour import behaviour_of
+from wmaudit.experiment import provenance, signatures, warm_ups
 from wmaudit.experiment.job import Bench, Job, Parts
-from wmaudit.experiment.rechecking import Changed, Reuse, rechecked
+from wmaudit.experiment.provenance import Provenance
+from wmaudit.experiment.rechecking import Changed, Recheck
 from wmaudit.experiment.records import Record, Records
-from wmaudit.experiment.resuming import FINISHED, Superseded, doubts_of, identity_of, objection, resumable
+from wmaudit.experiment.resuming import (
+    FINISHED,
+    PROVENANCE,
+    Doubts,
+    Superseded,
+    objection,
+    resumable,
+    settings_of,
+)
 from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.schedule import Schedule
 from wmaudit.experiment.settings import Execution
@@ -38,23 +47,49 @@ class Session(Generic[Parts]):
     bench: Bench[Parts]
     bar: Progress
     execution: Execution
-    fingerprints: Json
+    fingerprints: dict[str, str | None]  # by part, as the audit began
     store: Store | None = None
     doubts: tuple[str, ...] = ()
-    reused: dict[str, Reuse] = field(default_factory=dict)  # by the folder of the records
+    reused: dict[str, list[int]] = field(default_factory=dict)  # cases, by the folder of their records
     left_out: list[str] = field(default_factory=list)  # for want of real steps
     earlier_steps: int = 0  # that the stored run had taken
     superseded: str | None = None  # why a stored run of an earlier release was not continued
+    _ended: dict[str, str | None] = field(default_factory=dict)  # the fingerprints as it ended
+    _earlier: Provenance | None = None  # of the stored run
+    _files_kept: int = 0
     _lost: dict[int, Failure] = field(default_factory=dict)  # cases that failed as they warmed up
     _workers: ExitStack = field(default_factory=ExitStack)
     _executor: tuple[object, Executor] | None = None
     _shown: dict[str, TaskID] = field(default_factory=dict)
     _noted: float = 0.0
 
-    def close(self) -> None:
+    def close_workers(self) -> None:
         self._workers.close()
+
+    def close(self) -> None:
+        self.close_workers()
+        experiment, read = self.bench.experiment, self.bench.read
+        with suppress(InputError):  # a full disk or a broken reference is reported by what it stops
+            self._ended = self.job.fingerprints(read, self.fingerprints)
+            # To read an environment takes a reset, which must not move a robot once its audit is over.
+            if self.fingerprints and not (experiment.criteria.sequential and experiment.replays.starts):
+                self._ended["reference"] = provenance.of_reference(
+                    experiment.reference, read, experiment.replays.starts
+                )
+            self._keep_provenance()
         if self.store:
             self.store.note_steps(self.real_steps)
+
+    @cached_property
+    def recheck(self) -> Recheck:
+        return Recheck(self.each)
+
+    @property
+    def provenance(self) -> Provenance:
+        """Of all that this audit has measured so far."""
+        ends = self.fingerprints, self._ended
+        parts = {part: list(dict.fromkeys(end[part] for end in ends if part in end)) for part in ends[0]}
+        return Provenance.of(parts, self.bench.read.files)
 
     @property
     def real_steps(self) -> int:
@@ -63,14 +98,18 @@ class Session(Generic[Parts]):
     def resume(self, audit: str, **settings: Any) -> None:
         """Opens the stored run. It comes after every trial, so that bad input costs no stored case."""
         experiment, out = self.bench.experiment, self.execution.out
-        if out or not self.execution.placement.is_here:
-            behaviour = behaviour_of(experiment)
-            self.job = replace(self.job, expected=behaviour)
+        if not self.execution.placement.is_here:
+            first, again = (signatures.of_fixed_plans(experiment) for _ in range(2))
+            # No worker is held to a side that does not repeat itself.
+            self.job = replace(
+                self.job, expected=np.where(signatures.gaps(first, again)[:, None], np.nan, first)
+            )
         if out:
-            identity = identity_of(experiment, settings, self.fingerprints, behaviour)
-            stored = resumable(out, audit, identity, self.execution, experiment.criteria.cases)
-            self.doubts = doubts_of(stored, identity) if stored else ()
-            self.store = stored or Store.create(out, audit, identity)
+            identity = settings_of(experiment, settings)
+            found = resumable(out, audit, identity, self.execution, experiment.criteria.cases)
+            self.store, self._earlier = found or (Store.create(out, audit, identity), None)
+            self._compare_provenance()
+            self._keep_provenance()
             self.earlier_steps = self.store.steps()
         meter.current().most = (self.execution.max_real_steps or math.inf) - self.earlier_steps
 
@@ -108,11 +147,8 @@ class Session(Generic[Parts]):
         for case in self._lost.keys() & work.cases if is_warm else ():
             records.keep(Record(case, experiment.case(case).seed, self._lost[case]))
         missing = [case for case in work.cases if case not in records]
-        keeps_routes = bool(store) and not experiment.criteria.sequential
         is_here, advance = self.execution.placement.is_here, partial(self.bar.advance, shown)
-        schedule = Schedule(
-            work, self.bench, missing, is_here=is_here, keeps_routes=keeps_routes, advance=advance
-        )
+        schedule = Schedule(work, self.bench, missing, is_here=is_here, signs=bool(store), advance=advance)
         for record in schedule.records(self._running()) if missing else ():
             if record.failure and not work.survives_failures:
                 raise self.error("A case failed.", record.failure)
@@ -134,8 +170,23 @@ class Session(Generic[Parts]):
         if not self.bar.disable:
             self.bar.console.out(printable(text), highlight=False)
 
+    def _compare_provenance(self) -> None:
+        if self.store and self._earlier:
+            on_change, differences = self.execution.on_change, self._earlier.differences(self.provenance)
+            if differences and on_change != "trust":
+                raise objection(self.store, on_change, differences, trustable=True)
+            earlier = self.doubts or (self.store.read("setup", Doubts) or Doubts()).doubts
+            self.doubts = tuple(dict.fromkeys([*earlier, *self._earlier.doubts(self.provenance)]))
+
+    def _keep_provenance(self) -> None:
+        if self.store:
+            self.store.write(PROVENANCE, self.provenance.joined(self._earlier))
+            self._files_kept = len(self.bench.read.files)
+
     def _add(self, record: Record, work: Round, records: Records, store: Store | None) -> None:
         if store:
+            if len(self.bench.read.files) > self._files_kept:  # before any record that rests on them
+                self._keep_provenance()
             store.write(f"{work.folder}/{record.case:06}", record)
             if self.execution.max_real_steps or time.monotonic() > self._noted + 1:
                 self._noted = time.monotonic()
@@ -161,24 +212,23 @@ class Session(Generic[Parts]):
         if not store:
             return []
 
-        def stored(case: int) -> Record | None:
-            return store.read(f"{work.folder}/{case:06}", Record)
-
+        read = (store.read(f"{work.folder}/{case:06}", Record) for case in work.cases)
         found = []
-        for record in filter(None, map(stored, work.cases)):
+        for record in filter(None, read):
             if not record.failure and set(work.arms) <= set(record.episodes):
                 self._keep(record, records)
                 found.append(record.case)
-        reuse, criteria, execution = Reuse(len(found), 0, (), False), self.job.criteria, self.execution
-        if found and not criteria.sequential:  # where a recheck would cost real episodes
-            try:
-                reuse = rechecked(work, self.bench, records, found, stored, self._running())
-            except Changed as change:
-                raise objection(store, execution.on_change, [str(change)]) from None
-            except meter.OutOfSteps:  # no verdict may rest on cases that were not rechecked
-                for case in found:
-                    del records[case]
-                raise
+        criteria, execution, files = self.job.criteria, self.execution, len(self.bench.read.files)
+        try:
+            self.recheck.episodes(work.signers, {case: records[case].episodes for case in found})
+        except Changed as change:
+            raise objection(store, execution.on_change, [str(change)]) from None
+        except meter.OutOfSteps:  # no verdict may rest on cases that were not rechecked
+            for case in found:
+                del records[case]
+            raise
+        if len(self.bench.read.files) > files:  # the recheck may have read a file that is new
+            self._compare_provenance()
         whole = self.store or store
         if execution.on_change == "refuse" and whole.is_finished(criteria.cases, execution.max_real_steps):
             if work.folder == CASES:  # nothing was found to refuse
@@ -190,7 +240,7 @@ class Session(Generic[Parts]):
                 held = len(store.cases(work.folder)[: criteria.cases])
                 what = "stored warm-up" if work.folder == WARM_UPS else "stored case"
                 self.say(f"Going on from {count(held, what)}.")
-            self.reused[work.folder] = reuse + self.reused.get(work.folder, Reuse(0, 0, (), True))
+            self.reused.setdefault(work.folder, []).extend(found)
         return found
 
     def warm_up(
@@ -200,7 +250,10 @@ class Session(Generic[Parts]):
         cases = [case for case in cases if case not in experiment.prefixes and case not in self._lost]
         if cases and experiment.task.warm_up and not experiment.reference.logs:
             warming = Round("Warming up", (), cases, warm_ups.warmed_up, folder=WARM_UPS)
-            done = self.measure(replace(warming, survives_failures=survives_failures), store=store)
+            signers = {warm_ups.ARM: warm_ups.signer}
+            done = self.measure(
+                replace(warming, survives_failures=survives_failures, signers=signers), store=store
+            )
             self._lost |= {record.case: record.failure for record in done.failed if record.failure}
             experiment.prefixes.update(
                 {record.case: record.prefix for record in done.finished if record.prefix is not None}

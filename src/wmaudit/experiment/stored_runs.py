@@ -8,7 +8,7 @@ from wmaudit.experiment.records import Badness, Checked, Record, Records
 from wmaudit.experiment.reporting import SETUP, Setup
 from wmaudit.experiment.running import CHECKS, PLAN, Evidence, Plan, Table, is_settled
 from wmaudit.judge.verdicts import Obstacle
-from wmaudit.runs.store import CASES, FORMAT, Store
+from wmaudit.runs.store import CASES, FORMAT, Store, unchecked
 
 _GO_ON = "Run the audit's command again, to go on from the stored cases."
 
@@ -32,6 +32,10 @@ def table_in(store: Store, judging: Judging) -> tuple[Setup, Table, bool] | None
         plan.criteria, evidence, records, setup.replay, plan.conventions_decide, read(CHECKS, Checked)
     )
     table.obstacles, table.is_last_look = list(plan.obstacles), len(records) == plan.looks[-1]
+    if unchecked(store.out).exists():
+        cause = "the last audit in this folder ended before it had shown that these cases still hold"
+        table.obstacles.append(Obstacle("unfinished", cause, _GO_ON, "voids"))
+        return setup, table, False
     if plan.criteria.sequential:
         return setup, table, table.is_last_look or is_settled(table)
     is_judged = len(records) in plan.looks and (table.is_last_look or is_settled(table))

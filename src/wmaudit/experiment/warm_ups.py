@@ -1,5 +1,6 @@
 """Leading each case to the middle of an episode: once, so that every agent finds the same start."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,8 +10,11 @@ from wmaudit.core.text import count
 from wmaudit.experiment.experiment import WARM_UP_NOISE
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.rounds import Pieces
+from wmaudit.experiment.signatures import Signer, for_new_episodes
+from wmaudit.judge.outcomes import Episode
 from wmaudit.simulators.starts import are_logs
 
+ARM = "warm-up"
 EPISODES = 2  # that a warm-up takes
 
 
@@ -19,13 +23,22 @@ def warmed_up(bench: Bench[Any], case: int, _: Pieces) -> dict[str, Any]:
     experiment = bench.experiment.cold
     asked, noise = experiment.task.warm_up or 0, experiment.own_noise(case, WARM_UP_NOISE)
     episodes = experiment.episodes([case], asked, WARM_UP_NOISE)
-    episodes.under(bench.warming())
-    actions = np.array(episodes.histories[0].actions)
+    (run,), (history,) = episodes.under((own := signer(bench)).agent), episodes.histories
+    actions, trace = (
+        np.array(history.actions),
+        own.of_played(run, history, was_alone=True) if bench.signs else {},
+    )
     # Run again as it will be from now on: a policy may have drawn from the reference's generator.
     again = experiment.reference.begin(experiment.case(case), asked + 1, {} if noise is None else {0: noise})
     again.take(actions.copy())
     is_over = again.has_ended or again.truncated_after or len(actions) < asked
-    return {"prefix": actions[: (len(again.observations) - 1) // 2] if is_over else actions}
+    prefix = actions[: (len(again.observations) - 1) // 2] if is_over else actions
+    return {"prefix": prefix, "episodes": {ARM: Episode(math.nan, trace=trace)}}
+
+
+def signer(bench: Bench[Any]) -> Signer:
+    experiment, agent = bench.experiment.cold, for_new_episodes(bench.warming())
+    return Signer(experiment, agent, experiment.task.warm_up or 0, noise=WARM_UP_NOISE)
 
 
 def remark(asked: int | None, starts: Any, cases: int, lengths: Iterable[int]) -> str | None:

@@ -32,6 +32,10 @@ _EARLIER = "earlier"
 Kind = TypeVar("Kind")
 
 
+class Refusal(InputError):
+    """An audit was turned away from a folder, which stays exactly as it was."""
+
+
 @contextmanager
 def locked(out: Path) -> Iterator[None]:
     """The system holds the lock, so it ends with the process, however that ends."""
@@ -40,7 +44,7 @@ def locked(out: Path) -> Iterator[None]:
         (out / FOLDER).mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(
+        raise Refusal(
             f"Another process is running an audit in {out}. Let it end, or use another folder."
         ) from None
     except (OSError, NotImplementedError) as error:
@@ -56,26 +60,65 @@ def unreported(out: Path) -> Path:
     return out / FOLDER / "unreported"
 
 
-class Damaged(InputError):
+class Damaged(Refusal):
     """A run has lost the record that says what it is of."""
 
 
-def set_aside(out: Path) -> Path:
-    """Into a folder that is a run's in its own right. At each step, both folders can still be opened."""
+def unchecked(out: Path) -> Path:
+    """This empty file stands while the stored cases may be of another model than the last one given."""
+    return out / FOLDER / "unchecked"
+
+
+@contextmanager
+def withdrawing(out: Path | None) -> Iterator[None]:
+    """Move any report to `earlier` as an audit begins, so that none outlives an audit that dies."""
+    if out is None:
+        yield
+        return
+    reports = [file for file in (out / "report.json", out / "report.html") if file.is_file()]
+    kept, marks = _kept(out, is_new=True), Store.holds_records(out) and not unchecked(out).exists()
     with _writing(out / _EARLIER):
-        numbers = [int(each.name) for each in (out / _EARLIER).glob("*") if each.name.isdecimal()]
-        kept = out / _EARLIER / str(max(numbers, default=0) + 1)
+        if marks:
+            unchecked(out).touch()
+        for file in reports:
+            kept.mkdir(parents=True, exist_ok=True)
+            file.rename(kept / file.name)
+    try:
+        yield
+    except Refusal:
+        for file in reports:
+            (kept / file.name).rename(file)
+        _tidy(kept, [unchecked(out)] if marks else [])
+        raise
+    # The new report takes the old one's place, unless that has been joined by its run.
+    _tidy(kept, [unchecked(out), *(kept / file.name for file in reports if not (kept / FOLDER).exists())])
+
+
+def _tidy(kept: Path, files: list[Path]) -> None:
+    for file in files:
+        file.unlink(missing_ok=True)
+    with suppress(OSError):  # they are not empty
+        kept.rmdir()
+        kept.parent.rmdir()
+
+
+def set_aside(out: Path) -> Path:
+    """Move the run to where its report went. At each step, both folders can still be opened."""
+    with _writing(out / _EARLIER):
+        kept = _kept(out, is_new=False)
         (kept / FOLDER).mkdir(parents=True)
-        marker = unreported(out)
-        for file in [*(out / FOLDER).glob("*.json"), *([marker] if marker.exists() else _reports(out))]:
+        for file in [*(out / FOLDER).glob("*.json"), *filter(Path.exists, [unreported(out)])]:
             shutil.copyfile(file, kept / file.relative_to(out))
         for folder in filter(Path.is_dir, (out / FOLDER).iterdir()):
             folder.rename(kept / FOLDER / folder.name)
     return kept
 
 
-def _reports(out: Path) -> list[Path]:
-    return [file for file in (out / "report.json", out / "report.html") if file.is_file()]
+def _kept(out: Path, *, is_new: bool) -> Path:
+    """Return a new folder in `earlier` or, unless it must be new, the last if that holds only a report."""
+    last = max((int(path.name) for path in (out / _EARLIER).glob("*") if path.name.isdecimal()), default=0)
+    is_free = last and not (is_new or (out / _EARLIER / str(last) / FOLDER).exists())
+    return out / _EARLIER / str(last if is_free else last + 1)
 
 
 @contextmanager
@@ -132,7 +175,7 @@ class Store:
         file = out / FOLDER / f"{_HEAD}.json"
         stored = _parsed(file)
         if isinstance(stored.get("format"), int) and stored["format"] > FORMAT:
-            raise InputError(
+            raise Refusal(
                 f"{file} has format {stored['format']}, and this wmaudit reads {FORMAT}. Upgrade it."
             )
         head = _unsealed(stored, Head, "", _HEAD)
@@ -147,6 +190,7 @@ class Store:
         store = cls(out, Head(audit, identity, secrets.token_hex(16)), _Backlog([]))
         store.release()
         store._write(_HEAD, store.head, "")
+        unchecked(out).unlink(missing_ok=True)
         for file in [*(out / FOLDER).glob("*/*.json"), *(out / FOLDER).glob("*.json")]:
             if file != store._file(_HEAD) and file.read_bytes().startswith(b'{"format":'):  # only our own
                 file.unlink()
@@ -159,8 +203,8 @@ class Store:
         for record in waiting or ():
             self._write(*record)
 
-    def refusal(self, differences: list[str], advice: str) -> InputError:
-        return InputError(
+    def refusal(self, differences: list[str], advice: str) -> Refusal:
+        return Refusal(
             f"{self.out} holds a run with {listing(differences)}, so its cases cannot be mixed with these. "
             f"Use another folder, or discard that run with --on-change restart.{advice}"
         )

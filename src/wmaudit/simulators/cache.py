@@ -1,5 +1,6 @@
 """Real returns, kept so that another model or planner need not run the same plans again."""
 
+import json
 import math
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -11,13 +12,17 @@ from typing import NamedTuple
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case
 from wmaudit.core.errors import InputError
+from wmaudit.core.files_read import File, FilesRead, changed
 
 FORMAT = 1
 FILE = "returns.sqlite"
 
-_TABLE = """CREATE TABLE IF NOT EXISTS returns (
+_TABLES = """
+CREATE TABLE IF NOT EXISTS returns (
     reference BLOB, run BLOB, total REAL, drew INTEGER, truncated_after INTEGER, PRIMARY KEY (reference, run)
-) WITHOUT ROWID"""
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS files (reference BLOB, file TEXT, PRIMARY KEY (reference, file)) WITHOUT ROWID;
+"""
 
 
 class StaleCache(InputError):
@@ -31,12 +36,12 @@ class Earned(NamedTuple):
 
 
 class ReturnCache:
-    """On disk. It reads and writes under the fingerprint `reference`."""
+    """On disk, under the fingerprint `reference`, for as long as the files that it read stay the same."""
 
-    def __init__(self, folder: Path, reference: bytes) -> None:
+    def __init__(self, folder: Path, reference: bytes, read: FilesRead) -> None:
         self.file = folder / FILE
         self.reused = self.stored = 0
-        self._reference = reference
+        self._reference, self._read, self._noted = reference, read, set[File]()
         with self._failing_clearly():
             folder.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(self.file, timeout=60)
@@ -63,17 +68,20 @@ class ReturnCache:
 
     def put(self, results: dict[bytes, Earned]) -> None:
         rows = [(self._reference, key, *earned) for key, earned in results.items()]
+        files = [(self._reference, json.dumps(file)) for file in self._files() - self._noted]
         with self._failing_clearly(), self._database:
+            self._database.executemany("INSERT OR IGNORE INTO files VALUES (?, ?)", files)
             self._database.executemany("INSERT OR REPLACE INTO returns VALUES (?, ?, ?, ?, ?)", rows)
-        self.stored += len(rows)
+        self.stored, self._noted = self.stored + len(rows), self._files()
 
-    def discredit(self) -> StaleCache:
+    def drop(self) -> None:
         with self._failing_clearly(), self._database:
             self._database.execute("DELETE FROM returns WHERE reference = ?", (self._reference,))
-        return StaleCache(
-            "The reference no longer earns what the cache holds, though its code and attributes are the "
-            "same: it may read a file or another program. Its cached returns are now dropped; audit again."
-        )
+            self._database.execute("DELETE FROM files WHERE reference = ?", (self._reference,))
+        self._noted = set()
+
+    def _files(self) -> set[File]:
+        return {file for file in self._read.files if file.side != "model"}
 
     def _prepare(self) -> None:
         (found,) = self._database.execute("PRAGMA user_version").fetchone()
@@ -81,9 +89,10 @@ class ReturnCache:
             raise InputError(
                 f"The cache {self.file} has format {found}, and this wmaudit reads {FORMAT}. Upgrade it."
             )
-        if not found:
-            self._database.execute(_TABLE)
-            self._database.execute(f"PRAGMA user_version = {FORMAT}")
+        self._database.executescript(_TABLES if found else f"{_TABLES} PRAGMA user_version = {FORMAT};")
+        rows = self._database.execute("SELECT file FROM files WHERE reference = ?", (self._reference,))
+        if changed([File(*json.loads(text)) for (text,) in rows], self._files()):
+            self.drop()
 
     @contextmanager
     def _failing_clearly(self) -> Iterator[None]:

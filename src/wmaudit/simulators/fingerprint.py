@@ -12,7 +12,7 @@ import re
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -42,14 +42,13 @@ _BY_REPR = (
 _IRRELEVANT = (np.random.Generator, np.random.RandomState, random.Random, logging.Logger, Meter)
 # A reset rebuilds the first two, and the others only draw pictures.
 _REBUILT = re.compile(r"mujoco\S*\.MjData|Box2D\.|pygame\.|gymnasium\.envs\.mujoco\.mujoco_rendering\.")
-_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__annotations__", "__slotnames__", "__firstlineno__"}
-_BOOKKEEPING |= {
-    "_abc_impl",
-    "__orig_bases__",
-    "__parameters__",
-    "__dataclass_fields__",
-    "__dataclass_params__",
-}
+# Wrappers that keep the times and totals of episodes, and change nothing in them.
+_RECORDERS = re.compile(r"gymnasium\.\S+\.RecordEpisodeStatistics$|stable_baselines3\.\S+\.Monitor$")
+# Of a class. Python 3.14 keeps annotations under several names that begin with "__annotat".
+_BOOKKEEPING = re.compile(
+    r"__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|orig_bases|parameters|dataclass_\w+)__$"
+    r"|_abc_impl$"
+)
 _FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy")  # a model may be an instance of their classes
 _MOST_OBJECTS = 2_000_000
 _PIECE = 2**16  # numbers read at a time, so that no weights are copied whole
@@ -80,8 +79,11 @@ class _Widened:
     tensor: Any
 
 
-def fingerprint(definition: tuple[object, ...]) -> bytes:
-    """Installed libraries count by version. The first item's own package is read, installed or not."""
+def fingerprint(definition: tuple[object, ...], on_text: Callable[[str], object] = len) -> bytes:
+    """Installed libraries count by version. The first item's own package is read, installed or not.
+
+    `on_text` is given every string and path that is met.
+    """
     own = str(getattr(definition[0], "__module__", "")).partition(".")[0]
     own = "" if own in _FRAMEWORKS else own
     digest = blake2b(sys.version.encode(), digest_size=20)
@@ -92,6 +94,8 @@ def fingerprint(definition: tuple[object, ...]) -> bytes:
         if isinstance(value, _BY_REPR):
             text = value if isinstance(value, bytes) else repr(value).encode(errors="backslashreplace")
             digest.update(b"%d %s" % (len(text), text))
+            if isinstance(value, str | PurePath):
+                on_text(str(value))
         elif isinstance(value, _Numbers):
             digest.update(b"%d " % value.size)
             for piece in value.pieces():
@@ -107,13 +111,6 @@ def fingerprint(definition: tuple[object, ...]) -> bytes:
             digest.update(f"<{kind.__qualname__} {len(parts)}".encode())
             waiting += parts
     return digest.digest()
-
-
-def fingerprint_or_none(definition: tuple[object, ...]) -> str | None:
-    try:
-        return fingerprint(definition).hex()
-    except Opaque:
-        return None
 
 
 def _parts(value: Any, own: str) -> Iterable[object]:
@@ -149,6 +146,8 @@ def _parts(value: Any, own: str) -> Iterable[object]:
             return value.fget, value.fset
         case types.BuiltinFunctionType() | np.ufunc() | types.MemberDescriptorType():
             return (value.__name__,)
+    if _RECORDERS.match(kind):
+        return (value.env,)
     if kind.endswith(".MjModel"):
         return (value.__getstate__(),)
     if kind.startswith(("torch.", "jax")) and hasattr(value, "__array__"):
@@ -194,7 +193,7 @@ def _of_class(kind: type, own: str) -> Iterator[object]:
     yield from (kind.__qualname__, _release(kind.__module__))
     if not is_library(kind.__module__, own):
         yield kind.__bases__
-        yield {name: value for name, value in vars(kind).items() if name not in _BOOKKEEPING | {"__module__"}}
+        yield {name: value for name, value in vars(kind).items() if not _BOOKKEEPING.match(name)}
 
 
 def _of_function(function: types.FunctionType, own: str) -> Iterator[object]:
@@ -211,7 +210,9 @@ def _of_function(function: types.FunctionType, own: str) -> Iterator[object]:
     used = list(instructions(function.__code__))
     loaded = sorted({step.argval for step in used if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
     reached = [function.__globals__[name] for name in loaded if name in function.__globals__]
-    reached += [sys.modules.get(step.argval) for step in used if step.opname == "IMPORT_NAME"]
+    # Whether a library that is imported here has been loaded yet depends on what else the process has done.
+    imported = (step.argval for step in used if step.opname == "IMPORT_NAME")
+    reached += [None if is_library(name, own) else sys.modules.get(name) for name in imported]
     yield from reached
     # Of the user's own modules, whatever has the name of an attribute used here: `config.MASS`.
     names = sorted({step.argval for step in used if step.opcode in dis.hasname})

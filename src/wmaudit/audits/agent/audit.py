@@ -150,9 +150,7 @@ def _audit(earlier: Json | None, diagnose: bool, session: Session[Players]) -> J
     # A number takes no episodes, so a stored run may be held against another.
     session.resume("agent", planner=own["planner"], held=own["baseline"], own_budgets=job.own_budgets)
     setup = setup_of(session, "agent", own, sides, [lineup], why_not_on_reference=why_not)
-    arms, causes, turn = lineup.arms(experiment), list[str](), 0
-    if earlier:
-        arms, causes, turn = reusing.reusing(earlier, session, arms, setup.shown)
+    arms, causes = reusing.reusing(earlier, session, lineup, setup.shown)
     study = Study(round_of("Running episodes", session.bench, arms), *judging(setup), _FIRST_LOOK)
     may_pass = lineup.has_given or lineup.level is not None
     study = replace(study, probes=Probes(lineup, sides).all(), needs_pairs=False, may_pass=may_pass)
@@ -160,7 +158,7 @@ def _audit(earlier: Json | None, diagnose: bool, session: Session[Players]) -> J
         return agent_report(setup, run(session, study, partial(sequential.next_rival, session, lineup)))
     table = run(session, study)
     found = _diagnosed(session, table, Comparison(table.outcomes, lineup, sides)) if diagnose else Diagnosis()
-    reused = earlier and reusing.account_of(arms, causes, turn, len(table.records))
+    reused = earlier and reusing.account_of(arms, causes, len(table.records))
     return agent_report(setup, table, replace(found, reused=reused))
 
 

@@ -124,6 +124,10 @@ class AgentJob(Job[Players]):
         agent: Any = parts.experiments[0].replanning(None) if self.planner else [*parts.given.values()][-1]
         return replace(agent, root=root)  # type: ignore[no-any-return]
 
+    @property
+    def is_reusable(self) -> bool:
+        return not self.criteria.sequential
+
     def users_code(self) -> dict[str, tuple[object, ...]]:
         own = {
             "model": (self.model,),

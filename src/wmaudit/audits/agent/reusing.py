@@ -1,20 +1,28 @@
 """The baseline's and the yardstick's episodes from an earlier report. No checkpoint has a part in them."""
 
+import base64
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, plain, reading
 from wmaudit.core.text import count, listing
 from wmaudit.experiment.arms import Arm
+from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.lineups import Players
+from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.provenance import Provenance
+from wmaudit.experiment.rechecking import Changed
 from wmaudit.experiment.records import Record
-from wmaudit.experiment.replays import matches
 from wmaudit.experiment.session import Session
+from wmaudit.experiment.signatures import FIGURES, SIDES, TAKEN
 from wmaudit.judge.outcomes import Episode
 from wmaudit.report.report import Report
+from wmaudit.runs.store import parsed_as
 
 _OF_CASES = (
     "reference",
@@ -34,17 +42,15 @@ _OF_ARMS = {
 
 
 @dataclass(frozen=True)
-class Reused(Arm):
-    """The first cases come from the earlier audit, and any others are played."""
+class Reusable(Arm):
+    """Its first cases may come from an earlier audit. Any others are played, and signed for a later one."""
 
     known: tuple[Episode, ...] = field(default=(), compare=False)
 
     def __call__(self, bench: Bench[Any], cases: range) -> list[Episode]:
-        return (
-            [*self.known[cases.start : cases.stop]]
-            if cases.stop <= len(self.known)
-            else super().__call__(bench, cases)
-        )
+        if cases.stop <= len(self.known):
+            return [*self.known[cases.start : cases.stop]]
+        return super().__call__(replace(bench, signs=True), cases)
 
 
 def opened(given: Any) -> Json | None:
@@ -61,62 +67,76 @@ def opened(given: Any) -> Json | None:
 
 
 def rivals_in(record: Record) -> Json:
-    """As a report holds them."""
-    return {
-        arm: {
-            "outcome": episode.real,
-            "return": episode.signals.get("return"),
-            "steps": episode.steps,
-            "terminated": bool(episode.signals["terminated"]),
-        }
-        for arm, episode in record.episodes.items()
-        if arm.split()[0] in _OF_ARMS
-    }
+    """Return a case's reusable episodes, as a report holds them."""
+    rivals = {}
+    for arm, episode in record.episodes.items():
+        if arm.split()[0] in _OF_ARMS:
+            rivals[arm] = {
+                "outcome": episode.real,
+                "return": episode.signals.get("return"),
+                "steps": episode.steps,
+                "terminated": bool(episode.signals["terminated"]),
+            }
+        if arm in rivals and FIGURES in episode.trace:
+            parts = (episode.trace[name].astype("<f8").tobytes() for name in (FIGURES, TAKEN))
+            rivals[arm]["signature"] = base64.b64encode(zlib.compress(b"".join(parts))).decode()
+    return rivals
+
+
+def _episode(row: Json, experiment: Experiment) -> Episode:
+    numbers, plan = (
+        np.frombuffer(zlib.decompress(base64.b64decode(row["signature"])), "<f8"),
+        experiment.baseline,
+    )
+    figures, actions = np.split(numbers, [2 * len(SIDES)])
+    trace = {FIGURES: figures.reshape(-1, 2), TAKEN: actions.reshape(-1, *plan.shape[1:]).astype(plan.dtype)}
+    signals = {name: float(row[name]) for name in ("return", "terminated")}
+    return Episode(row["outcome"], steps=row["steps"], signals=signals, trace=trace)
 
 
 def reusing(
-    earlier: Json, session: Session[Players], arms: Sequence[Arm], shown: Json
-) -> tuple[list[Arm], list[str], int]:
-    """The arms with what can be used again, why the rest cannot, and the turn of the recheck.
-
-    A policy or a simulator may have changed under its name, so two cases are played again. One of them moves
-    on from audit to audit.
-    """
+    earlier: Json | None, session: Session[Players], lineup: Lineup, shown: Json
+) -> tuple[list[Arm], list[str]]:
+    """Return the lineup's arms with what can be used again, and why the rest cannot."""
+    arms = lineup.arms(session.bench.parts.experiments[0])
+    rivals = [arm for arm in arms if arm.name.split()[0] in _OF_ARMS and session.job.is_reusable]
     with reading("The report to reuse"):
-        known, causes = _comparable(
-            earlier, session, [arm for arm in arms if arm.name.split()[0] in _OF_ARMS], shown
-        )
-        turn = (earlier["reused"] or {"turn": 0})["turn"] + 1
-    items = [(arm, case) for arm in known for case in sorted({0, turn % len(known[arm])})]
-    again = session.each("Rechecking reused episodes", _again, items).results
-    for place, (arm, case) in enumerate(items):
-        if arm in known and not (place in again and matches(again[place], _figures(known[arm][case]))):
-            del known[arm]
-            causes.append(f"case {case} came out otherwise for the {_role(arm)}")
-    return (
-        [Reused(arm.name, arm.role, arm.make, known=known[arm]) if arm in known else arm for arm in arms],
-        causes,
-        turn,
-    )
+        known, causes = _comparable(earlier, session, lineup, rivals, shown) if earlier else ({}, [])
+        then = parsed_as(Provenance, earlier["provenance"]) if earlier and known else None
+    if then and (differences := _differences(then, session, known)):
+        known, causes = {}, [f"the earlier audit had {listing(differences)}"]
+    return [
+        Reusable(arm.name, arm.role, arm.make, known.get(arm, ())) if arm in rivals else arm for arm in arms
+    ], causes
 
 
-def account_of(arms: Sequence[Any], causes: Sequence[str], turn: int, cases: int) -> Json:
-    sizes = [min(len(arm.known), cases) for arm in arms if isinstance(arm, Reused)]
-    again = sum(len({0, turn % size}) for size in sizes)
+def _differences(
+    then: Provenance, session: Session[Players], known: dict[Arm, tuple[Episode, ...]]
+) -> list[str]:
+    if differences := then.differences(session.provenance.of_the_task()):
+        return differences
+    try:
+        for arm, episodes in known.items():
+            rows = {case: {arm.name: episode} for case, episode in enumerate(episodes)}
+            session.recheck.episodes({arm.name: arm.signer}, rows)
+    except Changed as change:
+        return [str(change)]
+    if not session.recheck.is_exact:
+        return ["episodes that do not repeat"]
+    return then.differences(session.provenance.of_the_task())  # the recheck may have read a file that is new
+
+
+def account_of(arms: Sequence[Any], causes: Sequence[str], cases: int) -> Json:
+    episodes = sum(min(len(arm.known), cases) for arm in arms if isinstance(arm, Reusable))
     why = f"were run afresh, because {listing(list(dict.fromkeys(causes)))}."
-    used = (
-        f"This audit reused {count(sum(sizes) - again, 'episode')} of an earlier one, and "
-        f"{count(again, 'other')} came out the same when played again.{f' The rest {why}' if causes else ''}"
-    )
-    return {
-        "episodes": sum(sizes) - again,
-        "turn": turn,
-        "statement": used if sizes else f"All episodes {why}",
-    }
+    used = f"This audit rechecked and reused {count(episodes, 'episode')} of an earlier one."
+    if episodes and causes:
+        used += f" The rest {why}"
+    return {"episodes": episodes, "statement": used if episodes else f"All episodes {why}"}
 
 
 def _comparable(
-    earlier: Json, session: Session[Players], arms: Sequence[Arm], shown: Json
+    earlier: Json, session: Session[Players], lineup: Lineup, arms: Sequence[Arm], shown: Json
 ) -> tuple[dict[Arm, tuple[Episode, ...]], list[str]]:
     experiment, known, causes = session.bench.experiment, {}, []
     cases = earlier["cases"][: experiment.criteria.cases]
@@ -132,27 +152,14 @@ def _comparable(
             causes.append(f"the earlier audit had another {other[0]}")
         elif [(case["case"], case["seed"], case.get("prefix")) for case in cases] != starts:
             causes.append("the earlier audit had other cases")
-        elif not all(row and None not in row.values() for row in rows):
-            causes.append(f"the earlier report lacks episodes of the {_role(arm)}")
+        elif not all(row and "signature" in row and None not in row.values() for row in rows):
+            causes.append(
+                f"the earlier report lacks episodes of {lineup.labels()[arm.name]} that can be rechecked"
+            )
         elif has_prior and arm.role == "oracle":
             causes.append("the planner on the reference starts from the model's prior")
+        elif arm.role == "baseline" and (lineup.is_one_plan or experiment.model.has_value):
+            causes.append("the model's error on the baseline is part of the evidence")
         else:
-            signals = ({name: float(row[name]) for name in ("return", "terminated")} for row in rows)
-            known[arm] = tuple(
-                Episode(row["outcome"], steps=row["steps"], signals=own)
-                for row, own in zip(rows, signals, strict=True)
-            )
+            known[arm] = tuple(_episode(row, experiment) for row in rows)
     return known, causes
-
-
-def _role(arm: Arm) -> str:
-    return "baseline" if arm.role == "baseline" else "yardstick"
-
-
-def _figures(episode: Episode) -> tuple[float, ...]:
-    return episode.real, episode.signals.get("return", 0.0), episode.steps
-
-
-def _again(bench: Bench[Players], item: tuple[Arm, int]) -> tuple[float, ...]:
-    arm, case = item
-    return _figures(arm(bench, range(case, case + 1))[0])

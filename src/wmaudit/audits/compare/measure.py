@@ -75,7 +75,11 @@ class _Repeated(Arm):
     def __call__(self, bench: Bench[Any], cases: range) -> list[Episode]:
         controller = self.make(bench)
         noises = ["episode noise", *controller.experiment.noise_purposes("episode noise")[1:]]
-        draws = [[episode for episode, _ in controller.play(cases, self.role, noise)] for noise in noises]
+        played = (
+            controller.play(cases, self.role, noise, signs=bench.signs and noise == noises[0])
+            for noise in noises
+        )
+        draws = [[episode for episode, _ in draw] for draw in played]
         means = summaries.mean_of([[(episode.real, episode.predicted) for episode in draw] for draw in draws])
         if not (isinstance(controller, Planning) and controller.predicts_return):
             means[:, 1] = np.nan
@@ -103,13 +107,13 @@ def entered(
     ]
     session.job = replace(session.job, recipes=recipes)
     session.bench = replace(session.bench, parts=[entrant.controller for entrant in entrants])
-    arms = [_Repeated(name, "rival", partial(_entrant, place), place) for place, name in enumerate(names)]
+    arms = [_Repeated(name, "rival", partial(_entrant, place)) for place, name in enumerate(names)]
     work = round_of("Comparing", session.bench, [*arms, _Repeated(BASELINE, "baseline", _baseline)])
     key = digest(
         [(entrant.name, entrant.setting, scores_of(entrant.controller.experiment)) for entrant in entrants]
     )
     store = session.store and session.store.within(key)
-    return replace(work, beliefs=_beliefs, survives_failures=False), store
+    return replace(work, survives_failures=False), store
 
 
 def probed(
@@ -140,10 +144,6 @@ def _entrant(place: int, bench: Bench[list[Planning]]) -> Controller:
 def _baseline(bench: Bench[list[Planning]]) -> Controller:
     first = bench.parts[0]
     return Controller(first.experiment, FixedPlan(first.experiment.baseline), first.steps, first.label)
-
-
-def _beliefs(bench: Bench[list[Planning]]) -> list[Experiment]:
-    return [controller.experiment for controller in bench.parts]
 
 
 def _probed(

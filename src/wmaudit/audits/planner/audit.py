@@ -191,7 +191,7 @@ def audit_planner(
         planners=planners,
         max_real_steps=execution.max_real_steps,
     )
-    return conduct(job, execution, partial(_audit, bool(check_only), hunt))
+    return conduct(job, execution, partial(_audit, bool(check_only), hunt), is_whole=not check_only)
 
 
 def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:

@@ -18,8 +18,9 @@ from wmaudit.experiment.executions import Executions
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
-from wmaudit.experiment.records import ACTIONS, Route
+from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Pieces
+from wmaudit.experiment.signatures import TAKEN
 from wmaudit.judge.outcomes import Episode
 from wmaudit.planners.shooting import candidate_batches, takes_the_lead
 
@@ -63,14 +64,26 @@ def record_of(lineups: Sequence[Lineup], bench: Bench[Players], case: int, piece
     if cache:
         cache.reused = cache.stored = 0
     episodes = {arm.name: episode for arm, episode in pieces.items() if isinstance(arm, Arm)}
-    routes: dict[bytes, Route] = {}
     for lineup, experiment in zip(lineups, experiments, strict=True):
-        episodes |= (found := _episodes(lineup, experiment, case, pieces))
-        for arm, episode in found.items():
-            if episode.steps and episode.trace and arm != lineup.baseline:
-                routes[episode.trace[ACTIONS].tobytes()] = Route(episode.trace[ACTIONS])
-    cached = (cache.reused, cache.stored) if cache else (0, 0)
-    return {"episodes": episodes, "routes": tuple(routes.values()), "cached": cached}
+        episodes |= _episodes(lineup, experiment, case, pieces)
+    signed = set()  # a plan that several budgets chose is signed once
+    for lineup in lineups if bench.signs else ():
+        for name, arm in signed_by(lineup).items():
+            plan = episodes[name].trace.get(ACTIONS) if name in episodes else None
+            if plan is not None and (key := (arm.role == "oracle", plan.tobytes())) not in signed:
+                signed.add(key)
+                episodes[name].trace.update(arm.signer(bench).again(case, {TAKEN: plan}))
+    return {"episodes": episodes, "cached": (cache.reused, cache.stored) if cache else (0, 0)}
+
+
+def signed_by(lineup: Lineup) -> dict[str, Arm]:
+    """Return, for each of a search's episodes, the arm that would have played it. The largest come first."""
+    arms = {}
+    for budget in reversed(lineup.budgets):
+        arms[lineup.name("model", budget)] = lineup.arm("model", budget)
+        arms[lineup.name("reference", budget)] = lineup.arm("reference", budget)
+        arms[lineup.name("best", budget)] = lineup.arm("model", lineup.budgets[0])
+    return arms | {lineup.baseline: lineup.arm("baseline")}
 
 
 def yardstick_of(lineup: Lineup, bench: Bench[Players], case: int, _: Pieces) -> dict[str, Any]:

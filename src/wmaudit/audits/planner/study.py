@@ -60,13 +60,15 @@ def study_of(session: Session[Players], setup: Setup) -> Study:
             tries += [partial(_later_states, lineup, sides), Probes(lineup, sides).value]
             effort += cost.effort if sides.has_value else 0.0
         else:
-            works += [replace(arm, route=None) for arm in arms]
+            works += arms
             costs.append(cost)
     tries += [partial(_untested_value, setup), Probes(firsts[0], sides).hidden_state]
     needed = [arm.name for arm in works if isinstance(arm, Arm)]
     needed += [lineup.name("reference") for lineup in firsts if lineup.on_reference]
     record_of = partial(cases.record_of, firsts)
-    work = Round("Planning and executing", works, measure=record_of, cost=Cost.total(costs), arms=needed)
+    signers = {arm.name: arm.signer for arm in works if isinstance(arm, Arm)}
+    signers |= {name: arm.signer for lineup in firsts for name, arm in cases.signed_by(lineup).items()}
+    work = Round("Planning and executing", works, (), record_of, Cost.total(costs), needed, signers=signers)
     return Study(work, *judging(setup), FIRST_LOOK, probes=tries, check=examined, effort=effort)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from wmaudit.experiment.job import Bench, Job
 from wmaudit.experiment.predictions import outcomes_of
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Cost, Pieces, Round
+from wmaudit.experiment.signatures import Signer
 from wmaudit.judge.outcomes import EASE, Episode
 from wmaudit.judge.rankings import AT_OWN_START
 from wmaudit.models.scorers import Scorer
@@ -39,6 +41,7 @@ class Player:
     """A policy with its model. Errors name the model by `label`, unless all policies share it."""
 
     actor: Actor
+    model: Scorer
     world: World
     label: str | None
     is_batched: bool
@@ -75,7 +78,9 @@ class PoliciesJob(Job[list[Player]]):
                 or world.simulator
                 or outcome.is_predicted(experiment.trial_run, not actor.latent)
             )
-            players.append(Player(actor, world, label, actor.shares_batches and not is_alone, bool(predicts)))
+            players.append(
+                Player(actor, own.model, world, label, actor.shares_batches and not is_alone, bool(predicts))
+            )
         predicts = all(player.predicts_outcome for player in players)
         return [replace(player, predicts_outcome=predicts) for player in players]
 
@@ -113,7 +118,12 @@ def round_of_policies(bench: Bench[list[Player]], names: Sequence[str] = ()) -> 
         cost=Cost(real, 2 * real),
         arms=names or players,
         survives_failures=False,
+        signers={name: partial(_signer, place) for place, name in enumerate(players)},
     )
+
+
+def _signer(place: int, bench: Bench[list[Player]]) -> Signer:
+    return _trial(bench.experiment, bench.parts[place]).signer
 
 
 @dataclass(frozen=True)
@@ -171,7 +181,12 @@ def imagined(
 class _Trial(Controller):
     """It keeps the starts that it met, since to see one again would cost a real episode."""
 
+    model: Scorer | None = None
     starts: list[Start] = field(default_factory=list)
+
+    @property
+    def signer(self) -> Signer:
+        return replace(super().signer, model=self.model)
 
     def _traced(self, episode: Episode, role: Role, run: Trajectory, history: Start) -> Episode:
         origin = self.experiment.case(history.origin.number)
@@ -179,11 +194,14 @@ class _Trial(Controller):
         return replace(episode, trace={ACTIONS: np.array(history.actions[len(origin.prefix) :])})
 
 
-def _played(experiment: Experiment, player: Player, case: int) -> tuple[Episode, Trajectory, Start]:
-    trial = _Trial(
-        experiment, PolicyAgent(player.actor, experiment.task.seed), experiment.length(), player.label
-    )
-    ((episode, run),) = trial.play([case], "rival")
+def _trial(experiment: Experiment, player: Player) -> _Trial:
+    agent = PolicyAgent(player.actor, experiment.task.seed)
+    return _Trial(experiment, agent, experiment.length(), player.label, model=player.model)
+
+
+def _played(bench: Bench[list[Player]], player: Player, case: int) -> tuple[Episode, Trajectory, Start]:
+    trial = _trial(bench.experiment, player)
+    ((episode, run),) = trial.play([case], "rival", signs=bench.signs)
     return episode, run, trial.starts[0]
 
 
@@ -191,7 +209,7 @@ def _measured(bench: Bench[list[Player]], case: int, predictions: Pieces) -> dic
     experiment, episodes = bench.experiment, {}
     for work, prediction in predictions.items():
         player = bench.parts[work.player]
-        episode, run, _ = _played(experiment, player, case)
+        episode, run, _ = _played(bench, player, case)
         episodes[player.actor.name] = _joined(experiment, player, episode, run, prediction)
     return {"episodes": episodes}
 
@@ -199,7 +217,7 @@ def _measured(bench: Bench[list[Player]], case: int, predictions: Pieces) -> dic
 def _tried(bench: Bench[list[Player]], case: int, trials: Pieces) -> dict[str, Any]:
     """Every policy is imagined from every start that was met, so that the luck of starts ranks none."""
     experiment, players = bench.experiment, bench.parts
-    played = {work.player: _played(experiment, players[work.player], case) for work in trials}
+    played = {work.player: _played(bench, players[work.player], case) for work in trials}
     starts = [start for *_, start in played.values()][: 1 if experiment.replays.starts else None]
     foreseen = [[imagined(experiment, player, [case], [start])[0] for player in players] for start in starts]
     outcomes = np.array([[prediction.outcome for prediction in row] for row in foreseen])
