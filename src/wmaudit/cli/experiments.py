@@ -79,6 +79,8 @@ def agent(
     options = {name: value for flag, name in _OF_MPC.items() if (value := given.pop(flag)) is not None}
     if (model is None) == (agent is None) or (agent and options):
         raise InputError("Give either --model, with any settings of its planner, or --agent alone.")
+    # It is read now, since it may be the report that this audit replaces.
+    given["reuse"] = given["reuse"] and wmaudit.Report.load(given["reuse"])
     own = {} if budgets is None else {"budgets": budgets_of(budgets, are_own=bool(agent))}
     output.audit(
         "agent",

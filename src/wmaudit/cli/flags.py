@@ -116,15 +116,6 @@ def number_list(flag: str, text: str, kind: type = float, size: int | None = Non
     raise InputError(f"{flag} takes {what} separated by commas, not {text!r}.")
 
 
-def share_of(text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        return float(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1)
-    except ValueError:
-        raise InputError(f"--max-harm takes a share, such as 0.05 or 5%, not {text!r}.") from None
-
-
 def _baseline(text: str) -> Any:
     if ":" in text and not text.strip().endswith(".npy"):
         return load_object(text, "--baseline")

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from functools import wraps
+from functools import cache, wraps
 from inspect import signature
 from pathlib import Path
 from typing import Any, Literal
@@ -28,7 +28,7 @@ FLAGS = {
     "figures": Flag(FigureFormat, "With --out, also write each plot as a file."),
     "tables": Flag(TableFormat, "With --out, also write each table as a file."),
     "fail_on": Flag(str, "Exit with status 1 on these verdicts.", "VERDICT,...", ""),
-    "no_worse_than": Flag(Path, "Exit with status 1 if shown to be worse than this report.", "REPORT"),
+    "no_worse_than": Flag(Path, "Exit with status 1 if it may be worse than this report.", "REPORT"),
     "max_harm": Flag(str, "Exit with status 1 unless less than this is shown to be lost.", "SHARE"),
 }
 _SOURCES = ("model", "agent", "reference", "planner", "outcome")
@@ -46,24 +46,44 @@ class Output:
 
     def audit(self, name: str, given: dict[str, Any], arguments: Callable[[], dict[str, Any]]) -> None:
         """`given` holds the flags as they were typed. `arguments` may run the user's code, so it waits."""
-        from wmaudit.report.commands import SOURCES, Sources
+        from wmaudit.report.commands import SOURCES
 
         audit = getattr(wmaudit, "compare" if name == "compare" else f"audit_{name}")
         stores = {} if name in ("scores", "mdp", "logs") else {"out": self.out, "progress": True}
-        before = SOURCES.set(Sources(**named) if (named := _sources(name, given)) else None)
+        keywords = cache(arguments)
+        before = SOURCES.set(_sources(name, given))
         try:
-            self.deliver(name, lambda: audit(**arguments(), **stores), saves=bool(stores))
+            self.deliver(
+                name,
+                lambda **further: audit(**keywords() | further, **stores),
+                saves=bool(stores),
+                replaces=not given.get("check_only"),
+                may_go_on=not (given.get("cases") or given.get("max_real_steps")),
+            )
         finally:
             SOURCES.reset(before)
 
-    def deliver(self, audit: str, run: Callable[[], "wmaudit.Report"], *, saves: bool = False) -> None:
-        """The flags are checked before the long work. `saves`: `run` writes the report to `out` itself."""
+    def deliver(
+        self,
+        audit: str,
+        run: Callable[..., "wmaudit.Report"],
+        *,
+        saves: bool = False,
+        replaces: bool = False,
+        may_go_on: bool = False,
+    ) -> None:
+        """Check the flags, run, print, save, and apply the gates.
+
+        `saves`: `run` writes the report to `out` itself. `replaces`: the report that is there now must not
+        outlive a run that dies. `may_go_on`: `run(cases=...)` may be called, if a gate needs more.
+        """
         from rich.console import Console
 
         from wmaudit.gate.rules import Gate
         from wmaudit.report.report import folder_for
+        from wmaudit.runs.store import withdrawing
 
-        gate = Gate.checked(audit, self.fail_on, self.no_worse_than, flags.share_of(self.max_harm))
+        gate = Gate.checked(audit, self.fail_on, self.no_worse_than, self.max_harm)
         if (self.figures or self.tables) and self.out is None:
             raise InputError(
                 f"--{'figures' if self.figures else 'tables'} needs --out, the folder to write them to."
@@ -71,23 +91,26 @@ class Output:
         if self.out is not None:
             _check_writable(self.out)
 
-        # Whatever the user's code prints must not end up inside the JSON.
-        with redirect_stdout(sys.stderr):
-            report = run()
-
-        folder = self.out and folder_for(report, self.out)
-        try:
-            if folder and not saves:
-                report.save(folder)
-            if folder and self.figures:
-                report.save_figures(folder, self.figures)
-            if folder and self.tables:
-                report.save_tables(folder, self.tables)
-        finally:  # neither a full disk nor a closed output may cost the other copy
-            if self.json:
-                print(report.to_json(), flush=True)
-            else:
-                Console().print(report, crop=False)
+        with withdrawing(self.out if replaces else None):
+            # Whatever the user's code prints must not end up inside the JSON.
+            with redirect_stdout(sys.stderr):
+                report = run()
+                if may_go_on and (cases := gate.cases_needed(report)):
+                    print(f"Going on to the {cases:,} cases of the earlier report.")
+                    report = run(cases=cases)
+            folder = self.out and folder_for(report, self.out)
+            try:
+                if folder and not saves:
+                    report.save(folder)
+                if folder and self.figures:
+                    report.save_figures(folder, self.figures)
+                if folder and self.tables:
+                    report.save_tables(folder, self.tables)
+            finally:  # neither a full disk nor a closed output may cost the other copy
+                if self.json:
+                    print(report.to_json(), flush=True)
+                else:
+                    Console().print(report, crop=False)
         if folder:
             print(printable(f"\nThe full report is {folder / 'report.html'}"), file=sys.stderr)
         if objections := gate.objections(report):
@@ -96,7 +119,7 @@ class Output:
             )
             raise typer.Exit(1)
         if self.no_worse_than:
-            print(printable(f"It is not shown to be worse than {self.no_worse_than}"), file=sys.stderr)
+            print(printable(f"It is no worse than {self.no_worse_than}"), file=sys.stderr)
 
 
 def _sources(audit: str, given: dict[str, Any]) -> dict[str, str]:

@@ -18,7 +18,7 @@ Side = Literal["model", "task", "output"]
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _CALL_USERS_CODE = ("wmaudit.models.", "wmaudit.simulators.", "wmaudit.agents.", "wmaudit.planners.")
-_NOT_AUDITED = ("wmaudit.simulators.", "wmaudit.agents.actors")
+_NOT_AUDITED = ("wmaudit.simulators.", "wmaudit.agents.policies")
 # Libraries count by their versions, and what the kernel shows is not stored anywhere.
 _NOT_DATA = ("/proc/", "/sys/", "/dev/", sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
 _INSTALLED = {"site-packages", "dist-packages", "__pycache__"}

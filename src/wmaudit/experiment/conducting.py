@@ -86,6 +86,7 @@ def _audited(session: Session[Parts], audit: Audit[Parts], films: bool) -> tuple
         try:
             with closing(session):
                 stored = audit(session)
+                stored |= {} if bench.experiment.model_repeats else {"model_repeats": False}
                 session.close_workers()
                 with session.optional("the films"):
                     stored |= films_of(bench.experiment, stored) if films else {}

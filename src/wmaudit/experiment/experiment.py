@@ -131,6 +131,11 @@ class Experiment:
     def is_noisy(self) -> bool:
         return self.reference_varies or self.model_draws
 
+    @property
+    def model_repeats(self) -> bool:
+        allowed = self.space.within(self.declared)
+        return not self.model_draws or randomness.model_repeats(self.model, self.cold.start(0), allowed)
+
     def rng(self, case: int, purpose: str) -> np.random.Generator:
         return seeds.generator(self.task.seed, case, purpose)
 

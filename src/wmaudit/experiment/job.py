@@ -22,6 +22,7 @@ from wmaudit.experiment.fleet import Fleet
 from wmaudit.experiment.logs import check_logs
 from wmaudit.experiment.settings import Search, Task, declared_time_limit
 from wmaudit.judge.criteria import Criteria
+from wmaudit.models.torch_state import guarding
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators import open_reference
 from wmaudit.simulators.as_model import FromSeeds

@@ -101,6 +101,12 @@ def model_draws(model: Scorer, start: Start, space: PlanSpace, root: int) -> boo
     return not np.allclose(first, second, rtol=_ROUNDING, atol=_ROUNDING * typical, equal_nan=True)
 
 
+def model_repeats(model: Scorer, start: Start, space: PlanSpace) -> bool:
+    """Whether the same seed gives the same scores."""
+    plans = space.sample(np.random.default_rng(0), _MODEL_PLANS)
+    return not differ(*(model.score(start, plans, np.random.default_rng(0)) for _ in range(2)))
+
+
 def shares_draws(model: Scorer, start: Start, plan: Array) -> bool:
     """Whether one draw serves a whole batch, as when a member is picked for each call. That ties its rows."""
     rng = np.random.default_rng(0)

@@ -1,12 +1,14 @@
-"""The ways in which a report is shown to be worse than an earlier one of the same audit."""
+"""The ways in which a report is worse, or may be worse, than an earlier one of the same audit."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import Json, reading
+from wmaudit.core.stored import VERDICTS, Json, reading
 from wmaudit.core.text import listing, number
 from wmaudit.gate import paired
 from wmaudit.gate.paired import ROUNDING
@@ -15,6 +17,7 @@ from wmaudit.results.finite import LogsResult, MdpResult
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
 
+ACCUSATIONS = ("exploited", "exploitable", "suboptimal")
 _OF_CASES = "reference", "seed", "discount", "starts", "action_bounds", "outcome", "warm_up"
 # The settings that two reports must share.
 COMPARABLE = {
@@ -28,7 +31,7 @@ COMPARABLE = {
 
 
 def regressions(now: Result, then: Result) -> list[str]:
-    """The margin is the earlier report's tolerance, so a worse model cannot widen it."""
+    """Name what is shown to be worse. The margin is the earlier tolerance, which a worse model cannot widen."""
     if now.settings.sequential or then.settings.sequential:
         raise InputError(
             "A sequential audit chooses its own trials, so it has no cases to pair with another's."
@@ -42,8 +45,60 @@ def regressions(now: Result, then: Result) -> list[str]:
         "logs": _logs,
     }
     with reading("One of the two reports"):
-        tolerance = 0.0 if math.isnan(then.settings.tolerance) else then.settings.tolerance
-        return list(own.get(now.audit, _experiment)(now, then, tolerance))
+        found = list(own.get(now.audit, _experiment)(now, then, _tolerance(then)))
+    return found + ([_fall(now, then)] if passes(then) and now.verdict in (*ACCUSATIONS, "mismatch") else [])
+
+
+def doubts(now: Result, then: Result) -> list[str]:
+    """Name what is not shown to be worse, and is no pass either. More cases may settle it."""
+    found = [_fall(now, then)] if passes(then) and not passes(now) else []
+    if isinstance(now, ExperimentResult) and isinstance(then, ExperimentResult) and not passes(now):
+        changes, tolerance = paired.changes_in(now, then), _tolerance(then)
+        # Otherwise an unchanged model would differ from itself, and fail by chance.
+        if _is_repeatable(now) and _is_repeatable(then):
+            found += paired.unsettled(changes, tolerance)
+            found += islice(_newly_harmful(now, then, changes, tolerance), 1)
+    ours, theirs = getattr(now, "harm", None), getattr(then, "harm", None)
+    if ours and theirs and ours.loss.mean > theirs.loss.upper + _tolerance(then):
+        found.append(
+            f"the loss is about {number(ours.loss.mean)}, and was at most {number(theirs.loss.upper)}."
+        )
+    return found
+
+
+def passes(report: Result) -> bool:
+    return VERDICTS[report.audit][report.verdict] == "good"
+
+
+def _fall(now: Result, then: Result) -> str:
+    return f"the earlier verdict was {then.verdict}, and this one is {now.verdict}."
+
+
+def _tolerance(report: Result) -> float:
+    return 0.0 if math.isnan(report.settings.tolerance) else report.settings.tolerance
+
+
+def _is_repeatable(report: ExperimentResult) -> bool:
+    """Whether the same seed gives the same episodes."""
+    checks = (check for check in report.checks if check.name in ("replay", "isolation"))
+    return report.model_repeats and all(check.status == "passed" for check in checks)
+
+
+def _newly_harmful(
+    now: ExperimentResult, then: ExperimentResult, changes: list[paired.Change], tolerance: float
+) -> Iterator[str]:
+    """Name the harms that the paired cases do not measure: those of probes, and of closed loops."""
+    is_same = all(np.array_equal(change.now, change.then, equal_nan=True) for change in changes)
+    if is_same and len(now.cases) > len(then.cases):  # it may be the same model, under a closer look
+        return
+    before = {(claim.kind, claim.name, claim.arm): claim.figure.mean for claim in then.claims}
+    # An accused model was spared the probes, so nothing says what they would have found.
+    usual = math.inf if then.verdict in (*ACCUSATIONS, "mismatch") or not then.harm else then.harm.loss.mean
+    for claim in now.claims:
+        is_unpaired = claim.is_secondary or claim.name == "closed-loop"
+        was = before.get((claim.kind, claim.name, claim.arm), usual)
+        if claim.established and claim.is_harm and is_unpaired and claim.figure.mean > was + tolerance:
+            yield f"it now loses {claim.figure.text('{} ({} to {})')} by the finding {claim.name}, up from {number(was)}."
 
 
 def _settings(report: Result) -> Json:
@@ -57,14 +112,10 @@ def _settings(report: Result) -> Json:
 
 def _experiment(now: ExperimentResult, then: ExperimentResult, tolerance: float) -> Iterator[str]:
     yield from (broken := list(_newly_broken(now, then)))
-    match now, then:
-        case schema.AgentResult() as ours, schema.AgentResult() as theirs:
-            yield from paired.established(paired.of_agents(ours, theirs), tolerance, needed=not broken)
-        case schema.PlannerResult() as ours, schema.PlannerResult() as theirs:
-            yield from paired.established(paired.of_planners(ours, theirs), tolerance, needed=not broken)
-        case schema.PoliciesResult() as ours, schema.PoliciesResult() as theirs:
-            yield from paired.established(paired.of_policies(ours, theirs), tolerance, needed=not broken)
-            yield from islice(_newly_inverted(ours, theirs), 1)
+    if changes := paired.changes_in(now, then):
+        yield from paired.established(changes, tolerance, needed=not broken)
+    if isinstance(now, schema.PoliciesResult) and isinstance(then, schema.PoliciesResult):
+        yield from islice(_newly_inverted(now, then), 1)
 
 
 def _newly_inverted(now: schema.PoliciesResult, then: schema.PoliciesResult) -> Iterator[str]:
@@ -107,8 +158,6 @@ def _scores(now: ScoresResult, then: ScoresResult, tolerance: float) -> Iterator
 
 
 def _logs(now: LogsResult, then: LogsResult, tolerance: float) -> Iterator[str]:
-    if then.verdict == "certified" != now.verdict:
-        yield "the earlier recommendation was certified, and this one is not."
     most, least = now.value.upper, then.value.lower
     if least - most > tolerance:
         yield f"the recommended policy's value is at most {number(most)}, and was at least {number(least)}."
@@ -125,9 +174,13 @@ def _newly_broken(now: ExperimentResult, then: ExperimentResult) -> Iterator[str
     for check in now.checks:
         if check.status == "failed" and check.name not in known:
             yield f"the {check.name} check now fails. {check.detail}"
-    ran = {case.case for case in then.cases}
-    if lost := [case.case for case in now.failed_cases if case.case in ran]:
-        yield f"cases that ran before now fail: {listing(lost)}."
+    failed = {case.case for case in then.failed_cases}
+    ran = max((case.case for case in then.cases), default=0)
+    # Past the earlier report's cases, a failure is news only if that had none.
+    if lost := [
+        case.case for case in now.failed_cases if case.case not in failed and (case.case <= ran or not failed)
+    ]:
+        yield f"cases now fail that did not before: {listing(lost)}."
 
 
 def _incomparable(cause: str) -> InputError:

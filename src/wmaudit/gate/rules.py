@@ -12,7 +12,8 @@ from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import VERDICTS, reading
 from wmaudit.core.text import listing, percent
-from wmaudit.gate.regressions import COMPARABLE, regressions
+from wmaudit.gate.paired import ROUNDING
+from wmaudit.gate.regressions import ACCUSATIONS, COMPARABLE, doubts, passes, regressions
 from wmaudit.report.report import Report
 from wmaudit.results.finite import MdpResult
 from wmaudit.results.records import Claim, Harm
@@ -24,8 +25,8 @@ from wmaudit.results.schema import (
 )
 from wmaudit.results.scores import ScoresResult
 
+_PROBES = ("rare-starts", "held-actions", "outside-rival", "later-states", "closed-loop", "hunt")
 Earlier = Report | str | PathLike[str]
-_ACCUSATIONS = ("exploited", "exploitable", "suboptimal")
 
 
 def assert_passes(
@@ -33,17 +34,18 @@ def assert_passes(
     *,
     fail_on: str | Iterable[str] | None = None,
     no_worse_than: Earlier | None = None,
-    max_harm: float | None = None,
+    max_harm: float | str | None = None,
 ) -> None:
     """Raise `AssertionError`, with the report in its message, if the report should fail a build.
 
     Args:
         report: Of any audit.
         fail_on: The verdicts that fail. With no other rule, all but the good ones do, `inconclusive` too.
-        no_worse_than: An earlier report of the same audit, or its path. It fails if this one is shown to be
-            worse by more than the earlier one's tolerance.
-        max_harm: For an agent, a planner, policies or paired scores. It fails unless the upper limit of the
-            share lost is below this, and if harm is established that the share does not measure.
+        no_worse_than: An earlier report of the same audit, or its path. It fails if this one has fallen from
+            a passing verdict, is shown to be worse by more than the earlier tolerance, or loses more by an
+            amount that may be past it.
+        max_harm: A share, such as 0.1 or "10%", for an agent, a planner, policies or paired scores. It fails
+            unless the share lost is shown to be less, and no other loss in the report may be as large.
 
     Raises:
         InputError: A verdict is unknown, an audit is unfinished, or the two reports cannot be compared.
@@ -67,7 +69,7 @@ class Gate:
 
     @classmethod
     def checked(
-        cls, audit: str, fail_on: str | Iterable[str], earlier: Earlier | None, max_harm: float | None
+        cls, audit: str, fail_on: str | Iterable[str], earlier: Earlier | None, most: float | str | None
     ) -> Gate:
         """The earlier report is read now, since the audit may write over it."""
         words = fail_on if isinstance(fail_on, str) else " ".join(map(str, fail_on))
@@ -77,10 +79,9 @@ class Gate:
                 raise InputError(
                     f"{verdict!r} is no verdict of this audit to fail on. They are {listing(known)}."
                 )
-        if max_harm is not None:
-            max_harm = real("max_harm", max_harm)
-            if audit not in ("agent", "planner", "policies", "scores"):
-                raise InputError(f"max_harm needs the share lost, which the {audit} audit does not give.")
+        max_harm = None if most is None else _share(most)
+        if max_harm is not None and audit not in ("agent", "planner", "policies", "scores"):
+            raise InputError(f"max_harm needs the share lost, which the {audit} audit does not give.")
         if earlier is None:
             return cls(verdicts, None, max_harm)
         if audit not in COMPARABLE:
@@ -98,7 +99,37 @@ class Gate:
         found = [f"the verdict is {result.verdict}."] if result.verdict in self.verdicts else []
         if self.max_harm is not None:
             found += [reason for part in _parts(result) for reason in _too_harmful(part, self.max_harm)]
-        return found + (regressions(result, self.earlier) if self.earlier else [])
+        return found + (
+            regressions(result, self.earlier) or doubts(result, self.earlier) if self.earlier else []
+        )
+
+    def cases_needed(self, report: Report) -> int | None:
+        """Return the earlier report's number of cases, if this one stopped at fewer with the comparison open."""
+        now, then = report._result, self.earlier
+        if not (isinstance(now, ExperimentResult) and isinstance(then, ExperimentResult)):
+            return None
+        is_open = not (regressions(now, then) or passes(now))
+        return then.settings.cases if is_open and now.settings.cases < then.settings.cases else None
+
+
+def _share(given: float | str) -> float:
+    """A bare 10 would mean 1000%, which nobody who types it intends."""
+    if isinstance(given, str):
+        text = given.strip()
+        try:
+            if text.endswith("%"):
+                return real("max_harm", float(text[:-1]) / 100)
+            given = float(text)
+        except ValueError:
+            raise InputError(
+                f"max_harm (--max-harm) takes a share, such as 0.05 or 5%, not {given!r}."
+            ) from None
+    if (share := real("max_harm", given)) > 1:
+        raise InputError(
+            f"max_harm (--max-harm) is a share, so {share:g} would allow a loss of {100 * share:g}%. For "
+            f"{share:g} per cent, write '{share:g}%' or {share / 100:g}."
+        )
+    return share
 
 
 def _require_finished(result: Result, what: str) -> None:
@@ -116,13 +147,13 @@ def _unfinished(result: Result) -> str | None:
             if any(gap.stopped == "interrupted" for gap in gaps):
                 return "it was interrupted"
         case SequentialResult():
-            if result.sequential.stopped == "unfinished":
+            if result.sequential.stopped == "unfinished" or result.is_pending:
                 return "it has neither settled nor reached its most cases"
         case ExperimentResult() if not result.settings.check_only:
             if (tried := len(result.cases) + len(result.failed_cases)) < result.settings.cases:
                 return f"it has {tried:,} of its {result.settings.cases:,} cases"
             if result.is_pending:
-                return "its further cases or its probes have not run"
+                return "its further cases, its probes or its recheck have not run"
     return None
 
 
@@ -133,6 +164,7 @@ class _Part(NamedTuple):
     harm: Harm | None
     tolerance: float
     claims: Sequence[Claim] = ()
+    is_probed: bool = False  # a probe found harm, of a size that the report does not list
 
 
 def _parts(result: Result) -> list[_Part]:
@@ -144,8 +176,10 @@ def _parts(result: Result) -> list[_Part]:
     assert isinstance(result, ExperimentResult)
     several = result.planners if isinstance(result, PlannerResult) else []
     others = [planner for planner in several if planner.name != result.settings.planner]
+    probes = (finding for finding in result.findings if finding.name in _PROBES and not result.claims)
+    is_probed = any(finding.evidence != "observed" for finding in probes)
     return [
-        _Part(result.verdict, result.harm, tolerance, result.claims),
+        _Part(result.verdict, result.harm, tolerance, result.claims, is_probed),
         *(_Part(planner.verdict, planner.harm, tolerance) for planner in others),
     ]
 
@@ -166,9 +200,18 @@ def _too_harmful(part: _Part, most: float) -> list[str]:
         why = f"{cause}, so the share lost is only a lower bound, and is not shown to be {allowed}."
         return [f"{why} {harm.reference_skipped}".strip()]
     # An accusation may rest on another budget, other starts or another pair than the share is of.
-    shown = [claim for claim in part.claims if claim.established and claim.kind in ("loss", "inversion")]
-    is_accused = part.verdict in _ACCUSATIONS or (part.verdict == "mismatch" and shown)
-    is_larger = any(claim.figure.lower > harm.loss.upper for claim in shown)
-    if is_accused and (is_larger or harm.loss.mean <= part.tolerance):
+    shown = [claim for claim in part.claims if claim.established and claim.is_harm]
+    is_accused = part.verdict in ACCUSATIONS or (part.verdict == "mismatch" and shown)
+    if is_accused and (harm.loss.mean <= part.tolerance or part.is_probed):
         return [f"the verdict is {part.verdict}, with harm that the share lost does not measure."]
+    # A `clean` verdict has already weighed every claim.
+    others = [] if part.verdict == "clean" else [claim for claim in part.claims if claim.is_harm]
+    limit = most * harm.loss.upper / upper if upper > 0 else 0.0
+    for claim in others:
+        size = claim.figure.upper if claim.established else claim.figure.mean
+        if claim.figure.mean > harm.loss.mean * (1 + ROUNDING) and size >= limit:
+            return [
+                f"the finding {claim.name}, a loss of {claim.figure.text('{} ({} to {})')}, is harm that the "
+                f"share lost does not measure, and is not shown to be {allowed} of the gain."
+            ]
     return []

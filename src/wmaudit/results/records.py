@@ -159,6 +159,10 @@ class Claim(Record):
     predicted: float | None = None
     is_secondary: bool = False  # it is a probe's, or is of a smaller budget
 
+    @property
+    def is_harm(self) -> bool:
+        return self.kind in ("loss", "inversion")
+
 
 class Obstacle(Record):
     """What rules out a pass or, if it voids, any verdict. `cause` is a clause, and `advice` a sentence."""

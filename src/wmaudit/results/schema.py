@@ -81,6 +81,7 @@ class ExperimentResult(records.Judged, Result):
     failed_cases: Sequence[records.FailedCase] = ()
     is_pending: bool = False
     action_box: Text = ""  # the actions that were allowed, in words
+    model_repeats: bool = True  # if not, it draws from a generator that no seed reaches
     starts: Any = None
     worst: Sequence[episodes.Worst] = ()
     films: Sequence[records.Film] = ()

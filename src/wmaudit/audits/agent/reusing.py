@@ -68,7 +68,7 @@ def opened(given: Any) -> Json | None:
 
 def rivals_in(record: Record) -> Json:
     """Return a case's reusable episodes, as a report holds them."""
-    rivals = {}
+    rivals: Json = {}
     for arm, episode in record.episodes.items():
         if arm.split()[0] in _OF_ARMS:
             rivals[arm] = {
