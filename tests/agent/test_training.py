@@ -27,7 +27,7 @@ def test_reuse_gives_the_same_figures_for_fewer_episodes(tmp_path):
     assert [again[key] for key in ("verdict", "harm", "budgets", "cases")] == [
         fresh[key] for key in ("verdict", "harm", "budgets", "cases")
     ]
-    assert (fresh["real_episodes"], again["real_episodes"]) == (8 * 5, 8 * 2 + 2 * 3)
+    assert (fresh["real_episodes"], again["real_episodes"]) == (8 * 5, 8 * 2)
 
 
 class Steeper(Cart):
@@ -43,7 +43,7 @@ Steeper.__name__ = "Cart"
     [
         ({"seed": 1}, "another seed"),
         ({"baseline": 0.5}, "another baseline"),
-        ({"reference": Steeper}, "came out otherwise for the yardstick"),
+        ({"reference": Steeper}, "another reference"),
     ],
 )
 def test_what_has_changed_is_not_reused(change, said):
@@ -55,7 +55,7 @@ def test_what_has_changed_is_not_reused(change, said):
 def test_cases_past_those_of_the_earlier_audit_are_played():
     again, fresh = (audit(0.5, reuse=each, cases=9).to_dict() for each in (audit(-1), None))
     assert again["cases"] == fresh["cases"]
-    assert "reused 18 episodes" in findings(again)["reused"]
+    assert "reused 24 episodes" in findings(again)["reused"]
 
 
 def test_scalars_are_flat_finite_and_the_reports_own():
@@ -75,5 +75,5 @@ def test_the_examples_callback():
     example["train"](
         example["AuditCallback"](lambda scalars, step: logged.append(scalars), **options), (1, 500)
     )
-    assert [each["wmaudit/real_episodes"] for each in logged] == [8 * 3, 8 + 2 * 2]
+    assert [each["wmaudit/real_episodes"] for each in logged] == [8 * 3, 8]
     assert logged[1]["wmaudit/harm/loss"] < logged[0]["wmaudit/harm/loss"]

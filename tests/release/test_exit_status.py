@@ -106,3 +106,32 @@ def test_the_report_is_saved_and_gated_with_nobody_reading(tmp_path, table, how,
     assert subprocess.run(command, **options).returncode == status
     os.close(writer)
     assert wmaudit.Report.load(tmp_path).verdict == "clean"
+
+
+@pytest.mark.parametrize(
+    "end", ["def step(*_): os._exit(0)", "def step(*_): ctypes.CDLL(None).exit(0)", "os._exit(1)"]
+)
+def test_a_process_that_is_ended_leaves_neither_a_verdicts_status_nor_the_old_report(end, tmp_path, command):
+    out = tmp_path / "out"
+    (tmp_path / "user.py").write_text(f"{USER}\n{end}")
+    cart.audit(out=out, cases=2)
+    old = wmaudit.Report.load(out).to_dict()
+    sides = ["--model", "user.py:step", "--reference", "user.py:Laboratory"]
+    done = process("planner", *sides, *cart.FLAGS, "--out", out, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "ended the process" in done.stderr) == (2, True)
+    assert not list(out.glob("report.*"))
+    assert wmaudit.Report.load(out / "earlier" / "1").to_dict() == old
+    assert command("report", out, "--fail-on", "mismatch").status == 2
+    cart.audit(out=out, cases=2)
+    assert [path.name for path in (out / "earlier").iterdir()] == ["1"]
+    assert command("report", out / "earlier" / "1", "--fail-on", "mismatch").status == 0
+
+
+def test_a_table_that_cannot_be_read_leaves_no_old_report(table, tmp_path, command):
+    for _ in range(2):
+        assert command(*table, "--out", tmp_path).status == 0
+    assert not (tmp_path / "earlier").exists()
+    table[1].write_text("")
+    assert command(*table, "--out", tmp_path).status == 2
+    assert not (tmp_path / "report.json").exists()
+    assert wmaudit.Report.load(tmp_path / "earlier" / "1").verdict == "clean"

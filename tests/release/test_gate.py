@@ -1,5 +1,10 @@
 """Failing a build: on a verdict, or on being worse than an earlier report."""
 
+import contextlib
+import itertools
+import json
+
+import gymnasium
 import numpy as np
 import pytest
 from planning.toys import LABORATORY, line, noisy_reach, stepper
@@ -8,7 +13,9 @@ from policies import slopes
 import wmaudit
 from wmaudit.demos.laboratory import unlimited_motor
 from wmaudit.gate import paired
+from wmaudit.simulators import FunctionSimulator
 
+BOX = gymnasium.spaces.Box(-1, 1, (1,), np.float64)
 SETTINGS = {"budgets": [8, 64], "cases": 20}
 
 
@@ -186,7 +193,7 @@ def test_logs():
         log |= {"next_state": zeros, "terminated": zeros == 0}
         return wmaudit.audit_logs(log, discount=0.5, reward_range=(0, 1), states=1)
 
-    check_order(audit(4000), audit(4), "was certified, and this one is not")
+    check_order(audit(4000), audit(4), "was certified, and this one is inconclusive")
 
 
 def test_the_flag_reads_the_earlier_report_before_it_is_written_over(tmp_path, command):
@@ -199,3 +206,104 @@ def test_the_flag_reads_the_earlier_report_before_it_is_written_over(tmp_path, c
     other = command("demo", "--no-worse-than", tmp_path)
     assert other.status == 2
     assert "of the scores audit" in other.stderr
+
+
+def sliding(icy, slip=-2.0):
+    """Full speed slides back on a visible share of starts."""
+
+    def step(obs, action):
+        move = np.where((obs[:, 1] < icy) & (action[:, 0] > 0.5), slip, action[:, 0])
+        return np.c_[obs[:, 0] + move, obs[:, 1]], obs[:, 0]
+
+    return step
+
+
+def on_ice(step):
+    return FunctionSimulator(step, action_space=BOX, start=lambda rng: np.array([rng.normal(), rng.random()]))
+
+
+def driver(model, real, **options):
+    options = {"budgets": [16], "episode_steps": 6, "diagnose": False} | options
+    return wmaudit.audit_agent(agent=wmaudit.MPC(model, horizon=3), reference=on_ice(real), **options)
+
+
+def test_a_fall_from_a_passing_verdict_is_no_pass():
+    real = sliding(0.25)
+    accepted = driver(real, real, cases=64)
+    assert accepted.verdict == "clean"
+    wmaudit.assert_passes(driver(real, real, cases=64), no_worse_than=accepted)
+    for cases in (None, 6):
+        with pytest.raises(AssertionError, match="the earlier verdict was clean"):
+            wmaudit.assert_passes(driver(sliding(0), real, cases=cases), no_worse_than=accepted)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rise_that_is_neither_established_nor_ruled_out_is_no_pass(seed):
+    real = sliding(0.25)
+    accepted, worse = (driver(model, real, cases=12, seed=seed) for model in (real, sliding(0)))
+    assert accepted.verdict == "inconclusive"
+    wmaudit.assert_passes(driver(real, real, cases=12, seed=seed), no_worse_than=accepted)
+    wmaudit.assert_passes(accepted, no_worse_than=worse)
+    with pytest.raises(AssertionError, match="executed return fell"):
+        wmaudit.assert_passes(worse, no_worse_than=accepted)
+
+
+def test_an_unchanged_agent_that_never_repeats_itself_passes():
+    own = np.random.default_rng(0)
+
+    def audit():
+        def make():
+            return lambda obs: own.uniform(-1, 1, 1)
+
+        options = {"episode_steps": 2, "cases": 16, "yardstick": 1.0, "diagnose": False}
+        return wmaudit.audit_agent(
+            agent=make, reference=on_ice(lambda obs, action: (obs, action[:, 0] / 2)), **options
+        )
+
+    reports, passed = [audit() for _ in range(12)], []
+    for now, then in itertools.permutations(reports, 2):
+        with contextlib.suppress(AssertionError):
+            passed.append(wmaudit.assert_passes(now, no_worse_than=then))
+    assert len(passed) >= 0.95 * 12 * 11
+
+
+def test_the_command_runs_the_cases_that_a_comparison_needs(tmp_path, command, no_pages):
+    (tmp_path / "ice.py").write_text(
+        "from release.test_gate import on_ice, sliding\n"
+        "road, poor, poorer = on_ice(sliding(0.5)), sliding(0.1), sliding(0)\n"
+    )
+    flags = ["agent", "--reference", f"{tmp_path}/ice.py:road", "--budgets", "16", "--no-diagnose", "--json"]
+    flags += ["--horizon", "3", "--episode-steps", "6", "--model"]
+    assert command(*flags, f"{tmp_path}/ice.py:poor", "--cases", "150", "--out", tmp_path).status == 0
+    for model, status in ("poor", 0), ("poorer", 1):
+        outcome = command(*flags, f"{tmp_path}/ice.py:{model}", "--no-worse-than", tmp_path)
+        assert (outcome.status, json.loads(outcome.stdout)["settings"]["cases"]) == (status, 150)
+
+
+def test_harm_on_rare_starts_fails_both_gates():
+    def paying(cost):
+        return lambda obs, action: (
+            obs + [0.1, 0] * action,
+            action[:, 0] - cost * ((obs[:, 1] < 0.02) & (action[:, 0] > 0.5)),
+        )
+
+    options = {"reference": on_ice(paying(50)), "horizon": 3, "budgets": [32], "seed": 13, "cases": 20}
+    right, blind = (wmaudit.audit_planner(model=paying(cost), **options) for cost in (50, 0))
+    for gate in {"max_harm": 0.3}, {"no_worse_than": right}:
+        wmaudit.assert_passes(right, **gate)
+    rare = wmaudit.audit_planner(model=paying(0), **options | {"cases": None})
+    assert rare.verdict != "clean"
+    with pytest.raises(AssertionError):
+        wmaudit.assert_passes(rare, max_harm=0.1)
+
+
+@pytest.mark.parametrize("given", [10, 1.5, "10", " 25 "])
+def test_a_bare_number_above_1_is_refused(bad, given):
+    with pytest.raises(wmaudit.InputError, match=rf"write '{float(given):g}%' or {float(given) / 100:g}"):
+        wmaudit.assert_passes(bad, max_harm=given)
+
+
+def test_a_share_above_1_can_be_written_as_per_cent(bad):
+    wmaudit.assert_passes(bad, max_harm="100000 %")
+    with pytest.raises(wmaudit.InputError, match="takes a share"):
+        wmaudit.assert_passes(bad, max_harm="ten")

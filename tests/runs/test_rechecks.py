@@ -73,17 +73,19 @@ def test_a_leap_that_no_stored_plan_meets(cart, tmp_path, on_change, cases):
 def test_a_change_in_any_single_case_is_seen(cart, tmp_path, side):
     cart({}, 12, out=tmp_path)
     for case in range(1, 12, 2):
-        with pytest.raises(wmaudit.InputError, match=f"plans of case {case},"):
+        with pytest.raises(
+            wmaudit.InputError,
+            match=f"another {side.replace('real', 'reference')}, with which case {case} came",
+        ):
             cart({side: case}, 13, out=tmp_path, on_change="refuse")
 
 
-def test_the_worst_cases_are_searched_again_and_the_report_says_what_was_reused(cart, tmp_path, capsys):
-    worst = cart({"leap": 3}, out=tmp_path).to_dict()["worst"][0]["case"]
+def test_the_report_says_what_was_reused(cart, tmp_path, capsys):
+    cart({"leap": 3}, out=tmp_path)
     before = stored_cases(tmp_path)
     report = cart({"leap": 3}, 24, out=tmp_path, progress=True)
     resumed = report.to_dict()["resumed"]
-    assert (resumed["reused"], resumed["replayed"], len(resumed["measured_again"])) == (20, 20, 5)
-    assert worst in resumed["measured_again"]
+    assert (resumed["reused"], resumed["replayed"], resumed["measured_again"]) == (20, 20, [0, 10])
     assert "reused 20 cases" in str(report)
     assert "Going on from 20 stored cases" in capsys.readouterr().err
     assert stored_cases(tmp_path).items() > before.items()
@@ -154,7 +156,7 @@ def test_a_fingerprint_copies_no_weights_and_reads_them_all(ones):
     assert fingerprint((weights,)) != before
 
 
-def test_cases_that_shared_a_samplers_draws_are_rechecked_in_their_old_batches(tmp_path):
+def test_cases_that_shared_a_samplers_draws_pass_the_recheck(tmp_path):
     model, reference = sides(None, (1.0, 0.0, 0.0))
 
     def sampling(obs, action, rng):
@@ -166,8 +168,11 @@ def test_cases_that_shared_a_samplers_draws_are_rechecked_in_their_old_batches(t
     assert report.to_dict()["resumed"]["statement"].endswith("The recheck found no change.")
 
 
-def test_searching_again_finds_what_no_replayed_plan_meets(cart, tmp_path, monkeypatch):
-    monkeypatch.setattr("wmaudit.experiment.routes._SCOUTS", 0)
-    cart({}, 5, out=tmp_path)
-    with pytest.raises(wmaudit.InputError, match="came out otherwise"):
-        cart({"leap": 3}, 6, out=tmp_path, on_change="refuse")
+def test_searching_again_finds_a_planner_that_reads_a_changed_setting(cart, tmp_path):
+    def planner(score, space, budget, rng):
+        plans = rng.uniform(-1, 1, (budget, *space.shape))
+        return plans[(json.loads(os.environ["WORLD"])["sign"] * score(plans)).argmax()]
+
+    cart({"sign": 1}, 3, out=tmp_path, planner=planner)
+    with pytest.raises(wmaudit.InputError, match="another agent"):
+        cart({"sign": -1}, 4, out=tmp_path, planner=planner, on_change="refuse")

@@ -153,7 +153,7 @@ class Slower(cart.Cart):
         ({"baseline": [0.5]}, "other baseline"),
         ({"reference": Slower}, "another reference"),
         ({"model": rarely_wrong(0.0)}, "another model"),
-        ({"model": rarely_wrong(200.0)}, "a model whose code, weights or libraries differ"),
+        ({"model": rarely_wrong(200.0)}, "another model, whose code, weights or libraries differ"),
     ],
 )
 def test_another_run_is_never_mixed_in(tmp_path, change, cause):

@@ -31,7 +31,7 @@ COMPARABLE = {
 
 
 def regressions(now: Result, then: Result) -> list[str]:
-    """Name what is shown to be worse. The margin is the earlier tolerance, which a worse model cannot widen."""
+    """Name what is shown to be worse, by the earlier tolerance, which a worse model cannot widen."""
     if now.settings.sequential or then.settings.sequential:
         raise InputError(
             "A sequential audit chooses its own trials, so it has no cases to pair with another's."
@@ -98,7 +98,8 @@ def _newly_harmful(
         is_unpaired = claim.is_secondary or claim.name == "closed-loop"
         was = before.get((claim.kind, claim.name, claim.arm), usual)
         if claim.established and claim.is_harm and is_unpaired and claim.figure.mean > was + tolerance:
-            yield f"it now loses {claim.figure.text('{} ({} to {})')} by the finding {claim.name}, up from {number(was)}."
+            loss = claim.figure.text("{} ({} to {})")
+            yield f"the finding {claim.name} is now a loss of {loss}, up from {number(was)}."
 
 
 def _settings(report: Result) -> Json:

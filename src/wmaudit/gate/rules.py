@@ -104,7 +104,7 @@ class Gate:
         )
 
     def cases_needed(self, report: Report) -> int | None:
-        """Return the earlier report's number of cases, if this one stopped at fewer with the comparison open."""
+        """Return the earlier report's cases, if this one stopped at fewer with the comparison open."""
         now, then = report._result, self.earlier
         if not (isinstance(now, ExperimentResult) and isinstance(then, ExperimentResult)):
             return None
