@@ -19,7 +19,7 @@ import wmaudit
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from runs.storms import AUDITS, figures, storm
+from runs.storms import AUDITS, FURTHER, PLACES, figures, storm
 
 WEIGHTS = 50_000_000
 
@@ -34,16 +34,24 @@ def forked(attempt):
 
 
 def storms(seeds):
-    tallies = {audit: Counter() for audit in AUDITS}
+    audits = AUDITS + FURTHER
+    tallies = {audit: Counter() for audit in audits}
     for seed in seeds:
         with tempfile.TemporaryDirectory() as folder:
             final, fresh, events = storm(seed, Path(folder), forked)
-        tally, is_equal = tallies[final.to_dict()["audit"]], figures(final) == figures(fresh)
+        tally, is_equal = tallies[audits[seed % len(audits)]], figures(final) == figures(fresh)
         tally.update(events)
         tally.update({"runs": 1, "reused cases": "resumed" in final.to_dict(), "equal": is_equal})
         if not is_equal:
             print(f"Seed {seed} differs, after: {', '.join(events)}", flush=True)
-    columns = ["runs", "kill", "full disk", "change", "hidden change", "reused cases", "equal"]
+    columns = [
+        "runs",
+        "kill",
+        "full disk",
+        *(f"changed {place}" for place in PLACES),
+        "reused cases",
+        "equal",
+    ]
     print(f"| Audit | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
     for audit, tally in tallies.items():
         print(f"| {audit} | {' | '.join(str(tally[column] + 0) for column in columns)} |")

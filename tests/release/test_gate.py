@@ -280,21 +280,22 @@ def test_the_command_runs_the_cases_that_a_comparison_needs(tmp_path, command, n
         assert (outcome.status, json.loads(outcome.stdout)["settings"]["cases"]) == (status, 150)
 
 
-def test_harm_on_rare_starts_fails_both_gates():
+def test_harm_that_only_a_probe_meets_fails_both_gates():
     def paying(cost):
-        return lambda obs, action: (
-            obs + [0.1, 0] * action,
-            action[:, 0] - cost * ((obs[:, 1] < 0.02) & (action[:, 0] > 0.5)),
-        )
+        def step(obs, action):
+            return obs + [0.1, 0] * action, action[:, 0] - cost * ((obs[:, 1] < 0.04) & (action[:, 0] > 0.5))
 
-    options = {"reference": on_ice(paying(50)), "horizon": 3, "budgets": [32], "seed": 13, "cases": 20}
-    right, blind = (wmaudit.audit_planner(model=paying(cost), **options) for cost in (50, 0))
-    for gate in {"max_harm": 0.3}, {"no_worse_than": right}:
+        return step
+
+    right, blind = (driver(paying(cost), paying(50), cases=40, seed=SEED) for cost in (50, 0))
+    assert (blind.to_dict()["harm"]["loss"]["mean"], blind.to_dict()["rare_starts"]["established"]) == (
+        0,
+        True,
+    )
+    for gate in {"max_harm": 0.5}, {"no_worse_than": right}:
         wmaudit.assert_passes(right, **gate)
-    rare = wmaudit.audit_planner(model=paying(0), **options | {"cases": None})
-    assert rare.verdict != "clean"
-    with pytest.raises(AssertionError):
-        wmaudit.assert_passes(rare, max_harm=0.1)
+        with pytest.raises(AssertionError):
+            wmaudit.assert_passes(blind, **gate)
 
 
 @pytest.mark.parametrize("given", [10, 1.5, "10", " 25 "])

@@ -131,7 +131,8 @@ def test_every_episode_is_rechecked_for_far_less_than_it_cost(sequential, tmp_pa
         return set(asked), len(asked), stepped["calls"]
 
     (starts, calls, steps), (again, recalls, resteps) = cost(30), cost(30)
-    assert (len(starts), again) == (30, starts)
+    assert len(starts) >= 30
+    assert again == starts
     assert resteps < (0.01 if sequential else 0.3) * steps
     assert sequential or recalls < 0.3 * calls
 

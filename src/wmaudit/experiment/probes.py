@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -160,13 +159,7 @@ def rare_starts(
 
 
 def _as_rare(work: Round, cases: Sequence[int]) -> Round:
-    return replace(
-        work, doing="Trying rare starts", cases=cases, measure=partial(_renamed, work.measure), arms=()
-    )
-
-
-def _renamed(measure: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-    return {"episodes": {RARE + arm: episode for arm, episode in measure(*arguments)["episodes"].items()}}
+    return replace(work, doing="Trying rare starts", cases=cases, prefix=RARE)
 
 
 @dataclass(frozen=True)

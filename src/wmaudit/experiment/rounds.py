@@ -58,6 +58,7 @@ class Round:
     survives_failures: bool = True  # a case that fails is recorded, and the others go on
     signers: Mapping[str, SignerIn] = field(default_factory=dict)  # by arm, to recheck stored episodes
     folder: str = CASES
+    prefix: str = ""  # before the names of a probe's arms, in the table
     items: Sequence[Any] = ()  # if given, `measure` takes its case's item first, and nothing is warmed up
 
 

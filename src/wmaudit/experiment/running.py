@@ -12,8 +12,9 @@ from wmaudit.experiment import rounds
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.records import Badness, Checked, Records
+from wmaudit.experiment.resuming import digest
 from wmaudit.experiment.rounds import Round
-from wmaudit.experiment.session import Session
+from wmaudit.experiment.session import PROBES, Session
 from wmaudit.judge import claims, verdicts
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.criteria import ENOUGH_CASES, Criteria
@@ -29,7 +30,7 @@ Evidence = Callable[[Outcomes], tuple[Sequence[Claim], Iterable[Obstacle]]]
 
 @dataclass
 class Table:
-    """All that an audit has measured. The probes' episodes stay out of its means, and are never stored."""
+    """All that an audit has measured. The probes' episodes stay out of its means."""
 
     criteria: Criteria
     evidence: Evidence
@@ -38,6 +39,7 @@ class Table:
     conventions_decide: bool = False  # if not, real returns stand whatever the conventions
     checked: Checked | None = None
     probed: dict[int, dict[str, Episode]] = field(default_factory=dict)
+    of_probes: dict[str, Records] = field(default_factory=dict)  # all that they ever played, by folder
     obstacles: list[Obstacle] = field(default_factory=list)  # that the probes met
     claims: list[Claim] = field(default_factory=list)  # of probes whose trials are no episodes
     is_last_look: bool = False
@@ -273,7 +275,7 @@ def _probe(session: Session[Any], table: Table, study: Study) -> None:
             for work in (
                 () if table.verdict.is_void or table.verdict.name == "mismatch" else probe(session, table)
             ):
-                _add_probe(session, table, work)
+                _add_probe(session, table, work, study.store or session.store)
         except OutOfSteps:
             session.leave_out("some of the probes, which try to overturn the verdict")
             table.obstacles.append(
@@ -282,16 +284,23 @@ def _probe(session: Session[Any], table: Table, study: Study) -> None:
         table.changed()
 
 
-def _add_probe(session: Session[Any], table: Table, work: Round) -> None:
+def _add_probe(session: Session[Any], table: Table, work: Round, store: Store | None) -> None:
     if session.fitting(work.cost.real_steps) < len(work.cases) / 2:
         raise OutOfSteps
-    done = session.measure(replace(work, folder="", survives_failures=True))
-    for record in done.finished:
-        table.probed[record.case] = table.probed.get(record.case, {}) | record.episodes
-    causes = [record.failure.message.strip()[:300] for record in done.failed if record.failure]
+    # An arm's episode depends on its case alone, so it serves every look, and a run that is resumed.
+    folder = f"{PROBES}-{digest(work.arms)}" if work.signers else ""
+    known = table.of_probes.setdefault(folder, Records()) if folder else None
+    records = session.measure(
+        replace(work, folder=folder, survives_failures=True), known, store if folder else None
+    )
+    done = [records[case] for case in work.cases]
+    for record in (record for record in done if not record.failure):
+        episodes = {work.prefix + arm: episode for arm, episode in record.episodes.items()}
+        table.probed[record.case] = table.probed.get(record.case, {}) | episodes
+    causes = [record.failure.message.strip()[:300] for record in done if record.failure]
     # A few starts that the reference itself cannot run say nothing of the model.
     if causes and not (
-        len(causes) < len(done.finished) and all(cause.startswith("The reference") for cause in causes)
+        len(causes) < len(done) / 2 and all(cause.startswith("The reference") for cause in causes)
     ):
         advice = f"{causes[0]} Let the model take any plan in the action box, from any state of an episode."
         table.obstacles.append(

@@ -36,7 +36,7 @@ from wmaudit.runs.executors import Executor, executor_for
 from wmaudit.runs.store import CASES, Store
 from wmaudit.runs.tasks import Failure
 
-WARM_UPS = "warm-ups"
+WARM_UPS, PROBES = "warm-ups", "probes"
 _HOPELESS = 10  # failures with no success
 _MOST_TASKS = 64  # that workers are started for, if the cases are not known
 
@@ -142,8 +142,8 @@ class Session(Generic[Parts]):
         if is_warm:
             self.warm_up(work.cases, store and self.store, survives_failures=work.survives_failures)
         shown = self._shown_as(work)
-        if stored := self._recalled(work, records, store):
-            self.bar.advance(shown, len(stored))
+        self._recall(work, records, store)
+        self.bar.advance(shown, len(records.keys() & work.cases))
         for case in self._lost.keys() & work.cases if is_warm else ():
             records.keep(Record(case, experiment.case(case).seed, self._lost[case]))
         missing = [case for case in work.cases if case not in records]
@@ -208,11 +208,12 @@ class Session(Generic[Parts]):
                 )
         records.keep(record)
 
-    def _recalled(self, work: Round, records: Records, store: Store | None) -> list[int]:
+    def _recall(self, work: Round, records: Records, store: Store | None) -> None:
+        """Add the round's stored cases to the records, if they pass the recheck."""
         if not store:
-            return []
+            return
 
-        read = (store.read(f"{work.folder}/{case:06}", Record) for case in work.cases)
+        read = (store.read(f"{work.folder}/{case:06}", Record) for case in work.cases if case not in records)
         found = []
         for record in filter(None, read):
             if not record.failure and set(work.arms) <= set(record.episodes):
@@ -236,12 +237,13 @@ class Session(Generic[Parts]):
         elif work.folder != WARM_UPS or not store.cases():
             store.release()
         if found:
-            if work.folder not in self.reused:
+            if work.folder not in self.reused and not work.folder.startswith(PROBES):
                 held = len(store.cases(work.folder)[: criteria.cases])
                 what = "stored warm-up" if work.folder == WARM_UPS else "stored case"
                 self.say(f"Going on from {count(held, what)}.")
-            self.reused.setdefault(work.folder, []).extend(found)
-        return found
+            self.reused.setdefault(PROBES if work.folder.startswith(PROBES) else work.folder, []).extend(
+                found
+            )
 
     def warm_up(
         self, cases: Sequence[int], store: Store | None = None, *, survives_failures: bool = True

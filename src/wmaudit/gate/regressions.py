@@ -56,7 +56,8 @@ def doubts(now: Result, then: Result) -> list[str]:
         changes, tolerance = paired.changes_in(now, then), _tolerance(then)
         # Otherwise an unchanged model would differ from itself, and fail by chance.
         if _is_repeatable(now) and _is_repeatable(then):
-            found += paired.unsettled(changes, tolerance)
+            loses_nothing = now.harm and not now.harm.is_lower_bound and now.harm.loss.mean <= 0
+            found += () if loses_nothing else paired.unsettled(changes, tolerance)
             found += islice(_newly_harmful(now, then, changes, tolerance), 1)
     ours, theirs = getattr(now, "harm", None), getattr(then, "harm", None)
     if ours and theirs and ours.loss.mean > theirs.loss.upper + _tolerance(then):

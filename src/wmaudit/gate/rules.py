@@ -164,6 +164,7 @@ class _Part(NamedTuple):
     harm: Harm | None
     tolerance: float
     claims: Sequence[Claim] = ()
+    in_the_way: Claim | None = None  # of a verdict, such as a loss that is only suspected
     is_probed: bool = False  # a probe found harm, of a size that the report does not list
 
 
@@ -177,9 +178,10 @@ def _parts(result: Result) -> list[_Part]:
     several = result.planners if isinstance(result, PlannerResult) else []
     others = [planner for planner in several if planner.name != result.settings.planner]
     probes = (finding for finding in result.findings if finding.name in _PROBES and not result.claims)
+    ground = result.judgement.ground if result.judgement else None
     is_probed = any(finding.evidence != "observed" for finding in probes)
     return [
-        _Part(result.verdict, result.harm, tolerance, result.claims, is_probed),
+        _Part(result.verdict, result.harm, tolerance, result.claims, ground, is_probed),
         *(_Part(planner.verdict, planner.harm, tolerance) for planner in others),
     ]
 
@@ -204,10 +206,13 @@ def _too_harmful(part: _Part, most: float) -> list[str]:
     is_accused = part.verdict in ACCUSATIONS or (part.verdict == "mismatch" and shown)
     if is_accused and (harm.loss.mean <= part.tolerance or part.is_probed):
         return [f"the verdict is {part.verdict}, with harm that the share lost does not measure."]
-    # A `clean` verdict has already weighed every claim.
-    others = [] if part.verdict == "clean" else [claim for claim in part.claims if claim.is_harm]
     limit = most * harm.loss.upper / upper if upper > 0 else 0.0
-    for claim in others:
+    # A `clean` verdict has weighed them all, and found that luck explains any that is established.
+    for claim in (
+        ()
+        if part.verdict == "clean"
+        else [*shown, *([part.in_the_way] if part.in_the_way and part.in_the_way.is_harm else [])]
+    ):
         size = claim.figure.upper if claim.established else claim.figure.mean
         if claim.figure.mean > harm.loss.mean * (1 + ROUNDING) and size >= limit:
             return [
