@@ -287,11 +287,8 @@ def test_harm_that_only_a_probe_meets_fails_both_gates():
 
         return step
 
-    right, blind = (driver(paying(cost), paying(50), cases=40, seed=SEED) for cost in (50, 0))
-    assert (blind.to_dict()["harm"]["loss"]["mean"], blind.to_dict()["rare_starts"]["established"]) == (
-        0,
-        True,
-    )
+    right, blind = (driver(paying(cost), paying(50), cases=40, seed=4) for cost in (50, 0))
+    assert (blind.to_dict()["harm"]["loss"]["mean"], blind.verdict) == (0, "inconclusive")
     for gate in {"max_harm": 0.5}, {"no_worse_than": right}:
         wmaudit.assert_passes(right, **gate)
         with pytest.raises(AssertionError):

@@ -95,10 +95,11 @@ def _newly_harmful(
     before = {(claim.kind, claim.name, claim.arm): claim.figure.mean for claim in then.claims}
     # An accused model was spared the probes, so nothing says what they would have found.
     usual = math.inf if then.verdict in (*ACCUSATIONS, "mismatch") or not then.harm else then.harm.loss.mean
-    for claim in now.claims:
+    in_the_way = now.judgement and now.judgement.ground  # of a verdict, such as a loss that is only suspected
+    for claim in filter(None, [*(claim for claim in now.claims if claim.established), in_the_way]):
         is_unpaired = claim.is_secondary or claim.name == "closed-loop"
         was = before.get((claim.kind, claim.name, claim.arm), usual)
-        if claim.established and claim.is_harm and is_unpaired and claim.figure.mean > was + tolerance:
+        if claim.is_harm and is_unpaired and claim.figure.mean > was + tolerance:
             loss = claim.figure.text("{} ({} to {})")
             yield f"the finding {claim.name} is now a loss of {loss}, up from {number(was)}."
 
