@@ -51,7 +51,11 @@ def audit(**arguments):
 
 def unmarked(report):
     """Without what was reused and what was spent, which depend on how the run went."""
-    return {key: value for key, value in report.items() if key not in ("resumed", "cache", "real_steps")}
+    return {
+        key: value
+        for key, value in report.items()
+        if key not in ("resumed", "cache", "real_steps", "provenance")
+    }
 
 
 def stored_cases(folder):

@@ -1,7 +1,7 @@
 """The part of a result that every audit shares, from a table of outcomes that is fresh or stored."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -124,7 +124,11 @@ def fields_of(setup: Setup, table: Table, tolerance: float, labels: Mapping[str,
 def harm_in(table: Table, compared: Comparison, why_not: str | None) -> Harm:
     yardstick = table.criteria.level(compared.yardstick, compared.scale.floor)
     why_not = why_not if compared.against == "best-rival" else None
-    harm = harm_of(table.verdict, compared.harm, compared.harm.share, yardstick, compared.against, why_not)
+    # The probes stay out of the means, but unseen starts may lose as much as any of theirs did.
+    seen = replace(
+        compared.harm, other_losses=replace(compared, outcomes=table.with_probes).harm.other_losses
+    )
+    harm = harm_of(table.verdict, seen, seen.share, yardstick, compared.against, why_not)
     # In a sequential audit, a rival meets only some of the starts.
     earned = summaries.mean(compared.signal("real")[np.isfinite(compared.yardstick)])
     is_a_plan = compared.rival == compared.lineup.name("best")
