@@ -98,6 +98,14 @@ def _fonts_for(characters: frozenset[str]) -> list[str]:
     return found
 
 
+@cache
+def sign_width(sign: str, font_name: str) -> float:
+    """Returns a character's width in em in one of Matplotlib's own fonts, or 1 if the font lacks it."""
+    font = font_manager.get_font(Path(matplotlib.get_data_path(), "fonts", "ttf", f"{font_name}.ttf"))
+    font.set_size(72, 72)
+    return font.load_char(ord(sign)).linearHoriAdvance / 65536 / 72 if font.get_char_index(ord(sign)) else 1.0
+
+
 def save(chart: Chart, path: Path) -> None:
     with _drawing():
         draw(chart).savefig(path, dpi=200)

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from wmaudit.core.stored import VERDICTS, Json
 from wmaudit.core.text import Shown, printable
 from wmaudit.report import exports
 from wmaudit.report.commands import as_prose, commands_for
-from wmaudit.report.figures import inline_svg
+from wmaudit.report.figures import inline_svg, sign_width
 from wmaudit.report.layout import Section, Table
 from wmaudit.report.terms import Glossary
 from wmaudit.report.views import answer_and_method, layout_of
@@ -26,9 +26,8 @@ from wmaudit.results.schema import ExperimentResult, Result
 _LONGEST_SETTING = 200
 _LONGEST_FIGURE = 40
 _LONGEST_WORD = 20  # a longer one may break anywhere
-_BROKEN_WORD = 12  # and needs only this many letters to a line
+_BROKEN_WORD, _PADDING, _PAGE_WIDTH = 7.0, 1.4, 66.0  # in a table's em, as the style sheet has them
 _MOST_LINKED = 20_000  # characters of a table that the page also offers as a file
-_WIDTHS = 320, 360, 420, 520, 680, 840, 1030  # of a window, in pixels, below which a table may stack
 _EVIDENCE = {
     "observed": ("Observed", "Seen in this run, with no test against chance."),
     "statistical": ("Established", "Shown by a test that controls how often it is wrong."),
@@ -52,7 +51,7 @@ def _template() -> jinja2.Template:
         "cell": _cell,
         "panels": _panels,
     }
-    templates.globals |= {"widths": _WIDTHS, "longest_word": _LONGEST_WORD}
+    templates.globals["longest_word"] = _LONGEST_WORD
     return templates.get_template("report.html")
 
 
@@ -129,31 +128,30 @@ def _unbroken(text: str) -> list[str]:
 
 
 def _needed_width(table: Table) -> float:
-    """Estimates the width of window that shows the table's columns side by side."""
+    """Returns the width in em at which a table's columns fit side by side, without their padding."""
 
-    def letters(word: str) -> float:
-        return (
-            _BROKEN_WORD
-            if len(word) > _LONGEST_WORD
-            else len(word) - 0.45 * len(re.findall(r"[-.,\[\] il]", word))
+    def widest(texts: Iterable[str], font: str) -> float:
+        words = {word for text in texts for word in _unbroken(text)}
+        return max(
+            (
+                _BROKEN_WORD if len(word) > _LONGEST_WORD else sum(sign_width(sign, font) for sign in word)
+                for word in words
+            ),
+            default=0.0,
         )
 
-    def longest(*texts: str) -> float:
-        return max((letters(word) for text in texts for word in _unbroken(text)), default=0)
-
-    # In pixels, for the widest of the common system fonts. A wide window has larger type and padding.
+    # DejaVu Sans is the widest of the common system fonts.
     columns = zip(table.columns, *table.rows, strict=True)
-    needed = 32 + sum(10 + 8.7 * max(1.15 * longest(heading), longest(*cells)) for heading, *cells in columns)
-    return needed if needed <= 600 else 1.08 * needed + 10 * len(table.columns)
+    return sum(
+        max(widest([name.capitalize()], "DejaVuSans-Bold"), widest(cells, "DejaVuSans"))
+        for name, *cells in columns
+    )
 
 
-def _panels(table: Table) -> list[tuple[Table, int]]:
-    """Splits a table that is wider than the page. Each panel comes with the window width that it needs."""
-    panels = table.panels(lambda panel: _needed_width(panel) <= _WIDTHS[-1])
-    return [
-        (panel, next((width for width in _WIDTHS if _needed_width(panel) <= width), _WIDTHS[-1]))
-        for panel in panels
-    ]
+def _panels(table: Table) -> list[tuple[Table, float]]:
+    """Splits a table that is wider than the page. Each panel comes with the width that it needs."""
+    panels = table.panels(lambda panel: _needed_width(panel) + _PADDING * len(panel.columns) <= _PAGE_WIDTH)
+    return [(panel, round(_needed_width(panel), 1)) for panel in panels]
 
 
 def _prose(text: str) -> Markup:

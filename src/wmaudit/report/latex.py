@@ -11,13 +11,11 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import zip_longest
-from pathlib import Path
 
-import matplotlib
-from matplotlib import font_manager
 from pylatexenc.latexencode import unicode_to_latex
 
 from wmaudit.core.text import Shown, printable
+from wmaudit.report.figures import sign_width
 from wmaudit.report.layout import Table
 
 # Widths are in em. The narrowest text of LaTeX's standard classes is 32.9 wide, and the lowest has 37 lines.
@@ -166,7 +164,5 @@ def _sign_width(sign: str) -> float:
     letter = unicodedata.normalize("NFD", sign)[0]
     if not letter.isascii() or letter in '<>_"\\{}|':
         return 1.2 if letter == "…" else 1.02 if letter.isalpha() or letter == "—" else 0.8
-    font = font_manager.get_font(Path(matplotlib.get_data_path(), "fonts", "ttf", "cmr10.ttf"))
-    font.set_size(72, 72)
     # The margin allows for kerning, and for the wider space after a full stop.
-    return 1.03 * font.load_char(ord(letter)).linearHoriAdvance / 65536 / 72
+    return 1.03 * sign_width(letter, "cmr10")

@@ -179,7 +179,7 @@ def _actions(plans: Mapping[str, Actions], mark: Mark | None) -> Chart:
         for (label, values), (colour, line) in zip(lines.items(), _ACTION_STYLES, strict=False):
             axes.stairs(values, baseline=None, color=colour, linestyle=line, linewidth=1.5, label=label)
         if (np.mod(first, 1) == 0).all():
-            axes.locator_params(axis="y", integer=True)
+            axes.locator_params(axis="y", integer=True, min_n_ticks=1)
         by_step("action", [], mark=mark)(axes)
 
     part = plots.part_of(len(_ACTION_STYLES), len(lines), "numbers of the action")

@@ -77,8 +77,8 @@ def figures(result: Result) -> Section | None:
             _inversions(result, _ranked(result), whole=True),
             _metrics(result, _ranked(result), whole=True),
         ]
-        if len(result.groups) > _TERMINAL_ROWS:
-            labels = "Inversions in each group", "Metrics of each group"
+        if len(result.groups) > _TERMINAL_ROWS or not _is_grouped(result):
+            labels = "Inversions, in full", "Metrics, in full"
             by_group = [replace(table, folded=label) for table, label in zip(by_group, labels, strict=True)]
         tables = [*by_group, *(_curve_table(result, model) for model in result.models), *tables]
     return Section("The figures", *tables)

@@ -188,7 +188,7 @@ def _of_budgets(result: schema.AgentResult | schema.PlannerResult, units: Units)
     method = (
         f"From each of {starts}, the agent ran an episode of up to {count(settings.episode_steps, 'step')}"
     )
-    method += " in the reference, as did the baseline and the yardstick."
+    method += " in the reference, as did all that it is compared with."
     promises = [
         Series("promised", [units.figure(row.promised) for row in result.budgets], plots.PREDICTED),
         Series("realised", [units.figure(row.realised) for row in result.budgets], plots.EXECUTED),
