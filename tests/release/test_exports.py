@@ -159,9 +159,9 @@ def test_a_figure_draws_every_candidate_or_says_how_many():
     axes = report.figures()["estimates"].axes[0]
     assert len(axes.get_yticklabels()) == 42
     assert sorted(axes.containers[1].lines[0].get_xdata()) == pytest.approx(sorted(real))
-    assert "Only" not in axes.get_title()
+    assert axes.get_title("right") == ""
     axes = rates(75)[0].figures()["estimates"].axes[0]
-    assert f"{len(axes.get_yticklabels())} of 75" in axes.get_title()
+    assert f"{len(axes.get_yticklabels())} of 75" in axes.get_title("right")
 
 
 def test_a_page_cuts_a_long_table_and_says_so_and_an_export_does_not(tmp_path, monkeypatch):

@@ -69,6 +69,39 @@ def test_the_probes_that_ran_are_in_a_table(tmp_path):
     assert "Probes Probe Harm [95%] Established Cases" in text_of(report, tmp_path)
 
 
+def test_each_plans_prediction_is_drawn_from_the_state_that_it_was_made_in():
+    agent = wmaudit.MPC(reaching(0.5), horizon=3, replan_every=3)
+    report = wmaudit.audit_agent(
+        agent=agent, reference=world(reaching()), budgets=[16], cases=8, episode_steps=9
+    )
+    actions = np.ravel(report.to_dict()["worst"][0]["actions"])
+    lines = {line.get_label(): line.get_xydata() for line in report.figures()["worst-state-1"].axes[0].lines}
+    real = lines["real"][0, 1] + np.cumsum([0, *actions])
+    assert lines["real"][:, 1] == pytest.approx(real, abs=1e-5)
+    assert lines["it plans"] == pytest.approx(np.array([(step, real[step]) for step in (0, 3, 6)]), abs=1e-5)
+    *_, first, second, third = np.split(
+        lines["predicted"], np.flatnonzero(np.isnan(lines["predicted"][:, 0]))
+    )
+    for start, segment in (0, first), (3, second), (6, third):
+        believed = real[start] + 0.5 * np.cumsum([0, *actions[start : start + 3]])
+        assert segment[1:] == pytest.approx(np.column_stack([start + np.arange(4), believed]), abs=1e-5)
+    assert lines["the error begins"][0, 0] == 0
+
+
+def test_rounding_noise_is_shown_as_zero_and_exported_as_it_is(tmp_path, monkeypatch):
+    def reordered(obs, action):
+        following = (obs + 0.3) + (action - 0.3)
+        return following, -((following[:, 0] - 1) ** 2)
+
+    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
+    report = wmaudit.audit_planner(
+        model=reordered, reference=world(reaching()), horizon=3, budgets=[8], cases=9
+    )
+    (optimism,) = report.tables()["all-figures"]["Optimism"]
+    assert 0 < abs(optimism) < 1e-12
+    assert re.findall(r".{30}\de-1\d|n/a", text_of(report, tmp_path) + str(report)) == []
+
+
 def test_an_untested_flip_is_only_observed(tmp_path):
     text = text_of(wmaudit.audit_scores(model=[3, 2, 1], reference=[1, 3, 2]), tmp_path)
     assert "How sure? Observed" in text

@@ -26,8 +26,6 @@ _STYLE: Any = {
     "axes.axisbelow": True,
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "axes.titlesize": 11,
-    "axes.titleweight": "bold",
     "font.size": 10.5,
     "grid.color": palette.RULE,
     "legend.fontsize": 9.5,
@@ -48,11 +46,8 @@ def draw(chart: Chart, *, titled: bool = True) -> Figure:
         if titled:
             # Matplotlib's own wrapping reads dollar signs as mathematics, whatever it is told.
             title = textwrap.fill(chart.title, _TITLE_WIDTH, max_lines=3, placeholder="…")
-            if chart.part:
-                figure.suptitle(title, fontsize=_STYLE["axes.titlesize"], fontweight="bold")
-                axes.set_title(textwrap.fill(chart.part, _TITLE_WIDTH), fontsize=9, fontweight="normal")
-            else:
-                axes.set_title(title)
+            figure.suptitle(title, fontsize=11, fontweight="bold")
+            axes.set_title(textwrap.fill(chart.part, _TITLE_WIDTH), fontsize=9, loc="right")
         handles, labels = axes.get_legend_handles_labels()
         if handles and axes.get_legend() is None:
             # Below the axes, a legend can never hide data.

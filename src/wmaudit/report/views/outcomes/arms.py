@@ -95,7 +95,7 @@ def _charts(arms: Arms) -> Iterator[Chart | None]:
     title, caption = "What really happens", f"{bars}."
     if arms.has_unit and any(arm.predicted.is_known for arm in rows):
         sides.insert(0, Series(predicted, [units.figure(arm.predicted) for arm in rows], plots.PREDICTED))
-        title = "What the model promises, and what really happens"
+        title = "What is predicted, and what really happens"
         caption = f"With a good model, the circles and the squares stay together. {caption}"
     if _has_further(arms):
         caption += " They include how starts differ, which cancels in a comparison."

@@ -150,7 +150,9 @@ def _error_against_outcome(result: CompareResult, units: Units) -> Chart | None:
     if len(points) < 2:
         return None
     (errors, outcomes), names = np.transpose(list(points.values())), list(points)
-    named = {name: points[name] for name in (names[0], names[-1], names[errors.argmin()])}
+    named = {
+        name: points[name] for name in (names[0], names[-1], names[errors.argmin()], names[errors.argmax()])
+    }
     models = Series(None, outcomes, (REFERENCE, "s"), errors)
     draw = plots.scatter(
         "one-step error under random actions", units.axis, [models], named, np.median(errors)
