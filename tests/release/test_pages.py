@@ -34,7 +34,7 @@ def text_of(report, folder):
 def test_a_report_of_the_first_release(file, tmp_path, browser):
     report = wmaudit.Report.load(file)
     text = text_of(report, tmp_path)
-    assert re.search(r"problem\?.*How large\?.*How sure\?.*Why\?.*What to do\?.*arXiv 2605\.15960", text)
+    assert re.search(r"problem\?.*How large\?.*How sure\?.*Why\?.*What to do\?.*We used the \w+ audit", text)
     page = browser.new_page(viewport={"width": 375, "height": 700}, color_scheme="dark")
     page.goto((tmp_path / "report.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") <= 375

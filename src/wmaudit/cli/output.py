@@ -46,12 +46,12 @@ class Output:
 
     def audit(self, name: str, given: dict[str, Any], arguments: Callable[[], dict[str, Any]]) -> None:
         """`given` holds the flags as they were typed. `arguments` may run the user's code, so it waits."""
-        from wmaudit.report.commands import SOURCES
+        from wmaudit.report.commands import SOURCES, Sources
 
         audit = getattr(wmaudit, "compare" if name == "compare" else f"audit_{name}")
         stores = {} if name in ("scores", "mdp", "logs") else {"out": self.out, "progress": True}
         keywords = cache(arguments)
-        before = SOURCES.set(_sources(name, given))
+        before = SOURCES.set(Sources(**named) if (named := _sources(name, given)) else None)
         try:
             self.deliver(
                 name,
