@@ -160,3 +160,20 @@ def test_names_are_coded_in_order_across_columns_and_row_groups():
     names, codes = Table(columns, columns).names("a", "b")
     assert names == list(dict.fromkeys(columns["a"] + columns["b"]))
     assert [np.array(names)[code].tolist() for code in codes] == list(columns.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "separator"), [("t.tsv", "\t"), ("t.txt", "\t"), ("t.csv", ";"), ("t.csv", "|")]
+)
+@pytest.mark.parametrize("expected", [["plan", "score"], []])
+def test_commas_inside_cells_do_not_separate_them(tmp_path, name, separator, expected):
+    rows = [["plan", "score"], ["[1, 2, 3, 4]", "0.5"], ["[5, 6, 7, 8]", "1.5"]]
+    (path := tmp_path / name).write_text("\n".join(map(separator.join, rows)))
+    found = Table(path, expected)
+    assert found.labels("plan")[0] == ["[1, 2, 3, 4]", "[5, 6, 7, 8]"]
+    assert found.numbers("score").tolist() == [0.5, 1.5]
+
+
+def test_semicolons_inside_cells_do_not_separate_them_either(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Run 3; seeds 1; 2\nplan,score\na;b;c;d,0.5\ne;f;g;h,1.5\n")
+    assert Table(path, ["plan", "score"]).labels("plan")[0] == ["a;b;c;d", "e;f;g;h"]

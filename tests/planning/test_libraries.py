@@ -18,7 +18,6 @@ import wmaudit
 from wmaudit.core.cases import Case
 from wmaudit.core.environments import name_and_options
 from wmaudit.models import JaxModel, LatentModel, TorchModel
-from wmaudit.models.torch_backend import seeded
 from wmaudit.simulators import FunctionSimulator
 from wmaudit.simulators.reference import Reference
 
@@ -121,21 +120,6 @@ def test_a_torch_generator_in_the_reference_gives_fresh_noise(is_own):
     first, other, again = (reference.run(Case(0), np.zeros((2, 1)), {0: noise}) for noise in (1, 2, 1))
     assert first.drew
     assert first.digest() == again.digest() != other.digest()
-
-
-def test_apples_generator_is_seeded_and_put_back(monkeypatch):
-    generator = torch.Generator().manual_seed(5)
-    for name, method in (
-        ("get_rng_state", "get_state"),
-        ("set_rng_state", "set_state"),
-        ("manual_seed",) * 2,
-    ):
-        monkeypatch.setattr(torch.mps, name, getattr(generator, method))
-    before = generator.get_state()
-    with seeded(7, torch.device("mps")) as drew:
-        assert torch.rand(1, generator=generator) == torch.rand(1, generator=torch.Generator().manual_seed(7))
-        assert drew()
-    assert generator.get_state().equal(before)
 
 
 @pytest.mark.slow

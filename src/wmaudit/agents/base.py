@@ -55,6 +55,7 @@ class RealEpisodes:
                 list(case.prefix),
                 case if noise is None else replace(case, noise={**case.noise, len(case.prefix): noise}),
                 is_live=True,
+                masks=episode.masks,
             )
             for episode, (case, noise) in zip(self._episodes, self._origins, strict=True)
         ]
@@ -85,6 +86,7 @@ class RealEpisodes:
                 self._episodes[row] = self._begun(row, history.actions)
             episode = self._episodes[row].take([action.copy()])
             history.actions.append(action)
+            history.masks = episode.masks
             history.observations.append(episode.observations[-1])
             if episode.has_ended or episode.truncated_after:
                 del self._running[row]

@@ -20,12 +20,12 @@ from wmaudit.core.checks import Check, failed, passed, skipped
 from wmaudit.core.errors import InputError, UserCodeError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.core.text import budget_text, count, listing
-from wmaudit.models.calls import name_of
+from wmaudit.models.calls import name_of, signature_of
 from wmaudit.planners.space import PlanSpace
 
 MOST_ALTERNATIVES = 3  # of a decision that are ever played
 
-_OF_MAKE, _OF_ACT = ("rng", "seed", "size"), ("goal", "last_action", "running")
+_OF_MAKE, _OF_ACT = ("rng", "seed", "size"), ("goal", "last_action", "running", "action_masks")
 _USAGE = "make(budget) or make(), which returns act(obs)"
 _ROUNDING = 1e-6
 _AS_IT_IS = nullcontext()
@@ -63,7 +63,7 @@ class BlackBox:
         self.make = given._make if self.is_batched else given
         self.name = name_of(getattr(self.make, "func", self.make))
         try:
-            signature = inspect.signature(self.make)
+            signature = signature_of(self.make)
             self.extras = _wanted(signature, _OF_MAKE)
             self.takes_budget = _binds(signature, [None], self.extras)
             self.needs_budget = not _binds(signature, [], self.extras)
@@ -145,14 +145,14 @@ class Instance:
                 "policy, wrap it in wmaudit.Policy."
             )
         try:
-            self._extras = _wanted(inspect.signature(getattr(self._act, "forward", self._act)), _OF_ACT)
+            self._extras = _wanted(signature_of(getattr(self._act, "forward", self._act)), _OF_ACT)
         except ValueError:  # compiled functions may have no signature
             self._extras = []
 
     def catch_up(self, histories: Sequence[Start]) -> None:
         """It is shown all that came before the start, for the sake of its memory."""
         for age in range(len(histories[0].actions)):
-            before = [Start(each.observations[: age + 1], each.actions[:age]) for each in histories]
+            before = [history.after(age) for history in histories]
             self.decided(age - len(histories[0].actions), before, range(len(before)))
 
     def decided(self, t: int, histories: Sequence[Start], running: Sequence[int]) -> list[Chosen]:
@@ -192,10 +192,13 @@ class Instance:
         if name == "running":
             flags: Flags = np.isin(range(len(histories)), running)
             return flags
-        if not histories[0].actions:
+        if name == "action_masks":
+            rows = [history.mask for history in histories]
+        else:
+            rows = [history.actions[-1] if history.actions else None for history in histories]
+        if rows[0] is None:
             return None
-        taken = np.array([each.actions[-1] for each in histories])
-        return taken if self._is_batched else taken[0]
+        return np.array(rows) if self._is_batched else np.array(rows)[0]
 
     def _checked(self, action: Any, value: Any, alternatives: Any) -> Chosen:
         if value is not None:
@@ -325,16 +328,11 @@ class Isolation:
                 reached = [*self._shared().values(), *holdings(agent.made, "act").values()]
                 sources = list({id(each.value): each.value for each in reached if each.is_generator}.values())
                 seeds.reseed(sources, 0)
-            agent.catch_up(
-                [Start(each.observations[: before + 1], each.actions[:before]) for each in histories]
-            )
+            agent.catch_up([history.after(before) for history in histories])
             for t in range(self._steps):
-                seen = [
-                    Start(
-                        [each.observations[-2 - t if backwards else before + t]], each.actions[: before + t]
-                    )
-                    for each in histories
-                ]
+                seen = [history.after(before + t) for history in histories]
+                for shown, history in zip(seen, histories, strict=True) if backwards else ():
+                    shown.observations[-1] = history.observations[-2 - t]
                 decisions.append(agent.decided(t, seen, rows))
         return _flat(decisions)
 

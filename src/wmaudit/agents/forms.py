@@ -87,7 +87,11 @@ class Policy:
         framework: The array type. By default "torch" if a module is involved, and else "numpy"; for a
             latent policy, the model's.
         module: The `torch.nn.Module`, or list of them, that the functions use, if they are not its methods.
+        action_masks: `action_masks(obs[N, ...])` returns the legal actions `[N, actions]`, for a `predict`
+            that takes them, as MaskablePPO's does. It serves where no environment gives them, as in a model.
     """
+
+    _action_masks: Callable[..., Any] | None = None
 
     def __init__(
         self,
@@ -101,6 +105,7 @@ class Policy:
         deterministic: bool = True,
         framework: Literal["numpy", "torch", "jax"] | None = None,
         module: Any = None,
+        action_masks: Callable[..., Any] | None = None,
     ) -> None:
         if observe is not None and not latent:
             raise InputError("observe updates a latent state, so it needs latent=True.")
@@ -109,5 +114,7 @@ class Policy:
         self._act, self._observe, self._decode = act, observe, decode
         self._recurrent, self._latent, self._batched = bool(recurrent), bool(latent), bool(batched)
         self._deterministic, self._framework, self._module = bool(deterministic), framework, module
+        if action_masks is not None:
+            self._action_masks = action_masks
         if isinstance(name := getattr(act, "__name__", None), str):
             self.__name__ = name

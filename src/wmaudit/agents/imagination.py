@@ -47,6 +47,14 @@ class World:
             )
         return actor
 
+    def require_masks(self, actor: Actor) -> None:
+        """Refuses a policy that would be told its legal actions in the reference, and not in the model."""
+        if actor.takes_masks and not (actor.masks_from or (self.simulator and self.simulator.masks_actions)):
+            raise InputError(
+                f"{actor.role} takes action masks, which the reference gives and the model does not. Give "
+                "wmaudit.Policy(..., action_masks=fn), where fn(obs) returns the legal actions."
+            )
+
     def imagine(
         self, actor: Actor, starts: Sequence[Start], steps: int, root: int, *, keep: bool
     ) -> "list[Dream]":

@@ -1,6 +1,5 @@
 """A policy in any form, as a function that acts through an episode."""
 
-import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.core.seeds import global_generators_from
-from wmaudit.models.calls import Framework, Native, UserFunction, is_torch_module
+from wmaudit.models.calls import Framework, Native, UserFunction, is_torch_module, signature_of
 from wmaudit.models.dynamics import Dynamics, gather
 from wmaudit.models.forms import framework_of, modules_of, observing
 from wmaudit.planners.space import PlanSpace
@@ -69,6 +68,13 @@ class Actor:
             else None
         )
         self.model_noise = any(part.takes_noise for part in (dynamics, observe, self.decode) if part)
+        self.takes_masks = self._predicts and "action_masks" in signature_of(act.predict).parameters
+        self.mask: Array | None = None  # the reference's, while it is being asked for an action there
+        self.masks_from = None
+        if policy._action_masks is not None:
+            if not self.takes_masks:
+                raise InputError(f"{self.role} is given action_masks, and has no predict that takes them.")
+            self.masks_from = user(policy._action_masks, "action_masks(obs)", 1, Framework())
         if self._predicts:
             self._call = self._predicting(act.predict)
         else:
@@ -89,7 +95,7 @@ class Actor:
         if callable(reset := getattr(self._policy._act, "reset", None)):
             with blaming(f"{self.role}'s reset"):
                 reset()
-        memory = None
+        memory = self.mask = None
         # JAX's session would blame the model for what the reference raises, and it holds nothing but a key.
         with self._arrays.session(rng, self.takes_noise) as noise:
             pass
@@ -117,7 +123,7 @@ class Actor:
             yield act
 
     def _predicting(self, predict: Callable[..., Any]) -> UserFunction:
-        parameters = inspect.signature(predict).parameters
+        parameters = signature_of(predict).parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
         def call(obs: Observation, memory: Any) -> tuple[Any, Any]:
@@ -127,7 +133,12 @@ class Actor:
                 "episode_start": np.full(rows, memory is None),
                 "deterministic": self._policy._deterministic,
             }
-            result = predict(obs, **{key: options[key] for key in options if takes_any or key in parameters})
+            options = {key: options[key] for key in options if takes_any or key in parameters}
+            if self.takes_masks and self.mask is not None:
+                options["action_masks"] = observations.tile(self.mask, rows) if self.batched else self.mask
+            elif self.masks_from:
+                options["action_masks"] = self.masks_from(obs, None)
+            result = predict(obs, **options)
             actions, state = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
             return actions, (state,)
 
@@ -194,6 +205,7 @@ class PolicyAgent:
                 # At first it is shown the whole history, for the sake of any memory.
                 for step in range(len(start.actions) if t else 0, len(start.observations)):
                     taken = np.asarray(start.actions[step - 1])[None] if step else None
+                    self.actor.mask = start.masks[step] if start.masks else None
                     wanted = policy(observations.tile(start.observations[step], 1), 1, taken)
                 actions = self.actor.legal(wanted)
                 self.is_finite &= bool(np.isfinite(wanted).all())

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.core.arrays import StoredArray
+from wmaudit.core.arrays import Array, StoredArray
 from wmaudit.core.observations import Observation
 
 
@@ -33,10 +33,19 @@ class Start:
     origin: Case = field(default_factory=lambda: Case(0))
     is_live: bool = False  # an agent is acting from here
     beliefs: dict[object, tuple[int, Any]] = field(default_factory=dict)  # by filter: (actions seen, state)
+    masks: list[Array] = field(default_factory=list)  # of the legal actions, if the reference gives them
 
     @property
     def observation(self) -> Observation:
         return self.observations[-1]
+
+    @property
+    def mask(self) -> Array | None:
+        return self.masks[-1] if self.masks else None
+
+    def after(self, steps: int) -> "Start":
+        """Returns the history as it was after so many steps."""
+        return Start(self.observations[: steps + 1], self.actions[:steps], masks=self.masks[: steps + 1])
 
     def frozen(self) -> "Start":
         """As it is now, however the episode goes on."""

@@ -1,18 +1,20 @@
-"""Random streams keyed by (root seed, case, purpose), so that no result depends on the order of work."""
+"""Random streams keyed by (root seed, case, purpose), and the seeding of other people's generators.
+
+With keyed streams, no result depends on the order of work.
+"""
 
 import random
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 
-_PLAIN = np.random.Generator | np.random.RandomState | random.Random
-AnyGenerator = Any  # one of those, or a torch.Generator
+AnyGenerator = Any  # of NumPy, Python or PyTorch
 
 
 def _sequence(root: int, case: int, purpose: str) -> np.random.SeedSequence:
@@ -24,12 +26,12 @@ def generator(root: int, case: int, purpose: str) -> np.random.Generator:
 
 
 def integer_seed(root: int, case: int, purpose: str) -> int:
-    """A seed for other people's code. It has 31 bits, since some simulators pass it to a C int."""
+    """Returns a seed for other people's code. It has 31 bits, since some simulators pass it to a C int."""
     return int(_sequence(root, case, purpose).generate_state(1)[0] >> 1)
 
 
 def peek(rng: np.random.Generator) -> int:
-    """A seed for code that may turn out not to be random. Call `advance` if it was."""
+    """Returns the seed that `advance` would, without drawing it, for code that may not be random."""
     state = rng.bit_generator.state
     seed = advance(rng)
     rng.bit_generator.state = state
@@ -40,54 +42,71 @@ def advance(rng: np.random.Generator) -> int:
     return int(rng.integers(2**62))
 
 
-@contextmanager
-def global_generators_from(seed: int) -> Iterator[None]:
-    """Most planning libraries draw from these. They are put back afterwards."""
-    legacy = np.random.mtrand._rand
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(legacy.set_state, legacy.get_state())
-        random.seed(seed)
-        legacy.seed(seed)
-        if torch := sys.modules.get("torch"):
-            on_gpu = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-            on_mps = [mps_generator(torch)] if torch.backends.mps.is_available() else []
-            for generator in (torch.default_generator, *on_gpu, *on_mps):
-                stack.callback(generator.set_state, generator.get_state())
-                generator.manual_seed(seed)
-        yield
+def torch_generators() -> list[AnyGenerator]:
+    """Returns PyTorch's default generator for the CPU and for every GPU, if PyTorch is imported."""
+    if not (torch := sys.modules.get("torch")):
+        return []
+    if torch.cuda.is_available():
+        torch.cuda.init()  # its generators are made on first use, which may come after they are seeded
+    on_apple = [_mps_generator(torch.mps)] if torch.backends.mps.is_available() else []
+    return [torch.default_generator, *torch.cuda.default_generators, *on_apple]
 
 
-def mps_generator(torch: Any) -> Any:
-    """Apple's GPUs have a generator of their own, which PyTorch offers only through functions."""
-    mps = torch.mps
+@cache
+def _mps_generator(mps: Any) -> AnyGenerator:
+    """Makes an object of the generator of Apple's GPUs, which PyTorch offers only through functions."""
     return SimpleNamespace(
         get_state=mps.get_rng_state, set_state=mps.set_rng_state, manual_seed=mps.manual_seed
     )
 
 
 def global_generators() -> list[AnyGenerator]:
-    torch = sys.modules.get("torch")
-    return [np.random.mtrand._rand, random._inst, *([torch.default_generator] if torch else [])]
+    return [np.random.mtrand._rand, random._inst, *torch_generators()]
 
 
 def is_generator(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return isinstance(value, _PLAIN) or bool(torch and type(value) is torch.Generator)
+    if isinstance(value, (np.random.Generator, np.random.RandomState, random.Random)):
+        return True
+    return "torch" in sys.modules and type(value) is sys.modules["torch"].Generator
 
 
-def reseed(sources: list[AnyGenerator], seed: int) -> None:
-    """In place, so that other names for the same generator follow."""
-    for number, source in enumerate(sources):
-        own_seed = (seed << 8) + number
-        if isinstance(source, np.random.Generator):
-            source.bit_generator.state = _fresh_state(type(source.bit_generator), own_seed)
-        else:
-            (getattr(source, "manual_seed", None) or source.seed)(own_seed % (2**32 - 5))
+@contextmanager
+def seeded(generators: Sequence[AnyGenerator], seed: int) -> Iterator[None]:
+    """Starts every one of these generators from `seed`, and puts them back afterwards."""
+    with ExitStack() as stack:
+        for source in generators:
+            stack.callback(rewinding(source))
+            _seed(source, seed)
+        yield
+
+
+def global_generators_from(seed: int) -> AbstractContextManager[None]:
+    """Does as `seeded` for the global generators, from which most planning libraries draw."""
+    return seeded(global_generators(), seed)
+
+
+def reseed(generators: Sequence[AnyGenerator], seed: int) -> None:
+    """Gives each a stream of its own. It works in place, so that other names for a generator follow."""
+    for number, source in enumerate(generators):
+        own = (seed << 8) + number
+        # The older kinds take 32 bits. The modulus is a prime, so that every bit of the seed counts.
+        _seed(source, own if isinstance(source, np.random.Generator) else own % (2**32 - 5))
+
+
+def _seed(source: AnyGenerator, seed: int) -> None:
+    if isinstance(source, np.random.Generator):
+        source.bit_generator.state = _fresh_state(type(source.bit_generator), seed)
+    else:
+        (getattr(source, "manual_seed", None) or source.seed)(seed)
+
+
+@lru_cache(maxsize=256)
+def _fresh_state(kind: Any, seed: int) -> Any:
+    return kind(seed).state
 
 
 def rewinding(source: AnyGenerator) -> Callable[[], object]:
-    """What brings it back to where it is now."""
+    """Returns a function that brings the generator back to where it is now."""
     if isinstance(source, np.random.Generator):
         return partial(setattr, source.bit_generator, "state", source.bit_generator.state)
     if isinstance(source, random.Random):
@@ -96,23 +115,16 @@ def rewinding(source: AnyGenerator) -> Callable[[], object]:
 
 
 def position(source: AnyGenerator) -> object:
-    """Something that changes whenever the source is drawn from."""
-    if isinstance(source, np.random.Generator) and isinstance(source.bit_generator, np.random.PCG64):
-        return source.bit_generator.state  # the usual kind, whose state holds no array
-    if isinstance(source, random.Random):
-        return source.getstate()
-    if not isinstance(source, np.random.Generator | np.random.RandomState):
-        return source.get_state().numpy().tobytes()
-    state = source.bit_generator.state if isinstance(source, np.random.Generator) else source.get_state(False)
-    return _comparable(state)
+    """Returns a value that changes whenever the generator is drawn from."""
+    if isinstance(source, np.random.Generator):
+        state = source.bit_generator.state
+        return state if isinstance(source.bit_generator, np.random.PCG64) else _without_arrays(state)
+    if isinstance(source, np.random.RandomState):
+        return _without_arrays(source.get_state(legacy=False))
+    return source.getstate() if isinstance(source, random.Random) else source.get_state().numpy().tobytes()
 
 
-def _comparable(state: Any) -> object:
+def _without_arrays(state: Any) -> object:
     if isinstance(state, dict):
-        return [_comparable(value) for value in state.values()]
+        return [_without_arrays(value) for value in state.values()]
     return state.tobytes() if isinstance(state, np.ndarray) else state
-
-
-@lru_cache(maxsize=256)
-def _fresh_state(kind: Any, seed: int) -> Any:
-    return kind(seed).state

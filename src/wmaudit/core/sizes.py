@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable
+from io import BufferedIOBase
 from os import PathLike
 from pathlib import Path
 from tokenize import TokenError
@@ -53,12 +54,16 @@ def check_table(name: str | PathLike[str], rows: int, columns: int) -> None:
     require_at_most(name, rows * columns, MOST_CELLS, "cells")
 
 
+def unpacked(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
+
+
 def lines_in(path: Path) -> int:
     """Of a text file, which may be gzipped. It stops at the first limit passed."""
     require_at_most(path, path.stat().st_size, MOST_BYTES, "bytes")
     lines = size = 0
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        with unpacked(path) as file:
             while chunk := file.read(_CHUNK):
                 size += len(chunk)
                 lines += chunk.count(b"\n") or chunk.count(b"\r")
@@ -92,8 +97,8 @@ def check_workbook(path: Path) -> None:
     if not zipfile.is_zipfile(path):  # .xls, whose sheets are small
         return
     with zipfile.ZipFile(path) as book:
-        unpacked = sum(member.file_size for member in book.infolist())
-        require_at_most(path, unpacked, _MOST_WORKBOOK_BYTES, "bytes when unpacked")
+        size = sum(member.file_size for member in book.infolist())
+        require_at_most(path, size, _MOST_WORKBOOK_BYTES, "bytes when unpacked")
         for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, book.namelist()):
             with book.open(name) as sheet:
                 text = sheet.read(4096)

@@ -94,7 +94,7 @@ class Table:
         if sheet is not None:
             raise InputError(f"{self.name} is no workbook, so it has no sheet {sheet!r}.")
         if path:
-            return sources.from_file(self._database, path)
+            return sources.from_file(self._database, path, self._matches)
         return sources.from_columns(self._database, source, (lambda _: 1) if self._is_open else self._matches)
 
     def _matches(self, row: Iterable[object]) -> int:

@@ -155,7 +155,7 @@ class Source:
     header: list[str] | None = None
 
 
-def from_file(database: duckdb.DuckDBPyConnection, path: Path) -> Source:
+def from_file(database: duckdb.DuckDBPyConnection, path: Path, matches: Matches) -> Source:
     file = glob.escape(str(path.resolve()))
     if path.suffix.lower() in (".parquet", ".pq"):
         relation = "read_parquet(?, hive_partitioning = false)"
@@ -181,10 +181,26 @@ def from_file(database: duckdb.DuckDBPyConnection, path: Path) -> Source:
         sizes.check_table(path, lines - 1, len(names))
         relation = "read_json(?, columns = ?, records = true, hive_partitioning = false)"
         return Source(relation, [file, dict.fromkeys(names, "VARCHAR")], names)
-    sniff = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true, {_LENIENT})"
-    separator, width = database.execute(sniff, [file]).fetchall()[0]
+    separator = _separator(path, matches)
+    sniff = f"SELECT len(Columns) FROM sniff_csv(?, delim = ?, all_varchar = true, {_LENIENT})"
+    (width,) = database.execute(sniff, [file, separator]).fetchall()[0]
     sizes.check_table(path, lines - 1, width)
     return _text(file, separator, width)
+
+
+def _separator(path: Path, matches: Matches) -> str:
+    """Returns the one that gives the most expected names in a row, and then splits the most rows.
+
+    DuckDB would take the one that gives the most columns, which is the comma in a cell such as [1, 2, 3].
+    """
+    with sizes.unpacked(path) as file:
+        lines = file.read(csv.field_size_limit()).decode("utf-8-sig", "replace").splitlines()[:TITLE_ROWS]
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = [row for row in csv.reader(lines, delimiter=separator) if len(row) > 1]
+        return max(map(matches, rows), default=0), len(rows)
+
+    return max("\t;|,", key=merit)  # a comma is the likeliest to stand inside a cell, so it loses a tie
 
 
 def _text(file: str, separator: str, width: int) -> Source:

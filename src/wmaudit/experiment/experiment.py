@@ -26,7 +26,7 @@ from wmaudit.experiment.binding import scorer_of
 from wmaudit.experiment.fleet import Fleet
 from wmaudit.experiment.logs import prefix_in
 from wmaudit.experiment.predictions import predicting
-from wmaudit.experiment.settings import MOST_STEPS, Search, Task, declared_time_limit
+from wmaudit.experiment.settings import MOST_STEPS, Search, Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models import torch_state
 from wmaudit.models.forms import EnsembleModel
@@ -160,7 +160,7 @@ class Experiment:
     @property
     def trial_run(self) -> Trajectory:
         """Under the baseline, for as long as an episode or else a plan."""
-        return self._trial(0, self.task.length(declared_time_limit(self.reference)) or self.search.horizon)
+        return self._trial(0, self.task.length(self.reference.time_limit) or self.search.horizon)
 
     def _trial(self, case: int, steps: int) -> Trajectory:
         key = case, min(steps, TRIAL_EPISODE), self.reference.keeps_details
@@ -170,7 +170,7 @@ class Experiment:
 
     def length(self, default: int | None = None) -> int:
         """Of an episode. A reference that declares no time limit may still stop by itself."""
-        limit = declared_time_limit(self.reference)
+        limit = self.reference.time_limit
         asked = self.task.length(None, default)
         if limit is None and not (asked and self.criteria.sequential):
             most = (self.task.warm_up or 0) + asked if asked else TRIAL_EPISODE
@@ -208,6 +208,8 @@ class Experiment:
             actor = World(self.model).admit(name, policy, self.space)
         else:
             actor = world.admit(name, policy, self.space) if world else Actor(name, policy, self.space, None)
+        if world and self.reference.masks_actions:
+            world.require_masks(actor)
         for side in self.reference, world.simulator if world else None:
             if side and actor.takes_goal:
                 side.show_goal()

@@ -20,8 +20,9 @@ from wmaudit.experiment.caching import Folder, cache_in, identity_of
 from wmaudit.experiment.experiment import Experiment, refuse_later_starts, trial_plans, trial_space
 from wmaudit.experiment.fleet import Fleet
 from wmaudit.experiment.logs import check_logs
-from wmaudit.experiment.settings import Search, Task, declared_time_limit
+from wmaudit.experiment.settings import Search, Task
 from wmaudit.judge.criteria import Criteria
+from wmaudit.models.scorers import Unseen
 from wmaudit.models.torch_state import guarding
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators import open_reference
@@ -135,6 +136,7 @@ class Job(Generic[Parts]):
             provenance.of_reference(simulator, read, repeats) for repeats in (False, True) if identify
         ]
         identity = b"" if self.cache is None else identity_of(simulator, trial_space(allowed), task.outcome)
+        simulator.find_time_limit(plan[0], whole_steps=not isinstance(self.model, Unseen))
         plans, outcome = trial_plans(allowed, root), Outcome.of(task.outcome, task.discount)
         simulator.keeps_details = outcome.needs_details or sequential
         if outcome.function and outcome.function.takes_goal:
@@ -206,7 +208,7 @@ def _refuse_warm_up(task: Task, reference: Reference, replays: bool) -> None:
             "The reference does not replay: the same seed and actions give another trajectory. So a case "
             "cannot return to the middle of an episode. Draw all its noise from self.np_random."
         )
-    task.length(declared_time_limit(reference))
+    task.length(reference.time_limit)
 
 
 def _refuse_oversize(space: PlanSpace, budget: int) -> None:

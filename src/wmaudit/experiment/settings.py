@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import gymnasium
 import pydantic
 
 from wmaudit.core.arguments import Options, Switch, checked_by, real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.runs.executors import Placement
-from wmaudit.simulators.internals import layers
 from wmaudit.simulators.outcomes import RETURN, name_for
-from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.starts import checked_starts
 
 MOST_STEPS = 100_000
@@ -70,13 +67,6 @@ class Task(Options):
             raise InputError(f"warm_up must be below the reference's time limit of {time_limit:,} steps.")
         steps = min(filter(None, [self.episode_steps or default, left]), default=None)
         return steps if steps and steps <= MOST_STEPS else None
-
-
-def declared_time_limit(reference: Reference) -> int | None:
-    limits = [
-        layer for layer in layers(reference.environment) if isinstance(layer, gymnasium.wrappers.TimeLimit)
-    ]
-    return min((layer._max_episode_steps for layer in limits), default=reference.time_limit)
 
 
 class Search(Options):

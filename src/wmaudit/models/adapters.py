@@ -1,6 +1,5 @@
 """Models behind conversions: from other libraries' conventions, or by the user's own functions."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
-from wmaudit.models.calls import Native, name_of
+from wmaudit.models.calls import Native, name_of, signature_of
 from wmaudit.models.dynamics import Dynamics, delayed
 from wmaudit.models.forms import Ensemble, EnsembleModel, TorchModel, modules_of
 from wmaudit.models.rollouts import RolledModel, StepModel, in_numpy
@@ -90,7 +89,7 @@ def from_mbrl(
 
 def _of_transition(function: Function) -> Function:
     try:
-        inspect.signature(getattr(function, "forward", function)).bind(None, None)
+        signature_of(getattr(function, "forward", function)).bind(None, None)
     except TypeError:
         return function
     except ValueError:  # compiled functions may have no signature

@@ -44,7 +44,7 @@ class UserFunction:
         self.name = name_of(function)
         try:
             # A PyTorch module's own signature is (*args, **kwargs).
-            signature = inspect.signature(getattr(function, "forward", function))
+            signature = signature_of(getattr(function, "forward", function))
         except (TypeError, ValueError):  # compiled functions may have none
             return
         self.takes_noise = noise in signature.parameters
@@ -77,6 +77,15 @@ class UserFunction:
                 "'desired_goal', in the observation or in the info that reset returns."
             )
         return {"goal": found[-1]} if found else {}
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Returns the signature without evaluating annotations, whose names may exist for type checkers only."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.STRING)
+    return inspect.signature(function)
 
 
 def name_of(function: object) -> str:

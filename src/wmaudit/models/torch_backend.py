@@ -37,9 +37,10 @@ class Torch(Framework):
             loan.evaluate(self.modules)
             self._device, self._dtype = _placement(self.modules)
             try:
-                with seeded(seeds.peek(rng), self._device) as drew, torch.no_grad():
+                with seeds.seeded(generators := seeds.torch_generators(), seeds.peek(rng)), torch.no_grad():
+                    fresh = list(map(seeds.position, generators))
                     yield rng
-                    if drew():
+                    if fresh != list(map(seeds.position, generators)):
                         seeds.advance(rng)
             except Exception:
                 if self._input_dtype != self._dtype:
@@ -87,7 +88,13 @@ class Torch(Framework):
     def with_pullback(
         self, function: Callable[..., dict[str, Native]], actions: Native, *others: Any
     ) -> tuple[dict[str, Native], Pullback]:
-        with torch.enable_grad():
+        with torch.enable_grad(), ExitStack() as stack:
+            # cuDNN's recurrent layers give no gradient in evaluation mode, and PyTorch's own do.
+            if not self.modules or any(
+                _is_recurrent(part) for root in self.modules for part in root.modules()
+            ):
+                stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+                torch.backends.cudnn.enabled = False
             outputs = function(actions.requires_grad_(), *others)
 
         def pull(weights: dict[str, Array]) -> Array:
@@ -118,27 +125,8 @@ def _placement(modules: Sequence[torch.nn.Module]) -> tuple[torch.device, torch.
     return torch.get_default_device(), torch.get_default_dtype()
 
 
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[Callable[[], bool]]:
-    """The generators start from `seed`, and are put back. Gives: were they drawn from?"""
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index or 0])
-    elif device.type == "mps":
-        generators.append(seeds.mps_generator(torch))
-    before = [generator.get_state() for generator in generators]
-
-    def positions() -> list[bytes]:
-        return [generator.get_state().numpy().tobytes() for generator in generators]
-
-    for generator in generators:
-        generator.manual_seed(seed)
-    fresh = positions()
-    try:
-        yield lambda: positions() != fresh
-    finally:
-        for generator, state in zip(generators, before, strict=True):
-            generator.set_state(state)
+def _is_recurrent(part: torch.nn.Module) -> bool:
+    return isinstance(part, torch.nn.RNNBase) or getattr(part, "original_name", "") in ("RNN", "LSTM", "GRU")
 
 
 def _copy(array: Native) -> Native:

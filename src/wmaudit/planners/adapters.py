@@ -1,7 +1,6 @@
 """The user's own planner, and other libraries' optimisers, as planners."""
 
 import copy
-import inspect
 import io
 import warnings
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.seeds import global_generators_from
+from wmaudit.models.calls import signature_of
 from wmaudit.planners.base import Generators, Objective, Planner
 from wmaudit.planners.space import PlanSpace
 
@@ -105,7 +105,7 @@ def from_stable_worldmodel(solver: Function, *, n_steps: int = 5, **options: Any
     """
     torch = import_module("torch")
     _refuse(options, "model", "cost", "num_samples", "seed")
-    parameters = inspect.signature(solver).parameters
+    parameters = signature_of(solver).parameters
 
     def plan(score: Score, space: PlanSpace, budget: int, rng: np.random.Generator, first: Array) -> Any:
         rounds, population = _split(budget, n_steps if "n_steps" in parameters else 1)
@@ -171,7 +171,7 @@ class OwnPlanner(Planner):
         self._function = function
         self._name = str(getattr(function, "__name__", type(function).__name__))
         try:
-            signature = inspect.signature(function)
+            signature = signature_of(function)
             self._extras = [name for name in ("obs", "first") if name in signature.parameters]
             signature.bind(None, None, None, None, **dict.fromkeys(self._extras))
         except (TypeError, ValueError):

@@ -17,7 +17,7 @@ from wmaudit.core import meter
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.text import number
-from wmaudit.runs.tasks import GRACE, Failure, Opener, Task
+from wmaudit.runs.tasks import GRACE, SHARING_GPUS, Failure, Opener, Task
 from wmaudit.runs.workers import workers_for
 
 MOST_WORKERS = 4096
@@ -45,6 +45,8 @@ class Placement:
         most = MOST_WORKERS if ray else 16 * (os.cpu_count() or 1)
         workers = None if workers is None else whole("workers", workers, 1, most)
         share = real("worker_gpus", worker_gpus, 0, 1, ends="(]") if worker_gpus is not None else None
+        if workers or share or case_timeout:  # this process tries the model too, on the workers' GPU
+            os.environ.setdefault(*SHARING_GPUS)
         return cls(
             workers_for(share, workers) if share and not ray else workers,
             ray and ray.strip(),

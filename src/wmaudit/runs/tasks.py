@@ -1,5 +1,6 @@
 """A piece of an audit's work: packing the user's code for a worker, and running the task there."""
 
+import io
 import json
 import os
 import pickle
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.metadata import distributions
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -22,6 +23,7 @@ from wmaudit.core import progress
 from wmaudit.core.errors import InputError, UserCodeError, no_exits, users_traceback
 from wmaudit.core.meter import Meter, OutOfSteps
 from wmaudit.core.text import printable
+from wmaudit.runs import arithmetic
 
 GRACE = 5.0  # seconds for a worker to close its environments
 _LONGEST_TEXT = 4000
@@ -35,6 +37,9 @@ Payload = tuple[dict[str, Any], bytes]  # settings to make first, and the pickle
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Left alone, glibc hands a batch's arrays back to the system at every step, and faults them in again.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": 32 * 2**20, "MALLOC_TRIM_THRESHOLD_": 128 * 2**20}
+# Left alone, each process that uses JAX takes three quarters of a GPU's memory, and the second one fails.
+SHARING_GPUS = ("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+_ARITHMETIC = ("XLA_FLAGS", "CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE")  # a Ray worker inherits none
 
 
 class Task(Protocol):
@@ -58,9 +63,13 @@ class Failure:
 
 
 def worker_settings() -> dict[str, str]:
-    """The same in every worker, however many there are: rounding can depend on the number of threads."""
-    threads = {name: os.environ.get(name) or os.environ.get(_THREADS[0]) or "1" for name in _THREADS}
-    return threads | {name: os.environ.get(name, str(size)) for name, size in _ALLOCATOR.items()}
+    """Returns a worker's environment variables. The user's own come first.
+
+    They do not depend on the number of workers, since rounding can depend on the number of threads.
+    """
+    defaults = dict.fromkeys(_THREADS, os.environ.get(_THREADS[0]) or 1) | _ALLOCATOR | dict([SHARING_GPUS])
+    chosen = {name: os.environ.get(name) or defaults.get(name) for name in (*defaults, *_ARITHMETIC)}
+    return {name: str(value) for name, value in chosen.items() if value}
 
 
 def pack(opener: Opener) -> Payload:
@@ -75,7 +84,8 @@ def pack(opener: Opener) -> Payload:
     try:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
-        return _precision(), cloudpickle.dumps((opener, _registered_environments()))
+        _Pickler(file := io.BytesIO()).dump((opener, _registered_environments()))
+        return arithmetic.current(), file.getvalue()
     except Exception as error:
         raise InputError(
             f"The model, the reference or a planner cannot be sent to a worker: {error}. Open files, locks "
@@ -86,6 +96,26 @@ def pack(opener: Opener) -> Payload:
         for module in set(own):
             if module.__name__ in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """Sends two things that cloudpickle cannot.
+
+        A module of a class of its own, such as `torch.backends.cudnn`, goes by name. A function whose
+        annotations Python 3.14 cannot evaluate goes without them.
+        """
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:
+            return import_module, (value.__name__,)
+        try:
+            return super().reducer_override(value)
+        except Exception:
+            if not isinstance(value, FunctionType):
+                raise
+        bare = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__)
+        for name in ("__name__", "__qualname__", "__module__", "__kwdefaults__", "__dict__"):
+            setattr(bare, name, getattr(value, name))
+        return super().reducer_override(bare)
 
 
 def _editable_libraries() -> dict[Path, str]:
@@ -126,16 +156,6 @@ def _registered_environments() -> dict[str, Any]:
     }
 
 
-def _precision() -> dict[str, Any]:
-    """Settings that a script makes as it loads, and that change its arithmetic."""
-    settings: dict[str, Any] = {}
-    if (torch := sys.modules.get("torch")) and torch.get_default_dtype() != torch.float32:
-        settings["torch"] = str(torch.get_default_dtype()).removeprefix("torch.")
-    if (jax := sys.modules.get("jax")) and jax.config.jax_enable_x64:
-        settings["jax"] = True
-    return settings
-
-
 class _WorkerMeter(Meter):
     def spend(self, steps: int) -> None:
         super().spend(steps)
@@ -174,13 +194,9 @@ class TaskRunner:
             return Failure.of(error)
 
     def _unpack(self) -> Opener:
-        precision, inner = self._parcel
+        settings, inner = self._parcel
         try:
-            if "torch" in precision:
-                torch = import_module("torch")
-                torch.set_default_dtype(getattr(torch, precision["torch"]))
-            if "jax" in precision:
-                import_module("jax").config.update("jax_enable_x64", True)
+            arithmetic.apply(settings)
             loaded: tuple[Opener, dict[str, Any]] = pickle.loads(inner)
         except Exception as error:
             raise InputError(

@@ -1,5 +1,6 @@
 """Worker processes, on this machine or on a Ray cluster, and their shares of the GPUs."""
 
+import _thread
 import logging
 import math
 import os
@@ -31,6 +32,7 @@ _host: TaskRunner | None = None  # in a worker
 _is_working = threading.Event()
 
 _CONNECT_SECONDS = 10
+_HAS_SIGNALS = os.name == "posix"  # on Windows, `os.kill` ends a process before it can close anything
 
 
 def _visible_gpus() -> list[str]:
@@ -65,26 +67,13 @@ def least_used(taken: Iterable[str | None]) -> str:
     return min(_visible_gpus(), key=Counter(taken).__getitem__)
 
 
-def sharing_settings(share: float | None) -> dict[str, str]:
-    """JAX would otherwise take three quarters of a GPU's memory as it starts."""
-    return (
-        {"XLA_PYTHON_CLIENT_PREALLOCATE": os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "false")}
-        if share
-        else {}
-    )
-
-
 class LocalWorker:
     def __init__(self, parcel: Payload, gpu_share: float | None, others: list["LocalWorker"]) -> None:
         """It is among `others` for as long as it lives."""
         self._others, self._watch = others, progress.WorkerStatus()
         self._gpu: str | None = least_used(each._gpu for each in others) if gpu_share else None
         others.append(self)
-        settings = (
-            worker_settings()
-            | sharing_settings(gpu_share)
-            | ({_VISIBLE_GPUS: self._gpu} if self._gpu else {})
-        )
+        settings = worker_settings() | ({_VISIBLE_GPUS: self._gpu} if self._gpu else {})
         self._pool = loky.ProcessPoolExecutor(
             1, initializer=_settle, initargs=(os.getpid(), self._watch.path), env=settings
         )
@@ -107,7 +96,7 @@ class LocalWorker:
         if not self._process.done() or self._process.exception():
             return None  # it has opened nothing
         closed = self._submit(_close)
-        if is_busy and not closed.done():
+        if is_busy and _HAS_SIGNALS and not closed.done():
             with suppress(OSError):
                 os.kill(self._process.result(), signal.SIGTERM)
         return closed
@@ -139,10 +128,16 @@ def _settle(parent: int, watched: str) -> None:
 
 
 def _end_with(parent: int) -> None:
-    """A parent that is killed cannot stop its workers."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.kill(os.getpid(), signal.SIGTERM)
+    """Ends this worker after its parent, which cannot stop it if it is killed."""
+    # On Windows `os.getppid` never changes, and a process id is soon used again, which psutil sees through.
+    with suppress(psutil.NoSuchProcess):
+        watched = psutil.Process(parent)
+        while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    if _HAS_SIGNALS:
+        os.kill(os.getpid(), signal.SIGTERM)  # which also breaks into a call that blocks
+    else:
+        _thread.interrupt_main(signal.SIGTERM)
     time.sleep(GRACE)
     _exit()
 
@@ -240,8 +235,9 @@ def ray_workers(
                 f"The Ray cluster at {address} has no {'GPU' if cpus else 'CPU'}. Add a node or, if it "
                 "autoscales, give workers."
             )
-        settings = worker_settings() | sharing_settings(gpu_share)
-        kind = ray.remote(num_cpus=1, num_gpus=gpu_share or 0, runtime_env={"env_vars": settings})(TaskRunner)
+        kind = ray.remote(num_cpus=1, num_gpus=gpu_share or 0, runtime_env={"env_vars": worker_settings()})(
+            TaskRunner
+        )
         stored = ray.put(parcel)
         yield lambda: RayWorker(ray, kind.remote(stored)), size
 

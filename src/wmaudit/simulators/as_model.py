@@ -7,6 +7,7 @@ model like any other. If not, it is reset with the case's seed, and scores whole
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.opening import Environment
 from wmaudit.simulators.reference import Reference
+from wmaudit.simulators.starts import SetState
 
 _STARTS = 8
 _SAME = 1e-3  # of a feature's largest size
@@ -47,8 +49,14 @@ def environment_model(
     runs whole episodes of its own if it starts where the reference does, and so gives their infos too.
     """
     meter = reference.meter if is_real else Meter()
+
+    def opened(starts: Sequence[Any] | None, set_state: SetState | None) -> Reference:
+        simulator = stack.enter_context(closing(Reference(form._make, starts, set_state, meter)))
+        simulator.find_time_limit(plans[0, 0], whole_steps=True)
+        return simulator
+
     with _as_model():
-        own = stack.enter_context(closing(Reference(form._make, None, form._set_state, meter)))
+        own = opened(None, form._set_state)
     _refuse_other_spaces(own, reference)
     with _as_model():
         runs = [own.run(Case(seed), plan, {0: seed}) for seed, plan in enumerate(plans)]
@@ -66,7 +74,7 @@ def environment_model(
             return _FromObservations(own, discount, varies)
         if reference.starts is not None:
             setter = form._set_state or (None if own.set_state else reference.set_state)
-            own = stack.enter_context(closing(Reference(form._make, reference.starts, setter, meter)))
+            own = opened(reference.starts, setter)
         own.restore_if_exact([0], plans[:3])
     _refuse_other_starts(own, reference)
     return FromSeeds(own, discount, varies)

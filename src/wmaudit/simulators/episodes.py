@@ -73,6 +73,7 @@ class Episode:
 
     earlier: Sequence[Observation] = ()  # what was seen along its case's prefix
     details: list[tuple[Any, Mapping[str, Any]]] | None = None  # each step's action and info, if wanted
+    _read_mask: Callable[[], Any] | None = None
 
     def __init__(
         self,
@@ -93,6 +94,13 @@ class Episode:
         self._rewards, self._terminated = np.zeros(steps), np.zeros(steps, dtype=bool)
         self.truncated_after: int | None = None
         self._reseeded_at: int | None = None
+        self.masks: list[Array] = []  # of the legal actions at each observation since the reset
+
+    def record_masks(self, read: Callable[[], Any] | None) -> None:
+        self._read_mask = read
+        if read:
+            with blaming("The reference's action_masks"):
+                self.masks.append(np.array(read()))
 
     @staticmethod
     def step_ahead(episodes: Sequence["Episode"], actions: Array) -> None:
@@ -131,6 +139,8 @@ class Episode:
                 if outcome[2]:
                     self._terminated[t] = self.has_ended = True
                     break
+                if self._read_mask:
+                    self.record_masks(self._read_mask)
                 if outcome[3]:
                     carry_on(self._environment)
                     if self.truncated_after is None and t + 1 < len(rewards):

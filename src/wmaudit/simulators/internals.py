@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, cast
 
 import gymnasium
@@ -33,18 +34,74 @@ _WRAPPERS = (
 )
 
 
-def carry_on(environment: gymnasium.Env[Any, Any]) -> None:
-    """A time limit is no ending, so a plan may go on past it. Some environments take that for a mistake.
+def layers(environment: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, Any]]:
+    """Yields Gymnasium's wrappers from the outermost in, and then the environment."""
+    yield environment
+    if isinstance(environment, gymnasium.Wrapper):
+        yield from layers(environment.env)
 
-    After a time limit, Stable-Baselines3's Monitor would raise, and dm_control would reset by itself.
-    """
+
+def parts(environment: gymnasium.Env[Any, Any]) -> list[Any]:
+    """Returns the `layers`, and then every simulator that those hold, through wrappers of any library."""
+    found: dict[int, Any] = {id(layer): layer for layer in layers(environment)}
+    if _is_adapter(environment):
+        found |= {id(part): part for part in getattr(environment, "held", ())}
+    for part in (listed := list(found.values())):
+        for name, value in getattr(part, "__dict__", {}).items():
+            is_inner = name == "_task" or _is_simulator_class(value.__class__)  # dm_control draws in its task
+            if is_inner and id(value) not in found:
+                listed.append(found.setdefault(id(value), value))
+    return listed
+
+
+def _is_adapter(environment: object) -> bool:
+    return type(environment).__module__.startswith("wmaudit.")
+
+
+@cache
+def _is_simulator_class(kind: Any) -> bool:
+    return all(callable(getattr(kind, name, None)) for name in ("reset", "step"))
+
+
+def generators_in(holders: Iterable[Any]) -> list[AnyGenerator]:
+    held = [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
+    return list(dict.fromkeys(filter(seeds.is_generator, held)))
+
+
+def own_generators(environment: gymnasium.Env[Any, Any]) -> list[AnyGenerator]:
+    return generators_in(parts(environment))
+
+
+def time_limits(environment: gymnasium.Env[Any, Any]) -> list[Any]:
+    """Returns its `TimeLimit` wrappers, of Gym or Gymnasium, or a stand-in for those of a vector's rows."""
+    if isinstance(environment, Slot):
+        return environment.time_limits()
+    # An environment may run on past the limit of one that it holds, unless it declares a limit itself.
+    declares = _is_adapter(environment) and vars(environment).get("time_limit")
+    holders = parts(environment) if declares else layers(environment)
+    counting = [holder for holder in holders if "_elapsed_steps" in getattr(holder, "__dict__", ())]
+    return [holder for holder in counting if vars(holder).get("_max_episode_steps")]
+
+
+def may_repeat_actions(environment: gymnasium.Env[Any, Any]) -> bool:
+    """Says whether one step may be several to a `TimeLimit`, since a wrapper outside it defines `step`."""
+    for layer in layers(environment):
+        if isinstance(layer, wrappers.TimeLimit) and not time_limits(layer.env):
+            return False
+        if type(layer).step.__module__ not in ("gymnasium.core", "gymnasium.wrappers.common"):
+            break
+    return True
+
+
+def carry_on(environment: gymnasium.Env[Any, Any]) -> None:
+    """Lets a plan go on past a time limit, where SB3's Monitor would raise and dm_control would reset."""
     for monitor in monitors(environment):
         monitor.needs_reset = False
-    inner: Any = environment.unwrapped
-    if any(kind.__module__.startswith("shimmy.") for kind in type(inner).__mro__):
-        while inner := getattr(inner, "__dict__", {}).get("_env"):
-            if "_reset_next_step" in vars(inner):
-                inner._reset_next_step = False
+    for limit in () if isinstance(environment, Slot) else time_limits(environment):
+        limit._elapsed_steps = -sys.maxsize  # or an action repeat would break off at each later step
+    for part in parts(environment):
+        if "_reset_next_step" in getattr(part, "__dict__", {}):
+            part._reset_next_step = False
 
 
 def monitors(environment: gymnasium.Env[Any, Any]) -> list[Any]:
@@ -61,28 +118,6 @@ def mujoco_instabilities(environment: gymnasium.Env[Any, Any]) -> Callable[[], i
     kinds = [int(getattr(mujoco.mjtWarning, name)) for name in _MUJOCO_INSTABILITIES]
     warnings = [data.warning[kind] for kind in kinds]
     return lambda: sum([warning.number for warning in warnings])
-
-
-def layers(environment: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, Any]]:
-    yield environment
-    if isinstance(environment, gymnasium.Wrapper):
-        yield from layers(environment.env)
-
-
-def own_generators(environment: gymnasium.Env[Any, Any]) -> list[AnyGenerator]:
-    """The generators that the environment and its wrappers hold, `np_random` among them."""
-    # Our own adapters say where the simulator behind them keeps its generators.
-    behind = getattr(environment, "held", ()) if type(environment).__module__.startswith("wmaudit.") else ()
-    held = [
-        value
-        for layer in (*layers(environment), *behind)
-        for value in getattr(layer, "__dict__", {}).values()
-    ]
-    found = list(filter(seeds.is_generator, held))
-    inner = environment.unwrapped
-    if type(inner).np_random is not gymnasium.Env.np_random and seeds.is_generator(inner.np_random):
-        found.append(inner.np_random)  # Shimmy's stands for the wrapped simulator's own
-    return list(dict.fromkeys(found))
 
 
 def global_generators_seeded_by(reset: Callable[[int], object]) -> list[AnyGenerator]:

@@ -20,7 +20,9 @@ from wmaudit.models.jax_backend import Jax
 from wmaudit.simulators.vectors import Slot, Stepped
 
 _SHOWN = ("success", "is_success", "goal", "desired_goal")  # of an info, which can hold a whole simulator
-_BRAX_STEPS = 1000  # its trainers' default, since an unwrapped environment has no limit
+# These put the next episode's start in place of the last step, or make a batch of their own.
+_LEFT_OUT = ("AutoResetWrapper", "VmapWrapper", "EvalWrapper")
+_NEVER = 2**31 - 1  # steps
 
 _row_of = jax.jit(lambda batch, row: jax.tree.map(lambda part: part[row], batch))
 _rows_of = jax.jit(lambda batch, rows: jax.tree.map(lambda part: part[rows], batch))
@@ -107,8 +109,8 @@ class JaxSlot(Slot):
 def named(library: str, name: str, options: dict[str, Any]) -> Slot:
     """A gymnax option is one of its parameters, or else an argument of its `make`."""
     if library == "brax":
-        limit = options.pop("episode_length", _BRAX_STEPS)
-        return of_states(import_module("brax.envs").get_environment(name, **options), f"brax/{name}", limit)
+        made = import_module("brax.envs").create(name, auto_reset=False, **options)
+        return of_states(made, f"brax/{name}")
     if library == "playground":
         registry = import_module("mujoco_playground").registry
         return of_states(registry.load(name, config_overrides=options or None), f"playground/{name}")
@@ -138,32 +140,73 @@ def of_gymnax(environment: Any, params: Any = None) -> Slot:
     return JaxSlot(f"gymnax/{environment.name}", reset, step, space, limit, draws=True)
 
 
-def of_states(environment: Any, name: str | None = None, limit: int | None = None) -> Slot:
-    """Its noise comes from a key in the state, and so counts as part of the start."""
-    # These two put the next episode's start in place of the last step, or make a batch of their own.
-    while type(environment).__name__.endswith(("AutoResetWrapper", "VmapWrapper")):
-        environment = environment.env
-    inner = environment.env if type(environment).__name__ == "EpisodeWrapper" else environment
-    repeat = environment.action_repeat if inner is not environment else 1
-    config = getattr(inner, "_config", None)
-    limit = limit or getattr(environment, "episode_length", getattr(config, "episode_length", None))
-    while type(inner).__name__.endswith("VmapWrapper"):
-        inner = inner.env
+def of_states(environment: Any, name: str | None = None) -> Slot:
+    """Adapts an environment of Brax or Playground. Its noise is in its state, so part of the start."""
+    limits: list[int] = []
+    inner = _single(environment, limits)
+    # Playground's environments leave it to their trainer's wrapper to apply these two settings.
+    if not limits and hasattr(config := getattr(inner, "_config", None), "episode_length"):
+        episodic = import_module("brax.envs.wrappers.training").EpisodeWrapper
+        inner = _single(episodic(inner, config.episode_length, getattr(config, "action_repeat", 1)), limits)
 
     def reset(key: Any) -> Any:
         state = inner.reset(key)
         return state, state.obs, _shown(state.info)
 
     def step(_: Any, state: Any, action: Any) -> Any:
-        reward = 0.0
-        for _ in range(repeat):
-            state = inner.step(state, action)
-            reward += state.reward
-        return state, (state.obs, reward, state.done, _shown({**state.metrics, **state.info}))
+        state = inner.step(state, action)
+        return state, (state.obs, state.reward, state.done, _shown({**state.metrics, **state.info}))
 
-    space = gymnasium.spaces.Box(-1, 1, (int(inner.action_size),), np.float32)
-    name = name or type(getattr(inner, "unwrapped", inner)).__name__
-    return JaxSlot(name, reset, step, space, limit and -(-int(limit) // repeat), draws=False)
+    space = gymnasium.spaces.Box(-1, 1, (int(environment.action_size),), np.float32)
+    name = name or type(getattr(environment, "unwrapped", environment)).__name__
+    return JaxSlot(name, reset, step, space, min(limits, default=None), draws=False)
+
+
+def _single(environment: Any, limits: list[int]) -> Any:
+    """Returns a copy of the wrappers that plays one episode, past any time limit. Those go into `limits`."""
+    if "env" not in vars(environment):
+        return environment
+    kinds, inner = [kind.__name__ for kind in type(environment).__mro__], _single(environment.env, limits)
+    if hasattr(type(environment), "v_env_fn"):
+        return _Randomised(environment)
+    if any(kind.endswith(_LEFT_OUT) for kind in kinds):
+        return inner
+    wrapper = object.__new__(type(environment))
+    vars(wrapper).update(vars(environment), env=inner)
+    if "EpisodeWrapper" in kinds:
+        limits.append(-(-int(wrapper.episode_length) // wrapper.action_repeat))
+        wrapper.episode_length = _NEVER
+    return wrapper
+
+
+class _Randomised:
+    """Domain randomisation gives each row of a batch its own physics. Here, a reset's seed picks the row."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper, own = wrapper, vars(wrapper)
+        self._physics, self._axes = own.get("_sys_v", own.get("_mjx_model_v")), own["_in_axes"]
+        self._rows = len(jax.vmap(lambda _: 0, in_axes=[self._axes])(self._physics))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_wrapper"), name)
+
+    def reset(self, key: Any) -> Any:
+        row = jax.random.key_data(key)[-1] % self._rows
+        with self._with_physics(row) as environment:
+            state = environment.reset(key)
+        return state.replace(info={**state.info, "physics_row": row})
+
+    def step(self, state: Any, action: Any) -> Any:
+        with self._with_physics(state.info["physics_row"]) as environment:
+            return environment.step(state, action)
+
+    def _with_physics(self, row: Any) -> Any:
+        def of_row(axis: int | None, part: Any) -> Any:
+            return part if axis is None else jax.numpy.take(part, row, axis)
+
+        return self._wrapper.v_env_fn(
+            jax.tree.map(of_row, self._axes, self._physics, is_leaf=lambda axis: axis is None)
+        )
 
 
 def _shown(info: Mapping[str, Any]) -> dict[str, Any]:

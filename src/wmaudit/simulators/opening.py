@@ -1,6 +1,5 @@
 """A simulator of any library, as a Gymnasium environment."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
@@ -12,6 +11,7 @@ import numpy as np
 from wmaudit.core import observations, seeds
 from wmaudit.core.environments import as_gymnasium, make_environment, name_and_options
 from wmaudit.core.errors import InputError, blaming
+from wmaudit.models.calls import signature_of
 from wmaudit.simulators import internals
 from wmaudit.simulators.starts import SetState
 from wmaudit.simulators.vectors import Stepped, Vector, VectorSlot
@@ -45,6 +45,8 @@ def opened(spec: EnvironmentSpec, action_space: Any = None) -> gymnasium.Env[Any
                 "The reference must make a gymnasium.Env, or an object with reset and step, not "
                 f"{type(made).__name__}."
             )
+        if made is spec and isinstance(made, gymnasium.Env) and action_space is not None:
+            made = gymnasium.Wrapper(made)  # the user's own object keeps its space
         return _adapted(made, action_space)
 
 
@@ -107,7 +109,11 @@ class Environment:
     ) -> None:
         if set_state is not None and not callable(set_state):
             raise InputError(f"set_state must be a function, set_state(env, start), not {set_state!r}.")
-        self._make = make if action_space is None else partial(opened, make, as_gymnasium(action_space))
+        if action_space is not None:
+            # An object stays one, so that it is known to be the user's, and is not closed.
+            with_space = partial(opened, make, as_gymnasium(action_space))
+            make = with_space() if is_simulator(make) else with_space
+        self._make = make
         self._set_state = set_state
 
 
@@ -126,13 +132,17 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         self.action_space = as_gymnasium(action_space)
         self._takes_seed = any(
             each.name == "seed" or (each.kind is each.VAR_KEYWORD and not _has_seed_method(inner))
-            for each in inspect.signature(inner.reset).parameters.values()
+            for each in signature_of(inner.reset).parameters.values()
         )
 
     @property
     def held(self) -> list[Any]:
         """Where its generators are."""
         return [self.inner, getattr(self.inner, "unwrapped", self.inner)]
+
+    @property
+    def action_masks(self) -> Any:
+        return getattr(self.inner, "action_masks", None)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         given: dict[str, Any] = {} if options is None else {"options": options}

@@ -1,6 +1,7 @@
 """A Gymnasium environment as the reference. A run resets and replays, unless a restore is exact."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -11,7 +12,7 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.meter import Meter, current
 from wmaudit.core.observations import Observation
-from wmaudit.core.seeds import AnyGenerator
+from wmaudit.core.seeds import AnyGenerator, reseed
 from wmaudit.simulators import internals
 from wmaudit.simulators.episodes import Episode, InSlots, Trajectory, play
 from wmaudit.simulators.internals import monitors, mujoco_instabilities
@@ -41,6 +42,7 @@ class Reference:
         meter: Meter | None = None,
     ) -> None:
         self.meter = meter or current()
+        self._given: GivenStarts | None = None
         self.environment, self.is_lent = opened(spec), is_simulator(spec)
         try:
             self._set_up(spec, starts, set_state)
@@ -65,6 +67,7 @@ class Reference:
         )
         self.recipe = spec, starts, set_state
         self.restores = False
+        self._counts_at_reset: dict[int, int] = {}  # by the place of a time limit
         self._monitors = monitors(self.environment)
         self._given = (
             None if starts is None or self.logs else GivenStarts(self.environment, starts, set_state)
@@ -72,12 +75,43 @@ class Reference:
         self._saved: tuple[object, internals.Snapshot, Start] | None = None
         self._sources: list[AnyGenerator] | None = None  # known while the same start is restored
         self.playing: Episode | None = None
+        self._masks = _mask_reader(self.environment)
+        # A wrapper may keep the reset's seed from the simulator that it holds, as dm_env's API does.
+        outer = len(list(internals.layers(self.environment)))
+        self._nested = [] if self.slot else internals.generators_in(internals.parts(self.environment)[outer:])
         self.global_generators = internals.global_generators_seeded_by(self._reset)
         self._instabilities = mujoco_instabilities(self.environment)
 
     def close(self) -> None:
+        if self._given:
+            self._given.close()
         if not self.is_lent:
             self.environment.close()
+
+    def find_time_limit(self, action: Array, *, whole_steps: bool) -> None:
+        """Sets `time_limit` in the audit's own steps, which may take one step with this action.
+
+        Under an action repeat, several of a `TimeLimit`'s steps make one of ours. If it falls inside one of
+        ours, `whole_steps` moves it to that step's end, since no model of a step could foresee the cut.
+        """
+        limits = internals.time_limits(self.environment)
+        lengths = [limit._max_episode_steps for limit in limits]
+        if limits and internals.may_repeat_actions(self.environment):
+            episode = self.begin(Case(0), 2, {})
+            firsts = [limit._elapsed_steps for limit in limits]
+            episode.take([action.copy()])
+            for place, (limit, first) in enumerate(zip(limits, firsts, strict=True)):
+                repeat = max(limit._elapsed_steps - first, 1)
+                lengths[place] = math.ceil((limit._max_episode_steps - first) / repeat)
+                if whole_steps and (count := limit._max_episode_steps - lengths[place] * repeat) != first:
+                    self._counts_at_reset[place] = count
+            if episode.truncated_after:  # at once, which has stopped the count
+                lengths, self._counts_at_reset = [1], {}
+        self.time_limit = min(lengths, default=self.time_limit)
+
+    @property
+    def masks_actions(self) -> bool:
+        return self._masks is not None
 
     @property
     def definition(self) -> tuple[object, ...]:
@@ -107,6 +141,7 @@ class Reference:
         twin = self._another()
         if twin:
             twin._shows_goal, twin.keeps_details = self._shows_goal, self.keeps_details
+            twin._counts_at_reset = self._counts_at_reset
         return twin
 
     def _another(self) -> "Reference | None":
@@ -125,9 +160,9 @@ class Reference:
     def begin(self, case: Case, steps: int, noise_from: Mapping[int, int]) -> Episode:
         """It lasts while it is `playing`: there is one environment."""
         self.episodes += 1
-        *earlier, first = self._begin(case).observations
-        episode = self._episode(observations.copy(first), steps, noise_from)
-        episode.earlier = earlier
+        start = self._begin(case)
+        episode = self._episode(observations.copy(start.observation), steps, noise_from)
+        episode.earlier, episode.masks[:0] = start.observations[:-1], start.masks[:-1]
         return episode
 
     def run(self, case: Case, plan: Array, noise_from: Mapping[int, int]) -> Trajectory:
@@ -192,8 +227,11 @@ class Reference:
         for monitor in self._monitors:
             monitor.needs_reset = True  # it may refuse a reset in the middle of an episode
         internals.forget_earlier_episodes(self.environment)
+        reseed(self._nested, seed)
         with blaming("The reference's reset"):
             result = self._given.reset(seed) if self._given else self.environment.reset(seed=seed)
+        for place, count in self._counts_at_reset.items():
+            internals.time_limits(self.environment)[place]._elapsed_steps = count
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("The reference's reset must return (obs, info), as Gymnasium's API does.")
         return goals.folded(observations.copy(result[0]), goals.given(*result) if self._shows_goal else None)
@@ -207,7 +245,7 @@ class Reference:
         start = Start([self._reset(case.seed)])
         if len(case.prefix):
             lead_in = self._episode(start.observation, len(case.prefix) + 1, case.noise)
-            start = Start(lead_in.take(case.prefix.copy()).observations)
+            start = Start(lead_in.take(case.prefix.copy()).observations, masks=lead_in.masks)
         if self.restores and self._snapshots:
             snapshot = internals.Snapshot(self.environment, self._saved and self._saved[1])
             self._saved = case.key, snapshot, start
@@ -223,7 +261,14 @@ class Reference:
             self.environment, sources, self._instabilities, first, steps, noise_from, meter
         )
         self.playing.details = [] if self.keeps_details else None
+        self.playing.record_masks(self._masks)
         return self.playing
+
+
+def _mask_reader(environment: gymnasium.Env[Any, Any]) -> Callable[[], Any] | None:
+    """Returns its method `action_masks`, by which sb3-contrib learns the legal actions, if it has one."""
+    reader = environment.has_wrapper_attr("action_masks") and environment.get_wrapper_attr("action_masks")
+    return reader if callable(reader) else None
 
 
 def _about(environment: gymnasium.Env[Any, Any]) -> tuple[str, int | None]:

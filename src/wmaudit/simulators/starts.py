@@ -77,6 +77,7 @@ class GivenStarts:
         self._environment, self._starts = environment, starts
         self._number = 0
         inner: Any = environment.unwrapped
+        self._own_reset = vars(inner).get("reset")
         self._as_options = set_state is None and all(isinstance(start, Mapping) for start in starts)
         if self._as_options:
             self._refuse_ignored_options()
@@ -101,9 +102,19 @@ class GivenStarts:
             return first, info
 
         inner.reset = reset  # beneath the wrappers, so that they see the start as any other
-        if set_state is None:
-            for number in range(len(starts)):
+        try:
+            for number in range(len(starts)) if set_state is None else ():
                 self.reset(number)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Gives the environment its own `reset` back, since it may be the user's object."""
+        attributes = vars(self._environment.unwrapped)
+        attributes.pop("reset", None)
+        if self._own_reset:
+            attributes["reset"] = self._own_reset
 
     def seed_for(self, seed: int, case: int) -> int:
         count = len(self._starts)

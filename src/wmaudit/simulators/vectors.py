@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array
@@ -33,6 +32,9 @@ class Slot(gymnasium.Env[Any, Any]):
     def stepped(self, slots: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
         raise NotImplementedError
 
+    def time_limits(self) -> list[Any]:
+        return []
+
     def step(self, action: Any) -> Stepped:
         result, self._ahead = self._ahead or self.stepped([self], [action])[0], None
         return result
@@ -51,6 +53,7 @@ class _Batch:
 
     seed: int
     first: tuple[Any, dict[str, Any]]
+    masks: Sequence[Any] | None  # each row's legal actions now
     steps: int = 0
 
 
@@ -60,11 +63,24 @@ class Vector:
 
     environment: VectorEnv[Any, Any, Any]
     batch: _Batch | None = field(default=None, repr=False)
+    counted_at_reset: int | None = None  # by its rows' time limits, if that is set
+
+    def has(self, name: str) -> bool:
+        """Says whether every row's environment has it. Asking for a missing one ends their processes."""
+        inner = self.environment.unwrapped
+        return isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", name))
+
+    def of_rows(self, name: str) -> Sequence[Any] | None:
+        """Returns an attribute of each row's environment, or a method's result, if they have it."""
+        inner: Any = self.environment.unwrapped
+        return inner.call(name) if self.has(name) else None
 
     def at_reset(self, seed: int) -> _Batch:
         if not (self.batch and self.batch.seed == seed and not self.batch.steps):
             seen, infos = self.environment.reset(seed=seed)
-            self.batch = _Batch(seed, (observations.copy(seen), infos))
+            if self.counted_at_reset is not None:
+                _RowLimits(self)._elapsed_steps = self.counted_at_reset
+            self.batch = _Batch(seed, (observations.copy(seen), infos), self.of_rows("action_masks"))
         return self.batch
 
     def step(self, rows: Sequence[int], actions: Sequence[Any] | Array) -> list[Stepped]:
@@ -74,17 +90,39 @@ class Vector:
         batch[rows] = actions
         self.batch.steps += 1
         seen, rewards, terminated, truncated, infos = self.environment.step(batch)
-        results = []
+        results, is_over = [], np.asarray(terminated | truncated)
         for row in rows:
             info = _row_of(infos, row)
-            # With same-step resets, the observation is already the next episode's.
-            last = info.pop("final_obs") if "final_obs" in info else observations.take(seen, row)
+            # With same-step resets, the observation is already the next episode's. Atari gives a `final_obs`
+            # to every row as soon as one ends, and for the others it is garbage.
+            final = info.pop("final_obs", None)
+            last = final if is_over[row] and final is not None else observations.take(seen, row)
             info = info.pop("final_info", info)
             results.append((last, float(rewards[row]), bool(terminated[row]), bool(truncated[row]), info))
-        is_over = np.asarray(terminated | truncated)
-        if self.environment.metadata.get("autoreset_mode") == AutoresetMode.DISABLED and is_over.any():
+        self.batch.masks = self.batch.masks and self.of_rows("action_masks")
+        # Atari writes its mode into the `metadata` that all vector environments share.
+        inner = self.environment.unwrapped
+        mode = getattr(inner, "autoreset_mode", inner.metadata.get("autoreset_mode"))
+        if mode == AutoresetMode.DISABLED and is_over.any():
             self.environment.reset(options={"reset_mask": is_over})
         return results
+
+
+class _RowLimits:
+    """Stands for the `TimeLimit` wrappers of all a vector's rows, which may be in other processes."""
+
+    def __init__(self, vector: Vector) -> None:
+        self._vector, self._rows = vector, cast(Any, vector.environment.unwrapped)
+        self._max_episode_steps = self._rows.call("_max_episode_steps")[0]
+
+    @property
+    def _elapsed_steps(self) -> int:
+        return int(self._rows.call("_elapsed_steps")[0])
+
+    @_elapsed_steps.setter
+    def _elapsed_steps(self, steps: int) -> None:
+        self._vector.counted_at_reset = steps
+        self._rows.set_attr("_elapsed_steps", steps)
 
 
 class VectorSlot(Slot):
@@ -93,12 +131,19 @@ class VectorSlot(Slot):
         self._vector, self._is_first = vector, is_first
         self.action_space, self.width = environment.single_action_space, environment.num_envs
         inner: Any = environment.unwrapped
-        spec = environment.spec
-        with suppress(Exception):
-            spec = inner.get_attr("spec")[0] or spec
+        spec = (vector.of_rows("spec") or [None])[0] or environment.spec
+        if vector.has("action_masks"):
+            self.action_masks = lambda: self._mask
         self.name = spec.id if spec else type(inner).__name__
         self.time_limit = spec.max_episode_steps if spec else None
         self.time_limit = getattr(inner, "max_episode_steps", self.time_limit)
+
+    def time_limits(self) -> list[Any]:
+        return (
+            [_RowLimits(self._vector)]
+            if self._vector.has("_max_episode_steps") and self._vector.has("_elapsed_steps")
+            else []
+        )
 
     def another(self) -> Self:
         return type(self)(self._vector, is_first=False)
@@ -113,6 +158,7 @@ class VectorSlot(Slot):
         self._row, self._ahead, self._is_over = (seed or 0) % self.width, None, False
         self._batch, self._taken = self._vector.at_reset((seed or 0) - self._row), list[Any]()
         seen, infos = self._batch.first
+        self._mask = self._batch.masks and self._batch.masks[self._row]
         return observations.take(seen, self._row), _row_of(infos, self._row)
 
     def stepped(self, slots: Sequence[Self], actions: Sequence[Any] | Array) -> list[Stepped]:
@@ -135,6 +181,7 @@ class VectorSlot(Slot):
         results = self._vector.step(rows, actions)
         for slot, action, result in zip(slots, actions, results, strict=True):
             slot._batch, slot._is_over = batch, result[3]
+            slot._mask = batch.masks and batch.masks[slot._row]
             slot._taken.append(np.array(action))
         return results
 
@@ -143,8 +190,10 @@ class VectorSlot(Slot):
             self._vector.environment.close()
 
 
-def _row_of(infos: Mapping[str, Any], row: int) -> dict[str, Any]:
-    """Beside each entry, one with a leading underscore says which rows have it."""
+def _row_of(infos: Mapping[str, Any] | list[Any], row: int) -> dict[str, Any]:
+    """Returns a row's info. Beside each entry, one with a leading underscore says which rows have it."""
+    if isinstance(infos, list):  # under `DictInfoToList`
+        return dict(infos[row])
     return {
         key: _row_of(value, row) if isinstance(value, Mapping) else value[row]
         for key, value in infos.items()

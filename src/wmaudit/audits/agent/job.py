@@ -1,6 +1,5 @@
 """The forms in which users give an agent, each as the job that audits it."""
 
-import inspect
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from wmaudit.experiment.job import Job
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.settings import MOST_BUDGETS, Search, Task
 from wmaudit.judge.criteria import Criteria
-from wmaudit.models.calls import is_torch_module, name_of
+from wmaudit.models.calls import is_torch_module, name_of, signature_of
 from wmaudit.models.forms import ModelForm
 from wmaudit.models.scorers import Unseen
 from wmaudit.planners import planner_from
@@ -158,7 +157,7 @@ def _acts_on_observations(agent: Any) -> bool:
     ):
         return True
     with suppress(TypeError, ValueError):
-        return next(iter(inspect.signature(agent).parameters), None) in _OBSERVATIONS
+        return next(iter(signature_of(agent).parameters), None) in _OBSERVATIONS
     return False
 
 

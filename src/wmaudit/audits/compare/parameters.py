@@ -16,7 +16,7 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import listing
 from wmaudit.models.adapters import Rewired
-from wmaudit.models.calls import name_of
+from wmaudit.models.calls import name_of, signature_of
 from wmaudit.models.forms import StepForm, step_form
 from wmaudit.models.scorers import PlanScorer
 from wmaudit.simulators.opening import Environment, is_simulator, opened
@@ -133,7 +133,7 @@ def _made(make: Any, values: Values) -> Any:
 def _split(
     function: Any, values: Values, skipped: int = 0, *, takes_any: bool = True
 ) -> tuple[Values, Values]:
-    known = list(inspect.signature(function).parameters.values())
+    known = list(signature_of(function).parameters.values())
     takes_any = takes_any and any(each.kind is each.VAR_KEYWORD for each in known)
     names = {each.name for each in known[skipped:]}
     keywords = {

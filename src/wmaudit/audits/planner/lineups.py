@@ -13,7 +13,6 @@ from wmaudit.experiment.job import Job
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.rounds import Cost
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import declared_time_limit
 from wmaudit.planners.adapters import OwnPlanner
 from wmaudit.planners.base import Planner
 from wmaudit.simulators.as_model import FromSeeds
@@ -68,7 +67,7 @@ def lineups_of(session: Session[Players]) -> tuple[list[Lineup], dict[str, str]]
         why_not[prefix] = _why_no_ideal(session, experiment)
         firsts.append(replace(first, on_reference=not why_not[prefix]))
         if search.replan_every:
-            steps = experiment.length(None if declared_time_limit(experiment.reference) else search.horizon)
+            steps = experiment.length(None if experiment.reference.time_limit else search.horizon)
             opened = replace(first, budgets=search.budgets[-1:], steps=steps, prefix=prefix + OPEN)
             loops = replace(opened, every=search.replan_every, prefix=prefix + CLOSED), opened
             why_not[prefix + CLOSED] = lookahead.obstacle(experiment) or _why_too_dear(session, loops)
