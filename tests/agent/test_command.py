@@ -24,7 +24,7 @@ def test_the_command_gives_the_functions_report_and_replays(command, tmp_path):
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<svg") >= 3
     sides = ["--model", f"{FILE}:FORGETS", "--reference", f"{FILE}:Cart"]
     replayed = command("replay", tmp_path, *sides, "--export", tmp_path / "worst.npz")
-    assert (replayed.status, "Promise and reality part after step" in replayed.stdout) == (0, True)
+    assert (replayed.status, "decision at step" in replayed.stdout) == (0, True)
     with np.load(tmp_path / "worst.npz") as steps:
         assert len(steps["actions"]) == 24 * len(stored["worst"])
 

@@ -90,7 +90,7 @@ def _audited(session: Session[Parts], audit: Audit[Parts], films: bool) -> tuple
                 stored |= {} if bench.experiment.model_repeats else {"model_repeats": False}
                 session.close_workers()
                 with session.optional("the films"):
-                    stored |= films_of(bench.experiment, stored) if films else {}
+                    stored |= films_of(bench.experiment, Report(stored)._result) if films else {}
                 return session, stored
         except Superseded as reason:
             why = str(reason)

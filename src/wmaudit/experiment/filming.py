@@ -16,7 +16,9 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.core.stored import Json
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.results.episodes import WorstPlan
+from wmaudit.results.episodes import WorstEpisode, WorstPlan
+from wmaudit.results.schema import AgentResult, ExperimentResult, PlannerResult, Result
+from wmaudit.results.sentences import marked_step
 from wmaudit.simulators.cameras import Camera, camera_on
 
 _FILMS, _FRAMES, _SIDE = 2, 8, 180
@@ -32,39 +34,28 @@ class Scene:
     decided_at: int = 0  # predictions begin afresh here, and a whole number of horizons away
 
 
-def scene_of(experiment: Experiment, report: Json, worst: Json) -> Scene:
-    case, kind = worst["case"], experiment.baseline.dtype
-    if report["audit"] == "planner":
-        step = WorstPlan.model_validate(worst).parts_after(report["settings"]["tolerance"])
+def scene_of(experiment: Experiment, result: ExperimentResult, worst: WorstEpisode | WorstPlan) -> Scene:
+    case, kind, step = worst.case, experiment.baseline.dtype, marked_step(result, worst)
+    if isinstance(worst, WorstPlan):
+        is_plain = not experiment.is_noisy and result.settings.discount == 1
+        earned = worst.trajectory.executed.returns[-1] if is_plain else None
         noise = experiment.noise_seeds(case, "fresh noise")[0]
-        is_plain = not report["noisy"] and report["settings"]["discount"] == 1
-        earned = worst["trajectory"]["executed"]["returns"][-1]
-        return Scene(
-            case, np.array(worst["selected"]["actions"], kind), noise, step, earned if is_plain else None
-        )
-    parting = (report["parting"] and worst["parting"]) or {"step": None, "decided_at": 0}
-    noise_seed = experiment.own_noise(case, "episode noise")
-    return Scene(
-        case,
-        np.array(worst["actions"], kind),
-        noise_seed,
-        parting["step"],
-        float(np.array(worst["rewards"], float).sum()),
-        parting["decided_at"],
-    )
+        return Scene(case, np.array(worst.selected.actions, kind), noise, step, earned)
+    # The model is shown as the plan that went wrong saw it.
+    decided_at = (step or 0) - (step or 0) % (result.settings.replan_every or 1)
+    earned = float(np.array(worst.rewards, float).sum())
+    return Scene(case, np.array(worst.actions, kind), experiment.own_noise(case, "episode noise"), step, earned, decided_at)
 
 
-def films_of(experiment: Experiment, report: Json) -> Json:
-    """The report's keys `films` or `no_films`. A reference that cannot be filmed costs the audit nothing."""
-    if report["audit"] not in ("agent", "planner") or report["verdict"] == "clean" or not report.get("worst"):
+def films_of(experiment: Experiment, result: Result) -> Json:
+    """Return the report's key `films` or `no_films`. A reference that cannot be filmed costs nothing."""
+    if not isinstance(result, AgentResult | PlannerResult) or result.verdict == "clean" or not result.worst:
         return {}
     if not experiment.replays.runs:
         return {"no_films": "The reference does not replay, so the worst cases cannot be filmed."}
     try:
-        with camera_on(
-            experiment.reference, experiment.start(report["worst"][0]["case"]).observation
-        ) as camera:
-            scenes = [scene_of(experiment, report, each) for each in report["worst"][:_FILMS]]
+        with camera_on(experiment.reference, experiment.start(result.worst[0].case).observation) as camera:
+            scenes = [scene_of(experiment, result, worst) for worst in result.worst[:_FILMS]]
             return {"films": [_film(experiment, camera, scene) for scene in scenes]}
     except InputError as error:
         return {"no_films": str(error)}
@@ -83,7 +74,7 @@ def _film(experiment: Experiment, camera: Camera, scene: Scene) -> Json:
         "parts_after": scene.parts_after,
         "horizon": experiment.search.horizon,
         "real": list(map(_packed, real)),
-        "model": list(map(_packed, model)) if any(each is not None for each in model[1:]) else None,
+        "model": list(map(_packed, model)) if any(picture is not None for picture in model[1:]) else None,
     }
 
 

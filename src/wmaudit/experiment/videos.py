@@ -12,7 +12,7 @@ _MOST_FRAMES = 600  # of all cases together
 _RATE = 15
 
 
-def check(path: Path) -> None:
+def check_video(path: Path) -> None:
     from matplotlib.animation import FFMpegWriter
 
     if path.suffix.lower() not in (".gif", ".mp4"):
@@ -21,7 +21,7 @@ def check(path: Path) -> None:
         raise InputError("An .mp4 video needs the program ffmpeg on the PATH. A .gif needs nothing.")
 
 
-def write(experiment: Experiment, scenes: Sequence[Scene], path: Path) -> None:
+def write_video(experiment: Experiment, scenes: Sequence[Scene], path: Path) -> None:
     from matplotlib.animation import FFMpegWriter, PillowWriter
     from matplotlib.figure import Figure
 
@@ -42,9 +42,9 @@ def write(experiment: Experiment, scenes: Sequence[Scene], path: Path) -> None:
         for scene, step, real, model in shots:
             is_beside = model is not None
             images = [
-                axes.imshow(each, extent=(at, at + 0.99, 1, 0), aspect=real.shape[0] / real.shape[1])
-                for at, each in enumerate([real, model])
-                if each is not None
+                axes.imshow(picture, extent=(at, at + 0.99, 1, 0), aspect=real.shape[0] / real.shape[1])
+                for at, picture in enumerate([real, model])
+                if picture is not None
             ]
             axes.set(xlim=(0, len(images)))
             has_parted = scene.parts_after is not None and step > scene.parts_after

@@ -74,7 +74,7 @@ def agent_report(setup: Setup, table: Table, found: Diagnosis | None = None) -> 
         search_gain=criteria.mean(outcomes.lead(lineup.audited, arms[0]), floor) if lineup.smaller else None,
         parting=_parting(verdict, compared, setup.features),
         endings=_endings(compared, arms),
-        worst=[_worst(record, lineup, setup.features) for record in table.records.worst],
+        worst=[worst_of(record, lineup, setup.features) for record in table.records.worst],
         parts=found.parts,
         overruled=found.overruled,
         reused=found.reused,
@@ -187,7 +187,7 @@ def _endings(compared: Comparison, arms: Sequence[str]) -> Endings:
     return Endings(episodes=len(ended), ended=int(ended.sum()), foreseen=foreseen)
 
 
-def _worst(record: Record, lineup: Lineup, features: Sequence[str]) -> WorstEpisode:
+def worst_of(record: Record, lineup: Lineup, features: Sequence[str]) -> WorstEpisode:
     episode = record.episodes[lineup.audited]
     trace, signals, parting = episode.trace, episode.signals, None
     if "parting_state" in trace:
