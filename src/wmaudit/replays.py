@@ -16,21 +16,20 @@ from wmaudit.agents.forms import MPC
 from wmaudit.audits.agent import results as agent_results
 from wmaudit.audits.agent.job import AgentJob
 from wmaudit.audits.planner import results as planner_results
-from wmaudit.audits.planner.lineups import PlannerJob
-from wmaudit.audits.planner.measure import episodes_of
-from wmaudit.audits.planner.pools import group_size, search_group
-from wmaudit.audits.planner.search import CaseSearch
+from wmaudit.audits.planner.cases import episodes_of
+from wmaudit.audits.planner.job import PlannerJob
+from wmaudit.audits.planner.search import CaseSearch, group_size, search_group
 from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, no_exits
 from wmaudit.core.stored import reading
 from wmaudit.core.text import count, listing, number
 from wmaudit.experiment import filming
-from wmaudit.experiment.binding import ModelSpec
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import ACTIONS, Record
 from wmaudit.experiment.rounds import group_of
+from wmaudit.experiment.scoring import ModelSpec
 from wmaudit.experiment.settings import MOST_BUDGETS, Search, Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.planners import PlannerSpec, planner_from
@@ -94,7 +93,9 @@ def replay(
         filming.check_video(film)
     result = report._result
     if not (isinstance(result, AgentResult | PlannerResult) and result.cases):
-        raise InputError("Only an agent audit or a full planner audit has cases to replay, and this has none.")
+        raise InputError(
+            "Only an agent audit or a full planner audit has cases to replay, and this has none."
+        )
     is_own, given = not result.settings.planner, agent if model is None else model
     if (model is None) == (agent is None) or (isinstance(given, MPC) and is_own):
         raise InputError(f"To replay this report, give its {'agent' if is_own else 'model'} alone.")
@@ -106,7 +107,11 @@ def replay(
     wanted = list(dict.fromkeys(whole("case", case, 0, result.settings.cases - 1) for case in wanted))
     shown: list[RenderableType] = []
     with job() as bench:
-        again = _episodes(job, bench, wanted, recorded) if isinstance(job, AgentJob) else _searches(bench, wanted, recorded)
+        again = (
+            _episodes(job, bench, wanted, recorded)
+            if isinstance(job, AgentJob)
+            else _searches(bench, wanted, recorded)
+        )
         found = list(again)
         for case, (is_same, _, worst) in zip(wanted, found, strict=True):
             shown.append(_heading(case, bench.experiment.case(case).seed, is_same))
@@ -131,7 +136,10 @@ def _task_of(result: ExperimentResult, reference: Any, outcome: Any) -> Task:
         outcome=outcome if name.endswith("()") else name,
         starts=result.settings.starts or result.starts,
         **{name: settings[name] for name in ("discount", "seed")},
-        **{name: settings.get(name) or None for name in ("episode_steps", "warm_up", "action_bounds", "feature_names")},
+        **{
+            name: settings.get(name) or None
+            for name in ("episode_steps", "warm_up", "action_bounds", "feature_names")
+        },
     )
 
 
@@ -159,12 +167,16 @@ def _job_of(
         job = replace(job, baseline=stored["baseline"])
         by_planner = {settings.planner: cases} | {other.name: other.cases for other in result.planners}
         if planner.name not in by_planner:
-            raise InputError(f"This report has no planner {planner.name}. It has {listing(list(by_planner))}.")
+            raise InputError(
+                f"This report has no planner {planner.name}. It has {listing(list(by_planner))}."
+            )
         cases = by_planner[planner.name]
     return replace(job, prefixes=prefixes), {case.case: case for case in cases}
 
 
-def _episodes(job: AgentJob, bench: Bench[Players], cases: list[int], recorded: dict[int, Case]) -> Iterator[_Replayed]:
+def _episodes(
+    job: AgentJob, bench: Bench[Players], cases: list[int], recorded: dict[int, Case]
+) -> Iterator[_Replayed]:
     """Play each case at the largest budget, in the batch that it had in the audit."""
     (experiment,) = bench.parts.experiments
     arm = (lineup := job.lineup(experiment)).arm("model")
@@ -201,9 +213,13 @@ def _searches(bench: Bench[Players], cases: list[int], recorded: dict[int, Case]
             if episode.trace:
                 plans[episode.signals["candidate"]] = episode.trace[ACTIONS]
             if "features" in episode.trace:
-                worst = planner_results.worst_of(case, found.origin.seed, budget, episode, experiment.features.names)
+                worst = planner_results.worst_of(
+                    case, found.origin.seed, budget, episode, experiment.features.names
+                )
         now = np.transpose([(episode.predicted, episode.real) for episode in episodes])
-        steps = [run.transitions(plan, case) for plan in plans.values() for run in found.executions.runs(plan)]
+        steps = [
+            run.transitions(plan, case) for plan in plans.values() for run in found.executions.runs(plan)
+        ]
         yield _Replayed(then is not None and _matches(now, [then.predicted, then.executed]), steps, worst)
 
 

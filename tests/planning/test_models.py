@@ -13,7 +13,7 @@ from planning.toys import Line, audit, checks, failed, findings, line, means, no
 
 import wmaudit
 from wmaudit.core.cases import Start
-from wmaudit.experiment.binding import scorer_of
+from wmaudit.experiment.scoring import scorer_of
 from wmaudit.models import Ensemble, JaxModel, LatentModel, TorchModel
 
 DISCOUNT = 0.9

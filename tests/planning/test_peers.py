@@ -13,7 +13,7 @@ from planning.toys import audit, findings, line, means, reach, stepper
 import wmaudit
 from wmaudit import models, planners
 from wmaudit.core.cases import Start
-from wmaudit.experiment.binding import scorer_of
+from wmaudit.experiment.scoring import scorer_of
 
 mbrl_models, mbrl_planning = (
     pytest.importorskip(f"mbrl.{name}", reason="mbrl is not installed; scripts/test installs it")

@@ -12,7 +12,7 @@ from policies import slopes
 
 import wmaudit
 from wmaudit.demos.laboratory import unlimited_motor
-from wmaudit.gate import paired
+from wmaudit.gate import regressions
 from wmaudit.simulators import FunctionSimulator
 
 BOX = gymnasium.spaces.Box(-1, 1, (1,), np.float64)
@@ -92,9 +92,9 @@ def test_equally_good_models_seldom_fail(cases):
             rng.standard_exponential,
             lambda size: 1.0 * (rng.random(size) < 0.3),
         ):
-            yield paired.Change("it rose", "here", draw(cases), draw(cases))
+            yield regressions.Change("it rose", "here", draw(cases), draw(cases))
 
-    assert np.mean([any(paired.established(changes(), 0.0, needed=True)) for _ in range(2000)]) <= 0.06
+    assert np.mean([any(regressions.established(changes(), 0.0, needed=True)) for _ in range(2000)]) <= 0.06
 
 
 @pytest.mark.parametrize("change", [{"horizon": 5}, {"seed": 1}, {"budgets": [8]}, {"planner": "cem"}])

@@ -14,8 +14,7 @@ import typer
 
 import wmaudit
 from wmaudit.cli import flags
-from wmaudit.cli.config import CONFIG
-from wmaudit.cli.flags import Command, Flag
+from wmaudit.cli.flags import CONFIG, Command, Flag
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import printable
 

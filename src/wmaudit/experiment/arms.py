@@ -17,9 +17,9 @@ from wmaudit.core.errors import naming
 from wmaudit.experiment import lookahead, promises, residuals
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.predictions import predicts_outcome
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Cost, Round
+from wmaudit.experiment.scoring import predicts_outcome
 from wmaudit.experiment.signatures import Signer, for_new_episodes
 from wmaudit.judge.outcomes import EASE, Episode
 from wmaudit.models.scorers import Unseen

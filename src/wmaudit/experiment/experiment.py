@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
@@ -22,10 +22,8 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Features
 from wmaudit.experiment import randomness
-from wmaudit.experiment.binding import scorer_of
-from wmaudit.experiment.fleet import Fleet
-from wmaudit.experiment.logs import prefix_in
-from wmaudit.experiment.predictions import predicting
+from wmaudit.experiment.logged_starts import prefix_in
+from wmaudit.experiment.scoring import predicting, scorer_of
 from wmaudit.experiment.settings import MOST_STEPS, Search, Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models import torch_state
@@ -72,7 +70,7 @@ class Experiment:
     cache: ReturnCache | None
     reference_fingerprint: str | None
     outcome: Outcome
-    fleet: Fleet
+    pool: EnvironmentPool
     source: Any  # the model as the user gave it
     prefixes: dict[int, Array] = field(default_factory=dict)  # of the cases that have warmed up
     planner: Planner = field(default_factory=Shooting)
@@ -256,7 +254,7 @@ class Experiment:
         if (width := self.reference.width) > 1:
             is_plain = from_first and not (self.task.warm_up or self.reference.logs)
             size = max(each for each in range(1, max(size * is_plain, 1) + 1) if width % each == 0)
-        return size if size > 1 and self.replays.runs and self.fleet.works else 1
+        return size if size > 1 and self.replays.runs and self.pool.works else 1
 
     def replanning(self, steps: int | None) -> Replanning:
         """The planner at the largest budget. Its plans stop after `steps`, if the model lets them."""
@@ -279,7 +277,7 @@ class Experiment:
     ) -> RealEpisodes:
         """As a user's own loop would run them. Every arm meets the same start and noise."""
         starts, noises = [self.case(case) for case in cases], [self.own_noise(case, noise) for case in cases]
-        return RealEpisodes(self.fleet.of(len(cases)), starts, noises, steps, later_noise=later_noise)
+        return RealEpisodes(self.pool.of(len(cases)), starts, noises, steps, later_noise=later_noise)
 
     def own_noise(self, case: int, purpose: str) -> int | None:
         """None if the seed of the reset settles the noise too, unless this is a numbered repeat."""
@@ -297,3 +295,34 @@ def trial_space(space: PlanSpace) -> PlanSpace:
 def refuse_later_starts(model: Scorer, reference: Reference, task: Task, search: Search) -> None:
     if isinstance(model, FromSeeds) and (search.replan_every or task.warm_up or reference.logs):
         raise model.cannot_replan()
+
+
+class EnvironmentPool:
+    def __init__(self, reference: Reference, plan: Array, stack: ExitStack) -> None:
+        """`plan` is a random one, to try the copies on. `stack` closes them."""
+        self._reference, self._plan, self._stack = reference, plan, stack
+        self._twins: list[Reference] = []
+
+    def of(self, size: int) -> list[Reference]:
+        """More than one only if it `works`."""
+        if size == 1:
+            return [self._reference]
+        while len(self._twins) < size:
+            if (twin := self._reference.twin()) is None:
+                raise InputError("The reference cannot be made twice.")
+            self._twins.append(self._stack.enter_context(closing(twin)))
+        return self._twins[:size]
+
+    @cached_property
+    def works(self) -> bool:
+        """Whether episodes side by side are those that run alone. Copies may share a state, or a port."""
+
+        def digests(seeds: list[int]) -> list[bytes]:
+            episodes = RealEpisodes(self.of(len(seeds)), list(map(Case, seeds)), seeds, len(self._plan))
+            return [run.digest() for run in episodes.under(FixedPlan(self._plan))]
+
+        if self._reference.slot:  # they are made for that, though a batch may round otherwise
+            return True
+        with suppress(InputError):
+            return [*digests([0]), *digests([1])] == digests([0, 1])
+        return False

@@ -14,12 +14,17 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError, naming
 from wmaudit.core.files_read import FilesRead
 from wmaudit.core.observations import Features
-from wmaudit.experiment import provenance, randomness, signatures
-from wmaudit.experiment.binding import scorer_of
-from wmaudit.experiment.caching import Folder, cache_in, identity_of
-from wmaudit.experiment.experiment import Experiment, refuse_later_starts, trial_plans, trial_space
-from wmaudit.experiment.fleet import Fleet
-from wmaudit.experiment.logs import check_logs
+from wmaudit.experiment import changes, randomness, signatures
+from wmaudit.experiment.executions import Folder, cache_in, identity_of
+from wmaudit.experiment.experiment import (
+    EnvironmentPool,
+    Experiment,
+    refuse_later_starts,
+    trial_plans,
+    trial_space,
+)
+from wmaudit.experiment.logged_starts import check_logs
+from wmaudit.experiment.scoring import scorer_of
 from wmaudit.experiment.settings import Search, Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models.scorers import Unseen
@@ -81,7 +86,7 @@ class Job(Generic[Parts]):
         }
         code = self.users_code() | {part: (value,) for part, value in further.items() if value is not None}
         return {
-            part: provenance.fingerprint_of(part, objects, read)
+            part: changes.fingerprint_of(part, objects, read)
             for part, objects in code.items()
             if parts is None or part in parts
         }
@@ -133,7 +138,7 @@ class Job(Generic[Parts]):
         plan = allowed.default_plan() if self.baseline is None else declared.as_plan(self.baseline)
         # By whether starts repeat. They are taken before a trial can fill a cache or count itself.
         fingerprints = [
-            provenance.of_reference(simulator, read, repeats) for repeats in (False, True) if identify
+            changes.of_reference(simulator, read, repeats) for repeats in (False, True) if identify
         ]
         identity = b"" if self.cache is None else identity_of(simulator, trial_space(allowed), task.outcome)
         simulator.find_time_limit(plan[0], whole_steps=not isinstance(self.model, Unseen))
@@ -183,8 +188,8 @@ class Job(Generic[Parts]):
             draws,
         )
         fingerprint = fingerprints[replays.starts] if identify else None
-        fleet = Fleet(simulator, plans[0], stack)
-        experiment = Experiment(*sides, stack, cache, fingerprint, outcome, fleet, self.model)
+        pool = EnvironmentPool(simulator, plans[0], stack)
+        experiment = Experiment(*sides, stack, cache, fingerprint, outcome, pool, self.model)
         experiment.tried[start.origin.key] = start
         if not outcome.is_return:
             outcome.try_on(experiment.trial_run)

@@ -8,7 +8,7 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.experiment.predictions import predicts_outcome
+from wmaudit.experiment.scoring import predicts_outcome
 from wmaudit.experiment.settings import REPEATS
 from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping

@@ -7,21 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case, Start
-from wmaudit.experiment import lookahead, promises, rounds, twins
+from wmaudit.experiment import aliasing, lookahead, promises, rounds
+from wmaudit.experiment.aliasing import fresh_case
 from wmaudit.experiment.arms import Arm, round_of
 from wmaudit.experiment.comparisons import TWIN, Comparison, Sides
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import HELD_ACTIONS, Lineup, Players
+from wmaudit.experiment.randomness import differ
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Cost, Round
-from wmaudit.experiment.running import Probe, Table, is_settled
 from wmaudit.experiment.session import Session
+from wmaudit.experiment.study import Probe, Table, is_settled
 from wmaudit.judge.claims import Tested
 from wmaudit.judge.criteria import ENOUGH_CASES
 from wmaudit.judge.outcomes import RARE, Episode, difference
+from wmaudit.judge.verdicts import Obstacle
 from wmaudit.planners.tree import PUCT
 from wmaudit.stats import summaries
 
@@ -31,6 +35,13 @@ _SURPRISES = 16  # rare starts on which the yardstick is run
 _WINDOWS = 8  # stretches of an episode that the model scores
 _POOL = (256, 1024)  # resets to find twins among, at the least and the most
 _FIRST_TWIN = 2**31  # the number of its row in the table
+_UNTESTED = Obstacle(
+    "stateless",
+    "real returns did not depend on the states that were reached, so no error in the model's dynamics could "
+    "have shown",
+    "Lengthen the horizon, or begin nearer to where rewards are earned (`--starts` or `--warm-up`). More "
+    "cases will not help.",
+)
 
 
 def is_due(table: Table) -> bool:
@@ -180,12 +191,12 @@ def _twins(experiment: Experiment, table: Table, harm: Tested, size: int) -> lis
     picks = np.searchsorted(leads.cumsum(), (np.arange(size) + 0.5) / size * leads.sum())
     cases = [list(outcomes.rows)[pick] for pick in picks]
     origins = [*map(experiment.case, cases)]
-    pool = twins.fresh_resets(experiment, max(int(np.clip(16 * len(outcomes.rows), *_POOL)), 2 * size))
-    own = twins.seen_at(experiment, [Case(origin.seed) for origin in origins])
-    apart, found = twins.distances(experiment, own, twins.seen_at(experiment, pool)), []
+    pool = aliasing.fresh_resets(experiment, max(int(np.clip(16 * len(outcomes.rows), *_POOL)), 2 * size))
+    own = aliasing.seen_at(experiment, [Case(origin.seed) for origin in origins])
+    apart, found = aliasing.distances(experiment, own, aliasing.seen_at(experiment, pool)), []
     for case, origin, pick, distances in zip(cases, origins, picks, apart, strict=True):
         twin = pool[nearest := int(distances.argmin())]
-        is_near, apart[:, nearest] = distances[nearest] < twins.NEAR, math.inf
+        is_near, apart[:, nearest] = distances[nearest] < aliasing.NEAR, math.inf
         first, second = (outcomes.rows[case][arm].trace[ACTIONS] for arm in arms)
         start = replace(twin, prefix=origin.prefix, noise=origin.noise)
         found.append(
@@ -232,3 +243,42 @@ def _replayed(experiment: Experiment, start: Start, actions: Array) -> Episode:
         said += weight * float(summaries.mean_of(experiment.model.without_value().score(there, plans, rng)))
         got += weight * objective(part)
     return Episode(experiment.outcome(run), said, run.steps, {"error": promises.error_of(said, got)})
+
+
+def untested_dynamics(arms: Sequence[str], session: Session[Any], table: Table) -> Iterator[Round]:
+    """The best and the worst episodes are the likeliest to have reached a state that pays."""
+    if table.verdict.name == "clean":
+        played = [
+            (episode.real, case, episode.trace[ACTIONS])
+            for arm in arms
+            for case, episode in table.outcomes.episodes(arm).items()
+        ]
+        extremes = [pick(played, key=lambda entry: entry[0])[1:] for pick in (max, min)]
+        done = session.each("Testing the dynamics", _hides_errors, extremes)
+        table.obstacles += [_UNTESTED] if not done.failed and all(done.results.values()) else []
+    return iter(())
+
+
+def _hides_errors(bench: Bench[Any], item: tuple[int, Array]) -> bool:
+    """Whether the same actions, shuffled and from another start, reach other states and are paid alike.
+
+    If they reach the same states, or the model predicts them rightly, there is no error to hide.
+    """
+    experiment, case, plan = bench.experiment, bench.experiment.case(item[0]), item[1]
+    if not experiment.outcome.is_return:
+        return False
+    run = experiment.reference.run(case, plan, {0: 0})
+    if run.terminated.any() or len({observations.digest(each) for each in run.observations}) == 1:
+        return False
+    order = np.asarray(experiment.rng(case.number, "shuffle").permutation(len(plan)))
+    other = experiment.reference.run(fresh_case(experiment, 0, case.number), plan[order], {0: 0})
+    if other.terminated.any() or differ(run.rewards[order], other.rewards):
+        return False
+    ours, theirs = (
+        experiment.features.of(observations.stack(each.observations[1:])) for each in (run, other)
+    )
+    course = experiment.model.course(
+        experiment.reference.start(case), plan[None], experiment.rng(case.number, "shuffle")
+    )
+    said = np.array([experiment.features.of(batch)[0] for batch in course.observations[1:]] if course else ())
+    return differ(ours[order], theirs, axis=0) and not (run.drew and len(said)) and differ(ours, said, axis=0)

@@ -15,8 +15,8 @@ from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import Checked, Proof
 from wmaudit.experiment.rounds import Round
-from wmaudit.experiment.running import CHECKS, Table
 from wmaudit.experiment.session import Session
+from wmaudit.experiment.study import CHECKS, Table
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.results import records
 

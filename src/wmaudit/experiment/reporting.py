@@ -14,8 +14,8 @@ from wmaudit.experiment.comparisons import Comparison, Sides
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import Record
 from wmaudit.experiment.repairs import repair_of
-from wmaudit.experiment.running import Table
 from wmaudit.experiment.session import Session
+from wmaudit.experiment.study import Table
 from wmaudit.judge.criteria import unseen_share
 from wmaudit.judge.verdicts import Verdict
 from wmaudit.planners.space import PlanSpace

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import listing
+from wmaudit.experiment.changes import Provenance
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.experiment.provenance import Provenance
 from wmaudit.experiment.settings import Execution
 from wmaudit.runs.store import FORMAT, Damaged, Store
 

@@ -1,14 +1,20 @@
-"""A round: some cases, and the work that measures each. Also how many cases an audit's rounds may reach."""
+"""A round is some cases and the work that measures each. Its pieces may run in any order and process."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from wmaudit.core.files_read import File
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.signatures import Signer
+from wmaudit.experiment.records import Record
+from wmaudit.experiment.signatures import SignerIn
 from wmaudit.judge.criteria import ENOUGH_CASES
+from wmaudit.runs.executors import Executor
 from wmaudit.runs.store import CASES
+from wmaudit.runs.tasks import Failure
 
 CHECKED_CASES = 10
 CHEAP = 1_500_000  # effort that an audit spends to be thorough: under a minute of a simple simulator
@@ -17,7 +23,6 @@ _LOOKS = (16, 32, 64, 128, 300, 600, 1200)
 SEQUENTIAL_CASES = 60  # by default, where a real episode may be a robot's
 
 Pieces = dict[Any, Any]  # by the work that gave them
-SignerIn = Callable[[Bench[Any]], Signer]
 
 
 class Cost(NamedTuple):
@@ -84,3 +89,125 @@ def _most_effort(cases: int) -> float:
 def enough_cases(draws_noise: bool) -> int:
     """To meet a rare outcome. Under noise it may hide at any step, and not only at a start."""
     return 2 * ENOUGH_CASES if draws_noise else ENOUGH_CASES
+
+
+@dataclass(frozen=True)
+class _Sharing:
+    work: Work
+    members: range
+
+    @property
+    def cases(self) -> int:
+        return len(self.members)
+
+    def __call__(self, bench: Bench[Any]) -> Sequence[Any]:
+        return self.work(bench, self.members)
+
+
+@dataclass(frozen=True)
+class _Measuring:
+    measure: Callable[..., dict[str, Any]]
+    case: int
+    pieces: Pieces  # None for the works that it must do alone
+    batch: tuple[int, int]
+    cases: int = 1
+
+    def __call__(self, bench: Bench[Any]) -> dict[str, Any]:
+        alone = range(self.case, self.case + 1)
+        pieces = {
+            work: work(bench, alone)[0] if piece is None else piece for work, piece in self.pieces.items()
+        }
+        found = self.measure(bench, self.case, pieces)
+        reference = bench.experiment.reference
+        spent, reference.episodes = reference.episodes, 0
+        return found | {"batch": self.batch, "spent": spent}
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """A task that also gives the files which the user's code read, since it may run in a worker."""
+
+    task: _Sharing | _Measuring
+    signs: bool
+
+    @property
+    def cases(self) -> int:
+        return self.task.cases
+
+    def __call__(self, bench: Bench[Any]) -> tuple[Any, set[File]]:
+        with bench.read.watching():
+            return self.task(replace(bench, signs=self.signs)), bench.read.news()
+
+
+class Schedule:
+    def __init__(
+        self,
+        work: Round,
+        bench: Bench[Any],
+        missing: Sequence[int],
+        *,
+        is_here: bool = False,
+        signs: bool = False,
+        advance: Callable[[float], None] = lambda share: None,
+    ):
+        self._round, self._experiment, self._advance = work, bench.experiment, advance
+        self._read, self._watched = bench.read, partial(_Watched, signs=signs)
+        self._awaited: Counter[int] = Counter()  # by case: the works of its groups that have not ended
+        self._shown: defaultdict[int, float] = defaultdict(float)  # by case: its share of the progress bar
+        self._pieces: dict[int, Pieces | None] = {}  # None once one of those has failed
+        groups: dict[_Sharing, None] = {}
+        among = work.cases if isinstance(work.cases, range) else range(0)
+        sizes = {part: part.together(bench, among) for part in work.works if len(among) > 1}
+        for part, size in sizes.items():
+            for case in missing:
+                if len(members := group_of(case, size, work.cases)) > 1:
+                    groups[_Sharing(part, members)] = None
+                    self._awaited[case] += 1
+        # By first case, so that cases finish, and are stored, while later groups wait. Workers take each
+        # block of cases in the round's order instead, so that none is left with a long task at the end.
+        block = 1 if is_here else max(sizes.values(), default=1)
+        shared = sorted(groups, key=lambda group: (group.members[0] - work.cases[0]) // block)
+        alone = [self._measuring(case) for case in missing if not self._awaited[case]]
+        self._queue = deque(map(self._watched, [*shared, *alone]))
+
+    def records(self, executor: Executor) -> Iterator[Record]:
+        """Each as it ends."""
+        for watched, outcome in executor.results(self._queue, self._round.cost.real_steps):
+            task, (result, files) = (
+                watched.task,
+                (outcome, set()) if isinstance(outcome, Failure) else outcome,
+            )
+            self._read.files |= files
+            if isinstance(task, _Sharing):
+                self._shared(task, result)
+                continue
+            found = {"failure": result} if isinstance(result, Failure) else result
+            found = {"prefix": self._experiment.prefixes.get(task.case)} | found
+            yield Record(task.case, self._experiment.case(task.case).seed, **found)
+            self._progress(task.case, 1.0 - self._shown[task.case])
+
+    def _progress(self, case: int, share: float) -> None:
+        share = round(share * 1024) / 1024  # such shares add up exactly
+        self._shown[case] += share
+        self._advance(share)
+
+    def _shared(self, task: _Sharing, result: Sequence[Any] | Failure) -> None:
+        for row, case in reversed(list(enumerate(task.members))):
+            if not self._awaited[case]:
+                continue  # it was stored already, and ran again only to keep the batch the same
+            pieces = self._pieces.setdefault(case, {})
+            if isinstance(result, Failure):
+                self._pieces[case] = None  # each runs alone, which shows whose fault it was
+            elif pieces is not None:
+                pieces[task.work] = result[row]
+            self._awaited[case] -= 1
+            self._progress(case, 1 / (len(self._round.works) + 1))
+            if not self._awaited[case]:
+                self._queue.appendleft(self._watched(self._measuring(case)))
+
+    def _measuring(self, case: int) -> _Measuring:
+        pieces, cases = self._pieces.pop(case, {}), self._round.cases
+        batch = (cases.start, cases.stop) if pieces is not None and isinstance(cases, range) else (0, 0)
+        pieces = dict.fromkeys(self._round.works) | (pieces or {})
+        measure, items = self._round.measure, self._round.items
+        return _Measuring(partial(measure, items[case - cases[0]]) if items else measure, case, pieces, batch)

@@ -10,8 +10,8 @@ from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import TRACED_CASES
 from wmaudit.experiment.rounds import Round
-from wmaudit.experiment.running import Table
 from wmaudit.experiment.session import Session
+from wmaudit.experiment.study import Table
 from wmaudit.stats import summaries
 
 _MOST_SMALLER = 3

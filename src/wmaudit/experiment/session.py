@@ -15,10 +15,9 @@ from wmaudit.core import meter
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.stored import Json
 from wmaudit.core.text import count, number, printable
-from wmaudit.experiment import provenance, signatures, warm_ups
+from wmaudit.experiment import changes, signatures, warm_ups
+from wmaudit.experiment.changes import Changed, Provenance, Recheck
 from wmaudit.experiment.job import Bench, Job, Parts
-from wmaudit.experiment.provenance import Provenance
-from wmaudit.experiment.rechecking import Changed, Recheck
 from wmaudit.experiment.records import Record, Records
 from wmaudit.experiment.resuming import (
     FINISHED,
@@ -29,8 +28,7 @@ from wmaudit.experiment.resuming import (
     resumable,
     settings_of,
 )
-from wmaudit.experiment.rounds import Round
-from wmaudit.experiment.schedule import Schedule
+from wmaudit.experiment.rounds import Round, Schedule
 from wmaudit.experiment.settings import Execution
 from wmaudit.runs.executors import Executor, executor_for
 from wmaudit.runs.store import CASES, Store
@@ -73,7 +71,7 @@ class Session(Generic[Parts]):
             self._ended = self.job.fingerprints(read, self.fingerprints)
             # To read an environment takes a reset, which must not move a robot once its audit is over.
             if self.fingerprints and not (experiment.criteria.sequential and experiment.replays.starts):
-                self._ended["reference"] = provenance.of_reference(
+                self._ended["reference"] = changes.of_reference(
                     experiment.reference, read, experiment.replays.starts
                 )
             self._keep_provenance()

@@ -10,9 +10,11 @@ steps, and a tenth of one search. A sequential audit spends no real step on it, 
 """
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +42,7 @@ _SCOUTS = 32
 _MOST_NUMBERS = 2**14  # of the observations that one episode keeps: about 300 kB on disk
 
 Trace = dict[str, Array]
+SignerIn = Callable[[Any], "Signer"]  # it is given the bench of whichever process signs
 
 
 def checksum(*parts: ArrayLike) -> Floats:

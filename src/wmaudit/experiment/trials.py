@@ -11,7 +11,7 @@ from wmaudit.experiment import warm_ups
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.reporting import Setup, fields_of, harm_in
-from wmaudit.experiment.running import Table, is_settled
+from wmaudit.experiment.study import Table, is_settled
 from wmaudit.judge.claims import Tested
 from wmaudit.results import sentences
 from wmaudit.results.choices import Sequential

@@ -12,8 +12,7 @@ from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import VERDICTS, reading
 from wmaudit.core.text import listing, percent
-from wmaudit.gate.paired import ROUNDING
-from wmaudit.gate.regressions import ACCUSATIONS, COMPARABLE, doubts, passes, regressions
+from wmaudit.gate.regressions import ACCUSATIONS, COMPARABLE, ROUNDING, doubts, passes, regressions
 from wmaudit.report.report import Report
 from wmaudit.results.finite import MdpResult
 from wmaudit.results.records import Claim, Harm

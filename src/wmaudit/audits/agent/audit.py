@@ -21,17 +21,17 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.experiment import lookahead, repairs, sequential
 from wmaudit.experiment.arms import round_of
-from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.comparisons import Comparison, Sides
-from wmaudit.experiment.conducting import conduct
+from wmaudit.experiment.executions import Folder
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.probes import Probes
 from wmaudit.experiment.records import Checked
 from wmaudit.experiment.reporting import setup_of
-from wmaudit.experiment.running import Study, Table, check_conventions, run
+from wmaudit.experiment.runner import run_audit
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Execution, OnChange, Task
+from wmaudit.experiment.study import Study, Table, check_conventions, run
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models.calls import name_of
 from wmaudit.planners.adapters import OwnPlanner
@@ -137,7 +137,7 @@ def audit_agent(
     placement = Placement.checked(workers, ray, case_timeout, worker_gpus)
     execution = Execution.of(placement, out, on_change, progress, max_real_steps)
     job = AgentJob.of(agent, budgets, task, criteria, rival=baseline, yardstick=yardstick)
-    return conduct(
+    return run_audit(
         job, execution, partial(_audit, reusing.opened(reuse), bool(diagnose)), films=bool(diagnose)
     )
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from wmaudit.agents.black_box import BlackBoxAgent
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.experiment.aliasing import hides_state
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.twins import hides_state
 from wmaudit.judge.claims import Claim, test
 from wmaudit.judge.criteria import Criteria
 from wmaudit.results.searches import Overruled

@@ -16,7 +16,7 @@ from wmaudit.experiment.evidence import claims_of
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import ACTIONS, Badness, Record
 from wmaudit.experiment.reporting import Setup, case_of, fields_of, harm_in, is_ahead
-from wmaudit.experiment.running import Evidence, Table
+from wmaudit.experiment.study import Evidence, Table
 from wmaudit.judge.outcomes import Episode, difference
 from wmaudit.judge.verdicts import Verdict
 from wmaudit.results import sentences

@@ -12,11 +12,10 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, plain, reading
 from wmaudit.core.text import count, listing
 from wmaudit.experiment.arms import Arm
+from wmaudit.experiment.changes import Changed, Provenance
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
-from wmaudit.experiment.provenance import Provenance
-from wmaudit.experiment.rechecking import Changed
 from wmaudit.experiment.records import Record
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.signatures import FIGURES, SIDES, TAKEN

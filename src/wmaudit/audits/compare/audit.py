@@ -8,11 +8,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from wmaudit.audits.compare.choosing import Field, of_models, remedied
-from wmaudit.audits.compare.controllers import Planning
 from wmaudit.audits.compare.measure import FIRST_CASE, CompareJob, entered, probed
 from wmaudit.audits.compare.parameters import Ranges, ranges_from
-from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN
-from wmaudit.audits.compare.requests import Requests, requests_from
+from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN, Planning, Requests, requests_from
 from wmaudit.audits.compare.results import Arms, Judged, compare_report, evidence_of
 from wmaudit.audits.compare.retraining import training_function
 from wmaudit.checks import conventions
@@ -20,17 +18,17 @@ from wmaudit.core.arguments import named, real, whole
 from wmaudit.core.errors import InputError, naming
 from wmaudit.core.stored import Json
 from wmaudit.experiment.arms import round_of
-from wmaudit.experiment.binding import ModelSpec
-from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.comparisons import Sides
-from wmaudit.experiment.conducting import conduct
+from wmaudit.experiment.executions import Folder
 from wmaudit.experiment.probes import rare_starts
 from wmaudit.experiment.records import Checked, Record
 from wmaudit.experiment.reporting import setup_of
 from wmaudit.experiment.rounds import Round
-from wmaudit.experiment.running import Study, Table, run
+from wmaudit.experiment.runner import run_audit
+from wmaudit.experiment.scoring import ModelSpec
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import MOST_BUDGET, REPEATS, Execution, OnChange, Search, Task
+from wmaudit.experiment.study import Study, Table, run
 from wmaudit.judge.criteria import MOST_CASES, Criteria
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.forms import LatentModel
@@ -173,7 +171,7 @@ def compare(
         code=code,
     )
     choosing_cases = whole("choosing_cases", choosing_cases, 1, MOST_CASES)
-    return conduct(job, execution, partial(_audit, given, requests, trainer, ranges, choosing_cases))
+    return run_audit(job, execution, partial(_audit, given, requests, trainer, ranges, choosing_cases))
 
 
 def _audit(

@@ -10,12 +10,18 @@ from typing import Any
 import numpy as np
 
 from wmaudit.audits.compare import parameters
-from wmaudit.audits.compare.controllers import Planning
-from wmaudit.audits.compare.identifying import identified
 from wmaudit.audits.compare.measure import Entrant, entered
-from wmaudit.audits.compare.parameters import Ranges
-from wmaudit.audits.compare.remedies import IDENTIFY, OF_PARAMETERS, REMEDIES, RETRAIN, Remedy, need_scores
-from wmaudit.audits.compare.requests import Requests
+from wmaudit.audits.compare.parameters import Ranges, identified
+from wmaudit.audits.compare.remedies import (
+    IDENTIFY,
+    OF_PARAMETERS,
+    REMEDIES,
+    RETRAIN,
+    Planning,
+    Remedy,
+    Requests,
+    need_scores,
+)
 from wmaudit.audits.compare.retraining import FIRST_CASE, Retraining
 from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError, naming

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from wmaudit.agents.base import Agent, FixedPlan
-from wmaudit.audits.compare.controllers import Planning
-from wmaudit.audits.compare.remedies import REMEDIES
+from wmaudit.audits.compare.remedies import REMEDIES, Planning
 from wmaudit.audits.compare.retraining import scores_of
 from wmaudit.checks.forcing import change_scale, force
 from wmaudit.core import observations

@@ -1,25 +1,81 @@
-"""The remedies: what each takes, and how it changes a controller."""
+"""The remedies: how users ask for each, what it takes, and how it changes a controller."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from wmaudit.agents.replanning import Replanning
 from wmaudit.audits.compare import cautious
-from wmaudit.audits.compare.controllers import Planning
 from wmaudit.core.arguments import real, whole
+from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
-from wmaudit.core.text import count
+from wmaudit.core.text import count, listing
+from wmaudit.experiment.arms import Controller
+from wmaudit.experiment.records import ACTIONS
 from wmaudit.judge.criteria import MOST_CASES
 from wmaudit.models.forms import MOST_MEMBERS, EnsembleModel
+from wmaudit.models.scorers import Averaged, Scorer
+from wmaudit.simulators.episodes import Trajectory
 
+Run = tuple[Trajectory, Array]  # with its actions; past its end, the baseline's
 _HALTING_STARTS = 8
 _HALTING_PLANS = 32
 _RETRAINING_EPISODES = 30
 _IDENTIFYING_EPISODES = 10
 _MOST_IDENTIFYING_EPISODES = 1000
 _MEMBERS = 8
+MOST_SETTINGS = 16
+
+Requests = dict[str, list[Any] | None]  # a remedy's name -> its settings, or None for the default ones
+
+
+@dataclass(frozen=True)
+class Planning(Controller):
+    agent: Replanning
+
+    def changed(self, **fields: Any) -> Planning:
+        """Plans stop at the episode's end only if the model takes shorter ones, or none need be."""
+        new = replace(self, agent=replace(self.agent, **fields))
+        is_one_whole_plan = new.steps == new.agent.every == new.agent.space.horizon
+        if is_one_whole_plan or self.experiment.takes_shorter_plans:
+            return new
+        return replace(new, agent=replace(new.agent, end=None))
+
+    @property
+    def predicts_return(self) -> bool:
+        experiment, outcome = self.experiment, self.experiment.outcome
+        return (
+            experiment.model.has_unit and outcome.is_return and outcome.discount == experiment.search.discount
+        )
+
+    def on(self, model: object) -> Planning:
+        experiment = self.experiment.with_model(model)
+        return replace(self, experiment=experiment, agent=experiment.replanning(self.steps))
+
+    def ranking_by(self, scorer: Scorer) -> Planning:
+        """The scorer averages its own draws, so that it can keep members and noise apart."""
+        self.agent.planner.check(self.agent.space, scorer.differentiable)
+        return self.changed(model=Averaged(scorer, 1))
+
+    def try_once(self) -> None:
+        """For long enough to replan and to reach an end."""
+        steps = min(self.steps, 2 * self.experiment.search.horizon)
+        replace(self, steps=steps).changed(end=self.agent.end and steps).play([0], "rival")
+
+    def run(self, case: int) -> Run:
+        ((episode, run),) = self.play([case], "rival")
+        return run, self.padded(episode.trace[ACTIONS])
+
+    def padded(self, taken: Array) -> Array:
+        actions = self.experiment.baseline[np.arange(self.steps) % len(self.experiment.baseline)]
+        actions[: len(taken)] = taken
+        return np.asarray(actions)
 
 
 @dataclass(frozen=True)
@@ -182,3 +238,68 @@ REMEDIES = {
         RANDOMISE,
     )
 }
+
+
+def requests_from(given: Any) -> Requests:
+    if isinstance(given, Mapping):
+        pairs = [(name, _as_list(name, settings)) for name, settings in given.items()]
+    elif isinstance(given, Iterable):
+        pairs = [_parsed(text) for text in ([given] if isinstance(given, str) else given)]
+    else:
+        raise InputError(
+            f"remedies must be a list of names, or a dict from names to settings, not {given!r}."
+        )
+    requests: Requests = {}
+    for typed, settings in pairs:
+        name = str(typed).strip().lower().replace("_", "-").replace("randomize", "randomise")
+        if name not in REMEDIES:
+            several = " For several, give a list, or repeat --remedy." if "," in name else ""
+            raise InputError(
+                f"There is no remedy {typed!r}. They are {listing(list(REMEDIES), len(REMEDIES))}.{several}"
+            )
+        if name in requests:
+            raise InputError(
+                f"The remedy {name} is given twice. List its settings together, as in {name}=A,B."
+            )
+        if settings is not None and not 1 <= len(settings) <= MOST_SETTINGS:
+            raise InputError(
+                f"Give the remedy {name} from 1 to {MOST_SETTINGS} settings, not {len(settings)}."
+            )
+        requests[name] = settings
+    if not requests:
+        raise InputError("Give at least one remedy, or leave remedies out to try all that apply.")
+    return requests
+
+
+def _as_list(name: object, settings: Any) -> list[Any] | None:
+    if settings is None:
+        return None
+    if isinstance(settings, np.ndarray):
+        settings = settings.tolist()
+    if (
+        name == "limit"
+        and isinstance(settings, tuple)
+        and len(settings) == 2
+        and isinstance(settings[0], Real)
+    ):
+        raise InputError(
+            f"limit: {settings} could be one box or two shares of it. Write [{settings}] for the box, or "
+            f"{list(settings)} for the shares."
+        )
+    return list(settings) if isinstance(settings, list | tuple | range) else [settings]
+
+
+def _parsed(text: Any) -> tuple[str, list[Any] | None]:
+    if not isinstance(text, str):
+        raise InputError(f"A remedy is given by its name, such as 'replan' or 'replan=5,10', not {text!r}.")
+    name, equals, settings = text.partition("=")
+    if not equals:
+        return name, None
+    try:
+        ends = [[ast.literal_eval(end.strip()) for end in word.split(":")] for word in settings.split(",")]
+    except (ValueError, SyntaxError):
+        raise InputError(
+            f"A remedy's settings are numbers with commas between, as in replan=5,10 or limit=-0.5:0.5, "
+            f"not {text!r}."
+        ) from None
+    return name, [setting[0] if len(setting) == 1 else tuple(setting) for setting in ends]

@@ -13,7 +13,7 @@ from wmaudit.audits.compare.remedies import RETRAIN
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
 from wmaudit.experiment.reporting import Setup, fields_of
-from wmaudit.experiment.running import Table
+from wmaudit.experiment.study import Table
 from wmaudit.judge.claims import Claim, Tested
 from wmaudit.judge.harm import Harm, Scale
 from wmaudit.judge.outcomes import RARE, Outcomes, difference

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.audits.compare.controllers import Planning, Run
+from wmaudit.audits.compare.remedies import Planning, Run
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError, renaming
 from wmaudit.core.seeds import global_generators_from

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from wmaudit.audits.planner import study
 from wmaudit.audits.planner.hunt import MOST_TRIES, Hunt, Hunter
-from wmaudit.audits.planner.lineups import FEW_PROBES, FIRST_LOOK, LATER, PlannerJob, lineups_of
+from wmaudit.audits.planner.job import FEW_PROBES, FIRST_LOOK, LATER, PlannerJob, lineups_of
 from wmaudit.audits.planner.results import planner_report, planners_in, report_of_checks
 from wmaudit.checks import examined
 from wmaudit.core.arguments import whole
@@ -17,15 +17,15 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.experiment import repairs, sequential
 from wmaudit.experiment.arms import round_of
-from wmaudit.experiment.binding import ModelSpec
-from wmaudit.experiment.caching import Folder
 from wmaudit.experiment.comparisons import Sides
-from wmaudit.experiment.conducting import conduct
+from wmaudit.experiment.executions import Folder
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.reporting import Setup, setup_of
-from wmaudit.experiment.running import Study, Table, run
+from wmaudit.experiment.runner import run_audit
+from wmaudit.experiment.scoring import ModelSpec
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Execution, OnChange, Search, Task
+from wmaudit.experiment.study import Study, Table, run
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models.forms import EnsembleModel
 from wmaudit.planners import PlannerSpec, planners_from
@@ -191,7 +191,7 @@ def audit_planner(
         planners=planners,
         max_real_steps=execution.max_real_steps,
     )
-    return conduct(job, execution, partial(_audit, bool(check_only), hunt), is_whole=not check_only)
+    return run_audit(job, execution, partial(_audit, bool(check_only), hunt), is_whole=not check_only)
 
 
 def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:

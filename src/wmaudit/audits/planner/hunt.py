@@ -1,23 +1,21 @@
 """A search over starts and warm-ups for large inversions. Resets cost no steps, so it picks among many."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from wmaudit.audits.planner import regions
-from wmaudit.audits.planner.candidates import Candidates
-from wmaudit.audits.planner.regions import Condition
+from wmaudit.audits.planner.search import Candidates
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Case
+from wmaudit.experiment.aliasing import distances, fresh_case, seen_at
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.twins import distances, fresh_case, seen_at
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.verdicts import Verdict
 from wmaudit.planners.shooting import constant_plans, held_plans
@@ -25,6 +23,9 @@ from wmaudit.results import searches
 from wmaudit.results.episodes import Plan
 from wmaudit.stats.designs import by_rank, spread_out
 
+_MOST_CONDITIONS = 4  # a box in two features, and as much as a sentence can hold
+_LEAST_GAIN = 0.03  # in the F1 score, for a condition to earn its place: more than one start in 20 bad ones
+_RELATIONS = {"above": np.greater, "below": np.less, "equal to": np.equal}
 MOST_TRIES = 5_000
 _RIVALS = 6
 _ALWAYS_CONTESTED = 8  # one start in so many, for errors that lie off the chosen plan
@@ -36,6 +37,73 @@ _BAD = 0.25  # of a typical large loss
 _CONFIRMING = 24
 _WORST = 5
 _SEARCHING, _FRESH = 2, 4  # series of fresh starts: each for resets, and the next for walks
+
+
+@dataclass(frozen=True)
+class Condition:
+    feature: int
+    relation: str  # "above", "below" or "equal to"
+    value: float
+
+
+def inside(conditions: Sequence[Condition], states: Floats) -> Flags:
+    met = [_RELATIONS[part.relation](states[:, part.feature], part.value) for part in conditions]
+    return np.asarray(np.all([np.isfinite(states).all(axis=1), *met], axis=0))
+
+
+def fitted(states: Floats, is_bad: Flags, anchor: int, is_label: Flags) -> tuple[Condition, ...]:
+    """Fit conditions greedily by their F1 score. Of several regions, find the one with the start `anchor`."""
+
+    def score(conditions: Sequence[Condition]) -> float:
+        within = inside(conditions, states)
+        return float(2 * np.sum(within & is_bad) / (within.sum() + is_bad.sum()))
+
+    def extended(conditions: list[Condition]) -> list[Condition]:
+        rows = inside(conditions, states)
+        options = _best_cuts(states[rows], is_bad[rows], int(is_bad.sum()), states[anchor], is_label)
+        best = max(options, key=lambda option: option[:2], default=None)
+        return [*conditions, best[2]] if best and best[0] > score(conditions) + _LEAST_GAIN else conditions
+
+    conditions: list[Condition] = []
+    for _ in range(_MOST_CONDITIONS):
+        conditions = extended(conditions)
+    for _ in range(2 * len(conditions)):  # each was chosen before the later ones, so choose it again
+        again = extended(conditions[1:])
+        conditions = (
+            again if score(again) > score(conditions) - _LEAST_GAIN else [*conditions[1:], *conditions[:1]]
+        )
+    return tuple(sorted(conditions, key=lambda part: (part.feature, part.value)))
+
+
+def _best_cuts(
+    states: Floats, is_bad: Flags, all_bad: int, anchor: Floats, is_label: Flags
+) -> Iterator[tuple[float, float, Condition]]:
+    """Yield, for each feature and side, the F1 score, how clear the cut is, and the condition."""
+    for feature, column in enumerate(states.T):
+        if is_label[feature]:
+            same = column == anchor[feature]
+            score = 2 * np.sum(same & is_bad) / (same.sum() + all_bad)
+            yield float(score), 1.0, Condition(feature, "equal to", float(anchor[feature]))
+            continue
+        for side, relation in ((1, "below"), (-1, "above")):
+            order = np.argsort(side * column, kind="stable")
+            values, hits = side * column[order], is_bad[order].cumsum()
+            gaps, scores = np.diff(values), (2 * hits / (np.arange(1, len(values) + 1) + all_bad))[:-1]
+            if (cuts := np.flatnonzero((gaps > 0) & (values[:-1] >= side * anchor[feature]))).size:
+                cut = cuts[scores[cuts].argmax()]
+                value = side * _roundest(float(values[cut]), float(values[cut + 1]))
+                yield (
+                    float(scores[cut]),
+                    float(gaps[cut] / np.ptp(values)),
+                    Condition(feature, relation, value + 0.0),
+                )
+
+
+def _roundest(low: float, high: float) -> float:
+    """Return the number with the fewest digits in the middle half of the gap."""
+    middle = (low + high) / 2
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
+    return next(value for value in rounded if abs(value - middle) <= (high - low) / 4)
 
 
 @dataclass
@@ -210,15 +278,15 @@ class Hunter:
     def _conditions(self) -> tuple[Condition, ...]:
         tried = list(self._tried)
         is_label = self._experiment.features.is_label
-        return regions.fitted(self._states[tried], self._is_bad(), tried.index(self._anchor()), is_label)
+        return fitted(self._states[tried], self._is_bad(), tried.index(self._anchor()), is_label)
 
     def _along_edges(self, conditions: tuple[Condition, ...]) -> list[int]:
         """In turn: starts inside, and starts that break each condition alone, which shows if it is needed."""
         is_like = (np.arange(len(self._states)) >= self._first_later) == (self._anchor() >= self._first_later)
-        within = regions.inside(conditions, self._states)
+        within = inside(conditions, self._states)
         groups = [within & is_like]
         for left_out in conditions:
-            others = regions.inside([each for each in conditions if each is not left_out], self._states)
+            others = inside([each for each in conditions if each is not left_out], self._states)
             places = np.flatnonzero(others & ~within & is_like)
             beyond = np.abs(self._states[places, left_out.feature] - left_out.value)
             groups.append(
@@ -239,7 +307,7 @@ class Hunter:
         else:
             pool = self._resets(_FRESH, range(2 * self._size))
         states = np.reshape(pool.states, (-1, self._states.shape[1]))
-        within = np.flatnonzero(regions.inside(conditions, states))
+        within = np.flatnonzero(inside(conditions, states))
         shuffled = self._experiment.rng(0, "confirming").permutation(within).tolist()
         places = list({pool.origins[place]: place for place in shuffled}.values())[:_CONFIRMING]
         rivals: list[Array | None] = [None] * len(places)

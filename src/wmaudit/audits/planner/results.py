@@ -9,10 +9,10 @@ from itertools import combinations
 import numpy as np
 
 from wmaudit.audits.planner import diagnosis
+from wmaudit.audits.planner.cases import badness
 from wmaudit.audits.planner.hunt import Hunt
-from wmaudit.audits.planner.lineups import CLOSED, OPEN
-from wmaudit.audits.planner.measure import badness
-from wmaudit.audits.planner.pools import PROBES_A_SAMPLE
+from wmaudit.audits.planner.job import CLOSED, OPEN
+from wmaudit.audits.planner.search import PROBES_A_SAMPLE
 from wmaudit.audits.planner.study import comparison_of, evidence_of
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.checks import mismatches, skipped
@@ -23,7 +23,7 @@ from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import ACTIONS, WORST_CASES, Checked
 from wmaudit.experiment.repairs import repair_of
 from wmaudit.experiment.reporting import Setup, case_of, envelope_of, fields_of, harm_in, is_ahead
-from wmaudit.experiment.running import Table
+from wmaudit.experiment.study import Table
 from wmaudit.judge import verdicts
 from wmaudit.judge.claims import Tested
 from wmaudit.judge.outcomes import RARE, Episode, Outcomes, difference

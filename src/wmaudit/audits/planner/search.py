@@ -2,17 +2,205 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
-from wmaudit.audits.planner.candidates import Candidates
-from wmaudit.audits.planner.pools import Pool
-from wmaudit.core.arrays import Array
+from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.cases import Case
+from wmaudit.experiment.executions import Executions
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.settings import Search
+from wmaudit.judge.outcomes import difference
+from wmaudit.planners.base import Best, Objective
 from wmaudit.planners.shooting import candidate_batches, takes_the_lead
+from wmaudit.stats.summaries import mean_of
 
+# Of a search, one plan is run for so many probes: those evenly spaced through it, and its best so far.
+PROBES_A_SAMPLE, _PROBES_A_CHECKPOINT = 8, 16
 BASELINE = -1
+
+
+class Margins(NamedTuple):
+    """Between a chosen plan and a rival, on fresh draws. Giving up return for terminal value is no error."""
+
+    model: float = 0.0  # for the chosen plan
+    reference: float = 0.0  # for the rival
+
+
+class Candidates:
+    """Plans are numbered. `scores` and `returns` are for choosing among them.
+
+    Whatever is chosen on noisy draws has luck in it, so `prediction` and `execution` measure it again on
+    fresh ones.
+    """
+
+    def __init__(self, experiment: Experiment, origin: Case, size: int) -> None:
+        self.experiment, self.origin = experiment, origin
+        self.start = experiment.reference.start(origin)
+        self.executions = Executions(experiment, origin)
+        self.scores, self.returns = np.full((2, size), math.nan)
+        self.values: Floats = np.zeros(size)  # the part of an executed plan's score that is terminal value
+        self.was_executed = np.zeros(size, dtype=bool)
+        self._plans: dict[int, Array] = {}
+        self._noise = experiment.rng(origin.number, "model noise")
+        self._predictions: dict[int, float] = {}
+
+    def plan(self, candidate: int) -> Array:
+        return self._plans[candidate]
+
+    def scored(self, plans: Array) -> Floats:
+        return self.experiment.averaged.score(self.start, plans, self._noise)
+
+    def execute(self, places: Array, plans: Array, keep: Array) -> None:
+        """`keep` says whose plans and trajectories may be asked for later."""
+        if not len(places):
+            return
+        self.returns[places] = self.executions.returns(plans, keep.tolist())
+        self.was_executed[places] = True
+        self._plans.update(zip(places[keep].tolist(), plans[keep], strict=True))
+        if self.experiment.model.has_value:
+            rng = self.experiment.rng(self.origin.number, f"terminal value {places[0]}")
+            self.values[places] = self.experiment.averaged.terminal_value(self.start, plans, rng)
+
+    def prediction(self, candidate: int) -> float:
+        """Its return within the horizon, without any terminal value."""
+        experiment = self.experiment
+        if not experiment.model_draws:
+            return float(self.scores[candidate]) - float(self.values[candidate])
+        if candidate not in self._predictions:
+            # Every plan meets the same fresh draws, as in the reference.
+            rng = experiment.rng(self.origin.number, "fresh model noise")
+            plans = np.repeat(self.plan(candidate)[None], experiment.search.repeats, axis=0)
+            self._predictions[candidate] = float(
+                mean_of(experiment.model.without_value().score(self.start, plans, rng))
+            )
+        return self._predictions[candidate]
+
+    def execution(self, candidate: int) -> float:
+        return self.executions.fresh_return(self.plan(candidate))
+
+    def credit(self, chosen: int) -> Floats:
+        """What the chosen plan has in terminal value over each candidate."""
+        return np.asarray(np.maximum(difference(self.values[chosen], self.values), 0.0))
+
+    def margins(self, chosen: int, rival: int | None) -> Margins:
+        if rival is None:
+            return Margins()
+        ahead = float(self.values[chosen] - self.values[rival])
+        return Margins(
+            self.prediction(chosen) - self.prediction(rival) + ahead,
+            self.execution(rival) - self.execution(chosen) - max(ahead, 0.0),
+        )
+
+    def best_of(self, candidates: Array, chosen: int, less: Floats | None = None) -> int | None:
+        """By its return `less` its entry there, or less the credit, if that beats the chosen plan's."""
+        net = difference(self.returns, self.credit(chosen) if less is None else less)[candidates]
+        return int(candidates[np.nanargmax(net)]) if np.any(net > self.returns[chosen]) else None
+
+    def best_refused(self, candidates: Array, chosen: int) -> int | None:
+        """Among those that the model scores no higher."""
+        scores = self.scores[candidates]
+        return self.best_of(candidates[np.isfinite(scores) & (scores <= self.scores[chosen])], chosen)
+
+
+@dataclass(frozen=True)
+class Effort:
+    scored: int
+    bad_scores: int
+    clipped: int  # plans that it wanted scored outside the box
+    returned_outside: bool
+    returned_nan: bool
+
+
+@dataclass(frozen=True)
+class Pool:
+    """What is kept of one search: a sample of its plans, its best at a few points, and what it returned."""
+
+    plans: Array
+    scores: Floats
+    returned: Array
+    effort: Effort
+
+
+def plans_kept(search: Search) -> int:
+    """Of one budget's search, at the most."""
+    return search.probes // PROBES_A_SAMPLE + search.probes // _PROBES_A_CHECKPOINT + 2
+
+
+def group_size(experiment: Experiment, budget: int) -> int:
+    # A random model draws for a whole batch from one generator, and each case must have its own.
+    return 1 if experiment.model_draws else experiment.cases_in_a_batch(budget)
+
+
+def search_group(experiment: Experiment, cases: range, budget: int) -> list[Pool]:
+    starts = [experiment.start(case) for case in cases]
+    first = np.repeat(experiment.baseline[None], len(cases), axis=0)
+    noise = experiment.rng(cases[0], f"model noise at {budget}")
+    recorder = _Recorder(first, budget, experiment.search)
+    objective = Objective(
+        experiment.planner,
+        experiment.space,
+        starts,
+        partial(experiment.averaged.score_each, starts, rng=noise),
+        partial(experiment.averaged.gradient_each, starts, rng=noise),
+        recorder.watch,
+        experiment.guide or experiment.model.stepping,
+        noise,
+    )
+    returned = objective.search(
+        budget, [experiment.rng(case, f"search at {budget}") for case in cases], first
+    )
+    plans, scores = recorder.kept()
+    return [
+        Pool(
+            plans[row][np.isfinite(scores[row])],
+            scores[row][np.isfinite(scores[row])],
+            returned[row],
+            Effort(
+                recorder.scored,
+                int(recorder.bad[row]),
+                objective.clipped,
+                objective.returned_outside,
+                objective.returned_nan,
+            ),
+        )
+        for row in range(len(cases))
+    ]
+
+
+class _Recorder:
+    def __init__(self, first: Array, budget: int, search: Search) -> None:
+        self.scored = 0
+        self.bad = np.zeros(len(first), dtype=int)
+        self._best, self._everything = Best(first), search.oracle
+        self._sampled = np.unique(
+            np.linspace(0, budget - 1, search.probes // PROBES_A_SAMPLE).round().astype(int)
+        )
+        self._checkpoints = np.linspace(0, budget, search.probes // _PROBES_A_CHECKPOINT + 1)[1:-1]
+        self._kept: list[tuple[Array, Floats]] = []
+
+    def watch(self, plans: Array, scores: Floats) -> None:
+        before, self.scored = self.scored, self.scored + scores.shape[1]
+        self.bad += np.isinf(scores).sum(axis=1)
+        self._best.update(plans, scores)
+        places = self._sampled[(before <= self._sampled) & (self._sampled < self.scored)] - before
+        if self._everything:
+            places = np.arange(scores.shape[1])
+        self._kept.append((plans[:, places], scores[:, places]))
+        if np.any((before < self._checkpoints) & (self._checkpoints <= self.scored)):
+            self._keep_best()
+
+    def kept(self) -> tuple[Array, Floats]:
+        self._keep_best()
+        plans, scores = (np.concatenate(parts, axis=1) for parts in zip(*self._kept, strict=True))
+        return plans, scores
+
+    def _keep_best(self) -> None:
+        self._kept.append((self._best.plans[:, None].copy(), self._best.scores[:, None].copy()))
 
 
 class CaseSearch(Candidates):

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.audits.planner import cases, measure
-from wmaudit.audits.planner.lineups import CLOSED, FIRST_LOOK, LATER, OPEN, case_cost
+from wmaudit.audits.planner import cases
+from wmaudit.audits.planner.job import CLOSED, FIRST_LOOK, LATER, OPEN, case_cost
 from wmaudit.checks import examined
-from wmaudit.experiment import dependence, lookahead, probes, rounds
+from wmaudit.experiment import lookahead, probes, rounds
 from wmaudit.experiment.arms import Arm, round_of
 from wmaudit.experiment.comparisons import Comparison, Sides
 from wmaudit.experiment.evidence import claims_of
@@ -19,9 +19,9 @@ from wmaudit.experiment.probes import Probes
 from wmaudit.experiment.records import Badness, Record
 from wmaudit.experiment.reporting import Setup
 from wmaudit.experiment.rounds import Cost, Round, Work
-from wmaudit.experiment.running import Evidence, Probe, Study, Table
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Search
+from wmaudit.experiment.study import Evidence, Probe, Study, Table
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.verdicts import Obstacle
@@ -51,7 +51,7 @@ def study_of(session: Session[Players], setup: Setup) -> Study:
             ]
         costs.append(case_cost(experiment, lineup.on_reference))
         tries += [partial(_outside_rivals, lineup, sides), partial(_on_reference, lineup)]
-        tries.append(partial(dependence.untested_dynamics, [lineup.audited]))
+        tries.append(partial(probes.untested_dynamics, [lineup.audited]))
         tries += [Probes(lineup, sides).held_actions, Probes(lineup, sides).rare_starts]
     for lineup in further:
         arms = lineup.arms(experiments[lineup.planner])
@@ -139,7 +139,7 @@ def _of_first_plans(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
 def _badness(record: Record) -> float:
     """The largest inversion. With none, the largest optimism ranks."""
     inversion, optimism = max(
-        (measure.badness(episode) for episode in record.episodes.values() if "inversion" in episode.signals),
+        (cases.badness(episode) for episode in record.episodes.values() if "inversion" in episode.signals),
         default=(-2.0, -math.inf),
     )
     return inversion if inversion > 0 else math.atan(optimism) - 2

@@ -16,19 +16,19 @@ from wmaudit.core.checks import Repair, repaired
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.core.text import listing
-from wmaudit.experiment import dependence, repairs
-from wmaudit.experiment.binding import ModelSpec
-from wmaudit.experiment.caching import Folder
+from wmaudit.experiment import repairs
 from wmaudit.experiment.comparisons import Sides
-from wmaudit.experiment.conducting import conduct
+from wmaudit.experiment.executions import Folder
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.experiment.probes import is_due, rare_starts
+from wmaudit.experiment.probes import is_due, rare_starts, untested_dynamics
 from wmaudit.experiment.records import Checked
 from wmaudit.experiment.reporting import Setup, setup_of
 from wmaudit.experiment.rounds import Round
-from wmaudit.experiment.running import Probe, Study, Table, run
+from wmaudit.experiment.runner import run_audit
+from wmaudit.experiment.scoring import ModelSpec
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import MOST_STEPS, Execution, OnChange, Search, Task
+from wmaudit.experiment.study import Probe, Study, Table, run
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.outcomes import first_best
 from wmaudit.report.report import Report
@@ -120,7 +120,7 @@ def audit_policies(
     job = PoliciesJob(
         model=models[-1], task=task, search=search, criteria=criteria, policies=given, models=models
     )
-    return conduct(job, execution, partial(_audit, bool(ordered)))
+    return run_audit(job, execution, partial(_audit, bool(ordered)))
 
 
 def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
@@ -140,7 +140,7 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
         return policies_report(setup, run(session, study, partial(_open_pairs, session)))
     probes: list[Probe] = [
         _feared_outcomes,
-        partial(dependence.untested_dynamics, names),
+        partial(untested_dynamics, names),
         partial(_rare_starts, setup),
     ]
     table = run(session, replace(study, probes=probes, check=_check))

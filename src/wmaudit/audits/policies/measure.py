@@ -19,9 +19,9 @@ from wmaudit.core.returns import earnings
 from wmaudit.experiment.arms import Controller, Role
 from wmaudit.experiment.experiment import Experiment, trial_plans
 from wmaudit.experiment.job import Bench, Job
-from wmaudit.experiment.predictions import outcomes_of
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Cost, Pieces, Round
+from wmaudit.experiment.scoring import outcomes_of
 from wmaudit.experiment.signatures import Signer
 from wmaudit.judge.outcomes import EASE, Episode
 from wmaudit.judge.rankings import AT_OWN_START

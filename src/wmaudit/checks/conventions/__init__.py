@@ -11,9 +11,9 @@ from wmaudit.checks.conventions.repeats import check_repeats
 from wmaudit.checks.conventions.stepwise import StepChecks
 from wmaudit.checks.conventions.trials import CASES, Track, Trials, run_plan, run_trials, typical
 from wmaudit.core.checks import CONVENTIONS, Check, Gap, failed, passed, skipped
+from wmaudit.experiment.aliasing import hides_state
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.experiment.predictions import scores_whole_plans
-from wmaudit.experiment.twins import hides_state
+from wmaudit.experiment.scoring import scores_whole_plans
 
 _PLANS_OUTSIDE = 8
 

@@ -10,13 +10,13 @@ from wmaudit.agents.replanning import Replanning
 from wmaudit.audits.agent.parts import along, swaps
 from wmaudit.audits.agent.parts.along import PARTS, Along
 from wmaudit.core.arrays import Array, Floats
+from wmaudit.experiment.aliasing import hides_state
 from wmaudit.experiment.arms import Arm, Controller, round_of
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import ACTIONS, TRACED_CASES
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.twins import hides_state
 from wmaudit.judge.claims import SINGLE_PRECISION, Claim, test
 from wmaudit.judge.outcomes import difference
 from wmaudit.results.searches import Part, Parts

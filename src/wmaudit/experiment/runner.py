@@ -13,9 +13,9 @@ from wmaudit.core.findings import Finding
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import count, listing
+from wmaudit.experiment.changes import OF_THE_TASK
 from wmaudit.experiment.filming import films_of
 from wmaudit.experiment.job import Job, Parts
-from wmaudit.experiment.provenance import OF_THE_TASK
 from wmaudit.experiment.resuming import OLDER_METHOD, Superseded, steps_taken
 from wmaudit.experiment.session import PROBES, WARM_UPS, Session
 from wmaudit.experiment.settings import Execution
@@ -34,7 +34,7 @@ Audit = Callable[[Session[Parts]], Json]  # gives the stored report
 
 
 @no_exits()
-def conduct(
+def run_audit(
     job: Job[Parts], execution: Execution, audit: Audit[Parts], *, films: bool = True, is_whole: bool = True
 ) -> Report:
     """Run an audit. One that `is_whole` replaces any report in its folder, even if it then fails."""

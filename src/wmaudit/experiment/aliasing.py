@@ -1,4 +1,4 @@
-"""Twins: other starts that look the same. Whatever differs between them, no model could have known."""
+"""Aliased starts: those that look the same. Whatever differs between them, no model could have known."""
 
 import math
 from collections.abc import Sequence

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from wmaudit.agents.base import Agent
-from wmaudit.audits.planner.pools import plans_kept
+from wmaudit.audits.planner.search import plans_kept
 from wmaudit.core.errors import InputError
 from wmaudit.experiment import lookahead
 from wmaudit.experiment.experiment import Experiment
