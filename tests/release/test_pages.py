@@ -20,6 +20,13 @@ from wmaudit.report.views.outcomes.episodes import frame_in
 
 STORED = sorted((Path(__file__).parents[1] / "stored" / "format-1").glob("*.json"))
 HEAVY = "Pendulum-v1,g=3"
+OWN_CODE = """from compare.ramps import reaching, world
+model, real = reaching(0.5), world(reaching())
+def worst(score, space, budget, rng):
+    plans = space.sample(rng, budget)
+    return plans[score(plans).argmin()]
+def first(score, space, budget, rng): return space.sample(rng, 1)[0]
+"""
 HIDDEN_COLUMNS = """[...document.querySelectorAll('.scroll')]
     .filter(table => table.scrollWidth > table.clientWidth + 1).map(table => table.innerText)"""
 
@@ -223,13 +230,14 @@ def test_a_page_that_is_drawn_again_loses_nothing(audit, command, tmp_path, monk
     monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
     monkeypatch.chdir(tmp_path)
     Path("elsewhere").mkdir()
-    Path("run.py").write_text("from compare.ramps import *\nmodel, real = reaching(0.5), world(reaching())")
+    Path("run.py").write_text(OWN_CODE)
     for name, following in ("model", "a"), ("real", "b"):
         rows = "state,action,next_state,probability,reward", f"a,x,{following},1,0", "b,x,b,1,1"
         Path(f"{name}.csv").write_text("\n".join(rows))
     form, flags = f"{tmp_path}/{{}}.csv", ["--discount", 0.9]
     if audit == "planner":
         form, flags = f"{tmp_path}/run.py:{{}}", ["--horizon", 2, "--budgets", 8, "--cases", 3]
+        flags += ["--planner", "run.py:first", "--planner", "run.py:worst"]
     sides = "--model", form.format("model"), "--reference", form.format("real")
     assert command(audit, *sides, *flags, "--out", "out").status == 0
     page, stored = (Path("out", name).read_bytes() for name in ("report.html", "report.json"))

@@ -121,12 +121,10 @@ class Output:
             print(printable(f"It is no worse than {self.no_worse_than}"), file=sys.stderr)
 
 
-def _sources(audit: str, given: dict[str, Any]) -> dict[str, str]:
-    """The flags that `replay` or `verify` needs."""
-    if isinstance(planners := given.get("planner"), list):
-        given = given | {"planner": planners[0] if len(planners) == 1 else None}
+def _sources(audit: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags that `replay` or `verify` needs."""
     is_rerun = audit in ("agent", "planner", "mdp") and not given.get("sequential")
-    return {flag: given[flag] for flag in _SOURCES if is_rerun and isinstance(given.get(flag), str)}
+    return {flag: given[flag] for flag in _SOURCES if is_rerun and isinstance(given.get(flag), str | list)}
 
 
 def with_output_flags(command: Command) -> Command:

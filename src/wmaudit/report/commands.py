@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from wmaudit.core.stored import write_whole
-from wmaudit.results.schema import ExperimentResult, Result
+from wmaudit.results.schema import ExperimentResult, PlannerResult, Result
 
 
 class Sources(BaseModel):
@@ -20,15 +20,20 @@ class Sources(BaseModel):
     model: str | None = None
     agent: str | None = None
     reference: str | None = None
-    planner: str | None = None
+    planner: str | list[str] | None = None
     outcome: str | None = None
     folder: str | None = None  # that the audit was run in. A file holds the path from the report's folder
     subject: str | None = None  # of the report, so that no other report in that folder takes these
 
-    @property
-    def flags(self) -> list[str]:
-        given = self.model_dump(exclude={"folder", "subject"}, exclude_none=True)
-        return [word for flag, value in given.items() for word in (f"--{flag}", value)]
+    def flags(self, report: Result) -> list[str]:
+        """Returns them as words of a command. Of several planners, it takes the one that decided."""
+        given = self.model_dump(exclude={"folder", "subject"})
+        if self.planner and isinstance(self.planner, list) and isinstance(report, PlannerResult):
+            names = [planner.name for planner in report.planners] or [report.settings.planner]
+            given["planner"] = self.planner[names.index(report.settings.planner)]
+        return [
+            word for flag, value in given.items() if isinstance(value, str) for word in (f"--{flag}", value)
+        ]
 
 
 class Commands(NamedTuple):
@@ -56,7 +61,7 @@ def commands_for(report: Result, folder: Path) -> Commands:
     found = {"Write every table as CSV, and every figure as PDF": export}
     sides = [
         _path_from(origin, Path(word)) if Path(word).is_absolute() else word
-        for word in (sources.flags if sources else ())
+        for word in (sources.flags(report) if sources else ())
     ]
     if sides and isinstance(report, ExperimentResult) and report.worst:
         replay, worst = ["replay", place, *sides], f"{place}/worst"
