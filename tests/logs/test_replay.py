@@ -5,7 +5,7 @@ import pytest
 from logs.toys import Toy, bandit, by_name, columns, holds, random_toy, width
 
 import wmaudit
-from wmaudit.mdp.logs.problem import Settings, pose
+from wmaudit.mdp.logs.problem import Settings, read_problem
 from wmaudit.mdp.logs.replay import drifts, stitch
 
 NOTHING = dict.fromkeys(["model", "reference", "support", "start", "incumbent", "policies"])
@@ -88,7 +88,7 @@ def test_sorted_and_changing_logs_drift_and_others_do_not():
     toy = random_toy(5)
 
     def drifting(log):
-        return drifts(pose(log, Settings(**toy.declared), NOTHING))
+        return drifts(read_problem(log, Settings(**toy.declared), NOTHING))
 
     def joined(first, second):
         second["episode"] += first["episode"][-1] + 1

@@ -7,15 +7,15 @@ import pytest
 from logs.toys import random_toy
 from scipy.optimize import linprog
 
-from wmaudit.mdp.logs.problem import Settings, pose
-from wmaudit.mdp.logs.robust import Robust, exactly, lowest, movable, plausible
+from wmaudit.mdp.logs.problem import Settings, read_problem
+from wmaudit.mdp.logs.robust import Robust, confidence_sets, exactly, lowest, variation_radius
 
 NOTHING = dict.fromkeys(["model", "reference", "support", "start", "incumbent", "policies"])
 
 
 def solver(toy, episodes, seed=0):
-    problem = pose(toy.log(episodes, seed), Settings(**toy.declared), NOTHING)
-    return Robust(problem, plausible(problem))
+    problem = read_problem(toy.log(episodes, seed), Settings(**toy.declared), NOTHING)
+    return Robust(problem, confidence_sets(problem))
 
 
 def least_by_programme(rows, row, values, elsewhere):
@@ -93,5 +93,5 @@ def test_the_radius_of_a_row_covers_the_truth():
     moves = solver(toy, 2000).sets.moves
     estimate = np.zeros((8, 5))
     estimate[np.repeat(np.arange(8), np.diff(moves.starts)), moves.targets] = moves.mass
-    assert (np.abs(estimate - toy.transitions.reshape(8, 5)).sum(axis=1) / 2 <= movable(moves)).all()
-    assert np.median(movable(moves)) < 0.15
+    assert (np.abs(estimate - toy.transitions.reshape(8, 5)).sum(axis=1) / 2 <= variation_radius(moves)).all()
+    assert np.median(variation_radius(moves)) < 0.15

@@ -151,6 +151,11 @@ def test_a_forged_report_fails(kind, seed):
         assert "changed after" not in result.message
 
 
+PEAKED = dense(
+    [[[0, 1, 0], [1, 0, 0]], [[0, 1, 0], [0, 0, 1]], [[1, 0, 0]] * 2], [0, 0, 1]
+)  # best at an inner θ
+
+
 def graph(states, actions):
     rng = np.random.default_rng(0)
     moves, other = rng.dirichlet(np.full(states, 0.3), (2, states, actions))
@@ -165,7 +170,7 @@ def graph(states, actions):
         ("branch-and-bound", graph(5, 2), {"time_limit": 1}),
         ("visit-ratios", graph(15, 4), {"time_limit": 2}),
         ("enumeration", graph(17, 2), {"policies": "deterministic"}),
-        ("subdivision", (dense(PAPER.transitions[:, ::-1], [1, 0, 0]), PAPER), {"policies": "theta"}),
+        ("subdivision", (PEAKED, PAPER), {"policies": "theta"}),
         ("equivalence", (PANEL_B, PAPER), {"policies": "theta"}),
         ("triviality", (PANEL_A, PAPER), {}),
     ],

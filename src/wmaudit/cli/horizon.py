@@ -73,22 +73,15 @@ def _solve(
     known[unknown[0]] = getattr(mdp, f"safe_{unknown[0]}")(**known)
     rule = mdp.square_root_horizon(**{name: value for name, value in known.items() if name != "horizon"})
     tight = mdp.tight_pair(distance=known["distance"], reward_range=known["reward_range"])
-    arrays = {
-        side: {
+    arrays = {}
+    for side, one in tight.items():
+        tables = {
             "transitions": one.transitions.toarray().reshape(2, 2, 2).tolist(),
             "rewards": one.rewards.tolist(),
-            "start": [1, 0],
-            "layout": "quantecon",
         }
-        for side, one in tight.items()
-    }
-    return {
-        "solved_for": unknown[0],
-        **known,
-        "discount": 1 - 1 / known["horizon"],
-        "square_root_horizon": rule,
-        "tight_pair": arrays,
-    }
+        arrays[side] = tables | {"start": [1, 0], "layout": "quantecon"}
+    derived = {"discount": 1 - 1 / known["horizon"], "square_root_horizon": rule, "tight_pair": arrays}
+    return {"solved_for": unknown[0], **known, **derived}
 
 
 def _finite(solved: dict[str, Any]) -> dict[str, Any]:
@@ -101,20 +94,17 @@ def _sentences(solved: dict[str, Any]) -> str:
     low, high = solved["reward_range"]
     if math.isinf(solved["horizon"]):
         return "Every horizon is safe: the two models, or all the rewards, are the same."
-    lines = [
-        f"Safe {solved['solved_for']}: {shown[solved['solved_for']]}",
-        "",
-        f"With rewards from {low:g} to {high:g}, two models within distance "
-        f"{shown['distance']} invert no pair of "
+    distance, solved_for = shown["distance"], solved["solved_for"]
+    text = (
+        f"Safe {solved_for}: {shown[solved_for]}\n\n"
+        f"With rewards from {low:g} to {high:g}, two models within distance {distance} invert no pair of "
         f"policies by more than {shown['tolerance']}, at any effective horizon up to {shown['horizon']} "
-        f"(discount {shown['discount']}).",
-        "The square-root rule, which is more cautious, allows horizons below "
-        f"{shown['square_root_horizon']}.",
-    ]
-    if solved["solved_for"] != "distance" or solved["distance"] < 1:
-        lines.append(
-            f"The bound is tight: let the start pay {high:g} and a sink {low:g}, let one of two "
-            "actions leak into the "
-            f"sink with probability {shown['distance']}, and let the models disagree on which."
-        )
-    return "\n".join(lines)
+        f"(discount {shown['discount']}).\nThe square-root rule, which is more cautious, allows horizons "
+        f"below {shown['square_root_horizon']}."
+    )
+    if solved_for == "distance" and solved["distance"] == 1:
+        return text
+    return (
+        f"{text}\nThe bound is tight: let the start pay {high:g} and a sink {low:g}, let one of two actions "
+        f"leak into the sink with probability {distance}, and let the models disagree on which."
+    )

@@ -33,7 +33,7 @@ class World:
         return World(weights / weights.sum(axis=2, keepdims=True), rng.random((STATES, ACTIONS)))
 
     def log(self, episodes: int, rng: np.random.Generator) -> dict[str, Array]:
-        """Random actions, from random starts."""
+        """Logs random actions, from random starts."""
         action = rng.integers(ACTIONS, size=(episodes, STEPS))
         path = rng.integers(STATES, size=(episodes, STEPS + 1))
         cumulative = self.transitions.cumsum(axis=2)[..., :-1]
@@ -93,13 +93,13 @@ def planning_horizon(seed: int, worlds: int = WORLDS) -> wmaudit.Report:
 
 
 def _earned(world: World, columns: dict[str, Array], discounts: list[float]) -> list[float]:
-    """The true value of planning with each discount, and last with the one that the log picks for itself."""
+    """Finds the true value of planning with each discount, and last with the one that the log picks."""
     states, actions = (tuple(map(str, range(size))) for size in (STATES, ACTIONS))
     log = Log(
         "log", states, actions, columns["state"], columns["action"], columns["reward"], columns["next_state"]
     )
     problem = Problem(log, Settings(DISCOUNT, (0, 1), STATES), given_start=np.full(STATES, 1 / STATES))
-    planner = Planner.fitted_to(problem.tally, problem)
+    planner = Planner.fitted_to(problem.counts, problem)
     chosen = best_setting(discounts, Validation(problem, planner).scores(Planner.shortened, discounts))
     values = [float(world.values(planner.shortened(discount)).mean()) for discount in discounts]
     return [*values, values[discounts.index(chosen)]]

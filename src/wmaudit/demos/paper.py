@@ -31,62 +31,41 @@ def task(transitions: Floats) -> MDP:
 
 
 def figures(seed: int) -> Report:
-    """The report is panel (b) on all stationary policies, with the paper's figures attached."""
+    """Audits panel (b) on all stationary policies, and attaches the paper's figures to its report."""
     rng = generator(seed, 0, "paper")
-    models = {
-        "a": PANEL_A,
-        "b": PANEL_B,
-        "c": _search(rng, _dips_then_rises),
-        "d": _search(rng, _falls_throughout),
-    }
+    ours = [_search(rng, shape) for shape in (_dips_then_rises, _falls_throughout)]
+    models = dict(zip("abcd", [PANEL_A, PANEL_B, *ours], strict=True))
     stored = audit_mdp(model=task(PANEL_B), reference=task(REFERENCE), discount=DISCOUNT, seed=seed).to_dict()
     stored["settings"] |= {"model": "panel (b) of arXiv 2605.15960", "reference": "its true model"}
     tolerances, distances = np.geomspace(0.01, 10, 30).tolist(), np.geomspace(0.001, 1, 30).tolist()
+    horizons = [[safe_horizon(tolerance=row, distance=column) for column in distances] for row in tolerances]
     stored["paper"] = {
         "theta": _THETAS.tolist(),
         "reference": _curve(REFERENCE),
         "panels": [_panel(name, transitions, seed) for name, transitions in models.items()],
-        "contour": {
-            "tolerances": tolerances,
-            "distances": distances,
-            "horizons": [
-                [safe_horizon(tolerance=row, distance=column) for column in distances] for row in tolerances
-            ],
-        },
+        "contour": {"tolerances": tolerances, "distances": distances, "horizons": horizons},
     }
     stored["next_steps"] = [
-        "Panel (b) is equivalent on the paper's one-parameter family, and exploitable on "
-        "all stationary policies: "
-        "the policy set decides the verdict.",
-        "Add --out DIR to see Figures 1 to 3, and --figures png to save each panel.",
+        "Panel (b) is equivalent on the paper's one-parameter family, and exploitable on all stationary "
+        "policies: the policy set decides the verdict.",
+        "`--out DIR` draws Figures 1 to 3, and `--figures png` saves each panel.",
         "Audit your own pair with `wmaudit mdp --model learned.csv --reference true.csv --discount 0.9`.",
     ]
     return Report(stored)
 
 
 def _panel(name: str, transitions: Floats, seed: int) -> Json:
-    pair: Json = {
-        "model": task(transitions),
-        "reference": task(REFERENCE),
-        "discount": DISCOUNT,
-        "seed": seed,
-    }
-    audits = {
-        policies: audit_mdp(**pair, policies=policies).to_dict()
-        for policies in ("theta", "deterministic", "stationary")
-    }
+    pair: Json = {"model": task(transitions), "reference": task(REFERENCE), "discount": DISCOUNT}
+    sets = "theta", "deterministic", "stationary"
+    audits = {policies: audit_mdp(**pair, policies=policies, seed=seed).to_dict() for policies in sets}
     family = audits["theta"]
     return {
         "name": name,
         "ours": name in "cd",
         "transitions": transitions.tolist(),
         **_curve(transitions),
-        "sets": {
-            policies: {key: audit[key] for key in ("verdict", "gap")} for policies, audit in audits.items()
-        },
-        "witness": family["witness"],
-        "distance": family["distance"],
-        "generic_bound": family["generic_bound"],
+        "sets": {policies: {key: audits[policies][key] for key in ("verdict", "gap")} for policies in sets},
+        **{key: family[key] for key in ("witness", "distance", "generic_bound")},
         "square_root_bound": family["distance"] / (1 - DISCOUNT) ** 2,
     }
 
@@ -100,7 +79,7 @@ def _curve(transitions: Floats) -> Json:
 
 
 def _search(rng: np.random.Generator, wanted: Callable[[Floats], Any]) -> Floats:
-    """The first Dirichlet draw, to two decimals, whose value curve has the wanted shape."""
+    """Finds the first Dirichlet draw, to two decimals, whose value curve has the wanted shape."""
     while True:
         transitions = rng.multinomial(100, rng.dirichlet(np.full(3, 0.5), (2, 3))) / 100
         flows = np.multiply.outer(_THETAS, transitions[0]) + np.multiply.outer(1 - _THETAS, transitions[1])
@@ -109,11 +88,11 @@ def _search(rng: np.random.Generator, wanted: Callable[[Floats], Any]) -> Floats
 
 
 def _dips_then_rises(values: Floats) -> Any:
-    """Like panel (c): the slopes disagree only near θ = 0, by enough to be 0.3-exploitable."""
+    """Looks for panel (c): the slopes disagree only near θ = 0, by enough to be 0.3-exploitable."""
     lowest = values.argmin()
     return 0.15 <= _THETAS[lowest] <= 0.4 and values[0] - values[lowest] > 0.35 and values[-1] > values[0]
 
 
 def _falls_throughout(values: Floats) -> Any:
-    """Like panel (d): the slopes disagree everywhere, by enough to be 2-exploitable."""
+    """Looks for panel (d): the slopes disagree everywhere, by enough to be 2-exploitable."""
     return (np.diff(values) < 0).all() and values[0] - values[-1] > 2

@@ -8,16 +8,15 @@ import numpy as np
 from scipy.optimize import brentq
 
 from wmaudit.core.arguments import real
-from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import MDP, Floats
+from wmaudit.mdp.model import MDP, Floats, Range, as_range
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.process import distances
 
-Range = tuple[float, float]
-
 
 def safe_horizon(*, tolerance: float, distance: float, reward_range: Range = (0.0, 1.0)) -> float:
-    """The longest effective horizon 1 / (1 - γ) at which no inversion can exceed the tolerance.
+    """Find the longest effective horizon 1 / (1 - γ) at which no inversion can exceed the tolerance.
+
+    It is ((1 + ε) + sqrt((1 - ε)² + 4ε/δ)) / 2, with the tolerance ε in units of the reward range.
 
     `distance` is δ, the largest total-variation distance between matching rows of two models that share
     their rewards. Where episodes can end, the reward range must include 0. It is infinite at distance 0.
@@ -29,7 +28,7 @@ def safe_horizon(*, tolerance: float, distance: float, reward_range: Range = (0.
 
 
 def safe_tolerance(*, horizon: float, distance: float, reward_range: Range = (0.0, 1.0)) -> float:
-    """The generic bound: the largest inversion that is possible at this effective horizon and distance."""
+    """Find the generic bound: the largest inversion that is possible at this horizon and distance."""
     horizon, distance = _horizon(horizon), _distance(distance)
     # h - 1 / (1 - γ(1 - δ)), in a form that does not cancel for a small δ.
     leak = (horizon - 1) * distance
@@ -37,25 +36,25 @@ def safe_tolerance(*, horizon: float, distance: float, reward_range: Range = (0.
 
 
 def safe_distance(*, horizon: float, tolerance: float, reward_range: Range = (0.0, 1.0)) -> float:
-    """The largest distance at which no inversion can exceed the tolerance. At 1, any model is safe."""
+    """Find the largest distance at which no inversion can exceed the tolerance. At 1, any model is safe."""
     horizon, unit = _horizon(horizon), _unit_tolerance(tolerance, reward_range)
     return 1.0 if unit >= horizon - 1 else unit / (horizon - 1) / (horizon - unit)
 
 
 def square_root_horizon(*, tolerance: float, distance: float, reward_range: Range = (0.0, 1.0)) -> float:
-    """The rule of thumb sqrt(ε / δ), which never exceeds the safe horizon."""
+    """Apply the rule of thumb sqrt(ε / δ), which never exceeds the safe horizon."""
     unit, distance = _unit_tolerance(tolerance, reward_range), _distance(distance)
     return math.sqrt(unit / distance) if distance else math.inf
 
 
 def tight_pair(*, distance: float, reward_range: Range = (0.0, 1.0)) -> dict[str, MDP]:
-    """`{"model": ..., "reference": ...}` whose gap equals the generic bound at every discount.
+    """Make `{"model": ..., "reference": ...}` whose gap equals the generic bound at every discount.
 
     The start pays the most and a sink the least. One action leaks into the sink with probability δ, and the
     two disagree on which.
     """
     distance = _distance(distance)
-    _span(reward_range)
+    as_range(reward_range, "The reward range")
 
     def leaking(action: int) -> MDP:
         transitions = np.array([[[1.0, 0.0], [1.0, 0.0]], [[0.0, 1.0], [0.0, 1.0]]])
@@ -75,26 +74,18 @@ def _horizon(horizon: float) -> float:
     return real("The effective horizon", horizon, 1)
 
 
+def _span(reward_range: Range) -> float:
+    return float(np.ptp(as_range(reward_range, "The reward range")))
+
+
 def _unit_tolerance(tolerance: float, reward_range: Range) -> float:
     tolerance, span = real("The tolerance", tolerance), _span(reward_range)
     return tolerance / span if span else math.inf
 
 
-def _span(reward_range: Any) -> float:
-    try:
-        low, high = map(float, reward_range)
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not 0 <= high - low < math.inf:
-        raise InputError(
-            f"The reward range must be two finite numbers, the lower first, not {reward_range!r}."
-        )
-    return high - low
-
-
 @dataclass(frozen=True)
 class Difference:
-    """What the distance between two MDPs guarantees by itself, whatever else they look like."""
+    """It gives what the distance between two MDPs guarantees by itself, whatever else they look like."""
 
     distance: float  # δ, where ending the episode counts as one more successor
     state: str
@@ -103,7 +94,7 @@ class Difference:
     mismatch_span: float  # of the reference's rewards minus the model's
 
     def bound_at(self, horizon: float) -> float:
-        """The generic bound at an effective horizon."""
+        """Computes the generic bound, span(R1) (h - 1 / (1 - γ(1 - δ))) + h span(R1 - R2) / 2."""
         unit = safe_tolerance(horizon=horizon, distance=self.distance)
         return self.reward_span * unit + horizon * self.mismatch_span / 2
 
@@ -120,7 +111,7 @@ class Difference:
         return duration * (self.reward_span * min(1.0, duration * self.distance) + self.mismatch_span / 2)
 
     def safe_horizon(self, tolerance: float) -> float:
-        """Where the bound meets the tolerance: infinite if it never does, NaN if it starts above it."""
+        """Finds where the bound meets the tolerance: infinite if never, NaN if it starts above it."""
         if self.mismatch_span == 0:
             return safe_horizon(
                 tolerance=tolerance, distance=self.distance, reward_range=(0, self.reward_span)
@@ -151,11 +142,9 @@ def difference(pair: Pair) -> Difference:
 
 
 def horizon_records(apart: Difference, tolerance: float, value_range: float) -> dict[str, Any]:
-    """The safe horizon at the tolerance, and at round ones near the range of the reference's values."""
+    """Finds the safe horizon at the tolerance, and at round ones near the range of the values."""
     power = math.floor(math.log10(value_range)) if value_range > 1e-200 else 0
-    several = {float(f"1e{power + shift}") for shift in (-2, -1, 0, 1)} | (
-        {tolerance} if tolerance else set()
-    )
+    several = {tolerance, *(float(f"1e{power + shift}") for shift in (-2, -1, 0, 1))} - {0}
 
     def record(level: float) -> dict[str, Any]:
         horizon = apart.safe_horizon(level)

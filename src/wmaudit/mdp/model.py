@@ -1,10 +1,10 @@
-"""A finite MDP without its discount, stored sparsely, from QuantEcon's or pymdptoolbox's arrays."""
+"""A finite MDP without its discount, stored sparsely, with the checks that every source of one passes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,11 +18,16 @@ Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.intp]
 Kernel: TypeAlias = "sparse.csr_array[np.float64, tuple[int, int]]"
+Entries: TypeAlias = tuple[
+    Indices, Indices, Indices, Floats, Floats
+]  # state, action, successor, chance, reward
+Range: TypeAlias = tuple[float, float]
+Side = TypeVar("Side", bound=Any)  # an `MDP` or a `Process`
 
 EPSILON = float(np.finfo(float).eps)
 END = -1  # the successor of a transition that ends the episode
-LARGEST_REWARD = 1e100
-_MOST_PAIRS = 50_000_000
+LARGEST_REWARD = 1e100  # so that no product of three values overflows
+_MOST_PAIRS = 50_000_000  # 400 MB for each table of states by actions
 
 
 def as_floats(values: Any, what: str) -> Floats:
@@ -35,13 +40,23 @@ def as_floats(values: Any, what: str) -> Floats:
         raise InputError(f"{what} must be an array of numbers: {error}") from None
 
 
+def as_range(given: Any, what: str) -> Range:
+    try:
+        low, high = map(float, () if isinstance(given, str) else given)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not -LARGEST_REWARD <= low <= high <= LARGEST_REWARD:
+        raise InputError(f"{what} must be two finite numbers, the lower first, not {given!r}.")
+    return low, high
+
+
 def sums_to_one(total: Any, terms: Any) -> Any:
-    """Whether probabilities printed with six digits could have this sum."""
+    """Says whether probabilities printed with six digits could have this sum."""
     return np.abs(total - 1) <= np.clip(5.01e-7 * terms, 1e-5, 1e-3)
 
 
 def normaliser(total: Any, terms: Any) -> Any:
-    """What to divide by. A sum that is 1 but for rounding is left, so that 0.7 stays exactly as written."""
+    """Gives the divisor of a sum. One that is 1 but for rounding is left, so that 0.7 stays as written."""
     return np.where(np.abs(total - 1) <= EPSILON * terms, 1.0, total)
 
 
@@ -56,7 +71,7 @@ def distribution(values: ArrayLike, size: int, what: str) -> Floats:
     return np.asarray(weights / normaliser(weights.sum(), min(size, 8)))
 
 
-def positions(labels: Sequence[str], known: Sequence[str]) -> NDArray[np.int32]:
+def positions(labels: Sequence[str], known: Sequence[str]) -> NDArray[Any]:
     """Finds the place of each label among the known ones, or END where it has none."""
     position = {label: index for index, label in enumerate(known)}
     return np.array([position.get(label, END) for label in labels], dtype=np.int32)
@@ -70,20 +85,10 @@ def check_size(name: str, states: int, actions: int) -> None:
 
 
 def from_transitions(
-    name: str,
-    states: Sequence[str],
-    actions: Sequence[str],
-    *,
-    state: Indices,
-    action: Indices,
-    successor: Indices,
-    probability: Floats,
-    reward: Floats,
-) -> dict[str, Any]:
-    """An MDP's fields, from one entry a transition.
-
-    Repeated successors add up, and rewards are weighted by probability.
-    """
+    name: str, states: Sequence[str], actions: Sequence[str], entries: Entries, **rest: Any
+) -> MDP:
+    """Makes an MDP of checked entries. Repeated successors add up, and rewards are weighted by chance."""
+    state, action, successor, probability, reward = entries
     shape = (len(states), len(actions))
     check_size(name, *shape)
     size, row = shape[0] * shape[1], state * shape[1] + action
@@ -115,15 +120,54 @@ def from_transitions(
     # A reward that is the same for every successor must not pick up rounding from the weights.
     rewards = np.where(lowest == highest, lowest, np.bincount(row, probability * reward, size))
     ends = successor == END
-    return {
-        "name": name,
-        "states": tuple(states),
-        "actions": tuple(actions),
-        "transitions": kernel(probability[~ends], row[~ends], successor[~ends], shape),
-        "ending": np.bincount(row[ends], probability[ends], size).astype(float).reshape(shape),
-        "rewards": rewards.reshape(shape),
-        "available": (terms > 0).reshape(shape),
-    }
+    transitions = kernel(probability[~ends], row[~ends], successor[~ends], shape)
+    ending = np.bincount(row[ends], probability[ends], size).astype(float)
+    tables = ending.reshape(shape), rewards.reshape(shape), (terms > 0).reshape(shape)
+    return MDP(name, tuple(states), tuple(actions), transitions, *tables, **rest)
+
+
+def starting(mdp: MDP, start: ArrayLike | None) -> MDP:
+    what = f"{mdp.name}: the start distribution"
+    return mdp if start is None else replace(mdp, start=distribution(start, len(mdp.states), what))
+
+
+def relabelled(mdp: MDP, states: tuple[str, ...], actions: tuple[str, ...]) -> MDP:
+    """Puts an MDP on labels that include its own. The states and actions that it lacks are not available."""
+    if (mdp.states, mdp.actions) == (states, actions):
+        return mdp
+    state, action = positions(mdp.states, states), positions(mdp.actions, actions)
+    shape, entries = (len(states), len(actions)), mdp.transitions.tocoo()
+    ending, rewards, available = np.zeros(shape), np.zeros(shape), np.zeros(shape, bool)
+    own = np.ix_(state, action)
+    ending[own], rewards[own], available[own] = mdp.ending, mdp.rewards, mdp.available
+    row = state[entries.row // len(action)] * shape[1] + action[entries.row % len(action)]
+    transitions = kernel(entries.data, row, state[entries.col], shape)
+    start = None if mdp.start is None else np.bincount(state, mdp.start, shape[0]).astype(float)
+    return MDP(mdp.name, states, actions, transitions, ending, rewards, available, start)
+
+
+def terminal_states(side: Any) -> Mask:
+    """Marks the states that pay 0 and lead nowhere else under any action: the episode is as good as over."""
+    entries, (states, actions) = side.transitions.tocoo(), side.rewards.shape
+    origin = entries.row // actions
+    leaves = np.bincount(origin[entries.col != origin], minlength=states) > 0
+    return np.asarray(~leaves & (side.rewards == 0).all(axis=1))
+
+
+def ending_on_entry(side: Side, states: Mask) -> Side:
+    """Turns each step into one of these states into the end of the episode."""
+    transitions = sparse.csr_array(side.transitions @ sparse.diags_array((~states).astype(float)))
+    transitions.eliminate_zeros()
+    ending = side.ending + (side.transitions @ states.astype(float)).reshape(side.ending.shape)
+    return replace(side, transitions=transitions, ending=ending)
+
+
+def ending_at(side: Side, pairs: Mask) -> Side:
+    """Makes these states and actions end the episode."""
+    kept = sparse.diags_array(np.broadcast_to(~pairs, side.ending.shape).ravel().astype(float))
+    transitions = sparse.csr_array(kept @ side.transitions)
+    transitions.eliminate_zeros()
+    return replace(side, transitions=transitions, ending=np.where(pairs, side.available, side.ending))
 
 
 def kernel(probability: Floats, row: Any, successor: Any, shape: tuple[int, ...]) -> Kernel:
@@ -136,7 +180,7 @@ _LAYOUTS = "'quantecon' for (S, A, S) or 'pymdptoolbox' for (A, S, S)"
 
 
 class _Rows(NamedTuple):
-    """Every layout as one row a state-action pair."""
+    """It holds any layout as one row for each state-action pair."""
 
     matrix: Any
     state: Indices
@@ -145,24 +189,19 @@ class _Rows(NamedTuple):
 
 
 def from_layout(
-    name: str,
-    transitions: Any,
-    rewards: Any,
-    layout: str | None,
-    start: Any,
-    labels: tuple[Any, Any],
-    pairs: tuple[Any, Any],
-    terminal: Any = None,
-) -> dict[str, Any]:
+    name: str, transitions: Any, rewards: Any, layout: str | None, given: Mapping[str, Any]
+) -> MDP:
+    """Makes an MDP of arrays. `given` holds any of the other arguments of `MDP.from_arrays`."""
     if layout not in (None, "quantecon", "pymdptoolbox"):
         raise InputError(f"The layout is {_LAYOUTS}, not {layout!r}.")
+    pairs = given.get("state_indices"), given.get("action_indices")
     if pairs[0] is not None or pairs[1] is not None:
         rows = _listed_pairs(name, transitions, rewards, pairs)
     else:
         rows = _every_pair(name, transitions, rewards, layout)
     check_size(name, rows.matrix.shape[1], int(rows.action.max()) + 1)
-    states = _labels(name, labels[0], rows.matrix.shape[1], "states")
-    actions = _labels(name, labels[1], int(rows.action.max()) + 1, "actions")
+    states = _labels(name, given.get("states"), rows.matrix.shape[1], "states")
+    actions = _labels(name, given.get("actions"), int(rows.action.max()) + 1, "actions")
 
     entries = sparse.coo_array(rows.matrix)
     # An empty row gets one entry of probability 0, so that the check of its sum names it.
@@ -170,44 +209,29 @@ def from_layout(
     row, successor = np.r_[entries.row, empty], np.r_[entries.col, np.zeros_like(empty)]
     reward = np.asarray(rows.rewards[row] if rows.rewards.ndim == 1 else rows.rewards[row, successor])
     kept = ~np.isin(row, row[reward == -np.inf])
-    if terminal is not None:
-        if (ends := as_floats(terminal, f"{name}: terminal")).shape != (len(states),) or not np.isin(
-            ends, (0, 1)
-        ).all():
+    if given.get("terminal") is not None:
+        ends = as_floats(given["terminal"], f"{name}: terminal")
+        if ends.shape != (len(states),) or not np.isin(ends, (0, 1)).all():
             raise InputError(
                 f"{name}: terminal must be true or false for each of the {len(states):,} states."
             )
         kept &= ends[rows.state[row]] == 0
-    fields = from_transitions(
-        name,
-        states,
-        actions,
-        state=rows.state[row[kept]],
-        action=rows.action[row[kept]],
-        successor=successor[kept],
-        probability=np.r_[entries.data, np.zeros(len(empty))][kept].astype(float),
-        reward=reward[kept].astype(float),
-    )
-    if start is None:
-        return fields
-    return fields | {"start": distribution(start, len(states), f"{name}: the start distribution")}
+    chance, row = np.r_[entries.data, np.zeros(len(empty))].astype(float), row[kept]
+    listed = rows.state[row], rows.action[row], successor[kept], chance[kept], reward[kept].astype(float)
+    return starting(from_transitions(name, states, actions, listed), given.get("start"))
 
 
 def _listed_pairs(name: str, transitions: Any, rewards: Any, pairs: tuple[Any, Any]) -> _Rows:
-    matrix: Any = (
-        transitions if sparse.issparse(transitions) else as_floats(transitions, f"{name}: the transitions")
-    )
+    what = f"{name}: the transitions"
+    matrix: Any = transitions if sparse.issparse(transitions) else as_floats(transitions, what)
     paid = as_floats(rewards, f"{name}: the rewards")
     state, action = np.asarray(pairs[0]), np.asarray(pairs[1])
-    if (
-        matrix.ndim != 2
-        or not matrix.shape[0]
-        or {paid.shape, state.shape, action.shape} != {matrix.shape[:1]}
-    ):
+    shapes = {paid.shape, state.shape, action.shape}
+    if matrix.ndim != 2 or not matrix.shape[0] or shapes != {matrix.shape[:1]}:
         raise InputError(
             f"{name}: with one row a pair, the transitions are (L, S), and the rewards, state_indices and "
-            f"action_indices are (L,). They are {matrix.shape}, {paid.shape}, "
-            f"{state.shape} and {action.shape}."
+            f"action_indices are (L,). They are {matrix.shape}, {paid.shape}, {state.shape} and "
+            f"{action.shape}."
         )
     whole = state.dtype.kind in "iu" and action.dtype.kind in "iu"
     if not whole or min(state.min(), action.min()) < 0 or state.max() >= matrix.shape[1]:
@@ -247,8 +271,8 @@ def _every_pair(name: str, transitions: Any, rewards: Any, layout: str | None) -
         paid = paid[state]
     elif paid_shape != shape:
         raise InputError(
-            f"{name}: the rewards have shape {paid_shape}. They must be {table_shape[:1]}, "
-            f"{table_shape} or {shape}."
+            f"{name}: the rewards have shape {paid_shape}. They must be {table_shape[:1]}, {table_shape} "
+            f"or {shape}."
         )
     return _Rows(matrix, state, action, paid)
 
@@ -259,7 +283,7 @@ def _holds_sparse(value: Any) -> bool:
 
 
 def _stacked(value: Any, what: str) -> tuple[Any, tuple[int, ...]]:
-    """Three dimensions folded into two, and the shape before that."""
+    """Folds three dimensions into two, and also returns the shape before that."""
     if _holds_sparse(value):
         if len({np.shape(item) for item in value}) > 1:
             raise InputError(f"{what} are matrices of different shapes.")
@@ -280,8 +304,8 @@ def _labels(name: str, given: Any, size: int, what: str) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Sensor:
-    """What a POMDP shows of the state that a step arrives in."""
+class Emissions:
+    """It gives what a POMDP shows of the state that a step arrives in."""
 
     observations: tuple[str, ...]
     chances: Kernel  # a row for each state, which is seen at the start too
@@ -290,7 +314,7 @@ class Sensor:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MDP:
-    """States, actions, transitions and rewards. Make one with `MDP.from_arrays` or `read_mdp`.
+    """It holds states, actions, transitions and rewards. Make one with `MDP.from_arrays` or `read_mdp`.
 
     `states`, `actions`, `rewards`, `available` and `start` may be read. The other fields and the constructor
     are not public.
@@ -308,7 +332,7 @@ class MDP:
     discount: float | None = None
     labels: dict[str, Indices] = field(default_factory=dict)  # of sets of states
     reward_models: dict[str, Floats] | None = None  # until one of them is picked
-    sensor: Sensor | None = None
+    emissions: Emissions | None = None
     marks: dict[str, str] = field(default_factory=dict)  # letters on a map, by state
     notes: tuple[str, ...] = ()
 
@@ -325,18 +349,19 @@ class MDP:
         action_indices: ArrayLike | None = None,
         terminal: ArrayLike | None = None,
     ) -> MDP:
-        """An MDP from dense or sparse arrays.
+        """Make an MDP from dense or sparse arrays.
 
         The layout "quantecon" is (S, A, S), or one row a pair with `state_indices` and `action_indices`.
         The layout "pymdptoolbox" is (A, S, S), or a list of sparse matrices. It must be named only when
         S = A. Rewards are (S,), (S, A) or shaped like the transitions; -inf marks an action unavailable.
         `terminal` has a truth value for each state. The rows of terminal states are not read.
         """
-        labels, pairs = (states, actions), (state_indices, action_indices)
-        return MDP(**from_layout("arrays", transitions, rewards, layout, start, labels, pairs, terminal))
+        given = {"states": states, "actions": actions, "start": start, "terminal": terminal}
+        given |= {"state_indices": state_indices, "action_indices": action_indices}
+        return from_layout("arrays", transitions, rewards, layout, given)
 
     def with_rewards(self, rewards: ArrayLike) -> MDP:
-        """The same dynamics with other rewards, (S,) or (S, A): the other side of a reward-hacking audit."""
+        """Give these dynamics other rewards, (S,) or (S, A), as the other side of a reward-hacking audit."""
         table = as_floats(rewards, "The rewards")
         if table.shape not in (self.rewards.shape, self.rewards.shape[:1]):
             raise InputError(f"The rewards have shape {table.shape}, and the MDP needs {self.rewards.shape}.")

@@ -6,18 +6,27 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, listing
-from wmaudit.mdp.model import MDP, Floats, Mask, check_size, kernel
-from wmaudit.mdp.process import Process, inert_states
-from wmaudit.mdp.readers.distributions import PolicyReader, positions_among, read_start
+from wmaudit.mdp.model import (
+    MDP,
+    Floats,
+    Mask,
+    check_size,
+    ending_at,
+    ending_on_entry,
+    kernel,
+    relabelled,
+    terminal_states,
+)
+from wmaudit.mdp.process import Process
+from wmaudit.mdp.readers.distributions import PolicyReader, read_start
 from wmaudit.mdp.scheduling import Deadline
 from wmaudit.mdp.solving import maximise
 
-MOST_ENTRIES = 30_000_000
+MOST_ENTRIES = 30_000_000  # transitions of a side: about 400 MB
 
 _DISCOUNTS = (0.99, 0.999, 0.9999, 0.99999, 0.999999)
 _ADVICE_SECONDS = 3.0
@@ -27,7 +36,7 @@ MISSING = {"end": "end the episode", "stay": "stay where they are", "uniform": "
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """Both sides over the same states and actions. If time-expanded, state s at step t is t * S + s."""
+    """It has both sides on the same states and actions. If time-expanded, state s at step t is t * S + s."""
 
     reference: Process
     model: Process
@@ -55,7 +64,7 @@ class Pair:
 
     @cached_property
     def decisive(self) -> Mask:
-        """The states where the choice of action can matter."""
+        """Marks the states where the choice of action can matter."""
         shape = self.available.shape
         first = np.repeat(np.arange(shape[0]) * shape[1] + self.available.argmax(axis=1), shape[1])
         matters = np.zeros(shape[0], dtype=bool)
@@ -93,8 +102,8 @@ class Pair:
     def entries(self) -> int:
         return max(self.available.size, *(side.transitions.nnz for side in self.sides))
 
-    def spread(self, policy: Floats) -> Floats:
-        """A [steps, S, A] policy whose last step repeats, as a stationary one of this pair."""
+    def stationary(self, policy: Floats) -> Floats:
+        """Turns a [steps, S, A] policy whose last step repeats into a stationary one of this pair."""
         return policy[np.minimum(np.arange(self.steps), len(policy) - 1)].reshape(self.available.shape)
 
     def place(self, index: int) -> dict[str, Any]:
@@ -103,29 +112,23 @@ class Pair:
         return {"state": self.states[state], "step": step if self.steps > 1 else None}
 
     def tables(self, policy: Floats) -> Floats:
-        """A policy as reports hold it: one table, or one for each step if it varies with time."""
+        """Gives a policy as reports hold it: one table, or one for each step if it varies with time."""
         layers = policy.reshape(self.steps, len(self.states), -1)
         changes = np.flatnonzero((layers[1:] != layers[:-1]).any(axis=(1, 2)))
         return np.asarray(layers[: changes[-1] + 2] if len(changes) else layers[0])
 
 
 def with_shared_endings(pair: Pair) -> Pair:
-    """Entering a state that is terminal on both sides becomes ending the episode. No value changes.
+    """Turns entering a state that is terminal on both sides into ending the episode. No value changes.
 
     One source may flag the last transition and another may name a terminal state: that is no distance.
     """
-    over = np.logical_and(*(inert_states(side.transitions, side.rewards) for side in pair.sides))
+    over = terminal_states(pair.reference) & terminal_states(pair.model)
     if not over.any():
         return pair
-    reference, model = (
-        replace(
-            side,
-            transitions=sparse.csr_array(side.transitions @ sparse.diags_array((~over).astype(float))),
-            ending=side.ending + (side.transitions @ over.astype(float)).reshape(side.ending.shape),
-        )
-        for side in pair.sides
+    return replace(
+        pair, reference=ending_on_entry(pair.reference, over), model=ending_on_entry(pair.model, over)
     )
-    return replace(pair, reference=reference, model=model)
 
 
 def pair_up(
@@ -138,7 +141,7 @@ def pair_up(
     missing: str | None = None,
     reference_rewards: bool = False,
 ) -> Pair:
-    """The pair before any time expansion. With a horizon, it is solvable only once expanded."""
+    """Matches two MDPs by label. With a horizon, the pair is solvable only once it is expanded."""
     if horizon is not None:
         whole("The horizon", horizon, 1)
     if discount is None and horizon is None:
@@ -156,9 +159,9 @@ def pair_up(
             f"the model has {listing(model.states, most=4)}."
         )
     given = {"reference": reference, "model": model}
-    sides = {role: _relabelled(mdp, states, actions) for role, mdp in given.items()}
+    sides = {role: relabelled(mdp, states, actions) for role, mdp in given.items()}
     available = sides["reference"].available | sides["model"].available
-    over = np.logical_and(*(inert_states(side.transitions, side.rewards) for side in sides.values()))
+    over = terminal_states(sides["reference"]) & terminal_states(sides["model"])
     lacking = {role: available & ~side.available & ~over[:, None] for role, side in sides.items()}
     lacks = [_describe(role, given[role], sides[role], lacking[role]) for role in sides]
     if missing is None and any(lacks):
@@ -181,26 +184,6 @@ def pair_up(
             processes[role] = _undiscounted(processes[role], role, states)
     assumed = tuple(dict.fromkeys((*reference.notes, *model.notes, *notes, *note)))
     return Pair(processes["reference"], processes["model"], states, actions, source, assumed)
-
-
-def _relabelled(mdp: MDP, states: tuple[str, ...], actions: tuple[str, ...]) -> MDP:
-    if (mdp.states, mdp.actions) == (states, actions):
-        return mdp
-    state = positions_among(mdp.states, states, mdp.name, "state")
-    action = positions_among(mdp.actions, actions, mdp.name, "action")
-    shape = (len(states), len(actions))
-
-    def placed(table: Any) -> Any:
-        wider = np.zeros(shape, dtype=table.dtype)
-        wider[np.ix_(state, action)] = table
-        return wider
-
-    entries = mdp.transitions.tocoo()
-    row = state[entries.row // len(action)] * shape[1] + action[entries.row % len(action)]
-    transitions = kernel(entries.data, row, state[entries.col], shape)
-    start = None if mdp.start is None else np.bincount(state, mdp.start, shape[0]).astype(float)
-    tables = map(placed, (mdp.ending, mdp.rewards, mdp.available))
-    return MDP(mdp.name, states, actions, transitions, next(tables), next(tables), next(tables), start)
 
 
 def _describe(role: str, given: MDP, side: MDP, lacking: Mask) -> str:
@@ -230,9 +213,7 @@ def _filled(side: MDP, lacking: Mask, missing: str | None) -> MDP:
                 f"{MOST_ENTRIES:,}. Use end or stay."
             )
         successors = np.tile(np.arange(states), len(rows))
-        extra = kernel(
-            np.full(len(successors), 1 / states), np.repeat(rows, states), successors, lacking.shape
-        )
+        extra = kernel(np.full(len(successors), 1 / states), rows.repeat(states), successors, lacking.shape)
     else:
         return side
     return replace(side, transitions=side.transitions + extra, available=side.available | lacking)
@@ -259,7 +240,7 @@ def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Proce
     """Checks that every policy ends, and finds the longest expected time that this takes."""
     # Where nothing more can be earned, going on for ever is as good as ending.
     paying = (process.available & (process.rewards != 0)).any(axis=1)
-    process = process.ended_in(~process.leading_to(paying))
+    process = ending_at(process, ~process.leading_to(paying)[:, None])
     endless = np.ones(len(states), dtype=bool)
     while True:
         escapes = process.ending + process.expected((~endless).astype(float)) > 0
@@ -274,7 +255,7 @@ def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Proce
             f"state {listing(trapped, most=5)}. A value then jumps as a policy comes to loop for certain, "
             f"so the gap cannot be bounded. {_nearest_discount(process)} Or give a finite --horizon."
         )
-    process = replace(process.ended_in(endless), duration=1.0)
+    process = replace(ending_at(process, endless[:, None]), duration=1.0)
     with np.errstate(all="ignore"):
         longest = maximise(process, process.available.astype(float))
     if not longest.error < 1e-3:
@@ -287,7 +268,7 @@ def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Proce
 
 
 def _nearest_discount(process: Process) -> str:
-    """The first at which the optimal value has all but stopped changing."""
+    """Advises the first discount at which the optimal value has all but stopped changing."""
     values, deadline = [], Deadline(_ADVICE_SECONDS)
     for discount in _DISCOUNTS:
         near = replace(process, discount=discount, duration=1 / (1 - discount), hints=set())

@@ -1,6 +1,6 @@
 """One side of an audit as the solvers see it: arrays with a start and a discount, and no labels."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from wmaudit.mdp.model import EPSILON, Floats, Kernel, Mask
 
-DENSE_STATES = 120
+DENSE_STATES = 120  # up to here LAPACK is faster than the sparse sweeps. It changes speed alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Process:
 
     @cached_property
     def dense(self) -> Floats | None:
-        """The transitions as [S, A, S], where that is faster."""
+        """Gives the transitions as [S, A, S], where that is faster."""
         states, actions = self.available.shape
         if states > DENSE_STATES or states * states * actions > 1_000_000:
             return None
@@ -37,7 +37,7 @@ class Process:
 
     @cached_property
     def rows(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
-        """The transitions as the kernels take them."""
+        """Gives the transitions as the kernels take them."""
         matrix = self.transitions
         starts, columns = (
             writable(part, np.int32).view(np.uint32) for part in (matrix.indptr, matrix.indices)
@@ -46,7 +46,7 @@ class Process:
 
     @property
     def large(self) -> bool:
-        """Whether a solve takes much longer than starting a thread."""
+        """Says whether a solve takes much longer than starting a thread."""
         return self.transitions.nnz > 100_000
 
     @cached_property
@@ -60,12 +60,12 @@ class Process:
         return self.reached_by(self.available.astype(float))
 
     def expected(self, values: Floats) -> Floats:
-        """The discounted value of the next state, for each state and action."""
+        """Computes γ Σ P(s, a, t) V(t) for each state and action."""
         ahead = self.transitions @ values if self.dense is None else self.dense @ values
         return np.asarray(self.discount * ahead.reshape(self.available.shape))
 
     def flow(self, policy: Floats) -> Kernel:
-        """The state-to-state transitions under a policy."""
+        """Computes the state-to-state transitions under a policy."""
         states, actions = policy.shape
         taken = np.flatnonzero(policy)
         starts = np.searchsorted(taken, np.arange(states + 1) * actions)
@@ -80,17 +80,8 @@ class Process:
     def leading_to(self, states: Mask) -> Mask:
         return _reached(sparse.csr_array(self.flow(self.available.astype(float)).T), states.astype(float))
 
-    def ended_in(self, states: Mask) -> "Process":
-        """These states end the episode under every action."""
-        rows = np.repeat(~states, self.available.shape[1]).astype(float)
-        return replace(
-            self,
-            transitions=sparse.csr_array(sparse.diags_array(rows) @ self.transitions),
-            ending=np.where(states[:, None], self.available, self.ending),
-        )
-
     def expanded(self, steps: int, *, repeats: bool) -> "Process":
-        """One copy of the states for each step. After the last, the episode ends or that copy repeats."""
+        """Copies the states for each step. After the last, the episode ends or that copy repeats."""
         advance = np.arange(steps if repeats else steps - 1)
         clock = sparse.csr_array(
             (np.ones(len(advance)), (advance, np.minimum(advance + 1, steps - 1))), shape=(steps, steps)
@@ -113,7 +104,7 @@ class Process:
         )
 
     def folded(self) -> "Process":
-        """A discounted stand-in for a finite horizon of two steps or more, on one copy of the states."""
+        """Makes a discounted stand-in for a horizon of two steps or more, on one copy of the states."""
         states, actions = len(self.start) // self.steps, self.available.shape[1]
         discount = min(self.discount, 1 - 1 / self.steps)
         transitions = sparse.csr_array(self.transitions[: states * actions, states : 2 * states])
@@ -131,17 +122,9 @@ def _reached(edges: Kernel, first: Floats) -> Mask:
 
 
 def writable(array: NDArray[Any], kind: type) -> NDArray[Any]:
-    """The array as the kernels take it, which is a copy only if it has to be."""
+    """Gives the array as the kernels take it, which is a copy only if it has to be."""
     array = np.ascontiguousarray(array, kind)
     return array if array.flags.writeable else array.copy()
-
-
-def inert_states(transitions: Kernel, rewards: Floats) -> Mask:
-    """States that pay 0 and lead nowhere else under every action: the episode is as good as over."""
-    entries = transitions.tocoo()
-    origin = entries.row // rewards.shape[1]
-    leaves = np.bincount(origin[entries.col != origin], minlength=len(rewards)) > 0
-    return np.asarray(~leaves & (rewards == 0).all(axis=1))
 
 
 def random_policy(available: Mask, rng: np.random.Generator) -> Floats:
@@ -155,6 +138,6 @@ def greedy_policy(scores: Floats, available: Mask) -> Floats:
 
 
 def distances(first: Process, second: Process) -> Floats:
-    """The total-variation distance between matching rows, where ending is one more successor."""
+    """Computes the total-variation distance between matching rows, where ending is one more successor."""
     moved: Floats = np.asarray(abs(first.transitions - second.transitions).sum(axis=1))
     return np.asarray((moved.reshape(first.ending.shape) + np.abs(first.ending - second.ending)) / 2)

@@ -1,21 +1,24 @@
 """When and where work runs: the time limit, Ctrl-C, which only brings it forward, and a second thread."""
 
 import math
+import operator
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 _GRACE = 0.25  # seconds past the limit, in all, so that a tiny problem is solved under any limit
 
 
 @dataclass
 class Clock:
-    """Seconds since it was made, less those in which Numba loaded or compiled kernels: that is start-up."""
+    """It counts seconds, less those in which Numba loaded or compiled kernels: that is start-up."""
 
     began: float = field(default_factory=time.monotonic)
     interrupted: bool = False
@@ -28,7 +31,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class Deadline:
-    """A moment to stop at. Every check of it also calls `tick`, which drives the progress bar."""
+    """It is a moment to stop at. Every check of it also calls `tick`, which drives the progress bar."""
 
     moment: float = math.inf
     tick: Callable[[], None] = lambda: None
@@ -43,18 +46,18 @@ class Deadline:
         return self.clock.now() >= self.moment
 
     def share(self, fraction: float) -> "Deadline":
-        """An earlier deadline, after this part of the remaining time."""
+        """Gives an earlier deadline, after this part of the remaining time."""
         return replace(self, moment=self.clock.now() + fraction * self.remaining)
 
     def reserving(self, seconds: float) -> "Deadline":
-        """Earlier by this much, but by no more than half of the remaining time."""
+        """Gives a deadline that is this much earlier, but by at most half of the remaining time."""
         return replace(self, moment=self.moment - min(seconds, self.remaining / 2))
 
     def at_least(self, seconds: float) -> "Deadline":
         return replace(self, moment=max(self.moment, min(self.clock.now() + seconds, self.clock.latest)))
 
     def affords(self, seconds: float) -> bool:
-        """Whether work that cannot be cut short would end in time. It may borrow from the grace."""
+        """Says whether work that cannot be cut short would end in time. It may borrow from the grace."""
         return seconds <= self.at_least(_GRACE).remaining
 
 
@@ -63,7 +66,7 @@ NEVER = Deadline()
 
 @contextmanager
 def running_clock(limit: float) -> Iterator[Clock]:
-    """The first Ctrl-C moves the clock past the limit, so that all work ends as it would then."""
+    """Starts a clock. The first Ctrl-C moves it past the limit, so that all work ends as it would then."""
     from numba.core import event
 
     clock = Clock(latest=limit + _GRACE)
@@ -103,41 +106,13 @@ def running_clock(limit: float) -> Iterator[Clock]:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-Result = TypeVar("Result")
-Other = TypeVar("Other")
+def run_jobs(jobs: Iterable[Callable[[], Result]], *, worth_it: bool) -> list[Result]:
+    """Runs jobs on two threads, which is enough as the kernels release the GIL. A job's own jobs run in turn.
 
-_thread = threading.local()
-
-
-def run_jobs(jobs: Sequence[Callable[[], Result]], *, worth_it: bool) -> list[Result]:
-    """The results in order, the same on one thread as on two. Inside a job, further jobs run in turn."""
-    if not worth_it or len(jobs) < 2 or getattr(_thread, "busy", False):
+    The results are in order, and the same as on one thread. After an error or Ctrl-C, no new job starts.
+    """
+    if not worth_it or threading.current_thread().name.startswith(__name__):
         return [job() for job in jobs]
-    waiting, results = list(enumerate(jobs))[::-1], {}
-    lock = threading.Lock()
-
-    def work() -> None:
-        _thread.busy = True
-        try:
-            while True:
-                with lock:
-                    if not waiting:
-                        return
-                    index, job = waiting.pop()
-                results[index] = job()
-        finally:
-            _thread.busy = False
-            with lock:
-                waiting.clear()  # after an error or Ctrl-C, the other thread starts nothing new
-
     # A pool that outlived the call would hang a process that forks later.
-    with ThreadPoolExecutor(1) as pool:
-        other = pool.submit(work)
-        work()
-        other.result()
-    return [results[index] for index in range(len(jobs))]
-
-
-def both(first: Callable[[], Result], second: Callable[[], Other], *, worth_it: bool) -> tuple[Result, Other]:
-    results: list[Any] = run_jobs([first, second], worth_it=worth_it)
-    return results[0], results[1]
+    with ThreadPoolExecutor(2, thread_name_prefix=__name__) as pool:
+        return list(pool.map(operator.call, jobs))

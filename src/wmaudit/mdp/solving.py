@@ -16,6 +16,7 @@ from wmaudit.mdp.model import EPSILON, Floats, Kernel, Mask
 from wmaudit.mdp.process import Process, writable
 from wmaudit.mdp.scheduling import NEVER, Deadline, run_jobs
 
+# These choose among linear solvers. Every result is bounded by its residual, so they change speed alone.
 _CROWDED_STATES = 2000
 _WIDEST_BAND = 2500
 _ATTEMPTS = 15
@@ -30,7 +31,7 @@ _ROUGH_ROUNDS = 60
 
 
 class Chain:
-    """I - γP, for the transitions P under a policy. It promises nothing: callers bound the residual."""
+    """It solves with I - γP, for a policy's P. It promises nothing: callers bound the residual."""
 
     def __init__(self, process: Process, policy: Floats) -> None:
         from wmaudit.mdp import sweeps
@@ -45,7 +46,7 @@ class Chain:
         return float(self._refine(*system, right * self._stay, values, enough, EPSILON, steps, False))
 
     def solve(self, right: Floats, *, transposed: bool = False, near: Floats | None = None) -> Floats:
-        """The solution, to rounding on all but the hardest graphs. `near` is a guess at it."""
+        """Solves to rounding, on all but the hardest graphs. `near` is a guess at the solution."""
         stay = self._stay if right.ndim == 1 else self._stay[:, None]
         right = np.array(right, dtype=float) if transposed else right * stay
         hints, solution = self._process.hints, None
@@ -65,7 +66,7 @@ class Chain:
         return solution * stay if transposed else solution
 
     def _iterate(self, right: Floats, transposed: bool, solution: Floats) -> Floats | None:
-        """None if it is slow and factorising is not, as on grids. Otherwise the best that it can do."""
+        """Does the best that it can, or returns None if that is slow and factorising is not, as on grids."""
         steps = min(50 + 2 * math.isqrt(len(right)), 600)
         arguments = *self._matrix, self._backward, transposed, right, solution, 0.0, 2 * EPSILON, steps
         # Rounding grows with the terms of a sum, and any number of states may lead to one.
@@ -85,7 +86,7 @@ class Chain:
 
     @cached_property
     def _factorises_cheaply(self) -> bool:
-        """The factors of a well-connected graph fill in, and take minutes at 20,000 states."""
+        """Judges by the bandwidth: a well-connected graph's factors take minutes at 20,000 states."""
         states, moves = len(self._stay), self._moves
         if states <= _WIDEST_BAND or self._process.layered or np.diff(moves.indptr).max() <= 1:
             return True
@@ -103,7 +104,7 @@ class Chain:
 
 
 def factorised(system: Floats) -> Callable[[Floats, bool], Floats]:
-    """What solves a dense system, or its transpose."""
+    """Returns a function that solves a dense system, or its transpose."""
     factors, pivots, _ = lapack.dgetrf(system)
     return lambda right, transposed: np.asarray(
         lapack.dgetrs(factors, pivots, right, trans=int(transposed))[0]
@@ -111,14 +112,14 @@ def factorised(system: Floats) -> Callable[[Floats, bool], Floats]:
 
 
 class Evaluation:
-    """One stationary policy in one process. Nothing is solved until it is asked for."""
+    """It values one stationary policy in one process. Nothing is solved until it is asked for."""
 
     def __init__(self, process: Process, policy: Floats) -> None:
         self.process, self.policy = process, policy
         self._chain: Chain | None = None
 
     def solve(self, right: Floats, *, transposed: bool = False) -> Floats:
-        """x with (I - γP) x = right, or with the transposed system."""
+        """Finds x with (I - γP) x = right, or solves the transposed system."""
         if self.process.dense is not None:
             return self._factorised(right, transposed)
         chain = self._chain or Chain(self.process, self.policy)
@@ -147,7 +148,7 @@ class Evaluation:
 
     @cached_property
     def visits(self) -> Floats:
-        """Discounted visits to each state."""
+        """Computes the discounted visits to each state, d = start (I - γP)⁻¹."""
         return np.maximum(self.solve(self.process.start, transposed=True), 0.0)
 
     @cached_property
@@ -157,7 +158,7 @@ class Evaluation:
 
     @cached_property
     def error(self) -> float:
-        """No state's true value is further than this from `values`."""
+        """Bounds the error of every state's value by h times the Bellman residual, with its rounding."""
         process = self.process
         residual = np.abs((self.policy * self.advantages).sum(axis=1)).max()
         size = (self.policy * np.abs(process.rewards)).sum(axis=1).max() + np.abs(self.values).max()
@@ -165,12 +166,12 @@ class Evaluation:
 
     @property
     def is_solved(self) -> bool:
-        """The linear solver gives up on the hardest graphs."""
+        """Says whether the value is precise. The linear solver gives up on the hardest graphs."""
         return bool(self.error <= PRECISE * np.abs(self.values).max())
 
 
 def blend(first: Evaluation, second: Evaluation, weight: float) -> Floats:
-    """The policy whose visit counts are those of `first` and `second`, mixed with this weight on `second`."""
+    """Finds the policy whose visit counts mix those of `first` and `second`, with this weight on `second`."""
     counts = (1 - weight) * first.visits[:, None] * first.policy
     counts = counts + weight * second.visits[:, None] * second.policy
     total = counts.sum(axis=1, keepdims=True)
@@ -179,7 +180,7 @@ def blend(first: Evaluation, second: Evaluation, weight: float) -> Floats:
 
 @dataclass(frozen=True)
 class Optimum:
-    """A deterministic policy, whose values are within `error` of `values`.
+    """It holds a deterministic policy, whose values are within `error` of `values`.
 
     No policy, time-varying or not, beats `values + error`.
     """
@@ -248,7 +249,7 @@ def maximise(
 
 
 class _Sweeper:
-    """The values so far, and the action that the last sweep chose in each state."""
+    """It keeps the values so far, and the action that the last sweep chose in each state."""
 
     def __init__(self, process: Process, rewards: Floats, allowed: Mask) -> None:
         from wmaudit.mdp import sweeps
@@ -259,7 +260,7 @@ class _Sweeper:
         self._first_rows = np.arange(0, rewards.size, rewards.shape[1])
 
     def sweep(self, enough: float, *, backward: bool) -> tuple[float, float]:
-        """The largest change in a value, and the largest value."""
+        """Sweeps the states, and returns the largest change in a value, and the largest value."""
         process, states = self._process, len(self.values)
         entries = len(process.rows[1]) + self._rewards.size
 
@@ -289,7 +290,7 @@ class _Sweeper:
 
 @dataclass(frozen=True)
 class Extremes:
-    """The best and the worst that any policy does. `worst` maximises the negated rewards."""
+    """It holds the best and the worst that any policy does. `worst` maximises the negated rewards."""
 
     best: Optimum
     worst: Optimum

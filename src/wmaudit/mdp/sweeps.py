@@ -44,7 +44,7 @@ def improve(
     enough: float,
     roundoff: float,
 ) -> tuple[float, float]:
-    """Gauss-Seidel sweeps of the Bellman operator over some states, in alternating directions.
+    """Makes Gauss-Seidel sweeps of the Bellman operator over some states, in alternating directions.
 
     Returns the largest change and the largest value of the last sweep.
     """
@@ -83,7 +83,7 @@ def improve(
 def chain(
     starts: Unsigned, columns: Unsigned, weights: Floats, discount: float, policy: Floats
 ) -> tuple[Unsigned, Unsigned, Floats, Floats, bool]:
-    """I - γP under a policy, as `(I - matrix) / stay`, where the matrix has no diagonal.
+    """Builds I - γP under a policy, as `(I - matrix) / stay`, where the matrix has no diagonal.
 
     The flag says that most of the matrix leads to later states, so that values are best swept backward.
     """
@@ -127,7 +127,7 @@ def chain(
 def pull(
     starts: Unsigned, columns: Unsigned, weights: Floats, backward: bool, right: Floats, vector: Floats
 ) -> None:
-    """One Gauss-Seidel sweep of x = right + matrix x, in place."""
+    """Makes one Gauss-Seidel sweep of x = right + matrix x, in place."""
     states, one = len(vector), uint64(1)
     for place in range(states):
         state = uint64(states - 1 - place if backward else place)
@@ -146,7 +146,7 @@ def pull(
 def push(
     starts: Unsigned, columns: Unsigned, weights: Floats, backward: bool, moved: Floats, vector: Floats
 ) -> None:
-    """The transposed sweep: each state in turn passes on all that it holds, and `moved` records how much."""
+    """Makes the transposed sweep: each state in turn passes on all it holds, which `moved` records."""
     states, one = len(vector), uint64(1)
     for place in range(states):
         state = uint64(place if backward else states - 1 - place)

@@ -16,11 +16,11 @@ from wmaudit.mdp.scheduling import NEVER
 from wmaudit.mdp.solving import Evaluation, extremes, maximise
 from wmaudit.stats.inversions import same_order, worst_inversion
 
-TIE = 1e-10  # relative to the size of the visit counts or values
+TIE = 1e-10  # relative to the visit counts or values: a solve's rounding at horizons of up to 100,000
 
 
 def alone(mdp: Any, discount: float | None, horizon: int | None = None) -> Pair:
-    """One MDP as a pair with itself."""
+    """Pairs one MDP with itself."""
     mdp = read_mdp(mdp)
     return pair_up(model=mdp, reference=mdp, discount=discount, horizon=horizon)
 
@@ -36,7 +36,7 @@ def evaluated(pair: Pair, policy: Any, horizon: int | None = None) -> Evaluation
     tables = pair.policy_reader.one(policy)
     if horizon is not None or len(tables) > 1:
         pair = pair.expanded(horizon or len(tables), repeats=horizon is None)
-    return Evaluation(pair.reference, pair.spread(tables))
+    return Evaluation(pair.reference, pair.stationary(tables))
 
 
 def counts(pair: Pair, policy: Any, horizon: int | None = None) -> Floats:
@@ -45,7 +45,7 @@ def counts(pair: Pair, policy: Any, horizon: int | None = None) -> Floats:
 
 
 def value(mdp: Any, policy: Any, *, discount: float | None = None, horizon: int | None = None) -> float:
-    """J(π), the expected return from the start.
+    """Compute J(π), the expected return from the start.
 
     A policy is a states x actions table of probabilities, a list of tables whose last one repeats, one action
     index for each state, or a file.
@@ -56,12 +56,12 @@ def value(mdp: Any, policy: Any, *, discount: float | None = None, horizon: int 
 def visit_counts(
     mdp: Any, policy: Any, *, discount: float | None = None, horizon: int | None = None
 ) -> Floats:
-    """F(s, a), the discounted number of times that each action is taken in each state. J is <R, F>."""
+    """Compute F(s, a), the discounted number of times each action is taken in each state. J is <R, F>."""
     return counts(alone(mdp, discount, horizon), policy, horizon)
 
 
 def optimal_policy(mdp: Any, *, discount: float | None = None, horizon: int | None = None) -> Floats:
-    """A deterministic optimal policy, as a table or, where it varies with the step, a list of tables."""
+    """Find a deterministic optimal policy, as a table or, where it varies with the step, a list of tables."""
     pair = alone(mdp, discount, horizon)
     if horizon is not None:
         pair = pair.expanded(horizon, repeats=False)
@@ -69,13 +69,13 @@ def optimal_policy(mdp: Any, *, discount: float | None = None, horizon: int | No
 
 
 def gradient(mdp: Any, policy: Any, *, discount: float) -> Floats:
-    """dJ/dπ(a|s) along the simplices: each row sums to 0, and unavailable actions get 0."""
+    """Compute dJ/dπ(a|s) along the simplices: each row sums to 0, and unavailable actions get 0."""
     pair = alone(mdp, discount)
     return tangent_gradient(Evaluation(pair.reference, stationary(pair, policy)))
 
 
 def local_inversion(policy: Any, *, model: Any, reference: Any, discount: float) -> dict[str, Floats] | None:
-    """Lemma 1: `{"model_prefers": ..., "reference_prefers": ...}` on either side of an interior policy.
+    """Find `{"model_prefers": ..., "reference_prefers": ...}` on either side of an interior policy (Lemma 1).
 
     They lie along g1/|g1| - g2/|g2|, and are checked by evaluating them. It is None where a gradient vanishes
     or the two are positively proportional, as far as floats can tell. That does not show equivalence.
@@ -104,9 +104,9 @@ def local_inversion(policy: Any, *, model: Any, reference: Any, discount: float)
 
 
 def equivalent(*, model: Any, reference: Any, discount: float, seed: int = 0) -> bool:
-    """Lemma 2: whether the two are shown, in modular arithmetic, to order all stationary policies alike.
+    """Say whether the two are shown, in modular arithmetic, to order all stationary policies alike.
 
-    By Theorem 1, a pair that is not equivalent is exploitable unless one side is trivial.
+    This is Lemma 2. By Theorem 1, a pair that is not equivalent is exploitable unless one side is trivial.
     """
     pair = with_shared_endings(
         pair_up(model=read_mdp(model), reference=read_mdp(reference), discount=discount)
@@ -125,7 +125,7 @@ def equivalent(*, model: Any, reference: Any, discount: float, seed: int = 0) ->
 
 
 def hacking_reward(*, reference: Any, model_prefers: Any, reference_prefers: Any, discount: float) -> Floats:
-    """Proposition 2: a reward under which the reference's own dynamics prefer what the model preferred.
+    """Find a reward under which the reference's dynamics prefer what the model preferred (Proposition 2).
 
     It is F(model_prefers) - F(reference_prefers), with F the reference's visit counts.
     """
@@ -135,7 +135,7 @@ def hacking_reward(*, reference: Any, model_prefers: Any, reference_prefers: Any
 
 
 def hackable_rewards(mdp: Any) -> tuple[MDP, MDP]:
-    """Counterexample 1: these dynamics paying 1 for the first action, and paying 1 for the second.
+    """Make these dynamics pay 1 for the first action, and then 1 for the second (Counterexample 1).
 
     The two are hackable, yet under either reward no change of dynamics inverts "always the first action" and
     "always the second".
@@ -150,7 +150,7 @@ def hackable_rewards(mdp: Any) -> tuple[MDP, MDP]:
 
 
 def collinear(mdp: Any, policies: Any, *, discount: float) -> bool:
-    """Whether the policies' visit counts lie on one line, to a relative 1e-10.
+    """Say whether the policies' visit counts lie on one line, to a relative 1e-10.
 
     If so, every non-trivial, non-equivalent pair of rewards is hackable on them.
     """
@@ -158,8 +158,8 @@ def collinear(mdp: Any, policies: Any, *, discount: float) -> bool:
 
 
 def unhackable_reward(mdp: Any, policies: Any, *, discount: float) -> Floats | None:
-    """Theorem S2: a reward that is non-trivial on the policies, and neither equivalent to the MDP's nor
-    hackable with it. None where there is no such reward.
+    """Find a reward that is non-trivial on the policies, and neither equivalent to the MDP's nor hackable
+    with it (Theorem S2). It is None where there is no such reward.
 
     It ties two policies that the MDP's reward tells apart, or the reverse. A tie is exact up to rounding.
     """
@@ -195,7 +195,7 @@ def _count_matrix(mdp: MDP, policies: Any, discount: float) -> Floats:
 
 
 def _spread(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    """The singular value decomposition of the centred visit counts, without its null part."""
+    """Computes the singular value decomposition of the centred visit counts, without its null part."""
     left, sizes, right = np.linalg.svd(matrix - matrix.mean(axis=0), full_matrices=False)
     kept = sizes > TIE * np.linalg.norm(matrix)
     return left[:, kept], sizes[kept], right[kept]
@@ -205,7 +205,7 @@ def _spread(matrix: Floats) -> tuple[Floats, Floats, Floats]:
 def find_unexploitable_model(
     reference: Any, policies: Any, *, discount: float, attempts: int = 50, seed: int = 0
 ) -> MDP | None:
-    """Other dynamics for the same task that invert no pair of the policies, yet tie or untie some pair.
+    """Find other dynamics for the task that invert no pair of the policies, yet tie or untie some pair.
 
     Each attempt moves from the reference toward random dynamics, and stops where the first pair is about to
     invert. A tie is exact up to rounding. None means that nothing was found, not that nothing exists.

@@ -199,7 +199,7 @@ def _decide(
         loss=loss,
         witness=records.witness_record(witness) if witness else None,
     )
-    in_use = None if incumbent is None else solver.pair.spread(incumbent)
+    in_use = None if incumbent is None else solver.pair.stationary(incumbent)
     differs = {
         "dynamics": apart.distance > 0,
         "rewards": (base.reference.rewards != base.model.rewards).any(),

@@ -15,18 +15,18 @@ from scipy import sparse
 from wmaudit.core.kernels import kernel
 from wmaudit.mdp.model import EPSILON, Floats, Indices, Mask
 from wmaudit.mdp.pair import Pair
-from wmaudit.mdp.scheduling import Deadline, both
+from wmaudit.mdp.scheduling import Deadline, run_jobs
 from wmaudit.mdp.solving import Extremes, Optimum, blend, maximise
 
 _WORK = 1e7  # entries x beliefs x effective horizon: a few tenths of a second
-_FEWEST_BELIEFS, _MOST_BELIEFS = 17, 257
-_MOST_KEPT = 2_000_000
+_FEWEST_BELIEFS, _MOST_BELIEFS = 17, 257  # a coarser grid only loosens the bound
+_MOST_KEPT = 2_000_000  # numbers in a table that the report stores: 21 MB as text
 _BLOCK = 2_000_000  # updates between two looks at the clock
 
 
 @dataclass(frozen=True)
 class Cut:
-    """The bound at one weight λ, with the line `λ margins[0] + (1 - λ) margins[1]` that touches it there."""
+    """It holds the bound at one λ, and the line `λ margins[0] + (1 - λ) margins[1]` that touches it."""
 
     weight: float
     bound: float
@@ -40,9 +40,10 @@ class Cut:
 
 
 class Overlap:
-    """Bounds on g = λ J1 - (1 - λ) J2, through the kernel that the two sides have in common.
+    """It bounds g = λ J1 - (1 - λ) J2 through C = min(T1, T2), the kernel that the two sides share.
 
-    With shared dynamics nothing lies outside that kernel, and the bounds are exact: the weighted bound.
+    max g is at most the optimal value under C of λ (R1 + γ (T1 - C) V1⁺) - (1 - λ) (R2 + γ (T2 - C) V2⁻).
+    With shared dynamics nothing lies outside C, and the bounds are exact: the weighted bound.
     """
 
     def __init__(self, pair: Pair, reference: Extremes, model: Extremes) -> None:
@@ -70,7 +71,7 @@ class Overlap:
         return replace(found, error=found.error + noise)
 
     def lowest(self, weight: float, deadline: Deadline) -> Optimum:
-        """The maximum of -g is at most this one's value plus its error."""
+        """Bounds the maximum of -g, by the result's value plus its error."""
         first = self.cuts[-1].model_prefers.policy if self.cuts else None
         return self._maximise(weight, (-self._low[0], self._high[1]), first, deadline)
 
@@ -78,13 +79,10 @@ class Overlap:
         first = self.cuts[-1].reference_prefers.policy if self.cuts else None
         high = self._maximise(weight, (self._high[0], -self._low[1]), first, deadline)
         low = self.lowest(weight, deadline)
-        margins = [
-            float(
-                self._common.start
-                @ (more.evaluation.values_of(self._high[side]) - less.evaluation.values_of(self._low[side]))
-            )
-            for side, (more, less) in enumerate([(high, low), (low, high)])
-        ]
+        margins = []
+        for side, (more, less) in enumerate([(high, low), (low, high)]):
+            apart = more.evaluation.values_of(self._high[side]) - less.evaluation.values_of(self._low[side])
+            margins.append(float(self._common.start @ apart))
         bound = high.value + high.error + low.value + low.error
         self.cuts.append(Cut(weight, max(bound, 0.0), (margins[0], margins[1]), low, high))
         return self.cuts[-1]
@@ -115,7 +113,7 @@ class Overlap:
 
 
 def balanced_pair(left: Cut, right: Cut) -> list[Floats]:
-    """With shared dynamics, the exact witness: the mix of two cuts' visit counts whose margins are equal.
+    """Mixes two cuts' visit counts until the margins are equal. With shared dynamics, that is the witness.
 
     It solves the linear programme on visit counts, of which the cutting planes are the dual.
     """
@@ -130,7 +128,7 @@ def balanced_pair(left: Cut, right: Cut) -> list[Floats]:
 
 
 class Joint(NamedTuple):
-    """Both sides' discounted transitions on one sparse pattern, with a row for each state and action."""
+    """It has both sides' discounted transitions on one sparse pattern, with a row a state and action."""
 
     starts: Indices
     targets: Indices
@@ -139,14 +137,14 @@ class Joint(NamedTuple):
 
 
 def grid(size: int) -> Floats:
-    """An odd number of beliefs. They crowd around 1/2, where those about a good model stay."""
+    """Lays out an odd number of beliefs. They crowd around 1/2, where those about a good model stay."""
     even = np.linspace(-1, 1, size)
     return np.asarray((1 + even * np.abs(even)) / 2)
 
 
 @kernel(nogil=True, error_model="numpy", inner=True)
 def _updated(beliefs: Floats, at: int, first: float, second: float) -> tuple[int, float, float]:
-    """The grid point below the updated belief, with the chances of going to it and to the next."""
+    """Finds the grid point below the updated belief, and the chances of going to it and to the next."""
     mass = beliefs[at] * first + (1 - beliefs[at]) * second
     belief = beliefs[at] * first / mass if mass > 0 else 0.5
     even = np.copysign(np.sqrt(abs(2 * belief - 1)), belief - 0.5)
@@ -157,7 +155,7 @@ def _updated(beliefs: Floats, at: int, first: float, second: float) -> tuple[int
 
 @kernel(nogil=True, error_model="numpy")
 def tabulate(joint: Joint, beliefs: Floats) -> tuple[Indices, Floats]:
-    """Every update, by [entry, belief]: the flat index of the lower point in H, and the two chances."""
+    """Lists every update by [entry, belief]: the flat index of the lower point in H, and the two chances."""
     places = np.empty((len(joint.targets), len(beliefs)), np.intp)
     chances = np.empty((len(joint.targets), len(beliefs), 2))
     for entry in range(len(places)):
@@ -207,29 +205,21 @@ def joint(pair: Pair) -> Joint:
     return Joint(starts, targets, chances, np.ascontiguousarray(pair.available))
 
 
-class Directed:
-    """The sides' values times `scales`, of which one is negative, so that both are to be maximised."""
+class Objective:
+    """It scales the sides' values by `scales`, of which one is negative, so that both are maximised."""
 
     def __init__(self, pair: Pair, known: tuple[Extremes, Extremes], scales: Floats, beliefs: Floats) -> None:
         self.raises_reference = bool(scales[0] > 0)
-        self.rewards = np.array(
-            [scale * side.rewards for scale, side in zip(scales, pair.sides, strict=True)]
-        )
-        most = [
-            scale * (ends.ceiling if scale > 0 else ends.floor)
-            for scale, ends in zip(scales, known, strict=True)
-        ]
+        self.rewards = scales[:, None, None] * np.array([side.rewards for side in pair.sides])
+        limits = scales[:, None, None] * np.array([[ends.ceiling, ends.floor] for ends in known])
+        most, values = limits.max(axis=1), np.abs(limits).max(axis=(1, 2)).sum()
         self.table = np.outer(most[0], beliefs) + np.outer(most[1], 1 - beliefs)
-        values = sum(
-            abs(scale) * np.abs([ends.ceiling, ends.floor]).max()
-            for scale, ends in zip(scales, known, strict=True)
-        )
         self.size = float(values + np.abs(self.rewards).max(axis=(1, 2)).sum())
         self.roundoff = 2 * sum(side.roundoff for side in pair.sides) + 32 * EPSILON
 
 
 class History:
-    """The history bound: the weighted bound over policies that may use all that they have seen.
+    """It solves the history bound: the weighted bound over policies that may use all that they have seen.
 
     Such a policy can only tell the sides apart as evidence gathers, with the square root of the number of
     steps. The overlap bound tells it outright at the first difference, so its error grows with the steps
@@ -252,19 +242,19 @@ class History:
         self.tables: dict[bool, Floats] = {}  # by whether the reference is maximised; kept for a certificate
         self._blocks = -(-entries * len(beliefs) // _BLOCK)
         jobs = (
-            partial(self._solve, Directed(pair, known, scales * signs, beliefs), deadline)
+            partial(self._solve, Objective(pair, known, scales * signs, beliefs), deadline)
             for signs in ([1, -1], [-1, 1])
         )
         totals = scales[0] * beliefs + scales[1] * (1 - beliefs)
-        self.highest, self.lowest = np.array(both(*jobs, worth_it=True)) / totals
+        self.highest, self.lowest = np.array(run_jobs(jobs, worth_it=True)) / totals
         self.weights = scales[0] * beliefs / totals
         self.bound = max(float((self.highest + self.lowest).min()), 0.0)
         # At either end one side has no weight, and nothing could be gained by tying the sides closer.
         middle = np.abs(beliefs - 0.5) <= 0.25
         self.central_weight = float(self.weights[middle][(self.highest + self.lowest)[middle].argmin()])
 
-    def _solve(self, directed: Directed, deadline: Deadline) -> Floats:
-        side, table, noise = self._pair.reference, directed.table, directed.roundoff * directed.size
+    def _solve(self, objective: Objective, deadline: Deadline) -> Floats:
+        side, table, noise = self._pair.reference, objective.table, objective.roundoff * objective.size
         # Later steps of a time-expanded pair come last, so that one pass from the end solves it.
         order = np.flatnonzero(side.reachable | self._pair.model.reachable)[::-1]
         if not side.steps:
@@ -275,9 +265,11 @@ class History:
             for block in blocks:
                 if deadline.passed():
                     break
-                fall = max(fall, descend(self.joint, directed.rewards, self.beliefs, table, block, noise))
+                fall = max(fall, descend(self.joint, objective.rewards, self.beliefs, table, block, noise))
             if side.steps:
                 break
         if table.size <= _MOST_KEPT and not side.steps:
-            self.tables[directed.raises_reference] = table
-        return np.asarray(side.start @ table + noise + EPSILON * np.count_nonzero(side.start) * directed.size)
+            self.tables[objective.raises_reference] = table
+        return np.asarray(
+            side.start @ table + noise + EPSILON * np.count_nonzero(side.start) * objective.size
+        )

@@ -38,13 +38,13 @@ _PILOT_ENTRIES = 100_000
 
 @dataclass(frozen=True)
 class Pace:
-    """What the steps of an audit cost, so that none begins which cannot end within the time limit."""
+    """It knows what the steps of an audit cost, so that none begins which cannot end in time."""
 
     seconds: float  # of one solve
 
     @classmethod
     def of(cls, process: Process, deadline: Deadline) -> "Pace":
-        """For a deterministic policy, which is close to what searches end with."""
+        """Times the solve of a deterministic policy, which is close to what searches end with."""
         if process.large and not deadline.affords(1e-3):
             return cls(math.inf)
         return cls(
@@ -56,7 +56,7 @@ class Pace:
 
 
 def refuse_too_long(pair: Pair, horizon: int, deadline: Deadline) -> None:
-    """Laying out the steps and solving them once cannot be cut short. A few steps show what it would take."""
+    """Refuses a horizon whose first solve, which cannot be cut short, would pass the time limit."""
     steps = max(_PILOT_ENTRIES // pair.entries, 1)
     if horizon < 4 * steps:
         return
@@ -77,7 +77,7 @@ def refuse_too_long(pair: Pair, horizon: int, deadline: Deadline) -> None:
 
 
 def _timed(work: Callable[[], object]) -> float:
-    """A moment in which the machine ran something else says nothing of the work."""
+    """Times some work, leaving out most of any moment in which the machine ran something else."""
     wall, processor = time.monotonic(), time.process_time()
     work()
     return min(time.monotonic() - wall, 2 * (time.process_time() - processor))
@@ -160,7 +160,7 @@ class GapSolver:
 
     @property
     def exchange_rate(self) -> float:
-        """Roughly what one unit of the model's value is in the reference's."""
+        """Estimates what one unit of the model's value is in the reference's."""
         return self.reference.value_range / self.model.value_range if self.model.value_range else 1.0
 
     def _decide(self, whole: Deadline, claim: finite.Gap | None) -> Outcome:
@@ -187,7 +187,7 @@ class GapSolver:
             found = self.listed(deadline).outcome(pair, self.rounding)
             return replace(found, equivalent=found.equivalent or self.equivalent)
         if kind == "segment":
-            segment = self.segment = Segment(pair, *map(pair.spread, self.policies.members.values()))
+            segment = self.segment = Segment(pair, *map(pair.stationary, self.policies.members.values()))
             found = segment.outcome(self.rounding, deadline.at_least(0.05))
             self.valued = segment.valued()
             return found
@@ -208,7 +208,7 @@ class GapSolver:
         return narrowing.again(claim, seeds, deadline) if claim else narrowing.stationary(seeds, deadline)
 
     def _seeds(self, deadline: Deadline) -> list[list[Floats]]:
-        """The bounds' policies and the optimal ones."""
+        """Lists pairs for the search to start from: the bounds' policies and the optimal ones."""
         reference, model = self.reference, self.model
         seeds = [
             [model.best.policy, reference.best.policy],
@@ -219,16 +219,9 @@ class GapSolver:
         ]
         if self.policies.kind == "near-optimal":
             # The slack is best spent by the policy that the reference prefers, so start with it spent.
-            rival = lowest_above_floor(
-                self.region,
-                self.exchange_rate,
-                [reference.best.policy, model.best.policy],
-                self.rng,
-                deadline.share(0.3),
-                sign=-1.0,
-                origin=-reference.worst.value,
-                enough=reference.value_range,
-                patience=5,
-            )
+            starts = [reference.best.policy, model.best.policy]
+            aims = {"sign": -1.0, "origin": -reference.worst.value, "enough": reference.value_range}
+            rate, soon = self.exchange_rate, deadline.share(0.3)
+            rival = lowest_above_floor(self.region, rate, starts, self.rng, soon, patience=5, **aims)
             seeds += [[model.best.policy, rival.policy]] if rival else []
         return seeds

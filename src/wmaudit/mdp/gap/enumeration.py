@@ -7,18 +7,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from wmaudit.mdp.gap.witness import Outcome, Point, Witness
 from wmaudit.mdp.model import EPSILON, Floats, Indices, Mask
 from wmaudit.mdp.pair import Pair
-from wmaudit.mdp.scheduling import Deadline, both
+from wmaudit.mdp.scheduling import Deadline, run_jobs
 from wmaudit.mdp.solving import Evaluation, Extremes
 from wmaudit.stats.inversions import best_rivals, same_order, worst_inversion
 
-_MOST_STATES = 600
-_MOST_ENTRIES = 5_000_000
+_MOST_STATES, _MOST_ENTRIES = 600, 5_000_000  # elimination is cubic in the states, and cannot be cut short
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Condensed:
     errors: Floats  # [side]: bounds the rounding in a value, even after every state is eliminated
 
     def policy(self, weights: Floats) -> Floats:
-        """The pair's policy that gives these weights, [state, choice], to the choices."""
+        """Builds the pair's policy that gives these weights, [state, choice], to the choices."""
         available = self.pair.available
         policy = np.eye(available.shape[1])[available.argmax(axis=1)]
         for state, choices, row in zip(self.states, self.choices, weights, strict=True):
@@ -45,7 +45,7 @@ class Condensed:
 
 
 def condense(pair: Pair, known: tuple[Extremes, Extremes]) -> Condensed | None:
-    """None if the pair is too large."""
+    """Eliminates the states where the action does not matter, or returns None if the pair is too large."""
     kept = pair.reference.reachable | pair.model.reachable
     passive, states = np.flatnonzero(kept & ~pair.decisive), np.flatnonzero(pair.decisive)
     if kept.sum() > _MOST_STATES or pair.available[states].sum() * kept.sum() > _MOST_ENTRIES:
@@ -71,21 +71,21 @@ def condense(pair: Pair, known: tuple[Extremes, Extremes]) -> Condensed | None:
 
 
 def eliminate(rows: Floats, row: Floats) -> Floats:
-    """The rows without their first column's state, which follows `row`. Further axes are a batch."""
+    """Eliminates the state of the rows' first column, which follows `row`. Further axes are a batch."""
     return np.asarray(rows[:, 1:] + rows[:, :1] * (row[1:] / (1 - row[0])))
 
 
 SIDES = ("reference", "model")
-_MOST_POLICIES = 2**22
+_MOST_POLICIES = 2**22  # 64 MB of values
 _POLICIES_A_SECOND = 1e6  # with the sorting that follows, on a slow machine
 
-_MOST_CELLS = 4000
-_CLOSED = 1e-4
+_MOST_CELLS = 4000  # each costs six solves. Stopping there only leaves the interval wider
+_CLOSED = 1e-4  # of the lower end: about the last of the four digits that are printed
 
 
 @dataclass(frozen=True)
 class Valued:
-    """The members of a finite set that were valued, which is all of them unless time ran out."""
+    """It holds the members of a finite set that were valued, which is all of them unless time ran out."""
 
     values: Floats  # [member, side]
     errors: Floats
@@ -109,11 +109,7 @@ class Valued:
         ties = 2 * self.errors.max(axis=0)
         # Values that floats cannot tell apart are ties only if the floats are precise.
         precise = bool(ties.min() <= rounding and upper <= rounding)
-        trivial = tuple(
-            side
-            for side, flat in zip(SIDES, np.ptp(self.values, axis=0) <= ties, strict=True)
-            if flat and precise
-        )
+        trivial = tuple(compress(SIDES, np.ptp(self.values, axis=0) <= ties)) if precise else ()
         alike = precise and same_order(
             model=self.values[:, 1], reference=self.values[:, 0], model_tie=ties[1], reference_tie=ties[0]
         )
@@ -123,18 +119,22 @@ class Valued:
 def value_list(pair: Pair, members: dict[str, Floats], deadline: Deadline) -> Valued:
     policies, rows = list(members.values()), []
     for policy in policies:
-        point = Point(pair, pair.spread(policy))
+        point = Point(pair, pair.stationary(policy))
         rows.append((point.values, point.errors))
         if deadline.passed():
             break
     values, errors = np.array(rows).transpose(1, 0, 2)
     return Valued(
-        values, errors, lambda index: pair.spread(policies[index]), len(rows) == len(policies), list(members)
+        values,
+        errors,
+        lambda index: pair.stationary(policies[index]),
+        len(rows) == len(policies),
+        list(members),
     )
 
 
 def value_deterministic(condensed: Condensed, deadline: Deadline) -> Valued | None:
-    """Every deterministic policy, or None if there are too many, or too many for the time left."""
+    """Values every deterministic policy, or returns None if they are too many for the time left."""
     counts = [len(choices) for choices in condensed.choices]
     total = math.prod(counts)
     if total > min(_MOST_POLICIES, max(deadline.remaining, 0.05) * _POLICIES_A_SECOND):
@@ -151,21 +151,23 @@ def value_deterministic(condensed: Condensed, deadline: Deadline) -> Valued | No
         taken = np.unravel_index(index, counts, order="F") if counts else ()
         return condensed.policy(np.eye(max(counts, default=1))[list(taken)])
 
-    found = np.array(both(*(partial(values, table) for table in condensed.tables), worth_it=total > 10_000)).T
+    found = np.array(
+        run_jobs((partial(values, table) for table in condensed.tables), worth_it=total > 10_000)
+    ).T
     return Valued(found, np.broadcast_to(condensed.errors, found.shape), policy, complete=True)
 
 
 @dataclass(frozen=True)
 class _Cell:
-    """An interval of θ. For each side: the value and slope at its centre, and how far each can stray."""
+    """It is an interval of θ, with each side's value and slope at its centre and how far each can stray."""
 
     centre: float
     radius: float
-    figures: Floats  # [value, error, reach, slope, slope's reach] x side
+    figures: Floats  # [value, error, value_radius, slope, slope_radius] x side
 
 
 class Segment:
-    """The policies (1 - θ) first + θ second."""
+    """It bounds the gap on the policies (1 - θ) first + θ second, by bisecting θ."""
 
     def __init__(self, pair: Pair, first: Floats, second: Floats) -> None:
         self._pair, self._first, self._second = pair, first, second
@@ -187,7 +189,7 @@ class Segment:
         return _Cell(centre, radius, np.array(figures).T)
 
     def _enclose(self, at: Evaluation, rate: float, radius: float) -> list[float]:
-        """V(θ + t) is a geometric series in t N γ ΔP, with N the inverse at θ. `rate` bounds that norm."""
+        """Encloses V(θ + t), a geometric series in t (I - γP)⁻¹ γ ΔP. `rate` bounds that norm."""
         process = at.process
 
         def inverse_of(terms: Floats, doubt: float) -> tuple[Floats, float]:
@@ -205,25 +207,25 @@ class Segment:
         if ratio >= 1:
             return [at.value, at.error, np.inf, slope, np.inf]
         curvature = np.abs(second).max() + second_error
-        reach = at.error + radius * (abs(slope) + first_error) + curvature * radius**2 / (1 - ratio)
-        sway = first_error + curvature * radius * (2 - ratio) / (1 - ratio) ** 2
-        return [at.value, at.error, reach, slope, sway]
+        value_radius = at.error + radius * (abs(slope) + first_error) + curvature * radius**2 / (1 - ratio)
+        slope_radius = first_error + curvature * radius * (2 - ratio) / (1 - ratio) ** 2
+        return [at.value, at.error, value_radius, slope, slope_radius]
 
     def outcome(self, rounding: float, deadline: Deadline) -> Outcome:
         """Halves the cells that could hold a worse inversion, until the two ends of the gap meet."""
         while True:
-            values, _, reach, slopes, sway = self._figures()
+            values, _, value_radius, slopes, slope_radius = self._figures()
             gap, first, second = worst_inversion(model=values[:, 1], reference=values[:, 0])
-            low, high = values - reach, values + reach
+            low, high = values - value_radius, values + value_radius
             preferred = best_rivals(high[:, 1], low[:, 0], low[:, 1], high[:, 0])[0]
             rivals = best_rivals(high[:, 0], low[:, 1], low[:, 0], high[:, 1])[0]
             upper = max(float(preferred.max()), 0.0)
-            directions = np.where(np.abs(slopes) > sway, np.sign(slopes), 0)
+            directions = np.where(np.abs(slopes) > slope_radius, np.sign(slopes), 0)
             if abs(directions.sum()) == directions.size:
                 return Outcome(upper=0.0, bound="equivalence", equivalent=True)
             flat = high.max(axis=0) - low.min(axis=0) <= rounding
             if flat.any():
-                return Outcome(upper=0.0, bound="triviality", trivial=tuple(np.array(SIDES)[flat].tolist()))
+                return Outcome(upper=0.0, bound="triviality", trivial=tuple(compress(SIDES, flat)))
             open_cells = np.maximum(preferred, rivals) > max(gap * (1 + _CLOSED), rounding)
             # With no inversion in sight, first try to settle the slopes' signs, which would end the matter.
             if gap <= rounding and (directions == 0).any() and len(self._cells) < _MOST_CELLS / 8:
@@ -241,8 +243,8 @@ class Segment:
         """Bounds what the model's best θ loses, by halving the cells that could hold either side's best."""
         most_cells = len(self._cells) + _MOST_CELLS
         while True:
-            values, errors, reach = self._figures()[:3]
-            attained, low, high = (values - errors).max(axis=0), values - reach, values + reach
+            values, errors, value_radius = self._figures()[:3]
+            attained, low, high = (values - errors).max(axis=0), values - value_radius, values + value_radius
             picks = high[:, 1] >= attained[1]
             lower = max(attained[0] - high[picks, 0].max(), 0.0)
             upper = high[:, 0].max() - low[picks, 0].min()
@@ -290,7 +292,7 @@ def search_family(
     rows: list[tuple[Floats, Floats]] = []
 
     def policy(index: int) -> Floats:
-        return pair.spread(member_at(tried[index]))
+        return pair.stationary(member_at(tried[index]))
 
     def sample(batch: Floats) -> tuple[int, int]:
         for parameters in np.clip(batch, low, high):

@@ -19,7 +19,7 @@ from wmaudit.mdp.solving import Evaluation, Extremes
 Residues = NDArray[np.int64]
 Reading = Callable[[float], Fraction]
 
-MOST_STATES = 1500
+MOST_STATES = 1500  # the modular elimination is cubic. Above this, nothing is called equivalent
 # Below 2^31, so that a product of two residues fits in 64 bits.
 _PRIMES = (2147483629, 2147483587, 2147483579)
 # A float stands for the shortest decimal that prints it, as in a file, or for itself, as in a computation.
@@ -27,11 +27,11 @@ _READINGS: tuple[Reading, ...] = (lambda value: Fraction(repr(value)), Fraction)
 
 
 class _Undecided(Exception):
-    """Time ran out, or a pivot vanished modulo the prime."""
+    """It says that time ran out, or that a pivot vanished modulo the prime."""
 
 
 def tangent_gradient(evaluation: Evaluation) -> Floats:
-    """dJ/dπ(a|s) = d(s) A(s, a), less each state's mean over its available actions."""
+    """Computes dJ/dπ(a|s) = d(s) A(s, a), less each state's mean over its available actions."""
     available = evaluation.process.available
     raw = evaluation.visits[:, None] * evaluation.advantages
     return np.asarray(
@@ -40,7 +40,7 @@ def tangent_gradient(evaluation: Evaluation) -> Floats:
 
 
 def is_trivial(process: Process, known: Extremes, rng: np.random.Generator, deadline: Deadline) -> bool:
-    """Whether the best and the worst value agree."""
+    """Says whether the best and the worst value agree."""
     if known.value_range > known.error:
         return False
     counted = process.available & process.reachable[:, None]
@@ -53,7 +53,7 @@ def is_trivial(process: Process, known: Extremes, rng: np.random.Generator, dead
 
 
 def is_equivalent(pair: Pair, reference: Extremes, rng: np.random.Generator, deadline: Deadline) -> bool:
-    """True only when it is shown. Neither side may be trivial."""
+    """Returns true only if the sides are shown to order all policies alike. Neither may be trivial."""
     reached = pair.reference.reachable
     rows = np.flatnonzero(np.repeat(reached, len(pair.actions)))
     moved = pair.reference.transitions - pair.model.transitions
@@ -109,7 +109,7 @@ def _holds(
 def _gradient(
     process: Process, policy: Residues, reading: Reading, prime: int, deadline: Deadline
 ) -> Residues:
-    """d(s) (Q(s, a) - Q(s, first action)) modulo the prime, with each row scaled to sum to exactly 1."""
+    """Computes d(s) (Q(s, a) - Q(s, first action)) modulo the prime, with each row scaled to sum to 1."""
 
     def residues(values: Floats) -> Residues:
         distinct, which = np.unique(values, return_inverse=True)

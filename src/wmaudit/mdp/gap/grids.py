@@ -15,7 +15,7 @@ _PAIR = re.compile(r"\D*?(-?\d{1,4})\D+?(-?\d{1,4})\D*")
 
 
 def grid_of(mdp: MDP) -> Json | None:
-    """States must be named by two numbers, or be numbered row by row."""
+    """Finds the map of an MDP whose states are named by two numbers, or are numbered row by row."""
     moves = mdp.transitions.tocoo() if len(mdp.states) in _STATES else None
     if moves is None or not moves.nnz:
         return None
@@ -49,7 +49,7 @@ def grid_of(mdp: MDP) -> Json | None:
 
 def _cells(states: tuple[str, ...], jumps: Array) -> Array | None:
     if all(pairs := [_PAIR.fullmatch(name[:40]) for name in states]):
-        cells = np.array([[int(each) for each in pair.groups()] for pair in pairs if pair])
+        cells = np.array([list(map(int, pair.groups())) for pair in pairs if pair])
         return cells if len(np.unique(cells, axis=0)) == len(cells) else None
     if states != tuple(map(str, range(len(states)))) or not (jumps > 1).any():
         return None

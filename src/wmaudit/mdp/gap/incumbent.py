@@ -45,8 +45,8 @@ def _worst_rival(solver: GapSolver, incumbent: Point, upper: float, deadline: De
     region = replace(solver.region, floor=max(solver.region.floor, floor), anchor=anchor)
     seeds = [anchor.policy, solver.reference.worst.policy, incumbent.policy]
     seeds += [cut.model_prefers.policy for cut in solver.overlap.cuts[:4]]
-    aims = {"origin": incumbent.values[0], "enough": upper * (1 - MET), "patience": 15}
-    return lowest_above_floor(region, solver.exchange_rate, seeds, solver.rng, deadline, **aims)
+    aims = {"origin": incumbent.values[0], "enough": upper * (1 - MET)}
+    return lowest_above_floor(region, solver.exchange_rate, seeds, solver.rng, deadline, patience=15, **aims)
 
 
 def _most_lost(solver: GapSolver, incumbent: Point, deadline: Deadline) -> float:

@@ -19,6 +19,7 @@ from wmaudit.mdp.scheduling import Deadline
 from wmaudit.mdp.solving import Extremes
 from wmaudit.results import finite
 
+# Where narrowing stops, unless the tolerance lies between the ends. Both ends hold wherever that is.
 CLOSED = 1e-3  # of the lower end
 CLOSED_RANGE = 1e-6  # of the smaller of the two sides' ranges of value
 
@@ -29,6 +30,7 @@ _TRIAL = 1e9  # work, in units of about a nanosecond, before a tree is first jud
 Seeds = list[list[Floats]]
 
 MET = 1e-6  # the witness search stops once it is this close to the upper end
+# These only order the methods.
 _FEW_DIMENSIONS, _QUICK_WORK = 6, 1e8
 _LONG_HORIZON_STATES = 3000
 _PREFIXES = (2, 4, 12, 48)
@@ -37,7 +39,7 @@ _MOST_PREFIX_ENTRIES = 1_000_000
 
 @dataclass
 class Bracket:
-    """What is known about the gap so far. Each end only ever moves inward."""
+    """It holds what is known about the gap so far. Each end only ever moves inward."""
 
     tolerance: float
     value_range: float
@@ -65,7 +67,7 @@ class Bracket:
 
     @property
     def target(self) -> float:
-        """An upper end that would do: close to the lower one, and on its side of the tolerance."""
+        """Gives an upper end that would do: close to the lower one, and on its side of the tolerance."""
         close = self.lower + 0.99 * max(CLOSED * self.lower, CLOSED_RANGE * self.value_range)
         return self.tolerance if self.lower < self.tolerance < close else close
 
@@ -82,13 +84,13 @@ class _Run:
     polished_at: float = 0.0
 
     def turn(self, bracket: Bracket) -> float:
-        """The lowest goes next. Only the simplices can close the interval, so they are favoured."""
+        """Ranks the trees, lowest first. Only the simplices can close the interval, so they are favoured."""
         if isinstance(self.tree, RatioTree):
             return self.tree.work
         return (self.tree.work - _TRIAL) / (8 if self.tree.upper <= bracket.upper else 1)
 
     def stalled(self, bracket: Bracket) -> bool:
-        """Whether twice the work gained next to nothing, or too little to overtake the bound in force."""
+        """Says whether twice the work gained next to nothing, or too little to overtake the best bound."""
         if self.tree.work < self.judged_at:
             return False
         gain = self.judged_upper - self.tree.upper
@@ -140,7 +142,7 @@ class Narrowing:
         self.trees: list[Tree] = []
 
     def history(self, deadline: Deadline) -> History | None:
-        """Solved at the first call. None if it can add nothing, or there is no time."""
+        """Solves the history bound at the first call, unless it can add nothing or there is no time."""
         if self.solved_history is None and not self._pair.shares_dynamics and not deadline.passed():
             self.solved_history = History(self._pair, self._known, deadline.share(0.3))
             self._bracket.bound("history", self.solved_history.bound)
@@ -148,7 +150,7 @@ class Narrowing:
 
     @cached_property
     def condensed(self) -> Condensed | None:
-        """None unless few enough states have a choice to enumerate or subdivide."""
+        """Condenses the pair, if few enough states have a choice to enumerate or subdivide."""
         few = self._pair.decisive.sum() <= simplices.MOST_DIMENSIONS
         return condense(self._pair, self._known) if few else None
 
@@ -159,7 +161,7 @@ class Narrowing:
         return self._with_prefixes(self._search(self._region, seeds, deadline.share(0.4)), seeds, deadline)
 
     def stationary(self, seeds: Seeds, deadline: Deadline) -> Outcome:
-        """With a finite horizon, the pair is time-expanded and its stationary policies are all there are."""
+        """Narrows the gap on stationary policies, which with a finite horizon are all there are."""
         pair, region, bracket = self._pair, self._region, self._bracket
 
         def polish(seed: list[Floats]) -> None:
@@ -220,13 +222,13 @@ class Narrowing:
         return SimplexTree(self.condensed, self._known, commitment=self._region.commitment, floor=floor)
 
     def _folded_seed(self, seeds: Seeds, deadline: Deadline) -> list[Floats]:
-        """Steps are slow on a long horizon, so start from a witness of the discounted problem."""
+        """Finds a witness of the discounted problem to start from, as a long horizon is slow."""
         pair = self._pair
         folded = replace(pair, reference=pair.reference.folded(), model=pair.model.folded())
         starts = [[policy[: len(pair.states)] for policy in seed] for seed in seeds]
         region = Region(folded, self._region.commitment)
         witness, _ = find_witness(region, starts, self._rng, deadline, enough=self._bracket.upper, patience=5)
-        return [pair.spread(point.policy[None]) for point in witness.points]
+        return [pair.stationary(point.policy[None]) for point in witness.points]
 
     def _search(self, region: Region, seeds: Seeds, deadline: Deadline, patience: int = PATIENCE) -> Outcome:
         enough = self._bracket.upper * (1 - MET) - self._rounding
@@ -250,7 +252,7 @@ class Narrowing:
             longer = self._pair.expanded(steps, repeats=True)
             so_far = [[point.policy for point in best.witness.points]] if best.witness else []
             starts = [
-                [longer.spread(policy.reshape(-1, *self._pair.available.shape)) for policy in seed]
+                [longer.stationary(policy.reshape(-1, *self._pair.available.shape)) for policy in seed]
                 for seed in so_far + seeds[:3]
             ]
             found = self._search(
@@ -263,7 +265,7 @@ class Narrowing:
 
 
 def _simplified(witness: Witness) -> Witness:
-    """Where a policy never goes, it does as the other does, so that they differ only where it matters."""
+    """Makes each policy act as the other where it never goes, so that they differ only where it matters."""
     pair, (first, second) = witness.pair, (point.policy for point in witness.points)
 
     def visited(policy: Floats) -> Mask:

@@ -20,7 +20,7 @@ import numpy as np
 from wmaudit.core.kernels import kernel
 from wmaudit.mdp.model import Floats, Indices
 
-MOST_RATIO = 8.0
+MOST_RATIO = 8.0  # of the sides' visits. Any ratio gives a valid bound, and the cap limits its rounding
 
 
 class Problem(NamedTuple):
@@ -36,7 +36,7 @@ class Problem(NamedTuple):
 
 
 class Local(NamedTuple):
-    """A node, expanded around its centre. The excess is side 1's visits minus `ratio` times side 0's."""
+    """It expands a node around its centre. The excess is side 1's visits less `ratio` times side 0's."""
 
     values: Floats  # [side]
     visits: Floats  # [side, state]
@@ -95,7 +95,7 @@ def expand(problem: Problem, corners: Floats, local: Local) -> None:
 
 @kernel(nogil=True, error_model="numpy", inner=True)
 def _invert(matrix: Floats) -> None:
-    """Gauss-Jordan in place. An M-matrix needs no pivoting, and at this size LAPACK's call costs more."""
+    """Inverts in place by Gauss-Jordan. An M-matrix needs no pivoting, and here LAPACK's call costs more."""
     size = len(matrix)
     for pivot in range(size):
         scale, matrix[pivot, pivot] = 1 / matrix[pivot, pivot], 1.0
@@ -200,8 +200,7 @@ def support(problem: Problem, local: Local, first: float, second: float, losses:
     return bound if np.isfinite(bound) else np.finfo(np.float64).max / 8
 
 
-LINES = 6
-_NARROWINGS = 6
+LINES = _NARROWINGS = 6  # for each node. More of either would only tighten it
 # The columns of a node's record. After them come its lines' slopes, then their offsets.
 LOW, HIGH, EXCESS, DOUBT, STATE, CORNER, OTHER, VALUES, SLOPES = 0, 1, 2, 3, 4, 5, 6, 7, 9
 OFFSETS = SLOPES + LINES
@@ -210,7 +209,7 @@ COLUMNS = OFFSETS + LINES
 
 @kernel(nogil=True, error_model="numpy")
 def first_cell(cells: Floats, level: float) -> int:
-    """The first cell that ends above this level."""
+    """Finds the first cell that ends above this level."""
     low, high = 0, len(cells)
     while low < high:
         middle = (low + high) // 2
@@ -272,7 +271,7 @@ def envelope(records: Floats, cells: Floats, heights: Floats) -> int:
 
 @kernel(nogil=True, error_model="numpy", inner=True)
 def _draw_lines(problem: Problem, local: Local, record: Floats, losses: Floats) -> None:
-    """To first order the node's values fill a polygon. The slopes are its edges' near the node's levels."""
+    """Draws the lines. To first order the node's values fill a polygon, whose edges give the slopes."""
     choices, states = problem.choices, len(problem.choices)
     steps, taken = np.empty((2, states, losses.shape[2])), np.zeros(states, np.intp)
     level = (local.values[0] + local.values[1]) / 2
@@ -312,7 +311,7 @@ def _draw_lines(problem: Problem, local: Local, record: Floats, losses: Floats) 
 
 @kernel(nogil=True, error_model="numpy", inner=True)
 def _uncommitted(problem: Problem, simplex: Floats, choices: int) -> bool:
-    """Whether the policy set has a main action in each state, and this simplex has not yet picked it."""
+    """Says whether the policy set has a main action in each state, which this simplex has not picked."""
     pure = 0
     for a in range(choices if problem.commitment > 0 else 0):
         for k in range(choices):
@@ -426,7 +425,7 @@ def assess(problem: Problem, corners: Floats, records: Floats, cells: Floats, ne
 
 
 def split(problem: Problem, corners: Floats, records: Floats) -> tuple[Floats, Floats]:
-    """Children that cover the nodes, each with its parent's record.
+    """Makes children that cover the nodes, each with its parent's record.
 
     A node is halved across its chosen edge or, if that has no `OTHER` end, has a child for each main action.
     """

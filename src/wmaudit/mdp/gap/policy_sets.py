@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.text import count, number
-from wmaudit.mdp.model import Floats, as_floats
+from wmaudit.mdp.model import Floats, Range, as_floats
 from wmaudit.mdp.pair import Pair
 
 NAMES = (
@@ -24,29 +24,23 @@ NAMES = (
 
 
 class PolicyFamily:
-    """Stationary policies with parameters: `function(*parameters)` returns a states x actions table.
+    """It is a set of stationary policies: `function(*parameters)` returns a states x actions table.
 
     `bounds` holds the lowest and highest value of each parameter. The function is a black box, so the search
     can find an inversion in it, but only a bound on all policies can rule one out.
     """
 
-    def __init__(
-        self, function: Callable[..., ArrayLike], bounds: Sequence[tuple[float, float]] = ((0.0, 1.0),)
-    ) -> None:
+    def __init__(self, function: Callable[..., ArrayLike], bounds: Sequence[Range] = ((0.0, 1.0),)) -> None:
         box = np.atleast_2d(as_floats(bounds, "The family's bounds"))
-        if (
-            box.shape[1:] != (2,)
-            or not box.size
-            or not np.isfinite(box).all()
-            or (box[:, 0] > box[:, 1]).any()
-        ):
+        is_table = box.shape[1:] == (2,) and box.size and np.isfinite(box).all()
+        if not is_table or (box[:, 0] > box[:, 1]).any():
             raise InputError("A family's bounds are one finite (lowest, highest) for each parameter.")
         self._function, self._box = function, box
         self._ends: list[Any] | None = None
 
     @classmethod
     def between(cls, first: ArrayLike, second: ArrayLike) -> PolicyFamily:
-        """The policies (1 - θ) first + θ second, for θ from 0 to 1. On these the gap is certified."""
+        """Make the policies (1 - θ) first + θ second, for θ from 0 to 1. On these the gap is certified."""
         family = cls(lambda theta: (1 - theta) * np.asarray(first) + theta * np.asarray(second))
         family._ends = [first, second]
         return family
@@ -78,7 +72,7 @@ class PolicySet:
         }[self.kind]
 
     def settings(self) -> dict[str, Any]:
-        """Enough for `verify` to check that a witness belongs."""
+        """Gives enough for `verify` to check that a witness belongs."""
         if self.kind in ("near-optimal", "nearly-deterministic"):
             return {"policies": self.kind, "policy_level": self.level}
         return {"policies": self.kind} | ({"policy_members": self.members} if self.members else {})
@@ -128,7 +122,7 @@ def _named(text: str, pair: Pair) -> PolicySet | None:
 
 
 def _theta_ends(pair: Pair) -> dict[str, Floats]:
-    """Each state's first available action has probability θ, and its others share the rest equally."""
+    """Gives each state's first available action the probability θ, and shares the rest equally."""
     first = np.equal.outer(pair.available.argmax(axis=1), np.arange(len(pair.actions)))
     others = pair.available & ~first
     others |= first & ~others.any(axis=1, keepdims=True)

@@ -23,7 +23,7 @@ from wmaudit.results.finite import Certificate
 
 
 def packed(table: Floats) -> str:
-    """zlib is there for its checksum: doubles hardly compress."""
+    """Writes doubles as text, since digits would be slow and large. zlib is there for its checksum."""
     return base64.b64encode(zlib.compress(table.astype("<f8").tobytes(), 0)).decode()
 
 
@@ -38,8 +38,7 @@ def unpacked(text: str, *shape: int) -> Floats:
     return table.reshape(shape)
 
 
-_EXACT_STATES = 30
-_EXACT_STEPS = 60
+_EXACT_STATES, _EXACT_STEPS = 30, 60  # beyond these, the digits of fractions make them slow
 _MOST_MEMBERS, _MOST_LISTED = 200, 50_000  # policies of a list, and their states in all
 _MOST_NUMBERS = 2_000_000  # of the linear systems of all deterministic policies
 
@@ -54,7 +53,7 @@ def fits_fractions(process: Process, steps: int) -> bool:
 
 
 def exact_value(process: Process, tables: Floats, horizon: int | None) -> Fraction:
-    """A float is read as the shortest decimal that prints it. Distributions are scaled to sum to 1."""
+    """Values a policy in fractions. A float is its shortest decimal, and distributions sum to 1."""
 
     def fractions(array: Any) -> Any:
         return np.frompyfunc(lambda value: Fraction(repr(float(value))), 1, 1)(array)
@@ -83,7 +82,7 @@ def exact_value(process: Process, tables: Floats, horizon: int | None) -> Fracti
 
 
 def float_value(process: Process, tables: Floats, horizon: int | None) -> tuple[float, float]:
-    """The value, and a bound on its error."""
+    """Values a policy in floats, and bounds the error."""
     values, error = np.zeros(len(process.start)), 0.0
     if horizon is None:
         values = _repeated(process, tables[-1])
@@ -96,7 +95,7 @@ def float_value(process: Process, tables: Floats, horizon: int | None) -> tuple[
 
 
 def best_value(process: Process, claimed: Floats, horizon: int | None) -> float:
-    """At least the optimal value, and equal to it if the claimed policy is optimal."""
+    """Bounds the optimal value from above, tightly if the claimed policy is optimal."""
 
     def improved(values: Floats) -> Floats:
         return np.asarray(np.where(process.available, _backup(process, values), -np.inf).max(axis=1))
@@ -120,10 +119,8 @@ def _repeated(process: Process, table: Floats) -> Floats:
     states, actions = table.shape
     system: Any = sparse.eye_array(states, format="csr")
     for action in range(actions):
-        system = (
-            system
-            - sparse.diags_array(process.discount * table[:, action]) @ process.transitions[action::actions]
-        )
+        chosen = sparse.diags_array(process.discount * table[:, action])
+        system = system - chosen @ process.transitions[action::actions]
     rewards = (table * process.rewards).sum(axis=1)
     # The first is the faster. It breaks down from a start of 0 if few states pay, and may from any.
     guess = np.abs(rewards).max() * np.random.default_rng(0).random(states)
@@ -158,7 +155,7 @@ def enumerated_gap(
 
 
 class Recheck:
-    """Wherever two things go together, the reference's comes first."""
+    """It rechecks a certificate. Wherever two things go together, the reference's comes first."""
 
     def __init__(self, sides: tuple[Process, Process], horizon: int | None, certificate: Certificate) -> None:
         self._sides, self._horizon, self._certificate = sides, horizon, certificate
@@ -167,7 +164,7 @@ class Recheck:
         self.duration = max(self._durations)
 
     def bound(self, slack: float | None) -> float:
-        """`slack` is that of a near-optimal policy set."""
+        """Computes the bound that the certificate proves. `slack` is that of a near-optimal policy set."""
         name = self._certificate.bound
         if name == "slack" and slack is not None:
             return slack
@@ -212,14 +209,12 @@ class Recheck:
         return float((self._bounded_extremes() @ self._start).reshape(2, 2).sum(axis=1).min())
 
     def _extremes(self, table: Floats) -> Floats:
-        """A backup of each side's best values, and of its worst ones negated."""
-        roles = [(side, sign) for side in self._sides for sign in (1, -1)]
-        return np.array(
-            [
-                self._best(sign * side.rewards + self._ahead(side.transitions, values))
-                for (side, sign), values in zip(roles, table, strict=True)
-            ]
-        )
+        """Backs up each side's best values, and its worst ones negated."""
+        roles = zip(itertools.product(self._sides, (1, -1)), table, strict=True)
+        worth = [
+            sign * side.rewards + self._ahead(side.transitions, values) for (side, sign), values in roles
+        ]
+        return self._best(np.array(worth))
 
     def _bounded_extremes(self) -> Floats:
         return self._above(self._extremes, "extremes", (4, len(self._start)), np.repeat(self._durations, 2))
@@ -240,12 +235,7 @@ class Recheck:
                 for first, sign in ((0, 1), (1, -1))
             )
             paid = weight * most[0] + (1 - weight) * least[1], weight * least[0] + (1 - weight) * most[1]
-            return np.array(
-                [
-                    self._best(own + self._ahead(common, table))
-                    for own, table in zip(paid, values, strict=True)
-                ]
-            )
+            return self._best(np.array(paid) + [self._ahead(common, table) for table in values])
 
         def together(table: Floats) -> Floats:
             return np.concatenate([backup(table[:2], table[2:]), self._extremes(table[2:])])
@@ -283,14 +273,11 @@ class Recheck:
         return float((tables[:, :, at] @ self._start).sum() / weights[:, at].sum())
 
     def _bayes(self, beliefs: Floats) -> Iterator[tuple[Any, ...]]:
-        """For blocks of rows: where each transition takes each belief, between two points of the grid."""
+        """Yields, for blocks of rows, the two grid points between which each transition takes each belief."""
         joint = sparse.csr_array(self._sides[0].transitions + self._sides[1].transitions.astype(complex) * 1j)
         filled, widths = np.flatnonzero(np.diff(joint.indptr)), np.diff(beliefs)
-        for rows in (
-            np.array_split(filled, min(1 + joint.nnz * len(beliefs) // _BLOCK, len(filled)))
-            if len(filled)
-            else ()
-        ):
+        blocks = min(1 + joint.nnz * len(beliefs) // _BLOCK, len(filled))
+        for rows in np.array_split(filled, blocks) if blocks else ():
             entries = slice(joint.indptr[rows[0]], joint.indptr[rows[-1] + 1])
             chances = self._discount * joint.data[entries, None]
             first = chances.real * beliefs
@@ -302,7 +289,7 @@ class Recheck:
             yield rows, joint.indptr[rows] - entries.start, places, mass - above, above
 
     def _above(self, backup: Backup, key: str, shape: tuple[int, ...], durations: Iterable[float]) -> Floats:
-        """At least the fixed point of the backup or, with a horizon, what so many backups give."""
+        """Bounds the fixed point of the backup from above or, with a horizon, makes so many backups."""
         if self._horizon is not None:
             tables = np.zeros(shape)
             for _ in range(self._horizon):
@@ -316,4 +303,4 @@ class Recheck:
         return np.asarray(self._discount * (kernel @ values)).reshape(self._available.shape)
 
     def _best(self, worth: Floats) -> Floats:
-        return np.asarray(np.where(self._available, worth, -np.inf).max(axis=1))
+        return np.asarray(np.where(self._available, worth, -np.inf).max(axis=-1))

@@ -12,15 +12,13 @@ from wmaudit.mdp.gap.decision import EQUIVALENCE, OPTIMAL, GapSolver
 from wmaudit.mdp.gap.ratios import RatioTree
 from wmaudit.mdp.gap.recheck import packed
 from wmaudit.mdp.gap.witness import Witness
-from wmaudit.mdp.model import Floats
+from wmaudit.mdp.model import Floats, Range
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.process import Process
 from wmaudit.mdp.scheduling import Deadline
 from wmaudit.mdp.solving import Evaluation, Optimum, maximise
 from wmaudit.results import finite
 from wmaudit.results.finite import FIGURES, GIVEN_SETS, Gap, Loss, Optimal, PairResult, Row
-
-Limits = tuple[float, float]
 
 _ROLES = ("model_prefers", "reference_prefers")
 _KEY_STATES = 8  # the most that a witness lists
@@ -171,7 +169,7 @@ def best_of_list(solver: GapSolver, deadline: Deadline) -> Optimal:
 
 
 def _optimal(
-    values: list[float], limits: list[Limits], ends: list[float], error: float, reason: str, policy: Floats
+    values: list[float], limits: list[Range], ends: list[float], error: float, reason: str, policy: Floats
 ) -> Optimal:
     bounds = {name: {"lower": low, "upper": high} for name, (low, high) in zip(FIGURES, limits, strict=True)}
     rest = {"executed_range": ends, "error": error, "bounds": bounds, "reason": reason, "policy": policy}
@@ -199,8 +197,8 @@ def loss_record(solver: GapSolver, optimal: Optimal, deadline: Deadline) -> Loss
     return loss
 
 
-def _limits(process: Process, found: Optimum, sign: float = 1.0) -> Limits:
-    """Of the optimal value. Far from it, the rewards alone say more than the residual does."""
+def _limits(process: Process, found: Optimum, sign: float = 1.0) -> Range:
+    """Bounds the optimal value. Far from it, the rewards alone say more than the residual does."""
     if found.is_solved:
         return found.value - found.error, found.value + found.error
     paid = sign * process.rewards[process.available]
@@ -209,7 +207,7 @@ def _limits(process: Process, found: Optimum, sign: float = 1.0) -> Limits:
 
 
 def _over_ties(reference: Process, planned: Optimum, at: Evaluation, deadline: Deadline) -> list[float]:
-    """The least and the most that any of the model's optimal policies earns."""
+    """Finds the least and the most that any of the model's optimal policies earns."""
     tie = 4 * min(planned.error, 1e-10 * np.abs(planned.values).max())
     tied = reference.available & (planned.evaluation.advantages >= -tie) | (planned.policy > 0)
     if tied.sum() == len(tied):

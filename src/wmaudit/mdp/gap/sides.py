@@ -15,12 +15,12 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.core.table import Table
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import MDP, Floats, Indices, Mask, check_size
+from wmaudit.mdp.model import MDP, Floats, Indices, Mask, check_size, positions
 from wmaudit.mdp.readers import read_family, read_one
 from wmaudit.mdp.readers.distributions import positions_among, read_start
 from wmaudit.mdp.readers.objective import names_of, with_objective
 
-MOST_MEMORYLESS = 4096
+MOST_MEMORYLESS = 4096  # each is valued, and stored in the report
 
 _MOST_NUMBERS = 5_000_000  # of all the policies' tables, which the report stores
 _MOST_ENTRIES = 20_000_000
@@ -34,30 +34,31 @@ _NOTE = (
 
 @dataclass(frozen=True)
 class _Controller:
-    """By the node and the observation."""
+    """It gives the action and the next node, by the node and the observation."""
 
     action: Indices
     node: Indices
 
 
-def unfolded(
+def product_mdps(
     model: MDP, reference: MDP, policies: Any, nodes: int | None = None
 ) -> tuple[MDP, MDP, dict[str, Floats]]:
-    """Two POMDPs as two MDPs, on which each finite-state controller is a stationary policy.
+    """Turns two POMDPs into two MDPs, on which each finite-state controller is a stationary policy.
 
     A state is the hidden state, the last observation and the controller's node. An action sets the next node.
 
     With `nodes`, the memory's size is given, and no policy is made.
     """
-    if not (model.sensor and reference.sensor):
+    if not (model.emissions and reference.emissions):
         raise InputError("One side is a POMDP and the other is not. Give two POMDPs, or two MDPs.")
     for what in "states", "actions":
         if set(getattr(model, what)) != set(getattr(reference, what)):
             raise InputError(f"The two POMDPs must have the same {what}.")
-    seen = list(dict.fromkeys([*reference.sensor.observations, *model.sensor.observations]))
-    seen += [_NOTHING] * (reference.sensor.by_action or model.sensor.by_action)
+    seen = list(dict.fromkeys([*reference.emissions.observations, *model.emissions.observations]))
+    if reference.emissions.by_action or model.emissions.by_action:
+        seen.append(_NOTHING)
     sides = [_Side(mdp, seen) for mdp in (model, reference)]
-    situations = sorted({each for side in sides for each in side.situations})
+    situations = sorted({*sides[0].situations, *sides[1].situations})
     controllers: dict[str, _Controller] = {}
     if nodes is None:
         place = {state: at for at, state in enumerate(reference.states)}
@@ -67,7 +68,7 @@ def unfolded(
                 allowed[observation] &= own
                 matters[observation] = True
         controllers = _controllers(policies, reference.actions, seen, allowed, matters)
-        nodes = max(len(each.node) for each in controllers.values())
+        nodes = max(len(controller.node) for controller in controllers.values())
     numbers = len(controllers) * len(situations) * len(reference.actions) * nodes**2
     if numbers > _MOST_NUMBERS:
         raise InputError(
@@ -75,24 +76,25 @@ def unfolded(
         )
     model, reference = (side.mdp(situations, nodes) for side in sides)
     observed = np.array([observation for _, observation in situations])
-    return (
-        model,
-        reference,
-        {name: _table(each, observed, nodes, reference.available) for name, each in controllers.items()},
-    )
+    tables = {name: _table(controllers[name], observed, nodes, reference.available) for name in controllers}
+    return model, reference, tables
 
 
 class _Side:
     def __init__(self, mdp: MDP, seen: list[str]) -> None:
-        assert mdp.sensor
+        assert mdp.emissions
         self._mdp, self._seen, states = mdp, seen, len(mdp.states)
-        known = np.array([seen.index(each) for each in mdp.sensor.observations])
+        known = positions(mdp.emissions.observations, seen)
         moves = mdp.transitions.tocoo()
-        arrival = moves.col + moves.row % len(mdp.actions) * states * mdp.sensor.by_action
-        if np.diff(mdp.sensor.chances.indptr)[arrival].sum() > _MOST_ENTRIES:
+        arrival = moves.col + moves.row % len(mdp.actions) * states * mdp.emissions.by_action
+        if np.diff(mdp.emissions.chances.indptr)[arrival].sum() > _MOST_ENTRIES:
             raise InputError(f"{mdp.name} has over {_MOST_ENTRIES:,} outcomes of a step, which is the limit.")
-        shown = mdp.sensor.chances[arrival].tocoo()
-        first = np.full(states, len(seen) - 1) if mdp.sensor.by_action else known[mdp.sensor.chances.indices]
+        shown = mdp.emissions.chances[arrival].tocoo()
+        first = (
+            np.full(states, len(seen) - 1)
+            if mdp.emissions.by_action
+            else known[mdp.emissions.chances.indices]
+        )
         codes = np.r_[
             moves.col[shown.row].astype(np.intp) * len(seen) + known[shown.col],
             np.arange(states) * len(seen) + first,
@@ -102,10 +104,10 @@ class _Side:
         self._row, self._chance = moves.row[shown.row], moves.data[shown.row] * shown.data
 
     def mdp(self, situations: list[tuple[str, int]], nodes: int) -> MDP:
-        mdp, place = self._mdp, {each: at for at, each in enumerate(situations)}
+        mdp, place = self._mdp, {situation: at for at, situation in enumerate(situations)}
         actions, state_at = len(mdp.actions), {state: at for at, state in enumerate(mdp.states)}
         check_size(mdp.name, len(situations) * nodes, actions * nodes)
-        where = np.array([place[each] for each in self.situations])[self._where]
+        where = np.array([place[situation] for situation in self.situations])[self._where]
         leads = sparse.csr_array(
             (self._chance, (self._row, where[: len(self._row)])), shape=(mdp.available.size, len(place))
         )
@@ -119,22 +121,15 @@ class _Side:
         start[where[len(self._row) :], 0] = 1 / len(mdp.states) if mdp.start is None else mdp.start
         memory = [f", node {node}" if nodes > 1 else "" for node in range(nodes)]
         ending, rewards, available = (
-            np.repeat(each[hidden], nodes, axis=1) for each in (mdp.ending, mdp.rewards, mdp.available)
+            np.repeat(table[hidden], nodes, axis=1) for table in (mdp.ending, mdp.rewards, mdp.available)
         )
-        return replace(
-            mdp,
-            states=tuple(
-                f"{state}, seeing {self._seen[seen]}{node}" for state, seen in situations for node in memory
-            ),
-            actions=tuple(f"{action}{node}" for action in mdp.actions for node in memory),
-            transitions=sparse.csr_array(sparse.kron(leads[rows], sparse.eye_array(nodes), format="csr")),
-            ending=ending,
-            rewards=rewards,
-            available=available,
-            start=start.ravel(),
-            sensor=None,
-            notes=(_NOTE, *mdp.notes),
+        names = tuple(
+            f"{state}, seeing {self._seen[seen]}{node}" for state, seen in situations for node in memory
         )
+        choices = tuple(f"{action}{node}" for action in mdp.actions for node in memory)
+        moves = sparse.csr_array(sparse.kron(leads[rows], sparse.eye_array(nodes), format="csr"))
+        tables = moves, ending, rewards, available, start.ravel()
+        return MDP(mdp.name, names, choices, *tables, discount=mdp.discount, notes=(_NOTE, *mdp.notes))
 
 
 def _table(controller: _Controller, observed: Indices, nodes: int, available: Mask) -> Floats:
@@ -162,7 +157,7 @@ def _controllers(
             f"These POMDPs have {amount} deterministic memoryless policies. Give the controllers with "
             f"--policies, as a file of policy,{','.join(_COLUMNS)}."
         )
-    open_ = [at for at, each in enumerate(options) if len(each) > 1] or [0]
+    open_ = [at for at, choices in enumerate(options) if choices[1:]] or [0]
     return {
         "; ".join(f"{seen[at]}: {actions[taken[at]]}" for at in open_): _Controller(
             np.array([taken]), np.zeros((1, len(seen)), np.intp)
@@ -172,7 +167,7 @@ def _controllers(
 
 
 def _read(source: Any, actions: Sequence[str], seen: list[str]) -> dict[str, _Controller]:
-    """A node takes its action, and the observation that follows leads to the next node."""
+    """Reads controllers. A node takes its action, and the observation that follows leads to the next node."""
     table = Table(source, ["policy", *_COLUMNS])
     _, (node, following) = table.labels(table.require("node"), table.require("next_node"))
     written, (action,) = table.labels(table.require("action"))
@@ -215,18 +210,17 @@ class Sides:
 
 
 def read_sides(model: Any, reference: Any, given: Json) -> Sides:
-    """`given` holds an audit's arguments, or a report's settings."""
+    """Reads both sides. `given` holds an audit's arguments, or a report's settings."""
     truth, members = read_one(reference, given.get("layout")), read_family(model, given.get("layout"))
     objective: Json = {what: names_of(given.get(what), truth, what) for what in ("terminal", "goal")}
     objective["reward"] = given.get("reward")
-    if objective["reward"] is not None and all(
-        mdp.reward_models is None for mdp in (truth, *members.values())
-    ):
+    has_structures = any(mdp.reward_models is not None for mdp in (truth, *members.values()))
+    if objective["reward"] is not None and not has_structures:
         raise InputError("--reward picks a reward structure of a .drn or .tra file, and neither side is one.")
     truth = with_objective(truth, **objective)
     members = {name: with_objective(member, **objective) for name, member in members.items()}
     settings = {key: value for key, value in objective.items() if value is not None}
-    if not any(mdp.sensor for mdp in (truth, *members.values())):
+    if not any(mdp.emissions for mdp in (truth, *members.values())):
         return Sides(truth, members, settings)
     if given.get("incumbent") is not None or len(members) > 1:
         raise InputError("An audit of POMDPs takes one model and no incumbent. List it among the --policies.")
@@ -234,11 +228,8 @@ def read_sides(model: Any, reference: Any, given: Json) -> Sides:
         first = read_start(start, truth.states)
         truth = replace(truth, start=first)
         settings["hidden_start"] = dict(zip(truth.states, first.tolist(), strict=True))
-    elif truth.start is None and (other := members[""]).start is not None:
-        truth = replace(
-            truth, start=read_start(dict(zip(other.states, other.start, strict=True)), truth.states)
-        )
-    member, whole, controllers = unfolded(members[""], truth, given["policies"], given.get("memory"))
-    return Sides(
-        whole, {"": member}, settings | {"memory": len(whole.actions) // len(truth.actions)}, controllers
-    )
+    elif truth.start is None and (other := members[""].start) is not None:
+        truth = replace(truth, start=other[positions(truth.states, members[""].states)])
+    member, whole, controllers = product_mdps(members[""], truth, given["policies"], given.get("memory"))
+    settings["memory"] = len(whole.actions) // len(truth.actions)
+    return Sides(whole, {"": member}, settings, controllers)

@@ -15,7 +15,7 @@ from wmaudit.mdp.gap.enumeration import Condensed
 from wmaudit.mdp.gap.nodes import MOST_RATIO, Problem
 from wmaudit.mdp.model import EPSILON, Floats, Indices, Mask
 from wmaudit.mdp.process import Process
-from wmaudit.mdp.scheduling import Deadline, both
+from wmaudit.mdp.scheduling import Deadline, run_jobs
 from wmaudit.mdp.solving import Extremes, maximise
 from wmaudit.stats.inversions import best_rivals
 
@@ -70,7 +70,7 @@ class _Nodes:
             jobs = (
                 partial(nodes.assess, self.problem, corners[half], own[half], cells, need) for half in halves
             )
-            both(*jobs, worth_it=len(parents) * 20 > batch)
+            run_jobs(jobs, worth_it=len(parents) * 20 > batch)
             alive = own[:, nodes.EXCESS] > 0
             children.append((corners[alive], own[alive]))
             waiting[parents] = False
@@ -85,7 +85,7 @@ class SimplexTree:
     def __init__(
         self, condensed: Condensed, known: tuple[Extremes, Extremes], *, commitment: float, floor: float
     ) -> None:
-        """Only policies with this `commitment` to one action, and that earn `floor` in the model, count."""
+        """Covers the policies with this `commitment` to one action, which earn `floor` in the model."""
         self._condensed = condensed
         problems = _problems(condensed, commitment, floor)
         self._noise = float(problems[0].value_noise.sum())
@@ -106,7 +106,7 @@ class SimplexTree:
     def _measure(self) -> None:
         size = sum(len(own.records) for own in self._lists)
         jobs = (partial(own.envelope, self._cells) for own in self._lists)
-        (first, touched), (second, more) = both(*jobs, worth_it=size > 10_000)
+        (first, touched), (second, more) = run_jobs(jobs, worth_it=size > 10_000)
         self._heights, self._coarse = (first, second), touched + more < 16 * size
         self.upper = min(self.upper, float((first + second).max(initial=self._dropped)))
         self.work += 20 * (touched + more) + 200_000
@@ -127,7 +127,7 @@ class SimplexTree:
         return self.upper > self._dropped
 
     def best_centres(self) -> tuple[float, list[Floats]]:
-        """Roughly the worst inversion among the nodes' centres, and its policies, the model's first."""
+        """Estimates the worst inversion among the nodes' centres, with its policies, the model's first."""
         if not all(len(own.records) for own in self._lists):
             return -np.inf, []
         pressing = [np.argsort(-own.records[:, nodes.EXCESS])[:20_000] for own in self._lists]
@@ -160,21 +160,12 @@ def _problems(condensed: Condensed, commitment: float, floor: float) -> list[Pro
     visit_noise = 4 * roundoff * duration**2
     value_noise = condensed.errors + roundoff * duration * condensed.sizes
     visits = np.array([_visit_limits(side, condensed.states, visit_noise) for side in pair.sides])
-    return [
-        Problem(
-            tables[order],
-            np.ascontiguousarray(condensed.tables[order, -1]),
-            choices,
-            visits[order],
-            duration,
-            visit_noise,
-            value_noise[order],
-            least,
-            commitment,
-        )
-        # The policy that the model prefers earns more there than the other, so it needs no floor of its own.
-        for order, least in (([0, 1], floor), ([1, 0], -np.inf))
-    ]
+    problems = []
+    # The policy that the model prefers earns more there than the other, so it needs no floor of its own.
+    for order, least in (([0, 1], floor), ([1, 0], -np.inf)):
+        sides = tables[order], np.ascontiguousarray(condensed.tables[order, -1]), choices, visits[order]
+        problems.append(Problem(*sides, duration, visit_noise, value_noise[order], least, commitment))
+    return problems
 
 
 def _visit_limits(process: Process, states: Indices, noise: float) -> Floats:

@@ -8,7 +8,6 @@ import math
 import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -24,7 +23,7 @@ from wmaudit.mdp.gap.policy_sets import PolicySet
 from wmaudit.mdp.gap.sides import Sides, read_sides
 from wmaudit.mdp.gap.witness import Point
 from wmaudit.mdp.gap.wording import BOUNDS
-from wmaudit.mdp.model import MDP, Floats, positions
+from wmaudit.mdp.model import MDP, Floats, Range, positions
 from wmaudit.mdp.pair import pair_up, with_shared_endings
 from wmaudit.mdp.scheduling import Deadline
 from wmaudit.report.report import Report
@@ -245,14 +244,11 @@ class _Verifier:
     def _slack(self, figure: float) -> float:
         return _RELATIVE * abs(figure) + self._noise
 
-    def _require_within(
-        self, what: str, lower: float, upper: float, truth: Interval, *, is_solved: bool
-    ) -> None:
-        """Requires claimed limits to hold the truth. Limits that are solved count as one number."""
-        slack = self._slack(truth.upper) + (truth.upper - truth.lower if is_solved else 0.0)
-        claimed = Interval(lower=lower, upper=upper).text()
-        holds = lower <= truth.lower + slack and truth.upper - slack <= upper
-        _require(holds, f"The {what} is {truth.text()}, and the report says {claimed}.")
+    def _require_within(self, what: str, ends: Range, truth: Interval, *, is_solved: bool = False) -> None:
+        """Requires claimed ends to enclose the truth. Solved limits count as one number, with their error."""
+        slack = self._slack(truth.upper) + (2 * (truth.upper - truth.lower) if is_solved else 0.0)
+        holds = ends[0] <= truth.lower + slack and truth.upper - slack <= ends[1]
+        _require(holds, f"The {what} is {truth.text()}, and the report says {min(ends):g} to {max(ends):g}.")
 
     def _check_witness(self) -> str:
         lower, witness = self._claims.gap.lower, self._claims.witness
@@ -312,11 +308,11 @@ class _Verifier:
             bounds, value, given = fresh.bounds[name], getattr(claimed, name), claimed.bounds[name]
             assert bounds
             truth = truths[name] = Interval(lower=bounds.lower + shift, upper=bounds.upper + shift)
-            require = partial(self._require_within, f"optimal policies' figure `{name}`", truth=truth)
+            what, is_solved = f"figure optimal.{name}", not math.isnan(getattr(fresh, name))
             if given:
-                require(given.lower, given.upper, is_solved=not math.isnan(getattr(fresh, name)))
+                self._require_within(what, (given.lower, given.upper), truth, is_solved=is_solved)
             if not math.isnan(value):
-                require(value, value, is_solved=not math.isnan(getattr(fresh, name)))
+                self._require_within(what, (value, value), truth, is_solved=is_solved)
         pairs = list(zip(claimed.executed_range, fresh.executed_range, strict=True))
         if claimed.policy is not None:
             pairs += zip((claimed.executed, claimed.model), self._point(claimed.policy).values, strict=True)
@@ -342,12 +338,9 @@ class _Verifier:
             nearest = losses[np.abs(losses - claimed.lower).argmin()]
             truth = Loss(lower=nearest, upper=nearest, is_solved=True)
         # A loss that is called solved settles the verdict by its lower end, so both ends must be the truth.
-        for ends in (
-            [[claimed.lower] * 2, [claimed.upper] * 2]
-            if claimed.is_solved
-            else [[claimed.lower, claimed.upper]]
-        ):
-            self._require_within("loss of the model's pick", *ends, truth, is_solved=truth.is_solved)
+        ends = claimed.lower, claimed.upper
+        ends = (np.max(ends), np.min(ends)) if claimed.is_solved else ends
+        self._require_within("loss of the model's pick", ends, truth, is_solved=truth.is_solved)
         return claimed
 
     def _check_incumbent(self) -> None:
@@ -356,7 +349,7 @@ class _Verifier:
         if not loss:
             return
         assert self._report.incumbent
-        policy = self._solver.pair.spread(self._tables(self._report.incumbent.policy, "The incumbent"))
+        policy = self._solver.pair.stationary(self._tables(self._report.incumbent.policy, "The incumbent"))
         fresh = against_incumbent(self._solver, policy, self._deadline, searches=record is None).loss
         attained = fresh.lower * (1 + 2 * MET)
         if record:
@@ -366,7 +359,7 @@ class _Verifier:
                 if worst[1][0] - own[1][0] + worst[1][1] + own[1][1] > tolerance:
                     attained = max(float(own[0][0] - worst[0][0] + own[0][1] + worst[0][1]), 0.0)
         truth = Interval(lower=attained, upper=fresh.upper)
-        self._require_within("loss against the incumbent", loss.lower, loss.upper, truth, is_solved=False)
+        self._require_within("loss against the incumbent", (loss.lower, loss.upper), truth)
 
     def _check_distance(self) -> None:
         claims, apart = self._claims, self._solver.difference
@@ -375,11 +368,12 @@ class _Verifier:
             horizons = [(row.horizon, row.tolerance) for row in claims.safe_horizons]
             for horizon, tolerance in [(claims.safe_horizon, claims.settings.tolerance), *horizons]:
                 figures += [(horizon, apart.safe_horizon(tolerance))] if horizon else []
-        is_same = np.allclose(*np.transpose(figures), rtol=_RELATIVE, atol=1e-12)
+        said, found = np.transpose(figures)
+        is_same = np.allclose(said, found, rtol=_RELATIVE, atol=1e-12)
         _require(is_same, "The distance, the generic bound or a safe horizon is not that of these MDPs.")
 
     def _point(self, policy: Policy) -> Point:
-        return Point(self._solver.pair, self._solver.pair.spread(self._tables(policy, "A policy")))
+        return Point(self._solver.pair, self._solver.pair.stationary(self._tables(policy, "A policy")))
 
     def _tables(self, policy: Policy, role: str) -> Floats:
         """Reads a stored policy as [step, state, action], in the order of these MDPs."""

@@ -15,7 +15,7 @@ from wmaudit.results.finite import Values
 
 
 class Point:
-    """Wherever two figures go together, the reference's comes first and the model's second."""
+    """It values a policy on both sides. Of two figures, the reference's comes first."""
 
     def __init__(self, pair: Pair, policy: Floats) -> None:
         self.policy = policy
@@ -51,13 +51,13 @@ class Witness:
 
     @property
     def lower(self) -> float:
-        """The smaller margin, less all that the solver could have got wrong."""
+        """Gives the smaller margin, less all that the solver could have got wrong."""
         return float((self.margins - self.model_prefers.errors - self.reference_prefers.errors).min())
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one method learned about the gap on one policy set."""
+    """It holds what one method learned about the gap on one policy set."""
 
     witness: Witness | None = None
     upper: float = np.inf

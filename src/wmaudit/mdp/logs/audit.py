@@ -8,10 +8,10 @@ from typing import Any, Literal
 from wmaudit.core.arguments import lookalikes
 from wmaudit.core.kernels import compiling_noted
 from wmaudit.core.progress import progress_bar
-from wmaudit.core.stored import Json, plain, stored_report
+from wmaudit.core.stored import plain, stored_report
 from wmaudit.mdp.logs import wording
 from wmaudit.mdp.logs.judging import Judgement
-from wmaudit.mdp.logs.problem import Settings, pose
+from wmaudit.mdp.logs.problem import Settings, read_problem
 from wmaudit.mdp.logs.records import more_needed, results
 from wmaudit.report.report import Report
 from wmaudit.results.finite import LogsResult
@@ -63,29 +63,26 @@ def audit_logs(
     """
     ranges: list[Any] = [reward_range, return_range]
     checked = Settings(discount, ranges[0], states, ranges[1], bool(independent), tolerance, confidence, seed)
-    given = {
-        "support": support,
-        "start": start,
-        "model": model,
-        "reference": reference,
-        "incumbent": incumbent,
-        "policies": policies,
-    }
+    given = {"support": support, "start": start, "model": model, "reference": reference}
+    given |= {"incumbent": incumbent, "policies": policies}
     with progress_bar(progress) as bar, compiling_noted(bar.console):
         stage = bar.add_task("Reading the log", total=3)
-        problem = pose(log, checked, given, mapped=columns, done=done)
+        problem = read_problem(log, checked, given, mapped=columns, done=done)
         bar.update(stage, advance=1, description="Bounding the policies")
         judgement = Judgement(problem)
         bar.update(stage, advance=1, description="Ranking them")
         found = results(judgement)
-        verdict = _verdict(found, checked.tolerance)
-        is_short = verdict == "inconclusive" and not found["undeclared"] and "conflict" not in found["doubts"]
-        found["more_needed"] = more_needed(judgement) if is_short else None
+        is_sound = not problem.undeclared and "conflict" not in judgement.doubts
+        best = judgement.recommended
+        is_enough = judgement.gain(best, judgement.incumbent)[0] >= -checked.tolerance
+        is_certified = is_sound and is_enough and not judgement.is_incumbent(best.policy)
+        found["more_needed"] = more_needed(judgement) if is_sound and not is_certified else None
         bar.update(stage, visible=False)
 
     log = problem.log
     described = {role: _described(source) for role, source in given.items()}
     settings = {"log": log.name, **asdict(problem.settings), **described}
+    verdict = "certified" if is_certified else "inconclusive"
     stored = stored_report("logs", verdict, "", [], [], settings, {"assumptions": [], **found})
     result = LogsResult.model_validate(stored)
     assumed = [*((name, "assumed", text) for name, text in log.assumed.items()), *wording.assumptions(result)]
@@ -97,12 +94,6 @@ def audit_logs(
         "assumptions": [{"name": name, "basis": basis, "statement": text} for name, basis, text in assumed],
     }
     return Report(stored | plain(sentences))
-
-
-def _verdict(found: Json, tolerance: float) -> str:
-    if found["undeclared"] or found["is_incumbent"] or "conflict" in found["doubts"]:
-        return "inconclusive"
-    return "certified" if found["improvement"]["lower"] >= -tolerance else "inconclusive"
 
 
 def _described(source: Any) -> str | None:

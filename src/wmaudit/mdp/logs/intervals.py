@@ -12,14 +12,15 @@ from wmaudit.core.arrays import Array
 from wmaudit.core.kernels import kernel
 from wmaudit.mdp.model import Floats
 
-# The shares of its capital that each bettor stakes, and the capital that each starts with.
+# The shares of its capital that each bettor stakes, and the capital that each starts with. Any fixed
+# choice of these and of the prior is valid: it only decides at which sample sizes the limits are tightest.
 _STAKES = np.r_[1.0, 0.97, 0.8, 0.5 ** np.arange(1, 20)]
 _CAPITAL = 1 / np.arange(2, len(_STAKES) + 2) / np.sum(1 / np.arange(2, len(_STAKES) + 2))
 _PRIOR_DRAWS = 8.0
 
 
 def probability_limits(hits: Array, draws: Array, alpha: Floats) -> tuple[Floats, Floats]:
-    """For each seen outcome of a distribution. All its outcomes together are covered at `alpha`.
+    """Bounds the chance of each seen outcome. All its outcomes together are covered at `alpha`.
 
     An outcome of probability p is tested at the level alpha * p, against Jeffreys' mixture. Those levels sum
     to alpha however many outcomes there are.
@@ -31,7 +32,7 @@ def probability_limits(hits: Array, draws: Array, alpha: Floats) -> tuple[Floats
 
 
 def unseen_limit(distinct: Array, draws: Array, alpha: Floats) -> Floats:
-    """The most probability that all the outcomes not yet seen can have together.
+    """Bounds the probability that all the outcomes not yet seen can have together.
 
     Each draw after the first is new with the probability M that is still unseen, and M only falls. So
     c^new / (1 - (1 - c) M)^draws is at most a martingale. Each number of new outcomes has its own c.
@@ -43,14 +44,14 @@ def unseen_limit(distinct: Array, draws: Array, alpha: Floats) -> Floats:
 
 
 def variation_limit(outcomes: Array | int, draws: Array, alpha: Floats) -> Floats:
-    """The total-variation distance to the frequencies: Hoeffding's normal mixture, on every subset."""
+    """Bounds the total-variation distance to the frequencies, by Hoeffding's mixture on every subset."""
     surprise = 2 * ((outcomes - 1) * np.log(2) - np.log(alpha)) + np.log1p(draws / _PRIOR_DRAWS)
     radius = np.sqrt((draws + _PRIOR_DRAWS) * surprise) / (2 * np.maximum(draws, 1))
     return np.asarray(np.minimum(radius, 1.0))
 
 
 def mean_floors(values: Floats, group: Array, floor: float, alpha: Floats, knots: int) -> Floats:
-    """A lower limit on the mean of each group, for values that can never be below `floor`.
+    """Bounds the mean of each group from below, for values that can never be below `floor`.
 
     A mean μ is refuted when bettors on "the values are above μ" have multiplied their capital by 1 / alpha.
     That capital only grows with each value, so the values may be replaced by lower bounds on them.
@@ -65,7 +66,7 @@ def mean_floor(values: Floats, floor: float, alpha: float) -> float:
 
 @kernel()
 def _likelihood_limits(hits: Floats, misses: Floats, level: Floats) -> tuple[Floats, Floats]:
-    """The ends of {p: (hits - 1) ln p + misses ln(1 - p) > level}, each found from outside."""
+    """Finds the ends of {p: (hits - 1) ln p + misses ln(1 - p) > level}, each found from outside."""
     ends = np.empty((2, len(hits)))
     for entry in range(len(hits)):
         for side in range(2):
@@ -84,7 +85,7 @@ def _likelihood_limits(hits: Floats, misses: Floats, level: Floats) -> tuple[Flo
 def _betting_floors(
     values: Floats, group: Array, goal: Floats, knots: int, stakes: Floats, log_capital: Floats
 ) -> Floats:
-    """For each group of values ≥ 0, a μ at which Σ capital Π (1 - stake + stake · value / μ) ≥ e^goal."""
+    """Finds for each group of values ≥ 0 a μ with Σ capital Π (1 - stake + stake · value / μ) ≥ e^goal."""
     least, most = np.full(len(goal), np.inf), np.zeros(len(goal))
     for row in range(len(values)):
         least[group[row]] = min(least[group[row]], values[row])

@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 
 from wmaudit.mdp.logs import planning
-from wmaudit.mdp.logs.log import Tally
+from wmaudit.mdp.logs.log import Counts
 from wmaudit.mdp.logs.planning import Planner
-from wmaudit.mdp.logs.problem import Problem, Range
+from wmaudit.mdp.logs.problem import Problem
 from wmaudit.mdp.logs.replay import SPLITS, Replay, drifts, logged_returns
-from wmaudit.mdp.logs.robust import Bounds, Robust, exactly, plausible
-from wmaudit.mdp.model import Floats
+from wmaudit.mdp.logs.robust import Bounds, Robust, confidence_sets, exactly
+from wmaudit.mdp.model import Floats, Range
 from wmaudit.mdp.solving import Evaluation
 
 Role = Literal["planned", "given", "incumbent", "logging"]
@@ -29,7 +29,7 @@ class Candidate:
     method: str = "robust"  # or "replay" or "episodes", where one of those narrowed the bounds
 
     def narrow(self, interval: Range, method: str) -> bool:
-        """False if the two intervals contradict each other. Then nothing changes."""
+        """Intersects the bounds with an interval. If they are disjoint, it only returns false."""
         lower, upper = max(self.lower, interval[0]), min(self.upper, interval[1])
         if lower > upper:
             return False
@@ -39,10 +39,10 @@ class Candidate:
 
 
 class Judgement:
-    """All bounds hold together, so any choice among the candidates keeps its guarantee."""
+    """It bounds every candidate. All bounds hold together, so any choice among them keeps its guarantee."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.robust = problem, Robust(problem, plausible(problem))
+        self.problem, self.robust = problem, Robust(problem, confidence_sets(problem))
         self.planner = planning.main_planner(problem)
         # "order": outcomes drift along the log. "logger": no one policy logged it. "conflict": bounds cross.
         self.doubts: set[str] = set()
@@ -50,7 +50,8 @@ class Judgement:
         self._bounds: dict[bytes, Bounds] = {}
 
         self.logger = self._logging_policy()
-        self.given = [self._candidate(name, "given", each) for name, each in (problem.policies or {}).items()]
+        given = problem.policies or {}
+        self.given = [self._candidate(name, "given", policy) for name, policy in given.items()]
         self.incumbent = self.logger
         if problem.incumbent is not None:
             self.incumbent = self._candidate("incumbent", "incumbent", problem.incumbent)
@@ -66,16 +67,16 @@ class Judgement:
         return list(dict.fromkeys([*self.planned, *self.given, self.incumbent, self.logger]))
 
     def gain(self, policy: Candidate, other: Candidate) -> Range:
-        """Bounds on J(policy) - J(other)."""
+        """Bounds J(policy) - J(other)."""
         return self._least_gain(policy, other), -self._least_gain(other, policy)
 
     def is_incumbent(self, policy: Floats) -> bool:
-        """Whether it acts like the incumbent in every logged state that it is seen to reach."""
-        seen = self.problem.fitted.reached_by(policy) & self.problem.tally.visits.any(axis=1)
+        """Says whether a policy acts like the incumbent in every logged state that it is seen to reach."""
+        seen = self.problem.fitted.reached_by(policy) & self.problem.counts.visits.any(axis=1)
         return bool(np.abs(policy - self.incumbent.policy)[seen].max(initial=0) < 1e-6)
 
     def _merit(self, candidate: Candidate) -> tuple[bool, float]:
-        """Bounds within a few millionths of the range of values are ties, and go to the earlier candidate."""
+        """Ranks by the least gain. Bounds within millionths of the range tie, and go to the earlier one."""
         (floor, ceiling), gain = self.problem.value_range, self._least_gain(candidate, self.incumbent)
         handicap = 1e-6 * (ceiling - floor) * self.candidates.index(candidate)
         return gain >= -self.problem.settings.tolerance, gain - handicap
@@ -98,7 +99,7 @@ class Judgement:
 
     def _logging_policy(self) -> Candidate:
         problem, bounds = self.problem, self.robust.bounds(self.robust.sets.logging_policy)
-        logger = Candidate("logging", "logging", problem.tally.logging_policy, bounds, *bounds.interval)
+        logger = Candidate("logging", "logging", problem.counts.logging_policy, bounds, *bounds.interval)
         if problem.log.first is None or problem.given_start is not None:
             return logger
         lower, upper = logged_returns(problem, bounds)
@@ -133,25 +134,25 @@ class Judgement:
         if drifts(problem):
             self.doubts.add("order")
             return
-        outside = [each for each in self.candidates if each.role in ("given", "incumbent")]
+        outside = [candidate for candidate in self.candidates if candidate.role in ("given", "incumbent")]
         outside = outside if problem.settings.independent else []
         replay, alpha = Replay(problem), problem.settings.alpha("replay") / (2 if outside else 1)
-        for each in outside:
-            self._narrow(each, replay.interval(each.policy, each.robust, 0, alpha / len(outside)))
+        for given in outside:
+            self._narrow(given, replay.interval(given.policy, given.robust, 0, alpha / len(outside)))
         if not (splits := [rows for rows in SPLITS if 2 * rows <= problem.log.rows]):
             return
-        early = Planner.fitted_to(Tally.of(problem.log, problem.available, slice(splits[-1])), problem)
+        early = Planner.fitted_to(Counts.of(problem.log, problem.available, slice(splits[-1])), problem)
         alpha /= len(SPLITS) * len(planning.HELD_OUT_PENALTIES)
         tried: dict[Bounds, Candidate] = {}
         for penalty in planning.HELD_OUT_PENALTIES:
-            each = self._candidate("held-out", "planned", early.well_trodden(penalty), rows=splits[-1])
-            if tried.setdefault(each.robust, each) is each:
-                self._narrow(each, replay.interval(each.policy, each.robust, splits[-1], alpha))
-        held_out = max(tried.values(), key=lambda each: each.lower)
-        for each in self.candidates if held_out.method == "replay" else ():
-            if each is not self.logger:
-                least, most = self.gain(each, held_out)
-                self._narrow(each, (held_out.lower + least, held_out.upper + most))
+            plan = self._candidate("held-out", "planned", early.count_penalised(penalty), rows=splits[-1])
+            if tried.setdefault(plan.robust, plan) is plan:
+                self._narrow(plan, replay.interval(plan.policy, plan.robust, splits[-1], alpha))
+        held_out = max(tried.values(), key=lambda candidate: candidate.lower)
+        for candidate in self.candidates if held_out.method == "replay" else ():
+            if candidate is not self.logger:
+                least, most = self.gain(candidate, held_out)
+                self._narrow(candidate, (held_out.lower + least, held_out.upper + most))
         self.planned.append(held_out)
 
     def _narrow(self, candidate: Candidate, interval: Range) -> None:
@@ -159,12 +160,12 @@ class Judgement:
             self.doubts.add("conflict")
 
     def _cautious(self) -> list[Candidate]:
-        """The incumbent, changed only in the states where another action is certainly better."""
+        """Changes the incumbent only in the states where another action is certainly better."""
         held, shape = self.incumbent.policy, self.problem.log.shape
         low = self.incumbent.robust.below.pairs.reshape(shape)
         high = -self.incumbent.robust.above.pairs.reshape(shape)
         gains = (1 - held) * low - ((held * high).sum(axis=1, keepdims=True) - held * high)
-        gains = np.where(self.problem.tally.visits > 0, gains, 0.0)
+        gains = np.where(self.problem.counts.visits > 0, gains, 0.0)
         changed = np.equal.outer(gains.argmax(axis=1), np.arange(shape[1])).astype(float)
         policy = np.where(gains.max(axis=1, keepdims=True) > 0, changed, held)
         return [] if self.is_incumbent(policy) else [self._candidate("cautious", "planned", policy)]

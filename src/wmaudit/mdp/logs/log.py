@@ -14,7 +14,7 @@ from wmaudit.core.kernels import kernel
 from wmaudit.mdp.model import END, Floats, Kernel, Mask, positions
 from wmaudit.mdp.process import Process
 
-MOST_PAIRS = 2_000_000
+MOST_PAIRS = 2_000_000  # the audit holds dozens of tables of states by actions
 CONTINUOUS = (
     "This audit counts visits to discrete states and actions. For continuous ones, audit a model against "
     "a simulator with `wmaudit planner` (audit_planner)."
@@ -54,20 +54,23 @@ class Log:
 
     @cached_property
     def outcome(self) -> Array:
-        """The successor, where ending the episode is one more after the last state."""
+        """Gives each row's successor, where ending the episode is one more after the last state."""
         return np.where(self.successor == END, np.int32(len(self.states)), self.successor)
 
     @cached_property
     def by_pair(self) -> Array:
-        """The rows of the first pair in order, then those of the second, and so on."""
+        """Lists the rows of the first pair in order, then those of the second, and so on."""
         return np.argsort(self.pair, kind="stable").astype(np.int32)
 
     @cached_property
     def entered(self) -> Mask:
-        """The states in which some episode was still running."""
+        """Marks the states in which some episode was still running."""
         seen = np.zeros(len(self.states) + 1, dtype=bool)
         seen[self.state] = seen[self.successor] = True
         return seen[:-1]
+
+    def place(self, row: Any) -> str:
+        return f"action {self.actions[self.action[row]]!r} in state {self.states[self.state[row]]!r}"
 
     def only(self, rows: Array) -> "Log":
         return replace(
@@ -87,7 +90,7 @@ class Log:
 
 
 def in_episodes(log: Log, episode: Array, step: Floats | None, blame: Blame) -> Log:
-    """The log with its episodes in the order of their numbers, each checked to be one unbroken path."""
+    """Sorts a log into its episodes, and checks that each is one unbroken path."""
     order = None
     if step is not None and ((np.diff(step) < 0) | (np.diff(episode) != 0)).any():
         order = np.lexsort((step, episode))
@@ -110,7 +113,7 @@ def in_episodes(log: Log, episode: Array, step: Floats | None, blame: Blame) -> 
 
 @kernel()
 def returns_to_go(reward: Floats, last: Array, discount: float) -> Floats:
-    """The logged part of the return from each row on. `last` marks each episode's last row."""
+    """Computes the logged part of the return from each row on. `last` marks each episode's last row."""
     returns, ahead = np.empty(len(reward)), 0.0
     for row in range(len(reward) - 1, -1, -1):
         ahead = reward[row] + (0.0 if last[row] else discount * ahead)
@@ -119,23 +122,23 @@ def returns_to_go(reward: Floats, last: Array, discount: float) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class Counts:
     outcomes: Kernel  # [S * A, S + 1] counts, where the last column is the end of the episode
     reward_sums: Floats  # [S, A]
     available: Mask  # [S, A], as far as is declared
 
     @staticmethod
-    def of(log: Log, available: Mask, rows: Any = slice(None)) -> "Tally":
+    def of(log: Log, available: Mask, rows: Any = slice(None)) -> "Counts":
         pair, size = log.pair[rows], available.size
         outcomes = sparse.csr_array(
             (np.ones(len(pair)), (pair, log.outcome[rows])), shape=(size, len(log.states) + 1)
         )
         sums = np.bincount(pair, log.reward[rows], size).astype(float)
-        return Tally(outcomes.copy(), sums.reshape(log.shape), available)  # a copy frees the summed entries
+        return Counts(outcomes.copy(), sums.reshape(log.shape), available)  # a copy frees the summed entries
 
-    def without(self, part: "Tally") -> "Tally":
+    def without(self, part: "Counts") -> "Counts":
         rest = sparse.csr_array(self.outcomes - part.outcomes)
-        return Tally(rest, self.reward_sums - part.reward_sums, self.available)
+        return Counts(rest, self.reward_sums - part.reward_sums, self.available)
 
     @cached_property
     def visits(self) -> Floats:
@@ -147,7 +150,7 @@ class Tally:
 
     @cached_property
     def allowed(self) -> Mask:
-        """The actions that were tried in each state. Where none was, the one most used elsewhere."""
+        """Marks the actions that were tried in each state or, where none was, the one most used elsewhere."""
         favourite = np.where(self.available, self.visits.sum(axis=0), -1).argmax(axis=1)
         fallback = np.equal.outer(favourite, np.arange(self.visits.shape[1]))
         return np.where(self.visits.any(axis=1, keepdims=True), self.visits > 0, fallback)
@@ -158,7 +161,7 @@ class Tally:
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
     def fitted(self, start: Floats, discount: float, untried: float = 0.0) -> Process:
-        """The maximum-likelihood model. A pair never tried ends the episode and pays `untried`."""
+        """Fits the maximum-likelihood model. A pair never tried ends the episode and pays `untried`."""
         tried = self.visits > 0
         ending = np.where(tried, self.frequencies[:, [-1]].toarray().reshape(tried.shape), 1.0)
         rewards = np.where(tried, self.reward_sums / np.maximum(self.visits, 1), untried)

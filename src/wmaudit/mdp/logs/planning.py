@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from wmaudit.core.seeds import generator
-from wmaudit.mdp.logs.log import Tally
+from wmaudit.mdp.logs.log import Counts
 from wmaudit.mdp.logs.problem import Problem
-from wmaudit.mdp.model import Floats, Mask
+from wmaudit.mdp.model import Floats, Mask, ending_at
 from wmaudit.mdp.process import Process, distances
 from wmaudit.mdp.solving import Evaluation, Optimum, maximise
 
+# These decide which policies are proposed. The bounds hold for any policy, so no guarantee rests on them.
 FOLDS = 3
 THRESHOLDS = (1.0, 0.5, 0.25, 0.125, 0.0625)
 PENALTIES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
@@ -22,7 +22,7 @@ HELD_OUT_PENALTIES = (0.5, 2.0, 8.0, 32.0)
 
 @dataclass(frozen=True, eq=False)
 class Planner:
-    """Plans in a model, and knows how much data stands behind each of its rows."""
+    """It plans in a model, and knows how much data stands behind each of its rows."""
 
     model: Process
     allowed: Mask
@@ -31,9 +31,9 @@ class Planner:
     floor: float
 
     @staticmethod
-    def fitted_to(tally: Tally, problem: Problem) -> "Planner":
-        model = tally.fitted(problem.start, problem.settings.discount)
-        return Planner(model, tally.allowed, tally.visits, 0.0, problem.value_range[0])
+    def fitted_to(counts: Counts, problem: Problem) -> "Planner":
+        model = counts.fitted(problem.start, problem.settings.discount)
+        return Planner(model, counts.allowed, counts.visits, 0.0, problem.value_range[0])
 
     @cached_property
     def naive(self) -> Optimum:
@@ -45,7 +45,7 @@ class Planner:
 
     @cached_property
     def noise(self) -> float:
-        """The typical standard deviation of the next state's value, or failing that of the mean rewards."""
+        """Gives the typical standard deviation of the next state's value, or else of the mean rewards."""
         model, values = self.model, self.naive.values
         variance = model.transitions @ values**2 - (model.transitions @ values) ** 2
         weights = self.visits.ravel() / max(self.visits.sum(), 1)
@@ -53,11 +53,9 @@ class Planner:
         return float(np.sqrt(max(weights @ variance, weights @ rewards**2)))
 
     def morel(self, threshold: float) -> Floats:
-        """A pair whose uncertainty reaches the threshold halts the episode, at the lowest possible return."""
+        """Plans as if a pair whose uncertainty reaches the threshold halted, at the lowest return."""
         known = self.uncertainty < threshold
-        kept = sparse.csr_array(sparse.diags_array(known.ravel().astype(float)) @ self.model.transitions)
-        model = replace(self.model, transitions=kept, ending=np.where(known, self.model.ending, 1.0))
-        return self._plan(model, np.where(known, model.rewards, self.floor))
+        return self._plan(ending_at(self.model, ~known), np.where(known, self.model.rewards, self.floor))
 
     def mopo(self, penalty: float) -> Floats:
         return self._plan(self.model, self.model.rewards - penalty * self.noise * self.uncertainty)
@@ -69,8 +67,8 @@ class Planner:
             replace(self.model, discount=discount, duration=1 / (1 - discount)), self.model.rewards
         )
 
-    def well_trodden(self, penalty: float) -> Floats:
-        """MOPO's penalty above that of the state's best-known action, so that it never pays to end early."""
+    def count_penalised(self, penalty: float) -> Floats:
+        """Plans with MOPO's penalty less the state's smallest, so that it never pays to end early."""
         excess = self.uncertainty - self.uncertainty.min(axis=1, keepdims=True)
         return self._plan(self.model, self.model.rewards - penalty * self.noise * excess)
 
@@ -80,47 +78,45 @@ class Planner:
 
 def main_planner(problem: Problem) -> Planner:
     if problem.model is None:
-        return Planner.fitted_to(problem.tally, problem)
+        return Planner.fitted_to(problem.counts, problem)
     model, known = problem.model.process, problem.model.known & problem.available
-    allowed = np.where(known.any(axis=1, keepdims=True), known, problem.tally.allowed)
+    allowed = np.where(known.any(axis=1, keepdims=True), known, problem.counts.allowed)
     return Planner(
-        model, allowed, problem.tally.visits, distances(model, problem.fitted), problem.value_range[0]
+        model, allowed, problem.counts.visits, distances(model, problem.fitted), problem.value_range[0]
     )
 
 
 def planning_discounts(discount: float) -> list[float]:
-    """From the task's own down to 0, with the effective horizon about halved each time."""
+    """Lists discounts from the task's own down to 0, about halving the horizon each time."""
     shorter = (0.999, 0.99, 0.98, 0.95, 0.9, 0.8, 0.7, 0.5, 0.3, 0.0)
-    return [discount, *(each for each in shorter if each < discount)]
+    return [discount, *(value for value in shorter if value < discount)]
 
 
 class Validation:
-    """Judges a setting by the value of its policy in a model fitted to rows that it was not planned on."""
+    """It judges a setting by its policy's value in a model fitted to rows that it was not planned on."""
 
     def __init__(self, problem: Problem, planner: Planner) -> None:
         start, discount, floor = problem.start, problem.settings.discount, problem.value_range[0]
         if problem.model is not None:  # the user's model cannot be refitted, so the whole log judges it
-            self._folds = [(planner, problem.tally.fitted(start, discount, floor))]
+            self._folds = [(planner, problem.counts.fitted(start, discount, floor))]
             return
-        fold = generator(problem.settings.seed, 0, "folds").integers(
-            FOLDS, size=problem.log.rows, dtype=np.int8
-        )
-        parts = [Tally.of(problem.log, problem.available, fold == number) for number in range(FOLDS)]
+        rng = generator(problem.settings.seed, 0, "folds")
+        fold = rng.integers(FOLDS, size=problem.log.rows, dtype=np.int8)
+        parts = [Counts.of(problem.log, problem.available, fold == number) for number in range(FOLDS)]
         self._folds = [
-            (Planner.fitted_to(problem.tally.without(part), problem), part.fitted(start, discount, floor))
+            (Planner.fitted_to(problem.counts.without(part), problem), part.fitted(start, discount, floor))
             for part in parts
         ]
 
     def scores(self, plan: Callable[[Planner, float], Floats], settings: Sequence[float]) -> list[float]:
-        return [
-            float(
-                np.mean([Evaluation(judge, plan(planner, setting)).value for planner, judge in self._folds])
-            )
+        values = [
+            [Evaluation(judge, plan(planner, setting)).value for planner, judge in self._folds]
             for setting in settings
         ]
+        return list(map(float, np.mean(values, axis=1)))
 
 
 def best_setting(settings: Sequence[float], scores: Sequence[float]) -> float:
-    """Ties go to the first, which is the mildest."""
+    """Picks the setting with the best score. Ties go to the first, which is the mildest."""
     enough = max(scores) - 1e-9 * max(map(abs, scores))
     return next(setting for setting, score in zip(settings, scores, strict=True) if score >= enough)

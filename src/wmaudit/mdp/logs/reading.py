@@ -58,14 +58,14 @@ def opened(source: Any, mapped: Any) -> tuple[Table, Columns]:
     name, wanted = None, set(map(key_of, expected))
     if isinstance(source, str | PathLike) and Path(source).suffix.lower() in ARCHIVES:
         name = str(source)
-        held, source = read_arrays(name, lambda each: key_of(each) in wanted)
+        held, source = read_arrays(name, lambda key: key_of(key) in wanted)
         if not source:
             raise InputError(
                 f"{name} holds {listing(held, most=20) or 'nothing'}. Say which is which with --columns."
             )
     if isinstance(source, Mapping):
         source = {
-            key: _flat(str(key), each) if key_of(str(key)) in wanted else each for key, each in source.items()
+            key: _flat(str(key), source[key]) if key_of(str(key)) in wanted else source[key] for key in source
         }
     table = Table(source, expected, made_from=name, has_own_rows=True)
     columns = {role: table.require(column) for role, column in given.items()}
@@ -98,11 +98,9 @@ def require(table: Table, columns: Columns) -> None:
 
 
 def advice(source: str, mapped: Any) -> str:
-    """For a user who has given the log alone."""
+    """Suggests a command, for a user who has given the log alone."""
     table, columns = opened(source, mapped)
-    guessed = dict.fromkeys((role for role in _NEEDED if role not in columns), "COLUMN") | _guessed(
-        table, columns
-    )
+    guessed = {role: "COLUMN" for role in _NEEDED if role not in columns} | _guessed(table, columns)
     known = columns | {role: name for role, name in guessed.items() if name != "COLUMN"}
     words = ["wmaudit", "logs", source, "--discount", "0.99", *_flag(_mapping(mapped) | guessed)]
     if "done" in known and not {"terminated", "truncated"} & set(known):
@@ -116,16 +114,15 @@ def advice(source: str, mapped: Any) -> str:
 def _guessed(table: Table, columns: Columns) -> Columns:
     guessed: Columns = {}
     for name in table.columns:
-        fitting = (
-            role for role, pattern in _LIKELY.items() if re.search(pattern, re.sub(r"\W", "", key_of(name)))
-        )
+        letters = re.sub(r"\W", "", key_of(name))
+        fitting = (role for role, pattern in _LIKELY.items() if re.search(pattern, letters))
         if name not in columns.values() and (role := next(fitting, None)) and role not in columns:
             guessed.setdefault(role, name)
     return guessed
 
 
 def _flag(columns: Columns) -> list[str]:
-    return ["--columns", ",".join(f"{role}={name}" for role, name in columns.items())] * bool(columns)
+    return ["--columns", ",".join(f"{role}={name}" for role, name in columns.items())] if columns else []
 
 
 def _mapping(given: Any) -> Columns:
@@ -161,12 +158,12 @@ _MOST_FRACTIONAL_ACTIONS = 100
 
 
 def minari_dataset(source: Any) -> Any:
-    """The data set that this object, folder or id stands for, or None if it is something else."""
+    """Opens the data set that this object, folder or id stands for, or returns None if it is none."""
     if hasattr(source, "iterate_episodes"):
         return source
     if not isinstance(source, str | os.PathLike) or (path := Path(source)).is_file():
         return None
-    folder = next((each for each in (path / "data", path) if (each / "metadata.json").is_file()), None)
+    folder = next((place for place in (path / "data", path) if (place / "metadata.json").is_file()), None)
     if folder is None and not re.fullmatch(r"[\w/-]+-v\d+", str(source)):
         return None
     try:
@@ -207,7 +204,7 @@ def read_minari(dataset: Any) -> Log:
 
 
 def _axes(space: Any) -> list[range]:
-    """The values of each part of a discrete space, which need not start at 0."""
+    """Lists the values of each part of a discrete space, which need not start at 0."""
     from gymnasium import spaces
 
     if isinstance(space, spaces.Tuple) and all(isinstance(part, spaces.Discrete) for part in space):
@@ -248,15 +245,10 @@ def read_log(
         terminated, truncated = _endings(table, columns, done)
         log, has_no_step = _transitions(table, columns, states, terminated)
         episode = table.labels(columns["episode"])[1][0].astype(np.int32) if "episode" in columns else None
-        step = (
-            table.numbers(columns["step"])
-            if "step" in columns and (episode is not None or truncated is not None)
-            else None
-        )
+        sees_episodes = episode is not None or truncated is not None
+        step = table.numbers(columns["step"]) if "step" in columns and sees_episodes else None
         if terminated is None:
-            log = _with_terminal_states(
-                log, columns, truncated, sees_episodes=episode is not None or truncated is not None
-            )
+            log = _with_terminal_states(log, columns, truncated, sees_episodes=sees_episodes)
         if episode is None and (truncated is not None or "next_state" not in columns or not start_given):
             episode = _episodes(table, log, truncated, "next_state" in columns)
         if episode is None:
@@ -272,7 +264,7 @@ def read_log(
 
 
 def _endings(table: Table, columns: Columns, done: str | None) -> tuple[Mask | None, Mask | None]:
-    """Where the task ended, and where a time limit came."""
+    """Marks where the task ended, and where a time limit came."""
     terminated, truncated = (
         table.flags(columns[role]) if role in columns else None for role in ("terminated", "truncated")
     )
@@ -294,7 +286,7 @@ def _endings(table: Table, columns: Columns, done: str | None) -> tuple[Mask | N
 def _transitions(
     table: Table, columns: Columns, declared_states: int | None, terminated: Mask | None
 ) -> tuple[Log, Mask]:
-    """With the rows that hold only an episode's last state. A successor that is not given is the state."""
+    """Reads the steps, and marks the rows that hold only a last state. A missing successor is the state."""
     names = [columns[role] for role in ("state", "next_state") if role in columns]
     written, codes = table.names(*names)
     _refuse_continuous(table, "states", written, declared_states or 0)
@@ -323,7 +315,7 @@ def _transitions(
 
 
 def _with_terminal_states(log: Log, columns: Columns, truncated: Mask | None, *, sees_episodes: bool) -> Log:
-    """With no column for endings, a state that is entered and never left is taken as one."""
+    """Takes a state that is entered and never left as an ending, for a log with no column of them."""
     if "next_state" not in columns:
         raise InputError(
             f"{log.name} has neither next states nor a column `terminated`, so it does not say whether its "
@@ -334,13 +326,10 @@ def _with_terminal_states(log: Log, columns: Columns, truncated: Mask | None, *,
     over = np.bincount(arrivals, minlength=len(log.states)) > sees_episodes
     over[log.state] = False
     names = listing([repr(log.states[state]) for state in np.flatnonzero(over)])
-    found = (
-        f"State {names} has no rows, and is taken as terminal" if names else "No state is taken as terminal"
-    )
+    found = f"State {names} has no rows, and is" if names else "No state is"
     successor = np.where(np.append(over, True)[log.successor], np.int32(END), log.successor)
-    return replace(
-        log, successor=successor, assumed={"terminal": f"The log has no column `terminated`. {found}."}
-    )
+    assumed = {"terminal": f"The log has no column `terminated`. {found} taken as terminal."}
+    return replace(log, successor=successor, assumed=assumed)
 
 
 def _episodes(table: Table, log: Log, truncated: Mask | None, has_successors: bool) -> Array:
@@ -358,7 +347,7 @@ def _episodes(table: Table, log: Log, truncated: Mask | None, has_successors: bo
 def _chained(
     log: Log, episode: Array, step: Floats | None, truncated: Mask | None, has_no_step: Mask, table: Table
 ) -> Log:
-    """Each row leads to the state of its episode's next row."""
+    """Takes each row's successor from its episode's next row."""
     order = np.argsort(episode, kind="stable") if step is None else np.lexsort((step, episode))
     log, episode, has_no_step = log.only(order), episode[order], has_no_step[order]
     is_last, ended = np.r_[episode[1:] != episode[:-1], True], log.successor == END
@@ -368,19 +357,17 @@ def _chained(
         gaps = np.diff(step[order])
         usual = np.median(gaps[~is_last[:-1]]) if not is_last.all() else 1.0
         for at in np.flatnonzero(~is_last[:-1] & ((gaps == 0) | ((usual == 1) & (gaps != 1))))[:1]:
-            raise table.error(
-                int(order[at + 1]),
-                "its step does not follow the one before, and there is no next state to go by",
-            )
+            cause = "its step does not follow the one before, and there is no next state to go by"
+            raise table.error(int(order[at + 1]), cause)
     ended[:-1] |= (ended & has_no_step)[1:] & ~is_last[:-1]
     successor = np.where(ended, np.int32(END), np.roll(log.state, -1))
     # A step at the time limit has a known outcome only if it ended the task. Keeping those is a bias.
     length = np.bincount(episode)[episode]
     is_cut = is_last & ~ended & ~has_no_step
     at_limit = is_last & (length == length.max()) & (is_cut & (length == length.max())).any()
-    kept = np.flatnonzero(
-        ~(has_no_step | is_cut | at_limit | (is_last & (False if truncated is None else truncated[order])))
-    )
+    if truncated is not None:
+        at_limit |= is_last & truncated[order]
+    kept = np.flatnonzero(~(has_no_step | is_cut | at_limit))
     if not len(kept):
         raise InputError(
             f"{log.name} has no next states, and no episode of more than one row to take them from."
@@ -393,14 +380,11 @@ def _chained(
 
 
 def _refuse_continuous(table: Table, noun: str, labels: list[str], allowed: int) -> None:
-    """A few fractions, such as doses or the centres of declared bins, are names like any other."""
-    if len(labels) > allowed and (example := next(filter(_is_fractional, labels), None)):
+    """Refuses many fractional labels. A few, such as doses or the centres of bins, are names."""
+    fractional = (label for label in labels if _FRACTIONAL.fullmatch(label[:80]))
+    if len(labels) > allowed and (example := next(fractional, None)):
         advice = " If they name a finite set, declare its size (--states)." if noun == "states" else ""
         raise InputError(
             f"{table.name} has {len(labels):,} different {noun}, such as {example[:60]}, which look "
             f"continuous. {CONTINUOUS}{advice}"
         )
-
-
-def _is_fractional(label: str) -> bool:
-    return _FRACTIONAL.fullmatch(label[:80]) is not None

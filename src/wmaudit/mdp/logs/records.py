@@ -11,11 +11,11 @@ from wmaudit.core.stored import Json
 from wmaudit.mdp.horizon import Difference, horizon_records
 from wmaudit.mdp.logs.judging import Candidate, Judgement
 from wmaudit.mdp.logs.problem import Problem
-from wmaudit.mdp.logs.robust import Robust, movable, plausible
+from wmaudit.mdp.logs.robust import Bounds, Robust, confidence_sets, variation_radius
 from wmaudit.mdp.model import END
 from wmaudit.mdp.solving import Evaluation, Optimum, maximise
 
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # of a sum of probabilities, so that a right model has no lower limit above 0
 
 _FACTORS = [2**power for power in range(1, 25)]
 _MOST_ENTRIES = 50_000  # of the counts, for which the bounds are solved again
@@ -23,7 +23,7 @@ _MOST_STATES = 5
 
 
 def distance_records(judgement: Judgement) -> Json:
-    """δ and the safe horizon, over the logged states and those that the model leads to from them.
+    """Bounds δ and the safe horizon, over the logged states and those that the model leads to from them.
 
     The model's other rows never enter its values, so they might as well be exact.
     """
@@ -33,7 +33,7 @@ def distance_records(judgement: Judgement) -> Json:
     covered = begun.reached_by(problem.available.astype(float))[:, None] & problem.available
     if problem.support is not None:
         covered &= problem.support.available | (planner.visits > 0)
-    radius = movable(sets.moves).reshape(log.shape)
+    radius = variation_radius(sets.moves).reshape(log.shape)
     most = np.where(covered, np.minimum(planner.misfit + radius, 1.0), 0.0)
     state, action = np.unravel_index(most.argmax(), log.shape)
     low, high = (end.reshape(log.shape)[covered] for end in sets.rewards)
@@ -45,28 +45,25 @@ def distance_records(judgement: Judgement) -> Json:
         reward_span=max(problem.reward_range[1], 0.0) - min(problem.reward_range[0], 0.0),
         mismatch_span=float(np.max(high - paid, initial=0.0) - np.min(low - paid, initial=0.0)),
     )
+    visits = int(planner.visits[state, action])
     worth = max(abs(judgement.recommended.lower), abs(judgement.recommended.upper))
     return {
         "distance": apart.distance,
         "distance_lower": float(np.max((planner.misfit - radius)[covered] - _ROUNDING, initial=0.0)),
-        "distance_at": {
-            "state": apart.state,
-            "action": apart.action,
-            "visits": int(planner.visits[state, action]),
-        },
+        "distance_at": {"state": apart.state, "action": apart.action, "visits": visits},
         "untried_pairs": int((covered & (planner.visits == 0)).sum()),
         **horizon_records(apart, problem.settings.tolerance, worth),
     }
 
 
 def more_data(judgement: Judgement, candidate: Candidate, most: int, batch: int) -> list[Json]:
-    """The pairs at which `batch` more visits would narrow a policy's robust bounds the most.
+    """Finds the pairs at which `batch` more visits would narrow a policy's robust bounds the most.
 
     By the simulation lemma, each bound's distance from the fitted value is a sum over pairs: the visits in
     the fitted model, times what the robust update gives up there.
     """
     problem, bounds = judgement.problem, candidate.robust
-    log, fitted, seen = problem.log, problem.fitted, problem.tally.visits
+    log, fitted, seen = problem.log, problem.fitted, problem.counts.visits
     ahead = fitted.expected((bounds.below.states + bounds.above.states)[: len(log.states)])
     given_up = ahead - (bounds.below.pairs + bounds.above.pairs).reshape(log.shape)
     width = max(bounds.interval[1] - bounds.interval[0], 1e-300)
@@ -89,38 +86,30 @@ def more_data(judgement: Judgement, candidate: Candidate, most: int, batch: int)
 
 
 def more_needed(judgement: Judgement) -> Json | None:
-    """How large a log would have to be to certify anything, if it went on as it has.
+    """Estimates how large a log would have to be to certify anything, if it went on as it has.
 
-    None if no policy looks better than the incumbent, or if no amount of such data would show it.
+    It is None if no policy looks better than the incumbent, or if no amount of such data would show it.
     """
     problem = judgement.problem
     held = Evaluation(problem.fitted, judgement.incumbent.policy).value
     rivals = [
-        each for each in (*judgement.planned, *judgement.given) if not judgement.is_incumbent(each.policy)
+        rival for rival in (*judgement.planned, *judgement.given) if not judgement.is_incumbent(rival.policy)
     ]
-    at = {each: Evaluation(problem.fitted, each.policy) for each in rivals}
-    best = max(rivals, key=lambda each: at[each].value, default=None)
+    at = {rival: Evaluation(problem.fitted, rival.policy) for rival in rivals}
+    best = max(rivals, key=lambda rival: at[rival].value, default=None)
     if best is None or not (margin := at[best].value - held + problem.settings.tolerance) > 0:
         return None
     if not (factor := _factor(judgement, best, margin)):
         return None
-    visits, matters = problem.tally.visits.sum(axis=1), at[best].visits
+    visits, matters = problem.counts.visits.sum(axis=1), at[best].visits
     # An error weighs as much as the policy is there, and falls as the root of the visits.
     wanting = np.argsort(-matters / np.sqrt(visits + 1), kind="stable")[:_MOST_STATES]
-    return {
-        "policy": best.name,
-        "factor": factor,
-        "steps": (factor - 1) * problem.log.rows,
-        "states": [
-            {
-                "state": problem.log.states[state],
-                "visits": int(visits[state]),
-                "more": int((factor - 1) * max(visits[state], 1)),
-            }
-            for state in wanting
-            if matters[state] > 0
-        ],
-    }
+    more = (factor - 1) * np.maximum(visits, 1)
+    states = [
+        {"state": problem.log.states[state], "visits": int(visits[state]), "more": int(more[state])}
+        for state in wanting[matters[wanting] > 0]
+    ]
+    return {"policy": best.name, "factor": factor, "steps": (factor - 1) * problem.log.rows, "states": states}
 
 
 def _factor(judgement: Judgement, policy: Candidate, margin: float) -> int | None:
@@ -128,7 +117,7 @@ def _factor(judgement: Judgement, policy: Candidate, margin: float) -> int | Non
     tolerance, factors = problem.settings.tolerance, []
 
     def suffices(times: int) -> bool:
-        robust = Robust(problem, plausible(problem, times, known))
+        robust = Robust(problem, confidence_sets(problem, times, known))
         held = robust.sets.logging_policy if incumbent is judgement.logger else incumbent.robust.choices
         ours, theirs = robust.bounds(policy.robust.choices), robust.bounds(held)
         return max(ours.interval[0] - theirs.interval[1], robust.least_gain(ours, theirs)) >= -tolerance
@@ -144,21 +133,23 @@ def _factor(judgement: Judgement, policy: Candidate, margin: float) -> int | Non
 
 def results(judgement: Judgement) -> Json:
     problem, chosen, incumbent = judgement.problem, judgement.recommended, judgement.incumbent
-    records = {each: _record(judgement, each) for each in judgement.candidates}
-    for each, record in records.items():
-        record["improvement"] = (
-            None if each is incumbent else _difference(judgement, records, each, incumbent)
-        )
-    naive = next(each for each in judgement.planned if each.name == "naive")
-    ranked = [chosen, *judgement.given, incumbent, judgement.logger] + [naive] * (
-        naive.robust is not chosen.robust
-    )
-    batch = int(10 ** max(np.floor(np.log10(problem.log.rows / np.count_nonzero(problem.tally.visits))), 1))
-    studied = {
-        each.robust: each
-        for each in reversed(ranked)
-        if each is chosen or each.role in ("planned", "incumbent")
-    }
+    records = {candidate: _record(judgement, candidate) for candidate in judgement.candidates}
+    for candidate, record in records.items():
+        gain = None if candidate is incumbent else _difference(judgement, records, candidate, incumbent)
+        record["improvement"] = gain
+    naive = [one for one in judgement.planned if one.name == "naive" and one.robust is not chosen.robust]
+    ranked = list(dict.fromkeys([chosen, *judgement.given, incumbent, judgement.logger, *naive]))
+    # The advice is for a round number of visits, near the mean of a pair that was tried.
+    batch = int(10 ** max(np.floor(np.log10(problem.log.rows / np.count_nonzero(problem.counts.visits))), 1))
+    studied: dict[Bounds, list[Json]] = {}
+    for candidate in ranked:
+        if candidate.robust not in studied and (
+            candidate is chosen or candidate.role in ("planned", "incumbent")
+        ):
+            studied[candidate.robust] = more_data(
+                judgement, candidate, 8 if candidate is chosen else 3, batch
+            )
+    scores = judgement.discount_scores
     found: Json = {
         "recommended": chosen.name,
         "incumbent": incumbent.name,
@@ -166,20 +157,12 @@ def results(judgement: Judgement) -> Json:
         "value": records[chosen]["value"],
         "improvement": records[chosen]["improvement"],
         "policies": list(records.values()),
-        "rankings": [_ranking(judgement, records, *both) for both in combinations(dict.fromkeys(ranked), 2)],
+        "rankings": [_ranking(judgement, records, *both) for both in combinations(ranked, 2)],
         "best_true": _best_true(problem),
         **distance_records(judgement),
-        "more_data": [
-            row
-            for each in dict.fromkeys(ranked)
-            if each in studied.values()
-            for row in more_data(judgement, each, 8 if each is chosen else 3, batch)
-        ],
+        "more_data": [row for rows in studied.values() for row in rows],
         "more_data_visits": batch,
-        "planning_discounts": [
-            {"discount": discount, "validated": score}
-            for discount, score in judgement.discount_scores.items()
-        ],
+        "planning_discounts": [{"discount": discount, "validated": scores[discount]} for discount in scores],
         "undeclared": problem.undeclared,
         "doubts": sorted(judgement.doubts),
         "data": _data(problem),
@@ -187,11 +170,9 @@ def results(judgement: Judgement) -> Json:
         "actions": problem.log.actions,
         "policy": chosen.policy,
     }
-    values = [
-        found["best_true"],
-        *(each[name] for each in records.values() for name in ("predicted", "true")),
-    ]
-    values += [each["value"]["estimate"] for each in records.values()]
+    values = [found["best_true"]]
+    for record in records.values():
+        values += [record["predicted"], record["true"], record["value"]["estimate"]]
     unfinished = {
         "bounds": judgement.robust.stopped_early,
         "values": any(value is not None and math.isnan(value) for value in values),
@@ -231,7 +212,7 @@ def _difference(
 
 
 def _ranking(judgement: Judgement, records: dict[Candidate, Json], *both: Candidate) -> Json:
-    """The one that seems better comes first."""
+    """Compares two policies, with the one that seems better first."""
     gain = _difference(judgement, records, *both)
     if gain["estimate"] < 0:
         both, gain = both[::-1], _interval(-gain["estimate"], -gain["upper"], -gain["lower"])
@@ -260,17 +241,15 @@ def _value(found: Evaluation | Optimum) -> float:
 
 
 def _data(problem: Problem) -> Json:
-    log = problem.log
+    log, tried = problem.log, problem.counts.visits > 0
     return {
         "rows": log.rows,
         "episodes": None if log.first is None else int(log.first.sum()),
         "terminated": int((log.successor == END).sum()),
         "states": problem.states,
         "entered_states": int(log.entered.sum()),
-        "tried_pairs": int(np.count_nonzero(problem.tally.visits)),
-        "pairs_the_model_lacks": int(((problem.tally.visits > 0) & ~problem.model.known).sum())
-        if problem.model
-        else 0,
+        "tried_pairs": int(tried.sum()),
+        "pairs_the_model_lacks": int((tried & ~problem.model.known).sum()) if problem.model else 0,
         "reward_range": problem.reward_range,
         "value_range": problem.value_range,
     }

@@ -10,17 +10,17 @@ from wmaudit.core.kernels import kernel
 from wmaudit.core.seeds import generator, integer_seed
 from wmaudit.mdp.logs.intervals import mean_floor
 from wmaudit.mdp.logs.log import Log, returns_to_go
-from wmaudit.mdp.logs.problem import Problem, Range
+from wmaudit.mdp.logs.problem import Problem
 from wmaudit.mdp.logs.robust import Bounds
-from wmaudit.mdp.model import END, Floats, Indices
+from wmaudit.mdp.model import END, Floats, Indices, Range
 from wmaudit.mdp.solving import Evaluation
 
 # Both lists are fixed in advance and share the error rate, so the log may pick from them.
 SPLITS = [2**power for power in range(5, 31)]
 _EPISODE_COUNTS = [round(2 ** (power / 2)) for power in range(6, 39)]
 
-_FALSE_ALARMS = 1e-4  # of each check
-_FEWEST_VISITS = 30
+_FALSE_ALARMS = 1e-4  # of each check. An alarm costs a sound log its replay, so it must be rare
+_FEWEST_VISITS = 30  # for a pair's slope to be about normal
 
 
 @kernel()
@@ -32,10 +32,10 @@ def stitch(
     discount: float,
     seed: int,
 ) -> tuple[Floats, Floats, Indices]:
-    """Episodes of a policy, each step of which is the next unused row of the log with its state and action.
+    """Plays a policy's episodes, each step of which is the next unused row with its state and action.
 
     `queues` lists each pair's rows in order, and `starts` each episode's first state and earliest row. An
-    episode only moves forward in the log, and earlier episodes choose first. For each: the return that it
+    episode only moves forward in the log, and earlier episodes choose first. Returns what each
     collected, the discount that it reached (0 if it ended), and the pair at which it was left waiting.
     """
     np.random.seed(seed)  # noqa: NPY002 (Numba's own stream, not NumPy's)
@@ -73,7 +73,7 @@ def stitch(
 
 
 def logged_returns(problem: Problem, logger: Bounds) -> Range:
-    """The logging policy's value, from its episodes. One that was cut short ends with the robust bounds."""
+    """Bounds the logging policy's value by its episodes. One that was cut short ends in robust bounds."""
     log, discount = problem.log, problem.settings.discount
     assert log.first is not None
     begins, last = np.flatnonzero(log.first), np.r_[log.first[1:], True]
@@ -87,11 +87,11 @@ def logged_returns(problem: Problem, logger: Bounds) -> Range:
 
 
 class Replay:
-    """Stitches the rows into fresh episodes of a policy that was chosen without those rows."""
+    """It stitches the rows into fresh episodes of a policy that was chosen without those rows."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        bounds = np.r_[0, np.cumsum(problem.tally.visits.ravel())].astype(np.intp)
+        bounds = np.r_[0, np.cumsum(problem.counts.visits.ravel())].astype(np.intp)
         self._queues = bounds, problem.log.by_pair
 
     def interval(self, policy: Floats, robust: Bounds, from_row: int, alpha: float) -> Range:
@@ -123,7 +123,7 @@ class Replay:
 
 
 def _best_floor(returns: Floats, floor: float, alpha: float) -> float:
-    """More episodes narrow the limit, until the later ones find the rows that they need used up."""
+    """Tries each number of episodes: more narrow the limit, until the later ones find their rows used up."""
     best = floor
     for episodes in reversed(_EPISODE_COUNTS):
         if episodes <= len(returns) and np.maximum(returns[:episodes], floor).mean() > best:
@@ -132,23 +132,20 @@ def _best_floor(returns: Floats, floor: float, alpha: float) -> float:
 
 
 def drifts(problem: Problem) -> bool:
-    """Whether the order of a log says something about its outcomes. Replay needs that it does not.
+    """Says whether a log was sorted by outcome or by start, or its task changed, which rules out replay.
 
-    The checks only ever take bounds away, so they cost none of the error rate.
-
-    True for a log that was sorted by outcome or by start, or whose task changed on the way.
-
-    It tests each row's surprise, which has mean 0 whatever the logging policy and however it changed.
+    It tests each row's surprise, which has mean 0 whatever the logging policy and however it changed. The
+    checks only ever take bounds away, so they cost none of the error rate.
     """
     log, fitted = problem.log, problem.fitted
-    values = np.r_[Evaluation(fitted, problem.tally.logging_policy).values, 0.0]
+    values = np.r_[Evaluation(fitted, problem.counts.logging_policy).values, 0.0]
     if problem.given_start is None:
         starts = log.state[log.first]
         for trait in (values[starts], starts.astype(float)):
             if _wanders(trait - trait.mean(), np.abs(trait).max()):
                 return True
     place = np.empty(log.rows, dtype=np.float32)  # from -1/2 at a pair's first visit to 1/2 at its last
-    visits = problem.tally.visits.ravel()
+    visits = problem.counts.visits.ravel()
     place[log.by_pair] = np.arange(log.rows) - np.repeat(
         np.cumsum(visits) - (visits + 1) / 2, visits.astype(int)
     )
@@ -166,13 +163,13 @@ def drifts(problem: Problem) -> bool:
 
 
 def _wanders(surprises: Floats, scale: float) -> bool:
-    """Along the whole log, their running sum should be a Brownian bridge."""
+    """Tests whether the running sum of the surprises strays further than a Brownian bridge would."""
     spread = np.sqrt(surprises @ surprises) + 1e-9 * scale * len(surprises)
     return bool(np.abs(np.cumsum(surprises)).max() > special.kolmogi(_FALSE_ALARMS) * spread)
 
 
 def _trends(surprises: Floats, scale: float, place: Array, log: Log, visits: Floats) -> bool:
-    """Within each pair, early visits should look like late ones."""
+    """Tests whether a pair's early visits differ from its late ones, by a χ² sum of the pairs' slopes."""
     squares, slopes = (np.bincount(log.pair, surprises * other, len(visits)) for other in (surprises, place))
     tested = (visits >= _FEWEST_VISITS) & (squares > (1e-9 * scale) ** 2 * visits)
     statistic = np.sum(12 * slopes[tested] ** 2 / squares[tested])

@@ -12,17 +12,17 @@ from scipy import sparse
 from wmaudit.core.arrays import Array
 from wmaudit.core.kernels import kernel
 from wmaudit.mdp.logs import intervals
-from wmaudit.mdp.logs.problem import Problem, Range
-from wmaudit.mdp.model import Floats, Indices, Kernel
+from wmaudit.mdp.logs.problem import Problem
+from wmaudit.mdp.model import Floats, Indices, Kernel, Range
 
-_REWARD_KNOTS = 8
+_REWARD_KNOTS = 8  # rewards are shared between this many values a pair, which can only widen their limits
 
 _MOST_WORK = 100_000_000  # entries visited in one solve. Stopping early only leaves a bound wider.
 _ROUNDING = 1e-9  # of the range of values
 
 
 class Rows(NamedTuple):
-    """One set of distributions a row: those that moving probability away from `mass` can reach."""
+    """It holds one set of distributions a row: those that moving probability away from `mass` can reach."""
 
     starts: Indices  # row r holds the entries from starts[r] to starts[r + 1]; with none, anything goes
     targets: Indices
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
 
 @kernel(inner=True)
 def _sort(keys: Floats, order: Indices, begin: int, end: int) -> None:
-    """Shell's sort of both, in place. A short row, nearly in order from the last sweep, needs one pass."""
+    """Sorts both in place by Shell's method. A row nearly in order from the last sweep needs one pass."""
     gap = (end - begin) // 64 + 1
     while gap:
         for at in range(begin + gap, end):
@@ -49,7 +49,7 @@ def _sort(keys: Floats, order: Indices, begin: int, end: int) -> None:
 
 @kernel(inner=True)
 def _lowest(rows: Rows, keys: Floats, order: Indices, row: int, values: Floats, elsewhere: float) -> float:
-    """The least expected value in a row's set. `elsewhere` is at most the value of any possible target.
+    """Finds a row's least expected value. `elsewhere` is at most the value of any possible target.
 
     Probability moves from the best entries to the worst, for as long as the set allows.
     """
@@ -99,7 +99,7 @@ def raise_bounds(
     limits: tuple[float, float, float, float],
     sweeps: int,
 ) -> tuple[Floats, bool]:
-    """Robust value iteration, in place. If `values` are lower bounds, they are after every single update.
+    """Runs robust value iteration in place. If `values` are lower bounds, they are after every single update.
 
     `values` has one entry a state, then the episode's end, then the states that have no name. A state
     pays `bonus`, and a pair `rewards`. If `best` is not empty, each state takes the best of its `choices`,
@@ -145,7 +145,7 @@ def raise_bounds(
 
 
 @dataclass(frozen=True, eq=False)
-class Plausible:
+class ConfidenceSets:
     """With probability at least the confidence, the truth is in all of these sets at once."""
 
     moves: Rows  # a row for each pair; the targets are states, then the end of the episode
@@ -155,14 +155,14 @@ class Plausible:
     logging_policy: Rows  # a row for each state; the targets are pairs
 
 
-def plausible(problem: Problem, times: int = 1, known: Plausible | None = None) -> Plausible:
-    """With the log's own sets as `known`, those that a like log of `times` the size would give."""
-    log, tally, alpha = problem.log, problem.tally, problem.settings.alpha
+def confidence_sets(problem: Problem, times: int = 1, known: ConfidenceSets | None = None) -> ConfidenceSets:
+    """Builds the log's sets or, given those as `known`, the sets of a like log `times` the size."""
+    log, counts, alpha = problem.log, problem.counts, problem.settings.alpha
     if known:
-        tally = replace(tally, outcomes=tally.outcomes * times, reward_sums=tally.reward_sums * times)
+        counts = replace(counts, outcomes=counts.outcomes * times, reward_sums=counts.reward_sums * times)
     # The j-th action to be tried in a state gets 1 / (j (j + 1)) of that state's share, so the number of
     # actions need not be declared. No pair's share is less than that of its state's last.
-    tried = np.maximum((tally.visits > 0).sum(axis=1), 1.0)
+    tried = np.maximum((counts.visits > 0).sum(axis=1), 1.0)
     share = np.repeat(1 / (problem.states * tried * (tried + 1)), len(log.actions))
 
     outcomes: Array = np.full(len(share), problem.states + 1)
@@ -173,15 +173,15 @@ def plausible(problem: Problem, times: int = 1, known: Plausible | None = None) 
         support = possible.indptr.astype(np.intp), possible.indices.astype(np.intp)
         outcomes, actions = np.diff(support[0]), problem.support.available.sum(axis=1)
     moves = _estimated(
-        tally.outcomes, outcomes, alpha("successors") * share, alpha("unseen successors") * share
+        counts.outcomes, outcomes, alpha("successors") * share, alpha("unseen successors") * share
     )
-    radius = intervals.variation_limit(outcomes, tally.visits.ravel(), alpha("total variation") * share)
+    radius = intervals.variation_limit(outcomes, counts.visits.ravel(), alpha("total variation") * share)
 
     low, high = problem.reward_range
     levels = alpha("rewards") / 2 * share
     if known:
-        mean = (tally.reward_sums / np.maximum(tally.visits, 1)).ravel()
-        kept = np.where(tally.visits.ravel() > 0, times**-0.5, 1.0)
+        mean = (counts.reward_sums / np.maximum(counts.visits, 1)).ravel()
+        kept = np.where(counts.visits.ravel() > 0, times**-0.5, 1.0)
         rewards = mean + kept * (known.rewards[0] - mean), mean + kept * (known.rewards[1] - mean)
     else:
         rewards = (
@@ -197,12 +197,12 @@ def plausible(problem: Problem, times: int = 1, known: Plausible | None = None) 
     else:
         start = exactly(problem.given_start[None])
     half = np.full(len(log.states), alpha("logging policy") / 2 / problem.states)
-    logger = _estimated(_by_pair(tally.visits), actions, half, half)
-    return Plausible(moves._replace(budget=radius), support, rewards, start, logger)
+    logger = _estimated(_by_pair(counts.visits), actions, half, half)
+    return ConfidenceSets(moves._replace(budget=radius), support, rewards, start, logger)
 
 
 def exactly(table: Floats) -> Rows:
-    """A known policy, or with one row a known start distribution."""
+    """Makes the sets of a known policy or, with one row, of a known start distribution."""
     rows = _by_pair(table)
     nothing, none = np.zeros(rows.nnz), np.zeros(len(table))
     return Rows(
@@ -210,8 +210,8 @@ def exactly(table: Floats) -> Rows:
     )
 
 
-def movable(rows: Rows) -> Floats:
-    """The largest total-variation distance from each row's centre to a member of its set."""
+def variation_radius(rows: Rows) -> Floats:
+    """Gives the largest total-variation distance from each row's centre to a member of its set."""
     sizes = np.diff(rows.starts)
     row = np.repeat(np.arange(len(sizes)), sizes)
     spare, room = (np.bincount(row, amounts, len(sizes)) for amounts in (rows.spare, rows.room))
@@ -237,8 +237,8 @@ def _estimated(counts: Kernel, possible: Array, alpha_seen: Floats, alpha_unseen
 
 
 @dataclass(frozen=True, eq=False)
-class Floor:
-    """Lower bounds on one policy's values."""
+class LowerBounds:
+    """It holds lower bounds on one policy's values."""
 
     value: float
     states: Floats  # then the end of the episode, then the states that have no name
@@ -248,8 +248,8 @@ class Floor:
 @dataclass(frozen=True, eq=False)
 class Bounds:
     choices: Rows
-    below: Floor
-    above: Floor  # of the negated rewards
+    below: LowerBounds
+    above: LowerBounds  # of the negated rewards
 
     @property
     def interval(self) -> Range:
@@ -257,7 +257,7 @@ class Bounds:
 
 
 class Robust:
-    def __init__(self, problem: Problem, sets: Plausible) -> None:
+    def __init__(self, problem: Problem, sets: ConfidenceSets) -> None:
         self._problem, self.sets = problem, sets
         self._states = len(problem.log.states)
         self._floor, self._ceiling = problem.value_range
@@ -269,15 +269,15 @@ class Robust:
         return Bounds(choices, below, self._solve(choices, -most, (-self._ceiling, -self._floor)))
 
     def best_policy(self, default: Floats) -> Floats:
-        """The policy with the highest lower bound. It follows `default` where no action beats the floor."""
+        """Finds the policy with the highest lower bound, or `default` where no action beats the floor."""
         actions = default.shape[1]
         best = np.arange(self._states) * actions + default.argmax(axis=1)
-        choices = exactly(self._problem.tally.allowed.astype(float))
+        choices = exactly(self._problem.counts.allowed.astype(float))
         self._solve(choices, self.sets.rewards[0], (self._floor, self._ceiling), best=best)
         return np.asarray(np.equal.outer(best % actions, np.arange(actions)), dtype=float)
 
     def least_gain(self, policy: Bounds, other: Bounds) -> float:
-        """A lower bound on J(policy) - J(other), which pays only for the states where the two differ.
+        """Bounds J(policy) - J(other) from below, paying only for the states where the two differ.
 
         The difference is the value, under `policy`, of the reward (policy - other) · Q of the other.
         """
@@ -305,7 +305,7 @@ class Robust:
         bonus: Floats | None = None,
         known: Floats | None = None,
         best: Indices | None = None,
-    ) -> Floor:
+    ) -> LowerBounds:
         (floor, ceiling), sets, discount = within, self.sets, self._problem.settings.discount
         unnamed = self._problem.states > self._states
         values = np.r_[np.full(self._states, floor), 0.0, floor * unnamed] if known is None else known
@@ -326,4 +326,4 @@ class Robust:
         self.stopped_early |= not has_settled
         anywhere = min(values[: self._states].min(), floor if unnamed else ceiling)
         value = float(lowest(sets.start, values, np.array([anywhere]))[0])
-        return Floor(max(value - _ROUNDING * (ceiling - floor), floor), values, pairs)
+        return LowerBounds(max(value - _ROUNDING * (ceiling - floor), floor), values, pairs)

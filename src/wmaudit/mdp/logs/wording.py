@@ -7,7 +7,7 @@ from wmaudit.core.text import at_most, count, listing, number
 from wmaudit.results.finite import LogsResult
 
 _FLAGS = {"reward_range": "`--reward-range`", "states": "`--states`"}
-_FEW_EPISODES = 1000  # below this, the estimated start widens the bounds enough to advise on
+_FEW_EPISODES = 1000  # it decides only whether to advise `--start`
 _ROUNDING = 1e-6  # relative to a value: what a reward stored in single precision can be off by
 _UNFINISHED = {
     "bounds": (

@@ -16,7 +16,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.sizes import read_arrays
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import END, MDP, Indices, distribution, from_layout, from_transitions
+from wmaudit.mdp.model import END, MDP, Indices, from_layout, from_transitions, starting
 from wmaudit.mdp.readers.cassandra import read_cassandra
 from wmaudit.mdp.readers.distributions import probabilities, read_start
 from wmaudit.mdp.readers.lines import suffix_of
@@ -56,26 +56,21 @@ def read_npz(path: str, layout: str | None) -> MDP:
     for role in ("transitions", "rewards"):
         if role not in arrays:
             raise InputError(f"{path} has no array named {role!r}. It holds {listing(held) or 'nothing'}.")
-    fields = from_layout(
-        path,
-        arrays["transitions"],
-        arrays["rewards"],
-        str(arrays["layout"]) if "layout" in arrays else layout,
-        arrays.get("start"),
-        (arrays.get("states"), arrays.get("actions")),
-        (arrays.get("state_indices"), arrays.get("action_indices")),
-        arrays.get("terminal"),
-    )
-    return MDP(**fields)
+    layout = str(arrays["layout"]) if "layout" in arrays else layout
+    return from_layout(path, arrays["transitions"], arrays["rewards"], layout, arrays)
 
 
-def read_transition_list(path: str, member: str | None = None) -> dict[str, MDP]:
-    """Transition lists, in our column names or CRAAM's."""
+def read_transition_list(path: str, member: str | None = None, *, is_support: bool = False) -> dict[str, MDP]:
+    """Reads a list of transitions, in our column names or CRAAM's. A support needs no chances or rewards."""
     table = Table(path, chain(_STATE, _ACTION, _NEXT_STATE, ["probability", "reward"]))
-    columns = [table.require(*names) for names in (_STATE, _NEXT_STATE, _ACTION, ["probability"], ["reward"])]
-    probability, reward = probabilities(table), table.ratios(columns[4])
+    columns = [table.require(*names) for names in (_STATE, _NEXT_STATE, _ACTION)]
     states, (state, successor) = table.labels(columns[0], columns[1])
     actions, (action,) = table.labels(columns[2])
+    if is_support and not (table.find("probability") and table.find("reward")):
+        pair = state * len(actions) + action
+        probability, reward = 1 / np.bincount(pair)[pair], np.ones(table.rows)  # 0 would mean terminal
+    else:
+        probability, reward = probabilities(table), table.ratios(table.require("reward"))
     if terminated := table.find(*_TERMINATED):
         successor = np.where(table.flags(terminated), END, successor)
 
@@ -93,27 +88,18 @@ def read_transition_list(path: str, member: str | None = None) -> dict[str, MDP]
     groups: Sequence[Indices | slice] = [slice(None)]
     if len(members) > 1:
         groups = np.split(np.argsort(outcome, kind="stable"), np.cumsum(np.bincount(outcome))[:-1])
-    return {
-        label: MDP(
-            **from_transitions(
-                f"{path}#{label}" if label else path,
-                states,
-                actions,
-                state=state[rows],
-                action=action[rows],
-                successor=successor[rows],
-                probability=probability[rows],
-                reward=reward[rows],
-            ),
-            notes=slips,
-        )
-        for label, rows in zip(members, groups, strict=True)
-        if member in (None, label)
-    }
+    family = {}
+    for label, rows in zip(members, groups, strict=True):
+        if member in (None, label):
+            entries = state[rows], action[rows], successor[rows], probability[rows], reward[rows]
+            family[label] = from_transitions(
+                f"{path}#{label}" if label else path, states, actions, entries, notes=slips
+            )
+    return family
 
 
 def read_environment(source: Any) -> MDP:
-    """Gymnasium environments that publish their transitions as `P`."""
+    """Reads a Gymnasium environment that publishes its transitions as `P`."""
     if not isinstance(source, str):
         return _read(source.spec.id if source.spec else type(source.unwrapped).__name__, source)
     from wmaudit.core.environments import make_environment
@@ -148,43 +134,26 @@ def _read(name: str, environment: Any) -> MDP:
     try:
         states = {state: index for index, (state, _) in enumerate(items(inner.P))}
         actions: dict[Any, int] = {}
-        entries = [
-            (
-                states[state],
-                actions.setdefault(action, len(actions)),
-                END if ends else states[to],
-                chance,
-                pay,
-            )
-            for state, choices in items(inner.P)
-            for action, outcomes in items(choices)
-            for chance, to, pay, ends in outcomes
-        ]
+        entries = []
+        for state, choices in items(inner.P):
+            for label, outcomes in items(choices):
+                pair = states[state], actions.setdefault(label, len(actions))
+                entries += [(*pair, END if ends else states[to], p, pay) for p, to, pay, ends in outcomes]
         columns = np.array(entries, dtype=float).reshape(-1, 5).T
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{name}: P[state][action] must list (probability, next state, reward, terminated): {error!r}."
         ) from None
     state, action, successor = columns[:3].astype(np.intp)
-    fields = from_transitions(
-        name,
-        [str(label) for label in states],
-        [str(label) for label in actions],
-        state=state,
-        action=action,
-        successor=successor,
-        probability=columns[3],
-        reward=columns[4],
+    listed = state, action, successor, columns[3], columns[4]
+    mdp = from_transitions(
+        name, [*map(str, states)], [*map(str, actions)], listed, marks=_marks(inner, len(states))
     )
-    mdp = MDP(**fields, marks=_marks(inner, len(states)))
-    start = getattr(inner, "initial_state_distrib", None)
-    if start is None:
-        return mdp
-    return replace(mdp, start=distribution(start, len(states), f"{name}: the start distribution"))
+    return starting(mdp, getattr(inner, "initial_state_distrib", None))
 
 
 def _marks(inner: Any, states: int) -> dict[str, str]:
-    """FrozenLake's holes and goal, and CliffWalking's."""
+    """Finds FrozenLake's holes and goal, and CliffWalking's."""
     tiles = np.ravel(getattr(inner, "desc", ())).astype(str)
     if hasattr(inner, "_cliff"):
         tiles = np.append(np.where(inner._cliff, "H", "").ravel()[:-1], "G")
@@ -202,8 +171,8 @@ def read_mdp(
     goal: Any = None,
     reward: str | None = None,
 ) -> MDP:
-    """One MDP from a transition list (`FILE#K` for model K of a family), an `.npz` file, a Gymnasium id or
-    environment, a QuantEcon `DiscreteDP`, or a tuple `(transitions, rewards)`.
+    """Read one MDP from a transition list (`FILE#K` for model K of a family), an `.npz` file, a Gymnasium id
+    or environment, a QuantEcon `DiscreteDP`, or a tuple `(transitions, rewards)`.
 
     `start` is a file, a mapping from states to probabilities, or an array. A file may also be in
     PRISM's, Storm's or Cassandra's format. `terminal`, `goal` and `reward` are as for `audit_mdp`.
@@ -223,12 +192,16 @@ def read_one(source: Any, layout: str | None) -> MDP:
     return next(iter(members.values()))
 
 
-def is_no_table(name: str) -> bool:
-    return suffix_of(name) in (*_READERS, ".npz")
+def read_support(source: Any) -> MDP:
+    """Reads an MDP of which only the positive probabilities matter, and the states that are terminal."""
+    is_file = isinstance(source, str | PathLike) and _is_file(str(source))
+    if is_file and suffix_of(str(source)) not in (*_READERS, ".npz"):
+        source = read_transition_list(str(source), is_support=True).get("", source)
+    return read_mdp(source)
 
 
 def read_family(source: Any, layout: str | None = None) -> dict[str, MDP]:
-    """The models of a family by label. A source that is no family gives one, labelled ""."""
+    """Reads the models of a family by label. A source that is no family gives one, labelled ""."""
     if isinstance(source, MDP):
         return {"": source}
     if isinstance(source, str | PathLike):
@@ -247,14 +220,12 @@ def read_family(source: Any, layout: str | None = None) -> dict[str, MDP]:
 
 
 def _read_named(name: str, layout: str | None) -> dict[str, MDP]:
-    if _is_file(name) and suffix_of(name) in _READERS:
-        return {"": _READERS[suffix_of(name)](name)}
-    if _is_file(name) and suffix_of(name) in (*_PRISM_PARTS, ".nm", ".pm", ".prism", ".jani"):
-        how = (
-            "Give the .tra file beside it" if suffix_of(name) in _PRISM_PARTS else "Export it as .drn or .tra"
-        )
-        raise InputError(f"{name} lists no transitions. {how}.")
     if _is_file(name):
+        if (suffix := suffix_of(name)) in _READERS:
+            return {"": _READERS[suffix](name)}
+        if suffix in (*_PRISM_PARTS, ".nm", ".pm", ".prism", ".jani"):
+            how = "Give the .tra file beside it" if suffix in _PRISM_PARTS else "Export it as .drn or .tra"
+            raise InputError(f"{name} lists no transitions. {how}.")
         return {"": read_npz(name, layout)} if name.lower().endswith(".npz") else read_transition_list(name)
     file, _, member = name.rpartition("#")
     if _is_file(file):

@@ -3,13 +3,23 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import product
+from dataclasses import replace
+from itertools import chain, product
 
 import numpy as np
 from scipy import sparse
 
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import MDP, Floats, Indices, Sensor, check_size, distribution, from_transitions
+from wmaudit.mdp.model import (
+    MDP,
+    Emissions,
+    Floats,
+    Indices,
+    Kernel,
+    check_size,
+    from_transitions,
+    starting,
+)
 from wmaudit.mdp.readers.lines import Lines
 
 Rows = dict[tuple[int, int], dict[int, float]]  # by action and state
@@ -80,13 +90,8 @@ class _File:
             if len(words[0]) > 7 or int(words[0]) > _MOST_NAMES:
                 raise self.error(f"the limit is {_MOST_NAMES:,} {axis}")
             words = list(map(str, range(int(words[0]))))
-        if (
-            axis in self.names
-            or self.rewards
-            or not words
-            or len(set(words)) < len(words)
-            or {":", "*"} & set(words)
-        ):
+        are_distinct = words and len(set(words)) == len(words) and not {":", "*"} & set(words)
+        if axis in self.names or self.rewards or not are_distinct:
             raise self.error(
                 f"the {axis} must be declared once, at the top, as a number or as distinct names"
             )
@@ -98,7 +103,7 @@ class _File:
         return len(self.names[axis])
 
     def _place(self, axis: str, word: str) -> int | None:
-        """None stands for all."""
+        """Finds the place of a name or a number on an axis. None stands for all."""
         size = self._size(axis)
         if word == "*" or word in self.names[axis]:
             return self.names[axis].get(word)
@@ -162,15 +167,13 @@ class _File:
                 self.rows[keyword][key[0], key[1]][places[2]] = value
             return
         rows = self._whole_rows(data, shape, len(places))
-        self._spend(
-            len(ranges[0])
-            * (len(ranges[1]) + sum(map(len, rows)) * (len(ranges[1]) if len(rows) == 1 else 1))
-        )
+        written = sum(map(len, rows)) * (len(ranges[1]) if len(rows) == 1 else 1)
+        self._spend(len(ranges[0]) * (len(ranges[1]) + written))
         for action, state in product(*ranges):
             self.rows[keyword][action, state] = dict(rows[state if rows[1:] else 0])
 
     def _whole_rows(self, data: list[str], shape: list[int], named: int) -> list[dict[int, float]]:
-        """One for each state, or one for all."""
+        """Reads one row for each state, or one for all."""
         _, states, width = shape
         if data == ["identity"] and named == 1 and states == width:
             return [{state: 1.0} for state in range(states)]
@@ -193,37 +196,28 @@ class _File:
         if self.work > _MOST_ENTRIES:
             raise self.error(f"the wildcards stand for over {_MOST_ENTRIES:,} entries, which is the limit")
 
-    def _matrix(self, keyword: str) -> "sparse.csr_array[np.float64, tuple[int, int]]":
-        """A row for each action and state, in that order."""
+    def _matrix(self, keyword: str) -> Kernel:
+        """Builds a row for each action and state, in that order."""
         (actions, states, width), rows = map(self._size, _AXES[keyword]), self.rows[keyword]
-        row = np.repeat(
-            [action * states + state for action, state in rows], [len(each) for each in rows.values()]
-        )
-        columns, values = (
-            np.array([x for each in rows.values() for x in part(each)]) for part in (dict.keys, dict.values)
-        )
-        matrix = sparse.csr_array(
-            (values.astype(float), (row.astype(int), columns.astype(int))), shape=(actions * states, width)
-        )
+        row = np.repeat([action * states + state for action, state in rows], list(map(len, rows.values())))
+        columns = np.fromiter(chain.from_iterable(rows.values()), int)
+        values = np.fromiter(chain.from_iterable(map(dict.values, rows.values())), float)
+        matrix = sparse.csr_array((values, (row.astype(int), columns)), shape=(actions * states, width))
         matrix.eliminate_zeros()
         totals, is_negative = matrix.sum(axis=1), matrix.minimum(0).sum(axis=1) < 0
         for wrong in np.flatnonzero(~(np.abs(totals - 1) < _ROUNDING) | is_negative)[:1]:
-            action, state = (
-                list(self.names[axis])[at]
-                for axis, at in zip(("actions", "states"), divmod(wrong, states), strict=True)
-            )
+            action, state = [*self.names["actions"]][wrong // states], [*self.names["states"]][wrong % states]
             cause = (
                 "has a negative probability" if is_negative[wrong] else f"sums to {totals[wrong]:.7g}, not 1"
             )
             raise InputError(
                 f"{self.path}: the row of {keyword} for action {action!r} and state {state!r} {cause}."
             )
-        return sparse.csr_array(
-            sparse.diags_array(np.where(np.abs(totals - 1) < 1e-15, 1.0, 1 / totals)) @ matrix
-        )
+        scales = np.where(np.abs(totals - 1) < 1e-15, 1.0, 1 / totals)
+        return sparse.csr_array(sparse.diags_array(scales) @ matrix)
 
     def _paid(self, row: Indices, successor: Indices, seen: Indices) -> Floats:
-        """For entries in order of action and state."""
+        """Looks up the reward of each entry. The entries are in order of action and state."""
         states, paid = self._size("states"), np.zeros(len(row))
         starts = np.searchsorted(row, np.arange(self._size("actions") * states + 1))
         axes = row // states, row % states, successor, seen
@@ -241,28 +235,19 @@ class _File:
     def mdp(self) -> MDP:
         if not self.rows["T"]:
             raise InputError(f"{self.path} has no transitions, which Cassandra's format gives after `T:`.")
-        states, moves, sensor = self._size("states"), self._matrix("T").tocoo(), None
+        states, moves, emissions = self._size("states"), self._matrix("T").tocoo(), None
         row, successor, probability = moves.row.astype(np.intp), moves.col.astype(np.intp), moves.data
         seen = np.zeros(len(row), np.intp)
         if "observations" in self.names:
-            sensor = Sensor(tuple(self.names["observations"]), self._matrix("O"), by_action=True)
+            emissions = Emissions(tuple(self.names["observations"]), self._matrix("O"), by_action=True)
             arrival = row // states * states + successor
-            self._spend(int(np.diff(sensor.chances.indptr)[arrival].sum()))
-            shown = sensor.chances[arrival].tocoo()
+            self._spend(int(np.diff(emissions.chances.indptr)[arrival].sum()))
+            shown = emissions.chances[arrival].tocoo()
             row, successor, seen = row[shown.row], successor[shown.row], shown.col.astype(np.intp)
             probability = probability[shown.row] * shown.data
-        fields = from_transitions(
-            self.path,
-            list(self.names["states"]),
-            list(self.names["actions"]),
-            state=row % states,
-            action=row // states,
-            successor=successor,
-            probability=probability,
-            reward=self.sign * self._paid(row, successor, seen) + 0.0,
-        )
-        start = None if self.start is None else distribution(self.start, states, f"{self.path}: the start")
-        notes = (f"{self.path} gives costs, so its rewards are those with the sign changed.",) * (
-            self.sign < 0
-        )
-        return MDP(**fields, start=start, discount=self.discount, sensor=sensor, notes=notes)
+        reward = self.sign * self._paid(row, successor, seen) + 0.0
+        entries = row % states, row // states, successor, probability, reward
+        mdp = from_transitions(self.path, [*self.names["states"]], [*self.names["actions"]], entries)
+        note = f"{self.path} gives costs, so its rewards are those with the sign changed."
+        notes = (note,) if self.sign < 0 else ()
+        return replace(starting(mdp, self.start), discount=self.discount, emissions=emissions, notes=notes)

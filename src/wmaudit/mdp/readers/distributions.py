@@ -28,7 +28,7 @@ def read_start(source: Any, states: Sequence[str]) -> Floats:
 
 
 class PolicyReader:
-    """Policies as [steps, S, A] arrays whose last step repeats. A stationary one has one step."""
+    """It reads policies as [steps, S, A] arrays whose last step repeats. A stationary one has one step."""
 
     def __init__(
         self, states: Sequence[str], actions: Sequence[str], available: Mask, decisive: Mask
@@ -36,7 +36,7 @@ class PolicyReader:
         self._states, self._actions, self._available, self._decisive = states, actions, available, decisive
 
     def several(self, source: Any) -> dict[str, Floats]:
-        """From a file of policy,state,action,probability, a mapping by name, or a list."""
+        """Reads a file of policy,state,action,probability, a mapping by name, or a list."""
         if isinstance(source, str | PathLike):
             return self._file(source)
         if not isinstance(source, Mapping | Sequence | np.ndarray) or not len(source):
@@ -45,7 +45,7 @@ class PolicyReader:
         return {str(name): self.one(policy, f"Policy {name}") for name, policy in named}
 
     def one(self, source: Any, what: str = "The policy") -> Floats:
-        """From a file, a table of probabilities, a list of tables, or one action index a state."""
+        """Reads a file, a table of probabilities, a list of tables, or one action index a state."""
         if isinstance(source, str | PathLike):
             policies = self._file(source)
             if len(policies) > 1:
@@ -107,9 +107,9 @@ def _column(table: Table, names: tuple[str, ...], known: Sequence[str]) -> Indic
 
 def positions_among(labels: Sequence[str], known: Sequence[str], what: str, noun: str) -> Indices:
     places = positions(labels, known)
-    if unknown := [repr(labels[index]) for index in np.flatnonzero(places == END)]:
+    if unknown := [repr(labels[index]) for index in np.flatnonzero(places == END).tolist()]:
         raise InputError(
-            f"{what} names the {noun} {listing(unknown)}, which the MDP lacks. Its "
-            f"{noun}s are {listing(known)}."
+            f"{what} names the {noun} {listing(unknown)}, which the MDP lacks. Its {noun}s are "
+            f"{listing(known)}."
         )
     return places.astype(np.intp)

@@ -12,7 +12,7 @@ MOST_STATES = 10_000_000
 
 
 class Lines:
-    """A file's lines without their comments. An error names the line that is being read."""
+    """It yields a file's lines without their comments. An error names the line that is being read."""
 
     def __init__(self, path: str, comment: str) -> None:
         self.path, self._comment, self.number, self._line = path, comment, 0, ""

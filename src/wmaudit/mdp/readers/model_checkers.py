@@ -4,13 +4,14 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import MDP, Floats, Sensor, check_size, from_transitions
+from wmaudit.mdp.model import MDP, Emissions, Floats, check_size, from_transitions
 from wmaudit.mdp.readers.lines import MOST_STATES, Lines
 
 _STATE = re.compile(r"state\s+(\S+)\s*(?:\{(\S+)\})?\s*(?:\[(.*?)\])?(.*)")
@@ -30,7 +31,7 @@ class _Choices:
         self._taken: dict[str, int] = {}  # how often each name occurs in the state at hand
 
     def begin(self, state: int, name: str) -> None:
-        """A choice without a name goes by its place. A name that a state repeats gets a number."""
+        """Begins a choice. One without a name goes by its place, and a name that repeats gets a number."""
         if not self.state or state != self.state[-1]:
             self._taken = {}
         name = str(sum(self._taken.values())) if name in _UNNAMED else name
@@ -45,23 +46,18 @@ class _Choices:
         self.successor.append(successor)
         self.probability.append(probability)
 
-    def mdp(self, rewards: dict[str, Floats], sensor: Sensor | None = None) -> MDP:
-        """`rewards` holds each reward model's expected reward for each choice."""
-        choice, state, action = (np.asarray(each) for each in (self.choice, self.state, self.action))
+    def mdp(self, rewards: dict[str, Floats], emissions: Emissions | None = None) -> MDP:
+        """Makes the MDP. `rewards` holds each reward structure's expected reward for each choice."""
+        choice, state, action = map(np.asarray, (self.choice, self.state, self.action))
         for empty in np.flatnonzero(np.bincount(choice, minlength=len(state)) == 0)[:1]:
             raise InputError(f"{self.path}: a choice of state {state[empty]} has no transitions.")
         check_size(self.path, self.states, len(self._actions) * max(len(rewards), 1))
-        fields = from_transitions(
-            self.path,
-            list(map(str, range(self.states))),
-            list(self._actions),
-            state=state[choice],
-            action=action[choice],
-            successor=np.asarray(self.successor),
-            probability=np.asarray(self.probability),
-            reward=np.zeros(len(choice)),
+        moves = np.asarray(self.successor), np.asarray(self.probability), np.zeros(len(choice))
+        states = list(map(str, range(self.states)))
+        mdp = from_transitions(
+            self.path, states, list(self._actions), (state[choice], action[choice], *moves)
         )
-        tables = {name: np.zeros_like(fields["rewards"]) for name in rewards}
+        tables = {name: np.zeros_like(mdp.rewards) for name in rewards}
         for name, table in tables.items():
             table[state, action] = rewards[name]
         first, notes = np.unique(self.labels.get("init", [])).astype(int), tuple[str, ...]()
@@ -71,7 +67,9 @@ class _Choices:
                 f"{self.path} has {len(first):,} initial states, and episodes start uniformly over them.",
             )
         labels = {name: np.array(states) for name, states in self.labels.items()}
-        return MDP(**fields, start=start, labels=labels, reward_models=tables, sensor=sensor, notes=notes)
+        return replace(
+            mdp, start=start, labels=labels, reward_models=tables, emissions=emissions, notes=notes
+        )
 
 
 def read_drn(path: str) -> MDP:
@@ -82,7 +80,7 @@ def read_drn(path: str) -> MDP:
     state, own, paid, seen = -1, list[float](), list[list[float]](), list[int]()
 
     def amounts(text: str | None) -> list[float]:
-        found = [lines.real(each) for each in text.split(",")] if text else [0.0] * len(names)
+        found = list(map(lines.real, text.split(","))) if text else [0.0] * len(names)
         if not names and state == 0 and len(found) == 1:
             names.append("")  # Storm's default reward model has no name
         if len(found) != len(names):
@@ -105,23 +103,23 @@ def read_drn(path: str) -> MDP:
         elif state >= 0 and len(line) < 2000 and (found := _ACTION.fullmatch(line)):
             choices.begin(state, found[1])
             more = amounts(found[2])
-            paid.append([sum(each) for each in zip(own or [0.0] * len(more), more, strict=True)])
+            paid.append(list(map(sum, zip(own or [0.0] * len(more), more, strict=True))))
         else:
             raise lines.error("it is no state, no action of a state and no transition of an action")
     _require_count(path, "states", state + 1, choices.states)
     for declared in head.get("nr_choices", ()):
         _require_count(path, "choices", len(paid), lines.whole(declared, 10**11))
-    if len({len(each) for each in paid}) > 1:
+    if len(set(map(len, paid))) > 1:
         raise InputError(f"{path} has rewards for some choices and not for others.")
-    sensor = None
+    emissions = None
     if head["type"] == ["POMDP"]:
         _require_count(path, "observations of states", len(seen), choices.states)
         kinds, shown = np.unique(seen, return_inverse=True)
-        sensor = Sensor(
+        emissions = Emissions(
             tuple(map(str, kinds)), sparse.csr_array((np.ones(len(seen)), (np.arange(len(seen)), shown)))
         )
     table = np.array(paid).reshape(len(paid), len(names))
-    return choices.mdp(dict(zip(names, table.T, strict=True)), sensor)
+    return choices.mdp(dict(zip(names, table.T, strict=True)), emissions)
 
 
 def _drn_head(lines: Lines, body: Iterator[str]) -> dict[str, list[str]]:
@@ -223,17 +221,18 @@ def _reward_files(base: Path) -> dict[str, list[str]]:
 def _entry(
     lines: Lines, line: str, has_choices: bool, states: int
 ) -> tuple[tuple[int, int, int], float, str]:
-    """(state, choice, successor), the number, and the action's name."""
+    """Parses a line into (state, choice, successor), the number, and the action's name."""
     words = line.split()
     words[1:1] = [] if has_choices else ["0"]
     if len(words) not in (4, 5):
-        raise lines.error(f"it must give a state, {'a choice, ' * has_choices}a successor and a number")
+        first = "a state, a choice" if has_choices else "a state"
+        raise lines.error(f"it must give {first}, a successor and a number")
     key = lines.whole(words[0], states), lines.whole(words[1]), lines.whole(words[2], states)
     return key, lines.real(words[3]), words[4] if words[4:] and has_choices else ""
 
 
 def _counted(lines: Lines, has_head: bool) -> Iterator[str]:
-    """The lines under a head that ends with their number."""
+    """Yields the lines under a head that ends with their number."""
     body, found = iter(lines), 0
     declared = lines.whole(next(body, "0").split()[-1], 10**11) if has_head else None
     for line in body:
@@ -261,20 +260,14 @@ def _transition_rewards(
         choice.append(places[key[:2]])
         successor.append(key[2])
         reward.append(value)
-    paid, chances = (
-        sparse.csr_array(
-            (np.asarray(values), (np.asarray(rows), np.asarray(columns))), shape=(len(places), choices.states)
-        )
-        for values, rows, columns in (
-            (reward, choice, successor),
-            (choices.probability, choices.choice, choices.successor),
-        )
-    )
+    shape = len(places), choices.states
+    paid = sparse.csr_array((np.asarray(reward), (choice, successor)), shape)
+    chances = sparse.csr_array((np.asarray(choices.probability), (choices.choice, choices.successor)), shape)
     return np.asarray((paid * chances).sum(axis=1))
 
 
 def _read_labels(lines: Lines, choices: _Choices) -> None:
-    """PRISM numbers the labels in its first line, and Storm declares them by name."""
+    """Reads the labels. PRISM numbers them in its first line, and Storm declares them by name."""
     first = next(body := iter(lines), "")
     names = dict(re.findall(r'(\d+)="([^"]*)"', first))
     if first == "#DECLARATION":

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import MDP, Mask
+from wmaudit.mdp.model import MDP, Mask, ending_at, ending_on_entry
 
 
 def names_of(given: Any, reference: MDP, what: str) -> list[str] | None:
-    """Labels or states, from a text with commas, a file with the column `state`, a list, or a mask."""
+    """Reads labels or states from a text with commas, a file with the column `state`, a list or a mask."""
     if given is None:
         return None
     if isinstance(given, str | PathLike):
@@ -50,31 +49,16 @@ def with_objective(
         )
     mdp = mdp if goal is not None else _paying(mdp, reward)
     if terminal is not None:
-        mdp = ended_in(mdp, _among(mdp, terminal))
+        ends = _among(mdp, terminal)[:, None]
+        mdp = replace(mdp, rewards=np.where(ends, 0.0, mdp.rewards), available=mdp.available & ~ends)
+        mdp = ending_at(mdp, ends)
     if goal is None:
         return mdp
-    goals = _among(mdp, goal)
     # Arriving pays. An episode that begins in a goal is paid at once.
-    arriving = (mdp.transitions @ goals.astype(float)).reshape(mdp.rewards.shape)
-    mdp = ended_in(mdp, goals)
-    moves = sparse.csr_array(mdp.transitions @ sparse.diags_array((~goals).astype(float)))
-    moves.eliminate_zeros()
-    available = mdp.available | goals[:, None]
-    ending, rewards = (np.where(goals[:, None], 1.0, each) for each in (mdp.ending + arriving, arriving))
-    return replace(
-        mdp, transitions=moves, ending=ending, rewards=rewards, available=available, reward_models=None
-    )
-
-
-def ended_in(mdp: MDP, states: Mask) -> MDP:
-    """Those states then have no action."""
-    kept = sparse.diags_array(np.repeat(~states, len(mdp.actions)).astype(float))
-    moves = sparse.csr_array(kept @ mdp.transitions)
-    moves.eliminate_zeros()
-    ending, rewards = (np.where(states[:, None], 0.0, each) for each in (mdp.ending, mdp.rewards))
-    return replace(
-        mdp, transitions=moves, ending=ending, rewards=rewards, available=mdp.available & ~states[:, None]
-    )
+    goals = _among(mdp, goal)
+    mdp = ending_at(replace(mdp, available=mdp.available | goals[:, None]), goals[:, None])
+    mdp = ending_on_entry(mdp, goals)
+    return replace(mdp, rewards=mdp.ending, reward_models=None)
 
 
 def _paying(mdp: MDP, reward: str | None) -> MDP:

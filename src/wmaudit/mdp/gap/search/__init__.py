@@ -1,6 +1,7 @@
 """The two searches: for an inverted pair, and for the worst policy above a floor.
 
 The problem has many local optima, so a schedule says which method runs next, from where, and when to stop.
+The constants of this package change how good a witness is found, and never whether it holds.
 """
 
 import time
@@ -28,7 +29,7 @@ PATIENCE = 40  # starts in a row that bring nothing
 
 
 class Search:
-    """Keeps the best policies so far, so that a time limit or Ctrl-C loses nothing.
+    """It keeps the best policies so far, so that a time limit or Ctrl-C loses nothing.
 
     The methods only propose. A proposal counts once it has been valued as a `Point`.
     """
@@ -79,7 +80,7 @@ class Search:
         return [seeds[index] for index in np.argsort(-np.array(levels), kind="stable")]
 
     def _turns(self, seeds: Seeds, deadline: Deadline, enough: float) -> Iterator[float]:
-        """Each turn yields its effort, in starts of the ascent."""
+        """Runs the methods in turn, and yields each turn's effort, in starts of the ascent."""
         self._annealer = Annealer.if_small(self._region, self._goal, self._rng)
         if self._annealer:
             # The seeds may show only a small part of the range of values, and here all of it comes cheap.
@@ -93,8 +94,7 @@ class Search:
     def _small_turns(
         self, annealer: Annealer, seeds: Seeds, deadline: Deadline, enough: float
     ) -> Iterator[float]:
-        """Annealing needs a level to set its temperatures by. Until there is one the ascent has most turns,
-        since it finds the smallest inversions best."""
+        """Anneals once a level sets its temperatures. Until then the ascent has most turns."""
         starts, astray = chain(seeds, self._starts()), False
         for turn in count(1):
             if astray or (not self._found and (turn % 4 or not self._scale)):
@@ -114,7 +114,7 @@ class Search:
             yield effort if self._found else 0
 
     def _large_turns(self, seeds: Seeds, deadline: Deadline) -> Iterator[float]:
-        """A short run of the mean field, a longer one, and then runs of it and the ascent in turn."""
+        """Runs the mean field briefly, then for longer, and then it and the ascent in turn."""
         from wmaudit.mdp.gap.search.mean_field import MeanField
 
         starts, rng = chain(seeds, self._starts()), self._rng
@@ -122,7 +122,7 @@ class Search:
         for turn in count():
             if self._scale:
                 # At first the level may be far below what can be reached.
-                heat = max(self._scale, field.stakes(self.best) if turn == 0 else 0.0)
+                heat = max(self._scale, field.sensitivity(self.best) if turn == 0 else 0.0)
                 heat *= 0.7 if turn < 2 else float(np.exp(rng.uniform(-2.5, 1)))
                 sweeps, step = min(40 * 4**turn, 640), _STEPS[max(turn - 1, 0) % len(_STEPS)]
                 policies, hurried = field.cool(self.best, heat, step, sweeps, self._sooner(deadline, 1.5))
@@ -157,7 +157,7 @@ class Search:
         return Scales(self._scale, max(apart / 2, self._scale), multiplier)
 
     def _range(self, weights: Floats) -> float:
-        """About how far a function of the policies' values can vary, from the values seen so far."""
+        """Estimates how far a function of the policies' values can vary, from the values seen so far."""
         return float((np.abs(weights) @ (self._highest - self._lowest)).mean())
 
     def _sooner(self, deadline: Deadline, candidates: float) -> Deadline:
@@ -183,7 +183,7 @@ class Search:
             self.best, self.level = points, level
 
     def _offer(self, points: list[Point]) -> None:
-        """Policies from different runs can make a better pair than either run did."""
+        """Keeps these policies too, since those of different runs can make a better pair than either run."""
         self._keep(points)
         self._archive += [(point.values, point.policy) for point in points]
         del self._archive[: -max(4, min(400, 5_000_000 // points[0].policy.size))]
@@ -215,14 +215,14 @@ class Search:
 
 def find_witness(
     region: Region,
-    seeds: Sequence[Sequence[Floats]],
+    seeds: Seeds,
     rng: np.random.Generator,
     deadline: Deadline,
     *,
     enough: float,
     patience: int = PATIENCE,
 ) -> tuple[Witness, str]:
-    """`seeds` are pairs of policies, the one for the model to prefer first."""
+    """Searches from `seeds`: pairs of policies, with the one for the model to prefer first."""
     search = Search(region, INVERSION, rng)
     stopped = search.run(seeds, deadline, enough=enough, patience=patience)
     return Witness(region.pair, search.best[0], search.best[1]), stopped
@@ -240,7 +240,7 @@ def lowest_above_floor(
     enough: float,
     patience: int = PATIENCE,
 ) -> Point | None:
-    """The policy of the region with the lowest value in the reference, or with `sign=-1` the highest.
+    """Finds the policy of the region with the lowest value in the reference, or with `sign=-1` the highest.
 
     The level is how far it lies beyond `origin`. `scale` converts the model's values into the reference's.
     """

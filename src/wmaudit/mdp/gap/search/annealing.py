@@ -28,7 +28,7 @@ _SAME_HILL = 2e-4  # results whose levels are this close count as one
 
 
 class Blocks:
-    """A pair as the annealer sees it: the states that can be reached, in blocks that no transition leaves."""
+    """It splits the states that can be reached into blocks that no transition leaves."""
 
     def __init__(self, region: Region, goal: Goal) -> None:
         self._region, self._goal, pair = region, goal, region.pair
@@ -43,13 +43,13 @@ class Blocks:
         self.pass_work = float((sizes**3).sum() + 300 * pair.available[reached].size + 10 * pair.entries)
 
     def whole(self, policies: Floats) -> list[Floats]:
-        """Policies on these states as policies of the region."""
+        """Extends policies on these states to policies of the region."""
         whole = np.zeros((len(policies), *self._region.pair.available.shape))
         whole[:, self.states] = policies
         return list(self._region.project(whole))
 
     def around(self, centre: int, size: float) -> Mask:
-        """The states within the fewest steps of one that make up this many, or its whole block."""
+        """Marks the nearest states to one that make up this many, or its whole block."""
         near = np.arange(len(self.states)) == centre
         while near.sum() < size and (wider := near | (self._neighbours @ near > 0)).sum() > near.sum():
             near = wider
@@ -87,7 +87,7 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Scales:
-    """Rough sizes, from which runs take their settings."""
+    """It holds the rough sizes from which runs take their settings."""
 
     level: float  # the height to beat
     reach: float  # how far the goal's two functions can part
@@ -95,23 +95,23 @@ class Scales:
 
     @property
     def balance(self) -> float:
-        """1 when the two functions have like units, and near 0 when one dwarfs the other."""
+        """Gives 1 when the two functions have like units, and nearly 0 when one dwarfs the other."""
         return max(4 * self.multiplier * (1 - self.multiplier), 1e-9)
 
     @property
     def ratio(self) -> float:
-        """Of the level to the reach, as if the units were alike."""
+        """Gives the ratio of the level to the reach, as if the units were alike."""
         return min(self.level / (self.reach * self.balance), 0.5)
 
     def stiffening(self, soft: float, passes: int) -> Floats:
-        """From soft to stiff, in those units, and then stiff in the true ones so that the functions meet."""
+        """Schedules the penalty: soft to stiff in like units, then stiff in the true ones."""
         alike = soft * (5 / soft) ** (np.linspace(0, 1, passes) ** 2)
         return np.asarray(alike * self.balance ** np.minimum(np.linspace(10, 0, passes), 2) / self.level)
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """One run. `moves.sweep` explains its settings."""
+    """It describes one run. `moves.sweep` explains its settings."""
 
     start: Floats  # [policy, state, action], on the states of the blocks
     multipliers: Floats
@@ -134,7 +134,7 @@ class _Result:
 
 
 class Annealer:
-    """Runs from random policies, from the best so far reheated, and from the best parts of earlier runs."""
+    """It runs from random policies, from the best so far reheated, and from the best parts of runs."""
 
     def __init__(self, region: Region, goal: Goal, blocks: Blocks, rng: np.random.Generator) -> None:
         self._region, self._goal, self._blocks, self._rng = region, goal, blocks, rng
@@ -153,7 +153,7 @@ class Annealer:
     def batch(
         self, seeds: Sequence[Sequence[Floats]], most: int, scales: Scales, deadline: Deadline
     ) -> tuple[float, list[Floats], float]:
-        """One run from each seed or, with none, up to `most` others.
+        """Makes one run from each seed or, with none, up to `most` others.
 
         Returns the best level, its policies, and the effort in starts. A larger pair needs more runs to a
         start, but a run from random policies that ends at the best level known counts in full.
@@ -177,7 +177,7 @@ class Annealer:
         return best.level, blocks.whole(best.policies), float(effort)
 
     def finished(self, scales: Scales, deadline: Deadline) -> list[list[Floats]]:
-        """The best few results, each taken to the top of its own hill."""
+        """Takes each of the best few results to its own local optimum."""
         passes = int(min(300, _MOST_RUN_WORK / self._blocks.pass_work))
         stiffnesses = scales.stiffening(3 * scales.ratio**2, passes)
         cold = np.zeros(self._shape), 0.0, np.zeros(passes), stiffnesses, 1e-10 * scales.level
@@ -185,7 +185,7 @@ class Annealer:
         return [self._blocks.whole(result.policies) for result in self._run_all(plans, deadline)]
 
     def _remember(self, results: list[_Result]) -> None:
-        """Best first, and without near copies, which would crowd out the other local optima."""
+        """Keeps the results best first, without near copies, which would crowd out other local optima."""
         ranked, self._pool = sorted(self._pool + results, key=lambda result: -result.level), []
         for result in ranked:
             if not self._pool or self._pool[-1].level - result.level > _SAME_HILL * abs(result.level):
@@ -193,7 +193,7 @@ class Annealer:
         del self._pool[_POOL:]
 
     def _plan(self, start: Floats | None, scales: Scales, passes: int) -> _Plan:
-        """No one schedule suits every pair, so each run draws its own."""
+        """Draws the schedule of one run, since no one schedule suits every pair."""
         rng, blocks = self._rng, self._blocks
 
         def between(low: float, high: float) -> float:
@@ -238,7 +238,7 @@ class Annealer:
         )
 
     def _recombined(self) -> Floats:
-        """At a fixed multiplier, each policy in each block is a problem of its own: take the best of each."""
+        """Takes the best policy of each block, which at a fixed multiplier is a problem of its own."""
         best, rng = self._pool[0], self._rng
         multiplier = np.clip(best.multipliers[0] + rng.normal() * rng.choice([0, 0.003, 0.03]), 0, 1)
         weights = multiplier * self._goal.weights[0] + (1 - multiplier) * self._goal.weights[1]

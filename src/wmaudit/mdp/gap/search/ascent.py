@@ -16,10 +16,7 @@ from wmaudit.stats.inversions import best_rivals
 
 @dataclass(frozen=True)
 class Region:
-    """The part of policy space that a search may use, and how to get back into it.
-
-    Policies that give one action at least `commitment` in each state, and earn `floor` in the model.
-    """
+    """It holds the policies that give an action `commitment` in each state, and earn `floor` in the model."""
 
     pair: Pair
     commitment: float = 0.0
@@ -27,7 +24,7 @@ class Region:
     anchor: Evaluation | None = None  # in the model, of a policy of the region that earns the floor
 
     def project(self, targets: Floats) -> Floats:
-        """The nearest policies with enough commitment. The last two axes are states and actions."""
+        """Finds the nearest policies with enough commitment. The last two axes are states and actions."""
         available = self.pair.available
         targets = np.where(available, targets, -np.inf)
         if not self.commitment:
@@ -38,7 +35,7 @@ class Region:
         return committed + _onto_simplex(targets - committed, 1 - self.commitment)
 
     def point(self, policy: Floats) -> Point:
-        """The policy, moved toward the anchor as far as the floor requires."""
+        """Values the policy, moved toward the anchor as far as the floor requires."""
         point = Point(self.pair, policy)
         if self.anchor is None or point.values[1] - point.sides[1].error >= self.floor:
             return point
@@ -52,7 +49,7 @@ class Region:
         return Point(self.pair, self.anchor.policy)
 
     def random(self, rng: np.random.Generator) -> Floats:
-        """From deterministic to nearly uniform."""
+        """Draws a policy, anywhere from deterministic to nearly uniform."""
         return self.project(rng.normal(size=self.pair.available.shape) * rng.choice([0.3, 1.0, 100.0]))
 
 
@@ -75,8 +72,11 @@ class Goal:
         return np.asarray((self.weights * [point.values for point in points]).sum(axis=(1, 2)) + self.offsets)
 
     def floor_in(self, region: Region) -> float:
-        """The floor that a method must add for the last policy. A goal for one policy has its own penalty,
-        and in an inversion the model rates the first policy higher."""
+        """Gives the floor that a method must add for the last policy.
+
+        A goal for one policy has its own penalty, and in an inversion the model rates the first policy
+        higher.
+        """
         return float(region.floor) if self.weights.shape[1] > 1 else -np.inf
 
 
@@ -134,7 +134,7 @@ def climb(
 def _step(
     region: Region, policies: Floats, levels: Floats, gradients: Floats, directions: Floats
 ) -> tuple[Floats, float]:
-    """The projected step along the mix of directions that levels the two functions, to first order."""
+    """Takes the projected step along the mix of directions that levels the two functions, to first order."""
     slopes = gradients.reshape(2, -1)
 
     def attempt(weight: float) -> tuple[float, Floats, float]:
@@ -155,7 +155,7 @@ def _step(
 
 
 def _switch(region: Region, goal: Goal, points: list[Point], deadline: Deadline) -> Iterator[list[Point]]:
-    """For deterministic policies: the best change of one action in each, while that helps."""
+    """Climbs among deterministic policies, by the best change of one action in each, while that helps."""
     available = region.pair.available
     options = np.flatnonzero(available & region.pair.decisive[:, None])
     while len(options) and not deadline.passed():
@@ -184,8 +184,7 @@ def _switch(region: Region, goal: Goal, points: list[Point], deadline: Deadline)
 
 
 def _switch_effects(evaluation: Evaluation) -> Floats:
-    """The change in value from taking action a in state s. The rank-one update is exact; on large MDPs,
-    where it needs too large an inverse, this is its first-order part."""
+    """Computes the change in value from taking a in s: by a rank-one update or, if large, to first order."""
     process, states = evaluation.process, len(evaluation.policy)
     effects = evaluation.visits[:, None] * evaluation.advantages
     if states > 600:

@@ -31,7 +31,7 @@ _FAST = {"reassoc", "contract", "nsz"}
 def carry(
     rows: Rows, discount: float, start: Floats, policy: Floats, visits: Floats, arriving: Floats, known: bool
 ) -> None:
-    """One sweep of the visits, unless they are `known`. What flows to earlier states waits in `arriving`."""
+    """Sweeps the visits once, unless they are `known`. What flows to earlier states waits in `arriving`."""
     starts, columns, weights = rows
     actions, one = uint64(policy.shape[1]), uint64(1)
     for state in range(uint64(len(start))):
@@ -80,7 +80,7 @@ def respond(
     temperature: float,
     step: float,
 ) -> tuple[float, float, float, float]:
-    """One sweep of the values, moving each state's actions by `step` toward their softmax.
+    """Sweeps the values once, moving each state's actions by `step` toward their softmax.
 
     An action is worth its Q on each side, times `weights` and that side's share of the state's visits.
     Returns the value on each side; how much `parting · value` has still to change on the way to the softmax;
@@ -135,8 +135,8 @@ _COOLING = 60
 _SETTLING = 0.15  # the last part of a run, in which the steps shrink so that the two functions end level
 
 
-class _Follower:
-    """One policy, with estimates of its values and visits on both sides."""
+class _SoftPolicy:
+    """It holds one policy, with estimates of its values and visits on both sides."""
 
     def __init__(self, point: Point) -> None:
         self._sides = [side.process for side in point.sides]
@@ -167,7 +167,7 @@ class _Follower:
 
 
 class MeanField:
-    """It keeps its multipliers from run to run."""
+    """It cools a softmax policy for each of the goal's, and keeps its multipliers from run to run."""
 
     def __init__(self, goal: Goal, floor: float, multiplier: float) -> None:
         self._goal, self._floor = goal, floor
@@ -175,13 +175,13 @@ class MeanField:
 
     @property
     def _weights(self) -> Floats:
-        """Of each policy's value on each side, in the Lagrangian."""
+        """Gives the weight of each policy's value on each side, in the Lagrangian."""
         weights = self._multiplier * self._goal.weights[0] + (1 - self._multiplier) * self._goal.weights[1]
         weights[-1, 1] += self._push
         return np.asarray(weights)
 
-    def stakes(self, points: list[Point]) -> float:
-        """About how much the choices of action are worth to the Lagrangian, to first order."""
+    def sensitivity(self, points: list[Point]) -> float:
+        """Estimates how much the choices of action are worth to the Lagrangian, to first order."""
         total = 0.0
         for weights, point in zip(self._weights, points, strict=True):
             slopes = point.on_both_sides(lambda side: side.visits[:, None] * side.advantages)
@@ -191,33 +191,33 @@ class MeanField:
     def cool(
         self, points: list[Point], heat: float, step: float, sweeps: int, deadline: Deadline
     ) -> tuple[list[Floats], bool]:
-        """The policies at the end, and whether the run was hurried in order to end by the deadline.
+        """Returns the policies at the end, and whether the run was hurried in order to end by the deadline.
 
         `heat` is the first temperature, as a change in the goal if it applied at every visit.
         """
         threaded = points[0].sides[0].process.transitions.nnz > 30_000
-        followers = run_jobs([partial(_Follower, point) for point in points], worth_it=threaded)
-        temperature = heat * len(points) / sum(follower.visits.sum() for follower in followers)
+        policies = run_jobs([partial(_SoftPolicy, point) for point in points], worth_it=threaded)
+        temperature = heat * len(points) / sum(policy.visits.sum() for policy in policies)
         parting = self._goal.weights[0] - self._goal.weights[1]
         allowed, progress, hurried = deadline.remaining, 0.0, False
         for sweep in range(1, sweeps + 1):
             cooled = temperature / _COOLING ** min(progress / (1 - _SETTLING), 1.0)
             damped = step * min(1.0, 0.2 + 0.8 * (1 - progress) / _SETTLING)
             jobs = [
-                partial(follower.step, weights, own, cooled, damped)
-                for follower, weights, own in zip(followers, self._weights, parting, strict=True)
+                partial(policy.step, weights, own, cooled, damped)
+                for policy, weights, own in zip(policies, self._weights, parting, strict=True)
             ]
             self._rebalance(np.array(run_jobs(jobs, worth_it=threaded)))
             if deadline.passed():
-                return [follower.result() for follower in followers], True
+                return [policy.result() for policy in policies], True
             spent = 1 - deadline.remaining / allowed if 0 < allowed < math.inf else 0.0
             # Only a run that is clearly behind follows the clock, and from then on it is not reproducible.
             hurried |= spent > sweep / sweeps + 0.05
             progress = min(max(sweep / sweeps, spent * hurried), 1.0)
-        return [follower.result() for follower in followers], hurried
+        return [policy.result() for policy in policies], hurried
 
     def _rebalance(self, found: Floats) -> None:
-        """Half of Newton's step toward the multipliers at which the softmax would level the two functions."""
+        """Takes half of Newton's step toward the multipliers at which the two functions are level."""
         values, pending, rates = found[:, :2], found[:, 2], found[:, 3] + 1e-100
         goal, multiplier = self._goal, self._multiplier
         apart = goal.offsets[0] - goal.offsets[1] + ((goal.weights[0] - goal.weights[1]) * values).sum()

@@ -141,7 +141,7 @@ def _best_move(
     stiffness: float,
     least: float,
 ) -> tuple[int, int, float, float, float]:
-    """From which action to which, how much probability, and the change in each side's value.
+    """Finds from which action to which to move how much probability, and each side's change in value.
 
     `aim` is μ before it is clipped, and `pressure` the same for the floor. The amount is 0 if no move gains
     `least`.
@@ -218,7 +218,7 @@ def sweep(
     least_gain: float,
     rng: np.random.Generator,
 ) -> bool:
-    """One pass over the states for each temperature. Returns whether the walker came to rest.
+    """Makes one pass over the states for each temperature. Returns whether the walker came to rest.
 
     In each state it takes the best move, once each action's worth has noise added. The noise is the
     temperature times `heat[policy, state]`, shared among the states evenly or, with `evenness` 0, by visits.
