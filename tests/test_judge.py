@@ -88,10 +88,10 @@ def test_the_error_rate_is_divided_among_looks_kinds_and_claims():
         replace(loss, kind="overestimate"),
         Claim.loss_below("harm", "a", "b", harm_of(sample, sample)),
     ]
-    tails = [tested.tail for tested in claims.test(given, Criteria(looks=4))]
+    tails = [tested.alpha for tested in claims.test(given, Criteria(looks=4))]
     assert tails == pytest.approx([0.05 / 40, 0.05 / 40, 0.05 / 8, 0.05 / 4])
     parts = verdicts([([loss], []), ([loss] * 4, [])], FIXED)
-    assert [[tested.tail for tested in part.tested] for part in parts] == [[0.01], [0.01] * 4]
+    assert [[tested.alpha for tested in part.tested] for part in parts] == [[0.01], [0.01] * 4]
 
 
 def test_one_claim_on_a_symmetric_sample_is_students_test():

@@ -37,7 +37,7 @@ class Held:
 
 
 def holdings(root: Any, name: str) -> dict[str, Held]:
-    """The nearest come first. Libraries' own functions and modules are not looked into."""
+    """Return the variables that `root` can reach, the nearest first. Libraries are not looked into."""
     found: dict[str, Held] = {}
     waiting, seen = deque([(name, root)]), {id(root)}
     while waiting and len(found) < _MOST_VARIABLES:
@@ -59,21 +59,23 @@ def _variables(name: str, value: Any) -> Iterator[tuple[str, Any, Put | None]]:
         case types.MethodType():
             yield from [(type(value.__self__).__name__, value.__self__, None), (name, value.__func__, None)]
         case partial():
-            yield from ((key, each, None) for key, each in (*value.keywords.items(), (name, value.func)))
-            yield from ((type(each).__name__, each, None) for each in value.args)
+            yield from (
+                (key, argument, None) for key, argument in (*value.keywords.items(), (name, value.func))
+            )
+            yield from ((type(argument).__name__, argument, None) for argument in value.args)
         case dict():
             for key in list(value)[: 4 * _MOST_ITEMS]:
                 inner = f"{_SILENT.sub('', name)}.{key}" if _SILENT.search(name) else f"{name}[{key!r:.40}]"
                 yield inner, value[key], partial(value.__setitem__, key)
         case list() | tuple() | deque():
             yield from (
-                (f"{name}[{place}]", each, None)
-                for place, each in zip(range(_MOST_ITEMS), value, strict=False)
+                (f"{name}[{place}]", item, None)
+                for place, item in zip(range(_MOST_ITEMS), value, strict=False)
             )
         case type() | types.ModuleType():
             if not is_library(value.__module__ if isinstance(value, type) else value.__name__, ""):
                 yield from _attributes(value.__name__, value)
-                yield from ((each.__name__, each, None) for each in getattr(value, "__bases__", ()))
+                yield from ((base.__name__, base, None) for base in getattr(value, "__bases__", ()))
         case _ if not seeds.is_generator(value):
             yield from _attributes(name, value)
             yield type(value).__name__, type(value), None
@@ -81,11 +83,11 @@ def _variables(name: str, value: Any) -> Iterator[tuple[str, Any, Put | None]]:
 
 def _attributes(name: str, owner: Any) -> Iterator[tuple[str, Any, Put]]:
     own = getattr(owner, "__dict__", {})
-    for key, each in list(own.items()):
+    for key, value in list(own.items()):
         if not key.startswith("__") or key in ("__call__", "__init__", "__wrapped__"):
             yield (
                 f"{name}.{key}",
-                each,
+                value,
                 partial(own.__setitem__ if type(own) is dict else partial(setattr, owner), key),
             )
 
@@ -125,7 +127,7 @@ def _held(value: Any, put: Put | None) -> Held:
 
 
 def _contents(value: Any) -> tuple[object, Callable[[], object]]:
-    """A mark, and what puts the present contents back in place."""
+    """Return a mark, and what puts the present contents back in place."""
     if isinstance(value, _PLAIN):
         return repr(value), int
     if seeds.is_generator(value):
@@ -142,7 +144,7 @@ def _contents(value: Any) -> tuple[object, Callable[[], object]]:
         items = (
             list(before)
             if isinstance(value, dict)
-            else [repr(each) if isinstance(each, _PLAIN) else id(each) for each in before]
+            else [repr(item) if isinstance(item, _PLAIN) else id(item) for item in before]
         )
         return items, lambda: (value.clear(), fill(before))
     return id(value), int

@@ -29,7 +29,7 @@ _OUR_FAULT, _INTERRUPTED = 3, 130
 
 
 def _with_status(command: Callable[..., None]) -> Callable[..., None]:
-    """Only a gate gives 1. Left to itself, Click gives that for several errors, and Python for the rest."""
+    """Give each error its own exit status, since Click and Python would use 1, which means a gate."""
 
     @wraps(command)
     def guarded(**given: Any) -> None:
@@ -48,7 +48,7 @@ def _with_status(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _explained(error: BaseException) -> int:
-    """Says what went wrong, and gives the exit status."""
+    """Say what went wrong, and return the exit status."""
     message, status = f"Error: {error}", BAD_INPUT
     if isinstance(error, KeyboardInterrupt):
         message, status = "Interrupted.", _INTERRUPTED
@@ -112,7 +112,7 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """With `arguments`, it is running inside another program, whose descriptors it leaves alone."""
+    """Run the command. With `arguments` it is inside another program, whose descriptors it leaves alone."""
     with own_output() if arguments is None else nullcontext():
         try:
             app(arguments, prog_name="wmaudit")
@@ -148,7 +148,7 @@ class _Forgiving:
 
 @contextmanager
 def own_output() -> Iterator[None]:
-    """For the whole process. Descriptor 1 is not given back: C libraries flush their buffers as it ends."""
+    """Keep standard output for the report, for good: C libraries flush their buffers as the process ends."""
     for descriptor in (1, 2):
         try:
             os.fstat(descriptor)

@@ -197,7 +197,7 @@ def _checkpoints(files: list[Path], load: str) -> dict[str, Any]:
 
 
 def _by_numbers(path: Path) -> list[tuple[str, int]]:
-    """A shell puts step_1000 before step_200."""
+    """Return a key that sorts step_200 before step_1000, as a shell does not."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
 
 

@@ -49,7 +49,7 @@ def argument(kind: Any, help: str, metavar: str | None = None, default: Any = RE
 
 
 def with_flags(**flags: Flag) -> Callable[[Command], Command]:
-    """Typer sees these flags, and the command gets their values as keywords."""
+    """Show these flags to Typer, and pass their values to the command as keywords."""
 
     def decorate(command: Command) -> Command:
         return taking(command, [flag.parameter(keyword) for keyword, flag in flags.items()])
@@ -104,7 +104,7 @@ SHARED = {
 
 
 def keywords(given: dict[str, Any]) -> dict[str, Any]:
-    """Flags as their audit's arguments. Those that were left out keep the audit's defaults."""
+    """Turn flags into their audit's arguments. Those that were left out keep the audit's defaults."""
     flags = {name: value for name, value in given.items() if value is not None}
     # In the readers' order: text that cannot be read is refused before the user's code runs.
     return flags | {name: read(flags[name]) for name, read in _READERS.items() if name in flags}
@@ -129,7 +129,7 @@ def _baseline(text: str) -> Any:
 
 
 def budgets_of(text: str, *, are_own: bool = False) -> list[float] | None:
-    """An agent of the user's may have fractions, or none."""
+    """Read the budgets. An agent of the user's may have fractions, or none."""
     if are_own and text.strip().lower() == "none":
         return None
     words, fraction = re.findall(r"[^\s,\[\]]+", text), r"|\d*\.\d+" if are_own else ""
@@ -191,7 +191,7 @@ CONFIG = Parameter("config", Parameter.KEYWORD_ONLY, default=None, annotation=An
 
 
 def _settings(file: Path, context: typer.Context) -> list[tuple[str, Any]]:
-    """Those for every command, and then those in this command's own table."""
+    """Return the file's settings for every command, and then those in this command's own table."""
     try:
         if file.stat().st_size > _MOST_BYTES:
             raise ValueError(f"it has over {_MOST_BYTES:,} bytes")
@@ -215,7 +215,7 @@ def _settings(file: Path, context: typer.Context) -> list[tuple[str, Any]]:
 
 
 def _typed(value: Any) -> str:
-    """As it would be typed after the flag, so that it is checked in the same way."""
+    """Return a value as it would be typed after the flag, so that it is checked in the same way."""
     if isinstance(value, list):
         is_one_number = len(value) == 1 and not isinstance(value[0], str)
         return f"{value[0]}," if is_one_number else ",".join(map(str, value))

@@ -38,7 +38,7 @@ def load_object(target: str, flag: str) -> Any:
 
 
 def load_name_or_object(target: str, flag: str) -> Any:
-    """A name stays a string. So does the Gymnasium id `module:Name-v0`, by its hyphen."""
+    """Load an object, or leave a name as it is. The id `module:Name-v0` is a name, by its hyphen."""
     is_own = _OBJECT.fullmatch(target.strip()) or target.strip().endswith(".py")
     return load_object(target, flag) if is_own else target
 
@@ -74,7 +74,7 @@ def load_array(target: str, flag: str) -> Any:
 
 
 def short_names(targets: list[str], flag: str) -> list[str]:
-    """For `FILE.py:NAME`, the names alone if they differ."""
+    """Name each `FILE.py:NAME` by its last part, if those differ."""
     targets = [target.strip() for target in targets]
     if repeated := [target for place, target in enumerate(targets) if target in targets[:place]]:
         raise InputError(f"{flag} {repeated[0]} is given twice.")

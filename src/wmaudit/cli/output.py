@@ -44,7 +44,7 @@ class Output:
     max_harm: str | None = None
 
     def audit(self, name: str, given: dict[str, Any], arguments: Callable[[], dict[str, Any]]) -> None:
-        """`given` holds the flags as they were typed. `arguments` may run the user's code, so it waits."""
+        """Run an audit. `given` holds the flags as typed. `arguments` waits, as it runs the user's code."""
         from wmaudit.report.commands import SOURCES, Sources
 
         audit = getattr(wmaudit, "compare" if name == "compare" else f"audit_{name}")
@@ -128,7 +128,7 @@ def _sources(audit: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_output_flags(command: Command) -> Command:
-    """Typer sees the flags of `Output`, and `--config`, in place of the command's parameter `output`."""
+    """Show Typer the flags of `Output`, and `--config`, in place of the parameter `output`."""
 
     @wraps(command)
     def with_output(config: Path | None, **given: Any) -> None:

@@ -23,7 +23,7 @@ class UserCodeError(InputError):
 
 @contextmanager
 def no_exits() -> Iterator[None]:
-    """Around a whole audit. Nearer to the call, an exit would pass for a case that failed."""
+    """Turn an exit into an error, around a whole audit. Nearer the call it would pass for a failed case."""
     try:
         with _no_silent_end():
             yield
@@ -34,7 +34,7 @@ def no_exits() -> Iterator[None]:
 
 @contextmanager
 def _no_silent_end() -> Iterator[None]:
-    """`os._exit` and C's `exit` raise nothing. A process that they end must not seem to pass a gate."""
+    """Keep `os._exit` and C's `exit`, which raise nothing, from ending with a verdict's status."""
     leave, process, is_watching = os._exit, os.getpid(), True
 
     def check(status: int) -> None:
@@ -82,7 +82,7 @@ class blaming:
 
 
 def users_traceback(error: UserCodeError) -> str:
-    """That of its cause, from where the user's code begins."""
+    """Return the traceback of the error's cause, from where the user's code begins."""
     cause, ours = error.__cause__, (str(Path(__file__).parents[1]), "<frozen ")
     if cause is None:
         return ""
@@ -110,5 +110,5 @@ class renaming:
 
 
 def naming(name: str | None) -> renaming:
-    """A context in which errors say which of several models they are about."""
+    """Return a context in which errors say which of several models they are about."""
     return renaming("The model", "The model" if name is None else f"The model {name!r}")

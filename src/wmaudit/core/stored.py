@@ -67,7 +67,7 @@ Json = dict[str, Any]
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Writing a file so that a kill, a power cut or a full disk leaves the old one or the new, whole."""
+    """Write a file so that a kill, a power cut or a full disk leaves the old one or the new, whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("w", encoding="utf-8") as file:
@@ -102,7 +102,7 @@ def stored_report(
     settings: Mapping[str, Any],
     results: Mapping[str, Any],
 ) -> Json:
-    """`summary` is the verdict in one plain sentence; `results` holds the audit's own top-level keys."""
+    """Return a report as JSON. `results` holds the audit's own top-level keys."""
     libraries = ("wmaudit", "numpy", "scipy", "gymnasium")
     report: Json = plain(
         {
@@ -121,7 +121,7 @@ def stored_report(
 
 
 def read_report(path: Path) -> Json:
-    """In the format that it was stored in."""
+    """Read a report, in the format that it was stored in."""
     try:
         require_at_most(path, path.stat().st_size, _MOST_BYTES, "bytes")
         head = _Head.model_validate_json(path.read_text(encoding="utf-8-sig"))
@@ -138,7 +138,7 @@ def read_report(path: Path) -> Json:
 
 @contextmanager
 def reading(source: str | None) -> Iterator[None]:
-    """Blames a missing key or a wrong type on the file that a report came from, if it came from one."""
+    """Blame a missing key or a wrong type on the file that a report came from, if it came from one."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -155,7 +155,7 @@ def _cause(error: Exception) -> str:
 
 
 def plain(value: Any) -> Any:
-    """JSON's own types, with null for whatever is infinite or undefined."""
+    """Convert to JSON's own types, with null for whatever is infinite or undefined."""
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind in "biuf" and np.isfinite(value).all():
             return value.tolist()

@@ -38,7 +38,7 @@ class Laboratory(gymnasium.Env[Floats, Floats]):
 
 
 def unlimited_motor(obs: Floats, action: Floats) -> tuple[Floats, Floats]:
-    """The model: right in everything but the motor's limit."""
+    """Step the model, which is right in everything but the motor's limit."""
     position = obs[:, 0] + TIME_STEP * obs[:, 1]
     velocity = obs[:, 1] + TIME_STEP * action[:, 0]
     return np.stack([position, velocity], axis=1), -((position - TARGET) ** 2)

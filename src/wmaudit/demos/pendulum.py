@@ -17,7 +17,7 @@ NAMES = "cos(angle)", "sin(angle)", "speed"
 
 
 def collect(torque: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Real transitions under random torques within ±`torque`: (observation, action) and what changed."""
+    """Return real inputs and changes of state, under random torques within ±`torque`."""
     inputs, changes = [], []
     with gymnasium.make("Pendulum-v1") as pendulum:
         for _ in range(EPISODES):
@@ -31,13 +31,13 @@ def collect(torque: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
 
 
 def reward(obs: Floats, action: Floats) -> Floats:
-    """Pendulum's own formula, so that only the dynamics are learned."""
+    """Apply pendulum's own formula, so that only the dynamics are learned."""
     angle = np.arctan2(obs[:, 1], obs[:, 0])
     return np.asarray(-(angle**2 + 0.1 * obs[:, 2] ** 2 + 0.001 * action[:, 0] ** 2))
 
 
 def learn(torque: float, seed: int) -> Model:
-    """Ridge regression on random cosine features."""
+    """Fit a ridge regression on random cosine features."""
     rng = np.random.default_rng(seed)
     inputs, changes = collect(torque, rng)
     centre, scale = inputs.mean(axis=0), inputs.std(axis=0)
@@ -67,7 +67,7 @@ def narrow_range(seed: int) -> wmaudit.Report:
 
 
 def full_range(seed: int) -> wmaudit.Report:
-    """Left to itself, the audit would go on to 300 cases before it cleared the model."""
+    """Audit a good model on fixed cases, since it would go on to 300 before it cleared it."""
     return wmaudit.audit_planner(
         model=learn(2.0, seed),
         reference="Pendulum-v1",

@@ -15,7 +15,7 @@ SIMULATED_TRIALS, REAL_TRIALS = 1000, 60
 
 
 def success_rates(lag: float, trials: int, rng: np.random.Generator) -> Floats:
-    """For each gain, the share of trials that end near the mark and nearly at rest."""
+    """Return, for each gain, the share of trials that end near the mark and nearly at rest."""
     position = rng.uniform(-1, 1, (len(GAINS), trials))
     velocity, force = np.zeros_like(position), np.zeros_like(position)
     for _ in range(STEPS):

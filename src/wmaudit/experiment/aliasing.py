@@ -18,20 +18,20 @@ from wmaudit.stats import summaries
 NEAR = 0.15  # of the typical distance between two starts
 
 _FIRST = 2**32  # of the numbers of fresh starts, far past any case's
-_APART = 2**24
-_POOL = 512
-_PAIRS = 24
+_APART = 2**24  # between series
+# The nearest tenth of 256 pairs. Fewer pairs would be nearer, and their returns would show less.
+_POOL, _PAIRS = 512, 24
 _MOST_STEPS = 200
-_SMOOTH = 0.2  # of the difference between unlike starts, which twins may show without any hidden cause
+_SMOOTH = 0.2  # of the difference between unlike starts, which aliased ones may show without any hidden cause
 
 
 def fresh_case(experiment: Experiment, series: int, place: int) -> Case:
-    """A start that no case of the audit has, nor any other series."""
+    """Return a start that no case of the audit has, nor any other series."""
     return experiment.case(_FIRST + series * _APART + place)
 
 
 def fresh_resets(experiment: Experiment, count: int) -> list[Case]:
-    """At a reset of their own, even if the audit's cases begin inside logged episodes."""
+    """Return fresh cases that begin at a reset, even if the audit's begin inside logged episodes."""
     cases = [fresh_case(experiment, 0, place) for place in range(count)]
     if experiment.reference.logs:
         return [Case(experiment.seed(case.number, "start"), case.number) for case in cases]
@@ -39,7 +39,7 @@ def fresh_resets(experiment: Experiment, count: int) -> list[Case]:
 
 
 def seen_at(experiment: Experiment, cases: Sequence[Case]) -> Floats:
-    """[case, feature] of their first observations. A start that raises has NaN."""
+    """Return the first observations as [case, feature]. A start that raises has NaN."""
     rows = np.full((len(cases), len(experiment.features.names)), math.nan)
     for row, case in enumerate(cases):
         with suppress(UserCodeError):
@@ -49,7 +49,7 @@ def seen_at(experiment: Experiment, cases: Sequence[Case]) -> Floats:
 
 
 def distances(experiment: Experiment, these: Floats, those: Floats) -> Floats:
-    """[this, that], in units of the typical distance among all. A start with NaN is infinitely far."""
+    """Return distances [this, that], in units of the typical one. A start with NaN is infinitely far."""
     scale = np.nan_to_num([summaries.deviation(column) for column in np.vstack([these, those]).T])
     varies = scale > 0
     scale = np.where(experiment.features.is_label, 0.5, scale)[varies] * math.sqrt(2 * varies.sum())
@@ -61,7 +61,7 @@ def distances(experiment: Experiment, these: Floats, those: Floats) -> Floats:
 
 
 def hides_state(experiment: Experiment, steps: int) -> bool:
-    """Whether twins are seen to earn different returns for the same actions and noise.
+    """Whether aliased starts are seen to earn different returns for the same actions and noise.
 
     With many features no two starts are near, and then nothing is seen.
     """
@@ -70,9 +70,9 @@ def hides_state(experiment: Experiment, steps: int) -> bool:
     cases = fresh_resets(experiment, _POOL)
     first, second = np.split(seen_at(experiment, cases), 2)
     apart = distances(experiment, first, second)
-    # Among equally near ones, each takes the next along, so that identical starts do not share one twin.
-    twins = [(row + int(np.roll(each, -row).argmin())) % len(each) for row, each in enumerate(apart)]
-    nearest = apart[np.arange(len(apart)), twins]
+    # Among equally near ones, each takes the next along, so that identical starts do not share a partner.
+    partners = [(row + int(np.roll(gaps, -row).argmin())) % len(gaps) for row, gaps in enumerate(apart)]
+    nearest = apart[np.arange(len(apart)), partners]
     rows = np.argsort(nearest, kind="stable")[:_PAIRS]
     if not (nearness := float(nearest[rows].mean())) < NEAR:
         return False
@@ -85,11 +85,11 @@ def hides_state(experiment: Experiment, steps: int) -> bool:
         return np.array([[*map(experiment.outcome, own)] for own in runs])
 
     try:
-        ours, theirs = earned(rows.tolist()), earned([len(first) + twins[row] for row in rows])
+        ours, theirs = earned(rows.tolist()), earned([len(first) + partners[row] for row in rows])
     except UserCodeError:
         return False
-    among_twins, among_others = (
+    among_aliased, among_others = (
         summaries.rms(ours - other) for other in (theirs, np.roll(theirs, 1, axis=0))
     )
     among_plans = summaries.rms([summaries.deviation(row) for row in ours])
-    return among_twins > max(max(_SMOOTH, 2 * math.sqrt(nearness)) * among_others, 0.05 * among_plans)
+    return among_aliased > max(max(_SMOOTH, 2 * math.sqrt(nearness)) * among_others, 0.05 * among_plans)

@@ -28,7 +28,7 @@ from wmaudit.simulators.episodes import Trajectory
 
 Role = Literal["audited", "rival", "baseline", "oracle"]  # an oracle plans on the reference
 
-_ISOLATED_CASES = 3
+_ISOLATED_CASES = 3  # a leak needs an earlier episode to come from, and shows at once
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class Arm:
         return self.make(bench).signer
 
     def together(self, bench: Bench[Any], among: range) -> int:
-        """A dear arm is halved, so that workers can share it."""
+        """Return how many cases share a batch. A dear arm is halved, so that workers can share it."""
         controller = self.make(bench)
         experiment, agent, steps = controller.experiment, controller.agent, controller.steps
         cases, is_first = len(among), among.start % experiment.reference.width == 0

@@ -53,7 +53,7 @@ def fingerprint_of(part: str, objects: tuple[object, ...], read: FilesRead) -> s
 
 
 def of_reference(reference: Reference, read: FilesRead, starts_repeat: bool) -> str | None:
-    """An environment whose starts do not repeat has another state each time, so only its code counts."""
+    """Fingerprint the reference. If its starts do not repeat, nor does its state, so only code counts."""
     is_whole = starts_repeat or isinstance(reference, BatchedReference)
     definition = reference.definition if is_whole else (type(reference.environment.unwrapped),)
     return fingerprint_of("reference", definition, read)
@@ -117,9 +117,9 @@ class Changed(Exception):
 
 @dataclass
 class Recheck:
-    """`each(doing, errand, items)` runs errands wherever the audit's cases run."""
+    """`map(doing, function, items)` runs wherever the audit's cases run."""
 
-    each: Callable[[str, Callable[[Any, Any], Any], Sequence[Any]], Records]
+    map: Callable[[str, Callable[[Any, Any], Any], Sequence[Any]], Records]
     # By arm and side, where it does not repeat itself: |stored - now| - |now - again| in each episode.
     _excess: defaultdict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
 
@@ -160,7 +160,7 @@ class Recheck:
             raise Changed(f"another {changed[0]}, with which case {items[first][1]} came out otherwise")
 
     def _figures(self, items: list[Item]) -> Floats:
-        done = self.each("Rechecking stored episodes", _signed_again, items)
+        done = self.map("Rechecking stored episodes", _signed_again, items)
         for record in done.failed:
             raise Changed(f"a case, {items[record.case][1]}, that now fails")
         return np.array(list(done.results.values()))

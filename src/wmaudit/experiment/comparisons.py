@@ -16,7 +16,7 @@ from wmaudit.judge.outcomes import RARE, Outcomes, best_elsewhere, difference
 from wmaudit.stats import summaries
 
 Against = Literal["reference", "given", "best-rival"]
-TWIN = "twin "  # before the names of a probe's arms
+ALIASED = "aliased "  # before the names of a probe's arms
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Comparison:
 
     @cached_property
     def yardstick(self) -> Floats:
-        """In each case. Among several, the other cases choose, so that hindsight lends nothing."""
+        """The yardstick's outcomes. Among several arms the other cases choose, so hindsight is no help."""
         if self.against == "given" or self.outcomes.criteria.sequential:
             return self._real(self.rival)
         own = [self.lineup.audited] if self.against == "best-rival" else []
@@ -88,7 +88,7 @@ class Comparison:
 
     @cached_property
     def scale_of_returns(self) -> Scale:
-        """Promises are of rewards, whatever the outcome is."""
+        """The scale for promises, which are of rewards whatever the outcome is."""
         in_returns = self._scale("return", None)
         return self.scale if self.sides.has_same_aim or not in_returns.gain else in_returns
 
@@ -120,7 +120,7 @@ class Comparison:
 
     @cached_property
     def tests_value(self) -> bool:
-        """Only if every episode can: those that ended early are no fair sample."""
+        """Whether every episode tests the value. Those that ended early would be no fair sample."""
         episodes = self.outcomes.episodes(self.lineup.audited).values()
         return all("realised_to_end" in episode.signals for episode in episodes)
 
@@ -138,7 +138,7 @@ class Comparison:
 
     @cached_property
     def value_ranks(self) -> Floats:
-        """In each case, across the arms that ran in it: does a higher value lead to a higher real return?"""
+        """Each case's rank correlation, across its arms, of the value with the real return that followed."""
         arms = [self.lineup.audited, self.lineup.baseline, *self.lineup.holds]
         values, rests = (
             np.array([self.outcomes.signal(arm, name) for arm in arms]).T for name in ("value", "rest")
@@ -150,7 +150,7 @@ class Comparison:
 
     @property
     def needs_value_test(self) -> bool:
-        """A yardstick that plans without the value, or with the same one, is as blind as the agent."""
+        """Whether the yardstick plans without the value or with the same one, and so is as blind."""
         return self.sides.has_value and self.lineup.steps > self.sides.horizon and self.against == "reference"
 
     @property
@@ -159,11 +159,11 @@ class Comparison:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        return self.lineup.labels() | {TWIN + "arm": "the chosen plan", TWIN + "rival": "its rival"}
+        return self.lineup.labels() | {ALIASED + "arm": "the chosen plan", ALIASED + "rival": "its rival"}
 
     @cached_property
     def _drew(self) -> bool:
-        """The reference drew random numbers, and so may hold an outcome that no case has met."""
+        """Whether the reference drew random numbers, and so may hold an outcome that no case has met."""
         return self.sides.reference_varies or bool(np.nansum(self.signal("drew")))
 
     @cached_property
@@ -179,7 +179,7 @@ class Comparison:
 
     @property
     def _trades_value(self) -> bool:
-        """A single plan may give up return for terminal value, which is no loss."""
+        """Whether a single plan may give up return for terminal value, which is no loss."""
         return self.sides.has_value and self.lineup.is_one_plan and self._ran(self.lineup.name("best"))
 
     @property

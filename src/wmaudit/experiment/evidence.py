@@ -9,13 +9,15 @@ import numpy as np
 
 from wmaudit.core.arrays import Floats
 from wmaudit.core.text import with_interval
-from wmaudit.experiment.comparisons import TWIN, Comparison
+from wmaudit.experiment.comparisons import ALIASED, Comparison
 from wmaudit.judge.claims import Cause, Claim
 from wmaudit.judge.outcomes import EASE, RARE, difference
 from wmaudit.judge.verdicts import Obstacle
 from wmaudit.stats import summaries
 
-_EXPLAINS = 0.25  # of a loss, that the model's error must reach to be its cause
+# Of a loss, that the model's error must reach to be its cause. To prefer a plan that is worse by L, a model
+# must err by L between the two. A quarter leaves room for plans that only stand in for those.
+_EXPLAINS = 0.25
 _FOR_A_SIGNAL = (
     "More cases will not help while every arm gets the same. Lengthen the episodes or the horizon, or begin "
     "nearer to the goal with `--starts` or `--warm-up`. Or count progress in place of success: `--outcome` "
@@ -44,9 +46,9 @@ class _Evidence(Comparison):
 
     @property
     def _is_hindsight(self) -> bool:
-        """From starts that look the same, the rival is shown to keep little of its lead."""
-        weight, is_near = (self.outcomes.signal(TWIN + "arm", name) for name in ("weight", "is_near"))
-        kept = (self.outcomes.lead(TWIN + "rival", TWIN + "arm") * weight)[is_near == 1]
+        """Whether the rival is shown to keep little of its lead from starts that look the same."""
+        weight, is_near = (self.outcomes.signal(ALIASED + "arm", name) for name in ("weight", "is_near"))
+        kept = (self.outcomes.lead(ALIASED + "rival", ALIASED + "arm") * weight)[is_near == 1]
         lost = summaries.mean(self.harm.losses)
         is_loss = self.lineup.is_one_plan and lost > self.scale.threshold
         return is_loss and self.outcomes.criteria.figure(kept).upper < _EXPLAINS * lost
@@ -86,14 +88,14 @@ class _Evidence(Comparison):
 
     @cached_property
     def _is_certain(self) -> bool:
-        """One run of a plan is then its value, and whatever the model gets wrong is its own error."""
+        """Whether one run of a plan is its value, so that whatever the model gets wrong is its own error."""
         return not self.sides.model_draws and (
             (self.sides.shows_state and not self._drew) or self._is_foreseen
         )
 
     @property
     def _is_foreseen(self) -> bool:
-        """Its corrected form foresees most of the model's error, which is then no luck.
+        """Whether the corrected model foresees most of the model's error, which is then no luck.
 
         Nor is it a rightful fear of a rare catastrophe, since a model with that never overrates its pick.
         """
@@ -106,7 +108,7 @@ class _Evidence(Comparison):
 
     @property
     def _cause_of_oracles(self) -> Cause:
-        """They differ from the agent in the model alone, unless they see what is hidden, or are lucky."""
+        """The cause of a loss to an oracle: the model, unless the oracle sees what is hidden or is lucky."""
         if self._is_certain:
             return "model"
         return "unknown" if self.sides.shows_state and not self._drew else "luck"
@@ -147,7 +149,7 @@ class _Evidence(Comparison):
             )
 
     def _inversions(self, arm: str, rival: str) -> Iterator[Claim]:
-        """Against the best of a pool's plans that the model scores lower."""
+        """Claim an inversion and a loss against the best of a pool's plans that the model scores lower."""
         signal, is_sure = self.outcomes.signal, not (self._drew or self.sides.model_draws)
         loss = replace(self._loss("regret", rival, self._cause_of_oracles, arm), is_never_negative=is_sure)
         if is_sure:
@@ -164,7 +166,7 @@ class _Evidence(Comparison):
         yield loss
 
     def _refused(self, name: str, arm: str, rivals: list[str]) -> Iterator[Claim]:
-        """The loss to a rival where the model scores it lower. A start at which it trails counts as 0."""
+        """Claim a loss to a rival where the model scores it lower. A start at which it trails counts as 0."""
         sides, outcomes = self.sides, self.outcomes
         is_sure = self._is_certain or not (sides.model_draws or self._drew)
         if self.lineup.is_one_plan and sides.has_same_aim and is_sure and not sides.has_value:
@@ -219,16 +221,16 @@ class _Evidence(Comparison):
             loss = self._loss("rare-starts", self.rare_rival, cause, rare)
             claims += self._refused("rare-starts", rare, [self.rare_rival]) if self.against != "given" else ()
             claims.append(replace(loss, sample=self._on_rare_starts))
-        if self._ran(TWIN + "arm"):
-            weight = self.outcomes.signal(TWIN + "arm", "weight")
-            claims.append(self._mispredicted("hidden-state", TWIN + "arm", TWIN + "rival"))
+        if self._ran(ALIASED + "arm"):
+            weight = self.outcomes.signal(ALIASED + "arm", "weight")
+            claims.append(self._mispredicted("hidden-state", ALIASED + "arm", ALIASED + "rival"))
             if lineup.is_one_plan and not self._drew and self.sides.has_same_aim and not self.sides.has_value:
-                kept = self._loss("hidden-state", TWIN + "rival", "unknown", TWIN + "arm")
+                kept = self._loss("hidden-state", ALIASED + "rival", "unknown", ALIASED + "arm")
                 claims.append(replace(kept, sample=kept.sample * weight, spans=math.inf))
         return (replace(claim, is_secondary=True) for claim in claims)
 
     def _errors(self) -> Iterator[Claim]:
-        """None of these plans was chosen by its real return, so an exact model's errors average 0."""
+        """Claim that the model errs. No plan here was chosen by real return, so an exact one averages 0."""
         lineup, audited, none = self.lineup, self.lineup.audited, 0 * self.signal("real")
         if lineup.own_budgets or self.sides.has_value:
             yield Claim(
@@ -262,7 +264,7 @@ class _Evidence(Comparison):
                 yield from (claim, self._mispredicted("misprediction", audited, None, (errors[1], errors[0])))
 
     def _overestimates(self) -> Iterator[Claim]:
-        """A controller that replans departs from its own plans, so its promises need a control."""
+        """Claim optimism. A controller that replans departs from its plans, so that needs a control."""
         audited, scale = self.lineup.audited, self.scale_of_returns
         claim = Claim(
             "overestimate",
@@ -290,7 +292,7 @@ class _Evidence(Comparison):
             )
 
     def _limits(self) -> Iterator[Claim]:
-        """At every budget that has a yardstick of its own. One without the value is none."""
+        """Claim a small loss at each budget with a yardstick. One that plans without the value is none."""
         lineup, harm = self.lineup, self.harm
         if self.against == "best-rival" and not np.isfinite(self._bound).any():
             return
@@ -304,7 +306,7 @@ class _Evidence(Comparison):
 
     @property
     def _bound(self) -> Floats:
-        """Its mean is at least that of the loss to a whole pool, of which a fair sample was executed."""
+        """A sample whose mean bounds the loss to a whole pool, of which a fair sample was executed."""
         return self.signal("loss_bound")
 
     def _loss(self, name: str, rival: str, cause: Cause, arm: str | None = None) -> Claim:

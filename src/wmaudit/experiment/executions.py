@@ -47,7 +47,7 @@ class Executions:
         return len(self._earned)
 
     def returns(self, plans: Array, keep: Sequence[bool]) -> Floats:
-        """`keep` says whose trajectories may be asked for later."""
+        """Return each plan's real return. `keep` says whose trajectories may be asked for later."""
         keys = [_key_of(plan) for plan in plans]
         cache, discount = self._experiment.cache, self._experiment.search.discount
         new: dict[bytes, int] = {}
@@ -66,8 +66,8 @@ class Executions:
                 self._note(key, earned)
             else:
                 new[key] = row
-        each = self._run(plans[list(new.values())], self._choosing_noise)
-        for (key, row), runs in zip(new.items(), each, strict=True):
+        played = self._run(plans[list(new.values())], self._choosing_noise)
+        for (key, row), runs in zip(new.items(), played, strict=True):
             drew = runs[0].drew or not self._experiment.replays.runs
             self._note(key, Earned(self._mean(runs), drew, _first_limit(runs)))
             if keep[row] and not drew:
@@ -91,7 +91,7 @@ class Executions:
         return self._mean(self.runs(plan))
 
     def runs(self, plan: Array) -> list[Trajectory]:
-        """The trajectories behind `fresh_return`."""
+        """Return the trajectories behind `fresh_return`."""
         key = _key_of(plan)
         if key not in self._runs:
             (self._runs[key],) = self._run(plan[None], self._fresh_noise)
@@ -99,7 +99,7 @@ class Executions:
         return self._runs[key]
 
     def _vouch_for(self, *plans: Array) -> None:
-        """The cache helps to choose among plans. A return that is reported has been run."""
+        """Run any of these plans that came from the cache, so that every reported return has been run."""
         for plan in plans:
             if (key := _key_of(plan)) in self._cached:
                 self._cached.remove(key)
@@ -140,7 +140,7 @@ def _first_limit(runs: list[Trajectory]) -> int | None:
 
 
 def identity_of(reference: Reference, space: PlanSpace, outcome: object) -> bytes:
-    """What the reference is made of, and how it behaves on a few plans. It is the cache's key."""
+    """Return the cache's key: what the reference is made of, and how it behaves on a few plans."""
     try:
         digest = blake2b(fingerprint(reference.definition), digest_size=20)
         digest.update(b"" if outcome == RETURN else fingerprint((outcome,)))

@@ -152,12 +152,12 @@ class Experiment:
 
     @property
     def cold(self) -> Experiment:
-        """With no warm-up, so that it is the same before and after one."""
+        """This experiment with no warm-up, which is the same before and after one."""
         return replace(self, prefixes={})
 
     @property
     def trial_run(self) -> Trajectory:
-        """Under the baseline, for as long as an episode or else a plan."""
+        """A run of the baseline, for as long as an episode or else a plan."""
         return self._trial(0, self.task.length(self.reference.time_limit) or self.search.horizon)
 
     def _trial(self, case: int, steps: int) -> Trajectory:
@@ -167,7 +167,7 @@ class Experiment:
         return cast(Trajectory, self.tried[key])
 
     def length(self, default: int | None = None) -> int:
-        """Of an episode. A reference that declares no time limit may still stop by itself."""
+        """Return an episode's length. A reference that declares no time limit may still stop by itself."""
         limit = self.reference.time_limit
         asked = self.task.length(None, default)
         if limit is None and not (asked and self.criteria.sequential):
@@ -195,13 +195,13 @@ class Experiment:
         )
 
     def by_outcome(self) -> Experiment:
-        """With a model whose scores stand for the outcome."""
+        """Return it with a model whose scores stand for the outcome."""
         if self.outcome.is_return:
             return self
         return replace(self, model=predicting(self.model, self.outcome, self.trial_run))
 
     def actor(self, name: str, policy: Any, world: World | None = None) -> Actor:
-        """A policy, tried once. It acts in the `world` too if there is one, and else in reality alone."""
+        """Admit a policy and try it once. It acts in the `world` too, if there is one."""
         if world is None and isinstance(policy, Policy) and policy._latent:
             actor = World(self.model).admit(name, policy, self.space)
         else:
@@ -226,8 +226,8 @@ class Experiment:
         return cast(Start, self.tried[origin.key])
 
     def noise_seeds(self, case: int, purpose: str) -> list[int]:
-        """One for each repeat. All plans of a case share them, so that luck cancels in a comparison."""
-        return [self.seed(case, each) for each in self.noise_purposes(purpose)]
+        """Return a seed for each repeat. A case's plans share them, so that luck cancels between them."""
+        return [self.seed(case, repeat) for repeat in self.noise_purposes(purpose)]
 
     def noise_purposes(self, purpose: str) -> list[str]:
         return [
@@ -235,29 +235,29 @@ class Experiment:
         ]
 
     def cases_in_a_batch(self, budget: int) -> int:
-        """How many searches share the model's batches: a power of 2."""
+        """Return how many searches share the model's batches: a power of 2."""
         width = self.planner.width(self.space, budget)
         if width is None or not self.model.batches_starts:
             return 1
         return min(1 << (max(self.model.batch_plans // width, 1).bit_length() - 1), _MOST_TOGETHER)
 
     def episodes_in_a_batch(self, budget: int, steps: int, *, from_first: bool = False) -> int:
-        """How many episodes advance together."""
+        """Return how many episodes advance together."""
         is_tied = self.model_draws and randomness.shares_draws(self.model, self.cold.start(0), self.baseline)
         return (
             1 if is_tied else self.side_by_side(steps, self.cases_in_a_batch(budget), from_first=from_first)
         )
 
     def side_by_side(self, steps: int, most: int = _MOST_TOGETHER, *, from_first: bool = False) -> int:
-        """How many the reference can run. A vector environment resets its own for cases that begin at 0."""
+        """Return how many episodes can run at once. A vector environment needs cases that begin at 0."""
         size = min(most, _MOST_NUMBERS // (observations.size(self.cold.start(0).observation) * steps))
         if (width := self.reference.width) > 1:
             is_plain = from_first and not (self.task.warm_up or self.reference.logs)
-            size = max(each for each in range(1, max(size * is_plain, 1) + 1) if width % each == 0)
+            size = max(rows for rows in range(1, max(size * is_plain, 1) + 1) if width % rows == 0)
         return size if size > 1 and self.replays.runs and self.pool.works else 1
 
     def replanning(self, steps: int | None) -> Replanning:
-        """The planner at the largest budget. Its plans stop after `steps`, if the model lets them."""
+        """Return the planner at the largest budget. Its plans stop after `steps`, if the model lets them."""
         search, every = self.search, self.search.replan_every or self.search.horizon
         parts = self.averaged, self.planner, self.space, self.baseline, self.task.seed
         agent = Replanning(*parts, search.budgets[-1], every, steps)
@@ -275,12 +275,12 @@ class Experiment:
         noise: str = "episode noise",
         later_noise: Mapping[int, int] | None = None,
     ) -> RealEpisodes:
-        """As a user's own loop would run them. Every arm meets the same start and noise."""
+        """Begin episodes as a user's own loop would. Every arm meets the same start and noise."""
         starts, noises = [self.case(case) for case in cases], [self.own_noise(case, noise) for case in cases]
         return RealEpisodes(self.pool.of(len(cases)), starts, noises, steps, later_noise=later_noise)
 
     def own_noise(self, case: int, purpose: str) -> int | None:
-        """None if the seed of the reset settles the noise too, unless this is a numbered repeat."""
+        """Return a seed for the noise, or None if the reset settles it and this is no numbered repeat."""
         return None if self.replays.by_reset and not purpose[-1].isdecimal() else self.seed(case, purpose)
 
 
@@ -299,19 +299,19 @@ def refuse_later_starts(model: Scorer, reference: Reference, task: Task, search:
 
 class EnvironmentPool:
     def __init__(self, reference: Reference, plan: Array, stack: ExitStack) -> None:
-        """`plan` is a random one, to try the copies on. `stack` closes them."""
+        """Keep a random `plan` to try the copies on, and the `stack` that closes them."""
         self._reference, self._plan, self._stack = reference, plan, stack
-        self._twins: list[Reference] = []
+        self._copies: list[Reference] = []
 
     def of(self, size: int) -> list[Reference]:
-        """More than one only if it `works`."""
+        """Return so many copies. Ask for more than one only if it `works`."""
         if size == 1:
             return [self._reference]
-        while len(self._twins) < size:
+        while len(self._copies) < size:
             if (twin := self._reference.twin()) is None:
                 raise InputError("The reference cannot be made twice.")
-            self._twins.append(self._stack.enter_context(closing(twin)))
-        return self._twins[:size]
+            self._copies.append(self._stack.enter_context(closing(twin)))
+        return self._copies[:size]
 
     @cached_property
     def works(self) -> bool:

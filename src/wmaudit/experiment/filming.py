@@ -91,7 +91,7 @@ def _film(experiment: Experiment, camera: Camera, scene: Scene) -> Json:
 def frames(
     experiment: Experiment, camera: Camera, scene: Scene, steps: Sequence[int]
 ) -> Iterator[tuple[int, Array, Array | None]]:
-    """Each of the steps that the episode reaches, with its real picture and any of the model's."""
+    """Yield each of the steps that the episode reaches, with its real picture and any of the model's."""
     case, real = experiment.case(scene.case), {}
     episode = camera.reference.begin(
         case, len(scene.actions), {} if scene.noise is None else {0: scene.noise}
@@ -122,7 +122,7 @@ def frames(
 
 
 def _predicted(experiment: Experiment, start: Start, plan: Array) -> list[Observation]:
-    """From the start's own observation on. There are none if the model can show none."""
+    """Return the model's observations from the start's own on, or none if it can show none."""
     model, rng = experiment.model, experiment.rng(start.origin.number, "film")
     stepping = model.stepping
     if stepping and stepping.dynamics.decode:

@@ -68,18 +68,18 @@ class Job(Generic[Parts]):
         raise NotImplementedError
 
     def own_control(self, parts: Parts, root: int) -> Agent:
-        """What warms a case up, unless a policy is given."""
+        """Return what warms a case up, unless a policy is given."""
         raise NotImplementedError
 
     def searched(self, declared: PlanSpace) -> PlanSpace:
         return declared.searched(self.task.action_bounds)
 
     def users_code(self) -> dict[str, tuple[object, ...]]:
-        """What decides a case, besides the settings and the reference."""
+        """Return, by part, what decides a case, besides the settings and the reference."""
         return {"model": (self.model,)}
 
     def fingerprints(self, read: FilesRead, parts: Container[str] | None = None) -> dict[str, str | None]:
-        """Of the named parts, or of all. That of the reference waits until it is open."""
+        """Return those of the named parts, or of all. That of the reference waits until it is open."""
         further = {
             "outcome": self.task.outcome if callable(self.task.outcome) else None,
             "warm-up policy": self.task.warm_up_policy,
@@ -117,7 +117,7 @@ class Job(Generic[Parts]):
                 _refuse_another(self.expected, signatures.of_fixed_plans(experiment))
             on_error.pop_all()
         experiment.prefixes.update(
-            {case: each.astype(experiment.baseline.dtype) for case, each in self.prefixes.items()}
+            {case: prefix.astype(experiment.baseline.dtype) for case, prefix in self.prefixes.items()}
         )
         root = experiment.seed(0, "warm-up")
         return Bench(
@@ -128,7 +128,7 @@ class Job(Generic[Parts]):
         ), stack
 
     def _prepared(self, stack: ExitStack, read: FilesRead, identify: bool) -> Experiment:
-        """Under shooting; `with_planner` gives any other planner."""
+        """Open and try both sides, under shooting. `with_planner` gives any other planner."""
         task, search, sequential, root = self.task, self.search, self.criteria.sequential, self.task.seed
         simulator = stack.enter_context(closing(open_reference(task.reference, task.starts)))
         declared = PlanSpace.declared_by(simulator.action_space, search.horizon)
@@ -197,7 +197,7 @@ class Job(Generic[Parts]):
 
 
 def _refuse_another(expected: Floats, found: Floats) -> None:
-    """Another machine's rounding grows along a rollout, so this allows a hundred times the usual."""
+    """Refuse a worker whose sides differ by 100 times rounding, which grows along a rollout."""
     for side in np.flatnonzero(signatures.gaps(expected, found, 100 * signatures.ROUNDING)):
         raise InputError(
             f"the {signatures.SIDES[side]} behaves otherwise than in the main process. It may read a "

@@ -16,7 +16,7 @@ from wmaudit.experiment.promises import Trace
 from wmaudit.models.scorers import Averaged
 from wmaudit.planners.shooting import AlsoHeld, constant_plans
 
-HELD_ACTIONS = 4
+HELD_ACTIONS = 4  # each is an arm of a probe, and so takes a share of the error rate
 
 Kind = Literal[
     "model", "reference", "best", "valued", "longer", "stronger", "corrected", "baseline", "given", "hold"
@@ -33,7 +33,7 @@ _LABELS = {
     "given": "the yardstick",
     "hold": "an action that is simply held",
 }
-_LONGER = 3  # times the horizon
+_LONGER = 3  # times the horizon. It only looks for a loss, so a larger one would cost more and clear no more
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Lineup:
     counted: str = "plan"  # by a budget
 
     def name(self, kind: Kind, size: int | None = None) -> str:
-        """`size` is a budget, by default the largest, or the number of a held action."""
+        """Return an arm's name. `size` is a budget, by default the largest, or a held action's number."""
         is_single = kind in ("baseline", "given", "corrected")
         return self.prefix + (kind if is_single else f"{kind} {self.budgets[-1] if size is None else size}")
 
@@ -85,7 +85,7 @@ class Lineup:
         return self.steps <= self.every and not self.own_budgets
 
     def given(self, budget: int) -> float | None:
-        """As the user knows it."""
+        """Return a budget as the user knows it."""
         return self.own_budgets[budget - 1] if self.own_budgets else budget
 
     def in_words(self, budget: int) -> str:
@@ -108,14 +108,14 @@ class Lineup:
         return labels | ({self.audited: who} if self.given(self.budgets[-1]) is None else {})
 
     def arm(self, kind: Kind, size: int | None = None, seen: tuple[Trace, ...] = ()) -> Arm:
-        """`seen` holds the real steps that a corrected model is fitted to."""
+        """Return an arm. `seen` holds the real steps that a corrected model is fitted to."""
         name = self.name(kind, size)
         role: Role = "oracle" if kind in _ORACLES else "baseline" if kind == "baseline" else "rival"
         make: Callable[[Bench[Players]], Controller] = partial(self._controller, kind, size, seen)
         return Arm(name, "audited" if name == self.audited else role, make)
 
     def arms(self, experiment: Experiment) -> list[Arm]:
-        """The dearest come first, so that workers finish together."""
+        """Return the arms of a case, the dearest first, so that workers finish together."""
 
         def in_order() -> Iterator[Arm]:
             if self.on_reference and lookahead.value_of(experiment):

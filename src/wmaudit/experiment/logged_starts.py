@@ -17,7 +17,7 @@ _FEW = 0.2  # of the episodes
 
 
 def prefix_in(log: Log, space: PlanSpace, task: Task, case: int) -> Array:
-    """Up to the warm-up's length if there is one, and else up to a step drawn evenly."""
+    """Return a log's actions up to the warm-up's length, or else up to a step drawn evenly."""
     steps, asked = len(log["actions"]), task.warm_up
     if asked is None:
         asked = int(seeds.generator(task.seed, case, "logged step").integers(steps))
@@ -25,7 +25,7 @@ def prefix_in(log: Log, space: PlanSpace, task: Task, case: int) -> Array:
 
 
 def check_logs(reference: Reference, space: PlanSpace) -> None:
-    """Contacts amplify another machine's rounding, so a few episodes may drift late. Those are cut short."""
+    """Replay every log, and cut short the few that drift late, as contacts amplify rounding."""
     logs, drifted = reference.logs or [], 0
     for place, log in enumerate(logs):
         if fault := _fault(log, reference, space):
@@ -38,8 +38,8 @@ def check_logs(reference: Reference, space: PlanSpace) -> None:
                     "from this environment, with the same options and wrappers, and hold every action."
                 )
             assert reference.starts
-            for each in (log, reference.starts[place]):
-                each.update(actions=log["actions"][:step], is_cut=True)
+            for copy in (log, reference.starts[place]):
+                copy.update(actions=log["actions"][:step], is_cut=True)
 
 
 def _actions(log: Log, space: PlanSpace) -> Array:
@@ -47,7 +47,7 @@ def _actions(log: Log, space: PlanSpace) -> Array:
 
 
 def _fault(log: Log, reference: Reference, space: PlanSpace) -> tuple[int, str] | None:
-    """The first step that does not replay, and how."""
+    """Return the first step that does not replay, and how."""
     steps = len(log["actions"])
     if log["actions"].size != steps * space.low.size:
         return 0, f"its actions have shape {log['actions'].shape[1:]}, and the reference's {space.low.shape}"
@@ -55,7 +55,7 @@ def _fault(log: Log, reference: Reference, space: PlanSpace) -> tuple[int, str] 
     if not (space.is_continuous or np.array_equal(given, space.nearest(given))):
         return 0, f"its actions are not all whole numbers from {space}"
     run = reference.run(Case(log["seed"]), _actions(log, space), {})
-    replayed: Log = {"observations": [goals.plain(each) for each in run.observations], "rewards": run.rewards}
+    replayed: Log = {"observations": [goals.plain(seen) for seen in run.observations], "rewards": run.rewards}
     faults = []
     for role in filter(log.__contains__, replayed):
         length = min(len(log[role]), run.steps)

@@ -29,7 +29,7 @@ class OnReference(Scorer):
     """It knows the dynamics, not the future, so it looks ahead with other noise than it will meet."""
 
     def __init__(self, experiment: Experiment, value: Stepping | None = None) -> None:
-        """`value` is that of the model, to be asked about the real state in which each plan ends."""
+        """Take the model's `value`, if it is to be asked about the real state in which each plan ends."""
         self._experiment, self._objective, self._value = experiment, objective_of(experiment), value
 
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
@@ -60,7 +60,7 @@ class OnReference(Scorer):
 
 
 def objective_of(experiment: Experiment) -> Outcome:
-    """What the planner maximises on the model, and so on the reference too."""
+    """Return what the planner maximises on the model, and so on the reference too."""
     is_own = predicts_outcome(experiment.model) and not experiment.outcome.is_return
     return experiment.outcome if is_own else Outcome(RETURN, experiment.search.discount)
 
@@ -92,14 +92,14 @@ def samples_alike(experiment: Experiment) -> bool:
 
 
 def reference_draws(experiment: Experiment) -> int:
-    """As many as the model takes. But a model that predicts means is held against a mean of several."""
+    """Return as many draws as the model takes, or several if the model predicts means."""
     if not experiment.reference_varies:
         return 1
     return experiment.draws if samples_alike(experiment) else max(experiment.draws, REPEATS)
 
 
 def as_model(experiment: Experiment) -> Scorer:
-    """The reference in the model's place, with its draws."""
+    """Return the reference in the model's place, with its draws."""
     reference, shares = experiment.reference, experiment.reference_varies and not samples_alike(experiment)
     is_return = objective_of(experiment).is_return
     if not (is_return and isinstance(reference, BatchedReference)) or (
@@ -117,7 +117,7 @@ def is_batched(scorer: Scorer) -> bool:
 
 
 def value_of(experiment: Experiment) -> Stepping | None:
-    """The model's value, if it can be asked about a real observation."""
+    """Return the model's value, if it can be asked about a real observation."""
     stepping = experiment.model.stepping
     return stepping if experiment.model.has_value and stepping and not stepping.dynamics.filter else None
 
@@ -137,7 +137,7 @@ def obstacle(experiment: Experiment) -> str | None:
 def steps_of_runs(
     experiment: Experiment, steps: int, every: int, *, length: int, restores: bool = True
 ) -> int:
-    """Of a run from each decision of an episode. Without a restore, each replays all before it."""
+    """Count the steps of a run from each decision. Without a restore, each replays all before it."""
     replays = not (restores and experiment.reference.restores)
     logged = [len(log["actions"]) // 2 for log in experiment.reference.logs or ()]
     before = experiment.task.warm_up or sum(logged) // max(len(logged), 1)

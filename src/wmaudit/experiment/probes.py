@@ -13,7 +13,7 @@ from wmaudit.core.cases import Case, Start
 from wmaudit.experiment import aliasing, lookahead, promises, rounds
 from wmaudit.experiment.aliasing import fresh_case
 from wmaudit.experiment.arms import Arm, round_of
-from wmaudit.experiment.comparisons import TWIN, Comparison, Sides
+from wmaudit.experiment.comparisons import ALIASED, Comparison, Sides
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import HELD_ACTIONS, Lineup, Players
@@ -29,12 +29,14 @@ from wmaudit.judge.verdicts import Obstacle
 from wmaudit.planners.tree import PUCT
 from wmaudit.stats import summaries
 
-PROBED_CASES = 32
+PROBED_CASES = 32  # a fault on a tenth of the starts then shows 29 times in 30
 _LEAST_CASES = 10  # fewer are not worth following up
-_SURPRISES = 16  # rare starts on which the yardstick is run
+_SURPRISES = (
+    16  # rare starts that the yardstick runs on: 5% of 300, past which the cases themselves show them
+)
 _WINDOWS = 8  # stretches of an episode that the model scores
-_POOL = (256, 1024)  # resets to find twins among, at the least and the most
-_FIRST_TWIN = 2**31  # the number of its row in the table
+_POOL = (256, 1024)  # resets to find aliased starts among, at the least and the most
+_FIRST_ALIASED = 2**31  # the number of its row in the table
 _UNTESTED = Obstacle(
     "stateless",
     "real returns did not depend on the states that were reached, so no error in the model's dynamics could "
@@ -45,7 +47,7 @@ _UNTESTED = Obstacle(
 
 
 def is_due(table: Table) -> bool:
-    """Before a pass, and before an audit ends undecided."""
+    """Whether probes should run, which is before a pass and before an audit ends undecided."""
     verdict = table.verdict
     is_undecided = verdict.is_undecided and not verdict.harms
     is_ending = table.is_last_look or is_settled(table)
@@ -66,7 +68,7 @@ class Probes:
         return [self.value, self.held_actions, self.rare_starts, self.hidden_state]
 
     def value(self, session: Session[Players], table: Table) -> Iterator[Round]:
-        """Held actions reach states that the agent does not, and so show how the value ranks real states."""
+        """Test how the value ranks real states, on held actions, which go where the agent does not."""
         lineup = self.lineup
         if self.sides.has_value and lineup.steps > self.sides.horizon and table.verdict.name != "exploited":
             yield round_of("Testing the value", session.bench, self._holds(), first_cases(table))
@@ -75,7 +77,7 @@ class Probes:
             yield replace(work, cases=first_cases(table)[: max(int(rounds.CHEAP // work.cost.effort), 8)])
 
     def held_actions(self, session: Session[Players], table: Table) -> Iterator[Round]:
-        """Random plans average out. A search that also tries held actions goes where the model is wrong."""
+        """Add held actions to the search. Random plans average out, and these go where the model is wrong."""
         experiment = session.bench.parts.experiments[self.lineup.planner]
         if not is_due(table):
             return
@@ -104,9 +106,9 @@ class Probes:
             )
 
     def hidden_state(self, session: Session[Players], table: Table) -> Iterator[Round]:
-        """Is the model wrong, or did a rival only suit a part of the start that no model could see?
+        """Test whether the model is wrong, or a rival only suited something that no model could see.
 
-        Both arms' actions are taken again from a twin: the fresh start that looks most like theirs. Nothing
+        Both arms' actions are taken again from the fresh start that looks most like theirs. Nothing
         hidden there had a part in choosing them, so an exact model's errors average 0, however unlike it is.
         """
         verdict, outcomes, experiment = table.verdict, table.with_probes, session.bench.experiment
@@ -122,10 +124,12 @@ class Probes:
             is_open = any(error.is_suspected and not error.is_established for error in errors)
             if size > PROBED_CASES and (table.verdict.name == "exploited" or not is_open):
                 return
-            if items := _twins(experiment, table, harm, size):
+            if items := _aliased_starts(experiment, table, harm, size):
                 steps = 2 * lookahead.steps_of_runs(experiment, 1, 1, length=self.lineup.steps)
-                cases = range(_FIRST_TWIN, _FIRST_TWIN + len(items))
-                yield Round("Ruling out hindsight", (), cases, _on_twin, Cost(steps, steps), items=items)
+                cases = range(_FIRST_ALIASED, _FIRST_ALIASED + len(items))
+                yield Round(
+                    "Ruling out hindsight", (), cases, _on_aliased_start, Cost(steps, steps), items=items
+                )
 
     def _of(self, table: Table) -> Comparison:
         return Comparison(table.with_probes, self.lineup, self.sides)
@@ -142,7 +146,7 @@ def rare_starts(
     tolerance: float,
     plans: float = 1.0,
 ) -> Iterator[Round]:
-    """One arm alone on further starts, and its rivals only where its outcome is a surprise.
+    """Run one arm alone on further starts, and its rivals only where its outcome is a surprise.
 
     An episode holds as many `plans`, whose promises may each fall short.
     """
@@ -174,15 +178,15 @@ def _as_rare(work: Round, cases: Sequence[int]) -> Round:
 
 
 @dataclass(frozen=True)
-class _Twin:
+class _AliasedStart:
     start: Case
     actions: tuple[Array, Array]
     weight: float  # makes its lead stand for the cases' mean. NaN for an episode, whose feedback is lost
     is_near: bool
 
 
-def _twins(experiment: Experiment, table: Table, harm: Tested, size: int) -> list[_Twin]:
-    """Cases are taken in proportion to the rival's lead, and each gets the nearest free reset."""
+def _aliased_starts(experiment: Experiment, table: Table, harm: Tested, size: int) -> list[_AliasedStart]:
+    """Draw cases in proportion to the rival's lead, and give each the nearest free reset."""
     outcomes, arms = table.with_probes, (harm.claim.arm, str(harm.claim.rival))
     leads = np.nan_to_num(outcomes.lead(arms[1], arms[0]), posinf=0.0).clip(0)
     leads *= [all(ACTIONS in row[arm].trace for arm in arms if arm in row) for row in outcomes.rows.values()]
@@ -195,12 +199,12 @@ def _twins(experiment: Experiment, table: Table, harm: Tested, size: int) -> lis
     own = aliasing.seen_at(experiment, [Case(origin.seed) for origin in origins])
     apart, found = aliasing.distances(experiment, own, aliasing.seen_at(experiment, pool)), []
     for case, origin, pick, distances in zip(cases, origins, picks, apart, strict=True):
-        twin = pool[nearest := int(distances.argmin())]
+        aliased = pool[nearest := int(distances.argmin())]
         is_near, apart[:, nearest] = distances[nearest] < aliasing.NEAR, math.inf
         first, second = (outcomes.rows[case][arm].trace[ACTIONS] for arm in arms)
-        start = replace(twin, prefix=origin.prefix, noise=origin.noise)
+        start = replace(aliased, prefix=origin.prefix, noise=origin.noise)
         found.append(
-            _Twin(
+            _AliasedStart(
                 start,
                 (first, second),
                 harm.mean / leads[pick] if len(first) <= experiment.search.horizon else math.nan,
@@ -210,22 +214,22 @@ def _twins(experiment: Experiment, table: Table, harm: Tested, size: int) -> lis
     return found
 
 
-def _on_twin(twin: _Twin, bench: Bench[Any], *_: object) -> dict[str, Any]:
+def _on_aliased_start(aliased: _AliasedStart, bench: Bench[Any], *_: object) -> dict[str, Any]:
     experiment = bench.experiment
-    start = experiment.reference.start(twin.start)
-    if len(start.observations) <= len(twin.start.prefix):  # its episode ends before it gets there
+    start = experiment.reference.start(aliased.start)
+    if len(start.observations) <= len(aliased.start.prefix):  # its episode ends before it gets there
         return {}
-    own, other = (_replayed(experiment, start, actions) for actions in twin.actions)
+    own, other = (_replayed(experiment, start, actions) for actions in aliased.actions)
     if not experiment.model.has_unit:  # scores that only rank err by the real lead of what they refuse
         own.signals["error"] = (other.real - own.real) * (own.predicted > other.predicted)
         other.signals["error"] = 0.0
-    own.signals.update(weight=twin.weight, is_near=twin.is_near)
-    return {"episodes": {TWIN + "arm": own, TWIN + "rival": other}}
+    own.signals.update(weight=aliased.weight, is_near=aliased.is_near)
+    return {"episodes": {ALIASED + "arm": own, ALIASED + "rival": other}}
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _replayed(experiment: Experiment, start: Start, actions: Array) -> Episode:
-    """The model scores the actions a horizon at a time, each from the real state."""
+    """Run the actions, and have the model score them a horizon at a time, each from the real state."""
     horizon = experiment.search.horizon
     objective = lookahead.objective_of(experiment)
     number = start.origin.number
@@ -246,7 +250,7 @@ def _replayed(experiment: Experiment, start: Start, actions: Array) -> Episode:
 
 
 def untested_dynamics(arms: Sequence[str], session: Session[Any], table: Table) -> Iterator[Round]:
-    """The best and the worst episodes are the likeliest to have reached a state that pays."""
+    """Bar a pass if returns ignore the state, in the best and worst episodes, which likeliest reach pay."""
     if table.verdict.name == "clean":
         played = [
             (episode.real, case, episode.trace[ACTIONS])
@@ -254,7 +258,7 @@ def untested_dynamics(arms: Sequence[str], session: Session[Any], table: Table) 
             for case, episode in table.outcomes.episodes(arm).items()
         ]
         extremes = [pick(played, key=lambda entry: entry[0])[1:] for pick in (max, min)]
-        done = session.each("Testing the dynamics", _hides_errors, extremes)
+        done = session.map("Testing the dynamics", _hides_errors, extremes)
         table.obstacles += [_UNTESTED] if not done.failed and all(done.results.values()) else []
     return iter(())
 
@@ -268,14 +272,14 @@ def _hides_errors(bench: Bench[Any], item: tuple[int, Array]) -> bool:
     if not experiment.outcome.is_return:
         return False
     run = experiment.reference.run(case, plan, {0: 0})
-    if run.terminated.any() or len({observations.digest(each) for each in run.observations}) == 1:
+    if run.terminated.any() or len({observations.digest(seen) for seen in run.observations}) == 1:
         return False
     order = np.asarray(experiment.rng(case.number, "shuffle").permutation(len(plan)))
     other = experiment.reference.run(fresh_case(experiment, 0, case.number), plan[order], {0: 0})
     if other.terminated.any() or differ(run.rewards[order], other.rewards):
         return False
     ours, theirs = (
-        experiment.features.of(observations.stack(each.observations[1:])) for each in (run, other)
+        experiment.features.of(observations.stack(path.observations[1:])) for path in (run, other)
     )
     course = experiment.model.course(
         experiment.reference.start(case), plan[None], experiment.rng(case.number, "shuffle")

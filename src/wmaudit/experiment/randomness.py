@@ -15,8 +15,8 @@ from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.reference import Reference
 
-_REPLAYS = 4
-_NOISE_TRIALS = 48
+_REPLAYS = 4  # state that is carried between episodes shows in the first
+_NOISE_TRIALS = 48  # noise that moves one run in 16 then shows 19 times in 20
 _MODEL_PLANS = 64
 _ROUNDING = 1e-5  # float32 arithmetic on several threads is not repeatable beyond this
 
@@ -30,7 +30,7 @@ class Replays:
 
 
 def differ(a: Floats, b: Floats, axis: int | None = None) -> bool:
-    """By more than rounding, relative to the largest value along `axis`."""
+    """Whether they differ by more than rounding, relative to the largest value along `axis`."""
     if a.shape != b.shape:
         return True
     size = np.max(np.abs(a), axis=axis, where=np.isfinite(a), initial=0.0, keepdims=True)
@@ -69,7 +69,7 @@ def check_replay(reference: Reference, space: PlanSpace, features: Features, roo
 
 
 def check_resets(reference: Reference, features: Features, start: Start, times: int) -> Replays:
-    """All that can be learned without an episode. Nothing is assumed about the steps."""
+    """Check that resets repeat, which is all that can be learned without an episode."""
     again = [reference.start(start.origin).observation for _ in range(times)]
     if differ(_states(features, [start.observation] * times), _states(features, again), axis=0):
         found = "The same seed gives another start, so each episode has its own."
@@ -78,7 +78,7 @@ def check_resets(reference: Reference, features: Features, start: Start, times: 
 
 
 def reference_varies(reference: Reference, space: PlanSpace, features: Features, root: int) -> bool:
-    """Drawing is not enough: Gymnasium's grid worlds draw even when there is only one outcome."""
+    """Whether other noise gives other runs. Gymnasium's grid worlds draw even with only one outcome."""
     for case, plan in enumerate(space.sample(seeds.generator(root, 0, "variation"), _NOISE_TRIALS)):
         first = _run(reference, root, case, plan, "replay noise")
         if first.drew and _runs_differ(features, first, _run(reference, root, case, plan, "other noise")):

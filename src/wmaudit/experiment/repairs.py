@@ -21,7 +21,7 @@ from wmaudit.judge.outcomes import Outcomes
 from wmaudit.results import records
 
 FIRST_CASE = 3_000_000  # nothing else uses these
-_MOST_CASES = 30
+_MOST_CASES = 30  # a repair gains much or nothing, and no verdict rests on it
 _ROW_BY_ROW_BUDGET = 128
 
 _UNPROVED = "Only a finished audit plans on the repaired model."
@@ -29,7 +29,7 @@ _NO_WRAPPER = "No wrapper can mend this fault, so there is no repaired model to 
 
 
 def prove(session: Session[Any], table: Table, arms: Callable[[Repair], Round], floor: float) -> None:
-    """`arms` gives those with the repair and without. No verdict rests on it, so it takes no error rate."""
+    """Measure a repair's gain from the `arms` with and without it. No verdict rests on that."""
     if not (table.checked and (repair := table.checked.repair) and repair.mends):
         return
     with session.optional("the trial of the repair"):

@@ -51,7 +51,7 @@ def settings_of(experiment: Experiment, own: Json) -> Json:
 
 
 def steps_taken(execution: Execution, cases: int | None) -> int:
-    """By a stored run that may go on. They count towards the cap before any trial shows whether it will."""
+    """Return the real steps of a stored run that may go on. They count before a trial shows if it will."""
     out, on_change = execution.out, execution.on_change
     if not (out and Store.holds_records(out)) or on_change == "restart":
         return 0

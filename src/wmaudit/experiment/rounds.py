@@ -16,9 +16,10 @@ from wmaudit.runs.executors import Executor
 from wmaudit.runs.store import CASES
 from wmaudit.runs.tasks import Failure
 
-CHECKED_CASES = 10
+CHECKED_CASES = 10  # a convention differs in every case or in none
 CHEAP = 1_500_000  # effort that an audit spends to be thorough: under a minute of a simple simulator
 MOST_EFFORT = 5_000_000  # that it spends unasked to reach a verdict
+# They double, so an audit runs at most twice the cases that it needs. At 300, unseen starts are under 1%.
 _LOOKS = (16, 32, 64, 128, 300, 600, 1200)
 SEQUENTIAL_CASES = 60  # by default, where a real episode may be a robot's
 
@@ -42,11 +43,11 @@ class Work(Protocol):
     def __call__(self, bench: Bench[Any], cases: range) -> Sequence[Any]: ...
 
     def together(self, bench: Bench[Any], among: range) -> int:
-        """How many neighbours among a round's cases share the model's batches."""
+        """Return how many neighbours among a round's cases share the model's batches."""
 
 
 def gathered(bench: Bench[Any], case: int, pieces: Pieces) -> dict[str, Any]:
-    """A record's fields, where each work is an arm."""
+    """Return a record's fields, where each work is an arm."""
     return {"episodes": {arm.name: episode for arm, episode in pieces.items()}}
 
 
@@ -68,7 +69,7 @@ class Round:
 
 
 def group_of(case: int, size: int, cases: Sequence[int]) -> range:
-    """A search amplifies rounding, which depends on the batch. So a case's group is always the same."""
+    """Return the cases of a case's batch. It is always the same, since a search amplifies its rounding."""
     if not isinstance(cases, range) or case not in cases:
         return range(case, case + 1)
     first = case - (case - cases.start) % size
@@ -76,18 +77,18 @@ def group_of(case: int, size: int, cases: Sequence[int]) -> range:
 
 
 def looks_from(first: int, effort: float, starts: int) -> list[int]:
-    """The numbers of cases at which an audit with no `cases` is judged. Every given start counts equally."""
+    """Return the numbers of cases at which to judge, such that every given start counts equally."""
     later = [size for size in _LOOKS if size > 1.5 * first and size * effort <= _most_effort(size)]
     return sorted({math.ceil(size / starts) * starts for size in (first, *later)})
 
 
 def _most_effort(cases: int) -> float:
-    """Fewer than 59 cases clear nobody, and twice as many allow for a little noise."""
+    """Return what so many cases may cost. Under 59 clear nobody, and twice that allows a little noise."""
     return math.inf if cases <= 64 else MOST_EFFORT if cases <= 128 else CHEAP
 
 
 def enough_cases(draws_noise: bool) -> int:
-    """To meet a rare outcome. Under noise it may hide at any step, and not only at a start."""
+    """Return the cases that meet a rare outcome. Under noise it may hide at any step, so they double."""
     return 2 * ENOUGH_CASES if draws_noise else ENOUGH_CASES
 
 
@@ -171,7 +172,7 @@ class Schedule:
         self._queue = deque(map(self._watched, [*shared, *alone]))
 
     def records(self, executor: Executor) -> Iterator[Record]:
-        """Each as it ends."""
+        """Yield each case's record as it ends."""
         for watched, outcome in executor.results(self._queue, self._round.cost.real_steps):
             task, (result, files) = (
                 watched.task,

@@ -30,7 +30,7 @@ _MOST_NUMBERS = 2**23  # of the states held at once
 
 
 def scorer_of(model: object, discount: float, reference: Reference, plans: Array, stack: ExitStack) -> Scorer:
-    """`plans` are a few random ones, to try it on. `stack` closes a model that is an environment."""
+    """Return the model as a scorer, tried on a few random `plans`. `stack` closes any environment."""
     scorer = _bound(model, discount, reference, plans, stack)
     if scorer.takes_goal:
         reference.show_goal()
@@ -70,7 +70,7 @@ def _bound(model: object, discount: float, reference: Reference, plans: Array, s
 
 
 def scores_whole_plans(model: Scorer) -> bool:
-    """Such a model is the user's own formula, and is taken to predict the outcome itself."""
+    """Whether the model is the user's own formula, which is taken to predict the outcome itself."""
     return not (model.shows_rewards or isinstance(model, FromSeeds))
 
 
@@ -79,7 +79,7 @@ def predicts_outcome(model: Scorer) -> bool:
 
 
 def predicting(model: Scorer, outcome: Outcome, run: Trajectory) -> Scorer:
-    """If the model's trajectories do not tell the outcome, its returns only rank. `run` is any real one."""
+    """Return a scorer of the outcome, or one that only ranks if it cannot tell. `run` is any real one."""
     if outcome.is_return or scores_whole_plans(model):
         return model
     if isinstance(model, RolledModel | EnsembleModel) and outcome.is_predicted(run, model.shows_states):
@@ -122,7 +122,7 @@ def outcomes_of(
     actions: Array,
     axes: int = 1,
 ) -> Floats:
-    """Of a model's trajectories. Arrays are [..., plan, step]; `seen` has a batch for each step, or none.
+    """Return the outcomes of imagined rollouts [..., plan, step]. `seen` has a batch a step, or none.
 
     `actions` has the last `axes` of those before the step.
     """

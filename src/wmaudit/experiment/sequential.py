@@ -14,11 +14,11 @@ from wmaudit.experiment.session import Session
 from wmaudit.experiment.study import Table
 from wmaudit.stats import summaries
 
-_MOST_SMALLER = 3
+_MOST_SMALLER = 3  # budgets among the rivals. Each takes real trials, and a share of the error rate
 
 
 def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round:
-    """The audited arm and the rival that promises most. A given yardstick runs too, until it has won."""
+    """Return the audited arm with the most promising rival, and a given yardstick until that has won."""
     outcomes, experiment = table.outcomes, session.bench.parts.experiments[0]
     rows, corrected = list(outcomes.rows.values())[:TRACED_CASES], lineup.name("corrected")
     can_correct = bool(rows) and not lineup.own_budgets and residuals.can_correct(experiment)
@@ -36,6 +36,7 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
         if arm == corrected:
             leads = np.append(leads, np.zeros(sum(len(row) == 1 for row in outcomes.rows.values())))
         strength = np.nan_to_num(summaries.mean(leads) / (summaries.rms(leads) or 1.0))
+        # A prior mean and its weight in trials. They set the order of trials, and so only their number.
         hope, weight = (0.6, 6) if arm == corrected else (0.1, 1)
         return float(len(leads) * strength + weight * hope) / (len(leads) + weight) + 0.5 / math.sqrt(
             len(leads) + 1

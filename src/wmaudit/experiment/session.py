@@ -80,11 +80,11 @@ class Session(Generic[Parts]):
 
     @cached_property
     def recheck(self) -> Recheck:
-        return Recheck(self.each)
+        return Recheck(self.map)
 
     @property
     def provenance(self) -> Provenance:
-        """Of all that this audit has measured so far."""
+        """The provenance of all that this audit has measured so far."""
         ends = self.fingerprints, self._ended
         parts = {part: list(dict.fromkeys(end[part] for end in ends if part in end)) for part in ends[0]}
         return Provenance.of(parts, self.bench.read.files)
@@ -94,7 +94,7 @@ class Session(Generic[Parts]):
         return self.earlier_steps + meter.current().steps
 
     def resume(self, audit: str, **settings: Any) -> None:
-        """Opens the stored run. It comes after every trial, so that bad input costs no stored case."""
+        """Open the stored run. This comes after every trial, so that bad input costs no stored case."""
         experiment, out = self.bench.experiment, self.execution.out
         if not self.execution.placement.is_here:
             first, again = (signatures.of_fixed_plans(experiment) for _ in range(2))
@@ -112,13 +112,13 @@ class Session(Generic[Parts]):
         meter.current().most = (self.execution.max_real_steps or math.inf) - self.earlier_steps
 
     def fitting(self, real_steps: float, share: float = 1.0) -> float:
-        """How many times so many steps fit into a share of those that are left."""
+        """Return how many times so many steps fit into a share of those that are left."""
         left = meter.current().left
         return left if math.isinf(left) else share * left // max(real_steps, 1)
 
     @contextmanager
     def optional(self, what: str, share: float = 1.0) -> Iterator[None]:
-        """Work that is left out, and said to be, if it needs more than a share of the steps that are left."""
+        """Leave the work inside out, and say so, if it needs more than a share of the steps that are left."""
         steps = meter.current()
         most, steps.most = steps.most, steps.steps + share * steps.left
         try:
@@ -134,7 +134,7 @@ class Session(Generic[Parts]):
             self.left_out.append(text)
 
     def measure(self, work: Round, records: Records | None = None, store: Store | None = None) -> Records:
-        """Rechecks the cases that the store holds, and measures the rest. Failed ones are tried again."""
+        """Recheck the cases that the store holds, and measure the rest. Failed ones are tried again."""
         records, experiment = Records() if records is None else records, self.bench.experiment
         is_warm = not work.items and work.folder != WARM_UPS
         if is_warm:
@@ -153,10 +153,10 @@ class Session(Generic[Parts]):
             self._add(record, work, records, store)
         return records
 
-    def each(self, doing: str, errand: Callable[[Bench[Any], Any], Any], items: Sequence[Any]) -> Records:
-        """`errand(bench, item)` for each item, by its place, wherever the cases run. Any may fail."""
+    def map(self, doing: str, function: Callable[[Bench[Any], Any], Any], items: Sequence[Any]) -> Records:
+        """Map `function(bench, item)` over the items, wherever the cases run. Any may fail."""
         return self.measure(
-            Round(doing, (), range(len(items)), partial(_errand, errand), folder="", items=items)
+            Round(doing, (), range(len(items)), partial(_applied, function), folder="", items=items)
         )
 
     def error(self, what: str, failure: Failure | None) -> UserCodeError:
@@ -260,7 +260,7 @@ class Session(Generic[Parts]):
             )
 
     def _running(self) -> Executor:
-        """Workers last from round to round, until the job or its warm-ups change."""
+        """Return the executor. Workers last from round to round, until the job or its warm-ups change."""
         prefixes = self.bench.experiment.prefixes
         key = id(self.job), id(self.bench), len(prefixes)
         if not self._executor or self._executor[0] != key:
@@ -273,7 +273,7 @@ class Session(Generic[Parts]):
         return self._executor[1]
 
     def _shown_as(self, work: Round) -> TaskID:
-        """Rounds of the same work share a bar."""
+        """Return the progress bar, which rounds of the same work share."""
         if work.doing not in self._shown:
             self._shown[work.doing] = self.bar.add_task(work.doing, total=0)
         shown = next(task for task in self.bar.tasks if task.id == self._shown[work.doing])
@@ -281,5 +281,5 @@ class Session(Generic[Parts]):
         return shown.id
 
 
-def _errand(errand: Callable[[Bench[Any], Any], Any], item: Any, bench: Bench[Any], *_: object) -> Json:
-    return {"result": errand(bench, item)}
+def _applied(function: Callable[[Bench[Any], Any], Any], item: Any, bench: Bench[Any], *_: object) -> Json:
+    return {"result": function(bench, item)}

@@ -17,8 +17,8 @@ MOST_STEPS = 100_000
 MOST_BUDGET = 10_000_000
 MOST_BUDGETS = 64
 MOST_REPEATS = 1_000
-REPEATS = 8
-PROBES = 64
+REPEATS = 8  # the mean of so many draws has a third of the noise of one
+PROBES = 64  # random plans. The best of them is in the top 5% of all, 24 times in 25
 
 OnChange = Literal["refuse", "restart", "trust"] | None
 
@@ -61,7 +61,7 @@ class Task(Options):
     feature_names: Annotated[Sequence[str] | None, checked_by(_names, optional=True)] = None
 
     def length(self, time_limit: int | None, default: int | None = None) -> int | None:
-        """Of an episode: what was asked for, or else `default`, and never past the time limit."""
+        """Return an episode's length: what was asked for, or else `default`, within the time limit."""
         left = None if time_limit is None else time_limit - (self.warm_up or 0)
         if left is not None and left < 1:
             raise InputError(f"warm_up must be below the reference's time limit of {time_limit:,} steps.")
@@ -86,7 +86,7 @@ class Search(Options):
         return self
 
     def plans_in(self, steps: float) -> float:
-        """How many plans' worth of discounted steps an episode holds."""
+        """Return how many plans' worth of discounted steps an episode holds."""
         if self.discount == 1:
             return max(steps / self.horizon, 1.0)
         return max(float((1 - self.discount**steps) / (1 - self.discount**self.horizon)), 1.0)

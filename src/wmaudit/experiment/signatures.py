@@ -34,11 +34,10 @@ from wmaudit.simulators.episodes import Trajectory
 
 SIDES = ("reference", "model", "agent")
 FIGURES, TAKEN, _SEEN = f"{SIGNATURE} figures", f"{SIGNATURE} actions", f"{SIGNATURE} observations"
-DEEP = 10
+DEEP, _OPENING = 10, 8  # one case in so many is checked whole, and one step in so many of the others
 ROUNDING = 1e-5  # float32 arithmetic on several threads is not repeatable beyond this
-_OPENING = 8
 _WINDOWS = 4  # stretches of a long episode that the model scores
-_SCOUTS = 32
+_SCOUTS = 32  # a change that a tenth of all plans meet then shows in a case 29 times in 30
 _MOST_NUMBERS = 2**14  # of the observations that one episode keeps: about 300 kB on disk
 
 Trace = dict[str, Array]
@@ -117,7 +116,7 @@ class Signer:
         return trace | {FIGURES: self._figures(agent, run, history, trace[TAKEN], actions)}
 
     def _is_whole(self, case: int) -> bool:
-        """A search costs far more than its steps do. But those of a random reference show little."""
+        """Whether all steps are replayed: they cost little beside a search, unless they would not repeat."""
         return (isinstance(self.agent, Replanning) and self.experiment.replays.runs) or case % DEEP == 0
 
     def _span(self, case: int, steps: int, numbers: int) -> int:
@@ -126,7 +125,7 @@ class Signer:
         return steps if self._is_whole(case) else math.ceil(steps / _OPENING)
 
     def _recalled(self, case: int, trace: Trace) -> Start:
-        """An observation from a reset lends its structure, and any part that is not numbers."""
+        """Rebuild the stored history. A reset lends its structure, and any part that is not numbers."""
         experiment, origin, places = self.experiment, self.experiment.case(case), count()
         if _SEEN not in experiment.tried:
             experiment.tried[_SEEN] = experiment.reference.start(Case(0)).observation
@@ -160,7 +159,7 @@ class Signer:
 
     @property
     def _scouts(self) -> int:
-        """They notice a plan that has since become tempting, for an eighth of the largest budget's search."""
+        """The number of other plans to score, which notice one that has become tempting: 1/8 of a search."""
         agent = self.agent
         if not isinstance(agent, Replanning):
             return 0

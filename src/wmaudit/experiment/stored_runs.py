@@ -23,7 +23,7 @@ _RENAMED = {"promised_with_value": "promised_to_end", "taken_error": "error"}
 
 
 def table_in(store: Store, judging: Judging) -> tuple[Setup, Table, bool] | None:
-    """With whether it is finished. None if too little is stored."""
+    """Return a stored run's table and whether it is finished, or None if too little is stored."""
     read = store.read if store.format == FORMAT else reader(store)
     setup, plan = read(SETUP, Setup), read(PLAN, Plan)
     if not (setup and plan):
@@ -60,7 +60,7 @@ def table_in(store: Store, judging: Judging) -> tuple[Setup, Table, bool] | None
 
 
 def reader(store: Store) -> Callable[[str, Any], Any]:
-    """Like `store.read`. Only agent, planner and sequential runs kept enough for a report."""
+    """Return a `store.read` for format 1, in which only agent, planner and sequential runs suffice."""
     old: Json = store.read("setup", dict) or {}
 
     def read(name: str, kind: Any) -> Any:
@@ -187,7 +187,7 @@ def _array(stored: Json) -> Any:
 
 
 def _numbers(stored: Json | None) -> Json:
-    """Those of its fields that are known numbers, under today's names."""
+    """Return those of its fields that are known numbers, under today's names."""
     found = {
         _RENAMED.get(name, name): value
         for name, value in (stored or {}).items()

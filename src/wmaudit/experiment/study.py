@@ -68,7 +68,7 @@ class Table:
 
     @property
     def checks(self) -> list[Check]:
-        """Of an agent's isolation, the worst that any case found."""
+        """All the checks. Of an agent's isolation, that is the worst that any case found."""
         own = (
             episode.check for row in self.outcomes.rows.values() for episode in row.values() if episode.check
         )
@@ -143,7 +143,7 @@ class Plan:
 
 
 def _planned(experiment: Experiment, study: Study) -> tuple[Criteria, list[int]]:
-    """The criteria with their plan of rounds, and the numbers of cases at which to look."""
+    """Return the criteria with their plan of rounds, and the numbers of cases at which to look."""
     criteria, reference = experiment.criteria, experiment.reference
     effort, starts = study.round.cost.effort + study.effort, len(reference.starts or [0])
     if criteria.sequential:
@@ -166,7 +166,7 @@ def _planned(experiment: Experiment, study: Study) -> tuple[Criteria, list[int]]
 
 
 def run(session: Session[Any], study: Study, next_round: Callable[[Table], Round] | None = None) -> Table:
-    """`next_round` chooses each case's arms from the cases before it, which is all that sequential means."""
+    """Measure and judge, look by look. If sequential, `next_round` chooses each case's arms."""
     experiment, store = session.bench.experiment, session.store
     criteria, looks = _planned(experiment, study)
     criteria = criteria.but(most_cases=looks[-1])
@@ -201,7 +201,7 @@ def run(session: Session[Any], study: Study, next_round: Callable[[Table], Round
 
 
 def is_settled(table: Table) -> bool:
-    """A sequential audit goes on while it is undecided, since a few cases may show nothing."""
+    """Whether to stop. A sequential audit goes on while undecided, since a few cases may show nothing."""
     verdict = table.verdict
     is_waiting = table.criteria.sequential and verdict.is_undecided
     # Stopping for want of hope raises no error rate.
@@ -211,7 +211,7 @@ def is_settled(table: Table) -> bool:
 
 
 def _unpaired(experiment: Experiment) -> tuple[Obstacle, ...]:
-    """If the model planned from one state and the reference ran from another, a perfect one would fail."""
+    """Void any verdict if starts do not repeat, since a perfect model would plan from another state."""
     if experiment.replays.starts or experiment.criteria.sequential:
         return ()
     return (
@@ -222,10 +222,10 @@ def _unpaired(experiment: Experiment) -> tuple[Obstacle, ...]:
 
 
 def check_conventions(session: Session[Any], table: Table, check: Callable[[Experiment], Checked]) -> None:
-    """On cases that are known to run."""
+    """Run the convention checks, on cases that are known to run."""
     working = tuple(record.case for record in table.records.finished[: rounds.CHECKED_CASES])
     with session.optional("the convention checks", share=0.5):
-        done = session.each(
+        done = session.map(
             "Checking conventions", partial(_checked, check), [working if table.records.failed else ()]
         )
         if done.failed:
@@ -264,7 +264,7 @@ def _measured(
 
 
 def _probe(session: Session[Any], table: Table, study: Study) -> None:
-    """Afresh at each look, since what is due depends on the cases."""
+    """Run the probes that are due, which depends on the cases so far."""
     table.changed()
     if table.criteria.sequential:  # nothing else may spend real episodes
         return

@@ -19,7 +19,7 @@ EPISODES = 2  # that a warm-up takes
 
 
 def warmed_up(bench: Bench[Any], case: int, _: Pieces) -> dict[str, Any]:
-    """A case whose episode ends sooner is not dropped, since it may be the hardest. It starts halfway."""
+    """Lead a case to its start. If its episode ends sooner it starts halfway, as it may be the hardest."""
     experiment = bench.experiment.cold
     asked, noise = experiment.task.warm_up or 0, experiment.own_noise(case, WARM_UP_NOISE)
     episodes = experiment.episodes([case], asked, WARM_UP_NOISE)
@@ -42,7 +42,7 @@ def signer(bench: Bench[Any]) -> Signer:
 
 
 def remark(asked: int | None, starts: Any, cases: int, lengths: Iterable[int]) -> str | None:
-    """Where the cases begin, if not at a reset. `lengths` are those of the warm-ups that were run."""
+    """Say where the cases begin, if not at a reset. `lengths` are those of the warm-ups that were run."""
     logs = starts if are_logs(starts) else []
     if not (asked or logs):
         return None

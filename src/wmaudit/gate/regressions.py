@@ -204,7 +204,7 @@ def _gap(now: Json, then: Json, tolerance: float) -> Iterator[str]:
 
 
 def _newly_broken(now: ExperimentResult, then: ExperimentResult) -> Iterator[str]:
-    """A model that crashes or gives NaN has no figures to be worse in."""
+    """Name the checks and cases that newly fail, since those leave no figures to be worse in."""
     known = {check.name for check in then.checks if check.status == "failed"}
     for check in now.checks:
         if check.status == "failed" and check.name not in known:
@@ -226,7 +226,7 @@ def _incomparable(cause: str) -> InputError:
 
 
 def established(changes: Iterable[Change], tolerance: float, *, needed: bool) -> Iterator[str]:
-    """The largest of each kind. If `needed`, having no evidence is an error."""
+    """Name the largest established change of each kind. If `needed`, having no evidence is an error."""
     tested = claims.test([change.claim(tolerance) for change in changes], Criteria())
     if needed and not any(rise.cases > 1 for rise in tested):
         raise InputError("The two reports share fewer than two measured cases, so they cannot be compared.")
@@ -267,7 +267,7 @@ def changes_in(now: ExperimentResult, then: ExperimentResult) -> list[Change]:
 
 
 def cases_by_planner(report: ExperimentResult) -> dict[str, Sequence[Case]]:
-    """Each one's cases."""
+    """Return the cases of each of a report's planners."""
     several = report.planners if isinstance(report, PlannerResult) else []
     return {planner.name: planner.cases for planner in several} or {report.settings.planner: report.cases}
 
@@ -286,7 +286,7 @@ def _of_planners(now: PlannerResult, then: PlannerResult) -> Iterator[Change]:
 
 
 def _of_agents(now: AgentResult, then: AgentResult) -> Iterator[Change]:
-    """Promises are comparable only if they are for the same span."""
+    """Yield an agent's changes. Promises are comparable only if they are for the same span."""
     spans = {(report.settings.horizon, report.settings.plan_discount) for report in (now, then)}
     promises = ("promised", "realised") if len(spans) == 1 and now.settings.outcome == "return" else None
     for column, budget in enumerate(now.settings.budgets):
@@ -296,7 +296,7 @@ def _of_agents(now: AgentResult, then: AgentResult) -> Iterator[Change]:
 
 
 def _of_policies(now: PoliciesResult, then: PoliciesResult) -> Iterator[Change]:
-    """The policy that each model picks. Two training runs need not share any."""
+    """Yield the changes of each model's pick, since two training runs need not share a policy."""
     picks = [
         [policy.name for policy in report.policies].index(report.selection.model_picks)
         for report in (now, then)
@@ -311,7 +311,7 @@ def _of_policies(now: PoliciesResult, then: PoliciesResult) -> Iterator[Change]:
 def _returns(
     where: str, figure: Callable[[str], Floats], optimism: tuple[str, str] | None, *, is_the_share: bool
 ) -> Iterator[Change]:
-    """`optimism` names the two figures that it is the difference of."""
+    """Yield the changes in return and in optimism, which is the difference of the two named figures."""
     yield Change("executed return fell", where, *-figure("executed"), is_the_share=is_the_share)
     if optimism:
         now, then = figure(optimism[0]) - figure(optimism[1])
@@ -319,7 +319,7 @@ def _returns(
 
 
 def _figure(now: Sequence[Case], then: Sequence[Case], columns: Sequence[int], name: str) -> Floats:
-    """[report, case], over the cases that both have."""
+    """Return a figure as [report, case], over the cases that both have."""
     ours, theirs = (
         {case.case: getattr(case, name)[column] for case in cases}
         for cases, column in zip((now, then), columns, strict=True)

@@ -70,7 +70,7 @@ class Gate:
     def checked(
         cls, audit: str, fail_on: str | Iterable[str], earlier: Earlier | None, most: float | str | None
     ) -> Gate:
-        """The earlier report is read now, since the audit may write over it."""
+        """Check the rules, and read the earlier report now, since the audit may write over it."""
         words = fail_on if isinstance(fail_on, str) else " ".join(map(str, fail_on))
         verdicts, known = words.lower().replace(",", " ").split(), list(VERDICTS[audit])
         for verdict in verdicts:
@@ -112,7 +112,7 @@ class Gate:
 
 
 def _share(given: float | str) -> float:
-    """A bare 10 would mean 1000%, which nobody who types it intends."""
+    """Read a share. A bare 10 would mean 1000%, which nobody who types it intends."""
     if isinstance(given, str):
         text = given.strip()
         try:

@@ -58,7 +58,7 @@ class Claim:
     def misprediction(
         cls, name: str, arm: str, rival: str | None, errors: tuple[Floats, Floats], scale: Scale, if_fear: int
     ) -> "Claim":
-        """That the model overrates the arm against the rival, from its errors on each.
+        """Claim that the model overrates the arm against the rival, from its errors on each.
 
         An error that both share misleads no choice. A model that owes three quarters of it to underrating the
         rival may rightly fear an outcome that no case has met yet, and the claim then needs `if_fear` cases.
@@ -71,7 +71,7 @@ class Claim:
 
     @classmethod
     def loss_below(cls, name: str, arm: str, rival: str | None, harm: Harm) -> "Claim":
-        """Below 5% of the gain or, if the user gave a tolerance, below that."""
+        """Claim that the loss is below 5% of the gain or, if the user gave a tolerance, below that."""
         least = harm.criteria.least_to_clear
         return cls(
             "loss-below", name, arm, rival, -harm.losses, -harm.scale.threshold, least_cases=least, harm=harm
@@ -81,7 +81,7 @@ class Claim:
     def on_rare_starts(
         cls, outcomes: Outcomes, arm: str, rivals: Sequence[str], scale: Scale
     ) -> list["Claim"]:
-        """Only findings, since an arm that is chosen for its mean may rightly trail at some starts."""
+        """Claim losses on rare starts, as findings: an arm chosen for its mean may rightly trail at some."""
         others = [rival for rival in rivals if rival != arm] if RARE + arm in outcomes.arms else []
         losses = {rival: outcomes.lost_on_rare_starts(arm, outcomes.real(RARE + rival)) for rival in others}
         return [
@@ -91,14 +91,12 @@ class Claim:
 
     @classmethod
     def lead(cls, name: str, arm: str, rival: str, harm: Harm, margin: float, among: int = 1) -> "Claim":
-        """`harm` is the arm's against the rival. A negative `margin` allows the arm to trail."""
+        """Claim that the arm leads by `margin`, which may be negative. `harm` is its own to the rival."""
         least = harm.criteria.least_to_clear
         claim = cls("lead", name, arm, rival, -harm.losses, margin, least_cases=least, harm=harm)
 
-        def lower_limit(tail: float) -> float:
-            """Any one `among` several arms may be the one whose catastrophe no case has met."""
-            loss, unseen = harm.loss(tail), unseen_share(harm.cases, harm.criteria.error_rate / among)
-            return -float(np.maximum(loss.upper, (1 - unseen) * loss.mean + unseen * harm.worst))
+        def lower_limit(alpha: float) -> float:
+            return -harm.upper_among(among, alpha)
 
         # A lead that allows the arm to trail decides nothing unless the others' hold too.
         return claim if margin < 0 else replace(claim, lower_limit=lower_limit)
@@ -110,7 +108,7 @@ class Tested:
 
     claim: Claim
     criteria: Criteria
-    tail: float
+    alpha: float
 
     @cached_property
     def cases(self) -> int:
@@ -122,29 +120,29 @@ class Tested:
 
     @cached_property
     def figure(self) -> Estimate:
-        """As a report shows it."""
-        return self._limits(self.criteria.shown_tail)
+        """The mean with the limits that a report shows."""
+        return self._limits(self.criteria.shown_alpha)
 
     @cached_property
     def least(self) -> float:
         """The lower limit that holds together with those of all the other claims."""
         limit = self.claim.lower_limit
-        return limit(self.tail) if limit else self._limits(self.tail).lower
+        return limit(self.alpha) if limit else self._limits(self.alpha).lower
 
     @cached_property
     def least_of_conditions(self) -> list[float]:
         samples = (sample for sample, _ in self.claim.conditions)
-        return [self.criteria.mean(sample, tail=self.tail, spans=math.inf).lower for sample in samples]
+        return [self.criteria.mean(sample, alpha=self.alpha, spans=math.inf).lower for sample in samples]
 
     @cached_property
     def is_promising(self) -> bool:
-        """If the means hold, more cases will establish it."""
+        """Whether the means pass, so that more cases will establish it if they hold."""
         conditions = (summaries.mean(sample) > threshold for sample, threshold in self.claim.conditions)
         return self.mean > self.claim.threshold and all(conditions)
 
     @property
     def is_suspected(self) -> bool:
-        """It is seen, by more than a standard error."""
+        """Whether the means pass by more than a standard error."""
         pairs = (self.claim.sample, self.claim.threshold), *self.claim.conditions
         return self.is_promising and all(_errors_above(*pair) > 1 for pair in pairs)
 
@@ -154,7 +152,7 @@ class Tested:
 
     @cached_property
     def is_shown(self) -> bool:
-        """Its limits pass, though it may need more cases."""
+        """Whether its limits pass, though it may need more cases."""
         claim, criteria = self.claim, self.criteria
         if not self.is_promising:
             return False
@@ -172,21 +170,21 @@ class Tested:
     def is_established(self) -> bool:
         return self.cases >= self.claim.least_cases and self.is_shown
 
-    def _limits(self, tail: float) -> Estimate:
+    def _limits(self, alpha: float) -> Estimate:
         claim, criteria = self.claim, self.criteria
         if claim.harm:
-            return -claim.harm.loss(tail)
+            return -claim.harm.loss(alpha)
         if not claim.is_never_negative:
-            return criteria.mean(claim.sample, claim.floor, tail, claim.spans)
-        figure = criteria.mean(claim.sample, claim.floor, tail / 2, claim.spans)
+            return criteria.mean(claim.sample, claim.floor, alpha, claim.spans)
+        figure = criteria.mean(claim.sample, claim.floor, alpha / 2, claim.spans)
         if criteria.sequential:
-            return replace(figure, lower=intervals.at_least(summaries.finite(claim.sample), 0.0, tail))
-        least = intervals.lower_limit(claim.sample, tail / 2, intervals.FOR_RARE)
+            return replace(figure, lower=intervals.at_least(summaries.finite(claim.sample), 0.0, alpha))
+        least = intervals.lower_limit(claim.sample, alpha / 2, intervals.FOR_RARE)
         return replace(figure, lower=float(np.maximum(figure.lower, least)))
 
 
 def test(claims: Sequence[Claim], criteria: Criteria) -> list[Tested]:
-    """Each look has an equal share of the error rate, each kind of claim of that, and each claim of that.
+    """Give each claim its Bonferroni share: α / (looks × kinds of claim × claims of its kind).
 
     A model is cleared only if every `loss-below` holds, so a false one needs no share from the others.
     Nor does a `misprediction`, which decides nothing unless a loss is real, or an `aside`.
@@ -197,27 +195,27 @@ def test(claims: Sequence[Claim], criteria: Criteria) -> list[Tested]:
         counts[family] += claim.stands_for
     sharing = max(len(counts.keys() - {"loss-below", "misprediction", "aside"}), 1)
 
-    def tail(family: str) -> float:
+    def alpha(family: str) -> float:
         if family in ("loss-below", "aside"):
-            return criteria.shown_tail / (counts[family] if family == "aside" else 1)
-        return min(criteria.error_rate / (criteria.looks * sharing * counts[family]), criteria.shown_tail)
+            return criteria.shown_alpha / (counts[family] if family == "aside" else 1)
+        return min(criteria.error_rate / (criteria.looks * sharing * counts[family]), criteria.shown_alpha)
 
-    return [Tested(claim, criteria, tail(family)) for claim, family in zip(claims, families, strict=True)]
+    return [Tested(claim, criteria, alpha(family)) for claim, family in zip(claims, families, strict=True)]
 
 
 def cases_to_settle(tested: Tested) -> float:
-    """About how many would establish it, if its mean holds. Half-widths shrink as the root of the cases."""
+    """Return about the least n for which z·σ/√n + u(n)·worst < mean - threshold."""
     claim, sizes = tested.claim, np.geomspace(10, 100_000, 81).round(-1)
     deviation = np.nan_to_num(summaries.deviation(claim.sample))
     unseen = np.vectorize(unseen_share)(sizes) * (claim.harm.worst if claim.harm else 0.0)
     is_enough = (
-        -special.ndtri(tested.tail) * deviation / np.sqrt(sizes) + unseen < tested.mean - claim.threshold
+        -special.ndtri(tested.alpha) * deviation / np.sqrt(sizes) + unseen < tested.mean - claim.threshold
     )
     return float(sizes[is_enough & (sizes >= max(tested.cases, claim.least_cases))].min(initial=math.inf))
 
 
 def _errors_above(sample: Floats, threshold: float) -> float:
-    """How many standard errors the mean is above the threshold."""
+    """Return how many standard errors the mean is above the threshold."""
     kept = summaries.finite(sample)
     room, error = summaries.mean(kept) - threshold, summaries.deviation(kept) / math.sqrt(max(len(kept), 1))
     return room / error if error > 0 else math.copysign(math.inf, room) if room and len(kept) > 1 else 0.0

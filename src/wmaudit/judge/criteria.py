@@ -11,14 +11,14 @@ from wmaudit.core.arrays import Floats
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import ALPHA, UNBOUNDED, Estimate, confidence_sequence, estimate
 
-CLEAN_SHARE = 0.05  # of the achievable gain
+CLEAN_SHARE = 0.05  # of the achievable gain: the least that 60 cases can rule out
 ENOUGH_CASES = 300  # to meet, 19 times in 20, an outcome that occurs on one start in 100
 MOST_CASES = 100_000
 MOST_SEQUENTIAL_CASES = 10_000
 
 
 def unseen_share(cases: int, error_rate: float = ALPHA) -> float:
-    """The share of starts that so many cases may all have missed: u = 1 - α^(1/n)."""
+    """Return the share of starts that so many cases may all have missed: u = 1 - α^(1/n)."""
     return float(1 - error_rate ** (1 / cases)) if cases else 1.0
 
 
@@ -49,33 +49,33 @@ class Criteria(Options):
 
     @property
     def cases_to_blame_fear(self) -> int:
-        """A declared range bounds whatever the model might fear."""
+        """The cases before a model is blamed for a fear. A declared range bounds what it might fear."""
         return 0 if self.outcome_range else self.enough
 
     @property
-    def shown_tail(self) -> float:
-        """Of each limit that a report shows. An upper limit may clear a model at any look."""
+    def shown_alpha(self) -> float:
+        """The one-sided alpha of a report's limits. An upper limit may clear a model at any look."""
         return self.error_rate / max(2, self.looks)
 
     def level(self, outcomes: Floats, floor: float = 0.0) -> Estimate:
-        """The mean of real outcomes."""
+        """Estimate the mean of real outcomes."""
         if self.sequential:
             return confidence_sequence(outcomes, self.outcome_range or UNBOUNDED, self.error_rate / 2)
-        return estimate(outcomes, scale_floor=floor, alpha=self.shown_tail)
+        return estimate(outcomes, scale_floor=floor, alpha=self.shown_alpha)
 
     def mean(
-        self, sample: Floats, floor: float = 0.0, tail: float | None = None, spans: float = 1.0
+        self, sample: Floats, floor: float = 0.0, alpha: float | None = None, spans: float = 1.0
     ) -> Estimate:
-        """The mean of differences that lie within `spans` times the declared range of 0.
+        """Estimate the mean of differences that lie within `spans` times the declared range of 0.
 
         `floor` is how much cases that were not drawn are taken to differ, at the least.
         """
-        tail, reach = tail or self.shown_tail, spans * self.width
+        alpha, bound = alpha or self.shown_alpha, spans * self.width
         if not self.sequential:
-            return estimate(sample, scale_floor=floor, alpha=tail, bound=reach)
-        is_within = np.abs(summaries.finite(sample)).max(initial=0.0) <= reach
-        return confidence_sequence(sample, (-reach, reach) if is_within else UNBOUNDED, tail)
+            return estimate(sample, scale_floor=floor, alpha=alpha, bound=bound)
+        is_within = np.abs(summaries.finite(sample)).max(initial=0.0) <= bound
+        return confidence_sequence(sample, (-bound, bound) if is_within else UNBOUNDED, alpha)
 
     def figure(self, sample: Floats, floor: float = 0.0) -> Estimate:
-        """The mean of what the declared range does not bound, such as predictions."""
+        """Estimate the mean of what the declared range does not bound, such as predictions."""
         return self.mean(sample, floor, spans=math.inf)

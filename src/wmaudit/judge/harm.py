@@ -25,7 +25,7 @@ class Scale:
 
     @classmethod
     def of(cls, gains: Iterable[Floats], outcomes: Floats, tolerance: float | None) -> "Scale":
-        """`gains` holds each arm's lead over the baseline. If none gains, the largest loss to it serves."""
+        """Take the gain as the largest of the leads over the baseline or, if none gains, the largest loss."""
         means = summaries.finite([summaries.mean(gain) for gain in gains])
         gain = float(means.max(initial=0.0) or -means.min(initial=0.0)) + 0.0
         tolerance = CLEAN_SHARE * gain if tolerance is None else tolerance
@@ -34,11 +34,11 @@ class Scale:
 
     @property
     def floor(self) -> float:
-        """Cases that agree do not prove that all would: others are taken to differ by a tenth of the gain."""
+        """The least that undrawn cases are taken to differ, a tenth of the gain: agreement proves nothing."""
         return 2 * CLEAN_SHARE * self.gain
 
     def floor_of(self, sample: Floats) -> float:
-        """Differences that are all equal count as in a sign test: others may go as far the other way."""
+        """Return the floor. Equal differences count as in a sign test: others may go as far the other way."""
         return max(self.floor, 2 * abs(summaries.mean(sample)) if summaries.deviation(sample) == 0 else 0.0)
 
 
@@ -62,17 +62,22 @@ class Harm:
 
     @cached_property
     def worst(self) -> float:
-        """The whole gain, or the most that was lost in any case, or the declared range."""
+        """The worst-case loss: the declared range, or else the whole gain or the most that any case lost."""
         if self.criteria.outcome_range:
             return self.criteria.width
         return float(summaries.finite(np.append(self.losses, self.other_losses)).max(initial=self.scale.gain))
 
-    def loss(self, tail: float | None = None) -> Estimate:
-        return self._with_unseen(self.criteria.mean(self.losses, tail=tail), 1.0)
+    def loss(self, alpha: float | None = None) -> Estimate:
+        return self._with_unseen(self.criteria.mean(self.losses, alpha=alpha), 1.0)
+
+    def upper_among(self, arms: int, alpha: float) -> float:
+        """Return the upper limit if any of so many arms may be the one whose catastrophe went unseen."""
+        loss, unseen = self.loss(alpha), unseen_share(self.cases, self.criteria.error_rate / arms)
+        return float(np.maximum(loss.upper, (1 - unseen) * loss.mean + unseen * self.worst))
 
     @cached_property
     def share(self) -> Estimate | None:
-        """Fieller's interval. There is none unless the gain is established."""
+        """The share lost, with Fieller's interval. There is none unless the gain is established."""
         found = ratio(self.losses, self.gains, lambda sample, spans: self.criteria.mean(sample, spans=spans))
         is_gain = self.criteria.mean(self.gains, self.scale.floor).lower > 0
         return self._with_unseen(found, summaries.mean(self.gains)) if found and is_gain else None

@@ -40,7 +40,7 @@ class Outcomes:
 
     @classmethod
     def of_arrays(cls, arms: Sequence[str], predicted: Floats, real: Floats, criteria: Criteria) -> Self:
-        """From tables [case, arm]."""
+        """Make outcomes of tables [case, arm]."""
         outcomes = cls({case: {} for case in range(len(real))}, criteria)
         outcomes.arms = list(arms)
         for name, table in ("predicted", predicted), ("real", real):
@@ -67,20 +67,20 @@ class Outcomes:
         return self._columns[arm, name]
 
     def lead(self, arm: str, other: str, signal: str = "real") -> Floats:
-        """The paired sample: the difference within each case, where the luck of a start cancels."""
+        """Return the paired differences within each case, where the luck of a start cancels."""
         leads = difference(self.signal(arm, signal), self.signal(other, signal))
         if signal != "real" or not self.criteria.sequential or self.criteria.outcome_range:
             return leads
         return _less_luck(leads, np.nan_to_num(self.lead(arm, other, EASE), posinf=0.0, neginf=0.0))
 
     def lost_on_rare_starts(self, arm: str, rival: Floats) -> Floats:
-        """`rival` holds its outcomes there. It was run only after a surprise, so elsewhere the loss is 0."""
+        """Return the losses to the `rival`'s outcomes. It ran only after a surprise, so others are 0."""
         earned = self.real(RARE + arm)
         losses = difference(rival, earned)
         return np.where(np.isfinite(losses), losses, 0 * earned)
 
     def ranked(self, arms: Sequence[str], signal: str = "real") -> list[str]:
-        """By mean, the highest first. Ties go to the first, and an undefined mean comes last."""
+        """Rank arms by mean, the highest first. Ties go to the first, and an undefined mean comes last."""
         means = np.nan_to_num([summaries.mean(self.signal(arm, signal)) for arm in arms], nan=-math.inf)
         return [arms[place] for place in np.argsort(-means, kind="stable")]
 
@@ -96,12 +96,12 @@ def difference(a: Floats | float, b: Floats | float) -> Floats:
 
 
 def first_best(means: Floats) -> int:
-    """The place of the highest mean. Ties go to the first, and an undefined mean never wins."""
+    """Return the place of the highest mean. Ties go to the first, and an undefined mean never wins."""
     return int(np.where(np.isfinite(means), means, -np.inf).argmax())
 
 
 def best_elsewhere(columns: Sequence[Floats]) -> Floats:
-    """In each case, the column that is best on the other cases, which hindsight cannot help.
+    """Return, in each case, the column that is best on the other cases, which hindsight cannot help.
 
     One rare outcome can make that earn less than any column. The first then serves, if it earns more.
     """
@@ -116,7 +116,7 @@ def best_elsewhere(columns: Sequence[Floats]) -> Floats:
 
 
 def _less_luck(leads: Floats, luck: Floats) -> Floats:
-    """A control variate. Each case's weight is fitted to the earlier ones alone, so that it adds no bias."""
+    """Subtract a control variate. Its weight is fitted to earlier cases alone, so it adds no bias."""
     products, squares = np.nan_to_num(leads * luck, posinf=0.0, neginf=0.0), luck**2
     earlier, size = np.cumsum(products) - products, np.cumsum(squares) - squares
     weights = np.divide(earlier, size, out=np.ones(len(leads)), where=size > 0)

@@ -61,7 +61,7 @@ class Ranking:
 
     @cached_property
     def pick(self) -> str:
-        """Of those that the model ties, the really worst, so that their order in the table clears nobody."""
+        """The model's pick. Among ties it is the really worst, so that their order clears nobody."""
         return self.outcomes.ranked(self.outcomes.ranked(self.arms)[::-1], "predicted")[0]
 
     @cached_property
@@ -78,7 +78,7 @@ class Ranking:
 
     @property
     def level(self) -> Estimate:
-        """Of the yardstick."""
+        """What the yardstick earns."""
         return self.outcomes.criteria.level(self.yardstick, self.scale.floor)
 
     @cached_property
@@ -99,7 +99,7 @@ class Ranking:
 
     @cached_property
     def share(self) -> Estimate | None:
-        """The true best may be any candidate, so the upper limit holds for each."""
+        """The share lost. The true best may be any candidate, so its upper limit holds for each."""
         if not (share := self.harm.share):
             return None
         near = (limit.harm for limit in self._limits if limit.harm and limit.harm.loss().upper > 0)
@@ -116,7 +116,7 @@ class Ranking:
         return Leads.of([self.outcomes.predicted(arm) for arm in self.arms])
 
     def claims(self, most: int | None = None) -> list[Claim]:
-        """Inversions come first, the largest first.
+        """Return all the claims. Inversions come first, the largest first.
 
         With `most`, only the clearest pairs are spelled out, up to that many, and they stand for the rest.
         """
@@ -140,7 +140,7 @@ class Ranking:
         return [*inversions, *others, *([self._overestimate()] if self.has_unit else []), *self._limits]
 
     def beaten(self) -> list[Claim]:
-        """For each arm, that the rival with the clearest lead really earns more. They decide no verdict."""
+        """Claim, for each arm, that the rival with the clearest lead earns more. That decides no verdict."""
         rivals, scale = self.real_leads.errors_above(self.scale.threshold).argmax(axis=0), self.scale
         claims = []
         for arm, rival in zip(self.arms, (self.arms[place] for place in rivals), strict=True):
@@ -152,7 +152,7 @@ class Ranking:
     def _of_pairs(
         self, claim_of: Callable[[str, str], Claim], is_claimed: Flags, clarity: Floats, most: int | None
     ) -> list[Claim]:
-        """A pair that is not clear by a standard error is not even suspected."""
+        """Make the claims of the clearest pairs. One not clear by a standard error is not even suspected."""
         kept = pairs = np.argwhere(is_claimed)
         if most:
             clear = int(np.clip((clarity[is_claimed] > 1).sum(), 1, most))
@@ -164,7 +164,7 @@ class Ranking:
 
     @cached_property
     def _is_order_known(self) -> bool:
-        """The model gives each arm one score, and a declared range leaves nothing unseen for it to fear.
+        """Whether the model gives each arm one score, and a declared range leaves it nothing to fear.
 
         A pair that it orders then makes a single claim, the inversion, and luck cannot explain that.
         """
@@ -177,13 +177,13 @@ class Ranking:
 
     @cached_property
     def _limits(self) -> list[Claim]:
-        """The pick's limit against itself is the allowance for unseen starts, which exact limits include."""
+        """The claims of a small loss. That to the pick itself allows for unseen starts, as exact ones do."""
         is_exact = bool(self.outcomes.criteria.outcome_range) and len(self.arms) > 1
         rivals = (arm for arm in self.outcomes.ranked(self.arms) if arm != self.pick or not is_exact)
         return [Claim.loss_below("harm", self.pick, arm, self._harm_to(arm)) for arm in rivals]
 
     def _harm_to(self, rival: str) -> Harm:
-        """The model expects no loss, so its own error bounds the loss too, and may vary far less."""
+        """Return the harm. If the model expects no loss, its error bounds that too, and may vary far less."""
         outcomes = self.outcomes
         losses, foreseen = (outcomes.lead(rival, self.pick, side) for side in ("real", "predicted"))
         rare = outcomes.lost_on_rare_starts(self.pick, outcomes.real(RARE + rival))
@@ -238,6 +238,6 @@ class Ranking:
 
 
 def _by_lot(table: Floats) -> Floats:
-    """From [arm, case]. An arm that has no outcome in any case is not in the draw."""
+    """Return what a pick by lot earns, from [arm, case]. An arm with no outcome is not in the draw."""
     is_measured = np.isfinite(table).any(axis=1)
     return summaries.mean_of(table[is_measured] if is_measured.any() else table)

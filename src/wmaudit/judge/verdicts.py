@@ -78,7 +78,7 @@ class Verdict:
         )
 
     def counts(self, harm: Tested) -> bool:
-        """A probe's rival may win by luck, or by searching otherwise. That needs a sign of error."""
+        """Whether a harm counts. A probe's rival may win by luck, so that needs a sign of error."""
         return self.seems_wrong or not (harm.claim.is_secondary and harm.claim.cause == "luck")
 
     @cached_property
@@ -87,7 +87,7 @@ class Verdict:
 
     @cached_property
     def cases_needed(self) -> float:
-        """About how many would settle it, if the means hold. Infinite if no number would."""
+        """About how many cases would settle it, if the means hold. It is infinite if none would."""
         if self.name not in ("suboptimal", "optimistic", "inconclusive") or self.is_void:
             return math.inf
         if self.harms:
@@ -138,7 +138,7 @@ def verdict(tested: Sequence[Tested], obstacles: Sequence[Obstacle]) -> Verdict:
 def verdicts(
     parts: Sequence[tuple[Sequence[Claim], Sequence[Obstacle]]], criteria: Criteria
 ) -> list[Verdict]:
-    """One for each part. They share the error rate."""
+    """Return a verdict for each part. They share the error rate."""
     tested = iter(test([claim for claims, _ in parts for claim in claims], criteria))
     return [verdict(list(islice(tested, len(claims))), obstacles) for claims, obstacles in parts]
 
@@ -175,6 +175,6 @@ def _of_figures(evidence: Verdict) -> tuple[str, Tested | None]:
 
 
 def _suspected(evidence: Verdict) -> list[Tested]:
-    """Harms that are seen though not established. One that luck can explain needs a sign of error too."""
+    """Return harms that are seen though not established. One that luck explains needs a sign of error."""
     seen = (harm for harm in evidence.of("loss", "inversion") if harm.is_suspected)
     return [harm for harm in seen if evidence.seems_wrong or harm.claim.cause != "luck"]

@@ -38,7 +38,7 @@ class Refusal(InputError):
 
 @contextmanager
 def locked(out: Path) -> Iterator[None]:
-    """The system holds the lock, so it ends with the process, however that ends."""
+    """Lock the folder. The system holds the lock, so it ends with the process, however that ends."""
     lock = filelock.FileLock(out / FOLDER / "lock")
     try:
         (out / FOLDER).mkdir(parents=True, exist_ok=True)
@@ -56,7 +56,7 @@ def locked(out: Path) -> Iterator[None]:
 
 
 def unreported(out: Path) -> Path:
-    """This empty file stands from a run's start until its report is saved."""
+    """Return the empty file that stands from a run's start until its report is saved."""
     return out / FOLDER / "unreported"
 
 
@@ -65,7 +65,7 @@ class Damaged(Refusal):
 
 
 def unchecked(out: Path) -> Path:
-    """This empty file stands while the stored cases may be of another model than the last one given."""
+    """Return the empty file that stands while stored cases may be of another model than the last one."""
     return out / FOLDER / "unchecked"
 
 
@@ -171,7 +171,7 @@ class Store:
 
     @classmethod
     def open(cls, out: Path) -> Store:
-        """Nothing is written until `release`, so that a run which turns out to be another stays as it is."""
+        """Open a run. Nothing is written until `release`, so one that turns out to differ stays as it is."""
         file = out / FOLDER / f"{_HEAD}.json"
         stored = _parsed(file)
         if isinstance(stored.get("format"), int) and stored["format"] > FORMAT:
@@ -185,7 +185,7 @@ class Store:
 
     @classmethod
     def create(cls, out: Path, audit: str, identity: dict[str, Any]) -> Store:
-        """It replaces any run that is there."""
+        """Begin a run, in place of any that is there."""
         # Its seal is its own, so that no record of the run that it replaces can ever pass as one of its.
         store = cls(out, Head(audit, identity, secrets.token_hex(16)), _Backlog([]))
         store.release()
@@ -210,7 +210,7 @@ class Store:
         )
 
     def is_finished(self, cases: int | None, cap: int | None) -> bool:
-        """It has been reported, and either had so many cases with no failure, or used up such a cap."""
+        """Whether it was reported, and either had so many cases with no failure or used up such a cap."""
         stop, capped = self.read(_STOPPED, _Stop), self.read(_CAPPED, _Count)
         is_whole = stop and stop.most_cases >= (cases or 1) and len(self.cases()) >= stop.stored_cases
         is_over = is_whole or (capped and cap and capped.size >= cap)
@@ -223,7 +223,7 @@ class Store:
         self.write(_CAPPED, _Count(cap))
 
     def steps(self) -> int:
-        """The real steps that the run has taken."""
+        """Return the real steps that the run has taken."""
         return (self.read(_STEPS, _Count) or _Count(0)).size
 
     def note_steps(self, steps: int) -> None:
@@ -235,7 +235,7 @@ class Store:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def within(self, key: str) -> Store:
-        """For records that depend on more than the run's identity. Those of another key are unread."""
+        """Return a store for records that also depend on `key`. Those of another key are unread."""
         return Store(self.out, Head(self.head.audit, self.head.identity, self.head.seal + key), self._backlog)
 
     def read(self, name: str, kind: type[Kind]) -> Kind | None:
@@ -291,6 +291,6 @@ def _checksum(seal: str, name: str, plain: object) -> str:
 
 @cache
 def _model(kind: Any) -> Any:
-    """NaN and infinities are written as strings, which keeps the JSON strict and the numbers exact."""
+    """Return a pydantic model that writes NaN and infinities as strings, so that the JSON is strict."""
     config = pydantic.ConfigDict(ser_json_inf_nan="strings")
     return pydantic.create_model("Stored", __config__=config, record=(kind, ...))

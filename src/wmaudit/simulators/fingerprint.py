@@ -80,7 +80,7 @@ class _Widened:
 
 
 def fingerprint(definition: tuple[object, ...], on_text: Callable[[str], object] = len) -> bytes:
-    """Installed libraries count by version. The first item's own package is read, installed or not.
+    """Digest all that these objects reach. Libraries count by version, except the first object's own.
 
     `on_text` is given every string and path that is met.
     """

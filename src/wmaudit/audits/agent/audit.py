@@ -40,7 +40,7 @@ from wmaudit.runs.executors import Placement
 from wmaudit.simulators import ReferenceSpec
 from wmaudit.simulators.outcomes import OutcomeSpec
 
-_FIRST_LOOK = 16
+_FIRST_LOOK = 16  # cases: enough to establish a gross loss, which is the usual first result
 _LEAST_CASES = 8  # that a cap must leave room for, if the yardstick is to plan on the reference
 _WHEN_ASKED = 10  # times the steps that run unasked, for each worker
 
@@ -177,7 +177,7 @@ def _diagnosed(session: Session[Players], table: Table, compared: Comparison) ->
 
 
 def _check(experiment: Experiment) -> Checked:
-    """Briefly, since no verdict rests on them. They run single plans, and a tolerance is for episodes."""
+    """Check the conventions briefly. They run single plans, so an episode's tolerance does not apply."""
     found = examined(replace(experiment, criteria=experiment.criteria.but(tolerance=None)), briefly=True)
     checks = (skipped("noise", NORMAL) if check.name == "noise" else check for check in found.checks)
     return replace(found, checks=tuple(checks))
@@ -204,7 +204,7 @@ def _settings_of(job: AgentJob, experiment: Experiment, lineup: Lineup) -> Json:
 
 
 def _with_yardstick(session: Session[Players], job: AgentJob) -> tuple[Lineup, str | None]:
-    """With the same planner on the reference, or else with why not."""
+    """Return the arms, with the same planner on the reference, or else with why it cannot run."""
     (experiment,), is_asked = session.bench.parts.experiments, isinstance(job.yardstick, str)
     lineup = job.lineup(experiment)
     if job.criteria.sequential or not (job.yardstick is None or is_asked):

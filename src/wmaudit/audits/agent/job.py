@@ -78,7 +78,7 @@ class AgentJob(Job[Players]):
         )
 
     def lineup(self, experiment: Experiment) -> Lineup:
-        """With no planner on the reference. Where costs are shown, a number is one too."""
+        """Return the arms, with no planner on the reference yet. A number as yardstick follows `costs`."""
         level = (
             float(self.yardstick) * (-1 if self.task.costs else 1)
             if isinstance(self.yardstick, Real)
@@ -114,7 +114,7 @@ class AgentJob(Job[Players]):
         return Players([experiment], given)
 
     def searched(self, declared: PlanSpace) -> PlanSpace:
-        """For the user's own agent only trials are drawn from it, so an unbounded box will do."""
+        """Return the box to search. The user's own agent needs it only for trials, so it may be unbounded."""
         return declared.searched(
             self.task.action_bounds or (None if self.planner else declared.bounds_for_trials())
         )
@@ -162,7 +162,7 @@ def _acts_on_observations(agent: Any) -> bool:
 
 
 def _own_budgets(given: Any) -> tuple[float | None, ...]:
-    """Any numbers from 0 on. A larger one means more search."""
+    """Check and sort the budgets of the user's own agent, which are any numbers from 0 on."""
     if given is not None and (isinstance(given, str) or not isinstance(given, Iterable)):
         raise InputError(f"budgets must be a list of numbers, such as [1, 4, 16], or None, not {given!r}.")
     budgets = [None] if given is None else list(given)

@@ -52,11 +52,11 @@ def overruled(session: Session[Players], compared: Comparison) -> Overruled | No
     ]
     if not (branches and experiment.replays.runs):
         return None
-    done = session.each("Playing alternatives", partial(_once, lineup), branches)
+    done = session.map("Playing alternatives", partial(_once, lineup), branches)
     gains = {place: outcome - episodes[branches[place].case].real for place, outcome in done.results.items()}
     better = sorted((place for place in gains if gains[place] > least), key=lambda place: -gains[place])
     suspects = [branches[place] for place in better[:_CONFIRMED]]
-    repeats = session.each("Confirming", partial(_repeated, lineup, least), suspects).results
+    repeats = session.map("Confirming", partial(_repeated, lineup, least), suspects).results
     claims = [
         Claim("loss", "overruled", "chosen", "alternative", sample, least) for sample in repeats.values()
     ]

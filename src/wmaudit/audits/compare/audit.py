@@ -117,7 +117,7 @@ def compare(
     """
     if (model is None) == (models is None):
         raise InputError("Give either model=, to try remedies on it, or models=, to rank several.")
-    if models is not None and any(each is not None for each in (remedies, train, parameters)):
+    if models is not None and any(option is not None for option in (remedies, train, parameters)):
         raise InputError(
             "Remedies are tried on one model. Rank the models first, then try remedies on the best."
         )
@@ -202,7 +202,7 @@ def _audit(
     field = found or remedied(base, requests, train, ranges, choosing_cases, session)
     names = [entrant.name for entrant in field.entrants]
     work, store = entered(session, field.entrants, names)
-    study = Study(work, partial(evidence_of, field), _spread, first_case=FIRST_CASE, store=store)
+    study = Study(work, partial(evidence_of, field), _deviation, first_case=FIRST_CASE, store=store)
     table = run(session, replace(study, probes=[partial(_rare_starts, field, work)]))
     judged = Judged(field, table.outcomes, table.verdict)
     # Real returns stand whatever the conventions, so a failed check is advice and no verdict.
@@ -221,7 +221,7 @@ def _audit(
 def _rare_starts(
     field: Field, work: Round, session: Session[list[Planning]], table: Table
 ) -> Iterator[Round]:
-    """Before the first entrant is recommended."""
+    """Try the first entrant on rare starts, before it is recommended."""
     if table.verdict.name in ("winner", "tied", "improved"):
         compared = Arms(field, table.outcomes)
         arms = dict[str, Any](zip(work.arms, work.works, strict=True))
@@ -230,5 +230,5 @@ def _rare_starts(
         yield from rare_starts(session, table, alone, rivals, compared.scale.threshold)
 
 
-def _spread(record: Record) -> float:
+def _deviation(record: Record) -> float:
     return summaries.deviation([episode.real for episode in record.episodes.values()])

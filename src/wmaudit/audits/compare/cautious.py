@@ -55,7 +55,7 @@ class _Imagined:
 
     @property
     def shared(self) -> Flags:
-        """[plan, step]: the steps that every member reaches."""
+        """The steps that every member reaches, as [plan, step]."""
         return np.asarray(reached(self.terminated).all(axis=(0, 1)))
 
 
@@ -75,17 +75,21 @@ class Halting(Scorer):
         trials: Sequence[tuple[Start, Array]],
         rng: np.random.Generator,
     ) -> None:
-        """The threshold is set so that `share` of the `trials`, each a start and its plans, are halted."""
+        """Set the threshold so that `share` of the `trials`, each a start and its plans, are halted."""
         self.name, self.has_unit = ensemble.name, ensemble.has_unit
         self._ensemble, self._draws, self._features = ensemble, draws, features
         self._on_states = ensemble.shows_states and bool(features.names)
         seen = [self._imagine(start, plans, rng) for start, plans in trials]
-        self._scale = change_scale(np.concatenate([each.moves[0, 0][each.shared] for each in seen]))
+        self._scale = change_scale(
+            np.concatenate([imagined.moves[0, 0][imagined.shared] for imagined in seen])
+        )
         if self._on_states:
             self._scale = np.where(features.is_label, 1.0, self._scale)
-        peaks = np.concatenate([self._disagreement(each).max(axis=1) for each in seen])
+        peaks = np.concatenate([self._disagreement(imagined).max(axis=1) for imagined in seen])
         self.threshold = float(np.quantile(peaks, 1 - share, method="higher"))
-        self.pay = min(_low(np.concatenate([each.rewards[reached(each.terminated)] for each in seen])), 0.0)
+        self.pay = min(
+            _low(np.concatenate([imagined.rewards[reached(imagined.terminated)] for imagined in seen])), 0.0
+        )
         self._value = 0.0
         if ensemble.has_value:
             values = [ensemble.terminal_value(start, plans, rng) for start, plans in trials]
@@ -130,13 +134,13 @@ class Halting(Scorer):
         return np.moveaxis(moves, 0, 2)
 
     def _disagreement(self, imagined: _Imagined) -> Floats:
-        """[plan, step]: the members' standard deviation, in units of a typical move."""
+        """Return the members' standard deviation [plan, step], in units of a typical move."""
         moves = imagined.moves
         with np.errstate(over="ignore", invalid="ignore"):
             if self._on_states and self._features.is_label.any():
                 moves = self._features.difference(moves, moves[:, :1])
-            spread = np.sqrt(np.mean(moves.mean(axis=0).var(axis=0) / self._scale**2, axis=-1))
-        return np.where(imagined.shared, np.where(np.isnan(spread), np.inf, spread), 0.0)
+            deviation = np.sqrt(np.mean(moves.mean(axis=0).var(axis=0) / self._scale**2, axis=-1))
+        return np.where(imagined.shared, np.where(np.isnan(deviation), np.inf, deviation), 0.0)
 
 
 def _low(values: Floats) -> float:

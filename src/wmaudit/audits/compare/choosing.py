@@ -50,7 +50,7 @@ class Field:
 
 
 def of_models(base: Planning, models: Mapping[str, Any]) -> Field:
-    """`base` plans on the first of the models."""
+    """Return an entrant for each model. `base` plans on the first."""
     need_scores(base)
     entrants = []
     for place, (name, model) in enumerate(models.items()):
@@ -73,7 +73,7 @@ def remedied(
     cases: int,
     session: Session[Any],
 ) -> Field:
-    """With no `requests`, every remedy is tried, and those that cannot be applied are listed with why."""
+    """Return each remedy's entrant at its best setting. With no `requests`, try all that apply."""
     base.try_once()  # so that a fault of the model's own is never taken for a remedy's
     found = Field([Entrant(UNCHANGED, base)])
     options: dict[str, list[Entrant]] = {}
@@ -89,11 +89,13 @@ def remedied(
         ):
             settings = _settings(remedy, base, given)
             if remedy.applied:
-                options[name] = [_tried_once(remedy, each, remedy.applied(base, each)) for each in settings]
+                options[name] = [
+                    _tried_once(remedy, setting, remedy.applied(base, setting)) for setting in settings
+                ]
                 continue
             if name in OF_PARAMETERS:
                 options[name] = [
-                    _by_parameters(remedy, each, base, ranges, fits, session) for each in settings
+                    _by_parameters(remedy, setting, base, ranges, fits, session) for setting in settings
                 ]
                 continue
             if train is None:
@@ -167,7 +169,7 @@ def _by_parameters(
     fits: dict[int, Json],
     session: Session[Any],
 ) -> Entrant:
-    """What is identified is added to `fits`."""
+    """Return the entrant that identifies or randomises parameters, and add any fit to `fits`."""
     if not ranges:
         raise InputError("It needs the model's parameters and their ranges: parameters=, or --parameter.")
     need_scores(base)
@@ -178,12 +180,12 @@ def _by_parameters(
         model = parameters.with_values(source, values)
     else:
         points = parameters.spread_over(ranges, setting, base.experiment.rng(0, "randomising"))
-        model = Ensemble([parameters.with_values(source, parameters.at(ranges, each)) for each in points])
+        model = Ensemble([parameters.with_values(source, parameters.at(ranges, point)) for point in points])
     return _tried_once(remedy, setting, base.on(model), model)
 
 
 def best_setting(executed: Floats) -> int:
-    """From [setting, case]. A setting must not gain from blowing the simulator up where it would do badly."""
+    """Return the best row of [setting, case], among those that blow the simulator up least often."""
     failures = np.sum(~np.isfinite(executed), axis=1)
     means = np.array([summaries.mean(row) for row in executed])
     return first_best(np.where(failures == failures.min(), means, np.nan))

@@ -98,7 +98,7 @@ class _Repeated(Arm):
 def entered(
     session: Session[list[Planning]], entrants: Sequence[Entrant], names: Sequence[str]
 ) -> tuple[Round, Store | None]:
-    """The session plays these from now on. Stored cases count only for the same entrants."""
+    """Have the session play these entrants. Return their round, and the store of their own cases."""
     assert isinstance(session.job, CompareJob)
     recipes = [
         (entrant.name, entrant.setting, entrant.model, entrant.controller.label, entrant.controller.agent.end)
@@ -118,13 +118,13 @@ def entered(
 def probed(
     session: Session[list[Planning]], outcomes: Outcomes, names: Sequence[str]
 ) -> tuple[Floats, Floats]:
-    """Regrets [entrant, case], and one-step errors [entrant, random plan or its own, case]."""
+    """Return regrets [entrant, case], and one-step errors [entrant, random plan or its own, case]."""
     found = []
     with session.optional("each entrant's regret and one-step error"):
         search = session.job.search
         size = max(int(min(_PROBED_CASES, session.fitting(2 * search.probes * search.horizon))), 1)
         items = [(case, [row[name].trace[ACTIONS] for name in names]) for case, row in outcomes.rows.items()]
-        done = session.each("Scoring shared plans", _probed, items[:size])
+        done = session.map("Scoring shared plans", _probed, items[:size])
         if done.failed:
             raise session.error("A case failed.", done.failed[0].failure)
         found = list(done.results.values())

@@ -55,7 +55,7 @@ _PRECISION = 1e-4  # of a range
 
 
 def ranges_from(given: Any) -> Ranges:
-    """From a dict, or from texts such as `mass=0.5:2`."""
+    """Read ranges from a dict, or from texts such as `mass=0.5:2`."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
     elif isinstance(given, Iterable):
@@ -94,7 +94,7 @@ def _parsed(text: Any) -> tuple[str, list[float]]:
 
 
 def at(ranges: Ranges, shares: Floats) -> Values:
-    """So far along each range."""
+    """Return the values that lie these shares of the way along each range."""
     return {
         name: float(low + share * (high - low))
         for (name, (low, high)), share in zip(ranges.items(), shares, strict=True)
@@ -102,12 +102,12 @@ def at(ranges: Ranges, shares: Floats) -> Values:
 
 
 def spread_over(ranges: Ranges, count: int, rng: np.random.Generator) -> Floats:
-    """Shares, as a Latin hypercube: even a few points cover every range evenly."""
+    """Draw shares as a Latin hypercube, so that even a few points cover every range evenly."""
     return np.asarray(qmc.LatinHypercube(len(ranges), scramble=False, seed=rng).random(count))
 
 
 def with_values(model: Any, values: Values) -> Any:
-    """The model itself stays as it is."""
+    """Return a copy of the model with these values for its parameters."""
     if isinstance(model, str):
         model = Environment(model)
     if isinstance(model, Environment):
@@ -126,7 +126,7 @@ def with_values(model: Any, values: Values) -> Any:
 
 
 def _bound(function: Callable[..., Any], values: Values, *, can_copy: bool = True) -> Callable[..., Any]:
-    """Names are its keywords, or else attributes of a copy of the object that it is, or is a method of."""
+    """Bind the values as keywords, or else as attributes of a copy of the function's object."""
     function = getattr(function, "forward", function)
     keywords, others = _split(function, values, skipped=2)
     if others and (inspect.isfunction(function) or isinstance(function, partial) or not can_copy):
@@ -140,7 +140,7 @@ def _bound(function: Callable[..., Any], values: Values, *, can_copy: bool = Tru
 
 
 def _made(make: Any, values: Values) -> Any:
-    """Names are keywords of what makes it, or else attributes of the unwrapped environment."""
+    """Make the environment with the values as keywords, or else as attributes of the unwrapped one."""
     if is_simulator(make):
         environment, others = copy.deepcopy(make), values
     elif isinstance(make, str):
@@ -159,8 +159,8 @@ def _split(
     function: Any, values: Values, skipped: int = 0, *, takes_any: bool = True
 ) -> tuple[Values, Values]:
     known = list(signature_of(function).parameters.values())
-    takes_any = takes_any and any(each.kind is each.VAR_KEYWORD for each in known)
-    names = {each.name for each in known[skipped:]}
+    takes_any = takes_any and any(parameter.kind is parameter.VAR_KEYWORD for parameter in known)
+    names = {parameter.name for parameter in known[skipped:]}
     keywords = {
         name: value for name, value in values.items() if name in names or (takes_any and name.isidentifier())
     }
@@ -179,10 +179,9 @@ def _set(owner: Any, values: Values) -> None:
         except (AttributeError, LookupError, TypeError):
             is_number = False
         if not is_number:
-            numbers = [key for key, each in vars(owner).items() if isinstance(each, float) and key[0] != "_"]
-            raise InputError(
-                f"The model has no number called {name}.{f' It has {listing(numbers, 12)}.' * bool(numbers)}"
-            )
+            numbers = [key for key, own in vars(owner).items() if isinstance(own, float) and key[0] != "_"]
+            others = f" It has {listing(numbers, 12)}." if numbers else ""
+            raise InputError(f"The model has no number called {name}.{others}")
         if last.isdecimal():
             holder[int(last)] = value
         else:
@@ -190,7 +189,7 @@ def _set(owner: Any, values: Values) -> None:
 
 
 def identified(base: Planning, ranges: Ranges, episodes: int) -> tuple[Values, Json]:
-    """Half of the episodes are the planner's, which go where it matters, and half are random."""
+    """Fit the parameters by least squares, to episodes of which half are planned and half random."""
     experiment = base.experiment
     if not experiment.model.has_unit:
         raise InputError("It needs a model whose scores are returns.")
@@ -246,7 +245,7 @@ def identified(base: Planning, ranges: Ranges, episodes: int) -> tuple[Values, J
 
 
 def _evidence(experiment: Experiment, runs: Sequence[Run]) -> tuple[Evidence, Array]:
-    """With the episode of each of its rows."""
+    """Return the real steps to fit to, and the episode of each row."""
     kept = [
         (case, run, actions) for case, (run, actions) in enumerate(runs) if np.isfinite(run.rewards).all()
     ]
@@ -274,7 +273,7 @@ def _evidence(experiment: Experiment, runs: Sequence[Run]) -> tuple[Evidence, Ar
 
 
 def _slopes(residuals: Callable[[Floats], Floats], shares: Floats, step: float) -> Floats:
-    """Central differences that stay inside the ranges."""
+    """Return the Jacobian by central differences that stay inside the ranges."""
     ends = [
         (np.minimum(shares + move, 1), np.maximum(shares - move, 0)) for move in step * np.eye(len(shares))
     ]
@@ -282,7 +281,7 @@ def _slopes(residuals: Callable[[Floats], Floats], shares: Floats, step: float) 
 
 
 def _standard_errors(slopes: Floats, residuals: Floats, groups: Array) -> tuple[Floats, Flags]:
-    """By leaving out one episode at a time, since its steps are not independent; and which are determined."""
+    """Return jackknife errors over episodes, and which parameters the data determine."""
     sizes = np.linalg.norm(slopes, axis=0)
     sizes = np.where(sizes > 1e-6 * sizes.max(), sizes, np.inf)
     scaled = slopes / sizes
@@ -300,17 +299,17 @@ def _standard_errors(slopes: Floats, residuals: Floats, groups: Array) -> tuple[
 def _figure(
     name: str, limits: tuple[float, float], value: float, error: float, width: float, is_known: bool
 ) -> Json:
-    """One that the data leave open could be anywhere in its range."""
+    """Return a parameter's figure. One that the data leave open could be anywhere in its range."""
     (low, high), size = limits, limits[1] - limits[0]
-    reach = (width * error + _PRECISION) * size if is_known else size
+    half_width = (width * error + _PRECISION) * size if is_known else size
     return {
         "name": name,
         "range": limits,
         "value": {
             "mean": value,
             "se": error * size if is_known else None,
-            "lower": max(value - reach, low),
-            "upper": min(value + reach, high),
+            "lower": max(value - half_width, low),
+            "upper": min(value + half_width, high),
         },
         "is_determined": is_known,
         "is_at_limit": is_known and min(value - low, high - value) < 10 * _PRECISION * size,

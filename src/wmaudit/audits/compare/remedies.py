@@ -40,7 +40,7 @@ class Planning(Controller):
     agent: Replanning
 
     def changed(self, **fields: Any) -> Planning:
-        """Plans stop at the episode's end only if the model takes shorter ones, or none need be."""
+        """Return it with other settings. Plans stop at the end only if the model takes shorter ones."""
         new = replace(self, agent=replace(self.agent, **fields))
         is_one_whole_plan = new.steps == new.agent.every == new.agent.space.horizon
         if is_one_whole_plan or self.experiment.takes_shorter_plans:
@@ -59,12 +59,12 @@ class Planning(Controller):
         return replace(self, experiment=experiment, agent=experiment.replanning(self.steps))
 
     def ranking_by(self, scorer: Scorer) -> Planning:
-        """The scorer averages its own draws, so that it can keep members and noise apart."""
+        """Return it planning by this scorer, which averages its own draws to keep members and noise apart."""
         self.agent.planner.check(self.agent.space, scorer.differentiable)
         return self.changed(model=Averaged(scorer, 1))
 
     def try_once(self) -> None:
-        """For long enough to replan and to reach an end."""
+        """Play a trial that is long enough to replan and to reach an end."""
         steps = min(self.steps, 2 * self.experiment.search.horizon)
         replace(self, steps=steps).changed(end=self.agent.end and steps).play([0], "rival")
 
@@ -111,7 +111,7 @@ def _shortened(base: Planning, horizon: int) -> Planning:
 
 
 def _ensemble(base: Planning) -> tuple[EnsembleModel, int]:
-    """The ensemble, and how many draws to take of each member."""
+    """Return the ensemble, and how many draws to take of each member."""
     experiment = base.experiment
     if not isinstance(experiment.model, EnsembleModel):
         raise InputError("It needs a model that is a wmaudit.models.Ensemble.")

@@ -40,7 +40,7 @@ class Retraining:
         return self._trained(_transitions(self._runs[:episodes], self.size(episodes)))
 
     def on_random_plans(self, episodes: int) -> tuple[Planning, Any]:
-        """The control: the same starts and the same number of steps, under uniform random actions."""
+        """Train the control, on the same starts and number of steps under uniform random actions."""
         return self._trained(_transitions(random_runs(self._base), self.size(episodes)))
 
     def size(self, episodes: int) -> int:
@@ -50,7 +50,7 @@ class Retraining:
         return steps
 
     def _trained(self, transitions: Transitions) -> tuple[Planning, Any]:
-        """Every training starts from the same seeds, so that only the data differ."""
+        """Train a model from the same seeds each time, so that only the data differ."""
         base = self._base
         if loan := torch_state.current():  # `train` may start from a copy of the model
             loan.give_back()
@@ -105,7 +105,7 @@ def _usable(run: Trajectory) -> bool:
 
 
 def _transitions(runs: Iterable[Run], size: int) -> Transitions:
-    """The first `size` steps, a row each, under the names that `replay` uses."""
+    """Return the first `size` steps, a row each, under the names that `replay` uses."""
     parts, rows = [], 0
     for case, (run, actions) in enumerate(runs):
         if not _usable(run):

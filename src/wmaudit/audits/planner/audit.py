@@ -231,7 +231,7 @@ def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:
 
 
 def _hunted(session: Session[Players], setup: Setup, table: Table, tries: int) -> Hunt:
-    """What it finds goes to the judge with all else."""
+    """Run the hunt, and hand its claim to the judge with all the others."""
     chosen = planners_in(setup, table)[0]
     later = next((lineup for lineup in setup.lineups if lineup.prefix == chosen.lineup.prefix + LATER), None)
     hunt = Hunter(session, chosen.compared, later, tries).hunt()

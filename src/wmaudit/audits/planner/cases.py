@@ -91,7 +91,7 @@ def signed_by(lineup: Lineup) -> dict[str, Arm]:
 
 
 def yardstick_of(lineup: Lineup, bench: Bench[Players], case: int, _: Pieces) -> dict[str, Any]:
-    """The planner on the reference alone, at the largest budget."""
+    """Run the planner on the reference alone, at the largest budget."""
     experiment, budget = bench.parts.experiments[lineup.planner], lineup.budgets[-1]
     executions = Executions(experiment, experiment.case(case))
     if experiment.planner.nested:
@@ -116,7 +116,7 @@ def _episodes(lineup: Lineup, experiment: Experiment, case: int, pieces: Pieces)
 def _ideal_plans(
     experiment: Experiment, case: int, budgets: Sequence[int], executions: Executions
 ) -> dict[int, Array]:
-    """What shooting picks from the same pool on the reference. An exact model picks the same plans."""
+    """Return what shooting picks from the same pool on the reference, as an exact model would."""
     scorer, search = lookahead.as_model(experiment), experiment.search
     start, noise = experiment.start(case), experiment.rng(case, "model noise")
     shares_runs = (
@@ -140,7 +140,7 @@ def _ideal_plans(
 
 
 def episodes_of(search: CaseSearch, lineup: Lineup, ideals: Mapping[int, Array]) -> dict[str, Episode]:
-    """`ideals` holds the plan that the reference picks, at any budget where it was asked."""
+    """Return a search's episodes by arm. `ideals` holds the reference's own pick, by budget."""
     episodes = {lineup.baseline: _episode(search, BASELINE)}
     shared, agreements = _members(search), _rank_agreements(search)
     for column, budget in enumerate(lineup.budgets):
@@ -170,12 +170,12 @@ def executed(executions: Executions, plan: Array) -> Episode:
 
 
 def badness(episode: Episode) -> tuple[float, float]:
-    """Its inversion and then, failing any, its optimism."""
+    """Return its inversion and then, failing any, its optimism."""
     return max(episode.signals.get("inversion", 0.0), 0.0), episode.signals.get("error", 0.0)
 
 
 def smaller_margin(model: Floats | float, reference: Floats | float, has_unit: bool) -> Floats:
-    """A margin with no unit need only be positive."""
+    """Return an inversion's size, min(model, reference). With no unit, the first need only be positive."""
     return np.asarray(
         np.minimum(model, reference) if has_unit else np.where(np.less_equal(model, 0), 0.0, reference)
     )
@@ -229,7 +229,7 @@ def _against_rivals(
 
 
 def _worst_rival(search: CaseSearch, chosen: int, budget: int) -> int | None:
-    """The rival whose smaller margin is largest, if that is positive."""
+    """Return the rival whose smaller margin is largest, if that is positive."""
     rivals = np.concatenate([search.seen(budget), search.unseen(budget), [BASELINE]])
     rivals = rivals[np.isfinite(search.scores[rivals]) & np.isfinite(search.returns[rivals])]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -242,7 +242,7 @@ def _worst_rival(search: CaseSearch, chosen: int, budget: int) -> int | None:
 
 
 def _of_the_case(search: CaseSearch) -> Signals:
-    """What holds for every budget. The baseline's episode carries it."""
+    """Return the signals that hold for every budget. The baseline's episode carries them."""
     executed, efforts = search.returns[search.was_executed], search.efforts.values()
     sizes = np.where(np.isfinite(search.scores), np.abs(search.scores), 0.0)[:BASELINE]
     direct = search.scores[[*range(search.probes), BASELINE]] if efforts else search.scores
@@ -261,7 +261,7 @@ def _of_the_case(search: CaseSearch) -> Signals:
 
 
 def _rank_agreements(search: CaseSearch) -> list[float]:
-    """Winners are left out of the ranking unless everything is in it: they are no fair sample."""
+    """Return Spearman's correlation at each budget, over a fair sample: winners alone are none."""
     settings = search.experiment.search
     everything = settings.oracle and search.experiment.planner.nested
     sizes = [budget if everything else min(budget, search.probes) for budget in settings.budgets]
@@ -272,7 +272,7 @@ def _rank_agreements(search: CaseSearch) -> list[float]:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _members(search: CaseSearch) -> list[Signals]:
-    """At each budget, how far an ensemble's members disagree, apart from their noise."""
+    """Return, at each budget, how far an ensemble's members disagree, apart from their noise."""
     experiment, budgets = search.experiment, search.experiment.search.budgets
     if not isinstance(experiment.model, EnsembleModel):
         return [{}] * len(budgets)
@@ -293,7 +293,7 @@ def _members(search: CaseSearch) -> list[Signals]:
 
 
 def _detail(search: CaseSearch, budget: int) -> Trace:
-    """The chosen plan step by step, in the few features where the sides are furthest apart, and its rival."""
+    """Return the chosen plan's states in the features where the sides differ most, and its rival."""
     chosen, features = search.winner(budget) or 0, search.experiment.features
     trace = diagnosis.courses(search, chosen)
     real, predicted = trace["executed_states"], trace.get("predicted_states", ())

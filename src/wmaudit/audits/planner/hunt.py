@@ -34,7 +34,7 @@ _LATER = 0.2  # of those
 _POOL = (1024, 8192)  # resets, at the least and the most
 _TRIES_A_WALK = 32
 _BAD = 0.25  # of a typical large loss
-_CONFIRMING = 24
+_CONFIRMING = 24  # fresh starts, of which most lose if the region is real
 _WORST = 5
 _SEARCHING, _FRESH = 2, 4  # series of fresh starts: each for resets, and the next for walks
 
@@ -188,7 +188,7 @@ class Hunter:
     def __init__(
         self, session: Session[Players], compared: Comparison, later: Lineup | None, tries: int
     ) -> None:
-        """`later` walks through whole episodes, if the planner can begin in the middle of one."""
+        """Gather starts to choose among. `later` walks through episodes, if plans can begin inside one."""
         self._session, self._lineup, self._later, self._tries = session, compared.lineup, later, tries
         self._experiment = session.bench.parts.experiments[compared.lineup.planner]
         self._sides = compared.sides
@@ -233,7 +233,7 @@ class Hunter:
     def _walks(self, pool: _Pool, series: int, count: int) -> _Pool:
         if self._later:
             numbers = [fresh_case(self._experiment, series, place).number for place in range(count)]
-            for place, states in self._session.each(
+            for place, states in self._session.map(
                 "Walking", partial(_walked, self._later), numbers
             ).results.items():
                 for case, state in states:
@@ -241,7 +241,7 @@ class Hunter:
         return pool
 
     def _order(self) -> list[int]:
-        """Resets and later states in turn, each as unlike those before it as can be."""
+        """Return resets and later states in turn, each as unlike those before it as can be."""
         first = self._first_later
         later = [first + place for place in spread_out(self._states[first:], round(_LATER * self._tries))]
         resets = spread_out(self._states[:first], self._tries - len(later))
@@ -254,16 +254,16 @@ class Hunter:
             (self._cases[place], None, turn % _ALWAYS_CONTESTED and self._large / 2)
             for turn, place in enumerate(places)
         ]
-        done = self._session.each("Hunting", partial(_tried, self._lineup), items).results
+        done = self._session.map("Hunting", partial(_tried, self._lineup), items).results
         self._tried |= {places[turn]: trial for turn, trial in done.items()}
         self._failed |= set(places) - set(self._tried)
 
     def _losses(self) -> dict[int, float]:
-        """The large ones, the largest first."""
+        """Return the large losses by start, the largest first."""
         losses = {place: trial.loss for place, trial in self._tried.items() if trial}
         return {
             place: losses[place]
-            for place in sorted(losses, key=lambda each: -losses[each])
+            for place in sorted(losses, key=lambda start: -losses[start])
             if self._large < losses[place] < np.inf
         }
 
@@ -281,12 +281,12 @@ class Hunter:
         return fitted(self._states[tried], self._is_bad(), tried.index(self._anchor()), is_label)
 
     def _along_edges(self, conditions: tuple[Condition, ...]) -> list[int]:
-        """In turn: starts inside, and starts that break each condition alone, which shows if it is needed."""
+        """Alternate starts inside with starts that break one condition, which shows if it is needed."""
         is_like = (np.arange(len(self._states)) >= self._first_later) == (self._anchor() >= self._first_later)
         within = inside(conditions, self._states)
         groups = [within & is_like]
         for left_out in conditions:
-            others = inside([each for each in conditions if each is not left_out], self._states)
+            others = inside([other for other in conditions if other is not left_out], self._states)
             places = np.flatnonzero(others & ~within & is_like)
             beyond = np.abs(self._states[places, left_out.feature] - left_out.value)
             groups.append(
@@ -296,11 +296,11 @@ class Hunter:
             np.flatnonzero(group)[spread_out(self._states[group], self._left)].tolist() for group in groups
         ]
         return list(
-            dict.fromkeys(place for _, place in sorted(each for order in orders for each in enumerate(order)))
+            dict.fromkeys(place for _, place in sorted(turn for order in orders for turn in enumerate(order)))
         )
 
     def _confirmed(self, found: Hunt, conditions: tuple[Condition, ...]) -> Hunt:
-        """On starts that had no part in finding it, at most one from each walk."""
+        """Test the region on starts that had no part in finding it, at most one from each walk."""
         is_later, pool = self._anchor() >= self._first_later, _Pool()
         if is_later:
             self._walks(pool, _FRESH + 1, _CONFIRMING)
@@ -314,12 +314,12 @@ class Hunter:
         if places and not self._sides.shows_state:  # the best in hindsight would be no fair rival
             bad = [place for place, is_bad in zip(self._tried, self._is_bad(), strict=True) if is_bad]
             trials = [
-                self._tried[bad[each]]
-                for each in distances(self._experiment, states[places], self._states[bad]).argmin(axis=1)
+                self._tried[bad[nearest]]
+                for nearest in distances(self._experiment, states[places], self._states[bad]).argmin(axis=1)
             ]
             rivals = [trial.plans[1] if trial else None for trial in trials]
         items = [(pool.cases[place], rival, 0.0) for place, rival in zip(places, rivals, strict=True)]
-        trials = list(self._session.each("Confirming", partial(_tried, self._lineup), items).results.values())
+        trials = list(self._session.map("Confirming", partial(_tried, self._lineup), items).results.values())
         losses = np.array([trial.loss if trial else 0.0 for trial in trials])
         # No rival was chosen by what is hidden there. Under noise, the loss must be unforeseen too.
         unforeseen = losses + [trial.predicted[0] - trial.predicted[1] if trial else 0.0 for trial in trials]
@@ -347,7 +347,7 @@ class Hunter:
 
 
 def _walked(later: Lineup, bench: Bench[Players], number: int) -> list[tuple[Case, Floats]]:
-    """The states of an episode under the planner's own control, wherever a whole plan could begin."""
+    """Return the states of an episode under the planner's own control, wherever a whole plan could begin."""
     controller = later.arm("model").make(bench)
     episodes = controller.experiment.episodes([number], later.steps)
     (run,), end = episodes.under(controller.agent), episodes.histories[0].case
@@ -362,7 +362,7 @@ def _walked(later: Lineup, bench: Bench[Players], number: int) -> list[tuple[Cas
 
 
 def _tried(lineup: Lineup, bench: Bench[Players], item: tuple[Case, Array | None, float]) -> _Trial | None:
-    """Rivals run only if the chosen plan's return is so much of a surprise. A given one may trail."""
+    """Run the chosen plan, and rivals only if its return is a surprise. A given rival may trail."""
     origin, rival, surprise = item
     experiment = replace(bench.parts.experiments[lineup.planner], cache=None)
     space, rng = experiment.space, experiment.rng(origin.number, "others")

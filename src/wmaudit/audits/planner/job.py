@@ -18,12 +18,12 @@ from wmaudit.planners.base import Planner
 from wmaudit.simulators.as_model import FromSeeds
 
 CLOSED, OPEN, LATER = "closed loop ", "open loop ", "later "  # what a planner's further lineups are named
-FIRST_LOOK = 60
+FIRST_LOOK = 60  # cases: the first round number that can clear a model, which takes 59
 FEW_PROBES = 8
 # A search on the reference runs unasked if it is small in either way, and so at most doubles a usual case.
 _MOST_PLANS, _MOST_STEPS = 128, 4096
 _LEGS, _REPLAYED_LEGS = 8, 4  # plans in an episode of the probe; fewer if each must first replay the others
-_LATER_BUDGET = 16
+_LATER_BUDGET = 16  # a later state that misleads the model misleads a small search too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,11 +41,11 @@ class PlannerJob(Job[Players]):
             experiment = experiment.shortened(steps)
         experiments = [experiment.by_outcome().with_planner(planner) for planner in self.planners]
         if self.max_real_steps and not self.criteria.sequential:
-            usual = sum(case_cost(each, on_reference=False).real_steps for each in experiments)
+            usual = sum(case_cost(own, on_reference=False).real_steps for own in experiments)
             # Intervals are across cases, so many of them decide more than many plans in each.
             if 2 * usual * (self.criteria.cases or FIRST_LOOK) > self.max_real_steps:
                 few = experiment.search.but(probes=FEW_PROBES)
-                experiments = [replace(each, search=few) for each in experiments]
+                experiments = [replace(own, search=few) for own in experiments]
         return Players(experiments, {})
 
     def own_control(self, parts: Players, root: int) -> Agent:
@@ -57,7 +57,7 @@ class PlannerJob(Job[Players]):
 
 
 def lineups_of(session: Session[Players]) -> tuple[list[Lineup], dict[str, str]]:
-    """Each planner's first plans come first. With why any has no planner on the reference, by its prefix."""
+    """Return the sets of arms, first plans first, and by prefix why any has no planner on the reference."""
     firsts, further, why_not = [], [], {}
     for place, experiment in enumerate(session.bench.parts.experiments):
         search, prefix = experiment.search, f"planner {place} " if place else ""
@@ -93,7 +93,7 @@ def case_cost(experiment: Experiment, on_reference: bool) -> Cost:
 
 
 def _why_no_ideal(session: Session[Players], experiment: Experiment) -> str | None:
-    """Why the same planner is not run on the reference in every case."""
+    """Say why the same planner is not run on the reference in every case."""
     search, budget = experiment.search, experiment.search.budgets[-1]
     if experiment.model.has_value:
         return "A terminal value pays beyond the horizon, so single plans on the reference are no yardstick."
@@ -129,7 +129,7 @@ def _why_too_dear(session: Session[Players], loops: Sequence[Lineup]) -> str | N
 
 
 def _later(experiment: Experiment, first: Lineup) -> list[Lineup]:
-    """Episodes under the planner's own control, a plan at a time, with a small budget for each."""
+    """Return the arms for episodes under the planner's own control, with a small budget for each plan."""
     if isinstance(experiment.model, FromSeeds) or lookahead.obstacle(experiment):
         return []  # it cannot begin in the middle of an episode, or has nothing to be held against there
     most = first.every * (_LEGS if experiment.reference.restores else _REPLAYED_LEGS)

@@ -56,7 +56,7 @@ class Candidates:
         return self.experiment.averaged.score(self.start, plans, self._noise)
 
     def execute(self, places: Array, plans: Array, keep: Array) -> None:
-        """`keep` says whose plans and trajectories may be asked for later."""
+        """Run the plans in the reference. `keep` says whose trajectories may be asked for later."""
         if not len(places):
             return
         self.returns[places] = self.executions.returns(plans, keep.tolist())
@@ -67,7 +67,7 @@ class Candidates:
             self.values[places] = self.experiment.averaged.terminal_value(self.start, plans, rng)
 
     def prediction(self, candidate: int) -> float:
-        """Its return within the horizon, without any terminal value."""
+        """Return the model's return within the horizon, without any terminal value."""
         experiment = self.experiment
         if not experiment.model_draws:
             return float(self.scores[candidate]) - float(self.values[candidate])
@@ -84,7 +84,7 @@ class Candidates:
         return self.executions.fresh_return(self.plan(candidate))
 
     def credit(self, chosen: int) -> Floats:
-        """What the chosen plan has in terminal value over each candidate."""
+        """Return what the chosen plan has in terminal value over each candidate."""
         return np.asarray(np.maximum(difference(self.values[chosen], self.values), 0.0))
 
     def margins(self, chosen: int, rival: int | None) -> Margins:
@@ -97,12 +97,12 @@ class Candidates:
         )
 
     def best_of(self, candidates: Array, chosen: int, less: Floats | None = None) -> int | None:
-        """By its return `less` its entry there, or less the credit, if that beats the chosen plan's."""
+        """Return the candidate whose return, net of `less` or the credit, most beats the chosen plan's."""
         net = difference(self.returns, self.credit(chosen) if less is None else less)[candidates]
         return int(candidates[np.nanargmax(net)]) if np.any(net > self.returns[chosen]) else None
 
     def best_refused(self, candidates: Array, chosen: int) -> int | None:
-        """Among those that the model scores no higher."""
+        """Return the really best candidate among those that the model scores no higher."""
         scores = self.scores[candidates]
         return self.best_of(candidates[np.isfinite(scores) & (scores <= self.scores[chosen])], chosen)
 
@@ -127,7 +127,7 @@ class Pool:
 
 
 def plans_kept(search: Search) -> int:
-    """Of one budget's search, at the most."""
+    """Return the most plans that are kept of one budget's search."""
     return search.probes // PROBES_A_SAMPLE + search.probes // _PROBES_A_CHECKPOINT + 2
 
 
@@ -211,7 +211,7 @@ class CaseSearch(Candidates):
     """
 
     def __init__(self, experiment: Experiment, case: int, pools: Mapping[int, Pool]) -> None:
-        """`pools` holds each budget's search, unless they nest."""
+        """Score and run the case's candidates. `pools` holds each budget's search, unless they nest."""
         budgets, nested = experiment.search.budgets, experiment.planner.nested
         self.probes = experiment.search.probes
         self.size = (
@@ -235,12 +235,12 @@ class CaseSearch(Candidates):
         return self._winners[budget]
 
     def seen(self, budget: int) -> Array:
-        """The candidates that the search at this budget scored itself, and that have a real return."""
+        """Return the candidates that the search at this budget scored itself, and that have a real return."""
         pool = range(budget) if self.experiment.planner.nested else self._pools[budget]
         return pool.start + np.flatnonzero(np.isfinite(self.returns[pool.start : pool.stop]))
 
     def unseen(self, budget: int) -> Array:
-        """Others to be had for this budget: as many probes, and what the smaller budgets chose."""
+        """Return this budget's other rivals: as many random plans, and what the smaller budgets chose."""
         if self.experiment.planner.nested:
             return np.zeros(0, dtype=int)
         chosen = [
@@ -258,12 +258,12 @@ class CaseSearch(Candidates):
         return self._plans[candidate]
 
     def within(self, budget: int, winner: int) -> Array:
-        """A plan that the search never met is held against the model only if it would have refused it."""
+        """Return the rivals that count: those that were searched, and others that the model would refuse."""
         unseen = self.unseen(budget)
         return np.append(self.seen(budget), unseen[self.scores[unseen] <= self.scores[winner]])
 
     def execute_runners_up(self) -> None:
-        """Under shooting, the plans nearest in score, which need the smallest error to be better."""
+        """Run the plans nearest in score, which need the smallest error to be better."""
         scores = np.nan_to_num(self.scores[: self.experiment.search.budgets[-1]], nan=-np.inf)
         self._runners_up = np.argsort(-scores, kind="stable")[: self.probes // 4].tolist()
         if left := sorted(place for place in self._runners_up if not self.was_executed[place]):
@@ -276,7 +276,7 @@ class CaseSearch(Candidates):
             self.execute(np.array(left), plans, np.ones(len(left), bool))
 
     def stands_for(self, candidate: int, budget: int) -> float:
-        """How many plans of a nested pool: itself alone, unless only the draw of probes had it executed."""
+        """Return how many plans of a nested pool it represents: 1, unless only the sample had it run."""
         is_sampled = (
             candidate not in (*self.leaders, *self._runners_up) and not self.was_executed[:budget].all()
         )
@@ -322,7 +322,7 @@ class CaseSearch(Candidates):
 
 
 def _won_with(pool: Pool, otherwise: float) -> float:
-    """The score for which a random model's plan was chosen, luck and all. `prediction` draws afresh."""
+    """Return the score that a random model's plan won with, luck and all. `prediction` draws afresh."""
     scores = pool.scores[
         (pool.plans == pool.returned).reshape(len(pool.plans), pool.returned.size).all(axis=1)
     ]

@@ -27,7 +27,7 @@ from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.verdicts import Obstacle
 from wmaudit.stats import summaries
 
-_LATER_CASES = 16
+_LATER_CASES = 16  # of up to eight plans each, so about as many plans as two first rounds
 _CLIPPED = Obstacle(
     "clipped",
     "every plan that the planner returned had to be clipped to the box",
@@ -89,7 +89,7 @@ def judging(setup: Setup) -> tuple[Evidence, Badness]:
 
 
 def comparison_of(outcomes: Outcomes, lineup: Lineup, sides: Sides) -> Comparison:
-    """A tolerance is given for one plan, so an episode is allowed one for each plan's worth of steps."""
+    """Return the comparison. A tolerance is for one plan, so an episode gets one for each of its plans."""
     if (criteria := outcomes.criteria).tolerance and not lineup.is_one_plan:
         plans = Search(horizon=sides.horizon, discount=sides.plans_discount).plans_in(lineup.steps)
         outcomes = Outcomes(outcomes.rows, criteria.but(tolerance=plans * criteria.tolerance))
@@ -97,7 +97,7 @@ def comparison_of(outcomes: Outcomes, lineup: Lineup, sides: Sides) -> Compariso
 
 
 def evidence_of(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
-    """Whole episodes can only accuse. But a terminal value pays beyond a plan, and only they can clear it."""
+    """Return one set of arms' claims. Episodes can only accuse, unless there is a terminal value."""
     lineup, outcomes = compared.lineup, compared.outcomes
     if lineup.audited not in outcomes.arms or lineup.prefix.endswith(OPEN):
         return [], []
@@ -137,7 +137,7 @@ def _of_first_plans(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
 
 
 def _badness(record: Record) -> float:
-    """The largest inversion. With none, the largest optimism ranks."""
+    """Return a case's largest inversion or, with none, a lower number that ranks by optimism."""
     inversion, optimism = max(
         (cases.badness(episode) for episode in record.episodes.values() if "inversion" in episode.signals),
         default=(-2.0, -math.inf),
@@ -146,14 +146,14 @@ def _badness(record: Record) -> float:
 
 
 def _outside_rivals(lineup: Lineup, sides: Sides, session: Session[Players], table: Table) -> Iterator[Round]:
-    """With no yardstick, nothing else goes where the model keeps the search from going."""
+    """Try held actions. With no yardstick, nothing else goes where the model keeps the search away."""
     if probes.is_due(table) and not (lineup.on_reference or sides.has_value):
         arms = [lineup.arm("hold", place) for place in range(HELD_ACTIONS)]
         yield round_of("Trying held actions", session.bench, arms, probes.first_cases(table))
 
 
 def _later_states(lineup: Lineup, sides: Sides, session: Session[Players], table: Table) -> Iterator[Round]:
-    """On a few cases, and on more if those leave a loss suspected. A value is judged on all."""
+    """Try whole episodes on a few cases, on more if a loss is suspected, and on all to judge a value."""
     if probes.is_due(table):
         arms = lineup.arms(session.bench.parts.experiments[lineup.planner])
         chosen = range(len(table.records)) if sides.has_value else probes.first_cases(table)[:_LATER_CASES]
@@ -165,14 +165,17 @@ def _later_states(lineup: Lineup, sides: Sides, session: Session[Players], table
 
 def _untested_value(setup: Setup, session: Session[Players], table: Table) -> Iterator[Round]:
     experiment = session.bench.parts.experiments[0]
-    is_tested, horizon = any(each.prefix.endswith(LATER) for each in setup.lineups), experiment.search.horizon
+    is_tested, horizon = (
+        any(lineup.prefix.endswith(LATER) for lineup in setup.lineups),
+        experiment.search.horizon,
+    )
     if setup.sides.has_value and not is_tested and experiment.length(2 * horizon) > horizon:
         table.obstacles.append(_UNTESTED_VALUE)
     return iter(())
 
 
 def _on_reference(lineup: Lineup, session: Session[Players], table: Table) -> Iterator[Round]:
-    """Where it was too dear to run unasked, it runs once nothing else stands in the way of a pass."""
+    """Run the yardstick that was too dear at first, once nothing else stands in the way of a pass."""
     experiment, verdict = session.bench.parts.experiments[lineup.planner], table.verdict
     if verdict.ground or {obstacle.name for obstacle in verdict.obstacles} != {"no-yardstick"}:
         return

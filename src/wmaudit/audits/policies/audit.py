@@ -39,7 +39,7 @@ from wmaudit.stats import summaries
 
 _CHOOSING_CASES = 60
 _OPENING = 4  # cases in which every policy runs
-_CONVINCING = 1.3  # standard errors
+_CONVINCING = 1.3  # standard errors, or one chance in ten. It sets the order of trials, and no error rate
 MOST_POLICIES = 100
 _CHECKED_STEPS = 30  # the checks run random plans, which say no more for being longer
 
@@ -150,12 +150,12 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
 
 
 def _check(experiment: Experiment) -> Checked:
-    """The user's tolerance is for whole episodes, and the checks' plans are shorter."""
+    """Check the conventions. Their plans are short, so an episode's tolerance does not apply."""
     return examined(replace(experiment, criteria=experiment.criteria.but(tolerance=None)))
 
 
 def _open_pairs(session: Session[list[Player]], table: Table) -> Round:
-    """A pair that is close to being shown inverted runs alone. Otherwise they all do."""
+    """Return the next round: a pair that is close to being shown inverted, or else all policies."""
     harms = table.verdict.of("inversion", "loss") if len(table.records) >= _OPENING else []
     near = [harm for harm in harms if harm.is_promising and harm.errors_above > _CONVINCING]
     nearest = max(near, key=lambda harm: harm.errors_above, default=None)
@@ -163,7 +163,7 @@ def _open_pairs(session: Session[list[Player]], table: Table) -> Round:
 
 
 def _feared_outcomes(session: Session[list[Player]], table: Table) -> Iterator[Round]:
-    """A model that rightly fears a rare catastrophe seems to underrate a policy, until a case meets it."""
+    """Run more cases of a policy that the model seems to underrate, in case it rightly fears a crash."""
     verdict = table.verdict
     is_unexplained = verdict.name == "inconclusive" and verdict.harms
     if not (table.is_last_look and is_unexplained):
@@ -184,7 +184,7 @@ def _rare_starts(setup: Setup, session: Session[list[Player]], table: Table) -> 
 
 
 def _picks(session: Session[list[Player]], pick: str, repair: Repair) -> Round:
-    """The repaired model's, and the first. Checkpoints share their wiring, so each is repaired."""
+    """Return the round of the repaired model's pick and the first pick. Every checkpoint is repaired."""
     job = session.job
     assert isinstance(job, PoliciesJob)
     mended = {id(model): repaired(model, repair.code) for model in job.models}

@@ -92,7 +92,7 @@ class PoliciesJob(Job[list[Player]]):
 
 
 def _with_infos(experiment: Experiment) -> Scorer:
-    """An environment as the model plays episodes of its own, if the outcome reads what only those give."""
+    """Return the model, as whole episodes if it is an environment and the outcome reads its infos."""
     source, outcome, model = experiment.source, experiment.outcome, experiment.model
     if not is_environment(model) or outcome.is_return or outcome.is_predicted(experiment.trial_run, True):
         return model
@@ -106,7 +106,7 @@ def _with_infos(experiment: Experiment) -> Scorer:
 
 
 def round_of_policies(bench: Bench[list[Player]], names: Sequence[str] = ()) -> Round:
-    """Of those named, or else of all."""
+    """Return the round of the named policies, or else of all."""
     experiment, players = bench.experiment, [player.actor.name for player in bench.parts]
     kind, measure = (_Trying, _tried) if experiment.criteria.sequential else (Imagining, _measured)
     works, steps = [kind(players.index(name)) for name in names or players], experiment.length()
@@ -169,11 +169,11 @@ def imagined(
         so_far = _so_far(earnings(rewards, terminated, task.discount).mean(axis=0))
         outcomes = so_far[:, -1]
         if player.predicts_outcome and not outcome.is_return:
-            each = []
+            by_member = []
             for dream in dreams:
                 actions = np.stack(dream.actions, 2) if keep else rewards
-                each.append(outcomes_of(outcome, starts, *dream[:2], dream.seen, actions, 2))
-            outcomes = np.concatenate(each).mean(axis=0)
+                by_member.append(outcomes_of(outcome, starts, *dream[:2], dream.seen, actions, 2))
+            outcomes = np.concatenate(by_member).mean(axis=0)
         return list(map(Prediction, so_far, values.mean(axis=0).tolist(), outcomes.tolist()))
 
 
@@ -215,7 +215,7 @@ def _measured(bench: Bench[list[Player]], case: int, predictions: Pieces) -> dic
 
 
 def _tried(bench: Bench[list[Player]], case: int, trials: Pieces) -> dict[str, Any]:
-    """Every policy is imagined from every start that was met, so that the luck of starts ranks none."""
+    """Try the policies, and imagine all from every start that was met, so that luck of starts ranks none."""
     experiment, players = bench.experiment, bench.parts
     played = {work.player: _played(bench, players[work.player], case) for work in trials}
     starts = [start for *_, start in played.values()][: 1 if experiment.replays.starts else None]

@@ -247,7 +247,7 @@ class Unpaired(Evidence):
         )
 
     def lower(self, verdict: Verdict) -> AnyInversions:
-        return next((self._lower_at(tested.tail) for tested in verdict.of("inversion")), self.observed)
+        return next((self._lower_at(tested.alpha) for tested in verdict.of("inversion")), self.observed)
 
     def loss(self, verdict: Verdict) -> tuple[float, float]:
         return self._observed_loss, next((tested.least for tested in verdict.established("loss")), 0.0)
@@ -265,7 +265,7 @@ class Unpaired(Evidence):
         def settled(factor: float) -> bool:
             sides = model.repeated(factor), reference.repeated(factor)
             if inversion.is_promising:
-                return self._lower(*sides, inversion.tail).gap() > threshold
+                return self._lower(*sides, inversion.alpha).gap() > threshold
             return self._upper(*sides).gap() <= threshold
 
         if not settled(_MOST_FACTOR):
@@ -289,7 +289,7 @@ class Unpaired(Evidence):
 
     def _upper(self, model: Measured, reference: Measured) -> AnyInversions:
         """One pair's limit is built from a limit on each noisy side or, in a sweep, from two."""
-        tail = self.criteria.shown_tail / (len(self._noisy) * (1 if self._is_pairwise else 2))
+        tail = self.criteria.shown_alpha / (len(self._noisy) * (1 if self._is_pairwise else 2))
         return inversions(model, reference, self.settings.ranks, +1, tail, self._is_pairwise)
 
     @cached_property

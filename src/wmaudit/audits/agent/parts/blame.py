@@ -107,7 +107,7 @@ class _Blame:
         episodes = list(self._compared.outcomes.episodes(arm).items())[:_TESTED_CASES]
         items = [(case, episode.trace[ACTIONS]) for case, episode in episodes if ACTIONS in episode.trace]
         return list(
-            self._session.each(
+            self._session.map(
                 "Testing the parts", partial(_tested, self._lineup.steps), items
             ).results.values()
         )
