@@ -53,7 +53,7 @@ def find(
     steps, shows_states = len(real.rewards), predicted.states.shape[1] > 0
     begins_plan = np.isin(np.arange(steps), planned_at)
     errors = np.column_stack([predicted.has_ended != real.has_ended, predicted.rewards - real.rewards])
-    drift, scale = np.zeros((steps, 0)), np.array([1.0, _typical(real.rewards[:, None])[0]])
+    scale = np.array([1.0, *_typical(real.rewards[:, None])])
     if shows_states:
         drift = features.difference(predicted.states, real.states)
         before = np.where(begins_plan[:, None], 0.0, np.roll(drift, 1, axis=0))

@@ -155,7 +155,7 @@ class Ledger:
             said.append(np.column_stack([plan.rewards[:taken], plan.steps[:taken]]))
             got.append(rewards[:taken])
         columns = np.concatenate(said)
-        seen = np.zeros((run.steps + 1, 0))
+        seen: Floats = np.zeros((run.steps + 1, 0))
         if shows_states := columns.shape[1] > 2:
             seen = experiment.features.of(observations.stack(run.observations[: run.steps + 1]))
         real = onsets.Steps(seen[1:], np.concatenate(got), run.terminated[: run.steps])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WrapSerializer, model_validator
@@ -43,22 +42,6 @@ class Record(BaseModel):
     def stored(self) -> Json:
         """Return it as report.json holds it, without the optional keys that were never set."""
         return dict(plain(self.model_dump(exclude_unset=True)))
-
-    @cached_property
-    def _as_stored(self) -> Json:
-        return self.stored()
-
-    def __getitem__(self, key: str) -> Any:
-        return self._as_stored[key]
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._as_stored
-
-    def keys(self) -> Any:
-        return self._as_stored.keys()
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self._as_stored.get(key, default)
 
 
 class Figure(Record):

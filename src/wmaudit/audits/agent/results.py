@@ -167,7 +167,7 @@ def _typical(episodes: dict[int, Episode], step: float) -> int:
     ranks = states.argsort(axis=0).argsort(axis=0)
     off_centre = np.square(ranks - ranks.mean(axis=0)).sum(axis=1)
     off_step = [abs(episode.signals["parting_step"] - step) for episode in episodes.values()]
-    return list(episodes)[np.lexsort([off_centre, off_step])[0]]
+    return list(episodes)[int(np.lexsort([off_centre, off_step])[0])]
 
 
 def _deciles(values: Sequence[float] | Floats) -> Deciles:

@@ -110,8 +110,8 @@ def read_rows(source: Any, reading: Reading, arguments: dict[str, Any], settings
     summing = np.zeros(table.rows, bool)
     if not settings.sequential:
         summing = _averages(table, names, groups, read[real[0]].scores, list(read), notes)
-    for column in read.values():
-        column.scores[summing] = np.nan
+    for found in read.values():
+        found.scores[summing] = np.nan
     (reference,), sides = (
         _sides(table, named, role, arguments, settings.bounds(role), read, reading, notes)
         for role, named in (("reference", references), ("model", models))

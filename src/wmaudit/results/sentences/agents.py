@@ -71,7 +71,8 @@ def returns(result: AgentResult, units: Units) -> Lines:
 def promises(result: AgentResult, units: Units) -> Lines:
     assert result.promises
     gap, own, are_to_end = result.budgets[-1].optimism, result.promises.plan_error, result.promises.are_to_end
-    if gap.is_known and not result.judged.shows("overestimate", "optimism"):
+    is_claimed = result.judged.shows("overestimate", "optimism")
+    if gap.is_known and (units.replans or not is_claimed):
         span = (
             "the rest of the episode" if are_to_end else f"the next {count(result.settings.horizon, 'step')}"
         )
@@ -79,7 +80,7 @@ def promises(result: AgentResult, units: Units) -> Lines:
         text = f"For {span}, it promises {by} than it then realises."
         if own.is_known:
             text += f" On plans that were run to their end, the model's own error is {units.amount(own)}."
-        yield Found("optimism", text)
+        yield Found("promises" if is_claimed else "optimism", text)
     if result.traits.has_value and not are_to_end:
         text = "The time limit cuts short what the terminal value stands for, so promises leave it out."
         yield Found("terminal-value", text)
@@ -91,21 +92,23 @@ def promises(result: AgentResult, units: Units) -> Lines:
 
 
 def onset_in_words(onset: Onset, units: Units) -> str:
-    begins = f"The model's error begins {f'after step {onset.step:,}' if onset.step else 'at once'}"
+    when, until = f"after step {onset.step:,}" if onset.step else "at once", f"step {onset.until:,}"
+    begins = f"The model's error begins {when}"
+    if onset.part == "ending" and onset.real:
+        return f"{begins}: the episode ends at {until}, and the model does not predict that."
     if onset.part == "ending":
-        if onset.real:
-            return f"{begins}: the episode ends at step {onset.until:,}, and the model does not predict that."
-        return f"{begins}: it predicts an ending at step {onset.until:,}, and the episode goes on."
+        return f"{begins}: it predicts an ending at {until}, and the episode goes on."
+    what = onset.feature or f"the {'cost' if units.costs else 'reward'}"
+    if not math.isfinite(onset.predicted + onset.real):
+        side = "real value" if math.isfinite(onset.predicted) else "prediction"
+        return f"{begins}, in {what}: by {until} the {side} is not finite."
     if onset.part == "dynamics":
         predicted, real = told_apart(onset.predicted, onset.real)
-        return (
-            f"{begins}, in {onset.feature}: for step {onset.until:,} it predicts {predicted}, and the real "
-            f"value is {real}."
-        )
-    noun = "cost" if units.costs else "reward"
+        return f"{begins}, in {what}: for {until} it predicts {predicted}, and the real value is {real}."
+    # A model that hides its states may be wrong in those, and only its rewards show it.
     return (
-        f"{begins}, in the {noun}: from there to step {onset.until:,} it predicts "
-        f"{units.level(onset.predicted)} in all, and the real {noun} is {units.level(onset.real)}."
+        f"The model's error first shows {when}, in {what}: up to {until} it predicts "
+        f"{units.level(onset.predicted)} in all, and the real sum is {units.level(onset.real)}."
     )
 
 

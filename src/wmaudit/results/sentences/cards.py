@@ -13,7 +13,7 @@ from wmaudit.results.records import Harm
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import Group, ScoresResult
 from wmaudit.results.sentences import scores, verdicts
-from wmaudit.results.sentences.phrases import Units, roles
+from wmaudit.results.sentences.phrases import Units, continuing, roles
 
 _PROBLEMS = {
     "exploited": "Yes. Following the model leads to choices that are worse in reality.",
@@ -154,33 +154,37 @@ def _chooser(result: ExperimentResult) -> str:
 def _size(result: ExperimentResult, units: Units) -> tuple[str, Meter | None]:
     if not (harm := result.harm) or not harm.loss.is_known:
         return _without_yardstick(result, units), None
-    text, meter = _lost(harm, units, _chooser(result), *roles(result.audit, harm))
-    if result.settings.sequential:
+    text, meter = _lost(result, harm, units)
+    if result.settings.sequential and harm.loss.mean > 0:
         text += " Those means are of the starts that both met."
-    ground = result.judgement and result.judgement.ground
+    ground = result.judgement.ground if result.judgement else None
     if not verdicts.is_elsewhere(result, result.verdict, harm, ground):
         return text, meter
     # A share near 0 would belie the verdict, so the harm that was established comes first, with no meter.
     if ground:
-        return f"{verdicts.stated(ground, units)} The share lost does not measure that. {text}", None
+        return f"{verdicts.stated(ground, units)} Apart from that, {continuing(text)}", None
     return result.summary, None
 
 
-def _lost(harm: Harm, units: Units, who: str, yardstick: str, baseline: str) -> tuple[str, Meter | None]:
-    share, best = harm.share, harm.yardstick.mean
+def _lost(result: ExperimentResult, harm: Harm, units: Units) -> tuple[str, Meter | None]:
+    share, best, who = harm.share, harm.yardstick.mean, _chooser(result)
+    yardstick, baseline = roles(result.audit, harm)
     levels = (
         f"The {units.noun} of {who} is {units.level(harm.level)}, against {units.level(best)} for {yardstick}"
     )
     if harm.against == "best-rival" and not harm.loss.mean > 0:
         earned = f"The {units.noun} of {who} is {units.level(harm.level)}"
         return f"{earned}. No rival does better, and there is no yardstick to say what could be earned.", None
-    caveat = ""
-    if harm.is_lower_bound and harm.loss.mean > 0:
-        is_rival = harm.against == "best-rival"
-        caveat = f" {verdicts.LOWER_BOUND}" if is_rival else " Some harm may lie outside that figure."
+    caveat = f" {verdicts.LOWER_BOUND}" if harm.against == "best-rival" else ""
+    if share.is_known and not caveat and result.judgement:
+        doubts = [found.cause for found in result.judgement.obstacles if found.effect == "blocks"]
+        caveat = f" The true loss may be larger, because {doubts[0]}." if doubts else ""
+    adjusted = verdicts.adjustment(harm, units)
     if not share.is_known:
-        return f"{levels}: a loss of {units.amount(harm.loss)}.{caveat} {share.reason}", None
-    text = f"{verdicts.share_lost(harm, '{} of the achievable gain is lost')}. {levels}.{caveat}"
+        loss = f". {adjusted}" if adjusted else f": a loss of {units.amount(harm.loss)}."
+        return f"{levels}{loss}{caveat} {share.reason}", None
+    lost = verdicts.share_lost(harm, "{} of the achievable gain is lost")
+    text = f"{lost}. {levels}. {adjusted}".rstrip() + caveat
     if share.mean > 1:
         text += f" On these cases, that is worse than {baseline}."
     floor = f" ({units.level(best - harm.loss.mean / share.mean)})" if abs(share.mean) > 1e-6 else ""

@@ -12,7 +12,7 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.findings import Evidence
 from wmaudit.core.text import IN_WORDS, number, showing
 from wmaudit.results.records import UNKNOWN, Figure, Harm
-from wmaudit.results.schema import ExperimentResult, Result
+from wmaudit.results.schema import AgentResult, ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
 
 _NOUNS = {"return": "return", "final": "last reward", "success": "success rate"}
@@ -66,6 +66,7 @@ class Units:
     noise: float = 0.0  # anything smaller is a rounding error, and is shown as 0
     interval: str = IN_WORDS
     lost: Figure = UNKNOWN  # the result's harm
+    replans: bool = False  # so a claim is of a whole episode's promises, and a table of one plan's
 
     @classmethod
     def of(cls, result: Result) -> Self:
@@ -76,7 +77,12 @@ class Units:
         levels = [abs(level or 0.0) for case in first for level in case.executed]
         level = max(filter(math.isfinite, levels), default=0.0)
         noise = max(_OF_A_LEVEL * level, _OF_THE_TOLERANCE * min(level, settings.tolerance))
-        return cls(settings.costs, settings.outcome, noise, lost=result.harm.loss if result.harm else UNKNOWN)
+        are_to_end = isinstance(result, AgentResult) and result.promises and result.promises.are_to_end
+        replans = (
+            result.audit == "agent" and 0 < settings.replan_every < settings.episode_steps and not are_to_end
+        )
+        lost = result.harm.loss if result.harm else UNKNOWN
+        return cls(settings.costs, settings.outcome, noise, lost=lost, replans=replans)
 
     @property
     def noun(self) -> str:

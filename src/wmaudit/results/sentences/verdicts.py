@@ -18,7 +18,7 @@ _LOSS = "{arm} {trails} than {rival}"
 _CLAUSES = {
     "loss": _LOSS,
     "aside": _LOSS,
-    "overestimate": "{arm} is promised {figure} more than it gets",
+    "overestimate": "{summed}{arm} is promised {figure} more than it gets",
     "search-hurts": f"more search hurts: {_LOSS}",
     "held-actions": f"held actions expose it: {_LOSS}",
     "rare-starts": f"it fails on rare starts: over further ones, {_LOSS}",
@@ -64,6 +64,7 @@ _HINDSIGHT = (
 )
 _FEAR = "the model underrates that rival, so it may be right to fear an outcome that these cases did not meet"
 LOWER_BOUND = "That is only the best rival that was run, so the true loss may be larger."
+_SAME = 1e-3  # two figures that differ by less than this share print alike
 _OF_CHECKS = "the plans that the checks ran"
 UNDECIDED = ("inconclusive", "optimistic")
 
@@ -96,6 +97,7 @@ def clause(claim: Claim, units: Units) -> str:
         figure=units.amount(figure),
         trails=units.trails(figure),
         predicted=number(claim.predicted),
+        summed="summed over an episode, " if units.replans else "",
     )
 
 
@@ -107,6 +109,14 @@ def stated(claim: Claim, units: Units) -> str:
 
 def share_lost(harm: Harm, form: str) -> str:
     return harm.share.text(f"{form} (95% interval {{}} to {{}})", percent)
+
+
+def adjustment(harm: Harm, units: Units) -> str:
+    """Explain a loss that is not the difference of the two means, if it is not."""
+    difference = harm.yardstick.mean - harm.level
+    if not abs(difference - harm.loss.mean) > max(units.noise, _SAME * abs(difference)):
+        return ""
+    return f"With the luck of the starts taken out, the loss is {units.amount(harm.loss)}."
 
 
 def is_elsewhere(result: ExperimentResult, verdict: str, harm: Harm, ground: Claim | None) -> bool:
@@ -135,7 +145,7 @@ class Verdict:
             return f"{who} {earned}, and nothing else that was run does better."
         level = f"{roles(self.result.audit, harm)[0]} {self.units.earns(harm.yardstick)}"
         if not harm.share.is_known:
-            return f"{who} {earned}, where {level}."
+            return f"{who} {earned}, where {level}. {adjustment(harm, self.units)}".rstrip()
         lost = f"{who} loses {share_lost(harm, '{} of the achievable gain')}: it {earned}, where {level}."
         return f"{lost} {LOWER_BOUND}" if is_bound else lost
 
@@ -176,7 +186,7 @@ class Verdict:
         """Return the clause that says what stands in the way of a verdict."""
         judged, ground, limit = self.judged, self.judged.ground, self.judged.unsettled
         if judged.harm:
-            return f"{clause(judged.harm, self.units)}, but {_FEAR if judged.may_be_fear else _HINDSIGHT}"
+            return f"{clause(judged.harm, self.units)}; yet {_FEAR if judged.may_be_fear else _HINDSIGHT}"
         if judged.obstacles:
             return min(judged.obstacles, key=lambda obstacle: obstacle.effect != "voids").cause
         if ground and ground.kind in ("loss", "inversion"):
