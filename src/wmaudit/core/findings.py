@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 Evidence = Literal["certified", "statistical", "observed"]
-Claim = tuple[str, Evidence, str]  # a finding before it is given its scope
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The model, corrected by a regression on its errors in the real steps seen so far.
+"""A residual model: the model, corrected by a regression on its errors in the real transitions so far.
 
 It only proposes rivals. They are judged on fresh trials, so a poor fit costs episodes and never a verdict.
 """
@@ -17,15 +17,13 @@ from wmaudit.experiment.experiment import Experiment
 from wmaudit.models.rollouts import Step, StepModel
 from wmaudit.simulators.episodes import Trajectory
 
-_PARTS = (
-    "inputs",
-    "changes",
-    "errors",
-)  # a row holds an observation and an action, or its change and the reward
+# A row of inputs holds an observation and an action. One of the others holds its change and the reward.
+_PARTS = "inputs", "changes", "errors"
+# No verdict rests on these. The first three keep a fit, which is made before every trial, quick.
 _MOST_ROWS = 100  # of an episode
 _MOST_FEATURES = 300
 _MOST_INPUTS = 256
-_REACH = 4.0  # in half-widths of the range that was seen
+_EXTRAPOLATION = 4.0  # in half-widths of the range that was seen
 _DECAY = 0.3  # of each degree's prior size
 _PENALTIES = np.logspace(-8, 2, 11)
 
@@ -49,7 +47,7 @@ def can_correct(experiment: Experiment) -> bool:
 
 
 def transitions_of(experiment: Experiment, case: int, run: Trajectory) -> dict[str, Floats]:
-    """A sample of its real steps, with the model's error on each."""
+    """Sample an episode's real transitions, with the model's error on each."""
     assert experiment.step_model
     before, after = np.stack(run.observations)[:-1], np.stack(run.observations)[1:]
     actions, rewards = np.asarray(run.actions)[: run.steps], run.rewards
@@ -104,7 +102,7 @@ def _change(before: Observation, after: Observation, rewards: Floats) -> Floats:
 
 
 def _ridge(features: Floats, targets: Floats) -> tuple[Floats, Floats]:
-    """Weights, and the score by which generalised cross-validation chose each target's penalty."""
+    """Fit the weights, with the score by which generalised cross-validation chose each penalty."""
     left, sizes, right = np.linalg.svd(features, full_matrices=False)
     along = left.T @ targets
     kept = sizes**2 / (sizes**2 + _PENALTIES[:, None])  # [penalty, direction]
@@ -126,13 +124,18 @@ class _Features:
     def of(cls, inputs: Floats) -> "_Features":
         low, high, size = inputs.min(axis=0), inputs.max(axis=0), inputs.shape[1]
         degrees = [degree for degree in (2, 3) if math.comb(size + degree, degree) <= _MOST_FEATURES]
-        products = [np.array(list(combinations_with_replacement(range(size), each))).T for each in degrees]
+        products = [
+            np.array(list(combinations_with_replacement(range(size), degree))).T for degree in degrees
+        ]
         return cls((low + high) / 2, np.where(high > low, (high - low) / 2, np.inf), products)
 
     def __call__(self, inputs: Floats) -> Floats:
         scaled = (inputs - self.middle) / self.half
-        near = np.clip(scaled, -_REACH, _REACH)  # a search would exploit products far from what was seen
+        near = np.clip(
+            scaled, -_EXTRAPOLATION, _EXTRAPOLATION
+        )  # a search would exploit products far from what was seen
         products = (
-            _DECAY ** (len(each) - 1) * math.prod(near[:, row] for row in each) for each in self.products
+            _DECAY ** (len(factors) - 1) * math.prod(near[:, row] for row in factors)
+            for factors in self.products
         )
         return np.column_stack([np.ones(len(inputs)), scaled, *products])

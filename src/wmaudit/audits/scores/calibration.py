@@ -104,7 +104,7 @@ def _calibration(model: Scores, real: Scores, verdict: Verdict, settings: Settin
     size, bias = len(real), next((tested.figure for tested in verdict.of("overestimate")), None)
     signed = settings.sign("model") * settings.sign("reference") * model
     pearson = rankings.correlations(signed, real, discordant=0)[0] if size else math.nan
-    ends = rankings.fisher_limits("pearson", pearson, size, settings.tail)
+    ends = rankings.fisher_limits("pearson", pearson, size, settings.alpha)
     error = math.sqrt((1 - pearson**2) / (size - 2)) if size > 2 else math.nan
     return Calibration(
         episodes=size,

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wmaudit.audits.scores import cells, vocabulary
+from wmaudit.audits.scores import notation
+from wmaudit.audits.scores.notation import AVERAGE
 from wmaudit.audits.scores.opening import USUAL, Reading, as_table, opened
 from wmaudit.audits.scores.settings import Settings
-from wmaudit.audits.scores.vocabulary import AVERAGE
 from wmaudit.core.arrays import Array, Flags
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table
@@ -22,12 +22,12 @@ from wmaudit.stats.inversions import Scores
 _SURE = re.compile(r"(?i)av|overall|aggregate")  # a policy may well be called "mean"
 _AVERAGE = re.compile(AVERAGE)
 
-LARGEST_SCORE = 1e100
+LARGEST_SCORE = 1e100  # its cube, which a skewness takes, is still finite
 _EPISODES = ("episode", "trial")
 
 
 def summing_up(texts: list[str], codes: Array, within: Array | None, scores: Scores) -> Flags:
-    """Rows that sum other rows up, and so are no candidate and no group.
+    """Find the rows that sum others up, and so are no candidate and no group.
 
     `within` holds each row's group if these labels are names, and its name if they are groups.
     """
@@ -69,7 +69,7 @@ class Labels:
 
     @property
     def filled(self) -> Flags:
-        """Which rows have one."""
+        """Whether each row has a label."""
         return np.array([bool(text) for text in self.texts], dtype=bool)[self.codes]
 
 
@@ -85,7 +85,7 @@ class Rows:
 
     @property
     def scored(self) -> dict[str, Flags]:
-        """For each column of scores, which rows have one."""
+        """For each column of scores, whether each row has one."""
         sides = (*self.models, self.reference)
         return {column: ~np.isnan(values) for side in sides for column, values in side.estimates.items()}
 
@@ -105,7 +105,7 @@ def read_rows(source: Any, reading: Reading, arguments: dict[str, Any], settings
     (real,) = references.values()
     for column in set(chain(*models.values())) & set(real):
         raise InputError(f"The column {column!r} is given as both the model and the reference.")
-    read = {column: cells.read_cells(table, column) for column in chain(real, *models.values())}
+    read = {column: notation.read_cells(table, column) for column in chain(real, *models.values())}
     groups, cases, names = (_labels(table, arguments[key]) for key in ("by", "case", "name"))
     summing = np.zeros(table.rows, bool)
     if not settings.sequential:
@@ -137,7 +137,7 @@ def _averages(
     notes: list[str],
 ) -> NDArray[np.bool_]:
     found, first = np.zeros(table.rows, bool), table.columns[0]
-    if not names and first not in scored and table.holds(first, f"^{vocabulary.AVERAGE}$"):
+    if not names and first not in scored and table.holds(first, f"^{notation.AVERAGE}$"):
         names = _labels(table, first)
     for labels, other in (names, groups), (groups, names):
         if (
@@ -176,7 +176,7 @@ def _split(table: Table, value: Any, separator: str) -> list[Any]:
 
 
 def _scores(table: Table, value: Any) -> dict[str, list[str]]:
-    """The columns of each side, by label. In text, `a,b` is two sides and `label=a+b` is one mean."""
+    """Find each side's columns, by label. In text, `a,b` is two sides and `label=a+b` is one mean."""
     labelled = (
         [(str(label), columns) for label, columns in value.items()] if isinstance(value, Mapping) else []
     )
@@ -198,7 +198,7 @@ def _sides(
     role: str,
     arguments: dict[str, Any],
     bounds: tuple[float, float] | None,
-    found: Mapping[str, cells.Cells],
+    found: Mapping[str, notation.Cells],
     reading: Reading,
     notes: list[str],
 ) -> list[Side]:
@@ -221,13 +221,13 @@ def _sides(
                 )
             n = own.trials if n is None else n
         if own.spread is not None and se is None:
-            se = cells.standard_errors(table, label, own.spread, n, reading.plus_minus)
-            notes.append(f"The numbers after ± were read as {cells.PLUS_MINUS[reading.plus_minus or '']}.")
+            se = notation.standard_errors(table, label, own.spread, n, reading.plus_minus)
+            notes.append(f"The numbers after ± were read as {notation.PLUS_MINUS[reading.plus_minus or '']}.")
         for column in columns:
             if n is None or own.trials is not None:
                 break
             if reading.counts or (
-                se is None and not bounds and cells.are_counts(column, estimates[column], n)
+                se is None and not bounds and notation.are_counts(column, estimates[column], n)
             ):
                 table.refuse(estimates[column] > n, f"its {column} has more successes than trials")
                 estimates[column] = estimates[column] / np.where(n > 0, n, 1.0)
@@ -263,7 +263,7 @@ def _sides(
 
 
 def _each(table: Table, value: Any, labels: Sequence[str], what: str) -> list[Scores | None]:
-    """One column or number for all the sides, or one for each."""
+    """Read trials or errors: one column or number for all the sides, or one for each."""
     if isinstance(value, Mapping):
         for label in set(map(str, value)) - set(labels):
             raise InputError(f"{what} is given for {label!r}, which is none of {listing(labels)}.")

@@ -140,7 +140,7 @@ def _reasons(group: Group, pool: Pool) -> dict[str, str]:
 
 def _curve(pool: Pool, reference: Measured, settings: Settings) -> Curve:
     best = peak(lambda sizes: expected(pool.shared, sizes), pool.size)
-    sizes, alpha = shown_sizes(pool.size, best), settings.tail
+    sizes, alpha = shown_sizes(pool.size, best), settings.alpha
     predicted, executed = expected(np.stack([pool.model, pool.shared]), sizes)
     below, above = _measured_widths(pool, reference, sizes, executed, alpha)
     fresh = pool.fresh_width(sizes, alpha)
@@ -148,12 +148,12 @@ def _curve(pool: Pool, reference: Measured, settings: Settings) -> Curve:
 
 
 def _measured_widths(
-    pool: Pool, reference: Measured, sizes: list[int], executed: Scores, tail: float
+    pool: Pool, reference: Measured, sizes: list[int], executed: Scores, alpha: float
 ) -> tuple[Scores, Scores]:
     if reference.exact:
         return np.zeros(len(sizes)), np.zeros(len(sizes))
     # The wider side stands for both: a rate's short side, next to 0 or 1, would shrink too fast in a sum.
-    widths = np.maximum(*reference.widths(tail))[pool.order]
+    widths = np.maximum(*reference.widths(alpha))[pool.order]
     # One candidate of unknown precision, however light its weight, leaves the whole sum unbounded.
     spread = pool.spread(widths, sizes) if widths.max() < UNKNOWN else np.full(len(sizes), np.nan)
     low, high = reference.ends
@@ -175,7 +175,7 @@ def mean_curve(pools: Sequence[Pool], settings: Settings) -> Curve:
     best = peak(lambda sizes: mean(real_sums, sizes), min(by_size))
     sizes = shown_sizes(min(by_size), best)
     by_group = np.concatenate([expected(stack, sizes) for stack in real])
-    limits = [estimate(column, alpha=settings.tail) for column in by_group.T]
+    limits = [estimate(column, alpha=settings.alpha) for column in by_group.T]
     executed = by_group.mean(axis=0)
     fresh = executed - [limit.lower for limit in limits], [limit.upper for limit in limits] - executed
     return _stored(sizes, best, mean(model_sums, sizes), executed, None, fresh, settings)
@@ -222,14 +222,14 @@ def real_values(
     """
     if len(group) > most:
         group = group[np.sort(np.argpartition(-np.nan_to_num(model.score[group], nan=-np.inf), most)[:most])]
-    rows, tail, found = candidates.rows, settings.tail, []
+    rows, alpha, found = candidates.rows, settings.alpha, []
     are_trials = real.kind != "exact" and rows.reference.trials is None and rows.reference.se is None
-    for candidate, alone in zip(group.tolist(), _alone(real[group], tail), strict=True):
+    for candidate, alone in zip(group.tolist(), _alone(real[group], alpha), strict=True):
         own = candidates.rows_of(candidate)
         scores = model.sign * candidates.values(side)[own]
         outcomes = real.sign * candidates.values(rows.reference)[own]
         helped = (
-            prediction_powered_mean(scores, outcomes, real.ends, tail)
+            prediction_powered_mean(scores, outcomes, real.ends, alpha)
             if are_trials and side.trials is None
             else None
         )
@@ -255,8 +255,8 @@ def real_values(
     return found
 
 
-def _alone(real: Measured, tail: float) -> Iterator[Estimate]:
-    below, above = real.widths(tail)
+def _alone(real: Measured, alpha: float) -> Iterator[Estimate]:
+    below, above = real.widths(alpha)
     low, high = real.ends
     for at, mean in enumerate(real.score.tolist()):
         se = float(real.se[at])

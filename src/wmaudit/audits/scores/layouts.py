@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.audits.scores import vocabulary
+from wmaudit.audits.scores import notation
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, key_of, plain_label
@@ -40,7 +40,7 @@ class Wanted:
         return [part.strip() for text in texts if isinstance(text, str) for part in text.split(",")]
 
     def amounts(self, table: Table, role: str) -> dict[str, str]:
-        """By argument: the table's column of trials or errors."""
+        """Find the table's column of trials or errors, for each argument that names one."""
         keys = f"{role}_trials", f"{role}_se"
         return {key: found for key in keys for name in self.named(key)[:1] if (found := table.find(name))}
 
@@ -61,7 +61,7 @@ class _Piece:
 
 
 def rearranged(table: Table, wanted: Wanted) -> Rearranged | None:
-    """None if the table has none of these layouts."""
+    """Rearrange a wide or stacked table, or return None if it is neither."""
     return _under_two_headers(table, wanted) or _stacked(table, wanted) or _side_in_names(table, wanted)
 
 
@@ -75,7 +75,7 @@ def joined(tables: Sequence[Table], wanted: Wanted) -> Rearranged:
         columns = _named_columns(table)
         if is_wide:
             scored = [name for name in columns if not _is_key(name, columns[name], wanted)]
-            if len(scored) < 2 or any(map(vocabulary.MEASURE.search, scored)):
+            if len(scored) < 2 or any(map(notation.MEASURE.search, scored)):
                 table.require(sides[0])
             keys = {name: cells for name, cells in columns.items() if name not in scored}
             piece, labels = _melted(
@@ -85,7 +85,7 @@ def joined(tables: Sequence[Table], wanted: Wanted) -> Rearranged:
             arguments |= labels
             continue
         labels = {key: wanted.named(key) for key in _LABELS}
-        labels["name"] = labels["name"] or [table.require(*vocabulary.NAMES)]
+        labels["name"] = labels["name"] or [table.require(*notation.NAMES)]
         piece = _Piece({name: columns[table.require(name)] for names in labels.values() for name in names})
         clashes = set(map(key_of, wanted.models)) & set(map(key_of, wanted.references))
         for side in sides:
@@ -138,7 +138,7 @@ def _under_two_headers(table: Table, wanted: Wanted) -> Rearranged | None:
 
 
 def _side_in_names(table: Table, wanted: Wanted) -> Rearranged | None:
-    """Columns such as `heron sim` and `real_heron`."""
+    """Read the sides from names of columns, such as `heron sim` and `real_heron`."""
     keys, labelled = {}, []
     sides = "|".join(map(re.escape, sorted(wanted.sides, key=len, reverse=True)))
     for name, cells in _named_columns(table).items():
@@ -148,7 +148,7 @@ def _side_in_names(table: Table, wanted: Wanted) -> Rearranged | None:
             labelled.append((found["side"], found["rest"], cells))
         elif _is_key(name, cells, wanted):
             keys[name] = cells
-    if any(vocabulary.MEASURE.search(outer) for _, outer, _ in labelled):
+    if any(notation.MEASURE.search(outer) for _, outer, _ in labelled):
         return None
     return _wide(table, wanted, keys, labelled)
 
@@ -186,7 +186,7 @@ def _stacked(table: Table, wanted: Wanted) -> Rearranged | None:
     scored = [name for name in columns if name not in taken and not _is_key(name, columns[name], wanted)]
     keys = {name: cells for name, cells in columns.items() if name not in (*scored, *taken)}
     scored = [table.require(wanted.value)] if wanted.value else scored
-    if not scored or (len(scored) > 1 and any(map(vocabulary.MEASURE.search, scored))):
+    if not scored or (len(scored) > 1 and any(map(notation.MEASURE.search, scored))):
         raise InputError(
             f"{table.name} says in {setting!r} which side a row is on, but not which of "
             f"{listing([repr(name) for name in scored or columns], most=20)} is the score. "
@@ -228,14 +228,14 @@ def _stacked(table: Table, wanted: Wanted) -> Rearranged | None:
 def _melted(
     table: Table, wanted: Wanted, keys: Columns, by_outer: dict[str, Columns]
 ) -> tuple[_Piece, dict[str, Any]]:
-    """A row for each of the table's rows and each outer label, with the arguments `name` and `by`."""
+    """Make a row for each of the table's rows and outer labels, with the arguments `name` and `by`."""
     present = {key_of(name): name for name in keys}
     names, groups, cases = (wanted.named(key) for key in _LABELS)
     lacking = [name for name in (*names, *groups, *cases) if key_of(name) not in present]
     free = [name for name in keys if key_of(name) not in map(key_of, (*names, *groups, *cases))]
-    names = names or [name for name in free if key_of(name) in vocabulary.NAMES][:1]
-    groups = groups or [name for name in free if key_of(name) in vocabulary.GROUPS]
-    free = [name for name in free if name not in (*names, *groups) and not vocabulary.REPEAT.fullmatch(name)]
+    names = names or [name for name in free if key_of(name) in notation.NAMES][:1]
+    groups = groups or [name for name in free if key_of(name) in notation.GROUPS]
+    free = [name for name in free if name not in (*names, *groups) and not notation.REPEAT.fullmatch(name)]
     if len(lacking) > 1 or (free and not (names or groups)):
         raise InputError(
             f"{table.name} has a column for each of {listing(list(by_outer), 4)}. If its rows are the "
@@ -263,7 +263,7 @@ def _across(outer: Sequence[str], arguments: dict[str, Any], piece: _Piece) -> s
 
 
 def _side_by_side(pieces: Sequence[_Piece]) -> tuple[Columns, list[list[str]]]:
-    """With the keys that each piece alone has. Rows that repeat a key are matched in their order."""
+    """Join the pieces, and list the keys that only one has. Rows that repeat a key are matched in order."""
     rows: dict[tuple[tuple[str, ...], int], int] = {}
     places, sets = [], []
     for piece in pieces:
@@ -298,9 +298,9 @@ def _named_columns(table: Table) -> Columns:
 
 
 def _is_key(name: str, cells: Array, wanted: Wanted) -> bool:
-    if key_of(name) in map(key_of, wanted.named(*_LABELS)) or vocabulary.REPEAT.fullmatch(name):
+    if key_of(name) in map(key_of, wanted.named(*_LABELS)) or notation.REPEAT.fullmatch(name):
         return True
-    return key_of(name) in (*vocabulary.NAMES, *vocabulary.GROUPS) or not holds_scores(cells)
+    return key_of(name) in (*notation.NAMES, *notation.GROUPS) or not holds_scores(cells)
 
 
 def holds_scores(cells: Array) -> bool:

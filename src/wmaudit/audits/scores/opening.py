@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.audits.scores import cells, layouts, vocabulary
+from wmaudit.audits.scores import layouts, notation
 from wmaudit.audits.scores.layouts import holds_scores
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, key_of
@@ -24,7 +24,7 @@ USUAL = {
     "reference": ("reference", "real"),
 }
 
-_MOST_SETTINGS = 12
+_MOST_SETTINGS = 12  # values, in a column that may say which side a row is of. It only shapes a suggestion
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,16 @@ class Reading:
     counts: bool = False
 
     def __post_init__(self) -> None:
-        if self.plus_minus not in (None, *cells.PLUS_MINUS):
+        if self.plus_minus not in (None, *notation.PLUS_MINUS):
             raise InputError(
-                f"plus_minus must be one of {listing(list(cells.PLUS_MINUS))}, not {self.plus_minus!r}."
+                f"plus_minus must be one of {listing(list(notation.PLUS_MINUS))}, not {self.plus_minus!r}."
             )
 
 
 def opened(
     source: Any, reading: Reading, arguments: dict[str, Any], is_sheet: bool
 ) -> tuple[Table, dict[str, Any], list[str]]:
-    """A table that has a column for each side, with the arguments that name its columns."""
+    """Open a table that has a column for each side, and give the arguments that name its columns."""
     is_pair = isinstance(source, list | tuple) and not isinstance(next(iter(source), 0), Real | list | tuple)
     if is_pair and (len(source) > 2 or (is_sheet and len(source) > 1)):
         raise InputError(
@@ -158,7 +158,7 @@ def texts_of(value: Any, key: str) -> list[str]:
 
 
 def ask_for_columns(tables: Sequence[Table]) -> InputError:
-    """The command that would probably read a table, for a user who has named no column."""
+    """Suggest the command that would probably read a table, for a user who has named no column."""
     found = " ".join(f"{table.name} has the columns {table.listed()}." for table in tables)
     asked = f"Name the model's scores and the real ones: --model and --reference. {found}"
     if not (flags := _flags(tables)):
@@ -170,15 +170,15 @@ def ask_for_columns(tables: Sequence[Table]) -> InputError:
 
 def _flags(tables: Sequence[Table]) -> dict[str, str]:
     (scored, labels), flags = _kinds(table := tables[0]), {}
-    sides = {"model": vocabulary.MODEL, "reference": vocabulary.REAL}
-    plain = [name for name in scored if not (vocabulary.TRIALS.search(name) or vocabulary.ERROR.search(name))]
+    sides = {"model": notation.MODEL, "reference": notation.REAL}
+    plain = [name for name in scored if not (notation.TRIALS.search(name) or notation.ERROR.search(name))]
     settings = [values for name in labels if len(values := sorted(set(labels[name]))) <= _MOST_SETTINGS]
     for names in [] if tables[1:] else [plain, table.columns, *settings]:
         found = [[name for name in names if words.search(name)] for words in sides.values()]
         model = [name for name in found[0] if name not in found[1]]
         if model and found[1]:
             pair = model[0], found[1][0]
-            if len(set(found[1])) > 1 and not vocabulary.MEASURE.search(pair[1]):  # a column for each policy
+            if len(set(found[1])) > 1 and not notation.MEASURE.search(pair[1]):  # a column for each policy
                 pair = tuple(words.findall(name)[0] for words, name in zip(sides.values(), pair, strict=True))
             flags = dict(zip(sides, pair, strict=True))
             break
@@ -188,14 +188,14 @@ def _flags(tables: Sequence[Table]) -> dict[str, str]:
             return {}
         flags = {"model": plain[0], "reference": other[0]}
     for side, words in sides.items():
-        for what, kind in ("trials", vocabulary.TRIALS), ("se", vocabulary.ERROR):
+        for what, kind in ("trials", notation.TRIALS), ("se", notation.ERROR):
             others = sides["reference" if side == "model" else "model"]
             own = [name for name in scored if kind.search(name) and not others.search(name)]
             for name in [name for name in own if side == "reference" or words.search(name)][:1]:
                 flags[f"{side}-{what}"] = name
     free = [name for name in labels if flags["model"] not in labels[name]]
-    groups = [name for name in free if key_of(name) in vocabulary.GROUPS]
-    names = [name for name in free if key_of(name) in vocabulary.NAMES] or [
+    groups = [name for name in free if key_of(name) in notation.GROUPS]
+    names = [name for name in free if key_of(name) in notation.NAMES] or [
         name for name in free if name not in groups
     ]
     flags |= {flag: found[0] for flag, found in (("name", names), ("by", groups)) if found}
@@ -205,9 +205,9 @@ def _flags(tables: Sequence[Table]) -> dict[str, str]:
 
 
 def _kinds(table: Table) -> tuple[list[str], dict[str, list[str]]]:
-    """The columns of scores, and the cells of the others."""
+    """Return the columns of scores, and the cells of the others."""
     cells = {name: table.texts(place) for place, name in enumerate(table.header) if name}
-    cells = {name: column for name, column in cells.items() if not vocabulary.REPEAT.fullmatch(name)}
-    known = (*vocabulary.NAMES, *vocabulary.GROUPS)
+    cells = {name: column for name, column in cells.items() if not notation.REPEAT.fullmatch(name)}
+    known = (*notation.NAMES, *notation.GROUPS)
     scored = [name for name in cells if key_of(name) not in known and holds_scores(cells[name])]
     return scored, {name: column.tolist() for name, column in cells.items() if name not in scored}

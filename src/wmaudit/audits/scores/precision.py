@@ -24,7 +24,7 @@ from wmaudit.stats.rankings import METRICS
 MOST_COMPARED = 12  # models
 
 _MOST_PAIRS = 50_000  # of candidates, over all groups and models, whose scores are resampled
-_MOST_GROUPS = 200
+_MOST_GROUPS = 200  # past either limit, intervals are over candidates or groups, and no verdict changes
 _LEAST_CANDIDATES = 10  # for a normal interval of a mean over their pairs
 _LEAST_FOR_MMRV = 5  # with fewer, the jackknife has no spread to speak of
 
@@ -58,7 +58,7 @@ class Draws:
 
         def resampled(side: Measured, by_start: Scores | None, name: str) -> Scores | None:
             own = seeds.generator(0, self.group, name)
-            return rankings.resampled(side, by_start, evidence.settings.tail, own, starts)
+            return rankings.resampled(side, by_start, evidence.settings.alpha, own, starts)
 
         model = resampled(evidence.model, predicted, f"model {self.model}")
         real = resampled(evidence.reference, outcomes, "real")
@@ -74,7 +74,7 @@ class Draws:
 
 def with_intervals(found: AnyMetrics, groups: Sequence[Group], draws: Sequence[Draws]) -> AnyMetrics:
     """Add the intervals of a group's metrics, or of a model's means over its `groups`."""
-    alpha = draws[0].evidence.settings.tail
+    alpha = draws[0].evidence.settings.alpha
     resampled = [own.metrics for own in draws if own.metrics is not None]
     over = "trials" if len(resampled) == len(draws) else "candidates" if len(draws) == 1 else "groups"
     intervals, reasons = {}, dict(found.undefined)
@@ -101,11 +101,11 @@ def with_intervals(found: AnyMetrics, groups: Sequence[Group], draws: Sequence[D
     return found.but(intervals_over=over, undefined=reasons, **intervals)
 
 
-def _mmrv_limits(draws: Draws, observed: float, tail: float) -> tuple[float, float]:
+def _mmrv_limits(draws: Draws, observed: float, alpha: float) -> tuple[float, float]:
     model, real = draws.evidence.model.score, draws.evidence.reference.score
     if not (draws.is_affordable and len(model) >= _LEAST_FOR_MMRV and observed > 0):
         return math.nan, math.nan
-    half = -float(special.stdtrit(len(model) - 1, tail)) * rankings.mmrv_error(model, real)
+    half = -float(special.stdtrit(len(model) - 1, alpha)) * rankings.mmrv_error(model, real)
     return observed - half, observed + half
 
 
@@ -144,7 +144,7 @@ def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim
     def claim(half_width: Callable[[float], float]) -> Claim:
         arm, rival = (one, other) if lead >= 0 else (other, one)
         either = Claim("lead", "comparison", arm, rival, np.array([abs(lead)]), 0.0, stands_for=2)
-        return replace(either, lower_limit=lambda tail: abs(lead) - half_width(tail))
+        return replace(either, lower_limit=lambda alpha: abs(lead) - half_width(alpha))
 
     if not first[0].evidence.reference.exact and first[0].is_affordable:
         gains = [
@@ -153,9 +153,9 @@ def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim
         draws = np.mean(gains, axis=0) if len(gains) == len(sides) else np.array([math.nan])
         se = float(draws.std())
 
-        def half_width(tail: float) -> float:
+        def half_width(alpha: float) -> float:
             half = max(
-                -float(special.ndtri(tail)) * se, rankings.resampled_limits(lead, draws, tail)[1] - lead
+                -float(special.ndtri(alpha)) * se, rankings.resampled_limits(lead, draws, alpha)[1] - lead
             )
             return half if se > 1e-12 * scale else math.nan
 
@@ -167,4 +167,4 @@ def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim
         across = estimate(np.array([gains.mean() for gains in by_candidate]))
         se, free = across.se if len(sides) >= _LEAST_FOR_MMRV and across.se else math.nan, len(sides) - 1
         over = "groups" if free else over
-    return claim(lambda tail: -float(special.stdtrit(free, tail)) * se), se, over
+    return claim(lambda alpha: -float(special.stdtrit(free, alpha)) * se), se, over

@@ -43,7 +43,7 @@ from wmaudit.stats.rankings import Pool
 PLOTTED_GROUPS = 6
 _MOST_POINTS = 1000
 _MEANS = ("mmrv", "mmrv_less_than", "mmrv_strict", "pearson", "spearman", "kendall", "optimism")
-_PLANNED_GROUPS = 100
+_PLANNED_GROUPS = 100  # for which the further trials are worked out, by bisection
 _OVERALL_PAIRS = 20
 _MANY_GROUPS = 200  # beyond this, each group keeps three pairs, so that the report stays small
 _UNTRIED = Obstacle("untried", "a policy is yet to be tried", passes_with_cases=True)

@@ -39,16 +39,16 @@ class Settings:
 
     @property
     def ranks(self) -> bool:
-        """A cost and a return share no scale."""
+        """Whether only the model's ranks count. A cost and a return share no scale."""
         return self.different_scales or self.lower_is_better in ("model", "reference")
 
     @property
-    def tail(self) -> float:
-        """Of each limit of an interval that is only shown."""
+    def alpha(self) -> float:
+        """The one-sided error rate of each limit of an interval that is only shown."""
         return (1 - self.confidence) / 2
 
     def criteria(self, ends: tuple[float, float]) -> Criteria:
-        """With no `ends` to the real outcomes, a pass must leave under 5% of starts unseen."""
+        """Make the criteria. With no `ends` to the outcomes, a pass leaves under 5% of starts unseen."""
         is_bounded, error_rate = math.isfinite(ends[0]), 1 - self.confidence
         return Criteria(
             tolerance=self.tolerance,

@@ -247,7 +247,7 @@ def reused(result: AgentResult, units: Units) -> Lines:
 
 
 def meanwhile(result: AgentResult, units: Units) -> Lines:
-    """What to run until the model is mended."""
+    """Say what to run until the model is mended."""
     rows = result.budgets
     if fewer := [row for row in rows if row.is_ahead and row.gain_over_baseline.lower > 0]:
         best = max(fewer, key=lambda row: row.gain_over_baseline.mean)

@@ -199,7 +199,7 @@ def _best_model(result: CompareResult, units: Units) -> Lines:
 
 
 def _other_measures(result: CompareResult, units: Units) -> Lines:
-    """What the usual ways of choosing a model would have cost."""
+    """Say what the usual ways of choosing a model would have cost."""
     measures = {
         ("lowest-error", "lowest one-step error"): [
             -row.one_step_error.random.mean for row in result.ranking

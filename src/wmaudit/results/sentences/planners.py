@@ -67,7 +67,7 @@ def returns(result: PlannerResult, units: Units) -> Lines:
 
 
 def mending(result: PlannerResult, units: Units) -> Lines:
-    """What to do to the model, by where its error lies."""
+    """Say what to do to the model, by where its error lies."""
     if result.other_cause:
         yield Advice(_OTHER_CAUSES[result.other_cause][1])
     if result.other_cause or result.verdict not in ("exploited", "optimistic"):
@@ -234,7 +234,7 @@ def errors(result: PlannerResult, units: Units) -> Lines:
 
 
 def scores(result: PlannerResult, units: Units) -> Lines:
-    """What else the model's scores hold: luck, a terminal value, disagreement, or outliers."""
+    """Say what else the model's scores hold: luck, a terminal value, disagreement, or outliers."""
     row = result.budgets[-1]
     given = f"With {count(row.budget, result.traits.counted)}"
     if result.traits.model_draws and result.has_unit:

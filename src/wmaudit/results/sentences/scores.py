@@ -60,7 +60,7 @@ def _is_all_exact(result: ScoresResult) -> bool:
 
 
 def ranking(result: ScoresResult, units: Units) -> Lines:
-    """The verdict, with a pair and a loss that are both of the group of most concern."""
+    """State the verdict, with a pair and a loss that are both of the group of most concern."""
     counts, group, tolerance = result.inversions, result.worst_group, tolerance_in_words(result)
     above = f" by more than {tolerance}" if result.settings.tolerance else ""
     inverted = f"Inverted{above}: {counts.observed:,} of {count(counts.pairs, 'pair')}"
@@ -110,7 +110,7 @@ def ranking(result: ScoresResult, units: Units) -> Lines:
 
 
 def models(result: ScoresResult, units: Units) -> Lines:
-    """Which of several models ranks best."""
+    """Say which of several models ranks best."""
     if len(result.models) < 2:
         return
     yield Summary(
@@ -148,7 +148,7 @@ def models(result: ScoresResult, units: Units) -> Lines:
 
 
 def inversions(result: ScoresResult, units: Units) -> Lines:
-    """Each model's inversions, and what selecting harder by it earns."""
+    """State each model's inversions, and what selecting harder by it earns."""
     sure = f"taking the {'scores' if _is_all_exact(result) else 'real scores'} as exact"
     if result.is_tested:
         sure = f"at {100 * result.settings.confidence:g}% confidence over all pairs, groups and models"
@@ -196,7 +196,7 @@ def _best_of_n(result: ScoresResult, model: Metrics) -> str:
 
 
 def selecting(result: ScoresResult, units: Units) -> Lines:
-    """How to choose, given the verdict."""
+    """Say how to choose, given the verdict."""
     if result.verdict == "suboptimal":
         yield Advice(
             "The model is not shown to tell apart candidates that really differ. Test all those that it "
@@ -279,7 +279,7 @@ def _rounded_up(amount: int) -> int:
 
 
 def caveats(result: ScoresResult, units: Units) -> Lines:
-    """What the ranking does not cover."""
+    """Say what the ranking does not cover."""
     if result.verdict != "exploitable" and (
         tied := [group for group in result.groups if group.model_ties_all]
     ):
@@ -353,7 +353,7 @@ def unfair_starts(result: ScoresResult, units: Units) -> Lines:
 
 
 def trials_saved(result: ScoresResult, units: Units) -> Lines:
-    """What the starts that only the model scored were worth, for the model that helped most."""
+    """Say what the starts that only the model scored were worth, for the model that helped most."""
     helped = defaultdict[str, list[RealValue]](list)
     for group in result.groups:
         helped[group.model] += [row for row in group.estimates if row.is_drawn_fairly is not None]

@@ -205,7 +205,7 @@ class Verdict:
 
 
 def claims(result: ExperimentResult, units: Units) -> Lines:
-    """Each claim that is established, and what follows from the one that decides."""
+    """State each claim that is established, and what follows from the one that decides."""
     verdict = Verdict.of(result, units)
     judged, said = verdict.judged, set[str]()
     if result.verdict == "mismatch":

@@ -1,4 +1,4 @@
-"""Cells that say more than a score: `9/20`, `45% (9/20)` and `0.45 ± 0.11`."""
+"""How people write a table of scores: what they call its parts, and cells such as `9/20` or `0.45 ± 0.11`."""
 
 import re
 from dataclasses import dataclass
@@ -9,6 +9,39 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table
 from wmaudit.stats.inversions import Scores
 
+NAMES = ("name", "policy", "candidate", "checkpoint", "method", "agent", "algorithm")
+GROUPS = ("task", "env", "environment", "game", "dataset", "scene", "group")
+AVERAGE = (
+    r"(?i)[*_]*(average|avg|overall|aggregate|mean|median|total|sum|all)\.?"
+    r"( ?\(.*\)| (of|over|across) .*| tasks| score)?:?[*_]*"
+)
+
+
+def _words(*words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?i)(?<![a-z])({'|'.join(words)})(?![a-z])")
+
+
+MODEL = _words(
+    "sim", "simulat[a-z]+", "simpler", "pred[a-z]*", "model", "wm", "ope", "estimated?", "proxy", "imagined"
+)
+REAL = _words(
+    "real", "reality", "reference", "true", "truth", "online", "gold", "actual", "robot", "hardware"
+)
+TRIALS = _words("trials", "episodes", "rollouts", "runs", "n", "count")
+ERROR = _words("se", "sem", "stderr", "err", "error")
+MEASURE = _words(
+    TRIALS.pattern[4:],
+    ERROR.pattern[4:],
+    "success(es)?",
+    "rate",
+    "score",
+    "return",
+    "reward",
+    "std",
+    "sd",
+    "value",
+)
+REPEAT = re.compile(r"(?i)seed|episode|trial|run|start|case|rollout")
 PLUS_MINUS = {
     "error": "standard errors",
     "deviation": "standard deviations",
@@ -28,6 +61,7 @@ _WITH_ERROR = (
     (rf"({_NUMBER}) ?% ?\((?:{_SIGN})?({_NUMBER}) ?%?\)", "%"),
     (rf"({_NUMBER}) ?\((?:{_SIGN})?({_NUMBER})\)", ""),
 )
+_PERCENT_POINT = 0.0101  # a percentage that is cut to whole points is off by less
 _MARKED = r"[*_]*([-+−0-9.(].*?) ?[*_†‡∗]+"  # bold, or with a footnote
 _COUNTED = re.compile(r"(?i)successes|wins|solved|passed|count|#|\bnum|(^|[ _])[nk]([ _]|$)")
 
@@ -61,7 +95,9 @@ def read_cells(table: Table, column: str) -> Cells:
     table.refuse(successes > trials, f"its {column} has more successes than trials")
     trials[(trials == 0) & (successes == 0)] = np.nan  # never tried
     rates = successes / trials
-    table.refuse(np.abs(shown - rates) > 0.0101, f"the percentage and the count in its {column} disagree")
+    table.refuse(
+        np.abs(shown - rates) > _PERCENT_POINT, (f"the percentage and the count in its {column} disagree")
+    )
     scores = np.where(np.isnan(rates), table.numbers(column, missing=True), rates)
     return Cells(scores, *(None if np.isnan(amounts).all() else amounts for amounts in (trials, spread)))
 
