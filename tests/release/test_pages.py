@@ -144,8 +144,7 @@ def test_frames_are_the_simulators_own(swung):
             np.argwhere((each[..., 0] > 180) & (each[..., 1] < 110)).mean(axis=0) for each in (pole, shown)
         ]
         assert centres[0] == pytest.approx(centres[1], abs=2)
-    gaps = np.abs(np.subtract(*(worst["trajectory"][side]["returns"] for side in ("predicted", "executed"))))
-    assert film["parts_after"] == (gaps > swung["settings"]["tolerance"]).argmax() - 1
+    assert film["parts_after"] == worst["onset"]["step"] == 0  # the wrong gravity acts from the first step
     assert film["parts_after"] in film["steps"]
 
 

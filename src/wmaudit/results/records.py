@@ -234,12 +234,12 @@ class Repair(Record):
 
 
 class Probe(Record):
-    """The claim of a probe that came nearest to being established. Format 1 stored other figures."""
+    """The claim of a probe that came nearest to being established."""
 
-    name: Text = ""
-    cases: Size = 0
-    loss: OptionalFigure = UNKNOWN
-    established: bool = False
+    name: str
+    cases: int
+    loss: Figure
+    established: bool
 
 
 class Rival(Record):

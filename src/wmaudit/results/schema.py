@@ -10,6 +10,8 @@ from wmaudit.core.stored import VERDICTS
 from wmaudit.results import choices, episodes, records, searches
 from wmaudit.results.records import Number, Record, Size, Text
 
+_PROBES = "challenge", "rare_starts", "hindsight"
+
 
 class Settings(Record):
     tolerance: Number
@@ -90,6 +92,13 @@ class ExperimentResult(records.Judged, Result):
     rare_starts: records.Probe | None = None
     hindsight: records.Probe | None = None
     resumed: records.Reuse | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_older_probes(cls, stored: Any) -> Any:
+        """Format 1 has other figures under these keys. The report keeps them, and its findings give them."""
+        is_older = isinstance(stored, dict) and stored.get("migrated_from")
+        return stored | {key: None for key in _PROBES if key in stored} if is_older else stored
 
 
 class AgentResult(ExperimentResult):

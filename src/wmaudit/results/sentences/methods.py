@@ -130,9 +130,7 @@ def _of_claims(result: ExperimentResult) -> Iterator[str]:
             baseline = baseline if result.audit == "policies" else "a baseline that does no search"
             yield f"The share lost is its lead over the model's choice, divided by its lead over {baseline}."
     probes = filter(None, (result.challenge, result.rare_starts, result.hindsight))
-    if tried := [
-        f"{PROBES[probe.name]} ({count(probe.cases, 'case')})" for probe in probes if probe.name in PROBES
-    ]:
+    if tried := [f"{PROBES[probe.name]} ({count(probe.cases, 'case')})" for probe in probes]:
         yield f"To try to overturn the verdict, we also tested {listing(tried)}."
 
 
