@@ -115,7 +115,7 @@ def _read(name: str, environment: Any) -> MDP:
     if not hasattr(inner, "P"):
         raise InputError(
             f"{name} publishes no transition table (P), so it cannot be read as a finite MDP. "
-            "To audit a model against a simulator, use `wmaudit planner`."
+            "To audit a controller against a simulator, use `wmaudit agent`."
         )
     if getattr(inner, "fickle_passenger", False):
         raise InputError(
