@@ -8,7 +8,7 @@ import numpy as np
 import wmaudit
 from wmaudit.mdp import MDP, read_mdp
 from wmaudit.mdp.pair import pair_up
-from wmaudit.mdp.readers.distributions import read_start
+from wmaudit.mdp.readers.arguments import read_start
 
 
 @dataclass(frozen=True)

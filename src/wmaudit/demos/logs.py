@@ -13,8 +13,8 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.seeds import generator
 from wmaudit.core.stored import Json
 from wmaudit.mdp import MDP, optimal_policy
+from wmaudit.mdp.logs.judging import Planner, Validation, best_setting, planning_discounts
 from wmaudit.mdp.logs.log import Log
-from wmaudit.mdp.logs.planning import Planner, Validation, best_setting, planning_discounts
 from wmaudit.mdp.logs.problem import Problem, Settings
 
 STATES, ACTIONS, SUCCESSORS, DISCOUNT = 10, 2, 5, 0.95

@@ -36,7 +36,7 @@ def figures(seed: int) -> Report:
     ours = [_search(rng, shape) for shape in (_dips_then_rises, _falls_throughout)]
     models = dict(zip("abcd", [PANEL_A, PANEL_B, *ours], strict=True))
     stored = audit_mdp(model=task(PANEL_B), reference=task(REFERENCE), discount=DISCOUNT, seed=seed).to_dict()
-    stored["settings"] |= {"model": "panel (b) of arXiv 2605.15960", "reference": "its true model"}
+    stored["settings"] |= {"model": "(b) of arXiv 2605.15960", "reference": "MDP of its Appendix D"}
     tolerances, distances = np.geomspace(0.01, 10, 30).tolist(), np.geomspace(0.001, 1, 30).tolist()
     horizons = [[safe_horizon(tolerance=row, distance=column) for column in distances] for row in tolerances]
     stored["paper"] = {

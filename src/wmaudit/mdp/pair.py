@@ -22,7 +22,7 @@ from wmaudit.mdp.model import (
     terminal_states,
 )
 from wmaudit.mdp.process import Process
-from wmaudit.mdp.readers.distributions import PolicyReader, read_start
+from wmaudit.mdp.readers.arguments import PolicyReader, read_start
 from wmaudit.mdp.scheduling import Deadline
 from wmaudit.mdp.solving import maximise
 

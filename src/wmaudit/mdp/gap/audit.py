@@ -12,15 +12,14 @@ from wmaudit.core.progress import progress_bar
 from wmaudit.core.seeds import generator
 from wmaudit.core.stored import Json, plain, stored_report
 from wmaudit.mdp.gap import records, wording
-from wmaudit.mdp.gap.decision import GapSolver, refuse_too_long
+from wmaudit.mdp.gap.decision import GapSolver, against_incumbent, refuse_too_long
 from wmaudit.mdp.gap.grids import grid_of
-from wmaudit.mdp.gap.incumbent import against_incumbent
 from wmaudit.mdp.gap.policy_sets import policy_set
 from wmaudit.mdp.gap.records import row_of
 from wmaudit.mdp.gap.sides import read_sides
 from wmaudit.mdp.horizon import horizon_records
 from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
-from wmaudit.mdp.readers.distributions import read_start
+from wmaudit.mdp.readers.arguments import read_start
 from wmaudit.mdp.scheduling import Clock, Deadline, running_clock
 from wmaudit.report.report import Report
 from wmaudit.results.finite import Interval, MdpResult, PairResult

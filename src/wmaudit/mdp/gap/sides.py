@@ -17,8 +17,7 @@ from wmaudit.core.table import Table
 from wmaudit.core.text import listing
 from wmaudit.mdp.model import MDP, Floats, Indices, Mask, check_size, positions
 from wmaudit.mdp.readers import read_family, read_one
-from wmaudit.mdp.readers.distributions import positions_among, read_start
-from wmaudit.mdp.readers.objective import names_of, with_objective
+from wmaudit.mdp.readers.arguments import names_of, positions_among, read_start, with_objective
 
 MOST_MEMORYLESS = 4096  # each is valued, and stored in the report
 

@@ -16,8 +16,7 @@ import numpy as np
 from wmaudit.core.errors import InputError
 from wmaudit.core.seeds import generator
 from wmaudit.mdp.gap import recheck, records
-from wmaudit.mdp.gap.decision import GapSolver
-from wmaudit.mdp.gap.incumbent import against_incumbent
+from wmaudit.mdp.gap.decision import GapSolver, against_incumbent
 from wmaudit.mdp.gap.narrowing import MET
 from wmaudit.mdp.gap.policy_sets import PolicySet
 from wmaudit.mdp.gap.sides import Sides, read_sides

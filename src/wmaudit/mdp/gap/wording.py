@@ -97,9 +97,9 @@ def findings(report: MdpResult) -> Iterator[Finding]:
 
     if report.incumbent:
         least, most = report.incumbent.loss.ends(gap.rounding)
-        statement = f"No policy that the model rates above the incumbent really earns over {most} less."
+        statement = f"A policy that the model rates above the incumbent really loses at most {most} to it."
         if report.incumbent.loss.lower:
-            statement += f" One of them earns {least} less."
+            statement += f" One of them loses {least}."
         yield Finding("incumbent", "certified", statement, scope)
 
 

@@ -16,8 +16,8 @@ from wmaudit.mdp.process import Process
 
 MOST_PAIRS = 2_000_000  # the audit holds dozens of tables of states by actions
 CONTINUOUS = (
-    "This audit counts visits to discrete states and actions. For continuous ones, audit a controller "
-    "against a simulator with `wmaudit agent` (audit_agent)."
+    "This audit counts visits to discrete states and actions. For continuous ones, audit against a "
+    "simulator, with `wmaudit agent` or `wmaudit planner`."
 )
 
 # The error for a row, which is numbered as in the source.

@@ -33,7 +33,7 @@ from wmaudit.mdp.model import (
 )
 from wmaudit.mdp.process import Process
 from wmaudit.mdp.readers import read_mdp, read_support
-from wmaudit.mdp.readers.distributions import PolicyReader, read_start
+from wmaudit.mdp.readers.arguments import PolicyReader, read_start
 
 _MOST_STATES = 10**18
 

@@ -17,11 +17,10 @@ from wmaudit.core.sizes import read_arrays
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
 from wmaudit.mdp.model import END, MDP, Indices, from_layout, from_transitions, starting
+from wmaudit.mdp.readers.arguments import names_of, probabilities, read_start, with_objective
 from wmaudit.mdp.readers.cassandra import read_cassandra
-from wmaudit.mdp.readers.distributions import probabilities, read_start
 from wmaudit.mdp.readers.lines import suffix_of
 from wmaudit.mdp.readers.model_checkers import read_drn, read_explicit
-from wmaudit.mdp.readers.objective import names_of, with_objective
 
 _NPZ_NAMES = {
     "transitions": ("transitions", "P", "T", "Q", "tx_mat"),
@@ -115,7 +114,7 @@ def _read(name: str, environment: Any) -> MDP:
     if not hasattr(inner, "P"):
         raise InputError(
             f"{name} publishes no transition table (P), so it cannot be read as a finite MDP. "
-            "To audit a controller against a simulator, use `wmaudit agent`."
+            "To audit against a simulator, use `wmaudit agent` or `wmaudit planner`."
         )
     if getattr(inner, "fickle_passenger", False):
         raise InputError(

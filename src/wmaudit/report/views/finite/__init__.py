@@ -89,7 +89,9 @@ def _pair_answer(report: MdpResult) -> Answer:
             size += " The model's own pick is the best of the set."
     elif optimal.regret <= optimal.error:
         size += (
-            " It is among other policies than the model's own pick, which" if report.witness else " Its pick"
+            " It is among other policies than the model's own pick, which"
+            if report.witness
+            else " The model's own pick"
         )
         size += f" earns the best that is possible, {optimal.shown('reference')}."
     else:
@@ -124,7 +126,7 @@ def _in_words(report: MdpResult, witness: Witness) -> str:
     def does(row: list[float]) -> str:
         action = report.actions[row.index(max(row))]
         way = report.grid and report.grid.ways.get(action)
-        often = f" {max(row):.1%} of the time" if max(row) < 1 - tables.LEAST_CHANCE else ""
+        often = f" with probability {max(row):.1%}" if max(row) < 1 - tables.LEAST_CHANCE else ""
         return f"goes {way}{often}" if way else f"takes action {action}{often}"
 
     for key in witness.key_states[:1]:
@@ -145,7 +147,7 @@ def _log_answer(report: LogsResult) -> Answer:
     )
     if pairs := [pair for pair in report.more_data if pair.policy == report.recommended][:2]:
         shares = listing([f"{pair} makes {percent(pair.share)}" for pair in pairs])
-        why += f" Of the width of that policy's robust bounds, {shares}."
+        why += f" Of the width of the recommended policy's robust bounds, {shares}."
     evidence: Evidence | None = "statistical" if report.verdict == "certified" else None
     return Answer(size, "observed" if report.undeclared else evidence, tables.resting_on(report), why)
 

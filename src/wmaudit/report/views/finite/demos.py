@@ -29,7 +29,7 @@ def paper_tables(paper: Paper) -> list[Table]:
     bounds = (
         {
             "Panel": _label(panel),
-            "δ": number(panel.distance, 4),
+            "Distance δ": number(panel.distance, 4),
             "Gap on θ": _gap(panel, "theta"),
             "Gap on all stationary": _gap(panel, "stationary"),
             "Theorem 2": number(panel.generic_bound, 4),

@@ -105,7 +105,7 @@ def values(witness: Witness) -> Table:
 def incumbent(report: MdpResult, record: finite.Incumbent) -> Table:
     policies = {"The incumbent": record.values}
     if record.worst:
-        policies["The worst that looks better"] = record.worst.values
+        policies["The worst that looks better, if only by a hair"] = record.worst.values
     loss = record.loss.text(report.gap.rounding)
     caption = f"The most that is really lost by following the model's advice: {loss}."
     return _values(policies, report.figure, caption)
@@ -159,7 +159,7 @@ def rows(report: MdpResult) -> Table:
             "Verdict": row.verdict,
             "Gap": row.shown_gap,
             "Generic bound": row.figure(row.generic_bound),
-            "δ": row.shown_distance,
+            "Distance δ": row.shown_distance if report.family else None,
             "Regret": row.optimal.shown("regret"),
             "Loss to incumbent": row.incumbent_loss.text(row.gap.rounding) if row.incumbent_loss else None,
         }
