@@ -21,6 +21,7 @@ _CALL_USERS_CODE = ("wmaudit.models.", "wmaudit.simulators.", "wmaudit.agents.",
 _NOT_AUDITED = ("wmaudit.simulators.", "wmaudit.agents.policies")
 # Libraries count by their versions, and what the kernel shows is not stored anywhere.
 _NOT_DATA = ("/proc/", "/sys/", "/dev/", sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+_MOST_BYTES = 2**29  # that are read, in about a second. A larger file counts by its size and its time
 _INSTALLED = {"site-packages", "dist-packages", "__pycache__"}
 
 
@@ -49,18 +50,25 @@ class FilesRead:
             _watcher.reset(token)
 
     def note(self, side: Side, path: str, *, is_opened: bool = True) -> None:
-        if (side, path, is_opened) in self._met:
+        """Record a file. One that the user's code has made counts for nothing, now or later."""
+        if (side, path, is_opened) in self._met or ("output", path, True) in self._met:
             return
         self._met.add((side, path, is_opened))
         whole = Path(path).absolute()
-        if not str(whole).startswith(_NOT_DATA) and _INSTALLED.isdisjoint(whole.parts):
-            digest = "" if side == "output" else _digest(path)
-            self.files |= {File(side, path, digest, is_opened)} if digest or is_opened else set()
+        if str(whole).startswith(_NOT_DATA) or _INSTALLED.intersection(whole.parts):
+            return
+        if side == "output":
+            self.files |= {File(side, path, "")} if os.path.lexists(path) else set()
+        elif (digest := _digest(path)) or is_opened:
+            self.files.add(File(side, path, digest, is_opened))
 
     def news(self) -> set[File]:
-        """Return the files met since the last call, for a worker to send to the main process."""
-        found, self._told = self.files - self._told, set(self.files)
-        return found
+        """Return the files met since the last call, for a worker to send. Forget temporary ones."""
+        found = self.files - self._told
+        gone = {file for file in found if file.digest and not os.path.lexists(file.path)}
+        self.files -= gone
+        self._told |= found - gone
+        return found - gone
 
 
 def changed(then: Collection[File], now: Collection[File]) -> list[str]:
@@ -103,6 +111,8 @@ def _on_event(event: str, arguments: tuple[object, ...]) -> None:
 def _digest(path: str) -> str:
     with suppress(OSError, ValueError):
         if Path(path).is_file():  # to open a pipe would take what is meant for the user's code
+            if (status := Path(path).stat()).st_size > _MOST_BYTES:
+                return f"{status.st_size} bytes at {status.st_mtime_ns}"
             with Path(path).open("rb") as file:
                 return file_digest(file, "blake2b").hexdigest()[:32]
     return ""

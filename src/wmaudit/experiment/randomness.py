@@ -104,7 +104,8 @@ def model_draws(model: Scorer, start: Start, space: PlanSpace, root: int) -> boo
 def model_repeats(model: Scorer, start: Start, space: PlanSpace) -> bool:
     """Whether the same seed gives the same scores."""
     plans = space.sample(np.random.default_rng(0), _MODEL_PLANS)
-    return not differ(*(model.score(start, plans, np.random.default_rng(0)) for _ in range(2)))
+    first, again = (model.score(start, plans, np.random.default_rng(0)) for _ in range(2))
+    return not differ(first, again)
 
 
 def shares_draws(model: Scorer, start: Start, plan: Array) -> bool:

@@ -127,7 +127,7 @@ def _newly_harmful(
     before = {(claim.kind, claim.name, claim.arm): claim.figure.mean for claim in then.claims}
     # An accused model was spared the probes, so nothing says what they would have found.
     usual = math.inf if then.verdict in (*ACCUSATIONS, "mismatch") or not then.harm else then.harm.loss.mean
-    in_the_way = now.judgement and now.judgement.ground  # of a verdict, such as a loss that is only suspected
+    in_the_way = now.judgement.ground if now.judgement else None  # such as a loss that is only suspected
     for claim in filter(None, [*(claim for claim in now.claims if claim.established), in_the_way]):
         is_unpaired = claim.is_secondary or claim.name == "closed-loop"
         was = before.get((claim.kind, claim.name, claim.arm), usual)
@@ -312,7 +312,8 @@ def _returns(
     where: str, figure: Callable[[str], Floats], optimism: tuple[str, str] | None, *, is_the_share: bool
 ) -> Iterator[Change]:
     """Yield the changes in return and in optimism, which is the difference of the two named figures."""
-    yield Change("executed return fell", where, *-figure("executed"), is_the_share=is_the_share)
+    now, then = -figure("executed")
+    yield Change("executed return fell", where, now, then, is_the_share=is_the_share)
     if optimism:
         now, then = figure(optimism[0]) - figure(optimism[1])
         yield Change("optimism rose", where, now, then, must_be_positive=True)
