@@ -250,3 +250,29 @@ def test_the_loss_on_a_segment_holds_between_the_points_that_were_tried(seed):
     assert [loss["lower"], loss["upper"]] == pytest.approx(
         [real.max() - real[promised.argmax()]] * 2, abs=3e-4
     )
+
+
+def test_a_model_that_ties_everything_rates_nothing_above_the_incumbent():
+    pair = {"model": dense(PAPER.transitions, [0, 0, 0]).mdp, "reference": PAPER.mdp}
+    report = audit_mdp(**pair, discount=0.9, policies=[theta(0), theta(1)], incumbent=theta(1))
+    assert report.to_dict()["incumbent"]["loss"] == {"lower": 0, "upper": 0}
+    assert verify_witness(report, **pair)
+
+
+@pytest.mark.parametrize("time_limit", [0, 10])
+@pytest.mark.parametrize("accuracy", [0.5, 0.99])
+def test_a_report_on_pomdps_is_rechecked(tmp_path, accuracy, time_limit):
+    def tiger(name, heard):
+        (tmp_path / name).write_text(
+            "discount: 0.9\nvalues: reward\nstates: left right\nactions: listen open-left open-right\n"
+            "observations: left right\nT: * uniform\nT: listen identity\nO: * uniform\n"
+            f"O: listen\n{heard} {1 - heard}\n{1 - heard} {heard}\nR: * : * : * : * 10\n"
+            "R: listen : * : * : * -1\nR: open-left : left : * : * -20\nR: open-right : right : * : * -20\n"
+        )
+        return tmp_path / name
+
+    pair = {"model": tiger("m.pomdp", accuracy), "reference": tiger("r.pomdp", 0.85)}
+    report = audit_mdp(**pair, time_limit=time_limit).to_dict()
+    result = verify_witness(Report(report), **pair)
+    assert result, result.message
+    assert not verify_witness(changed(report, {("optimal", "executed"): 99.0}, forged=True), **pair)

@@ -247,7 +247,7 @@ def _worst_rival(solver: GapSolver, incumbent: Point, upper: float, deadline: De
     # "Better" is strict, and the gain must survive the solver's error.
     floor = incumbent.values[1] + solver.tolerance + 2 * incumbent.errors[1] + 1e-9 * solver.model.value_range
     if valued := solver.valued:
-        better = np.flatnonzero(valued.values[:, 1] - valued.errors[:, 1] >= floor)
+        better = np.flatnonzero(valued.values[:, 1] - valued.errors[:, 1] > floor)
         if not len(better):
             return None
         return Point(solver.pair, valued.policy(int(better[valued.values[better, 0].argmin()])))
