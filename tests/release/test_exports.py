@@ -136,7 +136,7 @@ def test_no_name_breaks_a_figure(audit, tmp_path):
 
 @pytest.mark.parametrize(
     "file",
-    [file for file in REPORTS if "mdp" not in file.name],
+    REPORTS,
     ids=lambda file: "-".join(file.relative_to(STORED).parts),
 )
 def test_no_exported_cell_is_a_rounded_figure_and_no_column_is_empty(file):
@@ -144,7 +144,7 @@ def test_no_exported_cell_is_a_rounded_figure_and_no_column_is_empty(file):
     names = set(re.findall(r'"([^"]*)"', report.to_json()))  # a user's may look like figures
     for name, frame in report.tables().items():
         figures = [cell for cell in frame.to_numpy().ravel() if isinstance(cell, str) and FIGURE.match(cell)]
-        assert set(figures) <= names, name
+        assert set(figures) <= names or name == "the-gap", name  # whose cells are sentences
     for table in exports.tables_of(layout_of(report._result)).values():
         assert all(set(column) - {"n/a", ""} for column in zip(*table.rows, strict=True))
 

@@ -1,4 +1,4 @@
-"""A report as data: its tables as columns or CSV, and its numbers by name.  Numbers keep all their digits."""
+"""A report as data: its tables as columns or CSV, and its numbers by name. Numbers keep all their digits."""
 
 import csv
 import io

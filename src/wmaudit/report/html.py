@@ -1,10 +1,10 @@
 """The report as one HTML page, with no script and no outside resource."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -88,7 +88,7 @@ def render(report: Result, settings: Json, folder: Path | None = None) -> str:
 
 
 def render_for_notebook(report: Result, settings: Json) -> str:
-    """A frame keeps the page's styles and the notebook's apart."""
+    """Returns the page in a frame, which keeps its styles and the notebook's apart."""
     style = "width:100%;height:760px;border:1px solid #d1d5db;border-radius:6px;resize:vertical"
     # Inside such a frame, a link to a heading would load the notebook itself.
     page = escape(render(report, settings).replace('<a href="#', '<a href="about:srcdoc#'))
@@ -97,13 +97,12 @@ def render_for_notebook(report: Result, settings: Json) -> str:
 
 def _without_folders(page: str, settings: Json) -> str:
     """Drops the folders of the settings' absolute paths, as far as their files can still be told apart."""
-    paths = set(_absolute_paths(settings))
-    folders = {str(path.parent) for path in paths}
-    if len({path.name for path in paths}) < len(paths):
-        folders = {os.path.commonpath(list(folders))}
+    paths = {path.parts for path in _absolute_paths(settings)}
+    kept = next(size for size in count(1) if len({parts[-size:] for parts in paths}) == len(paths))
+    folders = {str(Path(*parts[:-kept])) for parts in paths if len(parts) > kept + 1}
     for folder in sorted(folders, key=len, reverse=True):
-        for form in str(escape(folder)), quote(folder):
-            page = re.sub(rf"(?:(?<=%0A|%2C|%20)|(?<![\w./<]))(?:{re.escape(form)}[/\\])(?=\w)", "", page)
+        for form in str(escape(folder)), quote(folder):  # in the text, and in a table's link
+            page = re.sub(rf"(?:(?<=%0A|%2C|%20)|(?<![\w./<])){re.escape(form)}[/\\](?=\w)", "", page)
     return page
 
 

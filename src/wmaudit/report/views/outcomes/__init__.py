@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout
-from wmaudit.report.views.outcomes import arms, causes, claims, episodes, rankings, runs
+from wmaudit.report.views.outcomes import arms, causes, claims, episodes, ranking_plots, rankings, runs
 from wmaudit.report.views.outcomes.tabulation import arms_of
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
@@ -19,7 +19,7 @@ def layout(result: ExperimentResult | ScoresResult) -> Layout:
     lost, planners, choice = (
         claims.harm(result),
         arms.planners(result),
-        arms.section(table, rankings.policies(result), *runs.remedies(result)),
+        arms.section(table, ranking_plots.policies(result), *runs.remedies(result)),
     )
     evidence, parts, feedback = claims.evidence(result), causes.parts(result), arms.feedback(result)
     checks, skipped = runs.checks(result), runs.skipped(result)

@@ -7,7 +7,7 @@ import numpy as np
 from wmaudit.core.text import amount, count, number, or_more, percent, showing, yes_no
 from wmaudit.report.layout import Chart, Section, Table
 from wmaudit.report.palette import NEUTRAL, REFERENCE
-from wmaudit.report.views.outcomes.tabulation import Cells, group_cell, interval, level_of
+from wmaudit.report.views.outcomes.tabulation import Cells, group_cell, interval, level_of, ranked_groups
 from wmaudit.report.views.plots import Series, by_step
 from wmaudit.results.records import Harm
 from wmaudit.results.schema import ExperimentResult, PoliciesResult, Result, SequentialResult
@@ -43,10 +43,9 @@ def harm(result: Result) -> Section:
     rows: list[Cells] = []
     yardstick, baseline, scope, no_share, skipped = "the really best candidate", "a pick by lot", "", "", ""
     if isinstance(result, ScoresResult):
-        groups = (result.groups[at] for at in result.order_of_concern)
         rows = [
             {**group_cell(result, group.model, group.name), **cells(group.harm)}
-            for group in groups
+            for group in ranked_groups(result)
             if group.harm
         ]
     elif isinstance(result, ExperimentResult) and (found := result.harm):

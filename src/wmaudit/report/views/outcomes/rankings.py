@@ -1,33 +1,26 @@
-"""How well the model ranks fixed candidates: the scatter, the metrics and best of n, by group and overall."""
+"""How well the model ranks fixed candidates: its inversions, metrics and best of n, by group and overall."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from wmaudit.core.text import amount, count, listing, number, showing, with_limits
-from wmaudit.report.layout import Axes, Chart, Section, Table
-from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
-from wmaudit.report.views import plots
-from wmaudit.report.views.outcomes import claims
+from wmaudit.report.layout import Section, Table
+from wmaudit.report.views.outcomes import claims, ranking_plots
 from wmaudit.report.views.outcomes.tabulation import (
     Cells,
     fraction,
     group_cell,
-    group_name,
     interval,
     level_of,
+    ranked_groups,
 )
-from wmaudit.report.views.plots import Series
 from wmaudit.results.records import Limits
-from wmaudit.results.schema import PoliciesResult, Result
-from wmaudit.results.scores import Group, Metrics, Pair, Points, ScoresResult
+from wmaudit.results.schema import Result
+from wmaudit.results.scores import Group, Metrics, ScoresResult
 from wmaudit.results.sentences import Units
 
 _TERMINAL_ROWS = 12
-_MOST_CURVES = 100
-_MOST_MEAN_CURVES = 6
 _METRICS = {"mmrv": "MMRV", "pearson": "Pearson", "spearman": "Spearman", "kendall": "Kendall"}
 
 
@@ -36,32 +29,16 @@ def overview(result: Result) -> Section | None:
     if not (isinstance(result, ScoresResult) and result.groups):
         return None
     if not _is_grouped(result):
-        return Section("Model against reality", *result.notes, *_of_each_group(result), *_overall(result))
-    means = [
-        _best_of_n(
-            result,
-            model,
-            _numbered("mean-best-of-n", place),
-            f"{plots.short(model.name, 24)}: best of n, averaged over groups",
+        return Section(
+            "Model against reality", *result.notes, *ranking_plots.of_each_group(result), *_overall(result)
         )
-        for place, model in enumerate(result.models[:_MOST_MEAN_CURVES])
-    ]
-    part = plots.part_of(len(means), len(result.models), "models' mean curves")
-    return Section(
-        "All groups",
-        *result.notes,
-        part,
-        _all_curves(result),
-        *means,
-        _inverted_shares(result),
-        *_overall(result),
-    )
+    return Section("All groups", *result.notes, *ranking_plots.of_all_groups(result), *_overall(result))
 
 
 def each_group(result: Result) -> Section | None:
     if not (isinstance(result, ScoresResult) and _is_grouped(result)):
         return None
-    return Section("Each group", *_of_each_group(result))
+    return Section("Each group", *ranking_plots.of_each_group(result))
 
 
 def figures(result: Result) -> Section | None:
@@ -74,8 +51,8 @@ def figures(result: Result) -> Section | None:
     tables = [Table(["Data row", "Name", "Group", "Missing"], rows, caption, prose=True, folded=label)]
     if result.question == "ranking":
         by_group = [
-            _inversions(result, _ranked(result), whole=True),
-            _metrics(result, _ranked(result), whole=True),
+            _inversions(result, ranked_groups(result), whole=True),
+            _metrics(result, ranked_groups(result), whole=True),
         ]
         if len(result.groups) > _TERMINAL_ROWS or not _is_grouped(result):
             labels = "Inversions, in full", "Metrics, in full"
@@ -92,7 +69,7 @@ def in_terminal(result: ScoresResult, lost: Section, estimates: Section) -> list
     if result.settings.sequential:  # an operator needs little between two trials
         tables = estimates.tables or tables
     elif _is_grouped(result):
-        tables.append(_inversions(result, _ranked(result)).cut(_TERMINAL_ROWS))
+        tables.append(_inversions(result, ranked_groups(result)).cut(_TERMINAL_ROWS))
     *tables, last = filter(
         None, [*tables, *(table.cut(3) for table in claims.pairs(result, brief=True).tables)]
     )
@@ -101,10 +78,6 @@ def in_terminal(result: ScoresResult, lost: Section, estimates: Section) -> list
 
 def _is_grouped(result: ScoresResult) -> bool:
     return result.question == "ranking" and len(result.groups) > len(result.models)
-
-
-def _ranked(result: ScoresResult) -> list[Group]:
-    return [result.groups[at] for at in result.order_of_concern]
 
 
 def _name(result: ScoresResult, entry: Metrics) -> dict[str, str]:
@@ -123,7 +96,7 @@ def _overall(result: ScoresResult) -> list[Table]:
                 "Typical error": units.size(found.error),
                 "Episodes": amount(found.episodes),
             }
-            for group in _ranked(result)
+            for group in ranked_groups(result)
             if (found := group.calibration)
         )
         caption = (
@@ -228,190 +201,3 @@ def _curve_table(result: ScoresResult, model: Metrics) -> Table:
 def _span(lower: float, upper: float) -> str:
     text = f"{number(lower)} or more" if math.isnan(upper) else f"{number(lower)} to {number(upper)}"
     return "" if math.isnan(lower) else showing(text, {"lower": lower, "upper": upper})
-
-
-def _numbered(name: str, place: int) -> str:
-    """Numbers a chart's name, since a user's text never becomes a file name."""
-    return f"{name}-{place + 1}" if place else name
-
-
-def _of_each_group(result: ScoresResult) -> Iterator[Chart | str]:
-    yield plots.part_of(len(result.points), len(result.groups), "groups", "the most worrying")
-    for place, points in enumerate(result.points):
-        group = result.groups[points.group]
-        whose = (
-            f"{plots.short(group_name(result, group.model, group.name), 48)}: " if result.groups[1:] else ""
-        )
-        yield _scores(result, group, points, _numbered("scores", place), f"{whose}model against real")
-        if result.question == "ranking":
-            yield _best_of_n(result, group, _numbered("best-of-n", place), f"{whose}best of n")
-
-
-def _scatter(
-    name: str,
-    title: str,
-    axes: tuple[str, str],
-    points: Series,
-    pairs: Sequence[Pair],
-    inverted: int,
-    *,
-    has_unit: bool,
-) -> Chart:
-    """Plots real over predicted outcomes, and joins the two candidates of each inverted pair."""
-    series, real = [points], plots.drawable(points.values)
-    if has_unit and np.isfinite(real).any():
-        ends = [np.nanmin(real), np.nanmax(real)]
-        series.append(Series("a perfect model", ends, (NEUTRAL, ":"), ends))
-    labels = {True: "established inversion", False: "observed inversion"}
-    for pair in sorted(pairs, key=lambda pair: pair.established):
-        both, style = (
-            (pair.model_prefers, pair.reference_prefers),
-            (REFERENCE, ".-") if pair.established else (ACCENT, ".--"),
-        )
-        series.append(
-            Series(
-                labels.pop(pair.established, None),
-                [end.reference for end in both],
-                style,
-                [end.model for end in both],
-            )
-        )
-    first = [end for pair in pairs[:1] for end in (pair.model_prefers, pair.reference_prefers)]
-    draw = plots.scatter(
-        *axes, series, {end.name: (end.model, end.reference) for end in first}, real if has_unit else ()
-    )
-    caption = "A line joins two that the model and reality order oppositely." if pairs else ""
-    part = plots.part_of(len(pairs), inverted, "inverted pairs", "the worst")
-    return Chart(name, title if ": " in title else title.capitalize(), draw, caption, part=part)
-
-
-def _scores(result: ScoresResult, group: Group, points: Points, name: str, title: str) -> Chart:
-    lower, is_ranking = result.settings.lower_is_better, result.question == "ranking"
-    axes = (
-        f"model's score{' (lower is better)' if lower in ('model', 'both') else ''}",
-        f"real score{' (lower is better)' if lower in ('reference', 'both') else ''}",
-    )
-    cloud = Series(
-        "a candidate" if is_ranking else "an episode", points.reference, (NEUTRAL, "o"), points.model
-    )
-    pairs = [*group.established_pairs, *(pair for pair in group.worst_pairs if not pair.established)]
-    has_unit = not (is_ranking or result.settings.different_scales)
-    chart = _scatter(name, title, axes, cloud, pairs, group.inversions.observed, has_unit=has_unit)
-    total, nouns = (
-        (group.calibration.episodes, "episodes") if group.calibration else (group.candidates, "candidates")
-    )
-    return replace(
-        chart, part=f"{plots.part_of(len(points.model), total, nouns, 'an even')} {chart.part}".strip()
-    )
-
-
-def policies(result: Result) -> Chart | None:
-    if not isinstance(result, PoliciesResult):
-        return None
-    units, has_unit = Units.of(result), result.settings.unit
-    points = {
-        policy.name: Pair.Candidate(
-            name=policy.name,
-            model=units.figure(policy.predicted).mean,
-            reference=units.figure(policy.executed).mean,
-        )
-        for policy in result.policies
-    }
-    pairs = [
-        Pair(
-            model_prefers=points[pair.model_prefers],
-            reference_prefers=points[pair.reference_prefers],
-            size=pair.executed_margin.mean,
-            lower=pair.executed_margin.lower,
-            established=pair.established,
-        )
-        for pair in result.inversions.worst
-    ]
-    real, predicted = zip(*((point.reference, point.model) for point in points.values()), strict=True)
-    axes = f"predicted {units.noun if has_unit else 'score'}", f"executed {units.axis}"
-    cloud = Series("a policy", real, (NEUTRAL, "o"), predicted)
-    return _scatter(
-        "agreement", "model against real", axes, cloud, pairs, result.inversions.observed, has_unit=has_unit
-    )
-
-
-def _best_of_n(result: ScoresResult, entry: Metrics, name: str, title: str) -> Chart:
-    level, peak = level_of(result), entry.peak
-    fresh = "fresh candidates" if isinstance(entry, Group) else "fresh groups"
-    n, predicted, real, lower, upper, fresh_lower, fresh_upper = plots.drawable(
-        [
-            (at.n, at.predicted, at.executed, at.lower, at.upper, at.fresh_lower, at.fresh_upper)
-            for at in entry.best_of_n
-        ]
-    ).T
-
-    def draw(axes: Axes) -> None:
-        if not result.settings.different_scales:
-            axes.plot(n, predicted, "--", color=MODEL, label="model's score")
-        axes.plot(n, real, ".-", color=REFERENCE, label="real score")
-        if (lower < upper).any():
-            axes.fill_between(
-                n, lower, upper, color=REFERENCE, alpha=0.18, lw=0, label=f"these candidates, {level}"
-            )
-        if np.isfinite(fresh_lower).any():
-            axes.vlines(n, fresh_lower, fresh_upper, color=NEUTRAL, label=f"{fresh}, {level}")
-        if entry.has_peak:
-            axes.plot(peak.n, peak.executed, "*", color=CONTROL, markersize=13, label=f"peak, n = {peak.n:,}")
-        _n_axis(axes, n[-1], "score of the model's pick")
-
-    doubt = f"It is best at n = {peak.n:,}, but the fall from there is not shown to be more than noise."
-    title = title if ": " in title else title.capitalize()
-    return Chart(name, title, draw, doubt if peak.loss_beyond and not entry.has_peak else "")
-
-
-def _all_curves(result: ScoresResult) -> Chart:
-    """Draws each group's curve as its change from a random pick, in units of its own largest change."""
-    groups = [group for group in result.groups if group.candidates > 1]
-    shown = groups[:: math.ceil(len(groups) / _MOST_CURVES)]
-    sign = -1 if result.settings.lower_is_better in ("reference", "both") else 1
-
-    def draw(axes: Axes) -> None:
-        labels = {True: "ends below 0", False: "ends at 0 or above"}
-        for group in shown:
-            n, real = np.transpose([(point.n, point.executed) for point in group.best_of_n])
-            gain = sign * (real - real[0])
-            gain = gain / np.abs(gain).max() if np.abs(gain).max() > 1e-12 * np.abs(real).max() else 0 * gain
-            is_worse = bool(gain[-1] < -1e-9)
-            colour, line = (REFERENCE, "-") if is_worse else (MODEL, "--")
-            axes.plot(n, gain, line, color=colour, alpha=0.55, linewidth=1, label=labels.pop(is_worse, None))
-        _n_axis(axes, max(group.candidates for group in shown), "real gain over a random pick")
-
-    caption, part = (
-        "One line a group, each divided by its largest change.",
-        plots.part_of(len(shown), len(groups), "groups", "an even"),
-    )
-    return Chart("best-of-n-groups", "Best of n in each group", draw, caption, part=part)
-
-
-def _n_axis(axes: Axes, largest: float, ylabel: str) -> None:
-    if largest > 16:
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(lambda n, _: f"{n / 1e6:g}M" if n >= 1e6 else f"{n:,g}")
-        axes.xaxis.set_minor_formatter("")
-    else:
-        axes.set_xticks(range(1, int(largest) + 1, 1 if largest <= 10 else 2))
-    axes.set(xlabel="n, the candidates that the model chooses from", ylabel=ylabel)
-
-
-def _inverted_shares(result: ScoresResult) -> Chart:
-    shown = _ranked(result)[: plots.MOST_ROWS]
-    counts = [
-        (group.inversions.observed, group.inversions.established, group.inversions.pairs) for group in shown
-    ]
-    observed, established, pairs = np.transpose(counts)
-
-    def draw(axes: Axes) -> None:
-        places = plots.name_rows(axes, [group_name(result, group.model, group.name) for group in shown])
-        axes.barh(places, 100 * observed / pairs.clip(1), 0.7, color=ACCENT, alpha=0.45, label="observed")
-        if result.reference_uncertainty != "exact":
-            axes.barh(places, 100 * established / pairs.clip(1), 0.7, color=REFERENCE, label="established")
-        axes.set(xlabel="inverted pairs (%)", xlim=(0, max(axes.get_xlim()[1], 1)))
-        axes.grid(visible=False, axis="y")
-
-    part = plots.part_of(len(shown), len(result.groups), "groups", "the most worrying")
-    return Chart("groups", "Inversions in each group", draw, part=part)

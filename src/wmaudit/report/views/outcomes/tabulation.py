@@ -12,7 +12,7 @@ from wmaudit.report.views import plots
 from wmaudit.report.views.plots import Series, Style
 from wmaudit.results import choices, schema, searches
 from wmaudit.results.records import UNKNOWN, Action, Budget, Figure
-from wmaudit.results.scores import ScoresResult
+from wmaudit.results.scores import Group, ScoresResult
 from wmaudit.results.sentences import Units
 
 Cells = Mapping[str, str | None]  # by heading, and None where unknown
@@ -344,6 +344,11 @@ def _of_trials(result: schema.SequentialResult, units: Units) -> Arms:
     )
 
 
+def ranked_groups(result: ScoresResult) -> list[Group]:
+    """Returns the groups, with those of most concern first."""
+    return [result.groups[at] for at in result.order_of_concern]
+
+
 def group_name(result: ScoresResult, model: str, group: str) -> str:
     """Gives as much of a group's name and its model's as tells it from the others."""
     parts = [group] if result.settings.by else []
@@ -357,7 +362,7 @@ def group_cell(result: ScoresResult, model: str, group: str) -> dict[str, str]:
 def _of_candidates(result: ScoresResult, units: Units) -> Arms | None:
     values = [
         (group_cell(result, group.model, group.name) if result.groups[1:] else {}, value)
-        for group in (result.groups[at] for at in result.order_of_concern)
+        for group in ranked_groups(result)
         for value in group.estimates
     ]
     is_helped = any(value.is_drawn_fairly is not None for _, value in values)
