@@ -18,7 +18,7 @@ Act = Callable[[int, dict[int, Start]], Array]
 
 class Agent(Protocol):
     def acting(self, cases: Sequence[Case]) -> AbstractContextManager[Act]:
-        """For one episode from each case. They advance together, and nothing outlasts them."""
+        """Acts in one episode from each case. They advance together, and nothing outlasts them."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class RealEpisodes:
         *,
         later_noise: Mapping[int, int] | None = None,
     ):
-        """With no seed for its noise, an episode goes on with the noise that its reset began."""
+        """Begins the episodes. One with no seed for its noise goes on with the noise that its reset began."""
         self._references, self._steps = references, steps
         self._later_noise = later_noise or {}
         self._origins = list(zip(cases, noises, strict=True))

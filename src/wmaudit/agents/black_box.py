@@ -14,7 +14,7 @@ from wmaudit.agents.base import Act
 from wmaudit.agents.forms import Batched, Decision
 from wmaudit.agents.holdings import Held, holdings
 from wmaudit.core import goals, observations, progress, seeds
-from wmaudit.core.arrays import Array, Flags, Floats
+from wmaudit.core.arrays import Array, Flags, Floats, to_numpy
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.checks import Check, failed, passed, skipped
 from wmaudit.core.errors import InputError, UserCodeError, blaming
@@ -27,17 +27,14 @@ MOST_ALTERNATIVES = 3  # of a decision that are ever played
 
 _OF_MAKE, _OF_ACT = ("rng", "seed", "size"), ("goal", "last_action", "running", "action_masks")
 _USAGE = "make(budget) or make(), which returns act(obs)"
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # float32's, by which an action may pass the edge of the box
 _AS_IT_IS = nullcontext()
 
 ISOLATION = "isolation"
-
-_LEAST_STEPS = 8
+_LEAST_STEPS = 8  # shown again, however short the episode
 _SHARE = 8  # one step in so many is shown again
-_MOST_SUSPECTS = 12
-_FOR_NOISE = re.compile(
-    r"(?<![a-z])(p?rng|key|seed)s?(?![a-z])[^.]*$", re.IGNORECASE
-)  # JAX's are plain arrays
+_MOST_SUSPECTS = 12  # variables put back singly; this decides only which are named
+_FOR_NOISE = re.compile(r"(?i)(?<![a-z])(p?rng|key|seed)s?(?![a-z])[^.]*$")  # JAX's keys are plain arrays
 _OUT_OF_REACH = "draws random numbers, or keeps state, out of the audit's reach"
 _FIX = (
     "Create it inside the function that makes the agent, or reset it there. If it only seeds random draws, "
@@ -104,17 +101,21 @@ class BlackBoxAgent:
                         self.fresh_noise,
                     )
                 found = agent.decided(t, histories, list(starts))
-                for row, each in zip(starts, found, strict=True):
-                    self.chosen[row].append(each)
+                for row, decision in zip(starts, found, strict=True):
+                    self.chosen[row].append(decision)
                 if t < len(self.forced):
                     return np.asarray(self.forced[t])[None]
-                return found[0].action[None] if len(found) == 1 else np.array([each.action for each in found])
+                return (
+                    found[0].action[None]
+                    if len(found) == 1
+                    else np.array([decision.action for decision in found])
+                )
 
             yield act
 
     @contextmanager
     def instance(self, case: int, size: int) -> Iterator["Instance"]:
-        """Whatever it draws, from any generator but one of its own, follows from the case."""
+        """Makes a fresh agent. What it draws, from any generator but its own, follows from the case."""
         rng = seeds.generator(self.root, case, "agent noise")
         with ExitStack() as stack:
             stack.callback(progress.note_step, -1)
@@ -150,14 +151,14 @@ class Instance:
             self._extras = []
 
     def catch_up(self, histories: Sequence[Start]) -> None:
-        """It is shown all that came before the start, for the sake of its memory."""
+        """Shows it all that came before the start, for the sake of its memory."""
         for age in range(len(histories[0].actions)):
             before = [history.after(age) for history in histories]
             self.decided(age - len(histories[0].actions), before, range(len(before)))
 
     def decided(self, t: int, histories: Sequence[Start], running: Sequence[int]) -> list[Chosen]:
         seen: Observation = (
-            observations.stack([each.observation for each in histories])
+            observations.stack([history.observation for history in histories])
             if self._is_batched
             else observations.copy(histories[0].observation)
         )
@@ -207,11 +208,15 @@ class Instance:
                 raise _Unusable(f"gave the value {numbers}, which is not one finite number,")
         action, others = self._legal(action, "action"), list[Array]()
         if isinstance(alternatives, Mapping):
-            alternatives = sorted(alternatives, key=lambda each: -_numbers(alternatives[each], "score").sum())
+            alternatives = sorted(
+                alternatives, key=lambda choice: -_numbers(alternatives[choice], "score").sum()
+            )
         if not (alternatives is None or np.iterable(alternatives)):
             raise _Unusable(f"gave the alternatives {alternatives!r:.60}, which are no list of actions,")
-        for each in () if alternatives is None else alternatives:
-            other = self._legal(each.action if isinstance(each, Decision) else each, "alternative")
+        for alternative in () if alternatives is None else alternatives:
+            other = self._legal(
+                alternative.action if isinstance(alternative, Decision) else alternative, "alternative"
+            )
             if all(other.tobytes() != known.tobytes() for known in (action, *others)):
                 others.append(other)
             if len(others) == MOST_ALTERNATIVES:
@@ -227,8 +232,10 @@ class Instance:
                 )
             action = action.reshape(space.low.shape)
         # As Python's numbers, since NumPy takes several times as long over a few.
-        for low, each, high in zip(self._low, action.ravel().tolist(), self._high, strict=True):
-            if not (low <= each <= high and math.isfinite(each) and (space.is_continuous or each % 1 == 0)):
+        for low, number, high in zip(self._low, action.ravel().tolist(), self._high, strict=True):
+            if not (
+                low <= number <= high and math.isfinite(number) and (space.is_continuous or number % 1 == 0)
+            ):
                 whole = "whole numbers from " if not space.is_continuous else ""
                 raise _Unusable(f"gave the {what} {action}, outside the reference's space ({whole}{space}),")
         return action.astype(space.low.dtype)
@@ -236,7 +243,7 @@ class Instance:
 
 def _numbers(given: Any, what: str) -> Floats:
     try:
-        array = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given)
+        array = to_numpy(given)
     except (TypeError, ValueError):
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
@@ -259,7 +266,7 @@ def _when(t: int) -> str:
 
 
 def _wanted(signature: inspect.Signature, names: Sequence[str]) -> list[str]:
-    """Any default but None is the user's own choice."""
+    """Returns those of the names that it takes. Any default but None is the user's own choice."""
     known = signature.parameters
     return [
         name
@@ -277,13 +284,19 @@ def _binds(signature: inspect.Signature, given: Sequence[Any], extras: Sequence[
 
 
 class Isolation:
+    """Checks that no episode affects the next: a fresh agent, shown an episode's opening, must repeat it.
+
+    If it does not, the variables that it shares between episodes are put back one at a time. That tells a
+    leak from a random agent, and names the variable.
+    """
+
     def __init__(self, agent: BlackBoxAgent) -> None:
-        """Before its episodes."""
+        """Notes the agent's shared variables, before its episodes."""
         self._agent = agent
         self._first = self._shared()
 
     def checked(self, histories: Sequence[Start]) -> Check:
-        """After them."""
+        """Makes the check, after those episodes."""
         self._histories, chosen = histories, self._agent.chosen
         self._steps = min(max(_LEAST_STEPS, len(chosen[0]) // _SHARE), *map(len, chosen))
         if _same(_flat(list(zip(*chosen, strict=False))[: self._steps]), self._shown()):
@@ -320,13 +333,13 @@ class Isolation:
         return _unrepeatable(f"draws from `{keys[0]}`, which no seed reaches" if keys else _OUT_OF_REACH)
 
     def _shown(self, *, backwards: bool = False, fixing_noise: bool = False) -> Floats:
-        """Its decisions on the opening. An agent that now raises has not repeated itself."""
+        """Returns a fresh agent's decisions on the opening. One that now raises has not repeated itself."""
         histories, decisions = self._histories, []
         before, rows = len(histories[0].origin.prefix), range(len(histories))
         with suppress(UserCodeError), self._agent.instance(histories[0].origin.number, len(rows)) as agent:
             if fixing_noise:
                 reached = [*self._shared().values(), *holdings(agent.made, "act").values()]
-                sources = list({id(each.value): each.value for each in reached if each.is_generator}.values())
+                sources = list({id(held.value): held.value for held in reached if held.is_generator}.values())
                 seeds.reseed(sources, 0)
             agent.catch_up([history.after(before) for history in histories])
             for t in range(self._steps):
@@ -355,7 +368,9 @@ def _is_noise(name: str, held: Held) -> bool:
 
 
 def _flat(decisions: Sequence[Sequence[Chosen]]) -> Floats:
-    return np.array([[*each.action.flat, each.value] for step in decisions for each in step], float)
+    return np.array(
+        [[*decision.action.flat, decision.value] for step in decisions for decision in step], float
+    )
 
 
 def _same(a: Floats, b: Floats) -> bool:

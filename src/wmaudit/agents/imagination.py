@@ -57,9 +57,9 @@ class World:
 
     def imagine(
         self, actor: Actor, starts: Sequence[Start], steps: int, root: int, *, keep: bool
-    ) -> "list[Dream]":
-        """One for each pass through the members. Starts with a history come one at a time."""
-        case, dreams = starts[0].origin.number, []
+    ) -> "list[Imagined]":
+        """Plays the policy in each member, or in all at once. Starts with a history come one at a time."""
+        case, imagined = starts[0].origin.number, []
         rng = seeds.generator(root, case, "model noise")
         for member in self._members:
             dynamics = member.dynamics
@@ -70,11 +70,13 @@ class World:
                     dynamics.framework.session(rng, dynamics.takes_noise or actor.model_noise) as noise,
                     policy as act,
                 ):
-                    dreams.append(_Imagined(member, actor, act, starts, only, noise).play(steps, keep))
-        return dreams
+                    imagined.append(
+                        _ImaginedEpisodes(member, actor, act, starts, only, noise).play(steps, keep)
+                    )
+        return imagined
 
 
-class Dream(NamedTuple):
+class Imagined(NamedTuple):
     """Arrays are [member, start, step], as far as they go."""
 
     rewards: Floats
@@ -84,7 +86,7 @@ class Dream(NamedTuple):
     actions: list[Array]
 
 
-class _Imagined:
+class _ImaginedEpisodes:
     """Episodes in one model, or in several that are computed at once on a first axis."""
 
     def __init__(
@@ -127,7 +129,7 @@ class _Imagined:
                 real = observations.tile(starts[0].observations[t], self._watched.size)
                 act(*((self._state, size) if actor.latent else (real, self._watched.size)))
 
-    def play(self, steps: int, keep: bool) -> Dream:
+    def play(self, steps: int, keep: bool) -> Imagined:
         self._kept = [] if keep else None
         kept = self._kept
         play(self, lambda t: self._wanted(), steps)
@@ -137,10 +139,10 @@ class _Imagined:
             for side in zip(*self._steps, strict=True)
         )
         last = self._numbers(value(self._state, self._shape, self._noise), "value") if value else 0.0
-        seen = [each for each, _ in kept] + [self._shown()] if kept and not self._actor.latent else []
+        seen = [shown for shown, _ in kept] + [self._shown()] if kept and not self._actor.latent else []
         by_member = partial(observations.map_arrays, lambda part: part.reshape(*shape, *part.shape[1:]))
-        actions = [by_member(self._actor.legal(each)) for _, each in kept or ()]
-        return Dream(rewards, terminated, np.resize(last, shape), list(map(by_member, seen)), actions)
+        actions = [by_member(self._actor.legal(wanted)) for _, wanted in kept or ()]
+        return Imagined(rewards, terminated, np.resize(last, shape), list(map(by_member, seen)), actions)
 
     def step(self, actions: Array) -> bool:
         broken = self._broken | ~observations.finite_rows(actions)

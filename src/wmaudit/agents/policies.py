@@ -26,13 +26,13 @@ OnBatch = Callable[[Native, int], Array]
 
 # A size that few observations have, so that a function which indexes its batch as one observation fails.
 TRIAL_STARTS = 13
-_TRIAL_STEPS = 3
+_TRIAL_STEPS = 3  # enough for a memory to be written and read
 _SAME = 1e-3  # of the action box's width
 
 
 class Actor:
     def __init__(self, name: str, given: Any, space: PlanSpace, dynamics: Dynamics | None) -> None:
-        """`dynamics` are those of the model that it acts in."""
+        """Binds a policy to the `dynamics` of the model that it acts in, if there is one."""
         self.dynamics, model_arrays = dynamics, dynamics.framework if dynamics else Framework()
         policy = given if isinstance(given, Policy) else Policy(given)
         self.name, self.space, self.latent = name, space, policy._latent
@@ -91,7 +91,7 @@ class Actor:
 
     @contextmanager
     def episode(self, rng: np.random.Generator) -> Iterator[OnBatch]:
-        """Whatever the policy draws, from any generator but one of its own, follows from `rng`."""
+        """Acts through one episode. What it draws, from any generator but its own, follows from `rng`."""
         if callable(reset := getattr(self._policy._act, "reset", None)):
             with blaming(f"{self.role}'s reset"):
                 reset()
@@ -145,7 +145,7 @@ class Actor:
         return UserFunction(call, "predict(obs)", role=self.role)
 
     def _actions(self, result: Any, rows: int) -> Array:
-        """[rows, ...] in double precision. With `rows` 0, the result has no batch axis."""
+        """Returns a result as [rows, ...] in double precision. With `rows` 0, it came with no batch axis."""
         if torch := sys.modules.get("torch"):
             if isinstance(result, torch.distributions.Distribution):
                 with blaming(f"{self.role}'s distribution"):
@@ -175,7 +175,7 @@ class Actor:
         return actions.reshape(rows or 1, *shape)
 
     def legal(self, actions: Array) -> Array:
-        """In the space's own type, and inside its box. Both sides get the same, so clipping opens no gap."""
+        """Returns them in the space's type and box. Both sides get the same, so clipping opens no gap."""
         if not self.space.is_continuous:
             wrong = (actions != np.round(actions)) | (actions < self.space.low) | (actions > self.space.high)
             if np.any(wrong := wrong & np.isfinite(actions)):
@@ -234,7 +234,7 @@ def on_observations(
         def encoding(batch: Observation, count: int, taken: Array | None) -> Array:
             nonlocal noise, state
             assert dynamics.encode
-            rows = np.minimum(np.arange(arrays.padded(count)), count - 1)
+            rows = arrays.padded_rows(count)
             seen = observations.map_arrays(arrays.put, observations.copy(batch))
             own, noise = arrays.split(noise)
             if actor.observe is None or taken is None:
@@ -247,7 +247,7 @@ def on_observations(
 
 
 def shares_batches(actor: Actor, starts: Sequence[Observation], root: int) -> bool:
-    """Whether a case gets the same actions in a batch as alone.
+    """Says whether a case gets the same actions in a batch as alone.
 
     A random policy does not, and should not: one draw for a whole batch would tie the cases together.
     """

@@ -78,7 +78,7 @@ class Replanning:
         return objective.search(self.budget, rngs, first)
 
     def watched(self, watch: Watch) -> Replanning:
-        """It shares its first plans with this one."""
+        """Returns an agent that reports its plans to `watch`, and shares its first plans with this one."""
         agent = replace(self, watch=watch)
         vars(agent)["_opening"] = self._opening
         return agent
@@ -89,7 +89,7 @@ class Replanning:
         return replace(self, space=replace(self.space, horizon=most), baseline=self.baseline[:most])
 
     def takes_shorter_plans(self, start: Start) -> bool:
-        """A scorer of whole plans, or the user's own planner, may be built for one horizon."""
+        """Tries a shorter plan. A scorer of whole plans, or the user's planner, may take only one horizon."""
         shorter = self.shortened(max(self.space.horizon - 1, 1))
         try:
             shorter.plans(0, [start], self.baseline[None, :0], seeds.generator(self.root, 0, "shorter plans"))

@@ -14,12 +14,12 @@ from wmaudit.experiment.experiment import Experiment
 from wmaudit.models.rollouts import StepModel
 from wmaudit.simulators.episodes import Trajectory
 
-_DRAWS = 64
-_MOST_NUMBERS = 2**22
+_DRAWS = 64  # an outcome with a chance of 10% is among them 999 times in 1,000
+_MOST_NUMBERS = 2**22  # this and the next bound a batch's memory
 _MOST_ROWS = 2048
 _LARGE = 1e15  # stands in for a prediction that is not finite, and can still be squared in float32
 
-_LEAST_ROWS = 30
+_LEAST_ROWS = 30  # with fewer, a poor model's luckiest steps would pass for agreement
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def force(
     plans: Array,
     rng: np.random.Generator,
 ) -> Forced:
-    """Of a random model's draws, the one nearest to what happened is kept: a correct model has one close."""
+    """Steps the model from each real state. Of a random model's draws, it keeps the nearest to reality."""
     features = experiment.features
     count, horizon = plans.shape[:2]
     size = observations.size(runs[0].observations[0])
@@ -91,7 +91,7 @@ def _all_at_once(
     rng: np.random.Generator,
     batch: int,
 ) -> Forced:
-    """With no noise and no early end, no step waits for another, so they share the model's batches."""
+    """Does as `force` in large batches: with no noise and no early end, no step waits for another."""
     shape = plans.shape[:2]
     states = np.array([features.of(observations.stack(run.observations)) for run in runs])
     origins = [observation for run in runs for observation in run.observations[:-1]]
@@ -114,7 +114,7 @@ def _all_at_once(
 
 
 def change_scale(change: Floats) -> Floats:
-    """Each feature's typical one-step change, from [rows, features]: the unit in which errors compare.
+    """Returns each feature's typical one-step change, from [rows, features], as the unit of errors.
 
     A feature that never moves has no such unit, and its errors count for nothing unless none moves.
     """
@@ -147,7 +147,7 @@ class Agreement:
 
 
 def agreement(forced: Forced, alive: Flags, within: float = np.inf) -> Agreement | None:
-    """The steps whose error is `within` a share of the typical change; None if they are too few."""
+    """Returns the steps whose error is `within` a share of the typical change; None if they are too few."""
     error, change = (values.reshape(*alive.shape, -1) for values in (forced.error, forced.change))
     if not error.shape[-1]:
         return None

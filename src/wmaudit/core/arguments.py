@@ -24,7 +24,7 @@ def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
 
 
 def real(name: str, value: Any, least: float = 0.0, most: float = math.inf, *, ends: str = "[]") -> float:
-    """`ends` are an interval's brackets: a round one leaves its end out."""
+    """Checks a number. `ends` are an interval's brackets: a round one leaves its end out."""
     found = math.nan if isinstance(value, bool) or not isinstance(value, Real) else float(value)
     excluded = [end for end, bracket in zip((least, most), ends, strict=True) if bracket in "()"]
     if not (math.isfinite(found) and least <= found <= most) or found in excluded:
@@ -62,7 +62,7 @@ class Options(pydantic.BaseModel):
 
 
 def checked_by(check: Callable[..., Any], *limits: Any, optional: bool = False) -> Any:
-    """An annotation that runs `check(field's name, value, *limits)`."""
+    """Returns an annotation that runs `check(field's name, value, *limits)`."""
 
     def validate(value: Any, field: pydantic.ValidationInfo) -> Any:
         return None if optional and value is None else check(field.field_name, value, *limits)
@@ -74,7 +74,7 @@ Switch = Annotated[bool, pydantic.BeforeValidator(bool)]
 
 
 def named(given: Any, argument: str, noun: str, least: int, most: int) -> dict[str, Any]:
-    """From a dict, or a list. A list's functions keep their own names if all differ; else it is numbered."""
+    """Names the things in a dict or list. A list is numbered, unless its functions' names all differ."""
     if hasattr(given, "items") and not isinstance(given, Mapping):  # such as a torch.nn.ModuleDict
         given = dict(given.items())
     # A torch.nn.Sequential is iterable too, but it is one network and no list of them.
@@ -99,7 +99,7 @@ def named(given: Any, argument: str, noun: str, least: int, most: int) -> dict[s
 
 
 def lookalikes(labels: Sequence[str], where: str) -> list[str]:
-    """A sentence about labels that differ only as a slip of the hand would make them."""
+    """Returns a sentence about labels that differ only as a slip of the hand would make them."""
     spellings = defaultdict(list)
     for text in labels if len(labels) <= _CHECKED_LABELS else ():
         spellings[unicodedata.normalize("NFKC", text).casefold().rstrip(".")].append(repr(text))

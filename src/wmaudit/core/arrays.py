@@ -11,6 +11,14 @@ Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 
 
+def to_numpy(value: Any) -> Array:
+    """Converts a value of any library, also a PyTorch tensor that has a gradient or is on another device."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat" in str(value.dtype) else value  # NumPy has no such type
+    return np.asarray(value)
+
+
 class _Plain(pydantic.BaseModel):
     """Its type, its shape and its numbers, all exact."""
 

@@ -48,10 +48,10 @@ class Start:
         return Start(self.observations[: steps + 1], self.actions[:steps], masks=self.masks[: steps + 1])
 
     def frozen(self) -> "Start":
-        """As it is now, however the episode goes on."""
+        """Returns it as it is now, however the episode goes on."""
         return Start(self.observations[:], self.actions[:], self.origin, self.is_live, dict(self.beliefs))
 
     @property
     def case(self) -> Case:
-        """The one that leads the reference here."""
+        """Returns the case that leads the reference here."""
         return replace(self.origin, prefix=np.array(self.actions))

@@ -48,7 +48,7 @@ def skipped(name: str, reason: str) -> Check:
 
 
 def failed(name: str, cause: str, fix: str, gap: Gap | None = None) -> Check:
-    """`cause` is a clause with its evidence; `fix` is a sentence."""
+    """Makes a failed check. `cause` is a clause with its evidence, and `fix` is a sentence."""
     remains = f" {gap_in_words(gap)}" if gap else ""
     return Check(name, "failed", f"{sentence(cause)}{remains} {fix}", cause, fix, gap)
 
@@ -85,7 +85,7 @@ class Repair:
 
 
 def repaired(model: Any, code: str) -> Any:
-    """The very lines that a report prints, run. Only code written in this process or its workers is."""
+    """Runs the very lines that a report prints. They were written in this process or its workers."""
     names = {"model": model, "__name__": __name__}
     with blaming("The repair"):
         exec(compile(code, "<repair>", "exec"), names)

@@ -58,7 +58,7 @@ def _value(text: str) -> Any:
 
 
 def as_gymnasium(space: Any) -> gymnasium.Space[Any]:
-    """Of Gym or gymnax, or a spec of dm_env."""
+    """Converts a space of Gym or gymnax, or a spec of dm_env."""
     if isinstance(space, gymnasium.Space):
         return space
     if type(space).__name__ == "MultiBinary":

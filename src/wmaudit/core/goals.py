@@ -27,12 +27,12 @@ def of(observation: Observation) -> Any:
 
 
 def kept(before: Observation, after: Observation) -> Observation:
-    """What a function made of `before`, with the same goal."""
+    """Returns `after`, which a function made of `before`, with the same goal."""
     return folded(after, of(before)) if type(before) is dict else after
 
 
 def given(observation: Observation, info: Any, otherwise: Any = None) -> Any:
-    """The goal in a step's `info` or observation."""
+    """Returns the goal in a step's `info` or observation."""
     for holder in (info, plain(observation)):
         for key in _KEYS:
             if isinstance(holder, Mapping) and holder.get(key) is not None:

@@ -17,7 +17,7 @@ _uncached: list[str] = []
 
 
 def kernel(*signature: Any, inner: bool = False, **options: Any) -> Callable[[Function], Function]:
-    """An `inner` one is called by other kernels alone, and so needs no way in from Python to be compiled."""
+    """Compiles a function. An `inner` one is called by other kernels alone, and not from Python."""
     njit: Any = numba.njit
     options |= {"no_cpython_wrapper": inner, "no_cfunc_wrapper": True}
 
@@ -60,7 +60,7 @@ def compiling_noted(console: Console, ahead: Sequence[str] = ()) -> Iterator[Non
 
 
 def _import_elsewhere(modules: Sequence[str], stack: ExitStack) -> None:
-    """Numba compiles under one lock, so a thread would not do. It writes its cache files whole."""
+    """Compiles them in another process, since Numba holds one lock. It writes its cache files whole."""
     quiet: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     with suppress(OSError):
         command = [sys.executable, "-P", "-c", f"import {', '.join(modules)}"]

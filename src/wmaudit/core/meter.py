@@ -24,7 +24,7 @@ class Meter:
         return max(self.most - self.steps, 0)
 
     def spend(self, steps: int) -> None:
-        """Called before they are taken."""
+        """Counts steps before they are taken, and refuses those that would pass the cap."""
         if self.steps + steps > self.most:
             raise OutOfSteps
         self.steps += steps
@@ -46,5 +46,5 @@ def metering(most: int | None = None) -> AbstractContextManager[Meter]:
 
 
 def current() -> Meter:
-    """Outside `metering`, one that nobody reads."""
+    """Returns the current meter or, outside `metering`, one that nobody reads."""
     return _current.get() or Meter()

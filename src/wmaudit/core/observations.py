@@ -14,7 +14,7 @@ Observation = Any
 
 PLAIN = ""  # the key of an observation that has a goal beside it; it is no part of a name
 
-_MOST_FEATURES = 512
+_MOST_FEATURES = 512  # kept for checks and plots; models and returns see them all
 _MOST_LABELS = 16  # a longer array of integers is a picture or a count, and has distances
 
 
@@ -45,14 +45,14 @@ def size(observation: Observation) -> int:
 
 
 def copy(observation: Observation) -> Observation:
-    """Simulators and models often write into the arrays that they have handed out."""
+    """Copies it, since simulators and models often write into the arrays that they have handed out."""
     if isinstance(observation, np.ndarray):
         return observation.copy()
     return map_arrays(lambda part: np.array(part) if np.ndim(part) else part, observation)
 
 
 def digest(observation: Observation) -> bytes:
-    """The same for observations with the same bits."""
+    """Returns a hash, which is the same for observations with the same bits."""
     found = blake2b(digest_size=16)
     for _, part in named_arrays(observation):
         found.update(repr(part.tolist()).encode() if part.dtype.kind == "O" else part.tobytes())
@@ -61,6 +61,15 @@ def digest(observation: Observation) -> bytes:
 
 def stack(observations: Sequence[Observation]) -> Observation:
     return map_arrays(lambda *parts: np.array(parts), *observations)
+
+
+def concatenate(batches: Sequence[Observation]) -> Observation:
+    return map_arrays(lambda *parts: np.concatenate(parts), *batches)
+
+
+def by_step(paths: Sequence[Sequence[Observation]]) -> list[list[Observation]]:
+    """Returns the paths' observations at each step. A path that has ended keeps its last one."""
+    return [[path[min(t, len(path) - 1)] for path in paths] for t in range(max(map(len, paths)))]
 
 
 def tile(observation: Observation, rows: int) -> Observation:
@@ -74,7 +83,7 @@ def take(batch: Observation, rows: Array | int) -> Observation:
 
 
 def choose(where: Flags, if_true: Observation, if_false: Observation) -> Observation:
-    """Row by row, from one batch or the other."""
+    """Takes each row from one batch or the other."""
     return map_arrays(lambda a, b: np.where(where.reshape(-1, *[1] * (a.ndim - 1)), a, b), if_true, if_false)
 
 
@@ -85,6 +94,11 @@ def finite_rows(batch: Observation) -> Flags:
         if part.dtype.kind == "f":
             finite &= np.isfinite(part).reshape(len(part), -1).all(axis=1)
     return finite
+
+
+def is_label(part: Array) -> bool:
+    """Says whether one observation's part holds labels, such as a grid's cell, which have no distances."""
+    return part.dtype.kind != "f" and part.size <= _MOST_LABELS
 
 
 class Features:
@@ -106,16 +120,14 @@ class Features:
                 f"{count(len(names), 'number')}: {listing(names)}."
             )
         names = list(given_names or names)
-        labels = [
-            part.dtype.kind != "f" and part.size <= _MOST_LABELS for _, part in parts for _ in part.flat
-        ]
+        labels = [is_label(part) for _, part in parts for _ in part.flat]
         self._parts = {name for name, _ in parts}
         self._kept = np.linspace(0, len(names) - 1, min(len(names), _MOST_FEATURES)).astype(int)
         self.names = [names[index] for index in self._kept]
         self.is_label: Flags = np.array(labels, dtype=bool)[self._kept]
 
     def of(self, batch: Observation) -> Floats:
-        """[rows, features]."""
+        """Returns a batch as [rows, features]."""
         arrays = list(named_arrays(batch))
         rows = len(arrays[0][1])
         columns = [part.reshape(rows, -1) for name, part in arrays if name in self._parts]
@@ -124,6 +136,6 @@ class Features:
         return np.concatenate(columns, axis=1)[:, self._kept].astype(float)
 
     def difference(self, a: Floats, b: Floats) -> Floats:
-        """a - b; but labels, such as the cells of a grid, are simply the same (0) or not (1)."""
+        """Returns a - b. Labels, such as the cells of a grid, are simply the same (0) or not (1)."""
         with np.errstate(invalid="ignore", over="ignore"):
             return np.where(self.is_label, a != b, a - b) if self.is_label.any() else a - b

@@ -17,7 +17,7 @@ _own: mmap.mmap | bytearray = bytearray(_SIZE)
 
 
 def progress_bar(show: bool | None) -> Progress:
-    """With `show=None`, the bar appears only where somebody is watching: a terminal or a notebook."""
+    """Makes the bar. With `show=None`, it appears only in a terminal or a notebook."""
     console = Console(stderr=True)
     if show is None:
         show = console.is_terminal or console.is_jupyter
@@ -37,7 +37,7 @@ def note_actor(who: str) -> None:
 
 
 def note_step(step: int) -> None:
-    """-1 once the user's code has returned."""
+    """Notes the step that the user's code is at, or -1 once it has returned."""
     _STEP.pack_into(_own, 0, step + 1)
 
 

@@ -6,14 +6,14 @@ from wmaudit.core.arrays import Flags, Floats
 
 
 def reached(terminated: Flags) -> Flags:
-    """Which steps take place, along the last axis. The step that terminates is the last one."""
+    """Marks the steps that take place, along the last axis. The step that terminates is the last one."""
     alive = np.ones_like(terminated)
     alive[..., 1:] = ~np.logical_or.accumulate(terminated[..., :-1], axis=-1)
     return alive
 
 
 def earnings(rewards: Floats, terminated: Flags, discount: float) -> Floats:
-    """γ^t r_t for each step t that takes place, and 0 after it, whatever `rewards` holds there."""
+    """Returns γ^t r_t for each step t that takes place, and 0 after those, whatever `rewards` holds there."""
     if terminated.any():
         rewards = np.where(reached(terminated), rewards, 0.0)
     if discount == 1:

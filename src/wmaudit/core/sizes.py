@@ -59,7 +59,7 @@ def unpacked(path: Path) -> BufferedIOBase:
 
 
 def lines_in(path: Path) -> int:
-    """Of a text file, which may be gzipped. It stops at the first limit passed."""
+    """Counts the lines of a text file, which may be gzipped. It stops at the first limit passed."""
     require_at_most(path, path.stat().st_size, MOST_BYTES, "bytes")
     lines = size = 0
     try:
@@ -83,7 +83,7 @@ def check_dense(name: str, shape: tuple[int, ...], item_bytes: int = 8) -> None:
 
 
 def read_npy(file: IO[bytes], name: str) -> np.ndarray:
-    """NumPy would allocate whatever the header asks for."""
+    """Reads an array after checking its size: NumPy would allocate whatever the header asks for."""
     is_first = np.lib.format.read_magic(file) == (1, 0)
     header = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
     shape, _, kind = header(file)
@@ -93,7 +93,7 @@ def read_npy(file: IO[bytes], name: str) -> np.ndarray:
 
 
 def check_workbook(path: Path) -> None:
-    """A sheet is held as one block, so a single stray cell far from the rest can exhaust memory."""
+    """Refuses too large a sheet. It is held as one block, so one far stray cell can exhaust memory."""
     if not zipfile.is_zipfile(path):  # .xls, whose sheets are small
         return
     with zipfile.ZipFile(path) as book:
@@ -121,7 +121,7 @@ def _area(cells: list[tuple[bytes, bytes]]) -> int:
 
 
 def read_arrays(path: str, is_wanted: Callable[[str], bool]) -> tuple[list[str], dict[str, Array]]:
-    """The names of all, and the arrays that are wanted."""
+    """Returns the names of all, and the arrays that are wanted."""
     is_npz = path.lower().endswith(".npz")
     try:
         return (_from_npz if is_npz else _from_hdf5)(path, is_wanted)

@@ -26,12 +26,12 @@ _MISSING = (
 
 
 def key_of(name: str) -> str:
-    """Letter case, spaces, hyphens and underscores do not tell column names apart."""
+    """Returns a column's name without letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 def plain_label(text: str) -> str:
-    """Spreadsheets and `numpy.savetxt` write the label 3 as 3.0 or 3.000e+00, and macOS splits accents."""
+    """Undoes how files write labels: 3 as 3.0 or 3.000e+00, and on macOS an accent apart from its letter."""
     if re.fullmatch(r"-?\d+[.,]\d+(e[+-]?\d+)?", text, re.IGNORECASE) and not re.search(r",0{3}$", text):
         value = float(text.replace(",", "."))
         if value.is_integer() and abs(value) < 2**53:
@@ -57,9 +57,9 @@ class Table:
         has_own_rows: bool = False,
         is_open: bool = False,
     ) -> None:
-        """`made_from` names the file that gave these columns. Its rows differ, unless `has_own_rows`.
+        """Reads a table. `made_from` names the file behind it, whose rows differ unless `has_own_rows`.
 
-        `is_open`: the layout is yet unknown, so every column of a frame is kept, and those with no name.
+        With `is_open` the layout is yet unknown, so every column of a frame is kept, and those with no name.
         """
         self.name = made_from or (str(source) if isinstance(source, str | PathLike) else "The table")
         self._has_own_rows, self._is_open = has_own_rows or not made_from, is_open
@@ -101,7 +101,7 @@ class Table:
         return len({key_of(str(cell)) for cell in row if cell is not None} & self._expected)
 
     def _as_header(self, row: Sequence[str | None]) -> int:
-        """In a stacked table, a row of scores names its side."""
+        """Counts a row's expected names. One beside numbers is a stacked table's side, and no header."""
         found = self._matches(row)
         return 0 if found == 1 and any(re.match(r"[-+−*]*[.,]?\d", cell or "") for cell in row) else found
 
@@ -144,7 +144,7 @@ class Table:
         return self._first(f"regexp_matches({self._cell(column)}, '{pattern}')") is not None
 
     def cut(self, column: str, name: str, *rules: tuple[str, str], otherwise: bool = False) -> str:
-        """A further column, by the first (pattern, replacement) that fits. `otherwise` keeps other cells."""
+        """Adds a column, by the first (pattern, replacement) that fits. `otherwise` keeps other cells."""
         cell = self._cell(column)
         cases = " ".join(
             f"WHEN regexp_full_match({cell}, '{pattern}') "
@@ -163,7 +163,7 @@ class Table:
         return [name for name in self.header if name]
 
     def find(self, *names: str) -> str | None:
-        """The column that goes by one of these names, if there is one."""
+        """Returns the column that goes by one of these names, if there is one."""
         found = [column for column in self.columns if key_of(column) in map(key_of, names)]
         if len(found) > 1:
             raise InputError(f"{self.name} has the columns {listing(found)}, which mean the same. Keep one.")
@@ -181,7 +181,7 @@ class Table:
         return listing([repr(name[:60]) for name in dict.fromkeys(self.columns)], most=20)
 
     def ratios(self, column: str) -> NDArray[np.float64]:
-        """As `numbers`, but a cell may also be a fraction, such as 1/3."""
+        """Does as `numbers`, but a cell may also be a fraction, such as 1/3."""
         if not self.holds(column, "/"):
             return self.numbers(column)
         below = self.numbers(
@@ -195,7 +195,7 @@ class Table:
         return values
 
     def numbers(self, column: str, *, missing: bool = False) -> NDArray[np.float64]:
-        """Finite numbers, which may have a decimal comma or a percent sign.
+        """Returns a column as finite numbers, which may have a decimal comma or a percent sign.
 
         With `missing`, an empty cell or a mark such as n/a is NaN, and true and false are 1 and 0.
         """
@@ -229,7 +229,7 @@ class Table:
         return values
 
     def _refuse_thousands_points(self, column: str) -> None:
-        """Beside columns with decimal commas, 1.200 may be twelve hundred."""
+        """Refuses 1.200 beside columns with decimal commas, where it may be twelve hundred."""
         cell = self._cell(column)
         grouped = f"regexp_full_match({cell}, '[-+−]?[1-9][0-9]{{0,2}}[.][0-9]{{3}}')"
         if (
@@ -237,7 +237,7 @@ class Table:
             and self._first(grouped) is not None
         ):
             commas = " OR ".join(
-                f"regexp_full_match({each}, '[-+−]?[0-9]+,[0-9]+ ?%?')" for each in self._cells
+                f"regexp_full_match({other}, '[-+−]?[0-9]+,[0-9]+ ?%?')" for other in self._cells
             )
             if self._first(commas) is not None:
                 self._refuse(grouped, f"its {column} has a point, and other cells have a decimal comma")
@@ -248,7 +248,7 @@ class Table:
         return np.asarray(self._fetch(value), dtype=np.bool_)
 
     def labels(self, *columns: str) -> tuple[list[str], list[NDArray[np.intp]]]:
-        """The labels that these columns share, and each column as indices into them.
+        """Returns the labels that these columns share, and each column as indices into them.
 
         Whole numbers come in numerical order, and names in order of first appearance.
         """
@@ -261,7 +261,7 @@ class Table:
         return labels, [recode[code] for code in codes]
 
     def names(self, *columns: str) -> tuple[list[str], list[NDArray[np.intp]]]:
-        """As `labels`, but always in order of first appearance, and an empty cell is an empty name."""
+        """Does as `labels`, but always in order of first appearance, and an empty cell is an empty name."""
         # Python sees each spelling once, since millions of cells cannot each wait for it.
         run, cells = self._database.execute, [f"coalesce({self._cell(column)}, '')" for column in columns]
         stacked = " UNION ALL ".join(
@@ -325,7 +325,7 @@ class Table:
 
 
 def _width(row: Sequence[str | None]) -> int:
-    """Up to 2, so that a title alone on its line is passed over and a header with a blank name is not."""
+    """Counts cells up to 2, so that a lone title is passed over and a header with a blank name is not."""
     return min(sum(cell is not None for cell in row), 2)
 
 

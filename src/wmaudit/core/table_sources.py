@@ -92,7 +92,7 @@ def _markdown(text: str) -> list[Grid]:
 
 
 def _beyond(line: str, width: int) -> list[str]:
-    """Markdown drops the cells past the header's in silence."""
+    """Returns the cells past the header's, which Markdown drops in silence."""
     return re.split(r"(?<!\\)\|", line.removeprefix("|"))[width:]
 
 
@@ -112,13 +112,13 @@ def _rows(body: str) -> Iterator[list[str]]:
             sizes_of = {kind: min(int(size), _MOST_SPAN) for kind, size in _SPANNING.findall(cell)}
             text, (above, left) = _plain(_SPANNING.sub("", cell)), spans.get(len(row), ("", 0))
             spans[len(row)] = (text, sizes_of.get("row", 1) - 1) if text else (above, left - 1)
-            row += [text or above * (left > 0), *[""] * (sizes_of.get("column", 1) - 1)]
+            row += [text or (above if left > 0 else ""), *[""] * (sizes_of.get("column", 1) - 1)]
         if any(row):
             yield row
 
 
 def _split_cells(body: str) -> list[list[str]]:
-    """Only what stands outside all braces separates cells and rows."""
+    """Splits rows and cells at the separators that stand outside all braces."""
     rows: list[list[list[str]]] = [[[]]]
     depth = 0
     for token in re.findall(r"(?s)\\\\\*?(?:\[[^]&]{0,20}\])?|\\tabularnewline|\\.|[^\\{}&]+|.", body):
@@ -211,7 +211,7 @@ def _text(file: str, separator: str, width: int) -> Source:
 
 
 def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path) -> Source:
-    """DuckDB reads workbooks only with an extension that must be downloaded, so the sheet goes by CSV."""
+    """Reads a sheet by way of CSV, since DuckDB would have to download an extension for it."""
     import python_calamine as calamine
 
     merges = path.suffix.lower() != ".ods"  # calamine cannot tell which of its cells are merged
@@ -219,7 +219,7 @@ def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path
         sizes.check_workbook(path)
         with calamine.CalamineWorkbook.from_path(path) as book:
             names = [
-                each.name for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet
+                page.name for page in book.sheets_metadata if page.typ == calamine.SheetTypeEnum.WorkSheet
             ]
             if sheet is not None and sheet not in names:
                 raise InputError(f"{path} has no sheet {sheet!r}. Its sheets are {_quoted(names)}.")
@@ -229,16 +229,16 @@ def from_workbook(path: Path, sheet: str | None, matches: Matches, scratch: Path
         raise
     except (calamine.CalamineError, *sizes.UNREADABLE) as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}") from None
-    sheets = [each for each in sheets if each.height]
+    sheets = [page for page in sheets if page.height]
     if not sheets:
         raise InputError(f"{path} is empty.")
-    tops = {each.name: each.to_python(nrows=TITLE_ROWS) for each in sheets}
+    tops = {page.name: page.to_python(nrows=TITLE_ROWS) for page in sheets}
     best = sheets[_best(path, "sheets", tops, matches)]
     return _by_way_of(scratch, _unmerged(best) if merges else best.iter_rows(), best.total_width + 1)
 
 
 def from_markup(path: Path, grids: list[Grid], sheet: str | None, matches: Matches, scratch: Path) -> Source:
-    """The tables of a document are its sheets, numbered from 1."""
+    """Reads one of a document's tables, which are its sheets, numbered from 1."""
     numbered = {str(number): grid for number, grid in enumerate(grids, 1) if sheet in (None, str(number))}
     if not numbered:
         raise InputError(f"{path} has no table {sheet!r}. Its tables are numbered from 1 to {len(grids)}.")
@@ -265,7 +265,7 @@ def _by_way_of(scratch: Path, rows: Iterable[Sequence[object]], width: int) -> S
 
 
 def _unmerged(sheet: CalamineSheet) -> Iterable[Sequence[object]]:
-    """The rows, where a cell merged down a column, as a task's name often is, stands in each of them."""
+    """Returns the rows. A cell merged down a column, as a task's name often is, stands in each of them."""
     merged = [(top, left, bottom) for (top, left), (bottom, _) in sheet.merged_cell_ranges if bottom > top]
     if not merged:
         return sheet.iter_rows()
@@ -282,7 +282,7 @@ def collected(frame: Any) -> Any:
 
 
 def from_columns(database: duckdb.DuckDBPyConnection, frame: Any, matches: Matches) -> Source:
-    """A pandas or Polars frame, or a mapping of columns. Only the expected columns are copied."""
+    """Reads a pandas or Polars frame, or a mapping of columns. Only the expected columns are copied."""
     frame = collected(frame)
     if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
         raise InputError(

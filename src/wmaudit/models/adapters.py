@@ -27,7 +27,7 @@ _MOST_STEPS = 1000
 
 
 def from_pytorch_mppi(dynamics: Function, running_cost: Function, *, module: Any = None) -> TorchModel:
-    """The two functions that pytorch-mppi takes. As there, `running_cost` is given the next state."""
+    """Makes a model of pytorch-mppi's two functions. As there, `running_cost` is given the next state."""
 
     def step(state: Native, action: Native) -> tuple[Native, Native]:
         following = dynamics(state, action)
@@ -44,7 +44,7 @@ def from_mbrl(
     termination_fn: Function | None = None,
     sample: bool = False,
 ) -> Ensemble | TorchModel:
-    """mbrl-lib's `OneDTransitionRewardModel` around a `GaussianMLP`, as an ensemble of its elite members.
+    """Makes an ensemble of the elites of mbrl-lib's `OneDTransitionRewardModel` around a `GaussianMLP`.
 
     As there, `reward_fn` and `termination_fn` take `(action, next_obs)`; or, if they need three arguments,
     `(obs, action, next_obs)`. With `sample`, each member draws from its Gaussian, and else gives its mean.
@@ -104,11 +104,11 @@ def from_stable_worldmodel(
     unit: bool = False,
     action_block: int | None = None,
 ) -> PlanScorer:
-    """A model with stable-worldmodel's `get_cost(info, actions[B, N, H, D])`, in which lower is better.
+    """Adapts a model with stable-worldmodel's `get_cost(info, actions[B, N, H, D])`, where lower is better.
 
     `info(obs)` gives one start's entries, with no batch axis, such as `{"pixels": ..., "goal": ...}`. By
-    default they are the parts of a Dict observation, or else `{"observation": obs}`. The costs are taken
-    to have no unit, unless `unit` says that they are negated returns.
+    default they are the parts of a Dict observation, or else `{"observation": obs}`. The costs are taken to
+    have no unit, unless `unit` says that they are negated returns.
 
     A model with `rollout` in place of `get_cost` is scored by that library's `GoalMSE`. For another
     objective, give its `ShootingCostEvaluator`. `action_block` is the number of real steps in one of the
@@ -168,14 +168,14 @@ class Hooks:
     reward: Function | None = None
 
     def of(self, name: str, *given: Native) -> Native:
-        """The last of `given` is what is converted. A goal is left as it is."""
+        """Converts the last of `given` by the hook of that name. A goal is left as it is."""
         if not (hook := getattr(self, name)):
             return given[-1]
         with blaming(f"Rewired's {name}"):
             return goals.kept(given[-1], hook(*map(goals.plain, given)))
 
     def around(self, step: Function) -> Function:
-        """`step(state, actions, ...)` gives the next state, the rewards and the endings."""
+        """Wraps `step(state, actions, ...)`, which gives the next state, the rewards and the endings."""
 
         def stepped(state: Native, actions: Native, *others: Any) -> tuple[Native, Native, Native]:
             state = self.of("obs", state)
@@ -189,8 +189,10 @@ class Hooks:
     def shown(self, start: Start) -> Start:
         if not (self.obs or self.action):
             return start
-        seen = [self.of("obs", each) for each in start.observations]
-        return Start(seen, [self.of("action", each) for each in start.actions], start.origin, start.is_live)
+        seen = [self.of("obs", obs) for obs in start.observations]
+        return Start(
+            seen, [self.of("action", action) for action in start.actions], start.origin, start.is_live
+        )
 
 
 class Rewired:
@@ -228,7 +230,7 @@ class Rewired:
         self._repeat = whole("repeat", repeat, 1, _MOST_STEPS)
 
     def _scorer(self, model: Scorer) -> Scorer:
-        """`model` is the one inside, bound."""
+        """Puts the conversions around `model`, which is the one inside, bound."""
         hooks = self._hooks
         if isinstance(model, EnsembleModel):
             return EnsembleModel([*map(self._scorer, model._parts)], model.discount)
@@ -279,7 +281,7 @@ class _OnPlans(Scorer):
 
 
 def as_given(hooks: Hooks, delay: int, starts: Sequence[Start], plans: Array) -> tuple[list[Start], Array]:
-    """Starts and plans [case, plan, step, ...], as the model inside is given them."""
+    """Returns starts and plans [case, plan, step, ...], as the model inside is given them."""
     starts, plans = delayed(starts, plans, delay)
     return [*map(hooks.shown, starts)], np.asarray(hooks.of("action", plans))
 

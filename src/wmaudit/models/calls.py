@@ -52,7 +52,9 @@ class UserFunction:
         # Any other default is the user's own choice of goal.
         if goal and (goal.default is None or goal.default is goal.empty):
             self.takes_goal, self._needs_goal = True, goal.default is goal.empty
-        named = [noise] * self.takes_noise + ["goal"] * self.takes_goal
+        named = [
+            name for name, is_taken in ((noise, self.takes_noise), ("goal", self.takes_goal)) if is_taken
+        ]
         if getattr(function, "passes_goal_on", False) is True:
             self.takes_goal = self._is_ours = True
         try:
@@ -61,7 +63,7 @@ class UserFunction:
             raise InputError(f"{role} is called as {usage}, but it is {self.name}{signature}.") from None
 
     def __call__(self, *arguments: Any) -> Any:
-        """The last argument is the noise. A goal comes folded into the others."""
+        """Calls it. The last argument is the noise, and a goal comes folded into the others."""
         options = {self._noise: arguments[-1]} if self.takes_noise else {}
         given = arguments[:-1] if self._is_ours else map(goals.plain, arguments[:-1])
         if self.takes_goal and not self._is_ours:
@@ -139,8 +141,12 @@ class Framework:
     batch_rows = 4096  # enough to hide a call's overhead
 
     def padded(self, rows: int) -> int:
-        """The batch size to use for so many rows. Many networks squeeze a batch of one away."""
+        """Returns the batch size to use for so many rows. Many networks squeeze a batch of one away."""
         return max(rows, 2)
+
+    def padded_rows(self, count: int) -> Array:
+        """Returns the row that fills each place of a padded batch. The padding repeats the last."""
+        return np.minimum(np.arange(self.padded(count)), count - 1)
 
     @contextmanager
     def session(self, rng: np.random.Generator, takes_noise: bool) -> Iterator[Any]:
@@ -151,21 +157,21 @@ class Framework:
         return array
 
     def argument(self, array: Array) -> Native:
-        """As `put`, for an array that goes straight into a `compiled` function."""
+        """Does as `put`, for an array that goes straight into a `compiled` function."""
         return self.put(array)
 
     def get(self, array: Native) -> Array:
         return np.asarray(array)
 
     def joined(self, arrays: Sequence[Native]) -> Native:
-        """A copy of them all, along the first axis."""
+        """Returns a copy of them all, along the first axis."""
         return np.concatenate(arrays)
 
     def checked(self, value: Any, what: str, shape: tuple[int, ...]) -> Native:
         return checked(value, what, shape)
 
     def split(self, noise: Any) -> tuple[Any, Any]:
-        """Noise for two separate calls."""
+        """Returns noise for two separate calls."""
         return noise, noise
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -174,7 +180,7 @@ class Framework:
     def scan(
         self, advance: Advance, state: Native, actions: Native, noise: Any
     ) -> tuple[Native, dict[str, Native]]:
-        """The last state, and the outputs with a first axis for the steps. It may stop once all ended."""
+        """Returns the last state, and the outputs stacked by step. It may stop once all have ended."""
         steps, ended = [], np.False_
         for action in actions:
             state, outputs = advance(state, action, noise)
@@ -191,10 +197,10 @@ class Framework:
     def with_pullback(
         self, function: Callable[..., dict[str, Native]], actions: Native, *others: Any
     ) -> tuple[dict[str, Native], Pullback]:
-        """The outputs of `function(actions, *others)`, and from weights on them, their sum's gradient."""
+        """Returns the outputs of `function(actions, *others)`, and their vector-Jacobian product."""
         raise NotImplementedError
 
 
 def is_torch_module(value: object) -> bool:
-    """Whoever has a module has imported PyTorch, so this need not."""
+    """Says whether it is one, without importing PyTorch: whoever has a module has done that."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)

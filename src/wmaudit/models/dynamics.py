@@ -34,7 +34,7 @@ def along(
     rows: Array,
     noise: Any,
 ) -> Iterator[Native]:
-    """The state of the `rows` after each observation. The histories must be equally long."""
+    """Yields the state of the `rows` after each observation. The histories must be equally long."""
     state, places = None, arrays.put(rows)
     for t, seen in enumerate(zip(*(start.observations for start in starts), strict=True)):
         batch = observations.stack(seen)
@@ -63,7 +63,7 @@ class Filter:
         self.splits = self.draws = False
 
     def try_on(self, start: Start, action: Array, step: Callable[[Native, Native, Any], Native]) -> None:
-        """`step` is the model's own, whose states show what `observe` should return."""
+        """Refuses an `observe` whose states are unlike those of `step`, and learns whether they split."""
         rng, rows = np.random.default_rng(0), np.zeros(_TRIAL_ROWS, dtype=int)
         history, before = Start([start.observation] * 2, [action]), seeds.peek(rng)
         with self._arrays.session(rng, self._takes_noise) as noise:
@@ -84,7 +84,7 @@ class Filter:
         self.splits = observed == encoded and has_rows_first(state, _TRIAL_ROWS)
 
     def through(self, encode: Encode, observe: Observe) -> "Filter":
-        """With other functions, which give the same kind of state."""
+        """Returns a filter with other functions, which give the same kind of state."""
         other = Filter(self._arrays, encode, observe, self._takes_noise)
         other.splits, other.draws = self.splits, self.draws
         return other
@@ -98,7 +98,9 @@ class Filter:
             first = _native(self._arrays, observations.stack([start.observations[0] for start in unseen]))
             own, noise = self._arrays.split(noise)
             self._keep(
-                unseen, self._encode(first, self._arrays.put(self._padded(unseen)), own), [0] * len(unseen)
+                unseen,
+                self._encode(first, self._arrays.put(self._arrays.padded_rows(len(unseen))), own),
+                [0] * len(unseen),
             )
         while behind := [start for start in starts if start.beliefs[self][0] < len(start.actions)]:
             own, noise = self._arrays.split(noise)
@@ -106,13 +108,13 @@ class Filter:
         return self._joined(starts, rows)
 
     def _advance(self, starts: Sequence[Start], noise: Any) -> None:
-        """Until one of them is up to date."""
-        rows, ages = self._padded(starts), [start.beliefs[self][0] for start in starts]
+        """Feeds these episodes their next observations, until one of them is up to date."""
+        rows, ages = self._arrays.padded_rows(len(starts)), [start.beliefs[self][0] for start in starts]
         state = self._joined(starts, rows)
         while all(age < len(start.actions) for age, start in zip(ages, starts, strict=True)):
             steps = [
-                (each.actions[age], each.observations[age + 1])
-                for age, each in zip(ages, starts, strict=True)
+                (start.actions[age], start.observations[age + 1])
+                for age, start in zip(ages, starts, strict=True)
             ]
             own, noise = self._arrays.split(noise)
             state = self.observe(
@@ -120,9 +122,6 @@ class Filter:
             )
             ages = [age + 1 for age in ages]
         self._keep(starts, state, ages)
-
-    def _padded(self, starts: Sequence[Start]) -> Array:
-        return np.minimum(np.arange(self._arrays.padded(len(starts))), len(starts) - 1)
 
     def _keep(self, starts: Sequence[Start], state: Native, ages: Sequence[int]) -> None:
         # Copied, since the model may write into a state that it has handed out.
@@ -141,7 +140,7 @@ def _native(arrays: Framework, batch: Any) -> Any:
 
 
 def mapped(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
-    """As `map_arrays`, through the other containers that states come in."""
+    """Does as `map_arrays`, also through the other containers that states come in."""
     if type(first) is np.ndarray:
         return function(first, *rest)
     if type(first) is list:
@@ -150,11 +149,13 @@ def mapped(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
         result = copy.copy(first)
         for field in dataclasses.fields(first):
             object.__setattr__(
-                result, field.name, mapped(function, *(getattr(each, field.name) for each in (first, *rest)))
+                result,
+                field.name,
+                mapped(function, *(getattr(state, field.name) for state in (first, *rest))),
             )
         return result
     if type(first) is dict:
-        return {key: mapped(function, *(each[key] for each in (first, *rest))) for key in first}
+        return {key: mapped(function, *(state[key] for state in (first, *rest))) for key in first}
     if isinstance(first, tuple):
         return getattr(type(first), "_make", tuple)(
             mapped(function, *parts) for parts in zip(first, *rest, strict=True)
@@ -203,7 +204,7 @@ class Dynamics:
         )
 
     def compiled_step(self, function: Callable[[Native, Native, Any], Any]) -> Callable[..., Any]:
-        """For a function of (state, actions, noise) that calls `step` once."""
+        """Compiles and meters a function of (state, actions, noise) that calls `step` once."""
         compiled, meter = self.framework.compiled(function), self.meter
         if meter is None:
             return compiled
@@ -224,14 +225,14 @@ def gather(batch: Native, rows: Native) -> Native:
 
 
 def waiting(start: Start, example: Array, steps: int) -> Array:
-    """The last actions before a start, the oldest first. `example` is any action."""
+    """Returns the last actions before a start, the oldest first. `example` is any action."""
     return np.array([*[np.zeros_like(example)] * steps, *start.actions[-steps:]], example.dtype)[-steps:]
 
 
 def delayed(starts: Sequence[Start], plans: Array, steps: int) -> tuple[Sequence[Start], Array]:
-    """Actions that act some steps late. Until an episode's first one arrives, action 0 acts.
+    """Moves actions to where they act, `steps` later, in starts and plans [case, plan, step, ...].
 
-    With each action at the step where it acts. Plans are [case, plan, step, ...].
+    Until an episode's first action arrives, action 0 acts.
     """
     if not steps:
         return starts, plans

@@ -141,7 +141,7 @@ class LatentModel(ModelForm):
         )
 
     def _scorer(self, discount: float, trial: tuple[Start, Array] | None = None) -> Scorer:
-        """A model that filters is tried on a start and an action."""
+        """Binds the functions. A model that filters is tried on a start and an action."""
         dynamics = Dynamics(
             self._arrays,
             self._advance,
@@ -195,7 +195,7 @@ def observing(observe: UserFunction) -> Observe:
 
 
 def step_form(model: Any) -> StepForm:
-    """A NumPy function, a PyTorch module, or what is already wrapped."""
+    """Wraps a NumPy function or a PyTorch module, unless it is wrapped already."""
     if isinstance(model, StepForm):
         return model
     return TorchModel(model) if is_torch_module(model) else StepForm(model, None)
@@ -279,7 +279,7 @@ class EnsembleModel(Scorer):
     """
 
     def __init__(self, parts: Sequence[Scorer], discount: float) -> None:
-        """`parts` holds a scorer for each member, or a single one that computes them all."""
+        """Takes a scorer for each member, or a single one that computes them all."""
         self._parts = parts
         self.discount = discount
         first = parts[0]
@@ -297,13 +297,13 @@ class EnsembleModel(Scorer):
         self.shows_states = all(part.shows_states for part in parts)
 
     def member_scores(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
-        """[member, case, plan]."""
+        """Returns the scores as [member, case, plan]."""
         return np.asarray(self._joined([part.score_each(starts, plans, rng) for part in self._parts]))
 
     def member_rollouts(
         self, start: Start, plans: Array, rng: np.random.Generator, *, observe: bool = False
     ) -> Rollout:
-        """Each member along its own trajectory: rewards are [member, plan, step]. Needs `shows_rewards`.
+        """Rolls each member along its own trajectory, to rewards [member, plan, step].
 
         With `observe` and `shows_states`, each observation is [member, plan, ...].
         """
@@ -312,19 +312,12 @@ class EnsembleModel(Scorer):
             for part in self._parts
             if isinstance(part, RolledModel)
         ]
-        # A member in which every plan has ended keeps its last observation.
-        steps = max(len(rollout.observations) for rollout in rollouts)
-        seen = [
-            self._joined(
-                [rollout.observations[min(t, len(rollout.observations) - 1)] for rollout in rollouts]
-            )
-            for t in range(steps)
-        ]
+        seen = list(map(self._joined, observations.by_step([rollout.observations for rollout in rollouts])))
         rewards, terminated = self._joined([(rollout.rewards, rollout.terminated) for rollout in rollouts])
         return Rollout(rewards, terminated, seen)
 
     def member_step(self, state: Observation, actions: Array, rng: np.random.Generator) -> Step:
-        """Every member from the same observations [N, ...], giving [member, N, ...]. Needs `shows_states`."""
+        """Steps every member from observations [N, ...], to [member, N, ...]. It needs `shows_states`."""
         steps = [
             tuple(part.step(observations.copy(state), actions, rng))
             for part in self._parts
@@ -363,17 +356,17 @@ class EnsembleModel(Scorer):
         )
 
     def one_step(self, random: bool) -> StepModel | None:
-        """The members' mean. But a mean of noisy draws would hide their spread, so then the first member."""
+        """Returns the members' mean as a step model, or the first member if a mean would hide their noise."""
         if not self.shows_states:
             return None
 
         def step(state: Observation, actions: Array, rng: np.random.Generator) -> Step:
-            each = self.member_step(state, actions, rng)
-            parts = observations.named_arrays(each.observations)
+            steps = self.member_step(state, actions, rng)
+            parts = observations.named_arrays(steps.observations)
             if random or any(part.dtype.kind != "f" for _, part in parts):
-                return Step(*observations.take(tuple(each), 0))
-            following = observations.map_arrays(_typical, each.observations)
-            return Step(following, mean_of(each.rewards), each.terminated.mean(axis=0) > 0.5)
+                return Step(*observations.take(tuple(steps), 0))
+            following = observations.map_arrays(_typical, steps.observations)
+            return Step(following, mean_of(steps.rewards), steps.terminated.mean(axis=0) > 0.5)
 
         return StepModel(step, self.discount, self.name)
 
@@ -382,5 +375,5 @@ class EnsembleModel(Scorer):
 
 
 def _typical(part: Array) -> Array:
-    """Labels have no mean."""
+    """Returns the members' mean, or the first one's labels, which have no mean."""
     return mean_of(part) if part.dtype.kind == "f" else np.asarray(part[0])

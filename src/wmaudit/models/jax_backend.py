@@ -15,7 +15,7 @@ from wmaudit.core.errors import InputError, blaming
 from wmaudit.models import calls
 from wmaudit.models.calls import Advance, Framework, Native, Pullback
 
-_LEAST_ROWS = 16
+_LEAST_ROWS = 16  # so that all small batches share one compilation
 
 # Compiled, these take microseconds; called plainly, they take longer than a small model's step.
 _key = jax.jit(jax.random.key)
@@ -30,7 +30,7 @@ class Jax(Framework):
         self._differentiated: dict[object, tuple[Any, Any]] = {}
 
     def padded(self, rows: int) -> int:
-        """Each new batch size is compiled anew, so there are only two of them to a doubling."""
+        """Rounds up to one of two sizes a doubling, since each new batch size is compiled anew."""
         power = max(1 << (rows - 1).bit_length(), _LEAST_ROWS)
         return power * 3 // 4 if 256 < rows <= power * 3 // 4 else power
 
@@ -43,7 +43,7 @@ class Jax(Framework):
         return _identity(self.argument(array))
 
     def argument(self, array: Array) -> Native:
-        """JAX has no type for text, such as MiniGrid's mission, so each text becomes a number of its own."""
+        """Turns each text, such as MiniGrid's mission, into a number of its own: JAX has no type for text."""
         if array.dtype.kind not in "USO":
             return array
         texts, places = np.unique(array.astype(str), return_inverse=True)
@@ -88,7 +88,7 @@ class _Widens(BaseException):
 
 
 def _scanned(advance: Advance, state: Native, inputs: tuple[Native, Any]) -> tuple[Native, dict[str, Native]]:
-    """A loop's state must keep its type. So steps that change it are taken before the loop."""
+    """Runs `lax.scan`, whose state must keep its type, after any steps that change that type."""
 
     def held(new: Native, old: Native) -> Native:
         if getattr(new, "dtype", None) != old.dtype and jnp.result_type(new, old.dtype) != old.dtype:

@@ -61,7 +61,7 @@ class RolledModel(Scorer):
     def roll_out_each(
         self, starts: Sequence[Start], plans: Array, rng: np.random.Generator, *, observe: bool = False
     ) -> tuple[Rollout, Floats | None]:
-        """The rollout, with the cases' plans joined on one axis, and the discounted terminal values."""
+        """Returns the rollout, with all cases' plans on one axis, and the discounted terminal values."""
         observe = observe and self.dynamics.encode is None
         with self._crossing(starts, plans, rng) as inputs:
             outputs = self._unrolled[observe](*inputs)
@@ -115,13 +115,13 @@ class RolledModel(Scorer):
     def _crossing(
         self, starts: Sequence[Start], plans: Array, rng: np.random.Generator
     ) -> Iterator[tuple[Native, Native, Native, Any]]:
-        """The arguments of `_unroll`, on the model's device. They cross once a call."""
+        """Gives the arguments of `_unroll`, on the model's device. They cross once a call."""
         dynamics, framework = self.dynamics, self.dynamics.framework
         starts, plans = delayed(starts, plans, dynamics.delay)
         cases, count = plans.shape[:2]
         joined, rows = plans.reshape(cases * count, *plans.shape[2:]), np.repeat(np.arange(cases), count)
-        if dynamics.pads and (size := framework.padded(len(rows))) > len(rows):
-            padded = np.minimum(np.arange(size), len(rows) - 1)
+        if dynamics.pads and framework.padded(len(rows)) > len(rows):
+            padded = framework.padded_rows(len(rows))
             joined, rows = joined[padded], rows[padded]
         actions = _by_step(joined)
         if dynamics.members:
@@ -202,7 +202,7 @@ def _unroll(
 
 
 def _by_step(plans: Array) -> Array:
-    """A copy as [step, plan, ...]. Moving each action as one item is several times faster than by number."""
+    """Copies plans to [step, plan, ...]. Moving an action as one item is several times faster."""
     whole = np.ascontiguousarray(plans).reshape(*plans.shape[:2], -1)
     items = whole.view(np.dtype((np.void, whole.shape[-1] * whole.itemsize)))[..., 0]
     return np.asarray(items.T.copy().view(plans.dtype).reshape(plans.shape[1], len(plans), *plans.shape[2:]))
@@ -231,7 +231,7 @@ class StepModel(RolledModel):
         self.step = step
 
     def repeating(self, times: int) -> StepModel:
-        """The model that takes each action `times` times, and adds up the rewards."""
+        """Returns the model that takes each action `times` times, and adds up the rewards."""
 
         def step(state: Observation, actions: Array, rng: np.random.Generator) -> Step:
             state, rewards, terminated = self.step(state, actions, rng)
@@ -254,7 +254,7 @@ def from_function(
     members: int | None = None,
     meter: Meter | None = None,
 ) -> StepModel:
-    """With `members`, the function's arrays have a first axis for them, as do the model's results.
+    """Makes a model of a step function. With `members`, all its arrays have a first axis for them.
 
     `meter` counts the rows that the function is given, padding and all.
     """
@@ -298,7 +298,7 @@ def unpacked(result: Any, state: str) -> tuple[Any, Any, tuple[Any] | None]:
 
 
 def in_numpy(dynamics: Dynamics) -> Stepper:
-    """One step. Every member of an ensemble is given the same observations."""
+    """Returns one step, from NumPy to NumPy. Every member of an ensemble is given the same observations."""
     framework, members = dynamics.framework, dynamics.members
     step_once, is_plain = dynamics.one_step(), type(framework) is Framework and not members
 
@@ -308,7 +308,7 @@ def in_numpy(dynamics: Dynamics) -> Stepper:
             state, rewards, ended = step_once(state, actions.copy(), rng)
             ended = np.zeros(count, bool) if ended is None else as_flags(ended)
             return Step(state, as_numbers(rewards, "reward"), ended)
-        rows = np.minimum(np.arange(framework.padded(count)), count - 1)
+        rows = framework.padded_rows(count)
         rows = np.tile(rows, (members, 1)) if members else rows
         kept = (slice(None), slice(count)) if members else slice(count)
         with framework.session(rng, dynamics.takes_noise) as noise:

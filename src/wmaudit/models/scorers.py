@@ -42,7 +42,7 @@ class Scorer(ABC):
 
     @abstractmethod
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
-        """What a planner maximises: one draw for each plan."""
+        """Returns what a planner maximises: one draw for each plan."""
 
     def score_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
         return np.array([self.score(start, own, rng) for start, own in zip(starts, plans, strict=True)])
@@ -50,18 +50,18 @@ class Scorer(ABC):
     def gradient_each(
         self, starts: Sequence[Start], plans: Array, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
-        """The scores, and their gradients with respect to the plans. Only if `differentiable`."""
+        """Returns the scores, and their gradients with respect to the plans. Only if `differentiable`."""
         raise NotImplementedError
 
     def terminal_value(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
-        """The part of the score that stands for what follows the horizon, discounted."""
+        """Returns the part of the score that stands for what follows the horizon, discounted."""
         return np.zeros(len(plans))
 
     def without_value(self) -> Scorer:
         return self
 
     def course(self, start: Start, plans: Array, rng: np.random.Generator) -> Rollout | None:
-        """The predictions step by step, if the model shows them."""
+        """Returns the predictions step by step, if the model shows them."""
         return None
 
 
@@ -80,7 +80,7 @@ class PlanScorer:
         self._unit = bool(unit)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        """Call `fn`, so that the class also serves as a decorator."""
+        """Calls `fn`, so that the class also serves as a decorator."""
         return self._fn(*arguments, **options)
 
 

@@ -41,7 +41,7 @@ class Stepping:
 
     @contextmanager
     def at(self, seen: Observation, count: int, rng: np.random.Generator) -> Iterator[Cursor]:
-        """From a batch of observations with no history."""
+        """Begins at a batch of observations with no history."""
         with self.dynamics.framework.session(rng, self.dynamics.takes_noise) as noise:
             yield Cursor(self, count, seen, noise)
 
@@ -67,7 +67,7 @@ class Cursor:
     ) -> None:
         self._stepping, self._noise, self._count = stepping, noise, count
         self._arrays = arrays = stepping.dynamics.framework
-        self.rows = np.minimum(np.arange(arrays.padded(count)), count - 1)
+        self.rows = arrays.padded_rows(count)
         if following := stepping.dynamics.filter:
             state = following.states(starts, self.rows, self._drawn())
         else:
@@ -78,7 +78,7 @@ class Cursor:
         self.root = self._nodes(state, None, None, *heads)
 
     def after(self, state: Native, actions: Array) -> Nodes:
-        """The model may write into `state`."""
+        """Takes one step from `state`, which the model may write into."""
         taken = self._arrays.argument(actions[self.rows])
         return self._nodes(*self._stepping.advance(state, taken, self._drawn()))
 

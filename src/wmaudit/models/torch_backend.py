@@ -15,7 +15,7 @@ from wmaudit.models import calls, torch_state
 from wmaudit.models.calls import Advance, Framework, Native, Pullback
 
 _CACHED_NUMBERS = 2**19  # a layer whose output is larger than this falls out of the cache, and slows down
-_LEAST_ROWS = 1024
+_LEAST_ROWS = 1024  # below this, a call's overhead costs more than the cache saves
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -33,8 +33,8 @@ class Torch(Framework):
     @contextmanager
     def session(self, rng: np.random.Generator, takes_noise: bool) -> Iterator[Any]:
         with ExitStack() as stack:
-            loan = torch_state.current() or stack.enter_context(torch_state.guarding())
-            loan.evaluate(self.modules)
+            guard = torch_state.current() or stack.enter_context(torch_state.guarding())
+            guard.evaluate(self.modules)
             self._device, self._dtype = _placement(self.modules)
             try:
                 with seeds.seeded(generators := seeds.torch_generators(), seeds.peek(rng)), torch.no_grad():
@@ -44,13 +44,13 @@ class Torch(Framework):
                         seeds.advance(rng)
             except Exception:
                 if self._input_dtype != self._dtype:
-                    loan.failed_on_wide_inputs(self.modules)
+                    guard.failed_on_wide_inputs(self.modules)
                 raise
 
     @property
     def _input_dtype(self) -> torch.dtype:
-        loan = torch_state.current() if self._dtype in _HALVES and self.modules else None
-        return torch.float32 if loan and loan.widens(self.modules) else self._dtype
+        guard = torch_state.current() if self._dtype in _HALVES and self.modules else None
+        return torch.float32 if guard and guard.widens(self.modules) else self._dtype
 
     def put(self, array: Array) -> Native:
         if array.dtype.kind not in "biuf":
@@ -75,7 +75,7 @@ class Torch(Framework):
     def scan(
         self, advance: Advance, state: Native, actions: Native, noise: Any
     ) -> tuple[Native, dict[str, Native]]:
-        """It never stops early: asking whether all have ended would wait for the device at every step."""
+        """Takes every step, since to ask whether all have ended would wait for the device each time."""
         steps: dict[str, list[Native]] = {}
         # Autograd forbids writing into a view of what it differentiates, as `action.clamp_` would.
         for action in map(torch.clone, actions.unbind()) if actions.requires_grad else actions.unbind():
@@ -117,7 +117,7 @@ class Torch(Framework):
 
 
 def _placement(modules: Sequence[torch.nn.Module]) -> tuple[torch.device, torch.dtype]:
-    """Those of the first floating-point parameter or, failing that, buffer."""
+    """Returns the device and type of the first floating-point parameter or, failing that, buffer."""
     for kind in (torch.nn.Module.parameters, torch.nn.Module.buffers):
         for tensor in chain.from_iterable(map(kind, modules)):
             if tensor.is_floating_point():

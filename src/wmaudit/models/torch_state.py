@@ -26,7 +26,7 @@ class ModuleGuard:
         self._trials, self._has_trials = 0, False
 
     def evaluate(self, modules: Sequence[Any]) -> None:
-        """Once for the whole audit: LoRA layers merge weights as the mode changes, and rounding adds up."""
+        """Sets evaluation mode, once an audit: at each change LoRA layers merge weights, with rounding."""
         for module in modules:
             if id(module) not in self._evaluating:
                 self._evaluating.add(id(module))
@@ -65,7 +65,7 @@ class ModuleGuard:
             self._trials -= 1
 
     def widens(self, modules: Sequence[Any]) -> bool:
-        """Modules in half precision get single-precision inputs, unless a trial fails on those."""
+        """Says whether modules in half precision get float32 inputs, as they do unless a trial fails."""
         return self._has_trials and id(modules[0]) not in self._narrow
 
     def failed_on_wide_inputs(self, modules: Sequence[Any]) -> None:
@@ -86,7 +86,7 @@ class ModuleGuard:
     def _keep_weights(self, part: Any) -> None:
         if type(part).train is not sys.modules["torch"].nn.Module.train:
             copied = {id(tensor) for tensor, _ in self._tensors}
-            self._copy(each for each in part.parameters() if id(each) not in copied)
+            self._copy(weights for weights in part.parameters() if id(weights) not in copied)
 
     def _copy(self, tensors: Iterator[Any]) -> None:
         torch = sys.modules["torch"]
@@ -98,7 +98,7 @@ class ModuleGuard:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        """A function may use modules that we were not told of. They run in the mode that they are in."""
+        """Guards any modules that the user's functions call unannounced, and leaves their mode alone."""
         if not (torch := sys.modules.get("torch")):
             yield
             return
@@ -114,13 +114,13 @@ class ModuleGuard:
 
 @contextmanager
 def guarding() -> Iterator[ModuleGuard]:
-    loans: list[ModuleGuard] = vars(_thread).setdefault("loans", [])
-    loans.append(loan := ModuleGuard())
+    guards: list[ModuleGuard] = vars(_thread).setdefault("loans", [])
+    guards.append(guard := ModuleGuard())
     try:
-        yield loan
+        yield guard
     finally:
-        loans.remove(loan)
-        loan.give_back()
+        guards.remove(guard)
+        guard.give_back()
 
 
 def current() -> ModuleGuard | None:
@@ -128,7 +128,7 @@ def current() -> ModuleGuard | None:
 
 
 def _set_mode(part: Any, training: bool) -> None:
-    """Through the module's own `train`. A frozen module has no mode, and an exported one refuses any."""
+    """Sets the mode by the module's own `train`. A frozen module has none, and an exported one refuses."""
     if getattr(part, "training", training) != training:
         try:
             part.train(training)

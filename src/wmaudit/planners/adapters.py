@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 from wmaudit.core import goals
-from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.arrays import Array, Floats, to_numpy
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.seeds import global_generators_from
@@ -30,7 +30,7 @@ _USAGE = "planner(score, space, budget, rng)"
 
 
 def from_pytorch_mppi(controller: Function, *, iterations: int = 1, **options: Any) -> Function:
-    """pytorch-mppi's `MPPI` class as a planner, refining its plan with `iterations` commands.
+    """Makes a planner of pytorch-mppi's `MPPI` class, which refines its plan with `iterations` commands.
 
     `options` go to its constructor, such as `lambda_` and `noise_sigma`. The audit gives the model, the
     horizon, the bounds and `num_samples`.
@@ -67,7 +67,7 @@ def from_pytorch_mppi(controller: Function, *, iterations: int = 1, **options: A
 
 
 def from_mbrl(optimizer: Function, *, num_iterations: int = 5, **options: Any) -> Function:
-    """One of mbrl-lib's optimiser classes as a planner: `CEMOptimizer`, `ICEMOptimizer` or `MPPIOptimizer`.
+    """Makes a planner of mbrl-lib's class `CEMOptimizer`, `ICEMOptimizer` or `MPPIOptimizer`.
 
     `options` go to its constructor, such as `elite_ratio` and `alpha`. The audit gives the bounds and
     `population_size`.
@@ -98,10 +98,10 @@ def from_mbrl(optimizer: Function, *, num_iterations: int = 5, **options: Any) -
 
 
 def from_stable_worldmodel(solver: Function, *, n_steps: int = 5, **options: Any) -> Function:
-    """One of stable-worldmodel's sampling solver classes as a planner, such as `CEMSolver`.
+    """Makes a planner of one of stable-worldmodel's sampling solver classes, such as `CEMSolver`.
 
-    `options` go to its constructor, such as `var_scale`. The audit gives the model, `num_samples` and
-    `seed`. `topk` is by default a tenth of the samples, and never more than half.
+    `options` go to its constructor, such as `var_scale`. The audit gives the model, `num_samples` and `seed`.
+    `topk` is by default a tenth of the samples, and never more than half.
     """
     torch = import_module("torch")
     _refuse(options, "model", "cost", "num_samples", "seed")
@@ -139,7 +139,7 @@ def _split(budget: int, iterations: int) -> tuple[int, int]:
 
 
 def _limits(space: PlanSpace) -> tuple[Array, Array]:
-    """Each as [step, number]."""
+    """Returns the lower and the upper limits, each as [step, number]."""
     if not space.is_continuous:
         raise InputError("This library's planners need continuous actions. Use shooting or cem.")
     return np.tile(space.low.ravel(), (space.horizon, 1)), np.tile(space.high.ravel(), (space.horizon, 1))
@@ -200,9 +200,7 @@ class OwnPlanner(Planner):
 
 
 def _as_plans(given: Any, space: PlanSpace, what: str, *, batch: bool) -> Array:
-    if hasattr(given, "detach"):  # a PyTorch tensor, perhaps on another device
-        given = given.detach().cpu()
-    plans = np.asarray(given)
+    plans = to_numpy(given)
     expected = (*plans.shape[:1], *space.shape) if batch else space.shape
     fits = plans.shape == expected or (space.low.size == 1 and plans.shape == expected[: 1 + batch])
     if not fits or plans.dtype.kind not in "biuf":
@@ -218,7 +216,7 @@ def try_own_planner(planner: Planner, space: PlanSpace, start: Start, budget: in
     """Refuses a planner whose searches affect each other. Returns whether it uses the scores it is given."""
 
     def search(seed: int) -> list[Array]:
-        """The plan returned, after the first that were scored: a memory may not change the winner."""
+        """Returns the first plans scored too, since a memory may change those and not the winner."""
         rng = np.random.default_rng(seed)
         target = space.sample(rng, 1).astype(float)
         opening: list[Array] = []

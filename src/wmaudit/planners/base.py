@@ -37,18 +37,18 @@ class Planner(ABC):
     def search(
         self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
     ) -> Array:
-        """A plan for each case, after scoring `budget` for each. `first` is where each search begins."""
+        """Returns a plan for each case, after scoring `budget` for each. A search begins at `first`."""
 
     def width(self, space: PlanSpace, budget: int) -> int | None:
-        """The most plans that a case scores at once; None if cases must come one by one."""
+        """Returns the most plans that a case scores at once; None if cases must come one by one."""
         return None
 
     def check(self, space: PlanSpace, differentiable: bool) -> None:  # noqa: B027
-        """Refuse what it cannot search."""
+        """Refuses what it cannot search."""
 
     @property
     def options(self) -> dict[str, Any]:
-        """Those that differ from the defaults."""
+        """Returns the options that differ from the defaults."""
         given = {name: getattr(self, name) for name in self.defaults()}
         return {name: value for name, value in given.items() if value != self.defaults()[name]}
 
@@ -59,7 +59,7 @@ class Planner(ABC):
 
     @property
     def name(self) -> str:
-        """As the command line takes it: `cem,population=64`."""
+        """Names it as the command line takes it: `cem,population=64`."""
         return ",".join([self.kind, *(f"{key}={value}" for key, value in self.options.items())])
 
     def _need_continuous(self, space: PlanSpace) -> None:
@@ -88,9 +88,9 @@ class Best:
 
 
 def round_sizes(space: PlanSpace, budget: int, population: int) -> list[int]:
-    """Rounds of `population` plans, and one for the rest. Memory sets a limit on a round."""
+    """Divides a budget into rounds of `population` plans, and one for the rest. Memory limits a round."""
     population = max(1, min(population, budget, _MOST_NUMBERS // math.prod(space.shape)))
-    return [population] * (budget // population) + [budget % population] * bool(budget % population)
+    return [min(population, budget - done) for done in range(0, budget, population)]
 
 
 @dataclass
@@ -113,7 +113,7 @@ class Objective:
     returned_nan: bool = False
 
     def search(self, budget: int, rngs: Generators, first: Array) -> Array:
-        """Each case's plan, inside the space. If the planner's holds a NaN, `first` stands in for it."""
+        """Returns each case's plan, inside the space. If it holds a NaN, `first` stands in for it."""
         if not self.planner.nested:
             first = self.space.nearest(first)
         plans = self.planner.search(self, self.space, budget, rngs, first)
@@ -151,7 +151,7 @@ class Objective:
         return usable
 
     def _outside(self, plans: Array) -> int:
-        """By more than the rounding of a mean, or of single precision."""
+        """Counts the plans that leave the box by more than the rounding of a mean, or of single precision."""
         slack = 1e-5 * np.maximum(np.abs(self.space.low), np.abs(self.space.high))
         outside = (plans < self.space.low - slack) | (plans > self.space.high + slack)
         return int(outside.reshape(len(plans), -1).any(axis=1).sum())

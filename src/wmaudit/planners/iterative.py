@@ -14,19 +14,19 @@ from wmaudit.planners.base import Best, Generators, Objective, Planner, round_si
 from wmaudit.planners.space import PlanSpace
 
 _BLOCK = 2**15  # numbers worked on at a time, so that they stay in the processor's cache
-_TABLE_BITS = 14
-_RUN = 4
+_TABLE_BITS = 14  # 2^14 quantiles reach 4 standard deviations, and fit in the cache
+_RUN = 4  # numbers in a row of the table
 
 _ROUNDS = 8
-_LEAST_POPULATION = 16
-_LEAST_ELITES = 4
-_LEAST_TO_COMPARE = 4
+_LEAST_POPULATION = 16  # so that the fewest elites are a quarter of a round
+_LEAST_ELITES = 4  # with fewer, the fitted deviation collapses
+_LEAST_TO_COMPARE = 4  # plans in a budget, of which comparing the prior's with the first takes two
 _DECAY = 1.25  # of iCEM's population, from round to round
 _KEPT_SHARE = 0.3  # of its elites, which compete again in the next round
 
-_STEPS = 32
+_STEPS = 32  # of ascent, for each restart
 _MOST_RESTARTS = 32
-_MOMENTUM = 0.7
+_MOMENTUM = 0.7  # below Adam's usual 0.9, as there are few steps
 _MEMORY = 0.9  # of the squared gradient; short, as there are few steps
 
 
@@ -57,15 +57,15 @@ class Box:
     def around(
         self, mean: Floats, deviation: Floats, count: int, rngs: Generators, colour: float = 0.0
     ) -> Floats:
-        """[case, plan, number], inside the box. A case's first plan is its mean. The next call reuses it."""
+        """Draws [case, plan, number] inside the box, into reused memory. A case's first plan is its mean."""
         size = mean.shape[1]
         if self._drawn.shape != (len(rngs), count, size):
             self._drawn = np.empty((len(rngs), count, size), self.dtype)
         rows = self._drawn
-        each = max(1, _BLOCK // size)
+        at_once = max(1, _BLOCK // size)
         for case, rng in enumerate(rngs):
-            for done in range(0, count, each):
-                block = rows[case, done : done + each]
+            for done in range(0, count, at_once):
+                block = rows[case, done : done + at_once]
                 fill_normal(block, rng)
                 if colour:
                     block[:] = coloured(block.reshape(len(block), self.space.horizon, -1), colour).reshape(
@@ -79,7 +79,7 @@ class Box:
 
 
 def fill_normal(block: Floats, rng: np.random.Generator) -> None:
-    """Four numbers at a time from a table: ten times faster than exact draws, and as good for a search."""
+    """Draws four numbers at a time from a table, which is ten times faster and as good for a search."""
     whole, rest = divmod(block.size, _RUN)
     picks = rng.bit_generator.random_raw(whole // 4 + 1).view(np.uint16) >> (16 - _TABLE_BITS)
     table, flat = _table(block.dtype), block.reshape(-1)
@@ -88,7 +88,7 @@ def fill_normal(block: Floats, rng: np.random.Generator) -> None:
 
 
 def coloured(white: Floats, exponent: float) -> Floats:
-    """Unit noise [plan, step, action] whose power along the steps falls as frequency ** -exponent."""
+    """Filters unit noise [plan, step, action] so that its power falls as frequency ** -exponent."""
     horizon = white.shape[1]
     if horizon > 128:
         return _filtered(white, exponent)
@@ -109,7 +109,7 @@ def _filter_matrix(horizon: int, exponent: float, dtype: np.dtype[np.floating]) 
 
 @cache
 def _table(dtype: np.dtype[np.floating]) -> Floats:
-    """Each column holds every quantile of the normal distribution once, in an order of its own."""
+    """Returns columns that each hold every quantile of the normal distribution, in an order of their own."""
     quantiles = special.ndtri((np.arange(2**_TABLE_BITS) + 0.5) / 2**_TABLE_BITS)
     shuffled = np.random.default_rng(0).permuted(np.tile(quantiles[:, None], _RUN), axis=0)
     return np.ascontiguousarray(shuffled, dtype)
@@ -144,7 +144,7 @@ class InRounds(Planner):
     def _opening(
         self, score: Objective, space: PlanSpace, budget: int, first: Array
     ) -> tuple[Array, list[int]]:
-        """Where to begin, and the rounds. A prior's plan replaces `first` unless that scores higher."""
+        """Returns where to begin, and the rounds. A prior's plan replaces `first` unless it scores lower."""
         if not self._is_guided(score):
             return first, self.rounds(space, budget)
         with score.begun() as cursor:
@@ -222,7 +222,7 @@ class CEM(InRounds):
     def _refitted(
         self, mean: Floats, deviation: Floats, elites: Floats, scores: Floats
     ) -> tuple[Floats, Floats]:
-        """Only finite scores count, and a case with none keeps its distribution."""
+        """Moves the distribution towards the elites with finite scores. A case with none keeps its own."""
         usable = np.isfinite(scores)
         weights = (usable / np.maximum(usable.sum(axis=1, keepdims=True), 1)).astype(mean.dtype)[:, None]
         centre = weights @ elites
@@ -234,7 +234,7 @@ class CEM(InRounds):
     def _search_choices(
         self, score: Objective, space: PlanSpace, sizes: list[int], rngs: Generators, first: Array
     ) -> Array:
-        """An action from a random elite is a draw from the categorical distribution fitted to them."""
+        """Searches discrete actions. A random elite's action is a draw from the law fitted to the elites."""
         best, elites = Best(first), first[:, None][:, : int(self._is_guided(score))]
         for turn, size in enumerate(sizes):
             plans = np.array([space.sample(rng, size) for rng in rngs])
@@ -288,7 +288,7 @@ class ICEM(CEM):
 
 
 def _top(plans: Array, scores: Floats, count: int) -> tuple[Array, Floats]:
-    """Each case's best plans, the best first."""
+    """Returns each case's best plans, the best first."""
     cases, places = np.arange(len(scores))[:, None], np.argsort(-scores, axis=1, kind="stable")[:, :count]
     return plans[cases, places], scores[cases, places]
 

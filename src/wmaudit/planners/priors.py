@@ -11,12 +11,12 @@ _ROUNDING = 0.02  # of a sum in half precision
 
 
 def choices_in(space: PlanSpace) -> int | None:
-    """None unless an action is one choice."""
+    """Returns the number of choices, or None unless an action is one choice."""
     return int(space.high - space.low) + 1 if space.unordered and not space.low.shape else None
 
 
 def probabilities(nodes: Nodes, choices: int) -> Floats:
-    """Uniform for a model with no prior."""
+    """Returns the prior's probabilities, which are uniform for a model with no prior."""
     if nodes.priors is None:
         return np.full((len(nodes.rewards), choices), 1 / choices)
     if nodes.priors.shape[1:] != (choices,):
@@ -28,7 +28,7 @@ def probabilities(nodes: Nodes, choices: int) -> Floats:
 
 
 def preferred(nodes: Nodes, space: PlanSpace) -> Array:
-    """The prior's action in each state, inside the space."""
+    """Returns the prior's action in each state, inside the space."""
     if choices := choices_in(space):
         chances = probabilities(nodes, choices)
         if np.any(chances < 0) or np.any(np.abs(chances.sum(axis=1) - 1) > _ROUNDING):
@@ -46,7 +46,7 @@ def preferred(nodes: Nodes, space: PlanSpace) -> Array:
 
 
 def continued(cursor: Cursor, space: PlanSpace, plans: Array, lengths: Array) -> Array:
-    """Each plan keeps so many of its steps, and then follows the prior."""
+    """Keeps so many of each plan's steps, and fills in the rest from the prior."""
     plans, nodes = plans.copy(), cursor.root
     for t in range(space.horizon if nodes.priors is not None and lengths.min() < space.horizon else 0):
         nodes = cursor.after(nodes.state, plans[:, t - 1]) if t else nodes

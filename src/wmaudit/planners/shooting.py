@@ -13,10 +13,10 @@ from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.planners.base import Best, Generators, Objective, Planner
 from wmaudit.planners.space import PlanSpace
 
-_BATCH_PLANS = 2048
+_BATCH_PLANS = 2048  # this and the next bound memory, and change no plan
 _BATCH_NUMBERS = 2**21
 
-_MOST_STRETCHES = 4
+_MOST_STRETCHES = 4  # enough to push, brake and hold
 
 
 class Shooting(Planner):
@@ -29,7 +29,7 @@ class Shooting(Planner):
     def search(
         self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
     ) -> Array:
-        """`first`, the warm start, is one of the plans."""
+        """Returns the best of uniform plans and `first`, the warm start."""
         best = Best(first)
         for number, pools in enumerate(
             zip(*(candidate_batches(space, budget, rng) for rng in rngs), strict=True)
@@ -42,27 +42,27 @@ class Shooting(Planner):
 
 
 def candidate_batches(space: PlanSpace, count: int, rng: np.random.Generator) -> Iterator[Array]:
-    """A pool of `count` plans, a batch at a time, so that memory does not grow with it."""
+    """Yields a pool of `count` plans, a batch at a time, so that memory does not grow with it."""
     size = max(2, min(_BATCH_PLANS, _BATCH_NUMBERS // math.prod(space.shape)))
     for done in range(0, count, size):
         yield space.sample(rng, min(size, count - done))
 
 
 def takes_the_lead(scores: Floats, best_so_far: float = -math.inf) -> Flags:
-    """Which scores beat all before them. Ties go to the first, and a non-finite score never leads."""
+    """Marks the scores that beat all before them. Ties go to the first, and one not finite never leads."""
     usable = np.where(np.isfinite(scores), scores, -np.inf)
     return usable > np.maximum.accumulate(np.concatenate([[best_so_far], usable[:-1]]))
 
 
 def constant_plans(space: PlanSpace, rng: np.random.Generator, count: int) -> Array:
-    """Each holds one action throughout: the box's two ends, and then other corners or choices."""
+    """Returns plans that hold one action throughout: the box's two ends, then other corners or choices."""
     actions = np.concatenate([[space.low, space.high], _extremes(space, rng, 4 * count)])
     _, firsts = np.unique(actions.reshape(len(actions), -1), axis=0, return_index=True)
     return np.repeat(actions[np.sort(firsts)[:count], None], space.horizon, axis=1)
 
 
 def held_plans(space: PlanSpace, rng: np.random.Generator, count: int) -> Array:
-    """Each is made of a few stretches. Half of the plans hold extreme actions."""
+    """Draws plans that are made of a few stretches of one action. In half of them the actions are extreme."""
     actions = _actions(space, rng, count * _MOST_STRETCHES).reshape(count, _MOST_STRETCHES, *space.low.shape)
     actions[::2] = _extremes(space, rng, count * _MOST_STRETCHES).reshape(actions.shape)[::2]
     changes = rng.integers(1, max(space.horizon * 3 // 2, 2), (count, _MOST_STRETCHES - 1, 1))

@@ -54,7 +54,7 @@ class PlanSpace:
         return self.low.dtype.kind == "f"
 
     def searched(self, bounds: tuple[ArrayLike, ArrayLike] | None) -> PlanSpace:
-        """The box to search: the user's `action_bounds`, or else this one, which must be finite."""
+        """Returns the box to search: the user's `action_bounds`, or else this one, which must be finite."""
         if bounds is None:
             if max(np.abs(limit.astype(float)).max() for limit in (self.low, self.high)) > _UNBOUNDED:
                 raise InputError(
@@ -77,7 +77,7 @@ class PlanSpace:
         return replace(self, low=low.astype(self.low.dtype), high=high.astype(self.low.dtype))
 
     def bounds_for_trials(self) -> tuple[Array, Array] | None:
-        """For an unbounded box: a width of 2 in place of each missing limit."""
+        """Returns finite limits for an unbounded box, with a width of 2 wherever a limit is missing."""
         has_low, has_high = (np.abs(limit.astype(float)) <= _UNBOUNDED for limit in (self.low, self.high))
         if np.all(has_low & has_high):
             return None
@@ -88,7 +88,7 @@ class PlanSpace:
         return replace(self, low=np.maximum(self.low, other.low), high=np.minimum(self.high, other.high))
 
     def sample(self, rng: np.random.Generator, count: int) -> Array:
-        """Uniform plans. Two calls give the same plans as one for their total, so pools nest."""
+        """Draws uniform plans. Two calls give the same plans as one for their total, so pools nest."""
         # As flat rows and in place: NumPy is slow to broadcast over a short last axis.
         low, high = (np.tile(limit.astype(float).ravel(), self.horizon) for limit in (self.low, self.high))
         plans = rng.random((count, len(low)))
@@ -105,7 +105,7 @@ class PlanSpace:
         return np.asarray(inside.reshape(len(plans), -1).all(axis=1))
 
     def nearest(self, plans: Array) -> Array:
-        """The closest plans inside the space, in its own type."""
+        """Returns the closest plans inside the space, in its own type."""
         whole = plans if self.is_continuous or plans.dtype.kind != "f" else np.round(plans)
         return np.asarray(np.clip(whole, self.low, self.high).astype(self.low.dtype))
 
@@ -115,7 +115,7 @@ class PlanSpace:
         return np.broadcast_to(action, self.shape).astype(self.low.dtype)
 
     def as_plan(self, given: ArrayLike) -> Array:
-        """The user's baseline: a whole plan, or one action to hold."""
+        """Checks the user's baseline: a whole plan, or one action to hold."""
         try:
             values = np.asarray(given, dtype=float)
         except (TypeError, ValueError):

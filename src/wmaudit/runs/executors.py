@@ -56,7 +56,7 @@ class Placement:
 
     @property
     def is_here(self) -> bool:
-        """Only another process can be stopped when it hangs."""
+        """Says whether tasks run in this process. Only another one can be stopped when it hangs."""
         return self.workers is None and self.ray is None and self.case_timeout is None
 
 
@@ -64,7 +64,7 @@ class Executor(Protocol):
     last_error: UserCodeError | None  # behind the last failure, if it was raised in this process
 
     def results(self, queue: deque[Any], case_steps: float = 0.0) -> Iterator[tuple[Any, Any]]:
-        """Each task with its result or `Failure`, as it ends. The caller may add to the queue meanwhile.
+        """Yields each task with its result or `Failure`, as it ends. The queue may grow meanwhile.
 
         `case_steps` is the most real steps that a case takes, if that is known.
         """
@@ -72,22 +72,22 @@ class Executor(Protocol):
 
 @contextmanager
 def executor_for(placement: Placement, opener: Opener, opened: Any, tasks: int) -> Iterator[Executor]:
-    """`opened` is what `opener` gives, in this process. No more workers start than there are `tasks`."""
+    """Gives an executor with no more workers than `tasks`. `opened` is what `opener` gives here."""
     if placement.is_here or not tasks:
         yield _Here(opened)
         return
     from wmaudit.runs.tasks import pack
     from wmaudit.runs.workers import LocalWorker, ray_workers
 
-    parcel = pack(opener)
+    payload = pack(opener)
     with ExitStack() as stack:
         start: Callable[[], Worker]
         if placement.ray:
             start, size = stack.enter_context(
-                ray_workers(placement.ray, placement.workers, placement.gpus, parcel)
+                ray_workers(placement.ray, placement.workers, placement.gpus, payload)
             )
         else:
-            start, size = partial(LocalWorker, parcel, placement.gpus, []), placement.workers or 1
+            start, size = partial(LocalWorker, payload, placement.gpus, []), placement.workers or 1
         pool = _Pool(start, min(size, tasks), placement)
         stack.callback(pool.close)
         yield pool
@@ -110,19 +110,19 @@ class _Here:
 
 class Worker(Protocol):
     def submit(self, task: Task | None, allowance: float) -> Future[Any]:
-        """It gives the result, and the worker's real steps so far. With no task, it only gets ready."""
+        """Starts a task, whose future also gives the real steps so far. With no task, it only gets ready."""
 
     def cause_of_death(self, error: BaseException) -> str | None:
-        """None if the error is the task's own."""
+        """Words how the worker died, or returns None if the error is the task's own."""
 
     def whereabouts(self) -> str:
-        """A sentence on where it is in the user's code, after a space; or nothing."""
+        """Returns a sentence on where it is in the user's code, after a space; or nothing."""
 
     def close(self, *, is_busy: bool) -> Future[Any] | None:
         """Has it close its environments, if it can."""
 
     def kill(self) -> int:
-        """The real steps that it took in all, as far as they are known."""
+        """Returns the real steps that it took in all, as far as they are known."""
 
 
 @dataclass(frozen=True)
@@ -149,9 +149,8 @@ class _Pool:
         self._meter, self._counted = meter.current(), Counter[Worker]()
         # Workers that outnumber the cores take turns.
         crowding = 1 if placement.ray else -(-size // (os.cpu_count() or 1))
-        self._to_start = crowding * max(
-            _LEAST_START, _START_MARGIN * placement.preparing
-        ) + _RAY_START * bool(placement.ray)
+        self._to_start = crowding * max(_LEAST_START, _START_MARGIN * placement.preparing)
+        self._to_start += _RAY_START if placement.ray else 0.0
 
     def close(self) -> None:
         busy = {call.worker: not future.done() for future, call in self._calls.items()}
@@ -184,7 +183,7 @@ class _Pool:
 
     @property
     def _spare(self) -> float:
-        """The real steps that are left under the cap, and that no worker has been allowed."""
+        """Returns the real steps that are left under the cap, and that no worker has been allowed."""
         left = self._meter.left
         return (
             left if math.isinf(left) else max(left - sum(call.allowance for call in self._calls.values()), 0)
@@ -212,7 +211,8 @@ class _Pool:
                 if not (
                     self._idle
                     or any(
-                        each.task or each.deadline > time.monotonic() + GRACE for each in self._calls.values()
+                        other.task or other.deadline > time.monotonic() + GRACE
+                        for other in self._calls.values()
                     )
                 ):
                     raise InputError(
@@ -253,7 +253,7 @@ class _Pool:
         self._meter.steps += added
 
     def _stop(self, workers: dict[Worker, bool]) -> None:
-        """Each with whether it is busy."""
+        """Closes and kills the workers, each of which comes with whether it is busy."""
         try:
             closing = [worker.close(is_busy=is_busy) for worker, is_busy in workers.items()]
             wait(list(filter(None, closing)), GRACE)

@@ -45,7 +45,7 @@ _ARITHMETIC = ("XLA_FLAGS", "CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE")  
 class Task(Protocol):
     @property
     def cases(self) -> int:
-        """How many times the limit for a case it may take."""
+        """Says how many times the limit for a case it may take."""
 
     def __call__(self, opened: Any, /) -> Any: ...
 
@@ -73,7 +73,7 @@ def worker_settings() -> dict[str, str]:
 
 
 def pack(opener: Opener) -> Payload:
-    """The user's own modules go by value, so a worker neither needs their files nor runs them again."""
+    """Pickles the work. The user's modules go by value, so a worker neither needs nor runs their files."""
     registered = cloudpickle.list_registry_pickle_by_value()
     libraries = _editable_libraries()
     own = [
@@ -119,7 +119,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _editable_libraries() -> dict[Path, str]:
-    """Their names, by folder. The one that the user is working in is no library, but the user's own code."""
+    """Returns their names by folder, without the one that the user is working in, which is no library."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     here = [Path.cwd(), *([Path(script).resolve()] if script else [])]
     here = [path for path in here if not path.is_relative_to(Path(sys.prefix).resolve())]
@@ -165,14 +165,14 @@ class _WorkerMeter(Meter):
 class TaskRunner:
     """A worker's side. Errors that we raise on purpose come back as results, with nothing wrapped round."""
 
-    def __init__(self, parcel: Payload) -> None:
-        self._parcel = parcel
+    def __init__(self, payload: Payload) -> None:
+        self._payload = payload
         self._stack = ExitStack()
         self._opened: Any = None
         self._meter = _WorkerMeter()
 
     def run(self, task: Task | None, allowance: float) -> tuple[Any, int]:
-        """The result, and the real steps that this worker has taken so far."""
+        """Returns the result, and the real steps that this worker has taken so far."""
         self._meter.most = self._meter.steps + allowance
         try:
             with no_exits(), self._meter.as_current():
@@ -194,7 +194,7 @@ class TaskRunner:
             return Failure.of(error)
 
     def _unpack(self) -> Opener:
-        settings, inner = self._parcel
+        settings, inner = self._payload
         try:
             arithmetic.apply(settings)
             loaded: tuple[Opener, dict[str, Any]] = pickle.loads(inner)

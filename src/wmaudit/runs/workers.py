@@ -28,7 +28,7 @@ from wmaudit.runs.tasks import GRACE, Payload, Task, TaskRunner, worker_settings
 
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
-_host: TaskRunner | None = None  # in a worker
+_runner: TaskRunner | None = None  # in a worker
 _is_working = threading.Event()
 
 _CONNECT_SECONDS = 10
@@ -38,7 +38,7 @@ _HAS_SIGNALS = os.name == "posix"  # on Windows, `os.kill` ends a process before
 def _visible_gpus() -> list[str]:
     if _VISIBLE_GPUS in os.environ:
         return [
-            each.strip() for each in os.environ[_VISIBLE_GPUS].split(",") if each.strip() not in ("", "-1")
+            name.strip() for name in os.environ[_VISIBLE_GPUS].split(",") if name.strip() not in ("", "-1")
         ]
     try:
         query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
@@ -48,12 +48,12 @@ def _visible_gpus() -> list[str]:
 
 
 def room_for(share: float, devices: int) -> int:
-    """How many workers, none of which spans two GPUs."""
+    """Returns how many workers fit, if none spans two GPUs."""
     return devices * math.floor(1 / share + 1e-9)
 
 
 def workers_for(share: float, asked: int | None) -> int:
-    """By default, one for each GPU."""
+    """Checks the number of workers, which by default is one for each GPU."""
     devices = len(_visible_gpus())
     if not devices or (asked or 0) > room_for(share, devices):
         raise InputError(
@@ -68,17 +68,17 @@ def least_used(taken: Iterable[str | None]) -> str:
 
 
 class LocalWorker:
-    def __init__(self, parcel: Payload, gpu_share: float | None, others: list["LocalWorker"]) -> None:
-        """It is among `others` for as long as it lives."""
+    def __init__(self, payload: Payload, gpu_share: float | None, others: list["LocalWorker"]) -> None:
+        """Starts a process, which is among `others` for as long as it lives."""
         self._others, self._watch = others, progress.WorkerStatus()
-        self._gpu: str | None = least_used(each._gpu for each in others) if gpu_share else None
+        self._gpu: str | None = least_used(worker._gpu for worker in others) if gpu_share else None
         others.append(self)
         settings = worker_settings() | ({_VISIBLE_GPUS: self._gpu} if self._gpu else {})
         self._pool = loky.ProcessPoolExecutor(
             1, initializer=_settle, initargs=(os.getpid(), self._watch.path), env=settings
         )
         # Not among the initargs: loky waits for ever to send so much to a process that has died.
-        self._process = self._submit(_receive, parcel)
+        self._process = self._submit(_receive, payload)
 
     def submit(self, task: Task | None, allowance: float) -> Future[Any]:
         return self._submit(_run, task, allowance)
@@ -104,7 +104,7 @@ class LocalWorker:
     def kill(self) -> int:
         self._pool.shutdown(kill_workers=True)
         self._watch.close()
-        self._others[:] = [each for each in self._others if each is not self]
+        self._others[:] = [worker for worker in self._others if worker is not self]
         return self._watch.real_steps
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
@@ -160,24 +160,24 @@ def _leave() -> None:
 
 
 def _exit() -> None:
-    """With whatever it has started, such as a simulator's server."""
+    """Ends this process and whatever it has started, such as a simulator's server."""
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             child.kill()
     os._exit(1)
 
 
-def _receive(parcel: Payload) -> int:
-    global _host
-    _host = TaskRunner(parcel)
+def _receive(payload: Payload) -> int:
+    global _runner
+    _runner = TaskRunner(payload)
     return os.getpid()
 
 
 def _run(task: Task | None, allowance: float) -> Any:
-    assert _host
+    assert _runner
     try:
         _is_working.set()
-        return _host.run(task, allowance)
+        return _runner.run(task, allowance)
     except _Leaving:
         _leave()
     finally:
@@ -185,8 +185,8 @@ def _run(task: Task | None, allowance: float) -> Any:
 
 
 def _close() -> None:
-    if _host:
-        _host.close()
+    if _runner:
+        _runner.close()
 
 
 class RayWorker:
@@ -207,7 +207,7 @@ class RayWorker:
         return ""
 
     def close(self, *, is_busy: bool) -> Future[Any] | None:
-        """An actor cannot be interrupted."""
+        """Closes an idle actor. A busy one cannot be interrupted."""
         return None if is_busy else self._actor.close.remote().future()
 
     def kill(self) -> int:
@@ -217,9 +217,9 @@ class RayWorker:
 
 @contextmanager
 def ray_workers(
-    address: str, workers: int | None, gpu_share: float | None, parcel: Payload
+    address: str, workers: int | None, gpu_share: float | None, payload: Payload
 ) -> Iterator[tuple[Callable[[], RayWorker], int]]:
-    """How to start a worker, and how many to have. A connection that the user has made is used as it is."""
+    """Gives a way to start a worker, and how many to have. The user's own connection is used as it is."""
     try:
         ray = import_module("ray")
     except ModuleNotFoundError:
@@ -228,7 +228,7 @@ def ray_workers(
         if not ray.is_initialized():
             _connect(ray, address)
             stack.callback(ray.shutdown)
-        cpus, devices = (int(ray.cluster_resources().get(each, 0)) for each in ("CPU", "GPU"))
+        cpus, devices = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
         size = workers or min(cpus, room_for(gpu_share, devices) if gpu_share else cpus)
         if not size:
             raise InputError(
@@ -238,7 +238,7 @@ def ray_workers(
         kind = ray.remote(num_cpus=1, num_gpus=gpu_share or 0, runtime_env={"env_vars": worker_settings()})(
             TaskRunner
         )
-        stored = ray.put(parcel)
+        stored = ray.put(payload)
         yield lambda: RayWorker(ray, kind.remote(stored)), size
 
 

@@ -24,7 +24,7 @@ from wmaudit.simulators.opening import Environment
 from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.starts import SetState
 
-_STARTS = 8
+_STARTS = 8  # compared between the two sides, whose spread is the unit of `_NEAR`
 _SAME = 1e-3  # of a feature's largest size
 _NEAR = 0.1  # of the distance between two starts
 
@@ -43,10 +43,10 @@ def environment_model(
     is_real: bool = False,
     from_seeds: bool = False,
 ) -> Scorer:
-    """`plans` are a few random ones, with which the environment is tried. `stack` closes it.
+    """Opens an environment as a model, and tries it with `plans`, a few random ones. `stack` closes it.
 
-    With `is_real` it is a copy of the reference, and its steps count as real ones. With `from_seeds` it
-    runs whole episodes of its own if it starts where the reference does, and so gives their infos too.
+    With `is_real` it is a copy of the reference, and its steps count as real ones. With `from_seeds` it runs
+    whole episodes of its own if it starts where the reference does, and so gives their infos too.
     """
     meter = reference.meter if is_real else Meter()
 
@@ -97,10 +97,7 @@ class _FromObservations(StepModel):
         rewards, terminated, paths = zip(
             *((run.rewards, run.terminated, run.observations if observe else []) for run in runs), strict=True
         )
-        seen = [
-            observations.stack([path[min(t, len(path) - 1)] for path in paths])
-            for t in range(max(map(len, paths)))
-        ]
+        seen = list(map(observations.stack, observations.by_step(paths)))
         return Rollout(np.array(rewards), np.array(terminated), seen), None
 
     def _step(self, state: Observation, actions: Array, rng: np.random.Generator) -> Step:
@@ -138,7 +135,7 @@ def is_environment(model: Scorer) -> bool:
 def _runs(
     run: Callable[[Array, int], Trajectory], plans: Array, rng: np.random.Generator, varies: bool
 ) -> Iterator[Trajectory]:
-    """Gymnasium's grid worlds draw even when there is only one outcome, and that is no noise."""
+    """Runs each plan. Gymnasium's grid worlds draw even when there is one outcome, and that is no noise."""
     noise = rng if varies else np.random.default_rng(seeds.peek(rng))
     with _as_model():
         for plan in plans:
@@ -146,7 +143,7 @@ def _runs(
 
 
 def _observations_hold_the_state(own: Reference, plans: Array) -> bool:
-    """Whether a step from each observation of a run gives that run's next observation and reward."""
+    """Says whether a step from each observation of a run gives that run's next observation and reward."""
     for seed, plan in enumerate(plans[:3]):
         run = own.run(Case(seed + 1), plan, {t: t for t in range(len(plan))})
         features = Features(run.observations[0])
@@ -179,7 +176,7 @@ def _refuse_other_spaces(own: Reference, reference: Reference) -> None:
 
 
 def _refuse_other_starts(own: Reference, reference: Reference) -> None:
-    """A reset may take a step, as Box2D's do, so other physics can move the start a little."""
+    """Refuses a model that starts elsewhere. Box2D's reset takes a step, so a small distance is allowed."""
     features = Features(reference.start(Case(0)).observation)
     real, modelled = (
         features.of(observations.stack([side.start(Case(seed)).observation for seed in range(_STARTS)]))

@@ -17,11 +17,11 @@ from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation
 from wmaudit.simulators.reference import Reference
 
-_LEAST_SIDE = 16
+_LEAST_SIDE = 16  # pixels; a smaller array is more likely a grid or a stack of features
 
 
 def picture_in(seen: Observation) -> Array | None:
-    """As [height, width, 3] bytes. Of stacked frames, it is the last."""
+    """Returns any picture in it as [height, width, 3] bytes. Of stacked frames, that is the last."""
     for _, part in observations.named_arrays(goals.plain(seen)):
         if part.ndim == 4:
             part = part[-1]
@@ -50,7 +50,7 @@ class Camera:
             return picture_in(np.asarray(self.reference.environment.unwrapped.render()))
 
     def posed(self, seen: Observation) -> Array | None:
-        """A predicted observation. Rendering it ends any episode that is under way."""
+        """Returns a picture of a predicted observation. Rendering it ends any episode that is under way."""
         if (picture := picture_in(seen)) is not None or not (self.renders and self.reference.set_state):
             return picture
         if not observations.finite_rows(observations.tile(seen, 1)).all():

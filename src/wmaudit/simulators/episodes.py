@@ -22,7 +22,7 @@ class Episodes(Protocol):
     """Several that advance together."""
 
     def step(self, actions: Any) -> bool:
-        """Whether any goes on."""
+        """Takes an action in each, and says whether any goes on."""
 
 
 def play(episodes: Episodes, act: Callable[[int], Any], steps: int) -> None:
@@ -52,7 +52,7 @@ class Trajectory:
         return observations.digest((*self.observations, self.rewards, self.terminated))
 
     def transitions(self, actions: Array, case: int) -> dict[str, Array]:
-        """As training data, a row a step."""
+        """Returns it as training data, with a row for each step."""
         before, after = observations.stack(self.observations[:-1]), observations.stack(self.observations[1:])
         return {
             **dict(observations.named_arrays(before, "observations")),
@@ -85,7 +85,6 @@ class Episode:
         noise_from: Mapping[int, int],
         meter: Meter | None = None,
     ) -> None:
-        """`meter` is None for an environment that counts its own steps."""
         self._meter = meter
         self._environment, self._sources, self._blew_up = environment, sources, blew_up
         self._noise_from = noise_from
@@ -104,14 +103,14 @@ class Episode:
 
     @staticmethod
     def step_ahead(episodes: Sequence["Episode"], actions: Array) -> None:
-        """In one batch, for episodes in slots. Each must then take its action."""
+        """Steps episodes in vector slots as one batch. Each must then `take` its action."""
         for episode in episodes:
             if (t := len(episode.observations) - 1) in episode._noise_from:
                 episode._reseed(t)
         vectors.step_ahead([episode._environment for episode in episodes], actions)
 
     def take(self, actions: Iterable[Any]) -> Self:
-        """Until they run out, or it terminates. The environment may write into them."""
+        """Takes the actions until they run out or it terminates. The environment may write into them."""
         seen, rewards = self.observations, self._rewards
         noise_from, step = self._noise_from, self._environment.step
         goal, details, meter = goals.of(seen[-1]), self.details, self._meter

@@ -27,7 +27,7 @@ from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.starts import are_logs
 
 _MOST_NUMBERS = 2**23  # of one batch's observations
-_TRIAL_PLANS, _TRIAL_STEPS = 7, 8
+_TRIAL_PLANS, _TRIAL_STEPS = 7, 8  # few other axes of a draw have 7 rows, so the batch's stands out
 _AS_REFERENCE = renaming("The model", "The reference")
 
 # A generator's distributions, by how many parameters come before `size`.
@@ -125,13 +125,13 @@ class BatchedReference(Reference):
         return True
 
     def scorer(self, discount: float, *, shares_draws: bool = False) -> StepModel:
-        """It as a perfect model of itself. With `shares_draws`, a start's plans meet the same noise."""
+        """Returns it as an exact model. With `shares_draws`, a start's plans meet the same noise."""
         model = self._simulator._form._scorer(discount, meter=self.meter)
         return SharedDraws(model, self._shapes_drawn) if shares_draws else model
 
     @property
     def shares_in_batches(self) -> bool:
-        """Otherwise plans that share their draws run one at a time. The first use costs a trial."""
+        """Says whether plans can share their draws in one batch. The first use costs a trial."""
         return self._shapes_drawn is not None
 
     @cached_property
@@ -181,7 +181,7 @@ class BatchedReference(Reference):
             yield from map(list, zip(*repeats, strict=True))
 
     def restore_if_exact(self, seeds: Sequence[int], plans: Array) -> None:
-        """The observation is the whole state, so any run can go on from it."""
+        """Restores from now on, since the observation is the whole state."""
         self.restores = True
         self.caches = not self._batch(self._reset(seeds[0]), plans, 0)[0].drew  # draws depend on the batch
 
@@ -264,7 +264,7 @@ class _SharingGenerator(np.random.Generator):
         return of_size(_resized(shape, axis, 2 * self._starts[-1] + 2)).take(2 * self._starts, axis)
 
     def _batch_axis(self, shape: Shape) -> int | None:
-        """None for a draw that serves the whole batch. There must be just one way to read it."""
+        """Returns the one axis of a draw that can be the batch's, or None if it serves the whole batch."""
         if self._starts is None:
             self._alone.add(shape)
             return None
@@ -313,23 +313,18 @@ class SharedDraws(StepModel):
                 rewind()
             rng.bit_generator.state = rng.bit_generator.jumped().state  # type: ignore[attr-defined]
         rewards, terminated, paths = zip(*rollouts, strict=True)
-        seen = [
-            observations.map_arrays(
-                lambda *rows: np.concatenate(rows), *(path[: t + 1][-1] for path in paths)
-            )
-            for t in range(max(map(len, paths)))
-        ]
+        seen = list(map(observations.concatenate, observations.by_step(paths)))
         return Rollout(np.concatenate(rewards), np.concatenate(terminated), seen), None
 
 
 def shapes_drawn(model: StepModel, start: Start, plans: Array) -> set[Shape] | None:
-    """By a plan alone. None unless these plans, in one sharing batch, each do what they do alone."""
+    """Returns the shapes that a lone plan draws, if in a sharing batch these plans do as they do alone."""
     dynamics, shapes = model.dynamics, set[Shape]()
     if dynamics.framework.traces:  # its noise can only come from a key
         return None if dynamics.takes_noise else shapes
 
     def watched(*arguments: Any) -> Any:
-        """Noise from a global generator may be too rare to show in a trial, but the generator moves."""
+        """Steps, and watches the global generators, whose noise may be too rare to show in a trial."""
         before = list(map(position, global_generators()))
         result = dynamics.step(*arguments)
         if before != list(map(position, global_generators())):
@@ -337,7 +332,7 @@ def shapes_drawn(model: StepModel, start: Start, plans: Array) -> set[Shape] | N
         return result
 
     def tried(plans: Array, starts: Array | None) -> tuple[Array, object]:
-        """[step, plan, number], and where the generator ends up."""
+        """Returns the outcomes as [step, plan, number], and where the generator ends up."""
         rng = _SharingGenerator(np.random.default_rng(0), shapes, starts)
         rewards, ends, seen = trial.roll_out(start, plans, rng, observe=True)
         steps = [np.c_[features.of(batch), rewards[:, t], ends[:, t]] for t, batch in enumerate(seen[1:])]

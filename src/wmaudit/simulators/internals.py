@@ -121,7 +121,7 @@ def mujoco_instabilities(environment: gymnasium.Env[Any, Any]) -> Callable[[], i
 
 
 def global_generators_seeded_by(reset: Callable[[int], object]) -> list[AnyGenerator]:
-    """Older environments seed NumPy's, Python's or PyTorch's global generator in `reset`."""
+    """Returns the global generators that this reset seeds, as those of older environments do."""
     candidates, seen = seeds.global_generators(), []
     for seed in (0, 1, 0):
         reset(seed)
@@ -130,7 +130,7 @@ def global_generators_seeded_by(reset: Callable[[int], object]) -> list[AnyGener
 
 
 def can_save(environment: gymnasium.Env[Any, Any]) -> bool:
-    """Other code may keep state anywhere, and may change it too rarely for a check to notice."""
+    """Says whether it is all Gymnasium's own. Other code may keep state where no check would notice it."""
     if isinstance(environment, Slot):
         return environment.forks
     *outer, inner = layers(environment)
@@ -138,7 +138,7 @@ def can_save(environment: gymnasium.Env[Any, Any]) -> bool:
 
 
 def forget_earlier_episodes(environment: gymnasium.Env[Any, Any]) -> None:
-    """BipedalWalker's reset keeps its Box2D world, whose past decides in which order contacts are solved."""
+    """Renews BipedalWalker's Box2D world, whose past decides the order in which contacts are solved."""
     inner: Any = environment.unwrapped
     if any(kind.__module__ == "gymnasium.envs.box2d.bipedal_walker" for kind in type(inner).__mro__):
         inner._destroy()
@@ -147,7 +147,7 @@ def forget_earlier_episodes(environment: gymnasium.Env[Any, Any]) -> None:
 
 class Snapshot:
     def __init__(self, environment: gymnasium.Env[Any, Any], replacing: Snapshot | None = None) -> None:
-        """`replacing` is one that is no longer needed, whose memory is used again."""
+        """Saves the state, in the memory of `replacing` if that is given."""
         # Every attribute is bound again, such as TimeLimit's count; arrays and lists may also be written to.
         self._layers = [(vars(layer), dict(vars(layer))) for layer in layers(environment)]
         self._mutable = [

@@ -58,7 +58,7 @@ class JaxSlot(Slot):
         self._steps = 0
 
     def another(self) -> Self:
-        """In the same state, with noise of its own."""
+        """Returns a slot in the same state, with noise of its own."""
         slot = copy.copy(self)
         slot.np_random = np.random.default_rng(0)
         return slot
@@ -107,7 +107,7 @@ class JaxSlot(Slot):
 
 
 def named(library: str, name: str, options: dict[str, Any]) -> Slot:
-    """A gymnax option is one of its parameters, or else an argument of its `make`."""
+    """Makes an environment from its id. A gymnax option is a parameter, or else an argument of `make`."""
     if library == "brax":
         made = import_module("brax.envs").create(name, auto_reset=False, **options)
         return of_states(made, f"brax/{name}")
@@ -145,7 +145,8 @@ def of_states(environment: Any, name: str | None = None) -> Slot:
     limits: list[int] = []
     inner = _single(environment, limits)
     # Playground's environments leave it to their trainer's wrapper to apply these two settings.
-    if not limits and hasattr(config := getattr(inner, "_config", None), "episode_length"):
+    config: Any = getattr(inner, "_config", None)
+    if not limits and hasattr(config, "episode_length"):
         episodic = import_module("brax.envs.wrappers.training").EpisodeWrapper
         inner = _single(episodic(inner, config.episode_length, getattr(config, "action_repeat", 1)), limits)
 
@@ -214,7 +215,7 @@ def _shown(info: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _typed(tree: Any) -> Any:
-    """Or the first step would be compiled apart, for a state that holds Python's numbers."""
+    """Turns Python's numbers into arrays, for which the first step would otherwise be compiled apart."""
     return jax.tree.map(lambda part: jax.numpy.asarray(part, jax.numpy.result_type(part)), tree)
 
 

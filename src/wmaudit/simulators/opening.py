@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from wmaudit.core import observations, seeds
+from wmaudit.core.arrays import to_numpy
 from wmaudit.core.environments import as_gymnasium, make_environment, name_and_options
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.models.calls import signature_of
@@ -23,10 +23,10 @@ _IN_JAX = ("gymnax", "brax", "playground")  # prefixes of ids
 
 
 def is_simulator(given: Any) -> bool:
-    """And not what makes one. gymnax's comes with its parameters."""
+    """Says whether it is a simulator, and not what makes one. gymnax's comes with its parameters."""
     given = given[0] if type(given) is tuple and len(given) == 2 else given
     return not isinstance(given, type) and all(
-        callable(getattr(given, each, None)) for each in ("reset", "step")
+        callable(getattr(given, name, None)) for name in ("reset", "step")
     )
 
 
@@ -131,13 +131,14 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
             )
         self.action_space = as_gymnasium(action_space)
         self._takes_seed = any(
-            each.name == "seed" or (each.kind is each.VAR_KEYWORD and not _has_seed_method(inner))
-            for each in signature_of(inner.reset).parameters.values()
+            parameter.name == "seed"
+            or (parameter.kind is parameter.VAR_KEYWORD and not _has_seed_method(inner))
+            for parameter in signature_of(inner.reset).parameters.values()
         )
 
     @property
     def held(self) -> list[Any]:
-        """Where its generators are."""
+        """Lists the objects that hold its generators."""
         return [self.inner, getattr(self.inner, "unwrapped", self.inner)]
 
     @property
@@ -189,6 +190,4 @@ def _has_seed_method(inner: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    return observations.map_arrays(
-        lambda part: np.asarray(part.detach().cpu() if hasattr(part, "detach") else part)[()], value
-    )
+    return observations.map_arrays(lambda part: to_numpy(part)[()], value)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core import goals, observations
-from wmaudit.core.arrays import Array
+from wmaudit.core.arrays import Array, to_numpy
 from wmaudit.core.errors import InputError
 from wmaudit.models.calls import UserFunction, name_of
 from wmaudit.simulators.episodes import Trajectory
@@ -38,10 +38,8 @@ class Seen:
 
     @property
     def observations(self) -> Any:
-        """The start, then one for each step: an array, or a list if they have parts."""
-        seen = [
-            observations.copy(goals.plain(each)) for each in self._known("observations")[: self.steps + 1]
-        ]
+        """Returns the start, then one for each step: an array, or a list if they have parts."""
+        seen = [observations.copy(goals.plain(obs)) for obs in self._known("observations")[: self.steps + 1]]
         return seen if isinstance(seen[0], Mapping | tuple) else np.array(seen)
 
     @property
@@ -88,7 +86,7 @@ class Outcome:
             return float(any(np.any(info.get(key, False)) for info in seen.infos for key in _SUCCESS))
         # With the goal folded in, for a function that has such a parameter.
         value = self.function(goals.kept(run.observations[-1], seen), None)
-        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        array = to_numpy(value)
         if array.size != 1 or array.dtype.kind not in "biuf":
             found = f"an array of shape {array.shape}" if array.size != 1 else repr(value)[:100]
             raise InputError(f"The outcome must return one number for a trajectory, and it returned {found}.")
@@ -103,8 +101,8 @@ class Outcome:
             )
 
     def is_predicted(self, run: Trajectory, shows_states: bool) -> bool:
-        """Whether a model's own trajectories tell it. `run` is any real one."""
-        seen = run.observations if shows_states else [goals.kept(each, None) for each in run.observations]
+        """Says whether a model's own trajectories tell it. `run` is any real one."""
+        seen = run.observations if shows_states else [goals.kept(obs, None) for obs in run.observations]
         try:
             self(replace(run, observations=seen, infos=None), is_real=False)
         except Unknown:

@@ -20,7 +20,7 @@ from wmaudit.simulators.opening import EnvironmentSpec, GymnasiumAdapter, is_sim
 from wmaudit.simulators.starts import GivenStarts, SetState, are_logs, built_in_setter
 from wmaudit.simulators.vectors import Slot
 
-_MOST_FORKS = 1024
+_MOST_FORKS = 1024  # plans in one batch, which bounds memory and changes no return
 _STATELESS_WRAPPERS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics")
 
 
@@ -115,29 +115,29 @@ class Reference:
 
     @property
     def definition(self) -> tuple[object, ...]:
-        """Everything that decides what a run earns, for a fingerprint. Its own code comes first."""
+        """Returns all that decides what a run earns, for a fingerprint. Its own code comes first."""
         self._reset(0)
         return self.environment.unwrapped, self.environment, self.starts
 
     @property
     def shows_state(self) -> bool:
-        """Whether an observation is known to hold the whole state. A subclass or a wrapper may add to it."""
+        """Says whether an observation is known to be the whole state, to which a wrapper may add."""
         *wrappers, inner = internals.layers(self.environment)
         is_stock = type(inner).__module__.startswith("gymnasium.envs.") and bool(built_in_setter(inner))
         return is_stock and all(type(wrapper).__name__ in _STATELESS_WRAPPERS for wrapper in wrappers)
 
     def start_seed(self, seed: int, case: int) -> int:
-        """The seed that names a case's start, from a random one. Cases take given starts in turn."""
+        """Turns a random seed into the one that names a case's start. Cases take given starts in turn."""
         if self.logs:
             return int(self.logs[case % len(self.logs)]["seed"])
         return seed if self._given is None else self._given.seed_for(seed, case)
 
     def show_goal(self) -> None:
-        """From now on, observations carry any goal."""
+        """Makes observations carry any goal from now on."""
         self._shows_goal, self._saved = True, None
 
     def twin(self) -> "Reference | None":
-        """Another, for an episode alongside. None if there is only the one environment."""
+        """Returns another, for an episode alongside, or None if there is only the one environment."""
         twin = self._another()
         if twin:
             twin._shows_goal, twin.keeps_details = self._shows_goal, self.keeps_details
@@ -158,7 +158,7 @@ class Reference:
         return Start(list(begun.observations), list(case.prefix), case)
 
     def begin(self, case: Case, steps: int, noise_from: Mapping[int, int]) -> Episode:
-        """It lasts while it is `playing`: there is one environment."""
+        """Begins an episode, which lasts for as long as it is `playing`: there is one environment."""
         self.episodes += 1
         start = self._begin(case)
         episode = self._episode(observations.copy(start.observation), steps, noise_from)
@@ -171,11 +171,11 @@ class Reference:
     def run_each(
         self, case: Case, plans: Array, noise_seeds: Sequence[int], *, always_repeat: bool = False
     ) -> Iterator[list[Trajectory]]:
-        """Each plan's runs: one for each noise, or a single one if it turns out to draw none."""
+        """Yields each plan's runs: one for each noise, or a single one if it turns out to draw none."""
         if self.slot and self.slot.forks and len(plans) > 1:
             for first in range(0, len(plans), _MOST_FORKS):
-                each = [self._forked(case, plans[first : first + _MOST_FORKS], seed) for seed in noise_seeds]
-                yield from map(list, zip(*each, strict=True))
+                draws = [self._forked(case, plans[first : first + _MOST_FORKS], seed) for seed in noise_seeds]
+                yield from map(list, zip(*draws, strict=True))
             return
         for plan in plans:
             runs = []
@@ -196,7 +196,7 @@ class Reference:
         return [episode.trajectory() for episode in episodes]
 
     def run_from(self, state: Observation, plan: Array, noise_seed: int) -> Trajectory:
-        """Run from wherever `set_state` puts the environment."""
+        """Runs a plan from wherever `set_state` puts the environment."""
         assert self.set_state
         self._begin(Case(0))
         with blaming("The reference's set_state"):
@@ -206,7 +206,7 @@ class Reference:
         return self._episode(first, len(plan), {0: noise_seed}).take(plan.copy()).trajectory()
 
     def restore_if_exact(self, seeds: Sequence[int], plans: Array) -> None:
-        """From now on restore saved states, if that gives the same bits as replaying does on these plans."""
+        """Restores saved states from now on, if that gives the same bits as replaying on these plans."""
         if not internals.can_save(self.environment):
             return
 
@@ -272,7 +272,7 @@ def _mask_reader(environment: gymnasium.Env[Any, Any]) -> Callable[[], Any] | No
 
 
 def _about(environment: gymnasium.Env[Any, Any]) -> tuple[str, int | None]:
-    """Its name and its time limit."""
+    """Returns its name and the time limit that it declares."""
     if isinstance(environment, Slot | GymnasiumAdapter):
         return environment.name, environment.time_limit
     spec = environment.spec

@@ -38,7 +38,7 @@ _BY_STEP = ("actions", "observations", "rewards")
 
 
 def checked_starts(given: Any) -> list[Any]:
-    """As plain numbers in double precision, so that a report can hold them and give the same ones back."""
+    """Returns them as plain numbers in double precision, which a report can hold and give back."""
     if logs := read_logs(given):
         whole("The number of logged episodes", len(logs), 1, MOST_STARTS)
         return logs
@@ -140,7 +140,7 @@ class GivenStarts:
 
 
 def built_in_setter(inner: gymnasium.Env[Any, Any], *, checking: bool = False) -> SetState | None:
-    """For Gymnasium's environments whose observation holds their state. `checking` refuses other starts."""
+    """Returns a `set_state` for Gymnasium's environments. With `checking` it refuses impossible starts."""
     for kind in type(inner).__mro__:
         if kind.__module__.startswith("gymnasium.envs.") and kind.__name__ in _SETTERS:
             setter = _SETTERS[kind.__name__]
@@ -187,13 +187,13 @@ def _cell(inner: Any, obs: Array) -> Observation:
 
 
 def _mujoco_sizes(inner: Any) -> tuple[int, int]:
-    """How many positions the observation leaves out, and how many of its entries are state."""
+    """Returns how many positions the observation leaves out, and how many of its entries are state."""
     hidden = inner.observation_structure.get("skipped_qpos", 0)
     return hidden, inner.model.nq + inner.model.nv - hidden
 
 
 def _mujoco(inner: Any, obs: Array) -> Observation:
-    """The positions left out are those along the floor, on which nothing depends."""
+    """Sets the state. The positions that an observation leaves out are along the floor, and do not matter."""
     hidden, size = _mujoco_sizes(inner)
     state = np.concatenate([np.zeros(hidden), obs[:size]])
     inner.set_state(state[: inner.model.nq], state[inner.model.nq :])
@@ -217,7 +217,7 @@ def are_logs(starts: Any) -> bool:
 
 
 def read_logs(given: Any) -> list[Log] | None:
-    """From an `.npz` file, a dict of its arrays, or a dict for each episode. None if it is none of these."""
+    """Reads an `.npz` file, a dict of its arrays, or a dict for each episode. For all else it gives None."""
     if isinstance(given, str | PathLike) and Path(given).suffix.lower() == ".npz":
         known = {name for names in _NAMES.values() for name in names}
         held, arrays = read_arrays(str(Path(given).expanduser()), lambda name: name.strip().lower() in known)
@@ -225,7 +225,9 @@ def read_logs(given: Any) -> list[Log] | None:
     if isinstance(given, Mapping):
         return _episodes(given, "The log")
     if are_logs(given):
-        return [_checked(_by_role(each, f"Episode {number}"), number) for number, each in enumerate(given)]
+        return [
+            _checked(_by_role(episode, f"Episode {number}"), number) for number, episode in enumerate(given)
+        ]
     return None
 
 
@@ -244,7 +246,7 @@ def _by_role(given: Any, source: str) -> Log:
 
 
 def _episodes(arrays: Mapping[str, Any], source: str) -> list[Log]:
-    """With a row for each step, or else for each episode."""
+    """Splits arrays that have a row for each step, or else for each episode, into episodes."""
     columns = _by_role(arrays, source)
     seeds = np.ravel(columns.pop("seed"))
     if not ("episode" in columns or "step" in columns or np.any(seeds[1:] == seeds[:-1])):

@@ -41,7 +41,7 @@ class Slot(gymnasium.Env[Any, Any]):
 
 
 def step_ahead(slots: Sequence[Any], actions: Array) -> None:
-    """Each slot's next `step` must be with its action, and then only hands over the result."""
+    """Steps the slots as one batch. Each one's next `step` must be with its action, and gives the result."""
     with blaming("The reference's step"):
         for slot, result in zip(slots, slots[0].stepped(slots, actions), strict=True):
             slot._ahead = result
@@ -84,7 +84,7 @@ class Vector:
         return self.batch
 
     def step(self, rows: Sequence[int], actions: Sequence[Any] | Array) -> list[Stepped]:
-        """The other rows take the first one's action, and nobody looks at them."""
+        """Steps these rows. The others take the first one's action, and nobody looks at them."""
         assert self.batch
         batch = np.repeat(np.asarray(actions[0])[None], self.environment.num_envs, axis=0)
         batch[rows] = actions
@@ -150,7 +150,7 @@ class VectorSlot(Slot):
 
     @property
     def held(self) -> list[Any]:
-        """Where its generators are. Those in other processes are out of reach."""
+        """Lists the objects that hold its generators. Those in other processes are out of reach."""
         inner: Any = self._vector.environment.unwrapped
         return [inner.envs[self._row].unwrapped] if hasattr(inner, "envs") else [inner]
 

@@ -5,18 +5,18 @@ from scipy import stats
 
 from wmaudit.core.arrays import Floats
 
-_MOST_FEATURES = 32
+_MOST_FEATURES = 32  # evenly spaced among those that vary, which bounds the time
 
 
 def by_rank(points: Floats) -> Floats:
-    """Each feature that varies, from 0 to 1 by its rank, so that a distance is a share of the points."""
+    """Scales each feature that varies from 0 to 1 by rank, so that a distance is a share of the points."""
     varying = np.flatnonzero(np.ptp(points, axis=0) > 0)
     kept = varying[np.linspace(0, len(varying) - 1, min(len(varying), _MOST_FEATURES)).astype(int)]
     return np.asarray(stats.rankdata(points[:, kept], axis=0) / len(points))
 
 
 def spread_out(points: Floats, count: int) -> list[int]:
-    """The extremes of each feature, and then greedily by the maximum projection criterion.
+    """Picks the extremes of each feature, and then greedily by the maximum projection criterion.
 
     That criterion is Joseph, Gul and Ba's (2015). It keeps the points apart in every subset of the features,
     which suits a region that depends on a few of them.

@@ -1,4 +1,4 @@
-"""Intervals for the mean of independent cases, and for the ratio of two means."""
+"""Intervals for the mean of independent cases, and for the ratio of two means. Every `alpha` is one-sided."""
 
 from __future__ import annotations
 
@@ -23,22 +23,22 @@ Bounds = tuple[float, float]
 
 UNBOUNDED = (-math.inf, math.inf)
 LEAST_UNBOUNDED = 10  # values, before their own range may stand in for a declared one
-STAKES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+STAKES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)  # an even mixture, at a cost of log 9 in wealth
 
 _ROOM = 1.5  # below the lowest of the first values, in units of its distance from their mean
-_TOP = 2.0
+_TOP = 2.0  # times its stake: the most that a bet wins when the floor is only assumed
 
-
+_UNFAIR = 3.3  # standard errors, which a fair draw of starts passes once in 1,000
 LEAST_TRIALS = 6  # with fewer, a fitted slope adds more noise than it can remove
 
 
 def log_wealth(
     values: Floats, mean: float, stakes: Sequence[float] = FOR_ANY, top: float = math.inf
 ) -> float:
-    """Of a gambler who stakes a share of it on each value's being above `mean`.
+    """Returns the log of the wealth from betting that each value x is above `mean`, m.
 
-    If the true mean is no larger, the wealth passes 1/α with probability at most α (Ville's inequality).
-    No bet wins more than `top` times its stake.
+    It is the mean over the stakes λ of ∏ (1 + λ min(x / m - 1, top)). If the true mean is at most m, it ever
+    passes 1/α with probability at most α (Ville's inequality).
     """
     by_stake = np.log1p(np.outer(stakes, np.minimum(values / mean - 1, top))).sum(axis=1)
     return float(np.logaddexp.reduce(by_stake)) - math.log(len(stakes))
@@ -47,9 +47,10 @@ def log_wealth(
 def lower_limit(
     values: Floats, alpha: float, stakes: Sequence[float] = FOR_ANY, top: float = math.inf
 ) -> float:
-    """A lower limit for the mean of values that cannot be negative. It is exact, however long their tail.
+    """Returns an exact lower limit for the mean of values that cannot be negative, however long their tail.
 
-    The largest mean that the values refute. It is above the truth with probability at most `alpha`.
+    It is the largest mean at which `log_wealth` reaches log(1 / alpha), and is above the truth with
+    probability at most `alpha`.
     """
     values = values[np.isfinite(values)]
     if not (unit := float(values.max(initial=0.0))) > 0:
@@ -86,12 +87,13 @@ class Estimate:
 def estimate(
     values: Floats, *, scale_floor: float = 0.0, alpha: float = ALPHA / 2, bound: float = math.inf
 ) -> Estimate:
-    """The mean of the finite values, with limits that each miss the truth with probability about `alpha`.
+    """Returns the mean of the finite values, with limits that each miss with probability about `alpha`.
 
-    The limits are Student's, widened on the side of the longer tail by the first Cornish-Fisher term:
-    inversions and regrets are mostly 0 with a few large values, and Student's alone covers too little.
+    A limit is mean ± t se, by Student. On the side of the longer tail, t gains the first Cornish-Fisher term,
+    |skew| (2t² + 1) / (6√n): regrets are mostly 0 with a few large values, and Student's alone covers too
+    little.
 
-    Cases that agree do not prove that all would. A share 1 - α^(1/n) of starts could still differ, by
+    Cases that agree do not prove that all would. A share 1 - (2 alpha)^(1/n) of starts could still differ, by
     something like `scale_floor`, so no half-width is less than their product.
 
     If no value can be further from 0 than `bound`, the limits come from betting instead, and are exact.
@@ -119,14 +121,14 @@ def estimate(
 
 
 def smaller_of(a: Estimate, b: Estimate) -> Estimate:
-    """For the smaller of two means. It is above a threshold only if both are."""
+    """Returns limits for the smaller of two means, which is above a threshold only if both are."""
     lower, upper = np.minimum([a.lower, a.upper], [b.lower, b.upper]).tolist()
     least = a if a.mean <= b.mean else b
     return Estimate(least.mean, least.se, lower, upper, least.cases)
 
 
 def confidence_sequence(values: Floats, bounds: Bounds = UNBOUNDED, alpha: float = ALPHA / 2) -> Estimate:
-    """Limits for a mean that may be looked at after every value, and that do not depend on the values' order.
+    """Returns limits for a mean that may be looked at after every value, whatever the values' order.
 
     Each limit misses the truth, at any look at all, with probability at most `alpha`.
 
@@ -158,7 +160,7 @@ Mean = Callable[[Floats, float], Estimate]  # (a sample, how many times it can s
 
 
 def ratio(top: Floats, bottom: Floats, mean_of: Mean = lambda sample, _: estimate(sample)) -> Estimate | None:
-    """Fieller's interval: every r for which the mean of `top - r * bottom` could be 0.
+    """Returns Fieller's interval: every r for which the mean of `top - r * bottom` could be 0.
 
     It inverts `mean_of`, and so is of that kind. It is bounded only if the mean of `bottom` is established
     above 0, and otherwise there is no figure.
@@ -197,9 +199,10 @@ class PredictionPowered:
 def prediction_powered_mean(
     model: Floats, real: Floats, ends: tuple[float, float], alpha: float
 ) -> PredictionPowered | None:
-    """A value for each start, or NaN. None if the model's scores cannot be of use.
+    """Estimates the real mean with the model's help, from a value for each start or NaN; or gives None.
 
-    This is the regression estimator, which is PPI++ with its best weight (Angelopoulos, Duchi and Zrnic).
+    This is the regression estimator, mean(real) + b (the model's mean on all starts - its mean on those
+    tried), with b the fitted slope. It is PPI++ with its best weight (Angelopoulos, Duchi and Zrnic).
     """
     scored, tried = np.isfinite(model), np.isfinite(real)
     both, outcomes = scored & tried, real[tried]
@@ -230,11 +233,13 @@ def prediction_powered_mean(
         lower, upper = max(mean - below, ends[0]), min(mean + above, ends[1])
     rest = scores[scored & ~tried]
     apart = abs(float(rest.mean())) / (float(scores[scored].std()) * math.sqrt(1 / n + 1 / len(rest)))
-    return PredictionPowered(Estimate(mean, se, lower, upper, trials), max(size - trials, 0.0), apart < 3.3)
+    return PredictionPowered(
+        Estimate(mean, se, lower, upper, trials), max(size - trials, 0.0), apart < _UNFAIR
+    )
 
 
 def _widths(values: Floats, alpha: float) -> tuple[float, float]:
-    """In standard errors, with the allowance for a long tail."""
+    """Returns the two half-widths in standard errors, with the allowance for a long tail."""
     found = estimate(values, alpha=alpha)
     se = found.se or math.inf
     return (found.mean - found.lower) / se, (found.upper - found.mean) / se

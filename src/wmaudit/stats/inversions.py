@@ -1,4 +1,4 @@
-"""Value inversions in a finite set of scores."""
+"""Value inversions in a finite set of scores: as observed, or at the scores' confidence limits."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from wmaudit.core.arrays import Floats
 
 Scores = NDArray[np.float64]
 
-
 # The half-width where nothing is known. It is finite so that sums and squares stay defined.
 UNKNOWN = 1e150
 
@@ -33,7 +32,7 @@ _SHARES = np.cos(np.radians([12, 26, 39, 51, 64, 78]))
 def best_rivals(
     model: Scores, reference: Scores, rival_model: Scores, rival_reference: Scores
 ) -> tuple[Scores, NDArray[np.intp]]:
-    """For each i, the largest `min(model[i] - rival_model[j], rival_reference[j] - reference[i])`, and j.
+    """Finds each i's largest `min(model[i] - rival_model[j], rival_reference[j] - reference[i])`, and its j.
 
     It takes O(n log n). Along the rivals' Pareto front the first margin falls and the second rises, so the
     best rival is next to where they cross.
@@ -52,14 +51,14 @@ def best_rivals(
 
 
 def worst_inversion(*, model: Scores, reference: Scores) -> tuple[float, int, int]:
-    """The gap of the set, the item that the model prefers, and the item that the reference prefers."""
+    """Returns the set's gap, the item that the model prefers, and the item that the reference prefers."""
     margins, rivals = best_rivals(model, reference, model, reference)
     item = int(margins.argmax())
     return max(float(margins[item]), 0.0), item, int(rivals[item])
 
 
 def same_order(*, model: Scores, reference: Scores, model_tie: float, reference_tie: float) -> bool:
-    """Whether the two agree on every comparison, where scores no further apart than `*_tie` are tied."""
+    """Says whether the two agree on every comparison. Scores no further apart than `*_tie` are tied."""
 
     def ranks(scores: Scores, tie: float) -> NDArray[np.intp] | None:
         ordered = np.sort(scores)
@@ -76,14 +75,14 @@ def same_order(*, model: Scores, reference: Scores, model_tie: float, reference_
 def best_lower_rivals(
     model: Scores, reference: Scores, rival_model: Scores, rival_reference: Scores
 ) -> Scores:
-    """For each i, the largest `rival_reference[j] - reference[i]` where `rival_model[j] < model[i]`."""
+    """Finds each i's largest `rival_reference[j] - reference[i]` where `rival_model[j] < model[i]`."""
     order = np.argsort(rival_model)
     record = np.r_[-np.inf, np.maximum.accumulate(rival_reference[order])]
     return np.asarray(record[_places(rival_model[order], model, "left")] - reference)
 
 
 def count_inversions(model: Scores, reference: Scores, rival_model: Scores, rival_reference: Scores) -> int:
-    """The number of pairs with `model[i] > rival_model[j]` and `rival_reference[j] > reference[i]`.
+    """Counts the pairs with `model[i] > rival_model[j]` and `rival_reference[j] > reference[i]`.
 
     Each i asks how many ranks in a prefix of the rivals reach a threshold. A wavelet matrix answers all of
     them together, one bit of the rank at a time, in O(n log n).
@@ -108,7 +107,7 @@ def count_inversions(model: Scores, reference: Scores, rival_model: Scores, riva
 
 
 def _places(ordered: Scores, values: Scores, side: Literal["left", "right"]) -> NDArray[np.intp]:
-    """`searchsorted`, which is several times faster on a large array when it is asked in order."""
+    """Does as `searchsorted`, which is several times faster on a large array when it is asked in order."""
     order = np.argsort(values)
     places = np.empty(len(values), dtype=np.intp)
     places[order] = np.searchsorted(ordered, values[order], side=side)
@@ -142,7 +141,7 @@ class Measured:
 
     @property
     def ends(self) -> tuple[float, float]:
-        """What no outcome lies beyond."""
+        """Returns the range that no outcome lies beyond."""
         rates = min(self.sign, 0.0), max(self.sign, 0.0)
         return self.bounds or (rates if self.kind == "trials" else (-math.inf, math.inf))
 
@@ -151,34 +150,34 @@ class Measured:
         return self.kind == "exact"
 
     def repeated(self, factor: float) -> Measured:
-        """The same scores, as if they came from `factor` times the trials."""
+        """Returns the same scores, as if they came from `factor` times the trials."""
         return replace(self, trials=self.trials * factor, se=self.se / factor**0.5)
 
-    def widths(self, tail: float) -> tuple[Scores, Scores]:
-        """How far below and above each score its limits lie. Each is wrong with probability `tail`."""
+    def widths(self, alpha: float) -> tuple[Scores, Scores]:
+        """Returns how far below and above each score its limits lie. Each misses with probability `alpha`."""
         if self.exact:
             return np.zeros(len(self.score)), np.zeros(len(self.score))
         if self.kind == "trials":
-            below, above = ((self.ends[1] - self.ends[0]) * part for part in self._clopper_pearson(tail))
+            below, above = ((self.ends[1] - self.ends[0]) * part for part in self._clopper_pearson(alpha))
             return (below, above) if self.sign > 0 else (above, below)
         if self.extremes is not None:
             (low, high), (least, most) = self.ends, self.extremes
-            below, above = self._towards(low, most, tail), self._towards(high, least, tail)
+            below, above = self._towards(low, most, alpha), self._towards(high, least, alpha)
             return np.fmin(below, high - low), np.fmin(above, high - low)
         sizes, which = np.unique(self.trials, return_inverse=True)
-        t = -np.where(np.isnan(sizes), special.ndtri(tail), special.stdtrit(sizes - 1, tail))[which]
+        t = -np.where(np.isnan(sizes), special.ndtri(alpha), special.stdtrit(sizes - 1, alpha))[which]
         below = above = t * self.se
         if self.kind == "episodes":
             # As in `intervals.estimate`: wider towards the longer tail, and never 0 for episodes that agree.
             # The skewness counts three times, since a sample shows little of a long tail.
             shift = 3 * self.skew * (2 * t**2 + 1) / (6 * np.sqrt(self.trials)) * self.se
-            least = (1 - (2 * tail) ** (1 / self.trials)) * self.reach
+            least = (1 - (2 * alpha) ** (1 / self.trials)) * self.reach
             below, above = (np.maximum(t * self.se + np.maximum(side * shift, 0), least) for side in (-1, 1))
         return np.fmin(below, UNKNOWN), np.fmin(above, UNKNOWN)
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def _towards(self, end: float, furthest: Scores, tail: float) -> Scores:
-        """Gaffke's limit: a quantile of the sample's mean under random weights, with one more at `end`.
+    def _towards(self, end: float, furthest: Scores, alpha: float) -> Scores:
+        """Finds Gaffke's limit: a quantile of the sample's mean under random weights, with one more at `end`.
 
         The quantile is of the Beta law with those two moments. For two outcomes it is Clopper-Pearson's.
         """
@@ -187,19 +186,19 @@ class Measured:
         centre = mean * n / (n + 1)
         squares = (np.nan_to_num(self.se) / span) ** 2 * n * (n - 1) + mean * centre
         size = centre * (1 - centre) * (n + 1) * (n + 2) / squares - 1
-        limit = special.betaincinv(centre * size, (1 - centre) * size, tail)
+        limit = special.betaincinv(centre * size, (1 - centre) * size, alpha)
         return np.where(span > 0, np.maximum(mean - limit, 0) * span, 0.0)
 
-    def _clopper_pearson(self, tail: float) -> tuple[Scores, Scores]:
+    def _clopper_pearson(self, alpha: float) -> tuple[Scores, Scores]:
         rate, trials, which = self._distinct_rates
         wins, losses = rate * trials, (1 - rate) * trials
-        lower = np.where(wins > 0, special.betaincinv(wins, losses + 1, tail), 0)
-        upper = np.where(losses > 0, 1 - special.betaincinv(losses, wins + 1, tail), 1)
+        lower = np.where(wins > 0, special.betaincinv(wins, losses + 1, alpha), 0)
+        upper = np.where(losses > 0, 1 - special.betaincinv(losses, wins + 1, alpha), 1)
         return (rate - lower)[which], (upper - rate)[which]
 
     @cached_property
     def _distinct_rates(self) -> tuple[Scores, Scores, NDArray[np.intp]]:
-        """A beta quantile is slow, and a long table repeats few rates. Unknown trials count as none."""
+        """Finds the distinct rates, since a beta quantile is slow. Unknown trials count as none."""
         low, high = sorted(self.sign * end for end in self.ends)
         rates, rate = np.unique((self.sign * self.score - low) / (high - low), return_inverse=True)
         sizes, size = np.unique(np.nan_to_num(self.trials), return_inverse=True)
@@ -223,12 +222,12 @@ class Margins:
     splits: Sequence[tuple[Scores, Scores]] = ()
 
     @classmethod
-    def at(cls, side: Measured, direction: int, tail: float, pairwise: bool) -> Margins:
+    def at(cls, side: Measured, direction: int, alpha: float, pairwise: bool) -> Margins:
         if not direction or side.exact:
             return cls(side.score, side.score, side.score)
         is_bounded = pairwise and np.isfinite(side.ends[0])
-        parts: list[float] = special.ndtr(_SHARES * special.ndtri(tail)).tolist() if is_bounded else []
-        below, above = zip(*(side.widths(part) for part in [tail, *parts]), strict=True)
+        parts: list[float] = special.ndtr(_SHARES * special.ndtri(alpha)).tolist() if is_bounded else []
+        below, above = zip(*(side.widths(part) for part in [alpha, *parts]), strict=True)
         first, second = (above, below) if direction > 0 else (below, above)
         splits = list(zip(first[1:], second[:0:-1], strict=True))
         return cls(side.score, first[0], second[0], direction, pairwise, splits)
@@ -244,12 +243,12 @@ class Margins:
         return margin + self.direction * width
 
     def ends(self) -> tuple[Scores, Scores]:
-        """Each candidate's score where it is the first of a pair, and where it is the second."""
+        """Returns each candidate's score where it is the first of a pair, and where it is the second."""
         return self.score + self.direction * self.first, self.score - self.direction * self.second
 
 
 def size_of(by_model: Floats, by_reference: Floats, ranks: bool) -> Scores:
-    """The smaller of the model's margin for one candidate and the reference's margin for the other.
+    """Returns the smaller of the model's margin for one candidate and the reference's margin for the other.
 
     With `ranks`, the model's margin has no unit: it need only be positive, and the size is the reference's.
     """
@@ -292,11 +291,11 @@ class SweptInversions:
         return size_of(self._model(i, j), self._reference(j, i), self._ranks)
 
     def gap(self) -> float:
-        """An upper limit also pairs each candidate with itself, which only raises it."""
+        """Returns the largest size. An upper limit pairs a candidate with itself too, which raises it."""
         return max(float(self._by_candidate.max()), 0.0)
 
     def gap_of_distinct(self) -> float:
-        """The gap without those pairs, at log n times the cost: two candidates differ in some bit."""
+        """Returns the gap without those pairs, at log n times the cost: two candidates differ in some bit."""
         model, reference, rival_model, rival_reference = self._ends
         bits = range((len(model) - 1).bit_length())
         halves = (np.arange(len(model)) >> bit & 1 == one for bit in bits for one in (0, 1))
@@ -310,7 +309,7 @@ class SweptInversions:
         return count_inversions(lead, reference[some] + above, *rivals) if len(lead) else 0
 
     def worst(self, most: int, above: float) -> list[tuple[int, int]]:
-        """The largest pairs, in order. Their first members are among the `most` worst candidates."""
+        """Returns the largest pairs, in order. Their first members are among the `most` worst candidates."""
         pairs: list[tuple[float, int, int]] = []
         for i in _largest(self._by_candidate, most, above).tolist():
             least = -pairs[-1][0] if len(pairs) == most else above
@@ -333,11 +332,11 @@ def inversions(
     reference: Measured,
     ranks: bool,
     direction: int = 0,
-    tail: float = 0.0,
+    alpha: float = 0.0,
     pairwise: bool = True,
 ) -> AnyInversions:
-    """`direction` is -1 for lower limits, +1 for upper ones, and 0 for what was observed."""
-    by_model, by_reference = (Margins.at(side, direction, tail, pairwise) for side in (model, reference))
+    """Sizes every pair: at lower limits if `direction` is -1, upper ones if +1, and as observed if 0."""
+    by_model, by_reference = (Margins.at(side, direction, alpha, pairwise) for side in (model, reference))
     if len(model.score) > PAIRWISE:
         return SweptInversions(by_model, by_reference, ranks)
     rows, columns = np.s_[:, None], np.s_[None, :]
@@ -345,7 +344,7 @@ def inversions(
 
 
 def _largest(sizes: Scores, most: int, above: float) -> NDArray[np.intp]:
-    """Ties go to the first, so that the result does not depend on how NumPy partitions."""
+    """Returns the places of the largest. Ties go to the first, however NumPy partitions."""
     places = np.flatnonzero(sizes > above)
     if len(places) > most:
         places = places[sizes[places] >= np.partition(sizes[places], -most)[-most]]

@@ -1,4 +1,4 @@
-"""The field's measures of how well one set of scores ranks another, with best-of-n. NaN is undefined."""
+"""How well one set of scores ranks another: the field's metrics, their limits, and best-of-n."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +12,11 @@ from scipy import special
 from wmaudit.stats.inversions import UNKNOWN, Measured, Scores
 
 _EVERY_N = 256  # the peak of a pool up to this size is found by trying every n
-_ONE_MATRIX = 4096
+_ONE_MATRIX = 4096  # candidates; this decides memory and time, and no figure
 _DEPTH = 100  # a candidate below the top _DEPTH * N / n has less than exp(-_DEPTH) of the top one's weight
 LEAST_DRAWS = 10  # an interval for a fresh pool needs N / n independent draws
 
-DRAWS = 1000
+DRAWS = 1000  # which leaves 25 beyond each end of a 95% interval
 METRICS = ("mmrv", "pearson", "spearman", "kendall")
 
 # Of a correlation's Fisher transform: its variance is the first over n less the second (Fieller et al.).
@@ -35,7 +35,7 @@ class Pool:
         self.shared = self._share(self.reference)
 
     def _share(self, values: Scores) -> Scores:
-        """Each value replaced by the mean of those tied with it, along the last axis."""
+        """Replaces each value by the mean of those tied with it, along the last axis."""
         if len(self._starts) == self.size:
             return values
         blocks = np.searchsorted(self._starts, values.shape[-1])
@@ -43,15 +43,15 @@ class Pool:
         return np.repeat(sums / self._ties[:blocks], self._ties[:blocks], axis=-1)
 
     def spread(self, widths: Scores, sizes: Sequence[int]) -> Scores:
-        """The curve's half-width, from independent errors with these half-widths in the pool's order."""
+        """Returns the curve's half-width, from independent errors' half-widths in the pool's order."""
         squares = widths**2
         lots = map(self._share, _weights(self.size, sizes))
         return np.asarray(
             np.sqrt(np.concatenate([squares[..., : w.shape[1]] @ (w**2).T for w in lots], axis=-1))
         )
 
-    def fresh_width(self, sizes: Sequence[int], tail: float) -> Scores:
-        """The half-width for the curve of the population that the pool was drawn from, by the jackknife.
+    def fresh_width(self, sizes: Sequence[int], alpha: float) -> Scores:
+        """Returns the jackknife's half-width for the curve of the population that the pool was drawn from.
 
         Leaving out rank i + 1 in place of rank i changes the curve by one term, so all N values are one
         cumulative sum. It is NaN where the pool holds too few draws of n.
@@ -71,21 +71,21 @@ class Pool:
         variance = np.concatenate(variances)
         if len(self._starts) < total:
             variance += self.spread(self.reference - self.shared, usable) ** 2
-        widths[: len(usable)] = -special.stdtrit(total / np.array(usable) - 1, tail) * np.sqrt(variance)
+        widths[: len(usable)] = -special.stdtrit(total / np.array(usable) - 1, alpha) * np.sqrt(variance)
         return widths
 
 
 def expected(ranked: Scores, sizes: Sequence[int]) -> Scores:
-    """The expected score of the candidate that the model ranks first among n drawn without replacement.
+    """Returns, for each n, the expected score of the model's best among n drawn without replacement.
 
-    The curve at each n, for values whose last axis runs from the model's best candidate to its worst.
+    The last axis of `ranked` runs from the model's best candidate to its worst.
     """
     parts = [ranked[..., : w.shape[1]] @ w.T for w in _weights(ranked.shape[-1], sizes)]
     return np.concatenate(parts, axis=-1)
 
 
 def _weights(total: int, sizes: Sequence[int]) -> Iterator[Scores]:
-    """C(i - 1, n - 1) / C(N, n) for ranks i from N down, as a row for each n, in one block or several."""
+    """Yields C(i - 1, n - 1) / C(N, n) for ranks i from N down, with a row for each n, in blocks."""
     if total <= _ONE_MATRIX:
         yield _matrix(total, tuple(sizes))
     else:
@@ -107,10 +107,10 @@ def _rows(total: int, sizes: tuple[int, ...], depth: int) -> Scores:
 
 
 def peak(curve: Callable[[Sequence[int]], Scores], total: int) -> int:
-    """The smallest n at which the curve is highest, to within rounding.
+    """Returns the smallest n at which the curve is highest, to within rounding.
 
-    The curve is a mixture of broad, smooth weights. So in a large pool a grid that is fine in both n and
-    log n sees every hill, and the three highest are climbed to the exact n.
+    The curve is a mixture of broad, smooth weights. So in a large pool a grid that is fine in both n and log
+    n sees every hill, and the three highest are climbed to the exact n.
     """
     sizes = list(range(1, total + 1)) if total <= _EVERY_N else _grid(total)
     heights = dict(zip(sizes, curve(sizes).tolist(), strict=True))
@@ -136,7 +136,7 @@ def _grid(total: int) -> list[int]:
 
 
 def shown_sizes(total: int, best: int) -> list[int]:
-    """Every n of a small pool. Otherwise round numbers, the peak and the whole pool."""
+    """Returns every n of a small pool, and otherwise round numbers, the peak and the whole pool."""
     if total <= 32:
         return list(range(1, total + 1))
     doublings = {2**power for power in range(total.bit_length())}
@@ -145,7 +145,7 @@ def shown_sizes(total: int, best: int) -> list[int]:
 
 
 def mmrv(pool: Pool) -> tuple[float, float, float]:
-    """Mean maximum rank violation: comparing with `>` as SimplerEnv does, with `<`, and without ties."""
+    """Returns the mean maximum rank violation: by `>` as in SimplerEnv, by `<`, and without ties."""
     real, falling = pool.reference, -pool.model
     first, after = np.searchsorted(falling, falling, "left"), np.searchsorted(falling, falling, "right")
     best_from = np.append(np.maximum.accumulate(real[::-1])[::-1], -np.inf)
@@ -162,7 +162,7 @@ def mmrv(pool: Pool) -> tuple[float, float, float]:
 
 
 def correlations(model: Scores, reference: Scores, *, discordant: int) -> tuple[float, float, float]:
-    """Pearson's r, Spearman's ρ with ties averaged, and Kendall's τ-b.
+    """Returns Pearson's r, Spearman's ρ with ties averaged, and Kendall's τ-b.
 
     `discordant` is the number of pairs in strictly opposite order, which the audit has already counted.
     """
@@ -175,19 +175,13 @@ def correlations(model: Scores, reference: Scores, *, discordant: int) -> tuple[
     pairs = math.comb(len(model), 2)
     concordant = pairs - model_ties - real_ties + both - discordant
     kendall = (concordant - discordant) / math.sqrt((pairs - model_ties) * (pairs - real_ties))
-    return _pearson(model, reference), _pearson(model_ranks, real_ranks), kendall
+    return float(_pearson(model, reference)), float(_pearson(model_ranks, real_ranks)), kendall
 
 
 def _ranks(scores: Scores) -> tuple[Scores, int]:
-    """The ranks with ties averaged, and the number of tied pairs."""
+    """Returns the ranks with ties averaged, and the number of tied pairs."""
     _, which, ties = np.unique(scores, return_inverse=True, return_counts=True)
     return (np.cumsum(ties) - (ties - 1) / 2)[which], int((ties * (ties - 1) // 2).sum())
-
-
-def _pearson(a: Scores, b: Scores) -> float:
-    # Scaled, so that neither a wild score nor a tiny one is lost when it is squared.
-    a, b = ((side - side.mean()) / np.ptp(side) for side in (a, b))
-    return max(-1.0, min(1.0, float(a @ b) / math.sqrt((a @ a) * (b @ b))))
 
 
 @dataclass(frozen=True)
@@ -200,7 +194,7 @@ class Regret:
 
 
 def regret(pool: Pool, k: int) -> Regret:
-    """The best real score, minus the best among the model's top k."""
+    """Returns the best real score, minus the best among the model's top k."""
     k = min(k, pool.size)
     sure = int(np.count_nonzero(pool.model > pool.model[k - 1]))
     tied = np.sort(pool.reference[pool.model == pool.model[k - 1]])[::-1]
@@ -210,13 +204,13 @@ def regret(pool: Pool, k: int) -> Regret:
 
 
 def resampled(
-    side: Measured, by_start: Scores | None, tail: float, own: np.random.Generator, of_starts: int
+    side: Measured, by_start: Scores | None, alpha: float, own: np.random.Generator, of_starts: int
 ) -> Scores | None:
-    """[draw, candidate], each spread so as to pass its limits with probability `tail`. None if it has none.
+    """Draws [draw, candidate] scores that pass each limit with probability `alpha`, if there are limits.
 
     With `by_start` [start, candidate], sides that are given the same seed `of_starts` move together.
     """
-    below, above = side.widths(tail)
+    below, above = side.widths(alpha)
     if not np.maximum(below, above).max() < UNKNOWN:
         return None
     normal = own.standard_normal((DRAWS, len(side.score)))
@@ -228,13 +222,13 @@ def resampled(
         factors = residuals.T if residuals.shape[1] <= DRAWS else np.linalg.qr(residuals.T, mode="r")
         shared = np.random.default_rng(of_starts).standard_normal((DRAWS, len(factors))) @ factors
         normal[:, varies] = shared[:, varies] / sizes[varies]
-    steps = np.where(normal > 0, above, below) / -special.ndtri(tail)
+    steps = np.where(normal > 0, above, below) / -special.ndtri(alpha)
     return np.asarray(np.clip(side.score + normal * steps, *side.ends))
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def metrics(model: Scores, real: Scores) -> Scores:
-    """[metric, row], for rows of a few candidates each."""
+    """Returns the `METRICS` as [metric, row], for rows of a few candidates each."""
     violations, (agreed, by_model, by_real) = np.zeros(model.shape), np.zeros((3, len(model)))
     for at in range(model.shape[1]):
         ahead, lead = np.sign(model[:, at, None] - model), real[:, at, None] - real
@@ -244,48 +238,49 @@ def metrics(model: Scores, real: Scores) -> Scores:
         by_real += np.count_nonzero(lead, axis=1)
     ranks = scipy.stats.rankdata(model, axis=1), scipy.stats.rankdata(real, axis=1)
     kendall = agreed / np.sqrt(by_model * by_real)
-    return np.array([violations.mean(axis=1), _pearson_by_row(model, real), _pearson_by_row(*ranks), kendall])
+    return np.array([violations.mean(axis=1), _pearson(model, real), _pearson(*ranks), kendall])
 
 
-def _pearson_by_row(a: Scores, b: Scores) -> Scores:
-    a, b = ((side - side.mean(axis=1)[:, None]) / np.ptp(side, axis=1)[:, None] for side in (a, b))
-    return np.asarray((a * b).sum(axis=1) / np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1)))
+def _pearson(a: Scores, b: Scores) -> Scores:
+    """Correlates along the last axis, scaled so that no wild or tiny score is lost when it is squared."""
+    a, b = ((side - side.mean(-1, keepdims=True)) / np.ptp(side, -1, keepdims=True) for side in (a, b))
+    return np.asarray(np.clip(np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b)), -1, 1))
 
 
-def resampled_limits(observed: float, draws: Scores, tail: float) -> tuple[float, float]:
-    """Noise biases these metrics, either way. So the draws' quantiles are joined with their mirror image."""
+def resampled_limits(observed: float, draws: Scores, alpha: float) -> tuple[float, float]:
+    """Returns the draws' quantiles joined with their mirror image, since noise biases metrics either way."""
     kept = draws[np.isfinite(draws)]
     if not (math.isfinite(observed) and len(kept)):
         return math.nan, math.nan
-    half = float(np.abs(np.quantile(kept, [tail, 1 - tail]) - observed).max())
+    half = float(np.abs(np.quantile(kept, [alpha, 1 - alpha]) - observed).max())
     return observed - half, observed + half
 
 
-def fisher_limits(name: str, observed: float, size: int, tail: float) -> tuple[float, float]:
-    """Limits of a correlation among all the candidates of which these are a sample."""
+def fisher_limits(name: str, observed: float, size: int, alpha: float) -> tuple[float, float]:
+    """Returns limits of a correlation among all the candidates of which these are a sample."""
     variance, lost = _FISHER[name]
     if size <= lost or not abs(observed) < 1 - 1e-12:
         return math.nan, math.nan
-    half = -float(special.ndtri(tail)) * math.sqrt(variance / (size - lost))
+    half = -float(special.ndtri(alpha)) * math.sqrt(variance / (size - lost))
     return math.tanh(math.atanh(observed) - half), math.tanh(math.atanh(observed) + half)
 
 
 def mmrv_error(model: Scores, real: Scores) -> float:
-    """Its standard error over candidates, by the jackknife."""
+    """Returns the MMRV's standard error over candidates, by the jackknife."""
     size = len(model)
     others = np.nonzero(~np.eye(size, dtype=bool))[1].reshape(size, size - 1)
     return float(metrics(model[others], real[others])[0].std()) * math.sqrt(size - 1)
 
 
 def gain(model: Scores, real: Scores) -> Scores:
-    """What the model's pick of two random candidates really earns over a pick by lot. Rows are draws."""
+    """Returns what the model's pick of two random candidates earns over a pick by lot. Rows are draws."""
     size = model.shape[-1]
     weights = (2 * scipy.stats.rankdata(model, axis=-1) - size - 1) / (size * (size - 1))
     return np.asarray((weights * (real - real.mean(axis=-1, keepdims=True))).sum(axis=-1))
 
 
 def gain_by_candidate(model: Scores, real: Scores) -> Scores:
-    """The same, over the pairs that hold each candidate. Their mean is the gain."""
+    """Returns the same over the pairs that hold each candidate. Their mean is the gain."""
     order = np.argsort(model)
     below, up_to = (np.searchsorted(model[order], model, side) for side in ("left", "right"))
     sums = np.append(0.0, np.cumsum(real[order]))

@@ -21,7 +21,7 @@ def mean(values: ArrayLike) -> float:
 
 @np.errstate(over="ignore", invalid="ignore")
 def mean_of(draws: ArrayLike) -> Floats:
-    """Along the first axis. Unlike the others here, it is not finite if any draw is not."""
+    """Averages along the first axis. Unlike the others here, it is not finite if any draw is not."""
     return np.asarray(np.mean(np.asarray(draws), axis=0))
 
 
@@ -34,7 +34,7 @@ def rms(values: ArrayLike) -> float:
 
 
 def deviation(values: ArrayLike) -> float:
-    """The sample standard deviation: exactly 0 if the values agree to within rounding."""
+    """Returns the sample standard deviation: exactly 0 if the values agree to within rounding."""
     kept = finite(values)
     if kept.size < 2:
         return math.nan
@@ -44,7 +44,7 @@ def deviation(values: ArrayLike) -> float:
 
 
 def rank_correlation(a: Floats, b: Floats) -> float:
-    """Spearman's, with ties averaged; NaN where either side is constant."""
+    """Returns Spearman's ρ, with ties averaged, or NaN where either side is constant."""
     both = np.isfinite(a) & np.isfinite(b)
     if not (deviation(a[both]) > 0 and deviation(b[both]) > 0):
         return math.nan

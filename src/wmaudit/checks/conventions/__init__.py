@@ -15,7 +15,7 @@ from wmaudit.experiment.aliasing import hides_state
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.scoring import scores_whole_plans
 
-_PLANS_OUTSIDE = 8
+_PLANS_OUTSIDE = 8  # of each case; they only size a fault that is already certain
 
 
 class Conventions(NamedTuple):
@@ -25,7 +25,7 @@ class Conventions(NamedTuple):
 
 
 def check_conventions(experiment: Experiment, track: Track = iter, briefly: bool = False) -> Conventions:
-    """`briefly` takes fewer repeats."""
+    """Runs the trials, and every check on them. `briefly` takes fewer repeats."""
     if not experiment.replays.starts:
         reason = "The reference does not return to the same start, so the two sides cannot be compared."
         return Conventions([skipped(name, reason) for name in CONVENTIONS], np.nan)

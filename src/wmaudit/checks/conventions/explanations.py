@@ -15,9 +15,9 @@ from wmaudit.core.text import number
 from wmaudit.stats import summaries
 
 MOST_LEFT = 0.1  # of the squared gap
-EXACT = 1e-3
-_LEAST_CORRELATION = 0.99
-_ROUNDING = 1e-5
+EXACT = 1e-3  # of the squared gap, or about 3% of the gap: too close to be chance
+_LEAST_CORRELATION = 0.99  # a true convention gives 1 but for noise, which is allowed for
+_ROUNDING = 1e-5  # of float32 sums, relative to their size
 
 Reduce = Callable[[Floats], Floats]
 
@@ -53,7 +53,7 @@ def timing(lag: int, fitted: Floats, parameters: int = 0) -> Explanation:
 
 
 def shifted(values: Floats, steps: int, fill: float) -> Floats:
-    """Later by `steps` along the last axis, or earlier if that is negative."""
+    """Moves values later by `steps` along the last axis, or earlier if that is negative."""
     moved = np.roll(values, steps, axis=-1)
     moved[..., slice(steps) if steps > 0 else slice(steps, None)] = fill
     return moved
@@ -65,8 +65,8 @@ def flipped(fitted: Floats) -> Explanation:
 
 
 def rescaled(scale: float | None, offset: float | None, fitted: Floats) -> Explanation:
-    how = [f"at a scale of {number(scale)}"] * (scale is not None)
-    how += [f"with an offset of {number(offset)} a step"] * (offset is not None)
+    how = [] if scale is None else [f"at a scale of {number(scale)}"]
+    how += [] if offset is None else [f"with an offset of {number(offset)} a step"]
     fix = "Give both the same reward: undo any scaling or normalisation, and check for a bonus per step."
     return Explanation(
         "reward", f"the model's rewards fit the reference's {' '.join(how)}", fix, len(how), fitted
@@ -74,11 +74,11 @@ def rescaled(scale: float | None, offset: float | None, fitted: Floats) -> Expla
 
 
 def rescalings(
-    said: Floats, rewards: Floats, reduce: Reduce, train: Flags, discount: float
+    predicted: Floats, rewards: Floats, reduce: Reduce, train: Flags, discount: float
 ) -> list[Explanation]:
-    """Another discount, sign, scale or offset. `reduce` turns rewards into what the model `said`."""
-    paid, steps = reduce(rewards), reduce(np.ones_like(rewards))
-    train = train & np.isfinite(said) & np.isfinite(paid)
+    """Fits another discount, sign, scale and offset. `reduce` turns rewards into the model's scores."""
+    actual, steps = reduce(rewards), reduce(np.ones_like(rewards))
+    train = train & np.isfinite(predicted) & np.isfinite(actual)
     if not train.any():
         return []
 
@@ -86,25 +86,25 @@ def rescalings(
         design = np.stack([column[train] for column in columns], axis=1)
         return list(np.linalg.lstsq(design, target[train])[0])
 
-    (scale,), (offset,) = coefficients(said, paid), coefficients(said - paid, steps)
-    slope, intercept = coefficients(said, paid, steps)
+    (scale,), (offset,) = coefficients(predicted, actual), coefficients(predicted - actual, steps)
+    slope, intercept = coefficients(predicted, actual, steps)
     return [
-        flipped(-paid),
-        _another_discount(said, rewards, reduce, train, discount),
-        rescaled(scale, None, scale * paid),
-        rescaled(None, offset, paid + offset * steps),
-        rescaled(slope, intercept, slope * paid + intercept * steps),
+        flipped(-actual),
+        _another_discount(predicted, rewards, reduce, train, discount),
+        rescaled(scale, None, scale * actual),
+        rescaled(None, offset, actual + offset * steps),
+        rescaled(slope, intercept, slope * actual + intercept * steps),
     ]
 
 
 def _another_discount(
-    said: Floats, rewards: Floats, reduce: Reduce, train: Flags, discount: float
+    predicted: Floats, rewards: Floats, reduce: Reduce, train: Flags, discount: float
 ) -> Explanation:
     def fitted(other: float) -> Floats:
         return reduce(rewards * (other / max(discount, 1e-9)) ** np.arange(rewards.shape[-1]))
 
     def misfit(other: float) -> float:
-        residual = summaries.rms((said - fitted(other))[train])
+        residual = summaries.rms((predicted - fitted(other))[train])
         return residual if math.isfinite(residual) else math.inf
 
     grid = np.linspace(0.0, 1.0, 21)
@@ -126,41 +126,46 @@ def discounted(other: float, discount: float, fitted: Floats) -> Explanation:
     )
 
 
-def left_by(fitted: Floats, said: Floats, paid: Floats, rows: Flags, luck: Floats | None = None) -> float:
-    """The share of the squared gap that remains on these rows; infinite if there is no gap to explain.
+def left_by(
+    fitted: Floats, predicted: Floats, actual: Floats, rows: Flags, noise_var: Floats | None = None
+) -> float:
+    """Returns the share of the squared gap that a fit leaves on these rows, or infinity with no gap.
 
-    `luck` is the variance of a row's difference that comes from noise. It is no part of the gap.
+    That is Σ(predicted - fitted)² / Σ(predicted - actual)². `noise_var` is the variance of a row's
+    difference that comes from noise, and is taken off both.
     """
-    rows = rows & np.isfinite(fitted) & np.isfinite(said) & np.isfinite(paid)
-    gap = summaries.rms((said - paid)[rows])
-    if not gap > _ROUNDING * summaries.rms(paid[rows]):
+    rows = rows & np.isfinite(fitted) & np.isfinite(predicted) & np.isfinite(actual)
+    gap = summaries.rms((predicted - actual)[rows])
+    if not gap > _ROUNDING * summaries.rms(actual[rows]):
         return math.inf
-    left = min(summaries.rms((said - fitted)[rows]) / gap, 1e100) ** 2
-    if luck is None:
+    left = min(summaries.rms((predicted - fitted)[rows]) / gap, 1e100) ** 2
+    if noise_var is None:
         return left
-    floor = summaries.mean(luck[rows]) / gap / gap
-    doubt = math.sqrt(2 / rows.sum()) * summaries.rms(luck[rows]) / gap / gap  # the floor's standard error
+    floor = summaries.mean(noise_var[rows]) / gap / gap
+    doubt = (
+        math.sqrt(2 / rows.sum()) * summaries.rms(noise_var[rows]) / gap / gap
+    )  # the floor's standard error
     return (max(left - floor, 0.0) + doubt) / (1 - floor) if floor < 1 else math.inf
 
 
-def tracks(fitted: Floats, said: Floats, paid: Floats, size: float, luck: float = 0.0) -> bool:
-    """Whether the fit follows the model's ups and downs. A level also fits one that knows nothing."""
-    known = np.isfinite(fitted) & np.isfinite(said) & np.isfinite(paid)
-    deviations = [summaries.deviation(values[known]) for values in (fitted, said, paid)]
+def tracks(fitted: Floats, predicted: Floats, actual: Floats, size: float, noise_var: float = 0.0) -> bool:
+    """Says whether the fit follows the model's ups and downs. A level also fits one that knows nothing."""
+    known = np.isfinite(fitted) & np.isfinite(predicted) & np.isfinite(actual)
+    deviations = [summaries.deviation(values[known]) for values in (fitted, predicted, actual)]
     varies = [deviation > _ROUNDING * size for deviation in deviations]
     if not (varies[0] and varies[1]):
         return not any(varies)
-    by_noise = luck / deviations[1] / deviations[1]
-    correlation = np.corrcoef(fitted[known], said[known])[0, 1]
+    by_noise = noise_var / deviations[1] / deviations[1]
+    correlation = np.corrcoef(fitted[known], predicted[known])[0, 1]
     return bool(by_noise < 0.5 and correlation >= _LEAST_CORRELATION - by_noise)
 
 
 def best_of(fits: Sequence[Fit]) -> Fit | None:
-    """The closest fit; but a further parameter must earn its place, and on a tie the earlier one wins."""
+    """Returns the closest fit. Each parameter must halve what is left, and the earlier fit wins a tie."""
     good = [fit for fit in fits if fit.left <= MOST_LEFT]
     return min(good, key=lambda fit: max(fit.left, 1e-7) * 2**fit.explanation.parameters, default=None)
 
 
 def matters(fit: Fit, effect: float, tolerance: float) -> bool:
-    """A loose fit to a small gap is what any decent learned model gives by chance."""
+    """Says whether to blame it. Any decent learned model gives a loose fit to a small gap by chance."""
     return effect > (tolerance / 10 if fit.is_exact else tolerance)

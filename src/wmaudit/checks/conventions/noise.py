@@ -11,11 +11,11 @@ from wmaudit.experiment.randomness import differ
 
 NORMAL = "A model that runs in closed loop may sample, or predict means, whatever the reference does."
 
-_POINTS = 64
-_DRAWS = 8
-_LEAST_POINTS = 12
+_POINTS = 64  # states and actions at which both sides are drawn again
+_DRAWS = 8  # at each point; the error of a spread falls with points as with draws
+_LEAST_POINTS = 12  # with fewer, their standard error is itself too unsure
 _RATIO = 1.5  # a learned spread is rarely closer than a few tens of percent
-_STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS = 3.0  # since every feature is tested, in both directions
 
 
 def check_noise(trials: Trials) -> Check:
@@ -104,7 +104,7 @@ def _compare_spreads(trials: Trials, forced: Forced) -> Check:
 
 
 def _variance(states: Floats, is_label: Flags) -> Floats:
-    """[point, feature]. For a label, the chance that two draws differ."""
+    """Returns the variances as [point, feature]. A label's is the chance that two draws differ."""
     unlike = (states[:, :, None] != states[:, None]).sum(axis=(1, 2)) / (_DRAWS * (_DRAWS - 1))
     return np.asarray(np.where(is_label, unlike, states.var(axis=1, ddof=1)))
 

@@ -21,11 +21,11 @@ _MOST_LEFT_WITHOUT_NOISE = 0.04
 _FURTHER_PLANS = 4  # of each case, for explanations that need runs of their own
 _ONLY_TOTALS = "If that is already so, the dynamics are wrong: totals cannot always tell the two apart."
 
-_MOST_REWARDS = 8
-_MOST_STEPS = 200
-_LEAST_FOREIGN = 8
+_MOST_REWARDS = 8  # distinct values; with more, returns coincide by chance
+_MOST_STEPS = 200  # candidates of each kind, which bounds the time
+_LEAST_FOREIGN = 8  # scores that the reference never gives; a few could be rare outcomes
 _MOSTLY = 0.8  # the rarest values are drawn on one side only
-_SAME = 1e-5
+_SAME = 1e-5  # float32's rounding, over a sum
 
 
 class PlanChecks:
@@ -34,18 +34,18 @@ class PlanChecks:
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
         self.discount = trials.experiment.search.discount
-        self.said = trials.scores.mean(axis=-1)
-        self.paid = trials.executed.mean(axis=-1)
-        self.random = np.broadcast_to(of_kind("random"), self.said.shape)
-        self.train = self.random & (np.arange(self.said.shape[1]) % 2 == 1)
+        self.predicted = trials.scores.mean(axis=-1)
+        self.actual = trials.executed.mean(axis=-1)
+        self.random = np.broadcast_to(of_kind("random"), self.predicted.shape)
+        self.train = self.random & (np.arange(self.predicted.shape[1]) % 2 == 1)
         self.gap = typical(trials.scores - trials.executed)
-        self.luck: Floats | None = None
+        self.noise_var: Floats | None = None
         if trials.experiment.model_draws and trials.experiment.reference_varies:
             # Under the right explanation, the reference's side is as noisy as the model's.
-            self.luck = 2 * trials.scores.var(axis=-1, ddof=1) / trials.scores.shape[-1]
+            self.noise_var = 2 * trials.scores.var(axis=-1, ddof=1) / trials.scores.shape[-1]
 
     def run(self) -> list[Check]:
-        if not self.gap > max(self.trials.tolerance / 10, 1e-5 * summaries.rms(self.paid)):
+        if not self.gap > max(self.trials.tolerance / 10, 1e-5 * summaries.rms(self.actual)):
             return [passed(name, "The scores match the reference's returns.") for name in _CHECKS]
         fits = [self._fit(explanation) for explanation in self._from_the_trials()]
         if not (any(fit.is_exact for fit in fits) or self._is_too_noisy()):
@@ -77,17 +77,17 @@ class PlanChecks:
         yield explanations.timing(1, late)
         # The first reward then comes from the start, which is the same for all plans of a case.
         first = np.array(
-            [[summaries.mean(row[kept])] for row, kept in zip(self.said - late, self.train, strict=True)]
+            [[summaries.mean(row[kept])] for row, kept in zip(self.predicted - late, self.train, strict=True)]
         )
-        within_cases = [self._centred(values) for values in (late, self.said, self.paid)]
-        if left_by(within_cases[0], within_cases[1], within_cases[2], self.random, self.luck) <= 0.5:
+        within_cases = [self._centred(values) for values in (late, self.predicted, self.actual)]
+        if left_by(within_cases[0], within_cases[1], within_cases[2], self.random, self.noise_var) <= 0.5:
             yield explanations.timing(1, late + first, parameters=1)
-        if trials.terminated.any() and self.said.any():
+        if trials.terminated.any() and self.predicted.any():
             yield from self._running_on()
-        yield from explanations.rescalings(self.said, trials.rewards, reduce, self.train, self.discount)
+        yield from explanations.rescalings(self.predicted, trials.rewards, reduce, self.train, self.discount)
 
     def _running_on(self) -> Iterator[Explanation]:
-        """The model never ends, and keeps paying the last reward, or the one before a final penalty."""
+        """Supposes a model that never ends, and keeps paying the last reward or the one before a penalty."""
         trials = self.trials
         for back in (1, 2):
             last = np.maximum(trials.alive.sum(axis=-1, keepdims=True) - back, 0)
@@ -119,11 +119,11 @@ class PlanChecks:
             yield repeats.repeating(times, "reference", totals.mean(axis=-1))
 
     def _run_further(self, steps: Array) -> tuple[Floats, Flags]:
-        """The reference on some plans with their steps rearranged; NaN for the others."""
+        """Runs the reference on some plans with their steps rearranged. The others get NaN."""
         experiment = self.trials.experiment
-        which = (np.arange(self.said.shape[1]) < _FURTHER_PLANS) | of_kind("searched")
+        which = (np.arange(self.predicted.shape[1]) < _FURTHER_PLANS) | of_kind("searched")
         count = self.trials.scores.shape[-1] if experiment.reference_varies else 1
-        rewards = np.full((*self.said.shape, count, len(steps)), np.nan)
+        rewards = np.full((*self.predicted.shape, count, len(steps)), np.nan)
         terminated = np.zeros(rewards.shape, dtype=bool)
         for case, plan, repeat in np.ndindex(rewards.shape[:-1]):
             if which[plan]:
@@ -132,7 +132,7 @@ class PlanChecks:
         return rewards, terminated
 
     def _reference_repeats(self, times: int) -> Explanation:
-        """The model, on a plan's first actions each held `times` steps, should give their real return."""
+        """Supposes a model that gives a plan's real return when each action is held `times` steps."""
         trials, experiment = self.trials, self.trials.experiment
         horizon = experiment.search.horizon
         try:  # a part of a real step can only be guessed at, so the plan stops before it
@@ -142,13 +142,13 @@ class PlanChecks:
         covered = np.clip(length / times - np.arange(horizon), 0.0, 1.0)
         real = trials.total(trials.rewards * covered).mean(axis=-1)
         # Stated as a miss on the scores themselves, so that it competes with the other explanations.
-        miss = (held - real) * summaries.rms(self.paid) / max(summaries.rms(real), 1e-300)
+        miss = (held - real) * summaries.rms(self.actual) / max(summaries.rms(real), 1e-300)
         follows = real.any() and self._tracks(real, held, real, self.random)
-        fitted = self.said - miss if follows else np.full_like(miss, np.nan)
+        fitted = self.predicted - miss if follows else np.full_like(miss, np.nan)
         return replace(repeats.repeating(times, "model", fitted), is_tracked=True)
 
     def _held(self, times: int, length: int) -> Floats:
-        trials, experiment, held = self.trials, self.trials.experiment, np.zeros_like(self.said)
+        trials, experiment, held = self.trials, self.trials.experiment, np.zeros_like(self.predicted)
         for case in range(CASES):
             plans = np.repeat(
                 trials.plans[case][:, np.arange(length) // times], trials.scores.shape[-1], axis=0
@@ -158,45 +158,47 @@ class PlanChecks:
         return np.asarray(held)
 
     def _fit(self, explanation: Explanation) -> Fit:
-        fitted, said, paid = explanation.fitted, self.said, self.paid
+        fitted, predicted, actual = explanation.fitted, self.predicted, self.actual
         if explanation.check == "termination":
             # A model with too weak a force also outlasts the reference, but it ends on a constant push.
             every = np.ones_like(self.random)
-            left = left_by(fitted, said, paid, every, self.luck)
-            holds = self._tracks(fitted, said, said, every)
+            left = left_by(fitted, predicted, actual, every, self.noise_var)
+            holds = self._tracks(fitted, predicted, predicted, every)
         else:
             held_out = self.random & ~self.train if explanation.parameters else self.random
-            left = left_by(fitted, said, paid, held_out, self.luck)
+            left = left_by(fitted, predicted, actual, held_out, self.noise_var)
             # A loose fit that says nothing of the plans that search finds would excuse an exploit.
-            searched = np.broadcast_to(of_kind("searched"), said.shape)
-            holds = (explanation.is_tracked or self._tracks(fitted, said, paid, self.random)) and (
-                left <= EXACT or left_by(fitted, said, paid, searched, self.luck) <= 3 * MOST_LEFT
+            searched = np.broadcast_to(of_kind("searched"), predicted.shape)
+            holds = (explanation.is_tracked or self._tracks(fitted, predicted, actual, self.random)) and (
+                left <= EXACT or left_by(fitted, predicted, actual, searched, self.noise_var) <= 3 * MOST_LEFT
             )
-        most_left = _MOST_LEFT_WITHOUT_NOISE if self.luck is None else MOST_LEFT
+        most_left = _MOST_LEFT_WITHOUT_NOISE if self.noise_var is None else MOST_LEFT
         return Fit(explanation, left if holds and left <= most_left else np.inf)
 
-    def _tracks(self, fitted: Floats, said: Floats, paid: Floats, rows: Flags) -> bool:
+    def _tracks(self, fitted: Floats, predicted: Floats, actual: Floats, rows: Flags) -> bool:
         unknown = np.where(np.isfinite(fitted), 0.0, np.nan)
-        fitted, said, paid = (self._centred(values + unknown)[rows] for values in (fitted, said, paid))
-        luck = 0.0 if self.luck is None else summaries.mean((self.luck + unknown)[rows])
-        return explanations.tracks(fitted, said, paid, summaries.rms(self.paid), luck)
+        fitted, predicted, actual = (
+            self._centred(values + unknown)[rows] for values in (fitted, predicted, actual)
+        )
+        noise_var = 0.0 if self.noise_var is None else summaries.mean((self.noise_var + unknown)[rows])
+        return explanations.tracks(fitted, predicted, actual, summaries.rms(self.actual), noise_var)
 
     def _centred(self, values: Floats) -> Floats:
-        """Less each case's mean: starts differ so much that pooled scores correlate for any model."""
+        """Takes off each case's mean: starts differ so much that pooled scores correlate for any model."""
         means = [[summaries.mean(row[of_kind("random")])] for row in values]
         return np.asarray(values - means)
 
     def _gap_after(self, found: Explanation) -> Gap:
         trials = self.trials
-        return trials.gap(trials.executed + (found.fitted - self.paid)[..., None])
+        return trials.gap(trials.executed + (found.fitted - self.actual)[..., None])
 
     def _is_too_noisy(self) -> bool:
-        """Against the gap, or against the differences between a case's plans."""
+        """Says whether noise is over half of the gap, or of the differences between a case's plans."""
         noise = (
             summaries.mean((self.trials.scores - self.trials.executed).var(axis=-1))
             / self.trials.scores.shape[-1]
         )
-        within_cases = summaries.rms(self._centred(self.paid)[self.random])
+        within_cases = summaries.rms(self._centred(self.actual)[self.random])
         return bool(np.sqrt(noise) > min(self.gap, within_cases) / 2)
 
     def _unexplained(self) -> list[Check]:
@@ -228,27 +230,32 @@ class PlanChecks:
 
 
 def explanation_by_values(trials: Trials) -> Explanation | None:
-    """Conventions in noisy returns that take few values, as with a rare goal on a slippery grid.
+    """Looks for a convention in noisy returns that take few values, as with a rare goal on a slippery grid.
 
     Means say next to nothing there. But another sign, scale, offset or discount gives returns that the
     reference never does, and each says exactly which.
 
     Its `fitted` is for each run.
     """
-    said, paid, rewards = trials.scores, trials.executed, np.unique(trials.rewards[trials.alive])
-    if len(rewards) > _MOST_REWARDS or not (np.isfinite(said).all() and np.isfinite(rewards).all()):
+    predicted, actual, rewards = trials.scores, trials.executed, np.unique(trials.rewards[trials.alive])
+    if len(rewards) > _MOST_REWARDS or not (np.isfinite(predicted).all() and np.isfinite(rewards).all()):
         return None
-    foreign = said[~_among(said, paid)]
+    foreign = predicted[~_among(predicted, actual)]
     if len(foreign) < _LEAST_FOREIGN:
         return None
 
-    def agreement(each: Explanation) -> float:
-        changed = each.fitted[~_among(each.fitted, paid)]
-        error = np.sqrt((said.var() + each.fitted.var()) / said.size)
-        is_level = abs(said.mean() - each.fitted.mean()) <= 4 * error + 0.25 * abs(said.mean() - paid.mean())
+    def agreement(explanation: Explanation) -> float:
+        fitted = explanation.fitted
+        changed, error = (
+            fitted[~_among(fitted, actual)],
+            np.sqrt((predicted.var() + fitted.var()) / predicted.size),
+        )
+        is_level = abs(predicted.mean() - fitted.mean()) <= 4 * error + 0.25 * abs(
+            predicted.mean() - actual.mean()
+        )
         if not (is_level and changed.size):
             return 0.0
-        return float(min(_among(foreign, changed).mean(), _among(changed, said).mean()))
+        return float(min(_among(foreign, changed).mean(), _among(changed, predicted).mean()))
 
     values, counts = np.unique(foreign, return_counts=True)
     best = max(_giving(float(values[counts.argmax()]), trials, rewards[rewards != 0]), key=agreement)
@@ -256,16 +263,16 @@ def explanation_by_values(trials: Trials) -> Explanation | None:
 
 
 def _giving(value: float, trials: Trials, rewards: Floats) -> Iterator[Explanation]:
-    """Each convention under which some real run would return this."""
-    paid, discount = trials.executed, trials.experiment.search.discount
-    yield explanations.flipped(-paid)
+    """Yields each convention under which some real run would return this."""
+    actual, discount = trials.executed, trials.experiment.search.discount
+    yield explanations.flipped(-actual)
     steps = trials.total(np.ones_like(trials.rewards))
-    runs, counts = np.unique(np.column_stack([paid.ravel(), steps.ravel()]), axis=0, return_counts=True)
+    runs, counts = np.unique(np.column_stack([actual.ravel(), steps.ravel()]), axis=0, return_counts=True)
     for total, length in runs[np.argsort(-counts, kind="stable")[:_MOST_STEPS]].tolist():
         if total:
-            yield explanations.rescaled(value / total, None, paid * (value / total))
-        yield explanations.rescaled(None, offset := (value - total) / length, paid + offset * steps)
-    for share in (each for each in (value / rewards).tolist() if 0 < each < 1):
+            yield explanations.rescaled(value / total, None, actual * (value / total))
+        yield explanations.rescaled(None, offset := (value - total) / length, actual + offset * steps)
+    for share in (ratio for ratio in (value / rewards).tolist() if 0 < ratio < 1):
         for step in range(1, min(trials.rewards.shape[-1], _MOST_STEPS)):
             other = share ** (1 / step)
             yield explanations.discounted(

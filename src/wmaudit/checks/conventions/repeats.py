@@ -19,15 +19,15 @@ from wmaudit.models.rollouts import StepModel
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.stats import summaries
 
-TIMES = (2, 3, 4, 5, 8)
-_STEPS = 6
+TIMES = (2, 3, 4, 5, 8)  # the usual action repeats and frame skips
+_STEPS = 6  # compared in each run; a repeat shows from the first
 _FIRST_ACTIONS = 3
-_DRAWS = 40
+_DRAWS = 40  # of each first step, which give its odds a standard error of at most 0.08
 _AGREES = 0.2  # of a typical one-step change
 
 
 def repeating(times: int, finer: str, fitted: Floats) -> Explanation:
-    """`finer` is the side with the shorter step: "model" or "reference"."""
+    """Words an action repeat. `finer` is the side with the shorter step: "model" or "reference"."""
     cause = f"one step of the {'reference' if finer == 'model' else 'model'} is {times} steps of the {finer}"
     fix = f"Repeat each action {times} times in the {finer}, or match the time steps."
     return Explanation("action-repeat", cause, fix, 0, fitted)
@@ -94,7 +94,7 @@ def check_repeats(trials: Trials, model: StepModel, forced: Forced) -> Check:
 
 
 def _telling_features(forced: Forced, alive: Flags) -> Flags:
-    """All but a count of steps that is right as it stands. A right position speaks against a repeat."""
+    """Marks all but a count of steps that is right as it is. A right position speaks against a repeat."""
     negligible = 1e-3 * np.abs(forced.change).max(axis=(0, 1))
     wrong = np.abs(forced.error).max(axis=(0, 1)) > negligible
     between_runs = np.abs(forced.change - forced.change[alive.sum(axis=1).argmax()])[alive].max(axis=0)
@@ -114,7 +114,7 @@ def _best_pairing(misfit: Callable[[_Pairing], float]) -> _Pairing | None:
 
 
 def _odds_apart(trials: Trials, model: StepModel, pairing: _Pairing) -> tuple[float, float]:
-    """The squared distance between the two sides' odds of a first step, unbiased, and its standard error."""
+    """Returns the unbiased squared distance between the sides' odds of a first step, and its error."""
     experiment, distances = trials.experiment, []
     for case in range(CASES):
         for number, plan in enumerate(trials.plans[case, :_FIRST_ACTIONS, :1]):
@@ -142,12 +142,12 @@ def _compare(trials: Trials, model: StepModel, pairing: _Pairing, compared: Flag
     rng = experiment.rng(0, f"repeat model noise {pairing}")
     forced = force(experiment, pairing.model(model), runs, np.concatenate(plans), rng)
     alive = reached(np.array([run.terminated for run in runs]))
-    paid = np.array([run.rewards for run in runs])[alive]
+    actual = np.array([run.rewards for run in runs])[alive]
     error, change = (values[alive][:, compared].astype(float) for values in (forced.error, forced.change))
     return _Comparison(
         summaries.rms(np.linalg.norm(error / change_scale(change), axis=1))
         / np.sqrt(max(np.any(change, axis=0).sum(), 1)),
-        summaries.rms(forced.rewards[alive] - paid) / max(summaries.rms(paid), 1e-300),
+        summaries.rms(forced.rewards[alive] - actual) / max(summaries.rms(actual), 1e-300),
         error,
         change,
     )
@@ -168,7 +168,7 @@ def _explains(compared: _Comparison, as_given: _Comparison) -> bool:
 
 
 def _allowed(trials: Trials, model: StepModel, pairing: _Pairing) -> Floats:
-    """The scores, less the gap that remains between the two sides once they are paired in this way."""
+    """Returns the scores, less the gap that remains between the two sides once they are so paired."""
     experiment = trials.experiment
     remains: Floats = np.full_like(trials.scores, np.nan)
     some = np.flatnonzero((np.arange(remains.shape[1]) < 4) | of_kind("searched"))

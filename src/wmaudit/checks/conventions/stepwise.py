@@ -16,14 +16,14 @@ from wmaudit.stats import summaries
 
 _REWARD_CHECKS = ("timing", "discount", "reward")
 _CLOSE = 0.1  # of a typical one-step change
-_SAME = 1e-3
+_SAME = 1e-3  # of a one-step change: what float32 leaves of exact dynamics
 _AGREES = 0.3  # a model that predicts no motion is off by 1
 # A reward is blamed only when it is this many times further off than the states that it may come from.
 _NAMED_MARGIN = 5
-_FORMULA_MARGIN = 10
-_PAID_SHARE = 0.2
+_FORMULA_MARGIN = 10  # twice that, as no named convention backs the charge
+_PAID_SHARE = 0.2  # of the gap; a reward that is really late moves by all of it
 _CONFIRMING_POINTS = 16
-_CONFIRMING_DRAWS = 16
+_CONFIRMING_DRAWS = 16  # at each point: 256 in all, so five standard errors are a third of a deviation
 
 
 class StepChecks:
@@ -31,12 +31,12 @@ class StepChecks:
         self.trials = trials
         self.forced = forced
         self.alive = trials.alive
-        self.said = forced.rewards.reshape(self.alive.shape)
+        self.predicted = forced.rewards.reshape(self.alive.shape)
         self.ends = forced.terminated.reshape(self.alive.shape)
         self.close = agreement(forced, self.alive, _CLOSE)
         # The returns of the real trajectories under all of the model's conventions.
-        self.allowed = total_return(self.said, self.ends, trials.experiment.search.discount)
-        self.reward_effect = summaries.rms(trials.total(self.said) - trials.executed)
+        self.allowed = total_return(self.predicted, self.ends, trials.experiment.search.discount)
+        self.reward_effect = summaries.rms(trials.total(self.predicted) - trials.executed)
 
     def run(self) -> list[Check]:
         return [*self._rewards(), self._termination()]
@@ -58,13 +58,13 @@ class StepChecks:
     def _named_explanation(self) -> Check | None:
         if self.close is None:
             return None
-        paid = np.where(self.alive, self.trials.rewards, np.nan)
+        actual = np.where(self.alive, self.trials.rewards, np.nan)
         fits = []
         if self.close.error <= 2 * _CLOSE:  # a model that predicts no change also seems to pay late
-            fits += [self._fit(shift, self.close.rows) for shift in self._shifts(paid)]
+            fits += [self._fit(shift, self.close.rows) for shift in self._shifts(actual)]
         for agreed in (self.close, agreement(self.forced, self.alive, _CLOSE / 10)):
             if agreed and self._reward_error(agreed.rows) > _NAMED_MARGIN * agreed.error:
-                fits += self._rescalings(paid, agreed.rows)
+                fits += self._rescalings(actual, agreed.rows)
                 break
         best = explanations.best_of(fits)
         if best is None or not explanations.matters(best, self.reward_effect, self.trials.tolerance):
@@ -73,37 +73,39 @@ class StepChecks:
         cause = f"{found.cause}, with the states agreeing"
         return failed(found.check, cause, found.fix, self.trials.gap(self.allowed))
 
-    def _rescalings(self, paid: Floats, rows: Flags) -> list[Fit]:
+    def _rescalings(self, actual: Floats, rows: Flags) -> list[Fit]:
         # Runs that hold a reward alternate between fitting and testing, so that sparse ones reach both.
-        rewarded = (rows & ((paid != 0) | (self.said != 0))).any(axis=-1, keepdims=True)
+        rewarded = (rows & ((actual != 0) | (self.predicted != 0))).any(axis=-1, keepdims=True)
         train = np.cumsum(rewarded).reshape(rewarded.shape) % 2 == 1
         discount = self.trials.experiment.search.discount
-        found = explanations.rescalings(self.said, paid, lambda rewards: rewards, rows & train, discount)
+        found = explanations.rescalings(
+            self.predicted, actual, lambda rewards: rewards, rows & train, discount
+        )
         return [self._fit(rescaling, rows & ~train) for rescaling in found]
 
-    def _shifts(self, paid: Floats) -> list[explanations.Explanation]:
+    def _shifts(self, actual: Floats) -> list[explanations.Explanation]:
         actions = self.trials.plans.reshape(*self.trials.plans.shape[:3], -1)
         shifts = []
         for steps in (1, -1):
-            moved = shifted(paid, steps, np.nan)
+            moved = shifted(actual, steps, np.nan)
             same_action = (actions == np.roll(actions, steps, axis=2)).all(axis=-1)[:, :, None]
             shifts += [
                 explanations.timing(steps, fitted)
                 for fitted in (moved, np.where(same_action, moved, np.nan))
-                if self._pays_the_changes(paid, steps, np.isfinite(fitted))
+                if self._pays_the_changes(actual, steps, np.isfinite(fitted))
             ]
         return shifts
 
-    def _pays_the_changes(self, paid: Floats, steps: int, rows: Flags) -> bool:
-        """A model that misses a penalty at the very end seems late, but is never seen to pay it."""
-        change = self.said - shifted(self.said, steps, np.nan)
-        return summaries.rms(change[rows]) > _PAID_SHARE * summaries.rms((self.said - paid)[rows])
+    def _pays_the_changes(self, actual: Floats, steps: int, rows: Flags) -> bool:
+        """Says whether the model's reward moves at all. One that misses a last penalty only seems late."""
+        change = self.predicted - shifted(self.predicted, steps, np.nan)
+        return summaries.rms(change[rows]) > _PAID_SHARE * summaries.rms((self.predicted - actual)[rows])
 
     def _fit(self, explanation: explanations.Explanation, rows: Flags) -> Fit:
-        fitted, paid = explanation.fitted, self.trials.rewards
-        fit = Fit(explanation, left_by(fitted, self.said, paid, rows))
+        fitted, actual = explanation.fitted, self.trials.rewards
+        fit = Fit(explanation, left_by(fitted, self.predicted, actual, rows))
         if fit.left > MOST_LEFT or explanations.tracks(
-            fitted[rows], self.said[rows], paid[rows], summaries.rms(paid[rows])
+            fitted[rows], self.predicted[rows], actual[rows], summaries.rms(actual[rows])
         ):
             return fit
         return replace(fit, left=np.inf)
@@ -118,7 +120,7 @@ class StepChecks:
         if agreed is None:
             return None
         gap = trials.gap(self.allowed)
-        difference = np.where(agreed.rows, self.said - trials.rewards, 0.0)
+        difference = np.where(agreed.rows, self.predicted - trials.rewards, 0.0)
         if not (
             trials.experiment.is_noisy or agreed.error < _SAME or gap.after**2 <= MOST_LEFT * gap.before**2
         ):
@@ -133,7 +135,7 @@ class StepChecks:
         )
 
     def _agreement_for_formula(self) -> Agreement | None:
-        """Nearly all steps must agree: a network's best steps say nothing of its reward head."""
+        """Returns the agreeing steps if nearly all do: a network's best ones say nothing of its reward."""
         same = agreement(self.forced, self.alive, _SAME)
         options = [(agreement(self.forced, self.alive), 1.0, _FORMULA_MARGIN), (same, 0.8, _FORMULA_MARGIN)]
         if self.trials.states_vary:  # even the nearest of many draws is a little off
@@ -151,7 +153,7 @@ class StepChecks:
     def _termination(self) -> Check:
         trials = self.trials
         real_ends = trials.terminated
-        effect = summaries.rms(self.allowed - trials.total(self.said))
+        effect = summaries.rms(self.allowed - trials.total(self.predicted))
         if not real_ends.any() and not (self.ends & self.alive).any():
             return passed("termination", "Neither side terminated within the horizon.")
         if not effect > trials.tolerance / 10:
@@ -184,11 +186,11 @@ class StepChecks:
         return failed("termination", cause, fix, gap)
 
     def _reward_error(self, rows: Flags) -> float:
-        paid, said = self.trials.rewards[rows], self.said[rows]
-        return summaries.rms(said - paid) / (max(summaries.rms(paid), 1e-300))
+        actual, predicted = self.trials.rewards[rows], self.predicted[rows]
+        return summaries.rms(predicted - actual) / (max(summaries.rms(actual), 1e-300))
 
     def _holds_on_average(self, difference: Floats, what: str) -> bool:
-        """With noise, two sides differ by luck. Draw both again where they differed most."""
+        """Draws both sides again where they differed most, and says whether that was more than luck."""
         if not (self.trials.drew or self.trials.experiment.model_draws):
             return True
         sizes = np.nan_to_num(np.abs(difference))

@@ -28,16 +28,16 @@ from wmaudit.simulators.episodes import Trajectory
 from wmaudit.stats import summaries
 
 LAGS = 5  # a row's own action, and those before it
-_ROWS = 1000
-_MOST_NUMBERS = 2**23
+_ROWS = 1000  # transitions kept for the wiring search, each of whose calls steps them all
+_MOST_NUMBERS = 2**23  # of those transitions' observations, which bounds memory
 
 CASES = CHECKED_CASES
 # The plans of a case. Actions held for a few steps show a lag whatever actions cost; a constant action
 # drives even a weak model to its end; and a searched plan goes where the model is most wrong.
 _KINDS = np.repeat(["random", "held", "constant", "searched"], [14, 3, 2, 1])
-_HOLD = 3
-_SEARCH_BUDGET = 256
-_REPEATS_OF_STEPS = 8
+_HOLD = 3  # steps, so that a held action outlasts a lag of one on either side
+_SEARCH_BUDGET = 256  # plans, of which the best is well past the random ones
+_REPEATS_OF_STEPS = 8  # few, since each step of each is compared
 _REPEATS_OF_RETURNS = 32  # a plan scorer shows only noisy totals, and needs more
 
 Track = Callable[[range], Iterable[int]]  # shows progress
@@ -74,8 +74,8 @@ def sample_of(
     *,
     rng: np.random.Generator,
 ) -> Transitions:
-    """From runs that share a start. `numbers` tells them from other runs."""
-    run, step = np.nonzero(np.arange(plans.shape[1]) < [[each.steps] for each in runs])
+    """Samples transitions from runs that share a start. `numbers` tells them from other runs."""
+    run, step = np.nonzero(np.arange(plans.shape[1]) < [[path.steps] for path in runs])
     kept = rng.permutation(len(run))[:most]
     run, step = run[kept], step[kept]
     earlier = waiting(start, np.asarray(plans[0, 0]), LAGS - 1)
@@ -86,15 +86,15 @@ def sample_of(
         )
         for ahead in (0, 1)
     )
-    rewards = np.array([each.rewards[: plans.shape[1]] for each in runs])[run, step]
-    ended = np.array([each.terminated[: plans.shape[1]] for each in runs])[run, step]
+    rewards = np.array([path.rewards[: plans.shape[1]] for path in runs])[run, step]
+    ended = np.array([path.terminated[: plans.shape[1]] for path in runs])[run, step]
     recent = actions[run[:, None], step[:, None] + np.arange(LAGS)[::-1]]
     return Transitions(before, recent, after, rewards, ended, numbers[run])
 
 
 def joined(samples: Sequence[Transitions]) -> Transitions:
-    """Without the rows where the reference blew up."""
-    whole: Transitions = observations.map_arrays(lambda *parts: np.concatenate(parts), *samples)
+    """Joins the samples, without the rows where the reference blew up."""
+    whole: Transitions = observations.concatenate(samples)
     return whole.taken(observations.finite_rows(whole))
 
 
@@ -125,7 +125,7 @@ class Trials:
 
     @property
     def tolerance(self) -> float:
-        """The gap that a check lets pass: by default, a tenth of the spread among a start's good plans."""
+        """Returns the gap that a check lets pass: by default a tenth of the good plans' spread."""
         returns = np.sort(self.executed.mean(axis=-1), axis=1)
         groups = (returns[:, returns.shape[1] * 3 // 4 :], returns)
         spreads = (summaries.rms([summaries.deviation(row) for row in group]) for group in groups)
@@ -133,16 +133,16 @@ class Trials:
         return 0.1 * next((spread for spread in spreads if spread > 0), 0.0) if given is None else given
 
     def total(self, rewards: Floats) -> Floats:
-        """The returns if the real trajectories had paid these rewards."""
+        """Returns the returns if the real trajectories had paid these rewards."""
         return total_return(rewards, self.terminated, self.experiment.search.discount)
 
     def run(self, case: int, plan: Array, repeat: int, until: int, branch: dict[int, int]) -> Trajectory:
-        """A trial again, up to a step, with the noise that `branch` gives from its steps on."""
+        """Runs a trial again up to a step, with the noise that `branch` gives from its steps on."""
         noise = _noise_seed(self.experiment, case, plan, repeat)
         return self.experiment.reference.run(self.experiment.case(case), plan[:until], {0: noise} | branch)
 
     def gap(self, allowed: Floats) -> Gap:
-        """`allowed` is what the reference would return under the model's convention."""
+        """Measures the gap before and after `allowed`, the real returns under the model's convention."""
         searched = of_kind("searched")
         return Gap(
             before=typical((self.scores - self.executed)[:, ~searched]),
@@ -156,7 +156,7 @@ def of_kind(*kinds: str) -> Flags:
 
 
 def typical(gaps: Floats) -> float:
-    """The root-mean-square over plans of the mean over repeats, with the repeats' own noise taken out."""
+    """Returns the root mean square over plans of the mean over repeats, less the repeats' own noise."""
     means, repeats = gaps.mean(axis=-1), gaps.shape[-1]
     if repeats == 1:
         return summaries.rms(means)
@@ -202,13 +202,13 @@ def run_trials(experiment: Experiment, track: Track, briefly: bool) -> Trials:
             states_vary = states_vary or any(map(_paths_differ, states, first_repeats))
             states_respond = states_respond or any(_paths_differ(states[0], path) for path in first_repeats)
     stepped = Forced.joined(forced) if forced else None
-    sampled = [joined(each) if each else None for each in (samples, openings)]
+    sampled = [joined(sample) if sample else None for sample in (samples, openings)]
     facts = drew, states_vary, states_respond
     return Trials(experiment, np.array(plans), rewards, terminated, scores, stepped, *facts, *sampled)
 
 
 def _paths_differ(a: Floats, b: Floats) -> bool:
-    """While both last: one that merely ends sooner has the same states."""
+    """Compares two paths while both last: one that merely ends sooner has the same states."""
     return differ(a[: len(b)], b[: len(a)], axis=0)
 
 
@@ -248,7 +248,7 @@ class Draws:
 
 
 def branch(trials: Trials, points: Array, draws: int) -> tuple[Draws, Draws]:
-    """The reference's draws and the model's at each point, a row of (case, plan, repeat, step)."""
+    """Returns the reference's draws and the model's at each point, a row of (case, plan, repeat, step)."""
     experiment = trials.experiment
     model, features = experiment.step_model, experiment.features
     assert model is not None

@@ -37,12 +37,12 @@ _OF_STATES = (
     features.familiar,
 )
 _OF_SIMULATORS = (actions.orders_and_delays, actions.scales, motion.time_steps)
-_DEAR = (features.scales,)
+_COSTLY = (features.scales,)
 _OF_TOTALS = (actions.orders_and_delays, actions.scales, motion.squashes, features.orders)
-_LEAST_ROWS = 20
+_LEAST_ROWS = 20  # transitions, half to fit on and half to judge by
 _SLOW_ROWS = 64  # for a model that steps one row at a time
 _PICTURE = 1024  # numbers
-_GOOD_REWARDS = 0.2
+_GOOD_REWARDS = 0.2  # of their spread; a larger error is worth a search of its own
 _FOR_REWARDS = 100  # calls
 
 
@@ -67,7 +67,7 @@ def _of_steps(trials: Trials) -> Repair | None:
     is_slow = is_environment(experiment.model)
     if is_slow or columns.count >= _PICTURE:
         fit, judge = fit.sampled(_SLOW_ROWS), judge.sampled(2 * _SLOW_ROWS)
-    if max(each.misses(()).size for each in (fit, judge)) < NEGLIGIBLE:
+    if max(half.misses(()).size for half in (fit, judge)) < NEGLIGIBLE:
         return None
     if not is_slow and (plain := habits.of_calls(judge, [], trials.plans)):
         return plain
@@ -77,7 +77,7 @@ def _of_steps(trials: Trials) -> Repair | None:
     allowance.left = (200 + 10 * size) if is_slow else (1200 + 40 * size + 100 * min(size, 32))
     calls = allowance.left
     # A simulator makes its own observations, and other ones can blow it up.
-    proposers = (_OF_SIMULATORS, ()) if is_slow else (_OF_STATES, _DEAR)
+    proposers = (_OF_SIMULATORS, ()) if is_slow else (_OF_STATES, _COSTLY)
     found = Search(fit, judge).run([*proposers[0], motion.squashes], proposers[1])
     if found is None and columns.count and fit.measuring(REWARDS).misses(()).size > _GOOD_REWARDS:
         allowance.left = calls
@@ -87,11 +87,13 @@ def _of_steps(trials: Trials) -> Repair | None:
 
 
 def _apart(
-    fit: Steps, judge: Steps, proposers: Sequence[Proposer], dear: Sequence[Proposer]
+    fit: Steps, judge: Steps, proposers: Sequence[Proposer], costly: Sequence[Proposer]
 ) -> tuple[Steps, Found | None]:
-    """States alone, and then rewards alone, since ordinary error in one hides a fault in the other."""
-    on_states, on_rewards = ((fit.measuring(each), judge.measuring(each)) for each in (STATES, REWARDS))
-    if found := Search(*on_states).run(proposers, dear):
+    """Searches on states alone and then on rewards alone, since error in one hides a fault in the other."""
+    on_states, on_rewards = (
+        (fit.measuring(measures), judge.measuring(measures)) for measures in (STATES, REWARDS)
+    )
+    if found := Search(*on_states).run(proposers, costly):
         return on_states[1], found
     fit.allowance.left = _FOR_REWARDS
     return on_rewards[1], Search(*on_rewards).run([motion.squashes], pairs=False)
@@ -104,7 +106,7 @@ def _of_totals(trials: Trials, checks: Sequence[Check]) -> Repair | None:
     starts = [experiment.start(case) for case in range(CASES)]
     whole, allowance = Plans(starts, trials.plans, trials.rewards, trials.terminated), Allowance()
     fit, judge = (Totals(experiment, allowance, whole.taken(slice(half, None, 2)), whole) for half in (0, 1))
-    if not fit.shape[1] or max(each.misses(()).size for each in (fit, judge)) < NEGLIGIBLE:
+    if not fit.shape[1] or max(half.misses(()).size for half in (fit, judge)) < NEGLIGIBLE:
         return None
     is_slow = is_environment(experiment.model)
     if not is_slow and (plain := habits.of_calls(judge, starts, trials.plans)):
@@ -130,15 +132,23 @@ def _repair(evidence: Evidence, found: Found | None) -> Repair | None:
     chain = found.chain
     # The one that does most comes first.
     chain = tuple(
-        sorted(chain, key=lambda each: -evidence.error(tuple(other for other in chain if other is not each)))
+        sorted(
+            chain,
+            key=lambda adapter: -evidence.error(tuple(other for other in chain if other is not adapter)),
+        )
     )
-    sentences = [*(each.words() for each in chain), *dict.fromkeys(each.twin for each in chain if each.twin)]
+    sentences = [
+        *(adapter.words() for adapter in chain),
+        *dict.fromkeys(adapter.confounder for adapter in chain if adapter.confounder),
+    ]
     for tie in found.ties:
-        sentences.append(f"The same data fit another fault too. {' '.join(each.words() for each in tie)}")
+        sentences.append(
+            f"The same data fit another fault too. {' '.join(adapter.words() for adapter in tie)}"
+        )
     source = evidence.experiment.source
-    is_plain = adapters.is_plain(source) and not any(each.delay or each.repeat > 1 for each in chain)
+    is_plain = adapters.is_plain(source) and not any(adapter.delay or adapter.repeat > 1 for adapter in chain)
     return Repair(
-        tuple(each.kind for each in chain),
+        tuple(adapter.kind for adapter in chain),
         " ".join(sentences),
         adapters.as_function(chain, source)
         if is_plain and not _writes_into_obs(evidence)
@@ -146,7 +156,7 @@ def _repair(evidence: Evidence, found: Found | None) -> Repair | None:
         evidence.measures,
         evidence.misses(()).size,
         evidence.misses(chain).size,
-        alternatives=tuple(tuple(each.kind for each in tie) for tie in found.ties),
+        alternatives=tuple(tuple(adapter.kind for adapter in tie) for tie in found.ties),
     )
 
 

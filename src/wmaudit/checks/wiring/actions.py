@@ -21,8 +21,8 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.text import count, listing
 from wmaudit.planners.space import PlanSpace
 
-_MOST_CLIMBED = 8
-_MOST_CHOICES = 64
+_MOST_CLIMBED = 8  # actions, whose 28 swaps each cost a call
+_MOST_CHOICES = 64  # each costs a call
 
 
 def delay(steps: int) -> Adapter:
@@ -30,7 +30,7 @@ def delay(steps: int) -> Adapter:
         "action-delay",
         DELAY,
         lambda: f"The reference applies each action {count(steps, 'step')} later than the model does.",
-        twin="Observations that arrive that late give the same data.",
+        confounder="Observations that arrive that late give the same data.",
         delay=steps,
     )
 
@@ -48,17 +48,17 @@ def reordered(order: Array) -> Adapter:
 
 def renumbered(numbering: Array) -> Adapter:
     def words() -> str:
-        theirs, ours = (numbers(each) for each in (np.arange(len(numbering)), numbering))
+        theirs, ours = (numbers(labels) for labels in (np.arange(len(numbering)), numbering))
         return f"The model numbers its actions in another order: the reference's {theirs} are its {ours}."
 
-    twin = "A force of the wrong sign gives the same data." if len(numbering) == 2 else ""
+    confounder = "A force of the wrong sign gives the same data." if len(numbering) == 2 else ""
     return Adapter(
         "action-order",
         ACTION_ORDER,
         words,
         {"action": "{numbering}[action]"},
         {"numbering": numbering},
-        twin=twin,
+        confounder=confounder,
     )
 
 
@@ -73,32 +73,32 @@ def flipped(signs: Floats) -> Adapter:
 
 
 def rescaled(space: PlanSpace, scale: Floats, offset: Floats) -> Adapter:
-    there, _, values = standardised("action", scale, offset)
+    (there, _, values), is_scaled = standardised("action", scale, offset), np.any(scale != 1)
 
     def words() -> str:
         low, high = ((limit.ravel().astype(float) - offset) / scale for limit in (space.low, space.high))
-        how = [f"act {numbers(scale)} times as strongly in the model"] * bool(np.any(scale != 1))
-        how += [f"are offset by {numbers(offset)}"] * bool(offset.any())
+        how = [f"act {numbers(scale)} times as strongly in the model"] if is_scaled else []
+        how += [f"are offset by {numbers(offset)}"] if offset.any() else []
         ends = [
             f"{numbers(a)} to {numbers(b)}" for a, b in ((low, high), (space.low * 1.0, space.high * 1.0))
         ]
         return f"Actions {' and '.join(how)}: it takes {ends[0]} for the reference's {ends[1]}."
 
-    twins = ["A wrong mass or motor gain gives the same data as another scale."] * bool(np.any(scale != 1))
-    twins += ["A steady force on one side gives the same data as an offset."] * bool(offset.any())
+    confounders = ["A wrong mass or motor gain gives the same data as another scale."] if is_scaled else []
+    confounders += ["A steady force on one side gives the same data as an offset."] if offset.any() else []
     return Adapter(
         "action-scale",
         ACTION_UNITS,
         words,
         {"action": there},
         values,
-        twin=" ".join(twins),
+        confounder=" ".join(confounders),
         remade=partial(rescaled, space),
     )
 
 
 def _saturating(space: PlanSpace, scale: Floats, offset: Floats) -> Adapter:
-    """A motor's limit, which a smaller scale would also go some way to explain."""
+    """Makes the decoy of a motor's limit, which a smaller scale would also go some way to explain."""
     middle, half = _box(space)
     values = {"scale": scale, "offset": offset, "low": middle - scale * half, "high": middle + scale * half}
     templates = {"action": "{xp}.clip(action, {low}, {high})"}
@@ -139,9 +139,11 @@ def scales(evidence: Evidence, base: Chain) -> Iterator[Chain]:
         make(2 * half, middle - half),
     ]
     yield from (
-        (each,) for each in starts[1:] if np.any(each.values["scale"] != 1) or each.values["offset"].any()
+        (adapter,)
+        for adapter in starts[1:]
+        if np.any(adapter.values["scale"] != 1) or adapter.values["offset"].any()
     )
-    start = min([make(each * one, 0 * one) for each in (0.25, 1, 4)], key=partial(_error, evidence, base))
+    start = min([make(gain * one, 0 * one) for gain in (0.25, 1, 4)], key=partial(_error, evidence, base))
     (common,) = fitted(evidence, base, (start,), only="scale")
     yield (common,)
     if space.low.ndim > 1:
@@ -165,25 +167,28 @@ def _box(space: PlanSpace) -> tuple[Floats, Floats]:
 
 
 def _signed(order: Array, signs: Floats) -> Chain:
-    """`signs` are in the model's order."""
-    return (*[reordered(order)] * is_moved(order), *[flipped(signs)] * bool(np.any(signs < 0)))
+    """Returns the adapters for an order and for signs, which are in the model's order."""
+    moved = (reordered(order),) if is_moved(order) else ()
+    return (*moved, flipped(signs)) if np.any(signs < 0) else moved
 
 
 def _climbed(evidence: Evidence, base: Chain, size: int, can_flip: bool) -> Chain:
     def moves(state: tuple[Array, Floats]) -> Iterator[tuple[Array, Floats]]:
         order, signs = state
         if can_flip:
-            yield from ((order, signs * flip) for flip in (*(1 - 2 * np.eye(size)), *[-1] * (size > 1)))
+            yield from ((order, signs * flip) for flip in 1 - 2 * np.eye(size))
+        if can_flip and size > 1:
+            yield order, -signs
         orders = [*swaps(order, range(size))] if size <= _MOST_CLIMBED else []
         orders += [*layouts(size)] if size > 2 and not is_moved(order) else []
-        yield from ((each, signs) for each in orders)
+        yield from ((other, signs) for other in orders)
 
     start: tuple[Array, Floats] = np.arange(size), np.ones(size)
     return _signed(*climbed(lambda state: evidence.misses((*base, *_signed(*state))).roughness, start, moves))
 
 
 def _from_effects(evidence: Steps, base: Chain) -> Iterator[Chain]:
-    """What each of the model's actions does is matched with what the real ones did, at each delay.
+    """Matches what each of the model's actions does with what the real ones did, at each delay.
 
     It takes a call for each action, however many orders there are.
     """
@@ -194,7 +199,7 @@ def _from_effects(evidence: Steps, base: Chain) -> Iterator[Chain]:
         [evidence.predicted(base, (held + push).astype(dtype)) - idle for push in np.diag(half / 2)]
     )
     effects, wanted = (
-        np.nan_to_num(each, nan=0.0, posinf=0.0, neginf=0.0) for each in (effects, evidence.real - idle)
+        np.nan_to_num(values, nan=0.0, posinf=0.0, neginf=0.0) for values in (effects, evidence.real - idle)
     )
     flat = effects.reshape(len(half), -1)
     overlap, pulls = flat @ flat.T, np.einsum("krc,rc->kr", effects, wanted - wanted.mean(axis=0))
@@ -204,19 +209,20 @@ def _from_effects(evidence: Steps, base: Chain) -> Iterator[Chain]:
         np.linalg.solve(overlap + ridge, np.linalg.lstsq((actions - middle) / half, pulls.T)[0].T)
         for actions in evidence.rows.actions.swapaxes(0, 1)
     ]
-    for lag in _likely_lags([np.sum(mix * (overlap @ mix)) for mix in mixes], base):
+    for lag, late in _likely_lags([np.sum(mix * (overlap @ mix)) for mix in mixes], base):
         mix = mixes[lag] * np.sqrt(np.diag(overlap))[:, None]
-        late = (delay(lag),) * (lag > sum(adapter.delay for adapter in base))
         # A little for staying put, so that actions which do nothing keep their places.
         order = matched(-np.abs(mix) - 1e-3 * np.abs(mix).max() * np.eye(len(mix)))
-        for each in (order, np.arange(len(mix)))[: 1 + is_moved(order)]:
-            signs = np.where(mix[np.arange(len(mix)), each] < 0, -1.0, 1.0)
-            yield (*late, *_signed(each, signs))
+        for tried in (order, np.arange(len(mix))) if is_moved(order) else (order,):
+            signs = np.where(mix[np.arange(len(mix)), tried] < 0, -1.0, 1.0)
+            yield (*late, *_signed(tried, signs))
 
 
-def _likely_lags(strengths: list[float], base: Chain) -> list[int]:
-    known = sum(adapter.delay for adapter in base)
-    return [known] if known else list(dict.fromkeys([0, int(np.argmax(strengths))]))
+def _likely_lags(strengths: list[float], base: Chain) -> list[tuple[int, Chain]]:
+    """Returns the delays to try, each with the adapter that `base` lacks for it."""
+    if known := sum(adapter.delay for adapter in base):
+        return [(known, ())]
+    return [(0, ()), (best, (delay(best),))] if (best := int(np.argmax(strengths))) else [(0, ())]
 
 
 def _renumberings(evidence: Evidence, base: Chain, size: int) -> Iterator[Chain]:
@@ -226,22 +232,23 @@ def _renumberings(evidence: Evidence, base: Chain, size: int) -> Iterator[Chain]
         def moves(order: Array) -> list[Array]:
             return [
                 *swaps(order, range(size) if size <= _MOST_CLIMBED else ()),
-                *(order[each] for each in layouts(size)),
+                *(order[layout] for layout in layouts(size)),
             ]
 
         numbering = climbed(
-            lambda each: evidence.misses((*base, renumbered(each))).roughness, np.arange(size), moves
+            lambda tried: evidence.misses((*base, renumbered(tried))).roughness, np.arange(size), moves
         )
-        yield (renumbered(numbering),) * is_moved(numbering)
+        yield (renumbered(numbering),) if is_moved(numbering) else ()
         return
-    said = np.array([evidence.predicted(base, np.full(evidence.count, each, dtype)) for each in range(size)])
-    misses = np.square(said - evidence.real).mean(axis=-1)  # [the model's action, row]
+    predicted = np.array(
+        [evidence.predicted(base, np.full(evidence.count, choice, dtype)) for choice in range(size)]
+    )
+    misses = np.square(predicted - evidence.real).mean(axis=-1)  # [the model's action, row]
     # For each delay, [the reference's action, the model's].
     costs = [np.eye(size)[actions].T @ misses.T for actions in evidence.rows.actions.T]
-    numberings = [matched(each * (1 - 1e-3 * np.eye(size))) for each in costs]
+    numberings = [matched(cost * (1 - 1e-3 * np.eye(size))) for cost in costs]
     totals = [
-        each[np.arange(size), numbering].sum() for each, numbering in zip(costs, numberings, strict=True)
+        cost[np.arange(size), numbering].sum() for cost, numbering in zip(costs, numberings, strict=True)
     ]
-    for lag in _likely_lags([-total for total in totals], base):
-        late = (delay(lag),) * (lag > sum(adapter.delay for adapter in base))
-        yield (*late, *[renumbered(numberings[lag])] * is_moved(numberings[lag]))
+    for lag, late in _likely_lags([-total for total in totals], base):
+        yield (*late, renumbered(numberings[lag])) if is_moved(numberings[lag]) else late

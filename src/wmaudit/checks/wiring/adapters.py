@@ -69,7 +69,7 @@ class Adapter:
     templates: Mapping[str, str] = field(default_factory=dict)  # by hook
     values: Mapping[str, Any] = field(default_factory=dict)
     parts: Sequence[Part] = ()
-    twin: str = ""  # another cause that gives the same data, as a sentence
+    confounder: str = ""  # another cause that gives the same data, as a sentence
     remade: Callable[[Floats, Floats], Adapter] | None = None
     is_flexible: bool = False  # whatever its numbers are
     delay: int = 0
@@ -79,8 +79,8 @@ class Adapter:
     @cached_property
     def freedom(self) -> int:
         if self.is_flexible or not self.remade:
-            return self.is_flexible * (len(LEAVES) - 1)
-        scales = {each for each in self.values["scale"].tolist() if each not in FAMOUS}
+            return len(LEAVES) - 1 if self.is_flexible else 0
+        scales = {scale for scale in self.values["scale"].tolist() if scale not in FAMOUS}
         offsets = set(self.values["offset"].tolist()) - {0.0, BYTE / 2}
         return min(len(scales) + len(offsets), len(LEAVES) - 1)
 
@@ -97,7 +97,7 @@ class Adapter:
 
     @cached_property
     def hooks(self) -> Hooks:
-        """In NumPy."""
+        """Compiles its expressions for NumPy."""
         names = {"np": np, **{name: as_printed(value) for name, value in self.values.items()}}
         texts = {
             hook: f"lambda {ARGUMENTS[hook]}: {self.expression(hook, 'np', str)}" for hook in self.templates
@@ -115,14 +115,14 @@ def inside_out(chain: Chain) -> Chain:
 
 
 def as_printed(value: Any) -> Any:
-    """Numbers that are all the same are one number. Single precision leaves the model's own type alone."""
+    """Makes equal numbers one number, and others single precision, which leaves the model's type alone."""
     if not (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
         return value
     return float(value.flat[0]) if (value == value.flat[0]).all() else value.astype(np.float32)
 
 
 def standardised(what: str, scale: Floats, offset: Floats) -> tuple[str, str, dict[str, Any]]:
-    """The simplest templates from the reference's numbers to the model's and back, and their values."""
+    """Returns the simplest templates from the reference's numbers to the model's and back, with values."""
     there, back = (f"{what} - {{offset}}" if offset.any() else what), "{}"
     if not offset.any() and np.any(np.abs(scale) != 1) and np.all(np.abs(scale) <= 1):
         there, back = f"{there} * {{factor}}", "{} / {{factor}}"
@@ -138,8 +138,8 @@ def numbers(values: Any) -> str:
     values = np.ravel(values)
     if len(values) == 1 or (values.dtype.kind == "f" and (values == values[0]).all()):
         return number(float(values[0]))
-    shown = [number(float(each)) for each in values[:_MOST_SHOWN]]
-    return f"({', '.join(shown + ['…'] * (len(values) > _MOST_SHOWN))})"
+    shown = [number(float(value)) for value in values[:_MOST_SHOWN]]
+    return f"({', '.join(shown)}{', …' if len(values) > _MOST_SHOWN else ''})"
 
 
 @lru_cache(maxsize=512)
@@ -148,7 +148,7 @@ def _compiled(text: str) -> Any:
 
 
 def is_plain(model: Any) -> bool:
-    """A NumPy step function, which a function of the same form can stand in for."""
+    """Says whether it is a NumPy step function, which a function of the same form can stand in for."""
     return callable(model) and not (isinstance(model, PlanScorer) or is_torch_module(model))
 
 
@@ -175,12 +175,11 @@ def as_rewired(chain: Chain, experiment: Experiment) -> str:
             f"{hook}=lambda {ARGUMENTS[hook]}: {_expression(adapter, hook, library)}"
             for hook in adapter.templates
         ]
-        options += [f"delay={adapter.delay}"] * bool(adapter.delay) + [f"repeat={adapter.repeat}"] * (
-            adapter.repeat > 1
-        )
+        options += [f"delay={adapter.delay}"] if adapter.delay else []
+        options += [f"repeat={adapter.repeat}"] if adapter.repeat > 1 else []
         arguments = ["repaired" if place else "model", *options]
         if len(line := f"repaired = Rewired({', '.join(arguments)})") > _WIDTH + 20:
-            line = "\n".join(["repaired = Rewired(", *(f"    {each}," for each in arguments), ")"])
+            line = "\n".join(["repaired = Rewired(", *(f"    {argument}," for argument in arguments), ")"])
         lines.append(line)
     return _with_imports(lines, ["from wmaudit.models import Rewired"])
 
@@ -202,13 +201,16 @@ def as_comment(text: str) -> str:
 
 def _extras(model: Any) -> Iterator[str]:
     call = UserFunction(model, "step(obs, action)")
-    yield from ["rng"] * call.takes_noise + ["goal"] * call.takes_goal
+    if call.takes_noise:
+        yield "rng"
+    if call.takes_goal:
+        yield "goal"
 
 
 def _with_imports(lines: Sequence[str], others: Sequence[str] = ()) -> str:
     body = "\n".join(lines)
     imports = [*(line for name, line in _IMPORTS.items() if f"{name}." in body), *others]
-    return "\n".join([*imports, *[""] * bool(imports), body])
+    return "\n".join([*imports, "", body]) if imports else body
 
 
 def _library(experiment: Experiment) -> str:
@@ -236,5 +238,5 @@ def _expression(adapter: Adapter, hook: str, library: str) -> str:
 
 
 def _number(value: float) -> str:
-    """A fraction keeps its point, since arithmetic on bytes would wrap around."""
+    """Writes a number. A fraction keeps its point, since arithmetic on bytes would wrap around."""
     return repr(float(f"{value:.7g}") + 0.0) if isinstance(value, float) else str(value)

@@ -28,21 +28,20 @@ from wmaudit.models.rollouts import RolledModel, Step, StepModel
 EXACT = 1e-3  # an error that single precision can account for
 NEGLIGIBLE = 5 * EXACT
 WILD = 1e6  # stands in for a prediction that is not finite
-_FEW = 80
-_MOST_DOUBT = 0.1
+_FEW = 80  # rows to fit on; a claim is judged on all the held-out ones
+_MOST_DOUBT = 0.1  # of the noise; it is 2 / √rows, which is less from 400 rows on
 
 STATES, REWARDS, BOTH = "states", "rewards", "states and rewards"
 
-_MOST_COLUMNS = 1024
-_MOST_LABELS = 16
-_MOST_VALUES = 512
-_DRAWS = 4
-_GOOD_REWARD, _USELESS_REWARD = 0.35, 0.8  # errors
-_REWARDS_WEIGHT = 0.25
+_MOST_COLUMNS = 1024  # features that change most; this bounds the time for pictures
+_MOST_VALUES = 512  # of a label, each of which takes a column
+_DRAWS = 4  # of a random model; their variance is taken off the error
+_GOOD_REWARD, _USELESS_REWARD = 0.35, 0.8  # errors, where a constant reward has 1
+_REWARDS_WEIGHT = 0.25  # beside the states' 1, so that a poor reward head cannot hide them
 
-_MOST_DRAWS = 8
+_MOST_DRAWS = 8  # of a random model, for whole plans
 _LEAST_WITHIN = 0.1  # in the first steps, plans may differ by nothing but what their actions cost
-_ROUNDING = 1e-5
+_ROUNDING = 1e-5  # of float32 sums, relative to their size
 
 
 class Spent(Exception):
@@ -63,35 +62,35 @@ class Allowance:
 
 class Misses(NamedTuple):
     values: Floats  # [row, column], in units of what a model that knows nothing misses by
-    luck: float  # the part of their mean square that is noise, on either side
+    noise_var: float  # the part of their mean square that is noise, on either side
 
     @property
     def size(self) -> float:
-        """The root mean square, less noise."""
-        return math.sqrt(max(float(np.square(self.values).mean()) - self.luck, 0.0))
+        """Returns the root mean square, less noise."""
+        return math.sqrt(max(float(np.square(self.values).mean()) - self.noise_var, 0.0))
 
     @property
     def error(self) -> float:
-        """For choosing. Without noise it is a mean over rows, so that a few wild ones do not decide."""
-        if self.luck > EXACT**2:
-            excess = (float(np.square(self.values).mean()) - self.luck) / self._doubt
+        """Returns the error to choose by. Without noise it is a mean over rows, which wild ones sway less."""
+        if self.noise_var > EXACT**2:
+            excess = (float(np.square(self.values).mean()) - self.noise_var) / self._doubt
             # Below the noise it still falls, but only a little.
             return math.sqrt(self._doubt * (1 + (excess if excess > 0 else 0.3 * math.tanh(excess))))
         return max(float(np.sqrt(np.square(self.values).mean(axis=1)).mean()), EXACT)
 
     @property
     def _doubt(self) -> float:
-        """The noise is estimated too, so some of it is never taken off."""
-        return self.luck * min(_MOST_DOUBT, 2 / math.sqrt(len(self.values)))
+        """Returns the part of the noise that is never taken off, since the noise is an estimate too."""
+        return self.noise_var * min(_MOST_DOUBT, 2 / math.sqrt(len(self.values)))
 
     @property
     def is_settled(self) -> bool:
-        """Nothing is left that could be told from rounding or noise."""
+        """Says whether nothing is left that could be told from rounding or noise."""
         return self.size < max(NEGLIGIBLE, math.sqrt(self._doubt))
 
     @property
     def roughness(self) -> float:
-        """For climbing: it falls as single columns come right, however wrong the others are."""
+        """Returns the cost to climb by. It falls as one column comes right, however wrong the others are."""
         return float(np.log(np.square(self.values).mean(axis=0) + 1e-2).mean())
 
 
@@ -101,7 +100,7 @@ class Evidence(ABC):
     shape: tuple[int, int]  # of its misses
 
     def __init__(self, experiment: Experiment, allowance: Allowance, seen: Observation) -> None:
-        """`seen` is a batch of the real observations that the model is given."""
+        """Takes `seen`, a batch of the real observations that the model is given."""
         self.experiment, self.allowance, self.seen = experiment, allowance, goals.plain(seen)
         self.space = experiment.space.within(experiment.declared)
         self._rng = experiment.rng(0, "wiring")
@@ -109,22 +108,24 @@ class Evidence(ABC):
 
     def misses(self, chain: Chain) -> Misses:
         try:
-            values, luck = self._misses(chain)
+            values, noise_var = self._misses(chain)
         except (InputError, LookupError, TypeError, ValueError):  # an adapter may give it what it cannot take
             return Misses(np.full(self.shape, WILD), 0.0)
-        return Misses(np.maximum(np.fmin(values, WILD), -WILD), luck if math.isfinite(luck) else 0.0)
+        return Misses(
+            np.maximum(np.fmin(values, WILD), -WILD), noise_var if math.isfinite(noise_var) else 0.0
+        )
 
     def error(self, chain: Chain) -> float:
         return self.misses(chain).error
 
     def noise(self) -> np.random.Generator:
-        """The same for every call, so that luck cancels between adapters."""
+        """Spends a call, and returns the same draws for each, so that luck cancels between adapters."""
         self.allowance.spend()
         self._rng.bit_generator.state = self._first_state
         return self._rng
 
     def spoils(self, chain: Chain) -> bool:
-        """Whether it makes worse something that is not measured."""
+        """Says whether it makes worse something that is not measured."""
         return False
 
     def sampled(self, rows: int) -> Evidence:
@@ -132,21 +133,28 @@ class Evidence(ABC):
 
     @cached_property
     def few(self) -> Evidence:
-        """Enough to fit on, and quicker."""
+        """Returns a sample that is enough to fit on, and quicker."""
         return self.sampled(_FEW * (3 if self.experiment.is_noisy else 1))
 
     @cached_property
     def parts(self) -> list[Part]:
-        """Those of a plain observation, or of a flat dict."""
+        """Returns the arrays of a plain observation, or of a flat dict."""
         named = self.seen if isinstance(self.seen, Mapping) else {None: self.seen}
         arrays = {
-            key: each
-            for key, each in named.items()
-            if isinstance(each, np.ndarray) and each.dtype.kind in "iuf" and isinstance(key, str | int | None)
+            key: array
+            for key, array in named.items()
+            if isinstance(array, np.ndarray)
+            and array.dtype.kind in "iuf"
+            and isinstance(key, str | int | None)
         }
         return [
-            Part(() if key is None else (key,), each.shape[1:], each.dtype.kind, self._names(key, each.shape))
-            for key, each in arrays.items()
+            Part(
+                () if key is None else (key,),
+                array.shape[1:],
+                array.dtype.kind,
+                self._names(key, array.shape),
+            )
+            for key, array in arrays.items()
         ]
 
     def _names(self, key: object, shape: Sequence[int]) -> list[str]:
@@ -158,10 +166,16 @@ class Evidence(ABC):
 
     @abstractmethod
     def of_model(self, experiment: Experiment) -> Evidence:
-        """The same, for that experiment's model."""
+        """Returns the same evidence, for that experiment's model."""
 
     @abstractmethod
     def _misses(self, chain: Chain) -> tuple[Floats, float]: ...
+
+
+def feature_scale(before: Floats, after: Floats, otherwise: float = 1.0) -> Floats:
+    """Returns each feature's typical change, or else its spread: a constant one can still be misplaced."""
+    change, spread = change_scale(after - before), before.std(axis=0)
+    return np.where(np.isfinite(change), change, np.where(spread > 0, spread, otherwise))
 
 
 class Columns:
@@ -171,24 +185,18 @@ class Columns:
     """
 
     def __init__(self, real: Transitions, repeated: Transitions | None) -> None:
-        """`repeated` holds further rows, whose states and actions recur."""
+        """Takes its units from `real`. `repeated` holds further rows, whose states and actions recur."""
         parts = [part for _, part in observations.named_arrays(goals.plain(real.before))]
         self._parts = [place for place, part in enumerate(parts) if part.dtype.kind in "biuf"]
         before, after = self._flat(real.before).astype(float), self._flat(real.after).astype(float)
         sizes = [parts[place][0].size for place in self._parts]
-        are_labels = [
-            parts[place].dtype.kind != "f" and parts[place][0].size <= _MOST_LABELS for place in self._parts
-        ]
+        are_labels = [observations.is_label(parts[place][0]) for place in self._parts]
         values = {
             at: np.unique([before[:, at], after[:, at]])
             for at in np.flatnonzero(np.repeat(are_labels, sizes))
         }
-        values = {at: each for at, each in values.items() if len(each) <= _MOST_VALUES}
-        scale = change_scale(after - before)
-        # A feature that is constant within an episode can still be misplaced.
-        scale = np.where(
-            np.isfinite(scale), scale, np.where(before.std(axis=0) > 0, before.std(axis=0), np.inf)
-        )
+        values = {at: labels for at, labels in values.items() if len(labels) <= _MOST_VALUES}
+        scale = feature_scale(before, after, otherwise=np.inf)
         numbers = np.array([at for at in np.flatnonzero(np.isfinite(scale)) if at not in values], int)
         self._numbers = np.sort(numbers[np.argsort(-scale[numbers], kind="stable")[:_MOST_COLUMNS]])
         self._labels = np.repeat([*values], [*map(len, values.values())]).astype(int)
@@ -205,7 +213,7 @@ class Columns:
         self.noise = np.zeros(self.count + 1) if repeated is None else self._noise(real, repeated)
 
     def of(self, batch: Observation, rewards: Floats) -> Floats:
-        """The last column is the reward."""
+        """Returns a batch as columns, of which the last is the reward."""
         flat = self._flat(batch)
         states = flat[:, self._numbers]
         if len(self._labels):
@@ -218,16 +226,16 @@ class Columns:
         return flat[0] if len(flat) == 1 else np.hstack([np.zeros((len(parts[0]), 0)), *flat])
 
     def _noise(self, real: Transitions, repeated: Transitions) -> Floats:
-        """The reference's variance, among rows with the same state and action."""
+        """Returns the reference's variance, among rows with the same state and action."""
         groups: defaultdict[bytes, dict[int, Floats]] = defaultdict(dict)
         for rows in (real, repeated):
             before, after = self._flat(rows.before), self.of(rows.after, rows.rewards)
             for row, run in enumerate(rows.runs.tolist()):
                 groups[before[row].tobytes() + rows.actions[row, :1].tobytes()][run] = after[row]
             repeats = [np.array([*group.values()]) for group in groups.values() if len(group) > 1]
-            if (free := sum(len(each) - 1 for each in repeats)) > len(real.runs) / 2:
+            if (free := sum(len(group) - 1 for group in repeats)) > len(real.runs) / 2:
                 break  # as on a grid, where first steps alone would be no fair sample
-        squares = sum((each.var(axis=0) * len(each) for each in repeats), np.zeros(self.count + 1))
+        squares = sum((group.var(axis=0) * len(group) for group in repeats), np.zeros(self.count + 1))
         return np.asarray(squares / max(free, 1))
 
 
@@ -254,7 +262,9 @@ class Steps(Evidence):
         self._weights = np.sqrt(weights[self._kept] * len(self._kept))
         self.real = self._measured(columns.of(rows.after, rows.rewards))
         self.shape = self.count, len(self._kept)
-        self._luck = float(np.sum(columns.noise[self._kept] * self._weights**2) / max(len(self._kept), 1))
+        self._noise_var = float(
+            np.sum(columns.noise[self._kept] * self._weights**2) / max(len(self._kept), 1)
+        )
 
     def sampled(self, rows: int) -> Steps:
         if rows >= self.count:
@@ -269,7 +279,7 @@ class Steps(Evidence):
         return Steps(experiment, self.allowance, self.rows, self.columns, self.measures)
 
     def stepped(self, chain: Chain, actions: Array | None = None) -> Step:
-        """A row's draws follow each other. `actions` replace the real ones."""
+        """Steps the adapted model, with a row's draws next to each other. `actions` replace the real ones."""
         model: StepModel = self.model.repeating(times) if (times := _repeat(chain)) > 1 else self.model
         step = model.step
         for adapter in inside_out(chain):
@@ -279,35 +289,35 @@ class Steps(Evidence):
         return Step(*step(observations.take(self.rows.before, self._each), actions[self._each], self.noise()))
 
     def predicted(self, chain: Chain, actions: Array | None = None) -> Floats:
-        """In the columns that are measured."""
+        """Returns the mean prediction, in the columns that are measured."""
         return np.asarray(self._draws(chain, actions).mean(axis=1))
 
     def spoils(self, chain: Chain) -> bool:
-        """A wrong force can move the state just as other units would. The reward or the ending then tells."""
-        as_given, repaired = (self.stepped(each) for each in ((), chain))
-        paid, ended = (each[self._each] for each in (self.rows.rewards, self.rows.ended))
+        """Looks at rewards and endings, since a wrong force can move the state just as other units would."""
+        as_given, repaired = (self.stepped(adapters) for adapters in ((), chain))
+        actual, ended = (outcomes[self._each] for outcomes in (self.rows.rewards, self.rows.ended))
         before, after = (
-            np.sqrt(np.square(step.rewards - paid).mean()) / self.columns.reward_scale
+            np.sqrt(np.square(step.rewards - actual).mean()) / self.columns.reward_scale
             for step in (as_given, repaired)
         )
         wrongly, still = (np.sum(step.terminated != ended) / self.draws for step in (as_given, repaired))
         # A scale near 0 improves any reward that is worse than a constant.
         if (
-            any(each.depth == REWARD for each in chain)
+            any(adapter.depth == REWARD for adapter in chain)
             and self.measuring(REWARDS).misses(chain).size > _GOOD_REWARD
         ):
             return True
         return bool((before < _USELESS_REWARD and after > 1.1 * before + 0.05) or still > 1.5 * wrongly + 2)
 
     def motion(self, chain: Chain, part: Part) -> tuple[Floats, Floats, Floats]:
-        """A part before, after, and as the model has it after; each [row, number]."""
-        said = goals.plain(self.stepped(chain).observations)
+        """Returns a part before, after, and as the model has it after; each [row, number]."""
+        predicted = goals.plain(self.stepped(chain).observations)
         before, after = self.levels(part)
-        return before, after, part.of(said).reshape(self.count, self.draws, -1).mean(axis=1, dtype=float)
+        return before, after, part.of(predicted).reshape(self.count, self.draws, -1).mean(axis=1, dtype=float)
 
     def levels(self, part: Part) -> tuple[Floats, Floats]:
         before, after = (
-            part.of(each).reshape(self.count, -1).astype(float) for each in (self.seen, self._after)
+            part.of(batch).reshape(self.count, -1).astype(float) for batch in (self.seen, self._after)
         )
         return before, after
 
@@ -327,9 +337,9 @@ class Steps(Evidence):
     def _misses(self, chain: Chain) -> tuple[Floats, float]:
         draws = self._draws(chain)
         if self.draws == 1:
-            return draws[:, 0] - self.real, self._luck
+            return draws[:, 0] - self.real, self._noise_var
         noise = float(draws.var(axis=1, ddof=1).mean()) / self.draws
-        return draws.mean(axis=1) - self.real, self._luck + noise
+        return draws.mean(axis=1) - self.real, self._noise_var + noise
 
 
 def _repeat(chain: Chain) -> int:
@@ -358,7 +368,7 @@ class Totals(Evidence):
     strictness = 0.7
 
     def __init__(self, experiment: Experiment, allowance: Allowance, real: Plans, whole: Plans) -> None:
-        """The units come from `whole`, of which `real` is a part."""
+        """Takes its units from `whole`, of which `real` is a part."""
         super().__init__(
             experiment, allowance, observations.stack([start.observation for start in real.starts])
         )
@@ -367,16 +377,16 @@ class Totals(Evidence):
         self.measures = "rewards" if self.shows_steps else "returns"
         self._edges = [0, *(2 ** np.arange(horizon.bit_length() - 1) if self.shows_steps else ())]
         self._draws = min(real.rewards.shape[2], _MOST_DRAWS) if experiment.model_draws else 1
-        paid = self._added(whole.rewards, whole.terminated)
-        size = np.sqrt(np.square(paid).mean(axis=(0, 1, 2)))
-        within, overall = np.sqrt(paid.var(axis=(1, 2)).mean(axis=0)), paid.std(axis=(0, 1, 2))
+        actual = self._added(whole.rewards, whole.terminated)
+        size = np.sqrt(np.square(actual).mean(axis=(0, 1, 2)))
+        within, overall = np.sqrt(actual.var(axis=(1, 2)).mean(axis=0)), actual.std(axis=(0, 1, 2))
         scale = np.append(
             np.maximum(within, _LEAST_WITHIN * overall), np.where(overall > _ROUNDING * size, overall, size)
         )
         self._kept = np.flatnonzero(scale > _ROUNDING * np.tile(size, 2))
         self._scale = scale[self._kept]
-        self._paid, self._luck = self._columns(self._added(real.rewards, real.terminated))
-        self.shape = len(self._paid), len(self._kept)
+        self._actual, self._noise_var = self._columns(self._added(real.rewards, real.terminated))
+        self.shape = len(self._actual), len(self._kept)
 
     def of_model(self, experiment: Experiment) -> Totals:
         return Totals(experiment, self.allowance, self._real, self._whole)
@@ -386,15 +396,15 @@ class Totals(Evidence):
         plans, layers = np.repeat(self._real.plans, self._draws, axis=1), inside_out(chain)
         for adapter in reversed(layers):
             starts, plans = as_given(adapter.hooks, adapter.delay, starts, plans)
-        rewards, terminated = self._said(starts, plans)
+        rewards, terminated = self._rewards_of(starts, plans)
         for adapter in layers:
             rewards = adapter.hooks.of("reward", rewards)
-        said, luck = self._columns(
+        predicted, noise_var = self._columns(
             self._added(rewards, terminated).reshape(*self._real.plans.shape[:2], self._draws, -1)
         )
-        return said - self._paid, self._luck + luck
+        return predicted - self._actual, self._noise_var + noise_var
 
-    def _said(self, starts: Sequence[Start], plans: Array) -> tuple[Floats, Flags]:
+    def _rewards_of(self, starts: Sequence[Start], plans: Array) -> tuple[Floats, Flags]:
         model, rng = self.experiment.model, self.noise()
         if not self.shows_steps:
             scores = model.score_each(starts, plans, rng)[..., None]
@@ -411,10 +421,10 @@ class Totals(Evidence):
         return np.asarray(np.add.reduceat(earned, self._edges, axis=-1))
 
     def _columns(self, totals: Floats) -> tuple[Floats, float]:
-        """From [case, plan, repeat, stretch]: the columns of their means, and the noise in those."""
+        """Turns [case, plan, repeat, stretch] into the columns of their means, and the noise in those."""
         means, (plans, repeats) = totals.mean(axis=2), totals.shape[1:3]
         levels = np.broadcast_to(means.mean(axis=1, keepdims=True), means.shape)
         columns = np.concatenate([means - levels, levels], axis=-1)[..., self._kept] / self._scale
         noise = totals.var(axis=2, ddof=1).mean(axis=(0, 1)) / repeats if repeats > 1 else 0 * means[0, 0]
-        luck = np.append(noise * (1 - 1 / plans), noise / plans)[self._kept] / self._scale**2
-        return columns.reshape(plans * len(means), -1), float(luck.sum() / max(len(luck), 1))
+        noise_var = np.append(noise * (1 - 1 / plans), noise / plans)[self._kept] / self._scale**2
+        return columns.reshape(plans * len(means), -1), float(noise_var.sum() / max(len(noise_var), 1))

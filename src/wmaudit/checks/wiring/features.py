@@ -18,7 +18,7 @@ from wmaudit.checks.wiring.adapters import (
     numbers,
     standardised,
 )
-from wmaudit.checks.wiring.evidence import Evidence, Steps
+from wmaudit.checks.wiring.evidence import Evidence, Steps, feature_scale
 from wmaudit.checks.wiring.search import climbed, fitted, is_moved, layouts, matched, swaps
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.text import listing
@@ -26,17 +26,17 @@ from wmaudit.core.text import listing
 READS, WRITES = ("obs",), ("next_obs",)
 VERBS = {(*READS, *WRITES): "reads and writes", READS: "reads", WRITES: "writes"}
 
-_MOST_SWAPPED = 8
-_MOST_FRAMES = 16
-_MOST_MATCHED = 2048
-_ROUNDS = 12
-_SMALLEST_PICTURE = 8
+_MOST_SWAPPED = 8  # features, whose 28 swaps each cost a call
+_MOST_FRAMES = 16  # in a stack; the usual number is 4
+_MOST_MATCHED = 2048  # features, since an assignment takes cubic time
+_ROUNDS = 12  # of matching, which ends sooner once an order repeats
+_SMALLEST_PICTURE = 8  # pixels a side
 
 _INSIDE = ("inside",)  # a network is given raw observations, and its change is added to them as it should be
-_MOST_TOGGLED = 12
-_MOST_FITTED = 512
-_MOST_FITTED_TO_TOTALS = 6
-_PROMISING = 0.7
+_MOST_TOGGLED = 12  # features, whose 66 pairs each cost a call
+_MOST_FITTED = 512  # features; each costs two calls in every step of a fit
+_MOST_FITTED_TO_TOTALS = 6  # since totals give far fewer numbers to fit to
+_PROMISING = 0.7  # of the error, after a short fit, for a long one to follow
 
 
 def sides_of(evidence: Evidence) -> tuple[str, ...]:
@@ -44,7 +44,7 @@ def sides_of(evidence: Evidence) -> tuple[str, ...]:
 
 
 def reordered(part: Part, sides: tuple[str, ...], order: Array, axis: int = -1, what: str = "") -> Adapter:
-    """`order` holds the reference's place for each of the model's."""
+    """Makes the adapter for `order`, which holds the reference's place for each of the model's."""
 
     def words() -> str:
         moved = np.flatnonzero(order != np.arange(len(order)))
@@ -69,11 +69,13 @@ def _turned(part: Part, sides: tuple[str, ...], how: str, template: str) -> Adap
 
 def orders(evidence: Evidence, base: Chain) -> Iterator[Chain]:
     for part in evidence.parts:
-        if not part.shape or any(each.kind == "feature-order" and part in each.parts for each in base):
+        if not part.shape or any(
+            adapter.kind == "feature-order" and part in adapter.parts for adapter in base
+        ):
             continue
-        yield from ((each,) for each in _of_axes(evidence, part))
+        yield from ((adapter,) for adapter in _of_axes(evidence, part))
         if len(part.shape) == 1 and 2 <= part.shape[0] <= _MOST_MATCHED:
-            yield from ((each,) for each in _of_features(evidence, base, part))
+            yield from ((adapter,) for adapter in _of_features(evidence, base, part))
 
 
 def _of_axes(evidence: Evidence, part: Part) -> Iterator[Adapter]:
@@ -90,7 +92,11 @@ def _of_axes(evidence: Evidence, part: Part) -> Iterator[Adapter]:
                 order = np.arange(size).reshape(-1, 3)[:, colours].ravel()
                 name = "".join("RGB"[at] for at in colours)
                 yield reordered(part, sides, order, axis, f"its colour channels as {name} for RGB,")
-        elif len(part.shape) > 1 and size <= _MOST_FRAMES and not (frame or axis in large[-2:] * is_picture):
+        elif (
+            len(part.shape) > 1
+            and size <= _MOST_FRAMES
+            and not (frame or (is_picture and axis in large[-2:]))
+        ):
             what = f"axis {axis % len(part.shape)}, which may be stacked frames,"
             yield from (reordered(part, sides, order, axis, what) for order in layouts(size))
     if is_picture:
@@ -102,11 +108,11 @@ def _of_axes(evidence: Evidence, part: Part) -> Iterator[Adapter]:
 
 
 def _frame_length(evidence: Evidence, part: Part, axis: int) -> int:
-    """By how much a step shifts the part along this axis; 0 if it is no stack of frames."""
+    """Returns how far a step shifts the part along this axis, or 0 if it is no stack of frames."""
     if not isinstance(evidence, Steps):
         return 0
     before, after = (
-        np.moveaxis(each.reshape(-1, *part.shape), axis, 0) for each in evidence.sampled(16).levels(part)
+        np.moveaxis(level.reshape(-1, *part.shape), axis, 0) for level in evidence.sampled(16).levels(part)
     )
     size = len(before)
     for length in (size // frames for frames in range(min(size, _MOST_FRAMES), 1, -1) if size % frames == 0):
@@ -131,39 +137,39 @@ def _of_features(evidence: Evidence, base: Chain, part: Part) -> Iterator[Adapte
     def moves(order: Array) -> Iterator[Array]:
         if size <= _MOST_SWAPPED or not isinstance(few, Steps):
             return swaps(order, range(min(size, _MOST_SWAPPED)))
-        before, after, said = few.motion((*base, make(order)), part)
-        wrong = np.square(said - after).mean(axis=0) / _scale(before, after) ** 2
+        before, after, predicted = few.motion((*base, make(order)), part)
+        wrong = np.square(predicted - after).mean(axis=0) / feature_scale(before, after) ** 2
         return swaps(order, np.argsort(order)[np.argsort(-wrong)[:_MOST_SWAPPED]].tolist())
 
     if isinstance(evidence, Steps):
         for by_shape in (True, False):
             starts += _by_matching(evidence, base, part, starts[0], by_shape)
-        _, after, said = evidence.motion(base, part)
+        _, after, predicted = evidence.motion(base, part)
         # Its output shows the order itself, where it is wrong on one side only.
-        if is_moved(order := matched(_distances(said, after))):
+        if is_moved(order := matched(_distances(predicted, after))):
             yield reordered(part, WRITES, order)
             yield reordered(part, READS, np.argsort(order))
-    best = sorted({each.tobytes(): each for each in starts}.values(), key=cost)
+    best = sorted({start.tobytes(): start for start in starts}.values(), key=cost)
     found = {(order := climbed(cost, start, moves)).tobytes(): order for start in best[:2]}
     yield from (make(order) for order in found.values() if is_moved(order))
 
 
 def _by_matching(evidence: Steps, base: Chain, part: Part, order: Array, by_shape: bool) -> list[Array]:
-    """Each change that the model predicts is given to the feature that really changes so, and again.
+    """Gives each change that the model predicts to the feature that really changes so, in rounds.
 
     Features that the actions drive are placed first, and then those that they drive in turn. A round is one
     call of the model, however many orders there are.
     """
     tried: list[Array] = []
-    while len(tried) < _ROUNDS and not any(np.array_equal(order, each) for each in tried):
+    while len(tried) < _ROUNDS and not any(np.array_equal(order, earlier) for earlier in tried):
         tried.append(order)
-        before, after, said = evidence.motion((*base, reordered(part, (*READS, *WRITES), order)), part)
-        theirs, real = np.nan_to_num(said - before)[:, order], after - before
+        before, after, predicted = evidence.motion((*base, reordered(part, (*READS, *WRITES), order)), part)
+        theirs, real = np.nan_to_num(predicted - before)[:, order], after - before
         if by_shape:  # a model that is given the wrong features may be right in nothing but that
             theirs, real = (
-                (each - each.mean(axis=0)) / (each.std(axis=0) + 1e-12) for each in (theirs, real)
+                (change - change.mean(axis=0)) / (change.std(axis=0) + 1e-12) for change in (theirs, real)
             )
-        costs = _distances(theirs, real) / (1.0 if by_shape else _scale(before, after) ** 2)
+        costs = _distances(theirs, real) / (1.0 if by_shape else feature_scale(before, after) ** 2)
         costs = np.log(costs + 0.01)
         costs[np.arange(len(order)), order] -= 0.01  # features that show nothing stay where they are
         order = matched(costs)
@@ -171,14 +177,9 @@ def _by_matching(evidence: Steps, base: Chain, part: Part, order: Array, by_shap
 
 
 def _distances(theirs: Floats, real: Floats) -> Floats:
-    """[the model's feature, the reference's]: mean squares."""
+    """Returns the mean squared differences, as [the model's feature, the reference's]."""
     squares = np.square(theirs).mean(axis=0)[:, None] + np.square(real).mean(axis=0)
     return np.asarray(np.maximum(squares - 2 * theirs.T @ real / len(real), 0.0))
-
-
-def _scale(before: Floats, after: Floats) -> Floats:
-    change = np.sqrt(np.square(after - before).mean(axis=0))
-    return np.where(change > 0, change, np.where(before.std(axis=0) > 0, before.std(axis=0), 1.0))
 
 
 def rescaled(part: Part, sides: tuple[str, ...], scale: Floats, offset: Floats) -> Adapter:
@@ -189,7 +190,7 @@ def rescaled(part: Part, sides: tuple[str, ...], scale: Floats, offset: Floats) 
     else:
         templates = {side: templates[side] for side in sides}
     is_shifted = offset.any() and np.all(scale == 1)
-    twin = "A goal or a rest position that lies elsewhere gives the same data." if is_shifted else ""
+    confounder = "A goal or a rest position that lies elsewhere gives the same data." if is_shifted else ""
     is_familiar = np.isin(scale, FAMOUS).all() and np.isin(offset, (0.0, BYTE / 2)).all()
     words = partial(_in_words, part, sides, scale, offset)
     return Adapter(
@@ -199,7 +200,7 @@ def rescaled(part: Part, sides: tuple[str, ...], scale: Floats, offset: Floats) 
         templates,
         values,
         [part],
-        twin,
+        confounder,
         partial(rescaled, part, sides),
         is_flexible=not is_familiar,
     )
@@ -235,7 +236,7 @@ def _in_words(part: Part, sides: tuple[str, ...], scale: Floats, offset: Floats)
 
 
 def familiar(evidence: Evidence, base: Chain) -> Iterator[Chain]:
-    """Degrees, bytes and signs, which need no fitting."""
+    """Proposes degrees, bytes and signs, which need no fitting."""
     few = evidence.few
     for part in _parts(evidence, base):
         make, one = partial(rescaled, part, sides_of(evidence)), np.ones(1)
@@ -256,7 +257,7 @@ def familiar(evidence: Evidence, base: Chain) -> Iterator[Chain]:
 
 def _in_some(evidence: Evidence, base: Chain, part: Part, factor: float) -> Iterator[Chain]:
     size = len(part.names)
-    singles = list(np.eye(size, dtype=bool)[: size * (size <= _MOST_TOGGLED)])
+    singles = list(np.eye(size, dtype=bool)) if size <= _MOST_TOGGLED else []
     # An angle and its rate change together, and so do a position and its speed.
     pairs = [a | b for a, b in combinations(singles, 2)] if size > 2 and isinstance(evidence, Steps) else []
 
@@ -264,10 +265,12 @@ def _in_some(evidence: Evidence, base: Chain, part: Part, factor: float) -> Iter
         return (rescaled(part, sides_of(evidence), np.where(chosen, factor, 1.0), np.zeros(size)),)
 
     def moves(chosen: Flags) -> list[Flags]:
-        return [chosen ^ each for each in (singles if chosen.any() else [~chosen, *singles, *pairs])]
+        return [chosen ^ toggle for toggle in (singles if chosen.any() else [~chosen, *singles, *pairs])]
 
     none: Flags = np.zeros(size, bool)
-    if (found := climbed(lambda each: evidence.misses((*base, *chain(each))).roughness, none, moves)).any():
+    if (
+        found := climbed(lambda chosen: evidence.misses((*base, *chain(chosen))).roughness, none, moves)
+    ).any():
         yield chain(found)
 
 
@@ -289,13 +292,13 @@ def scales(evidence: Evidence, base: Chain) -> Iterator[Chain]:
                 rescaled(part, _INSIDE, spread, seen.mean(axis=0)),
                 *_from_motion(few, base, part, as_it_is),
             ]
-        errors = [few.error((*base, each)) for each in starts]
+        errors = [few.error((*base, start)) for start in starts]
         # The plain start is always tried, and the others if they are nearly as good before any fitting.
         likely = [starts[at] for at in np.argsort(errors)[:2] if errors[at] < 3 * as_it_is]
         tries = [
-            *((each, None) for each in (*likely[:1], plain)),
+            *((start, None) for start in (*likely[:1], plain)),
             (plain, "offset"),
-            *((each, None) for each in likely[1:]),
+            *((start, None) for start in likely[1:]),
         ]
         for start, only in tries:
             found = fitted(evidence, base, (start,), 4, only)
@@ -306,20 +309,20 @@ def scales(evidence: Evidence, base: Chain) -> Iterator[Chain]:
 
 
 def _from_motion(evidence: Steps, base: Chain, part: Part, error: float) -> Iterator[Adapter]:
-    before, after, said = (each.reshape(-1, len(part.names)) for each in evidence.motion(base, part))
-    if not np.isfinite(said).all():
+    before, after, predicted = (level.reshape(-1, len(part.names)) for level in evidence.motion(base, part))
+    if not np.isfinite(predicted).all():
         return
-    real, theirs = (np.abs(each - before).mean(axis=0) for each in (after, said))
+    real, theirs = (np.abs(level - before).mean(axis=0) for level in (after, predicted))
     ratio = np.where((real > 0) & (theirs > 0), real / theirs, 1.0)
     yield rescaled(part, (*READS, *WRITES), ratio, 0 * ratio)
     if error > 1:  # worse than no motion at all, so the two sides may be in different units
-        slope, level = regressed(said, after)
+        slope, level = regressed(predicted, after)
         yield rescaled(part, READS, slope, level)
         yield rescaled(part, WRITES, 1 / slope, -level / slope)
 
 
 def regressed(y: Floats, x: Floats) -> tuple[Floats, Floats]:
-    """Column by column: the slope, which is 1 if there is none, and the intercept."""
+    """Fits a line to each column, and returns the slope, which is 1 if there is none, and the intercept."""
     slope = ((x - x.mean(axis=0)) * y).mean(axis=0) / x.var(axis=0)
     slope = np.where(np.isfinite(slope) & (np.abs(slope) > 1e-12), slope, 1.0)
     return slope, (y - slope * x).mean(axis=0)

@@ -22,31 +22,31 @@ from wmaudit.models.scorers import PlanScorer
 # (which of three batches comes first, which second, the generator) -> what the model says of each row
 Ask = Callable[[int, int, np.random.Generator], Floats]
 
-_ROWS = 8
+_ROWS = 8  # in each of the two halves of a call
 _MATTERS = 0.01  # of the differences among the model's own answers
-_MOSTLY = 0.9
+_MOSTLY = 0.9  # of the squared error, for unmoved features to be the fault
 _RESETS = ("reset", "reset_state", "reset_hidden", "reset_memory", "clear")
 
 
 def of_calls(evidence: Evidence, starts: list[Start], plans: Array) -> Repair | None:
-    """`plans` are [case, plan, step, ...]."""
+    """Looks for a memory between calls, and for rows that affect each other. Plans are [case, plan, ...]."""
     ask, source = _asking(evidence, starts, plans), evidence.experiment.source
     held = holdings(source, "model")
 
     def answers(earlier: int, beside: int) -> tuple[Floats, object, list[str]]:
-        """For the first batch, after another call and beside other rows. The model is put back as it was."""
+        """Asks about the first batch, after another call and beside other rows, and puts the model back."""
         with global_generators_from(0):
             ask(earlier, earlier, np.random.default_rng(0))
         now = holdings(source, "model")
-        changed = [name for name, each in held.items() if name in now and now[name].mark != each.mark]
+        changed = [name for name, before in held.items() if name in now and now[name].mark != before.mark]
         for name in changed:
             if held[name].is_generator:
                 held[name].restore()
         with global_generators_from(0):
-            said = ask(0, beside, rng := np.random.default_rng(0))
+            predicted = ask(0, beside, rng := np.random.default_rng(0))
         for name in changed:
             held[name].restore()
-        return said, seeds.position(rng), [name for name in changed if not held[name].is_generator]
+        return predicted, seeds.position(rng), [name for name in changed if not held[name].is_generator]
 
     answers(1, 1)  # it may fill a cache, or size its memory
     held = holdings(source, "model")
@@ -57,7 +57,7 @@ def of_calls(evidence: Evidence, starts: list[Start], plans: Array) -> Repair | 
         return _memory(evidence, list(dict.fromkeys([*changed, *later[2]])))
     # A sampler may use more draws for other rows, and so shift the noise of these.
     others = (answers(1, beside) for beside in (0, 2))
-    is_coupled = any(_differ(usual, said) and position == drawn for said, position, _ in others)
+    is_coupled = any(_differ(usual, predicted) and position == drawn for predicted, position, _ in others)
     return _coupling(evidence) if is_coupled else None
 
 
@@ -76,7 +76,7 @@ def _asking(evidence: Evidence, starts: list[Start], plans: Array) -> Ask:
     rows = rows[:, np.arange(_ROWS) * rows.shape[1] // _ROWS]
     # The first is one typical row over and over, and the last one as unlike it as may be.
     sides = evidence.real, evidence.rows.actions[:, 0].reshape(evidence.count, -1)
-    ranks = np.array([np.abs(each).max(axis=1).argsort().argsort() for each in sides])
+    ranks = np.array([np.abs(side).max(axis=1).argsort().argsort() for side in sides])
     rows[0], rows[2] = np.abs(ranks - evidence.count / 2).sum(axis=0).argmin(), ranks.sum(axis=0).argmax()
 
     def steps(first: int, second: int, rng: np.random.Generator) -> Floats:
@@ -89,7 +89,7 @@ def _asking(evidence: Evidence, starts: list[Start], plans: Array) -> Ask:
 
 
 def _differ(usual: Floats, other: Floats) -> bool:
-    """In the first batch's rows, by more than rounding."""
+    """Says whether the first batch's rows differ by more than rounding."""
     apart = np.sqrt(np.square(usual - other)[:_ROWS].mean(axis=0))
     rounding = 1e-4 * np.abs(usual).max(axis=0) + 1e-3 * (usual.shape[1] > 1)
     return bool(np.any(apart > _MATTERS * usual.std(axis=0) + rounding))
@@ -109,7 +109,7 @@ def _memory(evidence: Evidence, variables: list[str]) -> Repair:
         if callable(getattr(getattr(source, "__self__", source), name, None))
     ]
     options = [
-        function_of(source, [each, f"return {call_of(source)}"]) for each in resets if is_plain(source)
+        function_of(source, [reset, f"return {call_of(source)}"]) for reset in resets if is_plain(source)
     ]
     advice = (
         "No wrapper can mend this. Keep the memory in the state of a wmaudit.models.LatentModel, whose "
@@ -125,8 +125,8 @@ def _coupling(evidence: Evidence) -> Repair:
         "sum, mean or norm with no axis, or a normalisation by the batch's own statistics."
     )
     if is_plain(source) and isinstance(evidence.seen, np.ndarray):
-        each = f"rows = [{call_of(source, '[[i]]')} for i in range(len(action))]"
-        options.append(function_of(source, [each, "return tuple(map(np.concatenate, zip(*rows)))"]))
+        by_row = f"rows = [{call_of(source, '[[i]]')} for i in range(len(action))]"
+        options.append(function_of(source, [by_row, "return tuple(map(np.concatenate, zip(*rows)))"]))
     elif isinstance(source, PlanScorer) and not (source._call.takes_noise or source._call.takes_goal):
         options.append(
             "import wmaudit\n\n@wmaudit.PlanScorer\ndef repaired(obs, plans):\n"
@@ -137,7 +137,7 @@ def _coupling(evidence: Evidence) -> Repair:
 
 
 def _best(kind: str, detail: str, evidence: Evidence, options: list[str], advice: str) -> Repair:
-    """The first of the lines that halves the error, if any does."""
+    """Returns the first of the lines that halves the error, if any does."""
     before, experiment = evidence.misses(()).size, evidence.experiment
     for lines in options:
         with suppress(InputError):
@@ -148,13 +148,13 @@ def _best(kind: str, detail: str, evidence: Evidence, options: list[str], advice
 
 
 def of_stillness(evidence: Steps) -> Repair | None:
-    """Features that move, that the model hands back bit for bit, and that hold nearly all of its error."""
+    """Looks for moving features that the model hands back bit for bit, and that hold most of its error."""
     step, rows = evidence.stepped(()), evidence.rows
     before = evidence.columns.of(rows.before, rows.rewards)[:, :-1]
-    said = evidence.columns.of(step.observations, step.rewards)[:, :-1].reshape(
+    predicted = evidence.columns.of(step.observations, step.rewards)[:, :-1].reshape(
         evidence.count, evidence.draws, -1
     )
-    is_same = np.all(np.abs(said - before[:, None]) <= 2e-7 * np.abs(before[:, None]), axis=(0, 1))
+    is_same = np.all(np.abs(predicted - before[:, None]) <= 2e-7 * np.abs(before[:, None]), axis=(0, 1))
     misses = evidence.misses(())
     squares = np.square(misses.values).mean(axis=0)
     if not (squares.any() and squares[is_same].sum() >= _MOSTLY * squares.sum()):

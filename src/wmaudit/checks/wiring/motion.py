@@ -42,7 +42,7 @@ _UNSQUASHED = {
 
 
 def _delta(parts: Sequence[Part], is_missing: bool) -> Adapter:
-    where = parts[0].where * (len(parts) == 1)
+    where = parts[0].where if len(parts) == 1 else ""
     words = (
         f"The model returns the change of state{where}, and not the next state: add obs to it."
         if is_missing
@@ -62,14 +62,22 @@ def _stretched(parts: Sequence[Part], scale: Floats, offset: Floats) -> Adapter:
             "time step if you can."
         )
 
-    twin = (
+    confounder = (
         f"A model that predicts too {'little' if scale[0] > 1 else 'much'} motion in every feature gives "
         "the same data."
     )
     template = {"next_obs": "{obs} + {scale} * ({next_obs} - {obs})"}
     values = {"scale": scale, "offset": offset}
     return Adapter(
-        "time-step", TIME, words, template, values, parts, twin, partial(_stretched, parts), is_flexible=True
+        "time-step",
+        TIME,
+        words,
+        template,
+        values,
+        parts,
+        confounder,
+        partial(_stretched, parts),
+        is_flexible=True,
     )
 
 
@@ -88,7 +96,7 @@ def _change_rescaled(part: Part, scale: Floats, offset: Floats) -> Adapter:
 
     _, back, values = standardised("", scale, offset)
     template = {"next_obs": "{obs} + " + back.format("({next_obs} - {obs})")}
-    twin = "Wrong physical constants can give the same data."
+    confounder = "Wrong physical constants can give the same data."
     return Adapter(
         "change-scale",
         TIME,
@@ -96,14 +104,14 @@ def _change_rescaled(part: Part, scale: Floats, offset: Floats) -> Adapter:
         template,
         values,
         [part],
-        twin,
+        confounder,
         partial(_change_rescaled, part),
         is_flexible=True,
     )
 
 
 def _wrapped(part: Part, periods: Floats, low: float | None) -> Adapter:
-    """With no `low`, it is the model that wraps, and the reference that runs on."""
+    """Makes the adapter that wraps angles from `low`. With no `low`, it undoes the model's own wrapping."""
     period = float(periods.max())
     which = listing([part.names[at] for at in np.flatnonzero(periods).tolist()])
     how = f"with the period {_PERIODS.get(period, number(period))}"
@@ -130,12 +138,14 @@ def deltas(evidence: Evidence, base: Chain) -> Iterator[Chain]:
 
 def time_steps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
     parts = [part for part in evidence.parts if part.kind == "f" and len(part.shape) <= 1]
-    if not isinstance(evidence, Steps) or any(each.kind in ("time-step", "change-scale") for each in base):
+    if not isinstance(evidence, Steps) or any(
+        adapter.kind in ("time-step", "change-scale") for adapter in base
+    ):
         return
     yield from ((_repeated(times),) for times in TIMES)
     motions, slopes = [evidence.motion(base, part) for part in parts], []
-    for part, (before, after, said) in zip(parts, motions, strict=True):
-        slope, level = regressed(after - before, said - before)
+    for part, (before, after, predicted) in zip(parts, motions, strict=True):
+        slope, level = regressed(after - before, predicted - before)
         slopes += slope[np.any(after != before, axis=0) & (slope > 0)].tolist()
         # A wrong constant changes a few features, a time step all alike, and a normalisation all unalike.
         is_changed = (slope > 0) & (np.abs(np.log(np.abs(slope))) > 0.2)
@@ -152,17 +162,17 @@ def wraps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
     for part in evidence.parts:
         if part.kind != "f" or len(part.shape) > 1:
             continue
-        _, after, said = evidence.motion(base, part)
-        misses, lows, widths = np.abs(said - after), after.min(axis=0), np.ptp(after, axis=0)
+        _, after, predicted = evidence.motion(base, part)
+        misses, lows, widths = np.abs(predicted - after), after.min(axis=0), np.ptp(after, axis=0)
         jumps = [
-            np.median(each[each > _JUMP * width])
-            for each, width in zip(misses.T, widths, strict=True)
-            if np.any(each > _JUMP * width)
+            np.median(miss[miss > _JUMP * width])
+            for miss, width in zip(misses.T, widths, strict=True)
+            if np.any(miss > _JUMP * width)
         ]
         others = {
-            float(f"{each:.2g}")
-            for each in jumps
-            if not any(abs(each / known - 1) < _NEAR for known in _PERIODS)
+            float(f"{jump:.2g}")
+            for jump in jumps
+            if not any(abs(jump / known - 1) < _NEAR for known in _PERIODS)
         }
         for period in (*_PERIODS, *sorted(filter(None, others))[:3]):
             turns = misses / period
@@ -171,7 +181,7 @@ def wraps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
             chosen = np.any(is_whole & (turns > 0.5), axis=0) & (is_whole.mean(axis=0) > 0.8)
             if chosen.any():
                 low = 0.0 if lows[chosen].min() >= 0 else -period / 2
-                yield from ((_wrapped(part, period * chosen, each),) for each in (low, None))
+                yield from ((_wrapped(part, period * chosen, start),) for start in (low, None))
 
 
 def _unsquashed(name: str) -> Adapter:
@@ -181,8 +191,8 @@ def _unsquashed(name: str) -> Adapter:
 
 def _rescaled(scale: Floats, offset: Floats) -> Adapter:
     def words() -> str:
-        how = [f"is {numbers(1 / scale)} times the reference's"] * bool(scale[0] != 1)
-        how += [f"has an offset of {numbers(-offset / scale)} a step"] * bool(offset[0])
+        how = [f"is {numbers(1 / scale)} times the reference's"] if scale[0] != 1 else []
+        how += [f"has an offset of {numbers(-offset / scale)} a step"] if offset[0] else []
         is_cost = scale[0] == -1 and not offset[0]
         return f"The model's reward {'is a cost: its sign is reversed' if is_cost else ' and '.join(how)}."
 
@@ -198,9 +208,9 @@ def squashes(evidence: Evidence, base: Chain) -> Iterator[Chain]:
     is_stepwise, one = evidence.measures != "returns", np.ones(1)
     if is_stepwise:
         yield from ((_unsquashed(name),) for name in _UNSQUASHED)
-    starts = [_rescaled(each * one, 0 * one) for each in (1, -1, 0.1, 10)]
+    starts = [_rescaled(factor * one, 0 * one) for factor in (1, -1, 0.1, 10)]
     if isinstance(evidence, Steps):
-        said = evidence.stepped(base).rewards.reshape(evidence.count, -1).mean(axis=1, keepdims=True)
-        starts.append(_rescaled(*regressed(evidence.rows.rewards[:, None], np.nan_to_num(said))))
-    start = min(starts, key=lambda each: evidence.error((*base, each)))
+        predicted = evidence.stepped(base).rewards.reshape(evidence.count, -1).mean(axis=1, keepdims=True)
+        starts.append(_rescaled(*regressed(evidence.rows.rewards[:, None], np.nan_to_num(predicted))))
+    start = min(starts, key=lambda adapter: evidence.error((*base, adapter)))
     yield fitted(evidence, base, (start,))

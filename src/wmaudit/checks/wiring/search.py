@@ -20,9 +20,9 @@ State = TypeVar("State")
 _BEND = 0.3  # past this, a miss counts by its logarithm
 _MOST_GROWTH = 8.0  # of a scale's logarithm in one fit: a model may loop for long over a wild angle
 _NUMBERS = 2048  # misses that are enough to fit on
-_LEAST_ROWS = 24
-_MOST_DENSE = 100
-_MOST_SINGLY = 16
+_LEAST_ROWS = 24  # to fit on, however many columns there are
+_MOST_DENSE = 100  # numbers; for more, an iterative solver is quicker
+_MOST_SINGLY = 16  # numbers tidied one at a time; more go in blocks
 # The factors by which dropping a number, and rounding one, may add to the error.
 _SIMPLER, _ROUNDER = 1.15, 1.04
 
@@ -30,25 +30,27 @@ Proposer = Callable[[Evidence, Chain], Iterator[Chain]]
 
 # A repaired model must be good, and not just better. This is its most error, by its adapters' freedom.
 _GOOD = (0.6, 0.3, 0.25)
-_SEEDS = 3
+_SEEDS = 3  # single adapters on which a second is tried
 _SMALL = 5  # columns
-_FINALISTS = 3
-_OVER_IGNORING = 0.85
-_TIE = 1.2
+_FINALISTS = 3  # chains that are tidied, by error and again by score
+_OVER_IGNORING = 0.85  # the most that it may leave of the error with no actions at all
+_TIE = 1.2  # times the best error: another fault within it is named too
 _NEAR = 1.5  # times the best score: the next best may be claimed if that one does not hold
 _MOST_TIES = 2
-_MOST_ADAPTERS = 3
+_MOST_ADAPTERS = 3  # more would fit ordinary model error
 _RARER = 1.1  # among equal fits, a fault in the actions is named first
 
 
 def fitted(evidence: Evidence, base: Chain, chain: Chain, steps: int = 8, only: str | None = None) -> Chain:
-    """The numbers of all its adapters at once, or `only` each one's "scale" or "offset". Signs stay."""
+    """Fits the numbers of all its adapters at once, or `only` each "scale" or "offset". Signs stay."""
     units = {
-        each: _unit_of_offset(evidence, each)[: None if only != "scale" else 0]
-        for each in chain
-        if each.remade
+        adapter: _unit_of_offset(evidence, adapter)[: None if only != "scale" else 0]
+        for adapter in chain
+        if adapter.remade
     }
-    sizes = [(len(each.values["scale"]) * (only != "offset"), len(unit)) for each, unit in units.items()]
+    sizes = [
+        (len(adapter.values["scale"]) * (only != "offset"), len(unit)) for adapter, unit in units.items()
+    ]
     ends = np.cumsum(sizes)
     size, few = int(ends[-1]), evidence.few
     evidence = few if few.experiment.is_noisy else few.sampled(max(_NUMBERS // few.shape[1], _LEAST_ROWS))
@@ -65,7 +67,7 @@ def fitted(evidence: Evidence, base: Chain, chain: Chain, steps: int = 8, only: 
                 offset + units[adapter] * shift if len(shift) else offset,
             )
 
-        return tuple(moved(each) if each.remade else each for each in chain)
+        return tuple(moved(adapter) if adapter.remade else adapter for adapter in chain)
 
     last: dict[bytes, Floats] = {}
 
@@ -90,7 +92,7 @@ def fitted(evidence: Evidence, base: Chain, chain: Chain, steps: int = 8, only: 
 
 
 def _unit_of_offset(evidence: Evidence, adapter: Adapter) -> Floats:
-    """The likely size of each; none if the adapter has no offset to fit."""
+    """Returns the likely size of each offset, or none if the adapter has no offset to fit."""
     size = len(adapter.values["offset"])
     if adapter.kind == "feature-scale":
         spread = adapter.parts[0].of(evidence.seen).reshape(-1, size).std(axis=0, dtype=float)
@@ -101,7 +103,7 @@ def _unit_of_offset(evidence: Evidence, adapter: Adapter) -> Floats:
 
 
 def tidied(evidence: Evidence, base: Chain, adapter: Adapter) -> Adapter:
-    """With as few and as round numbers as fit about as well."""
+    """Returns the adapter with as few and as round numbers as fit about as well."""
     evidence = evidence.few
     remade, least = adapter.remade, evidence.error((*base, adapter))
     assert remade
@@ -131,25 +133,25 @@ def tidied(evidence: Evidence, base: Chain, adapter: Adapter) -> Adapter:
             if len(set(adapter.values[name].tolist())) > 1:
                 takes(_SIMPLER, **{name: changed})
     for name in ("scale", "offset"):
-        any(takes(_ROUNDER, **{name: each}) for each in _roundings(adapter.values[name]))
+        any(takes(_ROUNDER, **{name: rounded}) for rounded in _roundings(adapter.values[name]))
     return adapter
 
 
 def _roundings(values: Floats) -> Iterator[Floats]:
-    """The roundest first. A quarter is as round as its reciprocal, 4."""
+    """Yields roundings, the roundest first. A quarter is as round as its reciprocal, 4."""
     is_kept = np.isin(values, (*FAMOUS, 0.0, BYTE / 2))
     for digits in range(1, 6):
         for power in (1, -1):
             rounded = [
-                float(f"{each**power:.{digits}g}") ** power if each else 0.0 for each in values.tolist()
+                float(f"{value**power:.{digits}g}") ** power if value else 0.0 for value in values.tolist()
             ]
             yield np.where(is_kept, values, rounded)
 
 
 def climbed(cost: Callable[[State], float], start: State, moves: Callable[[State], Iterable[State]]) -> State:
-    """By the best move each time, while any gains."""
+    """Takes the best move each time, while any gains."""
     best, least = start, cost(start)
-    while options := [(cost(each), place, each) for place, each in enumerate(moves(best))]:
+    while options := [(cost(moved), place, moved) for place, moved in enumerate(moves(best))]:
         found, _, state = min(options)
         if not found < least - 1e-3:
             break
@@ -165,7 +167,7 @@ def swaps(order: Array, among: Iterable[int]) -> Iterator[Array]:
 
 
 def layouts(size: int) -> Iterator[Array]:
-    """The orders that come from joining the same arrays in another way."""
+    """Yields the orders that come from joining the same arrays in another way."""
     places = np.arange(size)
     orders = [places[::-1], *(np.roll(places, by) for by in (1, -1, size // 2, -(size // 2)))]
     orders += [
@@ -173,11 +175,11 @@ def layouts(size: int) -> Iterator[Array]:
         for rows in (2, 3, size // 2, size // 3)
         if rows and size % rows == 0
     ]
-    return map(np.array, dict.fromkeys(tuple(each) for each in orders if np.any(each != places)))
+    return map(np.array, dict.fromkeys(tuple(order) for order in orders if np.any(order != places)))
 
 
 def matched(costs: Floats) -> Array:
-    """For each row, its column."""
+    """Returns each row's column in the cheapest assignment."""
     return optimize.linear_sum_assignment(np.nan_to_num(costs, nan=1e12, posinf=1e12, neginf=-1e12))[1]
 
 
@@ -206,9 +208,9 @@ class Search:
         self._tidy: set[Adapter] = set()
 
     def run(
-        self, proposers: Sequence[Proposer], dear: Sequence[Proposer] = (), *, pairs: bool = True
+        self, proposers: Sequence[Proposer], costly: Sequence[Proposer] = (), *, pairs: bool = True
     ) -> Found | None:
-        """The `dear` proposers are asked only while something is left to explain."""
+        """Returns the fault that may be claimed. `costly` proposers are asked only while error is left."""
         with suppress(Spent):
             if self._measured(()).is_settled:
                 return None
@@ -220,8 +222,8 @@ class Search:
                 if chain
             )
             if not (is_plain or (self._is_settled and self._fit.shape[1] > _SMALL)):
-                self._extend((), dear)
-            for asked in (proposers, dear) if pairs else ():
+                self._extend((), costly)
+            for asked in (proposers, costly) if pairs else ():
                 for seed in () if self._is_settled else self._seeds():
                     self._extend(seed, asked)
                 self._refit()
@@ -246,7 +248,7 @@ class Search:
         return self._measured(chain).error
 
     def _add(self, chain: Chain) -> None:
-        """With its parts, so that each adapter has to earn its place."""
+        """Measures a chain with its parts, so that each adapter has to earn its place."""
         if self._is_hopeful(chain):
             for size in range(1, len(chain)):
                 for part in combinations(chain, size):
@@ -256,7 +258,10 @@ class Search:
         return self._error(chain) < LEAVES[0] * self._error(())
 
     def _score(self, chain: Chain) -> float:
-        weights = (LEAVES[each.freedom] / (1 if each.kind.startswith("action") else _RARER) for each in chain)
+        weights = (
+            LEAVES[adapter.freedom] / (1 if adapter.kind.startswith("action") else _RARER)
+            for adapter in chain
+        )
         return self._error(chain) / math.prod(weights)
 
     @property
@@ -264,17 +269,19 @@ class Search:
         return any(fit.is_settled for fit in self._fits.values())
 
     def _seeds(self) -> list[Chain]:
-        """One fault can hide how much mending another would gain, so partial gains count."""
+        """Returns the adapters to build on. One fault can hide another's gain, so partial gains count."""
         as_given, by_kind = self._fits[()], dict[str, Chain]()
         singles = [chain for chain in self._fits if len(chain) == 1 and not chain[0].is_decoy]
-        for chain in sorted(singles, key=lambda each: self._fits[each].roughness + 0.2 * each[0].freedom):
+        for chain in sorted(
+            singles, key=lambda single: self._fits[single].roughness + 0.2 * single[0].freedom
+        ):
             fit = self._fits[chain]
             if fit.roughness < as_given.roughness - 0.05 or fit.error < 0.95 * as_given.error:
                 by_kind.setdefault(chain[0].kind, chain)
         return list(by_kind.values())[:_SEEDS]
 
     def _refit(self) -> None:
-        """The first of two adapters was fitted with the second fault still there."""
+        """Fits the best pairs again, since their first adapter was fitted under the second fault."""
         pairs = [
             chain for chain in self._fits if len(chain) > 1 and chain[0].remade and self._is_hopeful(chain)
         ]
@@ -287,15 +294,15 @@ class Search:
         hopeful = [chain for chain in self._fits if self._is_hopeful(chain) and self._error(chain) < _GOOD[0]]
         by_kinds = {_kinds(chain): chain for chain in sorted(hopeful, key=self._error, reverse=True)}
         finalists = [
-            each
+            chain
             for key in (self._error, self._score)
-            for each in sorted(by_kinds.values(), key=key)[:_FINALISTS]
+            for chain in sorted(by_kinds.values(), key=key)[:_FINALISTS]
         ]
         for chain in dict.fromkeys(finalists):
             self._add(self._tidied(chain))
         ranked = sorted(filter(self._is_tidy, self._fits), key=self._score)
         near = [chain for chain in ranked if self._score(chain) <= _NEAR * self._score(ranked[0])]
-        ahead = takewhile(lambda chain: chain and not any(each.is_decoy for each in chain), near)
+        ahead = takewhile(lambda chain: chain and not any(adapter.is_decoy for adapter in chain), near)
         if not (best := next(filter(self._holds, ahead), None)):
             return None
         ties = {_kinds(best): best}
@@ -318,23 +325,23 @@ class Search:
         return tuple(adapters)
 
     def _holds(self, chain: Chain) -> bool:
-        """On the evidence that nothing was fitted to."""
-        judge, good = self._judge, _GOOD[max(each.freedom for each in chain)] * self._judge.strictness
+        """Says whether the chain holds on the evidence that nothing was fitted to."""
+        judge, good = self._judge, _GOOD[max(adapter.freedom for adapter in chain)] * self._judge.strictness
         before, after = judge.misses(()), judge.misses(chain)
-        leaves = math.prod(LEAVES[each.freedom] for each in chain)
+        leaves = math.prod(LEAVES[adapter.freedom] for adapter in chain)
         if any(adapter.is_decoy for adapter in chain) or after.error > min(good, leaves * before.error):
             return False
         # The error passes over a few wild rows, and with a sparse reward those are all that there is.
         if after.size > min(1.5 * good, math.sqrt(leaves) * before.size) or judge.spoils(chain):
             return False
         # A delay or a small scale also improves a model whose actions are better ignored.
-        others = tuple(each for each in chain if not each.kind.startswith("action"))
+        others = tuple(adapter for adapter in chain if not adapter.kind.startswith("action"))
         if others != chain and after.error > _OVER_IGNORING * judge.error((*others, IGNORED)):
             return False
         return all(
             after.error
-            <= LEAVES[each.freedom] * judge.error(tuple(other for other in chain if other is not each))
-            for each in chain
+            <= LEAVES[adapter.freedom] * judge.error(tuple(other for other in chain if other is not adapter))
+            for adapter in chain
         )
 
 
