@@ -31,12 +31,12 @@ def harm(result: Result) -> Section:
     units, level = Units.of(result), level_of(result)
 
     def cells(found: Harm) -> Cells:
-        share = found.share.text(shown=percent)
+        is_bound = found.is_lower_bound and found.loss.mean > 0
         return {
-            f"Share lost [{level}]": or_more(share, found.is_lower_bound and found.share.is_known),
-            f"Loss [{level}]": or_more(
-                interval(units, found.loss), found.is_lower_bound and found.loss.is_known
+            f"Share lost [{level}]": or_more(
+                found.share.text(shown=percent), is_bound and found.share.is_known
             ),
+            f"Loss [{level}]": or_more(interval(units, found.loss), is_bound),
             "Yardstick": units.level(found.yardstick),
         }
 
@@ -53,13 +53,17 @@ def harm(result: Result) -> Section:
         yardstick, baseline = roles(result.audit, found)
         scope = ", at the largest budget" if len(result.settings.budgets) > 1 else ""
         scope += ", over whole episodes" if found.over == "episodes" else ""
+        if result.judgement and result.judgement.harm and result.judgement.harm.is_secondary:
+            skipped += (
+                " The verdict rests on a loss that is not in these figures, as the top of the page says."
+            )
 
     meaning = (
         "The loss is what the yardstick really earns over the model's choice. The share is that, over what "
         f"the yardstick gains on {baseline}."
     )
     table = Table.of(rows, f"Against {yardstick}{scope}. {no_share}".strip())
-    return Section("How much is lost?", f"{meaning} {skipped}".strip() if rows else None, table)
+    return Section("How much is lost?", f"{meaning} {skipped.strip()}".strip() if rows else None, table)
 
 
 def tested(result: Result) -> Section | None:

@@ -48,10 +48,12 @@ def worst(result: Result) -> Section | None:
     plans = {"taken": case.actions} if isinstance(case, WorstEpisode) else {"chosen": case.selected.actions}
     if isinstance(case, WorstPlan) and case.rival:
         plans["rival"] = case.rival.actions
+    has_predictions = case.states and any(feature.predicted for feature in case.states.features)
+    unseen = "The model is not seen to go wrong along it." if has_predictions else ""
     caption = "The worst cases. report.json holds their actions, and `wmaudit replay` reruns them."
     return Section(
         _TITLE,
-        f"{_outcome(result, case)} {what_happened(result, case)}".strip(),
+        f"{_outcome(result, case)} {what_happened(result, case) or unseen}".strip(),
         result.no_films,
         *(_film(film, place) for place, film in enumerate(result.films, 1)),
         *_states(case.states, mark),
