@@ -214,6 +214,7 @@ def family(tmp_path_factory):
         {("family", 2, "gap", "upper"): 9.0},
         {("family", 0, "model"): "7"},
         {("shown",): "1"},
+        {("family", 0, "discount"): 0.9, ("family", 0, "verdict"): "trivial"},
         {("verdict",): "equivalent"},
     ],
 )

@@ -130,7 +130,7 @@ def difference(pair: Pair) -> Difference:
     ends = bool(reference.ending.any() or model.ending.any())
 
     def span(rewards: Floats) -> float:
-        return float(np.ptp(np.r_[rewards[pair.available], [0.0] * ends]))
+        return float(np.ptp(np.r_[rewards[pair.available], [0.0] if ends else []]))
 
     return Difference(
         distance=min(float(apart.max()), 1.0),

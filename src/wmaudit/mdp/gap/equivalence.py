@@ -44,7 +44,7 @@ def is_trivial(process: Process, known: Extremes, rng: np.random.Generator, dead
     if known.value_range > known.error:
         return False
     counted = process.available & process.reachable[:, None]
-    levels = np.unique(np.r_[process.rewards[counted], [0.0] * bool(process.ending[counted].any())])
+    levels = np.unique(np.r_[process.rewards[counted], [0.0] if process.ending[counted].any() else []])
     # Agreement in floats counts only where their error is far below the value, and below every difference
     # between rewards. Otherwise a remote reward, or a small one beside a huge one, could be hiding in it.
     if len(levels) == 1 or known.error < min(1e-8 * abs(known.best.value), 1e-4 * np.diff(levels).min()):

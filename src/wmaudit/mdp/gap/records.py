@@ -76,7 +76,7 @@ def digest(stored: Json) -> str:
         elif value is not None:
             yield value if isinstance(value, str) else float(value) + 0.0
 
-    figures = [stored["settings"]["tolerance"], *map(stored.get, _DIGESTED)]
+    figures = [stored["settings"]["tolerance"], stored["certificate"]["upper"], *map(stored.get, _DIGESTED)]
     return hashlib.sha256(ascii(list(leaves(figures))).encode()).hexdigest()
 
 

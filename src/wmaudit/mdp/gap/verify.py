@@ -8,6 +8,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -96,46 +97,40 @@ def verify_witness(report: Report | str | PathLike[str], *, model: Any, referenc
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         cause = f"The report is damaged ({type(error).__name__}: {error})."
-    return Verification(
-        False, False, f"The report was changed after the audit. {cause}" if is_edited else cause
-    )
+    changed = "The report was changed after the audit. " if is_edited else ""
+    return Verification(False, False, changed + cause)
 
 
 def _is_edited(report: Report, result: MdpResult) -> bool:
     """Compares the report with its digest or, lacking one, its upper end with the finding on it."""
     if result.certificate and result.certificate.digest:
         return result.certificate.digest != records.digest(report._stored)
-    quoted = re.findall(
-        r"exceeds ([\d,]+\.?\d*(?:e[-+]\d+)?), by", " ".join(f.statement for f in result.findings)
-    )
+    statements = " ".join(finding.statement for finding in result.findings)
+    quoted = re.findall(r"exceeds ([\d,]+\.?\d*(?:e[-+]\d+)?), by", statements)
     within = 1e-3 * result.gap.upper + result.gap.rounding  # the finding has four digits
     return any(abs(float(text.replace(",", "")) - result.gap.upper) > within for text in quoted)
 
 
 def _verified(result: MdpResult, sides: Sides, is_edited: bool) -> Verification:
-    own, members, rows = result.settings.discount, sides.members, [*result.family, *result.sweep]
-    verdict = result.verdict
-    if result.family:
-        _require([row.model for row in result.family] == list(members), "The family has other models.")
-        worst, whole = records.worst_of(result.family)
-        _require(
-            (verdict, result.shown) == (whole, rows[worst].model),
-            "The verdict does not follow from the rows.",
-        )
-        verdict = rows[worst].verdict
-    shown, member = result.but(verdict=verdict), members.get(result.shown) or next(iter(members.values()))
-    verification = _Verifier(result, shown, member, sides.reference, own, is_edited).run()
-    for row in rows:
-        name = f"model {row.model}" if result.family else f"discount {row.discount:g}"
+    own, members, shown = result.settings.discount, sides.members, result
+    if family := result.family:
+        _require([row.model for row in family] == list(members), "The family has other models.")
+        worst, verdict = records.worst_of(family)
+        follows = (result.verdict, result.shown) == (verdict, family[worst].model)
+        _require(follows, "The verdict does not follow from the rows.")
+        shown = result.but(verdict=family[worst].verdict)
+    member = members[result.shown] if family else next(iter(members.values()))
+    verifier = partial(_Verifier, result, sides.reference, is_edited)
+    verification = verifier(shown, member, own).run()
+    rows = [(f"model {row.model}", row, members[str(row.model)], own) for row in family]
+    rows += [(f"discount {row.discount:g}", row, member, row.discount or 0.0) for row in result.sweep]
+    for name, row, model, discount in rows:
         try:
-            if row.model == result.shown or row.discount == own:
+            if model is member and discount == own:
                 same = records.row_of(shown, model=row.model, discount=row.discount).stored()
                 _require(same == same | row.stored(), "It differs from the rest of the report.")
             else:
-                discount = own if row.discount is None else row.discount
-                _Verifier(
-                    result, row, members.get(row.model or "", member), sides.reference, discount, is_edited
-                ).run()
+                verifier(row, model, discount).run()
         except _Refuted as refutation:
             raise _Refuted(f"In the row of {name}: {refutation}") from None
     if rows:
@@ -147,24 +142,14 @@ class _Verifier:
     """It rechecks the figures of one pair: the report's own, or those of one of its rows."""
 
     def __init__(
-        self,
-        report: MdpResult,
-        claims: PairResult,
-        model: MDP,
-        reference: MDP,
-        discount: float,
-        is_edited: bool,
+        self, report: MdpResult, reference: MDP, edited: bool, claims: PairResult, model: MDP, discount: float
     ) -> None:
         settings = self._settings = report.settings
-        self._report, self._claims, self._is_edited, self._exact = report, claims, is_edited, True
+        self._report, self._claims, self._is_edited, self._exact = report, claims, edited, True
         self._horizon = settings.horizon or None
-        for stored, ours, theirs in (
-            (report.states, reference.states, model.states),
-            (report.actions, reference.actions, model.actions),
-        ):
-            _require(
-                sorted(stored) == sorted({*ours, *theirs}), "The report's labels are not those of these MDPs."
-            )
+        labels = {*reference.states, *model.states}, {*reference.actions, *model.actions}
+        is_same = [sorted(report.states), sorted(report.actions)] == list(map(sorted, labels))
+        _require(is_same, "The report's labels are not those of these MDPs.")
         start = dict(zip(report.states, report.start, strict=True))
         pair = self._pair = pair_up(
             model=model,
@@ -193,52 +178,50 @@ class _Verifier:
         self._noise = solver.rounding + 1e-14 * duration**2 * largest
 
     def run(self) -> Verification:
-        claims, solver, gap = self._claims, self._solver, self._claims.gap
-        _require(
-            0 <= gap.lower <= gap.upper,
-            f"The report is damaged: {gap.lower:g} and {gap.upper:g} are out of order.",
-        )
-        is_exact_zero = gap.bound in ("triviality", "equivalence")
-        _require(gap.upper == 0 or not is_exact_zero, f"The upper end by {gap.bound} can only be 0.")
+        claims, gap, tolerance = self._claims, self._claims.gap, self._settings.tolerance
+        _require(0 <= gap.lower <= gap.upper, "The report is damaged: the gap's ends are out of order.")
         unfounded = f"The verdict {claims.verdict} does not follow from the figures."
-        _require((claims.verdict == "exploitable") == (gap.lower > solver.tolerance), unfounded)
+        _require((claims.verdict == "exploitable") == (gap.lower > tolerance), unfounded)
         # The rows of older reports hold no policies, so those are searched for again.
         searches = isinstance(claims, Row) and "witness" not in claims.model_fields_set
         of_lower = "" if searches else self._check_witness()
-        proved, of_upper = self._certified()
-        is_open = proved > gap.upper + self._slack(gap.upper)
-        in_use = claims.incumbent_loss if isinstance(claims, Row) else claims.incumbent
-        if is_open or is_exact_zero or searches or in_use or self._policies.kind in GIVEN_SETS:
-            work = _WORK_FACTOR * (gap.work or _WORK_A_SECOND * self._settings.time_limit) + _LEAST_WORK
-            aim = {"lower": gap.lower if searches else 0.0, "upper": gap.upper * (1 + _RELATIVE / 2)}
-            solver.narrow(self._deadline, gap.but(**aim, work=0.0 if self._is_edited else work))
-        found = solver.outcome
-        _require(
-            found.lower <= gap.upper + self._slack(gap.upper),
-            f"Two policies of the set are inverted by {found.lower:.10g}, above the upper end.",
-        )
-        _require(not searches or found.lower >= gap.lower * (1 - 2 * MET), "Its witness was not found again.")
-        if is_open or is_exact_zero:
-            proved, of_upper = found.upper, f"proved again by {BOUNDS[found.bound]}"
-            if not self._report.certificate:
-                of_upper += ", since the report is older than certificates"
-            _require(
-                proved <= gap.upper + self._slack(gap.upper)
-                and (found.bound == gap.bound or not is_exact_zero),
-                f"The upper end {gap.upper:.10g} ({gap.bound}) is not proved again: only {proved:.10g} is.",
-            )
+        proved, how = self._check_upper(searches)
         loss = self._check_loss(self._check_optimal())
         # Rounding forgives no more than it would in an audit of our own.
-        follows = records.verdict_of(
-            gap.but(rounding=min(gap.rounding, 2 * solver.rounding)), loss, solver.tolerance
-        )
-        _require(claims.verdict == follows, unfounded)
+        strict = gap.but(rounding=min(gap.rounding, 2 * self._solver.rounding))
+        _require(claims.verdict == records.verdict_of(strict, loss, tolerance), unfounded)
         self._check_incumbent()
         self._check_distance()
-        message = (
-            f"{of_lower} The upper end {gap.upper:.10g} holds, {of_upper}. The verdict and the losses hold."
-        )
+        message = f"{of_lower} The upper end {gap.upper:.10g} holds, {how}. The verdict and the losses hold."
         return Verification(True, self._exact and claims.witness is not None, message, proved)
+
+    def _check_upper(self, searches: bool) -> tuple[float, str]:
+        """Returns the bound that was proved, and how. The solver runs only if something needs its results."""
+        claims, gap = self._claims, self._claims.gap
+        allowed, is_exact_zero = (
+            gap.upper + self._slack(gap.upper),
+            gap.bound in ("triviality", "equivalence"),
+        )
+        proved, how = self._certified()
+        is_open = proved > allowed or is_exact_zero
+        in_use = claims.incumbent_loss if isinstance(claims, Row) else claims.incumbent
+        if is_open or searches or in_use or self._policies.kind in GIVEN_SETS:
+            work = _WORK_FACTOR * (gap.work or _WORK_A_SECOND * self._settings.time_limit) + _LEAST_WORK
+            aim = {"lower": gap.lower if searches else 0.0, "upper": gap.upper * (1 + _RELATIVE / 2)}
+            self._solver.narrow(self._deadline, gap.but(**aim, work=0.0 if self._is_edited else work))
+        found = self._solver.outcome
+        _require(
+            found.lower <= allowed, f"Two policies are inverted by {found.lower:.10g}, above the upper end."
+        )
+        _require(not searches or found.lower >= gap.lower * (1 - 2 * MET), "Its witness was not found again.")
+        if not is_open:
+            return proved, how
+        _require(
+            (found.upper, found.bound) == (gap.upper, gap.bound) if is_exact_zero else found.upper <= allowed,
+            f"The upper end {gap.upper:.10g} ({gap.bound}) is not proved again: only {found.upper:.10g} is.",
+        )
+        why = "" if self._report.certificate else ", since the report is older than certificates"
+        return found.upper, f"proved again by {BOUNDS[found.bound]}{why}"
 
     def _slack(self, figure: float) -> float:
         return _RELATIVE * abs(figure) + self._noise
@@ -254,9 +237,7 @@ class _Verifier:
         if witness is None:
             _require(lower == 0, f"The lower end is {lower:g}, and the report claims no inversion.")
             return "The report claims no inversion, so there is no witness to recheck."
-        first, second = map(
-            self._values, witness.both, witness.values.both, ("model_prefers", "reference_prefers")
-        )
+        first, second = map(self._values, witness.both, witness.values.both, ("Policy A", "Policy B"))
         margins = second[0][0] - first[0][0], first[1][0] - second[1][0]
         for side, margin, one, other in zip(("reference", "model"), margins, first, second, strict=True):
             _require(
@@ -264,9 +245,7 @@ class _Verifier:
                 f"The {side}'s margin is {float(margin):.12g}, and the report claims {lower:.12g}.",
             )
         how = "in exact fractions" if self._exact else "in floating point, with a residual bound"
-        given = (
-            " The family's members are as the report gives them." if self._policies.kind == "family" else ""
-        )
+        given = " The family's members are taken from the report." if self._policies.kind == "family" else ""
         return (
             f"The reference prefers one policy by {float(margins[0]):.10g}, and the model prefers the other "
             f"by {float(margins[1]):.10g}, {how}. The lower end {lower:.10g} holds.{given}"
@@ -297,9 +276,8 @@ class _Verifier:
     def _check_optimal(self) -> Loss:
         """Solves both sides again, and returns the loss that a pick like the report's has."""
         solver, claimed = self._solver, self._claims.optimal
-        fresh = (records.best_of_list if self._settings.memory else records.optimal_record)(
-            solver, self._deadline
-        )
+        solve = records.best_of_list if self._settings.memory else records.optimal_record
+        fresh = solve(solver, self._deadline)
         # Any of the model's optimal policies may be the report's.
         tie = np.nan_to_num(np.clip(claimed.executed, *fresh.executed_range) - fresh.executed)
         truths = {}
