@@ -1,16 +1,21 @@
 """What an audit is given, in typed groups that are checked before any work."""
 
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import wraps
+from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, cast
 
 import pydantic
+from numpy.typing import ArrayLike
 
 from wmaudit.core.arguments import Options, Switch, checked_by, real, whole
 from wmaudit.core.errors import InputError
+from wmaudit.judge.criteria import Criteria
 from wmaudit.runs.executors import Placement
-from wmaudit.simulators.outcomes import RETURN, name_for
+from wmaudit.simulators.outcomes import RETURN, OutcomeSpec, name_for
 from wmaudit.simulators.starts import checked_starts
 
 MOST_STEPS = 100_000
@@ -20,6 +25,7 @@ MOST_REPEATS = 1_000
 REPEATS = 8  # the mean of so many draws has a third of the noise of one
 PROBES = 64  # random plans. The best of them is in the top 5% of all, 24 times in 25
 
+Audit = TypeVar("Audit", bound=Callable[..., Any])
 OnChange = Literal["refuse", "restart", "trust"] | None
 
 
@@ -102,19 +108,71 @@ class Execution:
     progress: bool | None = None
     max_real_steps: int | None = None
 
-    @classmethod
-    def of(
-        cls, placement: Placement, out: Any, on_change: OnChange, progress: bool | None, cap: Any
-    ) -> "Execution":
-        if on_change not in ("refuse", "restart", "trust", None):
-            raise InputError(f"on_change must be 'refuse', 'restart' or 'trust', not {on_change!r}.")
-        if cap is not None and (placement.ray or placement.case_timeout):
-            raise InputError(
-                "max_real_steps cannot be used with ray or case_timeout: the steps of a process that is lost "
-                "could not be counted."
-            )
-        if cap is not None:  # only one process can keep to a cap exactly
-            placement, cap = Placement(None, None, None), whole("max_real_steps", cap, 1)
-        return cls(
-            placement, None if out is None else Path(out).expanduser().absolute(), on_change, progress, cap
+
+class Shared(TypedDict, total=False):
+    """The keywords that every audit with a reference takes. `audit_agent` describes them."""
+
+    cases: int | None
+    discount: float
+    starts: Any
+    outcome: OutcomeSpec
+    warm_up: int | None
+    warm_up_policy: Any
+    seed: int
+    tolerance: float | None
+    action_bounds: tuple[ArrayLike, ArrayLike] | None
+    costs: bool
+    out: str | PathLike[str] | None
+    on_change: OnChange
+    workers: int | None
+    ray: str | None
+    case_timeout: float | None
+    progress: bool | None
+    outcome_range: tuple[float, float] | None
+    worker_gpus: float | None
+    feature_names: Sequence[str] | None
+    max_real_steps: int | None
+
+
+def with_shared(audit: Audit) -> Audit:
+    """Spell the shared keywords out in an audit's signature, for `help`, and refuse any other."""
+    usual = {name: field.default for name, field in Task.model_fields.items()}
+    *own, _ = (signature := inspect.signature(audit)).parameters.values()
+    own += [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=usual.get(name), annotation=kind)
+        for name, kind in Shared.__annotations__.items()
+    ]
+
+    @wraps(audit)
+    def spelled_out(*arguments: Any, **keywords: Any) -> Any:
+        for name in keywords.keys() - {parameter.name for parameter in own}:
+            raise TypeError(f"{audit.__name__}() got an unexpected keyword argument {name!r}")
+        return audit(*arguments, **keywords)
+
+    vars(spelled_out)["__signature__"] = signature.replace(parameters=own)
+    return cast(Audit, spelled_out)
+
+
+def checked(
+    shared: Shared, reference: Any, episode_steps: int | None, sequential: bool = False
+) -> tuple[Task, Criteria, Execution]:
+    """Check the shared keywords, and sort them into their three groups."""
+    of_task, of_criteria = (
+        {name: value for name, value in shared.items() if name in kind.model_fields}
+        for kind in (Task, Criteria)
+    )
+    task = Task(reference=reference, episode_steps=episode_steps, **cast(Any, of_task))
+    criteria = Criteria(sequential=sequential, **cast(Any, of_criteria))
+    placement = Placement.checked(*map(shared.get, ("workers", "ray", "case_timeout", "worker_gpus")))
+    out, on_change, cap = shared.get("out"), shared.get("on_change"), shared.get("max_real_steps")
+    if on_change not in ("refuse", "restart", "trust", None):
+        raise InputError(f"on_change must be 'refuse', 'restart' or 'trust', not {on_change!r}.")
+    if cap is not None and (placement.ray or placement.case_timeout):
+        raise InputError(
+            "max_real_steps cannot be used with ray or case_timeout: the steps of a process that is lost "
+            "could not be counted."
         )
+    if cap is not None:  # only one process can keep to a cap exactly
+        placement, cap = Placement(None, None, None), whole("max_real_steps", cap, 1)
+    folder = None if out is None else Path(out).expanduser().absolute()
+    return task, criteria, Execution(placement, folder, on_change, shared.get("progress"), cap)

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
-
-from numpy.typing import ArrayLike
+from typing import Any, Unpack
 
 from wmaudit.audits.agent import reusing
 from wmaudit.audits.agent.job import BUDGETS, AgentJob, is_policy
@@ -30,62 +28,42 @@ from wmaudit.experiment.records import Checked
 from wmaudit.experiment.reporting import setup_of
 from wmaudit.experiment.runner import run_audit
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import Execution, OnChange, Task
+from wmaudit.experiment.settings import Shared, checked, with_shared
 from wmaudit.experiment.study import Study, Table, check_conventions, run
-from wmaudit.judge.criteria import Criteria
 from wmaudit.models.calls import name_of
 from wmaudit.planners.adapters import OwnPlanner
 from wmaudit.report.report import Report
-from wmaudit.runs.executors import Placement
 from wmaudit.simulators import ReferenceSpec
-from wmaudit.simulators.outcomes import OutcomeSpec
 
 _FIRST_LOOK = 16  # cases: enough to establish a gross loss, which is the usual first result
 _LEAST_CASES = 8  # that a cap must leave room for, if the yardstick is to plan on the reference
 _WHEN_ASKED = 10  # times the steps that run unasked, for each worker
 
 
+@with_shared
 def audit_agent(
     *,
     agent: Any,
     reference: ReferenceSpec,
     budgets: Sequence[float] | None = BUDGETS,
-    cases: int | None = None,
     episode_steps: int | None = None,
     baseline: Any = None,
     yardstick: Any = None,
-    discount: float = 1.0,
-    outcome: OutcomeSpec = "return",
-    starts: Any = None,
-    warm_up: int | None = None,
-    warm_up_policy: Any = None,
-    seed: int = 0,
-    tolerance: float | None = None,
-    action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
-    costs: bool = False,
-    out: Folder | None = None,
-    on_change: OnChange = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    case_timeout: float | None = None,
-    progress: bool | None = None,
-    outcome_range: tuple[float, float] | None = None,
-    worker_gpus: float | None = None,
     diagnose: bool = True,
     reuse: Report | Folder | None = None,
     sequential: bool = False,
-    feature_names: Sequence[str] | None = None,
-    max_real_steps: int | None = None,
+    **shared: Unpack[Shared],
 ) -> Report:
     """Find out how much an agent loses by its model over whole real episodes, and where they go wrong.
 
-    The arguments that are not described here are as for `audit_planner`.
+    `cases`, `discount` and those from `starts` on are shared by every audit with a reference.
 
     Args:
         agent: A `wmaudit.MPC`. Or your own: `make(budget)` or `make()`, which is called for each episode
             and returns `act(obs)`, which returns an action or a `wmaudit.Decision`. Or a `wmaudit.Batched`
             one, or a single policy in any form that `audit_policies` takes.
-        reference: As for `audit_planner`.
+        reference: A Gymnasium id, a function of no arguments that makes a `gymnasium.Env`, or anything
+            from `wmaudit.simulators`.
         budgets: Numbers of plans to score at each decision. For your own agent they are any numbers, or None
             for no budget. The verdict is for the largest.
         cases: Episodes at each budget, from the same starts. Intervals are across them. By default the
@@ -101,6 +79,38 @@ def audit_agent(
             of decisions, and film the worst episodes. The verdict is the same without.
         reuse: The report of an earlier audit with the same settings, or its path. The episodes of its
             baseline and yardstick are rechecked and used again.
+        sequential: Spend real episodes one at a time, only where they may decide the verdict, and stop once
+            it is established. `cases` is then the most. The reference need not repeat a start.
+        starts: The start states, which cases take in turn: observations, or dicts of reset options, or
+            whatever the reference's `set_state` takes. Or logged episodes, inside which the cases begin: an
+            `.npz` file or dict with their seeds and actions. By default the reference's reset draws them.
+        outcome: What counts: "return"; "final", the last reward; "success", whether `info` ever held a true
+            `success` or `is_success`; or `fn(trajectory) -> float`.
+        warm_up: Begin each case this many steps into an episode, with its history.
+        warm_up_policy: What acts until then, in any form that `audit_policies` takes. By default what is
+            audited, at its largest budget.
+        seed: The root of every random draw. By default 0.
+        tolerance: The largest loss in return that does not matter. By default 5% of the yardstick's gain over
+            the baseline.
+        action_bounds: `(low, high)` to search instead of the reference's action box.
+        costs: Show costs in tables and plots. The stored figures are always returns.
+        out: A folder for each case as it finishes, and then for the report. The same call rechecks the
+            cases of an unfinished run and goes on from them, as does one with more `cases`. A run that
+            has finished or changed is moved to `out/earlier`, and measured afresh.
+        on_change: "refuse" raises if `out` holds a run of other settings, or another model or reference.
+            "trust" reuses its cases, even all of them, if they recheck and only fingerprints differ.
+            "restart" always discards it.
+        workers: Run the cases in this many other processes, of one thread each.
+        ray: Run them on the Ray cluster at this address, by default with a worker for each CPU.
+        case_timeout: Stop a case after this many seconds, and record it as failed. It needs another
+            process, so it implies one worker.
+        progress: Show a progress bar. By default, only in a terminal or a notebook.
+        outcome_range: `(low, high)`, if every real outcome is known to lie there. The error rate then holds
+            exactly, whatever rare outcome went unseen, and the intervals are wider.
+        worker_gpus: Reserve a GPU for each worker, here or on Ray: 1, or a share of one, such as 0.5.
+        feature_names: A name for each number of an observation, for the report to use.
+        max_real_steps: The most steps that the reference may take, for whatever purpose. The report says what
+            that left out. The audit then runs in this process, whatever `workers` is.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used, or the yardstick that
@@ -120,22 +130,7 @@ def audit_agent(
         raise InputError(
             f"{'reuse' if reuse is not None else 'The yardstick reference'} cannot be used with sequential."
         )
-    task = Task(
-        reference=reference,
-        starts=starts,
-        outcome=outcome,
-        discount=discount,
-        episode_steps=episode_steps,
-        warm_up=warm_up,
-        warm_up_policy=warm_up_policy,
-        action_bounds=action_bounds,
-        seed=seed,
-        costs=costs,
-        feature_names=feature_names,
-    )
-    criteria = Criteria(cases=cases, tolerance=tolerance, outcome_range=outcome_range, sequential=sequential)
-    placement = Placement.checked(workers, ray, case_timeout, worker_gpus)
-    execution = Execution.of(placement, out, on_change, progress, max_real_steps)
+    task, criteria, execution = checked(shared, reference, episode_steps=episode_steps, sequential=sequential)
     job = AgentJob.of(agent, budgets, task, criteria, rival=baseline, yardstick=yardstick)
     return run_audit(
         job, execution, partial(_audit, reusing.opened(reuse), bool(diagnose)), films=bool(diagnose)

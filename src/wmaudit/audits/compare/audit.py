@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
@@ -19,7 +19,6 @@ from wmaudit.core.errors import InputError, naming
 from wmaudit.core.stored import Json
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Sides
-from wmaudit.experiment.executions import Folder
 from wmaudit.experiment.probes import rare_starts
 from wmaudit.experiment.records import Checked, Record
 from wmaudit.experiment.reporting import setup_of
@@ -27,21 +26,27 @@ from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.runner import run_audit
 from wmaudit.experiment.scoring import ModelSpec
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import MOST_BUDGET, REPEATS, Execution, OnChange, Search, Task
+from wmaudit.experiment.settings import (
+    MOST_BUDGET,
+    REPEATS,
+    Search,
+    Shared,
+    checked,
+    with_shared,
+)
 from wmaudit.experiment.study import Study, Table, run
-from wmaudit.judge.criteria import MOST_CASES, Criteria
+from wmaudit.judge.criteria import MOST_CASES
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.forms import LatentModel
 from wmaudit.planners import PlannerSpec, planner_from
 from wmaudit.report.report import Report
-from wmaudit.runs.executors import Placement
 from wmaudit.simulators import ReferenceSpec
-from wmaudit.simulators.outcomes import OutcomeSpec
 from wmaudit.stats import summaries
 
 MOST_MODELS = 50
 
 
+@with_shared
 def compare(
     *,
     model: ModelSpec | None = None,
@@ -54,40 +59,21 @@ def compare(
     budget: int = 512,
     replan_every: int | None = None,
     episode_steps: int | None = None,
-    cases: int | None = None,
     choosing_cases: int = 30,
-    starts: Any = None,
-    outcome: OutcomeSpec = "return",
-    warm_up: int | None = None,
-    warm_up_policy: Any = None,
-    seed: int = 0,
     baseline: ArrayLike | None = None,
-    discount: float = 1.0,
     plan_discount: float | None = None,
-    tolerance: float | None = None,
     repeats: int | None = None,
-    action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
-    costs: bool = False,
-    out: Folder | None = None,
-    on_change: OnChange = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    case_timeout: float | None = None,
-    progress: bool | None = None,
-    outcome_range: tuple[float, float] | None = None,
-    worker_gpus: float | None = None,
     parameters: Mapping[str, tuple[float, float]] | None = None,
-    feature_names: Sequence[str] | None = None,
-    max_real_steps: int | None = None,
+    **shared: Unpack[Shared],
 ) -> Report:
     """Rank several models, or one model under several remedies, by what planning on them really earns.
 
-    The arguments that are not described here are as for `audit_planner`.
+    The arguments that are not described here are as for `audit_agent`.
 
     Args:
         model: One model, in any form that `audit_planner` takes, to try remedies on.
         models: Or from 2 to 50 models to rank, as a list or a dict from names.
-        reference: As for `audit_planner`.
+        reference: As for `audit_agent`.
         remedies: Any of "budget", "horizon", "replan", "penalty", "worst-member", "halt", "limit",
             "retrain", "identify" and "randomise"; or a dict from those to the settings to choose among,
             None being the default ones. By default, all that apply.
@@ -140,26 +126,11 @@ def compare(
         repeats = (
             1 if any(isinstance(own, LatentModel) and own._observe for own in code["model"]) else REPEATS
         )
-    task = Task(
-        reference=reference,
-        starts=starts,
-        outcome=outcome,
-        discount=discount,
-        episode_steps=episode_steps,
-        warm_up=warm_up,
-        warm_up_policy=warm_up_policy,
-        action_bounds=action_bounds,
-        seed=seed,
-        costs=costs,
-        feature_names=feature_names,
-    )
-    of_plans = discount if plan_discount is None else real("plan_discount", plan_discount, most=1.0)
+    task, criteria, execution = checked(shared, reference, episode_steps=episode_steps)
+    of_plans = task.discount if plan_discount is None else real("plan_discount", plan_discount, most=1.0)
     search = Search(
         horizon=horizon, budgets=[budget], replan_every=replan_every, discount=of_plans, repeats=repeats
     )
-    criteria = Criteria(cases=cases, tolerance=tolerance, outcome_range=outcome_range)
-    placement = Placement.checked(workers, ray, case_timeout, worker_gpus)
-    execution = Execution.of(placement, out, on_change, progress, max_real_steps)
     job = CompareJob(
         model=model,
         task=task,

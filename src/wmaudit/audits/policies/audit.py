@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from wmaudit.audits.policies.measure import Imagining, Player, PoliciesJob, round_of_policies
 from wmaudit.audits.policies.results import judging, policies_report, ranking_of
@@ -18,7 +17,6 @@ from wmaudit.core.stored import Json
 from wmaudit.core.text import listing
 from wmaudit.experiment import repairs
 from wmaudit.experiment.comparisons import Sides
-from wmaudit.experiment.executions import Folder
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.probes import is_due, rare_starts, untested_dynamics
 from wmaudit.experiment.records import Checked
@@ -27,14 +25,17 @@ from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.runner import run_audit
 from wmaudit.experiment.scoring import ModelSpec
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import MOST_STEPS, Execution, OnChange, Search, Task
+from wmaudit.experiment.settings import (
+    MOST_STEPS,
+    Search,
+    Shared,
+    checked,
+    with_shared,
+)
 from wmaudit.experiment.study import Probe, Study, Table, run
-from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.outcomes import first_best
 from wmaudit.report.report import Report
-from wmaudit.runs.executors import Placement
 from wmaudit.simulators import ReferenceSpec
-from wmaudit.simulators.outcomes import OutcomeSpec
 from wmaudit.stats import summaries
 
 _CHOOSING_CASES = 60
@@ -44,6 +45,7 @@ MOST_POLICIES = 100
 _CHECKED_STEPS = 30  # the checks run random plans, which say no more for being longer
 
 
+@with_shared
 def audit_policies(
     *,
     model: ModelSpec | Sequence[ModelSpec] | Mapping[Any, ModelSpec],
@@ -51,36 +53,17 @@ def audit_policies(
     policies: Sequence[Any] | Mapping[Any, Any],
     ordered: bool = True,
     horizon: int | None = None,
-    cases: int | None = None,
-    starts: Any = None,
-    outcome: OutcomeSpec = "return",
-    warm_up: int | None = None,
-    warm_up_policy: Any = None,
-    seed: int = 0,
-    discount: float = 1.0,
-    tolerance: float | None = None,
-    action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
-    costs: bool = False,
-    out: Folder | None = None,
-    on_change: OnChange = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    case_timeout: float | None = None,
-    progress: bool | None = None,
-    outcome_range: tuple[float, float] | None = None,
-    worker_gpus: float | None = None,
     sequential: bool = False,
-    feature_names: Sequence[str] | None = None,
-    max_real_steps: int | None = None,
+    **shared: Unpack[Shared],
 ) -> Report:
     """Find out whether policies that look better in the model are worse in the reference.
 
-    The arguments that are not described here are as for `audit_planner`.
+    The arguments that are not described here are as for `audit_agent`.
 
     Args:
         model: Any model that `audit_planner` takes, but for one that scores whole plans. Or one for each
             policy, as a list or under the same names, if the model was trained alongside.
-        reference: As for `audit_planner`.
+        reference: As for `audit_agent`.
         policies: From 2 to 100, as a list or a dict from names. Each is `act(obs[N, ...])` returning
             `action[N, ...]`, a `torch.nn.Module`, an object with Stable-Baselines3's `predict`, or a
             `wmaudit.Policy`.
@@ -99,23 +82,8 @@ def audit_policies(
     given = named(policies, "policies", "policy", 2, MOST_POLICIES)
     models = _one_each(model, list(given))
     steps = None if horizon is None else whole("horizon", horizon, 1, MOST_STEPS)
-    task = Task(
-        reference=reference,
-        starts=starts,
-        outcome=outcome,
-        discount=discount,
-        episode_steps=steps,
-        warm_up=warm_up,
-        warm_up_policy=warm_up_policy,
-        action_bounds=action_bounds,
-        seed=seed,
-        costs=costs,
-        feature_names=feature_names,
-    )
-    search = Search(horizon=min(steps or _CHECKED_STEPS, _CHECKED_STEPS), discount=discount)
-    criteria = Criteria(cases=cases, tolerance=tolerance, outcome_range=outcome_range, sequential=sequential)
-    placement = Placement.checked(workers, ray, case_timeout, worker_gpus)
-    execution = Execution.of(placement, out, on_change, progress, max_real_steps)
+    task, criteria, execution = checked(shared, reference, episode_steps=steps, sequential=sequential)
+    search = Search(horizon=min(steps or _CHECKED_STEPS, _CHECKED_STEPS), discount=task.discount)
     # Checkpoints share their conventions, so only the last model, the best fitted, is checked.
     job = PoliciesJob(
         model=models[-1], task=task, search=search, criteria=criteria, policies=given, models=models
