@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 from functools import cache, reduce
 from operator import getitem
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -277,3 +278,21 @@ def test_a_report_on_pomdps_is_rechecked(tmp_path, accuracy, time_limit):
     result = verify_witness(Report(report), **pair)
     assert result, result.message
     assert not verify_witness(changed(report, {("optimal", "executed"): 99.0}, forged=True), **pair)
+
+
+def test_the_stored_family_passes_and_fails_once_a_row_is_changed(tmp_path):
+    def rows(name, *stays):
+        return "".join(
+            f"0,{action},0,{p},1,{name}\n0,{action},1,{1 - p},0,{name}\n" for action, p in enumerate(stays)
+        )
+
+    path = tmp_path / "fam.csv"
+    path.write_text(
+        "state,action,next_state,probability,reward,outcome\n" + rows(0, 0.75, 0.25) + rows(1, 0.25, 0.75)
+    )
+    report = Report.load(Path(__file__).parents[1] / "stored/format-1/variants/mdp-family.json")
+    pair = {"model": path, "reference": f"{path}#0"}
+    result = verify_witness(report, **pair)
+    assert result, result.message
+    for changes in {("family", 0, "verdict"): "trivial"}, {("family", 1, "gap", "upper"): 2.0}:
+        assert not verify_witness(changed(report.to_dict(), changes), **pair)
