@@ -15,6 +15,7 @@ from wmaudit.report.layout import Layout, Table
 SUFFIXES = {"csv": "csv", "latex": "tex"}
 
 _OF_THE_RUN = {"format", "migrated_from", "settings", "versions", "error_rate", "resumed", "reused"}
+_OF_THE_RUN |= {"provenance", "model_repeats"}
 _LEFT_OUT = _OF_THE_RUN | {"cases", "worst", "claims", "judgement", "traits", "se", "budget"}
 _ROW_NAMES = ("budget", "name")
 _LEVEL = re.compile(r" \[[\d.]+%\]$")
