@@ -25,9 +25,8 @@ def test_a_planner_that_picks_the_middle_prize_loses_three_quarters(budget, agai
     )
     harm = wrong.to_dict()["harm"]
     assert (harm["loss"]["mean"], harm["share"]["mean"], harm["against"]) == (3, 0.75, against)
-    assert wrong.summary.startswith(
-        f"The planner loses {'at least ' * (budget > 64)}75% of the achievable gain"
-    )
+    assert wrong.summary.startswith("The planner loses 75% of the achievable gain")
+    assert ("the true loss may be larger" in wrong.summary) == (against == "best-rival")
     with pytest.raises(AssertionError, match="share lost"):
         wmaudit.assert_passes(wrong if budget == 64 else right, max_harm=0.5)
     if budget == 64:

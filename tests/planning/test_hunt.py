@@ -36,6 +36,7 @@ def test_a_region_of_one_start_in_a_hundred_is_named_and_confirmed(reference, tm
         pytest.approx(0.01, abs=0.006),
     )
     assert "<speed> above 6." in report.summary
+    assert "next states are right" not in str(report.to_dict()["next_steps"])  # only outside the region
     assert found["budgets"] == audit(EXACT, reference, **options)["budgets"]
     assert "&lt;speed&gt;" in report._repr_html_().replace("&amp;", "&")
 

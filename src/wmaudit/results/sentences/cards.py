@@ -46,8 +46,7 @@ _BY_THE_RULE = {
     "suboptimal": "Yes. The choice earns less than it could, though the model is not shown to be the cause.",
     "optimistic": "Perhaps. The model expects more than is really earned, and what that costs is undecided.",
 }
-# Findings that give a cause, the most telling first. A probe's leads if the verdict rests on it.
-_PROBES = ("rare-starts", "held-actions", "later-states", "closed-loop", "region")
+# Findings that give a cause, the most telling first.
 _CAUSES = (
     *("part", "overruled", "ending", "action-range", "parting-place", "parting", "trusted-horizon"),
     *("one-step-error", "search-hurts", "baseline", "inversion", "optimism", "regret"),
@@ -235,8 +234,10 @@ def _cause(result: ExperimentResult) -> str:
         return said.get("clean") or next(iter(failed), result.summary)
     if isinstance(result, schema.AgentResult) and result.parts and not result.parts.at_fault:
         said.pop("part", None)
-    probes = [claim.name for claim in result.claims[:1] if claim.established and claim.name in _PROBES]
-    causes = [*(said[name] for name in (*probes, *_CAUSES) if name in said), *failed][:2]
+    if probe := verdicts.probe_of(result):
+        unsought = "Only a probe met the fault, and the search for a cause covers the ordinary cases."
+        return said.get("hunt", unsought) if probe == "region" else unsought
+    causes = [*(said[name] for name in _CAUSES if name in said), *failed][:2]
     if result.settings.sequential and not causes:
         return "A sequential audit spends no trials on the cause. An audit with a simulator can look for it."
     return " ".join(causes) or "No single cause was found."

@@ -5,7 +5,7 @@ from wmaudit.results.schema import PlannerResult
 from wmaudit.results.searches import PlannerFigures
 from wmaudit.results.sentences.agents import EXPORT
 from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units, continuing
-from wmaudit.results.sentences.verdicts import Verdict
+from wmaudit.results.sentences.verdicts import Verdict, probe_of
 
 # One-step errors, in units of a typical step. Single precision alone stays under the first. Predicting no
 # motion at all gives 1, so a model above the second has learned next to nothing.
@@ -70,7 +70,7 @@ def mending(result: PlannerResult, units: Units) -> Lines:
     """Say what to do to the model, by where its error lies."""
     if result.other_cause:
         yield Advice(_OTHER_CAUSES[result.other_cause][1])
-    if result.other_cause or result.verdict not in ("exploited", "optimistic"):
+    if result.other_cause or result.verdict not in ("exploited", "optimistic") or probe_of(result):
         return
     where = result.diagnosis
     ranges = [(by.name, by.accurate_range) for by in (where.actions if where else ()) if by.accurate_range]

@@ -65,6 +65,7 @@ _HINDSIGHT = (
 _FEAR = "the model underrates that rival, so it may be right to fear an outcome that these cases did not meet"
 LOWER_BOUND = "That is only the best rival that was run, so the true loss may be larger."
 _SAME = 1e-3  # two figures that differ by less than this share print alike
+_PROBES = "rare-starts", "held-actions", "later-states", "region"
 _OF_CHECKS = "the plans that the checks ran"
 UNDECIDED = ("inconclusive", "optimistic")
 
@@ -117,6 +118,12 @@ def adjustment(harm: Harm, units: Units) -> str:
     if not abs(difference - harm.loss.mean) > max(units.noise, _SAME * abs(difference)):
         return ""
     return f"With the luck of the starts taken out, the loss is {units.amount(harm.loss)}."
+
+
+def probe_of(result: ExperimentResult) -> str | None:
+    """Name the probe that the verdict rests on. A diagnosis of the ordinary cases misses its fault."""
+    names = [claim.name for claim in result.claims[:1] if claim.established]
+    return next((name for name in names if name in _PROBES), None)
 
 
 def is_elsewhere(result: ExperimentResult, verdict: str, harm: Harm, ground: Claim | None) -> bool:
