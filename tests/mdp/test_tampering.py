@@ -280,7 +280,8 @@ def test_a_report_on_pomdps_is_rechecked(tmp_path, accuracy, time_limit):
     assert not verify_witness(changed(report, {("optimal", "executed"): 99.0}, forged=True), **pair)
 
 
-def test_the_stored_family_passes_and_fails_once_a_row_is_changed(tmp_path):
+@pytest.mark.parametrize("name", ["format-1/variants/mdp-family.json", "format-2/mdp-family.json"])
+def test_a_stored_family_passes_and_fails_once_a_row_is_changed(tmp_path, name):
     def rows(name, *stays):
         return "".join(
             f"0,{action},0,{p},1,{name}\n0,{action},1,{1 - p},0,{name}\n" for action, p in enumerate(stays)
@@ -290,7 +291,7 @@ def test_the_stored_family_passes_and_fails_once_a_row_is_changed(tmp_path):
     path.write_text(
         "state,action,next_state,probability,reward,outcome\n" + rows(0, 0.75, 0.25) + rows(1, 0.25, 0.75)
     )
-    report = Report.load(Path(__file__).parents[1] / "stored/format-1/variants/mdp-family.json")
+    report = Report.load(Path(__file__).parents[1] / "stored" / name)
     pair = {"model": path, "reference": f"{path}#0"}
     result = verify_witness(report, **pair)
     assert result, result.message

@@ -65,7 +65,8 @@ def row_of(result: PairResult, **label: Any) -> Row:
 def digest(stored: Json) -> str:
     """Hashes a report's figures and sentences, so that an edit shows even where it claims nothing false.
 
-    Policies are left out, since `verify` values them, and so is how the file spells its numbers.
+    Policies are left out, since `verify` values them, and so is how the file spells its numbers. What is
+    hashed is part of the stored format: any change to it would fail every earlier report.
     """
 
     def leaves(value: Any) -> Iterator[str | float]:
