@@ -19,7 +19,7 @@ from wmaudit.core.observations import Observation
 from wmaudit.core.seeds import global_generators, position, rewinding
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.dynamics import Shape
-from wmaudit.models.forms import step_form
+from wmaudit.models.forms import JaxModel, step_form
 from wmaudit.models.rollouts import RolledModel, StepModel
 from wmaudit.models.scorers import Rollout
 from wmaudit.simulators.episodes import Trajectory
@@ -145,7 +145,10 @@ class BatchedReference(Reference):
 
     @cached_property
     def _for_batches(self) -> StepModel:
-        takes_rng = UserFunction(self._simulator._form._step, "step(obs, action)").takes_noise
+        form = self._simulator._form
+        takes_rng = (
+            not isinstance(form, JaxModel) and UserFunction(form._step, "step(obs, action)").takes_noise
+        )
         return (
             SharedDraws(self._model, self._shapes_drawn)
             if takes_rng and self.shares_in_batches
