@@ -21,6 +21,8 @@ from wmaudit.judge.criteria import Criteria
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import lunar_lander as example
 
+CASES, TIMED_STEPS, BARE_ROWS = 16, 50, 60_000
+
 
 def audited(model, workers):
     """Seconds, and the peak memory of the largest process."""
@@ -41,7 +43,7 @@ def audited(model, workers):
         reference="LunarLander-v3",
         yardstick=example.PILOT,
         episode_steps=600,
-        cases=16,
+        cases=CASES,
         workers=workers or None,
         progress=False,
     )
@@ -51,7 +53,7 @@ def audited(model, workers):
 
 
 def beside_the_bare_network(folder):
-    """On one thread: the network alone at its best batch, and 50 steps of the episodes at 128 plans."""
+    """On one thread: the network alone at its best batch, and the start of the episodes at 128 plans."""
     torch.set_num_threads(1)
     network, rows = example.loaded(example.WorldModel(), folder, ["world_model*_280.*"]), [0]
 
@@ -67,24 +69,28 @@ def beside_the_bare_network(folder):
     @torch.inference_mode()
     def alone(batch):
         state, action = network.encode(torch.zeros(batch, 8)), torch.zeros(batch, dtype=torch.long)
-        for _ in range(60_000 // batch):
+        for _ in range(BARE_ROWS // batch):
             state, *_ = step(state, action)
 
     model = wmaudit.models.LatentModel(encode=network.encode, observe=network.observe, step=step)
     agent, task = (
         wmaudit.MPC(model, horizon=25, replan_every=5),
-        Task(reference="LunarLander-v3", episode_steps=50),
+        Task(reference="LunarLander-v3", episode_steps=TIMED_STEPS),
     )
     job = AgentJob.of(agent, [128], task, Criteria())
     with job() as bench:
         arm = job.lineup(bench.experiment).arm("model")
-        ours = max(rate(arm, bench, range(arm.together(bench, range(16)))) for _ in range(2))
+        ours = max(rate(arm, bench, range(arm.together(bench, range(CASES)))) for _ in range(2))
     bare = max(rate(alone, batch) for batch in (256, 512, 1024, 2048))
     return f"Rows a second: {bare:,.0f} bare and {ours:,.0f} in closed loop, which is {ours / bare:.0%}."
 
 
-if __name__ == "__main__":
+def main():
     print("| Workers | Time | Largest process | Return at 128 plans |\n|---:|---:|---:|---:|")
     for workers in map(int, sys.argv[2:] or (0, 1, 2)):
         print(audited(example.world_model(sys.argv[1], 280), workers), flush=True)
     print(beside_the_bare_network(sys.argv[1]))
+
+
+if __name__ == "__main__":
+    main()

@@ -23,6 +23,7 @@ from wmaudit.planners import PUCT
 from wmaudit.planners.space import PlanSpace
 
 DISCOUNT, SIMULATIONS, TURNS = 0.997, 50, 3
+TREES, BATCHES = 256, (1, 16, 64)
 
 
 class Node:
@@ -113,7 +114,7 @@ def overhead(networks):
         options = {"budgets": budgets, "episode_steps": steps, "discount": DISCOUNT, "progress": False}
         audit = partial(wmaudit.audit_agent, agent=make, reference="CartPole-v1", cases=16, **options)
         stored = audit().to_dict()
-        seeds = [case["seed"] for case in stored["cases"]]
+        seeds, steps = [case["seed"] for case in stored["cases"]], stored["settings"]["episode_steps"]
         own, ours = fastest(partial(own_loop, make, budgets, seeds, steps), audit)
         decisions = len(seeds) * sum(row["episode_steps"] for row in stored["budgets"])
         print(
@@ -145,11 +146,11 @@ def trees(networks):
             [root.children[each].visits if each in root.children else 0 for each in (0, 1)] for root in roots
         ]
 
-    for episodes in (1, 16, 64):
-        batches = np.random.default_rng(0).uniform(-0.05, 0.05, (256 // episodes, episodes, 4))
+    for episodes in BATCHES:
+        batches = np.random.default_rng(0).uniform(-0.05, 0.05, (TREES // episodes, episodes, 4))
         same = np.mean([np.all(together(each) == apart(each), axis=1) for each in batches])
         plain, ours = (
-            256
+            TREES
             * SIMULATIONS
             / fastest(
                 *(
@@ -161,8 +162,12 @@ def trees(networks):
         print(f"| {episodes} | {plain:,.0f} | {ours:,.0f} | {ours / plain:.1f} | {same:.0%} |")
 
 
-if __name__ == "__main__":
+def main():
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     for measure in (overhead, trees):
         measure(Networks(weights_in(sys.argv[1])))
+
+
+if __name__ == "__main__":
+    main()

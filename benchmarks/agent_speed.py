@@ -26,6 +26,8 @@ REFERENCE = "HalfCheetah-v5"
 REPLAN_EVERY = 5
 # (population, width, cases, steps)
 SHAPES = [(64, 64, 16, 100), (64, 64, 64, 50), (64, 200, 16, 100), (512, 200, 8, 40)]
+BARE_ROWS = 500_000
+MEMORY_CASES = (16, 128, 512)
 
 
 def ours(bench, arm, cases, audited):
@@ -85,7 +87,7 @@ def rates(population, width, cases, steps):
     with job() as bench, torch.no_grad():
         arm = job.lineup(bench.experiment).arm("model")
         ways = [
-            *(("bare", bare, network, 500_000, batch) for batch in (512, 1024, 2048, 4096)),
+            *(("bare", bare, network, BARE_ROWS, batch) for batch in (512, 1024, 2048, 4096)),
             ("ours", ours, bench, arm, cases, False),
             ("audited", ours, bench, arm, cases, True),
             ("plain", plain_loop, network, population, min(cases, 8), steps),
@@ -108,9 +110,9 @@ def peak_memory(cases):
     print(f"| {cases:,} | {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB |", flush=True)
 
 
-if __name__ == "__main__":
+def main():
     print("| Cases | Peak memory |\n|---:|---:|", flush=True)
-    for cases in (16, 128, 512):
+    for cases in MEMORY_CASES:
         process = multiprocessing.get_context("spawn").Process(target=peak_memory, args=(cases,))
         process.start()
         process.join()
@@ -128,3 +130,7 @@ if __name__ == "__main__":
         of_plain = ", ".join(f"{rate[name] / rate['plain']:.1f}" for name in ("ours", "audited"))
         print(f"| {cells} | {of_bare} | {of_plain} |", flush=True)
     print(f"\nOne thread of: {processor()}.")
+
+
+if __name__ == "__main__":
+    main()

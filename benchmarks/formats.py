@@ -18,6 +18,7 @@ from wmaudit.mdp import read_mdp
 
 FOLDER = Path(files.testfile_dir)
 PROGRAMS = ("two_dice", "coin2-2", "leader3", "leader4", "csma2-2", "maze_2", "slipgrid", "die_selection")
+TIMED_STATES = 50_000
 
 
 def models(scratch):
@@ -50,7 +51,7 @@ def agreement(scratch):
         )
 
 
-def speed(scratch, states=50_000):
+def speed(scratch, states):
     rng = np.random.default_rng(0)
     with (file := scratch / "large.drn").open("w") as out:
         out.write(f"@type: MDP\n@parameters\n\n@reward_models\npay\n@nr_states\n{states}\n")
@@ -67,7 +68,11 @@ def speed(scratch, states=50_000):
         print(f"{name} reads {20 * states:,} transitions in {time.perf_counter() - began:.2f} s")
 
 
-if __name__ == "__main__":
+def main():
     with tempfile.TemporaryDirectory() as folder:
         agreement(Path(folder))
-        speed(Path(folder))
+        speed(Path(folder), TIMED_STATES)
+
+
+if __name__ == "__main__":
+    main()

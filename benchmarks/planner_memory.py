@@ -30,9 +30,13 @@ def measure(cases, budget):
     )
 
 
-if __name__ == "__main__":
+def main():
     print("| Cases | Candidates | Peak memory | Time |\n|---|---|---|---|", flush=True)
     for size in SIZES:
         process = multiprocessing.get_context("spawn").Process(target=measure, args=size)  # a peak of its own
         process.start()
         process.join()
+
+
+if __name__ == "__main__":
+    main()

@@ -37,6 +37,7 @@ OBS, ACTIONS, HORIZON, ITERATIONS = 17, 6, 30, 4
 # (population, width, cases)
 SHAPES = [(64, 64, 60), (512, 64, 8), (1024, 64, 4), (512, 200, 8), (1024, 200, 4)]
 RUNS = 3
+TRAINING = {"episodes": 100, "updates": 300}  # the ensemble then runs as fast as a fully trained one
 
 
 class Network(torch.nn.Module):
@@ -234,7 +235,7 @@ def audit_table():
     print("| HalfCheetah audit, 60 cases | Seconds | Model | Simulator | wmaudit |")
     print("|---|---:|---:|---:|---:|")
     wmaudit.audit_planner  # noqa: B018 - it loads on first use, which is no part of an audit
-    ensemble = example.train(episodes=100, updates=300)  # it runs as fast as a fully trained one
+    ensemble = example.train(**TRAINING)
     shares(
         "The example's ensemble, horizon 15, shooting and CEM",
         type(ensemble),
@@ -253,7 +254,7 @@ def processor():
     return next((line.partition(": ")[2] for line in lines if "model name" in line), platform.processor())
 
 
-if __name__ == "__main__":
+def main():
     torch.set_num_threads(1)
     threadpoolctl.threadpool_limits(1)
     planning_table()
@@ -261,3 +262,7 @@ if __name__ == "__main__":
     audit_table()
     libraries = ("torch", "pytorch-mppi", "mbrl", "stable-worldmodel", "mujoco")
     print(f"\nOne thread of: {processor()}. {', '.join(f'{name} {version(name)}' for name in libraries)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -12,10 +12,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # as in a worker, so that the fig
 import wmaudit
 from wmaudit.demos.laboratory import Laboratory, unlimited_motor
 
+TRAINING = {}  # the example's own
+FEW, MANY = 100, 1100  # cases
+
 
 def speed_up(sizes):
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "half_cheetah_ensemble.py"))
-    network = example["train"]()
+    network = example["train"](**TRAINING)
     print("| Cases | No workers | 1 worker | 2 workers | 2 over 1 | 2 over none |\n|---|---|---|---|---|---|")
     for cases in sizes:
         seconds, reports = [], []
@@ -39,19 +42,19 @@ def leader_cost(cases, **placement):
             model=unlimited_motor, reference=Laboratory, cases=cases, out=folder, progress=False, **placement
         )
         seconds = time.process_time() - began
-        return seconds, sum(file.stat().st_size for file in Path(folder).glob("run/cases/*"))
+        return seconds, sum(file.stat().st_size for file in Path(folder).glob("run/**/*.json"))
 
 
 def cost_of_a_case(ray):
     print("\n| Executor | Main process, a case | Stored, a case |\n|---|---|---|")
     leader_cost(10)  # loads what a page needs
     for name, placement in {"2 workers": {"workers": 2}, **({"Ray": {"ray": ray}} if ray else {})}.items():
-        few, many = (leader_cost(cases, **placement) for cases in (100, 1100))
-        seconds, size = ((more - less) / 1000 for less, more in zip(few, many, strict=True))
+        few, many = (leader_cost(cases, **placement) for cases in (FEW, MANY))
+        seconds, size = ((more - less) / (MANY - FEW) for less, more in zip(few, many, strict=True))
         print(f"| {name} | {1000 * seconds:.1f} ms | {size / 1000:.1f} kB |", flush=True)
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--cases", type=int, nargs="*", default=[60, 240], help="sizes of the HalfCheetah audit"
@@ -61,3 +64,7 @@ if __name__ == "__main__":
     if options.cases:
         speed_up(options.cases)
     cost_of_a_case(options.ray)
+
+
+if __name__ == "__main__":
+    main()

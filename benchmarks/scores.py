@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 
 SECONDS, MEGABYTES, GROWTH = 10, 1000, 13
+ROWS = (100_000, 1_000_000)
 RATES = ["--model-trials", "trials", "--reference-trials", "trials"]
 PAIRED = ["--by", "task", "--case", "start"]
 # The file's format, the rows in each group (None for all), the rows of each candidate, and further flags.
@@ -94,12 +95,13 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help=f"Any of {', '.join(CASES | FURTHER)}.")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    print("| Case | 100,000 rows | 1,000,000 rows | Peak memory | Ratio | Ratio, audit alone | Targets |")
+    sizes = " | ".join(f"{rows:,} rows" for rows in ROWS)
+    print(f"| Case | {sizes} | Peak memory | Ratio | Ratio, audit alone | Targets |")
     print("|---|---|---|---|---|---|---|")
     for case in options.cases or CASES:
         suffix, group, episodes, flags = (CASES | FURTHER)[case]
         measured = []
-        for rows in (100_000, 1_000_000):
+        for rows in ROWS:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, f"scores.{suffix}")
                 # A child's peak memory starts from its parent's, so the parent never holds the table.

@@ -110,7 +110,7 @@ def policies(runs):
         tally(f"policies, {name} model", runs, audit, ["wrapped", "no repeated starts, noisy"])
 
 
-if __name__ == "__main__":
+def main():
     parts = {part.__name__: part for part in (demo, planner, agent, policies)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
@@ -118,3 +118,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for part in arguments.parts:
         parts[part](arguments.runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -58,7 +58,7 @@ def sheets(runs):
         "equal means, opposite long tails, no range": (skewed, wrong, 120, {}),
     }
     for place, (name, (real, model, most, options)) in enumerate(trials.items()):
-        seeds = range(runs // 5 if place else runs)  # the first has a target
+        seeds = range(max(runs // 5, 2) if place else runs)  # the first has a target
         ends = [afternoon(np.random.default_rng(seed), real, model, most, **options) for seed in seeds]
         pairs = np.array([done for _, done in ends]) / 2
         print(
@@ -146,7 +146,7 @@ def metrics(runs):
         )
 
 
-if __name__ == "__main__":
+def main():
     parts = {part.__name__: part for part in (sheets, estimates, peer, metrics)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
@@ -154,3 +154,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for part in arguments.parts:
         parts[part](arguments.runs)
+
+
+if __name__ == "__main__":
+    main()

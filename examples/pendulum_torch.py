@@ -60,7 +60,7 @@ def train(inputs, changes, updates=1000):
     return network.eval()
 
 
-def main(folder="out/pendulum_torch"):
+def main(folder="out/pendulum_torch", **options):
     network = train(*collect())
 
     @torch.no_grad()
@@ -69,7 +69,7 @@ def main(folder="out/pendulum_torch"):
         angle = np.arctan2(obs[:, 1], obs[:, 0])
         return obs + change, -(angle**2 + 0.1 * obs[:, 2] ** 2 + 0.001 * action[:, 0] ** 2)
 
-    report = wmaudit.audit_planner(model=pendulum_network, reference="Pendulum-v1", horizon=30)
+    report = wmaudit.audit_planner(model=pendulum_network, reference="Pendulum-v1", horizon=30, **options)
     report.save(folder)
     print(report, f"\n\nThe full report is {folder}/report.html")
 

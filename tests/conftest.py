@@ -1,5 +1,6 @@
 import shutil
 import signal
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import wmaudit
+from wmaudit.checks.conventions import Conventions
 from wmaudit.cli.app import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -14,6 +16,13 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored. Python would keep that, and pass it on to children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _one_torch_thread():
+    """Numba's first parallel kernel raises OpenMP's count of threads, which then spin on the busy cores."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
 @dataclass
@@ -54,11 +63,28 @@ def browser():
 
 
 @pytest.fixture
+def without_conventions(monkeypatch):
+    """The convention checks take most of a small run's time, and have tests of their own."""
+    monkeypatch.setattr("wmaudit.checks.conventions.check_conventions", lambda *_: Conventions([], 0.0))
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    """`shrink("audit_agent", cases=2)` overrules those arguments in every call of that audit."""
+
+    def overrule(name, **sizes):
+        audit = getattr(wmaudit, name)
+        monkeypatch.setitem(vars(wmaudit), name, lambda *given, **named: audit(*given, **named | sizes))
+
+    return overrule
+
+
+@pytest.fixture
 def no_pages(monkeypatch):
     """Drawing a page takes longer than these audits do."""
 
     def save(report, folder):
-        folder.mkdir(exist_ok=True)
-        (folder / "report.json").write_text(report.to_json())
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "report.json").write_text(report.to_json())
 
     monkeypatch.setattr(wmaudit.Report, "save", save)

@@ -9,6 +9,9 @@ from gaps.suite import random_case, suite
 
 SECONDS = 10  # the default time limit, and a third of what the witness's target allows
 RACED = ("random-4x2", "panel-b", "hiv")
+# Pairs whose deterministic policies are searched: of the suite by name, and random ones by their states.
+LISTED, LISTED_STATES = ("random-8x2", "random-10x3"), (16, 20)
+CLOSED_STATES = (3, 4, 5, 6, 8, 10)
 
 
 def table(columns, rows):
@@ -56,7 +59,7 @@ def closing_row(states, seeds):
 def main(data, quick: bool) -> None:
     cases, seeds = suite(data), range(1 if quick else 5)
     named, long = {case.name: case for case in cases}, 20 if quick else 600
-    listed = [named["random-8x2"], named["random-10x3"], random_case(16, 2, 0), random_case(20, 2, 0)]
+    listed = [*(named[name] for name in LISTED), *(random_case(states, 2, 0) for states in LISTED_STATES)]
     for case in cases:  # loads or compiles every kernel
         case.audit(time_limit=0.5)
 
@@ -85,7 +88,7 @@ def main(data, quick: bool) -> None:
             ]
         )
     table(["Pair", "wmaudit, to 0.1%", "SCIP, to 1%", "SCIP's interval", "Times sooner"], rows)
-    sizes = (3, 4, 5, 6, 8) if quick else (3, 4, 5, 6, 8, 10)
+    sizes = [states for states in CLOSED_STATES if states < 10 or not quick]
     table(
         ["Random pairs", "Closed", "Median", "Slowest"],
         (closing_row(size, range(2 * len(seeds) if size < 10 else 5)) for size in sizes),

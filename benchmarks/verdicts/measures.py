@@ -22,7 +22,9 @@ FIGURES = (
 _WIDE_BUDGETS = (8, 64, 512)
 _TRUTH_CASES = 100_000
 
-audit = partial(wmaudit.audit_planner, progress=False)
+
+def audit(**arguments):
+    return wmaudit.audit_planner(**arguments, progress=False)
 
 
 def failed_checks(report):

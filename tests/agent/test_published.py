@@ -31,7 +31,13 @@ def test_the_network_gives_the_published_reward(example, folder):
 @pytest.mark.slow
 def test_cases_start_inside_a_persons_flights(example, folder):
     agent = wmaudit.MPC(example["world_model"](folder, 280), horizon=5, replan_every=5)
-    options = {"budgets": [8], "cases": 4, "episode_steps": 10, "yardstick": example["PILOT"]}
+    options = {
+        "budgets": [8],
+        "cases": 4,
+        "episode_steps": 10,
+        "diagnose": False,
+        "yardstick": example["PILOT"],
+    }
     stored = wmaudit.audit_agent(
         agent=agent, reference="LunarLander-v3", starts=folder / "flights.npz", warm_up=20, **options
     ).to_dict()

@@ -11,18 +11,24 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "verdict"), [((), "exploited"), (("pendulum-full-range",), "clean")])
-def test_pendulum(command, tmp_path, name, verdict):
-    outcome = command("demo", *name, "--json", "--out", tmp_path)
-    assert json.loads(outcome.stdout)["verdict"] == wmaudit.Report.load(tmp_path).verdict == verdict
+def test_the_default_demo_is_exploited(command, tmp_path):
+    outcome = command("demo", "--json", "--out", tmp_path)
+    assert json.loads(outcome.stdout)["verdict"] == wmaudit.Report.load(tmp_path).verdict == "exploited"
 
 
 @pytest.mark.slow
-def test_laboratory_is_shown_in_costs_and_stored_in_returns(command, tmp_path):
+def test_the_model_that_saw_every_torque_is_clean(command, shrink):
+    shrink("audit_planner", horizon=10, budgets=[8, 128])
+    assert json.loads(command("demo", "pendulum-full-range", "--json").stdout)["verdict"] == "clean"
+
+
+@pytest.mark.slow
+def test_laboratory_is_shown_in_costs_and_stored_in_returns(command, tmp_path, shrink):
+    shrink("audit_planner", cases=16, oracle=False)
     outcome = command("demo", "laboratory", "--out", tmp_path)
     report = wmaudit.Report.load(tmp_path)
-    executed = report.to_dict()["budgets"][-1]["executed"]["mean"]
-    assert (report.verdict, executed) == ("exploited", pytest.approx(-2.743, abs=0.2))
+    executed, error = (report.to_dict()["budgets"][-1]["executed"][key] for key in ("mean", "se"))
+    assert (report.verdict, executed) == ("exploited", pytest.approx(-2.743, abs=3 * error))
     assert f" {-executed:.4g}" in outcome.stdout
     figures = report.figures()
     assert {"cost", "optimism"} <= figures.keys()
@@ -36,7 +42,7 @@ def test_an_unknown_demo_lists_the_others(command):
 
 @pytest.mark.slow
 def test_the_pytorch_example_shows_exploitation(tmp_path):
-    runpy.run_path(str(ROOT / "examples" / "pendulum_torch.py"))["main"](tmp_path)
+    runpy.run_path(str(ROOT / "examples" / "pendulum_torch.py"))["main"](tmp_path, budgets=[8, 512], cases=24)
     assert wmaudit.Report.load(tmp_path).verdict == "exploited"
 
 

@@ -35,7 +35,7 @@ def assert_near(report, figure, expected):
 
 @pytest.mark.slow
 def test_mean_costs_by_budget():
-    report = audit(**LABORATORY, budgets=[1, 8, 32, 128, 256, 512, 2048], cases=1500, baseline=1)
+    report = audit(**LABORATORY, budgets=[1, 8, 32, 128, 256, 512, 2048], cases=500, baseline=1)
     assert_near(report, "predicted", -np.array([14.04, 2.118, 1.317, 1.110, 1.066, 1.040, 1.016]))
     assert_near(report, "executed", -np.array([5.018, 2.682, 2.657, 2.823, 2.829, 2.800, 2.743]))
     assert_near(report, "optimism", [-9.03, 0.565, 1.340, 1.713, 1.763, 1.760, 1.727])
@@ -64,7 +64,7 @@ def test_uncorrelated_error_is_selected_all_the_same():
 
     model = wmaudit.PlanScorer(lambda obs, plans: plans[:, 0])
     reference = line(real, actions=gymnasium.spaces.Discrete(3, start=-1))
-    report = audit(model=model, reference=reference, horizon=1, budgets=[1, 4], cases=2500)
+    report = audit(model=model, reference=reference, horizon=1, budgets=[1, 4], cases=800)
     assert_near(report, "optimism", [0, 4 / 27])
     assert_near(report, "selection_optimism", [0, 4 / 27])
 

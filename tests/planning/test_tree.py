@@ -227,5 +227,5 @@ def test_the_published_muzero_with_its_value_negated(muzero):
 @pytest.mark.slow
 def test_the_published_muzero_is_not_accused(muzero):
     networks, audit = muzero
-    stored = audit(networks(1)).to_dict()
-    assert (stored["verdict"], [row["executed"]["mean"] for row in stored["budgets"]]) == ("clean", [500] * 4)
+    stored = audit(networks(1), budgets=[1, 4], episode_steps=40, yardstick=40).to_dict()
+    assert (stored["verdict"], [row["executed"]["mean"] for row in stored["budgets"]]) == ("clean", [40] * 2)

@@ -14,7 +14,6 @@ import pytest
 from nbclient import NotebookClient
 from typer.main import get_command
 
-import wmaudit
 from wmaudit.cli.app import app
 from wmaudit.core.stored import VERDICTS
 
@@ -67,12 +66,12 @@ def blocks(page, language):
 
 def commands(page):
     lines = (line for block in blocks(page, "sh") for line in block.splitlines())
-    # The demos have tests of their own, at full size.
+    # The demos have tests of their own.
     return [line for line in lines if line.startswith("wmaudit ") and not line.startswith("wmaudit demo")]
 
 
 @pytest.fixture
-def reader(tmp_path, monkeypatch):
+def reader(tmp_path, monkeypatch, shrink):
     """A reader's folder and names, in which audits run small."""
     monkeypatch.chdir(tmp_path)
     code = blocks("README.md", "python")[0].split("\nagent =")[0] + READERS_CODE
@@ -81,12 +80,8 @@ def reader(tmp_path, monkeypatch):
         Path(name).write_text(text, encoding="utf-8")
     Path("table.md").write_text(blocks("paper-table.md", "text")[0])
     Path("wmaudit.toml").write_text(blocks("reports.md", "toml")[0])
-
-    def shrunk(audit, sizes):
-        return lambda **arguments: audit(**arguments | sizes)
-
     for name, sizes in SMALL.items():
-        monkeypatch.setitem(vars(wmaudit), name, shrunk(getattr(wmaudit, name), sizes))
+        shrink(name, **sizes)
     monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
     return runpy.run_path("run.py")
 
