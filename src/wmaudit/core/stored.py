@@ -156,6 +156,8 @@ def _cause(error: Exception) -> str:
 
 def plain(value: Any) -> Any:
     """Convert to JSON's own types, with null for whatever is infinite or undefined."""
+    if value is None or type(value) in (str, int, bool):  # most are, and the later tests are slow
+        return value
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind in "biuf" and np.isfinite(value).all():
             return value.tolist()
