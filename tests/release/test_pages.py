@@ -95,6 +95,15 @@ def test_each_plans_prediction_is_drawn_from_the_state_that_it_was_made_in():
     assert lines["the error begins"][0, 0] == 0
 
 
+def test_a_long_episode_keeps_its_replanning_points():
+    agent = wmaudit.MPC(reaching(0.5), "shooting", horizon=7, replan_every=7)
+    sides = {"agent": agent, "reference": world(reaching())}
+    report = wmaudit.audit_agent(**sides, budgets=[4], cases=2, episode_steps=200, diagnose=False)
+    lines = {line.get_label(): line.get_xdata() for line in report.figures()["worst-state-1"].axes[0].lines}
+    assert len(lines["real"]) < 200
+    assert list(lines["it plans"]) == list(range(0, 200, 7))
+
+
 def test_rounding_noise_is_shown_as_zero_and_exported_as_it_is(tmp_path, monkeypatch):
     def reordered(obs, action):
         following = (obs + 0.3) + (action - 0.3)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import count
 from pathlib import Path
+from statistics import mode
 from typing import Any
 from urllib.parse import quote
 
@@ -75,6 +76,7 @@ def render(report: Result, settings: Json, folder: Path | None = None) -> str:
         problem=sentences.problem(report),
         error_rate=report.error_rate if isinstance(report, ExperimentResult) else None,
         answer=answer,
+        scope=mode([finding.scope for finding in report.findings] or [""]),
         method=method,
         commands=folder and commands_for(report, folder),
         glossary=Glossary(report.audit),

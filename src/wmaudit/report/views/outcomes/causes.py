@@ -107,7 +107,9 @@ def errors(result: Result) -> Section | None:
         plots.part_of(_PLOTTED_ACTIONS, len(actions), "numbers of the action"),
         *charts,
         Table.of(
-            rows, "One-step error from real states, as a share of that part's typical change in a step."
+            rows,
+            "One-step error from real states, as a share of that part's typical change in a step. A wide "
+            "state has only the parts with the most error here.",
         ),
     )
 

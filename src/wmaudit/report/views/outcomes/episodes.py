@@ -56,7 +56,7 @@ def worst(result: Result) -> Section | None:
         f"{_outcome(result, case)} {what_happened(result, case) or unseen}".strip(),
         result.no_films,
         *(_film(film, place) for place, film in enumerate(result.films, 1)),
-        *_states(case.states, mark),
+        *(_states(case.states, mark) if case.states else ()),
         *_returns(result, case, units, mark),
         _actions(plans, mark),
         Table.of((_row(result, other) for other in result.worst), caption),
@@ -105,9 +105,10 @@ def _row(result: AgentResult | PlannerResult, case: WorstEpisode | WorstPlan) ->
     return {"Case": whole(case.case), **own, "Goes wrong after step": marked, "Reset seed": whole(case.seed)}
 
 
-def _states(states: States | None, mark: Mark | None) -> Iterator[Chart]:
-    for place, feature in enumerate(states.features if states else (), 1):
-        assert states
+def _states(states: States, mark: Mark | None) -> Iterator[Chart | str]:
+    if len(states.features) > 2:
+        yield f"If the state has more than the {len(states.features)} numbers below, the rest were not kept."
+    for place, feature in enumerate(states.features, 1):
         lines, caption = [Series("real", feature.values, plots.EXECUTED_LINE, states.steps)], ""
         if any(value is not None for value in feature.predicted):
             lines += _predictions(states, feature)
@@ -121,18 +122,23 @@ def _states(states: States | None, mark: Mark | None) -> Iterator[Chart]:
 
 def _predictions(states: States, feature: Feature) -> list[Series]:
     """Draws what each plan predicted as a line of its own, from the real state at which it was made."""
-    real, replans = dict(zip(states.steps, feature.values, strict=False)), states.replanned_at
-    if not 1 < len(replans) <= _MOST_REPLANS or not real.keys() >= set(replans):
+    replans = states.replanned_at
+    if not 1 < len(replans) <= _MOST_REPLANS:
         return [Series("predicted", feature.predicted, plots.PREDICTED_LINE, states.steps)]
+    # A long episode keeps only a sample of its steps, so a plan's start is read off the real line.
+    starts = np.interp(replans, states.steps, plots.drawable(feature.values))
     points: list[tuple[float, float | None]] = []
-    for step, predicted in zip(states.steps, feature.predicted, strict=False):
-        points.append((step, predicted))
-        if step in replans:
-            points += [(math.nan, None), (step, real[step])]
+    for first, last, start in zip(replans, [*replans[1:], math.inf], starts, strict=True):
+        predictions = zip(states.steps, feature.predicted, strict=False)
+        points += [
+            (math.nan, None),
+            (first, start),
+            *(point for point in predictions if first < point[0] <= last),
+        ]
     steps, values = zip(*points, strict=True)
     return [
         Series("predicted", values, plots.PREDICTED_LINE, steps),
-        Series("it plans", [real[step] for step in replans], (MODEL, "o"), replans),
+        Series("it plans", starts, (MODEL, "o"), replans),
     ]
 
 
@@ -216,6 +222,7 @@ def _parting(found: Parting) -> Table:
         for name, deciles, value in features
     )
     caption = f"The median and the tenths are each of one number, over {count(found.episodes, 'episode')}."
+    caption += " A wide state has only its first numbers here."
     if typical is not None:
         caption = f"Case {found.typical_case} is typical, and its state is one that occurred. {caption}"
     return Table.of(rows, caption)
