@@ -88,7 +88,7 @@ def doubts(now: Result, then: Result) -> list[str]:
         changes, tolerance = changes_in(now, then), _tolerance(then)
         # Otherwise an unchanged model would differ from itself, and fail by chance.
         if _is_repeatable(now) and _is_repeatable(then):
-            loses_nothing = now.harm and not now.harm.is_lower_bound and now.harm.loss.mean <= 0
+            loses_nothing = now.harm and now.harm.against == "reference" and now.harm.loss.mean <= 0
             found += () if loses_nothing else unsettled(changes, tolerance)
             found += islice(_newly_harmful(now, then, changes, tolerance), 1)
     ours, theirs = getattr(now, "harm", None), getattr(then, "harm", None)
