@@ -23,8 +23,8 @@ import threadpoolctl
 import torch
 
 import wmaudit
-from wmaudit.audits.planner.job import PlannerJob
 from wmaudit.audits.planner.search import group_size, search_group
+from wmaudit.audits.planner.study import PlannerJob
 from wmaudit.experiment.rounds import group_of
 from wmaudit.experiment.settings import Search, Task
 from wmaudit.judge.criteria import Criteria

@@ -17,8 +17,8 @@ from wmaudit.audits.agent import results as agent_results
 from wmaudit.audits.agent.job import AgentJob
 from wmaudit.audits.planner import results as planner_results
 from wmaudit.audits.planner.cases import episodes_of
-from wmaudit.audits.planner.job import PlannerJob
 from wmaudit.audits.planner.search import CaseSearch, group_size, search_group
+from wmaudit.audits.planner.study import PlannerJob
 from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, no_exits

@@ -6,26 +6,37 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
 from functools import wraps
+from importlib import import_module
 from typing import Annotated, Any, TextIO
 
 import typer
 
 import wmaudit
-from wmaudit.cli.demo import demo
 from wmaudit.cli.experiments import agent, compare, planner, policies
-from wmaudit.cli.horizon import horizon
-from wmaudit.cli.logs import logs
-from wmaudit.cli.mdp import mdp, verify
-from wmaudit.cli.replay import replay
-from wmaudit.cli.report import report
+from wmaudit.cli.finite import horizon, logs, mdp, verify
+from wmaudit.cli.flags import SEED, argument, with_flags
+from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.cli.scores import scores
+from wmaudit.cli.stored import replay, report
 from wmaudit.core.errors import BAD_INPUT, InputError, UserCodeError, no_exits, users_traceback
-from wmaudit.core.text import SPELLED, printable
+from wmaudit.core.text import SPELLED, listing, printable
+from wmaudit.demos import DEMOS
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 _OUR_FAULT, _INTERRUPTED = 3, 130
+
+
+@with_output_flags
+@with_flags(name=argument(str, f"One of: {', '.join(DEMOS)}.", default="pendulum"), seed=SEED)
+def demo(output: Output, name: str, seed: int) -> None:
+    """Run a worked example, computed from scratch."""
+    if name not in DEMOS:
+        raise InputError(f"There is no demo {name!r}. The demos are {listing(list(DEMOS))}.")
+    chosen = DEMOS[name]
+    run = getattr(import_module(f"wmaudit.demos.{chosen.module}"), chosen.function)
+    output.deliver(chosen.audit, lambda: run(seed=seed))
 
 
 def _with_status(command: Callable[..., None]) -> Callable[..., None]:

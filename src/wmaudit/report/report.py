@@ -19,8 +19,7 @@ from wmaudit.core.stored import Json, read_report, reading, write_whole
 from wmaudit.core.text import SPELLED
 from wmaudit.report import exports, terminal
 from wmaudit.report.views import layout_of
-from wmaudit.results.kinds import validated
-from wmaudit.results.migration import migrate
+from wmaudit.results.opening import migrate, validated
 from wmaudit.results.schema import ExperimentResult
 
 if TYPE_CHECKING:

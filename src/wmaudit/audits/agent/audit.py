@@ -8,9 +8,9 @@ from numbers import Real
 from typing import Any, Unpack
 
 from wmaudit.audits.agent import reusing
+from wmaudit.audits.agent.blame import at_fault
 from wmaudit.audits.agent.job import BUDGETS, AgentJob, is_policy
 from wmaudit.audits.agent.overruling import overruled
-from wmaudit.audits.agent.parts.blame import at_fault
 from wmaudit.audits.agent.results import Diagnosis, agent_report, judging
 from wmaudit.checks import examined
 from wmaudit.checks.conventions.noise import NORMAL

@@ -10,7 +10,7 @@ import numpy as np
 from wmaudit.audits.agent.reusing import rivals_in
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
-from wmaudit.experiment import onsets, trials
+from wmaudit.experiment import onsets, sequential
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.evidence import claims_of
 from wmaudit.experiment.lineups import Lineup
@@ -51,7 +51,7 @@ def judging(setup: Setup) -> tuple[Evidence, Badness]:
 
 def agent_report(setup: Setup, table: Table, found: Diagnosis | None = None) -> Json:
     if table.criteria.sequential:
-        return trials.report_of_search(setup, table)
+        return sequential.report_of_search(setup, table)
     (lineup,), found, criteria, verdict = setup.lineups, found or Diagnosis(), table.criteria, table.verdict
     compared, outcomes = Comparison(table.outcomes, lineup, setup.sides), table.outcomes
     arms, floor = [lineup.name("model", budget) for budget in lineup.budgets], compared.scale.floor

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from wmaudit.audits.planner import study
 from wmaudit.audits.planner.hunt import MOST_TRIES, Hunt, Hunter
-from wmaudit.audits.planner.job import FEW_PROBES, FIRST_LOOK, LATER, PlannerJob, lineups_of
 from wmaudit.audits.planner.results import planner_report, planners_in, report_of_checks
+from wmaudit.audits.planner.study import FEW_PROBES, FIRST_LOOK, LATER, PlannerJob, lineups_of
 from wmaudit.checks import examined
 from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError

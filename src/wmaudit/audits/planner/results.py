@@ -11,13 +11,12 @@ import numpy as np
 from wmaudit.audits.planner import diagnosis
 from wmaudit.audits.planner.cases import badness
 from wmaudit.audits.planner.hunt import Hunt
-from wmaudit.audits.planner.job import CLOSED, OPEN
 from wmaudit.audits.planner.search import PROBES_A_SAMPLE
-from wmaudit.audits.planner.study import comparison_of, evidence_of
+from wmaudit.audits.planner.study import CLOSED, OPEN, comparison_of, evidence_of
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.checks import mismatches, skipped
 from wmaudit.core.stored import Json
-from wmaudit.experiment import onsets, trials
+from wmaudit.experiment import onsets, sequential
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import ACTIONS, WORST_CASES, Checked
@@ -42,7 +41,7 @@ _WILD = 1000  # times the largest real return. One such score moves a mean of 1,
 
 def planner_report(setup: Setup, table: Table, hunt: Hunt | None = None) -> Json:
     if table.criteria.sequential:
-        return trials.report_of_search(setup, table)
+        return sequential.report_of_search(setup, table)
     chosen, planners = planners_in(setup, table)
     sides, facts, records = setup.sides, setup.facts, table.records.finished
     named = {"planner": chosen.facts["name"], "planner_is_built_in": chosen.facts["is_built_in"]}

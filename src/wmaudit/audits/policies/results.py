@@ -8,8 +8,8 @@ from wmaudit.audits.policies.measure import marks_of
 from wmaudit.core.stored import Json
 from wmaudit.experiment.records import Badness, Record
 from wmaudit.experiment.reporting import Setup, fields_of
+from wmaudit.experiment.sequential import fields_of_trials
 from wmaudit.experiment.study import Evidence, Table
-from wmaudit.experiment.trials import fields_of_trials
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.outcomes import Outcomes, difference
 from wmaudit.judge.rankings import Ranking

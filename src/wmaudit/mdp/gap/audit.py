@@ -1,23 +1,27 @@
 """`audit_mdp`."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from wmaudit.core.arguments import real
+from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, no_exits
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.seeds import generator
 from wmaudit.core.stored import Json, plain, stored_report
 from wmaudit.mdp.gap import records, wording
 from wmaudit.mdp.gap.decision import GapSolver, against_incumbent, refuse_too_long
-from wmaudit.mdp.gap.grids import grid_of
 from wmaudit.mdp.gap.policy_sets import policy_set
 from wmaudit.mdp.gap.records import row_of
 from wmaudit.mdp.gap.sides import read_sides
 from wmaudit.mdp.horizon import horizon_records
+from wmaudit.mdp.model import MDP
 from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
 from wmaudit.mdp.readers.arguments import read_start
 from wmaudit.mdp.scheduling import Clock, Deadline, running_clock
@@ -30,6 +34,10 @@ _REWARD_NOTES = (  # where the rewards differ, by whether the dynamics do too
     "Both the dynamics and the expected rewards differ, and each side pays its own. `--reference-rewards` "
     "pays the reference's on both.",
 )
+_STATES = range(9, 901)
+_WAYS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+_SYNONYMS = {"north": "up", "south": "down", "west": "left", "east": "right"}
+_PAIR = re.compile(r"\D*?(-?\d{1,4})\D+?(-?\d{1,4})\D*")
 
 
 def audit_mdp(
@@ -219,3 +227,46 @@ def _decide(
     if in_use is not None:
         figures = figures.but(incumbent=against_incumbent(solver, in_use, deadline))
     return _Decided(figures, details, policies.settings())
+
+
+def grid_of(mdp: MDP) -> Json | None:
+    """Finds the map of an MDP whose states are named by two numbers, or are numbered row by row."""
+    moves = mdp.transitions.tocoo() if len(mdp.states) in _STATES else None
+    if moves is None or not moves.nnz:
+        return None
+    state, action = np.divmod(moves.row, len(mdp.actions))
+    if (cells := _cells(mdp.states, np.abs(moves.col - state))) is None:
+        return None
+    steps = cells[moves.col] - cells[state]
+    lengths = np.abs(steps).sum(axis=1)
+    if (lengths == 1).sum() < 0.6 * (lengths > 0).sum():
+        return None
+    drifts = np.zeros((len(mdp.actions), 2))
+    np.add.at(drifts, action, steps * (moves.data * (lengths == 1))[:, None])
+
+    # The map is turned until the actions that are named after a way point that way.
+    named = np.array([_WAYS.get(_SYNONYMS.get(name.lower(), name.lower()), (0, 0)) for name in mdp.actions])
+    turns = [np.diag([a, b])[::swap] for swap in (1, -1) for a in (1, -1) for b in (1, -1)]
+    turn = max(turns, key=lambda turn: float((drifts @ turn * named).sum()))
+    cells, pulls = cells @ turn, drifts @ turn @ np.array(list(_WAYS.values())).T
+    ways = [list(_WAYS)[row.argmax()] if row.max() > 0.2 * pulls.max() else None for row in pulls]
+    cells = cells - cells.min(axis=0)
+    if not set(ways) >= set(_WAYS) or (cells.max(axis=0) + 1).prod() > 4 * len(cells):
+        return None
+    goes_on = np.bincount(state, moves.col != state, len(cells)) > 0
+    return {
+        "cells": dict(zip(mdp.states, cells, strict=True)),
+        "ways": dict(zip(mdp.actions, ways, strict=True)),
+        "marks": {name: "■" for name, is_open in zip(mdp.states, goes_on, strict=True) if not is_open}
+        | mdp.marks,
+    }
+
+
+def _cells(states: tuple[str, ...], jumps: Array) -> Array | None:
+    if all(pairs := [_PAIR.fullmatch(name[:40]) for name in states]):
+        cells = np.array([list(map(int, pair.groups())) for pair in pairs if pair])
+        return cells if len(np.unique(cells, axis=0)) == len(cells) else None
+    if states != tuple(map(str, range(len(states)))) or not (jumps > 1).any():
+        return None
+    width = int(np.bincount(jumps[jumps > 1]).argmax())
+    return np.column_stack(np.divmod(np.arange(len(states)), width))

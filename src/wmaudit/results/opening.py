@@ -1,19 +1,46 @@
-"""From format 1 to format 2. No other code knows what an older report lacks, or how it was worded."""
+"""Opening a stored report: its migration from an older format, which nothing else knows, and its type."""
 
 from collections.abc import Callable
 from copy import deepcopy
 
 from wmaudit.core.stored import FORMAT, Json
-from wmaudit.results.finite import FIGURES
-from wmaudit.results.scores import Group
+from wmaudit.results.finite import FIGURES, LogsResult, MdpResult
+from wmaudit.results.schema import (
+    AgentResult,
+    CompareResult,
+    ExperimentResult,
+    ExperimentSettings,
+    PlannerResult,
+    PoliciesResult,
+    Result,
+    SequentialResult,
+)
+from wmaudit.results.scores import Group, ScoresResult
 
+_OF_AUDIT: dict[str, type[Result]] = {
+    "agent": AgentResult,
+    "planner": PlannerResult,
+    "policies": PoliciesResult,
+    "compare": CompareResult,
+    "scores": ScoresResult,
+    "mdp": MdpResult,
+    "logs": LogsResult,
+}
 _FOLLOW_UPS = dict.fromkeys(("challenge", "rare_starts", "hindsight"))
+
+
+def validated(stored: Json) -> Result:
+    kind = _OF_AUDIT[Result.model_validate(stored).audit]
+    if issubclass(kind, ExperimentResult):
+        settings = ExperimentSettings.model_validate(stored["settings"])
+        kind = SequentialResult if settings.sequential else ExperimentResult if settings.check_only else kind
+    return kind.model_validate(stored)
 
 
 def migrate(report: Json) -> None:
     """In place. It only adds keys, unless the report claimed more than its own figures show."""
     if report["format"] == 1:
-        _OF_AUDIT[report["audit"]](report)
+        _MIGRATIONS[report["audit"]](report)
         report |= {"format": FORMAT, "migrated_from": 1}
 
 
@@ -122,7 +149,7 @@ def _withdraw_untested_claims(report: Json) -> None:
             pair["established"] = False
 
 
-_OF_AUDIT: dict[str, Callable[[Json], None]] = {
+_MIGRATIONS: dict[str, Callable[[Json], None]] = {
     "agent": _agent,
     "planner": _planner,
     "policies": _policies,

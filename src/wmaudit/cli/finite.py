@@ -1,17 +1,118 @@
-"""`wmaudit horizon`."""
+"""`wmaudit mdp`, `verify`, `logs` and `horizon`: the commands for finite state spaces."""
 
 import math
+from dataclasses import asdict
 from json import dumps
+from pathlib import Path
 from typing import Any
 
-from wmaudit.cli.flags import Flag, number_list, with_flags
-from wmaudit.cli.mdp import OF_A_PAIR
-from wmaudit.cli.output import FLAGS, Output
+import typer
+
+from wmaudit.cli.flags import REQUIRED, SEED, Flag, argument, number_list, with_flags
+from wmaudit.cli.output import FLAGS, Output, with_output_flags
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
-from wmaudit.core.text import number
+from wmaudit.core.text import number, printable
 
+_SOURCE = (
+    "A transition list (FILE#K for one model of a family), an .npz, .drn, .tra, .mdp or .pomdp file, or a "
+    "Gymnasium id with options."
+)
+_SIDES = {
+    "model": Flag(str, f"The MDP that is planned in. {_SOURCE}", "MDP", REQUIRED),
+    "reference": Flag(str, "The MDP that stands for reality.", "MDP", REQUIRED),
+}
+OF_A_PAIR = {
+    "policies": Flag(
+        str,
+        "stationary, deterministic, non-stationary, near-optimal=SLACK, nearly-deterministic=PROBABILITY, "
+        "theta, between=FILE, or a FILE of policy,state,action,probability.",
+        "SET",
+        "stationary",
+    ),
+    "start": Flag(str, "The start distribution, as state,probability.", "FILE"),
+    "missing": Flag(str, "What the states and actions that one side lacks do there.", "end|stay|uniform"),
+    "reference_rewards": Flag(bool, "Pay the reference's rewards on both sides."),
+    "layout": Flag(str, "For .npz arrays with as many actions as states.", "quantecon|pymdptoolbox"),
+    "time_limit": Flag(float, "For all solving and searching.", "SECONDS", 10.0),
+    "seed": SEED,
+}
 _OUTPUTS = {name: FLAGS[name] for name in ("json", "out", "figures")}
+
+
+@with_output_flags
+@with_flags(
+    **_SIDES,
+    discount=Flag(float, "From 0 to 1. With --horizon it defaults to 1."),
+    horizon=Flag(int, "A finite horizon.", "STEPS"),
+    tolerance=Flag(float, "Inversions up to this size do not count.", default=0.0),
+    incumbent=Flag(
+        str,
+        "A policy, as state,action,probability. Finds the worst one that the model says is better.",
+        "FILE",
+    ),
+    sweep=Flag(str, "Also find the gap at these discounts.", "DISCOUNT,..."),
+    **OF_A_PAIR,
+    terminal=Flag(str, "Where episodes end: states, labels, or a file of states.", "STATES"),
+    goal=Flag(str, "A value is the chance of reaching these states or labels.", "STATES"),
+    reward=Flag(str, "One of the reward structures of a .drn or .tra file.", "NAME"),
+)
+def mdp(output: Output, sweep: str | None, **given: Any) -> None:
+    """Find the policies that two finite MDPs rank in opposite order."""
+    output.audit("mdp", given, lambda: given | {"sweep": number_list("--sweep", sweep or "")})
+
+
+@with_flags(
+    report=argument(Path, "The report.json of `wmaudit mdp`, or its folder."),
+    **_SIDES,
+    json=Flag(bool, "Print the result as JSON."),
+)
+def verify(report: Path, model: str, reference: str, json: bool) -> None:
+    """Recheck a report's verdict, and every figure that it rests on, against the two MDPs."""
+    from wmaudit.mdp.gap.verify import verify_witness
+
+    result = verify_witness(report, model=model, reference=reference)
+    outcome = "passed" if result else "failed"
+    print(dumps(asdict(result), indent=1) if json else printable(f"{outcome}: {result.message}"))
+    if not result:
+        raise typer.Exit(1)
+
+
+@with_output_flags
+@with_flags(
+    log=argument(
+        str,
+        "Steps with their state, action and reward: a table, NPZ, HDF5 or a local Minari data set.",
+        "LOG",
+    ),
+    discount=Flag(float, "Required. From 0 to 1, where 1 needs --return-range."),
+    reward_range=Flag(str, "Holds every possible reward.", "LOW,HIGH"),
+    states=Flag(int, "How many states there are, seen or not.", "N"),
+    return_range=Flag(str, "Holds the return from any step on, under any policy.", "LOW,HIGH"),
+    support=Flag(str, "Every possible transition, as state,action,next_state, or an MDP.", "FILE"),
+    start=OF_A_PAIR["start"],
+    model=Flag(str, "Plan in this model, and not in the fitted one.", "MDP"),
+    reference=Flag(str, "The truth, if known: adds each true value.", "MDP"),
+    incumbent=Flag(str, "The policy to beat, as state,action,probability. Default: the logging one.", "FILE"),
+    policies=Flag(str, "Policies to bound and rank, as policy,state,action,probability.", "FILE"),
+    independent=Flag(bool, "--incumbent and --policies were chosen without this log: tighter bounds."),
+    tolerance=Flag(float, "A loss to the incumbent up to this size is allowed.", default=0.0),
+    confidence=Flag(float, "For all bounds of the report together.", default=0.95),
+    seed=SEED,
+    columns=Flag(str, "The log's own names, as in state=s,next_state=sp.", "ROLE=NAME,..."),
+    done=Flag(str, "What a lone column `done` marks.", "ending|time-limit"),
+)
+def logs(output: Output, **given: Any) -> None:
+    """Find what logged transitions guarantee, and the policy that keeps the guarantee."""
+    if given["discount"] is None:
+        from wmaudit.mdp.logs.reading import advice
+
+        hint = advice(given["log"], given["columns"]) if Path(given["log"]).is_file() else ""
+        raise InputError(f"Give the task's --discount. {hint}".strip())
+    for name in ("reward_range", "return_range"):
+        if given[name] is not None:
+            given[name] = number_list(f"--{name.replace('_', '-')}", given[name], size=2)
+    output.audit("logs", given, lambda: given)
 
 
 @with_flags(

@@ -1,1 +1,0 @@
-"""Which part of a model is at fault: its dynamics, its reward, its ending or its value."""
