@@ -27,7 +27,6 @@ REPORTS = sorted(
 )
 SIDES = {"model": "sim", "reference": "real"}
 FIGURE = re.compile(r"(n/a$|[-≥×] ?\d|\d)")
-IN_WORDS = {"the-gap", "the-witness-2"}  # these tables of an MDP audit have phrases for cells
 ODD_NAMES = [
     "\x1b[1m\x00x",
     r"$\frac{$ 5%",
@@ -145,7 +144,7 @@ def test_no_exported_cell_is_a_rounded_figure_and_no_column_is_empty(file):
     names = set(re.findall(r'"([^"]*)"', report.to_json()))  # a user's may look like figures
     for name, frame in report.tables().items():
         figures = [cell for cell in frame.to_numpy().ravel() if isinstance(cell, str) and FIGURE.match(cell)]
-        assert set(figures) <= names or name in IN_WORDS, name
+        assert set(figures) <= names, name
     for table in exports.tables_of(layout_of(report._result)).values():
         assert all(set(column) - {"n/a", ""} for column in zip(*table.rows, strict=True))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from wmaudit.core.text import amount, count, listing, number, percent
+from wmaudit.core.text import amount, count, listing, number, percent, showing
 from wmaudit.report.layout import Table
 from wmaudit.results import finite
 from wmaudit.results.finite import LogsResult, MdpResult, Witness
@@ -36,7 +36,7 @@ _METHODS = {
 
 def figures(report: MdpResult | LogsResult) -> Table:
     """Lists the distance between the model and the truth, among each audit's other single figures."""
-    distance, caption = report.shown_distance, ""
+    distance, caption, parts = report.shown_distance, "", {"Distance δ": {"": report.distance}}
     if isinstance(report, LogsResult):
         if report.untried_pairs:
             distance += f" ({count(report.untried_pairs, 'pair')} never tried)"
@@ -57,7 +57,14 @@ def figures(report: MdpResult | LogsResult) -> Table:
             ),
             "Best real value": f"{optimal.shown('reference')} (regret {regret})",
         }
-    return Table(["Figure", "Value"], list(body.items()), caption, prose=True)
+        parts |= {
+            "Gap": {"lower": gap.lower, "upper": gap.upper},
+            "Generic bound": {"": report.generic_bound},
+            "Model's optimal policy": {"": optimal.executed, "promised": optimal.model},
+            "Best real value": {"": optimal.reference, "regret": optimal.regret},
+        }
+    cells = [[name, showing(text, parts.get(name, {"in words": text}))] for name, text in body.items()]
+    return Table(["Figure", "Value"], cells, caption, prose=True)
 
 
 def safe_horizons(report: finite.FiniteResult) -> Table:
@@ -79,7 +86,8 @@ def _choice(actions: Sequence[str], row: Sequence[float]) -> str:
     """Names the likeliest actions of one state."""
     taken = sorted(zip(row, actions, strict=True), key=lambda option: -option[0])
     names = [f"{action} ({chance:.1%})" for chance, action in taken if chance >= LEAST_CHANCE]
-    return listing(names, most=3) if names[1:] else taken[0][1]
+    chances = {f"chance of {action}": chance for chance, action in taken[: min(len(names), 3)]}
+    return showing(listing(names, most=3) if names[1:] else taken[0][1], {"": taken[0][1], **chances})
 
 
 def place(row: finite.KeyState | finite.ValueEquivalence) -> str:
