@@ -375,7 +375,8 @@ def test_playground_as_its_trainer_wraps_it(is_randomised):
     by_id = "playground/CartpoleBalance,impl=jax,action_repeat=3,episode_length=30"
     stored = audit(lambda: lambda obs: 0.5, wrapped if is_randomised else by_id, cases=2, seed=1)
     assert {case["seed"] % 2 for case in stored["cases"]} == {0, 1}
+    # Beneath the automatic reset, which would draw the start from a split of the key.
     assert earned(stored) == pytest.approx(
-        libraries_own_returns(wrapped, stored, 2, np.float32([0.5])), rel=1e-4
+        libraries_own_returns(wrapped.env, stored, 2, np.float32([0.5])), rel=1e-4
     )
     assert stored["budgets"][0]["episode_steps"] == 10
