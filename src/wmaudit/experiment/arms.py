@@ -40,6 +40,7 @@ class Controller:
     steps: int
     label: str | None = None  # the name that errors give its model, if it is one of several
     control: Callable[[], Replanning] | None = None  # whose first plan's score says how easy a start is
+    is_oracle: bool = False  # it plans on the reference
 
     @property
     def is_one_plan(self) -> bool:
@@ -76,7 +77,7 @@ class Controller:
 
     @property
     def signer(self) -> Signer:
-        return Signer(self.experiment, self.agent, self.steps)
+        return Signer(self.experiment, self.agent, self.steps, is_oracle=self.is_oracle)
 
     def _ledger(self, size: int, role: Role) -> promises.Ledger | None:
         experiment, agent = self.experiment, self.agent

@@ -144,7 +144,7 @@ class Lineup:
             agent = FixedPlan(plans[(size or 0) % len(plans)])
         control = None if self.own_budgets else partial(self._searching, experiment, "corrected", None, seen)
         agent = agent or self._searching(experiment, kind, size, seen)
-        return Controller(experiment, agent, self.steps, control=control)
+        return Controller(experiment, agent, self.steps, control=control, is_oracle=kind in _ORACLES)
 
     def _searching(
         self, experiment: Experiment, kind: Kind, budget: int | None, seen: tuple[Trace, ...]

@@ -82,6 +82,7 @@ class Signer:
     steps: int
     model: Scorer | None = None
     noise: str = "episode noise"
+    is_oracle: bool = False  # its scores then cost real steps, and those of its own actions say nothing new
 
     def of_played(self, run: Trajectory, history: Start, *, was_alone: bool) -> Trace:
         """Sign an episode that `agent` has just played. Nothing is run again that would surely repeat."""
@@ -165,7 +166,9 @@ class Signer:
             return 0
         scored = agent.budget * math.ceil(self.steps / agent.every)
         is_largest = agent.budget >= self.experiment.search.budgets[-1]
-        return min(_SCOUTS, max(scored // _OPENING, 2)) if is_largest else 0
+        return (
+            min(_SCOUTS // 4 if self.is_oracle else _SCOUTS, max(scored // _OPENING, 2)) if is_largest else 0
+        )
 
     def _score(self, history: Start, taken: Array, scores: list[ArrayLike]) -> None:
         experiment, agent = self.experiment, self.agent
@@ -179,6 +182,8 @@ class Signer:
             scouts = space.sample(rng, self._scouts)
             scouts[::2] = scouts[::2, :1]  # a held action goes further than any random plan
             scores.append(model.score(_until(history, 0), scouts, rng))
+        if self.is_oracle:
+            return
         seen = min(len(taken), len(history.observations) - len(history.origin.prefix))
         firsts = np.unique(np.linspace(0, max(seen - space.horizon, 0), _WINDOWS).astype(int))
         padded = np.concatenate([taken, experiment.baseline])

@@ -56,7 +56,7 @@ def worst(result: Result) -> Section | None:
         f"{_outcome(result, case)} {what_happened(result, case) or unseen}".strip(),
         result.no_films,
         *(_film(film, place) for place, film in enumerate(result.films, 1)),
-        *(_states(case.states, mark) if case.states else ()),
+        *(_states(case.states, mark, 3 if isinstance(case, WorstPlan) else 8) if case.states else ()),
         *_returns(result, case, units, mark),
         _actions(plans, mark),
         Table.of((_row(result, other) for other in result.worst), caption),
@@ -105,9 +105,9 @@ def _row(result: AgentResult | PlannerResult, case: WorstEpisode | WorstPlan) ->
     return {"Case": whole(case.case), **own, "Goes wrong after step": marked, "Reset seed": whole(case.seed)}
 
 
-def _states(states: States, mark: Mark | None) -> Iterator[Chart | str]:
-    if len(states.features) > 2:
-        yield f"If the state has more than the {len(states.features)} numbers below, the rest were not kept."
+def _states(states: States, mark: Mark | None, most_kept: int) -> Iterator[Chart | str]:
+    if len(states.features) >= most_kept:
+        yield f"A report keeps at most {most_kept} numbers of the state, which are below."
     for place, feature in enumerate(states.features, 1):
         lines, caption = [Series("real", feature.values, plots.EXECUTED_LINE, states.steps)], ""
         if any(value is not None for value in feature.predicted):
