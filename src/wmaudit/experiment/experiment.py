@@ -308,9 +308,9 @@ class EnvironmentPool:
         if size == 1:
             return [self._reference]
         while len(self._copies) < size:
-            if (twin := self._reference.twin()) is None:
+            if (replica := self._reference.replica()) is None:
                 raise InputError("The reference cannot be made twice.")
-            self._copies.append(self._stack.enter_context(closing(twin)))
+            self._copies.append(self._stack.enter_context(closing(replica)))
         return self._copies[:size]
 
     @cached_property

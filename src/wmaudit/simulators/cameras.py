@@ -76,10 +76,10 @@ def camera_on(reference: Reference, example: Observation) -> Iterator[Camera]:
     if (hasattr(inner, "mujoco_renderer") or hasattr(inner, "physics")) and not os.environ.get("MUJOCO_GL"):
         raise InputError("For MuJoCo's frames, set the environment variable MUJOCO_GL, such as to egl.")
     # The audit's own copy is left as it is, since rendering may change it.
-    if (twin := reference.twin()) is None:
+    if (replica := reference.replica()) is None:
         raise InputError("For frames of this reference, make it with render_mode='rgb_array'.")
     # Pygame would otherwise look for a screen and a sound card.
     drivers = {name: os.environ.get(name, "dummy") for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER")}
-    with closing(twin), patch.dict(os.environ, drivers):
-        twin.environment.unwrapped.render_mode = "rgb_array"
-        yield Camera(twin, renders=True)
+    with closing(replica), patch.dict(os.environ, drivers):
+        replica.environment.unwrapped.render_mode = "rgb_array"
+        yield Camera(replica, renders=True)

@@ -100,15 +100,15 @@ class BatchedReference(Reference):
         self,
         simulator: FunctionSimulator,
         starts: Sequence[Any] | None,
-        twin_of: "BatchedReference | None" = None,
+        original: "BatchedReference | None" = None,
     ) -> None:
         if simulator._start is None and (starts is None or are_logs(starts)):
             raise InputError(
                 "A FunctionSimulator needs start=, a function that draws one, or the audit's starts."
             )
-        meter = twin_of.meter if twin_of else current()
+        meter = original.meter if original else current()
         with _AS_REFERENCE:
-            model = twin_of._model if twin_of else simulator._form._scorer(1.0, meter=meter)
+            model = original._model if original else simulator._form._scorer(1.0, meter=meter)
         single = _OneAtATime(simulator, model)
         super().__init__(lambda: single, starts, _OneAtATime.place, meter)
         self._simulator, self._single, self._model = simulator, single, single.model
@@ -139,9 +139,9 @@ class BatchedReference(Reference):
         space = copy.deepcopy(self.action_space)
         space.seed(0)
         plans = np.array([[space.sample() for _ in range(_TRIAL_STEPS)] for _ in range(_TRIAL_PLANS)])
-        twin = self.twin()  # an episode may be under way here
-        assert twin
-        return shapes_drawn(self._model, twin.start(Case(0)), plans)
+        replica = self.replica()  # an episode may be under way here
+        assert replica
+        return shapes_drawn(self._model, replica.start(Case(0)), plans)
 
     @cached_property
     def _for_batches(self) -> StepModel:

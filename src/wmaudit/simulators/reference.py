@@ -136,13 +136,13 @@ class Reference:
         """Makes observations carry any goal from now on."""
         self._shows_goal, self._saved = True, None
 
-    def twin(self) -> "Reference | None":
+    def replica(self) -> "Reference | None":
         """Returns another, for an episode alongside, or None if there is only the one environment."""
-        twin = self._another()
-        if twin:
-            twin._shows_goal, twin.keeps_details = self._shows_goal, self.keeps_details
-            twin._counts_at_reset = self._counts_at_reset
-        return twin
+        replica = self._another()
+        if replica:
+            replica._shows_goal, replica.keeps_details = self._shows_goal, self.keeps_details
+            replica._counts_at_reset = self._counts_at_reset
+        return replica
 
     def _another(self) -> "Reference | None":
         spec, starts, set_state = self.recipe
