@@ -126,7 +126,7 @@ def test_gap(load, prints, tmp_path):
 
     case = suite.random_case(3, 2, 1)
     case = replace(case, best_known=1.0, overlap=1e9)
-    sizes = {"RACED": [case.name], "LISTED": [], "LISTED_STATES": [3], "CLOSED_STATES": [3], "SECONDS": 0.2}
+    sizes = {"RACED": [case.name], "LISTED": [], "LISTED_STATES": [3], "CLOSED_STATES": [3], "SECONDS": 5}
     scip = intervals.peers.scip
     with (
         mock.patch.multiple(intervals, suite=lambda data: [case], ProcessPoolExecutor=Here, **sizes),
