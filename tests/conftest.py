@@ -69,6 +69,16 @@ def without_conventions(monkeypatch):
 
 
 @pytest.fixture
+def quick_compiling():
+    """For tests that spend far longer compiling JAX's code than running it."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def shrink(monkeypatch):
     """`shrink("audit_agent", cases=2)` overrules those arguments in every call of that audit."""
 

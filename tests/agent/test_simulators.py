@@ -220,6 +220,7 @@ def test_the_planner_on_gymnax_is_the_planner_on_an_exact_model():
 @pytest.mark.parametrize(
     "name", ["brax/inverted_pendulum,backend=mjx", "playground/CartpoleBalance,impl=jax"]
 )
+@pytest.mark.usefixtures("quick_compiling")
 def test_brax_and_playground(name):
     jax = pytest.importorskip("jax")
     if name.startswith("brax"):

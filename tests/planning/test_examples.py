@@ -30,7 +30,7 @@ def test_the_latent_model_learns_enough_to_plan_with():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "quick_compiling")
 def test_both_planners_find_the_jax_models_optimism():
     report = example("jax_model")["main"](horizon=2, cases=9, budgets=[16], repeats=2).to_dict()
     assert all(planner["budgets"][0]["optimism"]["lower"] > 0 for planner in report["planners"])
