@@ -234,9 +234,9 @@ def test_brax_and_playground(name):
         return np.clip(np.asarray(obs)[..., :1] + 0.1, -1, 1)
 
     stored = audit(Batched(lambda: act), name, episode_steps=40)
-    step, totals = jax.jit(environment.step), []
+    reset, step, totals = jax.jit(environment.reset), jax.jit(environment.step), []
     for case in stored["cases"]:
-        state, total = jax.jit(environment.reset)(jax.random.PRNGKey(case["seed"])), 0.0
+        state, total = reset(jax.random.PRNGKey(case["seed"])), 0.0
         for _ in range(40):
             if not state.done:
                 total += float((state := step(state, act(state.obs))).reward)
