@@ -69,6 +69,6 @@ def test_an_agent_a_yardstick_and_a_warm_up_come_from_a_file(command, tmp_path):
 
 @pytest.mark.slow
 def test_the_demo_is_exploited(command, shrink):
-    shrink("audit_agent", diagnose=False)
+    shrink("audit_agent", episode_steps=50, diagnose=False)
     stored = json.loads(command("demo", "agent", "--json").stdout)
     assert (stored["verdict"], stored["harm"]["against"]) == ("exploited", "reference")
