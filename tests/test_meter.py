@@ -93,7 +93,7 @@ def exercise(reference):
     reference.run(Case(0), PLANS[0], {0: 1})
     reference.restore_if_exact([0], PLANS[:2])
     list(reference.run_each(Case(1, 0, PLANS[1, :2], {0: 3}), PLANS, [1, 2]))
-    twin = reference.twin()
+    twin = reference.replica()
     episodes = [side.begin(Case(seed), 6, {0: 0}) for seed, side in ((0, reference), (7, twin))]
     for action in PLANS[2]:
         for episode in episodes:

@@ -186,7 +186,7 @@ class Arm:
             self.role == "oracle" and not lookahead.is_batched(agent.model)
         ):
             return 1
-        # A tree or a batch of lanes takes hardly longer for more episodes.
+        # A tree or a batch of vector slots takes hardly longer for more episodes.
         is_dear = agent.budget > sum(experiment.search.budgets) / 3
         is_halved = is_dear and not (isinstance(agent.planner, PUCT) or experiment.reference.slot)
         size = experiment.episodes_in_a_batch(agent.budget, steps, from_first=is_first)

@@ -17,7 +17,7 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.checks import mismatches, skipped
 from wmaudit.core.stored import Json
 from wmaudit.experiment import onsets, sequential
-from wmaudit.experiment.comparisons import Comparison
+from wmaudit.experiment.comparisons import ALIASED, Comparison
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import ACTIONS, WORST_CASES, Checked
 from wmaudit.experiment.repairs import repair_of
@@ -138,8 +138,8 @@ class Planned:
 
         def is_own(tested: Tested) -> bool:
             words = tested.claim.arm.removeprefix(RARE).split()
-            # A twin only repeats a loss that its own planner already has.
-            owner = int(words[1]) if words[0] == "planner" else None if words[0] == "twin" else 0
+            # An aliased start only repeats a loss that its own planner already has.
+            owner = int(words[1]) if words[0] == "planner" else None if words[0] == ALIASED.strip() else 0
             return tested.claim.kind == "misprediction" or owner == planner
 
         others = (lineup for lineup in self.setup.lineups if lineup.planner != planner)
