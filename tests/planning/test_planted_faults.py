@@ -57,11 +57,6 @@ def test_intervals_cover_the_laboratorys_truth():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="with noise on both sides the model's margin is added to the loss, and hides its cause",
-)
 def test_the_laboratory_is_found_through_noise():
     from verdicts import measures
 

@@ -200,10 +200,15 @@ def _against_rivals(
         best = search.best_of(candidates, chosen, less)
         return 0.0 if best is None else search.execution(best) - float(less[best]) - episode.real
 
-    def loss_to(rival: int | None) -> float:
-        """A model as noisy as the reference picks by luck, and is held to what it did not foresee."""
+    def loss_to(rival: int | None, most_added: float = 0.0) -> float:
+        """Return the real loss, less what a model as noisy as the reference foresaw and picked by luck.
+
+        Clipping a noisy margin at 0 can only lower the mean, so an upper bound must leave it unclipped.
+        """
         margins = search.margins(chosen, rival)
-        return margins.reference + (margins.model if lookahead.samples_alike(experiment) else 0.0)
+        return margins.reference + (
+            min(margins.model, most_added) if lookahead.samples_alike(experiment) else 0.0
+        )
 
     margins = search.margins(chosen, _worst_rival(search, chosen, budget))
     refused = search.best_refused(np.append(within, BASELINE), chosen)
@@ -223,7 +228,9 @@ def _against_rivals(
     if experiment.planner.nested and lookahead.objective_of(experiment) == experiment.outcome:
         # A probe stands for all the plans of the pool that were not executed.
         best = search.best_refused(within, chosen)
-        signals["loss_bound"] = loss_to(best) * (1.0 if best is None else search.stands_for(best, budget))
+        signals["loss_bound"] = loss_to(best, math.inf) * (
+            1.0 if best is None else search.stands_for(best, budget)
+        )
     plan = search.plan(chosen if refused is None else refused)
     return Episode(episode.real + loss_to(refused), trace={ACTIONS: plan}), signals
 
