@@ -133,13 +133,9 @@ def _needed_width(table: Table) -> float:
 
     def widest(texts: Iterable[str], font: str) -> float:
         words = {word for text in texts for word in _unbroken(text)}
-        return max(
-            (
-                _BROKEN_WORD if len(word) > _LONGEST_WORD else sum(sign_width(sign, font) for sign in word)
-                for word in words
-            ),
-            default=0.0,
-        )
+        broken = {word for word in words if len(word) > _LONGEST_WORD and " " not in word}
+        widths = (sum(sign_width(sign, font) for sign in word) for word in words - broken)
+        return max([_BROKEN_WORD * bool(broken), *widths])
 
     # DejaVu Sans is the widest of the common system fonts.
     columns = zip(table.columns, *table.rows, strict=True)
