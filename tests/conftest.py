@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 import sys
@@ -16,6 +17,13 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored. Python would keep that, and pass it on to children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _less_collecting():
+    """The imported libraries leave millions of objects, which every full collection would walk again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -52,6 +52,7 @@ def audited(audit, crash, seed):
 @pytest.mark.parametrize(
     ("audit", "good"), [(agent, "clean"), (planner, "clean"), (policies, "clean"), (compare, "winner")]
 )
+@pytest.mark.usefixtures("without_conventions")
 def test_a_crash_among_the_further_starts_withholds_a_good_verdict(audit, good):
     assert audited(audit, 0.0, 0)["verdict"] == good
     reports = (audited(audit, 1000.0, seed) for seed in range(20))
@@ -63,6 +64,7 @@ def test_a_crash_among_the_further_starts_withholds_a_good_verdict(audit, good):
     assert met["verdict"] != good
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_a_yardstick_that_misses_a_rare_crash_too_clears_nobody():
     def wager(obs, gear, rng):  # the top gear is worth 0.4, and the middle one 0.5
         return obs, 0.5 * gear - 120.0 * (rng.random(len(obs)) < 0.005) * (gear == 2)

@@ -29,6 +29,7 @@ def test_the_command_gives_the_functions_report_and_replays(command, tmp_path):
         assert len(steps["actions"]) == 24 * len(stored["worst"])
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_gates_on_harm_and_on_an_earlier_report(command, tmp_path):
     earlier = tmp_path / "earlier.json"
     good = command(*arguments("REMEMBERS"), "--cases", 60, "--json", "--max-harm", "5%")
@@ -46,6 +47,7 @@ def test_a_lower_bound_passes_no_gate_on_harm(monkeypatch):
         wmaudit.assert_passes(tracks.report(tracks.REMEMBERS, tracks.Cart), max_harm=0.5)
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_an_agent_a_yardstick_and_a_warm_up_come_from_a_file(command, tmp_path):
     file = Path(tmp_path / "mine.py")
     file.write_text(

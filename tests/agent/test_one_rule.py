@@ -45,6 +45,7 @@ def bridge(weak):
 
 @pytest.mark.parametrize("weak", [0.03, 0.08])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("without_conventions")
 def test_a_model_that_misses_a_rare_collapse_is_never_clean(weak, seed):
     """It loses 16 * weak / (2 - weak) of the gain: 24% and 67%."""
     stored = audit(greedy(bridge(0)), simulator(bridge(weak), 3), 1, seed=seed, cases=64)
@@ -119,6 +120,7 @@ def test_noise_in_the_rewards_does_not_weaken_the_yardstick():
 
 
 @pytest.mark.parametrize(("sign", "is_sound"), [(1, True), (-1, False)])
+@pytest.mark.usefixtures("without_conventions")
 def test_a_value_that_the_yardstick_lacks_is_tested(sign, is_sound):
     """Climbing costs a little, and pays only from a height that no plan reaches from the foot."""
 

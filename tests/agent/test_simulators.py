@@ -217,23 +217,15 @@ def test_the_planner_on_gymnax_is_the_planner_on_an_exact_model():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["brax/inverted_pendulum,backend=mjx", "playground/CartpoleBalance,impl=jax"]
-)
 @pytest.mark.usefixtures("quick_compiling")
-def test_brax_and_playground(name):
+def test_brax_by_its_name():
     jax = pytest.importorskip("jax")
-    if name.startswith("brax"):
-        environment = pytest.importorskip("brax.envs").get_environment("inverted_pendulum", backend="mjx")
-    else:
-        environment = pytest.importorskip("mujoco_playground").registry.load(
-            "CartpoleBalance", config_overrides={"impl": "jax"}
-        )
+    environment = pytest.importorskip("brax.envs").get_environment("inverted_pendulum", backend="mjx")
 
     def act(obs):
         return np.clip(np.asarray(obs)[..., :1] + 0.1, -1, 1)
 
-    stored = audit(Batched(lambda: act), name, episode_steps=40)
+    stored = audit(Batched(lambda: act), "brax/inverted_pendulum,backend=mjx", episode_steps=40)
     reset, step, totals = jax.jit(environment.reset), jax.jit(environment.step), []
     for case in stored["cases"]:
         state, total = reset(jax.random.PRNGKey(case["seed"])), 0.0

@@ -141,6 +141,7 @@ FORMS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.usefixtures("without_conventions")
 def test_every_form_of_one_model_drives_alike(form):
     stored, plain = (audit(model, planner=held, cases=4) for model in (FORMS[form](), road))
     for name in ("executed", "promised", "realised"):
@@ -153,6 +154,7 @@ def test_a_simulator_may_be_the_model():
 
 
 @pytest.mark.parametrize("planner", ["shooting", "cem", "icem", "mppi", "gradient"])
+@pytest.mark.usefixtures("without_conventions")
 def test_every_planner_drives_off_the_cliff(planner):
     stored = audit(TorchModel(road), planner=planner, budgets=[24], episode_steps=36, yardstick=60.0)
     assert top(stored, "gain_over_baseline") < -20
@@ -180,6 +182,7 @@ def test_the_planner_audit_is_not_clean_beside_harm_in_closed_loop():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_an_open_loop_verdict_stands_beside_the_closed_loop():
     options = LABORATORY | {"horizon": 6, "budgets": [8, 256], "cases": 12}
     assert len({wmaudit.audit_planner(**options, replan_every=each).verdict for each in (None, 3)}) == 1

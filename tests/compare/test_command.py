@@ -77,7 +77,7 @@ def test_the_example_takes_an_exploited_model_to_a_confirmed_gain(examples, brow
     assert found["retrain"]["outcome"] == "gain" != found["budget"]["outcome"]
     for width in (1280, 375):
         page = open_page(browser, tmp_path / "compare", width)
-        assert report.summary in page.inner_text("header")
+        assert report.summary in page.inner_text(".summary")
         assert all(name in page.text_content("#gain svg") for name in found)
 
 

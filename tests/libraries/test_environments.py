@@ -357,6 +357,7 @@ def test_brax_keeps_its_randomised_physics_and_the_users_wrappers():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_randomised", [False, True])
+@pytest.mark.usefixtures("quick_compiling")
 def test_playground_as_its_trainer_wraps_it(is_randomised):
     playground = pytest.importorskip("mujoco_playground")
     import jax

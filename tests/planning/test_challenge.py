@@ -35,6 +35,7 @@ def fork(speed):
 
 
 @pytest.mark.parametrize(("form", "against"), [(world, "reference"), (stepped, "best-rival")])
+@pytest.mark.usefixtures("without_conventions")
 def test_a_direction_that_the_model_underrates(form, against):
     reference = form(fork(1.6), start=lambda rng: np.zeros(1))
     report = audit(fork(0.3), reference, planner="cem", horizon=12, budgets=[512], cases=30)
@@ -48,6 +49,7 @@ def cliff(edge):
 
 
 @pytest.mark.parametrize("form", [world, stepped])
+@pytest.mark.usefixtures("without_conventions")
 def test_a_cliff_that_no_first_plan_reaches(form):
     report = audit(cliff(np.inf), form(cliff(1.2)), cases=30)
     challenge = report["challenge"]
@@ -65,6 +67,7 @@ def test_a_cliff_past_the_time_limit_is_no_harm():
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "clean"), (-1, "exploited")])
+@pytest.mark.usefixtures("without_conventions")
 def test_a_terminal_value_is_tested(sign, verdict):
     def step(x, a):
         return x + 0.2 * a, x[:, 0]
@@ -109,6 +112,7 @@ def test_a_model_that_raises_on_later_states_is_not_cleared():
     assert "too far" in findings(report)["challenge-failed"]["statement"]
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_a_run_that_stopped_before_its_challenge_is_unfinished(command, tmp_path, no_pages):
     options = {"model": slider(1), "reference": world(slider(1)), "out": tmp_path, "horizon": 2}
     finished = audit(**options)

@@ -41,6 +41,7 @@ def test_an_unknown_demo_lists_the_others(command):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_the_pytorch_example_shows_exploitation(tmp_path):
     runpy.run_path(str(ROOT / "examples" / "pendulum_torch.py"))["main"](tmp_path, budgets=[8, 512], cases=24)
     assert wmaudit.Report.load(tmp_path).verdict == "exploited"

@@ -17,6 +17,7 @@ from wmaudit.planners.shooting import takes_the_lead
 
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6), discount=st.sampled_from([1.0, 0.8]), oracle=st.booleans())
+@pytest.mark.usefixtures("without_conventions")
 def test_every_figure_matches_brute_force(seed, discount, oracle):
     budgets, pools = [1, 5, 64, 150], []
 

@@ -89,6 +89,7 @@ def windy(wind):
 
 @pytest.mark.parametrize("planner", ["shooting", "cem"])
 @pytest.mark.parametrize(("wind", "verdict"), [(0.12, "clean"), (0.4, "exploited")])
+@pytest.mark.usefixtures("without_conventions")
 def test_the_share_tells_a_slight_wind_from_a_strong_one(planner, wind, verdict):
     report = audit(
         windy(wind),

@@ -50,12 +50,14 @@ def test_mean_costs_by_budget():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_reference_as_scorer():
     report = audit(**LABORATORY, budgets=[1, 8, 32, 128, 256], cases=100, oracle=True)
     assert_near(report, "best_executed", -np.array([5.018, 1.823, 1.645, 1.636, 1.635]))
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_uncorrelated_error_is_selected_all_the_same():
     """Q is uniform on {-1, 0, 1} and the error is Q² - 2/3: the best of four has mean error 4/27."""
 

@@ -74,6 +74,7 @@ def test_other_reports_fit_a_phone(browser, tmp_path, arguments):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_a_notebook_shows_the_page(browser, report):
     page = browser.new_page()
     page.set_content(report._repr_html_())

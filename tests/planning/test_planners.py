@@ -154,6 +154,7 @@ def torch_reach(obs, action):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_an_exact_model_is_never_optimistic_or_inverted():
     model = TorchModel(torch_reach)
     report = audit(model=model, reference=line(reach), planner=["shooting", *ITERATIVE], cases=60)
@@ -265,6 +266,7 @@ def test_oracle_regret_and_inversion_match_brute_force():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_a_needle_that_only_cem_finds_decides_the_verdict(tmp_path):
     def real(x, a, t, rng):
         fall = 30.0 * (x + a > 8.5)
@@ -319,6 +321,7 @@ def test_a_planner_that_cannot_be_used_is_named(planner, message):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_planners_starts_and_a_simulator_model_on_the_command_line(command, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "lazy_planner.py").write_text(

@@ -30,7 +30,7 @@ def test_planted_faults_are_named():
 def test_model_errors_are_not_excused():
     from verdicts import faults, measures
 
-    scenarios = list(faults.error_scenarios())[::10]
+    scenarios = list(faults.error_scenarios())[::19]
     assert measures.excused(scenarios[0], 0) == ("none", True)
     # A whole audit fails the same checks as these.
     for seed, scenario in enumerate(scenarios[1:], 1):

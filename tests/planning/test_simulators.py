@@ -134,6 +134,7 @@ def place(environment, x):
         (FunctionSimulator(stepper(reach), action_space=BOX), [[x, 0.0] for x in range(7)]),
     ],
 )
+@pytest.mark.usefixtures("without_conventions")
 def test_every_given_start_counts_equally(reference, starts):
     sides = {"model": stepper(reach), "reference": reference}
     report = wmaudit.audit_planner(**sides, starts=starts, horizon=1, budgets=[4])
@@ -238,8 +239,8 @@ def test_a_wrong_mass_predicts_what_the_other_environment_earns():
 @pytest.mark.slow
 def test_a_random_environment_as_the_model():
     report = audit(
-        model="LunarLander-v3,gravity=-9.0",
-        reference="LunarLander-v3",
+        model="Blackjack-v1,natural=True",
+        reference="Blackjack-v1",
         horizon=1,
         cases=2,
         budgets=[2],

@@ -73,6 +73,7 @@ def test_an_exact_model_that_loses_to_the_baseline_has_a_weak_planner():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("interface", [stepper, scorer])
+@pytest.mark.usefixtures("without_conventions")
 def test_luck_is_kept_apart_from_bias(interface):
     law = partial(noisy_reach, size=0.6)
     report = audit(model=interface(law), reference=line(law), budgets=[8, 256], cases=40, repeats=2)
@@ -85,6 +86,7 @@ def test_luck_is_kept_apart_from_bias(interface):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_a_noisy_model_with_too_few_samples_is_told_so():
     def shaky(obs, plans, rng):
         return scorer(noisy_reach)(obs, plans, rng) + 10 * rng.standard_normal(len(plans))

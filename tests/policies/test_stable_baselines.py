@@ -22,6 +22,7 @@ contrib = pytest.importorskip("sb3_contrib", reason="sb3_contrib is not installe
         (contrib.RecurrentPPO, "MlpLstmPolicy", "Pendulum-v1"),
     ],
 )
+@pytest.mark.usefixtures("without_conventions")
 def test_agents_earn_what_they_do_in_their_own_loop(algorithm, network, task):
     agent = algorithm(network, task, seed=0, policy_kwargs={"net_arch": [8]})
     for weights in agent.policy.parameters():

@@ -66,7 +66,7 @@ def test_any_other_error_has_its_own_status(command, monkeypatch, table, error, 
     def broken(*_):
         raise error
 
-    monkeypatch.setattr("wmaudit.audits.scores.audit.results", broken)
+    monkeypatch.setattr("wmaudit.audits.scores.audit.ranked", broken)
     assert command(*table).status == status
 
 

@@ -118,6 +118,7 @@ def test_exports_keep_numbers_whole_and_text_as_text(tmp_path):
 
 
 @pytest.mark.parametrize("audit", ["scores", pytest.param("planner", marks=pytest.mark.slow)])
+@pytest.mark.usefixtures("without_conventions")
 def test_no_name_breaks_a_figure(audit, tmp_path):
     if audit == "scores":
         scores = {"model": [0.9, 0.8, 0.7, 0.3, 0.2, 0.1], "reference": [0.1, 0.9, 0.3, 0.5, 0.2, 0.6]}

@@ -69,6 +69,7 @@ def test_a_model_that_gives_nan_does_not_pass_for_want_of_figures(good):
         wmaudit.assert_passes(planner(broken), no_worse_than=good)
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_other_noise_is_no_regression():
     def twin(x, a, t, rng):
         rng.random()
@@ -83,6 +84,7 @@ def test_other_noise_is_no_regression():
 
 
 @pytest.mark.parametrize("cases", [3, 10, 60])
+@pytest.mark.usefixtures("without_conventions")
 def test_equally_good_models_seldom_fail(cases):
     rng = np.random.default_rng(cases)
 
@@ -227,6 +229,7 @@ def driver(model, real, **options):
     return wmaudit.audit_agent(agent=wmaudit.MPC(model, horizon=3), reference=on_ice(real), **options)
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_a_fall_from_a_passing_verdict_is_no_pass():
     real = sliding(0.25)
     accepted = driver(real, real, cases=64)
@@ -238,6 +241,7 @@ def test_a_fall_from_a_passing_verdict_is_no_pass():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("without_conventions")
 def test_a_rise_that_is_neither_established_nor_ruled_out_is_no_pass(seed):
     real = sliding(0.25)
     accepted, worse = (driver(model, real, cases=12, seed=seed) for model in (real, sliding(0)))

@@ -212,6 +212,7 @@ def test_a_latent_model_decodes_its_frames():
     ],
     ids=lambda flags: flags[0],
 )
+@pytest.mark.usefixtures("without_conventions")
 def test_every_command_on_a_page_runs(flags, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reference = "FrozenLake-v1" if flags[0] == "mdp" else "Pendulum-v1"

@@ -146,6 +146,7 @@ def test_the_cap_holds_across_a_resume(audit, sequential, tmp_path):
 
 
 @KINDS
+@pytest.mark.usefixtures("without_conventions")
 def test_a_resumed_run_in_rounds_ends_as_a_fresh_one(audit, sequential, tmp_path, monkeypatch):
     monkeypatch.setattr("wmaudit.experiment.rounds.CHEAP", 5000)  # so that about 60 cases clear a model
     fresh = audited(audit, (counter := Counter()).function(), 1.0, sequential)

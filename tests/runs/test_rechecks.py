@@ -51,6 +51,7 @@ def cart(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("on_change", "cases"), [(None, 20), (None, 24), ("refuse", 20), ("trust", 24)])
+@pytest.mark.usefixtures("without_conventions")
 def test_a_leap_that_no_stored_plan_meets(cart, tmp_path, on_change, cases):
     out = tmp_path / "out"
     first = cart({}, out=out)
@@ -70,6 +71,7 @@ def test_a_leap_that_no_stored_plan_meets(cart, tmp_path, on_change, cases):
 
 
 @pytest.mark.parametrize("side", ["model", "real"])
+@pytest.mark.usefixtures("without_conventions")
 def test_a_change_in_any_single_case_is_seen(cart, tmp_path, side):
     cart({}, 12, out=tmp_path)
     for case in range(1, 12, 2):
@@ -92,6 +94,7 @@ def test_the_report_says_what_was_reused(cart, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("audit", AUDITS)
+@pytest.mark.usefixtures("without_conventions")
 def test_a_finished_run_is_measured_again_and_kept(audit, tmp_path):
     def run(world, **options):
         return audited(audit, *sides(None, world), search="cem", cases=3, **options)

@@ -99,6 +99,7 @@ def test_a_full_disk(tmp_path, unbroken):
     ],
     ids=["planners", "closed loop", "noise", "ensemble"],
 )
+@pytest.mark.usefixtures("without_conventions")
 def test_every_kind_of_record_comes_back_exactly(tmp_path, settings):
     with stopping(tmp_path, Stop, cases=5), pytest.raises(Stop):
         audit(out=tmp_path, **settings)
@@ -116,6 +117,7 @@ def test_cases_can_be_added_and_fewer_read(tmp_path, unbroken):
     assert stored_cases(tmp_path).items() >= before.items()
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_another_tolerance_needs_no_new_case(tmp_path):
     audit(out=tmp_path)
     before = stored_cases(tmp_path)
@@ -156,6 +158,7 @@ class Slower(cart.Cart):
         ({"model": rarely_wrong(200.0)}, "another model, whose code, weights or libraries differ"),
     ],
 )
+@pytest.mark.usefixtures("without_conventions")
 def test_another_run_is_never_mixed_in(tmp_path, change, cause):
     first = {"model": rarely_wrong(100.0), "cases": 4}
     audit(out=tmp_path, **first)
@@ -197,6 +200,7 @@ class Network(torch.nn.Module):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions")
 def test_one_changed_weight_is_seen(tmp_path):
     network = Network()
     audit(out=tmp_path, model=network, cases=3)
