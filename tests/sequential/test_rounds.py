@@ -98,6 +98,11 @@ def test_the_share_lost_to_a_yardstick_is_the_true_one():
     assert report["harm"]["share"]["lower"] <= 1 / 2.25 <= report["harm"]["share"]["upper"]
 
 
+def test_the_summary_names_what_was_audited():
+    assert agent(wrong)["summary"].startswith("The agent ")
+    assert planner(wrong)["summary"].startswith("The model's pick ")
+
+
 def test_a_declared_range_is_checked():
     with pytest.raises(InputError, match="outside the declared range"):
         planner(wrong, outcome_range=(0, 1))

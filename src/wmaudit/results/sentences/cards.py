@@ -12,7 +12,7 @@ from wmaudit.results import schema
 from wmaudit.results.records import Harm
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import Group, ScoresResult
-from wmaudit.results.sentences import scores, verdicts
+from wmaudit.results.sentences import choices, scores, verdicts
 from wmaudit.results.sentences.phrases import Units, continuing, roles
 
 _PROBLEMS = {
@@ -142,7 +142,7 @@ def _chooser(result: ExperimentResult) -> str:
         case schema.PoliciesResult():
             return f"the model's pick, {result.selection.model_picks},"
         case schema.SequentialResult():
-            return f"the model's pick, {result.pick}," if result.pick else "the model's pick"
+            return choices.chooser_in_trials(result)
         case schema.AgentResult() if result.budgets[-1].budget is None:
             return "the agent"
     budget, is_whole = result.settings.budgets[-1], result.harm and result.harm.over == "episodes"

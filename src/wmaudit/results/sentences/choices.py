@@ -306,13 +306,17 @@ def _fitted_parameters(result: CompareResult, units: Units) -> Lines:
         yield Advice(f"Measure {listing(names)} in another way: these episodes do not determine {them}.")
 
 
+def chooser_in_trials(result: SequentialResult) -> str:
+    """Name what the share lost is of. An agent of the user's own may have no model."""
+    if result.audit == "agent":
+        return "the agent"
+    return f"the model's pick, {result.pick}," if result.pick else "the model's pick"
+
+
 def trials(result: SequentialResult, units: Units) -> Lines:
     verdict, found = Verdict.of(result, units), result.sequential
-    yield Summary(
-        verdict.summary(
-            result.harm, f"The model's pick, {result.pick}," if result.pick else "The model's pick"
-        )
-    )
+    chooser = chooser_in_trials(result)
+    yield Summary(verdict.summary(result.harm, chooser[0].upper() + chooser[1:]))
     so_far = " so far" if found.stopped == "unfinished" else ""
     yield Summary(f"That took {count(result.real_episodes, 'real episode')}{so_far}.")
     if found.stopped == "most":
