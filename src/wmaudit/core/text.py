@@ -157,8 +157,13 @@ def without_folders(text: str) -> str:
     return _FOLDERS.sub("", text)
 
 
+def capitalised(text: str) -> str:
+    """Raise the first letter alone, since a name further on keeps its case."""
+    return text[:1].upper() + text[1:]
+
+
 def sentence(clause: str) -> str:
-    return f"{clause[0].upper()}{clause[1:]}."
+    return f"{capitalised(clause)}."
 
 
 def _spelled(error: UnicodeError) -> tuple[str, int]:

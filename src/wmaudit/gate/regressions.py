@@ -205,9 +205,9 @@ def _gap(now: Json, then: Json, tolerance: float) -> Iterator[str]:
 
 def _newly_broken(now: ExperimentResult, then: ExperimentResult) -> Iterator[str]:
     """Name the checks and cases that newly fail, since those leave no figures to be worse in."""
-    known = {check.name for check in then.checks if check.status == "failed"}
+    known = {check.name for check in then.checks if check.failed}
     for check in now.checks:
-        if check.status == "failed" and check.name not in known:
+        if check.failed and check.name not in known:
             yield f"the {check.name} check now fails. {check.detail}"
     failed = {case.case for case in then.failed_cases}
     ran = max((case.case for case in then.cases), default=0)

@@ -260,6 +260,11 @@ class ScoresResult(Totals, Result):
         )
 
     @property
+    def level(self) -> str:
+        """The confidence of its intervals, such as "95%"."""
+        return f"{100 * self.settings.confidence:g}%"
+
+    @property
     def is_tested(self) -> bool:
         """Nothing is established unless the real scores have a measure of chance."""
         return self.reference_uncertainty != "exact"

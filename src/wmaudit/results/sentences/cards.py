@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from wmaudit.core.findings import Evidence
-from wmaudit.core.text import count, listing, number, percent, sentence, without_folders
+from wmaudit.core.text import capitalised, count, listing, number, percent, sentence, without_folders
 from wmaudit.results import schema
 from wmaudit.results.records import Harm
 from wmaudit.results.schema import ExperimentResult, Result
@@ -119,7 +119,7 @@ def answer(result: ExperimentResult | ScoresResult) -> Answer:
     units = Units.of(result)
     if isinstance(result, ScoresResult):
         return _of_scores(result, units)
-    settings, rate, why = result.settings, result.error_rate, _cause(result)
+    settings, rate, why = result.settings, result.error_rate, _cause(result, units)
     if settings.check_only:
         return Answer("It was not measured.", "observed", "Only the checks were run.", why)
     size, meter = _size(result, units)
@@ -182,7 +182,7 @@ def _lost(result: ExperimentResult, harm: Harm, units: Units) -> tuple[str, Mete
     if not share.is_known:
         loss = f". {adjusted}" if adjusted else f": a loss of {units.amount(harm.loss)}."
         return f"{levels}{loss}{caveat} {share.reason}", None
-    lost = verdicts.share_lost(harm, "{} of the achievable gain is lost")
+    lost = units.share(share, "{} of the achievable gain is lost")
     text = f"{lost}. {levels}. {adjusted}".rstrip() + caveat
     if share.mean > 1:
         text += f" On these cases, that is worse than {baseline}."
@@ -218,7 +218,7 @@ def _without_yardstick(result: ExperimentResult, units: Units) -> str:
     return "Too little has been run to tell."
 
 
-def _cause(result: ExperimentResult) -> str:
+def _cause(result: ExperimentResult, units: Units) -> str:
     if result.repair:
         return "The model has a wiring fault, which the first section describes."
     failed = [check.detail for check in result.checks if check.failed]
@@ -229,7 +229,7 @@ def _cause(result: ExperimentResult) -> str:
         telling = [*(said[name] for name in _OF_A_CHOICE if name in said), *failed]
         return " ".join(telling[:2]) or "A comparison looks for no cause. The `agent` command does."
     if result.verdict == "inconclusive" and result.judgement and result.audit != "compare":
-        return sentence(verdicts.Verdict.of(result, Units.of(result)).doubt())
+        return sentence(verdicts.Verdict.of(result, units).doubt())
     if result.verdict in ("clean", "inconclusive"):
         return said.get("clean") or next(iter(failed), result.summary)
     if isinstance(result, schema.AgentResult) and result.parts and not result.parts.at_fault:
@@ -247,7 +247,7 @@ def _of_scores(result: ScoresResult, units: Units) -> Answer:
     """Every part of it is of one group and one model: those of most concern."""
     if not result.groups:
         return Answer("Nothing has been measured.", None, "The sheet has too few trials.", result.summary)
-    group, level = result.worst_group, f"{100 * result.settings.confidence:g}% confidence"
+    group, level = result.worst_group, f"{result.level} confidence"
     evidence: Evidence | None = "statistical"
     sure = f"The test allows for every pair, group and model, at {level}."
     if not result.is_tested:
@@ -262,7 +262,7 @@ def _of_scores(result: ScoresResult, units: Units) -> Answer:
     elif exact := scores.exact_sides(result):
         sure += f" The scores of {listing(exact)} were taken as exact."
     where = scores.place(result, group).lstrip()
-    begins = f"{where[:1].upper()}{where[1:]}, the" if where else "The"
+    begins = f"{capitalised(where)}, the" if where else "The"
     if found := group.calibration:
         real = number(group.estimates[0].real.mean)
         size = f"{begins} model's optimism is {units.amount(found.optimism)}, on a real mean of {real}."
@@ -277,11 +277,11 @@ def _of_scores(result: ScoresResult, units: Units) -> Answer:
     pairs += [scores.pair_in_words(result, pair) for pair in result.worst_pairs]
     if pairs:
         why = f"{sentence(pairs[0])} A table cannot show the cause, so compare those two."
-    size, meter = _loss_of_pick(result, group, begins)
+    size, meter = _loss_of_pick(result, group, begins, units)
     return Answer(size, evidence, sure, why, meter)
 
 
-def _loss_of_pick(result: ScoresResult, group: Group, begins: str) -> tuple[str, Meter | None]:
+def _loss_of_pick(result: ScoresResult, group: Group, begins: str, units: Units) -> tuple[str, Meter | None]:
     by_lot, picked = group.best_of_n[0].executed, group.best_of_n[-1].executed
     pick = f"pick, {group.pick}," if group.pick else "pick"
     text = f"{begins} model's {pick} really scores {number(picked)}, and a pick by lot {number(by_lot)}."
@@ -299,9 +299,7 @@ def _loss_of_pick(result: ScoresResult, group: Group, begins: str) -> tuple[str,
     ends = f"Nothing lost ({best})", f"No better than a pick by lot ({number(by_lot)})"
     if group.harm and group.harm.share.is_known:
         share = group.harm.share
-        lost = share.text(
-            Units.of(result).interval.replace("{}", "{} of the achievable gain is lost", 1), percent
-        )
+        lost = units.share(share, "{} of the achievable gain is lost")
         return f"{text} The best scores {best}. Start by start, {lost}.", Meter(
             share.mean, *ends, share.lower, share.upper
         )

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.core.text import count, listing, number, percent, relative_error, sentence
+from wmaudit.core.text import capitalised, count, listing, number, percent, relative_error, sentence
 from wmaudit.judge.outcomes import first_best
 from wmaudit.results.choices import Ranked
 from wmaudit.results.schema import CompareResult, PoliciesResult, SequentialResult
@@ -315,8 +315,7 @@ def chooser_in_trials(result: SequentialResult) -> str:
 
 def trials(result: SequentialResult, units: Units) -> Lines:
     verdict, found = Verdict.of(result, units), result.sequential
-    chooser = chooser_in_trials(result)
-    yield Summary(verdict.summary(result.harm, chooser[0].upper() + chooser[1:]))
+    yield Summary(verdict.summary(result.harm, capitalised(chooser_in_trials(result))))
     so_far = " so far" if found.stopped == "unfinished" else ""
     yield Summary(f"That took {count(result.real_episodes, 'real episode')}{so_far}.")
     if found.stopped == "most":

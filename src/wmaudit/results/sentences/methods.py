@@ -167,7 +167,7 @@ def _what_ran(result: ExperimentResult, model: str, reference: str) -> str:
 
 
 def _of_scores(result: ScoresResult) -> Iterator[str]:
-    settings, level = result.settings, f"{100 * result.settings.confidence:g}% confidence"
+    settings, level = result.settings, f"{result.level} confidence"
     within = f", within each {settings.by}" if settings.by else ""
     yield (
         f"We compared the scores {listing([*map(repr, settings.model)])} with the real scores "

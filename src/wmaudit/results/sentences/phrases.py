@@ -10,7 +10,7 @@ import numpy as np
 
 from wmaudit.core.arrays import Floats
 from wmaudit.core.findings import Evidence
-from wmaudit.core.text import IN_WORDS, number, showing
+from wmaudit.core.text import IN_WORDS, number, percent, showing
 from wmaudit.results.records import UNKNOWN, Figure, Harm
 from wmaudit.results.schema import AgentResult, ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
@@ -71,7 +71,7 @@ class Units:
     @classmethod
     def of(cls, result: Result) -> Self:
         if isinstance(result, ScoresResult):
-            return cls(False, interval=IN_WORDS.replace("95", f"{100 * result.settings.confidence:g}"))
+            return cls(False, interval=IN_WORDS.replace("95%", result.level))
         assert isinstance(result, ExperimentResult)
         settings, first = result.settings, result.cases[:1]
         levels = [abs(level or 0.0) for case in first for level in case.executed]
@@ -109,6 +109,10 @@ class Units:
     def amount(self, figure: Figure) -> str:
         """Word a difference of returns with its interval."""
         return figure.text(self.interval, self.size)
+
+    def share(self, figure: Figure, form: str) -> str:
+        """Word a share in `form`, and follow it with its interval."""
+        return figure.text(self.interval.replace("{}", form, 1), percent)
 
     def loss(self, figure: Figure) -> Figure:
         """Return the figure to show for a real loss.

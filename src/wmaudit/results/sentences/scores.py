@@ -151,7 +151,7 @@ def inversions(result: ScoresResult, units: Units) -> Lines:
     """State each model's inversions, and what selecting harder by it earns."""
     sure = f"taking the {'scores' if _is_all_exact(result) else 'real scores'} as exact"
     if result.is_tested:
-        sure = f"at {100 * result.settings.confidence:g}% confidence over all pairs, groups and models"
+        sure = f"at {result.level} confidence over all pairs, groups and models"
     for model in result.models:
         scope = (
             f"the {count(model.candidates, 'candidate')} scored by {model.name}, tolerance "

@@ -108,10 +108,6 @@ def stated(claim: Claim, units: Units) -> str:
     return f"{text}." if not claim.arm_in_words and text.startswith(str(claim.arm)) else sentence(text)
 
 
-def share_lost(harm: Harm, form: str) -> str:
-    return harm.share.text(f"{form} (95% interval {{}} to {{}})", percent)
-
-
 def adjustment(harm: Harm, units: Units) -> str:
     """Explain a loss that is not the difference of the two means, if it is not."""
     difference = harm.yardstick.mean - harm.level
@@ -153,7 +149,8 @@ class Verdict:
         level = f"{roles(self.result.audit, harm)[0]} {self.units.earns(harm.yardstick)}"
         if not harm.share.is_known:
             return f"{who} {earned}, where {level}. {adjustment(harm, self.units)}".rstrip()
-        lost = f"{who} loses {share_lost(harm, '{} of the achievable gain')}: it {earned}, where {level}."
+        share = self.units.share(harm.share, "{} of the achievable gain")
+        lost = f"{who} loses {share}: it {earned}, where {level}."
         return f"{lost} {LOWER_BOUND}" if is_bound else lost
 
     def summary(self, harm: Harm, who: str) -> str:

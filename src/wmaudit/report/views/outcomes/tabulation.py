@@ -110,7 +110,7 @@ def action_cell(action: Action) -> str:
 
 def level_of(result: schema.Result) -> str:
     """Returns the confidence of the result's intervals."""
-    return f"{100 * result.settings.confidence:g}%" if isinstance(result, ScoresResult) else "95%"
+    return result.level if isinstance(result, ScoresResult) else "95%"
 
 
 def arm_at(row: searches.BudgetRow, units: Units) -> Arm:
