@@ -18,7 +18,8 @@ from wmaudit.judge.claims import Claim, Tested
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.outcomes import difference
 from wmaudit.results import schema
-from wmaudit.results.finite import LogsResult, MdpResult
+from wmaudit.results.finite import MdpResult
+from wmaudit.results.logs import LogsResult
 from wmaudit.results.records import Case
 from wmaudit.results.schema import AgentResult, ExperimentResult, PlannerResult, PoliciesResult, Result
 from wmaudit.results.scores import ScoresResult

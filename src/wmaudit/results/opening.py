@@ -4,7 +4,8 @@ from collections.abc import Callable
 from copy import deepcopy
 
 from wmaudit.core.stored import FORMAT, Json
-from wmaudit.results.finite import FIGURES, LogsResult, MdpResult
+from wmaudit.results.finite import FIGURES, MdpResult
+from wmaudit.results.logs import LogsResult
 from wmaudit.results.schema import (
     AgentResult,
     CompareResult,

@@ -22,7 +22,7 @@ from wmaudit.mdp.logs.robust import Bounds, Robust, confidence_sets, variation_r
 from wmaudit.mdp.model import END
 from wmaudit.mdp.solving import Evaluation, Optimum, maximise
 from wmaudit.report.report import Report
-from wmaudit.results.finite import LogsResult
+from wmaudit.results.logs import LogsResult
 
 _ROUNDING = 1e-12  # of a sum of probabilities, so that a right model has no lower limit above 0
 

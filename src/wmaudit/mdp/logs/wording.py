@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wmaudit.core.findings import Evidence, Finding
 from wmaudit.core.text import at_most, count, listing, number
-from wmaudit.results.finite import LogsResult
+from wmaudit.results.logs import LogsResult
 
 _FLAGS = {"reward_range": "`--reward-range`", "states": "`--states`"}
 _FEW_EPISODES = 1000  # it decides only whether to advise `--start`

@@ -3,7 +3,8 @@
 from wmaudit.report.layout import Layout
 from wmaudit.report.views import finite, outcomes
 from wmaudit.results import sentences
-from wmaudit.results.finite import LogsResult, MdpResult
+from wmaudit.results.finite import MdpResult
+from wmaudit.results.logs import LogsResult
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
 

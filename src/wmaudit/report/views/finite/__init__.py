@@ -4,7 +4,8 @@ from wmaudit.core.findings import Evidence
 from wmaudit.core.text import count, listing, percent
 from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.finite import charts, demos, tables
-from wmaudit.results.finite import GIVEN_SETS, LogsResult, MdpResult, Witness
+from wmaudit.results.finite import GIVEN_SETS, MdpResult, Witness
+from wmaudit.results.logs import LogsResult
 from wmaudit.results.sentences import Answer, Meter
 
 

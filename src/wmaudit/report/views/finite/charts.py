@@ -10,7 +10,8 @@ from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE, RULE
 from wmaudit.report.views.finite.tables import resting_on
 from wmaudit.report.views.plots import EXECUTED, PREDICTED, Series, by_name, labels_of
-from wmaudit.results.finite import Grid, Interval, LogsResult, MdpResult, Policy, Witness
+from wmaudit.results.finite import Grid, Interval, MdpResult, Policy, Witness
+from wmaudit.results.logs import LogsResult
 
 _STEPS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0), None: (0, 0)}
 _MARKS = {"H": "H is a hole or a cliff", "G": "G is the goal", "■": "■ is where the walk ends"}

@@ -7,7 +7,8 @@ from wmaudit.core.text import amount, number
 from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views.plots import Series, by_name
-from wmaudit.results.finite import Contour, HorizonStudy, Panel, Paper
+from wmaudit.results.finite import Contour, Panel, Paper
+from wmaudit.results.logs import HorizonStudy
 
 _OURS = (
     "The paper does not print the matrices of panels (c) and (d). Ours are pairs of the same kinds, found "

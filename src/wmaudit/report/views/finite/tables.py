@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from wmaudit.core.text import amount, count, listing, number, percent, showing
 from wmaudit.report.layout import Table
 from wmaudit.results import finite
-from wmaudit.results.finite import LogsResult, MdpResult, Witness
+from wmaudit.results.finite import MdpResult, Witness
+from wmaudit.results.logs import LogsResult
 
 LEAST_CHANCE = 5e-4  # a smaller one would print as 0.0%
 _STOPS = {
