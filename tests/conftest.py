@@ -98,6 +98,11 @@ def shrink(monkeypatch):
 
 
 @pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
+
+
+@pytest.fixture
 def no_pages(monkeypatch):
     """Drawing a page takes longer than these audits do."""
 

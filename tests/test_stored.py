@@ -44,11 +44,6 @@ def leaves(value, path=()):
     }
 
 
-@pytest.fixture
-def no_plots(monkeypatch):
-    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
-
-
 @each_report
 def test_a_saved_report_opens_whole_and_renders(file, tmp_path):
     report, then = wmaudit.Report.load(file), leaves(read(file))

@@ -71,7 +71,7 @@ def commands(page):
 
 
 @pytest.fixture
-def reader(tmp_path, monkeypatch, shrink):
+def reader(tmp_path, monkeypatch, shrink, no_plots):
     """A reader's folder and names, in which audits run small."""
     monkeypatch.chdir(tmp_path)
     code = blocks("README.md", "python")[0].split("\nagent =")[0] + READERS_CODE
@@ -82,7 +82,6 @@ def reader(tmp_path, monkeypatch, shrink):
     Path("wmaudit.toml").write_text(blocks("reports.md", "toml")[0])
     for name, sizes in SMALL.items():
         shrink(name, **sizes)
-    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
     return runpy.run_path("run.py")
 
 

@@ -165,8 +165,7 @@ def test_a_figure_draws_every_candidate_or_says_how_many():
     assert f"{len(axes.get_yticklabels())} of 75" in axes.get_title("right")
 
 
-def test_a_page_cuts_a_long_table_and_says_so_and_an_export_does_not(tmp_path, monkeypatch):
-    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
+def test_a_page_cuts_a_long_table_and_says_so_and_an_export_does_not(tmp_path, no_plots):
     report, real = rates(620)
     assert sorted(report.tables()["what-each-really-earns"]["Real value"]) == pytest.approx(sorted(real))
     report.save(tmp_path)

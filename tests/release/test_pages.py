@@ -104,12 +104,11 @@ def test_a_long_episode_keeps_its_replanning_points():
     assert list(lines["it plans"]) == list(range(0, 200, 7))
 
 
-def test_rounding_noise_is_shown_as_zero_and_exported_as_it_is(tmp_path, monkeypatch):
+def test_rounding_noise_is_shown_as_zero_and_exported_as_it_is(tmp_path, no_plots):
     def reordered(obs, action):
         following = (obs + 0.3) + (action - 0.3)
         return following, -((following[:, 0] - 1) ** 2)
 
-    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
     report = wmaudit.audit_planner(
         model=reordered, reference=world(reaching()), horizon=3, budgets=[8], cases=9
     )
@@ -235,8 +234,7 @@ def commands_on(page):
 
 
 @pytest.mark.parametrize("audit", ["planner", "mdp"])
-def test_a_page_that_is_drawn_again_loses_nothing(audit, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("wmaudit.report.html.inline_svg", lambda chart: "")
+def test_a_page_that_is_drawn_again_loses_nothing(audit, command, tmp_path, monkeypatch, no_plots):
     monkeypatch.chdir(tmp_path)
     Path("elsewhere").mkdir()
     Path("run.py").write_text(OWN_CODE)
