@@ -24,6 +24,7 @@ from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, no_exits
 from wmaudit.core.stored import reading
 from wmaudit.core.text import count, listing, number
+from wmaudit.core.transitions import Transitions
 from wmaudit.experiment import filming
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
@@ -66,7 +67,7 @@ class Replay:
 
 class _Replayed(NamedTuple):
     is_same: bool
-    steps: list[dict[str, Array]]
+    steps: list[Transitions]
     worst: WorstEpisode | WorstPlan | None
 
 
@@ -123,8 +124,7 @@ def replay(
             filming.write_video(bench.experiment, scenes, film)
     if not (steps := [part for case in found for part in case.steps]):
         raise InputError("These cases selected no plan, so there is nothing to replay.")
-    transitions = {name: np.concatenate([part[name] for part in steps]) for name in steps[0]}
-    return Replay(all(case.is_same for case in found), transitions, shown)
+    return Replay(all(case.is_same for case in found), Transitions.joined(steps).named(), shown)
 
 
 def _task_of(result: ExperimentResult, reference: Any, outcome: Any) -> Task:

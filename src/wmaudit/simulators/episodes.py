@@ -14,6 +14,7 @@ from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import total_return
+from wmaudit.core.transitions import Transitions
 from wmaudit.simulators import internals, vectors
 from wmaudit.simulators.internals import carry_on
 
@@ -51,17 +52,11 @@ class Trajectory:
     def digest(self) -> bytes:
         return observations.digest((*self.observations, self.rewards, self.terminated))
 
-    def transitions(self, actions: Array, case: int) -> dict[str, Array]:
-        """Returns it as training data, with a row for each step."""
-        before, after = observations.stack(self.observations[:-1]), observations.stack(self.observations[1:])
-        return {
-            **dict(observations.named_arrays(before, "observations")),
-            "actions": actions[: self.steps],
-            "rewards": self.rewards[: self.steps],
-            **dict(observations.named_arrays(after, "next_observations")),
-            "terminated": self.terminated[: self.steps],
-            "case": np.full(self.steps, case),
-        }
+    def transitions(self, actions: Array, case: int) -> Transitions:
+        steps, seen = slice(self.steps), self.observations
+        before, after = observations.stack(seen[:-1]), observations.stack(seen[1:])
+        paid, ended = self.rewards[steps], self.terminated[steps]
+        return Transitions(before, actions[steps], after, paid, ended, np.full(self.steps, case))
 
 
 class Episode:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from wmaudit.audits.compare.remedies import Planning, Run
-from wmaudit.core.arrays import Array, Floats
+from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError, renaming
 from wmaudit.core.seeds import global_generators_from
+from wmaudit.core.transitions import Transitions
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.models import torch_state
 from wmaudit.models.calls import UserFunction
@@ -18,8 +19,6 @@ from wmaudit.simulators.episodes import Trajectory
 FIRST_CASE = 2_000_000  # data come from cases on which nothing is chosen or confirmed
 _WATCHED_PLANS = 8
 _MOST_FAILURES = 100
-
-Transitions = dict[str, Array]
 
 
 def training_function(train: Callable[..., Any]) -> UserFunction:
@@ -55,7 +54,7 @@ class Retraining:
         if loan := torch_state.current():  # `train` may start from a copy of the model
             loan.give_back()
         with global_generators_from(base.experiment.seed(0, "training")):
-            model = self._train(transitions, base.experiment.rng(0, "training"))
+            model = self._train(transitions.named(), base.experiment.rng(0, "training"))
         if model is None:
             raise InputError("train must return the new model, and it returned None.")
         if not all(
@@ -105,7 +104,7 @@ def _usable(run: Trajectory) -> bool:
 
 
 def _transitions(runs: Iterable[Run], size: int) -> Transitions:
-    """Return the first `size` steps, a row each, under the names that `replay` uses."""
+    """Return the first `size` steps."""
     parts, rows = [], 0
     for case, (run, actions) in enumerate(runs):
         if not _usable(run):
@@ -113,4 +112,4 @@ def _transitions(runs: Iterable[Run], size: int) -> Transitions:
         parts.append(run.transitions(actions, case))
         if (rows := rows + run.steps) >= size:
             break
-    return {name: np.concatenate([part[name] for part in parts])[:size] for name in parts[0]}
+    return Transitions.joined(parts).taken(np.arange(size))
