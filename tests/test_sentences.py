@@ -1,6 +1,8 @@
 """What a result says agrees with its figures, names its subject, and claims only what was tested."""
 
+import html
 import re
+from collections import defaultdict
 from decimal import ROUND_HALF_EVEN, Decimal
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from policies import slopes
 import wmaudit
 from wmaudit.core.text import percent, with_limits, without_folders
 from wmaudit.results import sentences
+from wmaudit.results.records import Claim, Figure
 
 STORED = Path(__file__).parent / "stored"
 
@@ -143,3 +146,49 @@ def test_the_method_cites_inversions_only_where_they_were_tested():
 def test_a_typed_result_stores_what_it_read(file):
     report = wmaudit.Report.load(file)
     assert report._result.stored() == report.to_dict()
+
+
+def figures_with_two_intervals(page):
+    text = html.unescape(re.sub(r"<(style|script|svg).*?</\1>|<[^>]+>", " ", page, flags=re.DOTALL))
+    size = r"(-?\d[\d.,]*(?:e-?\d+)?)"
+    intervals = defaultdict(set)
+    pattern = rf"{size} (?:\[|(?:more |less )?\(95% interval ){size}(?:,| to) {size}[\])]"
+    for mean, *limits in re.findall(pattern, text):
+        intervals[mean].add(tuple(limits))
+    assert intervals
+    return {mean: found for mean, found in intervals.items() if len(found) > 1}
+
+
+def page_of(report, folder):
+    report.save(folder)
+    return (folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_tested_figure_has_the_same_interval_in_every_table(planned, tmp_path):
+    inversion = next(claim for claim in planned.claims if claim.kind == "inversion")
+    assert inversion.figure.upper != planned.budgets[-1].inversion.upper
+    assert not figures_with_two_intervals(page_of(wmaudit.Report(planned.stored()), tmp_path))
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_lead_that_allows_for_unseen_starts_is_shown_as_one_limit(tmp_path):
+    page = page_of(wmaudit.Report.load(STORED / "format-2" / "compare.json"), tmp_path)
+    assert "1, at least -0.895" in page
+    assert not figures_with_two_intervals(page)
+
+
+def test_an_inversion_keeps_a_lower_limit_that_the_models_own_noise_sets():
+    real = Figure(mean=2, se=0.5, lower=1, upper=3)
+    named = {"kind": "inversion", "name": "inversion", "arm": "a", "rival": "b"}
+    claim = Claim(**named, figure=real, threshold=0, established=False, predicted=2.5)
+    units = sentences.Units(False, lost=real.but(upper=4), claims=[claim])
+    assert units.inversion(real).upper == 4
+    assert units.inversion(real.but(lower=0)).lower == 0
+
+
+def test_a_small_value_of_a_witness_is_not_shown_as_zero():
+    result = wmaudit.Report.load(STORED / "format-1" / "mdp.json")._result
+    assert "2.6477e-05" in result.findings[0].statement
+    assert result.witness.shown(result.witness.values.model_prefers.reference) == "2.648e-05"
+    assert (result.witness.shown(3e-17), result.witness.shown(0.180445)) == ("0", "0.1804")

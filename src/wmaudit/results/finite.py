@@ -17,6 +17,7 @@ FIGURES = ("reference", "model", "executed", "regret")
 # The policy sets that need not hold either side's optimal policy.
 GIVEN_SETS = ("list", "segment", "family")
 _MET = 2e-6  # ends this close print as one number: twice the precision at which the search stops
+_NOISE = 1e-9  # of the largest value: what solving for values can leave in one that is 0
 _SAME_ROWS = 1e-12  # a total-variation distance that reading and summing decimals can give
 
 
@@ -105,7 +106,13 @@ class Witness(ByRole[Policy]):
     parameters: ByRole[list[float]] | None = None
 
     def shown(self, value: float) -> str:
-        """Prints a value to the decimal place that gives the smaller margin four digits."""
+        """Prints one of its values. Only the rounding of floats prints as 0, as in any other sentence."""
+        largest = max(abs(size) for values in self.values.both for size in (values.model, values.reference))
+        text = self.margin(value)
+        return number(value, 4) if text == "0" and abs(value) > _NOISE * largest else text
+
+    def margin(self, value: float) -> str:
+        """Prints a number to the decimal place that gives the smaller margin four digits."""
         first, second = self.values.both
         margin = min(first.model - second.model, second.reference - first.reference)
         places = 3 - math.floor(math.log10(abs(margin) or 1))

@@ -57,7 +57,7 @@ def returns(result: AgentResult, units: Units) -> Lines:
     if verdict.judged.is_void:
         return
     yield Found("harm", verdict.loss(harm, audited(result)) + _CAVEATS[harm.against], harm.share.is_known)
-    if gain := result.search_gain:
+    if gain := result.search_gain and units.gain(result.search_gain):
         going = (
             f"going from {_budget(result, first.budget)} to {budget_text(last.budget)} gains "
             f"{units.amount(gain)}"
@@ -70,7 +70,8 @@ def returns(result: AgentResult, units: Units) -> Lines:
 
 def promises(result: AgentResult, units: Units) -> Lines:
     assert result.promises
-    gap, own, are_to_end = result.budgets[-1].optimism, result.promises.plan_error, result.promises.are_to_end
+    gap = units.optimism(result.budgets[-1].optimism)
+    own, are_to_end = result.promises.plan_error, result.promises.are_to_end
     is_claimed = result.judged.shows("overestimate", "optimism")
     if gap.is_known and (units.replans or not is_claimed):
         span = (

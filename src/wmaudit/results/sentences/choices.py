@@ -97,7 +97,7 @@ def checkpoints(result: PoliciesResult, units: Units) -> Lines:
     gains = (
         f"From {parted.after} to {parted.until}, predicted return rises by "
         f"{number(parted.predicted_gain.mean)} while real return changes by "
-        f"{units.amount(-units.loss(-parted.executed_gain))}."
+        f"{units.amount(units.gain(parted.executed_gain))}."
     )
     yield Found(
         "parting", gains if parted.established else f"{gains} That could be chance.", parted.established
@@ -324,7 +324,10 @@ def trials(result: SequentialResult, units: Units) -> Lines:
         )
     for row in result.budgets:
         if row.optimism.lower > result.settings.tolerance and not verdict.judged.shows("overestimate"):
-            yield Found("optimism", f"The model promises its pick {units.amount(row.optimism)} too much.")
+            yield Found(
+                "optimism",
+                f"The model promises its pick {units.amount(units.optimism(row.optimism))} too much.",
+            )
     if not found.starts_repeat:
         yield Found("unrepeatable-starts", found.tests)
 

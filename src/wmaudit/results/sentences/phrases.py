@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 from wmaudit.core.arrays import Floats
 from wmaudit.core.findings import Evidence
 from wmaudit.core.text import IN_WORDS, number, percent, showing
-from wmaudit.results.records import UNKNOWN, Figure, Harm
+from wmaudit.results.records import UNKNOWN, Claim, Figure, Harm
 from wmaudit.results.schema import AgentResult, ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
 
@@ -66,6 +66,7 @@ class Units:
     noise: float = 0.0  # anything smaller is a rounding error, and is shown as 0
     interval: str = IN_WORDS
     lost: Figure = UNKNOWN  # the result's harm
+    claims: Sequence[Claim] = ()
     replans: bool = False  # so a claim is of a whole episode's promises, and a table of one plan's
 
     @classmethod
@@ -82,7 +83,8 @@ class Units:
             result.audit == "agent" and 0 < settings.replan_every < settings.episode_steps and not are_to_end
         )
         lost = result.harm.loss if result.harm else UNKNOWN
-        return cls(settings.costs, settings.outcome, noise, lost=lost, replans=replans)
+        claims = [*result.claims, *(result.judgement.established if result.judgement else ())]
+        return cls(settings.costs, settings.outcome, noise, lost=lost, claims=claims, replans=replans)
 
     @property
     def noun(self) -> str:
@@ -115,13 +117,40 @@ class Units:
         return figure.text(self.interval.replace("{}", form, 1), percent)
 
     def loss(self, figure: Figure) -> Figure:
-        """Return the figure to show for a real loss.
+        """Return the figure to show for a real loss, so that one loss has one interval on a page.
 
-        A claim may be of the very loss that `harm` holds, without its allowance for unseen starts. One loss
-        gets one interval, which is that of `harm`.
+        `harm` allows for unseen starts, a claim may have an exact lower limit, and a table's cell has
+        neither. Of those that hold this very sample, the first is shown.
         """
-        both = (figure.mean, self.lost.mean), (figure.se, self.lost.se)
-        return self.lost if all(math.isclose(*pair, abs_tol=self.noise) for pair in both) else figure
+        return self._first_alike(figure, [self.lost, *self._tested("loss", "inversion", "aside")])
+
+    def gain(self, figure: Figure) -> Figure:
+        return -self.loss(-figure)
+
+    def inversion(self, figure: Figure) -> Figure:
+        """Return the figure to show for the smaller of two margins.
+
+        Under noise, the claim is of the real margin alone. If the model's lowers the limit, that stays.
+        """
+        tested = self._first_alike(
+            figure, [claim.figure for claim in self.claims if claim.predicted is not None]
+        )
+        return figure if figure.lower < tested.lower - self.noise else self.loss(figure)
+
+    def optimism(self, figure: Figure) -> Figure:
+        return self._first_alike(figure, self._tested("overestimate"))
+
+    def _tested(self, *kinds: str) -> list[Figure]:
+        return [claim.figure for claim in self.claims if claim.kind in kinds]
+
+    def _first_alike(self, figure: Figure, others: Sequence[Figure]) -> Figure:
+        """A stored figure does not name its sample, which is known by its mean and standard error."""
+
+        def is_alike(other: Figure) -> bool:
+            both = (figure.mean, other.mean), (figure.se, other.se)
+            return all(math.isclose(*pair, abs_tol=self.noise) for pair in both)
+
+        return next(filter(is_alike, others), figure)
 
     def earns(self, value: Figure | float) -> str:
         return f"{'costs' if self.costs else 'earns'} {self.level(value)}"

@@ -127,7 +127,7 @@ def search(result: PlannerResult, units: Units) -> Lines:
     if found.enough_budget == largest:
         yield Found("search-limit", f"Search still helps at the largest budget, {largest:,}.")
         return
-    beyond = f"going on to {largest:,} gains {units.amount(found.change_beyond)}"
+    beyond = f"going on to {largest:,} gains {units.amount(units.gain(found.change_beyond))}"
     yield Found("search-limit", f"Search shows no real gain beyond {enough}: {beyond}.")
     gain = next(row.gain_over_baseline for row in result.budgets if row.budget == found.enough_budget)
     if result.verdict in ("exploited", "optimistic") and not result.other_cause and gain.lower > 0:
@@ -158,8 +158,8 @@ def feedback(result: PlannerResult, units: Units) -> Lines:
     if loop.harm_removed.is_known:
         text += (
             " In these further searches, against the same planner on the reference, the model loses "
-            f"{units.amount(loop.harm_open_loop)} in open loop and {units.amount(loop.harm_closed_loop)} in "
-            "closed loop."
+            f"{units.amount(loop.harm_open_loop)} in open loop and "
+            f"{units.amount(units.loss(loop.harm_closed_loop))} in closed loop."
         )
     if number(loop.tolerance) != number(result.settings.tolerance):
         text += (
@@ -241,7 +241,8 @@ def scores(result: PlannerResult, units: Units) -> Lines:
         yield Found(
             "luck",
             f"{given}, the winner's score holds {units.amount(row.selection_luck)} of luck in the model's "
-            f"draws. The model's bias, measured on fresh draws, is {units.amount(row.optimism)}.",
+            "draws. The model's bias, measured on fresh draws, is "
+            f"{units.amount(units.optimism(row.optimism))}.",
         )
     if not result.has_unit:
         backwards = " The model ranks random plans backwards: check that it gives rewards, not costs."
@@ -327,7 +328,7 @@ def hunt(result: PlannerResult, units: Units) -> Lines:
         place = f"The worst starts lie {region.in_words}, which is {percent(region.share)} of {among}."
         text += (
             f" {place} On {count(region.fresh_starts, 'fresh start')} from there, the planner's choice loses "
-            f"{units.amount(region.loss)} to a plan that the model scores lower, which is "
+            f"{units.amount(units.loss(region.loss))} to a plan that the model scores lower, which is "
             f"{'established' if region.established else 'not established'}."
         )
         if ground and ground.name == "region":

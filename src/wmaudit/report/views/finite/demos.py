@@ -103,7 +103,7 @@ def _margins(paper: Paper, panel: Panel, axes: Axes) -> None:
         before, after = map(attrgetter(side), panel.witness.values.both)
         axes.plot([first, second], [before, before], "--", color=colour, linewidth=0.8)
         axes.vlines(second, before, after, colour, linewidth=4, zorder=3)
-        margin, box = panel.witness.shown(abs(after - before)), {"facecolor": "white", "lw": 0, "pad": 1}
+        margin, box = panel.witness.margin(abs(after - before)), {"facecolor": "white", "lw": 0, "pad": 1}
         axes.text(second + 0.03, (before + after) / 2, margin, va="center", bbox=box, color=colour)
     axes.set_xlim(-0.05, 1.2)
 

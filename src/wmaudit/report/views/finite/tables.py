@@ -128,8 +128,8 @@ def key_states(report: MdpResult, witness: Witness, most: int | None = None) -> 
             "State": place(key),
             "Action of A": _choice(names, key.model_prefers),
             "Action of B": _choice(names, key.reference_prefers),
-            "Model margin": witness.shown(key.model_margin),
-            "Reference margin": witness.shown(key.reference_margin),
+            "Model margin": witness.margin(key.model_margin),
+            "Reference margin": witness.margin(key.reference_margin),
         }
         for key in witness.key_states[:most]
     )

@@ -196,7 +196,12 @@ def planners(result: Result) -> Section:
             [[units.figure(row.executed) for row in held] for held in tables],
         ),
         chart("optimism", "Optimism", "optimism", [[row.optimism for row in held] for held in tables]),
-        chart("inversion", "Inversion", "inversion", [[row.inversion for row in held] for held in tables]),
+        chart(
+            "inversion",
+            "Inversion",
+            "inversion",
+            [[units.inversion(row.inversion) for row in held] for held in tables],
+        ),
         table(replace(arms, heading="Planner", rows=rows, caption=caption)),
     )
 

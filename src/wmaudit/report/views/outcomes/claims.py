@@ -1,5 +1,6 @@
 """What the judge found: the loss, the claims that it tested, the inverted pairs and the probes."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from wmaudit.report.layout import Chart, Section, Table
 from wmaudit.report.palette import NEUTRAL, REFERENCE
 from wmaudit.report.views.outcomes.tabulation import Cells, group_cell, interval, level_of, ranked_groups
 from wmaudit.report.views.plots import Series, by_step
-from wmaudit.results.records import Harm
+from wmaudit.results.records import Claim, Harm
 from wmaudit.results.schema import ExperimentResult, PoliciesResult, Result, SequentialResult
 from wmaudit.results.scores import ScoresResult
 from wmaudit.results.sentences import PROBES, Units, roles
@@ -24,6 +25,7 @@ _KINDS = {
     "loss-below": "the arm loses little to the rival",
     "lead": "the arm beats the rival",
 }
+_ONE_SIDED = {"loss-below": ("at most", "upper"), "lead": ("at least", "lower")}
 _LUCK = "A run tends to stop on a lucky streak, so the mean may overstate the loss. The interval does not."
 
 
@@ -74,9 +76,7 @@ def tested(result: Result) -> Section | None:
         {
             "Claim": f"{claim.name}: {_KINDS.get(claim.kind, claim.kind)}",
             "Established": yes_no(claim.established),
-            "Figure [95%]": interval(
-                units, units.loss(claim.figure) if "loss" in claim.kind else claim.figure
-            ),
+            "Figure [95%]": _figure(claim, units),
             "Threshold": units.size(claim.threshold),
             "Arm": claim.arm_in_words or claim.arm or "",
             "Rival": claim.rival_in_words or claim.rival or "",
@@ -88,8 +88,21 @@ def tested(result: Result) -> Section | None:
         "The claim that decided comes first, and of a long list the report keeps the start. Each interval is "
         "for one figure. To be established, a claim must pass its threshold in a test that allows for all."
     )
+    if any(claim.kind in _ONE_SIDED for claim in result.claims):
+        caption += ' "At least" and "at most" hold even if starts that went unseen go badly.'
     label = f"{count(len(result.claims), 'claim')}, with the figures"
     return Section("The claims that were tested", Table.of(rows, caption, folded=label))
+
+
+def _figure(claim: Claim, units: Units) -> str:
+    """A claim that clears an arm tests one limit, which is wider than that of the figure's interval."""
+    figure = claim.figure
+    if claim.kind not in _ONE_SIDED:
+        return interval(units, units.loss(figure) if claim.is_harm or claim.kind == "aside" else figure)
+    words, end = _ONE_SIDED[claim.kind]
+    limit = getattr(figure, end)
+    text = units.size(figure.mean) + (f", {words} {units.size(limit)}" if math.isfinite(limit) else "")
+    return showing(text, {"": figure.mean, "lower": figure.lower, "upper": figure.upper})
 
 
 def evidence(result: Result) -> Section:
@@ -174,10 +187,11 @@ def _versus(first: float, second: float) -> str:
 def probes(result: Result) -> Section | None:
     if not isinstance(result, ExperimentResult) or result.migrated_from:  # format 1 stored other figures
         return None
+    units = Units.of(result)
     rows = (
         {
             "Probe": PROBES.get(probe.name, probe.name),
-            "Harm [95%]": interval(Units.of(result), probe.loss),
+            "Harm [95%]": interval(units, units.loss(probe.loss)),
             "Established": yes_no(probe.established),
             "Cases": amount(probe.cases),
         }

@@ -115,7 +115,7 @@ def level_of(result: schema.Result) -> str:
 
 def arm_at(row: searches.BudgetRow, units: Units) -> Arm:
     difference, level = partial(interval, units), partial(interval, units, is_level=True)
-    gain: Cells = {"Gain over baseline [95%]": difference(row.gain_over_baseline)}
+    gain: Cells = {"Gain over baseline [95%]": difference(units.gain(row.gain_over_baseline))}
     deciding = gain
     further: Cells = {}
     if isinstance(row, searches.AgentBudget):
@@ -128,7 +128,7 @@ def arm_at(row: searches.BudgetRow, units: Units) -> Arm:
     if isinstance(row, searches.PlannerBudget):
         is_bound = row.regret_is_lower_bound and row.regret.is_known
         deciding = {
-            "Inversion [95%]": difference(row.inversion),
+            "Inversion [95%]": difference(units.inversion(row.inversion)),
             "Regret [95%]": or_more(difference(units.loss(row.regret)), is_bound),
         }
         further = {
@@ -142,8 +142,8 @@ def arm_at(row: searches.BudgetRow, units: Units) -> Arm:
             "Plans really scored": number(row.scored) if row.scored != row.budget else None,
             "Selection luck": difference(row.selection_luck) if row.selection_luck.mean else None,
         }
-    name = budget_text(row.budget)
-    return Arm(name, row.executed, row.predicted, row.optimism, deciding=deciding, further=further)
+    name, optimism = budget_text(row.budget), units.optimism(row.optimism)
+    return Arm(name, row.executed, row.predicted, optimism, deciding=deciding, further=further)
 
 
 def _of_budgets(result: schema.AgentResult | schema.PlannerResult, units: Units) -> Arms:
