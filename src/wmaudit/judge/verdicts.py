@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from wmaudit.judge.claims import Claim, Kind, Tested, cases_to_settle, test
 from wmaudit.judge.criteria import Criteria
@@ -44,16 +44,22 @@ class Obstacle:
     passes_with_cases: bool = False  # more of them may remove it
 
 
-@dataclass(frozen=True)
-class Verdict:
-    name: str
-    ground: Tested | None  # the claim that it rests on or, if it is undecided, the one that is in the way
-    tested: Sequence[Tested]
-    obstacles: Sequence[Obstacle]
+class Obstructed:
+    """What has obstacles: a fresh verdict, or the judgement that a report stores."""
+
+    obstacles: Sequence[Any]
 
     @property
     def is_void(self) -> bool:
         return any(obstacle.effect == "voids" for obstacle in self.obstacles)
+
+
+@dataclass(frozen=True)
+class Verdict(Obstructed):
+    name: str
+    ground: Tested | None  # the claim that it rests on or, if it is undecided, the one that is in the way
+    tested: Sequence[Tested]
+    obstacles: Sequence[Obstacle]
 
     @property
     def is_undecided(self) -> bool:

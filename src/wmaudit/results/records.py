@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, Wr
 
 from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import number, with_limits
+from wmaudit.judge.verdicts import Obstructed
 from wmaudit.stats.intervals import Estimate
 
 
@@ -156,7 +157,7 @@ class Obstacle(Record):
     effect: Literal["blocks", "voids", "mismatch"]
 
 
-class Judgement(Record):
+class Judgement(Record, Obstructed):
     """What the verdict rule saw, as far as the sentences need it."""
 
     figures_alone: str  # the verdict, were it not for a mismatch
@@ -170,10 +171,6 @@ class Judgement(Record):
     may_be_fear: bool  # of a rare catastrophe, which would make a right model seem wrong
     is_open: bool  # more cases could still change it
     cases_needed: float | None
-
-    @property
-    def is_void(self) -> bool:
-        return any(obstacle.effect == "voids" for obstacle in self.obstacles)
 
     def shows(self, kind: str, name: str | None = None) -> bool:
         return any(claim.kind == kind and name in (None, claim.name) for claim in self.established)

@@ -14,8 +14,8 @@ from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, no_exits
 from wmaudit.core.progress import progress_bar
 from wmaudit.core.seeds import generator
-from wmaudit.core.stored import Json, plain, stored_report
-from wmaudit.mdp.gap import records, wording
+from wmaudit.core.stored import Json, stored_report
+from wmaudit.mdp.gap import records
 from wmaudit.mdp.gap.decision import GapSolver, against_incumbent, refuse_too_long
 from wmaudit.mdp.gap.policy_sets import policy_set
 from wmaudit.mdp.gap.records import row_of
@@ -26,6 +26,7 @@ from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
 from wmaudit.mdp.readers.arguments import read_start
 from wmaudit.mdp.scheduling import Clock, Deadline, running_clock
 from wmaudit.report.report import Report
+from wmaudit.results import sentences
 from wmaudit.results.finite import Interval, MdpResult, PairResult
 
 _COMPILED_AHEAD = ("wmaudit.mdp.gap.search.moves", "wmaudit.mdp.gap.search.mean_field")
@@ -127,9 +128,7 @@ def audit_mdp(
     settings |= decided[worst].settings | sides.settings | {"start": pairs[worst].start_source}
     settings |= {"tolerance": tolerance, "layout": layout, "time_limit": time_limit, "seed": seed}
     stored = stored_report("mdp", verdict, "", [], [], settings, found)
-    result = MdpResult.model_validate(stored)
-    stored |= {"summary": wording.summary(result), "next_steps": list(wording.next_steps(result))}
-    stored["findings"] = plain(list(wording.findings(result)))
+    stored |= sentences.said_of(MdpResult.model_validate(stored))
     stored["certificate"]["digest"] = records.digest(stored)
     return Report(stored)
 

@@ -22,7 +22,6 @@ from wmaudit.mdp.gap.narrowing import MET
 from wmaudit.mdp.gap.policy_sets import PolicySet
 from wmaudit.mdp.gap.sides import Sides, read_sides
 from wmaudit.mdp.gap.witness import Point
-from wmaudit.mdp.gap.wording import BOUNDS
 from wmaudit.mdp.model import MDP, Floats, Range, positions
 from wmaudit.mdp.pair import pair_up, with_shared_endings
 from wmaudit.mdp.scheduling import Deadline
@@ -38,6 +37,7 @@ from wmaudit.results.finite import (
     Row,
     Values,
 )
+from wmaudit.results.sentences import BOUNDS
 
 _RELATIVE = 1e-7  # by which two correct computations of one figure may differ
 _SLACK = 1e-9  # in a probability

@@ -13,15 +13,15 @@ import numpy as np
 from wmaudit.core.arguments import lookalikes
 from wmaudit.core.kernels import compiling_noted
 from wmaudit.core.progress import progress_bar
-from wmaudit.core.stored import Json, plain, stored_report
+from wmaudit.core.stored import Json, stored_report
 from wmaudit.mdp.horizon import Difference, horizon_records
-from wmaudit.mdp.logs import wording
 from wmaudit.mdp.logs.judging import Candidate, Judgement
 from wmaudit.mdp.logs.problem import Problem, Settings, read_problem
 from wmaudit.mdp.logs.robust import Bounds, Robust, confidence_sets, variation_radius
 from wmaudit.mdp.model import END
 from wmaudit.mdp.solving import Evaluation, Optimum, maximise
 from wmaudit.report.report import Report
+from wmaudit.results import sentences
 from wmaudit.results.logs import LogsResult
 
 _ROUNDING = 1e-12  # of a sum of probabilities, so that a right model has no lower limit above 0
@@ -330,17 +330,16 @@ def audit_logs(
     described = {role: _described(source) for role, source in given.items()}
     settings = {"log": log.name, **asdict(problem.settings), **described}
     verdict = "certified" if is_certified else "inconclusive"
-    stored = stored_report("logs", verdict, "", [], [], settings, {"assumptions": [], **found})
-    result = LogsResult.model_validate(stored)
-    assumed = [*((name, "assumed", text) for name, text in log.assumed.items()), *wording.assumptions(result)]
     slips = lookalikes(log.states, "the states") + lookalikes(log.actions, "the actions")
-    sentences = {
-        "summary": " ".join(filter(None, [wording.summary(result), log.assumed.get("terminal"), *slips])),
-        "next_steps": list(wording.next_steps(result)),
-        "findings": list(wording.findings(result)),
-        "assumptions": [{"name": name, "basis": basis, "statement": text} for name, basis, text in assumed],
-    }
-    return Report(stored | plain(sentences))
+    remarks = " ".join(filter(None, [log.assumed.get("terminal"), *slips]))
+    stored = stored_report("logs", verdict, remarks, [], [], settings, {"assumptions": [], **found})
+    result = LogsResult.model_validate(stored)
+    in_reading = ((name, "assumed", text) for name, text in log.assumed.items())
+    stored["assumptions"] = [
+        {"name": name, "basis": basis, "statement": text}
+        for name, basis, text in (*in_reading, *sentences.assumptions(result))
+    ]
+    return Report(stored | sentences.said_of(result))
 
 
 def _described(source: Any) -> str | None:

@@ -40,10 +40,11 @@ class Found:
     text: str
     is_established: bool = False
     scope: str = ""
+    is_proved: bool = False
 
     @property
     def evidence(self) -> Evidence:
-        return "statistical" if self.is_established else "observed"
+        return "certified" if self.is_proved else "statistical" if self.is_established else "observed"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ class Units:
     def of(cls, result: Result) -> Self:
         if isinstance(result, ScoresResult):
             return cls(False, interval=IN_WORDS.replace("95%", result.level))
-        assert isinstance(result, ExperimentResult)
+        if not isinstance(result, ExperimentResult):
+            return cls(False)
         settings, first = result.settings, result.cases[:1]
         levels = [abs(level or 0.0) for case in first for level in case.executed]
         level = max(filter(math.isfinite, levels), default=0.0)

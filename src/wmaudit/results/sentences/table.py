@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wmaudit.core.findings import Finding
-from wmaudit.core.stored import Json
+from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import count, listing, number
 from wmaudit.results import schema
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
-from wmaudit.results.sentences import agents, choices, planners, scores, verdicts
+from wmaudit.results.sentences import agents, choices, gaps, logs, planners, scores, verdicts
 from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units
 
 Row = Callable[[Any, Units], Lines]
@@ -45,13 +45,20 @@ _TABLE: dict[str, Sequence[Row]] = {
     ),
     "calibration": (scores.unfair_starts, scores.bias, scores.trials_saved, scores.next_trial),
     "empty sheet": (scores.empty_sheet, scores.next_trial),
+    "mdp": (gaps.summary, gaps.findings, gaps.advice),
+    "logs": (logs.summary, logs.findings, logs.advice),
 }
 
 
 def report_of(result: ExperimentResult | ScoresResult) -> Json:
-    """Return a fresh result as it is stored, with its summary, findings and next steps.
+    """Return a fresh result as it is stored, with its sentences."""
+    return result.stored() | said_of(result)
 
-    Any findings and next steps that it has are remarks on how it was run, and are kept after the others.
+
+def said_of(result: Result) -> Json:
+    """Return the summary, findings and next steps of a fresh result, as they are stored.
+
+    Any that it already has are remarks on how it was run, and are kept after the others.
     """
     units, scope = Units.of(result), _scope(result)
     lines = [line for row in _TABLE[_kind_of(result)] for line in row(result, units)]
@@ -63,19 +70,21 @@ def report_of(result: ExperimentResult | ScoresResult) -> Json:
         for line in lines
         if isinstance(line, Found)
     ]
-    return result.but(
-        summary=" ".join(line.text for line in lines if isinstance(line, Summary)),
-        findings=[*findings, *result.findings],
-        next_steps=[
+    summary = [*(line.text for line in lines if isinstance(line, Summary)), *filter(None, [result.summary])]
+    return {
+        "summary": " ".join(summary),
+        "findings": plain([*findings, *result.findings]),
+        "next_steps": [
             step for step in steps if step and not any(step in other for other in steps if other != step)
         ],
-    ).stored()
+    }
 
 
 def _kind_of(result: Result) -> str:
     if isinstance(result, ScoresResult):
         return result.question if result.groups else "empty sheet"
-    assert isinstance(result, ExperimentResult)
+    if not isinstance(result, ExperimentResult):
+        return result.audit
     return (
         "sequential"
         if result.settings.sequential
@@ -86,7 +95,7 @@ def _kind_of(result: Result) -> str:
 
 
 def _scope(result: Result) -> str:
-    """Say what a finding holds for. The rows of scores give their own."""
+    """Say what a finding holds for. The rows of other results give their own."""
     if not isinstance(result, ExperimentResult):
         return ""
     settings = result.settings

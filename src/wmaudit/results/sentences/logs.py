@@ -1,10 +1,10 @@
-"""The sentences of a log audit. They read the typed result and nothing else."""
+"""The sentences of `logs`: what a log guarantees, and what that rests on."""
 
 from collections.abc import Iterator
 
-from wmaudit.core.findings import Evidence, Finding
 from wmaudit.core.text import at_most, count, listing, number
 from wmaudit.results.logs import LogsResult
+from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units
 
 _FLAGS = {"reward_range": "`--reward-range`", "states": "`--states`"}
 _FEW_EPISODES = 1000  # it decides only whether to advise `--start`
@@ -37,134 +37,137 @@ _DOUBTS = {
 }
 
 
-def _recommended(report: LogsResult) -> str:
-    name = report.recommended
-    return f"the given policy {name!r}" if report.named(name).role == "given" else f"the {name} policy"
+def _recommended(result: LogsResult) -> str:
+    name = result.recommended
+    return f"the given policy {name!r}" if result.named(name).role == "given" else f"the {name} policy"
 
 
-def _undeclared(report: LogsResult) -> str:
-    return listing([_FLAGS[name] for name in report.undeclared])
+def _undeclared(result: LogsResult) -> str:
+    return listing([_FLAGS[name] for name in result.undeclared])
 
 
-def summary(report: LogsResult) -> str:
-    gain, rival, worth = report.improvement, report.rival, f"worth {report.value.text()}"
-    policy = f"{_recommended(report)} is {worth}"
-    if report.verdict == "certified":
+def summary(result: LogsResult, units: Units) -> Lines:
+    yield Summary(_guarantee(result))
+
+
+def _guarantee(result: LogsResult) -> str:
+    gain, rival, worth = result.improvement, result.rival, f"worth {result.value.text()}"
+    policy = f"{_recommended(result)} is {worth}"
+    if result.verdict == "certified":
         claim = (
             f"beats {rival} by at least {gain.ends()[0]}" if gain.lower > 0 else f"is no worse than {rival}"
         )
         if gain.lower < 0:
-            claim += f" within the tolerance of {report.settings.tolerance:g}"
+            claim += f" within the tolerance of {result.settings.tolerance:g}"
             claim += f": it loses at most {at_most(-gain.lower)}"
-        caveat = " That assumes an unchanging task, and the log drifts." if "order" in report.doubts else ""
-        return f"At {report.confidence}, {policy}, and {claim}.{caveat}"
-    if "conflict" in report.doubts:
+        caveat = " That assumes an unchanging task, and the log drifts." if "order" in result.doubts else ""
+        return f"At {result.confidence}, {policy}, and {claim}.{caveat}"
+    if "conflict" in result.doubts:
         return "The log contradicts an assumption of the bounds, so nothing is guaranteed."
-    if report.undeclared:
+    if result.undeclared:
         return (
-            f"Nothing is guaranteed without {_undeclared(report).replace('`', '')}. If the log has shown all "
+            f"Nothing is guaranteed without {_undeclared(result).replace('`', '')}. If the log has shown all "
             f"that can happen, {policy}, and gains {gain.text()} over {rival}."
         )
-    if report.is_incumbent:
-        return f"The best guarantee is that of {rival} itself: {worth}, at {report.confidence}."
+    if result.is_incumbent:
+        return f"The best guarantee is that of {rival} itself: {worth}, at {result.confidence}."
     return (
-        f"No policy is shown to be as good as {rival}. At {report.confidence}, {policy}, and its gain is "
+        f"No policy is shown to be as good as {rival}. At {result.confidence}, {policy}, and its gain is "
         f"{gain.text()}."
     )
 
 
-def next_steps(report: LogsResult) -> Iterator[str]:
-    yield from (_DOUBTS[name] for name in report.doubts)
-    yield from (_UNFINISHED[name] for name in report.unfinished)
-    if report.verdict == "certified":
-        yield "Check the assumptions against your task. Then use `policy` in the JSON report."
-    elif report.undeclared:
-        yield (
-            f"Declare {_undeclared(report)} from what you know of the task, not from the log: a log may miss "
+def advice(result: LogsResult, units: Units) -> Lines:
+    yield from (Advice(_DOUBTS[name]) for name in result.doubts)
+    yield from (Advice(_UNFINISHED[name]) for name in result.unfinished)
+    if result.verdict == "certified":
+        yield Advice("Check the assumptions against your task. Then use `policy` in the JSON report.")
+    elif result.undeclared:
+        yield Advice(
+            f"Declare {_undeclared(result)} from what you know of the task, not from the log: a log may miss "
             "the rewards and states that matter most."
         )
     else:
-        yield f"Keep {report.rival} for now."
-        yield from _ways_to_certify(report)
+        yield Advice(f"Keep {result.rival} for now.")
+        yield from _ways_to_certify(result)
 
 
-def _ways_to_certify(report: LogsResult) -> Iterator[str]:
-    settings, gain, data = report.settings, report.improvement, report.data
-    if needed := report.more_needed:
+def _ways_to_certify(result: LogsResult) -> Lines:
+    settings, gain, data = result.settings, result.improvement, result.data
+    if needed := result.more_needed:
         states = listing([f"{row.more:,} from state {row.state}" for row in needed.states[:3]])
-        yield (
+        yield Advice(
             f"If the log goes on as it has, about {needed.steps:,} more steps would certify a better policy. "
             f"That is a log {needed.factor:,} times the size. These matter most: {states}."
         )
-    if report.is_incumbent:
-        yield "To find a better policy, log other actions than the ones it takes."
+    if result.is_incumbent:
+        yield Advice("To find a better policy, log other actions than the ones it takes.")
         return
-    if wanted := [pair for pair in report.more_data if pair.policy == report.recommended][:3]:
-        yield f"Log more of {listing(wanted)}."
+    if wanted := [pair for pair in result.more_data if pair.policy == result.recommended][:3]:
+        yield Advice(f"Log more of {listing(wanted)}.")
     if settings.start is None and data.episodes < _FEW_EPISODES:
         episodes = count(data.episodes, "episode")
-        yield f"The start distribution rests on {episodes}. If you know it, give `--start`."
+        yield Advice(f"The start distribution rests on {episodes}. If you know it, give `--start`.")
     if settings.support is None:
-        yield "If you know which transitions are possible, declare them with `--support`."
+        yield Advice("If you know which transitions are possible, declare them with `--support`.")
     if settings.return_range is None:
         widest = " to ".join(map(number, data.value_range))
-        yield f"If returns have a narrower range than {widest}, declare it with `--return-range`."
+        yield Advice(f"If returns have a narrower range than {widest}, declare it with `--return-range`.")
     if settings.incumbent and not settings.independent:
-        yield "If the incumbent was chosen without this log, `--independent` narrows its bounds."
-    if gain.lower < 0 < gain.estimate and "conflict" not in report.doubts:
-        yield f"If you can accept a loss of {at_most(-gain.lower)}, make it the `--tolerance`."
+        yield Advice("If the incumbent was chosen without this log, `--independent` narrows its bounds.")
+    if gain.lower < 0 < gain.estimate and "conflict" not in result.doubts:
+        yield Advice(f"If you can accept a loss of {at_most(-gain.lower)}, make it the `--tolerance`.")
 
 
-def findings(report: LogsResult) -> Iterator[Finding]:
-    evidence: Evidence = "observed"
-    scope = f"discount {report.settings.discount:g}, under the listed assumptions"
-    if not report.undeclared and "conflict" not in report.doubts:
-        evidence, scope = "statistical", f"{scope}, at {report.confidence} for all bounds together"
-    assert report.distance_at
-    cause = f"That limit is for {report.distance_at}, with {count(report.distance_at.visits, 'visit')}."
-    if report.untried_pairs:
-        cause = f"The log never tried {count(report.untried_pairs, 'state-action pair')} of the model."
+def findings(result: LogsResult, units: Units) -> Lines:
+    scope = f"discount {result.settings.discount:g}, under the listed assumptions"
+    if is_sound := not result.undeclared and "conflict" not in result.doubts:
+        scope += f", at {result.confidence} for all bounds together"
+    assert result.distance_at
+    cause = f"That limit is for {result.distance_at}, with {count(result.distance_at.visits, 'visit')}."
+    if result.untried_pairs:
+        cause = f"The log never tried {count(result.untried_pairs, 'state-action pair')} of the model."
     claims = {
-        "value": f"The true value of {_recommended(report)} is {report.value.text()}.",
-        "improvement": f"Its gain over {report.rival} is {report.improvement.text()}.",
-        "distance": f"The model's distance δ from the truth is {report.shown_distance}. {cause}",
+        "value": f"The true value of {_recommended(result)} is {result.value.text()}.",
+        "improvement": f"Its gain over {result.rival} is {result.improvement.text()}.",
+        "distance": f"The model's distance δ from the truth is {result.shown_distance}. {cause}",
     }
     # Only the value of the logging policy's frequencies can be computed, and not its own.
-    known = [policy for policy in report.policies if policy.role != "logging"]
+    known = [policy for policy in result.policies if policy.role != "logging"]
     excess = {row.name: row.predicted - row.value.upper - _ROUNDING * abs(row.predicted) for row in known}
-    if overrated := [name for name in excess if excess[name] > report.settings.tolerance]:
-        worst = report.named(max(overrated, key=excess.__getitem__))
+    if overrated := [name for name in excess if excess[name] > result.settings.tolerance]:
+        worst = result.named(max(overrated, key=excess.__getitem__))
         claims["optimism"] = (
             f"The model promises {number(worst.predicted, 4)} for the policy {worst.name}, which is really "
             f"worth at most {worst.value.ends()[1]}."
         )
-    if inverted := [ranking for ranking in report.rankings if ranking.inverted]:
+    if inverted := [ranking for ranking in result.rankings if ranking.inverted]:
         pair = max(inverted, key=lambda ranking: ranking.gain.lower)
         claims["inversion"] = (
             f"The model prefers the policy {pair.worse} to {pair.better}, which is really better by at least "
             f"{pair.gain.ends()[0]}."
         )
-    yield from (Finding(name, evidence, statement, scope) for name, statement in claims.items())
-    yield from (Finding("unfinished", "observed", _UNFINISHED[name], scope) for name in report.unfinished)
-    if report.best_true is None:
+    yield from (Found(name, statement, is_sound, scope) for name, statement in claims.items())
+    yield from (Found("unfinished", _UNFINISHED[name], scope=scope) for name in result.unfinished)
+    if result.best_true is None:
         return
-    chosen, naive = (number(report.named(name).true, 4) for name in (report.recommended, "naive"))
-    naive = "" if report.recommended == "naive" else f", the naive policy {naive}"
+    chosen, naive = (number(result.named(name).true, 4) for name in (result.recommended, "naive"))
+    naive = "" if result.recommended == "naive" else f", the naive policy {naive}"
     statement = (
-        f"In the reference, {_recommended(report)} earns {chosen}{naive}, and the best policy "
-        f"{number(report.best_true, 4)}."
+        f"In the reference, {_recommended(result)} earns {chosen}{naive}, and the best policy "
+        f"{number(result.best_true, 4)}."
     )
-    noise = _ROUNDING * max(map(abs, report.data.value_range))
+    noise = _ROUNDING * max(map(abs, result.data.value_range))
     if missed := [
         row.name for row in known if max(row.value.lower - row.true, row.true - row.value.upper) > noise
     ]:
         statement += f" The bounds of {listing(missed)} miss it, so it may not be the log's source."
-    yield Finding("reference", "observed", statement, "the reference that was given")
+    yield Found("reference", statement, scope="the reference that was given")
 
 
-def assumptions(report: LogsResult) -> Iterator[tuple[str, str, str]]:
+def assumptions(result: LogsResult) -> Iterator[tuple[str, str, str]]:
     """Yields the name, the basis and the statement of each thing that the bounds rest on."""
-    settings, data = report.settings, report.data
+    settings, data = result.settings, result.data
     rewards, states = "{:g} to {:g}".format(*data.reward_range), count(data.states, "state")
     yield from ((name, "assumed", statement) for name, statement in _ASSUMED.items())
     if settings.reward_range:

@@ -1,11 +1,10 @@
-"""The results of an MDP audit in sentences: the summary, the findings and what to do next."""
+"""The sentences of `mdp`: the gap between two finite MDPs, and what is proved of it."""
 
 from collections import Counter
-from collections.abc import Iterator
 
-from wmaudit.core.findings import Finding
 from wmaudit.core.text import listing, number
 from wmaudit.results.finite import MdpResult
+from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units, continuing
 
 BOUNDS = {
     "generic": "the generic bound",
@@ -23,15 +22,19 @@ BOUNDS = {
 }
 
 
-def summary(report: MdpResult) -> str:
-    gap, policies, tolerance = report.gap, report.policy_set, report.settings.tolerance
-    verdict = next((row.verdict for row in report.family if row.model == report.shown), report.verdict)
+def _proved(name: str, text: str, scope: str) -> Found:
+    return Found(name, text, scope=scope, is_proved=True)
+
+
+def summary(result: MdpResult, units: Units) -> Lines:
+    gap, policies, tolerance = result.gap, result.policy_set, result.settings.tolerance
+    verdict = next((row.verdict for row in result.family if row.model == result.shown), result.verdict)
     lower, upper = gap.ends(gap.rounding)
     if verdict == "exploitable":
         text = f"The model and the reference rank two policies in opposite order, each by at least {lower}. "
         text += "No inversion is larger." if lower == upper else f"No inversion exceeds {upper}."
     elif verdict == "trivial":
-        sides = listing([f"the {side}" for side in report.trivial])
+        sides = listing([f"the {side}" for side in result.trivial])
         text = f"On {policies}, the value is constant in {sides}, so there is no ranking to invert."
     elif verdict == "equivalent":
         text = f"The model and the reference put {policies} in the same order."
@@ -47,27 +50,27 @@ def summary(report: MdpResult) -> str:
             f"No inversion above the tolerance of {number(tolerance)} was found, and none was ruled out: "
             f"the gap is between {lower} and {upper}."
         )
-    if report.loss and report.loss.lower > gap.rounding:
+    if result.loss and result.loss.lower > gap.rounding:
         choosing = "Yet choosing" if verdict == "suboptimal" else "Choosing"
-        text += f" {choosing} by the model loses {report.loss.text()}."
-    if not report.family:
-        return text
-    counts = Counter(row.verdict for row in report.family).most_common()
-    tally = listing([f"{times} {name}" for name, times in counts])
-    return f"Of {len(report.family)} models: {tally}. For model {report.shown}: {text[0].lower()}{text[1:]}"
+        text += f" {choosing} by the model loses {result.loss.text()}."
+    if result.family:
+        counts = Counter(row.verdict for row in result.family).most_common()
+        tally = listing([f"{times} {name}" for name, times in counts])
+        text = f"Of {len(result.family)} models: {tally}. For model {result.shown}: {continuing(text)}"
+    yield Summary(text)
 
 
-def findings(report: MdpResult) -> Iterator[Finding]:
-    gap, optimal, scope = report.gap, report.optimal, report.policy_set
-    if witness := report.witness:
+def findings(result: MdpResult, units: Units) -> Lines:
+    gap, optimal, scope = result.gap, result.optimal, result.policy_set
+    if witness := result.witness:
         (first, second), shown = witness.values.both, witness.shown
         statement = (
             f"The model values two policies at {shown(first.model)} and {shown(second.model)}, and the "
             f"reference values them at {shown(first.reference)} and {shown(second.reference)}."
         )
-        yield Finding("inversion", "certified", statement, scope)
+        yield _proved("inversion", statement, scope)
     statement = f"No inversion exceeds {gap.ends(gap.rounding)[1]}, by {BOUNDS[gap.bound]}."
-    yield Finding("upper-bound", "certified", statement, scope)
+    yield _proved("upper-bound", statement, scope)
 
     statement = (
         f"The model's optimal policy promises {optimal.shown('model')} and really earns "
@@ -75,65 +78,71 @@ def findings(report: MdpResult) -> Iterator[Finding]:
     )
     if optimal.ties:
         statement += f" The model has several optimal policies, which really earn from {optimal.ties}."
-    among = scope if report.settings.memory else "all policies"
-    yield Finding("optimal-policy", "certified", f"{statement} {optimal.reason}".strip(), among)
+    among = scope if result.settings.memory else "all policies"
+    yield _proved("optimal-policy", f"{statement} {optimal.reason}".strip(), among)
 
     statement = "The two sides have the same dynamics."
-    if (distance := report.shown_distance) != "0":
-        statement = f"The dynamics differ most for {report.distance_at}, by {distance} in total variation."
-    statement += f" The generic bound on the gap is {report.figure(report.generic_bound)}."
-    yield Finding("distance", "certified", statement, "all policies")
+    if (distance := result.shown_distance) != "0":
+        statement = f"The dynamics differ most for {result.distance_at}, by {distance} in total variation."
+    statement += f" The generic bound on the gap is {result.figure(result.generic_bound)}."
+    yield _proved("distance", statement, "all policies")
 
-    for row in (row for row in report.value_equivalence or () if row.policy == "model_optimal"):
+    for row in (row for row in result.value_equivalence or () if row.policy == "model_optimal"):
         statement = (
             "The model is value equivalent on its own optimal policy: both sides update its values alike."
         )
-        if (largest := report.figure(row.largest)) != "0":
+        if (largest := result.figure(row.largest)) != "0":
             statement = (
                 f"On the model's optimal policy, the two sides' Bellman updates differ by up to {largest}, "
                 f"in state {row.state}."
             )
-        yield Finding("value-equivalence", "certified", statement, "the model's optimal policy")
+        yield _proved("value-equivalence", statement, "the model's optimal policy")
 
-    if report.incumbent:
-        least, most = report.incumbent.loss.ends(gap.rounding)
+    if result.incumbent:
+        least, most = result.incumbent.loss.ends(gap.rounding)
         statement = f"A policy that the model rates above the incumbent really loses at most {most} to it."
-        if report.incumbent.loss.lower:
+        if result.incumbent.loss.lower:
             statement += f" One of them loses {least}."
-        yield Finding("incumbent", "certified", statement, scope)
+        yield _proved("incumbent", statement, scope)
 
 
-def next_steps(report: MdpResult) -> Iterator[str]:
-    verdict, policies = report.verdict, report.settings.policies
+def advice(result: MdpResult, units: Units) -> Lines:
+    verdict, policies = result.verdict, result.settings.policies
     is_whole_set = policies in ("stationary", "non-stationary")
-    if any(row.optimal.reason for row in (report, *report.family, *report.sweep)):
-        yield "Some optimal values were not finished, and are given as bounds. Try a longer `--time-limit`."
-    if verdict == "exploitable" and report.witness:
-        states = list(dict.fromkeys(key.state for key in report.witness.key_states))[:3]
-        part = "rewards" if report.differs == ["rewards"] else "transitions"
-        yield (
+    if any(row.optimal.reason for row in (result, *result.family, *result.sweep)):
+        yield Advice(
+            "Some optimal values were not finished, and are given as bounds. Try a longer `--time-limit`."
+        )
+    if verdict == "exploitable" and result.witness:
+        states = list(dict.fromkeys(key.state for key in result.witness.key_states))[:3]
+        part = "rewards" if result.differs == ["rewards"] else "transitions"
+        yield Advice(
             f"The two policies part mostly in {'states' if states[1:] else 'state'} {listing(states)}. Check "
             f"the model's {part} there, and in the states that follow."
         )
-        if is_whole_set and not report.incumbent:
-            yield (
+        if is_whole_set and not result.incumbent:
+            yield Advice(
                 "An imperfect model almost always has some inversion. To see whether it matters for "
                 "planning, use `--policies near-optimal=SLACK`, `--incumbent FILE` or a `--tolerance`."
             )
-        yield "To recheck the figures, run `wmaudit verify` on the report that `--out` saves."
+        yield Advice("To recheck the figures, run the `verify` command on the report that `--out` saves.")
     elif verdict == "suboptimal":
-        yield (
+        yield Advice(
             "The model can hardly tell apart policies that really differ. Check its rewards and transitions "
             "where its optimal policy acts, or audit with a smaller `--tolerance` to find the pair."
         )
     elif verdict == "trivial":
-        yield "Check the rewards and the start: a side that ties all policies cannot guide a planner."
+        yield Advice("Check the rewards and the start: a side that ties all policies cannot guide a planner.")
     elif verdict == "inconclusive":
-        if report.gap.stopped in ("time-limit", "interrupted"):
-            yield "The search was cut short. Give it a longer `--time-limit`."
-        upper = report.gap.ends(report.gap.rounding)[1]
-        yield f"No inversion is above {upper}. A smaller policy set may be easier to decide."
+        if result.gap.stopped in ("time-limit", "interrupted"):
+            yield Advice("The search was cut short. Give it a longer `--time-limit`.")
+        upper = result.gap.ends(result.gap.rounding)[1]
+        yield Advice(f"No inversion is above {upper}. A smaller policy set may be easier to decide.")
     elif not is_whole_set:
-        yield "This covers only the chosen set. A larger one, as `--policies stationary`, may be exploitable."
-    elif (verdict, policies, report.settings.horizon) == ("equivalent", "stationary", 0) and report.distance:
-        yield "Choices that vary with time are not covered. Check them with `--policies non-stationary`."
+        yield Advice(
+            "This covers only the chosen set. A larger one, as `--policies stationary`, may be exploitable."
+        )
+    elif (verdict, policies, result.settings.horizon) == ("equivalent", "stationary", 0) and result.distance:
+        yield Advice(
+            "Choices that vary with time are not covered. Check them with `--policies non-stationary`."
+        )
