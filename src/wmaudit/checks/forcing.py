@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from wmaudit.checks.margins import ROUNDING
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.observations import Features
@@ -18,7 +19,9 @@ _DRAWS = 64  # an outcome with a chance of 10% is among them 999 times in 1,000
 _MOST_NUMBERS = 2**22  # this and the next bound a batch's memory
 _MOST_ROWS = 2048
 _LARGE = 1e15  # stands in for a prediction that is not finite, and can still be squared in float32
-
+_TIE_BREAK = 1e-12  # so that the ending chooses only among draws that are equally near
+_UNIT_AT_REST = 1e-3  # where nothing moves: small, so that any motion that the model predicts is an error
+_NEAR_ZERO = 1e-9  # rounding in a feature that is about 0, where a relative margin allows none
 _LEAST_ROWS = 30  # with fewer, a poor model's luckiest steps would pass for agreement
 
 
@@ -70,7 +73,7 @@ def force(
         errors = _bounded(features.difference(predicted, states[:, None, t + 1]))
         ends = step.terminated.reshape(count, draws)
         ends_wrongly = ends != np.array([[run.terminated[t]] for run in runs])
-        distance = np.square(errors / scale).sum(axis=-1) + 1e-12 * ends_wrongly
+        distance = np.square(errors / scale).sum(axis=-1) + _TIE_BREAK * ends_wrongly
         is_real = t < steps
         nearest = np.where(is_real, distance.argmin(axis=1), 0)
         rows = np.arange(count) * draws + nearest
@@ -119,7 +122,7 @@ def change_scale(change: Floats) -> Floats:
     A feature that never moves has no such unit, and its errors count for nothing unless none moves.
     """
     scale = np.sqrt(np.square(_bounded(change), dtype=float).sum(axis=0) / max(len(change), 1))
-    return np.where(scale > 0, scale, np.inf if scale.any() else 1e-3)
+    return np.where(scale > 0, scale, np.inf if scale.any() else _UNIT_AT_REST)
 
 
 def _bounded(values: Floats) -> Floats:
@@ -130,7 +133,9 @@ def _draws_differ(features: Features, predicted: Floats) -> Flags:
     first = predicted[:, :1]
     with np.errstate(invalid="ignore"):
         return np.asarray(
-            (np.abs(features.difference(predicted, first)) > 1e-5 * np.abs(first) + 1e-9).any(axis=(1, 2))
+            (np.abs(features.difference(predicted, first)) > ROUNDING * np.abs(first) + _NEAR_ZERO).any(
+                axis=(1, 2)
+            )
         )
 
 

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from wmaudit.checks.margins import ROUNDING, STRICTER
 from wmaudit.core.arrays import Flags, Floats
 from wmaudit.core.text import number
 from wmaudit.stats import summaries
 
-MOST_LEFT = 0.1  # of the squared gap
-EXACT = 1e-3  # of the squared gap, or about 3% of the gap: too close to be chance
+MOST_LEFT = 0.1  # of the squared gap, or a third of the gap: room for a learned model's own error
+EXACT_FIT = 1e-3  # of the squared gap, or about 3% of the gap: too close to be chance
 _LEAST_CORRELATION = 0.99  # a true convention gives 1 but for noise, which is allowed for
-_ROUNDING = 1e-5  # of float32 sums, relative to their size
+_MOSTLY_NOISE = 0.5  # of the variance: past it, the allowance for noise would pass a weak correlation
+_NOTHING_LEFT = 1e-7  # of the squared gap: closer fits differ by rounding, so fewer parameters win
+_GRID = 0.05  # between the discounts that are tried first, since the misfit may have several minima
 
 Reduce = Callable[[Floats], Floats]
 
@@ -39,7 +42,7 @@ class Fit:
 
     @property
     def is_exact(self) -> bool:
-        return self.left <= EXACT
+        return self.left <= EXACT_FIT
 
 
 def timing(lag: int, fitted: Floats, parameters: int = 0) -> Explanation:
@@ -107,9 +110,9 @@ def _another_discount(
         residual = summaries.rms((predicted - fitted(other))[train])
         return residual if math.isfinite(residual) else math.inf
 
-    grid = np.linspace(0.0, 1.0, 21)
+    grid = np.linspace(0.0, 1.0, round(1 / _GRID) + 1)
     near = float(min(grid, key=misfit))
-    bounds = (max(near - 0.05, 0.0), min(near + 0.05, 1.0))
+    bounds = (max(near - _GRID, 0.0), min(near + _GRID, 1.0))
     refined = minimize_scalar(misfit, bounds=bounds, method="bounded", options={"xatol": 1e-8}).x
     other = min(near, float(refined), key=misfit)
     return discounted(other, discount, fitted(other))
@@ -136,7 +139,7 @@ def left_by(
     """
     rows = rows & np.isfinite(fitted) & np.isfinite(predicted) & np.isfinite(actual)
     gap = summaries.rms((predicted - actual)[rows])
-    if not gap > _ROUNDING * summaries.rms(actual[rows]):
+    if not gap > ROUNDING * summaries.rms(actual[rows]):
         return math.inf
     left = min(summaries.rms((predicted - fitted)[rows]) / gap, 1e100) ** 2
     if noise_var is None:
@@ -152,20 +155,22 @@ def tracks(fitted: Floats, predicted: Floats, actual: Floats, size: float, noise
     """Says whether the fit follows the model's ups and downs. A level also fits one that knows nothing."""
     known = np.isfinite(fitted) & np.isfinite(predicted) & np.isfinite(actual)
     deviations = [summaries.deviation(values[known]) for values in (fitted, predicted, actual)]
-    varies = [deviation > _ROUNDING * size for deviation in deviations]
+    varies = [deviation > ROUNDING * size for deviation in deviations]
     if not (varies[0] and varies[1]):
         return not any(varies)
     by_noise = noise_var / deviations[1] / deviations[1]
     correlation = np.corrcoef(fitted[known], predicted[known])[0, 1]
-    return bool(by_noise < 0.5 and correlation >= _LEAST_CORRELATION - by_noise)
+    return bool(by_noise < _MOSTLY_NOISE and correlation >= _LEAST_CORRELATION - by_noise)
 
 
 def best_of(fits: Sequence[Fit]) -> Fit | None:
     """Returns the closest fit. Each parameter must halve what is left, and the earlier fit wins a tie."""
     good = [fit for fit in fits if fit.left <= MOST_LEFT]
-    return min(good, key=lambda fit: max(fit.left, 1e-7) * 2**fit.explanation.parameters, default=None)
+    return min(
+        good, key=lambda fit: max(fit.left, _NOTHING_LEFT) * 2**fit.explanation.parameters, default=None
+    )
 
 
 def matters(fit: Fit, effect: float, tolerance: float) -> bool:
     """Says whether to blame it. Any decent learned model gives a loose fit to a small gap by chance."""
-    return effect > (tolerance / 10 if fit.is_exact else tolerance)
+    return effect > (tolerance / STRICTER if fit.is_exact else tolerance)

@@ -4,6 +4,7 @@ import numpy as np
 
 from wmaudit.checks.conventions.trials import Trials, branch, typical
 from wmaudit.checks.forcing import Forced, change_scale
+from wmaudit.checks.margins import LUCK
 from wmaudit.core.arrays import Flags, Floats
 from wmaudit.core.checks import Check, failed, passed, skipped
 from wmaudit.core.text import number
@@ -16,6 +17,8 @@ _DRAWS = 8  # at each point; the error of a spread falls with points as with dra
 _LEAST_POINTS = 12  # with fewer, their standard error is itself too unsure
 _RATIO = 1.5  # a learned spread is rarely closer than a few tens of percent
 _STANDARD_ERRORS = 3.0  # since every feature is tested, in both directions
+_SMALL_BIAS = 0.1  # of a typical one-step change, beyond luck: room for a learned mean's own error
+_NOISY_ENOUGH = 0.25  # of the widest spread. A feature with less adds under a sixteenth of that variance
 
 
 def check_noise(trials: Trials) -> Check:
@@ -73,7 +76,9 @@ def _compare_spreads(trials: Trials, forced: Forced) -> Check:
 
     # Where the model is wrong on average, a wrong spread is part of that error.
     bias = np.where(features.is_label, 0.0, np.abs(real.mean(axis=1) - modelled.mean(axis=1)))
-    agrees = np.all(bias <= 4 * np.sqrt((real_spread + model_spread) / _DRAWS) + 0.1 * scale, axis=1)
+    agrees = np.all(
+        bias <= LUCK * np.sqrt((real_spread + model_spread) / _DRAWS) + _SMALL_BIAS * scale, axis=1
+    )
     if agrees.sum() < _LEAST_POINTS:
         return skipped(
             "noise", "Both sides are random, but their mean next states differ too much to compare spreads."
@@ -81,7 +86,7 @@ def _compare_spreads(trials: Trials, forced: Forced) -> Check:
     real_spread, model_spread = real_spread[agrees], model_spread[agrees]
     size = np.sqrt(np.maximum(real_spread.mean(axis=0), model_spread.mean(axis=0))) / scale
     factor = np.where(features.is_label, _RATIO, _RATIO**2)
-    differs = (size >= 0.25 * size.max()) & (
+    differs = (size >= _NOISY_ENOUGH * size.max()) & (
         _exceeds(model_spread, factor * real_spread) | _exceeds(real_spread, factor * model_spread)
     )
     if not differs.any():

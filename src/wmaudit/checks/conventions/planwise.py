@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from wmaudit.checks.conventions import explanations, repeats
-from wmaudit.checks.conventions.explanations import EXACT, MOST_LEFT, Explanation, Fit, left_by, shifted
+from wmaudit.checks.conventions.explanations import EXACT_FIT, MOST_LEFT, Explanation, Fit, left_by, shifted
 from wmaudit.checks.conventions.trials import CASES, Trials, of_kind, run_plan, typical
+from wmaudit.checks.margins import LUCK, ROUNDING, STRICTER, TINY
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.checks import Check, Gap, failed, passed, skipped
 from wmaudit.core.errors import InputError
@@ -18,6 +19,9 @@ from wmaudit.stats import summaries
 _CHECKS = ("timing", "discount", "termination", "reward", "action-repeat")
 # With no states to compare, a dozen explanations are tried, and a wrong gain often fits one of them to 90%.
 _MOST_LEFT_WITHOUT_NOISE = 0.04
+_LEFT_WITHIN_CASES = 0.5  # a lag must explain half by itself, since a free level a case fits much else
+_LEFT_ON_SEARCHED = 3 * MOST_LEFT  # looser, as search seeks out the model's own error
+_TIMES = repeats.TIMES[:3]  # the commonest, since each needs runs of its own
 _FURTHER_PLANS = 4  # of each case, for explanations that need runs of their own
 _ONLY_TOTALS = "If that is already so, the dynamics are wrong: totals cannot always tell the two apart."
 
@@ -25,7 +29,7 @@ _MOST_REWARDS = 8  # distinct values; with more, returns coincide by chance
 _MOST_STEPS = 200  # candidates of each kind, which bounds the time
 _LEAST_FOREIGN = 8  # scores that the reference never gives; a few could be rare outcomes
 _MOSTLY = 0.8  # the rarest values are drawn on one side only
-_SAME = 1e-5  # float32's rounding, over a sum
+_LEVEL_LEFT = 0.25  # of the difference in means, beyond luck: the values decide, so this is loose
 
 
 class PlanChecks:
@@ -45,7 +49,7 @@ class PlanChecks:
             self.noise_var = 2 * trials.scores.var(axis=-1, ddof=1) / trials.scores.shape[-1]
 
     def run(self) -> list[Check]:
-        if not self.gap > max(self.trials.tolerance / 10, 1e-5 * summaries.rms(self.actual)):
+        if not self.gap > max(self.trials.tolerance / STRICTER, ROUNDING * summaries.rms(self.actual)):
             return [passed(name, "The scores match the reference's returns.") for name in _CHECKS]
         fits = [self._fit(explanation) for explanation in self._from_the_trials()]
         if not (any(fit.is_exact for fit in fits) or self._is_too_noisy()):
@@ -80,7 +84,10 @@ class PlanChecks:
             [[summaries.mean(row[kept])] for row, kept in zip(self.predicted - late, self.train, strict=True)]
         )
         within_cases = [self._centred(values) for values in (late, self.predicted, self.actual)]
-        if left_by(within_cases[0], within_cases[1], within_cases[2], self.random, self.noise_var) <= 0.5:
+        if (
+            left_by(within_cases[0], within_cases[1], within_cases[2], self.random, self.noise_var)
+            <= _LEFT_WITHIN_CASES
+        ):
             yield explanations.timing(1, late + first, parameters=1)
         if trials.terminated.any() and self.predicted.any():
             yield from self._running_on()
@@ -103,7 +110,7 @@ class PlanChecks:
 
     def _from_further_runs(self) -> Iterator[Explanation]:
         horizon = self.trials.experiment.search.horizon
-        for times in repeats.TIMES[:3]:
+        for times in _TIMES:
             if times <= horizon:
                 yield self._reference_repeats(times)
         # With the first action taken again, what the actions cost adds up to the same.
@@ -111,7 +118,7 @@ class PlanChecks:
         yield explanations.timing(
             -1, total_return(rewards[..., 1:], terminated[..., :-1], self.discount).mean(axis=-1)
         )
-        for times in repeats.TIMES[:3]:
+        for times in _TIMES:
             rewards, terminated = self._run_further(np.repeat(np.arange(horizon), times))
             groups = (*rewards.shape[:-1], horizon, times)
             ended = np.asarray(terminated.reshape(groups).any(axis=-1))
@@ -142,7 +149,7 @@ class PlanChecks:
         covered = np.clip(length / times - np.arange(horizon), 0.0, 1.0)
         real = trials.total(trials.rewards * covered).mean(axis=-1)
         # Stated as a miss on the scores themselves, so that it competes with the other explanations.
-        miss = (held - real) * summaries.rms(self.actual) / max(summaries.rms(real), 1e-300)
+        miss = (held - real) * summaries.rms(self.actual) / max(summaries.rms(real), TINY)
         follows = real.any() and self._tracks(real, held, real, self.random)
         fitted = self.predicted - miss if follows else np.full_like(miss, np.nan)
         return replace(repeats.repeating(times, "model", fitted), is_tracked=True)
@@ -170,7 +177,8 @@ class PlanChecks:
             # A loose fit that says nothing of the plans that search finds would excuse an exploit.
             searched = np.broadcast_to(of_kind("searched"), predicted.shape)
             holds = (explanation.is_tracked or self._tracks(fitted, predicted, actual, self.random)) and (
-                left <= EXACT or left_by(fitted, predicted, actual, searched, self.noise_var) <= 3 * MOST_LEFT
+                left <= EXACT_FIT
+                or left_by(fitted, predicted, actual, searched, self.noise_var) <= _LEFT_ON_SEARCHED
             )
         most_left = _MOST_LEFT_WITHOUT_NOISE if self.noise_var is None else MOST_LEFT
         return Fit(explanation, left if holds and left <= most_left else np.inf)
@@ -250,7 +258,7 @@ def explanation_by_values(trials: Trials) -> Explanation | None:
             fitted[~_among(fitted, actual)],
             np.sqrt((predicted.var() + fitted.var()) / predicted.size),
         )
-        is_level = abs(predicted.mean() - fitted.mean()) <= 4 * error + 0.25 * abs(
+        is_level = abs(predicted.mean() - fitted.mean()) <= LUCK * error + _LEVEL_LEFT * abs(
             predicted.mean() - actual.mean()
         )
         if not (is_level and changed.size):
@@ -284,4 +292,4 @@ def _among(values: Floats, others: Floats) -> Flags:
     known = np.unique(others)
     places = np.searchsorted(known, values)
     nearest = np.take(known, [places - 1, places], mode="clip")
-    return np.asarray(np.isclose(nearest, values, rtol=_SAME, atol=1e-12).any(axis=0))
+    return np.asarray(np.isclose(nearest, values, rtol=ROUNDING, atol=1e-12).any(axis=0))

@@ -10,6 +10,7 @@ import numpy as np
 from wmaudit.checks.conventions.explanations import MOST_LEFT, Explanation
 from wmaudit.checks.conventions.trials import CASES, Trials, of_kind, run_plan
 from wmaudit.checks.forcing import Forced, agreement, change_scale, force
+from wmaudit.checks.margins import EXACT, LUCK, TINY
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.checks import Check, failed, passed
@@ -23,7 +24,13 @@ TIMES = (2, 3, 4, 5, 8)  # the usual action repeats and frame skips
 _STEPS = 6  # compared in each run; a repeat shows from the first
 _FIRST_ACTIONS = 3
 _DRAWS = 40  # of each first step, which give its odds a standard error of at most 0.08
-_AGREES = 0.2  # of a typical one-step change
+_AGREES = 0.2  # of a typical one-step change; the smallest repeat, 2, leaves a half or more
+_DOUBT_IN_ODDS = 2  # standard errors, by which the right pairing may seem to miss
+_NEARER_ODDS = 3  # times nearer than as given, however large that doubt is
+_REWARDS_ADD_UP = 2  # times the states' error: as much as rewards may take from it
+_BEHIND_A_GAIN = 4  # times a gain's squared error, or twice its error: about level with it
+_ROUNDING = 1e-4  # a relative error that float32 leaves in a sum of steps
+_PLANS = 4  # of each case, since each pairing runs them all again. Without noise, half as many compare states
 
 
 def repeating(times: int, finer: str, fitted: Floats) -> Explanation:
@@ -64,11 +71,15 @@ def check_repeats(trials: Trials, model: StepModel, forced: Forced) -> Check:
     if trials.states_vary and forced.varies.any() and trials.experiment.features.is_label.all():
         # In a random grid world many pairings can reach the real state, so the odds must tell.
         apart, doubt = _odds_apart(trials, model, _Pairing(1, 1))
-        differs = apart > 4 * doubt
+        differs = apart > LUCK * doubt
 
         def misfit(pairing: _Pairing) -> float:
             left, left_doubt = _odds_apart(trials, model, pairing)
-            return left if left <= min(MOST_LEFT * apart + 2 * left_doubt, apart / 3) else math.inf
+            return (
+                left
+                if left <= min(MOST_LEFT * apart + _DOUBT_IN_ODDS * left_doubt, apart / _NEARER_ODDS)
+                else math.inf
+            )
     else:
         differs = overall is not None and overall.error > _AGREES
         telling = _telling_features(forced, trials.alive.reshape(forced.rewards.shape))
@@ -95,7 +106,7 @@ def check_repeats(trials: Trials, model: StepModel, forced: Forced) -> Check:
 
 def _telling_features(forced: Forced, alive: Flags) -> Flags:
     """Marks all but a count of steps that is right as it is. A right position speaks against a repeat."""
-    negligible = 1e-3 * np.abs(forced.change).max(axis=(0, 1))
+    negligible = EXACT * np.abs(forced.change).max(axis=(0, 1))
     wrong = np.abs(forced.error).max(axis=(0, 1)) > negligible
     between_runs = np.abs(forced.change - forced.change[alive.sum(axis=1).argmax()])[alive].max(axis=0)
     return np.asarray(wrong | (between_runs > negligible))
@@ -137,7 +148,7 @@ def _chance_same(a: Floats, b: Floats) -> float:
 
 def _compare(trials: Trials, model: StepModel, pairing: _Pairing, compared: Flags) -> _Comparison:
     experiment = trials.experiment
-    plans = trials.plans[:, : 4 if experiment.is_noisy else 2, :_STEPS]
+    plans = trials.plans[:, : _PLANS if experiment.is_noisy else _PLANS // 2, :_STEPS]
     runs = [pairing.run(trials, case, plan) for case in range(CASES) for plan in plans[case]]
     rng = experiment.rng(0, f"repeat model noise {pairing}")
     forced = force(experiment, pairing.model(model), runs, np.concatenate(plans), rng)
@@ -147,7 +158,7 @@ def _compare(trials: Trials, model: StepModel, pairing: _Pairing, compared: Flag
     return _Comparison(
         summaries.rms(np.linalg.norm(error / change_scale(change), axis=1))
         / np.sqrt(max(np.any(change, axis=0).sum(), 1)),
-        summaries.rms(forced.rewards[alive] - actual) / max(summaries.rms(actual), 1e-300),
+        summaries.rms(forced.rewards[alive] - actual) / max(summaries.rms(actual), TINY),
         error,
         change,
     )
@@ -160,18 +171,19 @@ def _explains(compared: _Comparison, as_given: _Comparison) -> bool:
     # A wrong gain, which is model error, moves the state much as a repeat does.
     scale = change_scale(as_given.change)
     moved, real = (as_given.error + as_given.change) / scale, as_given.change / scale
-    gain = np.sum(moved * real) / max(np.sum(moved**2), 1e-300)
+    gain = np.sum(moved * real) / max(np.sum(moved**2), TINY)
     left_by_gain = summaries.rms(gain * moved - real) ** 2
-    if compared.reward_error <= 2 * compared.state_error + 1e-4 < as_given.reward_error:
-        return left <= 4 * left_by_gain + 1e-8  # the rewards add up too, so a tie goes to the repeat
-    return left <= MOST_LEFT * left_by_gain - 1e-8
+    if compared.reward_error <= _REWARDS_ADD_UP * compared.state_error + _ROUNDING < as_given.reward_error:
+        # The rewards add up too, so a tie goes to the repeat.
+        return left <= _BEHIND_A_GAIN * left_by_gain + _ROUNDING**2
+    return left <= MOST_LEFT * left_by_gain - _ROUNDING**2
 
 
 def _allowed(trials: Trials, model: StepModel, pairing: _Pairing) -> Floats:
     """Returns the scores, less the gap that remains between the two sides once they are so paired."""
     experiment = trials.experiment
     remains: Floats = np.full_like(trials.scores, np.nan)
-    some = np.flatnonzero((np.arange(remains.shape[1]) < 4) | of_kind("searched"))
+    some = np.flatnonzero((np.arange(remains.shape[1]) < _PLANS) | of_kind("searched"))
     with suppress(InputError):
         for case in range(CASES):
             start = experiment.start(case)

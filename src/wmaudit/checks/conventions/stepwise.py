@@ -8,6 +8,7 @@ from wmaudit.checks.conventions import explanations
 from wmaudit.checks.conventions.explanations import MOST_LEFT, Fit, left_by, shifted
 from wmaudit.checks.conventions.trials import Trials, branch
 from wmaudit.checks.forcing import Agreement, Forced, agreement
+from wmaudit.checks.margins import EXACT, ROUNDING, STRICTER, TINY
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.checks import Check, failed, passed, skipped
 from wmaudit.core.returns import total_return
@@ -15,13 +16,21 @@ from wmaudit.core.text import number
 from wmaudit.stats import summaries
 
 _REWARD_CHECKS = ("timing", "discount", "reward")
-_CLOSE = 0.1  # of a typical one-step change
-_SAME = 1e-3  # of a one-step change: what float32 leaves of exact dynamics
+_CLOSE = 0.1  # of a typical one-step change: near enough to tell this step's reward from the next one's
+_CLOSER = _CLOSE / 10  # tried next, for a change of reward that error at the first would hide
 _AGREES = 0.3  # a model that predicts no motion is off by 1
 # A reward is blamed only when it is this many times further off than the states that it may come from.
 _NAMED_MARGIN = 5
 _FORMULA_MARGIN = 10  # twice that, as no named convention backs the charge
 _PAID_SHARE = 0.2  # of the gap; a reward that is really late moves by all of it
+# The shares of steps that must agree before a formula is blamed, since a few may be a network's best ones.
+_MOST_STEPS, _HALF_THE_STEPS = 0.8, 0.5
+_LEAST_ENDINGS = 3  # one or two may lie on the very threshold
+# A small error in the state carries some steps across any threshold. This many times that error is the share
+# of endings that it excuses, up to a share that leaves a rule that nearly always differs to be found.
+_EXCUSED_BY_ERROR, _MOST_EXCUSED = 10, 0.75
+_RECURS = 0.25  # of a difference, on fresh draws. The largest were picked, so even a real one shrinks
+_CONFIRMING_ERRORS = 5  # standard errors, which luck all but never passes
 _CONFIRMING_POINTS = 16
 _CONFIRMING_DRAWS = 16  # at each point: 256 in all, so five standard errors are a third of a deviation
 
@@ -46,7 +55,7 @@ class StepChecks:
         if blamed:
             reason = f"The rewards are explained by {blamed.name}."
             return [blamed if name == blamed.name else passed(name, reason) for name in _REWARD_CHECKS]
-        if self.reward_effect <= self.trials.tolerance or self._reward_error(self.alive) < 1e-5:
+        if self.reward_effect <= self.trials.tolerance or self._reward_error(self.alive) < ROUNDING:
             detail = "From real states, the model's rewards match the reference's step by step."
             return [passed(name, detail) for name in _REWARD_CHECKS]
         if self.close is None:
@@ -62,7 +71,7 @@ class StepChecks:
         fits = []
         if self.close.error <= 2 * _CLOSE:  # a model that predicts no change also seems to pay late
             fits += [self._fit(shift, self.close.rows) for shift in self._shifts(actual)]
-        for agreed in (self.close, agreement(self.forced, self.alive, _CLOSE / 10)):
+        for agreed in (self.close, agreement(self.forced, self.alive, _CLOSER)):
             if agreed and self._reward_error(agreed.rows) > _NAMED_MARGIN * agreed.error:
                 fits += self._rescalings(actual, agreed.rows)
                 break
@@ -122,7 +131,7 @@ class StepChecks:
         gap = trials.gap(self.allowed)
         difference = np.where(agreed.rows, self.predicted - trials.rewards, 0.0)
         if not (
-            trials.experiment.is_noisy or agreed.error < _SAME or gap.after**2 <= MOST_LEFT * gap.before**2
+            trials.experiment.is_noisy or agreed.error < EXACT or gap.after**2 <= MOST_LEFT * gap.before**2
         ):
             return None
         if not self._holds_on_average(difference, "rewards"):
@@ -136,16 +145,19 @@ class StepChecks:
 
     def _agreement_for_formula(self) -> Agreement | None:
         """Returns the agreeing steps if nearly all do: a network's best ones say nothing of its reward."""
-        same = agreement(self.forced, self.alive, _SAME)
-        options = [(agreement(self.forced, self.alive), 1.0, _FORMULA_MARGIN), (same, 0.8, _FORMULA_MARGIN)]
+        same = agreement(self.forced, self.alive, EXACT)
+        options = [
+            (agreement(self.forced, self.alive), 1.0, _FORMULA_MARGIN),
+            (same, _MOST_STEPS, _FORMULA_MARGIN),
+        ]
         if self.trials.states_vary:  # even the nearest of many draws is a little off
-            options.append((self.close, 0.5, _NAMED_MARGIN))
+            options.append((self.close, _HALF_THE_STEPS, _NAMED_MARGIN))
         for agreed, share, margin in options:
             if (
                 agreed
                 and agreed.share >= share
                 and agreed.error <= _AGREES
-                and self._reward_error(agreed.rows) > max(margin * agreed.error, 1e-5)
+                and self._reward_error(agreed.rows) > max(margin * agreed.error, ROUNDING)
             ):
                 return agreed
         return None
@@ -156,7 +168,7 @@ class StepChecks:
         effect = summaries.rms(self.allowed - trials.total(self.predicted))
         if not real_ends.any() and not (self.ends & self.alive).any():
             return passed("termination", "Neither side terminated within the horizon.")
-        if not effect > trials.tolerance / 10:
+        if not effect > trials.tolerance / STRICTER:
             return passed("termination", "Where the two sides end makes no difference to the return.")
         gap = trials.gap(self.allowed)
         if not self.forced.can_terminate.any():
@@ -168,14 +180,12 @@ class StepChecks:
             return failed("termination", cause, "Return (next_obs, reward, terminated) from the model.", gap)
         agreed = self.close
         events = self.alive & (real_ends | self.ends) & (agreed.rows if agreed else False)
-        if agreed is None or events.sum() < 3:
+        if agreed is None or events.sum() < _LEAST_ENDINGS:
             return skipped("termination", "Too few plans end where the states agree to compare the rules.")
         difference = np.where(events, self.ends.astype(float) - real_ends, 0.0)
         disputed = np.count_nonzero(difference)
-        # A small error in the state carries some steps across any threshold.
-        if disputed < max(3, min(10 * agreed.error, 0.75) * events.sum()) or (
-            not self._holds_on_average(difference, "terminated")
-        ):
+        excused = min(_EXCUSED_BY_ERROR * agreed.error, _MOST_EXCUSED) * events.sum()
+        if disputed < max(_LEAST_ENDINGS, excused) or not self._holds_on_average(difference, "terminated"):
             return passed("termination", "Where the states agree, both sides end at the same step.")
         side = "reference" if difference.sum() < 0 else "model"
         cause = (
@@ -187,7 +197,7 @@ class StepChecks:
 
     def _reward_error(self, rows: Flags) -> float:
         actual, predicted = self.trials.rewards[rows], self.predicted[rows]
-        return summaries.rms(predicted - actual) / (max(summaries.rms(actual), 1e-300))
+        return summaries.rms(predicted - actual) / (max(summaries.rms(actual), TINY))
 
     def _holds_on_average(self, difference: Floats, what: str) -> bool:
         """Draws both sides again where they differed most, and says whether that was more than luck."""
@@ -203,4 +213,4 @@ class StepChecks:
         real, modelled = (getattr(draws, what) for draws in branch(self.trials, points, _CONFIRMING_DRAWS))
         again = (modelled - real) * np.sign(difference.flat[order])[:, None]
         error = again.std(ddof=1) / np.sqrt(again.size)
-        return bool(again.mean() > max(5 * error, 0.25 * sizes.flat[order].mean()))
+        return bool(again.mean() > max(_CONFIRMING_ERRORS * error, _RECURS * sizes.flat[order].mean()))

@@ -30,6 +30,9 @@ from wmaudit.stats import summaries
 LAGS = 5  # a row's own action, and those before it
 _ROWS = 1000  # transitions kept for the wiring search, each of whose calls steps them all
 _MOST_NUMBERS = 2**23  # of those transitions' observations, which bounds memory
+_ROWS_OF_A_GRID = 8 * _ROWS  # a cell of a slippery grid tells little, and costs little
+_LEAST_ROWS = 40  # however large an observation is: twice what the wiring search needs
+_OF_THE_SPREAD = 0.1  # a gap this small beside the good plans' spread reorders few of them
 
 CASES = CHECKED_CASES
 # The plans of a case. Actions held for a few steps show a lag whatever actions cost; a constant action
@@ -59,10 +62,9 @@ class Transitions(NamedTuple):
 
 
 def most_rows(example: Observation, is_random: bool) -> int:
-    # A cell of a slippery grid tells little, and costs little.
     if is_random and observations.size(example) == 1:
-        return 8 * _ROWS
-    return max(min(_ROWS, _MOST_NUMBERS // max(observations.size(example), 1)), 40)
+        return _ROWS_OF_A_GRID
+    return max(min(_ROWS, _MOST_NUMBERS // max(observations.size(example), 1)), _LEAST_ROWS)
 
 
 def sample_of(
@@ -130,7 +132,11 @@ class Trials:
         groups = (returns[:, returns.shape[1] * 3 // 4 :], returns)
         spreads = (summaries.rms([summaries.deviation(row) for row in group]) for group in groups)
         given = self.experiment.criteria.tolerance
-        return 0.1 * next((spread for spread in spreads if spread > 0), 0.0) if given is None else given
+        return (
+            _OF_THE_SPREAD * next((spread for spread in spreads if spread > 0), 0.0)
+            if given is None
+            else given
+        )
 
     def total(self, rewards: Floats) -> Floats:
         """Returns the returns if the real trajectories had paid these rewards."""

@@ -43,7 +43,18 @@ _LEAST_ROWS = 20  # transitions, half to fit on and half to judge by
 _SLOW_ROWS = 64  # for a model that steps one row at a time
 _PICTURE = 1024  # numbers
 _GOOD_REWARDS = 0.2  # of their spread; a larger error is worth a search of its own
-_FOR_REWARDS = 100  # calls
+_FOR_REWARDS = 100  # calls, for the few squashes and one fitted scale
+_EXPLAINED = 0.01  # of the gap: a convention that leaves less has left nothing to search for
+
+
+def _calls_for_steps(size: int, is_slow: bool) -> int:
+    """Bounds the search's time, by the features and actions. A fault that needs more calls is missed."""
+    return (200 + 10 * size) if is_slow else (1200 + 40 * size + 100 * min(size, 32))
+
+
+def _calls_for_totals(actions: int, is_slow: bool, is_large: bool) -> int:
+    """Allows fewer calls, since each rolls out whole plans."""
+    return 20 if is_slow else 50 if is_large else 250 + 10 * actions
 
 
 def find_repair(trials: Trials, checks: Sequence[Check]) -> Repair | None:
@@ -74,7 +85,7 @@ def _of_steps(trials: Trials) -> Repair | None:
     if columns.count and (plain := habits.of_stillness(judge.measuring(STATES))):
         return plain
     size = experiment.space.low.size + sum(len(part.names) for part in fit.parts if len(part.shape) <= 1)
-    allowance.left = (200 + 10 * size) if is_slow else (1200 + 40 * size + 100 * min(size, 32))
+    allowance.left = _calls_for_steps(size, is_slow)
     calls = allowance.left
     # A simulator makes its own observations, and other ones can blow it up.
     proposers = (_OF_SIMULATORS, ()) if is_slow else (_OF_STATES, _COSTLY)
@@ -114,11 +125,11 @@ def _of_totals(trials: Trials, checks: Sequence[Check]) -> Repair | None:
     if any(
         check.name not in ("reward", "bounds")
         for check in mismatches(checks)
-        if check.gap and check.gap.after < 0.01 * check.gap.before
+        if check.gap and check.gap.after < _EXPLAINED * check.gap.before
     ):
         return None
     is_large = observations.size(starts[0].observation) >= _PICTURE
-    allowance.left = 20 if is_slow else 50 if is_large else 250 + 10 * experiment.space.low.size
+    allowance.left = _calls_for_totals(experiment.space.low.size, is_slow, is_large)
     found = Search(fit, judge).run(
         *([_OF_TOTALS[:2]] if is_slow else [(*_OF_TOTALS, features.familiar), [features.scales]])
     )

@@ -23,6 +23,9 @@ from wmaudit.planners.space import PlanSpace
 
 _MOST_CLIMBED = 8  # actions, whose 28 swaps each cost a call
 _MOST_CHOICES = 64  # each costs a call
+# These only shape what is proposed, as do the starting values of fits. `Search` decides what is claimed.
+_STAYING = 1e-3  # a little for staying put, so that actions which do nothing keep their places
+_RIDGE = 0.01  # so that actions with the same effect can be solved for
 
 
 def delay(steps: int) -> Adapter:
@@ -203,7 +206,7 @@ def _from_effects(evidence: Steps, base: Chain) -> Iterator[Chain]:
     )
     flat = effects.reshape(len(half), -1)
     overlap, pulls = flat @ flat.T, np.einsum("krc,rc->kr", effects, wanted - wanted.mean(axis=0))
-    ridge = 0.01 * np.diag(np.diag(overlap) + 1e-12)
+    ridge = _RIDGE * np.diag(np.diag(overlap) + 1e-12)
     # For each delay, [the model's action, the reference's].
     mixes = [
         np.linalg.solve(overlap + ridge, np.linalg.lstsq((actions - middle) / half, pulls.T)[0].T)
@@ -211,8 +214,7 @@ def _from_effects(evidence: Steps, base: Chain) -> Iterator[Chain]:
     ]
     for lag, late in _likely_lags([np.sum(mix * (overlap @ mix)) for mix in mixes], base):
         mix = mixes[lag] * np.sqrt(np.diag(overlap))[:, None]
-        # A little for staying put, so that actions which do nothing keep their places.
-        order = matched(-np.abs(mix) - 1e-3 * np.abs(mix).max() * np.eye(len(mix)))
+        order = matched(-np.abs(mix) - _STAYING * np.abs(mix).max() * np.eye(len(mix)))
         for tried in (order, np.arange(len(mix))) if is_moved(order) else (order,):
             signs = np.where(mix[np.arange(len(mix)), tried] < 0, -1.0, 1.0)
             yield (*late, *_signed(tried, signs))
@@ -246,7 +248,7 @@ def _renumberings(evidence: Evidence, base: Chain, size: int) -> Iterator[Chain]
     misses = np.square(predicted - evidence.real).mean(axis=-1)  # [the model's action, row]
     # For each delay, [the reference's action, the model's].
     costs = [np.eye(size)[actions].T @ misses.T for actions in evidence.rows.actions.T]
-    numberings = [matched(cost * (1 - 1e-3 * np.eye(size))) for cost in costs]
+    numberings = [matched(cost * (1 - _STAYING * np.eye(size))) for cost in costs]
     totals = [
         cost[np.arange(size), numbering].sum() for cost, numbering in zip(costs, numberings, strict=True)
     ]

@@ -14,6 +14,7 @@ import numpy as np
 
 from wmaudit.checks.conventions.trials import Transitions
 from wmaudit.checks.forcing import change_scale
+from wmaudit.checks.margins import EXACT, ROUNDING
 from wmaudit.checks.wiring.adapters import REWARD, Chain, Part, inside_out
 from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array, Flags, Floats
@@ -25,11 +26,12 @@ from wmaudit.experiment.experiment import Experiment
 from wmaudit.models.adapters import as_given
 from wmaudit.models.rollouts import RolledModel, Step, StepModel
 
-EXACT = 1e-3  # an error that single precision can account for
-NEGLIGIBLE = 5 * EXACT
+NEGLIGIBLE = 5 * EXACT  # an error that leaves too little above rounding to tell one fault from another
 WILD = 1e6  # stands in for a prediction that is not finite
 _FEW = 80  # rows to fit on; a claim is judged on all the held-out ones
 _MOST_DOUBT = 0.1  # of the noise; it is 2 / √rows, which is less from 400 rows on
+_BELOW_NOISE = 0.3  # of the doubt: enough to order fits that are within the noise, too little to claim one
+_COLUMN_IS_RIGHT = 1e-2  # a mean square below which a column gains little, so that none outweighs the rest
 
 STATES, REWARDS, BOTH = "states", "rewards", "states and rewards"
 
@@ -38,10 +40,10 @@ _MOST_VALUES = 512  # of a label, each of which takes a column
 _DRAWS = 4  # of a random model; their variance is taken off the error
 _GOOD_REWARD, _USELESS_REWARD = 0.35, 0.8  # errors, where a constant reward has 1
 _REWARDS_WEIGHT = 0.25  # beside the states' 1, so that a poor reward head cannot hide them
+_MOSTLY_NOISE = 0.5  # of the rewards' variance: past it, they would only blur the states
 
 _MOST_DRAWS = 8  # of a random model, for whole plans
 _LEAST_WITHIN = 0.1  # in the first steps, plans may differ by nothing but what their actions cost
-_ROUNDING = 1e-5  # of float32 sums, relative to their size
 
 
 class Spent(Exception):
@@ -75,7 +77,7 @@ class Misses(NamedTuple):
         if self.noise_var > EXACT**2:
             excess = (float(np.square(self.values).mean()) - self.noise_var) / self._doubt
             # Below the noise it still falls, but only a little.
-            return math.sqrt(self._doubt * (1 + (excess if excess > 0 else 0.3 * math.tanh(excess))))
+            return math.sqrt(self._doubt * (1 + (excess if excess > 0 else _BELOW_NOISE * math.tanh(excess))))
         return max(float(np.sqrt(np.square(self.values).mean(axis=1)).mean()), EXACT)
 
     @property
@@ -91,7 +93,7 @@ class Misses(NamedTuple):
     @property
     def roughness(self) -> float:
         """Returns the cost to climb by. It falls as one column comes right, however wrong the others are."""
-        return float(np.log(np.square(self.values).mean(axis=0) + 1e-2).mean())
+        return float(np.log(np.square(self.values).mean(axis=0) + _COLUMN_IS_RIGHT).mean())
 
 
 class Evidence(ABC):
@@ -256,7 +258,9 @@ class Steps(Evidence):
         self.count, self.draws = len(rows.rewards), _DRAWS if experiment.model_draws else 1
         self._each = np.repeat(np.arange(self.count), self.draws)
         # The states keep their unit, and the reward weighs a part of what they all do.
-        of_reward = {STATES: 0.0, REWARDS: 1.0, BOTH: _REWARDS_WEIGHT * (columns.noise[-1] < 0.5)}[measures]
+        of_reward = {STATES: 0.0, REWARDS: 1.0, BOTH: _REWARDS_WEIGHT * (columns.noise[-1] < _MOSTLY_NOISE)}[
+            measures
+        ]
         weights = np.append(np.full(columns.count, (measures != REWARDS) / max(columns.count, 1)), of_reward)
         self._kept = np.flatnonzero(weights)
         self._weights = np.sqrt(weights[self._kept] * len(self._kept))
@@ -307,6 +311,7 @@ class Steps(Evidence):
             and self.measuring(REWARDS).misses(chain).size > _GOOD_REWARD
         ):
             return True
+        # Each may grow by a factor and a little more, since a right repair also moves them by chance.
         return bool((before < _USELESS_REWARD and after > 1.1 * before + 0.05) or still > 1.5 * wrongly + 2)
 
     def motion(self, chain: Chain, part: Part) -> tuple[Floats, Floats, Floats]:
@@ -365,7 +370,7 @@ class Totals(Evidence):
     Each stretch gives two columns: how the case's plans differ, which is what a planner sees, and its level.
     """
 
-    strictness = 0.7
+    strictness = 0.7  # totals hold fewer numbers than steps, so a wrong adapter fits them more easily
 
     def __init__(self, experiment: Experiment, allowance: Allowance, real: Plans, whole: Plans) -> None:
         """Takes its units from `whole`, of which `real` is a part."""
@@ -381,9 +386,9 @@ class Totals(Evidence):
         size = np.sqrt(np.square(actual).mean(axis=(0, 1, 2)))
         within, overall = np.sqrt(actual.var(axis=(1, 2)).mean(axis=0)), actual.std(axis=(0, 1, 2))
         scale = np.append(
-            np.maximum(within, _LEAST_WITHIN * overall), np.where(overall > _ROUNDING * size, overall, size)
+            np.maximum(within, _LEAST_WITHIN * overall), np.where(overall > ROUNDING * size, overall, size)
         )
-        self._kept = np.flatnonzero(scale > _ROUNDING * np.tile(size, 2))
+        self._kept = np.flatnonzero(scale > ROUNDING * np.tile(size, 2))
         self._scale = scale[self._kept]
         self._actual, self._noise_var = self._columns(self._added(real.rewards, real.terminated))
         self.shape = len(self._actual), len(self._kept)

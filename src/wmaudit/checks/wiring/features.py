@@ -37,6 +37,12 @@ _MOST_TOGGLED = 12  # features, whose 66 pairs each cost a call
 _MOST_FITTED = 512  # features; each costs two calls in every step of a fit
 _MOST_FITTED_TO_TOTALS = 6  # since totals give far fewer numbers to fit to
 _PROMISING = 0.7  # of the error, after a short fit, for a long one to follow
+_MOST_CHANNELS = 4  # of a picture, as in RGBA
+# These only shape what is proposed. `Search` decides what is claimed.
+_SHORT_FIT, _LONG_FIT = 4, 20  # steps
+_NEARLY_AS_GOOD = 3  # times the error as it is, for a start to be worth a fit
+_COLUMN_FLOOR = 0.01  # under a logarithm, so that one exact feature does not decide a matching
+_STAYING = 0.01  # so that features that show nothing stay where they are
 
 
 def sides_of(evidence: Evidence) -> tuple[str, ...]:
@@ -170,8 +176,8 @@ def _by_matching(evidence: Steps, base: Chain, part: Part, order: Array, by_shap
                 (change - change.mean(axis=0)) / (change.std(axis=0) + 1e-12) for change in (theirs, real)
             )
         costs = _distances(theirs, real) / (1.0 if by_shape else feature_scale(before, after) ** 2)
-        costs = np.log(costs + 0.01)
-        costs[np.arange(len(order)), order] -= 0.01  # features that show nothing stay where they are
+        costs = np.log(costs + _COLUMN_FLOOR)
+        costs[np.arange(len(order)), order] -= _STAYING
         order = matched(costs)
     return tried[1:]
 
@@ -279,7 +285,7 @@ def scales(evidence: Evidence, base: Chain) -> Iterator[Chain]:
     as_it_is = few.error(base)
     for part in _parts(evidence, base):
         size = len(part.names)
-        if (len(part.shape) > 1 and size > 4) or size > (
+        if (len(part.shape) > 1 and size > _MOST_CHANNELS) or size > (
             _MOST_FITTED if isinstance(few, Steps) else _MOST_FITTED_TO_TOTALS
         ):
             continue
@@ -294,16 +300,16 @@ def scales(evidence: Evidence, base: Chain) -> Iterator[Chain]:
             ]
         errors = [few.error((*base, start)) for start in starts]
         # The plain start is always tried, and the others if they are nearly as good before any fitting.
-        likely = [starts[at] for at in np.argsort(errors)[:2] if errors[at] < 3 * as_it_is]
+        likely = [starts[at] for at in np.argsort(errors)[:2] if errors[at] < _NEARLY_AS_GOOD * as_it_is]
         tries = [
             *((start, None) for start in (*likely[:1], plain)),
             (plain, "offset"),
             *((start, None) for start in likely[1:]),
         ]
         for start, only in tries:
-            found = fitted(evidence, base, (start,), 4, only)
+            found = fitted(evidence, base, (start,), _SHORT_FIT, only)
             if few.error((*base, *found)) < _PROMISING * as_it_is:
-                yield (found := fitted(evidence, base, found, 20, only))
+                yield (found := fitted(evidence, base, found, _LONG_FIT, only))
                 if few.misses((*base, *found)).is_settled:
                     break
 

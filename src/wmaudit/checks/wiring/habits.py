@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from wmaudit.agents.holdings import holdings
+from wmaudit.checks.margins import EXACT
 from wmaudit.checks.wiring.adapters import as_comment, call_of, function_of, is_plain
 from wmaudit.checks.wiring.evidence import Evidence, Steps
 from wmaudit.core import observations, seeds
@@ -25,6 +26,8 @@ Ask = Callable[[int, int, np.random.Generator], Floats]
 _ROWS = 8  # in each of the two halves of a call
 _MATTERS = 0.01  # of the differences among the model's own answers
 _MOSTLY = 0.9  # of the squared error, for unmoved features to be the fault
+_ROUNDING = 1e-4  # of an answer: a float32 network may add up in another order in another batch
+_UNCHANGED = 2e-7  # of a feature: what a cast to float32 and back can change
 _RESETS = ("reset", "reset_state", "reset_hidden", "reset_memory", "clear")
 
 
@@ -91,7 +94,7 @@ def _asking(evidence: Evidence, starts: list[Start], plans: Array) -> Ask:
 def _differ(usual: Floats, other: Floats) -> bool:
     """Says whether the first batch's rows differ by more than rounding."""
     apart = np.sqrt(np.square(usual - other)[:_ROWS].mean(axis=0))
-    rounding = 1e-4 * np.abs(usual).max(axis=0) + 1e-3 * (usual.shape[1] > 1)
+    rounding = _ROUNDING * np.abs(usual).max(axis=0) + EXACT * (usual.shape[1] > 1)
     return bool(np.any(apart > _MATTERS * usual.std(axis=0) + rounding))
 
 
@@ -154,7 +157,7 @@ def of_stillness(evidence: Steps) -> Repair | None:
     predicted = evidence.columns.of(step.observations, step.rewards)[:, :-1].reshape(
         evidence.count, evidence.draws, -1
     )
-    is_same = np.all(np.abs(predicted - before[:, None]) <= 2e-7 * np.abs(before[:, None]), axis=(0, 1))
+    is_same = np.all(np.abs(predicted - before[:, None]) <= _UNCHANGED * np.abs(before[:, None]), axis=(0, 1))
     misses = evidence.misses(())
     squares = np.square(misses.values).mean(axis=0)
     if not (squares.any() and squares[is_same].sum() >= _MOSTLY * squares.sum()):
@@ -167,7 +170,7 @@ def of_stillness(evidence: Steps) -> Repair | None:
         features = evidence.experiment.features
         first_draws = observations.take(step.observations, np.arange(evidence.count) * evidence.draws)
         first, last, theirs = map(features.of, (rows.before, rows.after, first_draws))
-        stuck = np.all(np.isclose(theirs, first, rtol=2e-7, atol=0), axis=0) & (
+        stuck = np.all(np.isclose(theirs, first, rtol=_UNCHANGED, atol=0), axis=0) & (
             np.mean(first != last, axis=0) > 0.5
         )
         if not stuck.any():

@@ -25,8 +25,11 @@ from wmaudit.core.arrays import Floats
 from wmaudit.core.text import listing, number
 
 _PERIODS = {2 * math.pi: "2 pi (6.28)", 360.0: "360", math.pi: "pi (3.14)"}
-_JUMP = 0.5  # of a feature's range
-_NEAR = 0.15  # of a period
+_JUMP = 0.5  # of a feature's range: a wrap crosses nearly all of it, and ordinary error little
+_NEAR = 0.15  # of a period: room for the model's own error beside a whole turn
+_MOSTLY = 0.8  # of features or of rows, so that a few that the model gets wrong do not hide a fault
+_CHANGED = 0.2  # in a slope's logarithm, or about a fifth: less passes for a learned model's own error
+_UNALIKE = 1.25  # times the smallest slope: slopes that are nearer are one time step
 
 _UNSQUASHED = {
     "symlog, as in DreamerV3 and TD-MPC2": "{xp}.sign(reward) * {xp}.expm1(abs(reward))",
@@ -148,9 +151,14 @@ def time_steps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
         slope, level = regressed(after - before, predicted - before)
         slopes += slope[np.any(after != before, axis=0) & (slope > 0)].tolist()
         # A wrong constant changes a few features, a time step all alike, and a normalisation all unalike.
-        is_changed = (slope > 0) & (np.abs(np.log(np.abs(slope))) > 0.2)
-        is_general = is_changed.sum() >= max(0.8 * np.any(after != before, axis=0).sum(), 2)
-        if is_general and slope.min() > 0 and slope.max() > 1.25 * slope.min() and np.isfinite(level).all():
+        is_changed = (slope > 0) & (np.abs(np.log(np.abs(slope))) > _CHANGED)
+        is_general = is_changed.sum() >= max(_MOSTLY * np.any(after != before, axis=0).sum(), 2)
+        if (
+            is_general
+            and slope.min() > 0
+            and slope.max() > _UNALIKE * slope.min()
+            and np.isfinite(level).all()
+        ):
             yield (_change_rescaled(part, slope, level),)
     if slopes:
         yield fitted(evidence, base, (_stretched(parts, np.median(slopes)[None], np.zeros(1)),))
@@ -178,7 +186,7 @@ def wraps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
             turns = misses / period
             # A feature that is ever off by whole turns, and hardly ever by anything else.
             is_whole = np.abs(turns - np.round(turns)) < _NEAR
-            chosen = np.any(is_whole & (turns > 0.5), axis=0) & (is_whole.mean(axis=0) > 0.8)
+            chosen = np.any(is_whole & (turns > 0.5), axis=0) & (is_whole.mean(axis=0) > _MOSTLY)
             if chosen.any():
                 low = 0.0 if lows[chosen].min() >= 0 else -period / 2
                 yield from ((_wrapped(part, period * chosen, start),) for start in (low, None))

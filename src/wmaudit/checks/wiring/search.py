@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy import optimize
 
+from wmaudit.checks.margins import EXACT
 from wmaudit.checks.wiring.adapters import BYTE, FAMOUS, IGNORED, LEAVES, Adapter, Chain
-from wmaudit.checks.wiring.evidence import EXACT, Evidence, Spent
+from wmaudit.checks.wiring.evidence import Evidence, Spent
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError
 
@@ -25,6 +26,11 @@ _MOST_DENSE = 100  # numbers; for more, an iterative solver is quicker
 _MOST_SINGLY = 16  # numbers tidied one at a time; more go in blocks
 # The factors by which dropping a number, and rounding one, may add to the error.
 _SIMPLER, _ROUNDER = 1.15, 1.04
+_NEAR_HALF_A_BYTE = 0.05  # of 255: it only chooses which offset is tried
+# For slopes. The first is well above float32's rounding. A model with a generator of its own is rough, and so
+# is a total that an ending cuts short.
+_STEP, _ROUGH_STEP = 2e-3, 0.03
+_LEAST_GAIN = 1e-3  # in roughness, so that a climb does not follow rounding
 
 Proposer = Callable[[Evidence, Chain], Iterator[Chain]]
 
@@ -39,6 +45,10 @@ _NEAR = 1.5  # times the best score: the next best may be claimed if that one do
 _MOST_TIES = 2
 _MOST_ADAPTERS = 3  # more would fit ordinary model error
 _RARER = 1.1  # among equal fits, a fault in the actions is named first
+# These two only choose what is tried next. Whatever is claimed must still hold on the other half.
+_SEED_GAIN, _FOR_FREEDOM = 0.05, 0.2
+_LEVEL = 0.02  # a difference in error that is too small to choose between faults where neither is exact
+_WITH_WILD_ROWS = 1.5  # times a good error, for the root mean square, which is never below the mean
 
 
 def fitted(evidence: Evidence, base: Chain, chain: Chain, steps: int = 8, only: str | None = None) -> Chain:
@@ -77,8 +87,7 @@ def fitted(evidence: Evidence, base: Chain, chain: Chain, steps: int = 8, only: 
             last[key] = np.arcsinh(evidence.misses((*base, *at(x))).values.ravel() / _BEND)
         return last[key]
 
-    # A model with a generator of its own is rough, and so is a total that an ending cuts short.
-    step = 0.03 if evidence.experiment.model_draws or evidence.measures == "returns" else 2e-3
+    step = _ROUGH_STEP if evidence.experiment.model_draws or evidence.measures == "returns" else _STEP
     solver: Any = {} if size <= _MOST_DENSE else {"tr_solver": "lsmr", "tr_options": {"maxiter": 40}}
 
     def slopes(x: Floats) -> Floats:
@@ -120,7 +129,7 @@ def tidied(evidence: Evidence, base: Chain, adapter: Adapter) -> Adapter:
         return True
 
     scale, offset = adapter.values["scale"], adapter.values["offset"]
-    takes(_SIMPLER, offset=np.where(np.abs(offset / BYTE - 0.5) < 0.05, BYTE / 2, 0.0))
+    takes(_SIMPLER, offset=np.where(np.abs(offset / BYTE - 0.5) < _NEAR_HALF_A_BYTE, BYTE / 2, 0.0))
     nearest = np.array(FAMOUS)[np.abs(scale[:, None] / FAMOUS - 1).argmin(axis=1)]
     _ = takes(_SIMPLER, np.ones_like(scale)) or takes(_SIMPLER, nearest)
     takes(_SIMPLER, np.full_like(scale, np.median(scale)))
@@ -153,7 +162,7 @@ def climbed(cost: Callable[[State], float], start: State, moves: Callable[[State
     best, least = start, cost(start)
     while options := [(cost(moved), place, moved) for place, moved in enumerate(moves(best))]:
         found, _, state = min(options)
-        if not found < least - 1e-3:
+        if not found < least - _LEAST_GAIN:
             break
         best, least = state, found
     return best
@@ -273,10 +282,13 @@ class Search:
         as_given, by_kind = self._fits[()], dict[str, Chain]()
         singles = [chain for chain in self._fits if len(chain) == 1 and not chain[0].is_decoy]
         for chain in sorted(
-            singles, key=lambda single: self._fits[single].roughness + 0.2 * single[0].freedom
+            singles, key=lambda single: self._fits[single].roughness + _FOR_FREEDOM * single[0].freedom
         ):
             fit = self._fits[chain]
-            if fit.roughness < as_given.roughness - 0.05 or fit.error < 0.95 * as_given.error:
+            if (
+                fit.roughness < as_given.roughness - _SEED_GAIN
+                or fit.error < (1 - _SEED_GAIN) * as_given.error
+            ):
                 by_kind.setdefault(chain[0].kind, chain)
         return list(by_kind.values())[:_SEEDS]
 
@@ -307,7 +319,7 @@ class Search:
             return None
         ties = {_kinds(best): best}
         for chain in ranked:
-            slack = EXACT if self._fits[best].is_settled else 0.02
+            slack = EXACT if self._fits[best].is_settled else _LEVEL
             is_level = self._error(chain) <= _TIE * self._error(best) + slack and len(chain) <= len(best)
             if chain and is_level and _kinds(chain) not in ties and self._holds(chain):
                 ties[_kinds(chain)] = chain
@@ -332,7 +344,7 @@ class Search:
         if any(adapter.is_decoy for adapter in chain) or after.error > min(good, leaves * before.error):
             return False
         # The error passes over a few wild rows, and with a sparse reward those are all that there is.
-        if after.size > min(1.5 * good, math.sqrt(leaves) * before.size) or judge.spoils(chain):
+        if after.size > min(_WITH_WILD_ROWS * good, math.sqrt(leaves) * before.size) or judge.spoils(chain):
             return False
         # A delay or a small scale also improves a model whose actions are better ignored.
         others = tuple(adapter for adapter in chain if not adapter.kind.startswith("action"))
