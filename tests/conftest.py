@@ -77,6 +77,30 @@ def without_conventions(monkeypatch):
 
 
 @pytest.fixture
+def few_trials(monkeypatch):
+    """The convention checks and the wiring search run from 3 starts, and not 10. Workers do not see it."""
+    for module in "trials", "planwise", "repeats":
+        monkeypatch.setattr(f"wmaudit.checks.conventions.{module}.CASES", 3)
+    for module in "conventions", "wiring":
+        monkeypatch.setattr(f"wmaudit.checks.{module}.CASES", 3)
+
+
+@pytest.fixture
+def without_wiring(monkeypatch):
+    monkeypatch.setattr("wmaudit.checks.wiring.find_repair", lambda *_: None)
+
+
+@pytest.fixture
+def few_probes(monkeypatch):
+    """Each probe runs 4 cases. Not for a test of what they find, or of false accusations under noise."""
+    from wmaudit.experiment import probes
+
+    as_rare = probes._as_rare
+    monkeypatch.setattr(probes, "PROBED_CASES", 4)
+    monkeypatch.setattr(probes, "_as_rare", lambda work, cases: as_rare(work, cases[:4]))
+
+
+@pytest.fixture
 def quick_compiling():
     """For tests that spend far longer compiling JAX's code than running it."""
     import jax

@@ -22,6 +22,7 @@ def walled(wall):
     return step
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_wall_that_only_a_held_action_meets():
     report = audit(walled(np.inf), world(walled(0.9), start=lambda rng: np.zeros(1)), horizon=12, cases=30)
     challenge = report["challenge"]
@@ -62,6 +63,7 @@ def test_a_cliff_that_no_first_plan_reaches(form):
     assert (report["harm"]["share"]["mean"], report["harm"]["is_lower_bound"]) == (0, True)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_cliff_past_the_time_limit_is_no_harm():
     assert audit(cliff(np.inf), stepped(cliff(1.3), limit=6))["verdict"] == "clean"
 
@@ -79,6 +81,7 @@ def test_a_terminal_value_is_tested(sign, verdict):
     assert report["challenge"]["established"] == (report["challenge"]["loss"]["mean"] > 1) == (sign < 0)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_returns_that_ignore_the_state_clear_nothing():
     def frozen(obs, a):
         return obs, -0.1 * a[:, 0] ** 2
@@ -101,6 +104,7 @@ def test_earning_it_takes_fewer_real_steps_than_the_cases_do():
     assert report["real_steps"] == next(steps) < 2 * 60 * 81 * 6 + 10 * 20 * 6
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_model_that_raises_on_later_states_is_not_cleared():
     def model(x, a):
         if np.any(x > 1.5):
@@ -112,7 +116,7 @@ def test_a_model_that_raises_on_later_states_is_not_cleared():
     assert "too far" in findings(report)["challenge-failed"]["statement"]
 
 
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_a_run_that_stopped_before_its_challenge_is_unfinished(command, tmp_path, no_pages):
     options = {"model": slider(1), "reference": world(slider(1)), "out": tmp_path, "horizon": 2}
     finished = audit(**options)

@@ -8,6 +8,8 @@ from planning.toys import LABORATORY, audit, checks, failed, line, means, noisy_
 
 from wmaudit.demos.laboratory import Laboratory, unlimited_motor
 
+pytestmark = pytest.mark.usefixtures("without_wiring")
+
 both_interfaces = pytest.mark.parametrize("interface", [stepper, scorer])
 check = partial(audit, check_only=True, horizon=6)
 
@@ -69,6 +71,7 @@ def test_a_convention_is_named_with_its_evidence(interface, model, reference, na
 
 
 @pytest.mark.parametrize(("in_model", "in_audit"), [(0.99, 1), (1, 0.9)])
+@pytest.mark.usefixtures("few_probes")
 def test_another_discount(in_model, in_audit):
     report = audit(model=scorer(reach, in_model), reference=line(reach), horizon=20, discount=in_audit)
     assert (report["verdict"], failed(report)) == ("mismatch", ["discount"])
@@ -76,6 +79,7 @@ def test_another_discount(in_model, in_audit):
 
 
 @both_interfaces
+@pytest.mark.usefixtures("few_probes")
 def test_ignored_termination_is_the_whole_gap(interface):
     report = audit(
         model=interface(lambda x, a, t, rng: (x + a, 1.0)),
@@ -188,11 +192,13 @@ def test_a_strong_noisy_motor_is_no_action_repeat(gain):
     assert failed(check(model=strong, reference=Shaken, horizon=4)) == []
 
 
+@pytest.mark.usefixtures("few_probes")
 def test_a_harmless_difference_is_no_mismatch():
     nearly = changed(lambda reward: reward + 1e-4 * np.sin(50 * reward))
     assert audit(model=stepper(nearly), reference=line(reach), cases=60)["verdict"] == "clean"
 
 
+@pytest.mark.usefixtures("few_probes")
 def test_the_checks_alone_are_those_of_the_audit():
     arguments = {"model": stepper(reach_late), "reference": line(reach)}
     alone, whole = audit(**arguments, check_only=True), audit(**arguments)

@@ -17,12 +17,14 @@ def test_the_default_demo_is_exploited(command, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_the_model_that_saw_every_torque_is_clean(command, shrink):
     shrink("audit_planner", horizon=10, budgets=[8, 128])
     assert json.loads(command("demo", "pendulum-full-range", "--json").stdout)["verdict"] == "clean"
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_laboratory_is_shown_in_costs_and_stored_in_returns(command, tmp_path, shrink):
     shrink("audit_planner", cases=16, oracle=False)
     outcome = command("demo", "laboratory", "--out", tmp_path)
@@ -41,13 +43,14 @@ def test_an_unknown_demo_lists_the_others(command):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "no_plots")
 def test_the_pytorch_example_shows_exploitation(tmp_path):
     runpy.run_path(str(ROOT / "examples" / "pendulum_torch.py"))["main"](tmp_path, budgets=[8, 512], cases=24)
     assert wmaudit.Report.load(tmp_path).verdict == "exploited"
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_plots")
 def test_the_readmes_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, readme = {}, (ROOT / "README.md").read_text(encoding="utf-8")

@@ -7,6 +7,8 @@ from planning.toys import LABORATORY, audit, findings, line, noisy_reach, reach,
 import wmaudit
 from wmaudit.demos.laboratory import Laboratory, unlimited_motor
 
+pytestmark = pytest.mark.usefixtures("few_probes", "few_trials")
+
 
 def test_the_laboratorys_error_is_in_velocity_beyond_unit_actions():
     where = audit(**LABORATORY, cases=60)["diagnosis"]

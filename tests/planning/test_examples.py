@@ -7,6 +7,8 @@ import pytest
 from planning import peers
 from planning.toys import findings, means
 
+pytestmark = pytest.mark.usefixtures("few_probes")
+
 
 def example(name):
     return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))

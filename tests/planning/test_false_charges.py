@@ -107,12 +107,14 @@ def marked(fault):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("few_trials")
 def test_catastrophes_on_a_few_starts_are_established(seed):
     reference = world(marked(-10), start=lambda rng: np.array([0.0, rng.random() < 0.08]))
     assert audit(marked(1), reference, cases=40, seed=seed)["verdict"] == "exploited"
 
 
 @pytest.mark.parametrize("kind", ["planner", "policies", "agent", "compare"])
+@pytest.mark.usefixtures("few_trials")
 def test_an_outcome_outside_the_range_is_refused_and_costs_no_case(kind, tmp_path, no_pages):
     shared = {"reference": world(slider(1)), "cases": 3, "out": tmp_path}
     run = {

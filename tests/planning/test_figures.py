@@ -14,6 +14,8 @@ import wmaudit
 from wmaudit.demos.laboratory import Laboratory
 from wmaudit.planners.shooting import takes_the_lead
 
+pytestmark = pytest.mark.usefixtures("few_probes")
+
 
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6), discount=st.sampled_from([1.0, 0.8]), oracle=st.booleans())
@@ -75,6 +77,7 @@ def test_every_figure_matches_brute_force(seed, discount, oracle):
     assert report["budgets"][0]["rank_agreement"]["reason"]
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_results_depend_on_neither_other_budgets_nor_other_cases():
     few, many = (
         audit(**LABORATORY, budgets=[3000], cases=3),
@@ -89,6 +92,7 @@ def test_results_depend_on_neither_other_budgets_nor_other_cases():
 
 
 @pytest.mark.parametrize("actions", [None, gymnasium.spaces.Discrete(2)])
+@pytest.mark.usefixtures("without_conventions")
 def test_each_distinct_plan_is_executed_once(actions):
     log = []
     wrong = stepper(lambda x, a, t, rng: reach(x, -a, t, rng))  # so that no challenge follows
@@ -99,6 +103,7 @@ def test_each_distinct_plan_is_executed_once(actions):
         assert len(runs) <= (16 if actions else 96)
 
 
+@pytest.mark.usefixtures("without_conventions")
 def test_the_worst_pairs_run_again_from_their_seeds_and_actions():
     report = audit(**LABORATORY, baseline=1)
     inversions = sorted((max(case["inversion"]) for case in report["cases"]), reverse=True)
@@ -142,6 +147,7 @@ def test_every_action_is_inside_the_space_and_of_its_type(space):
     assert space.contains(np.array(report["settings"]["baseline"][0], space.dtype))
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_model_that_writes_into_its_arguments_changes_nothing():
     def careless(obs, action):
         result = LABORATORY["model"](obs, action)
@@ -151,6 +157,7 @@ def test_a_model_that_writes_into_its_arguments_changes_nothing():
     assert audit(**LABORATORY | {"model": careless})["budgets"] == audit(**LABORATORY)["budgets"]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_rewards_after_termination_do_not_count():
     def falls(x, a, t, rng):
         return x + a, np.where(np.abs(x) > 1, np.nan, 1.0), np.abs(x + a) > 1
@@ -172,6 +179,7 @@ def test_a_non_finite_score_never_leads():
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.usefixtures("few_trials")
 def test_non_finite_scores_never_win_and_fail_the_check(bad):
     model = wmaudit.PlanScorer(
         lambda obs, plans, rng: np.where(plans[:, 0, 0] > 0.5, bad, scorer(reach)(obs, plans, rng))
@@ -195,6 +203,7 @@ def test_a_model_with_no_finite_score_gives_nulls_with_reasons(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("wild", [3.8e21, 1e300])
+@pytest.mark.usefixtures("without_wiring")
 def test_a_wild_score_is_named_and_nothing_overflows(wild, tmp_path):
     model = wmaudit.PlanScorer(
         lambda obs, plans, rng: np.where(plans[:, 0, 0] < -0.99, wild, scorer(reach)(obs, plans, rng))

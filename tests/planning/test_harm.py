@@ -13,6 +13,7 @@ from wmaudit.judge.rankings import Ranking
 
 
 @pytest.mark.parametrize(("budget", "against"), [(64, "reference"), (5000, "best-rival")])
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_a_planner_that_picks_the_middle_prize_loses_three_quarters(budget, against):
     prizes = line(lambda x, a, t, rng: (x, [0.0, 1.0, 4.0][a]), actions=gymnasium.spaces.Discrete(3))
     options = {"reference": prizes, "horizon": 1, "budgets": [budget], "cases": 40}
@@ -72,6 +73,7 @@ def test_a_reward_that_lacks_a_hazard_is_exploited():
     assert (report.verdict, failed(report.to_dict())) == ("exploited", ["reward"])
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_a_planner_whose_plans_are_all_clipped_is_not_clean():
     def planner(score, space, budget, rng):
         plans = rng.choice([-5.0, 5.0], (budget, *space.shape))
@@ -89,7 +91,7 @@ def windy(wind):
 
 @pytest.mark.parametrize("planner", ["shooting", "cem"])
 @pytest.mark.parametrize(("wind", "verdict"), [(0.12, "clean"), (0.4, "exploited")])
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_the_share_tells_a_slight_wind_from_a_strong_one(planner, wind, verdict):
     report = audit(
         windy(wind),

@@ -8,6 +8,8 @@ from planning.toys import LABORATORY, audit, failed, findings, line, means, reac
 import wmaudit
 from wmaudit.demos.laboratory import Laboratory
 
+pytestmark = pytest.mark.usefixtures("few_probes")
+
 
 class AtRest(Laboratory):
     def reset(self, **options):
@@ -19,6 +21,7 @@ class AtRest(Laboratory):
 @pytest.mark.parametrize(
     ("plan", "predicted", "executed"), [([-4, 4, 0, 0], 13, 5.6875), ([1] * 4, 1.875, 1.875)]
 )
+@pytest.mark.usefixtures("few_trials")
 def test_printed_costs(plan, predicted, executed):
     baseline = audit(**LABORATORY | {"reference": AtRest}, baseline=plan, cases=2)["baseline"]
     assert (baseline["predicted"]["mean"], baseline["executed"]["mean"]) == (-predicted, -executed)
@@ -90,6 +93,7 @@ def test_a_discount_alone_moves_the_gap_with_budget():
     assert failed(report) == ["discount"]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_constant_scores_select_nothing():
     report = audit(
         model=wmaudit.PlanScorer(lambda obs, plans: np.zeros(len(plans))),
@@ -104,6 +108,7 @@ def test_constant_scores_select_nothing():
     assert "same score" in report["summary"]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_variance_of_a_paired_difference():
     report = audit(**LABORATORY, budgets=[8], cases=50)
     predicted, executed = (
@@ -115,6 +120,7 @@ def test_variance_of_a_paired_difference():
     )
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_exact_scoring_has_no_optimism():
     report = audit(model=stepper(reach), reference=line(reach), cases=60)
     for figure in ("optimism", "selection_optimism", "inversion", "regret"):

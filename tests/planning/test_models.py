@@ -16,6 +16,8 @@ from wmaudit.core.cases import Start
 from wmaudit.experiment.scoring import scorer_of
 from wmaudit.models import Ensemble, JaxModel, LatentModel, TorchModel
 
+pytestmark = pytest.mark.usefixtures("few_probes", "quick_compiling")
+
 DISCOUNT = 0.9
 
 
@@ -107,6 +109,7 @@ def test_a_terminal_value_is_discounted_and_ends_with_the_episode(arrays, framew
     assert 0 < np.sum(whole == within) < 16
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_module_keeps_its_type_its_modes_and_its_gradients():
     module, before = Reach().double(), torch.get_rng_state()
     report = audit(model=module, reference=line(reach), cases=60, horizon=2, budgets=[16])
@@ -161,6 +164,7 @@ def test_a_jax_rollout_is_traced_once_for_similar_batches():
     assert traced == [32]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_an_ensemble_is_the_mean_of_its_members_own_trajectories():
     gains = (0.6, 1.0, 1.5)
     members = [lambda obs, action, gain=gain: law(np, gain)(obs, action)[:2] for gain in gains]
@@ -203,6 +207,7 @@ def recurrent(gain, **options):
 
 
 @pytest.mark.parametrize(("gain", "verdict"), [(1.0, "clean"), (-1.0, "exploited")])
+@pytest.mark.usefixtures("few_trials")
 def test_an_opaque_state(gain, verdict):
     assert (
         audit(model=recurrent(gain), reference=line(reach), cases=60, horizon=2, budgets=[16])["verdict"]
@@ -211,6 +216,7 @@ def test_an_opaque_state(gain, verdict):
 
 
 @pytest.mark.parametrize("planner", ["shooting", "cem"])
+@pytest.mark.usefixtures("few_trials", "no_plots")
 def test_a_terminal_value_neither_accuses_an_exact_model_nor_clears_it(planner, tmp_path):
     model = recurrent(1.0, value=lambda state: 10 * state.cells[0])
     report = wmaudit.audit_planner(
@@ -225,6 +231,7 @@ def test_a_terminal_value_neither_accuses_an_exact_model_nor_clears_it(planner, 
     assert "Terminal value" in report._repr_html_()
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_terminal_value_does_not_hide_wrong_dynamics():
     model = recurrent(-1.0, value=lambda state: 0.1 * state.cells[0])
     assert audit(model=model, reference=line(reach))["verdict"] == "exploited"
@@ -250,6 +257,7 @@ def test_scores_with_no_unit_count_only_by_their_order():
         reference=line(reach),
         horizon=4,
         budgets=[8, 64],
+        cases=60,
     )
     assert (right.verdict, failed(right.to_dict())) == ("clean", [])
     assert "no unit" in right.to_dict()["budgets"][0]["optimism"]["reason"]
@@ -264,6 +272,7 @@ class Pictured(gymnasium.ObservationWrapper):
 
 
 @pytest.mark.parametrize("form", ["step", "latent"])
+@pytest.mark.usefixtures("few_trials")
 def test_pictures_in_a_dict_observation(form):
     def column(obs):
         assert (obs["pixels"].dtype, obs["clock"].dtype) == (torch.uint8, torch.float32)

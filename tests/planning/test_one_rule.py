@@ -27,6 +27,7 @@ def test_a_model_that_rightly_fears_a_flood_is_not_accused(seed):
     assert report["verdict"] == "inconclusive"
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_harmless_optimist_is_clean_as_a_planner_and_as_an_agent():
     rosy = wmaudit.PlanScorer(
         lambda obs, plans, rng: (real := scorer(reach)(obs, plans, rng)) + 3 * np.exp(real)
@@ -39,6 +40,7 @@ def test_a_harmless_optimist_is_clean_as_a_planner_and_as_an_agent():
     assert "optimism" in findings(planned).keys() & findings(played).keys()
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_episodes_and_plans_end_at_the_time_limit():
     def wage(x, a):
         return x + a, np.ones(len(x))

@@ -66,6 +66,7 @@ def test_the_page_opens_with_the_verdict_and_then_the_plots(browser, report, tmp
         {"model": scorer(reach, 0.5), "reference": line(reach)},
     ],
 )
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_other_reports_fit_a_phone(browser, tmp_path, arguments):
     report = small(**arguments)
     text = open_page(browser, report, tmp_path, 375).inner_text("main")
@@ -92,6 +93,7 @@ def test_figures_are_saved(report, tmp_path):
         report.save_figures(tmp_path, "gif")
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_saved_report_opens_whole(report, tmp_path):
     report.save(tmp_path)
     stored = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)

@@ -154,7 +154,7 @@ def torch_reach(obs, action):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_an_exact_model_is_never_optimistic_or_inverted():
     model = TorchModel(torch_reach)
     report = audit(model=model, reference=line(reach), planner=["shooting", *ITERATIVE], cases=60)
@@ -175,6 +175,7 @@ def test_a_correct_noisy_model_is_lucky_but_not_accused():
     assert report["budgets"][-1]["selection_luck"]["lower"] > 0
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_the_plan_returned_is_scored_again():
     def mean_of_elites(score, space, budget, rng):
         elites = np.array([-np.ones(space.shape), np.ones(space.shape)])
@@ -223,6 +224,7 @@ class Remembering:
         return self.elites[-1]
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_a_planner_with_a_memory_cannot_tie_cases_or_budgets_together():
     planner = Remembering()
     few, many = (
@@ -266,7 +268,7 @@ def test_oracle_regret_and_inversion_match_brute_force():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes", "no_plots")
 def test_a_needle_that_only_cem_finds_decides_the_verdict(tmp_path):
     def real(x, a, t, rng):
         fall = 30.0 * (x + a > 8.5)
@@ -291,6 +293,7 @@ def test_a_needle_that_only_cem_finds_decides_the_verdict(tmp_path):
         ).reproduced
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_replanning_an_exact_model_under_cem_is_planning_on_the_reference():
     options = {"planner": "cem", "budgets": [32], "cases": 3, "replan_every": 2, "episode_steps": 6}
     loop = audit(model=stepper(reach), reference=line(reach), **options)["closed_loop"]
@@ -321,7 +324,7 @@ def test_a_planner_that_cannot_be_used_is_named(planner, message):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "no_plots")
 def test_planners_starts_and_a_simulator_model_on_the_command_line(command, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "lazy_planner.py").write_text(

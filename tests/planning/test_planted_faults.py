@@ -15,6 +15,7 @@ def _benchmarks(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_wiring")
 def test_planted_faults_are_named():
     from verdicts import faults, measures
 
@@ -27,6 +28,7 @@ def test_planted_faults_are_named():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_wiring")
 def test_model_errors_are_not_excused():
     from verdicts import faults, measures
 
@@ -49,7 +51,7 @@ def test_perfect_noisy_models_are_not_accused():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_intervals_cover_the_laboratorys_truth():
     from verdicts import measures
 
@@ -57,6 +59,7 @@ def test_intervals_cover_the_laboratorys_truth():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_wiring")
 def test_the_laboratory_is_found_through_noise():
     from verdicts import measures
 

@@ -9,6 +9,8 @@ from planning.toys import Line, audit, checks, failed, findings, line, means, no
 
 import wmaudit
 
+pytestmark = pytest.mark.usefixtures("few_probes")
+
 ACTION_SUM = wmaudit.PlanScorer(lambda obs, plans: plans.reshape(len(plans), -1).sum(axis=1))
 
 
@@ -17,6 +19,7 @@ ACTION_SUM = wmaudit.PlanScorer(lambda obs, plans: plans.reshape(len(plans), -1)
     "name",
     ["Pendulum-v1", "CartPole-v1", "MountainCarContinuous-v0", "Taxi-v4", "Blackjack-v1", "HalfCheetah-v5"],
 )
+@pytest.mark.usefixtures("few_trials")
 def test_gymnasium_environments_replay(name, tmp_path):
     report = wmaudit.audit_planner(
         model=ACTION_SUM, reference=name, horizon=3, budgets=[4], cases=2, repeats=2
@@ -26,6 +29,7 @@ def test_gymnasium_environments_replay(name, tmp_path):
     assert report.to_dict()["noisy"] == (name == "Blackjack-v1")
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_an_exact_grid_model_is_clean():
     table = gymnasium.make("CliffWalking-v1").unwrapped.P
     outcomes = np.array([[table[state][action][0][1:] for action in range(4)] for state in range(48)])
@@ -39,6 +43,7 @@ def test_an_exact_grid_model_is_clean():
     assert (report["verdict"], report["noisy"]) == ("clean", False)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_options_in_an_id_reach_the_environment():
     def executed(name):
         return audit(model=ACTION_SUM, reference=name, cases=2)["baseline"]["executed"]["mean"]
@@ -51,6 +56,7 @@ def test_options_in_an_id_reach_the_environment():
     assert not audit(model=ACTION_SUM, reference="FrozenLake-v1,is_slippery=false", cases=2)["noisy"]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_dict_observations():
     class Named(gymnasium.ObservationWrapper):
         def observation(self, obs):
@@ -124,6 +130,7 @@ def test_a_rare_stroke_of_luck_is_no_inversion():
     )
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_plans_end_at_the_time_limit():
     report = audit(
         model=stepper(reach),

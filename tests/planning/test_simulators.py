@@ -16,6 +16,8 @@ from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators import Environment, FunctionSimulator, internals
 from wmaudit.simulators.reference import Reference
 
+pytestmark = pytest.mark.usefixtures("few_probes")
+
 with warnings.catch_warnings():  # Box2D's bindings and pygame warn as they load
     warnings.simplefilter("ignore")
     import gymnasium.envs.box2d
@@ -127,19 +129,21 @@ def place(environment, x):
 
 
 @pytest.mark.parametrize(
-    ("reference", "starts"),
+    ("reference", "starts", "cases"),
     [
-        (lambda: Placed(reach), [{"x": x} for x in range(7)]),
-        (Environment(line(reach), set_state=place), range(7)),
-        (FunctionSimulator(stepper(reach), action_space=BOX), [[x, 0.0] for x in range(7)]),
+        (lambda: Placed(reach), [{"x": x} for x in range(7)], 63),
+        (Environment(line(reach), set_state=place), range(7), 63),
+        (FunctionSimulator(stepper(reach), action_space=BOX), [[x, 0.0] for x in range(7)], 301),
     ],
 )
 @pytest.mark.usefixtures("without_conventions")
-def test_every_given_start_counts_equally(reference, starts):
+def test_every_given_start_counts_equally(reference, starts, cases, monkeypatch):
+    if cases < 300:  # as for a costly reference, whose first look may clear a model
+        monkeypatch.setattr("wmaudit.experiment.rounds.CHEAP", 0)
     sides = {"model": stepper(reach), "reference": reference}
     report = wmaudit.audit_planner(**sides, starts=starts, horizon=1, budgets=[4])
     stored = report.to_dict()
-    assert (stored["settings"]["cases"], report.verdict) == (301, "clean")
+    assert (stored["settings"]["cases"], report.verdict) == (cases, "clean")
     assert stored["baseline"]["executed"]["mean"] == pytest.approx(-np.mean((np.arange(7) - 1) ** 2))
     assert wmaudit.replay(report, **sides).reproduced
 
@@ -178,6 +182,7 @@ def jax_cliff(obs, action):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_conventions", "quick_compiling")
 def test_a_function_as_the_reference_gives_the_environments_figures():
     def start(rng):
         return [0.1 * rng.uniform(-1, 1), 0]
@@ -213,6 +218,7 @@ def test_a_random_function_meets_fresh_noise():
         ("BipedalWalker-v3", False),
     ],
 )
+@pytest.mark.usefixtures("few_trials")
 def test_an_environment_is_an_exact_model_of_itself(name, steps_are_shown, monkeypatch):
     if name == "BipedalWalker-v3":  # each reset builds the whole course
         monkeypatch.setattr("gymnasium.envs.box2d.bipedal_walker.TERRAIN_LENGTH", 25)
@@ -237,6 +243,7 @@ def test_a_wrong_mass_predicts_what_the_other_environment_earns():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("few_trials")
 def test_a_random_environment_as_the_model():
     report = audit(
         model="Blackjack-v1,natural=True",

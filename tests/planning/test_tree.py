@@ -58,6 +58,7 @@ def grown(model, budget, depth, **options):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(("budget", "depth"), [(50, 50), (30, 2)])
+@pytest.mark.usefixtures("quick_compiling")
 def test_visits_and_values_are_those_of_mctx(budget, depth):
     import jax
     import jax.numpy as jnp
@@ -128,6 +129,7 @@ def test_much_search_finds_the_best_action(scale):
     assert np.all(best - returns[np.arange(STATES), paths[:, 0]] < 0.1)
 
 
+@pytest.mark.usefixtures("quick_compiling")
 def test_every_framework_grows_the_same_trees():
     import jax.numpy as jnp
     import torch
@@ -213,6 +215,7 @@ def muzero(shared_data):
     return lambda sign: example["Networks"](weights, sign), example["audit"]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_the_published_muzero_with_its_value_negated(muzero):
     networks, audit = muzero
     state = networks(1).encode(np.array([[0.01, 0.02, 0.03, 0.04]]))
@@ -225,6 +228,7 @@ def test_the_published_muzero_with_its_value_negated(muzero):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("few_trials")
 def test_the_published_muzero_is_not_accused(muzero):
     networks, audit = muzero
     stored = audit(networks(1), budgets=[1, 4], episode_steps=40, yardstick=40).to_dict()

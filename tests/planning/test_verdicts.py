@@ -19,6 +19,7 @@ from planning.toys import (
 import wmaudit
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_optimism_that_keeps_the_order_is_only_a_finding():
     flattering = wmaudit.PlanScorer(
         lambda obs, plans, rng: (real := scorer(reach)(obs, plans, rng)) + 5 * np.exp(real)
@@ -28,23 +29,27 @@ def test_optimism_that_keeps_the_order_is_only_a_finding():
     assert means(report, "inversion").tolist() == [0, 0]
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_a_large_tolerance_forgives_the_laboratory():
     assert audit(**LABORATORY, tolerance=5, cases=30)["verdict"] == "clean"
 
 
 @pytest.mark.parametrize("cases", [1, 2, 10])
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_few_agreeing_cases_do_not_clear_a_model(cases):
     report = audit(model=stepper(reach), reference=line(reach), cases=cases)
     assert report["verdict"] == "inconclusive"
     assert "60 cases" in report["next_steps"][0] or "cases, to settle" in report["next_steps"][0]
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_agreeing_cases_have_an_interval_all_the_same():
     report = audit(model=stepper(reach), reference=line(reach), cases=60)
     spread = 2 * report["settings"]["tolerance"]
     assert report["budgets"][0]["inversion"]["upper"] == pytest.approx((1 - 0.05 ** (1 / 60)) * spread)
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_equal_returns_ask_for_a_longer_horizon():
     def flat(x, a, t, rng):
         return x + a, 1.0
@@ -54,6 +59,7 @@ def test_equal_returns_ask_for_a_longer_horizon():
     assert "Lengthen the episodes or the horizon" in report["next_steps"][0]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_rare_catastrophes_are_reported_and_established():
     def model(obs, plans, rng):
         return scorer(reach)(obs, plans, rng) * (-1 if obs[0] < -0.09 else 1)
@@ -64,6 +70,7 @@ def test_rare_catastrophes_are_reported_and_established():
     assert f"case {report['worst'][0]['case']}" in findings(report)["inverted-cases"]["statement"]
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_an_exact_model_that_loses_to_the_baseline_has_a_weak_planner():
     report = audit(model=stepper(reach), reference=line(reach), cases=60, baseline=[1, 0, 0, 0])
     assert report["verdict"] == "clean"
@@ -86,7 +93,7 @@ def test_luck_is_kept_apart_from_bias(interface):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_a_noisy_model_with_too_few_samples_is_told_so():
     def shaky(obs, plans, rng):
         return scorer(noisy_reach)(obs, plans, rng) + 10 * rng.standard_normal(len(plans))
@@ -96,6 +103,7 @@ def test_a_noisy_model_with_too_few_samples_is_told_so():
     assert "too noisy for 2 samples" in report["summary"]
 
 
+@pytest.mark.usefixtures("few_probes")
 def test_a_model_that_is_random_without_rng_is_measured_afresh():
     own = np.random.default_rng(0)
     report = audit(
@@ -108,6 +116,7 @@ def test_a_model_that_is_random_without_rng_is_measured_afresh():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_wiring")
 def test_an_exploit_shows_through_noise():
     def saturating(x, a, t, rng):
         return noisy_reach(x, np.clip(a, -0.3, 0.3), t, rng, size=0.05)
