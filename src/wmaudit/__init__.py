@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from wmaudit.audits.scores.audit import audit_scores
     from wmaudit.core.errors import InputError, UserCodeError
     from wmaudit.core.findings import Finding
+    from wmaudit.data.log import Log
     from wmaudit.gate.rules import assert_passes
     from wmaudit.mdp.gap.audit import audit_mdp
     from wmaudit.mdp.horizon import safe_horizon
@@ -26,6 +27,7 @@ __all__ = [
     "Decision",
     "Finding",
     "InputError",
+    "Log",
     "PlanScorer",
     "Policy",
     "Report",
@@ -48,6 +50,7 @@ _HOMES = {
     "Decision": "agents.forms",
     "Finding": "core.findings",
     "InputError": "core.errors",
+    "Log": "data.log",
     "MPC": "agents.forms",
     "PlanScorer": "models.scorers",
     "Policy": "agents.forms",

@@ -242,8 +242,41 @@ class Table:
             if self._first(commas) is not None:
                 self._refuse(grouped, f"its {column} has a point, and other cells have a decimal comma")
 
-    def flags(self, column: str) -> NDArray[np.bool_]:
-        value = f"TRY_CAST(regexp_replace({self._cell(column)}, '[.,]0+$', '') AS BOOLEAN)"
+    def vectors(self, column: str) -> NDArray[np.float64]:
+        """Returns cells such as [1, 2] or [1. 2.] as rows of numbers. An empty cell is a row of NaN."""
+        parts = f"regexp_extract_all({self._cell(column)}, '[^][, ]+')"
+        width = int(self._fetch(f"coalesce(max(len({parts})), 0)")[0])
+        self._refuse(f"len({parts}) <> {width}", f"its {column} has fewer than the {width} numbers of others")
+        found = [self._floats(f"TRY_CAST({parts}[{place + 1}] AS DOUBLE)") for place in range(width)]
+        return np.reshape(found, (width, self.rows)).T
+
+    def times(self, column: str) -> NDArray[np.float64]:
+        """Returns numbers as they are, and timestamps or clock times in seconds. An empty cell is NaN."""
+        cell = self._cell(column)
+        if not self.holds(column, r":|\d[-/.]\d+[-/.]\d"):
+            return self.numbers(column, missing=True)
+        self._database.execute("SET TimeZone = 'UTC'")
+        spelled = f"regexp_replace({cell}, '^(\\d+)[-.](\\d+)[-.]', '\\1/\\2/')"
+        clocks = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+        dates = [[f"{day}/{year}" for year in ("%y", "%Y")] for day in ("%d/%m", "%m/%d")]
+        forms = [[date + clock for date in order for clock in clocks] for order in dates]
+        iso = f"if(regexp_matches({cell}, '^\\d{{4}}'), TRY_CAST({cell} AS TIMESTAMPTZ), NULL)"
+        clock = f"if(regexp_matches({cell}, '^\\d+:'), TRY_CAST({cell} AS INTERVAL), NULL)"
+        readings = [
+            self._floats(f"coalesce(epoch({iso}), epoch({clock}), epoch(try_strptime({spelled}, {form})))")
+            for form in forms
+        ]
+        # Day first or month first: the wrong one fails, or else makes a month of each day.
+        best = min(readings, key=lambda times: (np.isnan(times).sum(), np.ptp(np.nan_to_num(times))))
+        is_given = self._fetch(f"coalesce(lower({cell}) NOT IN ({_MISSING}), false)")
+        self.refuse(np.isnan(best) & is_given, f"its {column} is no time such as 2024-03-31 14:05:00")
+        return best
+
+    def flags(self, column: str, *, missing: bool = False) -> NDArray[np.bool_]:
+        """With `missing`, an empty cell or a mark such as n/a is false."""
+        cell = self._cell(column)
+        cell = f"if(lower({cell}) NOT IN ({_MISSING}), {cell}, '0')" if missing else cell
+        value = f"TRY_CAST(regexp_replace({cell}, '[.,]0+$', '') AS BOOLEAN)"
         self._refuse(f"{value} IS NULL", f"its {column} is neither true nor false")
         return np.asarray(self._fetch(value), dtype=np.bool_)
 

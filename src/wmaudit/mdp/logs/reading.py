@@ -2,13 +2,11 @@
 
 import itertools
 import math
-import os
 import re
 import shlex
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
-from importlib import import_module
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -21,23 +19,12 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.sizes import ARCHIVES, MOST_ROWS, read_arrays, require_at_most
 from wmaudit.core.table import Table, key_of, ordered_labels
 from wmaudit.core.text import count, listing
+from wmaudit.data.conventions import USUAL, check_done, endings, minari_dataset
 from wmaudit.mdp.logs.log import CONTINUOUS, MOST_PAIRS, Log, in_episodes
 from wmaudit.mdp.model import END, LARGEST_REWARD, Floats, Mask, positions
 
 Columns = dict[str, str]  # by role
 
-_STATE = ("state", "states", "observation", "observations", "obs")
-_USUAL = {
-    "state": _STATE,
-    "next_state": tuple(f"next_{name}" for name in _STATE),
-    "action": ("action", "actions"),
-    "reward": ("reward", "rewards"),
-    "terminated": ("terminated", "terminations", "terminal", "terminals"),
-    "truncated": ("truncated", "truncations", "timeouts"),
-    "done": ("done", "dones"),
-    "episode": ("episode", "episode_id"),
-    "step": ("step", "timestep", "t"),
-}
 _SHORT = {"state": ("s",), "action": ("a",), "reward": ("r",), "next_state": ("sp", "s'", "s_next", "next_s")}
 _NEEDED = ("state", "action", "reward")
 # Only for advice. The first that fits a name claims it.
@@ -54,7 +41,7 @@ _LIKELY = {
 
 def opened(source: Any, mapped: Any) -> tuple[Table, Columns]:
     given = _mapping(mapped)
-    expected = {*chain(*_USUAL.values(), *_SHORT.values()), *given.values()}
+    expected = {*chain(*USUAL.values(), *_SHORT.values()), *given.values()}
     name, wanted = None, set(map(key_of, expected))
     if isinstance(source, str | PathLike) and Path(source).suffix.lower() in ARCHIVES:
         name = str(source)
@@ -69,9 +56,9 @@ def opened(source: Any, mapped: Any) -> tuple[Table, Columns]:
         }
     table = Table(source, expected, made_from=name, has_own_rows=True)
     columns = {role: table.require(column) for role, column in given.items()}
-    for tier in _USUAL, _SHORT:
+    for tier in USUAL, _SHORT:
         for role, names in tier.items():
-            is_due = role not in columns and (tier is _USUAL or key_of(columns.get("state", "s")) == "s")
+            is_due = role not in columns and (tier is USUAL or key_of(columns.get("state", "s")) == "s")
             if is_due and (found := table.find(*names)) and found not in columns.values():
                 columns[role] = found
     return table, columns
@@ -133,11 +120,11 @@ def _mapping(given: Any) -> Columns:
         raise InputError(
             f"columns maps roles to names, as in {{'state': 's'}}, and is no {type(given).__name__}."
         )
-    roles = {key_of(role): role for role in _USUAL}
+    roles = {key_of(role): role for role in USUAL}
     for role, name in (given or {}).items():
         if key_of(str(role)) not in roles or not name:
             raise InputError(
-                f"--columns takes ROLE=NAME, as in state=s. The roles are {listing(list(_USUAL), 9)}, "
+                f"--columns takes ROLE=NAME, as in state=s. The roles are {listing(list(USUAL), 9)}, "
                 f"not {role!r}."
             )
     if len(set(map(str, (given or {}).values()))) < len(given or {}):
@@ -155,28 +142,6 @@ def _flat(name: str, column: Any) -> Any:
 
 _FRACTIONAL = re.compile(r"(array|tensor)?[-+\d.,e ()\[\]]*\d(\.\d*[1-9]|e-\d)[-+\d.,e ()\[\]]*|-?\d+,\d+")
 _MOST_FRACTIONAL_ACTIONS = 100
-
-
-def minari_dataset(source: Any) -> Any:
-    """Opens the data set that this object, folder or id stands for, or returns None if it is none."""
-    if hasattr(source, "iterate_episodes"):
-        return source
-    if not isinstance(source, str | os.PathLike) or (path := Path(source)).is_file():
-        return None
-    folder = next((place for place in (path / "data", path) if (place / "metadata.json").is_file()), None)
-    if folder is None and not re.fullmatch(r"[\w/-]+-v\d+", str(source)):
-        return None
-    try:
-        minari = import_module("minari")
-        return minari.MinariDataset(folder) if folder else minari.load_dataset(str(source), download=False)
-    except ImportError as error:
-        raise InputError(f"Reading {source} needs `pip install 'wmaudit[minari]'`: {error}") from None
-    except FileNotFoundError:
-        raise InputError(
-            f"{source} is neither a file nor a local Minari data set. `minari list local` lists those."
-        ) from None
-    except (OSError, ValueError, KeyError, AssertionError) as error:
-        raise InputError(f"Cannot read {source} as a Minari data set: {error!r}") from None
 
 
 def read_minari(dataset: Any) -> Log:
@@ -235,14 +200,13 @@ def _codes(space: Any, values: Any) -> Array:
 def read_log(
     source: Any, *, states: int | None, start_given: bool, mapped: Any = None, done: str | None = None
 ) -> Log:
-    if done not in (None, "ending", "time-limit"):
-        raise InputError(f"done is 'ending' or 'time-limit', not {done!r}.")
+    check_done(done)
     if (dataset := minari_dataset(source)) is not None:
         return read_minari(dataset)
     table, columns = opened(source, mapped)
     with closing(table):
         require(table, columns)
-        terminated, truncated = _endings(table, columns, done)
+        terminated, truncated = endings(table.name, columns, table.flags, done)
         log, has_no_step = _transitions(table, columns, states, terminated)
         episode = table.labels(columns["episode"])[1][0].astype(np.int32) if "episode" in columns else None
         sees_episodes = episode is not None or truncated is not None
@@ -261,26 +225,6 @@ def read_log(
             if start_given:
                 return log
             raise
-
-
-def _endings(table: Table, columns: Columns, done: str | None) -> tuple[Mask | None, Mask | None]:
-    """Marks where the task ended, and where a time limit came."""
-    terminated, truncated = (
-        table.flags(columns[role]) if role in columns else None for role in ("terminated", "truncated")
-    )
-    if terminated is not None or "done" not in columns:
-        return terminated, truncated
-    over = table.flags(columns["done"])
-    if truncated is not None:
-        return over & ~truncated, truncated
-    if done is None:
-        raise InputError(
-            f"{table.name} has `{columns['done']}`, which may also mark a time limit, and a time limit is no "
-            "end of the task. If it is true only where the task itself ended, pass --done ending. If it only "
-            "marks time limits, pass --done time-limit. If it marks both, add a column `terminated` or "
-            "`truncated`."
-        )
-    return (over, None) if done == "ending" else (np.zeros_like(over), over)
 
 
 def _transitions(

@@ -1,0 +1,40 @@
+"""The flags that say how to read a log of continuous states."""
+
+from typing import TYPE_CHECKING, Any
+
+from wmaudit.cli.flags import Flag
+from wmaudit.cli.loading import load_name_or_object
+from wmaudit.core.errors import InputError
+
+if TYPE_CHECKING:
+    from wmaudit.data.log import Log
+
+_LISTS = ("observations", "actions", "next_observations")
+LOG_FLAGS = {
+    "observations": Flag(str, "The log's columns of an observation, in order.", "NAME,NAME,..."),
+    "actions": Flag(str, "Its columns of an action.", "NAME,NAME,..."),
+    "next_observations": Flag(str, "Its columns of what a step led to. Default: the next row.", "NAME,..."),
+    "episode": Flag(str, "Its column that tells episodes apart.", "NAME"),
+    "time": Flag(str, "Its column of times or step numbers.", "NAME"),
+    "reward": Flag(str, "Its column of rewards, or fn(obs, action, next_obs).", "NAME|FILE.py:NAME"),
+    "terminated": Flag(str, "Its column that marks where the task ended.", "NAME"),
+    "truncated": Flag(str, "Its column that marks a time limit.", "NAME"),
+    "done": Flag(str, "What a lone column `done` marks.", "ending|time-limit"),
+    "sheet": Flag(str, "The sheet of a workbook.", "NAME"),
+}
+
+
+def log_of(path: Any, given: dict[str, Any]) -> "Log | None":
+    """Takes these flags out of `given`, and reads the log. With no path there is none."""
+    flags = {name: value for name in LOG_FLAGS if (value := given.pop(name, None)) is not None}
+    if path is None:
+        for name in flags:
+            raise InputError(f"--{name.replace('_', '-')} says how to read a log, and none is given.")
+        return None
+    from wmaudit.data.log import Log
+
+    for name in flags.keys() & _LISTS:
+        flags[name] = [column.strip() for column in flags[name].split(",") if column.strip()]
+    if "reward" in flags:
+        flags["reward"] = load_name_or_object(flags["reward"], "--reward")
+    return Log(path, **flags)
