@@ -131,7 +131,8 @@ class Source:
 
     def _column(self, name: str, role: str) -> str:
         found = [column for column in self._held if column == name]  # `t` and `T` may both be there
-        found = found or [column for column in self._held if key_of(column) == key_of(name)]
+        if not found and len(name) > 1 and f"{name}_1" not in self._held:
+            found = [column for column in self._held if key_of(column) == key_of(name)]
         if len(found) != 1:
             cause = f"has {'more than one' if found else 'no'} column {name!r}"
             raise InputError(f"{self.name} {cause}. {self._advice(role)}")
@@ -159,7 +160,7 @@ class Source:
         if isinstance(given, Mapping) or (isinstance(given, tuple) and given and np.ndim(given[0])):
             return observations.map_arrays(to_numpy, given)
         try:
-            values = given.astype(float).filled(np.nan) if np.ma.isMaskedArray(given) else to_numpy(given)
+            values = np.ma.filled(given * 1.0, np.nan) if np.ma.isMA(given) else to_numpy(given)
             if values.dtype == object and values.size and np.ndim(values.flat[0]):  # an array in each cell
                 values = np.array(values.tolist(), dtype=float)
         except (ValueError, TypeError) as error:

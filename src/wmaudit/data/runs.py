@@ -43,7 +43,7 @@ def in_runs(rows: Rows, name: str) -> tuple[Transitions, Array, list[str]]:
     # A vector environment logs each reset as an episode's last step, or as the one after it, however small.
     seams = np.flatnonzero(meets & is_boundary[kept[:-1]])
     for suspects in seams, seams + 1:
-        is_corrupt[suspects] |= 2 * is_corrupt[suspects].sum() > len(suspects)
+        is_corrupt[suspects] |= 10 * is_corrupt[suspects].sum() > len(suspects)
     remarks += _left_out(
         order[kept[is_corrupt]], "with a jump far beyond the usual, as at a reset or a glitch"
     )
