@@ -68,7 +68,9 @@ def assert_real(log, size, runs=None):
 SAVERS = {
     "log.csv": lambda frame, path: frame.to_csv(path, index=False),
     "german.csv": lambda frame, path: frame.to_csv(path, sep=";", decimal=","),
-    "log.jsonl": lambda frame, path: pl.DataFrame(frame.to_dict("list")).write_ndjson(path),
+    "log.jsonl": lambda frame, path: frame.rename(columns={"t": "step"}).to_json(
+        path, orient="records", lines=True, double_precision=15
+    ),
     "log.parquet": lambda frame, path: pl.DataFrame(frame.to_dict("list")).write_parquet(path),
     "log.xlsx": lambda frame, path: frame.to_excel(path, startrow=2, index=False),
     "log.npz": lambda frame, path: np.savez(path, **frame.to_dict("list")),

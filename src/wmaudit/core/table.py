@@ -107,6 +107,14 @@ class Table:
 
     def _load(self, source: sources.Source) -> None:
         run = self._database.execute
+        if source.header and source.relation.startswith("read_parquet"):
+            # Beside `t`, DuckDB calls `T` by the name `T_1`.
+            written = {
+                name for (name,) in run("SELECT name FROM parquet_schema(?)", source.arguments).fetchall()
+            }
+            source.header[:] = [
+                name if name in written else name.rpartition("_")[0] for name in source.header
+            ]
         # Trimming is slow, so it is kept for the cells that have more than visible ASCII.
         cell = "COLUMNS(*)::VARCHAR"
         spaced = f"trim(regexp_replace({cell}, '{_SPACES}', ' ', 'g'))"

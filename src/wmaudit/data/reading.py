@@ -131,7 +131,7 @@ class Source:
 
     def _column(self, name: str, role: str) -> str:
         found = [column for column in self._held if column == name]  # `t` and `T` may both be there
-        if not found and len(name) > 1 and f"{name}_1" not in self._held:
+        if not found and len(name) > 1:
             found = [column for column in self._held if key_of(column) == key_of(name)]
         if len(found) != 1:
             cause = f"has {'more than one' if found else 'no'} column {name!r}"
