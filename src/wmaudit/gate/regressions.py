@@ -36,7 +36,7 @@ COMPARABLE = {
     "scores": ("lower_is_better", "different_scales", "question"),
     "logs": ("discount",),
 }
-ROUNDING = 1e-9
+ROUNDING = 1e-9  # of a figure: the same audit on another machine may add up in another order
 # Noise alone makes the falls this many times the rises in under 5% of audits with 16 cases or more.
 _ONE_SIDED = 3.5
 _PLANS = "predicted", "executed"

@@ -25,6 +25,8 @@ Range: TypeAlias = tuple[float, float]
 Side = TypeVar("Side", bound=Any)  # an `MDP` or a `Process`
 
 EPSILON = float(np.finfo(float).eps)
+TIE = 1e-10  # relative to the visit counts or values: a solve's rounding at horizons of up to 100,000
+SAME_CHANCE = 1e-9  # far above a probability's rounding, and below the digits that files give
 END = -1  # the successor of a transition that ends the episode
 LARGEST_REWARD = 1e100  # so that no product of three values overflows
 _MOST_PAIRS = 50_000_000  # 400 MB for each table of states by actions
@@ -51,7 +53,10 @@ def as_range(given: Any, what: str) -> Range:
 
 
 def sums_to_one(total: Any, terms: Any) -> Any:
-    """Says whether probabilities printed with six digits could have this sum."""
+    """Says whether probabilities printed with six digits could have this sum.
+
+    Each is off by up to 5e-7. A short row may have five digits, and no row may be off by over a thousandth.
+    """
     return np.abs(total - 1) <= np.clip(5.01e-7 * terms, 1e-5, 1e-3)
 
 

@@ -12,6 +12,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, listing
 from wmaudit.mdp.model import (
     MDP,
+    SAME_CHANCE,
     Floats,
     Mask,
     check_size,
@@ -28,6 +29,10 @@ from wmaudit.mdp.solving import maximise
 
 MOST_ENTRIES = 30_000_000  # transitions of a side: about 400 MB
 
+_MOST_RESIDUAL = 1e-3  # of a step. The bound on the duration grows by this share, and at 1 there is none
+
+# These only shape advice.
+_SETTLED = 0.001  # of the best value
 _DISCOUNTS = (0.99, 0.999, 0.9999, 0.99999, 0.999999)
 _ADVICE_SECONDS = 3.0
 
@@ -225,7 +230,7 @@ def _start(
     if start is not None:
         return read_start(start, states), "given", []
     own, other = sides["reference"].start, sides["model"].start
-    if own is not None and (other is None or np.allclose(own, other, rtol=0, atol=1e-9)):
+    if own is not None and (other is None or np.allclose(own, other, rtol=0, atol=SAME_CHANCE)):
         return own, "reference", []
     if own is not None:
         return own, "reference", ["The model's start distribution differs: both use the reference's."]
@@ -258,7 +263,7 @@ def _undiscounted(process: Process, role: str, states: tuple[str, ...]) -> Proce
     process = replace(ending_at(process, endless[:, None]), duration=1.0)
     with np.errstate(all="ignore"):
         longest = maximise(process, process.available.astype(float))
-    if not longest.error < 1e-3:
+    if not longest.error < _MOST_RESIDUAL:
         raise InputError(
             f"With discount 1, some policy in the {role} takes too long to end for its value to be computed. "
             "Use a discount below 1, or a finite horizon."
@@ -275,7 +280,7 @@ def _nearest_discount(process: Process) -> str:
         if not (best := maximise(near, near.rewards, deadline=deadline)).is_solved:
             break
         values.append(best.value)
-        if values[1:] and abs(values[-1] - values[-2]) <= 0.001 * abs(values[-1]):
+        if values[1:] and abs(values[-1] - values[-2]) <= _SETTLED * abs(values[-1]):
             return (
                 f"--discount {_DISCOUNTS[len(values) - 2]} answers nearly the same question: the best value "
                 f"is {values[-2]:.5g} there, and {values[-1]:.5g} with ten times the foresight."

@@ -16,7 +16,8 @@ from wmaudit.mdp.model import EPSILON, Floats, Kernel, Mask
 from wmaudit.mdp.process import Process, writable
 from wmaudit.mdp.scheduling import NEVER, Deadline, run_jobs
 
-# These choose among linear solvers. Every result is bounded by its residual, so they change speed alone.
+# These choose among linear solvers. Every result is bounded by its residual, so they change speed alone, as
+# do the numbers of steps and the aims inside the solvers.
 _CROWDED_STATES = 2000
 _WIDEST_BAND = 2500
 _ATTEMPTS = 15

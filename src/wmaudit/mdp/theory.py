@@ -9,14 +9,14 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.seeds import generator
 from wmaudit.mdp.gap.equivalence import MOST_STATES, is_equivalent, is_trivial, tangent_gradient
 from wmaudit.mdp.gap.witness import Point, Witness
-from wmaudit.mdp.model import MDP, Floats, kernel
+from wmaudit.mdp.model import MDP, TIE, Floats, kernel
 from wmaudit.mdp.pair import Pair, pair_up, with_shared_endings
 from wmaudit.mdp.readers import read_mdp
 from wmaudit.mdp.scheduling import NEVER
 from wmaudit.mdp.solving import Evaluation, extremes, maximise
 from wmaudit.stats.inversions import same_order, worst_inversion
 
-TIE = 1e-10  # relative to the visit counts or values: a solve's rounding at horizons of up to 100,000
+_CLEARLY = 1e4  # times a tie: values that spread less are as good as constant
 
 
 def alone(mdp: Any, discount: float | None, horizon: int | None = None) -> Pair:
@@ -241,7 +241,8 @@ def find_unexploitable_model(
         model = _toward(mdp, target, safe)
         values = values_in(model)
         differs = not same_order(model=values, reference=real, model_tie=tie, reference_tie=tie)
-        if differs and np.ptp(values) > 1e4 * tie and worst_inversion(model=values, reference=real)[0] <= tie:
+        varies = np.ptp(values) > _CLEARLY * tie
+        if differs and varies and worst_inversion(model=values, reference=real)[0] <= tie:
             return model
     return None
 

@@ -25,8 +25,10 @@ from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.starts import SetState
 
 _STARTS = 8  # compared between the two sides, whose spread is the unit of `_NEAR`
-_SAME = 1e-3  # of a feature's largest size
-_NEAR = 0.1  # of the distance between two starts
+_SAME = 1e-3  # of a feature's largest size: an observation is a state in float32, and a step magnifies that
+_ZERO_IN_FLOAT32 = 1e-6  # for a feature that stays at about 0
+_NEAR = 0.1  # of the distance between two starts, which is what an unrelated reset would give
+_SAME_START = 1e-9  # rounding, where every reset gives the one start
 
 
 def _as_model() -> renaming:
@@ -153,7 +155,7 @@ def _observations_hold_the_state(own: Reference, plans: Array) -> bool:
             return False
         real = _outcomes_of_steps(run, features)
         placed = np.concatenate([_outcomes_of_steps(step, features) for step in again])
-        if not np.all(np.abs(real - placed) <= _SAME * np.abs(real).max(axis=0) + 1e-6):
+        if not np.all(np.abs(real - placed) <= _SAME * np.abs(real).max(axis=0) + _ZERO_IN_FLOAT32):
             return False
     return True
 
@@ -185,7 +187,7 @@ def _refuse_other_starts(own: Reference, reference: Reference) -> None:
     apart, between = (
         np.linalg.norm(features.difference(real, other)) for other in (modelled, np.roll(real, 1, 0))
     )
-    if not apart <= _NEAR * between + 1e-9:
+    if not apart <= _NEAR * between + _SAME_START:
         raise InputError(
             f"The model {own.name} starts elsewhere than the reference for the same seed, so their plans "
             "cannot be compared. Give both the same reset, or give the model's Environment a set_state."

@@ -28,6 +28,7 @@ from wmaudit.simulators.starts import are_logs
 
 _MOST_NUMBERS = 2**23  # of one batch's observations
 _TRIAL_PLANS, _TRIAL_STEPS = 7, 8  # few other axes of a draw have 7 rows, so the batch's stands out
+_SAME_PATH: dict[str, Any] = {"rtol": 1e-4, "atol": 1e-6}  # float32 rounds otherwise in another batch
 _AS_REFERENCE = renaming("The model", "The reference")
 
 # A generator's distributions, by how many parameters come before `size`.
@@ -348,7 +349,7 @@ def shapes_drawn(model: StepModel, start: Start, plans: Array) -> set[Shape] | N
         batch, after_batch = tried(plans, np.zeros(len(plans), int))
         if after_batch in positions and all(
             len(path) <= len(batch)
-            and np.allclose(path[:, 0], batch[: len(path), row], rtol=1e-4, atol=1e-6, equal_nan=True)
+            and np.allclose(path[:, 0], batch[: len(path), row], **_SAME_PATH, equal_nan=True)
             for row, path in enumerate(paths)
         ):
             return shapes

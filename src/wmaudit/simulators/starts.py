@@ -23,6 +23,7 @@ from wmaudit.core.text import listing
 SetState = Callable[[Any, Any], Observation]
 
 MOST_STARTS = 100_000
+_TYPED = 1e-3  # a start may be typed to three decimals, so that its sine and cosine miss the circle
 
 Log = dict[str, Any]  # `seed` and `actions`; and `observations` (before each action) and `rewards`, if known
 
@@ -159,7 +160,7 @@ def _checking(setter: SetState) -> SetState:
         found = setter(inner, start)
         # MuJoCo's later entries, such as contact forces, follow from the state and are no part of it.
         kept = slice(_mujoco_sizes(inner)[1] if setter is _mujoco else None)
-        if not np.allclose(np.ravel(found)[kept], np.ravel(start)[kept], rtol=1e-3, atol=2e-3):
+        if not np.allclose(np.ravel(found)[kept], np.ravel(start)[kept], rtol=_TYPED, atol=2 * _TYPED):
             raise InputError(f"no state of {name} has the observation {start}. The nearest has {found}.")
         return found
 

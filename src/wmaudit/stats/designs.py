@@ -6,6 +6,7 @@ from scipy import stats
 from wmaudit.core.arrays import Floats
 
 _MOST_FEATURES = 32  # evenly spaced among those that vary, which bounds the time
+_TIED = 0.25  # of the mean spacing, added to each distance so that a tie in one feature is not infinite
 
 
 def by_rank(points: Floats) -> Floats:
@@ -31,7 +32,7 @@ def spread_out(points: Floats, count: int) -> list[int]:
     crowding = np.full(len(points), -np.inf)
     while len(chosen) < count:
         chosen.append(first[len(chosen)] if len(chosen) < len(first) else int(crowding.argmin()))
-        closeness = -2 * np.log(np.abs(ranks - ranks[chosen[-1]]) + 0.25 / count).sum(axis=1)
+        closeness = -2 * np.log(np.abs(ranks - ranks[chosen[-1]]) + _TIED / count).sum(axis=1)
         crowding = np.logaddexp(crowding, closeness)
         crowding[chosen[-1]] = np.inf
     return chosen

@@ -15,7 +15,9 @@ from wmaudit.core.arrays import Floats
 # Small stakes find rare, large values; large stakes find a steady excess.
 FOR_RARE = (0.01, 0.03, 0.08, 0.2)
 FOR_ANY = (0.003, *FOR_RARE, 0.35, 0.5, 0.7, 0.9)
-_SMALLEST = 1e-15  # of the mean
+_SMALLEST = 1e-15  # of the mean: a lower limit under this is given as 0
+ROUNDING = 1e-12  # of a mean of doubles, which keep 16 digits, with room for a long sum
+_ALIKE = 1e-9  # of the mean: values that are nearer give no scale for a floor
 
 ALPHA = 0.05
 
@@ -106,7 +108,7 @@ def estimate(
     unit = float(np.abs(values).max()) or 1.0  # a wild score must not overflow when it is cubed
     scaled = values / unit
     deviation = float(scaled.std(ddof=1))
-    skew = float(np.mean(((scaled - scaled.mean()) / deviation) ** 3)) if deviation > 1e-12 else 0.0
+    skew = float(np.mean(((scaled - scaled.mean()) / deviation) ** 3)) if deviation > ROUNDING else 0.0
     mean, se = float(scaled.mean()) * unit, deviation / math.sqrt(n) * unit
 
     if math.isfinite(bound) and np.abs(values).max() <= bound:
@@ -148,7 +150,7 @@ def at_least(values: Floats, low: float, alpha: float) -> float:
     # No test of a mean is valid without a floor. This one lies below all the values, and nears them as they
     # grow in number. It was chosen with hindsight, so a bet's winnings are capped.
     least, mean = float(values.min()), float(values.mean())
-    room = mean - least if mean - least > 1e-9 * abs(mean) else abs(mean)
+    room = mean - least if mean - least > _ALIKE * abs(mean) else abs(mean)
     if not room:
         return 0.0
     floor = least - _ROOM * room * math.sqrt(LEAST_UNBOUNDED / len(values))
@@ -175,7 +177,9 @@ def ratio(top: Floats, bottom: Floats, mean_of: Mean = lambda sample, _: estimat
     def limit(side: int) -> float:
         def excess(distance: float) -> float:
             share = mean + side * distance
-            spans = (abs(1 - share) + abs(share) + 1) / 2 * (1 + 1e-12)  # rounding must not leave the range
+            spans = (
+                (abs(1 - share) + abs(share) + 1) / 2 * (1 + ROUNDING)
+            )  # rounding must not leave the range
             rest = mean_of(top - share * bottom, spans)
             return min(rest.upper if side > 0 else -rest.lower, 1e300)
 

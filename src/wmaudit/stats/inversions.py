@@ -25,6 +25,8 @@ Kind = Literal["exact", "trials", "standard-errors", "episodes"]
 # and a sweep compares them, which is more cautious and takes O(n log n).
 PAIRWISE = 200
 
+_OF_SKEW = 3  # times a sample's skewness, since it shows little of a long tail
+
 # Ways to divide a normal quantile between two candidates, as (z cos θ, z sin θ). Reversed, they swap.
 _SHARES = np.cos(np.radians([12, 26, 39, 51, 64, 78]))
 
@@ -169,8 +171,7 @@ class Measured:
         below = above = t * self.se
         if self.kind == "episodes":
             # As in `intervals.estimate`: wider towards the longer tail, and never 0 for episodes that agree.
-            # The skewness counts three times, since a sample shows little of a long tail.
-            shift = 3 * self.skew * (2 * t**2 + 1) / (6 * np.sqrt(self.trials)) * self.se
+            shift = _OF_SKEW * self.skew * (2 * t**2 + 1) / (6 * np.sqrt(self.trials)) * self.se
             least = (1 - (2 * alpha) ** (1 / self.trials)) * self.reach
             below, above = (np.maximum(t * self.se + np.maximum(side * shift, 0), least) for side in (-1, 1))
         return np.fmin(below, UNKNOWN), np.fmin(above, UNKNOWN)

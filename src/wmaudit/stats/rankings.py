@@ -9,12 +9,14 @@ import numpy as np
 import scipy  # loads `stats` on first use, which spares a large table half a second
 from scipy import special
 
+from wmaudit.stats.intervals import ROUNDING
 from wmaudit.stats.inversions import UNKNOWN, Measured, Scores
 
 _EVERY_N = 256  # the peak of a pool up to this size is found by trying every n
 _ONE_MATRIX = 4096  # candidates; this decides memory and time, and no figure
 _DEPTH = 100  # a candidate below the top _DEPTH * N / n has less than exp(-_DEPTH) of the top one's weight
 LEAST_DRAWS = 10  # an interval for a fresh pool needs N / n independent draws
+_ALIKE = 1e-9  # of a score: residuals that are smaller are rounding, and share nothing between starts
 
 DRAWS = 1000  # which leaves 25 beyond each end of a 95% interval
 METRICS = ("mmrv", "pearson", "spearman", "kendall")
@@ -125,7 +127,7 @@ def peak(curve: Callable[[Sequence[int]], Scores], total: int) -> int:
             best = max(range(len(near)), key=lambda place: heights[near[place]])
             low, top, high = near[max(best - 1, 0)], near[best], near[min(best + 1, len(near) - 1)]
     highest = max(heights.values())
-    rounding = 1e-12 * max(abs(highest), abs(heights[1]))
+    rounding = ROUNDING * max(abs(highest), abs(heights[1]))
     return min(n for n, height in heights.items() if height >= highest - rounding)
 
 
@@ -217,7 +219,7 @@ def resampled(
     if by_start is not None:
         residuals = np.nan_to_num(by_start.T - side.score[:, None])
         sizes = np.linalg.norm(residuals, axis=1)
-        varies = sizes > 1e-9 * np.abs(side.score)
+        varies = sizes > _ALIKE * np.abs(side.score)
         # Past a thousand starts, a smaller matrix with the same products serves.
         factors = residuals.T if residuals.shape[1] <= DRAWS else np.linalg.qr(residuals.T, mode="r")
         shared = np.random.default_rng(of_starts).standard_normal((DRAWS, len(factors))) @ factors
@@ -259,7 +261,7 @@ def resampled_limits(observed: float, draws: Scores, alpha: float) -> tuple[floa
 def fisher_limits(name: str, observed: float, size: int, alpha: float) -> tuple[float, float]:
     """Returns limits of a correlation among all the candidates of which these are a sample."""
     variance, lost = _FISHER[name]
-    if size <= lost or not abs(observed) < 1 - 1e-12:
+    if size <= lost or not abs(observed) < 1 - ROUNDING:
         return math.nan, math.nan
     half = -float(special.ndtri(alpha)) * math.sqrt(variance / (size - lost))
     return math.tanh(math.atanh(observed) - half), math.tanh(math.atanh(observed) + half)

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from wmaudit.core.arrays import Floats
 
+_ROUNDING = 1e-13  # of the largest value: a few hundred units in the last place, as a long sum gathers
+
 
 def finite(values: ArrayLike) -> Floats:
     array = np.asarray(values, dtype=float)
@@ -40,7 +42,7 @@ def deviation(values: ArrayLike) -> float:
         return math.nan
     unit = float(np.abs(kept).max()) or 1.0
     relative = float(np.std(kept / unit, ddof=1))
-    return unit * relative if relative > 1e-13 else 0.0
+    return unit * relative if relative > _ROUNDING else 0.0
 
 
 def rank_correlation(a: Floats, b: Floats) -> float:

@@ -21,6 +21,9 @@ from wmaudit.results.records import Limits
 from wmaudit.results.scores import Missing, NextTrial, PairCounts, ScoresResult
 from wmaudit.stats.inversions import Measured
 
+# These only decide what is remarked on.
+_TWO_DECIMALS = 0.00501  # a rate that is printed so is off by up to 0.005
+_OTHER_SCALE = 5  # times the other side's range
 _NAMED_ROWS = 1000
 _CHECKED_LABELS = 50_000
 _LOOKING = "The limits hold however often the sheet is audited."
@@ -261,8 +264,7 @@ def _precision(candidates: Candidates, side: Side, measured: Measured) -> list[s
         )
     if measured.kind == "trials" and not measured.bounds:
         wins = measured.score * measured.trials
-        # A rate printed to two decimals is off by up to 0.005.
-        if (misfit := np.abs(wins - np.round(wins)) > 0.00501 * measured.trials).any():
+        if (misfit := np.abs(wins - np.round(wins)) > _TWO_DECIMALS * measured.trials).any():
             said.append(
                 f"No whole number of successes gives the {side.label} of {_some(candidates, misfit)}. "
                 "Check the trial counts; the rates are used as they stand."
@@ -288,4 +290,4 @@ def _other_scale(candidates: Candidates, model: Side) -> bool:
         for values in map(candidates.values, (model, candidates.rows.reference))
     )
     narrow, wide = sorted([high - low, real_high - real_low])
-    return bool(narrow > 0 and (wide > 5 * narrow or low > real_high or real_low > high))
+    return bool(narrow > 0 and (wide > _OTHER_SCALE * narrow or low > real_high or real_low > high))

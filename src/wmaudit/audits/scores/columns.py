@@ -23,6 +23,8 @@ _SURE = re.compile(r"(?i)av|overall|aggregate")  # a policy may well be called "
 _AVERAGE = re.compile(AVERAGE)
 
 LARGEST_SCORE = 1e100  # its cube, which a skewness takes, is still finite
+_MOST_TRIALS = 1e15  # a double holds every whole number up to here
+_ROUNDED = 0.011  # of the largest row: the rows and their mean may each be rounded by half a per cent of it
 _EPISODES = ("episode", "trial")
 
 
@@ -47,7 +49,7 @@ def summing_up(texts: list[str], codes: Array, within: Array | None, scores: Sco
 def _sums_up(score: float, peers: Scores) -> bool:
     if len(peers) < 2 or np.isnan(score):
         return not len(peers) or bool(np.isnan(score))
-    rounding = 0.011 * float(np.abs(peers).max())
+    rounding = _ROUNDED * float(np.abs(peers).max())
     return any(abs(score - summary(peers)) <= rounding for summary in (np.mean, np.median, np.sum))
 
 
@@ -245,7 +247,7 @@ def _sides(
             if n is not None:
                 scored = ~np.isnan(values)
                 whole = f"the trials behind its {column} must be a whole number, 1 or more"
-                table.refuse(scored & ((n < 1) | (n > 1e15) | (np.floor(n) < n)), whole)
+                table.refuse(scored & ((n < 1) | (n > _MOST_TRIALS) | (np.floor(n) < n)), whole)
             if n is not None and se is None and not bounds:
                 rate = (
                     f"its {column} has a number of trials, so it must be a success rate from 0 to 1. "

@@ -44,6 +44,7 @@ _MOST_BOUNDED = 6  # pairs: those that come nearest to the largest upper limit
 _SCREENING = 3  # standard errors. It only orders the pairs, whose limits are then worked out in full
 
 _MOST_FACTOR = 2**20  # times the trials. A margin that so many leave open is a tie
+_CLOSE_FACTOR = 1.02  # the advice on trials is found to 2%, and errs towards more
 
 
 def name_of(verdict: Verdict) -> str:
@@ -273,7 +274,7 @@ class Unpaired(Evidence):
                 return UNKNOWN_PRECISION
             return TIED
         low, high = 1.0, float(_MOST_FACTOR)
-        while high > 1.02 * low:
+        while high > _CLOSE_FACTOR * low:
             middle = math.sqrt(low * high)
             low, high = (low, middle) if settled(middle) else (middle, high)
         return self._plan("establish" if inversion.is_promising else "rule out", high)

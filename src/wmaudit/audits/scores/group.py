@@ -15,7 +15,7 @@ from wmaudit.judge.verdicts import Verdict
 from wmaudit.results.records import Figure, Limits
 from wmaudit.results.scores import BestOf, Group, Loss, Pair, PairCounts, Peak, RealValue, Regret
 from wmaudit.stats import rankings
-from wmaudit.stats.intervals import Estimate, estimate, prediction_powered_mean
+from wmaudit.stats.intervals import ROUNDING, Estimate, estimate, prediction_powered_mean
 from wmaudit.stats.inversions import UNKNOWN, Measured, Scores, inversions
 from wmaudit.stats.rankings import LEAST_DRAWS, Pool, expected, peak, shown_sizes
 
@@ -202,7 +202,7 @@ def _stored(
             ends = [(sign * (executed - widths[0])).tolist(), (sign * (executed + widths[1])).tolist()]
             columns[f"{prefix}lower"], columns[f"{prefix}upper"] = ends if sign > 0 else ends[::-1]
     top = float(executed[sizes.index(best)])
-    loss = 0.0 if np.isclose(top, executed[-1], rtol=1e-12, atol=0) else top - float(executed[-1])
+    loss = 0.0 if np.isclose(top, executed[-1], rtol=ROUNDING, atol=0) else top - float(executed[-1])
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     return [BestOf(**row) for row in rows], Peak(n=best, executed=sign * top, loss_beyond=loss)
 

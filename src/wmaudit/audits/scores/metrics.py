@@ -23,7 +23,7 @@ from wmaudit.results.scores import (
     Metrics,
 )
 from wmaudit.stats import rankings
-from wmaudit.stats.intervals import Estimate, estimate
+from wmaudit.stats.intervals import ROUNDING, Estimate, estimate
 from wmaudit.stats.inversions import PAIRWISE, Measured, Scores
 from wmaudit.stats.rankings import METRICS
 
@@ -143,7 +143,7 @@ def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim
     by_candidate = [a.gain_by_candidate() - b.gain_by_candidate() for a, b in sides]
     scale = max(float(np.abs(own.evidence.reference.score).max()) for own in first)
     lead = float(np.mean([gains.mean() for gains in by_candidate]))
-    lead = lead if abs(lead) > 1e-12 * scale else 0.0
+    lead = lead if abs(lead) > ROUNDING * scale else 0.0
 
     def claim(half_width: Callable[[float], float]) -> Claim:
         arm, rival = (one, other) if lead >= 0 else (other, one)
@@ -161,13 +161,13 @@ def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim
             half = max(
                 -float(special.ndtri(alpha)) * se, rankings.resampled_limits(lead, draws, alpha)[1] - lead
             )
-            return half if se > 1e-12 * scale else math.nan
+            return half if se > ROUNDING * scale else math.nan
 
         return claim(half_width), se, "trials"
     # A mean over pairs varies twice as much as the candidates' own means would suggest.
     se = math.sqrt(sum(4 * gains.var(ddof=1) / len(gains) for gains in by_candidate)) / len(sides)
     free, over = sum(len(gains) - 1 for gains in by_candidate), "candidates"
-    if min(map(len, by_candidate)) < _LEAST_CANDIDATES or not se > 1e-12 * scale:
+    if min(map(len, by_candidate)) < _LEAST_CANDIDATES or not se > ROUNDING * scale:
         across = estimate(np.array([gains.mean() for gains in by_candidate]))
         se, free = across.se if len(sides) >= _LEAST_FOR_MMRV and across.se else math.nan, len(sides) - 1
         over = "groups" if free else over

@@ -61,6 +61,7 @@ _WITH_ERROR = (
     (rf"({_NUMBER}) ?% ?\((?:{_SIGN})?({_NUMBER}) ?%?\)", "%"),
     (rf"({_NUMBER}) ?\((?:{_SIGN})?({_NUMBER})\)", ""),
 )
+_Z_95 = 1.959963984540054  # standard errors in half of a normal 95% interval
 _PERCENT_POINT = 0.0101  # a percentage that is cut to whole points is off by less
 _MARKED = r"[*_]*([-+−0-9.(].*?) ?[*_†‡∗]+"  # bold, or with a footnote
 _COUNTED = re.compile(r"(?i)successes|wins|solved|passed|count|#|\bnum|(^|[ _])[nk]([ _]|$)")
@@ -113,7 +114,7 @@ def standard_errors(
             "for half of a 95% interval",
         )
     if meaning != "deviation":
-        return spread / (1.959963984540054 if meaning == "interval" else 1.0)
+        return spread / (_Z_95 if meaning == "interval" else 1.0)
     if trials is None:
         raise InputError(
             f"A standard deviation of {column} gives no error without the number of runs behind it. Give "

@@ -35,7 +35,10 @@ _REWARD_NOTES = (  # where the rewards differ, by whether the dynamics do too
     "Both the dynamics and the expected rewards differ, and each side pays its own. `--reference-rewards` "
     "pays the reference's on both.",
 )
-_STATES = range(9, 901)
+# These only decide whether a page draws a map.
+_STATES = range(9, 901)  # from 3 x 3 to 30 x 30
+_TO_NEIGHBOURS = 0.6  # of the moves. The rest may be resets, as from a cliff
+_POINTS_A_WAY = 0.2  # of the strongest drift
 _WAYS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 _SYNONYMS = {"north": "up", "south": "down", "west": "left", "east": "right"}
 _PAIR = re.compile(r"\D*?(-?\d{1,4})\D+?(-?\d{1,4})\D*")
@@ -238,7 +241,7 @@ def grid_of(mdp: MDP) -> Json | None:
         return None
     steps = cells[moves.col] - cells[state]
     lengths = np.abs(steps).sum(axis=1)
-    if (lengths == 1).sum() < 0.6 * (lengths > 0).sum():
+    if (lengths == 1).sum() < _TO_NEIGHBOURS * (lengths > 0).sum():
         return None
     drifts = np.zeros((len(mdp.actions), 2))
     np.add.at(drifts, action, steps * (moves.data * (lengths == 1))[:, None])
@@ -248,7 +251,7 @@ def grid_of(mdp: MDP) -> Json | None:
     turns = [np.diag([a, b])[::swap] for swap in (1, -1) for a in (1, -1) for b in (1, -1)]
     turn = max(turns, key=lambda turn: float((drifts @ turn * named).sum()))
     cells, pulls = cells @ turn, drifts @ turn @ np.array(list(_WAYS.values())).T
-    ways = [list(_WAYS)[row.argmax()] if row.max() > 0.2 * pulls.max() else None for row in pulls]
+    ways = [list(_WAYS)[row.argmax()] if row.max() > _POINTS_A_WAY * pulls.max() else None for row in pulls]
     cells = cells - cells.min(axis=0)
     if not set(ways) >= set(_WAYS) or (cells.max(axis=0) + 1).prod() > 4 * len(cells):
         return None

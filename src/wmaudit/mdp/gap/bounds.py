@@ -1,4 +1,5 @@
 """Upper bounds on the gap, for every policy, time-varying or not. docs/proofs.md has the proofs.
+Each holds wherever its iteration stops, so the limits on rounds and precision can only loosen it.
 
 The compiled backups are of H(s, p), the most that `p V0(s) + (1 - p) V1(s)` can be for one policy.
 The weight p is a belief about which side the policy is on, and a transition updates it by Bayes's rule. H is

@@ -1,4 +1,8 @@
-"""The gap on one policy set, and the loss against an incumbent: which bounds and searches to run."""
+"""The gap on one policy set, and the loss against an incumbent: which bounds and searches to run.
+
+The shares of time, the seeds and the patience here decide how narrow an interval is, and never whether it
+holds.
+"""
 
 import math
 import time
@@ -34,7 +38,12 @@ SEARCH = 24  # trying the first seeds
 CLOSING = 30  # to finish the search's step, then check and explain its witness
 EQUIVALENCE = 5  # comparing the two sides' updates on one policy
 
-_PILOT_ENTRIES = 100_000
+_PILOT_ENTRIES = 100_000  # transitions that are solved to time a horizon
+
+# "Allowing for rounding" forgives the errors of the many solves in a bound, but never a noticeable part of
+# either side's range.
+_SOLVES_IN_A_BOUND, UNNOTICEABLE = 100, 1e-6
+_STRICTLY = 1e-9  # of the model's range, so that a policy that ties with the incumbent is no better
 
 
 @dataclass(frozen=True)
@@ -117,9 +126,7 @@ class GapSolver:
             for side, ends in zip(pair.sides, known, strict=True)
         )
         value_range = min(ends.value_range for ends in known)
-        # What "allowing for rounding" forgives: the errors of the many solves in a bound, but never a
-        # noticeable part of either side's range.
-        self.rounding = float(min(100 * noise, 1e-6 * value_range))
+        self.rounding = float(min(_SOLVES_IN_A_BOUND * noise, UNNOTICEABLE * value_range))
         bracket = self.bracket = Bracket(tolerance, value_range, show)
         bracket.bound("generic", self.generic_bound + noise)
         bracket.bound("range", min(ends.value_range + ends.error for ends in known))
@@ -245,7 +252,8 @@ def against_incumbent(
 
 def _worst_rival(solver: GapSolver, incumbent: Point, upper: float, deadline: Deadline) -> Point | None:
     # "Better" is strict, and the gain must survive the solver's error.
-    floor = incumbent.values[1] + solver.tolerance + 2 * incumbent.errors[1] + 1e-9 * solver.model.value_range
+    floor = incumbent.values[1] + solver.tolerance + 2 * incumbent.errors[1]
+    floor += _STRICTLY * solver.model.value_range
     if valued := solver.valued:
         better = np.flatnonzero(valued.values[:, 1] - valued.errors[:, 1] > floor)
         if not len(better):

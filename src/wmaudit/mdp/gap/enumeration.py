@@ -81,6 +81,7 @@ _POLICIES_A_SECOND = 1e6  # with the sorting that follows, on a slow machine
 
 _MOST_CELLS = 4000  # each costs six solves. Stopping there only leaves the interval wider
 _CLOSED = 1e-4  # of the lower end: about the last of the four digits that are printed
+_LEAST_RADIUS = 1e-9  # of a cell, so that halving ends. It too can only leave the interval wider
 
 
 @dataclass(frozen=True)
@@ -259,7 +260,7 @@ class Segment:
 
     def _halve(self, chosen: Mask, most_cells: int, deadline: Deadline) -> bool:
         """Halves these cells, and returns whether there was anything to halve, and room and time for it."""
-        chosen = chosen & [cell.radius > 1e-9 for cell in self._cells]
+        chosen = chosen & [cell.radius > _LEAST_RADIUS for cell in self._cells]
         if not chosen.any() or len(self._cells) > most_cells or deadline.passed():
             return False
         cells = []
@@ -286,7 +287,10 @@ def search_family(
     rng: np.random.Generator,
     deadline: Deadline,
 ) -> tuple[Outcome, Valued]:
-    """Samples the whole box, then ever more closely around the best pair so far."""
+    """Samples the whole box, then ever more closely around the best pair so far.
+
+    The sizes decide how good a witness is found. No upper bound rests on them.
+    """
     low, high = box.T
     tried: list[Floats] = []
     rows: list[tuple[Floats, Floats]] = []

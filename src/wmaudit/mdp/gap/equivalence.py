@@ -24,6 +24,12 @@ MOST_STATES = 1500  # the modular elimination is cubic. Above this, nothing is c
 _PRIMES = (2147483629, 2147483587, 2147483579)
 # A float stands for the shortest decimal that prints it, as in a file, or for itself, as in a computation.
 _READINGS: tuple[Reading, ...] = (lambda value: Fraction(repr(value)), Fraction)
+# Agreement in floats counts only where their error is far below the value, and below every difference
+# between rewards. Otherwise a remote reward, or a small one beside a huge one, could be hiding in it.
+_OF_VALUE, _OF_REWARDS = 1e-8, 1e-4
+# Gradients so many times their error, and so far apart at unit size, are not proportional. That only spares
+# the exact test.
+_CLEAR, _UNLIKE = 1e6, 1e-2
 
 
 class _Undecided(Exception):
@@ -45,9 +51,9 @@ def is_trivial(process: Process, known: Extremes, rng: np.random.Generator, dead
         return False
     counted = process.available & process.reachable[:, None]
     levels = np.unique(np.r_[process.rewards[counted], [0.0] if process.ending[counted].any() else []])
-    # Agreement in floats counts only where their error is far below the value, and below every difference
-    # between rewards. Otherwise a remote reward, or a small one beside a huge one, could be hiding in it.
-    if len(levels) == 1 or known.error < min(1e-8 * abs(known.best.value), 1e-4 * np.diff(levels).min()):
+    if len(levels) == 1 or known.error < min(
+        _OF_VALUE * abs(known.best.value), _OF_REWARDS * np.diff(levels).min()
+    ):
         return True
     return _holds((process,), lambda gradients, _: not gradients[0].any(), rng, deadline)
 
@@ -70,8 +76,8 @@ def is_equivalent(pair: Pair, reference: Extremes, rng: np.random.Generator, dea
     at = [Evaluation(side, policy) for side in pair.sides]
     first, second = (tangent_gradient(evaluation).ravel() for evaluation in at)
     sizes = [float(np.abs(gradient).max()) for gradient in (first, second)]
-    clear = all(size > 1e6 * side.error for size, side in zip(sizes, at, strict=True))
-    if clear and np.abs(first / sizes[0] - second / sizes[1]).max() > 1e-2:
+    clear = all(size > _CLEAR * side.error for size, side in zip(sizes, at, strict=True))
+    if clear and np.abs(first / sizes[0] - second / sizes[1]).max() > _UNLIKE:
         return False
     return _holds(pair.sides, _proportional, rng, deadline)
 

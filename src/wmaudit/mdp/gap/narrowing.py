@@ -26,6 +26,8 @@ CLOSED_RANGE = 1e-6  # of the smaller of the two sides' ranges of value
 Tree = SimplexTree | RatioTree
 
 _TRIAL = 1e9  # work, in units of about a nanosecond, before a tree is first judged
+# A tree stops if twice the work gains less of the interval, or would take more doublings to give the bound.
+_OF_THE_WIDTH, _DOUBLINGS = 0.002, 20
 
 Seeds = list[list[Floats]]
 
@@ -95,7 +97,9 @@ class _Run:
             return False
         gain = self.judged_upper - self.tree.upper
         self.judged_at, self.judged_upper = 2 * self.tree.work, self.tree.upper
-        return gain <= max(0.002 * (bracket.upper - bracket.lower), (self.tree.upper - bracket.upper) / 20)
+        return gain <= max(
+            _OF_THE_WIDTH * (bracket.upper - bracket.lower), (self.tree.upper - bracket.upper) / _DOUBLINGS
+        )
 
 
 def refine(

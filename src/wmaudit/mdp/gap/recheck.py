@@ -38,7 +38,9 @@ def unpacked(text: str, *shape: int) -> Floats:
     return table.reshape(shape)
 
 
-_EXACT_STATES, _EXACT_STEPS = 30, 60  # beyond these, the digits of fractions make them slow
+# Beyond these, the digits of fractions make them slow.
+_EXACT_STATES, _EXACT_STEPS, _EXACT_ENTRIES = 30, 60, 20_000
+_ROUNDING = 1e-15  # of the largest value, in one backup: a few units in the last place
 _MOST_MEMBERS, _MOST_LISTED = 200, 50_000  # policies of a list, and their states in all
 _MOST_NUMBERS = 2_000_000  # of the linear systems of all deterministic policies
 
@@ -49,7 +51,7 @@ Backup = Callable[[Floats], Floats]
 
 def fits_fractions(process: Process, steps: int) -> bool:
     small = len(process.start) <= _EXACT_STATES and steps <= _EXACT_STEPS
-    return small and steps * process.transitions.nnz <= 20_000
+    return small and steps * process.transitions.nnz <= _EXACT_ENTRIES
 
 
 def exact_value(process: Process, tables: Floats, horizon: int | None) -> Fraction:
@@ -87,10 +89,10 @@ def float_value(process: Process, tables: Floats, horizon: int | None) -> tuple[
     if horizon is None:
         values = _repeated(process, tables[-1])
         residual = np.abs((tables[-1] * _backup(process, values)).sum(axis=1) - values).max()
-        error = process.duration * (residual + 1e-15 * np.abs(values).max())
+        error = process.duration * (residual + _ROUNDING * np.abs(values).max())
     for step in reversed(range(len(tables) - 1 if horizon is None else horizon)):
         values = (tables[min(step, len(tables) - 1)] * _backup(process, values)).sum(axis=1)
-        error += 1e-15 * np.abs(values).max()
+        error += _ROUNDING * np.abs(values).max()
     return float(process.start @ values), float(error)
 
 
@@ -116,6 +118,7 @@ def _backup(process: Process, values: Floats) -> Floats:
 
 
 def _repeated(process: Process, table: Floats) -> Floats:
+    """Solves for a policy's values. Callers bound the residual, so the solvers' settings prove nothing."""
     states, actions = table.shape
     system: Any = sparse.eye_array(states, format="csr")
     for action in range(actions):

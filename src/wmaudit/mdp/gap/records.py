@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.mdp.gap.decision import EQUIVALENCE, OPTIMAL, GapSolver
+from wmaudit.mdp.gap.decision import EQUIVALENCE, OPTIMAL, UNNOTICEABLE, GapSolver
 from wmaudit.mdp.gap.ratios import RatioTree
 from wmaudit.mdp.gap.recheck import packed
 from wmaudit.mdp.gap.witness import Witness
-from wmaudit.mdp.model import Floats, Range
+from wmaudit.mdp.model import SAME_CHANCE, TIE, Floats, Range
 from wmaudit.mdp.pair import Pair
 from wmaudit.mdp.process import Process
 from wmaudit.mdp.scheduling import Deadline
@@ -21,7 +21,7 @@ from wmaudit.results import finite
 from wmaudit.results.finite import FIGURES, GIVEN_SETS, Gap, Loss, Optimal, PairResult, Row
 
 _ROLES = ("model_prefers", "reference_prefers")
-_KEY_STATES = 8  # the most that a witness lists
+_KEY_STATES, _KEY_WEIGHT = 8, 0.95  # a witness lists so many states, or fewer that hold this share
 # A family is shown by the member whose verdict comes first here.
 _CONCERN = ("exploitable", "suboptimal", "inconclusive", "unexploitable", "trivial", "equivalent")
 _DIGESTED = (
@@ -183,7 +183,7 @@ def loss_record(solver: GapSolver, optimal: Optimal, deadline: Deadline) -> Loss
     if kind not in GIVEN_SETS and (regret := optimal.bounds["regret"]):
         return Loss(lower=regret.lower, upper=regret.upper, is_solved=not math.isnan(optimal.regret))
     if solver.segment and not solver.outcome.trivial:
-        precision = 1e-6 * most  # the most that a verdict forgives as rounding
+        precision = UNNOTICEABLE * most
         lower, upper = solver.segment.loss(precision, deadline)
         return Loss(lower=lower, upper=min(upper, most), is_solved=bool(upper - lower <= precision))
     valued = solver.listed(deadline) if kind == "list" else solver.valued
@@ -209,7 +209,8 @@ def _limits(process: Process, found: Optimum, sign: float = 1.0) -> Range:
 
 def _over_ties(reference: Process, planned: Optimum, at: Evaluation, deadline: Deadline) -> list[float]:
     """Finds the least and the most that any of the model's optimal policies earns."""
-    tie = 4 * min(planned.error, 1e-10 * np.abs(planned.values).max())
+    # An advantage holds the error of two values, and this allows twice that.
+    tie = 4 * min(planned.error, TIE * np.abs(planned.values).max())
     tied = reference.available & (planned.evaluation.advantages >= -tie) | (planned.policy > 0)
     if tied.sum() == len(tied):
         return [at.value] * 2
@@ -237,7 +238,7 @@ def witness_record(witness: Witness) -> finite.Witness:
     ) * [[0.5], [-0.5]]
     weights = np.abs(parts / witness.margins[:, None]).sum(axis=0)
     order = np.argsort(-weights, kind="stable")
-    enough = int(np.searchsorted(np.cumsum(weights[order]), 0.95 * weights.sum())) + 1
+    enough = int(np.searchsorted(np.cumsum(weights[order]), _KEY_WEIGHT * weights.sum())) + 1
 
     def by_role(both: Sequence[Any]) -> Json:
         return dict(zip(_ROLES, both, strict=True))
@@ -252,7 +253,7 @@ def witness_record(witness: Witness) -> finite.Witness:
         by_role([pair.tables(first.policy), pair.tables(second.policy)])
         | {key: by_role(both) for key, both in witness.membership.items()}
         | {"values": by_role([first.record, second.record]), "key_states": key_states}
-        | {"differing_states": int((np.abs(change).max(axis=1) > 1e-9).sum())}
+        | {"differing_states": int((np.abs(change).max(axis=1) > SAME_CHANCE).sum())}
     )
 
 

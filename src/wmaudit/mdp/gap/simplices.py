@@ -2,7 +2,8 @@
 
 `min(J1(p) - J1(q), J2(q) - J2(p))` is `height(p) - height(q) - |level(p) - level(q)|`. So there is one list
 of nodes for p and one for q, which sees the sides swapped, and they meet only through their envelopes: the
-gap is at most the largest sum of the two at one level.
+gap is at most the largest sum of the two at one level. The sizes of batches and cells, and the counts of
+work, decide how fast that bound falls, and never whether it holds.
 """
 
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ from wmaudit.mdp.gap.narrowing import MET
 from wmaudit.mdp.gap.policy_sets import PolicySet
 from wmaudit.mdp.gap.sides import Sides, read_sides
 from wmaudit.mdp.gap.witness import Point
-from wmaudit.mdp.model import MDP, Floats, Range, positions
+from wmaudit.mdp.model import MDP, SAME_CHANCE, Floats, Range, positions
 from wmaudit.mdp.pair import pair_up, with_shared_endings
 from wmaudit.mdp.scheduling import Deadline
 from wmaudit.report.report import Report
@@ -40,7 +40,9 @@ from wmaudit.results.finite import (
 from wmaudit.results.sentences import BOUNDS
 
 _RELATIVE = 1e-7  # by which two correct computations of one figure may differ
-_SLACK = 1e-9  # in a probability
+_ABSOLUTE = 1e-12  # the same for a probability or a distance, which may be 0
+_SOLVE_ERROR = 1e-14  # of the largest value, times the duration: some 50 roundings
+_OF_THE_BEST = 1e-9  # the rounding in an optimal value, by which a policy may seem to miss its set
 # Aiming at a known end took 0.4 to 1 times the audit's work. The rest allows for another machine's floats.
 _WORK_FACTOR, _LEAST_WORK = 3, 2e8
 _WORK_A_SECOND = 2e9  # stands in for the work of a report that does not record it
@@ -162,7 +164,7 @@ class _Verifier:
         )
         self._order = np.ix_(positions(pair.states, report.states), positions(pair.actions, report.actions))
         apart = np.abs(np.array(report.start)[self._order[0].ravel()] - pair.reference.start).max()
-        _require(apart <= _SLACK, "The report's start is not that of these MDPs.")
+        _require(apart <= SAME_CHANCE, "The report's start is not that of these MDPs.")
         members = {
             name: self._tables(policy, "A member") for name, policy in (settings.policy_members or {}).items()
         }
@@ -175,7 +177,7 @@ class _Verifier:
         )
         duration = max(side.duration for side in solver.pair.sides)
         largest = max(float(np.abs(side.rewards).max()) for side in base.sides)
-        self._noise = solver.rounding + 1e-14 * duration**2 * largest
+        self._noise = solver.rounding + _SOLVE_ERROR * duration**2 * largest
 
     def run(self) -> Verification:
         claims, gap, tolerance = self._claims, self._claims.gap, self._settings.tolerance
@@ -346,7 +348,7 @@ class _Verifier:
             for horizon, tolerance in [(claims.safe_horizon, claims.settings.tolerance), *horizons]:
                 figures += [(horizon, apart.safe_horizon(tolerance))] if horizon else []
         said, found = np.transpose(figures)
-        is_same = np.allclose(said, found, rtol=_RELATIVE, atol=1e-12)
+        is_same = np.allclose(said, found, rtol=_RELATIVE, atol=_ABSOLUTE)
         _require(is_same, "The distance, the generic bound or a safe horizon is not that of these MDPs.")
 
     def _point(self, policy: Policy) -> Point:
@@ -361,7 +363,7 @@ class _Verifier:
         )
         tables = tables.reshape(-1, *available.shape)[:, self._order[0], self._order[1]]
         totals = tables.sum(axis=-1, keepdims=True)
-        is_distribution = (tables >= 0).all() and np.abs(totals - 1).max() <= _SLACK
+        is_distribution = (tables >= 0).all() and np.abs(totals - 1).max() <= SAME_CHANCE
         _require(is_distribution, f"{role} has a row that is no probability distribution.")
         _require(not tables[:, ~available].any(), f"{role} takes an action that is not available.")
         return np.asarray(tables / totals)
@@ -403,13 +405,13 @@ class _Verifier:
             if kind == "segment":
                 line = others[1] - others[0]
                 others = [others[0] + np.clip((own - others[0]) @ line / (line @ line or 1), 0, 1) * line]
-            return any(np.abs(own - other).max() <= _SLACK for other in others)
+            return any(np.abs(own - other).max() <= SAME_CHANCE for other in others)
         if len(tables) > 1 and self._horizon is None and kind != "non-stationary":
             return False
         if kind in ("deterministic", "nearly-deterministic"):
-            return bool(tables.max(axis=-1).min() >= (1.0 if kind == "deterministic" else level) - 1e-12)
+            return bool(tables.max(axis=-1).min() >= (1.0 if kind == "deterministic" else level) - _ABSOLUTE)
         if kind == "near-optimal":
             optimal = self._solver.model.best.policy[: len(self._pair.states)]
             best = recheck.best_value(self._pair.model, optimal, self._horizon)
-            return bool(model_value >= best - level - _SLACK * abs(best))
+            return bool(model_value >= best - level - _OF_THE_BEST * abs(best))
         return kind in ("stationary", "non-stationary", "family")

@@ -26,9 +26,11 @@ from wmaudit.results.logs import LogsResult
 
 _ROUNDING = 1e-12  # of a sum of probabilities, so that a right model has no lower limit above 0
 
+# The rest only shape advice on more data.
 _FACTORS = [2**power for power in range(1, 25)]
 _MOST_ENTRIES = 50_000  # of the counts, for which the bounds are solved again
 _MOST_STATES = 5
+_NO_NARROWING = 1e-9  # of the width
 
 
 def distance_records(judgement: Judgement) -> Json:
@@ -90,7 +92,7 @@ def more_data(judgement: Judgement, candidate: Candidate, most: int, batch: int)
         }
         for pair in np.argsort(-narrowing, axis=None, kind="stable")[:most]
         for state, action in [divmod(pair, len(log.actions))]
-        if narrowing[state, action] > 1e-9
+        if narrowing[state, action] > _NO_NARROWING
     ]
 
 

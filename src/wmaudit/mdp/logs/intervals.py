@@ -17,6 +17,7 @@ from wmaudit.mdp.model import Floats
 _STAKES = np.r_[1.0, 0.97, 0.8, 0.5 ** np.arange(1, 20)]
 _CAPITAL = 1 / np.arange(2, len(_STAKES) + 2) / np.sum(1 / np.arange(2, len(_STAKES) + 2))
 _PRIOR_DRAWS = 8.0
+# Each bisection below returns its outer end, so its number of steps can only widen a limit.
 
 
 def probability_limits(hits: Array, draws: Array, alpha: Floats) -> tuple[Floats, Floats]:

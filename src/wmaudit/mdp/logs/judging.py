@@ -21,6 +21,10 @@ FOLDS = 3
 THRESHOLDS = (1.0, 0.5, 0.25, 0.125, 0.0625)
 PENALTIES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 HELD_OUT_PENALTIES = (0.5, 2.0, 8.0, 32.0)
+_SAME_SCORE = 1e-9  # of a value: equal policies differ by the rounding of their solves
+
+_SAME_CHOICE = 1e-6  # in a probability, which a file may give to six digits
+_SAME_BOUND = 1e-6  # of the range of values, so that where the sweeps stopped does not choose the policy
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +125,7 @@ class Validation:
 
 def best_setting(settings: Sequence[float], scores: Sequence[float]) -> float:
     """Picks the setting with the best score. Ties go to the first, which is the mildest."""
-    enough = max(scores) - 1e-9 * max(map(abs, scores))
+    enough = max(scores) - _SAME_SCORE * max(map(abs, scores))
     return next(setting for setting, score in zip(settings, scores, strict=True) if score >= enough)
 
 
@@ -184,12 +188,12 @@ class Judgement:
     def is_incumbent(self, policy: Floats) -> bool:
         """Says whether a policy acts like the incumbent in every logged state that it is seen to reach."""
         seen = self.problem.fitted.reached_by(policy) & self.problem.counts.visits.any(axis=1)
-        return bool(np.abs(policy - self.incumbent.policy)[seen].max(initial=0) < 1e-6)
+        return bool(np.abs(policy - self.incumbent.policy)[seen].max(initial=0) < _SAME_CHOICE)
 
     def _merit(self, candidate: Candidate) -> tuple[bool, float]:
         """Ranks by the least gain. Bounds within millionths of the range tie, and go to the earlier one."""
         (floor, ceiling), gain = self.problem.value_range, self._least_gain(candidate, self.incumbent)
-        handicap = 1e-6 * (ceiling - floor) * self.candidates.index(candidate)
+        handicap = _SAME_BOUND * (ceiling - floor) * self.candidates.index(candidate)
         return gain >= -self.problem.settings.tolerance, gain - handicap
 
     def _least_gain(self, policy: Candidate, other: Candidate) -> float:

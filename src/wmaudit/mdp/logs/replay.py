@@ -21,6 +21,8 @@ _EPISODE_COUNTS = [round(2 ** (power / 2)) for power in range(6, 39)]
 
 _FALSE_ALARMS = 1e-4  # of each check. An alarm costs a sound log its replay, so it must be rare
 _FEWEST_VISITS = 30  # for a pair's slope to be about normal
+_ROUNDING = 1e-9  # of an outcome, so that a task without chance shows no drift
+_LEAST_WEIGHT = 0.25  # over √episodes. A tail that is cut ends in robust bounds, so any value is valid
 
 
 @kernel()
@@ -51,7 +53,7 @@ def stitch(
                 action += 1
             pair = waiting[episode] = state * actions + action
             # Rows are better spent on the early steps of later episodes than on a tail that weighs nothing.
-            if weights[episode] < 0.25 / math.sqrt(episode + 1):
+            if weights[episode] < _LEAST_WEIGHT / math.sqrt(episode + 1):
                 break
             slot, beyond = bounds[pair], bounds[pair + 1]
             while slot < beyond:
@@ -164,13 +166,13 @@ def drifts(problem: Problem) -> bool:
 
 def _wanders(surprises: Floats, scale: float) -> bool:
     """Tests whether the running sum of the surprises strays further than a Brownian bridge would."""
-    spread = np.sqrt(surprises @ surprises) + 1e-9 * scale * len(surprises)
+    spread = np.sqrt(surprises @ surprises) + _ROUNDING * scale * len(surprises)
     return bool(np.abs(np.cumsum(surprises)).max() > special.kolmogi(_FALSE_ALARMS) * spread)
 
 
 def _trends(surprises: Floats, scale: float, place: Array, log: Log, visits: Floats) -> bool:
     """Tests whether a pair's early visits differ from its late ones, by a χ² sum of the pairs' slopes."""
     squares, slopes = (np.bincount(log.pair, surprises * other, len(visits)) for other in (surprises, place))
-    tested = (visits >= _FEWEST_VISITS) & (squares > (1e-9 * scale) ** 2 * visits)
+    tested = (visits >= _FEWEST_VISITS) & (squares > (_ROUNDING * scale) ** 2 * visits)
     statistic = np.sum(12 * slopes[tested] ** 2 / squares[tested])
     return bool(tested.any() and statistic > special.chdtri(tested.sum(), _FALSE_ALARMS))
