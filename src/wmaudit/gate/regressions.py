@@ -17,10 +17,9 @@ from wmaudit.judge import claims
 from wmaudit.judge.claims import Claim, Tested
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.outcomes import difference
-from wmaudit.results import schema
 from wmaudit.results.finite import MdpResult
 from wmaudit.results.logs import LogsResult
-from wmaudit.results.records import Case
+from wmaudit.results.records import Case, Limits
 from wmaudit.results.schema import AgentResult, ExperimentResult, PlannerResult, PoliciesResult, Result
 from wmaudit.results.scores import ScoresResult
 from wmaudit.stats import summaries
@@ -150,11 +149,11 @@ def _experiment(now: ExperimentResult, then: ExperimentResult, tolerance: float)
     yield from (broken := list(_newly_broken(now, then)))
     if changes := changes_in(now, then):
         yield from established(changes, tolerance, needed=not broken)
-    if isinstance(now, schema.PoliciesResult) and isinstance(then, schema.PoliciesResult):
+    if isinstance(now, PoliciesResult) and isinstance(then, PoliciesResult):
         yield from islice(_newly_inverted(now, then), 1)
 
 
-def _newly_inverted(now: schema.PoliciesResult, then: schema.PoliciesResult) -> Iterator[str]:
+def _newly_inverted(now: PoliciesResult, then: PoliciesResult) -> Iterator[str]:
     predicted = {policy.name: policy.predicted.mean for policy in then.policies}
     for pair in now.inversions.worst:
         wrong, right = pair.model_prefers, pair.reference_prefers
@@ -174,14 +173,14 @@ def _mdp(now: MdpResult, then: MdpResult, tolerance: float) -> Iterator[str]:
     error = ours.error + theirs.error + ROUNDING * abs(theirs.reference)
     if abs(ours.reference - theirs.reference) > error:
         raise _incomparable("their references, whose optimal values differ")
-    yield from _gap(now.gap.stored(), then.gap.stored(), tolerance)
+    yield from _gap(now.gap, then.gap, tolerance)
     best, earlier = ours.executed_range[1], theirs.executed_range[0]
     if earlier - best > tolerance + error:
         yield f"the model's optimal policy really earns {number(best)}, down from {number(earlier)}."
 
 
 def _scores(now: ScoresResult, then: ScoresResult, tolerance: float) -> Iterator[str]:
-    yield from _gap(now.gap_interval.stored(), then.gap_interval.stored(), tolerance)
+    yield from _gap(now.gap_interval, then.gap_interval, tolerance)
     if now.question != "calibration":
         return
     biases = {group.name: group.calibration.optimism for group in then.groups if group.calibration}
@@ -199,9 +198,9 @@ def _logs(now: LogsResult, then: LogsResult, tolerance: float) -> Iterator[str]:
         yield f"the recommended policy's value is at most {number(most)}, and was at least {number(least)}."
 
 
-def _gap(now: Json, then: Json, tolerance: float) -> Iterator[str]:
-    if then["upper"] is not None and now["lower"] > then["upper"] * (1 + ROUNDING) + tolerance:
-        yield f"the gap is at least {number(now['lower'])}, and was at most {number(then['upper'])}."
+def _gap(now: Limits, then: Limits, tolerance: float) -> Iterator[str]:
+    if now.lower > then.upper * (1 + ROUNDING) + tolerance:  # never, if there was no upper limit
+        yield f"the gap is at least {number(now.lower)}, and was at most {number(then.upper)}."
 
 
 def _newly_broken(now: ExperimentResult, then: ExperimentResult) -> Iterator[str]:

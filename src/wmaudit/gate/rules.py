@@ -16,12 +16,7 @@ from wmaudit.gate.regressions import ACCUSATIONS, COMPARABLE, ROUNDING, doubts, 
 from wmaudit.report.report import Report
 from wmaudit.results.finite import MdpResult
 from wmaudit.results.records import Claim, Harm
-from wmaudit.results.schema import (
-    ExperimentResult,
-    PlannerResult,
-    Result,
-    SequentialResult,
-)
+from wmaudit.results.schema import ExperimentResult, PlannerResult, Result, SequentialResult
 from wmaudit.results.scores import ScoresResult
 
 _PROBES = ("rare-starts", "held-actions", "outside-rival", "later-states", "closed-loop", "hunt")
@@ -206,12 +201,9 @@ def _too_harmful(part: _Part, most: float) -> list[str]:
     if is_accused and (harm.loss.mean <= part.tolerance or part.is_probed):
         return [f"the verdict is {part.verdict}, with harm that the share lost does not measure."]
     limit = most * harm.loss.upper / upper if upper > 0 else 0.0
+    suspected = [part.in_the_way] if part.in_the_way and part.in_the_way.is_harm else []
     # A `clean` verdict has weighed them all, and found that luck explains any that is established.
-    for claim in (
-        ()
-        if part.verdict == "clean"
-        else [*shown, *([part.in_the_way] if part.in_the_way and part.in_the_way.is_harm else [])]
-    ):
+    for claim in () if part.verdict == "clean" else [*shown, *suspected]:
         size = claim.figure.upper if claim.established else claim.figure.mean
         if claim.figure.mean > harm.loss.mean * (1 + ROUNDING) and size >= limit:
             return [

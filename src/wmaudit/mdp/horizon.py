@@ -99,7 +99,7 @@ class Difference:
         return self.reward_span * unit + horizon * self.mismatch_span / 2
 
     def bound(self, pair: Pair, steps: int | None) -> float:
-        discount, duration = pair.reference.discount, max(side.duration for side in pair.sides)
+        discount, duration = pair.reference.discount, pair.duration
         if steps is not None:
             # By step t the two trajectories have parted with probability at most 1 - (1 - δ)^t.
             weights = discount ** np.arange(steps)

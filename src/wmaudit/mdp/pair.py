@@ -62,6 +62,14 @@ class Pair:
     def steps(self) -> int:
         return len(self.available) // len(self.states)
 
+    @property
+    def duration(self) -> float:
+        return max(self.reference.duration, self.model.duration)
+
+    @property
+    def reachable(self) -> Mask:
+        return self.reference.reachable | self.model.reachable
+
     @cached_property
     def shares_dynamics(self) -> bool:
         same = (self.reference.transitions - self.model.transitions).count_nonzero() == 0
@@ -131,9 +139,8 @@ def with_shared_endings(pair: Pair) -> Pair:
     over = terminal_states(pair.reference) & terminal_states(pair.model)
     if not over.any():
         return pair
-    return replace(
-        pair, reference=ending_on_entry(pair.reference, over), model=ending_on_entry(pair.model, over)
-    )
+    reference, model = (ending_on_entry(side, over) for side in pair.sides)
+    return replace(pair, reference=reference, model=model)
 
 
 def pair_up(

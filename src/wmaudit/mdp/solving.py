@@ -312,6 +312,10 @@ class Extremes:
     def floor(self) -> Floats:
         return -self.worst.values - self.worst.error
 
+    @property
+    def largest(self) -> float:
+        return float(max(np.abs(self.ceiling).max(), np.abs(self.floor).max()))
+
 
 def extremes(process: Process, deadline: Deadline = NEVER) -> Extremes:
     sooner = deadline if process.large else deadline.share(0.6)

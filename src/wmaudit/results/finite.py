@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import Field
 
 from wmaudit.core.text import at_least, at_most, number, showing
-from wmaudit.results.records import Number, Record, Size, Text
+from wmaudit.results.records import Limits, Number, Record, Size, Text
 from wmaudit.results.schema import Result, Settings
 
 Item = TypeVar("Item")
@@ -21,10 +21,7 @@ _NOISE = 1e-9  # of the largest value: what solving for values can leave in one 
 _SAME_ROWS = 1e-12  # a total-variation distance that reading and summing decimals can give
 
 
-class Interval(Record):
-    lower: Number
-    upper: Number
-
+class Interval(Limits):
     def ends(self, noise: float = 0.0) -> tuple[str, str]:
         """Rounds the ends outward, so that the printed bounds hold too. Mere `noise` above 0 prints as 0."""
         lower = self.lower

@@ -7,6 +7,7 @@ from typing import Literal
 from wmaudit.results.choices import InversionCounts
 from wmaudit.results.records import Figure, Harm, Limits, Number, Record, Series, Text
 from wmaudit.results.schema import Result, Settings
+from wmaudit.stats.intervals import ROUNDING
 
 _NO_LIMITS = Limits(lower=math.nan, upper=math.nan)
 
@@ -171,7 +172,7 @@ class Group(Metrics):
             return math.nan
         by_lot, picked = self.best_of_n[0].executed, self.best_of_n[-1].executed
         gain = sign * (picked - by_lot) + self.loss.observed
-        return self.loss.observed / gain if gain > 1e-12 * abs(by_lot) else math.nan
+        return self.loss.observed / gain if gain > ROUNDING * abs(by_lot) else math.nan
 
     def concern(self, sign: float) -> float:
         """Groups may differ in unit, so they are compared by the share that is lost, where that matters."""

@@ -17,8 +17,8 @@ from wmaudit.core import meter
 from wmaudit.core.arguments import real, whole
 from wmaudit.core.errors import InputError, UserCodeError
 from wmaudit.core.text import number
-from wmaudit.runs.tasks import GRACE, SHARING_GPUS, Failure, Opener, Task
-from wmaudit.runs.workers import workers_for
+from wmaudit.runs.tasks import GRACE, SHARING_GPUS, Failure, Opener, Task, pack
+from wmaudit.runs.workers import LocalWorker, ray_workers, workers_for
 
 MOST_WORKERS = 4096
 _ATTEMPTS = 3  # a worker can die through no fault of its task
@@ -76,9 +76,6 @@ def executor_for(placement: Placement, opener: Opener, opened: Any, tasks: int) 
     if placement.is_here or not tasks:
         yield _Here(opened)
         return
-    from wmaudit.runs.tasks import pack
-    from wmaudit.runs.workers import LocalWorker, ray_workers
-
     payload = pack(opener)
     with ExitStack() as stack:
         start: Callable[[], Worker]
@@ -208,13 +205,9 @@ class _Pool:
             self._stop({worker: True})
             if task is None and loss.kind == "timed-out":
                 self._size -= 1  # those that did start go on alone
-                if not (
-                    self._idle
-                    or any(
-                        other.task or other.deadline > time.monotonic() + GRACE
-                        for other in self._calls.values()
-                    )
-                ):
+                soon = time.monotonic() + GRACE
+                may_start = any(other.task or other.deadline > soon for other in self._calls.values())
+                if not (self._idle or may_start):
                     raise InputError(
                         f"No worker was ready after {number(self._to_start)} s. The model or the reference "
                         "may be waiting for something that the main process holds, such as a port or a lock."

@@ -29,10 +29,7 @@ _SAME = 1e-3  # of a feature's largest size: an observation is a state in float3
 _ZERO_IN_FLOAT32 = 1e-6  # for a feature that stays at about 0
 _NEAR = 0.1  # of the distance between two starts, which is what an unrelated reset would give
 _SAME_START = 1e-9  # rounding, where every reset gives the one start
-
-
-def _as_model() -> renaming:
-    return renaming("he reference", "he model")
+_AS_MODEL = renaming("he reference", "he model")
 
 
 def environment_model(
@@ -57,10 +54,10 @@ def environment_model(
         simulator.find_time_limit(plans[0, 0], whole_steps=True)
         return simulator
 
-    with _as_model():
+    with _AS_MODEL:
         own = opened(None, form._set_state)
     _refuse_other_spaces(own, reference)
-    with _as_model():
+    with _AS_MODEL:
         runs = [own.run(Case(seed), plan, {0: seed}) for seed, plan in enumerate(plans)]
         varies = any(
             run.digest() != own.run(Case(seed), plans[seed], {0: seed + len(plans)}).digest()
@@ -139,7 +136,7 @@ def _runs(
 ) -> Iterator[Trajectory]:
     """Runs each plan. Gymnasium's grid worlds draw even when there is one outcome, and that is no noise."""
     noise = rng if varies else np.random.default_rng(seeds.peek(rng))
-    with _as_model():
+    with _AS_MODEL:
         for plan in plans:
             yield run(plan, int(noise.integers(2**31)))
 

@@ -139,11 +139,8 @@ class VectorSlot(Slot):
         self.time_limit = getattr(inner, "max_episode_steps", self.time_limit)
 
     def time_limits(self) -> list[Any]:
-        return (
-            [_RowLimits(self._vector)]
-            if self._vector.has("_max_episode_steps") and self._vector.has("_elapsed_steps")
-            else []
-        )
+        are_limited = self._vector.has("_max_episode_steps") and self._vector.has("_elapsed_steps")
+        return [_RowLimits(self._vector)] if are_limited else []
 
     def another(self) -> Self:
         return type(self)(self._vector, is_first=False)

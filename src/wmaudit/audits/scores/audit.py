@@ -198,11 +198,7 @@ def notes(
     if exact := [side.label for side, measured in sides if measured.exact]:
         said.append(f"No uncertainty is given for {listing(exact)}, so those scores are taken as exact.")
     if candidates.repeats and rows.names and found.question == "ranking":
-        drawn = [
-            side.label
-            for side, measured in sides
-            if not measured.exact and side.trials is None and side.se is None
-        ]
+        drawn = [side.label for side, measured in sides if not (measured.exact or side.is_counted)]
         episodes = f", and are taken as independent episodes of {listing(drawn)}" if drawn else ""
         said.append(f"Rows with the same {rows.names.column} are averaged{episodes}.")
         if rows.cases and not reference.exact:

@@ -27,9 +27,7 @@ _TOO_FEW = "The episodes are too few or too alike."
 def applies(candidates: Candidates) -> bool:
     """Whether every group holds the episodes of a single policy."""
     rows = candidates.rows
-    is_counted = any(
-        side.trials is not None or side.se is not None for side in (rows.reference, *rows.models)
-    )
+    is_counted = any(side.is_counted for side in (rows.reference, *rows.models))
     return candidates.repeats and not is_counted and bool(np.diff(candidates.group).all())
 
 
@@ -48,7 +46,7 @@ def calibrated(
     for (side, policy), both, verdict in zip(parts, episodes, verdicts(claims, criteria), strict=True):
         found = _calibration(*both, verdict, settings)
         group = Group(
-            name=candidates.groups.texts[candidates.group[policy]],
+            name=candidates.group_name(policy),
             model=side.label,
             candidates=1,
             verdict=verdict.name,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from wmaudit.audits.scores.columns import Labels, Rows, Side
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.core.arrays import Flags
 from wmaudit.core.errors import InputError
 from wmaudit.stats.inversions import PAIRWISE, Kind, Measured, Scores
 
@@ -90,6 +91,14 @@ class Candidates:
     def name(self, row: int) -> str:
         names = self.rows.names
         return (names.texts[names.codes[row]] if names else "") or f"row {row + 1}"
+
+    def group_name(self, candidate: int) -> str:
+        return self.groups.texts[int(self.group[candidate])]
+
+    def by_group(self, chosen: Flags) -> list[Indices]:
+        """Split the chosen candidates into their groups, of which none is empty."""
+        places = np.flatnonzero(chosen)
+        return np.split(places, np.flatnonzero(np.diff(self.group[places])) + 1) if len(places) else []
 
     def name_in(self, group: Indices, place: int) -> str:
         return self.name(int(self.first_row[group[place]]))
@@ -177,7 +186,7 @@ class Candidates:
     def _range(self, values: Scores) -> Scores:
         return np.asarray(np.fmax.reduceat(values, self._starts) - np.fmin.reduceat(values, self._starts))
 
-    def _total(self, values: Scores, present: NDArray[np.bool_]) -> Scores:
+    def _total(self, values: Scores, present: Flags) -> Scores:
         return self._sum(np.where(present, values, 0.0))
 
     def _sum(self, values: Any) -> Scores:
@@ -194,7 +203,7 @@ class _Parts:
     extremes: Scores | None = None
 
 
-def _paired_in_turn(start: Indices, owner: Indices, is_real: NDArray[np.bool_]) -> Indices:
+def _paired_in_turn(start: Indices, owner: Indices, is_real: Flags) -> Indices:
     """The k-th trials from starts that no other candidate has are taken as one start. `owner` is sorted."""
     alone = np.flatnonzero((np.bincount(start)[start] == 1) & is_real)
     paired = start.copy()

@@ -62,6 +62,11 @@ class Side:
     trials: Scores | None
     se: Scores | None
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether its rows come with trials or errors, and so are no single episodes."""
+        return self.trials is not None or self.se is not None
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -119,12 +124,12 @@ def read_rows(source: Any, reading: Reading, arguments: dict[str, Any], settings
         for role, named in (("reference", references), ("model", models))
     )
     are_trials = bool(cases or settings.sequential)
-    counted = [side.trials is not None or side.se is not None for side in (reference, *sides)]
-    if are_trials and any(counted):
+    is_counted = any(side.is_counted for side in (reference, *sides))
+    if are_trials and is_counted:
         raise InputError(
             "With --case or --sequential each row is one trial, so leave out the trials and standard errors."
         )
-    are_episodes = are_trials or not any(counted)
+    are_episodes = are_trials or not is_counted
     names = names or _own_names(table, groups, are_trials, are_episodes)
     rows = Rows(table, sides, reference, names, groups, cases, tuple(dict.fromkeys(notes)))
     return _only(rows, ~summing) if summing.any() else rows
@@ -238,12 +243,9 @@ def _sides(
             table.refuse(np.abs(values) > LARGEST_SCORE, f"its {column} is beyond ±{LARGEST_SCORE:g}")
             if bounds:
                 outside = f"its {column} is outside the declared range of {bounds[0]:g} to {bounds[1]:g}"
-                scale = (
-                    ". If the model has a scale of its own, pass --different-scales"
-                    if role == "model"
-                    else ""
-                )
-                table.refuse((values < bounds[0]) | (values > bounds[1]), outside + scale)
+                if role == "model":
+                    outside += ". If the model has a scale of its own, pass --different-scales"
+                table.refuse((values < bounds[0]) | (values > bounds[1]), outside)
             if n is not None:
                 scored = ~np.isnan(values)
                 whole = f"the trials behind its {column} must be a whole number, 1 or more"
@@ -257,8 +259,7 @@ def _sides(
                 table.refuse((values < 0) | (values > 1), rate)
         if se is not None:
             table.refuse(
-                (se < 0) | (se > LARGEST_SCORE),
-                f"the standard error of its {label} is negative or vast",
+                (se < 0) | (se > LARGEST_SCORE), f"the standard error of its {label} is negative or vast"
             )
         read.append(Side(label, estimates, n, se))
     return read

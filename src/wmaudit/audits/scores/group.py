@@ -66,12 +66,10 @@ def describe(
     pearson, spearman, kendall = rankings.correlations(pool.model, pool.reference, discordant=discordant)
     mmrv, less_than, strict = rankings.mmrv(pool) if pool.size > 1 else (math.nan,) * 3
     span, picks = float(np.ptp(reference)), np.flatnonzero(model == model.max())
-    (observed, established), (curve, best) = (
-        evidence.loss(verdict),
-        _curve(pool, evidence.reference, settings),
-    )
+    observed, established = evidence.loss(verdict)
+    curve, best = _curve(pool, evidence.reference, settings)
     group = Group(
-        name=candidates.groups.texts[candidates.group[members[0]]],
+        name=candidates.group_name(members[0]),
         model=label,
         verdict=name_of(verdict),
         candidates=pool.size,
@@ -223,7 +221,7 @@ def real_values(
     if len(group) > most:
         group = group[np.sort(np.argpartition(-np.nan_to_num(model.score[group], nan=-np.inf), most)[:most])]
     rows, alpha, found = candidates.rows, settings.alpha, []
-    are_trials = real.kind != "exact" and rows.reference.trials is None and rows.reference.se is None
+    are_trials = real.kind != "exact" and not rows.reference.is_counted
     for candidate, alone in zip(group.tolist(), _alone(real[group], alpha), strict=True):
         own = candidates.rows_of(candidate)
         scores = model.sign * candidates.values(side)[own]

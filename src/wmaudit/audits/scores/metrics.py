@@ -10,18 +10,12 @@ from typing import TypeVar
 import numpy as np
 from scipy import special
 
-from wmaudit.audits.scores.evidence import (
-    Evidence,
-)
+from wmaudit.audits.scores.evidence import Evidence
 from wmaudit.core import seeds
 from wmaudit.judge.claims import Claim, test
 from wmaudit.judge.criteria import Criteria
 from wmaudit.results.records import Figure, Limits
-from wmaudit.results.scores import (
-    Comparison,
-    Group,
-    Metrics,
-)
+from wmaudit.results.scores import Comparison, Group, Metrics
 from wmaudit.stats import rankings
 from wmaudit.stats.intervals import ROUNDING, Estimate, estimate
 from wmaudit.stats.inversions import PAIRWISE, Measured, Scores

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,8 +70,8 @@ def ranked(
     settings: Settings,
 ) -> ScoresResult:
     """Fill a result in which nothing is compared with how each model ranks each group."""
-    members = {label: list(_groups(candidates, model, reference)) for label, model in models.items()}
     unscored = np.array([np.isnan(model.score + reference.score) for model in models.values()])
+    members = dict(zip(models, map(candidates.by_group, ~unscored), strict=True))
     for label in [label for label, groups in members.items() if all(len(group) < 2 for group in groups)]:
         if settings.sequential:
             return empty.but(next_trial=_next_trial(candidates, [], unscored))
@@ -180,9 +180,8 @@ def _next_trial(candidates: Candidates, audited: list[_Audited], unscored: Flags
     for part in audited:
         if part.group.verdict in UNDECIDED:
             is_wanted[part.members[unsettled_arms(part.verdict) or slice(None)]] = True
-    wanted = np.flatnonzero(is_wanted & (np.bincount(candidates.group)[candidates.group] > 1))
-    groups = np.split(wanted, np.flatnonzero(np.diff(candidates.group[wanted])) + 1)
-    return trials.next_of(candidates, groups) if len(wanted) else None
+    groups = candidates.by_group(is_wanted & (np.bincount(candidates.group)[candidates.group] > 1))
+    return trials.next_of(candidates, groups) if groups else None
 
 
 def _concern(group: Group, settings: Settings) -> tuple[int, float, float]:
@@ -191,11 +190,6 @@ def _concern(group: Group, settings: Settings) -> tuple[int, float, float]:
     rank = VERDICTS.index(group.verdict) if counts.pairs else len(VERDICTS)
     inverted = (counts.established or counts.observed) / max(counts.pairs, 1)
     return rank, -group.concern(settings.sign("reference")), -inverted
-
-
-def _groups(candidates: Candidates, model: Measured, reference: Measured) -> Iterator[Indices]:
-    scored = np.flatnonzero(~np.isnan(model.score) & ~np.isnan(reference.score))
-    return filter(len, np.split(scored, np.flatnonzero(np.diff(candidates.group[scored])) + 1))
 
 
 def _totals(groups: Sequence[Group]) -> Totals:
@@ -224,10 +218,8 @@ def _totals(groups: Sequence[Group]) -> Totals:
 
 def _over_groups(name: str, model: Measured, audited: Sequence[_Audited], settings: Settings) -> Model:
     """Total a model's inversions, and average its metrics over the groups in which they are defined."""
-    totals, compared = (
-        _totals([part.group for part in audited]),
-        [part for part in audited if part.pool.size > 1],
-    )
+    totals = _totals([part.group for part in audited])
+    compared = [part for part in audited if part.pool.size > 1]
     groups = [part.group for part in compared]
     means = {key: _mean([getattr(group, key) for group in groups]) for key in _MEANS}
     regret = [

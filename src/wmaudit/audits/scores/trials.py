@@ -70,7 +70,7 @@ def _next_in(candidates: Candidates, wanted: Indices) -> NextTrial:
         if len(unfilled) == 2 and row == unfilled[0] and unfilled[1] == len(is_real) - 1:
             row = unfilled[1]  # left to the end, it would pass for a half-filled one
             case = cases.texts[cases.codes[row]]
-    group = candidates.groups.texts[candidates.group[wanted[0]]] if rows.groups else None
+    group = candidates.group_name(wanted[0]) if rows.groups else None
     name = names[at] if row is None else candidates.name(row)
     return NextTrial(name=name, case=case, group=group, row=None if row is None else row + 1)
 

@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wmaudit.core.arguments import real
+from wmaudit.core.arguments import real, whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError, no_exits
 from wmaudit.core.progress import progress_bar
@@ -91,8 +90,7 @@ def audit_mdp(
     """
     tolerance = real("The tolerance", tolerance)
     time_limit = real("The time limit", time_limit)
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
+    whole("The seed", seed, 0)
     discounts = sorted({real("Each discount of the sweep", value, 0, 1) for value in sweep})
     objective = {"terminal": terminal, "goal": goal, "reward": reward}
     given = {"layout": layout, "start": start, "policies": policies, "incumbent": incumbent}

@@ -53,12 +53,11 @@ class Overlap:
         duration = min(side.duration for side in pair.sides)
         self._common = replace(pair.reference, transitions=kernel, duration=duration, hints=set())
         # What one step pays, with the most or the least that can follow where the two sides part.
-        self._high, self._low, self._sizes = [], [], []
+        self._high, self._low, self._sizes = [], [], (reference.largest, model.largest)
         for side, known in zip(pair.sides, (reference, model), strict=True):
             alone = side.discount * (side.transitions - kernel)
             self._high.append(side.rewards + (alone @ known.ceiling).reshape(side.rewards.shape))
             self._low.append(side.rewards + (alone @ known.floor).reshape(side.rewards.shape))
-            self._sizes.append(max(np.abs(known.ceiling).max(), np.abs(known.floor).max()))
         self.cuts: list[Cut] = []
 
     def _maximise(
@@ -231,7 +230,7 @@ class History:
 
     def __init__(self, pair: Pair, known: tuple[Extremes, Extremes], deadline: Deadline) -> None:
         self._pair, self.joint = pair, joint(pair)
-        self.duration = max(side.duration for side in pair.sides)
+        self.duration = pair.duration
         entries = max(len(self.joint.targets), pair.available.size)
         size = _WORK / entries / (1 if pair.reference.steps else self.duration)
         beliefs = self.beliefs = grid(int(np.clip(size, _FEWEST_BELIEFS, _MOST_BELIEFS)) | 1)
@@ -257,7 +256,7 @@ class History:
     def _solve(self, objective: Objective, deadline: Deadline) -> Floats:
         side, table, noise = self._pair.reference, objective.table, objective.roundoff * objective.size
         # Later steps of a time-expanded pair come last, so that one pass from the end solves it.
-        order = np.flatnonzero(side.reachable | self._pair.model.reachable)[::-1]
+        order = np.flatnonzero(self._pair.reachable)[::-1]
         if not side.steps:
             order = np.r_[order, order[::-1]]
         blocks, fall = np.array_split(np.ascontiguousarray(order), 2 * self._blocks), np.inf

@@ -122,8 +122,7 @@ class GapSolver:
 
         known = (self.reference, self.model)
         noise = sum(
-            side.duration * side.roundoff * max(np.abs(ends.ceiling).max(), np.abs(ends.floor).max())
-            for side, ends in zip(pair.sides, known, strict=True)
+            side.duration * side.roundoff * ends.largest for side, ends in zip(pair.sides, known, strict=True)
         )
         value_range = min(ends.value_range for ends in known)
         self.rounding = float(min(_SOLVES_IN_A_BOUND * noise, UNNOTICEABLE * value_range))
@@ -278,15 +277,12 @@ def _most_lost(solver: GapSolver, incumbent: Point, deadline: Deadline) -> float
     unbeaten = solver.model.best.value + solver.model.best.error <= to_beat + solver.rounding
     if unbeaten or solver.equivalent or (solver.outcome.bound == "triviality" and valued is None):
         return 0.0
-    bound, threshold = (
-        real + solver.reference.worst.value + solver.reference.worst.error,
-        to_beat - model_error,
-    )
+    bound = real + solver.reference.worst.value + solver.reference.worst.error
+    threshold = to_beat - model_error
     if valued and valued.complete:
         values, errors = valued.values, valued.errors
-        tie = np.minimum(
-            errors[:, 1] + model_error, solver.rounding
-        )  # a gain too small to tell from rounding
+        # A gain this small cannot be told from rounding.
+        tie = np.minimum(errors[:, 1] + model_error, solver.rounding)
         maybe = values[:, 1] + errors[:, 1] + model_error - 2 * tie > to_beat
         bound = min(bound, float((real - values[:, 0] + errors[:, 0])[maybe].max(initial=0.0)))
     if history := solver.narrowing.history(deadline):

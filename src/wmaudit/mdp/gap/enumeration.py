@@ -46,7 +46,7 @@ class Condensed:
 
 def condense(pair: Pair, known: tuple[Extremes, Extremes]) -> Condensed | None:
     """Eliminates the states where the action does not matter, or returns None if the pair is too large."""
-    kept = pair.reference.reachable | pair.model.reachable
+    kept = pair.reachable
     passive, states = np.flatnonzero(kept & ~pair.decisive), np.flatnonzero(pair.decisive)
     if kept.sum() > _MOST_STATES or pair.available[states].sum() * kept.sum() > _MOST_ENTRIES:
         return None
@@ -119,19 +119,17 @@ class Valued:
 
 def value_list(pair: Pair, members: dict[str, Floats], deadline: Deadline) -> Valued:
     policies, rows = list(members.values()), []
-    for policy in policies:
-        point = Point(pair, pair.stationary(policy))
+
+    def policy(index: int) -> Floats:
+        return pair.stationary(policies[index])
+
+    for index in range(len(policies)):
+        point = Point(pair, policy(index))
         rows.append((point.values, point.errors))
         if deadline.passed():
             break
     values, errors = np.array(rows).transpose(1, 0, 2)
-    return Valued(
-        values,
-        errors,
-        lambda index: pair.stationary(policies[index]),
-        len(rows) == len(policies),
-        list(members),
-    )
+    return Valued(values, errors, policy, len(rows) == len(policies), list(members))
 
 
 def value_deterministic(condensed: Condensed, deadline: Deadline) -> Valued | None:

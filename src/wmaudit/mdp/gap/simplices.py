@@ -154,9 +154,9 @@ def _problems(condensed: Condensed, commitment: float, floor: float) -> list[Pro
     pair, choices = condensed.pair, np.array([len(own) for own in condensed.choices])
     tables = np.zeros((2, len(choices), choices.max(), len(choices) + 1))
     tables[:, np.arange(choices.max()) < choices[:, None]] = condensed.tables[:, :-1]
-    duration = max(side.duration for side in pair.sides)
+    duration = pair.duration
     # Sums run over the states and choices, and each of a node's ancestors rounded its corners once more.
-    terms = (pair.reference.reachable | pair.model.reachable).sum() + choices.max()
+    terms = pair.reachable.sum() + choices.max()
     roundoff = float((1 + MOST_RATIO) * EPSILON * (8 * terms + 200))
     visit_noise = 4 * roundoff * duration**2
     value_noise = condensed.errors + roundoff * duration * condensed.sizes

@@ -175,9 +175,8 @@ class _Verifier:
         solver = self._solver = GapSolver(
             base, self._horizon, self._policies, settings.tolerance, rng, self._deadline
         )
-        duration = max(side.duration for side in solver.pair.sides)
         largest = max(float(np.abs(side.rewards).max()) for side in base.sides)
-        self._noise = solver.rounding + _SOLVE_ERROR * duration**2 * largest
+        self._noise = solver.rounding + _SOLVE_ERROR * solver.pair.duration**2 * largest
 
     def run(self) -> Verification:
         claims, gap, tolerance = self._claims, self._claims.gap, self._settings.tolerance
@@ -200,10 +199,8 @@ class _Verifier:
     def _check_upper(self, searches: bool) -> tuple[float, str]:
         """Returns the bound that was proved, and how. The solver runs only if something needs its results."""
         claims, gap = self._claims, self._claims.gap
-        allowed, is_exact_zero = (
-            gap.upper + self._slack(gap.upper),
-            gap.bound in ("triviality", "equivalence"),
-        )
+        allowed = gap.upper + self._slack(gap.upper)
+        is_exact_zero = gap.bound in ("triviality", "equivalence")
         proved, how = self._certified()
         is_open = proved > allowed or is_exact_zero
         in_use = claims.incumbent_loss if isinstance(claims, Row) else claims.incumbent
@@ -379,10 +376,8 @@ class _Verifier:
             else:
                 rough, error = recheck.float_value(side, tables, self._horizon)
                 value, self._exact = Fraction(rough), False
-            allowed, said = (
-                _RELATIVE * (abs(value) + np.abs(side.rewards * tables).max()),
-                getattr(claimed, name),
-            )
+            allowed = _RELATIVE * (abs(value) + np.abs(side.rewards * tables).max())
+            said = getattr(claimed, name)
             _require(
                 error <= allowed, f"The value of {role} in the {name} could not be computed precisely enough."
             )

@@ -33,7 +33,7 @@ from wmaudit.mdp.model import (
 )
 from wmaudit.mdp.process import Process
 from wmaudit.mdp.readers import read_mdp, read_support
-from wmaudit.mdp.readers.arguments import PolicyReader, read_start
+from wmaudit.mdp.readers.arguments import ACTION, STATE, PolicyReader, read_start
 
 _MOST_STATES = 10**18
 
@@ -94,7 +94,6 @@ Labels = tuple[Sequence[str], Sequence[str]]  # of states, and of actions
 
 _MOST_FILLED = 50_000  # pairs. Beyond that, states that nothing names cost nothing.
 _MOST_ACTIONS = 10_000
-_NAMES = (("state", "idstate"), ("action", "idaction"))
 
 MOST_POLICIES = 20  # each pair of them costs two robust solves
 _OWN_NAMES = {"robust", "mopo", "morel", "short-horizon", "naive", "held-out", "cautious"}
@@ -132,8 +131,9 @@ def named_by(source: Any, log: Log) -> Labels:
     if source is None:
         return (), ()
     if isinstance(source, str | PathLike):
-        table = Table(source, [*_NAMES[0], *_NAMES[1], "policy", "probability"])
-        states, actions = (table.labels(found)[0] if (found := table.find(*n)) else [] for n in _NAMES)
+        table = Table(source, [*STATE, *ACTION, "policy", "probability"])
+        columns = table.find(*STATE), table.find(*ACTION)
+        states, actions = (table.labels(column)[0] if column else [] for column in columns)
         return states, actions
     if isinstance(source, Mapping):
         return [plain_label(str(state)) for state in source], ()

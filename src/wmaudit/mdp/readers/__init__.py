@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from os import PathLike, fspath
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from wmaudit.core.sizes import read_arrays
 from wmaudit.core.table import Table, plain_label
 from wmaudit.core.text import listing
 from wmaudit.mdp.model import END, MDP, Indices, from_layout, from_transitions, starting
-from wmaudit.mdp.readers.arguments import names_of, probabilities, read_start, with_objective
+from wmaudit.mdp.readers.arguments import is_file, names_of, probabilities, read_start, with_objective
 from wmaudit.mdp.readers.cassandra import read_cassandra
 from wmaudit.mdp.readers.lines import suffix_of
 from wmaudit.mdp.readers.model_checkers import read_drn, read_explicit
@@ -193,8 +192,8 @@ def read_one(source: Any, layout: str | None) -> MDP:
 
 def read_support(source: Any) -> MDP:
     """Reads an MDP of which only the positive probabilities matter, and the states that are terminal."""
-    is_file = isinstance(source, str | PathLike) and _is_file(str(source))
-    if is_file and suffix_of(str(source)) not in (*_READERS, ".npz"):
+    is_named = isinstance(source, str | PathLike) and is_file(source)
+    if is_named and suffix_of(str(source)) not in (*_READERS, ".npz"):
         source = read_transition_list(str(source), is_support=True).get("", source)
     return read_mdp(source)
 
@@ -219,7 +218,7 @@ def read_family(source: Any, layout: str | None = None) -> dict[str, MDP]:
 
 
 def _read_named(name: str, layout: str | None) -> dict[str, MDP]:
-    if _is_file(name):
+    if is_file(name):
         if (suffix := suffix_of(name)) in _READERS:
             return {"": _READERS[suffix](name)}
         if suffix in (*_PRISM_PARTS, ".nm", ".pm", ".prism", ".jani"):
@@ -227,15 +226,8 @@ def _read_named(name: str, layout: str | None) -> dict[str, MDP]:
             raise InputError(f"{name} lists no transitions. {how}.")
         return {"": read_npz(name, layout)} if name.lower().endswith(".npz") else read_transition_list(name)
     file, _, member = name.rpartition("#")
-    if _is_file(file):
+    if is_file(file):
         return read_transition_list(file, member)
     if _ENVIRONMENT_ID.fullmatch(name):
         return {"": read_environment(name)}
     raise InputError(f"{name!r} is neither a file that exists nor a Gymnasium id such as FrozenLake-v1.")
-
-
-def _is_file(name: str) -> bool:
-    try:
-        return Path(name).is_file()
-    except OSError:  # a Gymnasium id that spells out a map is too long for a file name
-        return False

@@ -1,9 +1,9 @@
 """What users give beside an MDP, matched to it by label: starts, policies, endings, goals and rewards."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,16 +25,20 @@ from wmaudit.mdp.model import (
     sums_to_one,
 )
 
-_STATE = ("state", "idstate")
-_ACTION = ("action", "idaction")
+STATE = ("state", "idstate")
+ACTION = ("action", "idaction")
+
+
+def is_file(name: str | PathLike[str]) -> bool:
+    return os.path.isfile(name)  # noqa: PTH113 (`Path` raises for a long name, such as a map in an id)
 
 
 def read_start(source: Any, states: Sequence[str]) -> Floats:
     what = "The start distribution"
     if isinstance(source, str | PathLike):
-        table = Table(source, [*_STATE, "probability"])
+        table = Table(source, [*STATE, "probability"])
         what = f"{table.name}: the start distribution"
-        source = np.bincount(_column(table, _STATE, states), probabilities(table), len(states))
+        source = np.bincount(_column(table, STATE, states), probabilities(table), len(states))
     elif isinstance(source, Mapping):
         where = positions_among([plain_label(str(key)) for key in source], states, what, "state")
         source = np.bincount(where, as_floats(list(source.values()), what), len(states))
@@ -76,8 +80,8 @@ class PolicyReader:
         return self._checked(policy.reshape(-1, *shape), what)
 
     def _file(self, path: str | PathLike[str]) -> dict[str, Floats]:
-        table = Table(path, [*_STATE, *_ACTION, "policy", "probability"])
-        state, action = _column(table, _STATE, self._states), _column(table, _ACTION, self._actions)
+        table = Table(path, [*STATE, *ACTION, "policy", "probability"])
+        state, action = _column(table, STATE, self._states), _column(table, ACTION, self._actions)
         probability = probabilities(table) if table.find("probability") else np.ones(table.rows)
         column = table.find("policy")
         names, (which,) = table.labels(column) if column else (["0"], [np.zeros_like(state)])
@@ -134,9 +138,9 @@ def names_of(given: Any, reference: MDP, what: str) -> list[str] | None:
     if given is None:
         return None
     if isinstance(given, str | PathLike):
-        if len(str(given)) < 250 and Path(given).is_file():
-            table = Table(given, ["state", "idstate", what])
-            labels, (codes,) = table.labels(table.require("state", "idstate"))
+        if is_file(given):
+            table = Table(given, [*STATE, what])
+            labels, (codes,) = table.labels(table.require(*STATE))
             flagged = table.flags(column) if (column := table.find(what)) else slice(None)
             return [labels[code] for code in codes[flagged]]
         given = [given] if given in reference.states else str(given).split(",")

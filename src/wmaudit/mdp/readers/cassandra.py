@@ -10,16 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from wmaudit.core.errors import InputError
-from wmaudit.mdp.model import (
-    MDP,
-    Emissions,
-    Floats,
-    Indices,
-    Kernel,
-    check_size,
-    from_transitions,
-    starting,
-)
+from wmaudit.mdp.model import MDP, Emissions, Floats, Indices, Kernel, check_size, from_transitions, starting
 from wmaudit.mdp.readers.lines import Lines
 
 Rows = dict[tuple[int, int], dict[int, float]]  # by action and state

@@ -32,7 +32,7 @@ class Blocks:
 
     def __init__(self, region: Region, goal: Goal) -> None:
         self._region, self._goal, pair = region, goal, region.pair
-        reached = np.flatnonzero(pair.reference.reachable | pair.model.reachable)
+        reached = np.flatnonzero(pair.reachable)
         reference, model = (side.flow(pair.available.astype(float)) for side in pair.sides)
         self._links = sparse.csr_array(reference + model)
         labels = connected_components(self._links[reached][:, reached], connection="weak")[1]

@@ -85,7 +85,7 @@ INVERSION = Goal(np.array([[[-1.0, 0], [1, 0]], [[0, 1], [0, -1]]]), np.zeros(2)
 
 
 def climb(
-    region: Region, goal: Goal, points: list[Point], deadline: Deadline, precision: float = 1e-5
+    region: Region, goal: Goal, points: list[Point], deadline: Deadline, precision: float
 ) -> Iterator[list[Point]]:
     """Yields each improvement, until a step would gain less than `precision` of the level reached."""
     if region.commitment == 1:
