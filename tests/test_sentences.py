@@ -178,6 +178,16 @@ def test_a_lead_that_allows_for_unseen_starts_is_shown_as_one_limit(tmp_path):
     assert not figures_with_two_intervals(page)
 
 
+@pytest.mark.usefixtures("no_plots")
+def test_a_policys_optimism_and_a_reversed_pair_have_the_interval_of_their_claim(picked, tmp_path):
+    page = page_of(wmaudit.Report(picked.stored()), tmp_path)
+    promised = next(claim.figure for claim in picked.claims if claim.name == "optimism")
+    cell = picked.policies[-1].optimism
+    assert (cell.mean, cell.lower == promised.lower) == (promised.mean, False)
+    assert cell.text() not in page
+    assert f"{-picked.harm.loss.mean:g}" not in figures_with_two_intervals(page)
+
+
 def test_an_inversion_keeps_a_lower_limit_that_the_models_own_noise_sets():
     real = Figure(mean=2, se=0.5, lower=1, upper=3)
     named = {"kind": "inversion", "name": "inversion", "arm": "a", "rival": "b"}

@@ -97,8 +97,12 @@ def tested(result: Result) -> Section | None:
 def _figure(claim: Claim, units: Units) -> str:
     """A claim that clears an arm tests one limit, which is wider than that of the figure's interval."""
     figure = claim.figure
+    if claim.is_harm or claim.kind == "aside":
+        figure = units.loss(figure)
+        is_reversed = figure.mean < 0 and figure is not units.lost  # the pair may be tested both ways round
+        figure = units.gain(figure) if is_reversed else figure
     if claim.kind not in _ONE_SIDED:
-        return interval(units, units.loss(figure) if claim.is_harm or claim.kind == "aside" else figure)
+        return interval(units, figure)
     words, end = _ONE_SIDED[claim.kind]
     limit = getattr(figure, end)
     text = units.size(figure.mean) + (f", {words} {units.size(limit)}" if math.isfinite(limit) else "")

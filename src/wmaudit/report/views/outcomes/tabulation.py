@@ -206,6 +206,7 @@ def _of_budgets(result: schema.AgentResult | schema.PlannerResult, units: Units)
 
 
 def _named(
+    units: Units,
     row: choices.Arm,
     name: str,
     deciding: Cells,
@@ -214,7 +215,9 @@ def _named(
     status: Status = PLAIN,
 ) -> Arm:
     further = {**further, "Cases left out": amount(row.cases_left_out) if row.cases_left_out else ""}
-    return Arm(name, row.executed, row.predicted, row.optimism, lead, status, deciding, further)
+    return Arm(
+        name, row.executed, row.predicted, units.optimism(row.optimism), lead, status, deciding, further
+    )
 
 
 def _behind(units: Units, row: choices.Arm, is_best: bool) -> Cells:
@@ -230,6 +233,7 @@ def _of_policies(result: schema.PoliciesResult, units: Units) -> Arms:
     ends_early = any(policy.episode_steps < settings.horizon for policy in result.policies)
     rows = [
         _named(
+            units,
             policy,
             policy.name,
             _behind(units, policy, policy.name == selection.best),
@@ -271,14 +275,14 @@ def _of_ranking(result: schema.CompareResult, units: Units) -> Arms:
         }
         if not of_remedies:
             deciding = {**behind, "Beaten": yes_no(is_beaten), "One-step error": further["One-step error"]}
-            return _named(row, row.name, deciding, further, row.behind_best, _BEATEN[is_beaten])
+            return _named(units, row, row.name, deciding, further, row.behind_best, _BEATEN[is_beaten])
         status = _REMEDIES[row.outcome]
         is_hollow = row.less_optimism and row.outcome != "gain"
         deciding = {
             "Gain [95%]": interval(units, row.gain) if row.outcome else "",
             "Result": f"less optimism, {status[0]}" if is_hollow else status[0] or "",
         }
-        return _named(row, _as_flag(row), deciding, {**behind, **further}, row.gain, status)
+        return _named(units, row, _as_flag(row), deciding, {**behind, **further}, row.gain, status)
 
     method = (
         f"{'Under each remedy' if of_remedies else 'On each model'}, the planner searched afresh from the "
