@@ -109,7 +109,15 @@ def test_layouts(saved):
 
 
 @pytest.mark.parametrize(
-    "form", [None, "%Y-%m-%dT%H:%M:%S+02:00", "%d.%m.%Y %H:%M", "%m/%d/%y %I:%M:%S %p", "%Y/%m/%d %H:%M:%S"]
+    "form",
+    [
+        None,
+        "%Y-%m-%dT%H:%M:%S+02:00",
+        "%d.%m.%Y %H:%M",
+        "%m/%d/%y %I:%M:%S %p",
+        "%Y/%m/%d %H:%M:%S",
+        "%d-%b-%Y %H:%M",
+    ],
 )
 def test_no_step_crosses_a_gap_or_a_missing_value(form):
     frame = table(episodes=1, length=200).drop(columns=["run", "t"])
@@ -201,6 +209,13 @@ def test_unmarked_resets_and_a_failed_sensor():
     log = Log(frame, **NAMED)
     assert_real(log, 799 - 7 - 4 - 2, runs=10)
     assert "13 steps with a jump" in repr(log)
+
+
+def test_a_crash_that_ends_the_task_is_real():
+    seen, actions = trajectories()
+    seen[:, -1] = 0
+    crashes = {"next_observations": np.concatenate(seen[:, 1:]), "terminals": np.arange(312) % 39 == 38}
+    assert Log(arrays(seen[:, :-1], actions[:, :-1]) | crashes)._transitions.ended.sum() == 8
 
 
 def test_wraps_set_points_bounces_and_step_tests_are_not_corrupt():

@@ -267,6 +267,7 @@ class Table:
         spelled = f"regexp_replace({cell}, '^(\\d+)[-.](\\d+)[-.]', '\\1/\\2/')"
         clocks = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
         dates = [[f"{day}/{year}" for year in ("%y", "%Y")] for day in ("%d/%m", "%m/%d")]
+        dates[0] += ["%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y"]
         forms = [[date + clock for date in order for clock in clocks] for order in dates]
         iso = f"if(regexp_matches({cell}, '^\\d{{4}}'), TRY_CAST({cell} AS TIMESTAMPTZ), NULL)"
         clock = f"if(regexp_matches({cell}, '^\\d+:'), TRY_CAST({cell} AS INTERVAL), NULL)"

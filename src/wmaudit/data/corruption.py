@@ -30,7 +30,7 @@ def corrupt_steps(steps: Transitions) -> Flags:
     switched = (change[:, ~moves] != 0).sum(axis=1)
     inputs = np.concatenate([before[:, moves], steps.actions], axis=1)
     change, usual, width, middle = change[:, moves], usual[moves], (high - low)[moves], middle[moves]
-    size, surprise = np.abs(change), np.abs(_residuals(inputs, change / usual, sample)) * usual
+    size, surprise = np.abs(change), _residuals(inputs, change / usual, sample) * usual
     noise = np.quantile(surprise[sample], _USUAL, axis=0)
     is_far = (surprise > np.maximum(_FAR * noise, usual)) & (2 * size > surprise)
 
@@ -64,4 +64,4 @@ def _residuals(inputs: Floats, targets: Floats, sample: np.ndarray) -> Floats:
         weights = np.linalg.lstsq(known[is_usual], wanted[is_usual], rcond=1e-8)[0]
         errors = np.abs(wanted - known @ weights)
     chunks = np.array_split(np.arange(len(inputs)), len(inputs) // _SAMPLE + 1)
-    return np.concatenate([targets[rows] - terms(rows) @ weights for rows in chunks])
+    return np.concatenate([np.abs(targets[rows] - terms(rows) @ weights) for rows in chunks])

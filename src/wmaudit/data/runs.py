@@ -17,6 +17,8 @@ def in_runs(rows: Rows, name: str) -> tuple[Transitions, Array, list[str]]:
     is_over, has_action = ended | rows.truncated[order], np.isfinite(actions).all(axis=1)
     is_boundary = is_over | np.append(np.diff(rows.episode[order]) != 0, True)
     if rows.after is None:
+        if goes_on[:-1].all() and not is_over.any():
+            remarks.append("Nothing marks an episode, so a reset is noticed only if it makes a clear jump.")
         # A last row with no action holds the final observation. The mark may be on it or on the step before.
         is_final = ~has_action & (is_over | ~goes_on)
         leads_to_final = goes_on & np.roll(is_final, -1)
@@ -39,8 +41,9 @@ def in_runs(rows: Rows, name: str) -> tuple[Transitions, Array, list[str]]:
         meets &= np.isclose(after[:-1], before[1:], rtol=1e-6, atol=1e-12).all(axis=1)
     is_first = np.append(True, ~(meets & (goes_on & ~is_over)[kept[:-1]]))
     steps = Transitions(before, actions, after, rows.rewards[order[kept]], ended[kept], np.cumsum(is_first))
-    is_corrupt = corrupt_steps(steps)
-    # A vector environment logs each reset as an episode's last step, or as the one after it, however small.
+    # A crash is a jump too. It is real, unless the next episode begins with its outcome.
+    is_corrupt = corrupt_steps(steps) & (~steps.ended | np.append(meets, False))
+    # A vector environment logs every reset as an episode's last step, or as the one after it, however small.
     seams = np.flatnonzero(meets & is_boundary[kept[:-1]])
     for suspects in seams, seams + 1:
         is_corrupt[suspects] |= 10 * is_corrupt[suspects].sum() > len(suspects)
