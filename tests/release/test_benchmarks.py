@@ -198,6 +198,12 @@ def test_planner_verdicts(load, prints):
     prints("accused, 2 cases: 0 of 1", "Exploits excused", "intervals cover, 2 cases", "found, with noise")
 
 
+@pytest.mark.parametrize("planner_sizes", [{}])
+def test_planner_verdicts_on_faults(load, prints):
+    load("planner_verdicts", "--size=1", "--only=faults")["main"]()
+    prints(r"\| planted \\ failed \|", "Faults named: 1 of 1", "not skipped: 1 of 1")
+
+
 @pytest.mark.usefixtures("without_conventions", "no_pages")
 @pytest.mark.parametrize("planner_sizes", [{"horizon": 3, "budgets": [16], "workers": None}])
 def test_planner_workers(load, prints):
@@ -229,7 +235,7 @@ def test_sequential(load, prints):
     prints("planner, exploited demo, wrapped", "planner, exact", "agent, backwards", "policies, backwards")
 
 
-@pytest.mark.usefixtures("no_pages")
+@pytest.mark.usefixtures("no_pages", "few_trials")
 def test_stored_runs(load, prints):
     script = load("stored_runs", WEIGHTS=10)
     script["peak_memory"](True)
@@ -248,6 +254,16 @@ def test_trials(load, prints):
         r"200 trials: variance x [\d.]+",
         "20 policies of 50 trials",
     )
+
+
+def test_trials_beside_their_peer(load, capsys):
+    pytest.importorskip("ppi_py", reason="ppi-python is not installed; scripts/test installs it")
+    load("trials", "peer")["main"]()
+    rows = re.findall(r"(\w+) \[(.*)\] \[(.*)\]", capsys.readouterr().out)
+    assert [kind for kind, *_ in rows] == ["normal", "skewed", "success"]
+    for _, *sides in rows:
+        ours, theirs = ([*map(float, side.split())] for side in sides)
+        assert ours == pytest.approx(theirs, abs=0.1 * (theirs[2] - theirs[1]))
 
 
 @pytest.mark.usefixtures("without_conventions")
