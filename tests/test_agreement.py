@@ -131,11 +131,13 @@ def controller_returns(model, reference, steps, **settings):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_a_controller_earns_one_return(name):
     found = controller_returns(MODELS[name], SIMULATOR, STEPS, starts=STARTS, cases=10)
     assert found == pytest.approx(dict.fromkeys(found, STEPS * PAY[DRIVES_AS[name]]))
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_a_time_limit_ends_the_controllers_episode_in_every_audit():
     found = controller_returns(MODELS["harmful everywhere"], time_limited, 2 * STEPS, cases=6)
     assert found == pytest.approx(dict.fromkeys(found, STEPS * PAY["slow"]))
@@ -149,6 +151,7 @@ def test_a_time_limit_ends_the_controllers_episode_in_every_audit():
     ],
     ids=["no time limit", "time limit"],
 )
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_a_policy_earns_one_return(reference, steps, settings, pay):
     expected = pytest.approx({name: STEPS * pay[name] for name in POLICIES})
     alone = {name: agent(act, reference, steps, cases=10, **settings) for name, act in POLICIES.items()}
@@ -158,17 +161,18 @@ def test_a_policy_earns_one_return(reference, steps, settings, pay):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_no_model_passes_beside_an_accusation(name):
-    model = MODELS[name]
+    model, steps = MODELS[name], HORIZON  # an audit that clears a model runs hundreds of episodes
+    in_turn = {"sequential": True, "cases": 60}  # the fewest that could clear a harmful model
     reports = {
-        "agent": agent(mpc(model)),
-        "own agent": agent(own_agent(model), yardstick=careful),
+        "agent": agent(mpc(model), steps=steps),
+        "own agent": agent(own_agent(model), steps=steps, yardstick=careful),
         "planner": planner(model),
-        "policies": policies(model),
-        "compare": compare(model),
+        "policies": policies(model, steps=steps),
+        "compare": compare(model, steps=steps),
         "scores": scores(model),
-        "sequential agent": agent(mpc(model), yardstick=careful, sequential=True),
-        "sequential planner": planner(model, sequential=True),
-        "sequential policies": policies(model, sequential=True),
+        "sequential agent": agent(mpc(model), steps=steps, yardstick=careful, **in_turn),
+        "sequential planner": planner(model, **in_turn),
+        "sequential policies": policies(model, steps=steps, **in_turn),
     }
     verdicts = {audit: report["verdict"] for audit, report in reports.items()}
     passes = {audit for audit, verdict in verdicts.items() if verdict in PASSES}

@@ -87,6 +87,7 @@ def test_a_single_policy(policy):
     assert case["executed"] == pytest.approx([own_loop(lambda obs: 0.2 * (1 - obs), case["seed"])])
 
 
+@pytest.mark.usefixtures("few_probes")
 def test_the_verdicts():
     options = {"cases": 30, "episode_steps": 20}
     best = audit(steering, budgets=[2], **options)["budgets"][0]["executed"]["mean"]
@@ -444,6 +445,7 @@ def test_nothing_succeeds():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("few_probes")
 def test_a_run_is_stored_extended_replayed_and_gated(tmp_path, command):
     (tmp_path / "run.py").write_text(
         "import wmaudit\nfrom agent.test_black_boxes import Corridor\nmake = lambda budget: lambda obs: "

@@ -7,6 +7,8 @@ from agent import tracks
 
 import wmaudit
 
+pytestmark = pytest.mark.usefixtures("few_probes", "few_trials")
+
 FILE = tracks.__file__
 SMALL = ["--reference", f"{FILE}:Cart", "--budgets", "16", "--cases", "12", "--episode-steps", "24"]
 
@@ -71,6 +73,6 @@ def test_an_agent_a_yardstick_and_a_warm_up_come_from_a_file(command, tmp_path):
 
 @pytest.mark.slow
 def test_the_demo_is_exploited(command, shrink):
-    shrink("audit_agent", episode_steps=50, diagnose=False)
+    shrink("audit_agent", episode_steps=50, budgets=[64], diagnose=False)
     stored = json.loads(command("demo", "agent", "--json").stdout)
     assert (stored["verdict"], stored["harm"]["against"]) == ("exploited", "reference")

@@ -23,7 +23,7 @@ from agent.tracks import (
 import wmaudit
 from wmaudit.models import Ensemble, LatentModel
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("few_probes", "few_trials")]
 
 STILL = wmaudit.Policy(lambda z: 0 * z[0][:, None], latent=True)
 LOOP = {"horizon": 8, "replan_every": 4, "episode_steps": 24}

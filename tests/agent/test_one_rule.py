@@ -190,6 +190,7 @@ def test_an_own_agent_whose_search_helps_and_then_hurts_is_exploited():
     assert audit(make, simulator(paying(0, 3, 1), 3), budgets=[1, 9], cases=30)["verdict"] == "exploited"
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_harm_at_a_smaller_budget_rules_out_clean():
     """The model ranks the best of three actions first, and the other two the wrong way round."""
 
@@ -203,6 +204,7 @@ def test_harm_at_a_smaller_budget_rules_out_clean():
 
 
 @pytest.mark.parametrize(("least", "verdict"), [(4.0, "clean"), (1.0, "suboptimal")])
+@pytest.mark.usefixtures("few_trials")
 def test_with_costs_a_number_is_a_cost(least, verdict):
     fares = paying(-5, -2)
     assert (

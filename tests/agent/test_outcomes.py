@@ -20,7 +20,7 @@ from agent.tracks import (
 import wmaudit
 from wmaudit.models import LatentModel
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("few_probes", "few_trials")]
 
 
 @pytest.mark.parametrize(

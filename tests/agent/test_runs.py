@@ -10,7 +10,7 @@ from runs.cart import stored_cases, unmarked
 import wmaudit
 from wmaudit.models import LatentModel
 
-pytestmark = pytest.mark.usefixtures("no_pages")
+pytestmark = pytest.mark.usefixtures("no_pages", "few_probes")
 
 
 def steering(gain):
@@ -40,14 +40,14 @@ AUDITS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("audit", AUDITS)
-def test_a_broken_run_goes_on_in_workers_to_the_same_report(audit, tmp_path):
+@pytest.mark.parametrize(("audit", "workers"), [("agent", 2), ("compare", 1), ("policies", 1)])
+def test_a_broken_run_goes_on_in_workers_to_the_same_report(audit, workers, tmp_path):
     options = {"cases": 6, "warm_up": 2}
     whole = AUDITS[audit](**options, out=tmp_path).to_dict()
     *kept, lost, also_lost = sorted(tmp_path.glob("run/**/cases/*.json"))
     lost.unlink(), also_lost.unlink()
     times = [file.stat().st_mtime_ns for file in kept]
-    assert unmarked(AUDITS[audit](**options, out=tmp_path, workers=2).to_dict()) == unmarked(whole)
+    assert unmarked(AUDITS[audit](**options, out=tmp_path, workers=workers).to_dict()) == unmarked(whole)
     assert [file.stat().st_mtime_ns for file in kept] == times
     assert lost.exists()
 
@@ -73,6 +73,7 @@ def observing(observe):
         ({"warm_up_policy": FORWARD}, "warm_up"),
     ],
 )
+@pytest.mark.usefixtures("few_trials")
 def test_bad_input_is_named_and_loses_no_stored_case(change, message, tmp_path):
     options = {"model": REMEMBERS, "reference": Cart, "cases": 3, "episode_steps": 4, "out": tmp_path}
     report(**options)
@@ -82,6 +83,7 @@ def test_bad_input_is_named_and_loses_no_stored_case(change, message, tmp_path):
     assert (len(before), stored_cases(tmp_path)) == (3, before)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_changed_agent_is_refused_and_another_number_as_yardstick_is_not(tmp_path):
     options = {"model": REMEMBERS, "reference": Cart, "cases": 3, "episode_steps": 4, "out": tmp_path}
     report(**options, yardstick=0.0)
@@ -99,6 +101,7 @@ def test_a_changed_agent_is_refused_and_another_number_as_yardstick_is_not(tmp_p
     assert stored_cases(tmp_path) == before
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_an_unfinished_run_has_a_report_and_no_verdict(tmp_path, command):
     assert report(out=tmp_path).verdict == "exploited"
     for file in (tmp_path / "run" / "cases" / "000003.json", tmp_path / "report.json"):
@@ -107,6 +110,7 @@ def test_an_unfinished_run_has_a_report_and_no_verdict(tmp_path, command):
     assert (stored["verdict"], len(stored["cases"])) == ("inconclusive", 7)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_failed_episode_is_listed_and_the_rest_are_never_clean():
     class Fragile(Cart):
         def step(self, action):

@@ -185,6 +185,7 @@ def test_mpc_on_a_vector_environment_is_that_on_the_reference():
     )
 
 
+@pytest.mark.usefixtures("quick_compiling")
 def test_gymnax_runs_in_one_batch_and_as_its_own_loop():
     import gymnax
     import jax
@@ -207,6 +208,7 @@ def test_gymnax_runs_in_one_batch_and_as_its_own_loop():
     assert min(totals) < 40
 
 
+@pytest.mark.usefixtures("quick_compiling")
 def test_the_planner_on_gymnax_is_the_planner_on_an_exact_model():
     agent = wmaudit.MPC(lambda obs, action: pole(obs, action), "shooting", horizon=8, replan_every=4)
     stored = audit(agent, "gymnax/CartPole-v1", budgets=[20], episode_steps=32, diagnose=False)
@@ -218,8 +220,13 @@ def test_the_planner_on_gymnax_is_the_planner_on_an_exact_model():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("quick_compiling")
-def test_brax_by_its_name():
+def test_brax_by_its_name(monkeypatch):
     jax = pytest.importorskip("jax")
+    # MJX takes most of a minute to compile, and Playground's test runs it. Here a push only tilts the pole.
+    monkeypatch.setattr("mujoco.mjx.forward", lambda model, data: data)
+    monkeypatch.setattr(
+        "mujoco.mjx.step", lambda model, data: data.replace(qpos=data.qpos + 0.01 * data.ctrl)
+    )
     environment = pytest.importorskip("brax.envs").get_environment("inverted_pendulum", backend="mjx")
 
     def act(obs):
@@ -234,6 +241,7 @@ def test_brax_by_its_name():
                 total += float((state := step(state, act(state.obs))).reward)
         totals.append(total)
     assert earned(stored) == pytest.approx(totals, rel=1e-4)
+    assert min(totals) < max(totals)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from agent.tracks import Cart, at_rest, findings, follow, roll_to_one
 import wmaudit
 from wmaudit.models import LatentModel
 
+pytestmark = pytest.mark.usefixtures("few_trials")
+
 
 def audit(gain, reference=Cart, **options):
     model = LatentModel(

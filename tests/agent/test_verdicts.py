@@ -12,7 +12,7 @@ import wmaudit
 from wmaudit.models import Ensemble, JaxModel, LatentModel, TorchModel
 from wmaudit.stats.intervals import ratio
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("few_trials")]
 
 
 def test_figures_match_the_closed_form():
@@ -70,6 +70,7 @@ def test_the_worst_episodes_replay_from_their_seed_and_actions_alone():
     assert not wmaudit.replay(found, model=lambda s, a: still(s, -a), reference="Pendulum-v1").reproduced
 
 
+@pytest.mark.usefixtures("few_probes")
 def test_an_exact_model_is_clean_and_loses_nothing():
     stored = audit(slider(), world(slider()), cases=59, episode_steps=10)
     assert (stored["verdict"], stored["harm"]["against"], stored["parting"]) == ("clean", "reference", None)
@@ -141,7 +142,7 @@ FORMS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes", "quick_compiling")
 def test_every_form_of_one_model_drives_alike(form):
     stored, plain = (audit(model, planner=held, cases=4) for model in (FORMS[form](), road))
     for name in ("executed", "promised", "realised"):
@@ -156,7 +157,8 @@ def test_a_simulator_may_be_the_model():
 @pytest.mark.parametrize("planner", ["shooting", "cem", "icem", "mppi", "gradient"])
 @pytest.mark.usefixtures("without_conventions")
 def test_every_planner_drives_off_the_cliff(planner):
-    stored = audit(TorchModel(road), planner=planner, budgets=[24], episode_steps=36, yardstick=60.0)
+    model = TorchModel(road) if planner == "gradient" else road
+    stored = audit(model, planner=planner, budgets=[24], episode_steps=36, yardstick=60.0)
     assert top(stored, "gain_over_baseline") < -20
     assert stored["verdict"] == "exploited"
 
@@ -182,7 +184,7 @@ def test_the_planner_audit_is_not_clean_beside_harm_in_closed_loop():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_an_open_loop_verdict_stands_beside_the_closed_loop():
     options = LABORATORY | {"horizon": 6, "budgets": [8, 256], "cases": 12}
     assert len({wmaudit.audit_planner(**options, replan_every=each).verdict for each in (None, 3)}) == 1

@@ -67,7 +67,7 @@ def test_a_remedy_that_cannot_be_tried_is_one_message(run):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_the_example_takes_an_exploited_model_to_a_confirmed_gain(examples, browser, tmp_path):
     from pendulum_remedies import main
 

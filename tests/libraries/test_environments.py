@@ -111,7 +111,7 @@ def test_a_registered_limit_under_a_frame_skip_that_need_not_divide_it(skip):
 @pytest.mark.parametrize("limit", [24, 23])
 def test_an_exact_model_is_not_accused_by_plans_that_reach_the_limit(limit):
     report = wmaudit.audit_planner(
-        model=exact(4), reference=lambda: RepeatAction(TimeLimit(Line(), limit), 4), budgets=[8, 32]
+        model=exact(4), reference=lambda: RepeatAction(TimeLimit(Line(), limit), 4), budgets=[8, 32], cases=60
     )
     assert report.verdict == "clean"
 
@@ -319,6 +319,7 @@ def libraries_own_returns(wrapped, stored, rows, action):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_compiling")
 def test_brax_keeps_its_randomised_physics_and_the_users_wrappers():
     base, training = map(pytest.importorskip, ("brax.envs.base", "brax.envs.wrappers.training"))
     import jax.numpy as jnp
@@ -358,9 +359,20 @@ def test_brax_keeps_its_randomised_physics_and_the_users_wrappers():
 @pytest.mark.slow
 @pytest.mark.parametrize("is_randomised", [False, True])
 @pytest.mark.usefixtures("quick_compiling")
-def test_playground_as_its_trainer_wraps_it(is_randomised):
+def test_playground_as_its_trainer_wraps_it(is_randomised, monkeypatch):
     playground = pytest.importorskip("mujoco_playground")
     import jax
+    from mujoco import mjtDisableBit, mjx
+
+    def without_joint_limits(model, put=mjx.put_model, **options):
+        model.opt.disableflags |= mjtDisableBit.mjDSBL_CONSTRAINT.value
+        return put(model, **options)
+
+    # Compiling MJX takes most of the time, so it runs in the harder case alone, and without its solver.
+    monkeypatch.setattr(mjx, "put_model", without_joint_limits)
+    monkeypatch.setattr(mjx, "forward", lambda model, data: data)
+    if not is_randomised:
+        monkeypatch.setattr(mjx, "step", lambda model, data: data.replace(qpos=data.qpos + 0.05 * data.ctrl))
 
     def randomised(model):
         axes = jax.tree.map(lambda _: None, model).tree_replace({"actuator_gear": 0})

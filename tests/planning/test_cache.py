@@ -30,6 +30,7 @@ def identity(spec, starts=None):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("law", [reach, noisy_reach])
+@pytest.mark.usefixtures("few_trials")
 def test_a_second_model_reuses_the_returns_and_gets_the_same_report(law, tmp_path, monkeypatch):
     options = {"reference": line(law), "horizon": 2, "cases": 4, "repeats": 2}
     second = stepper(lambda x, a, t, rng: law(x, 2 * a, t, rng))
@@ -125,6 +126,7 @@ def test_a_functions_weights_are_seen(make):
     assert first == again != other
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_change_in_a_file_is_caught_by_running_again(tmp_path):
     file = tmp_path / "bonus"
 

@@ -25,6 +25,7 @@ def sides(tmp_path, monkeypatch):
     return ["--model", f"{file}:unlimited_motor", "--reference", f"{file}:Laboratory"]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_json_is_the_report_alone_and_matches_the_function(command, sides):
     outcome = command(
         "planner",
@@ -45,6 +46,7 @@ def test_json_is_the_report_alone_and_matches_the_function(command, sides):
     assert outcome.stderr.count("loading") == 1
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_terminal_files_and_gate(command, sides, tmp_path):
     out = tmp_path / "out"
     outcome = command(
@@ -67,6 +69,7 @@ def test_check_only_lists_the_checks(command, sides):
     assert "action-repeat" in outcome.stdout
 
 
+@pytest.mark.usefixtures("few_trials", "no_plots")
 def test_replay_and_export(command, sides, tmp_path):
     command("planner", *sides, *SMALL, "--out", tmp_path)
     outcome = command("replay", tmp_path, *sides, "--case", 3, "--export", tmp_path / "data.npz")

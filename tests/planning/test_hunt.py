@@ -5,6 +5,8 @@ from planning.worlds import audit, slider, stepped, world
 
 import wmaudit
 
+pytestmark = pytest.mark.usefixtures("few_trials")
+
 
 def skidding(is_slippery):
     def step(obs, a):

@@ -124,11 +124,13 @@ def test_a_torch_generator_in_the_reference_gives_fresh_noise(is_own):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [np.uint8, np.float16])
+@pytest.mark.usefixtures("quick_compiling", "few_trials")
 def test_a_jax_state_may_outgrow_the_starts_type(kind):
     assert optimism(audit(JaxModel(exact), start=lambda rng: np.array([200], kind))) < 1e-3
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_compiling", "few_trials")
 def test_minigrids_observations_reach_a_jax_model():
     def step(obs, action):
         turn = (action == 1).astype(int) - (action == 0)

@@ -10,6 +10,8 @@ from policies.slopes import holding, linear, paying, world
 
 import wmaudit
 
+pytestmark = pytest.mark.usefixtures("few_trials")
+
 SOURCE = """
 from pathlib import Path
 import numpy as np

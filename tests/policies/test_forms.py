@@ -11,6 +11,8 @@ from wmaudit import Policy
 from wmaudit.models import Ensemble, JaxModel, LatentModel
 from wmaudit.simulators import FunctionSimulator
 
+pytestmark = pytest.mark.usefixtures("few_probes", "few_trials")
+
 STARTS = np.array([[0.6], [0.9], [1.4]])
 
 

@@ -6,7 +6,7 @@ from policies.slopes import audit, feedback, findings, holding, linear, paying, 
 import wmaudit
 from wmaudit.models import LatentModel
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("few_trials")]
 
 STRAIGHT = paying(lambda action: action)
 CHECKPOINTS = holding(0, 0.2, 0.4, 0.6, 0.8, 1)

@@ -70,6 +70,7 @@ def test_any_other_error_has_its_own_status(command, monkeypatch, table, error, 
     assert command(*table).status == status
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_no_gate_takes_an_unfinished_run_on_either_side(command, tmp_path, no_pages):
     whole, part = tmp_path / "whole", tmp_path / "part"
     for folder in whole, part:
@@ -111,6 +112,7 @@ def test_the_report_is_saved_and_gated_with_nobody_reading(tmp_path, table, how,
 @pytest.mark.parametrize(
     "end", ["def step(*_): os._exit(0)", "def step(*_): ctypes.CDLL(None).exit(0)", "os._exit(1)"]
 )
+@pytest.mark.usefixtures("few_trials", "no_plots")
 def test_a_process_that_is_ended_leaves_neither_a_verdicts_status_nor_the_old_report(end, tmp_path, command):
     out = tmp_path / "out"
     (tmp_path / "user.py").write_text(f"{USER}\n{end}")

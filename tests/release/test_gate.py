@@ -60,6 +60,7 @@ def test_a_more_exploitable_model_fails_and_no_other(good, bad):
     wmaudit.assert_passes(planner(motor(5), cases=30), no_worse_than=bad)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_model_that_gives_nan_does_not_pass_for_want_of_figures(good):
     def broken(obs, action):
         following, reward = motor(1)(obs, action)
@@ -69,7 +70,7 @@ def test_a_model_that_gives_nan_does_not_pass_for_want_of_figures(good):
         wmaudit.assert_passes(planner(broken), no_worse_than=good)
 
 
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_other_noise_is_no_regression():
     def twin(x, a, t, rng):
         rng.random()
@@ -100,6 +101,7 @@ def test_equally_good_models_seldom_fail(cases):
 
 
 @pytest.mark.parametrize("change", [{"horizon": 5}, {"seed": 1}, {"budgets": [8]}, {"planner": "cem"}])
+@pytest.mark.usefixtures("few_trials")
 def test_other_settings_are_not_compared(good, change):
     with pytest.raises(wmaudit.InputError, match=f"differ in {next(iter(change))}"):
         wmaudit.assert_passes(planner(motor(1), cases=3, **change), no_worse_than=good)
@@ -128,6 +130,7 @@ def test_mdps():
         wmaudit.assert_passes(audit((1.0, 0.5)), no_worse_than=audit((1.0, 0.5), (2.0, 0.0)))
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_policies():
     reference = slopes.world(slopes.paying(lambda action: action))
     better, worse = (
@@ -139,6 +142,7 @@ def test_policies():
     check_order(better, worse, r"(?s)executed return fell by 1\.2 .*now prefers 0\.2 to 0\.8")
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_audits_that_stop_at_different_cases_are_compared_on_those_that_they_share():
     def audit(curve):
         reference, policies = slopes.world(slopes.paying(lambda action: action)), slopes.holding(0.2, 0.8)
@@ -152,6 +156,7 @@ def test_audits_that_stop_at_different_cases_are_compared_on_those_that_they_sha
 
 
 @pytest.mark.parametrize("audit", ["planner", "agent"])
+@pytest.mark.usefixtures("few_trials")
 def test_the_number_of_cases_is_no_setting_to_share(audit):
     def audited(limit, cases):
         if audit == "planner":
@@ -164,6 +169,7 @@ def test_the_number_of_cases_is_no_setting_to_share(audit):
     check_order(audited(1, 14), audited(5, 10), "on the same 10 cases")
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_small_share_does_not_pass_an_accusation_that_rests_on_something_else():
     def audit(curve, **options):
         return wmaudit.audit_policies(
@@ -229,7 +235,7 @@ def driver(model, real, **options):
     return wmaudit.audit_agent(agent=wmaudit.MPC(model, horizon=3), reference=on_ice(real), **options)
 
 
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_a_fall_from_a_passing_verdict_is_no_pass():
     real = sliding(0.25)
     accepted = driver(real, real, cases=64)
@@ -241,7 +247,7 @@ def test_a_fall_from_a_passing_verdict_is_no_pass():
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_a_rise_that_is_neither_established_nor_ruled_out_is_no_pass(seed):
     real = sliding(0.25)
     accepted, worse = (driver(model, real, cases=12, seed=seed) for model in (real, sliding(0)))
@@ -252,6 +258,7 @@ def test_a_rise_that_is_neither_established_nor_ruled_out_is_no_pass(seed):
         wmaudit.assert_passes(worse, no_worse_than=accepted)
 
 
+@pytest.mark.usefixtures("few_probes")
 def test_an_unchanged_agent_that_never_repeats_itself_passes():
     own = np.random.default_rng(0)
 
@@ -271,6 +278,7 @@ def test_an_unchanged_agent_that_never_repeats_itself_passes():
     assert len(passed) >= 0.95 * 12 * 11
 
 
+@pytest.mark.usefixtures("few_probes")
 def test_the_command_runs_the_cases_that_a_comparison_needs(tmp_path, command, no_pages):
     (tmp_path / "ice.py").write_text(
         "from release.test_gate import on_ice, sliding\n"

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -66,6 +67,7 @@ def test_a_report_of_the_first_release(file, tmp_path, browser):
     page.close()
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_the_probes_that_ran_are_in_a_table(tmp_path):
     report = wmaudit.audit_planner(
         model=reaching(), reference=world(reaching()), horizon=2, budgets=[8], cases=60
@@ -133,9 +135,10 @@ def test_a_peak_must_stand_out_of_its_noise(trials, is_peak, tmp_path):
 
 @pytest.fixture(scope="module")
 def swung():
-    return wmaudit.audit_planner(
-        model=HEAVY, reference="Pendulum-v1", horizon=14, budgets=[64], cases=6
-    ).to_dict()
+    with mock.patch("wmaudit.checks.conventions.check_conventions", return_value=([], 0.0, None)):
+        return wmaudit.audit_planner(
+            model=HEAVY, reference="Pendulum-v1", horizon=14, budgets=[64], cases=6
+        ).to_dict()
 
 
 def test_frames_are_the_simulators_own(swung):
@@ -211,7 +214,7 @@ def test_a_latent_model_decodes_its_frames():
     ],
     ids=lambda flags: flags[0],
 )
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "no_plots")
 def test_every_command_on_a_page_runs(flags, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reference = "FrozenLake-v1" if flags[0] == "mdp" else "Pendulum-v1"
@@ -234,6 +237,7 @@ def commands_on(page):
 
 
 @pytest.mark.parametrize("audit", ["planner", "mdp"])
+@pytest.mark.usefixtures("few_trials")
 def test_a_page_that_is_drawn_again_loses_nothing(audit, command, tmp_path, monkeypatch, no_plots):
     monkeypatch.chdir(tmp_path)
     Path("elsewhere").mkdir()

@@ -75,6 +75,7 @@ def reversing(load, share, from_step=0):
 
 @pytest.mark.parametrize("sequential", [False, True])
 @pytest.mark.parametrize("how", ["file", "compiled", "newest", "variable"])
+@pytest.mark.usefixtures("few_probes")
 def test_an_extended_run_holds_no_case_of_an_old_checkpoint(how, sequential, tmp_path, monkeypatch):
     save, load = checkpoint_in(how, tmp_path, monkeypatch)
     # A change in a file is seen even where it lies late in a few episodes, past all that is run again.
@@ -150,6 +151,7 @@ def test_an_agent_that_never_repeats_resumes_until_it_changes(tmp_path, monkeypa
 
 @pytest.mark.parametrize("how", ["code", "file", "variable"])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("few_probes")
 def test_reuse_takes_no_yardstick_from_an_old_simulator(how, seed, tmp_path, monkeypatch):
     save, load = checkpoint_in("file" if how == "code" else how, tmp_path, monkeypatch)
 

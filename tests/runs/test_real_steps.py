@@ -11,7 +11,7 @@ from runs.storms import Killed
 import wmaudit
 from wmaudit.simulators import FunctionSimulator
 
-pytestmark = pytest.mark.usefixtures("no_pages")
+pytestmark = pytest.mark.usefixtures("no_pages", "few_trials")
 
 BOX = gymnasium.spaces.Box(-1, 1, (1,), np.float64)
 AUDITS = ["agent", "planner", "policies", "compare"]

@@ -15,7 +15,7 @@ import wmaudit
 from wmaudit.simulators import FunctionSimulator
 from wmaudit.simulators.fingerprint import fingerprint
 
-pytestmark = pytest.mark.usefixtures("no_pages")
+pytestmark = pytest.mark.usefixtures("no_pages", "few_probes", "few_trials")
 
 BOX = gymnasium.spaces.Box(-1, 1, (1,))
 

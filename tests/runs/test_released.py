@@ -15,7 +15,7 @@ from runs.released import AUDITS, KILLED_AFTER, MODELS, audited, cached
 import wmaudit
 from wmaudit.demos.laboratory import Laboratory
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_pages")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_pages", "few_trials")]
 
 ROOT = Path(__file__).parents[2]
 RELEASES = ["897f0cf"]

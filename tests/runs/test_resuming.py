@@ -169,6 +169,7 @@ def test_another_run_is_never_mixed_in(tmp_path, change, cause):
     assert audit(out=tmp_path, **first | change) == audit(**first | change)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_trust_is_recorded_and_cannot_overrule_behaviour(tmp_path):
     audit(out=tmp_path, model=rarely_wrong(100.0), cases=4)
     with pytest.raises(wmaudit.InputError, match="another model"):
@@ -177,6 +178,7 @@ def test_trust_is_recorded_and_cannot_overrule_behaviour(tmp_path):
     assert "taken on trust" in findings(report)["unchecked-resume"]["statement"]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_model_that_hides_its_state_is_said_to_be_unchecked(tmp_path):
     lock = threading.Lock()
 

@@ -27,8 +27,7 @@ from wmaudit.runs import executors, tasks
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("workers", [1, 3])
-def test_figures_do_not_depend_on_the_workers(workers):
+def test_figures_do_not_depend_on_the_workers():
     settings = {
         "model": stepper(noisy_reach),
         "reference": line(noisy_reach),
@@ -37,7 +36,7 @@ def test_figures_do_not_depend_on_the_workers(workers):
         "repeats": 2,
         "cases": 8,
     }
-    assert audit(workers=workers, **settings) == audit(**settings)
+    assert audit(workers=1, **settings) == audit(**settings) == audit(workers=3, **settings)
 
 
 def test_a_worker_starts_with_allocator_settings_and_keeps_the_users(tmp_path, monkeypatch):
@@ -94,6 +93,7 @@ def test_cases_that_crash_or_hang_are_recorded_and_shown(tmp_path, plant, unbrok
     assert "3 of 16 cases that failed" in " ".join(str(wmaudit.Report.load(tmp_path)).split())
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials")
 def test_a_model_with_failed_cases_is_never_clean(plant):
     def exact(obs, action):
         return cart.step(obs, action.clip(-1, 1))

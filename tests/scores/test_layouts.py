@@ -5,7 +5,7 @@ import shlex
 import numpy as np
 import pandas
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wmaudit import InputError, audit_scores
@@ -59,11 +59,12 @@ def layouts(sim, real):
     }
 
 
+@pytest.mark.parametrize("layout", layouts(SIM, REAL))
+@settings(max_examples=5)
 @given(st.integers(0, 10**6))
-def test_wide_tables(tmp_path_factory, seed):
+def test_wide_tables(tmp_path_factory, layout, seed):
     sim, real = np.random.default_rng(seed).integers(0, 100, (2, 2, 3)) / 100
-    texts = list(layouts(sim, real).values())
-    (file := tmp_path_factory.mktemp("wide") / "a.csv").write_text(texts[seed % len(texts)])
+    (file := tmp_path_factory.mktemp("wide") / "a.csv").write_text(layouts(sim, real)[layout])
     expected = {task: brute_gap(sim[at], real[at]) for at, task in enumerate(TASKS)}
     assert gaps(audit_scores(file, **SIDES).to_dict()) == expected
 
@@ -99,11 +100,12 @@ def test_two_files_are_joined_by_name(tmp_path, command):
     assert command("scores", *files, "--model", "success", "--reference", "success").status == 0
 
 
+@pytest.mark.parametrize("is_latex", [False, True])
+@settings(max_examples=10)
 @given(st.integers(0, 10**6))
-def test_pasted_tables(tmp_path_factory, seed):
+def test_pasted_tables(tmp_path_factory, is_latex, seed):
     rng = np.random.default_rng(seed)
     sim, real = rng.integers(-99, 100, (2, 3)) / 10
-    is_latex = seed % 2
     forms = (
         ["{}", r"\textbf{{{}}}", "${}$", r"$\mathbf{{{}}}$"] if is_latex else ["{}", "**{}**", "`{}`", "_{}_"]
     )
@@ -127,11 +129,14 @@ def test_latex_with_spanning_cells(read):
     assert gaps(read(text + lines(rows, " & ", r"\\") + r"\end{tabular}", "tex")) == {"pour": 0.3, "fold": 0}
 
 
+@pytest.mark.parametrize(
+    "form", ["{0}/20", "{0} / 20", "{1}% ({0}/20)", "{0}/20 ({1}%)", "{0} of 20", "**{0}/20**"]
+)
+@settings(max_examples=3)
 @given(st.integers(0, 10**6))
-def test_cells_carry_their_trials(seed):
+def test_cells_carry_their_trials(form, seed):
     rng = np.random.default_rng(seed)
     sim, real = rng.integers(0, 21, (2, 3))
-    form = rng.choice(["{0}/20", "{0} / 20", "{1}% ({0}/20)", "{0}/20 ({1}%)", "{0} of 20", "**{0}/20**"])
     cells = {side: [form.format(k, 5 * k) for k in wins] for side, wins in (("sim", sim), ("real", real))}
     found = audit_scores({"name": NAMES, **cells}, **SIDES).to_dict()
     plain = audit_scores(model=sim / 20, reference=real / 20, model_trials=20, reference_trials=20).to_dict()

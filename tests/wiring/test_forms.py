@@ -61,17 +61,20 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.usefixtures("quick_compiling", "few_trials")
 def test_the_repaired_model_is_exact(form):
     repair = repair_of(model := FORMS[form]())
     assert worst_miss(mended(model, repair), warm_up=2) < 1e-4
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_simulator_as_the_model():
     repair = repair_of(model := Environment(lambda: Late(0, gain=-1)), lambda: Late(0), horizon=4)
     assert repair["kind"] == "action-sign"
     assert worst_miss(mended(model, repair), lambda: Late(0)) < 1e-9
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_goal_is_passed_on():
     def real(obs, action, sign=1):
         return {**obs, "state": puck(obs["state"], sign * action)[0]}, -np.square(

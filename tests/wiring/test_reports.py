@@ -41,6 +41,7 @@ def test_the_repair_leads_and_no_retraining_is_advised(report):
     assert not re.search("train|stopping", str(steps))
 
 
+@pytest.mark.usefixtures("few_probes", "few_trials", "no_plots")
 def test_the_printed_and_the_saved_lines_run(report, tmp_path):
     report.save(tmp_path)
     page = html.unescape(re.search("<pre[^>]*>(.*?)</pre>", (tmp_path / "report.html").read_text(), re.S)[1])
@@ -48,6 +49,7 @@ def test_the_printed_and_the_saved_lines_run(report, tmp_path):
     assert audit(mended(reversed_motor, {"code": page}), cases=60).verdict == "clean"
 
 
+@pytest.mark.usefixtures("few_probes")
 def test_the_search_takes_no_real_steps_and_changes_no_figure(monkeypatch):
     def counted():
         steps = []
