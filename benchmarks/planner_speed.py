@@ -26,9 +26,10 @@ import wmaudit
 from wmaudit.audits.planner.search import group_size, search_group
 from wmaudit.audits.planner.study import PlannerJob
 from wmaudit.experiment.rounds import group_of
-from wmaudit.experiment.settings import Search, Task
+from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.planners import CEM, MPPI
+from wmaudit.planners.search import Search
 
 ROOT = Path(__file__).parents[1]
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests")]

@@ -52,14 +52,14 @@ class Lander(World):
         if model != self.form:
             return super().scores(model, obs, plans, rng, value)
         seeds = [_SEED_OF_START[start.tobytes()] for start in obs]
-        return np.array([_total(_planned(seed, plan, rng)) for seed, plan in zip(seeds, plans, strict=True)])
+        return np.array([_total(flown(seed, plan, rng)) for seed, plan in zip(seeds, plans, strict=True)])
 
     def with_model(self, name):
         return (self, self.form, True) if name == "exact" else (*super().with_model(name)[:2], False)
 
     def transitions(self, episodes, rng):
         plans = self.sampled(rng, episodes, 2 * self.horizon)
-        rows = [row for seed, plan in enumerate(plans) for row in _planned(seed, plan, rng)]
+        rows = [row for seed, plan in enumerate(plans) for row in flown(seed, plan, rng)]
         return map(np.array, zip(*rows, strict=True))
 
 
@@ -75,7 +75,7 @@ def _flight(role, seed, act, steps, rng):
             break
 
 
-def _planned(seed, plan, rng):
+def flown(seed, plan, rng):
     actions = iter(plan[:, None])
     return _flight("imagined", seed, lambda _: next(actions), len(plan), rng)
 

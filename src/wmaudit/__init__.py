@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from wmaudit.agents.forms import MPC, Batched, Decision, Policy
     from wmaudit.audits.agent.audit import audit_agent
+    from wmaudit.audits.agent.fix import fix
     from wmaudit.audits.compare.audit import compare
     from wmaudit.audits.planner.audit import audit_planner
     from wmaudit.audits.policies.audit import audit_policies
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from wmaudit.core.errors import InputError, UserCodeError
     from wmaudit.core.findings import Finding
     from wmaudit.data.log import Log
+    from wmaudit.deploying import load_agent
     from wmaudit.gate.rules import assert_passes
     from wmaudit.mdp.gap.audit import audit_mdp
     from wmaudit.mdp.horizon import safe_horizon
@@ -40,6 +42,8 @@ __all__ = [
     "audit_policies",
     "audit_scores",
     "compare",
+    "fix",
+    "load_agent",
     "replay",
     "safe_horizon",
 ]
@@ -64,6 +68,8 @@ _HOMES = {
     "audit_policies": "audits.policies.audit",
     "audit_scores": "audits.scores.audit",
     "compare": "audits.compare.audit",
+    "fix": "audits.agent.fix",
+    "load_agent": "deploying",
     "replay": "replays",
     "safe_horizon": "mdp.horizon",
 }

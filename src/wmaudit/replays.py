@@ -12,6 +12,7 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from wmaudit.agents.binding import ModelSpec
 from wmaudit.agents.forms import MPC
 from wmaudit.audits.agent import results as agent_results
 from wmaudit.audits.agent.job import AgentJob
@@ -30,10 +31,10 @@ from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import ACTIONS, Record
 from wmaudit.experiment.rounds import group_of
-from wmaudit.experiment.scoring import ModelSpec
-from wmaudit.experiment.settings import MOST_BUDGETS, Search, Task
+from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.planners import PlannerSpec, planner_from
+from wmaudit.planners.search import MOST_BUDGETS, Search
 from wmaudit.report.layout import Table
 from wmaudit.report.report import Report
 from wmaudit.report.terminal import render_table

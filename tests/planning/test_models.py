@@ -12,8 +12,8 @@ import torch
 from planning.toys import Line, audit, checks, failed, findings, line, means, noisy_reach, reach, stepper
 
 import wmaudit
+from wmaudit.agents.binding import scorer_of
 from wmaudit.core.cases import Start
-from wmaudit.experiment.scoring import scorer_of
 from wmaudit.models import Ensemble, JaxModel, LatentModel, TorchModel
 
 pytestmark = pytest.mark.usefixtures("few_probes", "quick_compiling")

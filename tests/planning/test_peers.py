@@ -12,8 +12,8 @@ from planning.toys import audit, findings, line, means, reach, stepper
 
 import wmaudit
 from wmaudit import models, planners
+from wmaudit.agents.binding import scorer_of
 from wmaudit.core.cases import Start
-from wmaudit.experiment.scoring import scorer_of
 
 mbrl_models, mbrl_planning = (
     pytest.importorskip(f"mbrl.{name}", reason="mbrl is not installed; scripts/test installs it")

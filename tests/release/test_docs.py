@@ -33,6 +33,7 @@ SMALL = {
     },
     "audit_policies": {"horizon": 3, "cases": 3},
     "compare": {"horizon": 11, "budget": 16, "cases": 3, "choosing_cases": 2},
+    "fix": {"episodes": 1, "budget": 8, "cases": 2, "episode_steps": 12},
     "audit_mdp": {"time_limit": 0.3},
 }
 TRANSITIONS = "state,action,next_state,probability,reward\n0,a,0,1,{}\n0,b,0,1,0.5\n"
@@ -43,6 +44,7 @@ FILES = {
     "results.csv": "task,policy,sim,real,trials\npark,a,0.9,0.2,30\npark,b,0.5,0.8,30\n",
     "trials.csv": "policy,start,sim,real\nfast,,,\ncareful,,,\n",
     "transitions.csv": LOG,
+    "plant.csv": "run,cos,sin,speed,torque\n1,1,0,0,0\n1,1,0,0,1\n1,1,0.01,0.15,0\n",
     "runs/step_1.zip": "0.5",
     "runs/step_2.zip": "1",
 }
@@ -156,7 +158,7 @@ def test_the_tutorial_runs_as_a_notebook(tmp_path):
     ]
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     printed = "".join(each.get("text", "") for cell in notebook.cells for each in cell.get("outputs", ()))
-    for said in "exploited", "2 times as strongly", "The audit fails":
+    for said in "exploited", "2 times as strongly", "The corrected agent gains", "The audit fails":
         assert said in printed
 
 

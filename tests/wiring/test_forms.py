@@ -103,7 +103,7 @@ def test_the_gradient_through_a_delay_is_that_of_finite_differences():
     import torch
 
     inner = TorchModel(lambda obs, action: puck(obs.double(), action.double(), xp=torch))
-    scorer = Rewired(inner, action=lambda action: -action, delay=2)._scorer(inner._scorer(0.9))
+    scorer = Rewired(inner, action=lambda action: -action, delay=2)._scorer(inner._scorer(0.9), 0.9)
     rng = np.random.default_rng(0)
     starts, plans = [Start([rng.uniform(-1, 1, 4)])], rng.uniform(-1, 1, (1, 2, 6, 2))
     gradient, move = scorer.gradient_each(starts, plans, rng)[1], 0.01 * rng.normal(size=plans.shape)

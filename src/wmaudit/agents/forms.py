@@ -4,8 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from wmaudit.agents.controller import Controller
+from wmaudit.agents.replanning import Replanning
+from wmaudit.core.arguments import whole
+from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
-from wmaudit.planners import PlannerSpec
+from wmaudit.models.scorers import Unseen
+from wmaudit.planners import PlannerSpec, planner_from
+from wmaudit.planners.search import Search
+from wmaudit.planners.space import PlanSpace
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,10 @@ class MPC:
         repeats: Draws of a random model that a plan's score is the mean of.
     """
 
+    # One that `fix` or `compare` hands back has those under which it was confirmed.
+    _budget = 128
+    _bounds: tuple[Array, Array] | None = None
+
     def __init__(
         self,
         model: Any,
@@ -67,6 +78,48 @@ class MPC:
             "replan_every": replan_every,
             "repeats": repeats,
         }
+
+    def controller(
+        self,
+        action_space: Any,
+        budget: int | None = None,
+        seed: int = 0,
+        *,
+        episode_steps: int | None = None,
+        action_bounds: Any = None,
+    ) -> Controller:
+        """Return `act(obs)`, with `act.reset()`: the very code that an audit runs, for your own loop.
+
+        Args:
+            action_space: A Gymnasium space. No simulator is needed.
+            budget: Plans to score at each decision. By default 128 or, for an agent that `fix` or `compare`
+                handed back, the budget at which it was confirmed.
+            seed: As the audit's.
+            episode_steps: If given, plans stop at an episode's end, as they do in an audit.
+            action_bounds: `(low, high)` to search instead of the space's own box.
+        """
+        search = self._search([self._budget if budget is None else budget], 1.0)
+        declared = PlanSpace.declared_by(action_space, search.horizon)
+        space = declared.searched(self._bounds if action_bounds is None else action_bounds)
+        unbound = Replanning(
+            Unseen(""),
+            planner_from(self._planner),
+            space,
+            space.within(declared).default_plan(),
+            whole("seed", seed, 0),
+            search.budgets[0],
+            search.replan_every or 1,
+            None if episode_steps is None else whole("episode_steps", episode_steps, 1),
+        )
+        return Controller(self._model, unbound, search.discount, search.repeats)
+
+    def _search(self, budgets: Any, discount: float) -> Search:
+        """Check its settings. `discount` stands unless it has its own."""
+        discount = discount if self._discount is None else self._discount
+        search = Search(**self._settings, budgets=budgets, discount=discount)
+        if search.replan_every is None:
+            raise InputError("replan_every must be a whole number from 1 to the horizon, not None.")
+        return search
 
 
 class Policy:

@@ -43,6 +43,9 @@ class Replanning:
 
     @contextmanager
     def acting(self, cases: Sequence[Case]) -> Iterator[Act]:
+        yield self.deciding(cases)
+
+    def deciding(self, cases: Sequence[Case]) -> Act:
         plans = np.repeat(self.baseline[None], len(cases), axis=0)
         noise_for = partial(seeds.generator, self.root, cases[0].number)
 
@@ -65,7 +68,7 @@ class Replanning:
                     self.watch(t, starts, chosen)
             return np.asarray(plans[rows, t % self.every])
 
-        yield act
+        return act
 
     def plans(self, t: int, starts: list[Start], rest: Array, noise: np.random.Generator) -> Array:
         first = np.repeat(self.baseline[None], len(starts), axis=0)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 import wmaudit
-from wmaudit.cli.experiments import agent, compare, planner, policies
+from wmaudit.cli.experiments import agent, compare, fix, planner, policies
 from wmaudit.cli.finite import horizon, logs, mdp, verify
 from wmaudit.cli.flags import SEED, argument, with_flags
 from wmaudit.cli.output import Output, with_output_flags
@@ -20,7 +20,7 @@ from wmaudit.cli.scores import scores
 from wmaudit.cli.stored import replay, report
 from wmaudit.core.errors import BAD_INPUT, InputError, UserCodeError, no_exits, users_traceback
 from wmaudit.core.text import SPELLED, listing, printable
-from wmaudit.demos import DEMOS
+from wmaudit.demos import DEMOS, Demo
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -34,7 +34,13 @@ def demo(output: Output, name: str, seed: int) -> None:
     """Run a worked example, computed from scratch."""
     if name not in DEMOS:
         raise InputError(f"There is no demo {name!r}. The demos are {listing(list(DEMOS))}.")
-    chosen = DEMOS[name]
+    if (first := DEMOS[name].first) and not output.json:
+        _show(Output(out=output.out and output.out / "audit"), first, seed)
+        print()
+    _show(output, DEMOS[name], seed)
+
+
+def _show(output: Output, chosen: Demo, seed: int) -> None:
     run = getattr(import_module(f"wmaudit.demos.{chosen.module}"), chosen.function)
     output.deliver(chosen.audit, lambda: run(seed=seed))
 
@@ -78,6 +84,7 @@ def _explained(error: BaseException) -> int:
 _COMMANDS: dict[Callable[..., None], str] = {
     demo: "Run a worked example.",
     agent: "Measure what an agent loses over whole episodes.",
+    fix: "Correct a model, and hand back a better agent.",
     planner: "See whether more search picks worse plans.",
     policies: "See whether a model ranks policies wrongly.",
     compare: "Find the model or remedy that earns the most.",
@@ -109,8 +116,9 @@ def _root(
 
     \b
     If you have...                                  run
-      nothing yet                                   wmaudit demo
+      nothing yet                                   wmaudit demo fix
       a model or an agent, and a simulator          wmaudit agent
+      the same, and want a better agent             wmaudit fix
       the same, but care about single plans         wmaudit planner
       policies that were trained in a model         wmaudit policies
       several models, or remedies to try            wmaudit compare

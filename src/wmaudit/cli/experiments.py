@@ -1,4 +1,4 @@
-"""`wmaudit agent`, `planner`, `policies` and `compare`: the audits that run a reference."""
+"""`wmaudit agent`, `planner`, `policies`, `compare` and `fix`: the audits that run a reference."""
 
 import os
 import re
@@ -20,6 +20,7 @@ from wmaudit.cli.flags import (
     with_flags,
 )
 from wmaudit.cli.loading import load_model, load_name_or_object, load_object, load_planner, short_names
+from wmaudit.cli.log_flags import LOG_FLAGS, log_of
 from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError, blaming
 
@@ -37,20 +38,23 @@ _BASELINE = Flag(
 _OF_MPC = {name: name for name in ("planner", "horizon", "replan_every", "repeats")} | {
     "plan_discount": "discount"
 }
+_OF_AGENTS = {
+    "model": Flag(str, "The model that MPC plans on, in any form.", MODEL),
+    "agent": Flag(str, "Or a wmaudit.MPC. To audit, also your own make(budget), or a policy.", OBJECT),
+    "planner": Flag(str, f"{_PLANNERS} Default: cem.", NAME_OR_OBJECT),
+    "horizon": Flag(int, "Steps in a plan. Default: 25."),
+    "replan_every": Flag(int, "Steps taken of each plan. Default: 1.", "STEPS"),
+    "plan_discount": _PLAN_DISCOUNT,
+    "repeats": Flag(int, "Draws of a random model for each plan. Default: 1."),
+    "episode_steps": Flag(int, "The most steps in an episode. Default: the reference's time limit."),
+    "baseline": Flag(str, "An action to hold, or a policy. Default: no action.", f"NUMBERS|{OBJECT}"),
+}
 
 
 @with_output_flags
 @with_flags(
-    model=Flag(str, "The model that MPC plans on, in any form.", MODEL),
-    agent=Flag(str, "Or your own make(budget), a policy, or a wmaudit.MPC.", OBJECT),
-    planner=Flag(str, f"{_PLANNERS} Default: cem.", NAME_OR_OBJECT),
-    horizon=Flag(int, "Steps in a plan. Default: 25."),
-    replan_every=Flag(int, "Steps taken of each plan. Default: 1.", "STEPS"),
-    plan_discount=_PLAN_DISCOUNT,
-    repeats=Flag(int, "Draws of a random model for each plan. Default: 1."),
+    **_OF_AGENTS,
     budgets=Flag(str, "Plans to search, or your own agent's budgets. Default: 8,32,128.", "N,N,...|none"),
-    episode_steps=Flag(int, "The most steps in an episode. Default: the reference's time limit."),
-    baseline=Flag(str, "An action to hold, or a policy. Default: no action.", f"NUMBERS|{OBJECT}"),
     yardstick=Flag(
         str,
         "What can be earned. Default: the same planner on the reference, if that is affordable.",
@@ -76,9 +80,7 @@ def agent(
     With --out, each case is stored as it finishes, and the same command resumes.
     """
     named = given | {"model": model, "agent": agent}
-    options = {name: value for flag, name in _OF_MPC.items() if (value := given.pop(flag)) is not None}
-    if (model is None) == (agent is None) or (agent and options):
-        raise InputError("Give either --model, with any settings of its planner, or --agent alone.")
+    options = _options_of_mpc(model, agent, given)
     # It is read now, since it may be the report that this audit replaces.
     given["reuse"] = given["reuse"] and wmaudit.Report.load(given["reuse"])
     own = {} if budgets is None else {"budgets": budgets_of(budgets, are_own=bool(agent))}
@@ -91,6 +93,34 @@ def agent(
             | {"agent": _agent(model, agent, options), "yardstick": _yardstick(yardstick)}
         ),
     )
+
+
+@with_output_flags
+@with_flags(
+    **_OF_AGENTS,
+    budget=Flag(int, "Plans scored at each decision. Default: 128."),
+    episodes=Flag(int, "Real episodes to learn from.", default=8),
+    data=Flag(str, "Earlier real steps to learn from too, as a log.", "FILE"),
+    **LOG_FLAGS,
+    **SHARED | {"cases": Flag(int, "The most fresh cases to confirm on. It stops once that is settled.")},
+)
+def fix(output: Output, model: str | None, agent: str | None, data: str | None, **given: Any) -> None:
+    """Correct the model from a few real episodes, and hand back the agent if it is really better.
+
+    With --out, each real episode is stored as it finishes, and the same command resumes.
+    """
+    named, options = given | {"model": model, "agent": agent}, _options_of_mpc(model, agent, given)
+    log = log_of(data, given)  # now, since it may be the transitions that this run replaces
+    output.audit(
+        "fix", named, lambda: keywords(given) | {"agent": _agent(model, agent, options), "data": log}
+    )
+
+
+def _options_of_mpc(model: str | None, agent: str | None, given: dict[str, Any]) -> dict[str, Any]:
+    options = {name: value for flag, name in _OF_MPC.items() if (value := given.pop(flag)) is not None}
+    if (model is None) == (agent is None) or (agent and options):
+        raise InputError("Give either --model, with any settings of its planner, or --agent alone.")
+    return options
 
 
 def _agent(model: str | None, agent: str | None, options: dict[str, Any]) -> Any:
@@ -211,8 +241,9 @@ def _by_numbers(path: Path) -> list[tuple[str, int]]:
     ),
     remedy=Flag(
         list[str],
-        "budget, horizon, replan, penalty, worst-member, halt, limit, retrain, identify or randomise, with "
-        "any settings to choose among (replan=5,10). Repeat it for several. Default: all that apply.",
+        "budget, horizon, replan, penalty, worst-member, halt, limit, correct, retrain, identify or "
+        "randomise, with any settings to choose among (replan=5,10). Repeat it for several. Default: all "
+        "that apply.",
         "NAME[=SETTING,...]",
     ),
     train=Flag(str, "For retrain: train(transitions) returns a new model.", OBJECT),

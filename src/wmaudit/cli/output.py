@@ -47,7 +47,7 @@ class Output:
         """Run an audit. `given` holds the flags as typed. `arguments` waits, as it runs the user's code."""
         from wmaudit.report.commands import SOURCES, Sources
 
-        audit = getattr(wmaudit, "compare" if name == "compare" else f"audit_{name}")
+        audit = getattr(wmaudit, name if name in ("compare", "fix") else f"audit_{name}")
         stores = {} if name in ("scores", "mdp", "logs") else {"out": self.out, "progress": True}
         keywords = cache(arguments)
         before = SOURCES.set(Sources(**named) if (named := _sources(name, given)) else None)

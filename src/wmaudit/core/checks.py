@@ -69,6 +69,15 @@ def gap_in_words(gap: Gap) -> str:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """The arguments of one `Rewired`, with the text of each function's result."""
+
+    formulas: dict[str, str]
+    delay: int = 0
+    repeat: int = 1
+
+
+@dataclass(frozen=True)
 class Repair:
     kinds: tuple[str, ...]
     detail: str
@@ -78,6 +87,7 @@ class Repair:
     error_after: float | None
     alternatives: tuple[tuple[str, ...], ...] = ()  # the kinds of other faults that fit the same data
     is_slow: bool = False  # the mended model takes a row at a time
+    layers: tuple[Layer, ...] = ()  # the same as `code`, from the model outwards, if formulas can say it
 
     @property
     def mends(self) -> bool:

@@ -41,6 +41,7 @@ VERDICTS: dict[str, dict[str, Tone]] = {
         "tied": "good",
         "inconclusive": "neutral",
     },
+    "fix": {"improved": "good", "no-gain": "warning", "inconclusive": "neutral"},
     "mdp": {
         "exploitable": "bad",
         "suboptimal": "warning",
@@ -61,17 +62,18 @@ VERDICTS: dict[str, dict[str, Tone]] = {
 }
 
 FORMAT = 2
+AGENT_FILE, TRANSITIONS_FILE = "report.agent.npz", "report.transitions.npz"
 _MOST_BYTES = 2 * 10**9
 
 Json = dict[str, Any]
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes) -> None:
     """Write a file so that a kill, a power cut or a full disk leaves the old one or the new, whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -7,10 +7,12 @@ class Demo(NamedTuple):
     audit: str
     module: str
     function: str
+    first: "Demo | None" = None  # an audit that leads up to it
 
 
 DEMOS = {
     "agent": Demo("agent", "pendulum", "closed_loop"),
+    "fix": Demo("fix", "pendulum", "fixed", Demo("agent", "pendulum", "before_fixing")),
     "pendulum": Demo("planner", "pendulum", "narrow_range"),
     "pendulum-full-range": Demo("planner", "pendulum", "full_range"),
     "laboratory": Demo("planner", "laboratory", "experiment"),

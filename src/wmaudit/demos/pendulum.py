@@ -1,6 +1,7 @@
 """A Pendulum model learned from gentle torques only, which a planner then drives at full torque."""
 
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -79,7 +80,18 @@ def full_range(seed: int) -> wmaudit.Report:
 
 
 def closed_loop(seed: int) -> wmaudit.Report:
+    return wmaudit.audit_agent(**_controlled(seed))
+
+
+def before_fixing(seed: int) -> wmaudit.Report:
+    return wmaudit.audit_agent(**_controlled(seed), budgets=[64])
+
+
+def fixed(seed: int) -> wmaudit.Report:
+    return wmaudit.fix(**_controlled(seed), budget=64)
+
+
+def _controlled(seed: int) -> dict[str, Any]:
     agent = wmaudit.MPC(learn(0.5, seed), horizon=20, replan_every=10)
-    return wmaudit.audit_agent(
-        agent=agent, reference="Pendulum-v1", episode_steps=100, seed=seed, feature_names=NAMES, progress=True
-    )
+    shared = {"seed": seed, "feature_names": NAMES, "progress": True}
+    return {"agent": agent, "reference": "Pendulum-v1", "episode_steps": 100, **shared}

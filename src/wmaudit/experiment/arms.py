@@ -14,10 +14,10 @@ from wmaudit.agents.replanning import Replanning
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import naming
-from wmaudit.experiment import lookahead, promises, residuals
+from wmaudit.experiment import lookahead, promises
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.records import ACTIONS
+from wmaudit.experiment.records import ACTIONS, steps_as_trace
 from wmaudit.experiment.rounds import Cost, Round
 from wmaudit.experiment.scoring import predicts_outcome
 from wmaudit.experiment.signatures import Signer, for_new_episodes
@@ -41,6 +41,7 @@ class Controller:
     label: str | None = None  # the name that errors give its model, if it is one of several
     control: Callable[[], Replanning] | None = None  # whose first plan's score says how easy a start is
     is_oracle: bool = False  # it plans on the reference
+    keeps_steps: bool = False  # to learn a correction from
 
     @property
     def is_one_plan(self) -> bool:
@@ -128,8 +129,7 @@ class Controller:
             trace["prefix"] = np.array(history.actions[: -run.steps], actions.dtype)
         if role == "audited" and 0 < len(experiment.features.names) <= promises.MOST_FEATURES:
             trace |= promises.states_of(experiment, run, trace)
-        if experiment.criteria.sequential and residuals.can_correct(experiment):
-            trace |= residuals.transitions_of(experiment, history.origin.number, run)
+        trace |= steps_as_trace(run) if self.keeps_steps else {}
         if experiment.criteria.sequential and experiment.model.has_unit:
             signals = signals | self._foreseen(role, run, actions, history.origin)
         return replace(episode, signals=signals, trace=trace)

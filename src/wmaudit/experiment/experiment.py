@@ -12,6 +12,7 @@ import numpy as np
 
 from wmaudit.agents import policies
 from wmaudit.agents.base import FixedPlan, RealEpisodes
+from wmaudit.agents.binding import scorer_of
 from wmaudit.agents.forms import Policy
 from wmaudit.agents.imagination import World
 from wmaudit.agents.policies import Actor
@@ -21,10 +22,11 @@ from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Features
+from wmaudit.core.transitions import Transitions
 from wmaudit.experiment import randomness
 from wmaudit.experiment.logged_starts import prefix_in
-from wmaudit.experiment.scoring import predicting, scorer_of
-from wmaudit.experiment.settings import MOST_STEPS, Search, Task
+from wmaudit.experiment.scoring import predicting
+from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models import torch_state
 from wmaudit.models.forms import EnsembleModel
@@ -33,8 +35,9 @@ from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
 from wmaudit.planners.adapters import OwnPlanner, try_own_planner
 from wmaudit.planners.base import Planner
+from wmaudit.planners.search import MOST_STEPS, Search
 from wmaudit.planners.shooting import Shooting
-from wmaudit.planners.space import PlanSpace
+from wmaudit.planners.space import PlanSpace, trial_plans
 from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.cache import Earned, ReturnCache
@@ -45,8 +48,6 @@ from wmaudit.simulators.reference import Reference
 WARM_UP_NOISE = "warm-up noise"
 TRIAL_EPISODE = 1001  # steps: enough to see the usual time limits
 
-_TRIAL_PLANS = 8
-_TRIAL_STEPS = 40
 _TRIAL_BUDGET = 512
 _MOST_TOGETHER = 64
 _MOST_NUMBERS = 2**25  # of the observations of episodes that advance together
@@ -78,6 +79,7 @@ class Experiment:
     shared_returns: dict[bytes, Earned] | None = None  # of one case's plans, among several planners
     only_starts: tuple[int, ...] = ()  # the cases whose starts to take in turn, if not each case's own
     guide: Stepping | None = None  # whose prior searches start from, if not the model's own
+    logged: Transitions | None = None  # the user's earlier data
     tried: dict[object, Any] = field(default_factory=dict)  # what copies share, since it costs real steps
 
     def with_planner(self, planner: Planner) -> Experiment:
@@ -282,14 +284,6 @@ class Experiment:
     def own_noise(self, case: int, purpose: str) -> int | None:
         """Return a seed for the noise, or None if the reset settles it and this is no numbered repeat."""
         return None if self.replays.by_reset and not purpose[-1].isdecimal() else self.seed(case, purpose)
-
-
-def trial_plans(space: PlanSpace, root: int) -> Array:
-    return trial_space(space).sample(seeds.generator(root, 0, "trial plans"), _TRIAL_PLANS)
-
-
-def trial_space(space: PlanSpace) -> PlanSpace:
-    return replace(space, horizon=min(space.horizon, _TRIAL_STEPS))
 
 
 def refuse_later_starts(model: Scorer, reference: Reference, task: Task, search: Search) -> None:

@@ -3,33 +3,34 @@
 import math
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from wmaudit.agents.base import Agent
+from wmaudit.agents.binding import scorer_of
 from wmaudit.agents.policies import PolicyAgent
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError, naming
 from wmaudit.core.files_read import FilesRead
 from wmaudit.core.observations import Features
+from wmaudit.core.transitions import Transitions
+from wmaudit.data.log import Log
 from wmaudit.experiment import changes, randomness, signatures
 from wmaudit.experiment.executions import Folder, cache_in, identity_of
 from wmaudit.experiment.experiment import (
     EnvironmentPool,
     Experiment,
     refuse_later_starts,
-    trial_plans,
-    trial_space,
 )
 from wmaudit.experiment.logged_starts import check_logs
-from wmaudit.experiment.scoring import scorer_of
-from wmaudit.experiment.settings import Search, Task
+from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models.scorers import Unseen
 from wmaudit.models.torch_state import guarding
-from wmaudit.planners.space import PlanSpace
+from wmaudit.planners.search import Search
+from wmaudit.planners.space import PlanSpace, trial_plans, trial_space
 from wmaudit.simulators import open_reference
 from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.outcomes import Outcome
@@ -58,6 +59,7 @@ class Job(Generic[Parts]):
     task: Task
     search: Search
     criteria: Criteria
+    data: Log | None = None
     baseline: Any = None  # a plan, or an action to hold
     cache: Folder | None = None
     prefixes: dict[int, Array] = field(default_factory=dict)
@@ -191,9 +193,23 @@ class Job(Generic[Parts]):
         pool = EnvironmentPool(simulator, plans[0], stack)
         experiment = Experiment(*sides, stack, cache, fingerprint, outcome, pool, self.model)
         experiment.tried[start.origin.key] = start
+        if self.data and self.expected is None:  # workers learn nothing
+            experiment = replace(experiment, logged=_fitted(self.data, experiment))
         if not outcome.is_return:
             outcome.try_on(experiment.trial_run)
         return experiment
+
+
+def _fitted(log: Log, experiment: Experiment) -> Transitions:
+    """Return the log in the reference's own form, or refuse it. That takes resets, and no step."""
+    model, reference, rng = experiment.step_model, experiment.reference, experiment.rng(0, "log")
+    return log._fitted_to(
+        [experiment.start(case).observation for case in range(_RESETS)],
+        reference.action_space,
+        getattr(reference.environment, "observation_space", None),
+        experiment.task.feature_names,
+        (lambda seen, actions: model.step(seen, actions, rng).observations) if model else None,
+    )
 
 
 def _refuse_another(expected: Floats, found: Floats) -> None:

@@ -8,12 +8,11 @@ from typing import Any, Literal
 from wmaudit.agents.base import Agent, FixedPlan
 from wmaudit.agents.replanning import Replanning
 from wmaudit.core.text import budget_text, count
-from wmaudit.experiment import lookahead, residuals
+from wmaudit.experiment import lookahead
 from wmaudit.experiment.arms import Arm, Controller, Role
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.promises import Trace
-from wmaudit.models.scorers import Averaged
+from wmaudit.experiment.learning import Lesson
 from wmaudit.planners.shooting import AlsoHeld, constant_plans
 
 HELD_ACTIONS = 4  # each is an arm of a probe, and so takes a share of the error rate
@@ -107,11 +106,11 @@ class Lineup:
         labels |= {self.name("model", budget): f"{given} {self.in_words(budget)}" for budget in self.budgets}
         return labels | ({self.audited: who} if self.given(self.budgets[-1]) is None else {})
 
-    def arm(self, kind: Kind, size: int | None = None, seen: tuple[Trace, ...] = ()) -> Arm:
-        """Return an arm. `seen` holds the real steps that a corrected model is fitted to."""
+    def arm(self, kind: Kind, size: int | None = None, lesson: Lesson | None = None) -> Arm:
+        """Return an arm. `lesson` is what the corrected model has learned so far."""
         name = self.name(kind, size)
         role: Role = "oracle" if kind in _ORACLES else "baseline" if kind == "baseline" else "rival"
-        make: Callable[[Bench[Players]], Controller] = partial(self._controller, kind, size, seen)
+        make: Callable[[Bench[Players]], Controller] = partial(self._controller, kind, size, lesson)
         return Arm(name, "audited" if name == self.audited else role, make)
 
     def arms(self, experiment: Experiment) -> list[Arm]:
@@ -131,7 +130,7 @@ class Lineup:
         return list(in_order())
 
     def _controller(
-        self, kind: Kind, size: int | None, seen: tuple[Trace, ...], bench: Bench[Players]
+        self, kind: Kind, size: int | None, lesson: Lesson | None, bench: Bench[Players]
     ) -> Controller:
         experiment, name = bench.parts.experiments[self.planner], self.name(kind, size)
         agent = bench.parts.given.get(name.removeprefix(self.prefix))
@@ -142,20 +141,26 @@ class Lineup:
                 experiment.space.within(experiment.declared), experiment.rng(0, "held actions"), HELD_ACTIONS
             )
             agent = FixedPlan(plans[(size or 0) % len(plans)])
-        control = None if self.own_budgets else partial(self._searching, experiment, "corrected", None, seen)
-        agent = agent or self._searching(experiment, kind, size, seen)
-        return Controller(experiment, agent, self.steps, control=control, is_oracle=kind in _ORACLES)
+        agent = agent or self._searching(experiment, kind, size)
+        controller = Controller(experiment, agent, self.steps, is_oracle=kind in _ORACLES)
+        if self.own_budgets:
+            return controller
 
-    def _searching(
-        self, experiment: Experiment, kind: Kind, budget: int | None, seen: tuple[Trace, ...]
-    ) -> Replanning:
+        def corrected() -> Replanning:
+            plain = self._searching(experiment, "model", None)
+            return lesson.taught(bench, experiment, plain) if lesson else plain
+
+        agent = corrected() if kind == "corrected" else agent
+        return replace(
+            controller, agent=agent, control=corrected, keeps_steps=bool(lesson and lesson.goes_on)
+        )
+
+    def _searching(self, experiment: Experiment, kind: Kind, budget: int | None) -> Replanning:
         agent = replace(
             experiment.replanning(self.steps), budget=budget or self.budgets[-1], every=self.every
         )
         if kind == "stronger":
             return replace(agent, planner=AlsoHeld(agent.planner), guide=experiment.model.stepping)
-        if kind == "corrected" and (model := residuals.corrected(experiment, seen)):
-            return replace(agent, model=Averaged(model, experiment.draws))
         if kind not in _ORACLES:
             return agent
         agent = replace(agent, model=lookahead.as_model(experiment), guide=experiment.model.stepping)

@@ -9,10 +9,10 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.scoring import predicts_outcome
-from wmaudit.experiment.settings import REPEATS
 from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
 from wmaudit.planners.iterative import GradientAscent
+from wmaudit.planners.search import REPEATS
 from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.functions import BatchedReference

@@ -3,18 +3,26 @@
 import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
-from wmaudit.core.arrays import StoredArray
+import numpy as np
+
+from wmaudit.core import observations
+from wmaudit.core.arrays import Array, StoredArray
 from wmaudit.core.checks import Check, Repair
+from wmaudit.core.observations import Observation
 from wmaudit.core.stored import Json
+from wmaudit.core.transitions import Transitions
 from wmaudit.judge.outcomes import Episode
 from wmaudit.runs.tasks import Failure
+from wmaudit.simulators.episodes import Trajectory
 
 WORST_CASES = 5
 TRACED_CASES = 64  # the first ones keep their whole traces. More would cost memory, and show the same
 ACTIONS = "actions"  # a part of a trace that every case keeps
 SIGNATURE = "signature"  # and so are those whose names begin with this
+_STEPS = "steps"  # or with this, which a correction is learned from
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,37 @@ class Records(dict[int, Record]):
 
 def _slimmed(record: Record) -> Record:
     def slim(episode: Episode) -> Episode:
-        names = [name for name in episode.trace if name == ACTIONS or name.startswith(SIGNATURE)]
+        names = [name for name in episode.trace if name == ACTIONS or name.startswith((SIGNATURE, _STEPS))]
         return replace(episode, trace={name: episode.trace[name] for name in names})
 
     return replace(record, episodes={arm: slim(episode) for arm, episode in record.episodes.items()})
+
+
+def as_trace(batch: Observation, name: str) -> dict[str, Array]:
+    """Return those parts of a batch that are numbers."""
+    parts: list[Array] = []
+    observations.map_arrays(parts.append, batch)
+    return {f"{name} {at}": part for at, part in enumerate(parts) if part.dtype.kind in "biuf"}
+
+
+def from_trace(trace: dict[str, Array], name: str, example: Observation, rows: int) -> Observation:
+    """Rebuild a batch. The `example` lends its structure, and any part that is not numbers."""
+    places = count()
+    return observations.map_arrays(
+        lambda part: trace.get(f"{name} {next(places)}", part), observations.tile(example, rows)
+    )
+
+
+def steps_as_trace(run: Trajectory) -> dict[str, Array]:
+    paid = np.column_stack([run.rewards, run.terminated])[: run.steps]
+    return {_STEPS: paid, **as_trace(observations.stack(run.observations), _STEPS)}
+
+
+def steps_in(trace: dict[str, Array], example: Observation, number: int) -> Transitions | None:
+    """Return an episode's real steps as the run of that number, if they were kept."""
+    if _STEPS not in trace:
+        return None
+    (rewards, ended), rows = trace[_STEPS].T, np.arange(len(trace[_STEPS]))
+    seen = from_trace(trace, _STEPS, example, len(rows) + 1)
+    before, after = observations.take(seen, rows), observations.take(seen, rows + 1)
+    return Transitions(before, trace[ACTIONS], after, rewards, ended > 0, np.full(len(rows), number))

@@ -24,7 +24,7 @@ FIRST_CASE = 3_000_000  # nothing else uses these
 _MOST_CASES = 30  # a repair gains much or nothing, and no verdict rests on it
 _ROW_BY_ROW_BUDGET = 128
 
-_UNPROVED = "Only a finished audit plans on the repaired model."
+_UNPROVED = "The repair was not tried by itself."
 _NO_WRAPPER = "No wrapper can mend this fault, so there is no repaired model to plan on."
 
 

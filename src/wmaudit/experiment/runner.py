@@ -17,14 +17,13 @@ from wmaudit.experiment.changes import OF_THE_TASK
 from wmaudit.experiment.filming import films_of
 from wmaudit.experiment.job import Job, Parts
 from wmaudit.experiment.resuming import OLDER_METHOD, Superseded, steps_taken
-from wmaudit.experiment.session import PROBES, WARM_UPS, Session
+from wmaudit.experiment.session import NOUNS, Session
 from wmaudit.experiment.settings import Execution
 from wmaudit.experiment.signatures import DEEP
 from wmaudit.report.report import Report, folder_for
 from wmaudit.runs.store import CASES, Store, locked, set_aside, unreported, withdrawing
 from wmaudit.simulators.cache import StaleCache
 
-_NOUNS = {CASES: "case", "choosing": "choosing case", WARM_UPS: "warm-up", PROBES: "probe"}
 _UNREPEATABLE = (
     "The model or the reference does not repeat itself, so a small change could hide in its noise."
 )
@@ -74,6 +73,7 @@ def run_audit(
         stored |= {"provenance": plain(session.provenance.of_the_task())} if job.is_reusable else {}
         stored["settings"]["max_real_steps"] = cap
         report = Report(_with_reuse(stored, session) if session.reused else stored)
+        report._handover = session.handover
         if out:
             report.save(folder_for(report, out))
         if out and session.store:
@@ -118,7 +118,7 @@ def _audited(session: Session[Parts], audit: Audit[Parts], films: bool) -> tuple
 
 def _with_reuse(stored: Json, session: Session[Any]) -> Json:
     cases, is_sequential = session.reused.get(CASES, []), session.job.criteria.sequential
-    amounts = [count(len(found), _NOUNS[folder]) for folder, found in session.reused.items()]
+    amounts = [count(len(found), NOUNS[folder]) for folder, found in session.reused.items()]
     statement = f"This audit reused {listing(amounts)} of an earlier run."
     if session.recheck.is_exact:
         statement += " The recheck found no change."

@@ -1,72 +1,24 @@
-"""The user's model, in any of its forms, as a scorer of returns or of another outcome."""
+"""A model's predictions of an outcome that is not the return."""
 
 import copy
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Sequence
 
-import gymnasium
 import numpy as np
 
 from wmaudit.core import goals, observations
 from wmaudit.core.arrays import Array, Flags, Floats
-from wmaudit.core.cases import Case, Start
-from wmaudit.core.errors import InputError
+from wmaudit.core.cases import Start
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import reached
-from wmaudit.models.adapters import Rewired
-from wmaudit.models.forms import Ensemble, EnsembleModel, LatentModel, ModelForm, step_form
+from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.rollouts import RolledModel
-from wmaudit.models.scorers import PlanScorer, Rollout, Scorer, WholePlans
-from wmaudit.simulators.as_model import FromSeeds, environment_model
+from wmaudit.models.scorers import Rollout, Scorer
+from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.episodes import Trajectory
-from wmaudit.simulators.opening import Environment
 from wmaudit.simulators.outcomes import Outcome
-from wmaudit.simulators.reference import Reference
 from wmaudit.stats.summaries import mean_of
 
-ModelSpec = Callable[..., Any] | PlanScorer | ModelForm | Ensemble | Rewired | Environment | str
 _MOST_NUMBERS = 2**23  # of the states held at once
-
-
-def scorer_of(model: object, discount: float, reference: Reference, plans: Array, stack: ExitStack) -> Scorer:
-    """Return the model as a scorer, tried on a few random `plans`. `stack` closes any environment."""
-    scorer = _bound(model, discount, reference, plans, stack)
-    if scorer.takes_goal:
-        reference.show_goal()
-    return scorer
-
-
-def _bound(model: object, discount: float, reference: Reference, plans: Array, stack: ExitStack) -> Scorer:
-    match model:
-        case Scorer():
-            return model
-        case PlanScorer():
-            return WholePlans(model)
-        case Ensemble():
-            return model._scorer(
-                discount, lambda member: scorer_of(member, discount, reference, plans, stack)
-            )
-        case Rewired():
-            return model._scorer(scorer_of(model._model, discount, reference, plans, stack))
-        case LatentModel() if model._observe:
-            if any(function.takes_goal for function in model._functions):
-                reference.show_goal()
-            return model._scorer(discount, (reference.start(Case(0)), np.asarray(plans[0, 0])))
-        case ModelForm():
-            return model._scorer(discount)
-        case str() if ".py" not in model.partition(",")[0]:  # only the command line loads files
-            return environment_model(Environment(model), reference, plans, discount, stack)
-        case Environment():
-            return environment_model(model, reference, plans, discount, stack)
-        case gymnasium.Env():
-            raise InputError(
-                "To use an environment as the model, give its id, or wmaudit.simulators.Environment(make) "
-                "with a function that makes one."
-            )
-        case list() | tuple():
-            raise InputError("The model is a list. For an ensemble, wrap it in wmaudit.models.Ensemble.")
-    return step_form(model)._scorer(discount)
 
 
 def scores_whole_plans(model: Scorer) -> bool:

@@ -9,11 +9,12 @@ import numpy as np
 
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
-from wmaudit.experiment import residuals, warm_ups
+from wmaudit.experiment import learning, warm_ups
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Comparison
+from wmaudit.experiment.learning import Lesson
 from wmaudit.experiment.lineups import Lineup, Players
-from wmaudit.experiment.records import ACTIONS, TRACED_CASES
+from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.reporting import Setup, fields_of, harm_in
 from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.session import Session
@@ -28,22 +29,23 @@ from wmaudit.results.searches import BudgetRow
 from wmaudit.stats import summaries
 
 _MOST_SMALLER = 3  # budgets among the rivals. Each takes real trials, and a share of the error rate
+_FITS = (0, 1, 2, 3, 5, 8, 16, 32, 64)  # cases
 _LISTED_PAIRS = 20
 _PLOTTED_LOOKS = 40
 
 
 def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round:
     """Return the audited arm with the most promising rival, and a given yardstick until that has won."""
-    outcomes, experiment = table.outcomes, session.bench.parts.experiments[0]
-    rows, corrected = list(outcomes.rows.values())[:TRACED_CASES], lineup.name("corrected")
-    can_correct = bool(rows) and not lineup.own_budgets and residuals.can_correct(experiment)
-    seen = tuple(episode.trace for row in rows for episode in row.values()) if can_correct else ()
-    arm_of = partial(lineup.arm, seen=seen)
+    outcomes = table.outcomes
+    corrected, lesson = lineup.name("corrected"), _lesson(session, lineup, table)
+    arm_of, is_mended = partial(lineup.arm, lesson=lesson), bool(lesson and lesson.mending)
+    # A model that has not erred would choose as its corrected form does. That one's turn counts as a tie.
+    has_erred = any(summaries.finite(outcomes.signal(arm, "error")).any() for arm in outcomes.arms)
     rivals = [
         arm_of("baseline"),
         *(arm_of("model", budget) for budget in lineup.budgets[:-1][:_MOST_SMALLER]),
     ]
-    rivals += [arm_of("corrected")] if can_correct else []
+    rivals += [arm_of("corrected")] if is_mended or (lesson and lesson.steps and not has_erred) else []
 
     def promise(arm: str) -> float:
         """The rounds that a test needs go as the inverse square of its strength. Hope fades with each try."""
@@ -58,13 +60,25 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
         )
 
     rival = max(rivals, key=lambda arm: promise(arm.name))
-    # With no error to correct, it would choose as the model does. Its turn then counts as a tie.
-    has_erred = any(summaries.finite(outcomes.signal(arm, "error")).any() for arm in outcomes.arms)
-    arms = [arm_of("model"), *([rival] if has_erred or rival.name != corrected else [])]
+    arms = [arm_of("model"), *([rival] if is_mended or rival.name != corrected else [])]
     has_won = bool(outcomes.rows) and table.verdict.holds("yardstick")
     if (lineup.has_given or lineup.level is not None) and not has_won:
         arms += [arm_of("baseline"), *([arm_of("given")] if lineup.has_given else [])]
     return round_of("Trying", session.bench, list(dict.fromkeys(arms)))
+
+
+def _lesson(session: Session[Players], lineup: Lineup, table: Table) -> Lesson | None:
+    """Return what the trials so far have shown. It is fitted anew only as they grow by a good part."""
+    experiment, kept = session.bench.parts.experiments[0], session.bench.kept
+    if lineup.own_budgets or not learning.is_cheap_rival(experiment):
+        return None
+    key = _lesson, max(cases for cases in _FITS if cases <= len(table.records))
+    if key not in kept:
+        kept[key] = learning.lesson_of(
+            experiment, learning.steps_of(experiment, table.records.finished[: key[1]])
+        )
+    lesson: Lesson = kept[key]
+    return replace(lesson, goes_on=len(table.records) < _FITS[-1])
 
 
 def report_of_search(setup: Setup, table: Table) -> Json:

@@ -28,13 +28,18 @@ from wmaudit.experiment.resuming import (
     resumable,
     settings_of,
 )
-from wmaudit.experiment.rounds import Round, Schedule
+from wmaudit.experiment.rounds import Round, Schedule, gathered
 from wmaudit.experiment.settings import Execution
+from wmaudit.judge.outcomes import Episode
+from wmaudit.report.report import Handover
 from wmaudit.runs.executors import Executor, executor_for
 from wmaudit.runs.store import CASES, Store
 from wmaudit.runs.tasks import Failure
 
-WARM_UPS, PROBES = "warm-ups", "probes"
+WARM_UPS, PROBES, LEARNING = "warm-ups", "probes", "learning"
+_UNFINISHED = "unfinished/case"
+NOUNS = {CASES: "case", "choosing": "choosing case", WARM_UPS: "warm-up", PROBES: "probe"}
+NOUNS[LEARNING] = "learning episode"
 _HOPELESS = 10  # failures with no success
 _MOST_TASKS = 64  # that workers are started for, if the cases are not known
 
@@ -52,6 +57,7 @@ class Session(Generic[Parts]):
     left_out: list[str] = field(default_factory=list)  # for want of real steps
     earlier_steps: int = 0  # that the stored run had taken
     superseded: str | None = None  # why a stored run of an earlier release was not continued
+    handover: Handover | None = None  # an agent to go with the report
     _ended: dict[str, str | None] = field(default_factory=dict)  # the fingerprints as it ended
     _earlier: Provenance | None = None  # of the stored run
     _files_kept: int = 0
@@ -147,11 +153,37 @@ class Session(Generic[Parts]):
         missing = [case for case in work.cases if case not in records]
         is_here, advance = self.execution.placement.is_here, partial(self.bar.advance, shown)
         schedule = Schedule(work, self.bench, missing, is_here=is_here, signs=bool(store), advance=advance)
-        for record in schedule.records(self._running()) if missing else ():
+        done = schedule.records(self._running()) if missing else ()
+        if store and experiment.criteria.sequential and work.measure is gathered and len(work.works) > 1:
+            done = (self._arm_by_arm(work, case, store, advance) for case in missing)
+        for record in done:
             if record.failure and not work.survives_failures:
                 raise self.error("A case failed.", record.failure)
             self._add(record, work, records, store)
         return records
+
+    def _arm_by_arm(self, work: Round, case: int, store: Store, advance: Callable[[float], None]) -> Record:
+        """Store each episode as it ends, so that a kill never costs a robot one that it has finished."""
+        done = store.read(_UNFINISHED, Record)
+        done = done if done and done.case == case else Record(case, 0)
+        self._recheck(work, store, {case: done.episodes})
+        for arm in [arm for arm in work.works if getattr(arm, "name", "") not in done.episodes]:
+            (new,) = Schedule(replace(work, works=[arm]), self.bench, [case], signs=True).records(
+                self._running()
+            )
+            if new.failure:
+                return new
+            done = replace(new, episodes=done.episodes | new.episodes, spent=done.spent + new.spent)
+            store.write(_UNFINISHED, done)
+            store.note_steps(self.real_steps)
+        advance(1)
+        return done
+
+    def _recheck(self, work: Round, store: Store, rows: dict[int, dict[str, Episode]]) -> None:
+        try:
+            self.recheck.episodes(work.signers, rows)
+        except Changed as change:
+            raise objection(store, self.execution.on_change, [str(change)]) from None
 
     def map(self, doing: str, function: Callable[[Bench[Any], Any], Any], items: Sequence[Any]) -> Records:
         """Map `function(bench, item)` over the items, wherever the cases run. Any may fail."""
@@ -219,9 +251,7 @@ class Session(Generic[Parts]):
                 found.append(record.case)
         criteria, execution, files = self.job.criteria, self.execution, len(self.bench.read.files)
         try:
-            self.recheck.episodes(work.signers, {case: records[case].episodes for case in found})
-        except Changed as change:
-            raise objection(store, execution.on_change, [str(change)]) from None
+            self._recheck(work, store, {case: records[case].episodes for case in found})
         except meter.OutOfSteps:  # no verdict may rest on cases that were not rechecked
             for case in found:
                 del records[case]
@@ -237,7 +267,7 @@ class Session(Generic[Parts]):
         if found:
             if work.folder not in self.reused and not work.folder.startswith(PROBES):
                 held = len(store.cases(work.folder)[: criteria.cases])
-                what = "stored warm-up" if work.folder == WARM_UPS else "stored case"
+                what = f"stored {NOUNS[work.folder]}"
                 self.say(f"Going on from {count(held, what)}.")
             self.reused.setdefault(PROBES if work.folder.startswith(PROBES) else work.folder, []).extend(
                 found

@@ -13,7 +13,6 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -27,9 +26,10 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
-from wmaudit.experiment.experiment import Experiment, trial_space
-from wmaudit.experiment.records import SIGNATURE
+from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.records import SIGNATURE, as_trace, from_trace
 from wmaudit.models.scorers import Scorer
+from wmaudit.planners.space import trial_space
 from wmaudit.simulators.episodes import Trajectory
 
 SIDES = ("reference", "model", "agent")
@@ -92,10 +92,9 @@ class Signer:
         trace = {TAKEN: np.array(history.actions[before : before + steps])}
         is_exact = not reference.global_generators  # which a policy may have drawn from too
         if self.experiment.criteria.sequential:
-            parts: list[Array] = []
-            observations.map_arrays(parts.append, observations.stack(history.observations[: before + steps]))
-            kept = {f"{_SEEN} {at}": part for at, part in enumerate(parts) if part.dtype.kind in "biuf"}
-            trace, is_exact = trace | kept, len(kept) == len(parts)
+            seen = observations.stack(history.observations[: before + steps])
+            kept = as_trace(seen, _SEEN)
+            trace, is_exact = trace | kept, len(kept) == len([*observations.named_arrays(seen)])
         # A batch has its own rounding and draws.
         is_batched = not was_alone and (reference.slot or isinstance(self.agent, BlackBoxAgent))
         if is_batched or not is_exact:
@@ -127,14 +126,11 @@ class Signer:
 
     def _recalled(self, case: int, trace: Trace) -> Start:
         """Rebuild the stored history. A reset lends its structure, and any part that is not numbers."""
-        experiment, origin, places = self.experiment, self.experiment.case(case), count()
+        experiment, origin = self.experiment, self.experiment.case(case)
         if _SEEN not in experiment.tried:
             experiment.tried[_SEEN] = experiment.reference.start(Case(0)).observation
         actions = [*origin.prefix, *trace[TAKEN]]
-        seen = observations.map_arrays(
-            lambda part: trace.get(f"{_SEEN} {next(places)}", part),
-            observations.tile(experiment.tried[_SEEN], len(actions)),
-        )
+        seen = from_trace(trace, _SEEN, experiment.tried[_SEEN], len(actions))
         return Start([observations.take(seen, t) for t in range(len(actions))], actions, origin)
 
     @np.errstate(over="ignore", invalid="ignore")

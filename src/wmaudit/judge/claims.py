@@ -90,8 +90,27 @@ class Claim:
         ]
 
     @classmethod
-    def lead(cls, name: str, arm: str, rival: str, harm: Harm, margin: float, among: int = 1) -> "Claim":
-        """Claim that the arm leads by `margin`, which may be negative. `harm` is its own to the rival."""
+    def lead(
+        cls,
+        name: str,
+        arm: str,
+        rival: str,
+        outcomes: Outcomes,
+        baseline: str,
+        scale: Scale,
+        margin: float,
+        among: int = 1,
+    ) -> "Claim":
+        """Claim that the arm leads by `margin`, which may be negative.
+
+        An arm whose episodes blow up where its rival's do not leads in nothing.
+        """
+        losses, real = outcomes.lead(rival, arm), outcomes.real
+        covers = np.all(np.isfinite(real(arm)) | ~np.isfinite(real(rival)))
+        rare = outcomes.lost_on_rare_starts(arm, real(RARE + rival))
+        harm = Harm(
+            losses if covers else losses[:0], outcomes.lead(rival, baseline), scale, outcomes.criteria, rare
+        )
         least = harm.criteria.least_to_clear
         claim = cls("lead", name, arm, rival, -harm.losses, margin, least_cases=least, harm=harm)
 

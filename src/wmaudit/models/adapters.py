@@ -1,5 +1,6 @@
 """Models behind conversions: from other libraries' conventions, or by the user's own functions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,6 +25,12 @@ Function = Callable[..., Any]
 
 
 _MOST_STEPS = 1000
+ARGUMENTS = {
+    "action": "action",
+    "obs": "obs",
+    "next_obs": "obs, next_obs",
+    "reward": "reward",
+}  # of the hooks
 
 
 def from_pytorch_mppi(dynamics: Function, running_cost: Function, *, module: Any = None) -> TorchModel:
@@ -195,7 +202,17 @@ class Hooks:
         )
 
 
-class Rewired:
+class Wrapper(ABC):
+    """A model around another, of any form."""
+
+    _model: Any
+
+    @abstractmethod
+    def _scorer(self, model: Scorer, discount: float) -> Scorer:
+        """Puts itself around `model`, which is the one inside, bound."""
+
+
+class Rewired(Wrapper):
     """A model of any form, behind conversions. A report's `repair` gives the arguments that mend yours.
 
     Each function takes and returns the model's own type of array, with any number of leading axes.
@@ -229,11 +246,10 @@ class Rewired:
         self._delay = whole("delay", delay, 0, _MOST_STEPS)
         self._repeat = whole("repeat", repeat, 1, _MOST_STEPS)
 
-    def _scorer(self, model: Scorer) -> Scorer:
-        """Puts the conversions around `model`, which is the one inside, bound."""
+    def _scorer(self, model: Scorer, discount: float) -> Scorer:
         hooks = self._hooks
         if isinstance(model, EnsembleModel):
-            return EnsembleModel([*map(self._scorer, model._parts)], model.discount)
+            return EnsembleModel([self._scorer(part, discount) for part in model._parts], discount)
         if (hooks.next_obs or self._repeat > 1) and not isinstance(model, StepModel):
             raise InputError("Rewired's next_obs and repeat need a model that predicts observations.")
         if not isinstance(model, RolledModel):

@@ -138,6 +138,7 @@ class Framework:
     noise = "rng"  # the parameter through which the user's functions take their noise
     differentiable = False
     traces = False  # a `compiled` function's Python runs only as it is compiled
+    xp: Any = np  # its functions, which all three libraries name alike
     batch_rows = 4096  # enough to hide a call's overhead
 
     def padded(self, rows: int) -> int:
@@ -162,6 +163,17 @@ class Framework:
 
     def get(self, array: Native) -> Array:
         return np.asarray(array)
+
+    def cast(self, array: Native, dtype: Any) -> Native:
+        return array if array.dtype == dtype else array.astype(dtype)
+
+    def place_of(self, array: Native) -> object:
+        """Returns all that `beside` reads of an array."""
+        return array.dtype
+
+    def beside(self, constant: Array, like: Native) -> Native:
+        """Returns a constant that can be computed with `like`, and is no more precise."""
+        return constant.astype(like.dtype) if constant.dtype == float else constant
 
     def joined(self, arrays: Sequence[Native]) -> Native:
         """Returns a copy of them all, along the first axis."""

@@ -155,7 +155,11 @@ def mapped(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
             )
         return result
     if type(first) is dict:
-        return {key: mapped(function, *(state[key] for state in (first, *rest))) for key in first}
+        # In a fixed order, since JAX sorts the keys of what it returns.
+        done = {
+            key: mapped(function, *(state[key] for state in (first, *rest))) for key in sorted(first, key=str)
+        }
+        return {key: done[key] for key in first}
     if isinstance(first, tuple):
         return getattr(type(first), "_make", tuple)(
             mapped(function, *parts) for parts in zip(first, *rest, strict=True)

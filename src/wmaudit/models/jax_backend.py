@@ -23,7 +23,7 @@ _identity = jax.jit(lambda array: array)
 
 
 class Jax(Framework):
-    noise = "key"
+    noise, xp = "key", jnp
     differentiable = traces = True
 
     def __init__(self) -> None:

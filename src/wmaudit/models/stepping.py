@@ -69,30 +69,31 @@ class Cursor:
         self._arrays = arrays = stepping.dynamics.framework
         self.rows = arrays.padded_rows(count)
         if following := stepping.dynamics.filter:
-            state = following.states(starts, self.rows, self._drawn())
+            state = following.states(starts, self.rows, self.drawn())
         else:
             batch = observed(starts) if isinstance(starts, list) else starts
             seen, rows = observations.map_arrays(arrays.put, batch), arrays.put(self.rows)
-            state = stepping.encode(seen, rows, self._drawn()) if stepping.encode else gather(seen, rows)
-        heads = stepping.judge(state, arrays.argument(self.rows), self._drawn())
+            state = stepping.encode(seen, rows, self.drawn()) if stepping.encode else gather(seen, rows)
+        heads = stepping.judge(state, arrays.argument(self.rows), self.drawn())
         self.root = self._nodes(state, None, None, *heads)
 
     def after(self, state: Native, actions: Array) -> Nodes:
         """Takes one step from `state`, which the model may write into."""
         taken = self._arrays.argument(actions[self.rows])
-        return self._nodes(*self._stepping.advance(state, taken, self._drawn()))
+        return self._nodes(*self._stepping.advance(state, taken, self.drawn()))
 
     def decoded(self, state: Native) -> Observation:
         decode = self._stepping.dynamics.decode
         assert decode
         return observations.map_arrays(
-            lambda part: np.array(self._arrays.get(part)), decode(state, self._drawn())
+            lambda part: np.array(self._arrays.get(part)), decode(state, self.drawn())
         )
 
     def shelf(self, size: int) -> Shelf:
         return Shelf(self.root.state, size, self.rows)
 
-    def _drawn(self) -> Any:
+    def drawn(self) -> Any:
+        """Returns the noise for one more call."""
         own, self._noise = self._arrays.split(self._noise)
         return own
 

@@ -20,7 +20,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 class Torch(Framework):
-    differentiable = True
+    differentiable, xp = True, torch
 
     def __init__(self, modules: Sequence[torch.nn.Module]) -> None:
         self.modules = modules
@@ -62,6 +62,17 @@ class Torch(Framework):
         if not isinstance(array, torch.Tensor):
             return np.asarray(array)
         return np.asarray((array.float() if array.dtype in _HALVES else array).numpy(force=True))
+
+    def cast(self, array: Native, dtype: Any) -> Native:
+        return array.to(dtype)
+
+    def place_of(self, array: Native) -> object:
+        return array.device, array.dtype
+
+    def beside(self, constant: Array, like: Native) -> Native:
+        return torch.tensor(
+            constant, device=like.device, dtype=like.dtype if constant.dtype == float else None
+        )
 
     def joined(self, arrays: Sequence[Native]) -> Native:
         return torch.cat(tuple(arrays)) if isinstance(arrays[0], torch.Tensor) else np.concatenate(arrays)

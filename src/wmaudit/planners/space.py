@@ -9,10 +9,13 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from wmaudit.core import seeds
 from wmaudit.core.arrays import Array, Flags, StoredArray
 from wmaudit.core.errors import InputError
 
 _UNBOUNDED = 1e30  # environments write "no limit" as the largest float32
+
+_TRIAL_PLANS, _TRIAL_STEPS = 8, 40
 
 
 @dataclass(frozen=True)
@@ -145,3 +148,11 @@ class PlanSpace:
             return numbers[0] if len(set(numbers)) == 1 else f"[{', '.join(numbers)}]"
 
         return f"{limit(self.low)} to {limit(self.high)}"
+
+
+def trial_plans(space: PlanSpace, root: int) -> Array:
+    return trial_space(space).sample(seeds.generator(root, 0, "trial plans"), _TRIAL_PLANS)
+
+
+def trial_space(space: PlanSpace) -> PlanSpace:
+    return replace(space, horizon=min(space.horizon, _TRIAL_STEPS))

@@ -9,10 +9,12 @@ import sys
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
 from rich.console import Console, RenderableType
 
+from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, read_report, reading, write_whole
@@ -26,11 +28,18 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+class Handover(NamedTuple):
+    agent: Any
+    files: dict[str, dict[str, Array]]  # by name: the arrays of an .npz file
+
+
 class Report:
     """What an audit found. Print it, display it in a notebook, or save it.
 
     Reports come from the `audit_*` functions and from `Report.load`; the constructor is not public.
     """
+
+    _handover: Handover | None = None
 
     def __init__(self, stored: Json, source: str | None = None) -> None:
         self._stored, self._source = stored, source
@@ -59,6 +68,16 @@ class Report:
     def findings(self) -> list[Finding]:
         return list(self._result.findings)
 
+    @property
+    def agent(self) -> Any:
+        """The `MPC` that `fix` or `compare` hands back. A stored report has none: `load_agent` opens it."""
+        if not self._handover:
+            raise AttributeError(
+                "Only a fresh report of fix or compare holds an agent. For a stored one, call "
+                "wmaudit.load_agent(folder, model=model)."
+            )
+        return self._handover.agent
+
     def to_dict(self) -> dict[str, Any]:
         """A copy of the report, as `report.json` holds it."""
         return copy.deepcopy(self._stored)
@@ -76,11 +95,14 @@ class Report:
             return {prefix + key: value for key, value in exports.scalars_of(self._stored).items()}
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write `report.json` and a self-contained `report.html` into the folder."""
+        """Write `report.json` and a self-contained `report.html` into the folder, and any agent's files."""
         # Matplotlib is slow to import, so it waits until something is drawn.
         from wmaudit.report import html
 
         Path(folder).mkdir(parents=True, exist_ok=True)
+        for name, arrays in self._handover.files.items() if self._handover else ():
+            np.savez_compressed(archive := io.BytesIO(), allow_pickle=False, **arrays)
+            write_whole(Path(folder, name), archive.getvalue())
         with reading(self._source):
             write_whole(Path(folder, "report.json"), self.to_json() + "\n")
             write_whole(

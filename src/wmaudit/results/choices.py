@@ -136,6 +136,28 @@ class Tried(Record):
     chosen: bool
 
 
+class Correction(Record):
+    """What `fix` learned, and from what."""
+
+    class Error(Record):
+        """One step ahead, in units of a typical step's change or of the reward's spread."""
+
+        part: str
+        before: Number
+        after: Number  # on runs that the fit had not seen
+
+    episodes: int
+    steps: int
+    logged_steps: int
+    log_remarks: list[str]
+    is_rewired: bool
+    parts: list[str]
+    history: int
+    replaces_model: bool
+    errors: list[Error]
+    returns: Series  # of the episodes that it learned from, in their order
+
+
 class Skipped(Record):
     remedy: str
     reason: str

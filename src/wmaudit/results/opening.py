@@ -11,6 +11,7 @@ from wmaudit.results.schema import (
     CompareResult,
     ExperimentResult,
     ExperimentSettings,
+    FixResult,
     PlannerResult,
     PoliciesResult,
     Result,
@@ -23,6 +24,7 @@ _OF_AUDIT: dict[str, type[Result]] = {
     "planner": PlannerResult,
     "policies": PoliciesResult,
     "compare": CompareResult,
+    "fix": FixResult,
     "scores": ScoresResult,
     "mdp": MdpResult,
     "logs": LogsResult,
@@ -32,7 +34,7 @@ _FOLLOW_UPS = dict.fromkeys(("challenge", "rare_starts", "hindsight"))
 
 def validated(stored: Json) -> Result:
     kind = _OF_AUDIT[Result.model_validate(stored).audit]
-    if issubclass(kind, ExperimentResult):
+    if kind in (AgentResult, PlannerResult, PoliciesResult):
         settings = ExperimentSettings.model_validate(stored["settings"])
         kind = SequentialResult if settings.sequential else ExperimentResult if settings.check_only else kind
     return kind.model_validate(stored)

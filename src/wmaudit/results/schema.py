@@ -153,6 +153,17 @@ class CompareResult(ExperimentResult):
     skipped: list[choices.Skipped]
 
 
+class FixResult(ExperimentResult):
+    """`after` is of the corrected agent, whether or not that was handed back."""
+
+    before: records.Figure
+    after: records.Figure
+    gain: records.Figure
+    correction: choices.Correction
+    starts_repeat: bool
+    real_episodes: int
+
+
 class SequentialResult(ExperimentResult):
     """The result of an agent, a planner or policies, tried one real episode at a time."""
 

@@ -17,7 +17,7 @@ import filelock
 import pydantic
 
 from wmaudit.core.errors import InputError
-from wmaudit.core.stored import write_whole
+from wmaudit.core.stored import AGENT_FILE, TRANSITIONS_FILE, write_whole
 from wmaudit.core.text import listing
 
 FORMAT = 2
@@ -28,6 +28,7 @@ _CAPPED = "capped"
 _STEPS = "steps"
 _HEAD = "run"
 _EARLIER = "earlier"
+_REPORTS = "report.json", "report.html", AGENT_FILE, TRANSITIONS_FILE
 
 Kind = TypeVar("Kind")
 
@@ -75,7 +76,7 @@ def withdrawing(out: Path | None) -> Iterator[None]:
     if out is None:
         yield
         return
-    reports = [file for file in (out / "report.json", out / "report.html") if file.is_file()]
+    reports = [out / name for name in _REPORTS if (out / name).is_file()]
     kept, marks = _kept(out, is_new=True), Store.holds_records(out) and not unchecked(out).exists()
     with _writing(out / _EARLIER):
         if marks:

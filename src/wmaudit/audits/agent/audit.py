@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from wmaudit.audits.agent import reusing
 from wmaudit.audits.agent.blame import at_fault
-from wmaudit.audits.agent.job import BUDGETS, AgentJob, is_policy
+from wmaudit.audits.agent.job import BUDGETS, AgentJob, is_policy, settings_of
 from wmaudit.audits.agent.overruling import overruled
 from wmaudit.audits.agent.results import Diagnosis, agent_report, judging
 from wmaudit.checks import examined
@@ -17,7 +17,7 @@ from wmaudit.checks.conventions.noise import NORMAL
 from wmaudit.core.checks import skipped
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
-from wmaudit.experiment import lookahead, repairs, sequential
+from wmaudit.experiment import learning, lookahead, repairs, sequential
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Comparison, Sides
 from wmaudit.experiment.executions import Folder
@@ -30,8 +30,6 @@ from wmaudit.experiment.runner import run_audit
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Shared, checked, with_shared
 from wmaudit.experiment.study import Study, Table, check_conventions, run
-from wmaudit.models.calls import name_of
-from wmaudit.planners.adapters import OwnPlanner
 from wmaudit.report.report import Report
 from wmaudit.simulators import ReferenceSpec
 
@@ -118,8 +116,6 @@ def audit_agent(
         UserCodeError: Your code raised on its first trial, or in every case. That exception is the
             `__cause__`. Where only some cases fail, the report lists them.
     """
-    if isinstance(baseline, str):
-        raise InputError(f"baseline must be a policy or an action, not {baseline!r}.")
     is_number = isinstance(yardstick, Real) and not isinstance(yardstick, bool) and math.isfinite(yardstick)
     is_named = isinstance(yardstick, str) and yardstick == "reference"
     if not (yardstick is None or is_named or is_number or is_policy(yardstick)):
@@ -141,11 +137,15 @@ def _audit(earlier: Json | None, diagnose: bool, session: Session[Players]) -> J
     job, (experiment,) = session.job, session.bench.parts.experiments
     assert isinstance(job, AgentJob)
     lineup, why_not = _with_yardstick(session, job)
-    own, sides = _settings_of(job, experiment, lineup), Sides.of(experiment)
+    own, sides = settings_of(job, experiment, lineup), Sides.of(experiment)
     # A number takes no episodes, so a stored run may be held against another.
     session.resume("agent", planner=own["planner"], held=own["baseline"], own_budgets=job.own_budgets)
     setup = setup_of(session, "agent", own, sides, [lineup], why_not_on_reference=why_not)
     arms, causes = reusing.reusing(earlier, session, lineup, setup.shown)
+    if why_not and job.planner and learning.is_cheap_rival(experiment):
+        with session.optional("the same planner on a corrected model, as a rival", share=1 / 3):
+            lesson, _ = learning.in_rounds(session, lineup.arm("model"), learning.EPISODES)
+            arms += [lineup.arm("corrected", lesson=lesson)] if lesson.mending else []
     study = Study(round_of("Running episodes", session.bench, arms), *judging(setup), _FIRST_LOOK)
     may_pass = lineup.has_given or lineup.level is not None
     study = replace(study, probes=Probes(lineup, sides).all(), needs_pairs=False, may_pass=may_pass)
@@ -176,26 +176,6 @@ def _check(experiment: Experiment) -> Checked:
     found = examined(replace(experiment, criteria=experiment.criteria.but(tolerance=None)), briefly=True)
     checks = (skipped("noise", NORMAL) if check.name == "noise" else check for check in found.checks)
     return replace(found, checks=tuple(checks))
-
-
-def _settings_of(job: AgentJob, experiment: Experiment, lineup: Lineup) -> Json:
-    def shown(given: Any) -> Any:
-        return getattr(given, "__name__", name_of(given)) if is_policy(given) else given
-
-    of_mpc = {
-        "planner": experiment.planner.name,
-        "planner_is_built_in": not isinstance(experiment.planner, OwnPlanner),
-        **{name: getattr(job.search, name) for name in ("horizon", "replan_every", "repeats")},
-        "plan_discount": job.search.discount,
-    }
-    return {
-        "model": experiment.model.name,
-        **(of_mpc if job.planner else dict.fromkeys(of_mpc)),
-        "budgets": job.own_budgets or job.search.budgets,
-        "episode_steps": lineup.steps,
-        "baseline": shown(experiment.baseline[0] if job.rival is None else job.rival),
-        "yardstick": shown(job.yardstick),
-    }
 
 
 def _with_yardstick(session: Session[Players], job: AgentJob) -> tuple[Lineup, str | None]:

@@ -14,10 +14,11 @@ from wmaudit.agents.forms import MPC, Policy
 from wmaudit.agents.policies import PolicyAgent
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
+from wmaudit.core.stored import Json
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Job
 from wmaudit.experiment.lineups import Lineup, Players
-from wmaudit.experiment.settings import MOST_BUDGETS, Search, Task
+from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models.calls import is_torch_module, name_of, signature_of
 from wmaudit.models.forms import ModelForm
@@ -25,6 +26,7 @@ from wmaudit.models.scorers import Unseen
 from wmaudit.planners import planner_from
 from wmaudit.planners.adapters import OwnPlanner
 from wmaudit.planners.base import Planner
+from wmaudit.planners.search import MOST_BUDGETS, Search
 from wmaudit.planners.space import PlanSpace
 from wmaudit.planners.tree import PUCT
 
@@ -45,11 +47,16 @@ class AgentJob(Job[Players]):
 
     @classmethod
     def of(cls, agent: Any, budgets: Any, task: Task, criteria: Criteria, **others: Any) -> "AgentJob":
+        if isinstance(others.get("rival"), str):
+            raise InputError(f"baseline must be a policy or an action, not {others['rival']!r}.")
         if isinstance(agent, MPC):
-            discount = task.discount if agent._discount is None else agent._discount
-            search = Search(**agent._settings, budgets=budgets, discount=discount)
-            if search.replan_every is None:
-                raise InputError("replan_every must be a whole number from 1 to the horizon, not None.")
+            budgets = (
+                [*(size for size in BUDGETS if size < agent._budget), agent._budget]
+                if budgets is BUDGETS
+                else budgets
+            )
+            search = agent._search(budgets, task.discount)
+            task = task.but(action_bounds=agent._bounds) if task.action_bounds is None else task
             return cls(
                 model=agent._model,
                 planner=planner_from(agent._planner),
@@ -137,6 +144,26 @@ class AgentJob(Job[Players]):
             "baseline": () if self.rival is None else (self.rival,),
             "yardstick": (self.yardstick,) if is_policy(self.yardstick) else (),
         }
+
+
+def settings_of(job: AgentJob, experiment: Experiment, lineup: Lineup) -> Json:
+    def shown(given: Any) -> Any:
+        return getattr(given, "__name__", name_of(given)) if is_policy(given) else given
+
+    of_mpc = {
+        "planner": experiment.planner.name,
+        "planner_is_built_in": not isinstance(experiment.planner, OwnPlanner),
+        **{name: getattr(job.search, name) for name in ("horizon", "replan_every", "repeats")},
+        "plan_discount": job.search.discount,
+    }
+    return {
+        "model": experiment.model.name,
+        **(of_mpc if job.planner else dict.fromkeys(of_mpc)),
+        "budgets": job.own_budgets or job.search.budgets,
+        "episode_steps": lineup.steps,
+        "baseline": shown(experiment.baseline[0] if job.rival is None else job.rival),
+        "yardstick": shown(job.yardstick),
+    }
 
 
 def is_policy(given: Any) -> bool:

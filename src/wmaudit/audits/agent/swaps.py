@@ -13,7 +13,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Features
 from wmaudit.core.returns import total_return
 from wmaudit.experiment.arms import Controller
-from wmaudit.experiment.experiment import Experiment, trial_plans
+from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.lookahead import (
     IN_BATCHES,
     MOST_REFERENCE_STEPS,
@@ -29,6 +29,7 @@ from wmaudit.models.rollouts import RolledModel, StepModel
 from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
 from wmaudit.planners.iterative import GradientAscent
+from wmaudit.planners.space import trial_plans
 from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.as_model import environment_model
 from wmaudit.simulators.functions import BatchedReference

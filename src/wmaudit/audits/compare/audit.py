@@ -7,16 +7,19 @@ from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
+from wmaudit.agents.binding import ModelSpec
 from wmaudit.audits.compare.choosing import Field, of_models, remedied
 from wmaudit.audits.compare.measure import FIRST_CASE, CompareJob, entered, probed
 from wmaudit.audits.compare.parameters import Ranges, ranges_from
 from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN, Planning, Requests, requests_from
 from wmaudit.audits.compare.results import Arms, Judged, compare_report, evidence_of
 from wmaudit.audits.compare.retraining import training_function
+from wmaudit.audits.compare.winner import handed_over
 from wmaudit.checks import conventions
 from wmaudit.core.arguments import named, real, whole
 from wmaudit.core.errors import InputError, naming
 from wmaudit.core.stored import Json
+from wmaudit.core.transitions import Transitions
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.probes import rare_starts
@@ -24,21 +27,14 @@ from wmaudit.experiment.records import Checked, Record
 from wmaudit.experiment.reporting import setup_of
 from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.runner import run_audit
-from wmaudit.experiment.scoring import ModelSpec
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import (
-    MOST_BUDGET,
-    REPEATS,
-    Search,
-    Shared,
-    checked,
-    with_shared,
-)
+from wmaudit.experiment.settings import Shared, checked, with_shared
 from wmaudit.experiment.study import Study, Table, run
 from wmaudit.judge.criteria import MOST_CASES
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.forms import LatentModel
 from wmaudit.planners import PlannerSpec, planner_from
+from wmaudit.planners.search import MOST_BUDGET, REPEATS, Search
 from wmaudit.report.report import Report
 from wmaudit.simulators import ReferenceSpec
 from wmaudit.stats import summaries
@@ -68,13 +64,14 @@ def compare(
 ) -> Report:
     """Rank several models, or one model under several remedies, by what planning on them really earns.
 
-    The arguments that are not described here are as for `audit_agent`.
+    `report.agent` is the winner as an `MPC`: the remedy that is confirmed, or else the unchanged planner; or
+    the model that comes first. The arguments that are not described here are as for `audit_agent`.
 
     Args:
         model: One model, in any form that `audit_planner` takes, to try remedies on.
         models: Or from 2 to 50 models to rank, as a list or a dict from names.
         reference: As for `audit_agent`.
-        remedies: Any of "budget", "horizon", "replan", "penalty", "worst-member", "halt", "limit",
+        remedies: Any of "budget", "horizon", "replan", "penalty", "worst-member", "halt", "limit", "correct",
             "retrain", "identify" and "randomise"; or a dict from those to the settings to choose among,
             None being the default ones. By default, all that apply.
         parameters: For "identify" and "randomise": a dict from names to `(low, high)`. A name is a keyword
@@ -180,6 +177,9 @@ def _audit(
     first = field.entrants[names.index(judged.ranking[0]) if given else 0].controller
     with naming(first.label), session.optional("the convention checks", share=0.5):
         table.checked = Checked(tuple(conventions.check_conventions(first.experiment).checks))
+    best = field.entrants[names.index(judged.choice or (judged.ranking if given else names)[0])]
+    runs = [part._replace(runs=part.runs + place * MOST_CASES) for place, part in enumerate(field.steps)]
+    session.handover = handed_over(base, best, Transitions.joined(runs) if runs else None)
     regrets, errors = probed(session, table.outcomes, names)
     shown = {
         "model": first.label or experiment.model.name,

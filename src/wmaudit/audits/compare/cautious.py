@@ -5,6 +5,7 @@ Each member's draws are averaged before members are compared: noise is no disagr
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from wmaudit.checks.forcing import change_scale
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
+from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Features
 from wmaudit.core.returns import reached, total_return
+from wmaudit.models.adapters import Wrapper
 from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.scorers import Rollout, Scorer
 from wmaudit.stats import summaries
@@ -35,14 +38,25 @@ class ByMembers(Scorer):
             return self._combine(np.mean(draws, axis=0))
 
 
-def penalised(ensemble: EnsembleModel, draws: int, weight: float) -> Scorer:
-    return ByMembers(
-        ensemble, draws, lambda returns: returns.mean(axis=0) - weight * returns.std(axis=0, ddof=1)
-    )
+class Cautious(Wrapper):
+    """An ensemble under the remedy "penalty", "worst-member" or "halt", with that one's numbers."""
+
+    def __init__(self, model: Any, remedy: str, settings: dict[str, Array], draws: int) -> None:
+        self._model, self._remedy, self.settings, self._draws = model, remedy, settings, draws
+
+    def _scorer(self, model: Scorer, discount: float) -> Scorer:
+        if not isinstance(model, EnsembleModel):
+            raise InputError("It needs a model that is a wmaudit.models.Ensemble.")
+        if self._remedy == "halt":
+            return Halting(model, self._draws, **self.settings)
+        return ByMembers(model, self._draws, self._penalised if self._remedy == "penalty" else _worst)
+
+    def _penalised(self, returns: Floats) -> Floats:
+        return np.asarray(returns.mean(axis=0) - self.settings["weight"] * returns.std(axis=0, ddof=1))
 
 
-def worst_member(ensemble: EnsembleModel, draws: int) -> Scorer:
-    return ByMembers(ensemble, draws, lambda returns: returns.min(axis=0))
+def _worst(returns: Floats) -> Floats:
+    return np.asarray(returns.min(axis=0))
 
 
 @dataclass(frozen=True)
@@ -70,30 +84,37 @@ class Halting(Scorer):
         self,
         ensemble: EnsembleModel,
         draws: int,
-        features: Features,
-        share: float,
-        trials: Sequence[tuple[Start, Array]],
-        rng: np.random.Generator,
+        scale: Any = 1.0,
+        threshold: Any = 0.0,
+        pay: Any = 0.0,
+        value: Any = 0.0,
     ) -> None:
-        """Set the threshold so that `share` of the `trials`, each a start and its plans, are halted."""
+        """A halted plan gets `pay` at each step, and then `value`. `scale` is a typical move."""
         self.name, self.has_unit = ensemble.name, ensemble.has_unit
-        self._ensemble, self._draws, self._features = ensemble, draws, features
-        self._on_states = ensemble.shows_states and bool(features.names)
-        seen = [self._imagine(start, plans, rng) for start, plans in trials]
-        self._scale = change_scale(
-            np.concatenate([imagined.moves[0, 0][imagined.shared] for imagined in seen])
-        )
-        if self._on_states:
-            self._scale = np.where(features.is_label, 1.0, self._scale)
+        self._ensemble, self._draws = ensemble, draws
+        self._scale, self.threshold, self.pay, self._value = scale, threshold, pay, value
+        self._features: Any = None  # known from the first start
+
+    def settings(
+        self, share: float, trials: Sequence[tuple[Start, Array]], rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Return those under which `share` of the `trials`, each a start and its plans, are halted."""
+        seen, ensemble = [self._imagine(start, plans, rng) for start, plans in trials], self._ensemble
+        scale = change_scale(np.concatenate([imagined.moves[0, 0][imagined.shared] for imagined in seen]))
+        self._scale = np.where(self._features.is_label, 1.0, scale) if self._on_states else scale
         peaks = np.concatenate([self._disagreement(imagined).max(axis=1) for imagined in seen])
-        self.threshold = float(np.quantile(peaks, 1 - share, method="higher"))
-        self.pay = min(
-            _low(np.concatenate([imagined.rewards[reached(imagined.terminated)] for imagined in seen])), 0.0
-        )
-        self._value = 0.0
-        if ensemble.has_value:
-            values = [ensemble.terminal_value(start, plans, rng) for start, plans in trials]
-            self._value = min(_low(np.concatenate(values)), 0.0)
+        paid = [imagined.rewards[reached(imagined.terminated)] for imagined in seen]
+        values = [ensemble.terminal_value(start, plans, rng) for start, plans in trials if ensemble.has_value]
+        return {
+            "scale": self._scale,
+            "threshold": np.array(np.quantile(peaks, 1 - share, method="higher")),
+            "pay": np.array(min(_low(np.concatenate(paid)), 0.0)),
+            "value": np.array(min(_low(np.concatenate([[], *values])), 0.0)),
+        }
+
+    @property
+    def _on_states(self) -> bool:
+        return self._ensemble.shows_states and bool(self._features.names)
 
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         numbers = observations.size(start.observation)
@@ -115,6 +136,7 @@ class Halting(Scorer):
         return np.asarray(scores)
 
     def _imagine(self, start: Start, plans: Array, rng: np.random.Generator) -> _Imagined:
+        self._features = self._features or Features(start.observation)
         rollouts = [
             self._ensemble.member_rollouts(start, plans, rng, observe=True) for _ in range(self._draws)
         ]
@@ -131,7 +153,7 @@ class Halting(Scorer):
         states = self._features.of(rows).reshape(horizon + 1, members, plans, -1)
         with np.errstate(over="ignore", invalid="ignore"):
             moves = np.where(self._features.is_label, states[1:], np.diff(states, axis=0))
-        return np.moveaxis(moves, 0, 2)
+        return np.asarray(np.moveaxis(moves, 0, 2))
 
     def _disagreement(self, imagined: _Imagined) -> Floats:
         """Return the members' standard deviation [plan, step], in units of a typical move."""

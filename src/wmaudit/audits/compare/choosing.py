@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from wmaudit.audits.compare import parameters
-from wmaudit.audits.compare.measure import Entrant, entered
+from wmaudit.audits.compare.measure import Entrant, entered, entrant_at
 from wmaudit.audits.compare.parameters import Ranges, identified
 from wmaudit.audits.compare.remedies import (
+    CORRECT,
     IDENTIFY,
     OF_PARAMETERS,
     REMEDIES,
@@ -23,13 +24,16 @@ from wmaudit.audits.compare.remedies import (
     need_scores,
 )
 from wmaudit.audits.compare.retraining import FIRST_CASE, Retraining
+from wmaudit.checks import wiring
 from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError, naming
 from wmaudit.core.stored import Json
+from wmaudit.core.transitions import Transitions
+from wmaudit.experiment import learning
+from wmaudit.experiment.arms import Arm
 from wmaudit.experiment.session import Session
 from wmaudit.judge.outcomes import difference, first_best
 from wmaudit.models.calls import UserFunction
-from wmaudit.models.forms import Ensemble
 from wmaudit.stats import summaries
 
 UNCHANGED = "unchanged"
@@ -47,6 +51,7 @@ class Field:
     skipped: list[Json] = field(default_factory=list)
     transitions: int | None = None
     identification: Json | None = None
+    steps: list[Transitions] = field(default_factory=list)  # that a remedy learned from
 
 
 def of_models(base: Planning, models: Mapping[str, Any]) -> Field:
@@ -92,6 +97,9 @@ def remedied(
                 options[name] = [
                     _tried_once(remedy, setting, remedy.applied(base, setting)) for setting in settings
                 ]
+                continue
+            if remedy is CORRECT:
+                options[name] = [*_corrections(settings, base, found, session, is_asked=requests is not None)]
                 continue
             if name in OF_PARAMETERS:
                 options[name] = [
@@ -156,9 +164,28 @@ def remedied(
     if retraining:
         episodes = chosen[RETRAIN.name].setting
         found.transitions = retraining.size(episodes)
+        found.steps.append(retraining.chosen_steps(episodes))
         controller, model = retraining.on_random_plans(episodes)
         found.entrants.append(Entrant(CONTROL, controller, episodes, "the control", model))
     return found
+
+
+def _corrections(
+    settings: list[int], base: Planning, found: Field, session: Session[Any], *, is_asked: bool
+) -> Iterator[Entrant]:
+    """Yield an entrant for each number of episodes. The fewer are the first of the most."""
+    if why_not := learning.obstacle(experiment := base.experiment):
+        raise InputError(why_not)
+    arm = Arm(UNCHANGED, "rival", partial(entrant_at, 0))
+    most, records = learning.in_rounds(session, arm, max(settings), wiring.repair_in)
+    if not (most.mending or is_asked):
+        raise InputError("The model made no error that a correction could learn.")
+    found.steps += filter(None, [learning.steps_of(experiment, records.finished)])
+    for episodes in settings:
+        own = learning.steps_of(experiment, records.finished[:episodes])
+        lesson = most if episodes == max(settings) else learning.lesson_of(experiment, own, most.repair)
+        model = lesson.mending.on(experiment.source)
+        yield _tried_once(CORRECT, episodes, replace(base.on(model), mending=lesson.mending), model)
 
 
 def _by_parameters(
@@ -177,11 +204,13 @@ def _by_parameters(
     if remedy is IDENTIFY:
         session.warm_up(range(FIRST_CASE, FIRST_CASE + setting), session.store, survives_failures=False)
         values, fits[setting] = identified(base, ranges, setting)
-        model = parameters.with_values(source, values)
+        members = [values]
     else:
         points = parameters.spread_over(ranges, setting, base.experiment.rng(0, "randomising"))
-        model = Ensemble([parameters.with_values(source, parameters.at(ranges, point)) for point in points])
-    return _tried_once(remedy, setting, base.on(model), model)
+        members = [parameters.at(ranges, point) for point in points]
+    settings = {name: np.array([member[name] for member in members]) for name in ranges}
+    model = parameters.with_each(source, settings)
+    return _tried_once(remedy, setting, replace(base.on(model), settings=settings), model)
 
 
 def best_setting(executed: Floats) -> int:

@@ -106,7 +106,7 @@ def entered(
     ]
     session.job = replace(session.job, recipes=recipes)
     session.bench = replace(session.bench, parts=[entrant.controller for entrant in entrants])
-    arms = [_Repeated(name, "rival", partial(_entrant, place)) for place, name in enumerate(names)]
+    arms = [_Repeated(name, "rival", partial(entrant_at, place)) for place, name in enumerate(names)]
     work = round_of("Comparing", session.bench, [*arms, _Repeated(BASELINE, "baseline", _baseline)])
     key = digest(
         [(entrant.name, entrant.setting, scores_of(entrant.controller.experiment)) for entrant in entrants]
@@ -136,7 +136,7 @@ def probed(
     return np.transpose(regrets), np.moveaxis(errors if len(scale) else errors * np.nan, 0, -1)
 
 
-def _entrant(place: int, bench: Bench[list[Planning]]) -> Controller:
+def entrant_at(place: int, bench: Bench[list[Planning]]) -> Controller:
     return bench.parts[place]
 
 

@@ -38,7 +38,7 @@ from wmaudit.core.text import listing
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.models.adapters import Rewired
 from wmaudit.models.calls import name_of, signature_of
-from wmaudit.models.forms import StepForm, step_form
+from wmaudit.models.forms import Ensemble, StepForm, step_form
 from wmaudit.models.scorers import PlanScorer
 from wmaudit.simulators.opening import Environment, is_simulator, opened
 from wmaudit.stats.intervals import ALPHA
@@ -104,6 +104,13 @@ def at(ranges: Ranges, shares: Floats) -> Values:
 def spread_over(ranges: Ranges, count: int, rng: np.random.Generator) -> Floats:
     """Draw shares as a Latin hypercube, so that even a few points cover every range evenly."""
     return np.asarray(qmc.LatinHypercube(len(ranges), scramble=False, seed=rng).random(count))
+
+
+def with_each(model: Any, values: dict[str, Array]) -> Any:
+    """Return the model with each parameter's one value or, if each has several, an ensemble."""
+    points = np.transpose([*values.values()]).tolist()
+    members = [with_values(model, dict(zip(values, point, strict=True))) for point in points]
+    return Ensemble(members) if members[1:] else members[0]
 
 
 def with_values(model: Any, values: Values) -> Any:

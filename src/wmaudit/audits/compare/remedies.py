@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -16,11 +16,13 @@ from wmaudit.core.arguments import real, whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.text import count, listing
+from wmaudit.corrections.mending import Mending
+from wmaudit.experiment import learning
 from wmaudit.experiment.arms import Controller
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.judge.criteria import MOST_CASES
 from wmaudit.models.forms import MOST_MEMBERS, EnsembleModel
-from wmaudit.models.scorers import Averaged, Scorer
+from wmaudit.models.scorers import Averaged
 from wmaudit.simulators.episodes import Trajectory
 
 Run = tuple[Trajectory, Array]  # with its actions; past its end, the baseline's
@@ -38,6 +40,9 @@ Requests = dict[str, list[Any] | None]  # a remedy's name -> its settings, or No
 @dataclass(frozen=True)
 class Planning(Controller):
     agent: Replanning
+    # What `load_agent` needs to make its model of the one that was given.
+    settings: dict[str, Array] | None = None
+    mending: Mending = field(default_factory=Mending)
 
     def changed(self, **fields: Any) -> Planning:
         """Return it with other settings. Plans stop at the end only if the model takes shorter ones."""
@@ -58,10 +63,12 @@ class Planning(Controller):
         experiment = self.experiment.with_model(model)
         return replace(self, experiment=experiment, agent=experiment.replanning(self.steps))
 
-    def ranking_by(self, scorer: Scorer) -> Planning:
-        """Return it planning by this scorer, which averages its own draws to keep members and noise apart."""
+    def cautious(self, remedy: str, **settings: Array) -> Planning:
+        """Return it planning by a scorer that averages its own draws, to keep members and noise apart."""
+        model, draws = _ensemble(self)
+        scorer = cautious.Cautious(None, remedy, settings, draws)._scorer(model, model.discount)
         self.agent.planner.check(self.agent.space, scorer.differentiable)
-        return self.changed(model=Averaged(scorer, 1))
+        return replace(self.changed(model=Averaged(scorer, 1)), settings=settings)
 
     def try_once(self) -> None:
         """Play a trial that is long enough to replan and to reach an end."""
@@ -135,7 +142,7 @@ def _halting(base: Planning, share: float) -> Planning:
         (experiment.cold.start(case), experiment.space.sample(rng, _HALTING_PLANS))
         for case in range(_HALTING_STARTS)
     ]
-    return base.ranking_by(cautious.Halting(ensemble, draws, experiment.features, share, trials, rng))
+    return base.cautious("halt", **cautious.Halting(ensemble, draws).settings(share, trials, rng))
 
 
 def _checked_limit(base: Planning, value: Any) -> Any:
@@ -172,6 +179,7 @@ RETRAIN = Remedy(
     None,
     lambda episodes: count(episodes, "episode"),
 )
+CORRECT = replace(RETRAIN, name="correct", defaults=lambda base: [learning.EPISODES])
 IDENTIFY = Remedy(
     "identify",
     lambda base: [_IDENTIFYING_EPISODES],
@@ -215,14 +223,14 @@ REMEDIES = {
             "penalty",
             lambda base: [0.5, 2.0, 8.0],
             lambda base, value: real("The weight", value, ends="()"),
-            lambda base, weight: base.ranking_by(cautious.penalised(*_ensemble(base), weight)),
+            lambda base, weight: base.cautious("penalty", weight=np.array(weight)),
             lambda weight: f"weight {weight:g}",
         ),
         Remedy(
             "worst-member",
             lambda base: [None],
             _no_setting,
-            lambda base, _: base.ranking_by(cautious.worst_member(*_ensemble(base))),
+            lambda base, _: base.cautious("worst-member"),
             lambda _: "",
         ),
         Remedy(
@@ -233,6 +241,7 @@ REMEDIES = {
             lambda share: f"{100 * share:g}% of plans",
         ),
         Remedy("limit", lambda base: [0.75, 0.5, 0.25], _checked_limit, _limited, _limit_in_words),
+        CORRECT,
         RETRAIN,
         IDENTIFY,
         RANDOMISE,

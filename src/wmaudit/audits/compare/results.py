@@ -15,8 +15,8 @@ from wmaudit.core.stored import Json
 from wmaudit.experiment.reporting import Setup, fields_of
 from wmaudit.experiment.study import Table
 from wmaudit.judge.claims import Claim, Tested
-from wmaudit.judge.harm import Harm, Scale
-from wmaudit.judge.outcomes import RARE, Outcomes, difference
+from wmaudit.judge.harm import Scale
+from wmaudit.judge.outcomes import Outcomes, difference
 from wmaudit.judge.verdicts import Obstacle, Verdict
 from wmaudit.results import sentences
 from wmaudit.results.choices import Ranked, Retraining
@@ -86,13 +86,7 @@ class Arms:
             yield replace(claim, conditions=((before, tolerance),), spans=np.inf)
 
     def _lead(self, name: str, arm: str, rival: str, margin: float) -> Claim:
-        """An arm whose episodes blow up where its rival's do not leads in nothing."""
-        losses, real = self.outcomes.lead(rival, arm), self.outcomes.real
-        covers = np.all(np.isfinite(real(arm)) | ~np.isfinite(real(rival)))
-        gains = self.outcomes.lead(rival, BASELINE)
-        rare = self.outcomes.lost_on_rare_starts(arm, real(RARE + rival))
-        harm = Harm(losses if covers else losses[:0], gains, self.scale, self.outcomes.criteria, rare)
-        return Claim.lead(name, arm, rival, harm, margin, len(self.names) - 1)
+        return Claim.lead(name, arm, rival, self.outcomes, BASELINE, self.scale, margin, len(self.names) - 1)
 
 
 def evidence_of(field: Field, outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:

@@ -36,7 +36,10 @@ class Retraining:
         for case in range(FIRST_CASE + len(self._runs), FIRST_CASE + episodes):
             self._runs.append(self._base.run(case))
             advance()
-        return self._trained(_transitions(self._runs[:episodes], self.size(episodes)))
+        return self._trained(self.chosen_steps(episodes))
+
+    def chosen_steps(self, episodes: int) -> Transitions:
+        return _transitions(self._runs[:episodes], self.size(episodes))
 
     def on_random_plans(self, episodes: int) -> tuple[Planning, Any]:
         """Train the control, on the same starts and number of steps under uniform random actions."""

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
+from wmaudit.agents.binding import ModelSpec
 from wmaudit.audits.planner import study
 from wmaudit.audits.planner.hunt import MOST_TRIES, Hunt, Hunter
 from wmaudit.audits.planner.results import planner_report, planners_in, report_of_checks
@@ -22,13 +23,13 @@ from wmaudit.experiment.executions import Folder
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.reporting import Setup, setup_of
 from wmaudit.experiment.runner import run_audit
-from wmaudit.experiment.scoring import ModelSpec
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import Search, Shared, checked, with_shared
+from wmaudit.experiment.settings import Shared, checked, with_shared
 from wmaudit.experiment.study import Study, Table, run
 from wmaudit.models.forms import EnsembleModel
 from wmaudit.planners import PlannerSpec, planners_from
 from wmaudit.planners.adapters import OwnPlanner
+from wmaudit.planners.search import Search
 from wmaudit.report.report import Report
 from wmaudit.simulators import ReferenceSpec
 from wmaudit.simulators.as_model import is_environment

@@ -13,9 +13,9 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case
 from wmaudit.experiment.executions import Executions
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.experiment.settings import Search
 from wmaudit.judge.outcomes import difference
 from wmaudit.planners.base import Best, Objective
+from wmaudit.planners.search import Search
 from wmaudit.planners.shooting import candidate_batches, takes_the_lead
 from wmaudit.stats.summaries import mean_of
 

@@ -24,13 +24,13 @@ from wmaudit.experiment.records import Badness, Record
 from wmaudit.experiment.reporting import Setup
 from wmaudit.experiment.rounds import Cost, Round, Work
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import Search
 from wmaudit.experiment.study import Evidence, Probe, Study, Table
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.verdicts import Obstacle
 from wmaudit.planners.adapters import OwnPlanner
 from wmaudit.planners.base import Planner
+from wmaudit.planners.search import Search
 from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.stats import summaries
 

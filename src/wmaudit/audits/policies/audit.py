@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from wmaudit.agents.binding import ModelSpec
 from wmaudit.audits.policies.measure import Imagining, Player, PoliciesJob, round_of_policies
 from wmaudit.audits.policies.results import judging, policies_report, ranking_of
 from wmaudit.checks import examined
@@ -23,17 +24,11 @@ from wmaudit.experiment.records import Checked
 from wmaudit.experiment.reporting import Setup, setup_of
 from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.runner import run_audit
-from wmaudit.experiment.scoring import ModelSpec
 from wmaudit.experiment.session import Session
-from wmaudit.experiment.settings import (
-    MOST_STEPS,
-    Search,
-    Shared,
-    checked,
-    with_shared,
-)
+from wmaudit.experiment.settings import Shared, checked, with_shared
 from wmaudit.experiment.study import Probe, Study, Table, run
 from wmaudit.judge.outcomes import first_best
+from wmaudit.planners.search import MOST_STEPS, Search
 from wmaudit.report.report import Report
 from wmaudit.simulators import ReferenceSpec
 from wmaudit.stats import summaries

@@ -17,7 +17,7 @@ from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError, naming, renaming
 from wmaudit.core.returns import earnings
 from wmaudit.experiment.arms import Controller, Role
-from wmaudit.experiment.experiment import Experiment, trial_plans
+from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.rounds import Cost, Pieces, Round
@@ -26,6 +26,7 @@ from wmaudit.experiment.signatures import Signer
 from wmaudit.judge.outcomes import EASE, Episode
 from wmaudit.judge.rankings import AT_OWN_START
 from wmaudit.models.scorers import Scorer
+from wmaudit.planners.space import trial_plans
 from wmaudit.simulators.as_model import environment_model, is_environment
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.opening import Environment

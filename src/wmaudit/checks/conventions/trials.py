@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -18,6 +17,7 @@ from wmaudit.core.cases import Start
 from wmaudit.core.checks import Gap
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import reached, total_return
+from wmaudit.core.transitions import Transitions
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.randomness import differ
 from wmaudit.experiment.rounds import CHECKED_CASES
@@ -46,21 +46,6 @@ _REPEATS_OF_RETURNS = 32  # a plan scorer shows only noisy totals, and needs mor
 Track = Callable[[range], Iterable[int]]  # shows progress
 
 
-class Transitions(NamedTuple):
-    """A sample of real transitions, each with the actions that came before it."""
-
-    before: Observation
-    actions: Array  # [row, steps ago, ...]
-    after: Observation
-    rewards: Floats
-    ended: Flags
-    runs: Array  # the number of each row's run. Rows of one run are not independent
-
-    def taken(self, rows: Array | Flags) -> Transitions:
-        taken: Transitions = observations.take(self, np.arange(len(self.rewards))[rows])
-        return taken
-
-
 def most_rows(example: Observation, is_random: bool) -> int:
     if is_random and observations.size(example) == 1:
         return _ROWS_OF_A_GRID
@@ -76,7 +61,10 @@ def sample_of(
     *,
     rng: np.random.Generator,
 ) -> Transitions:
-    """Samples transitions from runs that share a start. `numbers` tells them from other runs."""
+    """Samples transitions from runs that share a start. `numbers` tells them from other runs.
+
+    Their actions are [row, steps ago, ...].
+    """
     run, step = np.nonzero(np.arange(plans.shape[1]) < [[path.steps] for path in runs])
     kept = rng.permutation(len(run))[:most]
     run, step = run[kept], step[kept]
@@ -96,7 +84,7 @@ def sample_of(
 
 def joined(samples: Sequence[Transitions]) -> Transitions:
     """Joins the samples, without the rows where the reference blew up."""
-    whole: Transitions = observations.concatenate(samples)
+    whole = Transitions.joined(samples)
     return whole.taken(observations.finite_rows(whole))
 
 

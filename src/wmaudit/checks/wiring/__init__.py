@@ -1,13 +1,14 @@
-"""The search for a wiring fault, on the real steps that the convention checks have already taken."""
+"""The search for a wiring fault, on real steps that have already been taken."""
 
 import math
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import numpy as np
 
-from wmaudit.checks.conventions.trials import CASES, Trials
+from wmaudit.checks.conventions.trials import CASES, LAGS, Trials, most_rows
 from wmaudit.checks.wiring import actions, adapters, features, habits, motion
 from wmaudit.checks.wiring.evidence import (
     BOTH,
@@ -23,8 +24,12 @@ from wmaudit.checks.wiring.evidence import (
 )
 from wmaudit.checks.wiring.search import Found, Proposer, Search
 from wmaudit.core import observations
+from wmaudit.core.arrays import Flags
+from wmaudit.core.cases import Start
 from wmaudit.core.checks import Check, Repair, mismatches
 from wmaudit.core.seeds import global_generators_from
+from wmaudit.core.transitions import Transitions
+from wmaudit.experiment.experiment import Experiment
 from wmaudit.simulators.as_model import is_environment
 
 _OF_STATES = (
@@ -57,21 +62,68 @@ def _calls_for_totals(actions: int, is_slow: bool, is_large: bool) -> int:
     return 20 if is_slow else 50 if is_large else 250 + 10 * actions
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Adapters give the model what it has never seen, and it may complain. No repair is worth an audit."""
+    with (
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(action="ignore"),
+        global_generators_from(0),
+        suppress(ValueError),
+    ):
+        yield
+
+
 def find_repair(trials: Trials, checks: Sequence[Check]) -> Repair | None:
-    # Adapters give the model what it has never seen, and it may complain.
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), global_generators_from(0):
-        with suppress(ValueError):  # no repair is worth losing the audit for
-            return _of_steps(trials) if trials.transitions else _of_totals(trials, checks)
+    experiment = trials.experiment
+    with _quietly():
+        if real := trials.transitions:
+            return _of_steps(experiment, real, real.runs // trials.scores.shape[-1] % 2 == 1, trials.openings)
+        if np.isfinite(trials.executed).all():
+            starts = [experiment.start(case) for case in range(CASES)]
+            return _of_totals(
+                experiment, Plans(starts, trials.plans, trials.rewards, trials.terminated), checks
+            )
+    return None
+
+
+def repair_in(experiment: Experiment, steps: Transitions) -> Repair | None:
+    """Searches on whole runs, such as a log's, and takes no real step."""
+    is_sound, horizon = observations.finite_rows(steps), experiment.search.horizon
+    with _quietly():
+        if experiment.step_model:
+            lagged = steps._replace(actions=np.stack([*map(steps.actions_ago, range(LAGS))], axis=1))
+            rows, most = np.flatnonzero(is_sound), most_rows(observations.take(steps.before, 0), False)
+            rows = np.sort(experiment.rng(0, "wiring").permutation(rows)[:most])
+            return _of_steps(experiment, lagged.taken(rows), rows // horizon % 2 == 1, None)
+        if experiment.model.has_unit and (plans := _stretches(steps, is_sound, horizon)):
+            return _of_totals(replace(experiment, model=experiment.model.without_value()), plans, ())
+    return None
+
+
+def _stretches(steps: Transitions, is_sound: Flags, horizon: int) -> Plans | None:
+    """Returns the earliest whole plans of the runs, each as a case of its own with its history."""
+    ages = steps.ages
+    ahead = np.flatnonzero(ages % horizon == horizon - 1)[:, None] + np.arange(1 - horizon, 1)
+    ahead = ahead[is_sound[ahead].all(axis=1)]
+    if len(ahead := ahead[np.argsort(ages[ahead[:, 0]], kind="stable")[: 3 * CASES]]) < CASES:
         return None
+    pasts = (range(first - ages[first], first + 1) for first in ahead[:, 0])
+    starts = [
+        Start([observations.take(steps.before, row) for row in past], list(steps.actions[past[:-1]]))
+        for past in pasts
+    ]
+    rows = ahead[:, None]
+    return Plans(starts, steps.actions[rows], steps.rewards[rows[:, None]], steps.ended[rows[:, None]])
 
 
-def _of_steps(trials: Trials) -> Repair | None:
-    experiment, real = trials.experiment, trials.transitions
-    assert real
-    halves = [real.taken(real.runs // trials.scores.shape[-1] % 2 == half) for half in (0, 1)]
+def _of_steps(
+    experiment: Experiment, real: Transitions, is_held_out: Flags, openings: Transitions | None
+) -> Repair | None:
+    halves = real.taken(~is_held_out), real.taken(is_held_out)
     if min(len(half.rewards) for half in halves) < _LEAST_ROWS / 2:
         return None
-    columns, allowance = Columns(real, trials.openings), Allowance()
+    columns, allowance = Columns(real, openings), Allowance()
     fit, judge = (
         Steps(experiment, allowance, half, columns, BOTH if columns.count else REWARDS) for half in halves
     )
@@ -80,7 +132,7 @@ def _of_steps(trials: Trials) -> Repair | None:
         fit, judge = fit.sampled(_SLOW_ROWS), judge.sampled(2 * _SLOW_ROWS)
     if max(half.misses(()).size for half in (fit, judge)) < NEGLIGIBLE:
         return None
-    if not is_slow and (plain := habits.of_calls(judge, [], trials.plans)):
+    if not is_slow and (plain := habits.of_calls(judge, [], real.actions)):
         return plain
     if columns.count and (plain := habits.of_stillness(judge.measuring(STATES))):
         return plain
@@ -110,17 +162,13 @@ def _apart(
     return on_rewards[1], Search(*on_rewards).run([motion.squashes], pairs=False)
 
 
-def _of_totals(trials: Trials, checks: Sequence[Check]) -> Repair | None:
-    experiment = trials.experiment
-    if not np.isfinite(trials.executed).all():
-        return None
-    starts = [experiment.start(case) for case in range(CASES)]
-    whole, allowance = Plans(starts, trials.plans, trials.rewards, trials.terminated), Allowance()
+def _of_totals(experiment: Experiment, whole: Plans, checks: Sequence[Check]) -> Repair | None:
+    starts, allowance = list(whole.starts), Allowance()
     fit, judge = (Totals(experiment, allowance, whole.taken(slice(half, None, 2)), whole) for half in (0, 1))
     if not fit.shape[1] or max(half.misses(()).size for half in (fit, judge)) < NEGLIGIBLE:
         return None
     is_slow = is_environment(experiment.model)
-    if not is_slow and (plain := habits.of_calls(judge, starts, trials.plans)):
+    if not is_slow and (plain := habits.of_calls(judge, starts, whole.plans)):
         return plain
     if any(
         check.name not in ("reward", "bounds")
@@ -156,18 +204,19 @@ def _repair(evidence: Evidence, found: Found | None) -> Repair | None:
         sentences.append(
             f"The same data fit another fault too. {' '.join(adapter.words() for adapter in tie)}"
         )
-    source = evidence.experiment.source
+    source, layers = evidence.experiment.source, adapters.as_layers(chain, evidence.experiment)
     is_plain = adapters.is_plain(source) and not any(adapter.delay or adapter.repeat > 1 for adapter in chain)
     return Repair(
         tuple(adapter.kind for adapter in chain),
         " ".join(sentences),
         adapters.as_function(chain, source)
         if is_plain and not _writes_into_obs(evidence)
-        else adapters.as_rewired(chain, evidence.experiment),
+        else adapters.as_rewired(layers),
         evidence.measures,
         evidence.misses(()).size,
         evidence.misses(chain).size,
         alternatives=tuple(tuple(adapter.kind for adapter in tie) for tie in found.ties),
+        layers=layers,
     )
 
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from wmaudit.core.arrays import Floats
+from wmaudit.core.checks import Layer
 from wmaudit.core.text import number, printable
 from wmaudit.experiment.experiment import Experiment
-from wmaudit.models.adapters import Hooks
+from wmaudit.models.adapters import ARGUMENTS, Hooks
 from wmaudit.models.calls import UserFunction, is_torch_module
 from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.rollouts import RolledModel
@@ -28,7 +29,6 @@ FAMOUS = (1.0, -1.0, DEGREES, 1 / DEGREES, BYTE, 1 / BYTE)
 # From the model outwards. An adapter that looks at `obs` sits inside every other that changes it.
 MOTION, TIME, UNITS, ORDER, WRAP, ACTION_UNITS, ACTION_ORDER, REWARD, DELAY = range(9)
 
-ARGUMENTS = {"action": "action", "obs": "obs", "next_obs": "obs, next_obs", "reward": "reward"}
 _MOST_SHOWN = 12
 
 _IMPORTS = {"np": "import numpy as np", "torch": "import torch", "jnp": "import jax.numpy as jnp"}
@@ -168,15 +168,19 @@ def as_function(chain: Chain, model: Any) -> str:
     )
 
 
-def as_rewired(chain: Chain, experiment: Experiment) -> str:
-    library, lines = _library(experiment), []
-    for place, adapter in enumerate(inside_out(chain)):
-        options = [
-            f"{hook}=lambda {ARGUMENTS[hook]}: {_expression(adapter, hook, library)}"
-            for hook in adapter.templates
-        ]
-        options += [f"delay={adapter.delay}"] if adapter.delay else []
-        options += [f"repeat={adapter.repeat}"] if adapter.repeat > 1 else []
+def as_layers(chain: Chain, experiment: Experiment) -> tuple[Layer, ...]:
+    def formulas(adapter: Adapter) -> dict[str, str]:
+        return {hook: _expression(adapter, hook, _library(experiment)) for hook in adapter.templates}
+
+    return tuple(Layer(formulas(adapter), adapter.delay, adapter.repeat) for adapter in inside_out(chain))
+
+
+def as_rewired(layers: Sequence[Layer]) -> str:
+    lines = []
+    for place, layer in enumerate(layers):
+        options = [f"{hook}=lambda {ARGUMENTS[hook]}: {text}" for hook, text in layer.formulas.items()]
+        options += [f"delay={layer.delay}"] if layer.delay else []
+        options += [f"repeat={layer.repeat}"] if layer.repeat > 1 else []
         arguments = ["repaired" if place else "model", *options]
         if len(line := f"repaired = Rewired({', '.join(arguments)})") > _WIDTH + 20:
             line = "\n".join(["repaired = Rewired(", *(f"    {argument}," for argument in arguments), ")"])

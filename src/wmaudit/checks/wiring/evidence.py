@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wmaudit.checks.conventions.trials import Transitions
 from wmaudit.checks.forcing import change_scale
 from wmaudit.checks.margins import EXACT, ROUNDING
 from wmaudit.checks.wiring.adapters import REWARD, Chain, Part, inside_out
@@ -22,6 +21,7 @@ from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import earnings
+from wmaudit.core.transitions import Transitions
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.models.adapters import as_given
 from wmaudit.models.rollouts import RolledModel, Step, StepModel

@@ -12,7 +12,7 @@ from wmaudit.results import schema
 from wmaudit.results.records import Harm
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import Group, ScoresResult
-from wmaudit.results.sentences import choices, scores, verdicts
+from wmaudit.results.sentences import choices, fixes, scores, verdicts
 from wmaudit.results.sentences.phrases import Units, continuing, roles
 
 _PROBLEMS = {
@@ -36,7 +36,7 @@ _PROBLEMS = {
         "the tolerance."
     ),
     "improved": "There was room to gain, and a remedy really helps.",
-    "no-gain": "If there is, these remedies do not mend it.",
+    "no-gain": "If there is, what was tried does not mend it.",
     "winner": "Not in choosing: one model is really best to plan on.",
     "tied": "Not in choosing: the leading models are as good as each other to plan on.",
 }
@@ -91,7 +91,7 @@ def subject(result: ExperimentResult | ScoresResult) -> str:
         who = f"{others + 1} models" if result.compared == "models" else f"Remedies for model {model}"
     elif result.audit == "policies":
         how = [f"episodes of {count(settings.horizon, 'step')}"]
-    elif result.audit == "agent":
+    elif result.audit in ("agent", "fix"):
         who, how = (f"MPC on model {model}", how) if settings.planner else (f"The agent {model}", [])
     if box := result.action_box:
         whose = "that were given" if settings.action_bounds else "of the reference"
@@ -193,6 +193,11 @@ def _lost(result: ExperimentResult, harm: Harm, units: Units) -> tuple[str, Mete
 
 def _without_yardstick(result: ExperimentResult, units: Units) -> str:
     match result:
+        case schema.FixResult() if fixes.is_changed(result):
+            before, after = units.level(result.before), units.level(result.after)
+            return f"The {units.noun} goes from {before} to {after}, a gain of {units.amount(result.gain)}."
+        case schema.FixResult():
+            return f"The {units.noun} is {units.level(result.before)}, and nothing was changed."
         case schema.CompareResult():
             first, *others = result.ranking
             text = f"The first, {first.name}, really gets {units.level(first.executed)}."
@@ -219,6 +224,8 @@ def _without_yardstick(result: ExperimentResult, units: Units) -> str:
 
 
 def _cause(result: ExperimentResult, units: Units) -> str:
+    if isinstance(result, schema.FixResult):
+        return fixes.described(result) if fixes.is_changed(result) else result.summary
     if result.repair:
         return "The model has a wiring fault, which the first section describes."
     failed = [check.detail for check in result.checks if check.failed]

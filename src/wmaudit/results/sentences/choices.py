@@ -9,6 +9,7 @@ from wmaudit.core.text import capitalised, count, listing, number, percent, rela
 from wmaudit.judge.outcomes import first_best
 from wmaudit.results.choices import Ranked
 from wmaudit.results.schema import CompareResult, PoliciesResult, SequentialResult
+from wmaudit.results.sentences.fixes import TO_LOAD, to_fix
 from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units, named
 from wmaudit.results.sentences.verdicts import Verdict
 
@@ -228,7 +229,7 @@ def _best_remedy(result: CompareResult, units: Units) -> Lines:
         yield Summary(f"The remedy {best.in_words} really gains {units.amount(best.gain)}.")
         ratio = best.scored_plans / unchanged.scored_plans
         cost = f" It scores {number(ratio, 2)} times as many plans." if ratio > _MUCH_DEARER else ""
-        yield Advice(f"Use {best.in_words}, and audit the result with the `agent` command.{cost}")
+        yield Advice(f"Use {best.in_words}, and audit the result with the `agent` command.{cost} {TO_LOAD}")
         if others := remedies("gain")[1:]:
             yield Summary(f"Also confirmed: {listing(others, most=10)}.")
             yield Advice("Remedies were tried one at a time. To combine them, adopt one and compare again.")
@@ -335,6 +336,7 @@ def trials(result: SequentialResult, units: Units) -> Lines:
 def after_trials(result: SequentialResult, units: Units) -> Lines:
     if result.verdict == "exploited":
         yield Advice("Add real episodes of the model's pick to the training data, retrain, and audit again.")
+        yield from to_fix(result, units)
     if result.audit == "planner" and result.settings.horizon > 1:
         yield Advice(
             "This is of single plans. If your controller replans as it goes, audit it with the `agent` "

@@ -18,7 +18,7 @@ _UNCERTAINTY = {
 _GAINS = {
     "policies": "the best policy's gain over a pick by lot",
     "scores": "the best candidate's gain over a pick by lot",
-    "compare": "the largest gain over a baseline that does no search",
+    **dict.fromkeys(("compare", "fix"), "the largest gain over a baseline that does no search"),
 }
 PROBES = {
     "held-actions": "actions that are held",
@@ -90,6 +90,11 @@ def _of_experiment(result: ExperimentResult) -> Iterator[str]:
     if isinstance(result, schema.SequentialResult):
         yield f"We compared choices made on {model} with their rivals in {reference}, one trial at a time,"
         yield f"over {count(result.real_episodes, 'real episode')} from {starts}. {result.sequential.tests}"
+        yield "The 95% intervals are valid under optional stopping."
+    elif isinstance(result, schema.FixResult):
+        learned = count(result.correction.episodes, "real episode")
+        yield f"We learned a correction of {model} from {learned}, and compared the agent before and after."
+        yield f"From each of {starts} that nothing was learned from, {_what_ran(result, model, reference)}."
         yield "The 95% intervals are valid under optional stopping."
     else:
         yield f"From each of {starts}, {_what_ran(result, model, reference)}."

@@ -10,7 +10,7 @@ from wmaudit.core.text import count, listing, number
 from wmaudit.results import schema
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
-from wmaudit.results.sentences import agents, choices, gaps, logs, planners, scores, verdicts
+from wmaudit.results.sentences import agents, choices, fixes, gaps, logs, planners, scores, verdicts
 from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units
 
 Row = Callable[[Any, Units], Lines]
@@ -21,7 +21,7 @@ _TABLE: dict[str, Sequence[Row]] = {
     "agent": (
         *(*_FAULTS, agents.returns, verdicts.claims, agents.part_at_fault, agents.promises, agents.parting),
         *(agents.endings, agents.overruled, agents.reused, agents.meanwhile, agents.further_audits),
-        *(verdicts.failed_checks, verdicts.cases_left_out),
+        *(verdicts.failed_checks, fixes.to_fix, verdicts.cases_left_out),
     ),
     "planner": (
         *(*_FAULTS, verdicts.failed_checks, planners.returns, verdicts.claims, planners.mending),
@@ -35,6 +35,7 @@ _TABLE: dict[str, Sequence[Row]] = {
         *(choices.policy_choice, choices.policy_remarks, verdicts.cases_left_out),
     ),
     "compare": (*_FAULTS, choices.comparison, verdicts.failed_checks, verdicts.cases_left_out),
+    "fix": (fixes.gain, fixes.correction, verdicts.failed_checks),
     "sequential": (
         *(*_FAULTS, choices.trials, verdicts.claims, choices.after_trials, verdicts.failed_checks),
         verdicts.cases_left_out,
@@ -85,13 +86,9 @@ def _kind_of(result: Result) -> str:
         return result.question if result.groups else "empty sheet"
     if not isinstance(result, ExperimentResult):
         return result.audit
-    return (
-        "sequential"
-        if result.settings.sequential
-        else "checks"
-        if result.settings.check_only
-        else result.audit
-    )
+    if isinstance(result, schema.SequentialResult):
+        return "sequential"
+    return "checks" if result.settings.check_only else result.audit
 
 
 def _scope(result: Result) -> str:
@@ -102,7 +99,7 @@ def _scope(result: Result) -> str:
     episodes = f"episodes of up to {count(settings.episode_steps or settings.horizon, 'step')}"
     search = f"{settings.planner} at horizon {settings.horizon}"
     match result:
-        case schema.AgentResult() if settings.planner:
+        case schema.AgentResult() | schema.FixResult() if settings.planner:
             what = [search, f"replanning after {count(settings.replan_every, 'step')}", episodes]
         case schema.AgentResult():
             what = [f"the agent {settings.model}", episodes]

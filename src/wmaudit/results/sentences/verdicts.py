@@ -317,7 +317,7 @@ def audit_again(result: ExperimentResult) -> Iterator[str]:
     """Yield the step that takes the place of all advice on the model, if the figures cannot judge it."""
     if result.verdict == "mismatch":
         yield "Then audit again: until the conventions match, the figures cannot judge the model."
-    elif is_miswired(result) and result.verdict != "clean" and not result.settings.check_only:
+    elif is_miswired(result) and result.verdict != "clean" and result.harm:
         yield (
             "Then audit again. These figures hold that fault too, so they do not judge the rest of the model."
         )

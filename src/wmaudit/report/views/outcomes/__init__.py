@@ -7,7 +7,16 @@ from collections.abc import Iterator
 
 from wmaudit.core.text import count
 from wmaudit.report.layout import Layout
-from wmaudit.report.views.outcomes import arms, causes, claims, episodes, ranking_plots, rankings, runs
+from wmaudit.report.views.outcomes import (
+    arms,
+    causes,
+    claims,
+    corrections,
+    episodes,
+    ranking_plots,
+    rankings,
+    runs,
+)
 from wmaudit.report.views.outcomes.tabulation import arms_of
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
@@ -23,6 +32,7 @@ def layout(result: ExperimentResult | ScoresResult) -> Layout:
     )
     evidence, parts, feedback = claims.evidence(result), causes.parts(result), arms.feedback(result)
     checks, skipped = runs.checks(result), runs.skipped(result)
+    learned = corrections.learned(result)
     lead = [
         runs.repair(result),
         lost,
@@ -32,6 +42,8 @@ def layout(result: ExperimentResult | ScoresResult) -> Layout:
         evidence,
         claims.pairs(result),
         parts,
+        learned,
+        corrections.deploying(result),
     ]
     details = [
         runs.failed_cases(result),
@@ -52,7 +64,7 @@ def layout(result: ExperimentResult | ScoresResult) -> Layout:
     if isinstance(result, ScoresResult):
         terminal = rankings.in_terminal(result, lost, choice)
     else:
-        brief = (planners, choice, lost, evidence, parts, feedback, skipped) if table else (checks,)
+        brief = (planners, choice, lost, evidence, parts, learned, feedback, skipped) if table else (checks,)
         terminal = [held for section in brief for held in section.tables if not (held.prose and held.folded)]
     return Layout(subject(result), terminal, lead, details, _notes(result))
 

@@ -25,6 +25,7 @@ _REMEDIES = {
     "worst-member": "Score a plan by the ensemble member that expects the least of it.",
     "halt": "Pay a low reward from where members disagree, by enough to halt this share of random plans.",
     "limit": "Search a smaller action box.",
+    "correct": "Add a regression on the model's errors, learned from this many real episodes.",
     "retrain": "Train again, adding real episodes of the planner's own plans.",
     "identify": "Fit the model's parameters to this many real episodes.",
     "randomise": "Plan on the mean of this many models, with parameters spread over their ranges.",

@@ -13,7 +13,7 @@ from wmaudit.report.views.plots import Series, Style
 from wmaudit.results import choices, schema, searches
 from wmaudit.results.records import UNKNOWN, Action, Budget, Figure
 from wmaudit.results.scores import Group, ScoresResult
-from wmaudit.results.sentences import Units
+from wmaudit.results.sentences import Units, fixes
 
 Cells = Mapping[str, str | None]  # by heading, and None where unknown
 Status = tuple[str | None, Style]  # an arm's label in a legend, and how it is drawn
@@ -85,6 +85,8 @@ def arms_of(result: schema.Result) -> Arms | None:
             return _of_policies(result, units)
         case schema.CompareResult():
             return _of_ranking(result, units)
+        case schema.FixResult():
+            return _of_fix(result, units)
         case schema.SequentialResult():
             return _of_trials(result, units)
         case ScoresResult() if result.reference_uncertainty != "exact":
@@ -328,6 +330,26 @@ def _as_flag(row: choices.Ranked) -> str:
         return row.name
     ends = row.setting if isinstance(row.setting, list) else [row.setting]
     return f"{row.name}={':'.join(str(end) if isinstance(end, list) else f'{end:g}' for end in ends)}"
+
+
+def _of_fix(result: schema.FixResult, units: Units) -> Arms:
+    status = _REMEDIES[{"improved": "gain", "no-gain": "no-gain"}.get(result.verdict, "inconclusive")]
+    gain, given = {"Gain [95%]": interval(units, result.gain)}, {"Gain [95%]": ""}
+    after = Arm("corrected", result.after, lead=result.gain, status=status, deciding=gain)
+    return Arms(
+        "Does the correction help?",
+        f"The agent ran before and after in {count(len(result.cases), 'case')} that nothing was learned "
+        f"from, for up to {count(result.settings.episode_steps, 'step')}, until the verdict was settled.",
+        "Agent",
+        [Arm("as given", result.before, deciding=given), *([after] if fixes.is_changed(result) else [])],
+        units,
+        "The intervals hold at any look. A run tends to stop on a lucky streak, which flatters the mean.",
+        lead=(
+            "gain",
+            "What the correction really gains",
+            "cost saved" if units.costs else f"gain in {units.noun}",
+        ),
+    )
 
 
 def _of_trials(result: schema.SequentialResult, units: Units) -> Arms:
