@@ -19,7 +19,7 @@ from wmaudit.corrections.learner import learn
 from wmaudit.planners.space import PlanSpace
 
 FEATURES, STEPS, WIDTH = 100, 100_000, 64
-BUDGETS, REPEATS = (128, 1024, 8192), 7
+BUDGETS, REPEATS = (128, 1024, 4096), 4
 
 
 class Network(torch.nn.Module):
@@ -59,7 +59,7 @@ def seconds_to_plan(acts, obs):
 
     def timed(act):
         began = time.process_time()
-        for _ in range(3):
+        for _ in range(2):
             act(obs)
         return time.process_time() - began
 

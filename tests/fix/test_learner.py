@@ -193,9 +193,11 @@ def test_a_sharp_reward_of_the_next_state_keeps_its_formula():
     def paying(step):
         return lambda obs, action: (after := step(obs, action)[0], -np.log(np.abs(after[:, 1]) + 0.01))
 
-    scorer, correction = corrected(paying(windy), runs_of(paying(exact), BOX))
+    scorer, correction = corrected(
+        paying(lambda obs, action: cart(obs, action, wind=0.3, friction=0.5)), runs_of(paying(exact), BOX)
+    )
     assert correction.back is not None
-    assert miss(scorer, runs_of(paying(exact), BOX, 1)) < 0.25
+    assert miss(scorer, runs_of(paying(exact), BOX, 1)) < 0.01
 
 
 def test_a_missing_ending_is_learned_with_what_it_pays_and_a_false_one_is_dropped():

@@ -123,6 +123,8 @@ class Stepper:
         self._correction, self._placed = correction, dict[object, Correction]()
         self._rates = [] if correction.memory is None else correction.memory.tolist()
         self._angles = [] if correction.periods is None else np.flatnonzero(correction.periods).tolist()
+        self._replaces = bool(correction.states and not correction.states.trust.all())
+        self._precise = self._xp.float32, self._xp.float64
         self._is_trusted = not correction.states or bool(np.all(correction.states.trust == 1))
 
     def dynamics(self) -> Dynamics:
@@ -147,7 +149,9 @@ class Stepper:
 
     def numbers(self, state: Native, shape: Shape) -> Native:
         """Return a state as [..., number], in single precision at the least."""
-        is_flat = hasattr(state, "ndim") and state.ndim == len(shape) + 1
+        is_flat = getattr(state, "ndim", 0) == len(shape) + 1
+        if is_flat and state.dtype in self._precise and state.shape[-1] <= MOST_NUMBERS:
+            return state
         parts = [state] if is_flat else [part.reshape(*shape, -1) for part in arrays_in(state, shape)]
         flat = parts[0] if len(parts) == 1 else self._xp.concatenate(parts, axis=-1)
         if flat.shape[-1] > MOST_NUMBERS:
@@ -164,9 +168,9 @@ class Stepper:
         return self._xp.concatenate(parts, axis=-1)
 
     def taken(self, actions: Native, like: Native) -> Native:
-        flat = actions.reshape(*like.shape[:-1], -1)
-        if (choices := self._on(like).choices) is not None:
-            flat = (flat[..., None] == choices).reshape(*like.shape[:-1], -1)
+        flat = actions if actions.ndim == like.ndim else actions.reshape(*like.shape[:-1], -1)
+        if self._correction.choices is not None:
+            flat = (flat[..., None] == self._on(like).choices).reshape(*like.shape[:-1], -1)
         return self._arrays.cast(flat, like.dtype)
 
     def change(self, before: Native, after: Native) -> Native:
@@ -195,8 +199,10 @@ class Stepper:
             if self._is_trusted and not self._angles:
                 after = said + added
             else:  # where the model is replaced, it need not even be finite
-                trust = fixed.states.trust
-                after = before + trust * xp.where(trust != 0, self.change(before, said), 0) + added
+                kept = self.change(before, said) * fixed.states.trust
+                after = (
+                    before + added + (xp.nan_to_num(kept, posinf=0.0, neginf=0.0) if self._replaces else kept)
+                )
                 after = self._wrapped(after, fixed.lows) if self._angles else after
             own = self._with_numbers(own, after, shape)
         if fixed.back is not None:

@@ -44,6 +44,7 @@ _FEW = 0.1  # of the endings. A right rule errs so often where states are nearly
 _DRAWS = 8  # of a random model, whose mean is corrected
 _MOST_WEIGHT = 30.0  # of one of the agent's own steps, against one of a log
 _BATCH_NUMBERS = 2**20
+_PAYING_ROWS = 20_000
 _LATENT_ROWS, _LATENT_STEPS = 8000, 25  # real states that are kept, and imagined steps from each
 
 
@@ -123,11 +124,10 @@ class _Learner:
         return (not self.dynamics.filter or self.dynamics.filter.splits) and bool(len(self._is_float))
 
     def correction(self) -> Correction:
-        everywhere = np.ones(len(self.weights), bool)
-        found = self._with_states(everywhere)
+        found = self._with_states(np.ones(len(self.weights), bool))
         if self._is_latent and found.states and not self._pays_in_rewards():
             found, self.errors = self._plain, {}
-        imagined = self._imagined(found, everywhere)
+        imagined = self._imagined(found, self._paying)
         paid = self._fit_rewards(imagined)
         if found.states and not self._is_latent:
             found, imagined, paid = self._asking_again(found, imagined, paid)
@@ -135,7 +135,7 @@ class _Learner:
             paid = self._of_real_states(imagined, paid)
         found = self._with_endings(replace(found, rewards=paid.regression), imagined)
         if found.rewards:
-            self._note("reward", self._rewards(self._imagined(self._plain, everywhere)), paid)
+            self._note("reward", self._rewards(self._imagined(self._plain, self._paying)), paid)
         # Only the filters that some regression reads are kept.
         first, size = self._inputs.shape[1], self._before.shape[1]
         lengths = [
@@ -182,7 +182,7 @@ class _Learner:
         slope = np.eye(size) + np.linalg.lstsq(inputs, moves - moves.mean(axis=0), rcond=1e-3)[0][:size]
         inverse = np.linalg.pinv(slope, rcond=0.03) * spread / spread[:, None]
         options = [replace(found, back=back) for back in (np.eye(size), inverse)]
-        tried = [(option, self._imagined(option, np.ones(len(self.weights), bool))) for option in options]
+        tried = [(option, self._imagined(option, self._paying)) for option in options]
         option, again = min(tried, key=lambda pair: self._rewards(pair[1]).errors[0])
         if not self._rewards(again).errors[0] < self._rewards(imagined).errors[0] / 2:
             return found, imagined, paid
@@ -194,8 +194,8 @@ class _Learner:
     def _of_real_states(self, imagined: _Imagined, paid: Fit) -> Fit:
         """A reward that reads a noisy next state is itself noisy, and yet a clean function of that state."""
         read, first = imagined.read.copy(), self._inputs.shape[1]
-        read[:, first : first + self._after.shape[1]] = self._after
-        clean = self._fit_rewards(imagined._replace(read=read, rewards=0 * self.weights))
+        read[:, first : first + self._after.shape[1]] = self._after[imagined.rows]
+        clean = self._fit_rewards(imagined._replace(read=read, rewards=np.zeros(len(read))))
         if not (clean.regression and clean.errors[0] < paid.errors[0] / 4):
             return paid
         return Fit(replace(clean.regression, trust=np.zeros(1)), paid.errors)
@@ -203,8 +203,8 @@ class _Learner:
     def _with_endings(self, found: Correction, imagined: _Imagined) -> Correction:
         """Keep the model's endings if hardly any is false, learn those that it misses, and what each pays."""
         ended, ends = self.steps.ended[imagined.rows], imagined.ends
-        slack = _FEW * ended.sum() + len(imagined.rows) / len(
-            self.weights
+        slack = (
+            _FEW * ended.sum() + len(imagined.rows) / self._paying.sum()
         )  # one real step, however often imagined
         false, missed = ends[~ended].sum(), (1 - ends[ended]).sum()
         if self.is_random:  # it cannot say which step ends, only how many do
@@ -242,6 +242,13 @@ class _Learner:
     def _of_rewards(self, rows: Array) -> Rows:
         real = self.steps.rewards[rows, None]
         return Rows(real, real, real, self.weights[rows], self.steps.runs[rows], self._reward_floor)
+
+    @cached_property
+    def _paying(self) -> Flags:
+        """The steps whose rewards and endings are learned from: the agent's own, and enough of a log."""
+        return (self.steps.runs >= 0) | (
+            self.rng.random(len(self.weights)) < _PAYING_ROWS / len(self.weights)
+        )
 
     @cached_property
     def _reward_floor(self) -> Floats:

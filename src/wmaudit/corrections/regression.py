@@ -22,7 +22,8 @@ Kind = Literal["cos", "hinge", "square"]
 # No verdict rests on these, since whatever is learned is then tried on fresh cases.
 _FEATURES = 192  # about the work of a small network's step
 _FOLDS = 4
-_CHOOSING_ROWS, _CHOOSING_OUTPUTS, _MOST_ROWS = 3000, 12, 200_000  # they bound a fit's time
+_CHOOSING_ROWS, _CHOOSING_OUTPUTS = 2000, 12  # they bound a fit's time
+_MOST_ROWS = 50_000  # about a hundred for each weight. More would hardly change one
 _RIDGES = np.logspace(-8, 1, 10)  # for each row. Single precision could not use a smaller one
 _RIDGES_OF_ODDS = (1e6, 10.0, 1.0, 0.1, 0.01)  # the first leaves a constant chance
 _WORTH = 0.1  # the fall in log squared error that pays for anything more complex
@@ -34,8 +35,10 @@ _LEVEL = 10.0  # the constant feature, which is so large that the ridge leaves i
 
 @dataclass(frozen=True)
 class Regression:
-    centre: StoredArray  # of the inputs. `inner` holds their scale
-    inner: StoredArray  # [input, feature and then output]
+    centre: StoredArray  # of the inputs. The weights hold their scale
+    linear: StoredArray  # [input, output]
+    level: StoredArray
+    hidden: StoredArray  # [input, feature]
     shifts: StoredArray
     outer: StoredArray  # [feature, output]
     kind: Kind
@@ -43,12 +46,17 @@ class Regression:
 
     def __call__(self, inputs: Any, xp: Any = np) -> Any:
         """Return what is added to the model's part. `xp` is the library of all the arrays."""
-        centred = inputs[..., : len(self.centre)] - self.centre
-        centred = centred.to(self.inner.dtype) if hasattr(centred, "to") else centred.astype(self.inner.dtype)
-        sums, features = centred @ self.inner + self.shifts, len(self.outer)
-        if not features:
-            return sums
-        return sums[..., features:] + _activated(self.kind, sums[..., :features], xp) @ self.outer
+        size, dtype = self.centre.shape[0], self.linear.dtype
+        centred = (inputs if inputs.shape[-1] == size else inputs[..., :size]) - self.centre
+        if centred.dtype != dtype:
+            centred = centred.to(dtype) if hasattr(centred, "to") else centred.astype(dtype)
+        added = centred @ self.linear
+        added += self.level
+        if self.shifts.shape[0]:
+            sums = centred @ self.hidden
+            sums += self.shifts
+            added += _activated(self.kind, sums, xp) @ self.outer
+        return added
 
 
 def _activated(kind: Kind, sums: Any, xp: Any = np) -> Any:
@@ -141,13 +149,13 @@ def fit(rows: Rows, rng: np.random.Generator, sizes: list[int] | None = None) ->
     errs = before > rows.floors
     if not errs.any() or len(rows.runs) < _FOLDS:
         return Fit(None, before)
-    rows = rows.of_outputs(errs).sampled(_MOST_ROWS, rng)
+    rows = rows.sampled(_MOST_ROWS, rng).of_outputs(errs)
     few = rows.sampled(_CHOOSING_ROWS, rng)
     centre, scale = _standard(few)
     few = replace(few, inputs=(few.inputs - centre) * scale)
     worst = np.argsort(-few.errors / few.floors * few.real.any(axis=0), kind="stable")[:_CHOOSING_OUTPUTS]
     found = _chosen(few.of_outputs(np.sort(worst)), sizes, rng)
-    found = found if len(worst) == errs.sum() else _scored(few, found.basis)
+    found = _pruned(few, found if len(worst) == errs.sum() else _scored(few, found.basis))
     if not found.is_better.any():
         return Fit(None, before)
     kept, basis, errors = np.flatnonzero(errs), found.basis, before.copy()
@@ -168,9 +176,15 @@ def _standard(rows: Rows) -> tuple[Floats, Floats]:
 def _regression(basis: _Basis, centre: Floats, scale: Floats, weights: Floats, trust: Floats) -> Regression:
     level, linear, outer = np.split(weights, [1, 1 + basis.used])
     hidden = np.pad(basis.hidden, [(0, basis.used - len(basis.hidden)), (0, 0)])
-    parts = np.hstack([hidden, linear]) * scale[:, None], np.append(basis.shifts, _LEVEL * level[0])
-    inner, shifts, outer = (part.astype(np.float32) for part in (*parts, outer * basis.amplitude))
-    return Regression(centre, inner, shifts, outer, basis.kind, trust)
+    parts = (
+        linear * scale[:, None],
+        _LEVEL * level[0],
+        hidden * scale[:, None],
+        basis.shifts,
+        outer * basis.amplitude,
+    )
+    linear, level, hidden, shifts, outer = (np.ascontiguousarray(part, np.float32) for part in parts)
+    return Regression(centre, linear, level, hidden, shifts, outer, basis.kind, trust)
 
 
 def _chosen(rows: Rows, sizes: list[int], rng: np.random.Generator) -> _Scored:
@@ -221,6 +235,29 @@ def _chosen(rows: Rows, sizes: list[int], rng: np.random.Generator) -> _Scored:
     ]:  # an input more is linear at first, and must pay twice: errors feed back through it
         best = better(best, best.basis._replace(used=used), margin=2 * _WORTH)
     return best if best is shortest or not len(best.basis.shifts) else focused(best)
+
+
+def _pruned(rows: Rows, found: _Scored) -> _Scored:
+    """Keep the third of the features that do most, if the rest add little. Planning is then faster."""
+    basis = found.basis
+    if not (len(basis.shifts) and found.is_better.any()) or len(rows.floors) > _FEATURES // 6:
+        return found
+    design, targets = basis.design(rows.inputs), rows.real - found.trust * rows.said
+    linear, features = np.linalg.qr(design[:, : 1 + basis.used])[0], design[:, 1 + basis.used :]
+    features, targets = (part - linear @ (linear.T @ part) for part in (features, targets))
+    gram, products = features.T @ features, features.T @ (targets / np.sqrt(found.errors + rows.floors))
+    kept, least = [], 1e-9 * gram.diagonal().max() + 1e-300
+    for _ in range(_FEATURES // 3):  # orthogonal matching pursuit
+        kept.append(best := int(np.argmax(np.square(products).sum(axis=1) / (gram.diagonal() + least))))
+        along = gram[best] / (gram[best, best] + least)
+        gram, products = gram - np.outer(along, gram[best]), products - np.outer(along, products[best])
+    fewer = _scored(rows, basis._replace(hidden=basis.hidden[:, kept], shifts=basis.shifts[kept]))
+    # They were picked on all the rows, so the errors of the whole set are the honest ones.
+    return (
+        fewer._replace(errors=np.maximum(fewer.errors, found.errors))
+        if fewer.cost < found.cost + _WORTH
+        else found
+    )
 
 
 def _scored(rows: Rows, basis: _Basis) -> _Scored:

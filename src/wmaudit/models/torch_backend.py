@@ -64,7 +64,7 @@ class Torch(Framework):
         return np.asarray((array.float() if array.dtype in _HALVES else array).numpy(force=True))
 
     def cast(self, array: Native, dtype: Any) -> Native:
-        return array.to(dtype)
+        return array if array.dtype == dtype else array.to(dtype)
 
     def place_of(self, array: Native) -> object:
         return array.device, array.dtype

@@ -103,7 +103,7 @@ def by_budget(
 def _tolerance_band(axes: Axes, tolerance: float | None, direction: str) -> None:
     if tolerance is not None:
         span, line = (axes.axhspan, axes.axhline) if direction == "h" else (axes.axvspan, axes.axvline)
-        span(-tolerance, tolerance, label="tolerance", **BAND)
+        span(-tolerance, tolerance, label="tolerance" if tolerance else None, **BAND)
         line(0, color=NEUTRAL, linewidth=0.8)
 
 

@@ -4,7 +4,7 @@ from wmaudit.core.text import count, listing, number, relative_error
 from wmaudit.results.schema import ExperimentResult, FixResult
 from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units
 
-TO_LOAD = "`report.agent` is that agent. With `--out`, `wmaudit.load_agent(folder, model=model)` opens it."
+TO_LOAD = "It is `report.agent`, and `wmaudit.load_agent(folder, model=model)` opens it from `--out`."
 _RETRAIN = "With `--out`, report.transitions.npz holds all these real steps, to retrain on."
 
 
@@ -24,7 +24,7 @@ def gain(result: FixResult, units: Units) -> Lines:
     elif result.verdict == "improved":
         text = f"The corrected agent gains {units.amount(result.gain)} on {cases}: {levels}."
         yield from (Summary(text), Found("gain", text, True))
-        yield Advice(f"Deploy the corrected agent, by its `controller`. {TO_LOAD}")
+        yield Advice(f"Deploy the corrected agent. {TO_LOAD}")
         yield Advice("It may still lose something. To learn how much, audit it with the `agent` command.")
         yield Advice(_RETRAIN)
     else:

@@ -18,7 +18,7 @@ _UNCERTAINTY = {
 _GAINS = {
     "policies": "the best policy's gain over a pick by lot",
     "scores": "the best candidate's gain over a pick by lot",
-    **dict.fromkeys(("compare", "fix"), "the largest gain over a baseline that does no search"),
+    "compare": "the largest gain over a baseline that does no search",
 }
 PROBES = {
     "held-actions": "actions that are held",
@@ -58,6 +58,9 @@ def _tolerances(result: Result) -> Iterator[str]:
     settings, size = result.settings, number(result.settings.tolerance)
     is_experiment = isinstance(result, ExperimentResult)
     if not settings.tolerance > 0 or (isinstance(result, ExperimentResult) and result.settings.check_only):
+        return
+    if result.audit == "fix" and settings.tolerance_is_default:
+        yield f"Any gain that was established counted, and it would have stopped on ruling out one of {size}."
         return
     source = ""
     if isinstance(result, ScoresResult) and tolerance_in_words(result) != size:

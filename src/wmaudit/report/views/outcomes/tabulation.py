@@ -344,6 +344,7 @@ def _of_fix(result: schema.FixResult, units: Units) -> Arms:
         [Arm("as given", result.before, deciding=given), *([after] if fixes.is_changed(result) else [])],
         units,
         "The intervals hold at any look. A run tends to stop on a lucky streak, which flatters the mean.",
+        tolerance=0.0 if result.settings.tolerance_is_default else result.settings.tolerance,
         lead=(
             "gain",
             "What the correction really gains",
