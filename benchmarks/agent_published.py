@@ -14,7 +14,7 @@ import psutil
 import torch
 
 import wmaudit
-from wmaudit.audits.agent.job import AgentJob
+from wmaudit.experiment.agent_job import AgentJob
 from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
 

@@ -16,7 +16,7 @@ import torch
 from planner_speed import ACTIONS, HORIZON, ITERATIONS, OBS, RUNS, Network, bare, processor
 
 import wmaudit
-from wmaudit.audits.agent.job import AgentJob
+from wmaudit.experiment.agent_job import AgentJob
 from wmaudit.experiment.rounds import group_of
 from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria

@@ -12,7 +12,7 @@ from zoo.world import noiseless
 from zoo.worlds import TRIED
 
 import wmaudit
-from wmaudit.audits.agent.job import AgentJob
+from wmaudit.experiment.agent_job import AgentJob
 from wmaudit.experiment.settings import Task as Episodes
 from wmaudit.judge.criteria import Criteria
 

@@ -15,7 +15,6 @@ from rich.text import Text
 from wmaudit.agents.binding import ModelSpec
 from wmaudit.agents.forms import MPC
 from wmaudit.audits.agent import results as agent_results
-from wmaudit.audits.agent.job import AgentJob
 from wmaudit.audits.planner import results as planner_results
 from wmaudit.audits.planner.cases import episodes_of
 from wmaudit.audits.planner.search import CaseSearch, group_size, search_group
@@ -27,6 +26,7 @@ from wmaudit.core.stored import reading
 from wmaudit.core.text import count, listing, number
 from wmaudit.core.transitions import Transitions
 from wmaudit.experiment import filming
+from wmaudit.experiment.agent_job import AgentJob
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import ACTIONS, Record

@@ -44,7 +44,7 @@ _FEW = 0.1  # of the endings. A right rule errs so often where states are nearly
 _DRAWS = 8  # of a random model, whose mean is corrected
 _MOST_WEIGHT = 30.0  # of one of the agent's own steps, against one of a log
 _BATCH_NUMBERS = 2**20
-_PAYING_ROWS = 20_000
+_PAYING_ROWS, _NOISE_ROWS = 20_000, 5000
 _LATENT_ROWS, _LATENT_STEPS = 8000, 25  # real states that are kept, and imagined steps from each
 
 
@@ -72,10 +72,29 @@ def learn(
     else:
         learners = [_Learner(_mean_of(members, is_random), space, steps, weights, is_random, rng)]
     if stands_alone := not (members and all(learner.is_readable for learner in learners)):
-        nothing = _mean_of([still("", 1.0).dynamics], False)
-        learners = [_Learner(nothing, space, steps, weights, False, rng)]
+        learners = [_alone(space, steps, weights, rng)]
     corrections = tuple(replace(learner.correction(), stands_alone=stands_alone) for learner in learners)
     return Learned(corrections, learners[0].errors)
+
+
+class Drawn(NamedTuple):
+    """Corrections of the model in which nothing moves."""
+
+    tested: Correction  # from the steps that are not held out
+    worlds: Correction  # from all. Its regressions have a first axis for the worlds
+    noise: Floats  # [row, number]: what the steps did besides
+
+
+@np.errstate(all="ignore")
+def drawn(
+    space: PlanSpace, steps: Transitions, is_held: Flags, count: int, rng: np.random.Generator
+) -> Drawn:
+    """Draw whole worlds that these steps leave possible. Rewards that are NaN are not learned."""
+    return _alone(space, steps, np.ones(len(is_held)), rng).drawn(is_held, count)
+
+
+def _alone(space: PlanSpace, steps: Transitions, weights: Floats, rng: np.random.Generator) -> _Learner:
+    return _Learner(_mean_of([still("", 1.0).dynamics], False), space, steps, weights, False, rng)
 
 
 def _mean_of(members: list[Dynamics], is_random: bool) -> Dynamics:
@@ -136,7 +155,26 @@ class _Learner:
         found = self._with_endings(replace(found, rewards=paid.regression), imagined)
         if found.rewards:
             self._note("reward", self._rewards(self._imagined(self._plain, self._paying)), paid)
-        # Only the filters that some regression reads are kept.
+        return self._trimmed(found)
+
+    def drawn(self, is_held: Flags, count: int) -> Drawn:
+        """A world's reward reads its noisy next state, as a real one does."""
+        moves, none = self._moves(), np.zeros(len(is_held))
+        moved = regression.fit(moves.taken(~is_held), self.rng, self._sizes(self._inputs.shape[1]))
+        states, misses = moved.drawn(moves, count, self.rng)
+        read = np.hstack([self._inputs, self._after, *self._memory])
+        real = _Imagined(np.arange(len(none)), read, none, none)
+        paid = self._fit_rewards(_Imagined(*(part[~is_held] for part in real)))
+        rewards, _ = paid.drawn(self._rewards(real), count, self.rng)
+        tested = replace(self._plain, states=moved.regression, rewards=paid.regression)
+        tested = self._trimmed(self._with_endings(tested, real))
+        noise = self.rng.permutation(misses)[:_NOISE_ROWS]
+        return Drawn(
+            tested, replace(tested, states=states, rewards=rewards), noise - noise.mean(axis=0) * bool(states)
+        )
+
+    def _trimmed(self, found: Correction) -> Correction:
+        """Keep only the filters that some regression reads."""
         first, size = self._inputs.shape[1], self._before.shape[1]
         lengths = [
             len(fitted.centre) - start
@@ -149,16 +187,19 @@ class _Learner:
     def _with_states(self, kept: Flags) -> Correction:
         if not (self._is_float.any() and len(self._is_float) <= MOST_NUMBERS):
             return self._plain
-        real, size = self._numpy.change(self._before, self._after), self._inputs.shape[1]
+        rows, sizes = self._moves(), self._sizes(self._inputs.shape[1])
+        found = regression.fit(rows if kept.all() else rows.taken(kept), self.rng, sizes)
+        if found.regression and kept.all():
+            self._note("dynamics", rows, found)
+        return replace(self._plain, states=found.regression)
+
+    def _moves(self) -> Rows:
+        real = self._numpy.change(self._before, self._after)
         typical = np.sqrt(np.square(real).mean(axis=0))
         floors = (_EXACT * typical) ** 2 + (_ROUNDING * np.abs(self._after).max(axis=0)) ** 2 + 1e-30
         said = _tamed(self._numpy.change(self._before, self._said), typical + np.sqrt(floors) / _EXACT)
         inputs, floors = np.hstack([self._inputs, *self._memory]), np.where(self._is_float, floors, np.inf)
-        rows = Rows(inputs, real, said, self.weights, self.steps.runs, floors)
-        found = regression.fit(rows if kept.all() else rows.taken(kept), self.rng, self._sizes(size))
-        if found.regression and kept.all():
-            self._note("dynamics", rows, found)
-        return replace(self._plain, states=found.regression)
+        return Rows(inputs, real, said, self.weights, self.steps.runs, floors)
 
     def _pays_in_rewards(self) -> bool:
         """Whether a correction of a latent state, from half of the steps, foretells the others' rewards."""

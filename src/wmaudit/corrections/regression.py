@@ -30,6 +30,8 @@ _WORTH = 0.1  # the fall in log squared error that pays for anything more comple
 _STEADY = 2.0  # standard errors, by which a correction must beat the model
 _MOST_TRUST = 4.0  # as for a model whose step is four times too short
 _FAR = 5.0  # deviations. Beyond them a square grows only linearly, so that no search can exploit it
+_PIECES = 16  # that a bootstrap has at the least, if the runs are fewer
+_LEAST_LEFT = 0.3  # of a row's miss that its own pull leaves. Below that, the quotient is mostly rounding
 _LEVEL = 10.0  # the constant feature, which is so large that the ridge leaves its weight alone
 
 
@@ -57,6 +59,12 @@ class Regression:
             sums += self.shifts
             added += _activated(self.kind, sums, xp) @ self.outer
         return added
+
+    def member(self, numbers: int | Array) -> Regression:
+        """Of several on a first axis, return one, or those that serve inputs [member, row, input]."""
+        return replace(
+            self, linear=self.linear[numbers], level=self.level[numbers], outer=self.outer[numbers]
+        )
 
 
 def _activated(kind: Kind, sums: Any, xp: Any = np) -> Any:
@@ -141,6 +149,36 @@ class _Scored(NamedTuple):
 class Fit(NamedTuple):
     regression: Regression | None  # unless it is shown to beat the model in no output
     errors: Floats  # by output: the mean squared error on held-out rows
+    chosen: tuple[_Basis, Floats, Floats] | None = None  # with the inputs' scale, and each output's ridge
+
+    def drawn(self, rows: Rows, count: int, rng: np.random.Generator) -> tuple[Regression | None, Floats]:
+        """Fit these features again, for a model that says 0. Return draws, and each row's miss if left out.
+
+        A draw adds the fit to the misses, with a random sign for each run, and to a draw from the ridge's
+        prior. That is a wild bootstrap where there are rows, and the posterior where there are none.
+        """
+        if not (self.regression and self.chosen):
+            return None, rows.real
+        (basis, scale, ridges), centre, size = self.chosen, self.regression.centre, len(rows.runs)
+        design = basis.design((rows.inputs[:, : basis.used] - centre) * scale)
+        sizes, axes = np.linalg.eigh(design.T @ design)
+        design, inverse = design @ axes, 1 / (np.abs(sizes)[:, None] + size * ridges)
+        weights = design.T @ rows.real * inverse
+        misses = (rows.real - design @ weights) / np.maximum(1 - np.square(design) @ inverse, _LEAST_LEFT)
+        pieces = np.cumsum(
+            (np.diff(rows.runs, prepend=-1) != 0) | (np.arange(size) % (size // _PIECES + 1) == 0)
+        )
+        prior = np.sqrt(size * np.nan_to_num(ridges, posinf=0.0) * np.square(misses).mean(axis=0))
+        draws = []
+        for signs in rng.choice([-1.0, 1.0], (count, pieces[-1] + 1)):
+            push = design.T @ (misses * signs[pieces, None]) + prior * rng.standard_normal(weights.shape)
+            draws.append(
+                _regression(basis, centre, scale, axes @ (weights + push * inverse), np.ones(len(ridges)))
+            )
+        linear, level, outer = (
+            np.array([vars(draw)[name] for draw in draws]) for name in ("linear", "level", "outer")
+        )
+        return replace(draws[0], linear=linear, level=level[:, None], outer=outer), misses
 
 
 def fit(rows: Rows, rng: np.random.Generator, sizes: list[int] | None = None) -> Fit:
@@ -163,7 +201,9 @@ def fit(rows: Rows, rng: np.random.Generator, sizes: list[int] | None = None) ->
     weights, trust = np.zeros((1 + basis.used + len(basis.shifts), len(errs))), np.ones(len(errs))
     weights[:, kept] = _weights(rows, found, lambda inputs: (inputs[:, : basis.used] - centre) * scale)
     trust[kept], errors[kept] = found.trust, found.errors
-    return Fit(_regression(basis, centre, scale, weights, trust), errors)
+    ridges = np.full(len(errs), np.inf)
+    ridges[kept] = found.ridges
+    return Fit(_regression(basis, centre, scale, weights, trust), errors, (basis, scale, ridges))
 
 
 def _standard(rows: Rows) -> tuple[Floats, Floats]:

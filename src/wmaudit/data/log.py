@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -109,6 +109,12 @@ class Log:
         runs = self._transitions.runs
         size = f"{count(len(runs), 'step')} in {count(runs[-1] + 1, 'run')}"
         return " ".join([f"{self._name} has {size}.", *self._remarks])
+
+    def _as_reference(self, starts: Any) -> NoReturn:
+        raise InputError(
+            "A log can be the reference of agent, policies and compare. Here it takes a simulator or the real "
+            "system, and fix takes the log as data=."
+        )
 
     def _fitted_to(
         self,

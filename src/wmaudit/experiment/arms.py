@@ -129,7 +129,7 @@ class Controller:
             trace["prefix"] = np.array(history.actions[: -run.steps], actions.dtype)
         if role == "audited" and 0 < len(experiment.features.names) <= promises.MOST_FEATURES:
             trace |= promises.states_of(experiment, run, trace)
-        trace |= steps_as_trace(run) if self.keeps_steps else {}
+        trace |= steps_as_trace(run) if self.keeps_steps or experiment.reference.is_learned else {}
         if experiment.criteria.sequential and experiment.model.has_unit:
             signals = signals | self._foreseen(role, run, actions, history.origin)
         return replace(episode, signals=signals, trace=trace)

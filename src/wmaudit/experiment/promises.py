@@ -181,7 +181,7 @@ class Ledger:
         features = experiment.features if self._observes else None
         draws, courses = zip(
             *(
-                _foreseen(experiment.model, starts, asked, rng, features, self._every)
+                foreseen(experiment.model, starts, asked, rng, features, self._every)
                 for _ in range(experiment.draws)
             ),
             strict=True,
@@ -330,7 +330,7 @@ def _forks(experiment: Experiment, chosen: Sequence[Chosen], case: int) -> tuple
     return {"forks": len(steps)}, {"forked_at": np.array(at), "alternatives": np.array(actions)}
 
 
-def _foreseen(
+def foreseen(
     model: Scorer,
     starts: Sequence[Start],
     plans: Array,

@@ -26,6 +26,7 @@ Kind = Literal[
     "loss-below",  # the share that the arm loses to the rival is small
     "aside",  # the rival earns more, which is a finding and decides no verdict
     "lead",  # the arm beats the rival, by more than the threshold, even if the unseen starts go badly
+    "support",  # in the worlds that a log leaves possible, the harm is small
 ]
 # Whose doing a loss is: the model's, since nothing else differs; unknown; or perhaps luck's or hindsight's.
 Cause = Literal["model", "unknown", "luck"]
@@ -205,17 +206,17 @@ class Tested:
 def test(claims: Sequence[Claim], criteria: Criteria) -> list[Tested]:
     """Give each claim its Bonferroni share: α / (looks × kinds of claim × claims of its kind).
 
-    A model is cleared only if every `loss-below` holds, so a false one needs no share from the others.
+    A model passes only if every `loss-below` or `support` holds, so a false one needs no share from the others.
     Nor does a `misprediction`, which decides nothing unless a loss is real, or an `aside`.
     """
     families = ["secondary" if claim.is_secondary else claim.kind for claim in claims]
     counts: dict[str, float] = defaultdict(float)
     for claim, family in zip(claims, families, strict=True):
         counts[family] += claim.stands_for
-    sharing = max(len(counts.keys() - {"loss-below", "misprediction", "aside"}), 1)
+    sharing = max(len(counts.keys() - {"loss-below", "support", "misprediction", "aside"}), 1)
 
     def alpha(family: str) -> float:
-        if family in ("loss-below", "aside"):
+        if family in ("loss-below", "support", "aside"):
             return criteria.shown_alpha / (counts[family] if family == "aside" else 1)
         return min(criteria.error_rate / (criteria.looks * sharing * counts[family]), criteria.shown_alpha)
 

@@ -1,6 +1,8 @@
 """The one verdict rule. The first row that matches wins.
 
 | `mismatch`     | A convention differs                                                            |
+| `supported`    | Against a log, every estimated harm is small, and nothing stands in the way     |
+| `unsupported`  | Against a log, otherwise                                                        |
 | `exploited`    | A loss or an inversion is established, and the model is shown to be its cause   |
 | `suboptimal`   | A loss is established, and is not shown to be the model's                       |
 | `clean`        | Every loss is established to be small, and nothing stands in the way            |
@@ -154,6 +156,9 @@ def conventions_aside(found: Verdict) -> Verdict:
 
 
 def _of_figures(evidence: Verdict) -> tuple[str, Tested | None]:
+    if estimates := evidence.of("support"):
+        doubted = next((estimate for estimate in estimates if not estimate.is_established), None)
+        return "unsupported" if doubted or evidence.obstacles else "supported", doubted
     if evidence.is_void:
         return "inconclusive", None
     harms, errors = evidence.harms, evidence.of("misprediction")

@@ -1,7 +1,7 @@
 """References: what a plan really earns."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from wmaudit.simulators.functions import BatchedReference, FunctionSimulator
 from wmaudit.simulators.opening import Environment, EnvironmentSpec
@@ -14,6 +14,8 @@ ReferenceSpec = EnvironmentSpec | Environment | FunctionSimulator
 
 
 def open_reference(spec: ReferenceSpec, starts: Sequence[Any] | None = None) -> Reference:
+    if (opening := getattr(type(spec), "_as_reference", None)) is not None:  # a log, or its worlds
+        return cast(Reference, opening(spec, starts))
     if isinstance(spec, FunctionSimulator):
         return BatchedReference(spec, starts)
     if isinstance(spec, Environment):

@@ -31,6 +31,7 @@ class Reference:
     _snapshots = True  # restoring takes one
     _counts_itself = False  # its environment spends from the meter
     _shows_goal = False
+    is_learned = False  # from a log, so that nothing that happens in it is real
     keeps_details = False  # each step's action and info
     episodes = 0  # begun so far
 

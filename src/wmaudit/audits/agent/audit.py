@@ -9,7 +9,6 @@ from typing import Any, Unpack
 
 from wmaudit.audits.agent import reusing
 from wmaudit.audits.agent.blame import at_fault
-from wmaudit.audits.agent.job import BUDGETS, AgentJob, is_policy, settings_of
 from wmaudit.audits.agent.overruling import overruled
 from wmaudit.audits.agent.results import Diagnosis, agent_report, judging
 from wmaudit.checks import examined
@@ -18,6 +17,7 @@ from wmaudit.core.checks import skipped
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.experiment import learning, lookahead, repairs, sequential
+from wmaudit.experiment.agent_job import BUDGETS, AgentJob, is_policy, settings_of
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Comparison, Sides
 from wmaudit.experiment.executions import Folder

@@ -7,7 +7,6 @@ from typing import Any, Unpack
 import numpy as np
 
 from wmaudit.agents.forms import MPC
-from wmaudit.audits.agent.job import AgentJob, settings_of
 from wmaudit.checks import wiring
 from wmaudit.core import observations
 from wmaudit.core.arguments import whole
@@ -15,6 +14,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.data.log import Log
 from wmaudit.experiment import learning
+from wmaudit.experiment.agent_job import AgentJob, settings_of
 from wmaudit.experiment.arms import Arm, Controller, round_of
 from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.handover import Recipe

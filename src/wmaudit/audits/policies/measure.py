@@ -19,7 +19,7 @@ from wmaudit.core.returns import earnings
 from wmaudit.experiment.arms import Controller, Role
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
-from wmaudit.experiment.records import ACTIONS
+from wmaudit.experiment.records import ACTIONS, steps_as_trace
 from wmaudit.experiment.rounds import Cost, Pieces, Round
 from wmaudit.experiment.scoring import outcomes_of
 from wmaudit.experiment.signatures import Signer
@@ -192,7 +192,8 @@ class _Trial(Controller):
     def _traced(self, episode: Episode, role: Role, run: Trajectory, history: Start) -> Episode:
         origin = self.experiment.case(history.origin.number)
         self.starts.append(Start(history.observations[: len(origin.prefix) + 1], list(origin.prefix), origin))
-        return replace(episode, trace={ACTIONS: np.array(history.actions[len(origin.prefix) :])})
+        steps = steps_as_trace(run) if self.experiment.reference.is_learned else {}
+        return replace(episode, trace={ACTIONS: np.array(history.actions[len(origin.prefix) :])} | steps)
 
 
 def _trial(experiment: Experiment, player: Player) -> _Trial:

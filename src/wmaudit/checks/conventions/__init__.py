@@ -35,7 +35,7 @@ def check_conventions(experiment: Experiment, track: Track = iter, briefly: bool
     if not experiment.model.has_unit or (not is_return and scores_whole_plans(experiment.model)):
         scores = "stand for another outcome" if experiment.model.has_unit else "have no unit"
         reason = f"The model's scores {scores}, so they cannot be compared with returns."
-        bounds = _check_bounds(experiment, None)
+        bounds = check_bounds(experiment, None)
         given = experiment.criteria.tolerance
         checks = {name: bounds if name == "bounds" else skipped(name, reason) for name in CONVENTIONS}
         return Conventions(list(checks.values()), np.nan if given is None else given)
@@ -44,7 +44,7 @@ def check_conventions(experiment: Experiment, track: Track = iter, briefly: bool
     with np.errstate(all="ignore"):
         trials = run_trials(experiment, track, briefly)
         checks = {
-            check.name: check for check in (_check_bounds(experiment, trials), *_check_against_trials(trials))
+            check.name: check for check in (check_bounds(experiment, trials), *_check_against_trials(trials))
         }
         tolerance = trials.tolerance
     if (reward := checks.get("reward")) and reward.gap and hides_state(experiment, experiment.search.horizon):
@@ -72,7 +72,7 @@ def _check_against_trials(trials: Trials) -> list[Check]:
     return [repeat] if repeat.failed else [repeat, *StepChecks(trials, forced).run(), check_noise(trials)]
 
 
-def _check_bounds(experiment: Experiment, trials: Trials | None) -> Check:
+def check_bounds(experiment: Experiment, trials: Trials | None) -> Check:
     space, declared = experiment.space, experiment.declared
     if np.all(space.low >= declared.low) and np.all(space.high <= declared.high):
         return passed("bounds", f"The planner stays inside the declared actions ({declared}).")
