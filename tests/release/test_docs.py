@@ -103,7 +103,7 @@ def test_the_code_runs(page, reader, capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(filter(commands, PAGES)))
-@pytest.mark.usefixtures("without_conventions")
+@pytest.mark.usefixtures("without_conventions", "few_probes")
 def test_the_commands_run(page, reader, command):
     for line in commands(page):
         words = shlex.split(line, comments=True)[1:]

@@ -204,10 +204,10 @@ class Stepper:
                     before + added + (xp.nan_to_num(kept, posinf=0.0, neginf=0.0) if self._replaces else kept)
                 )
                 after = self._wrapped(after, fixed.lows) if self._angles else after
-            own = self._with_numbers(own, after, shape)
+            own = self.with_numbers(own, after, shape)
         if fixed.back is not None:
             error = self._arrays.cast(self.change(said, after), before.dtype)
-            shifted = self._with_numbers(own, before + error @ fixed.back, shape)
+            shifted = self.with_numbers(own, before + error @ fixed.back, shape)
             _, rewards, ended = self._inner.step(shifted, actions + 0, shape, noise)
         later = memory and self.remembered(memory, self.change(before, after), actions)
         return Moved(own, later, rewards, ended, [inputs, after, *memory])
@@ -266,7 +266,7 @@ class Stepper:
         periods: Any = self._on(values).periods
         return values - periods * self._xp.floor((values - lows) / (periods + (periods == 0)))
 
-    def _with_numbers(self, state: Native, numbers: Native, shape: Shape) -> Native:
+    def with_numbers(self, state: Native, numbers: Native, shape: Shape) -> Native:
         if getattr(state, "shape", None) == numbers.shape:
             return self._arrays.cast(numbers, state.dtype)
         used = 0

@@ -44,6 +44,7 @@ _FEW = 0.1  # of the endings. A right rule errs so often where states are nearly
 _DRAWS = 8  # of a random model, whose mean is corrected
 _MOST_WEIGHT = 30.0  # of one of the agent's own steps, against one of a log
 _BATCH_NUMBERS = 2**20
+_NEWTON_STEPS = 6
 _PAYING_ROWS, _NOISE_ROWS = 20_000, 5000
 _LATENT_ROWS, _LATENT_STEPS = 8000, 25  # real states that are kept, and imagined steps from each
 
@@ -147,9 +148,10 @@ class _Learner:
         if self._is_latent and found.states and not self._pays_in_rewards():
             found, self.errors = self._plain, {}
         imagined = self._imagined(found, self._paying)
-        paid = self._fit_rewards(imagined)
-        if found.states and not self._is_latent:
-            found, imagined, paid = self._asking_again(found, imagined, paid)
+        if found.states and not self._is_latent and self._rewards(imagined).errors > self._reward_floor:
+            found, imagined, paid = self._asking_again(found, imagined)
+        else:
+            paid = self._fit_rewards(imagined)
         if paid.regression and not self._is_latent:
             paid = self._of_real_states(imagined, paid)
         found = self._with_endings(replace(found, rewards=paid.regression), imagined)
@@ -208,29 +210,50 @@ class _Learner:
         mended, plain = (self._fit_rewards(self._imagined(found, is_held)).errors[0] for found in corrections)
         return bool(mended < 0.9 * plain)
 
-    def _asking_again(
-        self, found: Correction, imagined: _Imagined, paid: Fit
-    ) -> tuple[Correction, _Imagined, Fit]:
-        """Let the model pay for the corrected next state. It doubles the work, so must halve the error."""
-        if not self._rewards(imagined).errors[0] > self._reward_floor[0]:
-            return found, imagined, paid
-        # One step of Newton's method, with the model's mean slope or with a slope of 1.
+    def _asking_again(self, found: Correction, imagined: _Imagined) -> tuple[Correction, _Imagined, Fit]:
+        """Let the model pay for the corrected next state. It doubles the work, so must cut the error."""
+        options = [replace(found, back=back) for back in self._backs]
+        tried = [(option, self._imagined(option, self._paying)) for option in options]
+        option, again = min(tried, key=lambda pair: self._rewards(pair[1]).errors[0])
+        before, after, floor = self._rewards(imagined).errors, self._rewards(again).errors, self._reward_floor
+        # A formula that is right holds beyond the data, and a regression would only blur it.
+        if min(map(self._error_on_real_states, self._backs)) < before[0] / 25:
+            return (
+                (option, again, Fit(None, after))
+                if after < 0.9 * before
+                else (found, imagined, Fit(None, before))
+            )
+        paid = self._fit_rewards(imagined)
+        repaid = self._fit_rewards(again) if after < before / 2 else paid
+        return (
+            (option, again, repaid)
+            if repaid.errors + floor < (paid.errors + floor) / 2
+            else (found, imagined, paid)
+        )
+
+    @cached_property
+    def _backs(self) -> list[Floats]:
+        """For a step of Newton's method: a slope of 1, and the inverse of the model's mean slope."""
         spread, size = self._before.std(axis=0) + 1e-30, self._before.shape[1]
-        rows = np.flatnonzero(np.isfinite(self._said).all(axis=1))[:: len(self.weights) // 5000 + 1]
+        rows = np.flatnonzero(np.isfinite(self._said).all(axis=1) & self._paying)
         inputs = self._inputs[rows] - self._inputs[rows].mean(axis=0)
         inputs = inputs / (inputs.std(axis=0) + 1e-30)
         moves = self._numpy.change(self._before[rows], self._said[rows]) / spread
         slope = np.eye(size) + np.linalg.lstsq(inputs, moves - moves.mean(axis=0), rcond=1e-3)[0][:size]
-        inverse = np.linalg.pinv(slope, rcond=0.03) * spread / spread[:, None]
-        options = [replace(found, back=back) for back in (np.eye(size), inverse)]
-        tried = [(option, self._imagined(option, self._paying)) for option in options]
-        option, again = min(tried, key=lambda pair: self._rewards(pair[1]).errors[0])
-        if not self._rewards(again).errors[0] < self._rewards(imagined).errors[0] / 2:
-            return found, imagined, paid
-        repaid, floor = self._fit_rewards(again), self._reward_floor
-        # A formula that is right holds beyond the data, and a regression does not.
-        is_better = repaid.errors + floor < (paid.errors + floor) * (0.5 if repaid.regression else 2)
-        return (option, again, repaid) if is_better else (found, imagined, paid)
+        return [np.eye(size), np.linalg.pinv(slope, rcond=0.03) * spread / spread[:, None]]
+
+    def _error_on_real_states(self, back: Floats) -> float:
+        """Return the squared error of the model's reward, once it is led to each real next state."""
+        rows = np.argsort(-self.weights, kind="stable")
+        rows = next(self._batches(rows[np.isfinite(self.steps.rewards[rows])]))
+        steps, shifted, stepper = self.steps.taken(rows), self._before[rows], self._numpy
+        for _ in range(_NEWTON_STEPS):
+            state = stepper.with_numbers(steps.before, shifted, rows.shape)
+            following, rewards, _ = self.dynamics.step(state, steps.actions, rows.shape, self.rng)
+            missed = stepper.change(stepper.numbers(following, rows.shape), self._after[rows])
+            shifted = shifted + np.nan_to_num(missed, posinf=0.0, neginf=0.0) @ back
+        squares = np.sort(np.square(rewards - steps.rewards))  # the method fails in a few places
+        return float(np.nan_to_num(squares[: math.ceil(0.9 * len(rows))].mean(), nan=np.inf))
 
     def _of_real_states(self, imagined: _Imagined, paid: Fit) -> Fit:
         """A reward that reads a noisy next state is itself noisy, and yet a clean function of that state."""
@@ -244,9 +267,8 @@ class _Learner:
     def _with_endings(self, found: Correction, imagined: _Imagined) -> Correction:
         """Keep the model's endings if hardly any is false, learn those that it misses, and what each pays."""
         ended, ends = self.steps.ended[imagined.rows], imagined.ends
-        slack = (
-            _FEW * ended.sum() + len(imagined.rows) / self._paying.sum()
-        )  # one real step, however often imagined
+        # With one real step, however often that is imagined.
+        slack = _FEW * ended.sum() + len(imagined.rows) / self._paying.sum()
         false, missed = ends[~ended].sum(), (1 - ends[ended]).sum()
         if self.is_random:  # it cannot say which step ends, only how many do
             slack += 2 * math.sqrt(ended.sum())

@@ -14,9 +14,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
-from scipy.signal import lfilter
 
 from wmaudit.agents.black_box import Chosen
 from wmaudit.core import observations
@@ -380,7 +380,7 @@ def _as_rows(axes: int, array: Array) -> Array:
 
 
 def _to_go(rewards: Floats, discount: float) -> Floats:
-    return np.asarray(lfilter([1.0], [1.0, -discount], rewards[::-1])[::-1])
+    return np.array([*accumulate(rewards[::-1].tolist(), lambda rest, paid: paid + discount * rest)][::-1])
 
 
 def _first_large(shortfalls: Floats) -> int | None:

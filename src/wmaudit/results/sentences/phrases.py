@@ -152,7 +152,8 @@ class Units:
             both = (figure.mean, other.mean), (figure.se, other.se)
             return all(math.isclose(*pair, abs_tol=self.noise) for pair in both)
 
-        return next(filter(is_alike, others), figure)
+        is_noise = is_alike(figure.but(mean=0.0, se=0.0))  # which is like any other, and is exported as it is
+        return figure if is_noise else next(filter(is_alike, others), figure)
 
     def earns(self, value: Figure | float) -> str:
         return f"{'costs' if self.costs else 'earns'} {self.level(value)}"
