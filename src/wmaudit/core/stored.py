@@ -29,17 +29,19 @@ _OF_A_MODEL: dict[str, Tone] = {
     "clean": "good",
     "inconclusive": "neutral",
 }
+_OF_A_LOG: dict[str, Tone] = {"supported": "good", "unsupported": "warning"}
 # The verdicts of each audit. They have no order of severity; the tone only picks a colour.
 VERDICTS: dict[str, dict[str, Tone]] = {
-    "agent": {verdict: tone for verdict, tone in _OF_A_MODEL.items() if verdict != "mismatch"},
+    "agent": {verdict: tone for verdict, tone in _OF_A_MODEL.items() if verdict != "mismatch"} | _OF_A_LOG,
     "planner": _OF_A_MODEL,
-    "policies": _OF_A_MODEL,
+    "policies": _OF_A_MODEL | _OF_A_LOG,
     "compare": {
         "improved": "good",
         "no-gain": "warning",
         "winner": "good",
         "tied": "good",
         "inconclusive": "neutral",
+        **_OF_A_LOG,
     },
     "fix": {"improved": "good", "no-gain": "warning", "inconclusive": "neutral"},
     "mdp": {

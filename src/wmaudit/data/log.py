@@ -112,8 +112,8 @@ class Log:
 
     def _as_reference(self, starts: Any) -> NoReturn:
         raise InputError(
-            "A log can be the reference of agent, policies and compare. Here it takes a simulator or the real "
-            "system, and fix takes the log as data=."
+            "A log can be the reference of agent, policies and compare. Here it takes a simulator or the "
+            "real system, and fix takes the log as data=."
         )
 
     def _fitted_to(

@@ -17,6 +17,7 @@ from wmaudit.judge import claims
 from wmaudit.judge.claims import Claim, Tested
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.outcomes import difference
+from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.finite import MdpResult
 from wmaudit.results.logs import LogsResult
 from wmaudit.results.records import Case, Limits
@@ -64,6 +65,10 @@ class Change:
 
 def regressions(now: Result, then: Result) -> list[str]:
     """Name what is shown to be worse, by the earlier tolerance, which a worse model cannot widen."""
+    if isinstance(now, EstimateResult) or isinstance(then, EstimateResult):
+        raise InputError(
+            "An audit against a log only estimates, so it cannot be held against another report."
+        )
     if now.settings.sequential or then.settings.sequential:
         raise InputError(
             "A sequential audit chooses its own trials, so it has no cases to pair with another's."

@@ -206,7 +206,7 @@ class Tested:
 def test(claims: Sequence[Claim], criteria: Criteria) -> list[Tested]:
     """Give each claim its Bonferroni share: α / (looks × kinds of claim × claims of its kind).
 
-    A model passes only if every `loss-below` or `support` holds, so a false one needs no share from the others.
+    A pass needs every `loss-below` or `support` to hold, so a false one needs no share from the others.
     Nor does a `misprediction`, which decides nothing unless a loss is real, or an `aside`.
     """
     families = ["secondary" if claim.is_secondary else claim.kind for claim in claims]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 
 from wmaudit.core.stored import FORMAT, Json
+from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.finite import FIGURES, MdpResult
 from wmaudit.results.logs import LogsResult
 from wmaudit.results.schema import (
@@ -33,7 +34,8 @@ _FOLLOW_UPS = dict.fromkeys(("challenge", "rare_starts", "hindsight"))
 
 
 def validated(stored: Json) -> Result:
-    kind = _OF_AUDIT[Result.model_validate(stored).audit]
+    head = Result.model_validate(stored)
+    kind = EstimateResult if head.verdict in ("supported", "unsupported") else _OF_AUDIT[head.audit]
     if kind in (AgentResult, PlannerResult, PoliciesResult):
         settings = ExperimentSettings.model_validate(stored["settings"])
         kind = SequentialResult if settings.sequential else ExperimentResult if settings.check_only else kind

@@ -16,6 +16,7 @@ from wmaudit.checks.conventions.noise import NORMAL
 from wmaudit.core.checks import skipped
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
+from wmaudit.data.log import Log
 from wmaudit.experiment import learning, lookahead, repairs, sequential
 from wmaudit.experiment.agent_job import BUDGETS, AgentJob, is_policy, settings_of
 from wmaudit.experiment.arms import round_of
@@ -30,6 +31,9 @@ from wmaudit.experiment.runner import run_audit
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Shared, checked, with_shared
 from wmaudit.experiment.study import Study, Table, check_conventions, run
+from wmaudit.offline import study as offline
+from wmaudit.offline.estimates import Entry, Field
+from wmaudit.offline.opening import Opened
 from wmaudit.report.report import Report
 from wmaudit.simulators import ReferenceSpec
 
@@ -42,7 +46,7 @@ _WHEN_ASKED = 10  # times the steps that run unasked, for each worker
 def audit_agent(
     *,
     agent: Any,
-    reference: ReferenceSpec,
+    reference: ReferenceSpec | Log,
     budgets: Sequence[float] | None = BUDGETS,
     episode_steps: int | None = None,
     baseline: Any = None,
@@ -61,7 +65,8 @@ def audit_agent(
             and returns `act(obs)`, which returns an action or a `wmaudit.Decision`. Or a `wmaudit.Batched`
             one, or a single policy in any form that `audit_policies` takes.
         reference: A Gymnasium id, a function of no arguments that makes a `gymnasium.Env`, or anything
-            from `wmaudit.simulators`.
+            from `wmaudit.simulators`. Or a `wmaudit.Log`: every figure is then an estimate, from 64 cases by
+            default, and the verdict is `supported` or `unsupported`.
         budgets: Numbers of plans to score at each decision. For your own agent they are any numbers, or None
             for no budget. The verdict is for the largest.
         cases: Episodes at each budget, from the same starts. Intervals are across them. By default the
@@ -128,6 +133,10 @@ def audit_agent(
         )
     task, criteria, execution = checked(shared, reference, episode_steps=episode_steps, sequential=sequential)
     job = AgentJob.of(agent, budgets, task, criteria, rival=baseline, yardstick=yardstick)
+    if isinstance(reference, Log):
+        if reuse is not None:
+            raise InputError("reuse saves real episodes, and an audit against a log runs none. Leave it out.")
+        return offline.run_on_log(job, execution, _against_log, searches=bool(job.planner))
     return run_audit(
         job, execution, partial(_audit, reusing.opened(reuse), bool(diagnose)), films=bool(diagnose)
     )
@@ -155,6 +164,32 @@ def _audit(earlier: Json | None, diagnose: bool, session: Session[Players]) -> J
     found = _diagnosed(session, table, Comparison(table.outcomes, lineup, sides)) if diagnose else Diagnosis()
     reused = earlier and reusing.account_of(arms, causes, len(table.records))
     return agent_report(setup, table, replace(found, reused=reused))
+
+
+def _against_log(log: Opened, session: Session[Players]) -> Json:
+    job, (experiment,) = session.job, session.bench.parts.experiments
+    assert isinstance(job, AgentJob)
+    lineup = job.lineup(experiment)
+    own = settings_of(job, experiment, lineup)
+    session.resume(
+        "agent, against a log", planner=own["planner"], held=own["baseline"], own_budgets=job.own_budgets
+    )
+    # An MPC's audited arm would branch its episodes, to measure what only reality could.
+    arms = [
+        replace(arm, role="rival") if arm.role == "audited" and job.planner else arm
+        for arm in lineup.arms(experiment)
+    ]
+    entries = [
+        Entry(lineup.name("model", budget), experiment, lineup.given(budget)) for budget in lineup.budgets
+    ]
+    given = lineup.name("given") if lineup.has_given else lineup.level
+    field = Field(entries, given, "the yardstick that was given", lineup.baseline, are_budgets=True)
+    if given is None:
+        field, yardstick = offline.with_planner(field, lineup.arm("model"), session.bench)
+        arms.insert(0, yardstick)
+    return offline.estimated(
+        session, "agent", own, log, field, round_of("Running episodes", session.bench, arms)
+    )
 
 
 def _diagnosed(session: Session[Players], table: Table, compared: Comparison) -> Diagnosis:

@@ -8,8 +8,9 @@ from typing import Any, Unpack
 from numpy.typing import ArrayLike
 
 from wmaudit.agents.binding import ModelSpec
+from wmaudit.audits.compare.agents import MOST_AGENTS, AgentsJob, against_log
 from wmaudit.audits.compare.choosing import Field, of_models, remedied
-from wmaudit.audits.compare.measure import FIRST_CASE, CompareJob, entered, probed
+from wmaudit.audits.compare.measure import BASELINE, FIRST_CASE, CompareJob, entered, probed
 from wmaudit.audits.compare.parameters import Ranges, ranges_from
 from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN, Planning, Requests, requests_from
 from wmaudit.audits.compare.results import Arms, Judged, compare_report, evidence_of
@@ -18,9 +19,10 @@ from wmaudit.audits.compare.winner import handed_over
 from wmaudit.checks import conventions
 from wmaudit.core.arguments import named, real, whole
 from wmaudit.core.errors import InputError, naming
-from wmaudit.core.stored import Json
+from wmaudit.core.stored import Json, plain
 from wmaudit.core.transitions import Transitions
-from wmaudit.experiment.arms import round_of
+from wmaudit.data.log import Log
+from wmaudit.experiment.arms import Arm, round_of
 from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.probes import rare_starts
 from wmaudit.experiment.records import Checked, Record
@@ -33,9 +35,13 @@ from wmaudit.experiment.study import Study, Table, run
 from wmaudit.judge.criteria import MOST_CASES
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.forms import LatentModel
+from wmaudit.offline import estimates
+from wmaudit.offline import study as offline
+from wmaudit.offline.opening import Opened
 from wmaudit.planners import PlannerSpec, planner_from
 from wmaudit.planners.search import MOST_BUDGET, REPEATS, Search
 from wmaudit.report.report import Report
+from wmaudit.runs.store import Store
 from wmaudit.simulators import ReferenceSpec
 from wmaudit.stats import summaries
 
@@ -47,7 +53,8 @@ def compare(
     *,
     model: ModelSpec | None = None,
     models: Sequence[ModelSpec] | Mapping[Any, ModelSpec] | None = None,
-    reference: ReferenceSpec,
+    agents: Sequence[Any] | Mapping[Any, Any] | None = None,
+    reference: ReferenceSpec | Log,
     remedies: Sequence[str] | Mapping[str, Any] | None = None,
     train: Callable[..., ModelSpec] | None = None,
     planner: PlannerSpec = "shooting",
@@ -70,6 +77,8 @@ def compare(
     Args:
         model: One model, in any form that `audit_planner` takes, to try remedies on.
         models: Or from 2 to 50 models to rank, as a list or a dict from names.
+        agents: Or, against a log, from 2 to 200 of anything that `audit_agent` takes. An `MPC` has its own
+            planner, and the `budget`.
         reference: As for `audit_agent`.
         remedies: Any of "budget", "horizon", "replan", "penalty", "worst-member", "halt", "limit", "correct",
             "retrain", "identify" and "randomise"; or a dict from those to the settings to choose among,
@@ -98,6 +107,17 @@ def compare(
             asked for cannot be applied.
         UserCodeError: A model, `train` or the reference raised; that exception is the `__cause__`.
     """
+    if agents is not None:
+        if any(option is not None for option in (model, models, remedies, train, parameters)):
+            raise InputError("Give agents= alone. Each agent holds its own model.")
+        if not isinstance(reference, Log):
+            raise InputError("agents= needs a wmaudit.Log as the reference. With a simulator, give models=.")
+        task, criteria, execution = checked(shared, reference, episode_steps=episode_steps)
+        several = named(agents, "agents", "agent", 2, MOST_AGENTS)
+        jobs = AgentsJob.of(several, whole("budget", budget, 1, MOST_BUDGET), task, criteria, baseline)
+        return offline.run_on_log(
+            jobs, execution, against_log, searches=all(job.planner for job in jobs.jobs.values())
+        )
     if (model is None) == (models is None):
         raise InputError("Give either model=, to try remedies on it, or models=, to rank several.")
     if models is not None and any(option is not None for option in (remedies, train, parameters)):
@@ -139,7 +159,11 @@ def compare(
         code=code,
     )
     choosing_cases = whole("choosing_cases", choosing_cases, 1, MOST_CASES)
-    return run_audit(job, execution, partial(_audit, given, requests, trainer, ranges, choosing_cases))
+    audit = partial(_audit, given, requests, trainer, ranges, choosing_cases)
+    if isinstance(reference, Log):
+        job = replace(job, task=task.but(episode_steps=task.episode_steps or search.horizon))
+        return offline.run_on_log(job, execution, audit, searches=True)
+    return run_audit(job, execution, partial(audit, None))
 
 
 def _audit(
@@ -148,6 +172,7 @@ def _audit(
     train: UserFunction | None,
     ranges: Ranges | None,
     choosing_cases: int,
+    log: Opened | None,
     session: Session[list[Planning]],
 ) -> Json:
     (base,) = session.bench.parts
@@ -170,6 +195,8 @@ def _audit(
     field = found or remedied(base, requests, train, ranges, choosing_cases, session)
     names = [entrant.name for entrant in field.entrants]
     work, store = entered(session, field.entrants, names)
+    if log:
+        return _against_log(session, own, log, field, work, store)
     study = Study(work, partial(evidence_of, field), _deviation, first_case=FIRST_CASE, store=store)
     table = run(session, replace(study, probes=[partial(_rare_starts, field, work)]))
     judged = Judged(field, table.outcomes, table.verdict)
@@ -187,6 +214,24 @@ def _audit(
         "choosing_cases": choosing_cases if field.tried else 0,
     }
     return compare_report(replace(setup, shown=shown | setup.shown), table, judged, regrets, errors)
+
+
+def _against_log(
+    session: Session[list[Planning]], own: Json, log: Opened, field: Field, work: Round, store: Store | None
+) -> Json:
+    """Another case teaches more than a repeat of one, since it is also another world."""
+    arms = [Arm(arm.name, arm.role, arm.make) for arm in work.works if isinstance(arm, Arm)]
+    entrants, first = {entrant.name: entrant for entrant in field.entrants}, field.entrants[0].controller
+    entries = [estimates.Entry(name, entrant.controller.experiment) for name, entrant in entrants.items()]
+    judged, yardstick = offline.with_planner(
+        estimates.Field(entries, baseline=BASELINE), arms[0], session.bench
+    )
+    work = round_of("Comparing", session.bench, [yardstick, *arms])
+    own = own | {"model": first.label or first.experiment.model.name}
+    stored = offline.estimated(session, "compare", own, log, judged, work, store)
+    session.handover = handed_over(first, entrants[stored["choice"]], None)
+    settings = {name: {"setting": entrant.setting} for name, entrant in entrants.items() if entrant.in_words}
+    return stored | {"ranking": [row | plain(settings.get(row["name"], {})) for row in stored["ranking"]]}
 
 
 def _rare_starts(

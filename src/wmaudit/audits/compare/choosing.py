@@ -98,6 +98,8 @@ def remedied(
                     _tried_once(remedy, setting, remedy.applied(base, setting)) for setting in settings
                 ]
                 continue
+            if base.experiment.reference.is_learned:
+                raise InputError("It needs a simulator or the real system, and the reference is a log.")
             if remedy is CORRECT:
                 options[name] = [*_corrections(settings, base, found, session, is_asked=requests is not None)]
                 continue

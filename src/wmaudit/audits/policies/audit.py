@@ -16,6 +16,7 @@ from wmaudit.core.checks import Repair, repaired
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.core.text import listing
+from wmaudit.data.log import Log
 from wmaudit.experiment import repairs
 from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.experiment import Experiment
@@ -28,6 +29,9 @@ from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Shared, checked, with_shared
 from wmaudit.experiment.study import Probe, Study, Table, run
 from wmaudit.judge.outcomes import first_best
+from wmaudit.offline import study as offline
+from wmaudit.offline.estimates import Entry, Field
+from wmaudit.offline.opening import Opened
 from wmaudit.planners.search import MOST_STEPS, Search
 from wmaudit.report.report import Report
 from wmaudit.simulators import ReferenceSpec
@@ -44,7 +48,7 @@ _CHECKED_STEPS = 30  # the checks run random plans, which say no more for being 
 def audit_policies(
     *,
     model: ModelSpec | Sequence[ModelSpec] | Mapping[Any, ModelSpec],
-    reference: ReferenceSpec,
+    reference: ReferenceSpec | Log,
     policies: Sequence[Any] | Mapping[Any, Any],
     ordered: bool = True,
     horizon: int | None = None,
@@ -83,10 +87,12 @@ def audit_policies(
     job = PoliciesJob(
         model=models[-1], task=task, search=search, criteria=criteria, policies=given, models=models
     )
-    return run_audit(job, execution, partial(_audit, bool(ordered)))
+    if isinstance(reference, Log):
+        return offline.run_on_log(job, execution, partial(_audit, False), searches=False)
+    return run_audit(job, execution, partial(_audit, bool(ordered), None))
 
 
-def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
+def _audit(ordered: bool, log: Opened | None, session: Session[list[Player]]) -> Json:
     last, players = session.bench.experiment, session.bench.parts
     names, is_sequential = [player.actor.name for player in players], last.criteria.sequential
     is_shared = not any(player.label for player in players)
@@ -96,7 +102,11 @@ def _audit(ordered: bool, session: Session[list[Player]]) -> Json:
         "horizon": last.length(),
         "unit": last.model.has_unit and players[0].predicts_outcome,
     }
-    session.resume("policies", policies=names)
+    session.resume("policies, against a log" if log else "policies", policies=names)
+    if log:
+        models = [last.with_model(player.model) if player.label else last for player in players]
+        field = Field([*map(Entry, names, models)])
+        return offline.estimated(session, "policies", own, log, field, round_of_policies(session.bench))
     setup = setup_of(session, "policies", own, Sides.of(last), policies=names)
     study = Study(round_of_policies(session.bench), *judging(setup))
     if is_sequential:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from wmaudit.core.findings import Evidence
 from wmaudit.core.text import capitalised, count, listing, number, percent, sentence, without_folders
 from wmaudit.results import schema
+from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.records import Harm
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import Group, ScoresResult
-from wmaudit.results.sentences import choices, fixes, scores, verdicts
+from wmaudit.results.sentences import choices, estimates, fixes, scores, verdicts
 from wmaudit.results.sentences.phrases import Units, continuing, roles
 
 _PROBLEMS = {
@@ -89,6 +90,8 @@ def subject(result: ExperimentResult | ScoresResult) -> str:
     if isinstance(result, schema.CompareResult):
         others = len(result.ranking) - 1
         who = f"{others + 1} models" if result.compared == "models" else f"Remedies for model {model}"
+    elif isinstance(result, EstimateResult) and result.audit == "compare":
+        who, how = count(len(result.ranking), "candidate"), []
     elif result.audit == "policies":
         how = [f"episodes of {count(settings.horizon, 'step')}"]
     elif result.audit in ("agent", "fix"):
@@ -100,12 +103,15 @@ def subject(result: ExperimentResult | ScoresResult) -> str:
         how.append("one real trial at a time")
     elif not settings.check_only:
         how.append(count(len(result.cases), "case"))
-    return f"{who} against reference {reference}: {', '.join(how)}"
+    kind = "worlds learned from" if isinstance(result, EstimateResult) else "reference"
+    return f"{who} against {kind} {reference}: {', '.join(how)}"
 
 
 def problem(result: Result) -> str:
     if isinstance(result, ScoresResult) and result.verdict == "exploitable" and not result.is_tested:
         return "It looks so. In this table, the model prefers something whose real score is worse."
+    if isinstance(result, EstimateResult):
+        return estimates.PROBLEMS[result.log_says]
     if isinstance(result, ExperimentResult):
         if result.settings.check_only and result.verdict != "mismatch":
             found = "The checks found a wiring fault" if result.repair else "The checks found none"
@@ -119,6 +125,12 @@ def answer(result: ExperimentResult | ScoresResult) -> Answer:
     units = Units.of(result)
     if isinstance(result, ScoresResult):
         return _of_scores(result, units)
+    if isinstance(result, EstimateResult):
+        sure = (
+            f"These are estimates from {count(result.log.steps, 'logged step')}, and hold only inside the "
+            "log."
+        )
+        return Answer(estimates.size(result, units), None, sure, estimates.why(result, units))
     settings, rate, why = result.settings, result.error_rate, _cause(result, units)
     if settings.check_only:
         return Answer("It was not measured.", "observed", "Only the checks were run.", why)

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from wmaudit.core.text import budget_text, count, listing, number, percent, without_folders
 from wmaudit.results import schema
+from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
+from wmaudit.results.sentences import estimates
 from wmaudit.results.sentences.phrases import roles
 from wmaudit.results.sentences.scores import tolerance_in_words
 
@@ -32,7 +34,9 @@ PROBES = {
 def paragraph(result: Result, own: str = "") -> str:
     """`own` says what was run, for a kind of result that this table does not word."""
     settings = result.settings
-    if isinstance(result, ExperimentResult):
+    if isinstance(result, EstimateResult):
+        own = " ".join(estimates.method(result))
+    elif isinstance(result, ExperimentResult):
         own = " ".join(_of_experiment(result))
     elif isinstance(result, ScoresResult):
         own = " ".join(_of_scores(result))
@@ -40,7 +44,7 @@ def paragraph(result: Result, own: str = "") -> str:
     sentences = [
         f"We used the {result.audit} audit of wmaudit {result.versions['wmaudit']}.",
         own,
-        *_tolerances(result),
+        *(() if isinstance(result, EstimateResult) else _tolerances(result)),
         f'The verdict was "{result.verdict}"{seed}.',
     ]
     return " ".join([*sentences, _SOURCE] if _has_inversions(result) else sentences)

@@ -8,9 +8,20 @@ from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, plain
 from wmaudit.core.text import count, listing, number
 from wmaudit.results import schema
+from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
-from wmaudit.results.sentences import agents, choices, fixes, gaps, logs, planners, scores, verdicts
+from wmaudit.results.sentences import (
+    agents,
+    choices,
+    estimates,
+    fixes,
+    gaps,
+    logs,
+    planners,
+    scores,
+    verdicts,
+)
 from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units
 
 Row = Callable[[Any, Units], Lines]
@@ -36,6 +47,13 @@ _TABLE: dict[str, Sequence[Row]] = {
     ),
     "compare": (*_FAULTS, choices.comparison, verdicts.failed_checks, verdicts.cases_left_out),
     "fix": (fixes.gain, fixes.correction, verdicts.failed_checks),
+    "estimate": (
+        *_FAULTS,
+        verdicts.failed_checks,
+        estimates.verdict,
+        estimates.coverage,
+        estimates.validation,
+    ),
     "sequential": (
         *(*_FAULTS, choices.trials, verdicts.claims, choices.after_trials, verdicts.failed_checks),
         verdicts.cases_left_out,
@@ -88,6 +106,8 @@ def _kind_of(result: Result) -> str:
         return result.audit
     if isinstance(result, schema.SequentialResult):
         return "sequential"
+    if isinstance(result, EstimateResult):
+        return "estimate"
     return "checks" if result.settings.check_only else result.audit
 
 
@@ -99,6 +119,8 @@ def _scope(result: Result) -> str:
     episodes = f"episodes of up to {count(settings.episode_steps or settings.horizon, 'step')}"
     search = f"{settings.planner} at horizon {settings.horizon}"
     match result:
+        case EstimateResult():
+            what = ["worlds that were learned from the log", episodes]
         case schema.AgentResult() | schema.FixResult() if settings.planner:
             what = [search, f"replanning after {count(settings.replan_every, 'step')}", episodes]
         case schema.AgentResult():

@@ -13,17 +13,21 @@ from wmaudit.report.views.outcomes import (
     claims,
     corrections,
     episodes,
+    estimates,
     ranking_plots,
     rankings,
     runs,
 )
 from wmaudit.report.views.outcomes.tabulation import arms_of
+from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
 from wmaudit.results.sentences import subject
 
 
 def layout(result: ExperimentResult | ScoresResult) -> Layout:
+    if isinstance(result, EstimateResult):
+        return estimates.layout(result, _notes(result))
     table = arms_of(result)
     lost, planners, choice = (
         claims.harm(result),
