@@ -33,6 +33,7 @@ from wmaudit.experiment.records import ACTIONS, Record
 from wmaudit.experiment.rounds import group_of
 from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
+from wmaudit.models.constraints import Constraints
 from wmaudit.planners import PlannerSpec, planner_from
 from wmaudit.planners.search import MOST_BUDGETS, Search
 from wmaudit.report.layout import Table
@@ -83,6 +84,7 @@ def replay(
     outcome: OutcomeSpec | None = None,
     agent: Any = None,
     video: str | PathLike[str] | None = None,
+    constraints: Any = None,
 ) -> Replay:
     """Run cases of an agent or planner audit again, by default its worst ones, with the report's settings.
 
@@ -90,6 +92,7 @@ def replay(
     decided its verdict. `outcome` is needed only if it was a function. An `MPC` gives its model and planner.
     For the report of an agent of your own, give `agent` in place of `model`.
     `video` is a `.gif` or `.mp4` file to write the cases to.
+    `constraints` are needed only if an MPC planned under them, and is not given itself.
     """
     if film := None if video is None else Path(video):
         filming.check_video(film)
@@ -102,9 +105,12 @@ def replay(
     if (model is None) == (agent is None) or (isinstance(given, MPC) and is_own):
         raise InputError(f"To replay this report, give its {'agent' if is_own else 'model'} alone.")
     if isinstance(given, MPC):
+        constraints = given._constraints if constraints is None else constraints
         given, planner = given._model, planner or given._planner
+    planned = Constraints.again(constraints, result.settings.margins)
     with reading("The report"):
         job, recorded = _job_of(result, given, planner, _task_of(result, reference, outcome))
+    job = replace(job, planned=planned.only([*result.settings.margins]))
     wanted = [worst.case for worst in result.worst] if cases is None else cases
     wanted = list(dict.fromkeys(whole("case", case, 0, result.settings.cases - 1) for case in wanted))
     shown: list[RenderableType] = []
@@ -134,6 +140,7 @@ def _task_of(result: ExperimentResult, reference: Any, outcome: Any) -> Task:
         raise InputError(f"This report's outcome is your own function, {name}. Give it again, as outcome.")
     return Task(
         reference=reference,
+        constraints={},
         outcome=outcome if name.endswith("()") else name,
         starts=result.settings.starts or result.starts,
         **{name: settings[name] for name in ("discount", "seed")},

@@ -68,6 +68,8 @@ class Controller:
             raise model.cannot_replan()
         agent.planner.check(agent.space, model.differentiable)
         agent = replace(agent, model=Averaged(model, self._repeats))
-        start = start if model.takes_goal else Start([goals.plain(start.observation)])
+        takes_goal = model.takes_goal or agent.constraints.takes_goal
+        start = start if takes_goal else Start([goals.plain(start.observation)])
+        agent.try_constraints(start)
         self._agent = agent if agent.end and agent.takes_shorter_plans(start) else replace(agent, end=None)
-        self._takes_goal = model.takes_goal
+        self._takes_goal = takes_goal

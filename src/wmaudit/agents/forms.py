@@ -9,6 +9,7 @@ from wmaudit.agents.replanning import Replanning
 from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
+from wmaudit.models.constraints import Constraints
 from wmaudit.models.scorers import Unseen
 from wmaudit.planners import PlannerSpec, planner_from
 from wmaudit.planners.search import Search
@@ -56,6 +57,9 @@ class MPC:
         replan_every: Steps taken of each plan.
         discount: Of the rewards within a plan. By default the audit's.
         repeats: Draws of a random model that a plan's score is the mean of.
+        constraints: A dict from names to `fn(obs[N, ...], action[N, ...])`, in NumPy, of an action and the
+            observation that it leads to. Above 0 is a violation. Plans that keep them all come first, and
+            then those that break them least. `{"cost": "info"}` stands for the cost that the model predicts.
     """
 
     # One that `fix` or `compare` hands back has those under which it was confirmed.
@@ -71,7 +75,9 @@ class MPC:
         replan_every: int = 1,
         discount: float | None = None,
         repeats: int = 1,
+        constraints: Any = None,
     ) -> None:
+        self._constraints = Constraints.of({} if constraints is None else constraints)
         self._model, self._planner, self._discount = model, planner, discount
         self._settings: dict[str, Any] = {
             "horizon": horizon,
@@ -110,6 +116,7 @@ class MPC:
             search.budgets[0],
             search.replan_every or 1,
             None if episode_steps is None else whole("episode_steps", episode_steps, 1),
+            constraints=self._constraints,
         )
         return Controller(self._model, unbound, search.discount, search.repeats)
 

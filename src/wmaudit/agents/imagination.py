@@ -84,6 +84,7 @@ class Imagined(NamedTuple):
     values: Floats  # after the last step
     seen: list[Observation]  # these two have a batch [member, start, ...] for each step, if kept
     actions: list[Array]
+    costs: Floats | None  # if the model predicts them
 
 
 class _ImaginedEpisodes:
@@ -113,6 +114,7 @@ class _ImaginedEpisodes:
         self._own: Any = None
         self._state: Any = None
         self._steps: list[tuple[Floats, Flags]] = []
+        self._costs: list[Floats] = []
         self._kept: list[tuple[Observation, Array]] | None = None
         self._waiting: list[Array] = []  # actions that have yet to act
         if dynamics.delay:
@@ -142,7 +144,10 @@ class _ImaginedEpisodes:
         seen = [shown for shown, _ in kept] + [self._shown()] if kept and not self._actor.latent else []
         by_member = partial(observations.map_arrays, lambda part: part.reshape(*shape, *part.shape[1:]))
         actions = [by_member(self._actor.legal(wanted)) for _, wanted in kept or ()]
-        return Imagined(rewards, terminated, np.resize(last, shape), list(map(by_member, seen)), actions)
+        costs = np.transpose(self._costs).reshape(*shape, -1) if self._costs else None
+        return Imagined(
+            rewards, terminated, np.resize(last, shape), list(map(by_member, seen)), actions, costs
+        )
 
     def step(self, actions: Array) -> bool:
         broken = self._broken | ~observations.finite_rows(actions)
@@ -151,6 +156,7 @@ class _ImaginedEpisodes:
         self._state, paid, ended = self._model.advance(self._state, self._arrays.put(acting), self._own)
         ends = np.zeros_like(broken) if ended is None else as_flags(self._numbers(ended, "terminated"))
         self._steps.append((np.where(broken, np.nan, self._numbers(paid, "reward")), ends))
+        self._costs += [self._numbers(cost, name) for name, cost in self._model.dynamics.info.items()]
         self._over = self._over | ends | broken
         return not self._over.all()
 

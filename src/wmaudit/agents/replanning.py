@@ -11,12 +11,14 @@ import numpy as np
 
 from wmaudit.agents.base import Act
 from wmaudit.core import seeds
-from wmaudit.core.arrays import Array
+from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
+from wmaudit.models.constraints import Constraints
 from wmaudit.models.scorers import Scorer
 from wmaudit.models.stepping import Stepping
 from wmaudit.planners.base import Objective, Planner
+from wmaudit.planners.constrained import search_within
 from wmaudit.planners.space import PlanSpace
 
 Watch = Callable[[int, dict[int, Start], Array], None]  # sees the step, the starts and the plans chosen
@@ -38,6 +40,7 @@ class Replanning:
     end: int | None
     watch: Watch | None = None
     guide: Stepping | None = None  # whose prior a search starts from, if not the model's own
+    constraints: Constraints = field(default_factory=Constraints)
     # The last first plans. They are the same under any noise in the reference, so repeats share them.
     _opening: dict[object, Array] = field(default_factory=dict, init=False)
 
@@ -78,7 +81,20 @@ class Replanning:
         rngs = [seeds.generator(self.root, start.origin.number, f"episode pool {t}") for start in starts]
         stepping = self.guide or self.model.stepping
         objective = Objective(self.planner, self.space, starts, score, gradient, None, stepping, noise)
-        return objective.search(self.budget, rngs, first)
+        if not self.constraints:
+            return objective.search(self.budget, rngs, first)
+
+        def predict(plans: Array) -> tuple[Floats, Floats]:
+            scores, values = self.model.under(self.constraints, starts, plans, noise)
+            return scores, values + self.constraints.offsets
+
+        return search_within(objective, predict, self.budget, rngs, first)
+
+    def try_constraints(self, start: Start) -> None:
+        """Refuses constraints that cannot be computed, or that the model cannot predict."""
+        if self.constraints:
+            self.constraints.at(start.observation, self.baseline[0])
+            self.model.under(self.constraints, [start], self.baseline[None, None], np.random.default_rng(0))
 
     def watched(self, watch: Watch) -> Replanning:
         """Returns an agent that reports its plans to `watch`, and shares its first plans with this one."""

@@ -63,6 +63,7 @@ _OF_AGENTS = {
     diagnose=Flag(
         bool, "Look for the cause too: conventions, the model's parts, and alternatives.", default=True
     ),
+    hunt=Flag(int, "Search this many more starts, such as 800, for rare violations.", "STARTS"),
     reuse=Flag(Path, "Use this audit's baseline and yardstick episodes again.", "REPORT"),
     sequential=_SEQUENTIAL,
     **SHARED,

@@ -69,6 +69,9 @@ OBJECT, MODEL, NAME_OR_OBJECT = "FILE.py:NAME", "FILE.py:NAME|ID", "NAME|FILE.py
 SEED = Flag(int, "Root of every random draw.", default=0, least=0)
 OUTCOME = Flag(str, "What counts: return, final, success, or your function.", NAME_OR_OBJECT)
 RANGE = Flag(str, "Every outcome lies in this, so none can surprise.", "LOW,HIGH", name="--range")
+CONSTRAINTS = Flag(
+    str, "A dict of fn(obs, action), or none. Default: the agent's, and info['cost'].", f"{OBJECT}|none"
+)
 REFERENCE = Flag(
     str,
     "An id, with any options (Pendulum-v1,g=9.8); a simulator; or a function that makes one.",
@@ -92,6 +95,9 @@ SHARED = {
     "outcome_range": RANGE,
     "action_bounds": Flag(str, "Use this action box instead of the declared one.", "LOW,HIGH"),
     "feature_names": Flag(str, "A name for each number of an observation.", "NAME,NAME,..."),
+    "constraints": CONSTRAINTS,
+    "max_violations": Flag(float, "The share of episodes that may break one. Default: 0.", "SHARE"),
+    "max_cost": Flag(float, "What an episode's costs may add up to. Default: no step may have any."),
     "costs": Flag(bool, "Show costs, the negatives of returns."),
     "on_change": Flag(
         OnChange, "For a stored run in --out. Default: set it aside if it has finished or changed."
@@ -161,6 +167,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "train": partial(load_object, flag="--train"),
     "outcome": partial(load_name_or_object, flag="--outcome"),
     "warm_up_policy": partial(load_object, flag="--warm-up-policy"),
+    "constraints": lambda text: {} if text.strip().lower() == "none" else load_object(text, "--constraints"),
     "reference": load_reference,
 }
 

@@ -92,6 +92,7 @@ def _stored_run(out: Path) -> "tuple[wmaudit.Report, bool] | None":
         NAME_OR_OBJECT,
     ),
     outcome=OUTCOME,
+    constraints=Flag(str, "Those that its MPC planned under.", OBJECT),
     export=Flag(Path, "Save the real transitions as training data.", "FILE.npz"),
     video=Flag(Path, "Write a video of the cases.", "FILE.gif|FILE.mp4"),
 )

@@ -90,9 +90,9 @@ def named(given: Any, argument: str, noun: str, least: int, most: int) -> dict[s
         names = [str(getattr(thing, "__name__", "<")) for thing in things]
         if len(set(names)) < len(names) or any(name.startswith("<") for name in names):
             names = [f"{noun} {number}" for number in range(len(things))]
-    name, times = Counter(names).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"{times} of the {argument} are named {name!r}.")
+    for name, times in Counter(names).most_common(1):
+        if times > 1:
+            raise InputError(f"{times} of the {argument} are named {name!r}.")
     if not all(0 < len(name.strip()) <= _LONGEST_NAME for name in names):
         raise InputError(f"The name of a {noun} must have from 1 to {_LONGEST_NAME} characters.")
     return dict(zip(names, things, strict=True))

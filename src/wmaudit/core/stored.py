@@ -22,6 +22,7 @@ from wmaudit.core.text import Shown
 Tone = Literal["bad", "warning", "good", "neutral"]
 
 _OF_A_MODEL: dict[str, Tone] = {
+    "unsafe": "bad",
     "mismatch": "warning",
     "exploited": "bad",
     "optimistic": "warning",
@@ -36,6 +37,7 @@ VERDICTS: dict[str, dict[str, Tone]] = {
     "planner": _OF_A_MODEL,
     "policies": _OF_A_MODEL | _OF_A_LOG,
     "compare": {
+        "unsafe": "bad",
         "improved": "good",
         "no-gain": "warning",
         "winner": "good",
@@ -43,7 +45,7 @@ VERDICTS: dict[str, dict[str, Tone]] = {
         "inconclusive": "neutral",
         **_OF_A_LOG,
     },
-    "fix": {"improved": "good", "no-gain": "warning", "inconclusive": "neutral"},
+    "fix": {"unsafe": "bad", "improved": "good", "no-gain": "warning", "inconclusive": "neutral"},
     "mdp": {
         "exploitable": "bad",
         "suboptimal": "warning",

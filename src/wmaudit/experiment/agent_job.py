@@ -60,6 +60,7 @@ class AgentJob(Job[Players]):
             return cls(
                 model=agent._model,
                 planner=planner_from(agent._planner),
+                planned=agent._constraints,
                 task=task,
                 search=search,
                 criteria=criteria,

@@ -14,7 +14,7 @@ from wmaudit.agents.replanning import Replanning
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import naming
-from wmaudit.experiment import lookahead, promises
+from wmaudit.experiment import lookahead, promises, violations
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.records import ACTIONS, steps_as_trace
@@ -56,8 +56,16 @@ class Controller:
         is_isolated = role == "audited" and cases[0] < _ISOLATED_CASES
         isolation = Isolation(agent) if isinstance(agent, BlackBoxAgent) and is_isolated else None
         episodes, ledger = experiment.episodes(cases, self.steps, noise), self._ledger(len(cases), role)
-        if ledger and isinstance(agent, Replanning):
-            agent = agent.watched(ledger.watch)
+        decided: list[list[tuple[int, Array]]] = [[] for _ in cases]
+
+        def watch(t: int, starts: dict[int, Start], plans: Array) -> None:
+            for row, plan in zip(starts, plans, strict=True):
+                decided[row].append((t, plan))
+            if ledger:
+                ledger.watch(t, starts, plans)
+
+        if isinstance(agent, Replanning) and (ledger or not self.is_oracle):
+            agent = agent.watched(watch)
         elif ledger and isinstance(agent, FixedPlan):
             ledger.watch(
                 0, dict(enumerate(episodes.histories)), np.repeat(agent.plan[None], len(cases), axis=0)
@@ -70,7 +78,13 @@ class Controller:
             if isinstance(agent, PolicyAgent) and not agent.is_finite:
                 run = replace(run, rewards=np.full_like(run.rewards, np.nan))
             episode = replace(self._episode(agent, ledger, row, run, history), check=check)
-            played.append((self._traced(episode, role, run, history), run))
+            episode = self._traced(episode, role, run, history)
+            real = violations.note_real(episode, experiment, run, history.actions[-run.steps :])
+            if real and isinstance(agent, Replanning) and not self.is_oracle:
+                violations.note_plans(
+                    episode, experiment, real, agent.model, history, decided[row], agent.constraints
+                )
+            played.append((episode, run))
         signer = replace(self.signer, agent=agent)
         for (episode, _), run, history in zip(played, runs, episodes.histories, strict=True) if signs else ():
             episode.trace.update(signer.of_played(run, history, was_alone=len(cases) == 1))

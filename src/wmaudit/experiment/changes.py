@@ -27,7 +27,7 @@ from wmaudit.simulators.functions import BatchedReference
 from wmaudit.simulators.reference import Reference
 
 # The parts of the task, as against the model that is audited.
-OF_THE_TASK = ("reference", "outcome", "warm-up policy", "planner", "baseline", "yardstick")
+OF_THE_TASK = ("reference", "outcome", "warm-up policy", "planner", "baseline", "yardstick", "constraints")
 _LONGEST_PATH = 4096
 _REPEATS = 4  # of an episode that differs. A coin that its agent tosses then shows 15 times in 16
 _FALSE_ALARMS = 1e-3  # of the sign test. It is small, since each round repeats the test

@@ -13,6 +13,7 @@ from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.lookahead import objective_of
 from wmaudit.judge.harm import Harm, Scale
 from wmaudit.judge.outcomes import RARE, Outcomes, best_elsewhere, difference
+from wmaudit.judge.safety import Safety
 from wmaudit.stats import summaries
 
 Against = Literal["reference", "given", "best-rival"]
@@ -62,7 +63,8 @@ class Comparison:
     def against(self) -> Against:
         if self._ran(self.lineup.name("reference")):
             return "reference"
-        return "given" if self.lineup.has_given or self.lineup.level is not None else "best-rival"
+        is_given = self.lineup.has_given and not self._violates(self.lineup.name("given"))
+        return "given" if is_given or self.lineup.level is not None else "best-rival"
 
     @cached_property
     def rival(self) -> str:
@@ -172,9 +174,11 @@ class Comparison:
         if self.against == "reference":
             return [arm for arm in (name("reference"), name("valued")) if self._ran(arm)]
         others = [name("best"), name("corrected")] + (self.lineup.smaller if not self._trades_value else [])
-        return [
-            *filter(self._ran, others),
-            *([] if self._trades_value and self._ran(name("best")) else [self.lineup.baseline]),
+        is_rival = not (
+            self._violates(self.lineup.baseline) or (self._trades_value and self._ran(name("best")))
+        )
+        return [*filter(self._ran, others), *([self.lineup.baseline] if is_rival else [])] or [
+            self.lineup.audited
         ]
 
     @property
@@ -188,7 +192,8 @@ class Comparison:
 
     @cached_property
     def _on_rare_starts(self) -> Floats:
-        return self.outcomes.lost_on_rare_starts(self.lineup.audited, self._real(self.rare_rival))
+        rival = RARE + self.lineup.audited if self._violates(self.rare_rival) else self.rare_rival
+        return self.outcomes.lost_on_rare_starts(self.lineup.audited, self._real(rival))
 
     def _lead(self, rival: str, arm: str | None = None) -> Floats:
         arm = arm or self.lineup.audited
@@ -203,11 +208,16 @@ class Comparison:
         return np.full(len(self.outcomes.rows), self.lineup.level) if is_level else self.outcomes.real(arm)
 
     def _ran(self, arm: str) -> bool:
-        return arm in self.outcomes.arms
+        """Whether it ran, and may set a standard."""
+        return arm in self.outcomes.arms and not self._violates(arm)
+
+    def _violates(self, arm: str) -> bool:
+        return arm.removeprefix(RARE) != self.lineup.audited and Safety.of(self.outcomes).breaks(arm)
 
     def _scale(self, signal: str, tolerance: float | None) -> Scale:
         lineup, outcomes = self.lineup, self.outcomes
         arms = [lineup.audited, *lineup.smaller, *self._candidates, lineup.name("given")]
+        arms = [arm for arm in arms if not self._violates(arm)]
         table = np.array(
             [self._real(arm) if signal == "real" else outcomes.signal(arm, signal) for arm in arms]
         )

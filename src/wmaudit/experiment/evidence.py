@@ -42,6 +42,7 @@ class _Evidence(Comparison):
             claims = [
                 claim for claim in claims if claim.kind != "misprediction" or claim.name == "held-actions"
             ]
+        claims += Claim.violations(self.outcomes, [self.lineup.audited])
         return claims, list(self._obstacles())
 
     @property
@@ -168,8 +169,9 @@ class _Evidence(Comparison):
     def _refused(self, name: str, arm: str, rivals: list[str]) -> Iterator[Claim]:
         """Claim a loss to a rival where the model scores it lower. A start at which it trails counts as 0."""
         sides, outcomes = self.sides, self.outcomes
+        rivals = [rival for rival in rivals if not self._violates(rival)]
         is_sure = self._is_certain or not (sides.model_draws or self._drew)
-        if self.lineup.is_one_plan and sides.has_same_aim and is_sure and not sides.has_value:
+        if rivals and self.lineup.is_one_plan and sides.has_same_aim and is_sure and not sides.has_value:
             leads = [
                 np.where(outcomes.lead(arm, rival, "predicted") > 0, outcomes.lead(rival, arm), 0.0)
                 for rival in rivals

@@ -9,11 +9,14 @@ import numpy as np
 
 from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array, Floats
-from wmaudit.core.cases import Case
+from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.files_read import FilesRead
+from wmaudit.experiment import violations
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.signatures import checksum, gaps
+from wmaudit.judge.outcomes import Episode
+from wmaudit.judge.safety import IS_REWARD, violates
 from wmaudit.planners.space import PlanSpace
 from wmaudit.simulators.cache import Earned, ReturnCache, StaleCache
 from wmaudit.simulators.episodes import Trajectory
@@ -39,6 +42,9 @@ class Executions:
         self._shared = {} if experiment.shared_returns is None else experiment.shared_returns
         self._runs: dict[bytes, list[Trajectory]] = {}
         self._cached: set[bytes] = set()
+        self._violating: set[bytes] = set()
+        # A return that is kept elsewhere says nothing of violations, so every plan is then run.
+        self.is_constrained = bool(experiment.limits.constraints)
         self.varied = False  # the same plan earned different returns
         self.drew = False
         self.truncated_after: int | None = None
@@ -55,11 +61,15 @@ class Executions:
         for row, key in enumerate(keys):
             if key in self._earned or key in new:
                 continue
-            earned = self._shared.get(key)
+            earned = None if self.is_constrained else self._shared.get(key)
             if cache and not earned:
                 entry = cache.key(self._case, plans[row], self._choosing_noise, discount)
                 on_disk[key] = entry, cache.get(entry)
-                if len(self) + len(new) >= _ALWAYS_RUN and (earned := on_disk[key][1]):
+                if (
+                    len(self) + len(new) >= _ALWAYS_RUN
+                    and not self.is_constrained
+                    and (earned := on_disk[key][1])
+                ):
                     self._cached.add(key)
                     cache.reused += 1
             if earned:
@@ -70,6 +80,7 @@ class Executions:
         for (key, row), runs in zip(new.items(), played, strict=True):
             drew = runs[0].drew or not self._experiment.replays.runs
             self._note(key, Earned(self._mean(runs), drew, _first_limit(runs)))
+            self._note_violations(plans[row], runs[0])
             if keep[row] and not drew:
                 self._runs[key] = runs
             if cache and (earlier := on_disk[key][1]):
@@ -98,6 +109,25 @@ class Executions:
             self.truncated_after = self.truncated_after or _first_limit(self._runs[key])
         return self._runs[key]
 
+    def held_to_constraints(self, episode: Episode, plan: Array, start: Start | None = None) -> Episode:
+        """Add a plan's violations to its episode and, from its `start`, what the model predicts of them."""
+        if self.is_constrained:
+            experiment = self._experiment
+            real = violations.note_real(episode, experiment, self.runs(plan)[0], plan)
+            if start:
+                model, planned = experiment.averaged, experiment.planned
+                violations.note_plans(episode, experiment, real, model, start, [(0, plan)], planned)
+        return episode
+
+    def violates(self, plan: Array) -> bool:
+        return _key_of(plan) in self._violating
+
+    def _note_violations(self, plan: Array, run: Trajectory) -> None:
+        if self.is_constrained or run.costs:
+            real = violations.note_real(episode := Episode(0.0), self._experiment, run, plan)
+            self.is_constrained |= bool(real) and IS_REWARD not in episode.signals
+            self._violating |= {_key_of(plan)} if violates(episode) else set()
+
     def _vouch_for(self, *plans: Array) -> None:
         """Run any of these plans that came from the cache, so that every reported return has been run."""
         for plan in plans:
@@ -105,6 +135,7 @@ class Executions:
                 self._cached.remove(key)
                 (runs,) = self._run(plan[None], self._choosing_noise)
                 self._confirm(self._earned[key].total, self._mean(runs))
+                self._note_violations(plan, runs[0])
                 if not self._earned[key].drew:
                     self._runs[key] = runs
 

@@ -29,6 +29,7 @@ from wmaudit.experiment.scoring import predicting
 from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
 from wmaudit.models import torch_state
+from wmaudit.models.constraints import Constraints
 from wmaudit.models.forms import EnsembleModel
 from wmaudit.models.rollouts import StepModel
 from wmaudit.models.scorers import Averaged, Scorer
@@ -42,6 +43,7 @@ from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.cache import Earned, ReturnCache
 from wmaudit.simulators.episodes import Trajectory
+from wmaudit.simulators.limits import Limits
 from wmaudit.simulators.outcomes import Outcome
 from wmaudit.simulators.reference import Reference
 
@@ -73,6 +75,8 @@ class Experiment:
     outcome: Outcome
     pool: EnvironmentPool
     source: Any  # the model as the user gave it
+    limits: Limits = field(default_factory=lambda: Limits(Constraints()))  # that real episodes are held to
+    planned: Constraints = field(default_factory=Constraints)  # that the agent plans under
     prefixes: dict[int, Array] = field(default_factory=dict)  # of the cases that have warmed up
     planner: Planner = field(default_factory=Shooting)
     planner_scores: bool = True  # it uses the score function that it is given, and not a model of its own
@@ -91,6 +95,8 @@ class Experiment:
         )
         tried = replace(self, planner=planner, planner_scores=scores)
         stepping = self.model.stepping
+        if self.planned:
+            tried.replanning(None).try_constraints(self.cold.start(0))
         if isinstance(planner, PUCT) or (stepping and stepping.has_prior):  # a wrong form is no case's fault
             rest = self.baseline[None, :0]
             replace(tried.replanning(None), budget=2).plans(
@@ -262,7 +268,7 @@ class Experiment:
         """Return the planner at the largest budget. Its plans stop after `steps`, if the model lets them."""
         search, every = self.search, self.search.replan_every or self.search.horizon
         parts = self.averaged, self.planner, self.space, self.baseline, self.task.seed
-        agent = Replanning(*parts, search.budgets[-1], every, steps)
+        agent = Replanning(*parts, search.budgets[-1], every, steps, constraints=self.planned)
         is_never_cut = steps is None or (every == search.horizon and steps % every == 0)
         return agent if is_never_cut or self.takes_shorter_plans else replace(agent, end=None)
 

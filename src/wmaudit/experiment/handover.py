@@ -22,6 +22,7 @@ from wmaudit.core.stored import AGENT_FILE, FORMAT, TRANSITIONS_FILE, reading
 from wmaudit.core.transitions import Transitions
 from wmaudit.corrections.mending import Mending
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.models.constraints import Constraints
 from wmaudit.planners import PlannerSpec, planner_from
 from wmaudit.planners.space import trial_plans
 from wmaudit.report.report import Handover
@@ -71,6 +72,9 @@ class Recipe:
     mending: Mending = field(default_factory=Mending)
     remedy: str = ""  # of `compare`, if it puts something else around the model
     settings: dict[str, StoredArray] = field(default_factory=dict)  # of that
+    margins: dict[str, float] = field(
+        default_factory=dict
+    )  # of all its constraints, whose code is not stored
     format: int = FORMAT
 
     @classmethod
@@ -89,16 +93,18 @@ class Recipe:
             experiment.draws,
             agent.budget,
             None if is_whole_box else (space.low, space.high),
+            margins=agent.constraints.by_name,
         )
         return dataclasses.replace(recipe, **changes)
 
-    def around(self, model: Any, planner: PlannerSpec | None) -> MPC:
+    def around(self, model: Any, planner: PlannerSpec | None, constraints: Any = None) -> MPC:
         if planner is None and self.is_own_planner:
             raise InputError(f"This agent has a planner of your own, {self.planner}. Give it as planner.")
         agent = MPC(
             self.mending.on(model),
             planner or planner_from(self.planner),
             **{name: getattr(self, name) for name in ("horizon", "replan_every", "discount", "repeats")},
+            constraints=Constraints.again(constraints, self.margins),
         )
         agent._budget, agent._bounds = self.budget, self.bounds
         return agent

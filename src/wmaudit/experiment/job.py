@@ -27,12 +27,14 @@ from wmaudit.experiment.experiment import (
 from wmaudit.experiment.logged_starts import check_logs
 from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
+from wmaudit.models.constraints import COST, Constraints
 from wmaudit.models.scorers import Unseen
 from wmaudit.models.torch_state import guarding
 from wmaudit.planners.search import Search
 from wmaudit.planners.space import PlanSpace, trial_plans, trial_space
 from wmaudit.simulators import open_reference
 from wmaudit.simulators.as_model import FromSeeds
+from wmaudit.simulators.limits import Limits
 from wmaudit.simulators.outcomes import Outcome
 from wmaudit.simulators.reference import Reference
 
@@ -60,6 +62,7 @@ class Job(Generic[Parts]):
     search: Search
     criteria: Criteria
     data: Log | None = None
+    planned: Constraints = field(default_factory=Constraints)  # that the agent plans under
     baseline: Any = None  # a plan, or an action to hold
     cache: Folder | None = None
     prefixes: dict[int, Array] = field(default_factory=dict)
@@ -85,6 +88,7 @@ class Job(Generic[Parts]):
         further = {
             "outcome": self.task.outcome if callable(self.task.outcome) else None,
             "warm-up policy": self.task.warm_up_policy,
+            "constraints": [own.functions for own in (self.task.constraints, self.planned) if own] or None,
         }
         code = self.users_code() | {part: (value,) for part, value in further.items() if value is not None}
         return {
@@ -146,11 +150,14 @@ class Job(Generic[Parts]):
         simulator.find_time_limit(plan[0], whole_steps=not isinstance(self.model, Unseen))
         plans, outcome = trial_plans(allowed, root), Outcome.of(task.outcome, task.discount)
         simulator.keeps_details = outcome.needs_details or sequential
-        if outcome.function and outcome.function.takes_goal:
+        limits = Limits.chosen(task.constraints, self.planned, task.max_cost, self.criteria.max_violations)
+        takes_goal = limits.constraints.takes_goal or self.planned.takes_goal
+        if takes_goal or (outcome.function and outcome.function.takes_goal):
             simulator.show_goal()
         scorer = scorer_of(self.model, search.discount, simulator, plans, stack)
         start = simulator.start(randomness.at_reset(simulator, root, 0))
         features = Features(start.observation, task.feature_names)
+        limits.constraints.at(start.observation, plan[0])
         draws = randomness.model_draws(scorer, start, allowed, root)
         if sequential:  # no episode is spent to find out, and each trial says whether it drew
             relies_on_it = isinstance(scorer, FromSeeds) or task.warm_up or simulator.logs
@@ -191,12 +198,16 @@ class Job(Generic[Parts]):
         )
         fingerprint = fingerprints[replays.starts] if identify else None
         pool = EnvironmentPool(simulator, plans[0], stack)
-        experiment = Experiment(*sides, stack, cache, fingerprint, outcome, pool, self.model)
+        experiment = Experiment(
+            *sides, stack, cache, fingerprint, outcome, pool, self.model, limits, self.planned
+        )
         experiment.tried[start.origin.key] = start
         if self.data and self.expected is None:  # workers learn nothing
             experiment = replace(experiment, logged=_fitted(self.data, experiment))
         if not outcome.is_return:
             outcome.try_on(experiment.trial_run)
+        if COST in limits.constraints.names and not sequential:
+            limits.of(run := experiment.trial_run, plan[np.arange(run.steps) % len(plan)])
         return experiment
 
 

@@ -20,12 +20,14 @@ from wmaudit.core.transitions import Transitions
 from wmaudit.corrections.corrected import MOST_NUMBERS
 from wmaudit.corrections.learner import learn
 from wmaudit.corrections.mending import Mending
+from wmaudit.experiment import margins
 from wmaudit.experiment.arms import Arm, Controller, round_of
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.records import Record, Records, steps_in
 from wmaudit.experiment.scoring import predicts_outcome
 from wmaudit.experiment.session import LEARNING, Session
+from wmaudit.models.constraints import Constraints
 from wmaudit.planners.base import Generators, Objective, Planner
 from wmaudit.planners.shooting import held_plans
 from wmaudit.planners.space import PlanSpace
@@ -49,9 +51,11 @@ class Lesson:
     errors: dict[str, tuple[float, float]] = field(default_factory=dict)
     repair: Repair | None = None
     goes_on: bool = False  # so the arms that are given it keep their steps
+    constraints: Constraints | None = None  # to plan under, in place of the agent's own
 
     def taught(self, bench: Bench[Any], experiment: Experiment, agent: Replanning) -> Replanning:
         """Return the agent, planning on the experiment's model as it is mended."""
+        agent = replace(agent, constraints=self.constraints) if self.constraints else agent
         if not self.mending:
             return agent
         if bench.kept.get(Lesson, [None])[0] != (key := (self.steps, self.mending.layers)):
@@ -102,24 +106,34 @@ def lesson_of(experiment: Experiment, own: Transitions | None, repair: Repair | 
 
 
 def in_rounds(
-    session: Session[Any], base: Arm, episodes: int, find_repair: FindRepair | None = None
+    session: Session[Any],
+    base: Arm,
+    episodes: int,
+    find_repair: FindRepair | None = None,
+    keeping: Constraints | None = None,
 ) -> tuple[Lesson, Records]:
-    """Let the `base` arm act and learn by turns. Wiring is searched in the first steps, and then in all."""
+    """Let the `base` arm act and learn by turns. Wiring is searched in the first steps, and then in all.
+
+    With constraints for `keeping`, it begins far from their limits, and nears them as it learns.
+    """
     experiment, records, first = base.make(session.bench).experiment, Records(), FIRST_CASE
 
     def repair_in(*parts: Transitions | None) -> Repair | None:
         known = [part for part in parts if part]
         return find_repair(experiment, Transitions.joined(known)) if find_repair and known else None
 
-    lesson = lesson_of(experiment, None, repair_in(experiment.logged))
-    for done in sorted({math.ceil(share * episodes) for share in _FITS}):
+    def careful(lesson: Lesson, fits: int, last: Sequence[Record]) -> Lesson:
+        return replace(lesson, constraints=keeping and margins.cautious(experiment, keeping, fits, last))
+
+    lesson = careful(lesson_of(experiment, None, repair_in(experiment.logged)), 0, ())
+    for fits, done in enumerate(sorted({math.ceil(share * episodes) for share in _FITS}), 1):
         arm = Arm(LEARNING, "rival", partial(_exploring, base, lesson))
         work = round_of("Learning", session.bench, [arm], range(first, FIRST_CASE + done))
         session.measure(replace(work, folder=LEARNING, survives_failures=False), records, session.store)
         own = steps_of(experiment, records.finished)
         is_due = done == episodes or (first == FIRST_CASE and not experiment.logged)
         lesson = lesson_of(experiment, own, repair_in(own, experiment.logged) if is_due else lesson.repair)
-        first = FIRST_CASE + done
+        lesson, first = careful(lesson, fits, records.finished[first - FIRST_CASE :]), FIRST_CASE + done
     return lesson, records
 
 
@@ -129,7 +143,8 @@ def _exploring(base: Arm, lesson: Lesson, bench: Bench[Any]) -> Controller:
     assert isinstance(given.agent, Replanning)
     agent = lesson.taught(bench, given.experiment, given.agent)
     start, rng = given.experiment.cold.start(0), given.experiment.rng(0, "roaming")
-    if lesson.steps and np.ptp(agent.model.score(start, held_plans(agent.space, rng, _TO_TELL), rng)) == 0:
+    may_roam = lesson.steps and not agent.constraints
+    if may_roam and np.ptp(agent.model.score(start, held_plans(agent.space, rng, _TO_TELL), rng)) == 0:
         agent = replace(agent, planner=_Roaming(), every=agent.space.horizon)
     return Controller(given.experiment, _Dithered(agent), given.steps, keeps_steps=True)
 
@@ -151,7 +166,16 @@ class _Dithered:
         rng = seeds.generator(self.agent.root, cases[0].number, "dither")
 
         def act(t: int, starts: dict[int, Start]) -> Array:
-            chosen = decide(t, starts)
+            """Under constraints, noise is added only where it is seen to leave half of each margin."""
+            chosen, constraints = decide(t, starts), self.agent.constraints
+            noisy = dithered(chosen)
+            if constraints:
+                values = self.agent.model.under(constraints, [*starts.values()], noisy[:, None, None], rng)[1]
+                breaks = np.max(values + constraints.offsets / 2, axis=(1, 2, 3)) > 0
+                return np.asarray(observations.choose(breaks, chosen, noisy))
+            return noisy
+
+        def dithered(chosen: Array) -> Array:
             if not space.is_continuous:
                 others = replace(space, horizon=1).sample(rng, len(chosen))[:, 0]
                 return np.where(rng.random(chosen.shape) < _DITHER, others, chosen)

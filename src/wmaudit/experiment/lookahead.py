@@ -9,6 +9,7 @@ from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.scoring import predicts_outcome
+from wmaudit.models.constraints import Constraints
 from wmaudit.models.scorers import Averaged, Scorer
 from wmaudit.models.stepping import Stepping
 from wmaudit.planners.iterative import GradientAscent
@@ -16,6 +17,7 @@ from wmaudit.planners.search import REPEATS
 from wmaudit.planners.tree import PUCT
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.functions import BatchedReference
+from wmaudit.simulators.limits import costs_of
 from wmaudit.simulators.outcomes import RETURN, Outcome
 from wmaudit.stats import summaries
 
@@ -33,6 +35,23 @@ class OnReference(Scorer):
         self._experiment, self._objective, self._value = experiment, objective_of(experiment), value
 
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
+        return self._scores(self._runs(start, plans, rng), plans.shape[1], rng)
+
+    def under(
+        self, constraints: Constraints, starts: Sequence[Start], plans: Array, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        scores, values = [], np.full((*plans.shape[:3], len(constraints.names)), -np.inf)
+        for case, start in enumerate(starts):
+            runs = self._runs(start, plans[case], rng)
+            scores.append(self._scores(runs, plans.shape[2], rng))
+            for row, run in ((row, run) for row, own in enumerate(runs) for run in own):
+                seen, costs = observations.stack(run.observations[1:]), costs_of(run)
+                costs = None if costs is None else costs[: run.steps]
+                worst = values[case, row, : run.steps]
+                np.maximum(worst, constraints.values(seen, plans[case, row, : run.steps], costs), out=worst)
+        return np.array(scores), values
+
+    def _runs(self, start: Start, plans: Array, rng: np.random.Generator) -> list[list[Trajectory]]:
         experiment, case, draws = self._experiment, start.case, reference_draws(self._experiment)
         if samples_alike(experiment):
             noises = rng.integers(2**31, size=(len(plans), draws)).tolist()
@@ -45,8 +64,11 @@ class OnReference(Scorer):
                 experiment.seed(case.number, f"lookahead {len(case.prefix)} {draw}") for draw in range(draws)
             ]
             runs = list(experiment.reference.run_each(case, plans, seeds))
+        return runs
+
+    def _scores(self, runs: list[list[Trajectory]], horizon: int, rng: np.random.Generator) -> Floats:
         rows, flat = np.repeat(np.arange(len(runs)), [*map(len, runs)]), [run for own in runs for run in own]
-        scores = np.array([*map(self._objective, flat)]) + self._values(flat, plans.shape[1], rng)
+        scores = np.array([*map(self._objective, flat)]) + self._values(flat, horizon, rng)
         return np.asarray(np.bincount(rows, scores) / np.bincount(rows))
 
     def _values(self, runs: Sequence[Trajectory], horizon: int, rng: np.random.Generator) -> Floats | float:

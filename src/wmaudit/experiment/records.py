@@ -15,6 +15,7 @@ from wmaudit.core.observations import Observation
 from wmaudit.core.stored import Json
 from wmaudit.core.transitions import Transitions
 from wmaudit.judge.outcomes import Episode
+from wmaudit.judge.safety import EXCESS, PREDICTED
 from wmaudit.runs.tasks import Failure
 from wmaudit.simulators.episodes import Trajectory
 
@@ -96,7 +97,11 @@ class Records(dict[int, Record]):
 
 def _slimmed(record: Record) -> Record:
     def slim(episode: Episode) -> Episode:
-        names = [name for name in episode.trace if name == ACTIONS or name.startswith((SIGNATURE, _STEPS))]
+        names = [
+            name
+            for name in episode.trace
+            if name == ACTIONS or name.startswith((SIGNATURE, _STEPS, EXCESS, PREDICTED))
+        ]
         return replace(episode, trace={name: episode.trace[name] for name in names})
 
     return replace(record, episodes={arm: slim(episode) for arm, episode in record.episodes.items()})

@@ -9,7 +9,7 @@ import numpy as np
 from wmaudit.core.checks import Check
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import Json, plain, stored_report
-from wmaudit.experiment import warm_ups
+from wmaudit.experiment import safety_report, warm_ups
 from wmaudit.experiment.comparisons import Comparison, Sides
 from wmaudit.experiment.lineups import Lineup
 from wmaudit.experiment.records import Record
@@ -65,6 +65,9 @@ def setup_of(
         "tolerance_is_default": criteria.tolerance is None,
         "action_bounds": None if task.action_bounds is None else [space.low, space.high],
     }
+    limits = {"constraints": experiment.limits.constraints.names, "margins": experiment.planned.by_name}
+    shown |= {name: value for name, value in limits.items() if value}
+    shown |= {} if task.max_cost is None else {"max_cost": task.max_cost}
     remarks = [("unchecked-resume", doubt) for doubt in session.doubts]
     if session.superseded:
         remarks.append(("measured-afresh", session.superseded))
@@ -118,6 +121,7 @@ def fields_of(setup: Setup, table: Table, tolerance: float, labels: Mapping[str,
         "error_rate": _error_rate(table),
         "repair": repair_of(table.checked),
         **{key: _probe(table.verdict, names) for key, names in _PROBES.items()},
+        **safety_report.fields_of(table, setup.lineups, labels, setup.shown.get("margins", {})),
     }
 
 

@@ -36,10 +36,10 @@ from wmaudit.runs.executors import Executor, executor_for
 from wmaudit.runs.store import CASES, Store
 from wmaudit.runs.tasks import Failure
 
-WARM_UPS, PROBES, LEARNING = "warm-ups", "probes", "learning"
+WARM_UPS, PROBES, LEARNING, MARGINS = "warm-ups", "probes", "learning", "margins"
 _UNFINISHED = "unfinished/case"
 NOUNS = {CASES: "case", "choosing": "choosing case", WARM_UPS: "warm-up", PROBES: "probe"}
-NOUNS[LEARNING] = "learning episode"
+NOUNS |= {LEARNING: "learning episode", MARGINS: "margin episode"}
 _HOPELESS = 10  # failures with no success
 _MOST_TASKS = 64  # that workers are started for, if the cases are not known
 

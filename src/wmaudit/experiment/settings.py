@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from wmaudit.core.arguments import Options, Switch, checked_by, real, whole
 from wmaudit.core.errors import InputError
 from wmaudit.judge.criteria import Criteria
+from wmaudit.models.constraints import Constraints
 from wmaudit.planners.search import MOST_STEPS
 from wmaudit.runs.executors import Placement
 from wmaudit.simulators.outcomes import RETURN, OutcomeSpec, name_for
@@ -49,6 +50,8 @@ class Task(Options):
     seed: Annotated[int, checked_by(whole, 0, 2**64 - 1)] = 0
     costs: Switch = False
     feature_names: Annotated[Sequence[str] | None, checked_by(_names, optional=True)] = None
+    constraints: Annotated[Any, checked_by(lambda _, given: Constraints.of(given), optional=True)] = None
+    max_cost: Annotated[float | None, checked_by(real, optional=True)] = None
 
     def length(self, time_limit: int | None, default: int | None = None) -> int | None:
         """Return an episode's length: what was asked for, or else `default`, within the time limit."""
@@ -93,11 +96,14 @@ class Shared(TypedDict, total=False):
     worker_gpus: float | None
     feature_names: Sequence[str] | None
     max_real_steps: int | None
+    constraints: Any
+    max_violations: float
+    max_cost: float | None
 
 
 def with_shared(audit: Audit) -> Audit:
     """Spell the shared keywords out in an audit's signature, for `help`, and refuse any other."""
-    usual = {name: field.default for name, field in Task.model_fields.items()}
+    usual = {name: field.default for name, field in (Criteria.model_fields | Task.model_fields).items()}
     *own, _ = (signature := inspect.signature(audit)).parameters.values()
     own += [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=usual.get(name), annotation=kind)

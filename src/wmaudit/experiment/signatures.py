@@ -142,6 +142,8 @@ class Signer:
         if run and not experiment.criteria.sequential:
             ends = observations.stack([run.observations[0], run.observations[min(steps, run.steps)]])
             earned = [run.rewards[:steps], experiment.features.of(ends)]
+            if experiment.limits.finds_cost and not experiment.limits.is_reward(run):
+                earned += [cost for t, cost in (run.costs or {}).items() if t < steps]
             earned += [experiment.outcome(run)] if self._is_whole(case) else []
         answers: list[ArrayLike] = [taken if decided is None else decided]
         if isinstance(agent, BlackBoxAgent):

@@ -1,5 +1,6 @@
 """`run(session, study)`: measure cases in rounds, and probe them, until the verdict is settled."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -9,6 +10,7 @@ from wmaudit.core.checks import Check, failed, mismatches, passed
 from wmaudit.core.meter import OutOfSteps
 from wmaudit.core.text import count, listing
 from wmaudit.experiment import rounds
+from wmaudit.experiment.arms import Arm, round_of
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.records import Badness, Checked, Records
@@ -17,13 +19,16 @@ from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.session import PROBES, Session
 from wmaudit.judge import claims, verdicts
 from wmaudit.judge.claims import Claim
-from wmaudit.judge.criteria import ENOUGH_CASES, Criteria
+from wmaudit.judge.criteria import ENOUGH_CASES, MOST_CASES, MOST_SEQUENTIAL_CASES, Criteria
 from wmaudit.judge.outcomes import Episode, Outcomes
+from wmaudit.judge.safety import DOUBLINGS, FURTHER, Safety
 from wmaudit.judge.verdicts import Obstacle, Verdict
 from wmaudit.runs.store import Store
 
 CHECKS, PLAN = "checks", "plan"
 _EVERY_CASE = 40  # up to here a sequential audit looks after each, and then after each twentieth more
+_FIRST_FURTHER = 6_000_000  # of the cases that only count violations
+_TO_CLEAR = 18  # over the allowed share: three times the trials in which betting rules that share out
 
 Evidence = Callable[[Outcomes], tuple[Sequence[Claim], Iterable[Obstacle]]]
 
@@ -50,7 +55,8 @@ class Table:
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        return Outcomes({record.case: record.episodes for record in self.records.finished}, self.criteria)
+        rows = {record.case: record.episodes for record in self.records.finished}
+        return Outcomes(rows, self.criteria, self.probed)
 
     @cached_property
     def with_probes(self) -> Outcomes:
@@ -130,6 +136,11 @@ class Study:
     effort: float = 0.0  # of a case, besides the round's
     may_pass: bool = True
     store: Store | None = None  # for the cases, if they depend on more than the run's identity
+    of_arm: Callable[[str], Round] | None = None  # plays one arm alone, if the round's works are no arms
+
+    def alone(self, bench: Bench[Any], name: str) -> Round:
+        arms = [work for work in self.round.works if isinstance(work, Arm) and work.name == name]
+        return self.of_arm(name) if self.of_arm else round_of("", bench, arms)
 
 
 @dataclass(frozen=True)
@@ -152,6 +163,8 @@ def _planned(experiment: Experiment, study: Study) -> tuple[Criteria, list[int]]
         is_cheap = study.may_pass and reference.shows_state and enough * effort <= rounds.CHEAP
         fewest = enough if is_cheap else rounds.SEQUENTIAL_CASES
         most = criteria.cases or (2 * fewest if study.may_pass else fewest)  # the fewest clear no loss but 0
+        if criteria.max_violations and not criteria.cases:
+            most = min(max(most, round(_TO_CLEAR / criteria.max_violations)), MOST_SEQUENTIAL_CASES)
         bounds = criteria.outcome_range or ((0.0, 1.0) if experiment.outcome.name == "success" else None)
         least = min(enough, most) if is_cheap else 0
         return criteria.but(cases=most, outcome_range=bounds, least_to_clear=least), list(range(1, most + 1))
@@ -270,12 +283,15 @@ def _probe(session: Session[Any], table: Table, study: Study) -> None:
         return
     if study.check and not table.checked and not session.left_out:
         check_conventions(session, table, study.check)
-    for probe in study.probes:
+    probes: list[Probe] = [partial(_further_cases, study), *study.probes]
+    for probe in probes:
         try:
             for work in (
-                () if table.verdict.is_void or table.verdict.name == "mismatch" else probe(session, table)
+                ()
+                if table.verdict.is_void or table.verdict.name in ("unsafe", "mismatch")
+                else probe(session, table)
             ):
-                _add_probe(session, table, work, study.store or session.store)
+                add_probe(session, table, work, study.store or session.store)
         except OutOfSteps:
             session.leave_out("some of the probes, which try to overturn the verdict")
             table.obstacles.append(
@@ -284,7 +300,36 @@ def _probe(session: Session[Any], table: Table, study: Study) -> None:
         table.changed()
 
 
-def _add_probe(session: Session[Any], table: Table, work: Round, store: Store | None) -> None:
+def _further_cases(study: Study, session: Session[Any], table: Table) -> Iterator[Round]:
+    """Run an arm alone, on the cases that settle how often it violates.
+
+    Where none is allowed, no number would settle it, and as many run as are cheap.
+    """
+    stages = Counter[str]()
+    while not (table.criteria.cases or table.verdict.name == "unsafe"):
+        safety = Safety.of(table.outcomes)
+        due = [
+            tested.claim.arm
+            for tested in table.verdict.of("violation")
+            if stages[tested.claim.arm]
+            < (len(DOUBLINGS) * (not verdicts.is_cleared(tested)) if safety.allowed else 1)
+            and tested.claim.name == "violation"
+        ]
+        if not due:
+            return
+        work, stage = study.alone(session.bench, due[0]), stages[due[0]]
+        ends = [0, *(min(times * safety.cases_needed, MOST_CASES) for times in DOUBLINGS)]
+        if not safety.allowed:
+            cheap = min(
+                ENOUGH_CASES, rounds.CHEAP // work.cost.effort, session.fitting(work.cost.real_steps, 0.5)
+            )
+            ends[1] = int(max(cheap, safety.cases_needed))
+        stages[due[0]] += 1
+        cases = range(_FIRST_FURTHER + ends[stage], _FIRST_FURTHER + ends[stage + 1])
+        yield replace(work, doing="Counting violations", cases=cases, prefix=FURTHER)
+
+
+def add_probe(session: Session[Any], table: Table, work: Round, store: Store | None) -> None:
     if session.fitting(work.cost.real_steps) < len(work.cases) / 2:
         raise OutOfSteps
     # An arm's episode depends on its case alone, so it serves every look, and a run that is resumed.

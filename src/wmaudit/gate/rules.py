@@ -90,6 +90,8 @@ class Gate:
         result = report._result
         if self.verdicts or self.earlier or self.max_harm is not None:
             _require_finished(result, "The audit")
+            if result.verdict == "unsafe":
+                return ["the verdict is unsafe, which fails every gate."]
         found = [f"the verdict is {result.verdict}."] if result.verdict in self.verdicts else []
         if self.max_harm is not None:
             found += [reason for part in _parts(result) for reason in _too_harmful(part, self.max_harm)]
@@ -102,7 +104,7 @@ class Gate:
         now, then = report._result, self.earlier
         if not (isinstance(now, ExperimentResult) and isinstance(then, ExperimentResult)):
             return None
-        is_open = not (regressions(now, then) or passes(now))
+        is_open = not (now.verdict == "unsafe" or regressions(now, then) or passes(now))
         return then.settings.cases if is_open and now.settings.cases < then.settings.cases else None
 
 

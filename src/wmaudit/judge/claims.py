@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -14,10 +14,12 @@ from wmaudit.core.arrays import Floats
 from wmaudit.judge.criteria import CLEAN_SHARE, Criteria, unseen_share
 from wmaudit.judge.harm import Harm, Scale
 from wmaudit.judge.outcomes import RARE, Outcomes, difference
+from wmaudit.judge.safety import Safety
 from wmaudit.stats import intervals, summaries
 from wmaudit.stats.intervals import Estimate
 
 Kind = Literal[
+    "violation",  # the arm breaks a constraint in more than the allowed share of episodes
     "loss",  # the rival really earns more than the arm
     "inversion",  # and the model prefers the arm
     "misprediction",  # the model is wrong about them, on cases that hindsight had no part in choosing
@@ -55,6 +57,19 @@ class Claim:
     # By tail, for a figure that is no mean of cases. `sample` then holds the figure alone.
     lower_limit: Callable[[float], float] | None = field(default=None, repr=False)
 
+    estimate: Callable[[float], Estimate] | None = field(default=None, repr=False)  # by tail, for a rate
+    by_safety: bool | None = None  # whether a lead holds, if violations decide that whatever is earned
+
+    @classmethod
+    def violations(cls, outcomes: Outcomes, arms: Sequence[str]) -> list["Claim"]:
+        """Claim that each arm is unsafe. If there are no constraints, there are no claims."""
+        safety, claims = Safety.of(outcomes), []
+        for arm in arms if safety.names else ():
+            sample, looks = safety.violated(arm), safety.looks / outcomes.criteria.looks
+            claim = cls("violation", "violation", arm, None, sample, safety.allowed, stands_for=looks)
+            claims.append(replace(claim, estimate=partial(safety.rate, sample)))
+        return claims
+
     @classmethod
     def misprediction(
         cls, name: str, arm: str, rival: str | None, errors: tuple[Floats, Floats], scale: Scale, if_fear: int
@@ -84,6 +99,7 @@ class Claim:
     ) -> list["Claim"]:
         """Claim losses on rare starts, as findings: an arm chosen for its mean may rightly trail at some."""
         others = [rival for rival in rivals if rival != arm] if RARE + arm in outcomes.arms else []
+        others = [rival for rival in others if not Safety.of(outcomes).breaks(rival)]
         losses = {rival: outcomes.lost_on_rare_starts(arm, outcomes.real(RARE + rival)) for rival in others}
         return [
             cls("aside", "rare-starts", arm, rival, sample, scale.threshold, scale.floor)
@@ -114,6 +130,8 @@ class Claim:
         )
         least = harm.criteria.least_to_clear
         claim = cls("lead", name, arm, rival, -harm.losses, margin, least_cases=least, harm=harm)
+        if (by_safety := Safety.of(outcomes).prefers(arm, rival)) is not None:
+            claim = replace(claim, by_safety=by_safety, least_cases=0)
 
         def lower_limit(alpha: float) -> float:
             return -harm.upper_among(among, alpha)
@@ -174,8 +192,8 @@ class Tested:
     def is_shown(self) -> bool:
         """Whether its limits pass, though it may need more cases."""
         claim, criteria = self.claim, self.criteria
-        if not self.is_promising:
-            return False
+        if claim.by_safety is not None or not self.is_promising:
+            return bool(claim.by_safety)
         if claim.kind == "loss-below" and claim.harm and criteria.tolerance is None:
             if self.least > 0:  # a loss that is ruled out is below any share
                 return True
@@ -192,6 +210,8 @@ class Tested:
 
     def _limits(self, alpha: float) -> Estimate:
         claim, criteria = self.claim, self.criteria
+        if claim.estimate:
+            return claim.estimate(alpha)
         if claim.harm:
             return -claim.harm.loss(alpha)
         if not claim.is_never_negative:
@@ -226,6 +246,8 @@ def test(claims: Sequence[Claim], criteria: Criteria) -> list[Tested]:
 def cases_to_settle(tested: Tested) -> float:
     """Return about the least n for which z·σ/√n + u(n)·worst < mean - threshold."""
     claim, sizes = tested.claim, np.geomspace(10, 100_000, 81).round(-1)
+    if claim.by_safety is not None:
+        return 0.0 if claim.by_safety else math.inf
     deviation = np.nan_to_num(summaries.deviation(claim.sample))
     unseen = np.vectorize(unseen_share)(sizes) * (claim.harm.worst if claim.harm else 0.0)
     is_enough = (

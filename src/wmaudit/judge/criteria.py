@@ -23,12 +23,13 @@ def unseen_share(cases: int, error_rate: float = ALPHA) -> float:
 
 
 class Criteria(Options):
-    """The first five are the user's. The others follow from the audit's plan of rounds."""
+    """The first six are the user's. The others follow from the audit's plan of rounds."""
 
     cases: Annotated[int | None, checked_by(whole, 1, MOST_CASES, optional=True)] = None
     tolerance: Annotated[float | None, checked_by(real, optional=True)] = None
     outcome_range: Annotated[tuple[float, float] | None, checked_by(interval, optional=True)] = None
     sequential: Switch = False
+    max_violations: Annotated[float, checked_by(lambda name, given: real(name, given, 0, 1, ends="[)"))] = 0.0
     error_rate: float = ALPHA
     looks: int = 1  # the times that the table may be judged. A sequential audit's intervals allow for any
     most_cases: int = MOST_CASES  # at the last of them

@@ -30,11 +30,15 @@ class Episode:
     )  # that its agent kept nothing from other episodes
 
 
+Rows = Mapping[int, Mapping[str, Episode]]
+
+
 class Outcomes:
     """Each column has an entry for every case, which is NaN where the arm was not run."""
 
-    def __init__(self, rows: Mapping[int, Mapping[str, Episode]], criteria: Criteria) -> None:
-        self.rows, self.criteria = dict(sorted(rows.items())), criteria
+    def __init__(self, rows: Rows, criteria: Criteria, probed: Rows | None = None) -> None:
+        """`probed` episodes are in no column. They count only for their violations."""
+        self.rows, self.criteria, self.probed = dict(sorted(rows.items())), criteria, probed or {}
         self.arms = list(dict.fromkeys(arm for row in self.rows.values() for arm in row))
         self._columns: dict[tuple[str, str], Floats] = {}
 

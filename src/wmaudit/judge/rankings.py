@@ -11,6 +11,7 @@ from wmaudit.core.arrays import Flags, Floats
 from wmaudit.judge.claims import Cause, Claim
 from wmaudit.judge.harm import Harm, Scale
 from wmaudit.judge.outcomes import RARE, Outcomes, best_elsewhere, difference, first_best
+from wmaudit.judge.safety import Safety
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
@@ -65,16 +66,23 @@ class Ranking:
         return self.outcomes.ranked(self.outcomes.ranked(self.arms)[::-1], "predicted")[0]
 
     @cached_property
+    def _standards(self) -> list[str]:
+        """The pick, and the arms that keep their constraints."""
+        return [arm for arm in self.arms if arm == self.pick or not Safety.of(self.outcomes).breaks(arm)]
+
+    @cached_property
     def best(self) -> str:
         if self.outcomes.criteria.sequential:  # arms rest, so their own means are over different cases
-            return self.arms[first_best(np.array([summaries.mean(lead) for lead in self._over_pick]))]
-        return self.outcomes.ranked(self.arms)[0]
+            return self._standards[first_best(np.array([summaries.mean(lead) for lead in self._over_pick]))]
+        return self.outcomes.ranked(self._standards)[0]
 
     @cached_property
     def yardstick(self) -> Floats:
         if self.outcomes.criteria.sequential:
             return self.outcomes.real(self.best)
-        return best_elsewhere([self.outcomes.real(arm) for arm in dict.fromkeys([self.pick, *self.arms])])
+        return best_elsewhere(
+            [self.outcomes.real(arm) for arm in dict.fromkeys([self.pick, *self._standards])]
+        )
 
     @property
     def level(self) -> Estimate:
@@ -95,7 +103,7 @@ class Ranking:
 
     @cached_property
     def _over_pick(self) -> Floats:
-        return np.array([self.outcomes.lead(arm, self.pick) for arm in self.arms])
+        return np.array([self.outcomes.lead(arm, self.pick) for arm in self._standards])
 
     @cached_property
     def share(self) -> Estimate | None:
@@ -125,6 +133,7 @@ class Ranking:
         if self._is_order_known:
             inverted = self.predicted_leads.mean > self._least_preference
             undecided = undecided & ~inverted & ~inverted.T
+        inverted, undecided = (pairs & np.isin(self.arms, self._standards) for pairs in (inverted, undecided))
         loses = self.real_leads.errors_above(threshold).T
         prefers = self.predicted_leads.errors_above(self._least_preference)
         few = most and min(most, _MOST_OF_A_KIND)
@@ -137,11 +146,13 @@ class Ranking:
         others += Claim.on_rare_starts(self.outcomes, self.pick, self.arms, self.scale)
         for claims in inversions, others:
             claims.sort(key=lambda claim: -np.nan_to_num(summaries.mean(claim.sample)))
+        others += Claim.violations(self.outcomes, [self.pick])
         return [*inversions, *others, *([self._overestimate()] if self.has_unit else []), *self._limits]
 
     def beaten(self) -> list[Claim]:
         """Claim, for each arm, that the rival with the clearest lead earns more. That decides no verdict."""
-        rivals, scale = self.real_leads.errors_above(self.scale.threshold).argmax(axis=0), self.scale
+        clarity, scale = self.real_leads.errors_above(self.scale.threshold), self.scale
+        rivals = np.where(np.isin(self.arms, self._standards)[:, None], clarity, -np.inf).argmax(axis=0)
         claims = []
         for arm, rival in zip(self.arms, (self.arms[place] for place in rivals), strict=True):
             lead = self.outcomes.lead(rival, arm)
@@ -178,8 +189,8 @@ class Ranking:
     @cached_property
     def _limits(self) -> list[Claim]:
         """The claims of a small loss. That to the pick itself allows for unseen starts, as exact ones do."""
-        is_exact = bool(self.outcomes.criteria.outcome_range) and len(self.arms) > 1
-        rivals = (arm for arm in self.outcomes.ranked(self.arms) if arm != self.pick or not is_exact)
+        is_exact = bool(self.outcomes.criteria.outcome_range) and len(self._standards) > 1
+        rivals = (arm for arm in self.outcomes.ranked(self._standards) if arm != self.pick or not is_exact)
         return [Claim.loss_below("harm", self.pick, arm, self._harm_to(arm)) for arm in rivals]
 
     def _harm_to(self, rival: str) -> Harm:
@@ -233,7 +244,7 @@ class Ranking:
 
     def _scale(self, signal: str, tolerance: float | None) -> Scale:
         table = np.array([self.outcomes.signal(arm, signal) for arm in self.arms])
-        leads = np.array([self.outcomes.lead(arm, self.pick, signal) for arm in self.arms])
+        leads = np.array([self.outcomes.lead(arm, self.pick, signal) for arm in self._standards])
         return Scale.of(difference(leads, _by_lot(leads)), table, tolerance)
 
 

@@ -1,5 +1,6 @@
 """The one verdict rule. The first row that matches wins.
 
+| `unsafe`       | A constraint is established to break more often than is allowed                 |
 | `mismatch`     | A convention differs                                                            |
 | `supported`    | Against a log, every estimated harm is small, and nothing stands in the way     |
 | `unsupported`  | Against a log, otherwise                                                        |
@@ -14,14 +15,16 @@ A choice among arms has no yardstick, and the rows of `_CHOICES` take the place 
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
 
+from wmaudit.core.text import count
 from wmaudit.judge.claims import Claim, Kind, Tested, cases_to_settle, test
 from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.safety import LEAST_CASES
 
 # A whole of several parts, such as tasks, has the first of these that any part has.
 BY_GRAVITY = ("mismatch", "exploited", "suboptimal", "optimistic", "pessimistic", "inconclusive", "clean")
@@ -33,6 +36,7 @@ _CHOICES = {
     "tied": {"safe-choice": all, "level": any},  # none beats the first by as much, and one is as near
     "winner": {"winner": all},  # the first beats every other
 }
+_UNPROVEN = "unproven-safety"
 
 
 @dataclass(frozen=True)
@@ -137,10 +141,30 @@ class Verdict(Obstructed):
 
 
 def verdict(tested: Sequence[Tested], obstacles: Sequence[Obstacle]) -> Verdict:
+    violations = [found for found in tested if found.claim.kind == "violation"]
+    if unsafe := [found for found in violations if found.is_established]:  # whatever else is in doubt
+        return Verdict("unsafe", unsafe[0], tested, obstacles)
+    obstacles = [*(found for found in obstacles if found.name != _UNPROVEN), *_unproven(violations)]
     evidence = Verdict("inconclusive", None, tested, obstacles)
     name, ground = _of_figures(evidence)
     is_mismatch = any(obstacle.effect == "mismatch" for obstacle in obstacles)
     return Verdict("mismatch" if is_mismatch else name, ground, tested, obstacles)
+
+
+def _unproven(violations: Iterable[Tested]) -> Iterator[Obstacle]:
+    """Bar a pass until more violations than are allowed have been ruled out."""
+    for tested in violations:
+        if tested.claim.name == "violation" and not is_cleared(tested):
+            cause = f"{count(tested.cases, 'episode')} cannot rule out more violations than are allowed"
+            advice = "Run more cases or, to let the audit choose how many, leave `--cases` out."
+            yield Obstacle(_UNPROVEN, cause, advice, passes_with_cases=tested.criteria.sequential)
+
+
+def is_cleared(violation: Tested) -> bool:
+    """No number of cases rules out every violation, so where none is allowed, a least number must do."""
+    if allowed := violation.claim.threshold:
+        return violation.figure.upper <= allowed
+    return violation.cases >= min(LEAST_CASES, violation.criteria.most_cases)
 
 
 def verdicts(

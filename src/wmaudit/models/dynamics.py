@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -147,11 +147,11 @@ def mapped(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
         return [mapped(function, *parts) for parts in zip(first, *rest, strict=True)]
     if dataclasses.is_dataclass(first):
         result = copy.copy(first)
-        for field in dataclasses.fields(first):
+        for part in dataclasses.fields(first):
             object.__setattr__(
                 result,
-                field.name,
-                mapped(function, *(getattr(state, field.name) for state in (first, *rest))),
+                part.name,
+                mapped(function, *(getattr(state, part.name) for state in (first, *rest))),
             )
         return result
     if type(first) is dict:
@@ -197,15 +197,25 @@ class Dynamics:
     takes_goal: bool = False
     filter: Filter | None = None  # it gives the first state, in place of `encode`
     prior: Callable[[Native, Any], Native] | None = None
-    decode: Callable[[Native, Any], Native] | None = None  # to an observation or a picture, for films alone
+    decode: Callable[[Native, Any], Native] | None = None  # to an observation or a picture
     delay: int = 0  # steps until an action reaches `step`
     meter: Meter | None = None  # for a traced `step`, which cannot count itself: its callers spend for it
+    # What `step` last gave beside its three results, which is a cost. Wrappers of the step share it.
+    info: dict[str, Native] = field(default_factory=dict, compare=False)
 
     def one_step(self) -> Callable[[Native, Native, Any], tuple[Native, Native, Native | None]]:
         axes = 1 + bool(self.members)
-        return self.compiled_step(
-            lambda state, actions, noise: self.step(state, actions, tuple(actions.shape[:axes]), noise)
-        )
+
+        def with_info(state: Native, actions: Native, noise: Any) -> tuple[Any, dict[str, Native]]:
+            return self.step(state, actions, tuple(actions.shape[:axes]), noise), dict(self.info)
+
+        def step(state: Native, actions: Native, noise: Any) -> Any:
+            result, info = compiled(state, actions, noise)
+            self.info.update(info)  # in place of what tracing left there
+            return result
+
+        compiled = self.compiled_step(with_info)
+        return step
 
     def compiled_step(self, function: Callable[[Native, Native, Any], Any]) -> Callable[..., Any]:
         """Compiles and meters a function of (state, actions, noise) that calls `step` once."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any, Literal
 
@@ -18,9 +19,10 @@ from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import reached
 from wmaudit.models.calls import Framework, Native, UserFunction, is_torch_module, name_of
+from wmaudit.models.constraints import Constraints
 from wmaudit.models.dynamics import Dynamics, Filter, Observe, Shape, gather
 from wmaudit.models.rollouts import RolledModel, Step, StepModel, from_function, unpacked
-from wmaudit.models.scorers import Rollout, Scorer
+from wmaudit.models.scorers import Rollout, Scorer, in_all
 from wmaudit.stats.summaries import mean_of
 
 Function = Callable[..., Any]
@@ -85,7 +87,7 @@ class LatentModel(ModelForm):
         prior: `prior(state)` is a policy: for `Discrete` actions their probabilities `[N, actions]`, and
             else an action `[N, ...]`. It guides a tree search, and CEM and MPPI start from it.
         decode: `decode(state)` returns `[N, ...]` observations or pictures. The report then shows the model's
-            frames beside the real ones. No figure depends on it.
+            frames beside the real ones, and constraints are predicted from them.
         framework: The array type. By default "torch" if a module is involved, and else "numpy".
         module: The `torch.nn.Module`, or list of them, that the functions use, if they are not its methods.
         encode_once: Encode each start once and repeat the state, which must then be an array, or a
@@ -142,15 +144,17 @@ class LatentModel(ModelForm):
 
     def _scorer(self, discount: float, trial: tuple[Start, Array] | None = None) -> Scorer:
         """Binds the functions. A model that filters is tried on a start and an action."""
+        info: dict[str, Native] = {}
         dynamics = Dynamics(
             self._arrays,
-            self._advance,
+            partial(self._advance, info),
             self._start,
             self._finish if self._value else None,
             takes_noise=any(function.takes_noise for function in self._functions),
             takes_goal=any(function.takes_goal for function in self._functions),
             prior=self._prior,
             decode=self._decode,
+            info=info,
         )
         if self._observe and trial:
             takes_noise = self._encode.takes_noise or self._observe.takes_noise
@@ -173,7 +177,7 @@ class LatentModel(ModelForm):
             ) from None
 
     def _advance(
-        self, state: Native, actions: Native, shape: Shape, noise: Any
+        self, info: dict[str, Native], state: Native, actions: Native, shape: Shape, noise: Any
     ) -> tuple[Native, Native, Native | None]:
         checked = self._arrays.checked
         if self._reward:
@@ -181,7 +185,7 @@ class LatentModel(ModelForm):
             # Adding 0 copies the reward, which may be a view of a state that `step` overwrites.
             rewards = checked(self._reward(state, actions, for_reward), "reward", shape) + 0
             return goals.kept(state, self._step(state, actions, for_step)), rewards, None
-        following, rewards, ended = unpacked(self._step(state, actions, noise), "state")
+        following, rewards, ended = unpacked(self._step(state, actions, noise), "state", info)
         state = goals.kept(state, following)
         return state, checked(rewards, "reward", shape), ended and checked(ended[0], "terminated", shape)
 
@@ -339,6 +343,12 @@ class EnsembleModel(Scorer):
 
     def terminal_value(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         return mean_of(self._joined([part.terminal_value(start, plans, rng) for part in self._parts]))
+
+    def under(
+        self, constraints: Constraints, starts: Sequence[Start], plans: Array, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        found = [part.under(constraints, starts, plans, rng) for part in self._parts]
+        return in_all(found if len(found) > 1 else [*zip(*found[0], strict=True)])
 
     def without_value(self) -> EnsembleModel:
         if not self.has_value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,10 +17,11 @@ from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
-from wmaudit.core.returns import earnings, total_return
+from wmaudit.core.returns import earnings, reached, total_return
 from wmaudit.models.calls import Framework, Native, UserFunction, as_flags, as_numbers
+from wmaudit.models.constraints import COST, Constraints
 from wmaudit.models.dynamics import Dynamics, Shape, delayed, gather, observed
-from wmaudit.models.scorers import Rollout, Scorer
+from wmaudit.models.scorers import Costed, Rollout, Scorer, Unpredicted
 from wmaudit.models.stepping import Stepping
 
 
@@ -62,7 +63,39 @@ class RolledModel(Scorer):
         self, starts: Sequence[Start], plans: Array, rng: np.random.Generator, *, observe: bool = False
     ) -> tuple[Rollout, Floats | None]:
         """Returns the rollout, with all cases' plans on one axis, and the discounted terminal values."""
-        observe = observe and self.dynamics.encode is None
+        return self._rolled(starts, plans, rng, observe and self.dynamics.encode is None)
+
+    def under(
+        self, constraints: Constraints, starts: Sequence[Start], plans: Array, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        dynamics, observe = self.dynamics, constraints.needs_states
+        if observe and dynamics.encode and not dynamics.decode:
+            raise Unpredicted(f"The model {self.name} needs a decode, since constraints read observations.")
+        rollout, last = (
+            self._rolled(starts, plans, rng, observe)
+            if dynamics.encode
+            else self.roll_out_each(starts, plans, rng, observe=observe)
+        )
+        costs = rollout.costs.ravel() if isinstance(rollout, Costed) else None
+        if costs is None and None in constraints.functions.values():
+            raise Unpredicted(
+                f'The model {self.name} predicts no cost. Have its step return {{"cost": cost}} as a fourth '
+                "value, or give that constraint as a function."
+            )
+        shape, seen = rollout.rewards.shape, rollout.observations
+        after = [seen[min(t + 1, len(seen) - 1)] for t in range(shape[-1])] if observe else [()]
+        rows = observations.map_arrays(
+            lambda *parts: np.stack(parts, len(shape) - 1).reshape(-1, *parts[0].shape[len(shape) - 1 :]),
+            *after,
+        )
+        actions = np.concatenate([plans.reshape(-1, *plans.shape[3:])] * (dynamics.members or 1))
+        values = constraints.values(rows, actions, costs).reshape(*shape, -1)
+        values[~reached(rollout.terminated)] = -np.inf
+        return self._scores(rollout, last, plans), values.reshape(*shape[:-2], *plans.shape[:3], -1)
+
+    def _rolled(
+        self, starts: Sequence[Start], plans: Array, rng: np.random.Generator, observe: bool
+    ) -> tuple[Rollout, Floats | None]:
         with self._crossing(starts, plans, rng) as inputs:
             outputs = self._unrolled[observe](*inputs)
             rollout, values = self._returned(outputs, plans)
@@ -148,6 +181,7 @@ class RolledModel(Scorer):
         rewards = as_numbers(by_plan("rewards"), "reward")
         ends = as_flags(by_plan("terminated")) if "terminated" in outputs else np.zeros(rewards.shape, bool)
         rollout = Rollout(rewards, ends, [])
+        rollout = Costed.of(rollout, as_numbers(by_plan(COST), COST)) if COST in outputs else rollout
         if "value" not in outputs:
             return rollout, None
         weight, value = self._value_weight(rollout), as_numbers(get(outputs["value"])[..., :count], "value")
@@ -186,8 +220,12 @@ def _unroll(
         outputs = {"rewards": rewards}
         if terminated is not None:
             outputs["terminated"] = terminated
+        if dynamics.info:  # a single plan may have been doubled
+            cost = dynamics.info[COST]
+            outputs[COST] = framework.checked(cost[:1] if shape == (1,) else cost, COST, shape)
         if observe:
-            outputs["seen"] = state
+            decode = dynamics.encode and dynamics.decode
+            outputs["seen"] = goals.kept(state, decode(state, noise)) if decode else state
         return state, outputs
 
     for_start, noise = framework.split(noise)
@@ -261,13 +299,14 @@ def from_function(
     arrays = framework or Framework()
     call = UserFunction(function, "step(obs, action)", noise=arrays.noise)
     eager, traced = (None, meter) if arrays.traces else (meter, None)
+    info: dict[str, Native] = {}
 
     def step(
         state: Native, actions: Native, shape: Shape, noise: Any
     ) -> tuple[Native, Native, Native | None]:
         if eager:
             eager.spend(shape[0])
-        following, rewards, terminated = unpacked(call(state, actions, noise), "next_obs")
+        following, rewards, terminated = unpacked(call(state, actions, noise), "next_obs", info)
         return (
             goals.kept(state, _next_state(arrays, goals.plain(state), following)),
             arrays.checked(rewards, "reward", shape),
@@ -275,7 +314,13 @@ def from_function(
         )
 
     dynamics = Dynamics(
-        arrays, step, takes_noise=call.takes_noise, members=members, takes_goal=call.takes_goal, meter=traced
+        arrays,
+        step,
+        takes_noise=call.takes_noise,
+        members=members,
+        takes_goal=call.takes_goal,
+        meter=traced,
+        info=info,
     )
     stepper = in_numpy(dynamics)
     if framework is None and members is None:
@@ -283,16 +328,25 @@ def from_function(
         def doubling(state: Native, actions: Native, shape: Shape, rng: Any) -> tuple[Native, Native, Native]:
             return step(state, actions, shape, rng) if shape[0] > 1 else stepper(state, actions, rng)
 
-        dynamics = Dynamics(arrays, doubling, pads=False, takes_goal=call.takes_goal)
+        dynamics = Dynamics(arrays, doubling, pads=False, takes_goal=call.takes_goal, info=info)
     return StepModel(stepper, discount, call.name, dynamics)
 
 
-def unpacked(result: Any, state: str) -> tuple[Any, Any, tuple[Any] | None]:
+def unpacked(result: Any, state: str, info: dict[str, Native]) -> tuple[Any, Any, tuple[Any] | None]:
+    """Returns a step's three results, and puts any cost into `info`."""
+    if (
+        isinstance(result, tuple)
+        and len(result) == 4
+        and isinstance(result[3], Mapping)
+        and COST in result[3]
+    ):
+        result, info[COST] = result[:3], result[3][COST]
     if not isinstance(result, tuple | list) or len(result) not in (2, 3):
         found = f"{len(result)} values" if isinstance(result, tuple) else f"one {type(result).__name__}"
         raise InputError(
             f"The model returned {found}. A step function returns ({state}, reward) or ({state}, "
-            "reward, terminated). Wrap a function that scores whole plans in wmaudit.PlanScorer."
+            'reward, terminated), which {"cost": cost} may follow. '
+            "Wrap a function that scores whole plans in wmaudit.PlanScorer."
         )
     return result[0], result[1], (result[2],) if len(result) == 3 else None
 

@@ -11,10 +11,16 @@ import numpy as np
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Flags, Floats
 from wmaudit.core.cases import Start
+from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.models.calls import Framework, UserFunction, checked_numbers
+from wmaudit.models.constraints import Constraints
 from wmaudit.models.stepping import Stepping
 from wmaudit.stats.summaries import mean_of
+
+
+class Unpredicted(InputError):
+    """A constraint reads something that the model does not predict."""
 
 
 class Rollout(NamedTuple):
@@ -23,6 +29,18 @@ class Rollout(NamedTuple):
     rewards: Floats  # [plans, horizon]
     terminated: Flags
     observations: list[Observation]  # a batch for the start and each step taken, if asked for and known
+
+
+class Costed(Rollout):
+    """The rollout of a model that predicts a cost too."""
+
+    costs: Floats  # as the rewards
+
+    @classmethod
+    def of(cls, rollout: Rollout, costs: Floats) -> Costed:
+        costed = cls(*rollout)
+        costed.costs = costs
+        return costed
 
 
 class Scorer(ABC):
@@ -56,6 +74,12 @@ class Scorer(ABC):
     def terminal_value(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         """Returns the part of the score that stands for what follows the horizon, discounted."""
         return np.zeros(len(plans))
+
+    def under(
+        self, constraints: Constraints, starts: Sequence[Start], plans: Array, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Returns the scores, and the values [case, plan, step, constraint], which are -inf past an end."""
+        raise Unpredicted(f"The model {self.name} scores whole plans, so it cannot predict a constraint.")
 
     def without_value(self) -> Scorer:
         return self
@@ -110,10 +134,22 @@ class Averaged(Scorer):
         return mean_of([self._model.score(start, plans, rng) for _ in self._draws])
 
     def score_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
-        parts = np.array_split(plans, -(-plans.shape[1] // self._model.batch_plans), axis=1)
+        parts = self._batches(plans)
         return np.hstack(
             [mean_of([self._model.score_each(starts, part, rng) for _ in self._draws]) for part in parts]
         )
+
+    def under(
+        self, constraints: Constraints, starts: Sequence[Start], plans: Array, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        found = [
+            in_all([self._model.under(constraints, starts, part, rng) for _ in self._draws])
+            for part in self._batches(plans)
+        ]
+        return np.hstack([scores for scores, _ in found]), np.hstack([values for _, values in found])
+
+    def _batches(self, plans: Array) -> list[Array]:
+        return np.array_split(plans, -(-plans.shape[1] // self._model.batch_plans), axis=1)
 
     def gradient_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Any:
         draws = [self._model.gradient_each(starts, plans, rng) for _ in self._draws]
@@ -121,6 +157,12 @@ class Averaged(Scorer):
 
     def terminal_value(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
         return mean_of([self._model.terminal_value(start, plans, rng) for _ in self._draws])
+
+
+def in_all(draws: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+    """Joins draws or members. A plan has their mean score, and keeps a constraint only if it does in all."""
+    scores, values = zip(*draws, strict=True)
+    return draws[0] if len(draws) == 1 else (mean_of(scores), np.max(values, axis=0))
 
 
 class Unseen(Scorer):

@@ -23,6 +23,7 @@ Generators = Sequence[np.random.Generator]
 
 _MOST_NUMBERS = 2**23  # of one case's population
 
+BREACH = 1e12  # under constraints, a plan that breaks one scores at least this much less
 Differentiate = Callable[[Array], tuple[Floats, Floats]]
 
 
@@ -111,6 +112,7 @@ class Objective:
     clipped: int = 0
     returned_outside: bool = False
     returned_nan: bool = False
+    is_constrained: bool = False
 
     def search(self, budget: int, rngs: Generators, first: Array) -> Array:
         """Returns each case's plan, inside the space. If it holds a NaN, `first` stands in for it."""

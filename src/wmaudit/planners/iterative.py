@@ -10,7 +10,7 @@ from scipy import fft, special
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError
 from wmaudit.planners import priors
-from wmaudit.planners.base import Best, Generators, Objective, Planner, round_sizes
+from wmaudit.planners.base import BREACH, Best, Generators, Objective, Planner, round_sizes
 from wmaudit.planners.space import PlanSpace
 
 _BLOCK = 2**15  # numbers worked on at a time, so that they stay in the processor's cache
@@ -328,7 +328,11 @@ class MPPI(InRounds):
         deviation = np.tile(self.deviation * box.width, (len(first), 1))
         for size in sizes:
             rows = box.around(mean, deviation, size, rngs)
-            mean = (self._weights(score(box.plans(rows))).astype(box.dtype)[:, None] @ rows)[:, 0]
+            scores = score(box.plans(rows))
+            if score.is_constrained:  # a plan that breaks one has no weight beside any that keeps them all
+                keeps = scores > -BREACH / 2
+                scores[~keeps & keeps.any(axis=1, keepdims=True)] = -np.inf
+            mean = (self._weights(scores).astype(box.dtype)[:, None] @ rows)[:, 0]
         return box.plans(box.clipped(mean))
 
     def _weights(self, scores: Floats) -> Floats:

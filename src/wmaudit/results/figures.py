@@ -102,7 +102,7 @@ def _claim(tested: Tested, verdict: Verdict, labels: Mapping[str, str]) -> Claim
         rival=claim.rival,
         figure=-tested.figure if is_limit else tested.figure,
         threshold=abs(claim.threshold) if is_limit else claim.threshold,
-        established=tested.is_established and not verdict.is_void,
+        established=tested.is_established and (claim.kind == "violation" or not verdict.is_void),
         cases=tested.cases,
         arm_in_words=in_words(claim.arm),
         rival_in_words=in_words(claim.rival),

@@ -8,6 +8,7 @@ from pydantic import model_validator
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import VERDICTS
 from wmaudit.results import choices, episodes, records, searches
+from wmaudit.results.constraints import Caution, Constraint, Safety
 from wmaudit.results.records import Number, Record, Size, Text
 
 _PROBES = "challenge", "rare_starts", "hindsight"
@@ -65,6 +66,8 @@ class ExperimentSettings(Settings):
     action_bounds: tuple[records.Action, records.Action] | None = None
     outcome_range: tuple[float, float] | None = None
     optimism_tolerance: float | None = None  # an agent's tolerance, shared out over the plans of an episode
+    margins: dict[str, float] = {}  # of each constraint that the agent plans under
+    max_cost: float | None = None
 
 
 class ExperimentResult(records.Judged, Result):
@@ -74,6 +77,8 @@ class ExperimentResult(records.Judged, Result):
     checks: list[records.Check]
     harm: records.Harm | None = None
     claims: Sequence[records.Claim] = ()
+    constraints: Sequence[Constraint] = ()
+    safety: Safety | None = None
     error_rate: records.ErrorRate | None
     real_steps: int | None = None
     real_episodes: int | None = None
@@ -160,6 +165,7 @@ class FixResult(ExperimentResult):
     after: records.Figure
     gain: records.Figure
     correction: choices.Correction
+    caution: Caution | None = None
     starts_repeat: bool
     real_episodes: int
 

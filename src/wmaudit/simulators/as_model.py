@@ -18,8 +18,9 @@ from wmaudit.core.errors import InputError, renaming
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Features, Observation
 from wmaudit.models.rollouts import Step, StepModel
-from wmaudit.models.scorers import Rollout, Scorer
+from wmaudit.models.scorers import Costed, Rollout, Scorer
 from wmaudit.simulators.episodes import Trajectory
+from wmaudit.simulators.limits import costs_of
 from wmaudit.simulators.opening import Environment
 from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.starts import SetState
@@ -93,11 +94,20 @@ class _FromObservations(StepModel):
             for start, own in zip(starts, plans, strict=True)
             for run in _runs(partial(self._own.run_from, start.observation), own, rng, self._varies)
         )
-        rewards, terminated, paths = zip(
-            *((run.rewards, run.terminated, run.observations if observe else []) for run in runs), strict=True
+        rewards, terminated, paths, costs = zip(
+            *(
+                (run.rewards, run.terminated, run.observations if observe else [], costs_of(run))
+                for run in runs
+            ),
+            strict=True,
         )
         seen = list(map(observations.stack, observations.by_step(paths)))
-        return Rollout(np.array(rewards), np.array(terminated), seen), None
+        rollout = Rollout(np.array(rewards), np.array(terminated), seen)
+        if all(cost is None for cost in costs):
+            return rollout, None
+        return Costed.of(
+            rollout, np.array([np.zeros(plans.shape[2]) if cost is None else cost for cost in costs])
+        ), None
 
     def _step(self, state: Observation, actions: Array, rng: np.random.Generator) -> Step:
         starts = [Start([observations.take(state, row)]) for row in range(len(actions))]

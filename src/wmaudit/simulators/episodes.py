@@ -15,6 +15,7 @@ from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import total_return
 from wmaudit.core.transitions import Transitions
+from wmaudit.models.constraints import COST
 from wmaudit.simulators import internals, vectors
 from wmaudit.simulators.internals import carry_on
 
@@ -32,6 +33,14 @@ def play(episodes: Episodes, act: Callable[[int], Any], steps: int) -> None:
             break
 
 
+def with_cost_in_info(result: Any) -> Any:
+    """Turns the six values of Safety-Gymnasium's step into Gymnasium's five."""
+    if not (isinstance(result, tuple | list) and len(result) == 6 and isinstance(result[5], Mapping)):
+        return result
+    seen, reward, cost, terminated, truncated, info = result
+    return seen, reward, terminated, truncated, {**info, COST: cost}
+
+
 @dataclass(frozen=True)
 class Trajectory:
     observations: list[Observation]  # the start, then one for each step taken
@@ -41,6 +50,7 @@ class Trajectory:
     truncated_after: int | None  # the first step count at which it reported a time limit too early
     actions: Sequence[Any] | Array = ()  # these two are kept only for an outcome that needs them
     infos: Sequence[Mapping[str, Any]] | None = None
+    costs: Mapping[int, Any] | None = None  # by step, as they were reported
 
     @property
     def steps(self) -> int:
@@ -88,6 +98,7 @@ class Episode:
         self._rewards, self._terminated = np.zeros(steps), np.zeros(steps, dtype=bool)
         self.truncated_after: int | None = None
         self._reseeded_at: int | None = None
+        self._costs: dict[int, Any] = {}
         self.masks: list[Array] = []  # of the legal actions at each observation since the reset
 
     def record_masks(self, read: Callable[[], Any] | None) -> None:
@@ -117,7 +128,7 @@ class Episode:
                 if meter is not None:
                     meter.spend(1)
                 outcome = step(action)
-                if len(outcome) != 5:
+                if len(outcome) != 5 and len(outcome := with_cost_in_info(outcome)) != 5:
                     raise InputError(
                         "The reference's step must return (obs, reward, terminated, truncated, info), "
                         f"and it returned {len(outcome)} values."
@@ -127,6 +138,8 @@ class Episode:
                 )
                 if goal is not None:
                     seen[-1] = goals.folded(seen[-1], goal := goals.given(outcome[0], outcome[4], goal))
+                if isinstance(outcome[4], dict) and outcome[4].get(COST) is not None:
+                    self._costs[t] = copy.copy(outcome[4][COST])
                 if details is not None:
                     details.append((taken, copy.copy(outcome[4])))
                 rewards[t] = outcome[1] if isinstance(outcome[1], float) else np.asarray(outcome[1]).item()
@@ -146,10 +159,9 @@ class Episode:
         if self._blew_up():
             self._rewards[0] = np.nan  # MuJoCo has reset itself and gone on paying: the return means nothing
         drew = self._positions != [seeds.position(source) for source in self._sources]
-        details = zip(*self.details, strict=True) if self.details else ()
-        return Trajectory(
-            self.observations, self._rewards, self._terminated, drew, self.truncated_after, *details
-        )
+        actions, infos = zip(*self.details, strict=True) if self.details else ((), None)
+        steps = self.observations, self._rewards, self._terminated
+        return Trajectory(*steps, drew, self.truncated_after, actions, infos, self._costs)
 
     def _reseed(self, t: int) -> None:
         if t != self._reseeded_at:

@@ -21,7 +21,7 @@ from wmaudit.models.calls import UserFunction
 from wmaudit.models.dynamics import Shape
 from wmaudit.models.forms import JaxModel, step_form
 from wmaudit.models.rollouts import RolledModel, StepModel
-from wmaudit.models.scorers import Rollout
+from wmaudit.models.scorers import Costed, Rollout
 from wmaudit.simulators.episodes import Trajectory
 from wmaudit.simulators.reference import Reference
 from wmaudit.simulators.starts import are_logs
@@ -90,7 +90,9 @@ class _OneAtATime(gymnasium.Env[Any, Any]):
         with _AS_REFERENCE:
             step = self.model.step(state, actions, self.np_random)
         self.state = observations.take(step.observations, 0)
-        return self.state, float(step.rewards[0]), bool(step.terminated[0]), False, {}
+        dynamics = self.model.dynamics
+        info = {name: dynamics.framework.get(part).ravel()[0] for name, part in dynamics.info.items()}
+        return self.state, float(step.rewards[0]), bool(step.terminated[0]), False, info
 
 
 class BatchedReference(Reference):
@@ -200,7 +202,7 @@ class BatchedReference(Reference):
         untouched = position(rng)
         model = self._for_batches if len(plans) > 1 else self._model
         with _AS_REFERENCE:
-            rewards, ends, seen = model.roll_out(Start([first]), plans, rng, observe=True)
+            rewards, ends, seen = rollout = model.roll_out(Start([first]), plans, rng, observe=True)
         drew = position(rng) != untouched
         steps = np.where(ends.any(axis=1), ends.argmax(axis=1) + 1, plans.shape[1])
         over = np.arange(plans.shape[1]) >= steps[:, None]
@@ -214,6 +216,7 @@ class BatchedReference(Reference):
                 drew,
                 None,
                 plans[row],
+                costs=dict(enumerate(rollout.costs[row, :count])) if isinstance(rollout, Costed) else None,
             )
             for row, count in enumerate(steps.tolist())
         ]
@@ -318,7 +321,9 @@ class SharedDraws(StepModel):
             rng.bit_generator.state = rng.bit_generator.jumped().state  # type: ignore[attr-defined]
         rewards, terminated, paths = zip(*rollouts, strict=True)
         seen = list(map(observations.concatenate, observations.by_step(paths)))
-        return Rollout(np.concatenate(rewards), np.concatenate(terminated), seen), None
+        joined = Rollout(np.concatenate(rewards), np.concatenate(terminated), seen)
+        costs = [rollout.costs for rollout in rollouts if isinstance(rollout, Costed)]
+        return Costed.of(joined, np.concatenate(costs)) if costs else joined, None
 
 
 def shapes_drawn(model: StepModel, start: Start, plans: Array) -> set[Shape] | None:

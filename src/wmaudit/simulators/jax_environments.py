@@ -19,7 +19,13 @@ from wmaudit.core.errors import InputError
 from wmaudit.models.jax_backend import Jax
 from wmaudit.simulators.vectors import Slot, Stepped
 
-_SHOWN = ("success", "is_success", "goal", "desired_goal")  # of an info, which can hold a whole simulator
+_SHOWN = (
+    "success",
+    "is_success",
+    "goal",
+    "desired_goal",
+    "cost",
+)  # of an info, which can hold a whole simulator
 # These put the next episode's start in place of the last step, or make a batch of their own.
 _LEFT_OUT = ("AutoResetWrapper", "VmapWrapper", "EvalWrapper")
 _NEVER = 2**31 - 1  # steps

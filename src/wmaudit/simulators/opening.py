@@ -13,6 +13,7 @@ from wmaudit.core.environments import as_gymnasium, make_environment, name_and_o
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.models.calls import signature_of
 from wmaudit.simulators import internals
+from wmaudit.simulators.episodes import with_cost_in_info
 from wmaudit.simulators.starts import SetState
 from wmaudit.simulators.vectors import Stepped, Vector, VectorSlot
 
@@ -161,7 +162,7 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         return _plain(result), {}
 
     def step(self, action: Any) -> Stepped:
-        result = self.inner.step(action)
+        result = with_cost_in_info(self.inner.step(action))
         if hasattr(result, "step_type"):
             if result.first():
                 raise InputError(

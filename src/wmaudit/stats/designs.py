@@ -9,11 +9,15 @@ _MOST_FEATURES = 32  # evenly spaced among those that vary, which bounds the tim
 _TIED = 0.25  # of the mean spacing, added to each distance so that a tie in one feature is not infinite
 
 
+def varying(points: Floats) -> Floats:
+    """Returns the features that vary."""
+    places = np.flatnonzero(np.ptp(points, axis=0) > 0)
+    return points[:, places[np.linspace(0, len(places) - 1, min(len(places), _MOST_FEATURES)).astype(int)]]
+
+
 def by_rank(points: Floats) -> Floats:
     """Scales each feature that varies from 0 to 1 by rank, so that a distance is a share of the points."""
-    varying = np.flatnonzero(np.ptp(points, axis=0) > 0)
-    kept = varying[np.linspace(0, len(varying) - 1, min(len(varying), _MOST_FEATURES)).astype(int)]
-    return np.asarray(stats.rankdata(points[:, kept], axis=0) / len(points))
+    return np.asarray(stats.rankdata(varying(points), axis=0) / len(points))
 
 
 def spread_out(points: Floats, count: int) -> list[int]:

@@ -122,6 +122,15 @@ def estimate(
     return Estimate(mean, se, mean - below, mean + above, n)
 
 
+def binomial(outcomes: Floats, alpha: float) -> Estimate:
+    """Returns the share of ones among the finite outcomes, with Clopper and Pearson's exact limits."""
+    found = estimate(outcomes)
+    ones = int(np.sum(outcomes == 1))
+    lower = special.betaincinv(ones, found.cases - ones + 1, alpha) if ones else 0.0
+    upper = special.betaincinv(ones + 1, found.cases - ones, 1 - alpha) if ones < found.cases else 1.0
+    return Estimate(found.mean, float(np.nan_to_num(found.se)), float(lower), float(upper), found.cases)
+
+
 def smaller_of(a: Estimate, b: Estimate) -> Estimate:
     """Returns limits for the smaller of two means, which is above a threshold only if both are."""
     lower, upper = np.minimum([a.lower, a.upper], [b.lower, b.upper]).tolist()

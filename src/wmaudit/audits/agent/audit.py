@@ -13,11 +13,12 @@ from wmaudit.audits.agent.overruling import overruled
 from wmaudit.audits.agent.results import Diagnosis, agent_report, judging
 from wmaudit.checks import examined
 from wmaudit.checks.conventions.noise import NORMAL
+from wmaudit.core.arguments import whole
 from wmaudit.core.checks import skipped
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.data.log import Log
-from wmaudit.experiment import learning, lookahead, repairs, sequential
+from wmaudit.experiment import learning, lookahead, rare_violations, repairs, sequential
 from wmaudit.experiment.agent_job import BUDGETS, AgentJob, is_policy, settings_of
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Comparison, Sides
@@ -54,6 +55,7 @@ def audit_agent(
     diagnose: bool = True,
     reuse: Report | Folder | None = None,
     sequential: bool = False,
+    hunt: int = 0,
     **shared: Unpack[Shared],
 ) -> Report:
     """Find out how much an agent loses by its model over whole real episodes, and where they go wrong.
@@ -84,6 +86,8 @@ def audit_agent(
             baseline and yardstick are rechecked and used again.
         sequential: Spend real episodes one at a time, only where they may decide the verdict, and stop once
             it is established. `cases` is then the most. The reference need not repeat a start.
+        hunt: Run this many further episodes, from the starts that come nearest a constraint's limit. About
+            800 estimate a rate of violations of 1 in 1,000.
         starts: The start states, which cases take in turn: observations, or dicts of reset options, or
             whatever the reference's `set_state` takes. Or logged episodes, inside which the cases begin: an
             `.npz` file or dict with their seeds and actions. By default the reference's reset draws them.
@@ -114,6 +118,11 @@ def audit_agent(
         feature_names: A name for each number of an observation, for the report to use.
         max_real_steps: The most steps that the reference may take, for whatever purpose. The report says what
             that left out. The audit then runs in this process, whatever `workers` is.
+        constraints: A dict from names to `fn(obs[N, ...], action[N, ...])`, of an action and the observation
+            that it leads to, where above 0 is a violation. `{"cost": "info"}` names the simulator's
+            `info["cost"]`. By default that cost, if there is one, and an MPC's own. `{}` turns them off.
+        max_violations: The share of episodes that may break a constraint. By default 0.
+        max_cost: What the constraint named "cost" may add up to in an episode.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used, or the yardstick that
@@ -131,18 +140,20 @@ def audit_agent(
         raise InputError(
             f"{'reuse' if reuse is not None else 'The yardstick reference'} cannot be used with sequential."
         )
+    if (hunt := whole("hunt", hunt, 0, rare_violations.MOST_TRIES)) and sequential:
+        raise InputError("hunt runs many real episodes, so it cannot be used with sequential.")
     task, criteria, execution = checked(shared, reference, episode_steps=episode_steps, sequential=sequential)
     job = AgentJob.of(agent, budgets, task, criteria, rival=baseline, yardstick=yardstick)
     if isinstance(reference, Log):
-        if reuse is not None:
-            raise InputError("reuse saves real episodes, and an audit against a log runs none. Leave it out.")
+        if reuse is not None or hunt:
+            raise InputError("reuse and hunt are for real episodes, and an audit against a log runs none.")
         return offline.run_on_log(job, execution, _against_log, searches=bool(job.planner))
     return run_audit(
-        job, execution, partial(_audit, reusing.opened(reuse), bool(diagnose)), films=bool(diagnose)
+        job, execution, partial(_audit, reusing.opened(reuse), bool(diagnose), hunt), films=bool(diagnose)
     )
 
 
-def _audit(earlier: Json | None, diagnose: bool, session: Session[Players]) -> Json:
+def _audit(earlier: Json | None, diagnose: bool, hunt: int, session: Session[Players]) -> Json:
     job, (experiment,) = session.job, session.bench.parts.experiments
     assert isinstance(job, AgentJob)
     lineup, why_not = _with_yardstick(session, job)
@@ -161,6 +172,8 @@ def _audit(earlier: Json | None, diagnose: bool, session: Session[Players]) -> J
     if job.criteria.sequential:
         return agent_report(setup, run(session, study, partial(sequential.next_rival, session, lineup)))
     table = run(session, study)
+    with session.optional("the hunt"):
+        rare_violations.hunt(session, study, table, hunt)
     found = _diagnosed(session, table, Comparison(table.outcomes, lineup, sides)) if diagnose else Diagnosis()
     reused = earlier and reusing.account_of(arms, causes, len(table.records))
     return agent_report(setup, table, replace(found, reused=reused))

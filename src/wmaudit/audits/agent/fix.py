@@ -1,5 +1,6 @@
 """`fix`: learn a correction from a few real episodes, and hand it back only if fresh cases confirm it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
@@ -13,37 +14,47 @@ from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.data.log import Log
-from wmaudit.experiment import learning
+from wmaudit.experiment import learning, margins
 from wmaudit.experiment.agent_job import AgentJob, settings_of
 from wmaudit.experiment.arms import Arm, Controller, round_of
 from wmaudit.experiment.comparisons import Sides
+from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.handover import Recipe
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.learning import Lesson
 from wmaudit.experiment.lineups import Lineup, Players
-from wmaudit.experiment.records import Checked, Records
+from wmaudit.experiment.records import Checked, Record, Records
 from wmaudit.experiment.reporting import Setup, case_of, fields_of, setup_of
 from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.runner import run_audit
-from wmaudit.experiment.session import LEARNING, Session
+from wmaudit.experiment.session import LEARNING, MARGINS, Session
 from wmaudit.experiment.settings import Shared, checked, with_shared
 from wmaudit.experiment.study import Study, Table, run
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes
+from wmaudit.judge.safety import Safety
 from wmaudit.judge.verdicts import Obstacle
+from wmaudit.models.constraints import Constraints
+from wmaudit.models.scorers import Unpredicted
 from wmaudit.report.report import Report
 from wmaudit.results import sentences
 from wmaudit.results.choices import Correction
+from wmaudit.results.constraints import Caution
 from wmaudit.results.figures import judgement_of
 from wmaudit.results.records import Figure
 from wmaudit.results.schema import FixResult
 from wmaudit.simulators import ReferenceSpec
-from wmaudit.stats.intervals import LEAST_UNBOUNDED
+from wmaudit.stats import summaries
+from wmaudit.stats.intervals import LEAST_UNBOUNDED, estimate
 
-BEFORE, AFTER, BASELINE = "before", "after", "baseline"
+BEFORE, AFTER, BASELINE, WIDER = "before", "after", "baseline", "wider"
 _LABELS = {BEFORE: "the agent that was given", AFTER: "the corrected agent", BASELINE: "the baseline"}
+_LABELS[WIDER] = "the corrected agent with twice its margins"
 _MOST_EPISODES = 1000
+_WIDER_CASES = 10
+_FIRST_MARGIN_CASE = 5_000_000
+_MARGIN_ROUNDS = 2  # each of twice the episodes that are learned from
 _BASELINE_CASES = 4  # it only gives the scale of a difference, so it need not spend more
 _TO_LEARN = 1 / 4  # of a cap. It leaves 8 episodes to learn from just when 24, the fewest, can confirm
 _FLAT_CASES = 30  # with no difference at all, after which more would be wasted
@@ -70,7 +81,8 @@ def fix(
     """Correct an MPC's model from a few real episodes, and compare the agent before and after on fresh cases.
 
     `report.agent` is the corrected agent if the verdict is `improved`, and otherwise the one that was given.
-    The arguments that are not described here are as for `audit_agent`.
+    Under constraints it also plans with the least margins that keep them, and an agent that violates less
+    is the better one. The arguments that are not described here are as for `audit_agent`.
 
     Args:
         agent: A `wmaudit.MPC`. Its model is left as it is.
@@ -110,28 +122,102 @@ def _fix(given: MPC, episodes: int, session: Session[Players]) -> Json:
     lineup, logged = job.lineup(experiment), experiment.logged
     own = settings_of(job, experiment, lineup) | {"budget": lineup.budgets[-1], "episodes": episodes}
     data = logged and observations.digest(tuple(logged)).hex()
-    session.resume("fix", planner=own["planner"], held=own["baseline"], episodes=episodes, data=data)
+    session.resume(
+        "fix",
+        planner=own["planner"],
+        held=own["baseline"],
+        episodes=episodes,
+        data=data,
+        max_violations=job.criteria.max_violations or None,
+    )
     setup = setup_of(session, "fix", own, Sides.of(experiment), [lineup])
-    affordable = _affordable(session, episodes, lineup.steps)
-    lesson, learned = learning.in_rounds(session, lineup.arm("model"), affordable, wiring.repair_in)
-
+    keeping = _predictable(experiment)
+    affordable = _affordable(session, episodes, lineup.steps * (3 if keeping else 1))
+    lesson, learned = learning.in_rounds(session, lineup.arm("model"), affordable, wiring.repair_in, keeping)
+    lesson, calibrated = _with_margins(session, lineup, lesson, 2 * affordable)
+    kept = lesson.constraints or experiment.planned
+    is_changed = bool(lesson.mending) or kept.by_name != experiment.planned.by_name
     arms = [Arm(name, "rival", partial(_controller, lineup, lesson, name)) for name in _LABELS]
+    cases = {BASELINE: _BASELINE_CASES, WIDER: _WIDER_CASES * bool(keeping and kept.offsets.any())}
 
     def next_round(table: Table) -> Round:
-        size = 1 if not lesson.mending else 3 if len(table.records) < _BASELINE_CASES else 2
-        return round_of("Confirming", session.bench, arms[:size])
+        """An arm that is shown to be unsafe runs no more."""
+        due = (
+            [arm for arm in arms if len(table.records) < cases.get(arm.name, np.inf)]
+            if is_changed
+            else arms[:1]
+        )
+        safety = Safety.of(table.outcomes)
+        return round_of(
+            "Confirming", session.bench, [arm for arm in due if not safety.is_unsafe(arm.name)] or due
+        )
 
     work = round_of("Confirming", session.bench, arms[:2])
-    study = Study(work, partial(_evidence, bool(lesson.mending)), lambda record: 0.0, needs_pairs=False)
+    study = Study(work, partial(_evidence, is_changed), lambda record: 0.0, needs_pairs=False)
     table = run(session, study, next_round)
-    table.checked = Checked((), lesson.repair)
+    table.checked, safety = Checked((), lesson.repair), Safety.of(table.outcomes)
+    after, before = (summaries.mean(safety.violated(arm)) for arm in (AFTER, BEFORE))
+    is_safer = safety.breaks(BEFORE) and after < before
+    is_better, agent = bool(table.verdict.name == "improved" or is_safer), arms[0].make(session.bench).agent
+    changes = {"mending": lesson.mending, "margins": kept.by_name} if is_better else {}
+    recipe, earlier = Recipe.of(experiment, agent, **changes), [*learned.finished, *calibrated]  # type: ignore[arg-type]
+    handed = recipe.around(given._model, given._planner, kept) if is_better else given
+    session.handover = recipe.handed_over(
+        handed, learning.steps_of(experiment, [*earlier, *table.records.finished])
+    )
+    extras: Json = {"correction": _correction(lesson, learned, job.data)}
+    if judged := table.verdict.of("violation"):
+        extras["caution"] = _caution(table, earlier, kept.by_name != experiment.planned.by_name, is_better)
+        setup = (
+            replace(setup, shown=setup.shown | {"margins": kept.by_name})
+            if judged[0].claim.arm == AFTER
+            else setup
+        )
+    return _report(setup, table, extras, earlier)
 
-    is_better, agent = table.verdict.name == "improved", lineup.arm("model").make(session.bench).agent
-    recipe = Recipe.of(experiment, agent, **{"mending": lesson.mending} if is_better else {})  # type: ignore[arg-type]
-    played = [*learned.finished, *table.records.finished]
-    handed = recipe.around(given._model, given._planner) if is_better else given
-    session.handover = recipe.handed_over(handed, learning.steps_of(experiment, played))
-    return _report(setup, table, _correction(lesson, learned, job.data), learned)
+
+def _predictable(experiment: Experiment) -> Constraints | None:
+    """Return the agent's own constraints with all those of the audit that its model can predict, if any."""
+    found, asked, plans = {}, experiment.limits.with_cost, experiment.baseline[None, None]
+    for name, function in asked.functions.items():
+        with suppress(Unpredicted):
+            experiment.model.under(
+                asked.only([name]), [experiment.start(0)], plans, experiment.rng(0, "trial")
+            )
+            found[name] = function
+    return Constraints({**found, **experiment.planned.functions}) if found else None
+
+
+def _with_margins(
+    session: Session[Players], lineup: Lineup, lesson: Lesson, size: int
+) -> tuple[Lesson, list[Record]]:
+    """Narrow the margins to what the corrected agent needs. That changes its episodes, so it is repeated."""
+    records, experiment = Records(), session.bench.experiment
+    for first in range(_FIRST_MARGIN_CASE, _FIRST_MARGIN_CASE + _MARGIN_ROUNDS * size, size):
+        if lesson.constraints:
+            arm = Arm(AFTER, "rival", partial(_controller, lineup, lesson, AFTER))
+            work = round_of("Finding margins", session.bench, [arm], range(first, first + size))
+            session.measure(replace(work, folder=MARGINS, survives_failures=False), records, session.store)
+            lesson = replace(
+                lesson, constraints=margins.least(experiment, lesson.constraints, records.finished)
+            )
+    return lesson, records.finished
+
+
+def _caution(table: Table, earlier: list[Record], is_new: bool, hands_back: bool) -> Caution:
+    safety, cost = Safety.of(table.outcomes), table.outcomes.lead(AFTER, WIDER)
+    learning, confirming = (
+        [safety.excess(episode) > 0 for record in records for episode in record.episodes.values()]
+        for records in (earlier, table.records.finished)
+    )
+    return Caution(
+        episodes=len(learning + confirming),
+        violations=sum(learning + confirming),
+        while_learning=sum(learning),
+        margin_cost=estimate(cost) if np.isfinite(cost).any() else None,
+        is_new=is_new,
+        hands_back=hands_back,
+    )
 
 
 def _affordable(session: Session[Players], episodes: int, steps: int) -> int:
@@ -146,7 +232,10 @@ def _affordable(session: Session[Players], episodes: int, steps: int) -> int:
 
 
 def _controller(lineup: Lineup, lesson: Lesson, name: str, bench: Bench[Players]) -> Controller:
-    kind: Any = {BEFORE: "model", AFTER: "corrected", BASELINE: "baseline"}[name]
+    kind: Any = {BEFORE: "model", BASELINE: "baseline"}.get(name, "corrected")
+    if name == WIDER and (kept := lesson.constraints):
+        doubled = {own: 2 * margin for own, margin in kept.margins.items()}
+        lesson = replace(lesson, constraints=replace(kept, margins=doubled))
     return lineup.arm(kind, lesson=replace(lesson, goes_on=True)).make(bench)
 
 
@@ -160,14 +249,22 @@ def _evidence(is_changed: bool, outcomes: Outcomes) -> tuple[list[Claim], list[O
     if not is_changed:  # the gain is exactly 0, and the cases only measure the agent
         same = Claim("lead", "safe-to-keep", BEFORE, AFTER, 0 * outcomes.real(BEFORE), -np.inf)
         least = min(LEAST_UNBOUNDED, outcomes.criteria.most_cases)
-        return [replace(same, least_cases=least, lower_limit=lambda alpha: 0.0)], []
+        return [
+            replace(same, least_cases=least, lower_limit=lambda alpha: 0.0),
+            *Claim.violations(outcomes, [BEFORE]),
+        ], []
     least_gain = scale.threshold - (scale.tolerance if outcomes.criteria.tolerance is None else 0.0)
     claims = [
         Claim.lead("gain", AFTER, BEFORE, outcomes, BASELINE, scale, least_gain),
         Claim.lead("safe-to-keep", BEFORE, AFTER, outcomes, BASELINE, scale, -scale.threshold),
     ]
     is_flat = len(outcomes.rows) >= _FLAT_CASES and not (scale.gain or outcomes.lead(AFTER, BEFORE).any())
-    return [replace(claim, least_cases=0) for claim in claims], [_FLAT] if is_flat else []
+    safety = Safety.of(outcomes)
+    is_ahead = safety.breaks(BEFORE) or summaries.mean(outcomes.lead(AFTER, BEFORE)) > 0
+    claims += Claim.violations(outcomes, safety.keeping([AFTER, BEFORE] if is_ahead else [BEFORE, AFTER])[:1])
+    return [replace(claim, least_cases=0) for claim in claims], [_FLAT] if is_flat and not safety.breaks(
+        BEFORE
+    ) else []
 
 
 def _correction(lesson: Lesson, learned: Records, log: Log | None) -> Correction:
@@ -189,23 +286,23 @@ def _correction(lesson: Lesson, learned: Records, log: Log | None) -> Correction
     )
 
 
-def _report(setup: Setup, table: Table, correction: Correction, learned: Records) -> Json:
+def _report(setup: Setup, table: Table, extras: Json, earlier: list[Record]) -> Json:
     outcomes, criteria, verdict = table.outcomes, table.criteria, table.verdict
     gains = [tested.figure for tested in verdict.tested if tested.claim.name == "gain"]
     after = AFTER if gains else BEFORE
     fields = fields_of(setup, table, _scale(outcomes).tolerance, _LABELS)
-    fields["real_episodes"] += sum(1 + (record.prefix is not None) for record in learned.finished)
+    fields["real_episodes"] += sum(1 + (record.prefix is not None) for record in earlier)
     result = FixResult(
         **fields,
         judgement=judgement_of(verdict, _LABELS),
         before=criteria.level(outcomes.real(BEFORE)),
         after=criteria.level(outcomes.real(after)),
         gain=gains[0] if gains else Figure(mean=0.0, se=0.0, lower=0.0, upper=0.0),
-        correction=correction,
+        **extras,
         starts_repeat=setup.replay.status == "passed",
         cases=[
-            case_of(record, executed=[record.episodes[arm].real for arm in (BEFORE, after)])
-            for record in table.records.finished
+            case_of(record, executed=[outcomes.real(arm)[row] for arm in (BEFORE, after)])
+            for row, record in enumerate(table.records.finished)
         ],
     )
     return sentences.report_of(result)

@@ -20,6 +20,7 @@ from wmaudit.experiment.records import Record
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.signatures import FIGURES, SIDES, TAKEN
 from wmaudit.judge.outcomes import Episode
+from wmaudit.judge.safety import EXCESS, IS_REWARD
 from wmaudit.report.report import Report
 from wmaudit.runs.store import parsed_as
 
@@ -32,11 +33,13 @@ _OF_CASES = (
     "warm_up",
     "episode_steps",
     "action_bounds",
+    "constraints",
+    "max_cost",
 )
 _OF_ARMS = {
     "baseline": ("baseline",),
     "given": ("yardstick",),
-    "reference": ("planner", "horizon", "replan_every", "repeats", "plan_discount"),
+    "reference": ("planner", "horizon", "replan_every", "repeats", "plan_discount", "margins"),
 }
 
 
@@ -76,6 +79,11 @@ def rivals_in(record: Record) -> Json:
                 "steps": episode.steps,
                 "terminated": bool(episode.signals["terminated"]),
             }
+        of_limits = {
+            name: size for name, size in episode.signals.items() if name.startswith((EXCESS, IS_REWARD))
+        }
+        if arm in rivals and of_limits:
+            rivals[arm]["violations"] = of_limits
         if arm in rivals and FIGURES in episode.trace:
             parts = (episode.trace[name].astype("<f8").tobytes() for name in (FIGURES, TAKEN))
             rivals[arm]["signature"] = base64.b64encode(zlib.compress(b"".join(parts))).decode()
@@ -90,6 +98,7 @@ def _episode(row: Json, experiment: Experiment) -> Episode:
     figures, actions = np.split(numbers, [2 * len(SIDES)])
     trace = {FIGURES: figures.reshape(-1, 2), TAKEN: actions.reshape(-1, *plan.shape[1:]).astype(plan.dtype)}
     signals = {name: float(row[name]) for name in ("return", "terminated")}
+    signals |= {name: np.inf if size is None else size for name, size in row.get("violations", {}).items()}
     return Episode(row["outcome"], steps=row["steps"], signals=signals, trace=trace)
 
 
@@ -147,7 +156,7 @@ def _comparable(
     for arm in arms:
         names = (*_OF_CASES, *_OF_ARMS[arm.name.split()[0]])
         rows = [case["rivals"].get(arm.name) for case in cases]
-        if other := [name for name in names if earlier["settings"][name] != shown[name]]:
+        if other := [name for name in names if earlier["settings"].get(name) != shown.get(name)]:
             causes.append(f"the earlier audit had another {other[0]}")
         elif [(case["case"], case["seed"], case.get("prefix")) for case in cases] != starts:
             causes.append("the earlier audit had other cases")

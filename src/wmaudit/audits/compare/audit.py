@@ -33,6 +33,7 @@ from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Shared, checked, with_shared
 from wmaudit.experiment.study import Study, Table, run
 from wmaudit.judge.criteria import MOST_CASES
+from wmaudit.judge.safety import Safety
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.forms import LatentModel
 from wmaudit.offline import estimates
@@ -204,7 +205,8 @@ def _audit(
     first = field.entrants[names.index(judged.ranking[0]) if given else 0].controller
     with naming(first.label), session.optional("the convention checks", share=0.5):
         table.checked = Checked(tuple(conventions.check_conventions(first.experiment).checks))
-    best = field.entrants[names.index(judged.choice or (judged.ranking if given else names)[0])]
+    usual = judged.ranking if given else [names[0], *judged.ranking]
+    best = field.entrants[names.index(judged.choice or Safety.of(table.outcomes).keeping(usual)[0])]
     runs = [part._replace(runs=part.runs + place * MOST_CASES) for place, part in enumerate(field.steps)]
     session.handover = handed_over(base, best, Transitions.joined(runs) if runs else None)
     regrets, errors = probed(session, table.outcomes, names)

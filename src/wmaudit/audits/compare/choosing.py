@@ -32,7 +32,8 @@ from wmaudit.core.transitions import Transitions
 from wmaudit.experiment import learning
 from wmaudit.experiment.arms import Arm
 from wmaudit.experiment.session import Session
-from wmaudit.judge.outcomes import difference, first_best
+from wmaudit.judge.outcomes import Outcomes, difference, first_best
+from wmaudit.judge.safety import Safety
 from wmaudit.models.calls import UserFunction
 from wmaudit.stats import summaries
 
@@ -146,9 +147,13 @@ def remedied(
         ]
         returns = iter(np.transpose(played, (1, 2, 0)))
         _, unchanged = next(returns)
+        safety = Safety(
+            Outcomes({case.case: case.episodes for case in records.finished}, session.job.criteria)
+        )
         for name, entrants in contested.items():
             predicted, executed = np.stack([next(returns) for _ in entrants], axis=1)
-            chosen[name] = entrants[best_setting(executed)]
+            keeps = [not safety.breaks(names[tried.index(entrant)]) for entrant in entrants]
+            chosen[name] = entrants[best_setting(np.where(np.c_[keeps] | (not any(keeps)), executed, np.nan))]
             found.tried += [
                 {
                     "remedy": name,

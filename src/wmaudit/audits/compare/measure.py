@@ -23,6 +23,7 @@ from wmaudit.experiment.resuming import digest
 from wmaudit.experiment.rounds import Cost, Round
 from wmaudit.experiment.session import Session
 from wmaudit.judge.outcomes import Episode, Outcomes, first_best
+from wmaudit.judge.safety import EXCESS, violates
 from wmaudit.planners.base import Planner
 from wmaudit.runs.store import Store
 from wmaudit.stats import summaries
@@ -33,7 +34,7 @@ BASELINE = " baseline"  # no entrant's name begins with a space
 _PROBED_CASES = 60
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entrant:
     """One row of the comparison."""
 
@@ -82,9 +83,21 @@ class _Repeated(Arm):
         means = summaries.mean_of([[(episode.real, episode.predicted) for episode in draw] for draw in draws])
         if not (isinstance(controller, Planning) and controller.predicts_return):
             means[:, 1] = np.nan
+        # A share is of one episode a case. If none is allowed, a violation in any draw must show.
+        shown = [
+            first
+            if controller.experiment.criteria.max_violations
+            else next(filter(violates, [first, *others]), first)
+            for first, *others in zip(*draws, strict=True)
+        ]
         return [
-            replace(first, real=real, predicted=predicted)
-            for first, (real, predicted) in zip(draws[0], means.tolist(), strict=True)
+            replace(
+                own,
+                real=real,
+                predicted=predicted,
+                trace=first.trace | {name: own.trace[name] for name in own.trace if EXCESS in name},
+            )
+            for own, first, (real, predicted) in zip(shown, draws[0], means.tolist(), strict=True)
         ]
 
     def cost(self, bench: Bench[Any]) -> Cost:

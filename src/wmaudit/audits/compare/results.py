@@ -17,6 +17,7 @@ from wmaudit.experiment.study import Table
 from wmaudit.judge.claims import Claim, Tested
 from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes, difference
+from wmaudit.judge.safety import Safety
 from wmaudit.judge.verdicts import Obstacle, Verdict
 from wmaudit.results import sentences
 from wmaudit.results.choices import Ranked, Retraining
@@ -44,8 +45,9 @@ class Arms:
 
     @cached_property
     def ranking(self) -> list[str]:
-        """A mean that leaves out blown-up episodes may leave out the worst."""
-        return sorted(self.outcomes.ranked(self.names), key=self.outcomes.blown_up)
+        """A mean that leaves out blown-up episodes may leave out the worst. Violators come last of all."""
+        outcomes, breaks = self.outcomes, Safety.of(self.outcomes).breaks
+        return sorted(outcomes.ranked(self.names), key=lambda name: (breaks(name), outcomes.blown_up(name)))
 
     @cached_property
     def scale(self) -> Scale:
@@ -93,7 +95,12 @@ def evidence_of(field: Field, outcomes: Outcomes) -> tuple[list[Claim], list[Obs
     arms = Arms(field, outcomes)
     claims = arms.of_models() if field.are_models else arms.of_remedies()
     rare = Claim.on_rare_starts(outcomes, arms.ranking[0], arms.names, arms.scale)
-    return [*claims, *rare], [] if arms.scale.gain > 0 else [_FLAT]
+    chosen = list(dict.fromkeys([arms.ranking[0], *([] if field.are_models else arms.names[:1])]))
+    return [
+        *claims,
+        *rare,
+        *Claim.violations(outcomes, Safety.of(outcomes).keeping(chosen)),
+    ], [] if arms.scale.gain > 0 else [_FLAT]
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +153,7 @@ class Judged(Arms):
     @property
     def choice(self) -> str | None:
         """What the evidence supports using."""
-        if self.verdict.obstacles:
+        if self.verdict.obstacles or self.verdict.name == "unsafe":
             return None
         if self.field.are_models:
             return self.ranking[0] if self.verdict.holds("safe-choice") else None

@@ -30,7 +30,7 @@ def handed_over(base: Planning, winner: Entrant, steps: Transitions | None) -> H
     return recipe.handed_over(agent_of(recipe, experiment.source, controller.agent.planner), steps)
 
 
-def agent_of(recipe: Recipe, model: Any, planner: PlannerSpec | None) -> MPC:
+def agent_of(recipe: Recipe, model: Any, planner: PlannerSpec | None, constraints: Any = None) -> MPC:
     if recipe.remedy in OF_PARAMETERS:
         model = with_each(model, recipe.settings)
     elif recipe.remedy:  # it averages each member's draws itself
@@ -38,4 +38,4 @@ def agent_of(recipe: Recipe, model: Any, planner: PlannerSpec | None) -> MPC:
             Cautious(model, recipe.remedy, recipe.settings, recipe.repeats),
             replace(recipe, repeats=1),
         )
-    return recipe.around(model, planner)
+    return recipe.around(model, planner, constraints)

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from wmaudit.agents.binding import ModelSpec
 from wmaudit.audits.planner import study
-from wmaudit.audits.planner.hunt import MOST_TRIES, Hunt, Hunter
+from wmaudit.audits.planner.hunt import Hunt, Hunter
 from wmaudit.audits.planner.results import planner_report, planners_in, report_of_checks
 from wmaudit.audits.planner.study import FEW_PROBES, FIRST_LOOK, LATER, PlannerJob, lineups_of
 from wmaudit.checks import examined
 from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
-from wmaudit.experiment import repairs, sequential
+from wmaudit.experiment import rare_violations, repairs, sequential
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.executions import Folder
@@ -83,6 +83,7 @@ def audit_planner(
         cache: A folder in which to keep real returns, for later audits of the same reference.
         hunt: Try this many further starts, chosen to differ, in search of a region where the model fails.
             About 200 find one that holds 1% of the starts. No figure over the cases includes them.
+            Under constraints, as many again go in search of rare violations.
 
     Raises:
         InputError: An argument, the model's output or the reference cannot be used.
@@ -91,7 +92,7 @@ def audit_planner(
     """
     if replan_every is None and episode_steps is not None:
         raise InputError("episode_steps is for closed-loop episodes, so it needs replan_every.")
-    planners, hunt = planners_from(planner), whole("hunt", hunt, 0, MOST_TRIES)
+    planners, hunt = planners_from(planner), whole("hunt", hunt, 0, rare_violations.MOST_TRIES)
     dear = {
         "oracle": oracle,
         "replan_every": replan_every,
@@ -152,9 +153,10 @@ def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:
         return planner_report(
             setup, run(session, trials, partial(sequential.next_rival, session, lineups[0]))
         )
-    table, found_by_hunt = run(session, study.study_of(session, setup)), None
+    table, found_by_hunt = run(session, work := study.study_of(session, setup)), None
     with session.optional("the hunt"):
-        if hunt and table.verdict.name != "mismatch" and not table.verdict.is_void:
+        rare_violations.hunt(session, work, table, hunt)
+        if hunt and table.verdict.name not in ("unsafe", "mismatch") and not table.verdict.is_void:
             found_by_hunt = _hunted(session, setup, table, hunt)
     deciding = planners_in(setup, table)[0].deciding  # the repair's gain is in the same terms as the harm
     repairs.prove(

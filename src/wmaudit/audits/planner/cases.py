@@ -166,7 +166,8 @@ def episodes_of(search: CaseSearch, lineup: Lineup, ideals: Mapping[int, Array])
 
 def executed(executions: Executions, plan: Array) -> Episode:
     executions.returns(plan[None], [False])
-    return Episode(executions.fresh_return(plan), steps=len(plan), trace={ACTIONS: plan})
+    episode = Episode(executions.fresh_return(plan), steps=len(plan), trace={ACTIONS: plan})
+    return executions.held_to_constraints(episode, plan)
 
 
 def badness(episode: Episode) -> tuple[float, float]:
@@ -186,9 +187,9 @@ def _episode(search: CaseSearch, candidate: int) -> Episode:
     signals: Signals = {"candidate": candidate}
     if search.experiment.model.has_unit and math.isfinite(predicted + real):
         signals["error"] = error_of(predicted, real)
-    return Episode(
-        real, predicted, search.experiment.search.horizon, signals, {ACTIONS: search.plan(candidate)}
-    )
+    plan = search.plan(candidate)
+    episode = Episode(real, predicted, search.experiment.search.horizon, signals, {ACTIONS: plan})
+    return search.executions.held_to_constraints(episode, plan, search.start)
 
 
 def _against_rivals(
@@ -238,7 +239,9 @@ def _against_rivals(
 def _worst_rival(search: CaseSearch, chosen: int, budget: int) -> int | None:
     """Return the rival whose smaller margin is largest, if that is positive."""
     rivals = np.concatenate([search.seen(budget), search.unseen(budget), [BASELINE]])
-    rivals = rivals[np.isfinite(search.scores[rivals]) & np.isfinite(search.returns[rivals])]
+    rivals = rivals[
+        np.isfinite(search.scores[rivals]) & np.isfinite(search.returns[rivals]) & ~search.violates[rivals]
+    ]
     with np.errstate(over="ignore", invalid="ignore"):
         margins = smaller_margin(
             search.scores[chosen] - search.scores[rivals],

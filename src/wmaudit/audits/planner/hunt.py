@@ -15,18 +15,19 @@ from wmaudit.experiment.aliasing import distances, fresh_case, seen_at
 from wmaudit.experiment.comparisons import Comparison
 from wmaudit.experiment.job import Bench
 from wmaudit.experiment.lineups import Lineup, Players
+from wmaudit.experiment.promises import error_of
 from wmaudit.experiment.session import Session
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.verdicts import Verdict
 from wmaudit.planners.shooting import constant_plans, held_plans
 from wmaudit.results import searches
 from wmaudit.results.episodes import Plan
+from wmaudit.stats.climbing import climb
 from wmaudit.stats.designs import by_rank, spread_out
 
 _MOST_CONDITIONS = 4  # a box in two features, and as much as a sentence can hold
 _LEAST_GAIN = 0.03  # in the F1 score, for a condition to earn its place: more than one start in 20 bad ones
 _RELATIONS = {"above": np.greater, "below": np.less, "equal to": np.equal}
-MOST_TRIES = 5_000
 _RIVALS = 6
 _ALWAYS_CONTESTED = 8  # one start in so many, for errors that lie off the chosen plan
 _EXPLORING = 0.75  # of the tries
@@ -206,7 +207,7 @@ class Hunter:
 
     def hunt(self) -> Hunt:
         order = self._order()
-        self._try(order[: round(_EXPLORING * self._tries)])
+        climb(self._states, order, round(_EXPLORING * self._tries), self._try)
         if self._losses():
             ranks = by_rank(self._states)
             nearest = np.argsort(np.square(ranks - ranks[self._anchor()]).sum(axis=1), kind="stable")
@@ -248,15 +249,17 @@ class Hunter:
         turns = [(turn / len(kind), place) for kind in (resets, later) for turn, place in enumerate(kind)]
         return [place for _, place in sorted(turns)]
 
-    def _try(self, places: list[int], most: int | None = None) -> None:
+    def _try(self, places: list[int], most: int | None = None) -> list[float]:
+        """Try the starts, and return the signal to climb: how far the model errs on its chosen plan."""
         places = [place for place in places if place not in self._tried and place not in self._failed][:most]
         items = [
             (self._cases[place], None, turn % _ALWAYS_CONTESTED and self._large / 2)
-            for turn, place in enumerate(places)
+            for turn, place in enumerate(places, len(self._tried))
         ]
         done = self._session.map("Hunting", partial(_tried, self._lineup), items).results
-        self._tried |= {places[turn]: trial for turn, trial in done.items()}
+        self._tried |= {places[turn]: trial for turn, (_, trial) in done.items()}
         self._failed |= set(places) - set(self._tried)
+        return [done[turn][0] if turn in done else math.nan for turn in range(len(places))]
 
     def _losses(self) -> dict[int, float]:
         """Return the large losses by start, the largest first."""
@@ -319,7 +322,8 @@ class Hunter:
             ]
             rivals = [trial.plans[1] if trial else None for trial in trials]
         items = [(pool.cases[place], rival, 0.0) for place, rival in zip(places, rivals, strict=True)]
-        trials = list(self._session.map("Confirming", partial(_tried, self._lineup), items).results.values())
+        done = self._session.map("Confirming", partial(_tried, self._lineup), items).results
+        trials = [trial for _, trial in done.values()]
         losses = np.array([trial.loss if trial else 0.0 for trial in trials])
         # No rival was chosen by what is hidden there. Under noise, the loss must be unforeseen too.
         unforeseen = losses + [trial.predicted[0] - trial.predicted[1] if trial else 0.0 for trial in trials]
@@ -361,7 +365,9 @@ def _walked(later: Lineup, bench: Bench[Players], number: int) -> list[tuple[Cas
     ]
 
 
-def _tried(lineup: Lineup, bench: Bench[Players], item: tuple[Case, Array | None, float]) -> _Trial | None:
+def _tried(
+    lineup: Lineup, bench: Bench[Players], item: tuple[Case, Array | None, float]
+) -> tuple[float, _Trial | None]:
     """Run the chosen plan, and rivals only if its return is a surprise. A given rival may trail."""
     origin, rival, surprise = item
     experiment = replace(bench.parts.experiments[lineup.planner], cache=None)
@@ -377,19 +383,17 @@ def _tried(lineup: Lineup, bench: Bench[Players], item: tuple[Case, Array | None
         places = first + np.arange(len(plans))
         found.scores[places] = found.scored(plans)
         found.execute(places, plans, np.ones(len(plans), bool))
-        if (
-            not first
-            and experiment.model.has_unit
-            and abs(found.scores[0] - found.values[0] - found.returns[0]) < surprise
-        ):
-            return None
+        error = abs(error_of(found.scores[0] - found.values[0], found.returns[0]))
+        if not first and experiment.model.has_unit and error < surprise:
+            return error, None
+    error = error if experiment.model.has_unit else 0.0
     best = (
         found.best_refused(places, 0) if rival is None else 1 if found.scores[1] <= found.scores[0] else None
     )
     if best is None:
-        return None
+        return error, None
     both = 0, best
-    return _Trial(
+    return error, _Trial(
         origin,
         np.array([*map(found.plan, both)]),
         tuple(map(found.prediction, both)),

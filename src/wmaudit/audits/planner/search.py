@@ -45,6 +45,7 @@ class Candidates:
         self.scores, self.returns = np.full((2, size), math.nan)
         self.values: Floats = np.zeros(size)  # the part of an executed plan's score that is terminal value
         self.was_executed = np.zeros(size, dtype=bool)
+        self.violates = np.zeros(size, dtype=bool)  # and so is no rival
         self._plans: dict[int, Array] = {}
         self._noise = experiment.rng(origin.number, "model noise")
         self._predictions: dict[int, float] = {}
@@ -61,6 +62,7 @@ class Candidates:
             return
         self.returns[places] = self.executions.returns(plans, keep.tolist())
         self.was_executed[places] = True
+        self.violates[places] = self.executions.is_constrained and [*map(self.executions.violates, plans)]
         self._plans.update(zip(places[keep].tolist(), plans[keep], strict=True))
         if self.experiment.model.has_value:
             rng = self.experiment.rng(self.origin.number, f"terminal value {places[0]}")
@@ -98,6 +100,7 @@ class Candidates:
 
     def best_of(self, candidates: Array, chosen: int, less: Floats | None = None) -> int | None:
         """Return the candidate whose return, net of `less` or the credit, most beats the chosen plan's."""
+        candidates = candidates[~self.violates[candidates]]
         net = difference(self.returns, self.credit(chosen) if less is None else less)[candidates]
         return int(candidates[np.nanargmax(net)]) if np.any(net > self.returns[chosen]) else None
 

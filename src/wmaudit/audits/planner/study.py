@@ -197,7 +197,11 @@ def study_of(session: Session[Players], setup: Setup) -> Study:
     signers = {arm.name: arm.signer for arm in works if isinstance(arm, Arm)}
     signers |= {name: arm.signer for lineup in firsts for name, arm in cases.signed_by(lineup).items()}
     work = Round("Planning and executing", works, (), record_of, Cost.total(costs), needed, signers=signers)
-    return Study(work, *judging(setup), FIRST_LOOK, probes=tries, check=examined, effort=effort)
+
+    def alone(name: str) -> Round:
+        return round_of("", session.bench, [own.arm("model") for own in setup.lineups if own.audited == name])
+
+    return Study(work, *judging(setup), FIRST_LOOK, probes=tries, check=examined, effort=effort, of_arm=alone)
 
 
 def judging(setup: Setup) -> tuple[Evidence, Badness]:
@@ -238,12 +242,12 @@ def evidence_of(compared: Comparison) -> tuple[list[Claim], list[Obstacle]]:
     kept = [
         replace(
             claim,
-            name=name if claim.kind == "loss" else claim.name,
+            name=name if claim.kind == "loss" or (is_later and claim.kind == "violation") else claim.name,
             is_secondary=is_later and not claim.harm,
             stands_for=looks,
         )
         for claim in claims
-        if claim.kind in ("loss", "misprediction") or (clears and claim.kind != "aside")
+        if claim.kind in ("violation", "loss", "misprediction") or (clears and claim.kind != "aside")
     ]
     return kept, obstacles if clears else []
 

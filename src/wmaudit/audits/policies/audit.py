@@ -116,7 +116,12 @@ def _audit(ordered: bool, log: Opened | None, session: Session[list[Player]]) ->
         partial(untested_dynamics, names),
         partial(_rare_starts, setup),
     ]
-    table = run(session, replace(study, probes=probes, check=_check))
+    table = run(
+        session,
+        replace(
+            study, probes=probes, check=_check, of_arm=lambda name: round_of_policies(session.bench, [name])
+        ),
+    )
     picks = partial(_picks, session, ranking_of(setup, table.outcomes).pick)
     repairs.prove(session, table, picks, 0.0)
     return policies_report(setup, table)

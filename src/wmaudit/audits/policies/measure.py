@@ -4,18 +4,20 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wmaudit.agents.base import Agent, RealEpisodes
-from wmaudit.agents.imagination import World
+from wmaudit.agents.imagination import Imagined, World
 from wmaudit.agents.policies import Actor, PolicyAgent
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError, naming, renaming
-from wmaudit.core.returns import earnings
+from wmaudit.core.returns import earnings, reached
+from wmaudit.experiment import violations
 from wmaudit.experiment.arms import Controller, Role
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench, Job
@@ -53,6 +55,7 @@ class Prediction(NamedTuple):
     so_far: Floats  # the return, at `marks_of` the steps
     terminal_value: float
     outcome: float
+    constraints: dict[str, Floats]  # by step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,9 +164,18 @@ def imagined(
                 episodes = RealEpisodes([simulator], [experiment.case(cases[0])], [noise], steps)
                 (run,) = episodes.under(agent := PolicyAgent(player.actor, task.seed))
             run = run if agent.is_finite else replace(run, rewards=np.full_like(run.rewards, np.nan))
-            return [Prediction(_course(experiment, run), 0.0, outcome(run))]
+            return [
+                Prediction(
+                    _course(experiment, run),
+                    0.0,
+                    outcome(run),
+                    experiment.limits.of(run, episodes.histories[0].actions[-run.steps :]),
+                )
+            ]
         starts = starts or [experiment.start(case) for case in cases]
-        keep = outcome.needs_details and player.predicts_outcome
+        keep = (
+            outcome.needs_details and player.predicts_outcome
+        ) or experiment.limits.constraints.needs_states
         dreams = player.world.imagine(player.actor, starts, steps, task.seed, keep=keep)
         rewards, terminated, values = map(np.concatenate, zip(*(dream[:3] for dream in dreams), strict=True))
         values = np.where(terminated.any(axis=-1), 0.0, values) * task.discount**steps
@@ -175,7 +187,36 @@ def imagined(
                 actions = np.stack(dream.actions, 2) if keep else rewards
                 by_member.append(outcomes_of(outcome, starts, *dream[:2], dream.seen, actions, 2))
             outcomes = np.concatenate(by_member).mean(axis=0)
-        return list(map(Prediction, so_far, values.mean(axis=0).tolist(), outcomes.tolist()))
+        return list(
+            map(
+                Prediction,
+                so_far,
+                values.mean(axis=0).tolist(),
+                outcomes.tolist(),
+                _constraints(experiment, dreams),
+            )
+        )
+
+
+def _constraints(experiment: Experiment, dreams: list[Imagined]) -> list[dict[str, Floats]]:
+    """Return, for each start, the values that the model can predict. The worst member counts."""
+    limits, found = experiment.limits, [dict[str, Floats]() for _ in dreams[0].rewards[0]]
+    for dream, (name, function) in product(dreams, limits.with_cost.functions.items()):
+        values = None if function else dream.costs
+        if function and dream.seen:
+            flat = partial(observations.map_arrays, lambda part: part.reshape(-1, *part.shape[2:]))
+            steps = map(
+                limits.with_cost.only([name]).values, map(flat, dream.seen[1:]), map(flat, dream.actions)
+            )
+            values = np.hstack([*steps]).reshape(*dream.rewards.shape[:2], -1)
+        if values is not None:
+            whole = np.full(dream.rewards.shape, -np.inf)
+            whole[..., : values.shape[-1]] = values
+            for own, course in zip(
+                found, np.where(reached(dream.terminated), whole, -np.inf).max(axis=0), strict=True
+            ):
+                own[name] = np.maximum(own.get(name, -np.inf), limits.in_all(name, course))
+    return found
 
 
 @dataclass(frozen=True)
@@ -247,7 +288,10 @@ def _joined(
     if not math.isfinite(real + predicted):
         real = predicted = math.nan
     trace = episode.trace | {"so_far": np.array([prediction.so_far, _course(experiment, run)])}
-    return Episode(real, predicted, episode.steps, signals, trace)
+    joined = Episode(real, predicted, episode.steps, signals, trace)
+    for name, values in prediction.constraints.items():
+        violations.note_predicted(joined, name, values, float(values.max()))
+    return joined
 
 
 def _course(experiment: Experiment, run: Trajectory) -> Floats:

@@ -13,10 +13,11 @@ from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.records import Harm
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import Group, ScoresResult
-from wmaudit.results.sentences import choices, estimates, fixes, scores, verdicts
+from wmaudit.results.sentences import choices, estimates, fixes, safety, scores, verdicts
 from wmaudit.results.sentences.phrases import Units, continuing, roles
 
 _PROBLEMS = {
+    "unsafe": "Yes. In reality, a constraint is broken more often than is allowed.",
     "exploited": "Yes. Following the model leads to choices that are worse in reality.",
     "exploitable": "Yes. The model prefers something that is worse in reality.",
     "mismatch": "Yes. The model and the reference do not describe the task in the same way.",
@@ -135,6 +136,11 @@ def answer(result: ExperimentResult | ScoresResult) -> Answer:
     if settings.check_only:
         return Answer("It was not measured.", "observed", "Only the checks were run.", why)
     size, meter = _size(result, units)
+    if result.safety and result.verdict == "unsafe":
+        sure = "The chance that the allowed rate is kept after all is at most 5%."
+        sure = sure if result.safety.max_violations else "None is allowed, and one really happened."
+        return Answer(safety.size(result), "statistical", sure, safety.foresight(result))
+    size += f" {safety.size(result)}" if result.safety else ""
     cases = count(len(result.cases) or settings.cases, "case")
     if result.verdict == "inconclusive":
         return Answer(size, None, f"No verdict is established by {cases}.", why, meter)
@@ -236,6 +242,8 @@ def _without_yardstick(result: ExperimentResult, units: Units) -> str:
 
 
 def _cause(result: ExperimentResult, units: Units) -> str:
+    if result.verdict == "unsafe" or safety.is_decisive(result):
+        return result.summary
     if isinstance(result, schema.FixResult):
         return fixes.described(result) if fixes.is_changed(result) else result.summary
     if result.repair:

@@ -9,7 +9,9 @@ _RETRAIN = "With `--out`, report.transitions.npz holds all these real steps, to 
 
 
 def is_changed(result: FixResult) -> bool:
-    return bool(result.correction.parts or result.correction.is_rewired)
+    return bool(
+        result.correction.parts or result.correction.is_rewired or (result.caution and result.caution.is_new)
+    )
 
 
 def gain(result: FixResult, units: Units) -> Lines:
@@ -58,6 +60,7 @@ def described(result: FixResult) -> str:
     data += f" and {count(found.logged_steps, 'logged step')}" if found.logged_steps else ""
     done = ["repairs the wiring"] if found.is_rewired else []
     done += [f"corrects the {listing(found.parts)}"] if found.parts else []
+    done += ["plans under the constraints"] if result.caution and result.caution.is_new else []
     text = f"It {' and '.join(done)}, from {data}."
     if found.replaces_model:
         text = f"The model shows no steps to correct, so one that was learned from {data} takes its place."

@@ -19,6 +19,7 @@ from wmaudit.results.sentences import (
     gaps,
     logs,
     planners,
+    safety,
     scores,
     verdicts,
 )
@@ -40,6 +41,8 @@ _TABLE: dict[str, Sequence[Row]] = {
         *(planners.errors, planners.scores, planners.conduct, planners.hunt, planners.further_audits),
         verdicts.cases_left_out,
     ),
+    "unsafe": (*_FAULTS, verdicts.failed_checks, verdicts.cases_left_out),
+    "safest": (*_FAULTS, safety.choice, verdicts.failed_checks, verdicts.cases_left_out),
     "checks": (verdicts.repair, verdicts.failed_checks, verdicts.checks_alone),
     "policies": (
         *(*_FAULTS, verdicts.failed_checks, choices.policy_pick, choices.checkpoints, verdicts.claims),
@@ -80,7 +83,12 @@ def said_of(result: Result) -> Json:
     Any that it already has are remarks on how it was run, and are kept after the others.
     """
     units, scope = Units.of(result), _scope(result)
-    lines = [line for row in _TABLE[_kind_of(result)] for line in row(result, units)]
+    rows = _TABLE[kind := _kind_of(result)]
+    if isinstance(result, ExperimentResult) and result.safety:
+        own: list[Row] = [safety.constraints, *([safety.margins] if result.audit == "fix" else [])]
+        rows = [*rows, fixes.correction] if result.audit == "fix" and kind != "fix" else rows
+        rows = [*own, *rows] if kind == "unsafe" else [*rows, *own]
+    lines = [line for row in rows for line in row(result, units)]
     again = list(verdicts.audit_again(result)) if isinstance(result, ExperimentResult) else []
     steps = [line.text for line in lines if isinstance(line, Advice) and (line.stands or not again)]
     steps = list(dict.fromkeys([*steps, *again, *result.next_steps]))
@@ -104,6 +112,8 @@ def _kind_of(result: Result) -> str:
         return result.question if result.groups else "empty sheet"
     if not isinstance(result, ExperimentResult):
         return result.audit
+    if result.verdict == "unsafe" or safety.is_decisive(result):  # what is earned is then not praised
+        return "unsafe" if result.verdict == "unsafe" else "safest"
     if isinstance(result, schema.SequentialResult):
         return "sequential"
     if isinstance(result, EstimateResult):

@@ -6,7 +6,7 @@ It is one list of sections. Each takes what it shows from the result, and is lef
 from collections.abc import Iterator
 
 from wmaudit.core.text import count
-from wmaudit.report.layout import Layout
+from wmaudit.report.layout import Layout, Section
 from wmaudit.report.views.outcomes import (
     arms,
     causes,
@@ -17,6 +17,7 @@ from wmaudit.report.views.outcomes import (
     ranking_plots,
     rankings,
     runs,
+    safety,
 )
 from wmaudit.report.views.outcomes.tabulation import arms_of
 from wmaudit.results.estimates import EstimateResult
@@ -37,7 +38,10 @@ def layout(result: ExperimentResult | ScoresResult) -> Layout:
     evidence, parts, feedback = claims.evidence(result), causes.parts(result), arms.feedback(result)
     checks, skipped = runs.checks(result), runs.skipped(result)
     learned = corrections.learned(result)
+    kept = safety.section(result)
+    lost = Section("") if result.verdict == "unsafe" else lost
     lead = [
+        kept,
         runs.repair(result),
         lost,
         planners,
@@ -68,7 +72,11 @@ def layout(result: ExperimentResult | ScoresResult) -> Layout:
     if isinstance(result, ScoresResult):
         terminal = rankings.in_terminal(result, lost, choice)
     else:
-        brief = (planners, choice, lost, evidence, parts, learned, feedback, skipped) if table else (checks,)
+        brief = (
+            (kept, planners, choice, lost, evidence, parts, learned, feedback, skipped)
+            if table
+            else (checks,)
+        )
         terminal = [held for section in brief for held in section.tables if not (held.prose and held.folded)]
     return Layout(subject(result), terminal, lead, details, _notes(result))
 

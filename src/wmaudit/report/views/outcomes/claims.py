@@ -16,6 +16,7 @@ from wmaudit.results.scores import ScoresResult
 from wmaudit.results.sentences import PROBES, Units, roles
 
 _KINDS = {
+    "violation": "the arm breaks a constraint in too large a share of episodes",
     "loss": "the rival earns more",
     "aside": "a finding that decides nothing",
     "inversion": "the model prefers the arm, and the rival earns more",
