@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from wmaudit.cli.flags import (
     MODEL,
     NAME_OR_OBJECT,
     OBJECT,
+    REFERENCE,
     REQUIRED,
     SHARED,
     Flag,
@@ -20,7 +22,7 @@ from wmaudit.cli.flags import (
     with_flags,
 )
 from wmaudit.cli.loading import load_model, load_name_or_object, load_object, load_planner, short_names
-from wmaudit.cli.log_flags import LOG_FLAGS, log_of
+from wmaudit.cli.log_flags import LOG_FLAGS, log_of, with_reference
 from wmaudit.cli.output import Output, with_output_flags
 from wmaudit.core.errors import InputError, blaming
 
@@ -51,24 +53,38 @@ _OF_AGENTS = {
 }
 
 
-@with_output_flags
-@with_flags(
-    **_OF_AGENTS,
-    budgets=Flag(str, "Plans to search, or your own agent's budgets. Default: 8,32,128.", "N,N,...|none"),
-    yardstick=Flag(
+OF_AN_AGENT = _OF_AGENTS | {
+    "budgets": Flag(str, "Plans to search, or your own agent's budgets. Default: 8,32,128.", "N,N,...|none"),
+    "yardstick": Flag(
         str,
         "What can be earned. Default: the same planner on the reference, if that is affordable.",
         f"reference|NUMBER|{OBJECT}",
     ),
+}
+_OR_A_LOG = SHARED | {"reference": replace(REFERENCE, help=f"{REFERENCE.help} Or a log's file.")} | LOG_FLAGS
+
+
+@with_output_flags
+@with_flags(
+    **OF_AN_AGENT,
     diagnose=Flag(
         bool, "Look for the cause too: conventions, the model's parts, and alternatives.", default=True
     ),
     hunt=Flag(int, "Search this many more starts, such as 800, for rare violations.", "STARTS"),
     reuse=Flag(Path, "Use this audit's baseline and yardstick episodes again.", "REPORT"),
     sequential=_SEQUENTIAL,
-    **SHARED,
+    **_OR_A_LOG,
 )
-def agent(
+def agent(output: Output, **given: Any) -> None:
+    """How much does an agent lose by its model, over whole real episodes?
+
+    With --out, each case is stored as it finishes, and the same command resumes.
+    """
+    # It is read now, since it may be the report that this audit replaces.
+    run_agent(output, **given | {"reuse": given["reuse"] and wmaudit.Report.load(given["reuse"])})
+
+
+def run_agent(
     output: Output,
     model: str | None,
     agent: str | None,
@@ -76,20 +92,14 @@ def agent(
     yardstick: str | None,
     **given: Any,
 ) -> None:
-    """How much does an agent lose by its model, over whole real episodes?
-
-    With --out, each case is stored as it finishes, and the same command resumes.
-    """
     named = given | {"model": model, "agent": agent}
     options = _options_of_mpc(model, agent, given)
-    # It is read now, since it may be the report that this audit replaces.
-    given["reuse"] = given["reuse"] and wmaudit.Report.load(given["reuse"])
     own = {} if budgets is None else {"budgets": budgets_of(budgets, are_own=bool(agent))}
     output.audit(
         "agent",
         named,
         lambda: (
-            keywords(given)
+            with_reference(given)
             | own
             | {"agent": _agent(model, agent, options), "yardstick": _yardstick(yardstick)}
         ),
@@ -187,7 +197,7 @@ def planner(output: Output, **given: Any) -> None:
     unordered=Flag(bool, "The policies are no checkpoints of one training run."),
     horizon=Flag(int, "The most steps in an episode. Default: the reference's time limit."),
     sequential=_SEQUENTIAL,
-    **SHARED,
+    **_OR_A_LOG,
 )
 def policies(output: Output, model: str, load: str | None, unordered: bool, **given: Any) -> None:
     """Do policies that look better in a model do worse in reality?"""
@@ -196,7 +206,9 @@ def policies(output: Output, model: str, load: str | None, unordered: bool, **gi
     output.audit(
         "policies",
         given,
-        lambda: keywords(given) | {"policies": _policies(targets, files, load), "model": load_model(model)},
+        lambda: (
+            with_reference(given) | {"policies": _policies(targets, files, load), "model": load_model(model)}
+        ),
     )
 
 
@@ -205,10 +217,7 @@ def _policies(targets: list[str], files: list[Path], load: str | None) -> Any:
         raise InputError(
             "Give either --policy, or checkpoint files with --load, the function that opens one."
         )
-    if load is not None:
-        return _checkpoints(files, load)
-    loaded = [load_object(target, "--policy") for target in targets]
-    return loaded[0] if len(loaded) == 1 else dict(zip(short_names(targets, "--policy"), loaded, strict=True))
+    return _several(targets, "--policy") if load is None else _checkpoints(files, load)
 
 
 def _checkpoints(files: list[Path], load: str) -> dict[str, Any]:
@@ -238,7 +247,9 @@ def _by_numbers(path: Path) -> list[tuple[str, int]]:
         list[str],
         "One model, to try remedies on. To rank several, repeat it, or name a list or dict of them.",
         MODEL,
-        REQUIRED,
+    ),
+    agent=Flag(
+        list[str], "Or, against a log, a list or dict of agents. Or repeat it, with one each time.", OBJECT
     ),
     remedy=Flag(
         list[str],
@@ -262,17 +273,37 @@ def _by_numbers(path: Path) -> list[tuple[str, int]]:
     choosing_cases=Flag(int, "Other start states, to choose settings on.", default=30),
     baseline=_BASELINE,
     repeats=_REPEATS,
-    **SHARED,
+    **_OR_A_LOG,
 )
-def compare(output: Output, model: list[str], planner: str, **given: Any) -> None:
+def compare(
+    output: Output, model: list[str] | None, agent: list[str] | None, planner: str, **given: Any
+) -> None:
     """Which model, or which remedy, really earns the most?"""
     given |= {"remedies": given.pop("remedy") or None, "parameters": given.pop("parameter") or None}
     output.audit(
-        "compare", given, lambda: keywords(given) | _models(model) | {"planner": load_planner(planner)}
+        "compare",
+        given,
+        lambda: (
+            with_reference(given)
+            | _models(model or [])
+            | _agents(agent or [])
+            | {"planner": load_planner(planner)}
+        ),
     )
 
 
+def _agents(targets: list[str]) -> dict[str, Any]:
+    return {"agents": _several(targets, "--agent")} if targets else {}
+
+
+def _several(targets: list[str], flag: str) -> Any:
+    loaded = [load_object(target, flag) for target in targets]
+    return loaded[0] if len(loaded) == 1 else dict(zip(short_names(targets, flag), loaded, strict=True))
+
+
 def _models(targets: list[str]) -> dict[str, Any]:
+    if not targets:
+        return {}
     if len(targets) > 1:
         return {"models": dict(zip(short_names(targets, "--model"), map(load_model, targets), strict=True))}
     found = load_model(targets[0])

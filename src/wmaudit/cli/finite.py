@@ -1,14 +1,17 @@
 """`wmaudit mdp`, `verify`, `logs` and `horizon`: the commands for finite state spaces."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from json import dumps
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from wmaudit.cli.flags import REQUIRED, SEED, Flag, argument, number_list, with_flags
+from wmaudit.cli.experiments import OF_AN_AGENT, run_agent
+from wmaudit.cli.flags import REQUIRED, SEED, SHARED, Flag, argument, number_list, with_flags
+from wmaudit.cli.loading import names_object
+from wmaudit.cli.log_flags import LOG_FLAGS
 from wmaudit.cli.output import FLAGS, Output, with_output_flags
 from wmaudit.core.arguments import real
 from wmaudit.core.errors import InputError
@@ -36,6 +39,12 @@ OF_A_PAIR = {
     "layout": Flag(str, "For .npz arrays with as many actions as states.", "quantecon|pymdptoolbox"),
     "time_limit": Flag(float, "For all solving and searching.", "SECONDS", 10.0),
     "seed": SEED,
+}
+_OF_BOTH_LOGS = ("model", "discount", "tolerance", "seed", "done")
+_OF_CONTINUOUS = {
+    name: replace(flag, help=f"With continuous states. {flag.help}")
+    for name, flag in (LOG_FLAGS | OF_AN_AGENT | SHARED).items()
+    if name not in (*_OF_BOTH_LOGS, "reference", "max_real_steps")
 }
 _OUTPUTS = {name: FLAGS[name] for name in ("json", "out", "figures")}
 
@@ -85,25 +94,44 @@ def verify(report: Path, model: str, reference: str, json: bool) -> None:
         "Steps with their state, action and reward: a table, NPZ, HDF5 or a local Minari data set.",
         "LOG",
     ),
-    discount=Flag(float, "Required. From 0 to 1, where 1 needs --return-range."),
+    discount=Flag(float, "From 0 to 1. With discrete states it is required, and 1 needs --return-range."),
     reward_range=Flag(str, "Holds every possible reward.", "LOW,HIGH"),
     states=Flag(int, "How many states there are, seen or not.", "N"),
     return_range=Flag(str, "Holds the return from any step on, under any policy.", "LOW,HIGH"),
     support=Flag(str, "Every possible transition, as state,action,next_state, or an MDP.", "FILE"),
     start=OF_A_PAIR["start"],
-    model=Flag(str, "Plan in this model, and not in the fitted one.", "MDP"),
+    model=Flag(
+        str,
+        "An MDP to plan in, in place of the fitted one. Or, for continuous states, your model.",
+        "MDP|FILE.py:NAME",
+    ),
     reference=Flag(str, "The truth, if known: adds each true value.", "MDP"),
     incumbent=Flag(str, "The policy to beat, as state,action,probability. Default: the logging one.", "FILE"),
     policies=Flag(str, "Policies to bound and rank, as policy,state,action,probability.", "FILE"),
     independent=Flag(bool, "--incumbent and --policies were chosen without this log: tighter bounds."),
-    tolerance=Flag(float, "A loss to the incumbent up to this size is allowed.", default=0.0),
-    confidence=Flag(float, "For all bounds of the report together.", default=0.95),
+    tolerance=Flag(
+        float, "The loss that is allowed. Default: 0 or, with continuous states, 10% of the gain."
+    ),
+    confidence=Flag(float, "For all bounds of the report together. Default: 0.95."),
     seed=SEED,
     columns=Flag(str, "The log's own names, as in state=s,next_state=sp.", "ROLE=NAME,..."),
-    done=Flag(str, "What a lone column `done` marks.", "ending|time-limit"),
+    done=LOG_FLAGS["done"],
+    **_OF_CONTINUOUS,
 )
 def logs(output: Output, **given: Any) -> None:
-    """Find what logged transitions guarantee, and the policy that keeps the guarantee."""
+    """Find what logged transitions guarantee, and the policy that keeps the guarantee.
+
+    With continuous states, give your --model or --agent. That runs `agent`, with the log as its reference.
+    """
+    continuous = {name: given.pop(name) for name in _OF_CONTINUOUS}
+    if continuous["agent"] or names_object(given["model"] or ""):
+        continuous |= {name: given.pop(name) for name in _OF_BOTH_LOGS} | {"reference": given.pop("log")}
+        _refuse(given, "discrete states, whose model is an MDP's file")
+        return run_agent(output, **continuous, is_log=True)
+    _refuse(continuous, "continuous states, which need --model FILE.py:NAME or --agent")
+    given |= {
+        name: usual for name, usual in (("tolerance", 0.0), ("confidence", 0.95)) if given[name] is None
+    }
     if given["discount"] is None:
         from wmaudit.mdp.logs.reading import advice
 
@@ -112,7 +140,12 @@ def logs(output: Output, **given: Any) -> None:
     for name in ("reward_range", "return_range"):
         if given[name] is not None:
             given[name] = number_list(f"--{name.replace('_', '-')}", given[name], size=2)
-    output.audit("logs", given, lambda: given)
+    return output.audit("logs", given, lambda: given)
+
+
+def _refuse(flags: dict[str, Any], meant_for: str) -> None:
+    for name in (name for name, value in flags.items() if value is not None and value is not False):
+        raise InputError(f"--{name.replace('_', '-')} is for {meant_for}.")
 
 
 @with_flags(

@@ -9,11 +9,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import wmaudit
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.text import listing
 
 _OBJECT = re.compile(r"(?P<source>.+\.py|[\w.]+):(?P<name>[\w.]+)")
 _VERSIONED_ID = re.compile(r"[\w.:/-]+-v\d+\s*(,|$)")
+
+
+def names_object(target: str) -> bool:
+    """The id `module:Name-v0` is a name, by its hyphen."""
+    return bool(_OBJECT.fullmatch(target.strip())) or target.strip().endswith(".py")
 
 
 def load_object(target: str, flag: str) -> Any:
@@ -38,9 +44,8 @@ def load_object(target: str, flag: str) -> Any:
 
 
 def load_name_or_object(target: str, flag: str) -> Any:
-    """Load an object, or leave a name as it is. The id `module:Name-v0` is a name, by its hyphen."""
-    is_own = _OBJECT.fullmatch(target.strip()) or target.strip().endswith(".py")
-    return load_object(target, flag) if is_own else target
+    """Load an object, or leave a name as it is."""
+    return load_object(target, flag) if names_object(target) else target
 
 
 load_reference = partial(load_name_or_object, flag="--reference")
@@ -56,6 +61,10 @@ def load_starts(target: str) -> Any:
         return target.strip()
     if target.strip().endswith(".npy"):
         return load_array(target.strip(), "--starts")
+    if target.strip().endswith(".json"):
+        if not (trials := wmaudit.Report.load(target.strip()).to_dict().get("trials")):
+            raise InputError(f"--starts: {target.strip()} lists no trials. An `unsupported` report does.")
+        return [trial["start"] for trial in trials]
     if not _OBJECT.fullmatch(target.strip()):
         raise InputError(
             f"--starts takes FILE.npy, with a start in each row, LOG.npz, or FILE.py:NAME, not {target!r}."

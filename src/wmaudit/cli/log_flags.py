@@ -1,9 +1,11 @@
 """The flags that say how to read a log of continuous states."""
 
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wmaudit.cli.flags import Flag
-from wmaudit.cli.loading import load_name_or_object
+from wmaudit.cli.flags import Flag, keywords
+from wmaudit.cli.loading import load_name_or_object, names_object
 from wmaudit.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +23,19 @@ LOG_FLAGS = {
     "truncated": Flag(str, "Its column that marks a time limit.", "NAME"),
     "done": Flag(str, "What a lone column `done` marks.", "ending|time-limit"),
     "sheet": Flag(str, "The sheet of a workbook.", "NAME"),
+    "held_out": Flag(
+        str, "The episodes that the model never saw, or a column that marks them.", "N,N,...|NAME"
+    ),
 }
+
+
+def with_reference(given: dict[str, Any]) -> dict[str, Any]:
+    """Return an audit's arguments. A reference that is a file, or that has these flags, is a log."""
+    given, path = dict(given), given["reference"]
+    has_flags = any(given[name] is not None for name in LOG_FLAGS)
+    is_log = given.pop("is_log", False) or (not names_object(path) and (has_flags or Path(path).is_file()))
+    log = log_of(given.pop("reference") if is_log else None, given)
+    return keywords(given) | ({"reference": log} if log else {})
 
 
 def log_of(path: Any, given: dict[str, Any]) -> "Log | None":
@@ -35,6 +49,8 @@ def log_of(path: Any, given: dict[str, Any]) -> "Log | None":
 
     for name in flags.keys() & _LISTS:
         flags[name] = [column.strip() for column in flags[name].split(",") if column.strip()]
+    if re.search(r",|^\s*\d+\s*$", flags.get("held_out", "")):
+        flags["held_out"] = [episode.strip() for episode in flags["held_out"].split(",") if episode.strip()]
     if "reward" in flags:
         flags["reward"] = load_name_or_object(flags["reward"], "--reward")
     return Log(path, **flags)

@@ -179,8 +179,11 @@ def from_file(database: duckdb.DuckDBPyConnection, path: Path, matches: Matches)
         if not names:
             raise InputError(f'{path} has no records such as {{"name": "a", "score": 1}}.')
         sizes.check_table(path, lines - 1, len(names))
-        relation = "read_json(?, columns = ?, records = true, hive_partitioning = false)"
-        return Source(relation, [file, dict.fromkeys(names, "VARCHAR")], names)
+        # By pointer, since DuckDB would take the keys `t` and `T` for one column.
+        pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
+        columns = ", ".join(f"cells[{place + 1}]" for place in range(len(names)))
+        cells = "SELECT json_extract_string(json, ?) AS cells FROM read_json_objects(?)"
+        return Source(f"(SELECT {columns} FROM ({cells}))", [pointers, file], names)
     separator = _separator(path, matches)
     sniff = f"SELECT len(Columns) FROM sniff_csv(?, delim = ?, all_varchar = true, {_LENIENT})"
     (width,) = database.execute(sniff, [file, separator]).fetchall()[0]

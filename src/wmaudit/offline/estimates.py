@@ -19,16 +19,18 @@ from wmaudit.judge.claims import Claim
 from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes, difference
 from wmaudit.judge.rankings import Ranking
+from wmaudit.judge.safety import PREDICTED, Safety
 from wmaudit.judge.verdicts import Obstacle, Verdict
 from wmaudit.offline.coverage import Placed, Support
 from wmaudit.offline.opening import Opened
 from wmaudit.offline.validation import Validation
 from wmaudit.offline.worlds import WORLDS, world_of
-from wmaudit.results.estimates import SUPPORTED_SHARE, Errors
+from wmaudit.results.estimates import SUPPORTED_SHARE, Errors, EstimatedConstraint
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
 MOST_OUTSIDE = 0.1  # of an arm's steps
+_APPROACHED = 0.5  # of the room that the log left to a limit
 CLEARLY = 2.0  # times the learner's error, at which the log speaks against a model
 
 
@@ -76,6 +78,7 @@ class Estimates:
         self._starts = len(experiment.reference.starts or known.log.worlds.starts)
         self._are_given = bool(experiment.reference.starts)
         self.worlds, self.starts = np.array([*map(world_of, seeds.tolist())]), seeds % self._starts
+        self.safety = Safety.of(outcomes)
         self.steps, self.placed = cache(self._steps), cache(self._placed)
 
     def _steps(self, arm: str) -> Transitions:
@@ -91,12 +94,15 @@ class Estimates:
         """Models that the learner does not beat come first, by their own errors: it cannot judge them."""
         if self.field.are_budgets:
             return self.arms
-        ranked = sorted(self.outcomes.ranked(self.arms), key=self.outcomes.blown_up)
         if self.field.yardstick is None:
-            return ranked
-        errors = self.known.errors
-        ahead = [(own.size, arm) for arm in ranked if (own := errors[arm]) and not self.known.is_beaten(arm)]
-        return list(dict.fromkeys([*(arm for _, arm in sorted(ahead, key=lambda pair: pair[0])), *ranked]))
+            return sorted(self.outcomes.ranked(self.arms), key=self._faults)
+        sizes = {arm: errors.size if errors else math.inf for arm, errors in self.known.errors.items()}
+        by_error = sorted(self.arms, key=lambda arm: np.nan_to_num(sizes[arm], nan=math.inf))
+        ahead = [arm for arm in by_error if not self.known.is_beaten(arm)]
+        return sorted(dict.fromkeys([*ahead, *self.outcomes.ranked(by_error)]), key=self._faults)
+
+    def _faults(self, arm: str) -> tuple[bool, int]:
+        return self.safety.breaks(arm), self.outcomes.blown_up(arm)
 
     @cached_property
     def choice(self) -> str:
@@ -108,10 +114,13 @@ class Estimates:
         """Return the outcomes that the arm must come near, the yardstick's first. A number has no name."""
         yardstick, real = self.field.yardstick, self.outcomes.real
         if yardstick is None:
-            return {other: real(other) for other in self.ranking}
+            return {other: real(other) for other in self.safety.keeping(self.ranking)}
         if isinstance(yardstick, str):
             return {yardstick: real(yardstick)}
         return {"": np.full(len(self.worlds), yardstick)}
+
+    def others(self, arm: str) -> list[str]:
+        return [rival for rival in self.rivals(arm) if rival not in ("", arm)]
 
     @cached_property
     def yardstick(self) -> Floats:
@@ -164,6 +173,28 @@ class Estimates:
         paid = np.sum(outcome.discount ** np.arange(round(summaries.mean(steps)))) if outcome.is_return else 1
         return float(self.known.validation.doubt * paid)
 
+    def violations(self, arm: str, name: str | None = None) -> Estimate:
+        """Return the range of the share of episodes that violate. Cases that agree do not make it narrow."""
+        violated = self.safety.violated(arm, name)
+        found, exact = self.range_of(violated), self.safety.rate(violated)
+        lower, upper = np.fmin(found.lower, exact.lower), np.fmax(found.upper, exact.upper)
+        return replace(found, lower=lower, upper=upper).clipped(0.0, 1.0)
+
+    def constraints(self, arm: str) -> Iterator[EstimatedConstraint]:
+        experiment, steps = self.known.validation.experiment, self.known.log.steps
+        limits, episodes = experiment.limits.constraints, self.safety.episodes(arm).values()
+        logged = limits.values(steps.after, steps.actions).max(axis=0) if limits else ()
+        for name, nearest in zip(limits.names, logged, strict=True):
+            worst = max(self.safety.excess(episode, name) for episode in episodes)
+            yield EstimatedConstraint(
+                name=name,
+                estimated=self.violations(arm, name),
+                predicted=summaries.mean(self.safety.violated(arm, name, PREDICTED)),
+                worst=worst,
+                logged_worst=nearest,
+                is_approached=nearest < 0 and worst > _APPROACHED * nearest,
+            )
+
     def evidence(self, arm: str) -> tuple[list[Claim], list[Obstacle]]:
         def claim(rival: str, outcomes: Floats) -> Claim:
             leads = difference(self.outcomes.real(arm), outcomes)
@@ -182,7 +213,7 @@ class Estimates:
     def _obstacles(self, arm: str) -> Iterator[Obstacle]:
         if (share := self.outside(arm)) >= MOST_OUTSIDE:
             yield Obstacle("outside", f"{percent(share)} of its steps lie outside the log")
-        others = [rival for rival in self.rivals(arm) if rival and rival != arm]
+        others = self.others(arm)
         if far := [rival for rival in others if self.outside(rival) >= MOST_OUTSIDE]:
             who = self.field.in_words if self.field.yardstick else listing(far, most=4)
             share = max(map(self.outside, far))
@@ -190,6 +221,14 @@ class Estimates:
                 f"what could be earned is unknown, since {percent(share)} of the steps of {who} lie outside"
             )
             yield Obstacle("yardstick-outside", f"{cause} the log")
+        if self.safety.breaks(arm) or 0 < self.safety.allowed < self.violations(arm).upper:
+            often = self.violations(arm)
+            cause = f"it is estimated to break a constraint in {percent(often.mean)} of episodes"
+            yield Obstacle("violations", f"{cause}, and perhaps in {percent(often.upper)}")
+        if near := [limit.name for limit in self.constraints(arm) if limit.is_approached]:
+            yield Obstacle(
+                "limit-outside", f"it goes far nearer to the limit of {listing(near)} than the log did"
+            )
         if tied := self.known.support.tied:
             cause = (
                 f"the logged {listing(tied)} follows from the state, so the log hides what other actions do"
@@ -209,11 +248,12 @@ class Estimates:
         yield from self.field.obstacles
 
     def is_contradicted(self, arm: str, is_faulty: bool) -> bool:
-        """Whether a loss is sure in these worlds, and is no mere fault of the learner's."""
+        """Whether a loss or a violation is sure in these worlds, and is no mere fault of the learner's."""
         is_covered = not any(found.name.endswith("outside") for found in self._obstacles(arm))
         is_worse = bool(self.known.errors[arm]) and self.known.is_beaten(arm, CLEARLY)
         is_credible = is_faulty or is_worse or (is_covered and self.known.errors[arm] is None)
-        return is_credible and self.loss(arm, self.yardstick).lower > self.scale.threshold
+        is_unsafe = is_covered and self.violations(arm).lower > self.safety.allowed
+        return is_credible and (is_unsafe or self.loss(arm, self.yardstick).lower > self.scale.threshold)
 
 
 def _between(sample: Floats, groups: Array) -> float:

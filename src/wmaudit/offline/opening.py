@@ -28,7 +28,6 @@ from wmaudit.offline.stretches import Stretches
 from wmaudit.offline.worlds import WORLDS, Worlds
 from wmaudit.planners.space import PlanSpace, trial_plans
 
-CASES = 4 * WORLDS
 _LEAST_STEPS, _MOST_STEPS, _MOST_HELD = 40, 100_000, 0.5  # more steps would hardly change a fit
 _PIECE = 1000  # steps that stay together when a long log is thinned
 _LEAST_RUNS, _STARTS = 8, 256  # with fewer runs, episodes begin anywhere along them
@@ -82,6 +81,7 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
     )
     firsts = np.flatnonzero(steps.ages == 0)
     is_episodic = len(firsts) >= _LEAST_RUNS
+    firsts = rng.permutation(firsts) if is_episodic else rng.permutation(len(before))[:_STARTS]
     low, high = np.minimum(before, after).min(axis=0), np.maximum(before, after).max(axis=0)
     worlds = Worlds(
         re.sub("^The log$", "the log", log._name),
@@ -89,7 +89,7 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
         log._reward,
         actions,
         example,
-        before[rng.permutation(firsts) if is_episodic else rng.permutation(len(before))[:_STARTS]],
+        before[firsts],
         (low - _ROOM * (high - low), high + _ROOM * (high - low)),
         np.sqrt(np.square(after - before).mean(axis=0)),
     )
@@ -107,8 +107,7 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
         task = task.but(episode_steps=longest)
     has_box = bool(log._action_space or task.action_bounds) or not space.is_continuous
     facts = is_marked, len(log._held_out), log._action_names, remarks, has_rewards, has_box
-    criteria = job.criteria.but(cases=job.criteria.cases or CASES)
-    return replace(job, task=task, criteria=criteria), Opened(worlds, steps, is_held, *facts)
+    return replace(job, task=task), Opened(worlds, steps, is_held, *facts)
 
 
 def _thinned(steps: Transitions, is_marked: Flags, rng: np.random.Generator) -> tuple[Transitions, Flags]:

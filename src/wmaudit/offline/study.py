@@ -11,7 +11,7 @@ import numpy as np
 from wmaudit.agents.replanning import Replanning
 from wmaudit.core import observations
 from wmaudit.core.stored import Json
-from wmaudit.experiment import lookahead
+from wmaudit.experiment import lookahead, rounds
 from wmaudit.experiment.arms import Arm, Controller
 from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.job import Bench, Job, Parts
@@ -40,6 +40,8 @@ from wmaudit.stats import summaries
 
 YARDSTICK = " yardstick"  # no name of the user's begins with a space
 _BUDGET = 256  # of the yardstick's own search, if it cannot use the agent's
+_CASES = 4 * WORLDS, 8 * WORLDS, 16 * WORLDS
+_DEARER = 3  # a world's step, against a simple simulator's
 _TRIALS, _PROMISES = 3, 200
 _VALUE = Obstacle(
     "value",
@@ -77,7 +79,9 @@ def _on_worlds(like: Arm, bench: Bench[Any]) -> Controller:
         experiment, search = own.experiment, own.experiment.search
         if not _can_plan(own):
             search = search.but(budgets=[_BUDGET], replan_every=search.replan_every or 1)
-            experiment = replace(experiment, planner=planner_from("cem"), search=search)
+            experiment = replace(
+                experiment, planner=planner_from("cem"), search=search, planned=experiment.limits.constraints
+            )
         perfect = OnWorlds(experiment.task.reference, search.discount)
         experiment = replace(experiment, model=perfect, model_draws=False)
         bench.kept[YARDSTICK] = Controller(
@@ -98,6 +102,9 @@ def estimated(
 ) -> Json:
     """Run the `work`, which holds the field's arms, and report. `own` holds the audit's further settings."""
     experiment = session.bench.experiment
+    cheap = [cases for cases in _CASES if cases * work.cost.effort * _DEARER <= rounds.CHEAP]
+    criteria = experiment.criteria.but(cases=experiment.criteria.cases or max(cheap, default=_CASES[0]))
+    session.bench = replace(session.bench, experiment=replace(experiment, criteria=criteria))
     validation = Validation(experiment, log, log.is_held)
     models = {entry.experiment.model: entry.experiment for entry in field.entries}
     errors = {model: validation.of_model(with_it) for model, with_it in models.items()}
@@ -156,8 +163,10 @@ def _figures(found: Estimates, table: Table, chosen: Entry) -> Json:
         "estimated_share_lost": row.estimated_share_lost,
         "estimated_yardstick": found.level(found.yardstick),
         "estimated_baseline": found.level(found.baseline),
+        "yardstick_outside": max(map(found.outside, found.others(chosen.arm)), default=math.nan),
         "yardstick_in_words": found.field.in_words,
         "coverage": row.coverage.but(points=points),
+        "constraints": [*found.constraints(chosen.arm)],
         "log_says": "for" if verdict.name == "supported" else says,
         "doubts": verdict.obstacles,
         "ranking": list(rows.values()),
@@ -183,6 +192,7 @@ def _row(found: Estimates, entry: Entry) -> Estimated:
         estimated=found.level(found.outcomes.real(arm)),
         estimated_loss=loss,
         estimated_share_lost=replace(loss, **shares) if shares else None,
+        estimated_violations=found.violations(arm) if found.safety.names else None,
         predicted=summaries.mean(found.outcomes.predicted(arm)),
         coverage=coverage.but(promised_gain_outside=_promised_outside(found, entry)),
         validation=known.errors[arm],
@@ -208,9 +218,7 @@ def _promised_outside(found: Estimates, entry: Entry) -> float:
 
 def _trials(found: Estimates, chosen: str) -> Iterator[Trial]:
     """Take the starts that lose most, for the arm and for any rival that leaves the log."""
-    far = [
-        arm for arm in found.rivals(chosen) if arm not in ("", chosen) and found.outside(arm) >= MOST_OUTSIDE
-    ]
+    far = [arm for arm in found.others(chosen) if found.outside(arm) >= MOST_OUTSIDE]
     losses = difference(found.yardstick, found.outcomes.real(chosen))
     for arm in [chosen, *far[:1]]:
         steps, is_outside, episodes = (

@@ -9,17 +9,17 @@ import gymnasium
 import numpy as np
 
 from wmaudit.core import goals, observations
-from wmaudit.core.arrays import Array, Flags, Floats, to_numpy
+from wmaudit.core.arrays import Array, Floats, to_numpy
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
-from wmaudit.core.returns import earnings
 from wmaudit.corrections.corrected import Correction, Stepper
 from wmaudit.corrections.learner import Drawn
 from wmaudit.data.fitting import shaped
 from wmaudit.data.reading import flat
 from wmaudit.models.calls import Framework
+from wmaudit.models.constraints import Constraints
 from wmaudit.models.dynamics import Dynamics, Shape
 from wmaudit.models.rollouts import RolledModel
 from wmaudit.models.scorers import Scorer
@@ -156,6 +156,11 @@ class OnWorlds(Scorer):
         return self.score_each([start], plans[None], rng)[0]
 
     def score_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
+        return self.under(Constraints(), starts, plans, rng)[0]
+
+    def under(
+        self, constraints: Constraints, starts: Sequence[Start], plans: Array, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
         """A decision's plans share their noise, so that none wins by luck."""
         worlds, noise, (cases, count, horizon) = self._worlds, self._worlds.drawn.noise, plans.shape[:3]
         draws = _DRAWS if worlds.is_noisy else 1
@@ -165,10 +170,16 @@ class OnWorlds(Scorer):
         )
         shared = noise[rows.swapaxes(0, 1).repeat(count, axis=2)] if draws > 1 else np.zeros(horizon)
         world = worlds.of(np.array([world_of(start.origin.seed) for start in starts]))
-        rewards, _ = worlds.rolled(world, starts, np.concatenate([plans] * draws, axis=1), shared)
-        never: Flags = np.zeros(rewards.shape, bool)
-        totals = earnings(rewards, never, self._discount).sum(axis=-1)
-        return np.asarray(totals.reshape(cases, draws, count).mean(axis=1))
+        plans = np.concatenate([plans] * draws, axis=1)
+        rewards, states = worlds.rolled(world, starts, plans, shared, observe=bool(constraints))
+        totals, values = rewards @ self._discount ** np.arange(horizon), np.zeros((*rewards.shape, 0))
+        if constraints:
+            seen = shaped(np.stack(states, axis=1).reshape(rewards.size, -1), worlds.example)
+            values = constraints.values(seen, plans.reshape(rewards.size, *plans.shape[3:]))
+        by_draw = cases, draws, count
+        return totals.reshape(by_draw).mean(axis=1), values.reshape(
+            *by_draw, horizon, len(constraints.names)
+        ).max(axis=1)
 
 
 class _World(gymnasium.Env[Any, Any]):

@@ -64,6 +64,17 @@ class Coverage(Record):
     points: Points | None = None
 
 
+class EstimatedConstraint(Record):
+    """Shares are of episodes, and a value above 0 violates."""
+
+    name: str
+    estimated: Figure
+    predicted: Number
+    worst: Number  # in the drawn worlds
+    logged_worst: Number
+    is_approached: bool  # from beyond the log
+
+
 class Estimated(Record):
     """A model, an agent or a policy, at one budget. The limits of its figures are estimated ranges."""
 
@@ -73,6 +84,7 @@ class Estimated(Record):
     estimated: Figure
     estimated_loss: Figure
     estimated_share_lost: OptionalFigure
+    estimated_violations: OptionalFigure
     predicted: Number  # by its own model
     coverage: Coverage
     validation: Errors | None
@@ -112,7 +124,9 @@ class EstimateResult(ExperimentResult):
     estimated_yardstick: Figure
     estimated_baseline: Figure
     yardstick_in_words: str
+    yardstick_outside: Number
     coverage: Coverage
+    constraints: Sequence[EstimatedConstraint]  # type: ignore[assignment]
     log_says: Literal["for", "against", "cannot-tell"]
     doubts: list[Obstacle]
     ranking: list[Estimated]  # for an agent, its budgets from the smallest on

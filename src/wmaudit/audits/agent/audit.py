@@ -67,8 +67,8 @@ def audit_agent(
             and returns `act(obs)`, which returns an action or a `wmaudit.Decision`. Or a `wmaudit.Batched`
             one, or a single policy in any form that `audit_policies` takes.
         reference: A Gymnasium id, a function of no arguments that makes a `gymnasium.Env`, or anything
-            from `wmaudit.simulators`. Or a `wmaudit.Log`: every figure is then an estimate, from 64 cases by
-            default, and the verdict is `supported` or `unsupported`.
+            from `wmaudit.simulators`. Or a `wmaudit.Log`: every figure is then an estimate, and the verdict
+            is `supported` or `unsupported`.
         budgets: Numbers of plans to score at each decision. For your own agent they are any numbers, or None
             for no budget. The verdict is for the largest.
         cases: Episodes at each budget, from the same starts. Intervals are across them. By default the

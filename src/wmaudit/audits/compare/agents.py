@@ -17,6 +17,7 @@ from wmaudit.experiment.lineups import Players
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Task
 from wmaudit.judge.criteria import Criteria
+from wmaudit.models.constraints import Constraints
 from wmaudit.offline.estimates import Entry, Field
 from wmaudit.offline.opening import Opened
 from wmaudit.offline.study import estimated, with_planner
@@ -44,8 +45,15 @@ class AgentsJob(Job[dict[str, Players]]):
                 jobs[name] = job
         label = max(jobs, key=lambda name: (bool(jobs[name].planner), jobs[name].search.horizon))
         first = jobs[label]
+        limits = {name: limit for job in jobs.values() for name, limit in job.planned.functions.items()}
         return cls(
-            model=first.model, task=task, search=first.search, criteria=criteria, label=label, jobs=jobs
+            model=first.model,
+            task=task,
+            search=first.search,
+            criteria=criteria,
+            label=label,
+            jobs=jobs,
+            planned=Constraints(limits),
         )
 
     def parts(self, experiment: Experiment) -> dict[str, Players]:
@@ -60,7 +68,7 @@ class AgentsJob(Job[dict[str, Players]]):
                     if job.planner
                     else replace(own, search=self.search)
                 )
-                found[name] = job.parts(own.with_model(job.model))
+                found[name] = job.parts(replace(own, planned=job.planned).with_model(job.model))
         return found
 
     def own_control(self, parts: dict[str, Players], root: int) -> Agent:

@@ -16,8 +16,8 @@ from wmaudit.mdp.process import Process
 
 MOST_PAIRS = 2_000_000  # the audit holds dozens of tables of states by actions
 CONTINUOUS = (
-    "This audit counts visits to discrete states and actions. For continuous ones, audit against a "
-    "simulator, with `wmaudit agent` or `wmaudit planner`."
+    "This audit counts visits to discrete states and actions. For continuous ones, give your model as "
+    "`wmaudit logs FILE --model FILE.py:NAME`, or give `audit_agent` a `wmaudit.Log` as its reference."
 )
 
 # The error for a row, which is numbered as in the source.

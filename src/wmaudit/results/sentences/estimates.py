@@ -38,7 +38,7 @@ def size(result: EstimateResult, units: Units) -> str:
 def why(result: EstimateResult, units: Units) -> str:
     loss, tolerance = result.chosen.estimated_loss, result.settings.tolerance
     causes = [doubt.cause for doubt in result.doubts]
-    if result.log_says == "against":
+    if result.log_says == "against" and loss.lower > tolerance:
         causes.append(f"the whole range of its estimated loss is past the tolerance of {number(tolerance)}")
     elif result.verdict != "supported" and not causes:
         causes.append(f"its estimated loss may pass the tolerance of {number(tolerance)}")
@@ -62,8 +62,8 @@ def verdict(result: EstimateResult, units: Units) -> Lines:
         yield Advice("If your controller may use other actions, give their limits as `--action-bounds`.")
     if trials := result.trials:
         yield Advice(
-            f"Run the {count(len(trials), 'real trial')} that the report lists under `trials`, each from its start "
-            "and with its actions. Add them to the log, and audit again.",
+            f"Run the {count(len(trials), 'real trial')} that the report lists under `trials`, each from its "
+            "start and with its actions. Add them to the log, and audit again.",
             stands=True,
         )
         if result.settings.planner:
@@ -71,9 +71,7 @@ def verdict(result: EstimateResult, units: Units) -> Lines:
                 "Or run the `fix` command with this log as `--data`, and this report.json as `--starts`."
             )
     else:
-        yield Advice(
-            "Confirm it with a few real episodes before you rely on it: the `agent` command with `--sequential`."
-        )
+        yield Advice("Confirm it in a few real episodes: the `agent` command with `--sequential`.")
     yield from (Advice(doubt.advice) for doubt in result.doubts)
 
 
@@ -86,6 +84,11 @@ def ranges(feature: Coverage.Feature) -> tuple[str, str]:
 
 def coverage(result: EstimateResult, units: Units) -> Lines:
     found = result.coverage
+    for limit in result.constraints:
+        often = limit.estimated.text(RANGE.replace("{}", "{} of episodes", 1), percent)
+        worst, logged = number(limit.worst), number(limit.logged_worst)
+        reach = f"Its value reaches {worst} in the worlds, and {logged} in the log."
+        yield Found("constraint", f"The constraint {limit.name} is estimated to break in {often}. {reach}")
     if not found.features:
         return
     text = f"{percent(found.outside)} of the steps of {who(result)} lie outside the log"
@@ -114,12 +117,11 @@ def validation(result: EstimateResult, units: Units) -> Lines:
         "validation", text + (f" The model errs by {_in_words(own)}." if own else ""), scope=_OF_THE_LOG
     )
     if ahead := [row.name for row in result.ranking if not row.learner_is_better]:
-        text = "The learner predicts held-out steps no better than the model, so a loss may be the learner's error."
+        text = "The learner predicts held-out steps no better than "
         if result.audit == "compare":
-            text = (
-                f"The learner predicts held-out steps no better than {listing(ahead)}, so it does not rank "
-                f"{'those. They come first, by their own errors' if ahead[1:] else 'that one, which comes first'}."
-            )
+            text += f"{listing(ahead)}. It does not rank those, which come first by their own errors."
+        else:
+            text += "the model, so a loss may be the learner's error."
         yield from (Summary(text), Found("learner", text, scope=_OF_THE_LOG))
     if own and not log.is_marked:
         text = "The model may have been trained on these very rows, which would flatter its errors."
@@ -135,8 +137,9 @@ def validation(result: EstimateResult, units: Units) -> Lines:
 
 def method(result: EstimateResult) -> Iterator[str]:
     settings, log = result.settings, result.log
-    yield f"We had no simulator. From {count(log.steps, 'logged step')} of {without_folders(settings.reference)},"
-    yield f"we drew {log.worlds} worlds by a bootstrap of a ridge regression on random features, with the log's noise."
+    source = f"{count(log.steps, 'logged step')} of {without_folders(settings.reference)}"
+    yield f"We had no simulator. From {source}, we drew {log.worlds} worlds, each with the log's own noise,"
+    yield "by a bootstrap of a ridge regression on random features."
     yield f"Each of {count(len(result.cases), 'case')} ran in one of them, and all returns are estimates."
     yield f"The yardstick was {result.yardstick_in_words}."
     yield "A range allows for the spread between worlds, and holds only where the log covers the steps."

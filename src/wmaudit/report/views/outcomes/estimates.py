@@ -35,6 +35,7 @@ def _estimates(result: EstimateResult) -> Section:
             **_name(result, row),
             f"Estimated {units.noun}": interval(units, row.estimated, is_level=True),
             "Estimated share lost": row.estimated_share_lost.text(shown=percent),
+            "Estimated violations": row.estimated_violations.text(shown=percent),
             "Predicted": units.level(row.predicted),
             "Steps outside": percent(row.coverage.outside),
             "Promised gain outside": percent(row.coverage.promised_gain_outside),
@@ -99,7 +100,19 @@ def _coverage(result: EstimateResult) -> Section:
         "coverage", "The log, and the steps that were planned", draw, "A sample, in two of the columns."
     )
     caption = f"For {estimates.who(result).rstrip(',')}, in the drawn worlds."
-    return Section("Where does it leave the log?", meaning, chart, Table.of(rows, caption))
+    limits = (
+        {
+            "Constraint": limit.name,
+            "Estimated violations": limit.estimated.text(shown=percent),
+            "Predicted": percent(limit.predicted),
+            "Largest in the worlds": number(limit.worst),
+            "Largest in the log": number(limit.logged_worst),
+            "Approached from beyond the log": yes_no(limit.is_approached),
+        }
+        for limit in result.constraints
+    )
+    of_limits = Table.of(limits, "Shares are of episodes, and a value above 0 violates.")
+    return Section("Where does it leave the log?", meaning, chart, Table.of(rows, caption), of_limits)
 
 
 def _trials(result: EstimateResult) -> Section:
