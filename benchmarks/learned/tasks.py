@@ -142,7 +142,7 @@ def _of_plant(name):
         assert np.allclose(_REWARDS[name](found["next_observations"]), found["rewards"], atol=0.01)
         return found
 
-    sizes = _PLANT_STEPS, {"planner": "cem,iterations=4", "horizon": 10}, 256
+    sizes = _PLANT_STEPS, {"planner": "cem,iterations=4,deviation=0.1", "horizon": 10}, 256
     return Task(
         name, lambda: (plant, params), Box(-1, 1, shape), *sizes, log, lambda: pid, 16, _REWARDS[name]
     )
