@@ -7,9 +7,13 @@ Episodes are counted by the reference itself, as resets that a step follows.
 
 import argparse
 from collections import Counter
+from functools import partial
 
 import gymnasium
 import numpy as np
+from learned.tasks import GROUPS, task_of
+from zoo.subjects import WORLDS
+from zoo.world import SmallWorld
 
 import wmaudit
 from wmaudit.demos import pendulum
@@ -110,8 +114,36 @@ def policies(runs):
         tally(f"policies, {name} model", runs, audit, ["wrapped", "no repeated starts, noisy"])
 
 
+def rivals(runs, names=("Cart", *GROUPS["held-out"])):
+    """Models of other worlds that lose over 30%, with no yardstick: only a rival can show it."""
+    for name in names:
+        task, world = task_of(name), WORLDS[name]
+        best, baseline = task.earned(task.best()).mean(), task.earned(None).mean()
+        for fault, wrong in world.planted.items():
+            agent = task.agent(partial(noiseless_or_drawn(world), **wrong))
+            if (share := (best - task.earned(agent).mean()) / (best - baseline)) < 0.3:
+                continue
+            given = {"budgets": [task.budget], "episode_steps": task.steps, "outcome": task.outcome}
+            reports = [
+                wmaudit.audit_agent(
+                    agent=agent, reference=task.reference(), sequential=True, seed=seed, **given
+                )
+                for seed in range(runs)
+            ]
+            verdicts = dict(Counter(report.verdict for report in reports))
+            episodes = sorted(report.to_dict()["real_episodes"] for report in reports)
+            print(f"{name}, {fault}, loses {share:.0%}: {verdicts}; real episodes {episodes}", flush=True)
+
+
+def noiseless_or_drawn(world):
+    """A small world's models predict means."""
+    if isinstance(world, SmallWorld):
+        return lambda obs, action, **wrong: world.step(obs, action, None, **wrong)
+    return world.step
+
+
 def main():
-    parts = {part.__name__: part for part in (demo, planner, agent, policies)}
+    parts = {part.__name__: part for part in (demo, planner, agent, policies, rivals)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=40)

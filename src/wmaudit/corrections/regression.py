@@ -266,13 +266,15 @@ def _chosen(rows: Rows, sizes: list[int], rng: np.random.Generator) -> _Scored:
         ("cos", 2.5 * dense),
         ("hinge", axes),
     ]
-    best = better(linear, *(drawn(kind, directions, size) for kind, directions in bases), margin=-math.inf)
-    best = focused(best) if best is not linear and best.is_better.any() else best
+    is_wide = size > _FEATURES  # as a latent state is, whose numbers are features already
+    best = better(
+        linear, *(drawn(*basis, size) for basis in (bases[1:2] if is_wide else bases)), margin=-math.inf
+    )
+    best = focused(best) if best is not linear and best.is_better.any() and not is_wide else best
     best = best if best.cost < linear.cost - _WORTH else linear
     shortest = best
-    for used in sizes[
-        1:
-    ]:  # an input more is linear at first, and must pay twice: errors feed back through it
+    # A further input is linear at first, and must pay twice, since errors feed back through it.
+    for used in sizes[1:]:
         best = better(best, best.basis._replace(used=used), margin=2 * _WORTH)
     return best if best is shortest or not len(best.basis.shifts) else focused(best)
 

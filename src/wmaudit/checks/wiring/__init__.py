@@ -102,13 +102,14 @@ def repair_in(experiment: Experiment, steps: Transitions) -> Repair | None:
 
 
 def _stretches(steps: Transitions, is_sound: Flags, horizon: int) -> Plans | None:
-    """Returns the earliest whole plans of the runs, each as a case of its own with its history."""
-    ages = steps.ages
-    ahead = np.flatnonzero(ages % horizon == horizon - 1)[:, None] + np.arange(1 - horizon, 1)
+    """Returns whole plans from the runs, as cases. Their histories are equally short, to share batches."""
+    ages, seen = steps.ages, LAGS - 1
+    ahead = np.flatnonzero((ages >= seen) & ((ages - seen) % horizon == horizon - 1))[:, None]
+    ahead = ahead + np.arange(1 - horizon, 1)
     ahead = ahead[is_sound[ahead].all(axis=1)]
-    if len(ahead := ahead[np.argsort(ages[ahead[:, 0]], kind="stable")[: 3 * CASES]]) < CASES:
+    if len(ahead := ahead[:: len(ahead) // (3 * CASES) + 1]) < CASES:
         return None
-    pasts = (range(first - ages[first], first + 1) for first in ahead[:, 0])
+    pasts = (range(first - seen, first + 1) for first in ahead[:, 0])
     starts = [
         Start([observations.take(steps.before, row) for row in past], list(steps.actions[past[:-1]]))
         for past in pasts
