@@ -80,9 +80,9 @@ NOISE = np.random.default_rng(0).normal(size=len(STEP))
 @pytest.mark.parametrize(
     ("log", "options", "message"),
     [
-        (LOG | {"state": NOISE}, {}, "look continuous.*wmaudit planner"),
-        (LOG | {"action": NOISE}, {}, "look continuous.*wmaudit planner"),
-        (LOG | {"state": [str([x, x]) for x in NOISE.tolist()]}, {}, "look continuous.*wmaudit planner"),
+        (LOG | {"state": NOISE}, {}, "look continuous.*--model"),
+        (LOG | {"action": NOISE}, {}, "look continuous.*--model"),
+        (LOG | {"state": [str([x, x]) for x in NOISE.tolist()]}, {}, "look continuous.*--model"),
         (LOG | {"state": np.c_[NOISE, NOISE]}, {}, "vector.*wmaudit planner"),
         (without("state") | {"obs_0": NOISE, "obs_1": NOISE}, {}, "2 columns.*wmaudit planner"),
         (without("terminated") | {"done": LOG["terminated"]}, {}, "time limit"),

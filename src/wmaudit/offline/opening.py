@@ -83,6 +83,8 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
     is_episodic = len(firsts) >= _LEAST_RUNS
     firsts = rng.permutation(firsts) if is_episodic else rng.permutation(len(before))[:_STARTS]
     low, high = np.minimum(before, after).min(axis=0), np.maximum(before, after).max(axis=0)
+    is_whole = ~np.any((before % 1 != 0) | (after % 1 != 0), axis=0)
+    room = _ROOM * (high - low) * ~(is_whole & (high - low == 1))
     worlds = Worlds(
         re.sub("^The log$", "the log", log._name),
         drawn(space, learned, is_held, WORLDS, rng),
@@ -90,7 +92,8 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
         actions,
         example,
         before[firsts],
-        (low - _ROOM * (high - low), high + _ROOM * (high - low)),
+        (low - room, high + room),
+        is_whole,
         np.sqrt(np.square(after - before).mean(axis=0)),
     )
     if not (is_episodic or task.starts):

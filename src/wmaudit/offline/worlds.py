@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from wmaudit.core import goals, observations
-from wmaudit.core.arrays import Array, Floats, to_numpy
+from wmaudit.core.arrays import Array, Flags, Floats, to_numpy
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.meter import Meter
@@ -49,6 +49,7 @@ class Worlds:
     example: Observation
     starts: Floats
     bounds: tuple[Floats, Floats]  # far beyond the log. They keep an unstable world finite
+    is_whole: Flags  # a count or a switch
     typical: Floats  # each number's change in a step
 
     def _as_reference(self, starts: Sequence[Any] | None) -> Reference:
@@ -71,7 +72,8 @@ class Worlds:
         """Return the next state, the reward, and the chance of an ending."""
         before, shape = state[0], state[0].shape[:-1]
         moved = stepper.moved(before, state[1:], actions, shape, noise)
-        (rewards, ends), after = stepper._paid(moved), np.clip(moved.own, *self.bounds)
+        after = np.clip(np.where(self.is_whole, np.round(moved.own), moved.own), *self.bounds)
+        rewards, ends = stepper._paid(moved._replace(read=[moved.read[0], after, *moved.read[2:]]))
         if self.reward:
             sides = (shaped(side.reshape(-1, side.shape[-1]), self.example) for side in (before, after))
             taken = actions.reshape(-1, *actions.shape[len(shape) :]).copy()
