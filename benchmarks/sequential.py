@@ -139,7 +139,7 @@ def noiseless_or_drawn(world):
     """A small world's models predict means."""
     if isinstance(world, SmallWorld):
         return lambda obs, action, **wrong: world.step(obs, action, None, **wrong)
-    return world.step
+    return world.believed or world.step
 
 
 def main():
