@@ -83,8 +83,8 @@ NOISE = np.random.default_rng(0).normal(size=len(STEP))
         (LOG | {"state": NOISE}, {}, "look continuous.*--model"),
         (LOG | {"action": NOISE}, {}, "look continuous.*--model"),
         (LOG | {"state": [str([x, x]) for x in NOISE.tolist()]}, {}, "look continuous.*--model"),
-        (LOG | {"state": np.c_[NOISE, NOISE]}, {}, "vector.*wmaudit planner"),
-        (without("state") | {"obs_0": NOISE, "obs_1": NOISE}, {}, "2 columns.*wmaudit planner"),
+        (LOG | {"state": np.c_[NOISE, NOISE]}, {}, "vector.*--model"),
+        (without("state") | {"obs_0": NOISE, "obs_1": NOISE}, {}, "2 columns.*--model"),
         (without("terminated") | {"done": LOG["terminated"]}, {}, "time limit"),
         (without("reward"), {}, "no column 'reward'"),
         (LOG | {"reward": np.where(STEP == 2, np.nan, 0)}, {}, "reward is not a finite number"),
@@ -164,7 +164,7 @@ def test_minari_data_sets(tmp_path, monkeypatch):
         collected(gymnasium.make("Blackjack-v1"), "cards-v0", 5)[0], states=None, reward_range=(-1, 1)
     )
     assert (len(cards["states"]), cards["states"][3]) == (32 * 11 * 2, "(0, 1, 1)")
-    with pytest.raises(wmaudit.InputError, match=r"Box.*wmaudit planner"):
+    with pytest.raises(wmaudit.InputError, match=r"Box.*--model"):
         figures(collected(gymnasium.make("CartPole-v1"), "pole-v0", 1)[0])
     with pytest.raises(wmaudit.InputError, match="nor a local Minari data set"):
         figures("lake/absent-v0")

@@ -81,7 +81,8 @@ def agent(output: Output, **given: Any) -> None:
     With --out, each case is stored as it finishes, and the same command resumes.
     """
     # It is read now, since it may be the report that this audit replaces.
-    run_agent(output, **given | {"reuse": given["reuse"] and wmaudit.Report.load(given["reuse"])})
+    given["reuse"] = given["reuse"] and wmaudit.Report.load(given["reuse"])
+    run_agent(output, **given)
 
 
 def run_agent(

@@ -34,7 +34,8 @@ class Support:
     def __init__(self, log: Opened, names: Sequence[str], rng: np.random.Generator) -> None:
         self._log, self.names = log, [*names, *log.action_names]
         self._stepper = log.worlds.stepper(log.worlds.drawn.tested)
-        rows = np.sort(rng.permutation(len(log.is_held))[:_MOST_ROWS])
+        held, others = (rng.permutation(np.flatnonzero(side)) for side in (log.is_held, ~log.is_held))
+        rows = np.sort(np.append(held[: _MOST_ROWS // 10], others[:_MOST_ROWS]))
         steps, is_held = log.steps.taken(rows), log.is_held[rows]
         states = flat(steps.before).astype(float)
         actions = self._stepper.taken(steps.actions, states)
@@ -77,7 +78,7 @@ class Support:
         margin = _MARGIN * (high - low) + 1e-6 * np.abs(high)
         blamed = ~((low - margin <= values) & (values <= high + margin))
         blamed[np.flatnonzero(is_far), by_column[is_far].argmax(axis=1)] = True
-        return Placed(values, blamed.any(axis=1), blamed)
+        return Placed(values, np.asarray(blamed.any(axis=1)), blamed)
 
     def coverage(self, placed: Placed) -> Coverage:
         """List the columns that take steps outside, the worst first."""
@@ -121,7 +122,7 @@ class Support:
         known, blocks = self._known, np.array_split(points, len(points) // _BLOCK + 1)
         halves = np.square(known).sum(axis=1) / 2
         nearest = np.concatenate([(halves - block @ known.T).argmin(axis=1) for block in blocks])
-        return np.square(points - known[nearest], dtype=float)
+        return np.asarray(np.square(points - known[nearest], dtype=float))
 
 
 def _columns(steps: Transitions) -> Floats:

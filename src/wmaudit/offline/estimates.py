@@ -29,7 +29,7 @@ from wmaudit.results.estimates import SUPPORTED_SHARE, Errors, EstimatedConstrai
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
-MOST_OUTSIDE = 0.1  # of an arm's steps
+MOST_OUTSIDE = 0.2  # of an arm's steps. A planner acts unlike any logger, so a good one has about a tenth
 _APPROACHED = 0.5  # of the room that the log left to a limit
 CLEARLY = 2.0  # times the learner's error, at which the log speaks against a model
 

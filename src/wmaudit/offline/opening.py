@@ -20,7 +20,7 @@ from wmaudit.corrections.corrected import MOST_NUMBERS
 from wmaudit.corrections.learner import drawn
 from wmaudit.data.fitting import check_observations, fitted_actions
 from wmaudit.data.log import Log
-from wmaudit.data.reading import flat, names_in
+from wmaudit.data.reading import flat
 from wmaudit.experiment.job import Job
 from wmaudit.models.scorers import Unseen
 from wmaudit.models.torch_state import guarding
@@ -68,7 +68,7 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
             "be "
             f"the reference, it needs {_LEAST_STEPS} steps or more, of up to {MOST_NUMBERS:,} numbers."
         )
-    if task.feature_names and log._names != names_in(example, "observations"):
+    if task.feature_names:
         check_observations(log._name, before, log._names, [example], None, task.feature_names)
     actions = log._action_space or _implied_space(log, task.action_bounds, searches, remarks)
     steps = steps._replace(actions=fitted_actions(log._name, flat(steps.actions), log._action_names, actions))
@@ -118,7 +118,7 @@ def _thinned(steps: Transitions, is_marked: Flags, rng: np.random.Generator) -> 
         return steps, is_marked
     pieces = np.cumsum(steps.ages % _PIECE == 0) - 1
     is_kept = (rng.random(pieces[-1] + 1) < _MOST_STEPS / len(pieces))[pieces]
-    runs = np.cumsum(np.diff(pieces, prepend=-1) * is_kept * ((steps.ages == 0) | ~np.roll(is_kept, 1)) > 0)
+    runs = np.cumsum((steps.ages == 0) | ~np.roll(is_kept, 1))
     return steps._replace(runs=runs).taken(is_kept), is_marked[is_kept]
 
 

@@ -61,6 +61,10 @@ class Stretches:
     def runs(self) -> list[Trajectory]:
         before, after, take = self.steps.before, self.steps.after, observations.take
         return [
-            Trajectory([take(before, rows[0]), *(take(after, row) for row in rows[kept])], *paid, False, None)
-            for rows, kept, *paid in zip(self.rows, self.is_taken, self.rewards, self.ended, strict=True)
+            Trajectory(
+                [take(before, rows[0]), *(take(after, row) for row in rows[kept])], paid, ended, False, None
+            )
+            for rows, kept, paid, ended in zip(
+                self.rows, self.is_taken, self.rewards, self.ended, strict=True
+            )
         ]

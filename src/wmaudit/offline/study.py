@@ -129,6 +129,7 @@ def estimated(
     fields = fields_of(setup, table, found.scale.tolerance, {})
     # Those are of real outcomes.
     fields |= {"claims": [], "error_rate": None, "real_episodes": 0}
+    fields["checks"] = [check for check in table.checks if check is not table.replay]
     return sentences.report_of(EstimateResult(**fields, **_figures(found, table, chosen)))
 
 
@@ -187,7 +188,7 @@ def _row(found: Estimates, entry: Entry) -> Estimated:
     shares = {part: getattr(loss, part) / gain for part in ("mean", "se", "lower", "upper") if found.has_gain}
     return Estimated(
         name=arm,
-        budget=entry.budget,
+        **{"budget": entry.budget} if found.field.are_budgets else {},
         verdict=found.verdict(arm).name,
         estimated=found.level(found.outcomes.real(arm)),
         estimated_loss=loss,

@@ -161,9 +161,9 @@ def _against_log(experiment: Experiment, log: Opened, is_beaten: bool) -> Iterat
     plans, stepwise = stretches.plans, experiment.step_model
     scores = model.score_each(stretches.starts(model.filters), plans[:, None], rng)
     forced = stepwise and force(experiment, stepwise, stretches.runs(), plans, rng)
-    paid = (part.reshape(*shape, 1, -1) for part in (stretches.rewards, stretches.ended))
+    paid, ended = (part.reshape(*shape, 1, -1) for part in (stretches.rewards, stretches.ended))
     sides = replace(experiment, model=model, model_draws=False), plans.reshape(*shape, *plans.shape[1:])
-    trials = Trials(*sides, *paid, scores.reshape(*shape, 1), forced, False, False, True, None, None)
+    trials = Trials(*sides, paid, ended, scores.reshape(*shape, 1), forced, False, False, True, None, None)
     checks = _OfSteps(trials, forced) if forced else _OfPlans(trials)
     vars(checks)["is_foreseen"] = is_beaten
     for check in checks.run() if np.isfinite(scores).any() else ():

@@ -155,7 +155,7 @@ class OnWorlds(Scorer):
         self._worlds, self._discount, self.name = worlds, discount, worlds.name
 
     def score(self, start: Start, plans: Array, rng: np.random.Generator) -> Floats:
-        return self.score_each([start], plans[None], rng)[0]
+        return np.asarray(self.score_each([start], plans[None], rng)[0])
 
     def score_each(self, starts: Sequence[Start], plans: Array, rng: np.random.Generator) -> Floats:
         return self.under(Constraints(), starts, plans, rng)[0]
@@ -174,7 +174,8 @@ class OnWorlds(Scorer):
         world = worlds.of(np.array([world_of(start.origin.seed) for start in starts]))
         plans = np.concatenate([plans] * draws, axis=1)
         rewards, states = worlds.rolled(world, starts, plans, shared, observe=bool(constraints))
-        totals, values = rewards @ self._discount ** np.arange(horizon), np.zeros((*rewards.shape, 0))
+        totals = rewards @ self._discount ** np.arange(horizon)
+        values: Floats = np.zeros(0)
         if constraints:
             seen = shaped(np.stack(states, axis=1).reshape(rewards.size, -1), worlds.example)
             values = constraints.values(seen, plans.reshape(rewards.size, *plans.shape[3:]))

@@ -36,8 +36,8 @@ class Errors(Record):
 
     def beats(self, other: "Errors", by: float = 1.0) -> bool:
         """Whether any error that both have is smaller, by this factor."""
-        pairs = (self.of_return, other.of_return), (self.one_step, other.one_step)
-        pairs += tuple(zip(self.by_step[-1:], other.by_step[-1:], strict=False))  # type: ignore[arg-type]
+        pairs: list[Any] = [(self.of_return, other.of_return), (self.one_step, other.one_step)]
+        pairs += zip(self.by_step[-1:], other.by_step[-1:], strict=False)
         known = [by * own < theirs for own, theirs in pairs if not math.isnan(own + theirs)]
         return any(known) or not known
 

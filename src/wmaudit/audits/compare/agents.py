@@ -21,6 +21,7 @@ from wmaudit.models.constraints import Constraints
 from wmaudit.offline.estimates import Entry, Field
 from wmaudit.offline.opening import Opened
 from wmaudit.offline.study import estimated, with_planner
+from wmaudit.report.report import Handover
 
 MOST_AGENTS = 200
 _BASELINE = " baseline"
@@ -78,7 +79,7 @@ class AgentsJob(Job[dict[str, Players]]):
         return {"agent": tuple(job.users_code() for job in self.jobs.values())}
 
 
-def against_log(log: Opened, session: Session[dict[str, Players]]) -> Json:
+def against_log(agents: Mapping[str, Any], log: Opened, session: Session[dict[str, Players]]) -> Json:
     job, bench = session.job, session.bench
     assert isinstance(job, AgentsJob)
     label = str(job.label)
@@ -93,7 +94,9 @@ def against_log(log: Opened, session: Session[dict[str, Players]]) -> Json:
     field = Field([Entry(name, own) for name, own in experiments.items()], baseline=_BASELINE)
     field, yardstick = with_planner(field, arms[label], bench)
     work = round_of("Comparing", bench, [yardstick, *arms.values(), baseline])
-    return estimated(session, "compare", settings[label], log, field, work)
+    stored = estimated(session, "compare", settings[label], log, field, work)
+    session.handover = Handover(agents[stored["choice"]], {})
+    return stored
 
 
 def _of(name: str, arm: Arm, bench: Bench[dict[str, Players]]) -> Controller:

@@ -117,7 +117,10 @@ def compare(
         several = named(agents, "agents", "agent", 2, MOST_AGENTS)
         jobs = AgentsJob.of(several, whole("budget", budget, 1, MOST_BUDGET), task, criteria, baseline)
         return offline.run_on_log(
-            jobs, execution, against_log, searches=all(job.planner for job in jobs.jobs.values())
+            jobs,
+            execution,
+            partial(against_log, several),
+            searches=all(job.planner for job in jobs.jobs.values()),
         )
     if (model is None) == (models is None):
         raise InputError("Give either model=, to try remedies on it, or models=, to rank several.")
