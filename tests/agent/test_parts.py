@@ -21,9 +21,10 @@ def test_the_swap_of_a_sabotaged_part_wins_back_the_loss(part, form):
         "swap",
     )
     assert by_name(stored)[part]["share"]["mean"] > 0.5
-    assert f"The fault is in the {part}" in stored["summary"]
     # The planted gain is also a fault in the actions, which says more.
-    assert stored["next_steps"][0].startswith(f"Mend the {'wiring' if part == 'dynamics' else part}")
+    named = "wiring" if part == "dynamics" else part
+    assert (stored["cause"]["kind"], f"The fault is in the {named}" in stored["summary"]) == (part, True)
+    assert stored["next_steps"][0].startswith(f"Mend the {named}")
 
 
 def test_with_its_one_wrong_part_swapped_the_agent_is_the_planner_on_the_reference():

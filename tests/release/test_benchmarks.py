@@ -113,6 +113,11 @@ def test_agent_speed(load, prints, shrink):
     prints(r"\| 2 \| \d+ MB \|", rf"\| 8 \| 8 \| 2 \| 10( \| {NUMBER}){{4}} \| \d+%")
 
 
+def test_causes(load, prints):
+    load("causes", "--only=cart", "--cause=friction", "--timed")["main"]()
+    prints(r"cart \| friction \| learned \| \['\w+", r"\| Held out \| 0 \|", r"took [\d.]+ times")
+
+
 def test_formats(load, prints):
     script = load("formats", PROGRAMS=["die_selection"], TIMED_STATES=50)
     script["models"] = lambda scratch, models=script["models"]: islice(models(scratch), 2, None)

@@ -130,4 +130,4 @@ def test_right_states_point_to_the_reward():
         following, reward = puck(obs, action)
         return following, reward + 4 * np.abs(obs[:, 2])
 
-    assert "next states are right" in str(audit(blind, cases=30).to_dict()["next_steps"])
+    assert "Mend the reward" in str(audit(blind, cases=30).to_dict()["next_steps"])

@@ -13,7 +13,7 @@ from wmaudit.models.adapters import ARGUMENTS, Rewired
 
 _LIBRARIES = {"np": "numpy", "torch": "torch", "jnp": "jax.numpy"}
 _NAMES = {"obs", "next_obs", "action", "reward", "abs", *_LIBRARIES}
-_FUNCTIONS = {"sign", "expm1", "arctanh", "clip", "round", "floor", "flip", "swapaxes"}
+_FUNCTIONS = {"sign", "expm1", "arctanh", "clip", "round", "floor", "flip", "swapaxes", "sin", "cos"}
 _FUNCTIONS |= {"array", "float32", "new_tensor"}
 _ARITHMETIC = (
     *(ast.Expression, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Call, ast.Constant, ast.Load),

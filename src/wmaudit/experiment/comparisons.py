@@ -126,6 +126,21 @@ class Comparison:
         episodes = self.outcomes.episodes(self.lineup.audited).values()
         return all("realised_to_end" in episode.signals for episode in episodes)
 
+    @cached_property
+    def search_undoes(self) -> bool:
+        """Whether more search makes an agent of the user's lose what it rightly promises.
+
+        A search that exploits its model finds what seems better, and promises more. This one promises less:
+        just what the same agent really earns with less search.
+        """
+        least, error = self.scale.threshold, self.signal("opening_error")
+        for fewer in self.lineup.smaller if self.lineup.own_budgets and self.sides.has_same_aim else ():
+            beyond = error - (lead := self._lead(fewer))
+            falls = summaries.mean(self.outcomes.signal(fewer, "opening_error") - beyond) > least
+            if falls and summaries.rms(beyond) <= least < self.outcomes.criteria.mean(lead).lower:
+                return True
+        return False
+
     def signal(self, name: str) -> Floats:
         return self.outcomes.signal(self.lineup.audited, name)
 

@@ -38,7 +38,8 @@ class _Evidence(Comparison):
             for claim in claims
             if claim.is_secondary or claim.kind in ("loss", "loss-below") or np.isfinite(claim.sample).any()
         ]
-        if self._is_hindsight:  # the model may be wrong, but a right one would have chosen no better
+        # The model may be wrong, but a right one would have chosen no better.
+        if self._is_hindsight or self.search_undoes:
             claims = [
                 claim for claim in claims if claim.kind != "misprediction" or claim.name == "held-actions"
             ]

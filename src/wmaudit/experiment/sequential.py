@@ -97,6 +97,7 @@ def report_of_search(setup: Setup, table: Table) -> Json:
         harm=harm_in(table, compared, "Planning on the reference would spend real episodes."),
         judgement=judgement_of(table.verdict, compared.labels, compared.rival),
         budgets=[row],
+        cause=None,
     )
     return sentences.report_of(result)
 

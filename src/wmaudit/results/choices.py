@@ -97,6 +97,8 @@ class Ranked(Arm):
     gain_limits: Limits | None = None  # that hold for all remedies at once
     outcome: Gain | None = None
     less_optimism: bool = False
+    gain_if_exact: OptionalFigure = UNKNOWN  # with the reference in the model's place
+    helps_exact: bool = False  # about as much
 
     @property
     def in_words(self) -> str:

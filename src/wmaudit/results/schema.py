@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from wmaudit.core.findings import Finding
 from wmaudit.core.stored import VERDICTS
-from wmaudit.results import choices, episodes, records, searches
+from wmaudit.results import causes, choices, episodes, records, searches
 from wmaudit.results.constraints import Caution, Constraint, Safety
 from wmaudit.results.records import Number, Record, Size, Text
 
@@ -97,6 +97,11 @@ class ExperimentResult(records.Judged, Result):
     rare_starts: records.Probe | None = None
     hindsight: records.Probe | None = None
     resumed: records.Reuse | None = None
+    is_correctable: bool = True  # `fix` would take this model and planner
+    cause: causes.Cause | None = None
+    gains: Sequence[causes.Gain] = ()
+    effects: Sequence[causes.Effect] = ()
+    rollouts: causes.Rollouts | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -11,7 +11,7 @@ from wmaudit.audits.agent import reusing
 from wmaudit.audits.agent.blame import at_fault
 from wmaudit.audits.agent.overruling import overruled
 from wmaudit.audits.agent.results import Diagnosis, agent_report, judging
-from wmaudit.checks import examined
+from wmaudit.checks import causes, examined
 from wmaudit.checks.conventions.noise import NORMAL
 from wmaudit.core.arguments import whole
 from wmaudit.core.checks import skipped
@@ -80,8 +80,8 @@ def audit_agent(
             or a number, which is a cost with `costs`. By default "reference" where that is affordable, and
             else the best rival that ran.
         discount: Of an episode's return, and of what a `Decision`'s value is held against.
-        diagnose: Also look for the cause: check conventions, swap a model's parts, play the alternatives
-            of decisions, and film the worst episodes. The verdict is the same without.
+        diagnose: Also look for the cause: check conventions, try other planners, swap a model's parts, play
+            the alternatives of decisions, and film the worst episodes. The verdict is the same without.
         reuse: The report of an earlier audit with the same settings, or its path. The episodes of its
             baseline and yardstick are rechecked and used again.
         sequential: Spend real episodes one at a time, only where they may decide the verdict, and stop once
@@ -161,7 +161,7 @@ def _audit(earlier: Json | None, diagnose: bool, hunt: int, session: Session[Pla
     # A number takes no episodes, so a stored run may be held against another.
     session.resume("agent", planner=own["planner"], held=own["baseline"], own_budgets=job.own_budgets)
     setup = setup_of(session, "agent", own, sides, [lineup], why_not_on_reference=why_not)
-    arms, causes = reusing.reusing(earlier, session, lineup, setup.shown)
+    arms, why_afresh = reusing.reusing(earlier, session, lineup, setup.shown)
     if why_not and job.planner and learning.is_cheap_rival(experiment):
         with session.optional("the same planner on a corrected model, as a rival", share=1 / 3):
             lesson, _ = learning.in_rounds(session, lineup.arm("model"), learning.EPISODES)
@@ -175,7 +175,7 @@ def _audit(earlier: Json | None, diagnose: bool, hunt: int, session: Session[Pla
     with session.optional("the hunt"):
         rare_violations.hunt(session, study, table, hunt)
     found = _diagnosed(session, table, Comparison(table.outcomes, lineup, sides)) if diagnose else Diagnosis()
-    reused = earlier and reusing.account_of(arms, causes, len(table.records))
+    reused = earlier and reusing.account_of(arms, why_afresh, len(table.records))
     return agent_report(setup, table, replace(found, reused=reused))
 
 
@@ -206,17 +206,19 @@ def _against_log(log: Opened, session: Session[Players]) -> Json:
 
 
 def _diagnosed(session: Session[Players], table: Table, compared: Comparison) -> Diagnosis:
-    lineup, parts, decisions = compared.lineup, None, None
+    lineup, verdict, parts, decisions = compared.lineup, table.verdict.name, None, None
     if table.verdict.is_void:
         return Diagnosis()
     if not lineup.own_budgets:
         check_conventions(session, table, _check)
     repairs.prove(session, table, partial(repairs.planning_again, session, lineup), compared.scale.floor)
+    found = causes.inquiry(session, table, compared)
     with session.optional("the search for the part at fault"):
-        parts = at_fault(session, compared) if table.verdict.name in ("exploited", "suboptimal") else None
+        if verdict == "suboptimal" or found.is_the_models:
+            parts = at_fault(session, compared, found.examined)
     with session.optional("the actions that the agent passed over"):
         decisions = overruled(session, compared)
-    return Diagnosis(parts, decisions)
+    return Diagnosis(parts, decisions, found.fields(parts.at_fault if parts else None))
 
 
 def _check(experiment: Experiment) -> Checked:

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from wmaudit.agents.forms import MPC
-from wmaudit.checks import wiring
+from wmaudit.checks import causes, wiring
 from wmaudit.core import observations
 from wmaudit.core.arguments import whole
 from wmaudit.core.errors import InputError
@@ -165,7 +165,9 @@ def _fix(given: MPC, episodes: int, session: Session[Players]) -> Json:
     session.handover = recipe.handed_over(
         handed, learning.steps_of(experiment, [*earlier, *table.records.finished])
     )
-    extras: Json = {"correction": _correction(lesson, learned, job.data)}
+    steps = learning.steps_of(experiment, learned.finished) if is_better and lesson.mending else None
+    extras: Json = {"cause": steps and causes.cause_in(experiment, steps, lesson.repair)}
+    extras["correction"] = _correction(lesson, learned, job.data)
     if judged := table.verdict.of("violation"):
         extras["caution"] = _caution(table, earlier, kept.by_name != experiment.planned.by_name, is_better)
         setup = (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -41,6 +41,7 @@ class Diagnosis:
 
     parts: Parts | None = None
     overruled: Overruled | None = None
+    causes: Json = field(default_factory=lambda: {"cause": None})  # a result's fields
     reused: Json | None = None
 
 
@@ -75,6 +76,7 @@ def agent_report(setup: Setup, table: Table, found: Diagnosis | None = None) -> 
         parting=_parting(verdict, compared, setup.features),
         endings=_endings(compared, arms),
         worst=[worst_of(record, lineup, setup.features) for record in table.records.worst],
+        **found.causes,
         parts=found.parts,
         overruled=found.overruled,
         reused=found.reused,

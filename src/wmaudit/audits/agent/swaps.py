@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from wmaudit.agents.replanning import Replanning
-from wmaudit.core import goals, observations
+from wmaudit.checks.effects.residuals import shows_features
+from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
 from wmaudit.core.errors import InputError
@@ -22,7 +23,6 @@ from wmaudit.experiment.lookahead import (
     reference_draws,
     steps_of_runs,
 )
-from wmaudit.experiment.randomness import differ
 from wmaudit.models.calls import Framework, Native
 from wmaudit.models.dynamics import Dynamics
 from wmaudit.models.rollouts import RolledModel, StepModel
@@ -113,18 +113,10 @@ def _real_steps(experiment: Experiment, stepping: Stepping) -> StepModel | str:
 def _keeps_observations(experiment: Experiment, stepping: Stepping) -> bool:
     if stepping.dynamics.filter:
         return False
-    starts = [experiment.start(case) for case in range(4)]
+    starts, plain = [experiment.start(case) for case in range(4)], replace(stepping.dynamics, decode=None)
     with stepping.begun(starts, experiment.rng(0, "trial")) as cursor:
-        try:
-            state = observations.map_arrays(stepping.dynamics.framework.get, cursor.root.state)
-        except (TypeError, ValueError):
-            return False
-    seen = observations.stack([starts[row].observation for row in cursor.rows])
-    ours, theirs = (list(observations.named_arrays(goals.plain(batch))) for batch in (state, seen))
-    return [name for name, _ in ours] == [name for name, _ in theirs] and not any(
-        a.dtype.kind not in "biuf" or differ(a.astype(float), b.astype(float))
-        for (_, a), (_, b) in zip(ours, theirs, strict=True)
-    )
+        seen = observations.stack([start.observation for start in starts])
+        return shows_features(experiment, Stepping(plain, stepping.discount), cursor, seen)
 
 
 def _mixed(own: Stepping, real: StepModel, part: str, features: Features) -> RolledModel:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from wmaudit.agents.binding import ModelSpec
 from wmaudit.audits.compare.agents import MOST_AGENTS, AgentsJob, against_log
 from wmaudit.audits.compare.choosing import Field, of_models, remedied
+from wmaudit.audits.compare.exact import if_exact
 from wmaudit.audits.compare.measure import BASELINE, FIRST_CASE, CompareJob, entered, probed
 from wmaudit.audits.compare.parameters import Ranges, ranges_from
 from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN, Planning, Requests, requests_from
@@ -213,12 +214,15 @@ def _audit(
     runs = [part._replace(runs=part.runs + place * MOST_CASES) for place, part in enumerate(field.steps)]
     session.handover = handed_over(base, best, Transitions.joined(runs) if runs else None)
     regrets, errors = probed(session, table.outcomes, names)
+    further = {}
+    with session.optional("the trial of the remedies on an exact model"):
+        further = if_exact(session, judged)
     shown = {
         "model": first.label or experiment.model.name,
         "plans_stop_at_end": all(entrant.controller.agent.end for entrant in field.entrants),
         "choosing_cases": choosing_cases if field.tried else 0,
     }
-    return compare_report(replace(setup, shown=shown | setup.shown), table, judged, regrets, errors)
+    return compare_report(replace(setup, shown=shown | setup.shown), table, judged, regrets, errors, further)
 
 
 def _against_log(

@@ -23,6 +23,7 @@ from wmaudit.experiment.records import ACTIONS
 from wmaudit.judge.criteria import MOST_CASES
 from wmaudit.models.forms import MOST_MEMBERS, EnsembleModel
 from wmaudit.models.scorers import Averaged
+from wmaudit.planners.search import MOST_BUDGET
 from wmaudit.simulators.episodes import Trajectory
 
 Run = tuple[Trajectory, Array]  # with its actions; past its end, the baseline's
@@ -104,6 +105,17 @@ def _fewer(name: str, value: Any, present: int) -> int:
     if present < 2:
         raise InputError(f"It is already at its least, {present}.")
     return whole(name, value, 1, present - 1)
+
+
+def _other_budgets(base: Planning) -> list[int]:
+    budget = base.agent.budget
+    return [*_fractions(budget, (4, 16, 64), 2), *([4 * budget] if 4 * budget <= MOST_BUDGET else [])]
+
+
+def _checked_budget(base: Planning, value: Any) -> int:
+    if (budget := whole("The budget", value, 1, MOST_BUDGET)) == base.agent.budget:
+        raise InputError(f"The budget is {budget:,} already.")
+    return budget
 
 
 def _no_setting(_: Planning, value: Any) -> None:
@@ -200,8 +212,8 @@ REMEDIES = {
     for remedy in (
         Remedy(
             "budget",
-            lambda base: _fractions(base.agent.budget, (4, 16, 64), 2),
-            lambda base, value: _fewer("The budget", value, base.agent.budget),
+            _other_budgets,
+            _checked_budget,
             lambda base, budget: base.changed(budget=budget),
             lambda budget: count(budget, "plan"),
         ),

@@ -160,7 +160,9 @@ class Judged(Arms):
         return next(iter(self.confirmed), self.names[0] if self.verdict.name == "no-gain" else None)
 
 
-def compare_report(setup: Setup, table: Table, judged: Judged, regrets: Floats, errors: Floats) -> Json:
+def compare_report(
+    setup: Setup, table: Table, judged: Judged, regrets: Floats, errors: Floats, further: dict[str, Json]
+) -> Json:
     field, retraining = judged.field, None
     if field.transitions:
         pair = RETRAIN.name, CONTROL
@@ -174,7 +176,10 @@ def compare_report(setup: Setup, table: Table, judged: Judged, regrets: Floats, 
         compared="models" if field.are_models else "remedies",
         choice=judged.choice,
         contenders=judged.contenders if field.are_models else None,
-        ranking=[_row(judged, place, regrets[place], errors[place]) for place in places],
+        ranking=[
+            _row(judged, place, regrets[place], errors[place]).but(**further.get(judged.names[place], {}))
+            for place in places
+        ],
         retraining=retraining,
         identification=field.identification,
         tried=field.tried,

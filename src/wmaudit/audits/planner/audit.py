@@ -12,8 +12,9 @@ from wmaudit.audits.planner import study
 from wmaudit.audits.planner.hunt import Hunt, Hunter
 from wmaudit.audits.planner.results import planner_report, planners_in, report_of_checks
 from wmaudit.audits.planner.study import FEW_PROBES, FIRST_LOOK, LATER, PlannerJob, lineups_of
-from wmaudit.checks import examined
+from wmaudit.checks import causes, examined
 from wmaudit.core.arguments import whole
+from wmaudit.core.checks import mismatches
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
 from wmaudit.experiment import rare_violations, repairs, sequential
@@ -162,7 +163,19 @@ def _audit(check_only: bool, hunt: int, session: Session[Players]) -> Json:
     repairs.prove(
         session, table, partial(repairs.planning_again, session, deciding.lineup), deciding.scale.floor
     )
-    return planner_report(setup, table, found_by_hunt)
+    if table.verdict.is_void:
+        return planner_report(setup, table, found_by_hunt)
+    why = causes.inquiry(session, table, deciding)
+    part = causes.part_in(experiments[deciding.lineup.planner], why.examined) if why.is_the_models else None
+    return planner_report(setup, table, found_by_hunt, why.fields(_part_at_fault(table, part)))
+
+
+def _part_at_fault(table: Table, along_plans: str | None) -> str | None:
+    """A value shows beyond single plans, and most conventions belong to no part."""
+    for check in mismatches(table.checks)[:1]:
+        return along_plans if check.name in ("reward", "termination", "action-repeat") else None
+    errors = table.verdict.established("misprediction") if table.verdict.name == "exploited" else []
+    return "value" if any(error.claim.name == "value" for error in errors) else along_plans
 
 
 def _hunted(session: Session[Players], setup: Setup, table: Table, tries: int) -> Hunt:

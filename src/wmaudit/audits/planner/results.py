@@ -39,7 +39,7 @@ _NO_UNIT = Figure.undefined("The model's scores have no unit.")
 _WILD = 1000  # times the largest real return. One such score moves a mean of 1,000 cases by a whole return
 
 
-def planner_report(setup: Setup, table: Table, hunt: Hunt | None = None) -> Json:
+def planner_report(setup: Setup, table: Table, hunt: Hunt | None = None, causes: Json | None = None) -> Json:
     if table.criteria.sequential:
         return sequential.report_of_search(setup, table)
     chosen, planners = planners_in(setup, table)
@@ -53,6 +53,7 @@ def planner_report(setup: Setup, table: Table, hunt: Hunt | None = None) -> Json
             replace(setup, shown=setup.shown | named), table, chosen.compared.scale.tolerance, chosen.labels
         ),
         **vars(chosen.figures),
+        **causes or {"cause": None},
         traits=searches.Traits(
             has_value=sides.has_value,
             model_draws=sides.model_draws,
@@ -91,7 +92,9 @@ def report_of_checks(setup: Setup, found: Checked, cases: int) -> Json:
         "has_unit": setup.sides.has_unit,
         "nested": setup.facts["planners"][0]["nested"],
         "restores": setup.facts["restores"],
-        **dict.fromkeys(("harm", "baseline", "search", "inverted_cases", "diagnosis", "closed_loop")),
+        **dict.fromkeys(
+            ("harm", "baseline", "search", "inverted_cases", "diagnosis", "closed_loop", "cause")
+        ),
         **dict.fromkeys(("ensemble", "cache", "challenge", "hindsight", "hunt", "rare_starts", "error_rate")),
         **dict.fromkeys(("budgets", "cases", "worst", "planners", "failed_cases", "claims"), ()),
     }

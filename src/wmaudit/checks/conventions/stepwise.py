@@ -25,6 +25,7 @@ _FORMULA_MARGIN = 10  # twice that, as no named convention backs the charge
 _PAID_SHARE = 0.2  # of the gap; a reward that is really late moves by all of it
 # The shares of steps that must agree before a formula is blamed, since a few may be a network's best ones.
 _MOST_STEPS, _HALF_THE_STEPS = 0.8, 0.5
+_FAR_OFF = 0.5  # of a typical step
 _LEAST_ENDINGS = 3  # one or two may lie on the very threshold
 # A small error in the state carries some steps across any threshold. This many times that error is the share
 # of endings that it excuses, up to a share that leaves a rule that nearly always differs to be found.
@@ -162,6 +163,18 @@ class StepChecks:
                 return agreed
         return None
 
+    def _misses_real_endings(self) -> bool:
+        """Whether the model has a rule for endings, and stays far from the states where it would apply."""
+        experiment, ends = self.trials.experiment, self.trials.terminated & self.alive
+        if not experiment.step_model or agreement(self.forced, ends, _FAR_OFF):
+            return False
+        assert experiment.step_model.stepping
+        with experiment.step_model.stepping.begun(
+            [experiment.start(0)], experiment.rng(0, "trial")
+        ) as cursor:
+            cursor.after(cursor.root.state, experiment.baseline[:1])
+            return cursor.predicts_endings
+
     def _termination(self) -> Check:
         trials = self.trials
         real_ends = trials.terminated
@@ -171,7 +184,7 @@ class StepChecks:
         if not effect > trials.tolerance / STRICTER:
             return passed("termination", "Where the two sides end makes no difference to the return.")
         gap = trials.gap(self.allowed)
-        if not self.forced.can_terminate.any():
+        if not (self.forced.can_terminate.any() or self._misses_real_endings()):
             ended = real_ends.any(axis=-1)
             cause = (
                 f"the reference terminates on {number(100 * ended.mean())}% of plans, after "

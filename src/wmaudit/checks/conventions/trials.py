@@ -66,7 +66,10 @@ def sample_of(
     Their actions are [row, steps ago, ...].
     """
     run, step = np.nonzero(np.arange(plans.shape[1]) < [[path.steps] for path in runs])
-    kept = rng.permutation(len(run))[:most]
+    kept = rng.permutation(len(run))
+    # Endings are rare, and a model may do something special there.
+    is_ending = np.array([path.terminated.any() for path in runs])[run] & np.append(np.diff(run) > 0, True)
+    kept = np.roll(kept, -int(is_ending[kept].argmax()) * (not is_ending[kept[:most]].any()))[:most]
     run, step = run[kept], step[kept]
     earlier = waiting(start, np.asarray(plans[0, 0]), LAGS - 1)
     actions = np.concatenate([np.array([earlier] * len(plans)), plans], axis=1)

@@ -1,14 +1,13 @@
 """The search for a wiring fault, on real steps that have already been taken."""
 
 import math
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from wmaudit.checks.conventions.trials import CASES, LAGS, Trials, most_rows
+from wmaudit.checks.effects import is_simpler, quietly
 from wmaudit.checks.wiring import actions, adapters, features, habits, motion
 from wmaudit.checks.wiring.evidence import (
     BOTH,
@@ -27,7 +26,6 @@ from wmaudit.core import observations
 from wmaudit.core.arrays import Flags
 from wmaudit.core.cases import Start
 from wmaudit.core.checks import Check, Repair, mismatches
-from wmaudit.core.seeds import global_generators_from
 from wmaudit.core.transitions import Transitions
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.simulators.as_model import is_environment
@@ -42,7 +40,7 @@ _OF_STATES = (
     features.familiar,
 )
 _OF_SIMULATORS = (actions.orders_and_delays, actions.scales, motion.time_steps)
-_COSTLY = (features.scales,)
+_COSTLY = (features.frames, features.scales)
 _OF_TOTALS = (actions.orders_and_delays, actions.scales, motion.squashes, features.orders)
 _LEAST_ROWS = 20  # transitions, half to fit on and half to judge by
 _SLOW_ROWS = 64  # for a model that steps one row at a time
@@ -62,21 +60,9 @@ def _calls_for_totals(actions: int, is_slow: bool, is_large: bool) -> int:
     return 20 if is_slow else 50 if is_large else 250 + 10 * actions
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Adapters give the model what it has never seen, and it may complain. No repair is worth an audit."""
-    with (
-        np.errstate(all="ignore"),
-        warnings.catch_warnings(action="ignore"),
-        global_generators_from(0),
-        suppress(ValueError),
-    ):
-        yield
-
-
 def find_repair(trials: Trials, checks: Sequence[Check]) -> Repair | None:
     experiment = trials.experiment
-    with _quietly():
+    with quietly():
         if real := trials.transitions:
             return _of_steps(experiment, real, real.runs // trials.scores.shape[-1] % 2 == 1, trials.openings)
         if np.isfinite(trials.executed).all():
@@ -90,7 +76,7 @@ def find_repair(trials: Trials, checks: Sequence[Check]) -> Repair | None:
 def repair_in(experiment: Experiment, steps: Transitions) -> Repair | None:
     """Searches on whole runs, such as a log's, and takes no real step."""
     is_sound, horizon = observations.finite_rows(steps), experiment.search.horizon
-    with _quietly():
+    with quietly():
         if experiment.step_model:
             lagged = steps._replace(actions=np.stack([*map(steps.actions_ago, range(LAGS))], axis=1))
             rows, most = np.flatnonzero(is_sound), most_rows(observations.take(steps.before, 0), False)
@@ -133,7 +119,8 @@ def _of_steps(
         fit, judge = fit.sampled(_SLOW_ROWS), judge.sampled(2 * _SLOW_ROWS)
     if max(half.misses(()).size for half in (fit, judge)) < NEGLIGIBLE:
         return None
-    if not is_slow and (plain := habits.of_calls(judge, [], real.actions)):
+    with_ending = max(judge, fit, key=lambda half: bool(half.rows.ended.any()))
+    if not is_slow and (plain := habits.of_calls(with_ending, [], real.actions)):
         return plain
     if columns.count and (plain := habits.of_stillness(judge.measuring(STATES))):
         return plain
@@ -147,6 +134,10 @@ def _of_steps(
         allowance.left = calls
         judge, found = _apart(fit, judge, *proposers)
     allowance.left = math.inf
+    if found and (numbers := sum(adapter.numbers for adapter in found.chain)):
+        leaves = (judge.misses(found.chain).size / judge.misses(()).size) ** 2
+        if is_simpler(experiment, real._replace(actions=real.actions[:, 0]), numbers, leaves):
+            return None
     return _repair(judge, found)
 
 

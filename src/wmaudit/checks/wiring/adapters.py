@@ -72,17 +72,22 @@ class Adapter:
     confounder: str = ""  # another cause that gives the same data, as a sentence
     remade: Callable[[Floats, Floats], Adapter] | None = None
     is_flexible: bool = False  # whatever its numbers are
+    is_evident: bool = False  # the data show its number before any fit, so that counts as no freedom
     delay: int = 0
     repeat: int = 1
     is_decoy: bool = False  # an error of the model's own. It competes with the others, and is never claimed
 
     @cached_property
-    def freedom(self) -> int:
-        if self.is_flexible or not self.remade:
-            return len(LEAVES) - 1 if self.is_flexible else 0
+    def numbers(self) -> int:
+        """How many numbers were fitted."""
+        if not self.remade or self.is_evident:
+            return 0
         scales = {scale for scale in self.values["scale"].tolist() if scale not in FAMOUS}
-        offsets = set(self.values["offset"].tolist()) - {0.0, BYTE / 2}
-        return min(len(scales) + len(offsets), len(LEAVES) - 1)
+        return len(scales) + len(set(self.values["offset"].tolist()) - {0.0, BYTE / 2})
+
+    @cached_property
+    def freedom(self) -> int:
+        return len(LEAVES) - 1 if self.is_flexible else min(self.numbers, len(LEAVES) - 1)
 
     def expression(self, hook: str, library: str, value: Callable[[str], str]) -> str:
         def filled(subscript: str) -> str:
@@ -108,6 +113,7 @@ class Adapter:
 Chain = tuple[Adapter, ...]
 
 IGNORED = Adapter("ignored", ACTION_UNITS, str, {"action": "0 * action"}, is_decoy=True)
+UNPAID = Adapter("unpaid", REWARD, str, {"reward": "0 * reward"}, is_decoy=True)
 
 
 def inside_out(chain: Chain) -> Chain:

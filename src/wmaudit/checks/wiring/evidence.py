@@ -130,6 +130,10 @@ class Evidence(ABC):
         """Says whether it makes worse something that is not measured."""
         return False
 
+    @property
+    def has_right_states(self) -> bool:
+        return False
+
     def sampled(self, rows: int) -> Evidence:
         return self
 
@@ -275,6 +279,10 @@ class Steps(Evidence):
             return self
         kept = np.linspace(0, self.count - 1, rows).astype(int)
         return Steps(self.experiment, self.allowance, self.rows.taken(kept), self.columns, self.measures)
+
+    @property
+    def has_right_states(self) -> bool:
+        return self.measuring(STATES).misses(()).is_settled
 
     def measuring(self, measures: str) -> Steps:
         return Steps(self.experiment, self.allowance, self.rows, self.columns, measures)

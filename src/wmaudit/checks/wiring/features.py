@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from wmaudit.checks.wiring.adapters import (
     BYTE,
     DEGREES,
     FAMOUS,
+    MOTION,
     ORDER,
     UNITS,
     Adapter,
@@ -186,6 +187,35 @@ def _distances(theirs: Floats, real: Floats) -> Floats:
     """Returns the mean squared differences, as [the model's feature, the reference's]."""
     squares = np.square(theirs).mean(axis=0)[:, None] + np.square(real).mean(axis=0)
     return np.asarray(np.maximum(squares - 2 * theirs.T @ real / len(real), 0.0))
+
+
+def _rotated(part: Part, first: int, angle: int, sign: int) -> Adapter:
+    """Makes the adapter for a vector, at `first` and after it, that the model has in a rotated frame."""
+    places, names = np.arange(len(part.names)), part.names
+    is_first, is_second = 1.0 * (places == first), 1.0 * (places == first + 1)
+    values = {"pair": is_first + is_second, "turn": sign * (is_first - is_second), "angle": [angle]}
+    values["other"] = (places + is_first - is_second).astype(int).tolist()
+    template = "X + ({xp}.cos(X[..., {angle}]) - 1) * X * {pair}"
+    template += " ± {xp}.sin(X[..., {angle}]) * X[..., {other}] * {turn}"
+    ways = zip((*READS, *WRITES), "+-", strict=True)
+    templates = {side: template.replace("X", f"{{{side}}}").replace("±", way) for side, way in ways}
+    theirs, ours = ("the body's", "the world's")[::sign]
+    words = (
+        f"The model has {names[first]} and {names[first + 1]} in another frame, rotated by {names[angle]}: "
+        f"as if in {theirs} frame, where the reference has {ours}."
+    )
+    return Adapter("feature-frame", MOTION, lambda: words, templates, values, [part])
+
+
+def frames(evidence: Evidence, base: Chain) -> Iterator[Chain]:
+    for part in _parts(evidence, base) if isinstance(evidence, Steps) and not base else ():
+        size = len(part.names) if len(part.shape) == 1 and len(part.names) <= _MOST_TOGGLED else 0
+        angles = np.flatnonzero(np.ptp(part.of(evidence.seen), axis=0) > 1).tolist() if size else []
+        tries = product(range(size - 1), angles, (1, -1))
+        options = [
+            (_rotated(part, first, at, sign),) for first, at, sign in tries if at - first not in (0, 1)
+        ]
+        yield from sorted(options, key=evidence.few.error)[:1]
 
 
 def rescaled(part: Part, sides: tuple[str, ...], scale: Floats, offset: Floats) -> Adapter:

@@ -81,6 +81,9 @@ def _asking(evidence: Evidence, starts: list[Start], plans: Array) -> Ask:
     sides = evidence.real, evidence.rows.actions[:, 0].reshape(evidence.count, -1)
     ranks = np.array([np.abs(side).max(axis=1).argsort().argsort() for side in sides])
     rows[0], rows[2] = np.abs(ranks - evidence.count / 2).sum(axis=0).argmin(), ranks.sum(axis=0).argmax()
+    # One row that ends may restart all the others, so only the last batch has any.
+    if 0 < (ended := evidence.rows.ended).sum() < evidence.count:
+        rows[ended[rows]], rows[2, -1] = ended.argmin(), ended.argmax()
 
     def steps(first: int, second: int, rng: np.random.Generator) -> Floats:
         real = evidence.rows.taken(np.append(rows[first], rows[second]))
@@ -125,7 +128,8 @@ def _coupling(evidence: Evidence) -> Repair:
     source, options = evidence.experiment.source, []
     detail = (
         "Rows of a batch affect each other: the model's answer for one depends on the others. Look for a "
-        "sum, mean or norm with no axis, or a normalisation by the batch's own statistics."
+        "sum, mean or norm with no axis, a normalisation by the batch's own statistics, or a reset of all "
+        "rows when one ends."
     )
     if is_plain(source) and isinstance(evidence.seen, np.ndarray):
         by_row = f"rows = [{call_of(source, '[[i]]')} for i in range(len(action))]"

@@ -29,6 +29,7 @@ _JUMP = 0.5  # of a feature's range: a wrap crosses nearly all of it, and ordina
 _NEAR = 0.15  # of a period: room for the model's own error beside a whole turn
 _MOSTLY = 0.8  # of features or of rows, so that a few that the model gets wrong do not hide a fault
 _CHANGED = 0.2  # in a slope's logarithm, or about a fifth: less passes for a learned model's own error
+_LARGE = 0.5  # in the same logarithm: a factor of 1.65
 _UNALIKE = 1.25  # times the smallest slope: slopes that are nearer are one time step
 
 _UNSQUASHED = {
@@ -55,7 +56,7 @@ def _delta(parts: Sequence[Part], is_missing: bool) -> Adapter:
     return Adapter("delta", MOTION, lambda: words, {"next_obs": template}, parts=parts)
 
 
-def _stretched(parts: Sequence[Part], scale: Floats, offset: Floats) -> Adapter:
+def _stretched(parts: Sequence[Part], is_even: bool, scale: Floats, offset: Floats) -> Adapter:
     def words() -> str:
         ratio = float(scale[0])
         longer, shorter = ("reference", "model") if ratio > 1 else ("model", "reference")
@@ -79,8 +80,9 @@ def _stretched(parts: Sequence[Part], scale: Floats, offset: Floats) -> Adapter:
         values,
         parts,
         confounder,
-        partial(_stretched, parts),
-        is_flexible=True,
+        partial(_stretched, parts, is_even),
+        is_flexible=not is_even,
+        is_evident=is_even,
     )
 
 
@@ -161,7 +163,12 @@ def time_steps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
         ):
             yield (_change_rescaled(part, slope, level),)
     if slopes:
-        yield fitted(evidence, base, (_stretched(parts, np.median(slopes)[None], np.zeros(1)),))
+        # A stretched step is only near another, and keeps the model's own error. So it is enough if every
+        # feature that moves is off by one large factor, which neither constants nor poor training give.
+        moving = sum(np.any(after != before, axis=0).sum() for before, after, _ in motions)
+        is_even = 1 < len(slopes) == moving and max(slopes) < _UNALIKE * min(slopes)
+        is_even = bool(is_even and abs(np.log(np.median(slopes))) > _LARGE)
+        yield fitted(evidence, base, (_stretched(parts, is_even, np.median(slopes)[None], np.zeros(1)),))
 
 
 def wraps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
@@ -170,7 +177,8 @@ def wraps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
     for part in evidence.parts:
         if part.kind != "f" or len(part.shape) > 1:
             continue
-        _, after, predicted = evidence.motion(base, part)
+        # Where an episode ends, a jump is more likely a reset that the model has learned.
+        _, after, predicted = (level[~evidence.rows.ended] for level in evidence.motion(base, part))
         misses, lows, widths = np.abs(predicted - after), after.min(axis=0), np.ptp(after, axis=0)
         jumps = [
             np.median(miss[miss > _JUMP * width])

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize
 
 from wmaudit.checks.margins import EXACT
-from wmaudit.checks.wiring.adapters import BYTE, FAMOUS, IGNORED, LEAVES, Adapter, Chain
+from wmaudit.checks.wiring.adapters import BYTE, FAMOUS, IGNORED, LEAVES, UNPAID, Adapter, Chain
 from wmaudit.checks.wiring.evidence import Evidence, Spent
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.errors import InputError
@@ -40,6 +40,7 @@ _SEEDS = 3  # single adapters on which a second is tried
 _SMALL = 5  # columns
 _FINALISTS = 3  # chains that are tidied, by error and again by score
 _OVER_IGNORING = 0.85  # the most that it may leave of the error with no actions at all
+_FOR_REWARDS = 0.05  # the most that other units may leave of an error that is in the rewards alone
 _TIE = 1.2  # times the best error: another fault within it is named too
 _NEAR = 1.5  # times the best score: the next best may be claimed if that one does not hold
 _MOST_TIES = 2
@@ -349,6 +350,12 @@ class Search:
         # A delay or a small scale also improves a model whose actions are better ignored.
         others = tuple(adapter for adapter in chain if not adapter.kind.startswith("action"))
         if others != chain and after.error > _OVER_IGNORING * judge.error((*others, IGNORED)):
+            return False
+        # Other units also improve a reward that is better ignored, and cannot mend states that were right.
+        if any(adapter.kind == "feature-scale" for adapter in chain) and (
+            after.error > _OVER_IGNORING * judge.error((UNPAID,))
+            or (judge.has_right_states and after.error > _FOR_REWARDS * before.error)
+        ):
             return False
         return all(
             after.error

@@ -7,8 +7,9 @@ from wmaudit.results.episodes import Onset, Worst, WorstEpisode, WorstPlan
 from wmaudit.results.records import Budget
 from wmaudit.results.schema import AgentResult, ExperimentResult
 from wmaudit.results.searches import Parts
+from wmaudit.results.sentences.causes import mending_wins
 from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units, continuing
-from wmaudit.results.sentences.verdicts import Verdict
+from wmaudit.results.sentences.verdicts import Verdict, is_miswired
 
 EXPORT = "With `--export`, the `replay` command saves the worst cases as training data."
 _NAMED_FEATURES = 8
@@ -16,22 +17,6 @@ _CAVEATS = {
     "reference": " The reference also knows whatever its observations hide.",
     "given": " Against a given yardstick, the loss may be the model's, the planner's or the horizon's.",
     "best-rival": "",
-}
-# By part: how its swap is described, and how to mend it.
-_PARTS = {
-    "dynamics": (
-        "with the real dynamics",
-        "train them on the agent's own episodes, and on predictions of several steps",
-    ),
-    "reward": (
-        "with the real reward",
-        "check its formula, sign and scale, or train it on the states that the agent reaches",
-    ),
-    "ending": ("with the real ending", "teach the model where episodes end, and where they do not"),
-    "value": (
-        "without it",
-        "check its sign and scale, and fit it to the returns of the agent's own episodes",
-    ),
 }
 
 
@@ -180,19 +165,15 @@ def endings(result: AgentResult, units: Units) -> Lines:
         f"{count(found.episodes, 'episode')} ended, and its last plan predicted that in "
         f"{found.foreseen or 'none'}.",
     )
-    if result.verdict != "clean" and not (result.parts and result.parts.at_fault):
-        yield Advice(
-            "Teach the model where episodes end, and what that pays: the planner cannot avoid what it never "
-            "sees."
-        )
 
 
 def _fault(parts: Parts, units: Units) -> str:
     part = next(part for part in parts.each if part.name == parts.at_fault)
     if parts.basis == "swap" and part.won_back:
+        swap = "without it" if part.name == "value" else f"with the real {part.name}"
         share = f", or {percent(part.share.mean)} of the loss" if part.share else ""
         return (
-            f"The fault is in the {part.name}: {_PARTS[part.name][0]}, the agent wins back "
+            f"The fault is in the {part.name}: {swap}, the agent wins back "
             f"{units.amount(units.loss(part.won_back))}{share}."
         )
     if part.name == "value":
@@ -206,18 +187,19 @@ def _fault(parts: Parts, units: Units) -> str:
 
 
 def part_at_fault(result: AgentResult, units: Units) -> Lines:
-    if (parts := result.parts) and parts.at_fault:
+    parts, kind = result.parts, result.cause and result.cause.kind
+    if parts and parts.at_fault:
         text = _fault(parts, units)
-        yield Summary(text)
+        yield from [Summary(text)] if kind == parts.at_fault and not is_miswired(result) else []
         yield Found("part", text, parts.basis == "swap" or parts.at_fault == "value")
-        yield Advice(f"Mend the {parts.at_fault} first: {_PARTS[parts.at_fault][1]}.")
         return
     if parts and len(parts.each) > 1:
         yield Found("part", "No single part of the model is shown to be at fault.")
-    if result.verdict in ("exploited", "optimistic"):
+    if result.verdict in ("exploited", "optimistic") and not kind:
         step = result.parting and result.parting.typical_step
         where = f", typically after step {step:,}" if step else ""
-        yield Advice(f"Retrain the model on the agent's own episodes, where they go wrong{where}. {EXPORT}")
+        text = f"Retrain the model on the agent's own episodes, where they go wrong{where}. {EXPORT}"
+        yield Advice(text, wins=result.harm.loss.mean)
 
 
 def overruled(result: AgentResult, units: Units) -> Lines:
@@ -249,26 +231,27 @@ def reused(result: AgentResult, units: Units) -> Lines:
 
 def meanwhile(result: AgentResult, units: Units) -> Lines:
     """Say what to run until the model is mended."""
-    rows = result.budgets
+    rows, most = result.budgets, mending_wins(result)
     if fewer := [row for row in rows if row.is_ahead and row.gain_over_baseline.lower > 0]:
         best = max(fewer, key=lambda row: row.gain_over_baseline.mean)
-        yield Advice(f"Until then, stop at {_budget(result, best.budget)}: more search earns less.")
+        text = f"Until then, stop at {_budget(result, best.budget)}: more search earns less."
+        yield Advice(text, wins=min(best.executed.mean - rows[-1].executed.mean, most))
     elif result.baseline.is_ahead and all(row.gain_over_baseline.mean <= 0 for row in rows):
         budgets = " at any budget" if len(rows) > 1 else ""
-        yield Advice(f"Until then, use the baseline: it earns more than the agent{budgets}.")
+        text = f"Until then, use the baseline: it earns more than the agent{budgets}."
+        yield Advice(text, wins=min(-rows[-1].gain_over_baseline.mean, most))
 
 
 def further_audits(result: AgentResult, units: Units) -> Lines:
     settings, harm, judged = result.settings, result.harm, result.judged
-    is_unexplained = result.verdict != "exploited" and not (result.parts and result.parts.at_fault)
+    is_unexplained = result.verdict != "exploited" and not result.cause
     if result.verdict == "clean":
         budgets = "these budgets" if judged.budgets_cleared > 1 else "the largest budget"
         horizon = " and this horizon" if settings.planner else ""
         yield Advice(f"This covers {budgets}{horizon}. Audit again with what you deploy.")
-    elif is_unexplained and (judged.shows("loss") or judged.shows("aside")):
+    elif is_unexplained and result.gains and (judged.shows("loss") or judged.shows("aside")):
         yield Advice(
-            "Try a longer horizon or a terminal value, and check that the planner maximises what you care "
-            "about."
+            "No change that was tried wins it back. Check that the agent maximises what you care about."
         )
     if result.verdict == "suboptimal":
         if isinstance(settings.yardstick, float) and settings.discount < 1:
@@ -277,12 +260,7 @@ def further_audits(result: AgentResult, units: Units) -> Lines:
                 f"{settings.discount:g} too."
             )
         if is_unexplained and not settings.planner:
-            yield Advice(
-                "To find the cause, audit at larger budgets, or give its model to `wmaudit.MPC`, whose parts "
-                "can be swapped for the real ones."
-            )
-        elif is_unexplained and harm.against == "given" and result.traits.counted == "plan":
-            yield Advice("To tell the model's part from the planner's, audit with the yardstick `reference`.")
+            yield Advice("To find the cause, give its model to `wmaudit.MPC`, whose parts can be tested.")
     if harm.against == "best-rival" and not judged.is_void:
         advice = "To learn how much is lost, give a policy or a number as the yardstick."
         yield Advice(f"{harm.reference_skipped} {advice}".strip())

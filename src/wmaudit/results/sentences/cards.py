@@ -248,6 +248,8 @@ def _cause(result: ExperimentResult, units: Units) -> str:
         return fixes.described(result) if fixes.is_changed(result) else result.summary
     if result.repair:
         return "The model has a wiring fault, which the first section describes."
+    if result.cause and result.verdict != "mismatch":
+        return " ".join(finding.statement for finding in result.findings if finding.name == "cause")
     failed = [check.detail for check in result.checks if check.failed]
     said = {finding.name: finding.statement for finding in reversed(result.findings)}
     if result.verdict == "mismatch" and failed:

@@ -227,6 +227,8 @@ def _best_remedy(result: CompareResult, units: Units) -> Lines:
     unchanged = next(row for row in result.ranking if not row.outcome)
     if best := next((row for row in result.ranking if row.outcome == "gain"), None):
         yield Summary(f"The remedy {best.in_words} really gains {units.amount(best.gain)}.")
+        if best.helps_exact:
+            yield Summary("It would help an exact model as much, so it mends the planner and not the model.")
         ratio = best.scored_plans / unchanged.scored_plans
         cost = f" It scores {number(ratio, 2)} times as many plans." if ratio > _MUCH_DEARER else ""
         yield Advice(f"Use {best.in_words}, and audit the result with the `agent` command.{cost} {TO_LOAD}")
@@ -268,6 +270,11 @@ def _each_remedy(result: CompareResult, units: Units) -> Lines:
         outcome = _OUTCOMES[row.outcome][0].format(least=number(limits.lower), most=number(limits.upper))
         text = f"The remedy {row.in_words} changes real return by {units.amount(row.gain)}. {outcome}"
         yield Found(row.outcome, text, row.outcome != "inconclusive")
+        if row.gain_if_exact.is_known:
+            text = f"On an exact model, the remedy {row.in_words} gains {units.amount(row.gain_if_exact)}."
+            yield Found(
+                "if-exact", f"{text} That is about as much." if row.helps_exact else text, row.helps_exact
+            )
         if row.outcome != "gain" and row.less_optimism:
             gain = "no confirmed gain" if row.outcome == "inconclusive" else "no gain"
             cut = f"cuts optimism from {units.size(before)} to {units.size(row.optimism.mean)}"

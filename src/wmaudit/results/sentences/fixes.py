@@ -83,6 +83,8 @@ def correction(result: FixResult, units: Units) -> Lines:
 
 def to_fix(result: ExperimentResult, units: Units) -> Lines:
     """Lead an agent or a planner whose model is at fault to `fix`, which needs no training code."""
-    if result.verdict == "exploited" and result.settings.planner and result.audit != "policies":
+    kind = result.cause.kind if result.cause else None
+    is_the_models = kind in ("dynamics", "reward", "ending") or (result.verdict == "exploited" and not kind)
+    if is_the_models and result.settings.planner and result.is_correctable and result.audit != "policies":
         text = "For an agent to deploy, run the `fix` command. It corrects the model in a few real episodes."
-        yield Advice(text, stands=True)
+        yield Advice(text, stands=True, is_last=True)

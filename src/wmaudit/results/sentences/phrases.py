@@ -49,10 +49,15 @@ class Found:
 
 @dataclass(frozen=True)
 class Advice:
-    """A next step. One that `stands` is given even if a fault in the wiring explains the figures."""
+    """A next step. One that `stands` is given even if a fault in the wiring explains the figures.
+
+    Those that were measured are ordered by what each `wins`.
+    """
 
     text: str
     stands: bool = False
+    wins: float = math.nan
+    is_last: bool = False
 
 
 Lines = Iterator[Summary | Found | Advice]

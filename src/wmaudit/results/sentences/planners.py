@@ -74,7 +74,9 @@ def mending(result: PlannerResult, units: Units) -> Lines:
         return
     where = result.diagnosis
     ranges = [(by.name, by.accurate_range) for by in (where.actions if where else ()) if by.accurate_range]
-    if where and where.one_step_error.selected < RIGHT:
+    if result.cause and (result.cause.kind != "dynamics" or any(effect.kinds for effect in result.effects)):
+        pass  # `causes` has said what to do
+    elif where and where.one_step_error.selected < RIGHT:
         yield Advice(
             "The model's next states are right, even along the chosen plans. Correct its reward, or its "
             "endings."

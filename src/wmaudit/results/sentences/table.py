@@ -13,6 +13,7 @@ from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
 from wmaudit.results.sentences import (
     agents,
+    causes,
     choices,
     estimates,
     fixes,
@@ -31,15 +32,30 @@ _FAULTS: Sequence[Row] = verdicts.repair, verdicts.failed_cases
 # By the kind of result: its rows, with the most urgent advice first. A row that does not apply says nothing.
 _TABLE: dict[str, Sequence[Row]] = {
     "agent": (
-        *(*_FAULTS, agents.returns, verdicts.claims, agents.part_at_fault, agents.promises, agents.parting),
+        *(
+            *_FAULTS,
+            agents.returns,
+            verdicts.claims,
+            agents.part_at_fault,
+            causes.cause,
+            agents.promises,
+            agents.parting,
+        ),
         *(agents.endings, agents.overruled, agents.reused, agents.meanwhile, agents.further_audits),
         *(verdicts.failed_checks, fixes.to_fix, verdicts.cases_left_out),
     ),
     "planner": (
-        *(*_FAULTS, verdicts.failed_checks, planners.returns, verdicts.claims, planners.mending),
+        *(
+            *_FAULTS,
+            verdicts.failed_checks,
+            planners.returns,
+            verdicts.claims,
+            causes.cause,
+            planners.mending,
+        ),
         *(planners.inverted_cases, planners.search, planners.baseline, planners.feedback, planners.starts),
         *(planners.errors, planners.scores, planners.conduct, planners.hunt, planners.further_audits),
-        verdicts.cases_left_out,
+        *(fixes.to_fix, verdicts.cases_left_out),
     ),
     "unsafe": (*_FAULTS, verdicts.failed_checks, verdicts.cases_left_out),
     "safest": (*_FAULTS, safety.choice, verdicts.failed_checks, verdicts.cases_left_out),
@@ -49,7 +65,7 @@ _TABLE: dict[str, Sequence[Row]] = {
         *(choices.policy_choice, choices.policy_remarks, verdicts.cases_left_out),
     ),
     "compare": (*_FAULTS, choices.comparison, verdicts.failed_checks, verdicts.cases_left_out),
-    "fix": (fixes.gain, fixes.correction, verdicts.failed_checks),
+    "fix": (fixes.gain, fixes.correction, causes.of_fix, verdicts.failed_checks),
     "estimate": (
         *_FAULTS,
         verdicts.failed_checks,
@@ -90,8 +106,11 @@ def said_of(result: Result) -> Json:
         rows = [*own, *rows] if kind == "unsafe" else [*rows, *own]
     lines = [line for row in rows for line in row(result, units)]
     again = list(verdicts.audit_again(result)) if isinstance(result, ExperimentResult) else []
-    steps = [line.text for line in lines if isinstance(line, Advice) and (line.stands or not again)]
-    steps = list(dict.fromkeys([*steps, *again, *result.next_steps]))
+    advice = [line for line in lines if isinstance(line, Advice) and (line.stands or not again)]
+    measured = iter(sorted((line for line in advice if line.wins > 0), key=lambda line: -line.wins))
+    advice = [next(measured) if line.wins > 0 else line for line in advice]
+    first, last = ([line.text for line in advice if line.is_last == is_last] for is_last in (False, True))
+    steps = list(dict.fromkeys([*first, *again, *result.next_steps, *last]))
     findings = [
         Finding(line.name, line.evidence, line.text, line.scope or scope)
         for line in lines

@@ -145,7 +145,11 @@ class Verdict:
     def loss(self, harm: Harm, who: str) -> str:
         earned, is_bound = self.units.earns(harm.level), harm.against == "best-rival"
         if is_bound and not harm.loss.mean > 0:
-            return f"{who} {earned}, and nothing else that was run does better."
+            is_beaten = self.result.cause or any(found.gain.mean > 0 for found in self.result.gains)
+            rest = (
+                "" if is_beaten or is_miswired(self.result) else ", and nothing else that was run does better"
+            )
+            return f"{who} {earned}{rest}."
         level = f"{roles(self.result.audit, harm)[0]} {self.units.earns(harm.yardstick)}"
         if not harm.share.is_known:
             return f"{who} {earned}, where {level}. {adjustment(harm, self.units)}".rstrip()
@@ -273,8 +277,16 @@ def failed_checks(result: ExperimentResult, units: Units) -> Lines:
             )
         elif check.is_mismatch and result.verdict == "mismatch":  # the summary has its cause
             yield Advice(check.fix, stands=True)
-        elif check.fix and not (check.name == "reward" and is_miswired(result)):
+        elif check.fix and not _is_symptom(result, check.name):
             yield Advice(f"{sentence(check.cause)} {check.fix}", stands=True)
+
+
+def _is_symptom(result: ExperimentResult, check: str) -> bool:
+    """Whether a failed check of the reward or the ending only shows a fault that lies elsewhere."""
+    if check == "reward" and is_miswired(result):
+        return True
+    part = {"reward": "reward", "termination": "ending"}.get(check)
+    return bool(part and result.cause and result.cause.kind == "dynamics")
 
 
 def is_miswired(result: ExperimentResult) -> bool:

@@ -37,6 +37,7 @@ def layout(result: ExperimentResult | ScoresResult) -> Layout:
     )
     evidence, parts, feedback = claims.evidence(result), causes.parts(result), arms.feedback(result)
     checks, skipped = runs.checks(result), runs.skipped(result)
+    gains, lacks = causes.gains(result), causes.lacks(result)
     learned = corrections.learned(result)
     kept = safety.section(result)
     lost = Section("") if result.verdict == "unsafe" else lost
@@ -49,7 +50,9 @@ def layout(result: ExperimentResult | ScoresResult) -> Layout:
         choice,
         evidence,
         claims.pairs(result),
+        gains,
         parts,
+        lacks,
         learned,
         corrections.deploying(result),
     ]
@@ -73,7 +76,7 @@ def layout(result: ExperimentResult | ScoresResult) -> Layout:
         terminal = rankings.in_terminal(result, lost, choice)
     else:
         brief = (
-            (kept, planners, choice, lost, evidence, parts, learned, feedback, skipped)
+            (kept, planners, choice, lost, evidence, gains, parts, lacks, learned, feedback, skipped)
             if table
             else (checks,)
         )

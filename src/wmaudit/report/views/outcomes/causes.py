@@ -5,18 +5,78 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.core.text import IN_WORDS, count, listing, percent, yes_no
+from wmaudit.core.text import IN_WORDS, count, listing, number, percent, relative_error, yes_no
 from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import MODEL, REFERENCE
 from wmaudit.report.views import plots
 from wmaudit.report.views.outcomes.tabulation import action_cell, interval, whole
 from wmaudit.report.views.plots import Series
-from wmaudit.results.schema import AgentResult, CompareResult, PlannerResult, PoliciesResult, Result
+from wmaudit.results.schema import (
+    AgentResult,
+    CompareResult,
+    ExperimentResult,
+    PlannerResult,
+    PoliciesResult,
+    Result,
+)
 from wmaudit.results.searches import Diagnosis
 from wmaudit.results.sentences import Units
 
 _PLOTTED_ACTIONS = 3
 _EXACT = 1e-3  # a one-step error below this has no pattern that is worth a plot
+
+
+def gains(result: Result) -> Section:
+    if not (isinstance(result, ExperimentResult) and any(found.part != "model" for found in result.gains)):
+        return Section("")
+    units = Units.of(result)
+    rows = (
+        {
+            "Part": found.part,
+            "Change": found.change.replace("`", ""),
+            "Gain [95%]": interval(units, units.loss(found.gain)),
+            "Cases": whole(found.cases),
+            "Matters": yes_no(found.established),
+        }
+        for found in result.gains
+    )
+    caption = "Each change was tried alone. It matters if it is established to gain more than the tolerance."
+    return Section("The model, the search or the horizon?", Table.of(rows, caption))
+
+
+def lacks(result: Result) -> Section:
+    if not isinstance(result, ExperimentResult):
+        return Section("")
+    rows = (
+        {
+            "Error in": effect.name,
+            "Share of the harm": "" if effect.feature is None else percent(effect.share),
+            "Size": relative_error(effect.error),
+            "Formula": effect.formula,
+            "Where": effect.where,
+        }
+        for effect in (() if result.repair else result.effects)
+    )
+    caption = "The size is of one step's error, beside a typical step. Formulas are judged on held-out steps."
+    tables = [Table.of(rows, caption, prose=True)]
+    if found := result.rollouts:
+        caption = "The model's root-mean-square error, so many steps ahead along the agent's own episodes."
+        if final := found.final:
+            caption += (
+                f" The reward leaves out final payments: for {count(final.episodes, 'ending')}, the model "
+                f"pays {number(final.predicted)} on average, and reality {number(final.real)}."
+            )
+        errors = (
+            {"Of": row.name}
+            | {
+                count(step, "step"): number(error)
+                for step, error in zip(found.steps, row.errors, strict=False)
+            }
+            | {"Real deviation": number(row.spread)}
+            for row in found.rows
+        )
+        tables.append(Table.of(errors, caption))
+    return Section("What does the model lack?", *tables)
 
 
 def parts(result: Result) -> Section:
