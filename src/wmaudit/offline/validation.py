@@ -160,8 +160,8 @@ def _against_log(experiment: Experiment, log: Opened, is_beaten: bool) -> Iterat
     stretches = replace(some, firsts=np.resize(whole, math.prod(shape)))
     plans, stepwise = stretches.plans, experiment.step_model
     scores = model.score_each(stretches.starts(model.filters), plans[:, None], rng)
-    forced = stepwise and force(experiment, stepwise, stretches.runs(), plans, rng)
-    paid, ended = (part.reshape(*shape, 1, -1) for part in (stretches.rewards, stretches.ended))
+    forced = force(experiment, stepwise, stretches.runs(), plans, rng) if stepwise else None
+    paid, ended = stretches.rewards.reshape(*shape, 1, -1), stretches.ended.reshape(*shape, 1, -1)
     sides = replace(experiment, model=model, model_draws=False), plans.reshape(*shape, *plans.shape[1:])
     trials = Trials(*sides, paid, ended, scores.reshape(*shape, 1), forced, False, False, True, None, None)
     checks = _OfSteps(trials, forced) if forced else _OfPlans(trials)
