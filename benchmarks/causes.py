@@ -11,7 +11,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the processes already fill the 
 from miswired.plants import CAUSES, HELD_OUT, LEARNED, ORDINARY, TRIED, audited, sides
 
 PLANTS = {plant.name: plant for plant in (*TRIED, *HELD_OUT)}
-MATTERS = 0.05  # of the achievable gain, which is the tolerance. A fault must be shown to lose more
+MATTERS = 0.1  # of the achievable gain. A fault of the model's that loses less is no cause
 
 
 def outcomes(name, cause, model, seed, is_timed):
@@ -25,7 +25,7 @@ def outcomes(name, cause, model, seed, is_timed):
     found, kinds = stored["cause"] or {}, [kind for effect in stored["effects"] for kind in effect["kinds"]]
     if not planted.kind:
         counts.update(ordinary=1, formula=bool(kinds), repair=bool(stored["repair"]), loses=bool(found))
-    elif not planted.agent and not (stored["harm"]["share"]["lower"] or 0) > MATTERS:
+    elif not planted.agent and not (stored["harm"]["share"]["mean"] or 0) > MATTERS:
         counts["harmless"] = 1
     else:
         counts[{planted.kind: "right", None: "none"}.get(found.get("kind"), "wrong")] = 1

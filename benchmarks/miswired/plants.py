@@ -33,7 +33,8 @@ class Plant:
 
     def paid(self, after, action, goal=None):
         """It reads the next state, as in most MPC."""
-        missed = np.abs(after[:, 0] - (self.goal if goal is None else goal))
+        past = after[:, 0] - (self.goal if goal is None else goal)
+        missed = np.abs(past) + 5 * np.maximum(past - 0.1, 0)  # to overshoot costs most
         return -missed - self.extra(after) - 0.02 * (action**2).sum(axis=1)
 
 
@@ -160,8 +161,9 @@ def sides(plant, cause, model="exact", seed=0, noise=0.0):
         return after, paid(after, action), is_fenced & (after[:, 0] > plant.goal - 0.3)
 
     def paid(after, action, goal=None):
-        lower = plant.paid(after, action, -1.8) + 1.6 if cause == "wall" else -np.inf
-        return np.maximum(plant.paid(after, action, goal) + 2.0 * (cause == "wall"), lower) + 3 * is_fenced
+        if cause == "wall":
+            return np.maximum(1.6 - np.abs(after[:, 0] + 1.8), 2 + 5 * np.minimum(after[:, 0], 0.7))
+        return plant.paid(after, action, goal) + 3 * is_fenced
 
     def step(state, action):
         after = believed(state, action)
@@ -182,7 +184,7 @@ def sides(plant, cause, model="exact", seed=0, noise=0.0):
 
 def audited(plant, cause, model="exact", seed=0, noise=0.0, **options):
     step, reference, _ = sides(plant, cause, model, seed, noise)
-    settings = {"planner": "cem", "horizon": 10, "replan_every": 5, "budget": 48} | CAUSES[cause].agent
+    settings = {"planner": "icem", "horizon": 12, "replan_every": 6, "budget": 48} | CAUSES[cause].agent
     options = {"budgets": [settings.pop("budget")], "cases": 16, "episode_steps": 30} | options
     agent = wmaudit.MPC(step, **settings)
     return wmaudit.audit_agent(agent=agent, reference=reference, seed=seed, progress=False, **options)

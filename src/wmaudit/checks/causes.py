@@ -128,7 +128,9 @@ def part_in(experiment: Experiment, found: Examined, least: float = 0.0) -> str 
 def model_cause(part: str | None, effects: Sequence[Effect], repair: Repair | None) -> Cause | None:
     """Return the cause in a model that is known to lose. A wiring fault says more than any part."""
     if repair:
-        part = "reward" if all(kind.startswith("reward") for kind in repair.kinds) else "dynamics"
+        # Moving the origin of states that were right only mends the reward.
+        is_paid = part == "reward" and all(effect.feature is None for effect in effects)
+        part = "reward" if is_paid or all(kind.startswith("reward") for kind in repair.kinds) else "dynamics"
     if not part:
         return None
     own = [effect for effect in effects if part == ("reward" if effect.feature is None else "dynamics")]

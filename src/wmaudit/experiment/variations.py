@@ -28,10 +28,12 @@ from wmaudit.planners.iterative import InRounds
 from wmaudit.planners.search import MOST_BUDGET
 from wmaudit.planners.shooting import Shooting
 from wmaudit.results.causes import Gain
+from wmaudit.stats import summaries
 
 _TIMES = 4  # the budget, a sampler's setting, or the furthest horizon
 _LOOKS = 8, 32  # cases. Only a change that gains on the first meets the others
 _LEAST_CASES = 4
+_DETOURS = "and a search for detours"
 _NARROW = 0.15  # of the box: a sampler with less noise is also tried with more
 
 
@@ -82,7 +84,7 @@ def _variations(experiment: Experiment, lineup: Lineup, is_sound: bool) -> Itera
         if min(other, lineup.steps) != min(horizon, lineup.steps):
             yield Variation("horizon", f"a horizon of {count(other, 'step')}", horizon=other)
     if is_sound and (far := min(_TIMES * horizon, lineup.steps)) > horizon and experiment.model.stepping:
-        change = f"a horizon of {count(far, 'step')} and a search for detours"
+        change = f"a horizon of {count(far, 'step')} {_DETOURS}"
         yield Variation("horizon", change, horizon=far, planner=WithDetours(planner), every=horizon)
 
 
@@ -151,6 +153,14 @@ def gains_in(session: Session[Players], compared: Comparison, verdict: str) -> l
         ranked = sorted(tested, key=lambda arm: np.nan_to_num(tested[arm].mean, nan=-np.inf))
         best = {arms[arm][0]: arm for arm in ranked if tested[arm].is_promising}
         for arm in played:
+            # A search for detours is dear, and no user's own. It runs if no plain horizon gains.
+            earlier = (claim(other) for other in played if arms[other][0] == "horizon" and played[other])
+            if (
+                not tested
+                and arm.name.endswith(_DETOURS)
+                and any(summaries.mean(one.sample) > one.threshold for one in earlier)
+            ):
+                continue
             if not tested or (arm in best.values() and not tested[arm].is_established):
                 work = round_of("Trying other planners", session.bench, [arm], range(min(look, cases)))
                 with session.optional("some of the other planners that look for the cause", share=0.5):

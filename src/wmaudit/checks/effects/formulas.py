@@ -17,6 +17,7 @@ from wmaudit.core.text import number, percent
 _LEAVES = {1: 0.1, 2: 0.04, 3: 0.02, 4: 0.01}
 _FOR_A_NUMBER, _ROUNDING = 3.0, 1e-3  # each further number must divide what is left, plus this, by so much
 _SEVERAL = ("gain", "wall", "term")
+_GOOD = 0.1  # of a typical step's square: the most that the model may still miss by, with the formula
 _LEAST_ROWS = 4  # that the error must be spread over, in each half
 _MOST_INPUTS = 10  # features, and as many actions
 _FIRSTS = 4  # terms on which a second is tried
@@ -41,7 +42,9 @@ class Term:
         t = "" if self.grid is None else number(float(self.grid[0]))
         if self.kind == "lag" and not t and -1 < factor < 0:
             return f"makes {percent(1 + factor)} of the change that the model predicts, as with a lag"
-        said = f"adds {number(factor)} {'x ' + self.text if self.text else 'a step'}"
+        said = f"adds {number(factor)} {'x ' * bool(self.text) + self.text or 'a step'}".replace(
+            "x where", "where"
+        )
         said = self.whole if self.whole and abs(factor + 1) < 0.1 else said
         like = f"{'less' if factor > 0 else 'more'} friction" if self.kind == "friction" else _LIKE[self.kind]
         return said.replace("\0", t) + (f", as with {like}" if like else "")
@@ -160,7 +163,7 @@ def _terms(found: Residuals, column: int) -> Iterator[Term]:
         thresholds = grid(values)
         for side, relation in (1, ">"), (-1, "<"):
             for what, times in scaled.items():
-                text = f"{what or 1} where {name} {relation} \0"
+                text = f"{what} where {name} {relation} \0".lstrip()
                 yield Term("threshold", text, partial(_where, values, side, times), thresholds)
 
 
@@ -215,9 +218,11 @@ def formula_for(found: Residuals, column: int) -> Formula | None:
         unexplained = max(
             max(rest - noise, 0) / (whole - noise) if whole > 1.2 * noise else 1 for rest, whole in left
         )
+        # Any term that throws a wild prediction away explains most of its error, and mends nothing.
+        is_good = all(rest - noise <= _GOOD * found.units[column] ** 2 for rest, _ in left)
         text = "reality " + "; and it ".join(map(Term.words, chosen, factors.tolist()))
         numbers = sum(1 + (term.grid is not None) for term in chosen)
-        return Formula([term.kind for term in chosen], text, numbers, float(unexplained))
+        return Formula([term.kind for term in chosen], text, numbers, float(unexplained) if is_good else 1.0)
 
     singles = best([], _FIRSTS)
     # Two terms of one kind only trace a curve.
@@ -227,7 +232,9 @@ def formula_for(found: Residuals, column: int) -> Formula | None:
         for other in best([one], 1)
         if one.kind != other.kind or one.kind in _SEVERAL
     )
-    tried = [*(judged([term]) for term in singles), *map(judged, pairs)]
+    # Nor may a pair cancel the model's change, and put its own in that place.
+    kept = (pair for pair in pairs if all(term.kind != "lag" or term.grid is not None for term in pair))
+    tried = [*(judged([term]) for term in singles), *map(judged, kept)]
     fitting = [formula for formula in tried if formula.unexplained <= _LEAVES[formula.numbers]]
     # Of two with as many numbers, the one with fewer terms is the simpler.
     return min(

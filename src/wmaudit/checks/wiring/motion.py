@@ -192,9 +192,10 @@ def wraps(evidence: Evidence, base: Chain) -> Iterator[Chain]:
         }
         for period in (*_PERIODS, *sorted(filter(None, others))[:3]):
             turns = misses / period
-            # A feature that is ever off by whole turns, and hardly ever by anything else.
-            is_whole = np.abs(turns - np.round(turns)) < _NEAR
-            chosen = np.any(is_whole & (turns > 0.5), axis=0) & (is_whole.mean(axis=0) > _MOSTLY)
+            # A feature that is ever off by whole turns, and hardly ever by anything else, small or large.
+            is_whole, is_large = np.abs(turns - np.round(turns)) < _NEAR, turns > 0.5
+            chosen = (is_whole & is_large).sum(axis=0) > _MOSTLY * is_large.sum(axis=0)
+            chosen &= is_whole.mean(axis=0) > _MOSTLY
             if chosen.any():
                 low = 0.0 if lows[chosen].min() >= 0 else -period / 2
                 yield from ((_wrapped(part, period * chosen, start),) for start in (low, None))
