@@ -29,7 +29,9 @@ def ramps(inputs, targets, rng):
 
 
 def network(inputs, targets, rng):
-    fitted = MLPRegressor((32, 32), learning_rate_init=0.01, max_iter=40, random_state=rng.integers(2**31))
+    fitted = MLPRegressor(
+        hidden_layer_sizes=(32, 32), learning_rate_init=0.01, max_iter=40, random_state=rng.integers(2**31)
+    )
     with warnings.catch_warnings(action="ignore"):
         fitted.fit(inputs, targets)
     (one, two, three), (first, second, third) = fitted.coefs_, fitted.intercepts_
