@@ -170,7 +170,7 @@ def lander(clone, flights, returns, cases):
         replan_every=10,
         plan_discount=0.97,
         budget=64,
-        episode_steps=150,
+        episode_steps=100,
         cases=cases or 16,
     ).to_dict()
     rows = report["ranking"]

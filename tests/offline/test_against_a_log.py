@@ -174,6 +174,15 @@ def test_constraints_are_estimated_and_never_called_unsafe(unwired):
     assert "limit-outside" in [doubt["name"] for doubt in found["doubts"]]
 
 
+def test_a_missing_effect_is_named_from_the_logged_steps(unwired):
+    report = audit(drifting)
+    found = report.to_dict()
+    assert (found["log_says"], found["cause"]["kind"]) == ("against", "dynamics")
+    assert "0.35" in said(report, "effect")
+    with pytest.raises(wmaudit.InputError, match="no real episodes"):
+        wmaudit.audit_agent(agent=wmaudit.MPC(cart), reference="Pendulum-v1", reuse=report)
+
+
 def test_a_convention_is_checked_on_the_logged_steps(unwired):
     def costly(obs, action):
         following, reward = cart(obs, action)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jupytext
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
 from typer.main import get_command
@@ -38,6 +39,7 @@ SMALL = {
 }
 TRANSITIONS = "state,action,next_state,probability,reward\n0,a,0,1,{}\n0,b,0,1,0.5\n"
 LOG = "episode,state,action,reward,next_state,terminated\n0,0,0,0,1,false\n0,1,1,1,0,true\n1,0,1,0,0,true\n"
+STEPS = "run,cos,sin,speed,torque,reward"
 FILES = {
     "learned.csv": TRANSITIONS.format(1),
     "true.csv": TRANSITIONS.format(0),
@@ -80,6 +82,8 @@ def reader(tmp_path, monkeypatch, shrink, no_plots):
     (tmp_path / "runs").mkdir()
     for name, text in (FILES | {"my_model.py": code, "run.py": code}).items():
         Path(name).write_text(text, encoding="utf-8")
+    swinging = np.random.default_rng(0).uniform(-1, 1, (120, 5))
+    np.savetxt("steps.csv", np.c_[np.arange(120) // 12, swinging], delimiter=",", header=STEPS, comments="")
     Path("table.md").write_text(blocks("paper-table.md", "text")[0])
     Path("wmaudit.toml").write_text(blocks("reports.md", "toml")[0])
     for name, sizes in SMALL.items():

@@ -238,7 +238,7 @@ class Estimates:
             yield Obstacle("finite", "some episodes had no finite outcome")
         if self.outcomes.criteria.tolerance is None and not self.has_gain:
             advice = "Give a `--tolerance`, or a yardstick that beats the baseline."
-            yield Obstacle("no-gain", f"{self.field.in_words} is not estimated to gain anything", advice)
+            yield Obstacle("no-gain", f"{self.field.in_words} may gain nothing", advice)
         elif self.loss(arm, self.yardstick).mean < -self.scale.threshold:
             cause = f"it beats {self.field.in_words}, which is therefore no ceiling"
             yield Obstacle("weak-yardstick", cause, "Give a stronger yardstick: a policy or a number.")

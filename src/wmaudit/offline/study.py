@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from wmaudit.agents.replanning import Replanning
+from wmaudit.checks.causes import cause_in
+from wmaudit.checks.effects import effects_in
 from wmaudit.core import observations
 from wmaudit.core.stored import Json
 from wmaudit.experiment import lookahead, rounds
@@ -124,13 +126,18 @@ def estimated(
     table = run(session, replace(study, store=store))
     found = estimates(table.outcomes)
     chosen = next(entry for entry in field.entries if entry.arm == found.choice)
+    effects = []
     if known.errors[chosen.arm]:
-        table.checked = examined(chosen.experiment, log, known.is_beaten(chosen.arm, CLEARLY))
+        table.checked = examined(chosen.experiment, log, is_worse := known.is_beaten(chosen.arm, CLEARLY))
+        # Where the learner errs as much, what fits no formula may be noise.
+        effects = [
+            effect for effect in effects_in(chosen.experiment, log.steps) if is_worse or effect.formula
+        ]
     fields = fields_of(setup, table, found.scale.tolerance, {})
     # Those are of real outcomes.
     fields |= {"claims": [], "error_rate": None, "real_episodes": 0}
     fields["checks"] = [check for check in table.checks if check is not table.replay]
-    return sentences.report_of(EstimateResult(**fields, **_figures(found, table, chosen)))
+    return sentences.report_of(EstimateResult(**fields | _figures(found, table, chosen), effects=effects))
 
 
 def _figures(found: Estimates, table: Table, chosen: Entry) -> Json:
@@ -142,6 +149,7 @@ def _figures(found: Estimates, table: Table, chosen: Entry) -> Json:
         table.checked and (table.checked.repair or any(check.failed for check in table.checked.checks))
     )
     says = "against" if found.is_contradicted(chosen.arm, is_faulty) else "cannot-tell"
+    says = "for" if verdict.name == "supported" else says
     is_split = log.is_marked.any() and not log.is_marked.all()
     logged = Logged(
         steps=log.logged_steps,
@@ -153,6 +161,7 @@ def _figures(found: Estimates, table: Table, chosen: Entry) -> Json:
         history=log.worlds.drawn.tested.history,
         worlds=WORLDS,
         has_box=log.has_box,
+        has_rewards=log.has_rewards,
         elsewhere=replace(known.validation, among=~log.is_marked).of_model(chosen.experiment)
         if is_split
         else None,
@@ -168,7 +177,10 @@ def _figures(found: Estimates, table: Table, chosen: Entry) -> Json:
         "yardstick_in_words": found.field.in_words,
         "coverage": row.coverage.but(points=points),
         "constraints": [*found.constraints(chosen.arm)],
-        "log_says": "for" if verdict.name == "supported" else says,
+        "log_says": says,
+        "cause": cause_in(chosen.experiment, log.steps, table.checked.repair)
+        if says == "against" and table.checked
+        else None,
         "doubts": verdict.obstacles,
         "ranking": list(rows.values()),
         "trials": [] if verdict.name == "supported" else [*_trials(found, chosen.arm)],

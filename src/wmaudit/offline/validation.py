@@ -29,6 +29,7 @@ from wmaudit.stats import summaries
 
 _STRETCHES = 400
 _WILD = 1e6  # typical changes. It stands in for a prediction that is not finite
+_WILDEST = 1e30  # likewise, for a return
 _NOT_IN_A_LOG = {
     "action-repeat": "A log cannot hold an action for longer. The wiring search tries other time steps.",
     "noise": "A log takes no step twice, so it does not show the noise apart from the error.",
@@ -115,11 +116,11 @@ class Validation:
             squares = np.square(np.fmin(np.abs(off) / worlds.typical[features._kept], _WILD))[..., moves]
             taken = stretches.is_taken.sum(axis=0)
             by_step = np.sqrt((squares.mean(axis=-1) * stretches.is_taken).sum(axis=0) / taken)[taken > 0]
-        is_wild = len(misses) and not math.isfinite(of_return)
+        is_wild = len(misses) and not of_return < _WILDEST
         return Errors(
             one_step=by_step[0] if len(by_step) else math.nan,
             by_step=by_step,
-            of_return=1e30 if is_wild else of_return,
+            of_return=_WILDEST if is_wild else of_return,
         )
 
 

@@ -18,6 +18,7 @@ from wmaudit.results.records import (
 from wmaudit.results.schema import ExperimentResult
 
 SUPPORTED_SHARE = 0.1  # of the gain: the default tolerance, which the whole range of a loss must keep to
+_EXACT = 1e-12  # so that two errors of 0 are equal
 
 Range = tuple[Number, Number]
 
@@ -35,11 +36,11 @@ class Errors(Record):
         return self.of_return if math.isnan(self.one_step) else self.one_step
 
     def beats(self, other: "Errors", by: float = 1.0) -> bool:
-        """Whether any error that both have is smaller, by this factor."""
+        """Whether the errors that both have are smaller by this factor, in their geometric mean."""
         pairs: list[Any] = [(self.of_return, other.of_return), (self.one_step, other.one_step)]
         pairs += zip(self.by_step[-1:], other.by_step[-1:], strict=False)
-        known = [by * own < theirs for own, theirs in pairs if not math.isnan(own + theirs)]
-        return any(known) or not known
+        known = [math.log((own + _EXACT) / (theirs + _EXACT)) for own, theirs in pairs if own + theirs >= 0]
+        return not known or sum(known) / len(known) < -math.log(by)
 
 
 class Coverage(Record):
@@ -111,6 +112,7 @@ class Logged(Record):
     learner: Errors
     history: int
     worlds: int
+    has_rewards: bool
     has_box: bool  # the limits of the actions were given
     elsewhere: Errors | None  # the model's, on the steps that are not marked
 

@@ -61,6 +61,8 @@ def opened(given: Any) -> Json | None:
     if not (isinstance(given, Report | str) or hasattr(given, "__fspath__")):
         raise InputError(f"reuse must be a report or its path, not {given!r:.100}.")
     stored = (given if isinstance(given, Report) else Report.load(given)).to_dict()
+    if "estimated" in stored:
+        raise InputError("The report to reuse is of an audit against a log, which has no real episodes.")
     if stored["audit"] != "agent" or "cases" not in stored:
         raise InputError(
             f"reuse must be the report of a full agent audit, and it is one of {stored['audit']}."

@@ -57,6 +57,8 @@ def verdict(result: EstimateResult, units: Units) -> Lines:
         Summary(size(result, units)),
         Found("estimate", size(result, units)),
     )
+    if not result.log.has_rewards:
+        yield Summary("The log has no rewards, so the model's own are taken on trust.")
     if not result.log.has_box:
         yield Summary("That holds for actions within the logged range, since no action space was given.")
         yield Advice("If your controller may use other actions, give their limits as `--action-bounds`.")
@@ -96,7 +98,7 @@ def coverage(result: EstimateResult, units: Units) -> Lines:
         text += f", and {percent(found.promised_gain_outside)} of its promised gain rests on them"
     where = [
         "{0} runs from {2}, and from {1} in the log".format(row.name, *ranges(row))
-        for row in found.features[:3]
+        for row in found.features[:2]
     ]
     yield Found("coverage", f"{text}. Along its episodes, {'; '.join(where)}.")
 
@@ -130,6 +132,12 @@ def validation(result: EstimateResult, units: Units) -> Lines:
     elif log.elsewhere:
         text = f"On the steps that are not marked as held out, the model errs by {_in_words(log.elsewhere)}."
         yield Found("trained-on", text, scope=_OF_THE_LOG)
+    for effect in (effect for effect in result.effects if effect.formula and not result.repair):
+        text = f"{effect.name}: {effect.formula}."
+        yield Found(
+            "effect", f"The logged steps show an effect that the model lacks. {text}", scope=_OF_THE_LOG
+        )
+        yield Advice(f"Add what the model lacks. {text}")
     for doubt in (doubt for doubt in result.doubts if doubt.name == "tied-actions"):
         yield Found(doubt.name, f"{capitalised(doubt.cause)}.", scope=_OF_THE_LOG)
     yield from (Found("log", remark, scope=_OF_THE_LOG) for remark in log.remarks)
@@ -137,7 +145,7 @@ def validation(result: EstimateResult, units: Units) -> Lines:
 
 def method(result: EstimateResult) -> Iterator[str]:
     settings, log = result.settings, result.log
-    source = f"{count(log.steps, 'logged step')} of {without_folders(settings.reference)}"
+    source = f"{count(log.steps, 'step')} in {without_folders(settings.reference)}"
     yield f"We had no simulator. From {source}, we drew {log.worlds} worlds, each with the log's own noise,"
     yield "by a bootstrap of a ridge regression on random features."
     yield f"Each of {count(len(result.cases), 'case')} ran in one of them, and all returns are estimates."

@@ -8,7 +8,7 @@ from wmaudit.core.text import action_text, budget_text, number, percent, showing
 from wmaudit.report.layout import Chart, Layout, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views import plots
-from wmaudit.report.views.outcomes import runs
+from wmaudit.report.views.outcomes import causes, runs
 from wmaudit.report.views.outcomes.tabulation import fraction, interval, whole
 from wmaudit.report.views.plots import Series
 from wmaudit.results.estimates import Errors, Estimated, EstimateResult
@@ -19,7 +19,9 @@ def layout(result: EstimateResult, notes: Iterator[str]) -> Layout:
     sections = _estimates(result), _coverage(result), _trials(result)
     terminal = [table for section in sections[:2] for table in section.tables]
     details = runs.failed_cases(result), _errors(result), runs.checks(result)
-    return Layout(subject(result), terminal, [runs.repair(result), *sections], details, notes)
+    return Layout(
+        subject(result), terminal, [runs.repair(result), *sections, causes.lacks(result)], details, notes
+    )
 
 
 def _name(result: EstimateResult, row: Estimated) -> dict[str, str]:
