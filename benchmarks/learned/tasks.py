@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from zoo.held_out import HELD_OUT
 from zoo.physics import flown
+from zoo.small import SMALL
 from zoo.world import noiseless
 from zoo.worlds import TRIED
 
@@ -149,7 +150,7 @@ def _of_plant(name):
 
 
 _WORLDS = {
-    world.name: world for world in (*TRIED, *HELD_OUT) if world.name != "FrozenLake"
+    world.name: world for world in (*TRIED, *SMALL, *HELD_OUT) if world.name != "FrozenLake"
 }  # a cell's number
 GROUPS = {
     "zoo": [world.name for world in TRIED if world.name in _WORLDS],

@@ -207,7 +207,7 @@ def test_a_missing_ending_is_learned_with_what_it_pays_and_a_false_one_is_droppe
 
     steps, plans = runs_of(cliff, BOX, runs=24, size=1), np.array([[[1.0]] * 6, [[-0.1]] * 6])
     scorer, correction = corrected(lambda obs, action: (obs + 0.3 * action, np.ones(len(obs))), steps)
-    assert correction.final_rewards[1] == pytest.approx(-11)
+    assert correction.parts == ["reward", "ending"]
     assert scorer.score(Start([np.array([0.55])]), plans, np.random.default_rng(0)) == pytest.approx(
         [-9, 6], abs=1
     )
@@ -216,6 +216,19 @@ def test_a_missing_ending_is_learned_with_what_it_pays_and_a_false_one_is_droppe
         return *exact(obs, action), obs[:, 0] > 0.5
 
     assert miss(corrected(timid, runs_of(exact, BOX))[0], runs_of(exact, BOX, 1)) < 1e-6
+
+
+def test_what_an_ending_pays_may_depend_on_the_state():
+    def putting(slope):
+        def step(obs, action):
+            stops = action[:, 0] > 0.5
+            return obs + 0.1, stops * slope * obs[:, 0], stops
+
+        return step
+
+    scorer, _ = corrected(putting(-1), runs_of(putting(3), BOX, runs=16, size=1))
+    paid = scorer.step(np.array([[-0.5], [0.7], [0.7]]), np.array([[1.0], [1.0], [0.0]]), None).rewards
+    assert paid == pytest.approx([-1.5, 2.1, 0], abs=0.01)
 
 
 def test_an_observation_with_parts():

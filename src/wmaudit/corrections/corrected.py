@@ -39,7 +39,7 @@ class Correction:
     rewards: Regression | None = None
     keeps_endings: bool = True
     endings: Regression | None = None  # the log odds of one that the model misses
-    final_rewards: tuple[float, float] = (0.0, 0.0)  # added at one of the model's own, and at one of those
+    finals: Regression | None = None  # of the reward of a step that ends. By default it is the model's own
     stands_alone: bool = False  # the model shows no steps, so nothing of it is left
 
     @property
@@ -50,7 +50,7 @@ class Correction:
     @property
     def parts(self) -> list[str]:
         """What it changes."""
-        changes = self.states, self.rewards or self.final_rewards[0], self.endings or not self.keeps_endings
+        changes = self.states, self.rewards or self.finals, self.endings or not self.keeps_endings
         return [name for name, part in zip(("dynamics", "reward", "ending"), changes, strict=True) if part]
 
 
@@ -214,19 +214,26 @@ class Stepper:
 
     def _paid(self, moved: Moved) -> tuple[Native, Native]:
         """Return the reward, and the chance of an ending that the model misses."""
-        xp, rewards, ends, known = self._xp, moved.rewards, 0.0, self._correction
-        if known.rewards or known.endings:
-            read = xp.concatenate(moved.read, axis=-1)
-            fixed = self._on(read)
-            if fixed.rewards and known.rewards:
-                trust = float(known.rewards.trust[0])
-                rewards = fixed.rewards(read, xp)[..., 0] + (trust * rewards if trust else 0)
-            if fixed.endings:
-                ends = (1 + xp.tanh(fixed.endings(read, xp)[..., 0] / 2)) / 2
-                rewards = rewards + ends * known.final_rewards[1]
-        if known.final_rewards[0] and moved.ended is not None:
-            rewards = rewards + (moved.ended != 0) * known.final_rewards[0]
-        return rewards, ends
+        xp, known, said = self._xp, self._correction, moved.rewards
+        if not (known.rewards or known.endings or known.finals):
+            return said, 0.0
+        read = xp.concatenate(moved.read, axis=-1)
+        fixed = self._on(read)
+
+        def paid(placed: Regression | None, plain: Regression | None) -> Native:
+            if not (placed and plain):
+                return said
+            trust = float(plain.trust[0])
+            return placed(read, xp)[..., 0] + (trust * said if trust else 0)
+
+        usual = paid(fixed.rewards, known.rewards)
+        ends = (1 + xp.tanh(fixed.endings(read, xp)[..., 0] / 2)) / 2 if fixed.endings else 0.0
+        has_own = known.keeps_endings and moved.ended is not None
+        if not (has_own or known.endings):
+            return usual, ends
+        final = paid(fixed.finals, known.finals)
+        usual = usual + ends * (final - usual) if known.endings else usual
+        return xp.where(moved.ended != 0, final, usual) if has_own else usual, ends
 
     def _step_alone(self, own: Native, actions: Native, shape: Shape, noise: Any) -> Stepped:
         moved = self.moved(own, (), actions, shape, noise)

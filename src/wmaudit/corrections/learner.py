@@ -33,7 +33,6 @@ from wmaudit.models.rollouts import in_numpy
 from wmaudit.models.scorers import Scorer
 from wmaudit.models.stepping import Cursor, Stepping
 from wmaudit.planners.space import PlanSpace
-from wmaudit.stats import summaries
 
 # No verdict rests on these, since whatever is learned is then tried on fresh cases.
 _RATES = (1.0, 1.0, 1.0, 0.4, 0.1)  # three lags, and then means over about 3 and 10 more steps
@@ -274,22 +273,23 @@ class _Learner:
             slack += 2 * math.sqrt(ended.sum())
             false, missed = false - missed, missed - false - slack
         keeps, rows = bool(false <= slack), self._rewards(imagined, everywhere=True)
+        size = self._inputs.shape[1] + self._before.shape[1]
         is_foreseen, odds = ended & (ends > 0.5) & keeps, None
         if (missed if keeps else ended.sum()) > _FEW * ended.sum():
-            read = imagined.read[:, : self._inputs.shape[1] + self._before.shape[1]]
+            read = imagined.read[:, :size]
             odds = regression.fit_odds(
                 replace(rows, inputs=read, real=1.0 * (ended & ~is_foreseen)[:, None]), self.rng
             )
             keeps = keeps or bool(not odds and false < ended.sum())  # a rough rule is better than none
-        said = found.rewards.trust * rows.said + found.rewards(imagined.read) if found.rewards else rows.said
-        unpaid = np.nan_to_num(rows.real - said)[:, 0]
-        own, learned = (
-            float(unpaid[where].sum() / max(where.sum(), 1)) for where in (is_foreseen, ended & ~is_foreseen)
+        last = rows.taken(ended & np.isfinite(rows.real[:, 0]))
+        # A random model's step is not known to be one that ends.
+        is_known = len(last.runs) and (odds or (keeps and not self.is_random))
+        finals = (
+            (regression.fit(last, self.rng, [size]).regression or regression.fit_level(last))
+            if is_known
+            else None
         )
-        is_owed = not self.is_random and own**2 > max(
-            self._reward_floor[0], np.nan_to_num(summaries.deviation(unpaid[is_foreseen])) ** 2
-        )
-        return replace(found, keeps_endings=keeps, endings=odds, final_rewards=(own * is_owed, learned))
+        return replace(found, keeps_endings=keeps, endings=odds, finals=finals)
 
     def _fit_rewards(self, imagined: _Imagined) -> Fit:
         size = self._inputs.shape[1] + self._before.shape[1]

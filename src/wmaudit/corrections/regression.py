@@ -206,6 +206,15 @@ def fit(rows: Rows, rng: np.random.Generator, sizes: list[int] | None = None) ->
     return Fit(_regression(basis, centre, scale, weights, trust), errors, (basis, scale, ridges))
 
 
+def fit_level(rows: Rows) -> Regression | None:
+    """Fit one number to add to the model's one output, if that outweighs the scatter of a few rows."""
+    level = rows.mean(errors := rows.real - rows.said)
+    if not level**2 > np.maximum(rows.mean(np.square(errors - level)), rows.floors):
+        return None
+    basis = _Basis("hinge", np.zeros((0, 0)), np.zeros(0), 0)
+    return _regression(basis, np.zeros(0), np.zeros(0), level[None] / _LEVEL, np.ones(1))
+
+
 def _standard(rows: Rows) -> tuple[Floats, Floats]:
     """Return each input's centre and the inverse of its scale, which is 0 for one that never changes."""
     centre = rows.mean(rows.inputs)

@@ -145,15 +145,23 @@ def _exploring(base: Arm, lesson: Lesson, bench: Bench[Any]) -> Controller:
     start, rng = given.experiment.cold.start(0), given.experiment.rng(0, "roaming")
     may_roam = lesson.steps and not agent.constraints
     if may_roam and np.ptp(agent.model.score(start, held_plans(agent.space, rng, _TO_TELL), rng)) == 0:
-        agent = replace(agent, planner=_Roaming(), every=agent.space.horizon)
+        agent = roaming(agent)
     return Controller(given.experiment, _Dithered(agent), given.steps, keeps_steps=True)
 
 
+def roaming(agent: Replanning) -> Replanning:
+    return replace(agent, planner=_Roaming(), every=agent.space.horizon)
+
+
 class _Roaming(Planner):
+    """It follows plans drawn by lot. Held actions go far, and uniform ones try many."""
+
     def search(
         self, score: Objective, space: PlanSpace, budget: int, rngs: Generators, first: Array
     ) -> Array:
-        return np.array([held_plans(space, rng, 2)[rng.integers(2)] for rng in rngs])
+        return np.array(
+            [[*held_plans(space, rng, 2), *space.sample(rng, 2)][rng.integers(4)] for rng in rngs]
+        )
 
 
 @dataclass(frozen=True)

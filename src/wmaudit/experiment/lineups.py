@@ -12,13 +12,23 @@ from wmaudit.experiment import lookahead
 from wmaudit.experiment.arms import Arm, Controller, Role
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.learning import Lesson
+from wmaudit.experiment.learning import Lesson, roaming
 from wmaudit.planners.shooting import AlsoHeld, constant_plans
 
 HELD_ACTIONS = 4  # each is an arm of a probe, and so takes a share of the error rate
 
 Kind = Literal[
-    "model", "reference", "best", "valued", "longer", "stronger", "corrected", "baseline", "given", "hold"
+    "model",
+    "reference",
+    "best",
+    "valued",
+    "longer",
+    "stronger",
+    "corrected",
+    "baseline",
+    "given",
+    "hold",
+    "roaming",
 ]
 _ORACLES = ("reference", "best", "valued", "longer")
 _LABELS = {
@@ -30,6 +40,7 @@ _LABELS = {
     "corrected": "the same planner on the corrected model",
     "baseline": "the baseline",
     "given": "the yardstick",
+    "roaming": "random plans, which the corrected model learns from",
     "hold": "an action that is simply held",
 }
 _LONGER = 3  # times the horizon. It only looks for a loss, so a larger one would cost more and clear no more
@@ -60,7 +71,7 @@ class Lineup:
 
     def name(self, kind: Kind, size: int | None = None) -> str:
         """Return an arm's name. `size` is a budget, by default the largest, or a held action's number."""
-        is_single = kind in ("baseline", "given", "corrected")
+        is_single = kind in ("baseline", "given", "corrected", "roaming")
         return self.prefix + (kind if is_single else f"{kind} {self.budgets[-1] if size is None else size}")
 
     @property
@@ -162,7 +173,7 @@ class Lineup:
         if kind == "stronger":
             return replace(agent, planner=AlsoHeld(agent.planner), guide=experiment.model.stepping)
         if kind not in _ORACLES:
-            return agent
+            return roaming(agent) if kind == "roaming" else agent
         agent = replace(agent, model=lookahead.as_model(experiment), guide=experiment.model.stepping)
         if kind == "valued":
             return replace(agent, model=lookahead.OnReference(experiment, lookahead.value_of(experiment)))

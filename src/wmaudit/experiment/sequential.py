@@ -30,6 +30,7 @@ from wmaudit.stats import summaries
 
 _MOST_SMALLER = 3  # budgets among the rivals. Each takes real trials, and a share of the error rate
 _FITS = (0, 1, 2, 3, 5, 8, 16, 32, 64)  # cases
+_ROAMS = (1, 2, 4, 6, 7)  # the cases before the first fits, unless the corrected model leads already
 _LISTED_PAIRS = 20
 _PLOTTED_LOOKS = 40
 
@@ -60,6 +61,10 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
         )
 
     rival = max(rivals, key=lambda arm: promise(arm.name))
+    # The agent's own steps cannot show that the model underrates what it never tries.
+    leads = is_mended and not summaries.mean(outcomes.lead(corrected, lineup.audited)) <= 0
+    if lesson and len(outcomes.rows) in _ROAMS and not (leads or session.bench.experiment.task.constraints):
+        rival = arm_of("roaming")
     arms = [arm_of("model"), *([rival] if is_mended or rival.name != corrected else [])]
     has_won = bool(outcomes.rows) and table.verdict.holds("yardstick")
     if (lineup.has_given or lineup.level is not None) and not has_won:
