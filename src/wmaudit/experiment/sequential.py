@@ -20,6 +20,7 @@ from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.study import Table, is_settled
 from wmaudit.judge.claims import Tested
+from wmaudit.judge.safety import Safety
 from wmaudit.results import sentences
 from wmaudit.results.choices import Sequential
 from wmaudit.results.figures import judgement_of
@@ -63,7 +64,8 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
     rival = max(rivals, key=lambda arm: promise(arm.name))
     # The agent's own steps cannot show that the model underrates what it never tries.
     leads = is_mended and not summaries.mean(outcomes.lead(corrected, lineup.audited)) <= 0
-    if lesson and len(outcomes.rows) in _ROAMS and not (leads or session.bench.experiment.task.constraints):
+    is_limited = Safety.of(outcomes).names or session.bench.experiment.planned
+    if lesson and len(outcomes.rows) in _ROAMS and not (leads or is_limited):
         rival = arm_of("roaming")
     arms = [arm_of("model"), *([rival] if is_mended or rival.name != corrected else [])]
     has_won = bool(outcomes.rows) and table.verdict.holds("yardstick")
