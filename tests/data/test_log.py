@@ -137,7 +137,7 @@ def test_a_final_observation_in_a_row_of_its_own():
         log = Log(frame.assign(terminated=(frame.t == marked) & (frame.run < 3)), **NAMED, held_out=[1, "2"])
         assert_real(log, 8 * 39, runs=8)
         assert list(np.flatnonzero(log._transitions.ended)) == [38, 77, 116]
-        assert list(np.flatnonzero(log._held_out)) == list(range(39, 117))
+        assert list(np.flatnonzero(log._marks.held_out)) == list(range(39, 117))
 
 
 def test_d4rl_arrays_and_our_own_export(tmp_path):

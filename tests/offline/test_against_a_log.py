@@ -207,7 +207,8 @@ def test_a_log_with_no_rewards_or_box_says_what_stands_in(unwired):
         wmaudit.audit_agent(agent=lambda obs: obs[:, :1], reference=bare, action_bounds=(-1, 1))
 
 
-def test_discrete_actions_endings_and_dict_observations(unwired):
+@pytest.mark.parametrize("has_next", [True, False])
+def test_discrete_actions_endings_and_dict_observations(has_next, unwired):
     environment, steps = gymnasium.make("CartPole-v1"), []
     environment.action_space.seed(0)
     for episode in range(60):
@@ -217,7 +218,8 @@ def test_discrete_actions_endings_and_dict_observations(unwired):
             steps.append((obs, action, obs := following, reward, ended))
     before, actions, after, rewards, ends = map(np.array, zip(*steps, strict=True))
     seen, later = ({"cart": side[:, :2], "pole": side[:, 2:]} for side in (before, after))
-    arrays = {"observations": seen, "next_observations": later, "actions": actions, "rewards": rewards}
+    arrays = {"observations": seen, "actions": actions, "rewards": rewards}
+    arrays |= {"next_observations": later} if has_next else {}
     options = {"cases": 16, "episode_steps": 40, "yardstick": 40, "baseline": 1}
     found = wmaudit.audit_agent(
         agent=lambda obs: (obs["pole"].sum(axis=1) > 0) * 1,
@@ -228,6 +230,18 @@ def test_discrete_actions_endings_and_dict_observations(unwired):
     assert (
         8 < found["estimated_baseline"]["mean"] < 11
     )  # always pushing one way, the pole falls in 9 or 10 steps
+
+
+def test_a_gap_begins_no_episode(unwired):
+    arrays = rows()
+    firsts = arrays["observations"][:60].copy()
+    arrays["observations"][np.random.default_rng(0).integers(60, 60 * STEPS, 40)] = np.nan
+    found = audit(backwards, log(arrays), cases=16).to_dict()
+    assert found["settings"]["episode_steps"] == STEPS
+    assert all((firsts == trial["start"]).all(axis=1).any() for trial in found["trials"])
+    plant = {"obs": np.sin(np.arange(300.0)), "action": np.cos(np.arange(300.0) ** 2), "reward": np.ones(300)}
+    with pytest.raises(wmaudit.InputError, match="Give episode_steps"):
+        audit(reference=log(plant | {"time": np.arange(300) + np.arange(300) // 20}))
 
 
 def test_the_worlds_carry_the_noise_of_the_log():

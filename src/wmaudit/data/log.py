@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from wmaudit.core.arrays import Array, Flags, to_numpy
+from wmaudit.core.arrays import Array, to_numpy
 from wmaudit.core.errors import InputError, blaming
 from wmaudit.core.observations import Observation, copy
 from wmaudit.core.text import count
@@ -81,13 +81,12 @@ class Log:
         seen, taken = columns.block("observations"), columns.block("actions")
         self._names, self._action_names = seen.names, taken.names
         rows = columns.rows(seen.values, taken.values, done, held_out)
-        steps, kept, remarks = in_runs(rows, self._name)
+        steps, self._marks, remarks = in_runs(rows, self._name)
         self._remarks = [
             f"The column {columns.roles[role][0]} is taken as the {role}."
             for role in ("episode", "time")
             if named[role] is None and columns.roles[role] not in ([], [role])
         ] + remarks
-        self._held_out: Flags = rows.held_out[kept]
         example = seen.values[0] if np.isscalar(seen.example) else seen.example
         self._transitions = steps = steps._replace(
             before=shaped(steps.before, example),
@@ -99,9 +98,9 @@ class Log:
         if callable(reward):
             with blaming("The log's reward"):
                 paid = to_numpy(reward(*map(copy, steps[:3]))).astype(float)
-            if paid.size != len(kept):
+            if paid.size != len(steps.runs):
                 raise InputError(
-                    f"reward gave the shape {paid.shape} for {len(kept):,} steps. Give one each."
+                    f"reward gave the shape {paid.shape} for {len(steps.runs):,} steps. Give one each."
                 )
             self._transitions = steps._replace(rewards=paid.ravel())
 

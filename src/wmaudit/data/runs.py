@@ -1,5 +1,7 @@
 """Putting a log's rows in order, and splitting them into runs of steps that follow one another."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from wmaudit.core.arrays import Array, Flags, Floats
@@ -10,8 +12,15 @@ from wmaudit.data.corruption import corrupt_steps
 from wmaudit.data.reading import Rows
 
 
-def in_runs(rows: Rows, name: str) -> tuple[Transitions, Array, list[str]]:
-    """Returns the usable steps, the row of the log that each came from, and remarks."""
+class Marks(NamedTuple):
+    """What else is known of each usable step."""
+
+    held_out: Flags
+    begins: Flags  # an episode, and not merely a run after a gap
+    last_reward: Floats  # NaN, unless the next step ended the task and was left out. It is then that one's
+
+
+def in_runs(rows: Rows, name: str) -> tuple[Transitions, Marks, list[str]]:
     order, goes_on, remarks = _ordered(rows, name)  # goes_on[i]: row i + 1 is the very next moment
     before, actions, ended = rows.before[order], rows.actions[order], rows.terminated[order]
     is_over, has_action = ended | rows.truncated[order], np.isfinite(actions).all(axis=1)
@@ -40,6 +49,8 @@ def in_runs(rows: Rows, name: str) -> tuple[Transitions, Array, list[str]]:
     if rows.after is not None:
         meets &= np.isclose(after[:-1], before[1:], rtol=1e-6, atol=1e-12).all(axis=1)
     is_first = np.append(True, ~(meets & (goes_on & ~is_over)[kept[:-1]]))
+    is_lost = np.roll(ended & ~is_step & has_action, -1) & goes_on
+    last = np.where(is_lost, np.nan_to_num(np.roll(rows.rewards[order], -1)), np.nan)[kept]
     steps = Transitions(before, actions, after, rows.rewards[order[kept]], ended[kept], np.cumsum(is_first))
     # A crash is a jump too. It is real, unless the next episode begins with its outcome.
     is_corrupt = corrupt_steps(steps) & (~steps.ended | np.append(meets, False))
@@ -52,7 +63,16 @@ def in_runs(rows: Rows, name: str) -> tuple[Transitions, Array, list[str]]:
     )
     is_first[1:] |= is_corrupt[:-1]
     runs = np.cumsum(is_first[~is_corrupt]) - 1
-    return steps.taken(~is_corrupt)._replace(runs=runs), order[kept[~is_corrupt]], remarks
+    begins = np.roll(is_boundary, 1) | (
+        rows.time is not None and np.diff(rows.time[order], prepend=-np.inf) < 0
+    )
+    is_reset = is_first & np.append(True, (np.diff(kept) == 1) & goes_on[kept[:-1]])
+    marks = rows.held_out[order[kept]], begins[kept] if begins.sum() > 1 else is_reset, last
+    return (
+        steps.taken(~is_corrupt)._replace(runs=runs),
+        Marks(*(mark[~is_corrupt] for mark in marks)),
+        remarks,
+    )
 
 
 def _left_out(rows: Array, why: str) -> list[str]:

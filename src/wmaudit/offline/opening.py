@@ -21,6 +21,7 @@ from wmaudit.corrections.learner import drawn
 from wmaudit.data.fitting import check_observations, fitted_actions
 from wmaudit.data.log import Log
 from wmaudit.data.reading import flat
+from wmaudit.data.runs import Marks
 from wmaudit.experiment.job import Job
 from wmaudit.models.scorers import Unseen
 from wmaudit.models.torch_state import guarding
@@ -30,9 +31,9 @@ from wmaudit.planners.space import PlanSpace, trial_plans
 
 _LEAST_STEPS, _MOST_STEPS, _MOST_HELD = 40, 100_000, 0.5  # more steps would hardly change a fit
 _PIECE = 1000  # steps that stay together when a long log is thinned
-_LEAST_RUNS, _STARTS = 8, 256  # with fewer runs, episodes begin anywhere along them
+_LEAST_RUNS, _STARTS = 8, 256  # with fewer episodes, cases begin anywhere along them
 _LONGEST_EPISODE = 1000  # of a log. A longer run is taken for a plant that never stops
-_MOST_CHOICES = 20
+_MOST_CHOICES = 20  # whole numbers. More of them are taken for a measurement
 _ROOM = 3.0  # times a number's logged range, that a world may go beyond it
 
 AnyJob = TypeVar("AnyJob", bound=Job[Any])
@@ -59,14 +60,14 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
     task, remarks, rng = job.task, list(log._remarks), seeds.generator(job.task.seed, 0, "worlds")
     if job.criteria.sequential:
         raise InputError("sequential saves real trials, and an audit against a log runs none. Leave it out.")
-    steps, is_marked = _thinned(log._transitions, log._held_out, rng)
+    steps, is_kept = _thinned(log._transitions, rng)
+    is_marked, begins, last = Marks(*observations.take(log._marks, np.flatnonzero(is_kept)))
     before, after = flat(steps.before).astype(float), flat(steps.after).astype(float)
     example = observations.take(steps.before, 0)
     if len(before) < _LEAST_STEPS or before.shape[1] > MOST_NUMBERS:
         raise InputError(
             f"{log._name} has {count(len(before), 'usable step')} of {count(before.shape[1], 'number')}. To "
-            "be "
-            f"the reference, it needs {_LEAST_STEPS} steps or more, of up to {MOST_NUMBERS:,} numbers."
+            f"be the reference, it needs {_LEAST_STEPS} steps or more, of up to {MOST_NUMBERS:,} numbers."
         )
     if task.feature_names:
         check_observations(log._name, before, log._names, [example], None, task.feature_names)
@@ -76,14 +77,14 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
     if not (has_rewards := bool(np.isfinite(steps.rewards).any())):
         steps = steps._replace(rewards=_models_rewards(job, steps, space, log._name, remarks))
     is_held = is_marked if 0 < is_marked.mean() <= _MOST_HELD else _held_out(steps, is_marked)
-    learned = steps._replace(
-        before=before, after=after, rewards=steps.rewards * (math.nan if log._reward else 1)
-    )
-    firsts = np.flatnonzero(steps.ages == 0)
+    # Worlds that never ended would forgive every crash. So an ending that was left out comes a step early.
+    paid = steps.rewards + (math.nan if log._reward else np.nan_to_num(last))
+    learned = steps._replace(before=before, after=after, rewards=paid, ended=steps.ended | np.isfinite(last))
+    firsts = np.flatnonzero(begins)
     is_episodic = len(firsts) >= _LEAST_RUNS
     firsts = rng.permutation(firsts) if is_episodic else rng.permutation(len(before))[:_STARTS]
     low, high = np.minimum(before, after).min(axis=0), np.maximum(before, after).max(axis=0)
-    is_whole = ~np.any((before % 1 != 0) | (after % 1 != 0), axis=0)
+    is_whole = ~np.any((before % 1 != 0) | (after % 1 != 0), axis=0) & (high - low < _MOST_CHOICES)
     room = _ROOM * (high - low) * ~(is_whole & (high - low == 1))
     worlds = Worlds(
         re.sub("^The log$", "the log", log._name),
@@ -97,29 +98,28 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
         np.sqrt(np.square(after - before).mean(axis=0)),
     )
     if not (is_episodic or task.starts):
-        remarks.append(f"The log has under {_LEAST_RUNS} runs, so episodes begin at any of its states.")
-    longest = int(log._transitions.ages.max()) + 1
+        remarks.append(f"The log shows under {_LEAST_RUNS} episodes, so cases begin at any of its states.")
+    longest = int(np.diff(np.flatnonzero(log._marks.begins), prepend=0, append=len(is_kept)).max())
     task = task.but(reference=worlds, feature_names=task.feature_names or log._names)
     if not task.episode_steps:
         if not is_episodic or longest > _LONGEST_EPISODE:
             raise InputError(
                 f"{log._name} does not show how long an episode is. Give episode_steps, or --episode-steps; "
-                "in "
-                "the policy audit, give a horizon."
+                "in the policy audit, give a horizon."
             )
         task = task.but(episode_steps=longest)
     has_box = bool(log._action_space or task.action_bounds) or not space.is_continuous
-    facts = is_marked, len(log._held_out), log._action_names, remarks, has_rewards, has_box
+    facts = is_marked, len(is_kept), log._action_names, remarks, has_rewards, has_box
     return replace(job, task=task), Opened(worlds, steps, is_held, *facts)
 
 
-def _thinned(steps: Transitions, is_marked: Flags, rng: np.random.Generator) -> tuple[Transitions, Flags]:
-    if len(is_marked) <= _MOST_STEPS:
-        return steps, is_marked
+def _thinned(steps: Transitions, rng: np.random.Generator) -> tuple[Transitions, Flags]:
     pieces = np.cumsum(steps.ages % _PIECE == 0) - 1
+    if len(pieces) <= _MOST_STEPS:
+        return steps, np.ones(len(pieces), bool)
     is_kept = (rng.random(pieces[-1] + 1) < _MOST_STEPS / len(pieces))[pieces]
-    runs = np.cumsum((steps.ages == 0) | ~np.roll(is_kept, 1))
-    return steps._replace(runs=runs).taken(is_kept), is_marked[is_kept]
+    runs = np.cumsum((steps.ages == 0) | ~np.roll(is_kept, 1)) - 1
+    return steps._replace(runs=runs).taken(is_kept), is_kept
 
 
 def _held_out(steps: Transitions, is_marked: Flags) -> Flags:
@@ -147,8 +147,7 @@ def _implied_space(log: Log, bounds: Any, searches: bool, remarks: list[str]) ->
     if not searches:
         raise InputError(
             f"{log._name} does not say which actions are allowed, and to clip your own code's to the logged "
-            "ones "
-            "would hide where it leaves the log. Give Log(..., action_space=), or --action-bounds LOW,HIGH."
+            "ones would hide where it leaves the log. Give Log(..., action_space=), or --action-bounds."
         )
     remarks.append("No action space was given, so plans keep to the logged range of the actions.")
     return spaces.Box(low.reshape(shape).astype(float), high.reshape(shape).astype(float), dtype=float)

@@ -111,13 +111,8 @@ def estimated(
     models = {entry.experiment.model: entry.experiment for entry in field.entries}
     errors = {model: validation.of_model(with_it) for model, with_it in models.items()}
     support = Support(log, experiment.task.feature_names or [], experiment.rng(0, "support"))
-    known = Known(
-        log,
-        field,
-        validation,
-        support,
-        {entry.arm: errors[entry.experiment.model] for entry in field.entries},
-    )
+    by_arm = {entry.arm: errors[entry.experiment.model] for entry in field.entries}
+    known = Known(log, field, validation, support, by_arm)
     estimates = lru_cache(1)(partial(Estimates, known))
     setup = setup_of(session, audit, own, Sides.of(experiment))
     study = Study(
@@ -126,13 +121,14 @@ def estimated(
     table = run(session, replace(study, store=store))
     found = estimates(table.outcomes)
     chosen = next(entry for entry in field.entries if entry.arm == found.choice)
-    effects = []
+    effects, is_worse = [], known.is_beaten(chosen.arm, CLEARLY)
     if known.errors[chosen.arm]:
-        table.checked = examined(chosen.experiment, log, is_worse := known.is_beaten(chosen.arm, CLEARLY))
-        # Where the learner errs as much, what fits no formula may be noise.
-        effects = [
-            effect for effect in effects_in(chosen.experiment, log.steps) if is_worse or effect.formula
-        ]
+        table.checked, effects = (
+            examined(chosen.experiment, log, is_worse),
+            effects_in(chosen.experiment, log.steps),
+        )
+    # Where the learner errs as much, what fits no formula may be noise.
+    effects = [effect for effect in effects if is_worse or effect.formula]
     fields = fields_of(setup, table, found.scale.tolerance, {})
     # Those are of real outcomes.
     fields |= {"claims": [], "error_rate": None, "real_episodes": 0}
@@ -234,15 +230,12 @@ def _trials(found: Estimates, chosen: str) -> Iterator[Trial]:
     far = [arm for arm in found.others(chosen) if found.outside(arm) >= MOST_OUTSIDE]
     losses = difference(found.yardstick, found.outcomes.real(chosen))
     for arm in [chosen, *far[:1]]:
-        steps, is_outside, episodes = (
-            found.steps(arm),
-            found.placed(arm).is_outside,
-            found.outcomes.episodes(arm),
-        )
+        steps, is_outside = found.steps(arm), found.placed(arm).is_outside
+        episodes = list(found.outcomes.episodes(arm).values())
         leaves = np.bincount(steps.runs, is_outside) > 0
         order = np.lexsort([-np.nan_to_num(losses), ~leaves])
         for row in order[np.sort(np.unique(found.starts[order], return_index=True)[1])][:_TRIALS]:
-            episode, rows = list(episodes.values())[row], np.flatnonzero(steps.runs == row)
+            episode, rows = episodes[row], np.flatnonzero(steps.runs == row)
             yield Trial(
                 start=observations.map_arrays(np.ndarray.tolist, observations.take(steps.before, rows[0])),
                 actions=episode.trace[ACTIONS],
