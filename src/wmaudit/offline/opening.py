@@ -85,7 +85,7 @@ def on_log(job: AnyJob, *, searches: bool) -> tuple[AnyJob, Opened]:
     firsts = rng.permutation(firsts) if is_episodic else rng.permutation(len(before))[:_STARTS]
     low, high = np.minimum(before, after).min(axis=0), np.maximum(before, after).max(axis=0)
     is_whole = ~np.any((before % 1 != 0) | (after % 1 != 0), axis=0) & (high - low < _MOST_CHOICES)
-    room = _ROOM * (high - low) * ~(is_whole & (high - low == 1))
+    room = _ROOM * (high - low) * ~is_whole
     worlds = Worlds(
         re.sub("^The log$", "the log", log._name),
         drawn(space, learned, is_held, WORLDS, rng),
