@@ -126,10 +126,11 @@ def _terms(found: Residuals, column: int) -> Iterator[Term]:
         yield _plain("lag", "the predicted change", change)
         yield _plain("friction", f"{names[column]} x |{names[column]}|", own * np.abs(own))
         extremes = [found.after[:, column].min(), found.after[:, column].max()]
-        for side, word in (1, "above"), (-1, "below"):
-            part, stops = f"the part of its next value {word} \0", f"lets it go no further {word} \0"
-            walls = np.union1d(grid(predicted), extremes)
-            yield Term("wall", part, partial(_past, predicted, side), walls, stops.replace("further ", ""))
+        for side, word, further in (1, "above", "higher"), (-1, "below", "lower"):
+            part, stops = f"the part of its next value {word} \0", f"lets it go no {further} than \0"
+            yield Term(
+                "wall", part, partial(_past, predicted, side), np.union1d(grid(predicted), extremes), stops
+            )
         for kind, what, values in ("saturation", "it", predicted), ("rate-limit", "its change", change):
             texts = f"the part of {what} beyond ±\0", f"keeps {what} within ±\0"
             yield Term(kind, texts[0], partial(_beyond, values), grid(np.abs(values)), texts[1])
