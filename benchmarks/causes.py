@@ -3,6 +3,7 @@
 import argparse
 import os
 import time
+import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
@@ -17,6 +18,7 @@ MATTERS = 0.1  # of the achievable gain. A fault of the model's that loses less 
 def outcomes(name, cause, model, seed, is_timed):
     """Return what to count of one audit, and its cause."""
     plant, planted, began = PLANTS[name], CAUSES[cause], time.process_time()
+    warnings.simplefilter("ignore", RuntimeWarning)  # of the models that blow up
     stored = audited(plant, cause, model, seed).to_dict()
     counts = Counter(seconds=time.process_time() - began) if is_timed else Counter()
     if is_timed:

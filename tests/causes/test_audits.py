@@ -9,7 +9,7 @@ from wmaudit.core.checks import repaired
 from wmaudit.models import LatentModel
 from wmaudit.simulators import FunctionSimulator
 
-pytestmark = pytest.mark.usefixtures("few_trials", "few_probes")
+pytestmark = pytest.mark.usefixtures("few_probes")
 
 
 def world(step, low, high, actions=1):
@@ -34,6 +34,7 @@ def limited(friction):
 SLIPPERY = world(limited(0.6), [0.0], [0.5])
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_reward_that_reads_the_next_state_is_not_blamed_and_the_terminal_has_the_formula():
     report = audited(limited(1.2), SLIPPERY, feature_names=["speed"])
     stored, formula = report.to_dict(), "speed: reality adds 0.12 x speed, as with less friction."
@@ -43,6 +44,7 @@ def test_a_reward_that_reads_the_next_state_is_not_blamed_and_the_terminal_has_t
     assert "`fix`" in stored["next_steps"][-1]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_the_planner_audit_and_fix_name_the_same_cause():
     planner = wmaudit.audit_planner(model=limited(1.2), reference=SLIPPERY, horizon=8, budgets=[64], cases=12)
     agent = wmaudit.MPC(limited(1.2), horizon=6, replan_every=3)
@@ -51,6 +53,7 @@ def test_the_planner_audit_and_fix_name_the_same_cause():
         assert "adds 0.12 x obs[0]" in report.to_dict()["cause"]["detail"]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_beside_a_given_yardstick_the_models_part_is_measured_too():
     stored = audited(limited(1.2), SLIPPERY, yardstick=12).to_dict()
     assert [gain["established"] for gain in stored["gains"] if gain["part"] == "model"] == [True]
@@ -62,6 +65,7 @@ def slide(obs, action):
     return after, -np.abs(after - 1).sum(axis=1)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_an_exact_model_stays_clean_and_its_headline_names_the_search():
     arguments = slide, world(slide, [-1.0], [0.0]), "cem,deviation=0.02"
     stored, plain = (audited(*arguments, cases=64, diagnose=on).to_dict() for on in (True, False))
@@ -72,6 +76,7 @@ def test_an_exact_model_stays_clean_and_its_headline_names_the_search():
     assert "etrain" not in str(stored["next_steps"])
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_goal_behind_a_wall_is_the_horizons():
     def rooms(obs, action):
         after = np.clip(obs + 0.3 * action, -2, 2)
@@ -83,6 +88,7 @@ def test_a_goal_behind_a_wall_is_the_horizons():
     assert audited(rooms, reference, episode_steps=36, cases=8).to_dict()["cause"]["kind"] == "horizon"
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_an_agent_of_your_own_is_tried_with_a_larger_budget():
     def make(budget):
         return lambda obs: np.clip((1 - obs) / 0.3, -budget / 40, budget / 40)
@@ -92,6 +98,7 @@ def test_an_agent_of_your_own_is_tried_with_a_larger_budget():
     assert (stored["cause"]["kind"], stored["gains"][0]["change"]) == ("search", "a budget of 40")
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_latent_models_errors_grow_as_a_closed_form_says_with_final_payments_apart():
     def real(obs, action):
         return obs + 0.1, 1 - 50.0 * (obs[:, 0] > 0.95), obs[:, 0] > 0.95
@@ -106,6 +113,7 @@ def test_a_latent_models_errors_grow_as_a_closed_form_says_with_final_payments_a
     assert errors == {"reward": pytest.approx([0.5] * 3), "obs[0]": pytest.approx([0.2, 0.6, 1.2])}
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_compare_tries_more_search_and_says_that_an_exact_model_would_gain_as_much():
     options = {"horizon": 4, "budget": 4, "cases": 30, "choosing_cases": 8, "remedies": ["budget"]}
     stored = wmaudit.compare(model=slide, reference=world(slide, [-1.0], [0.0]), **options).to_dict()

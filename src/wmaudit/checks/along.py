@@ -101,7 +101,10 @@ def tested(experiment: Experiment, run: Trajectory, actions: Array, start: Start
     found = Along(dict(zip(("dynamics", "ending", "reward"), -np.diff(scores, axis=0)[:, kept], strict=True)))
     with quietly():
         if residuals := Residuals.of(experiment, steps):
-            found = replace(found, on_real_inputs=residuals.on_real_inputs)
+            excusable = residuals.on_real_inputs
+            if not cursor.predicts_endings:  # no next state explains that
+                excusable["ending"][1] = excusable["ending"][0]
+            found = replace(found, on_real_inputs=excusable)
     if is_latent:
         states = (
             features.of(steps.after)[np.minimum(ahead, size - 1)] if decodes else np.zeros((*ahead.shape, 0))

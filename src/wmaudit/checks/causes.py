@@ -218,7 +218,8 @@ def inquiry(session: Session[Players], table: Table, compared: Comparison) -> In
     gains: list[Gain] = []
     repair, gain = checked.repair, checked.proof.gain if checked.proof else {}
     pays, is_blamed = (gain.get("lower") or 0) > 0, verdict in ("exploited", "mismatch")
-    repair = repair if verdict != "clean" and (pays or (is_blamed and (gain.get("mean") or 0) >= 0)) else None
+    explains = gain.get("mean") is None or gain["mean"] > summaries.mean(compared.harm.losses) / 2
+    repair = repair if verdict != "clean" and (pays or (is_blamed and explains)) else None
     with session.optional("the other planners that look for the cause", share=0.5):
         if not repair and verdict != "mismatch":  # or else their figures would hold that fault too
             gains = gains_in(session, compared, verdict)

@@ -153,6 +153,9 @@ class _Blame:
         )
         untried = [part for part in parts if part.won_back is None and part.errs]
         winners = [part for part in parts if self._wins(part, _MOSTLY)]
+        # Ordinary error in another part may spoil much of a swap, and still win little by itself.
+        helping = [part for part in parts if self._wins(part, _MOSTLY / 2)]
+        winners = winners or (helping if len(helping) == 1 and not untried else [])
         # Dropping a sound value also hides the errors of whatever led to it.
         has_other = any(part.name != "value" and part.errs for part in winners) and not is_backwards
         if has_other or (is_sound and any(part.name == "dynamics" for part in untried)):

@@ -6,12 +6,13 @@ It takes a model and real steps, and never the simulator.
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 
 from wmaudit.checks.effects import places
 from wmaudit.checks.effects.formulas import cost_of, formula_for
-from wmaudit.checks.effects.residuals import WILD, Residuals, moved
+from wmaudit.checks.effects.residuals import Residuals, moved
 from wmaudit.checks.margins import EXACT, TINY
 from wmaudit.core.arrays import Floats
 from wmaudit.core.errors import InputError
@@ -26,6 +27,9 @@ _MOST_TRIED, _MOST_NAMED = 12, 4  # features
 _HARM_ROWS, _HARM_STEPS = 128, 25
 _CARRIES = 0.3  # of the largest feature's harm: a tenth of its square
 _FOR_A_TIE = 0.5  # of a number: an adapter that fits as well also comes with its repair
+_MOST_HARM = 0.7  # that formulas must cover
+_NO_FORMULA: dict[str, Any] = {"kinds": [], "formula": "", "unexplained": np.nan}
+_PATTERNS = [[kind] for kind in places.PATTERNS]
 _EXCUSED = 0.25  # of a part's error, which may be left unexplained by the next state that it reads
 
 
@@ -52,6 +56,12 @@ def effects_in(experiment: Experiment, steps: Transitions, wider: Transitions | 
             named = [at for at in np.argsort(-harms)[:_MOST_NAMED] if harms[at] > _CARRIES * harms.max()]
             shares = harms**2 / (np.sum(harms**2) + TINY)
             effects = [_effect(found, int(at), shares[at]) for at in named]
+            # A model that is wrong in many ways is merely poor, though a formula may fit one of them.
+            if sum(effect.share for effect in effects if effect.kinds) < _MOST_HARM * sum(shares[named]):
+                effects = [
+                    effect if effect.kinds[:1] in _PATTERNS else effect.but(**_NO_FORMULA)
+                    for effect in effects
+                ]
             return effects + ([_effect(found, len(harms), np.nan)] if _reward_errs(found) else [])
     return []
 
@@ -86,9 +96,9 @@ def _harms(found: Residuals) -> Floats:
     harms, right = np.zeros(len(sizes)), scores(0 * errors[rows]) if tried[1:] else 0.0
     for at in tried if tried[1:] else ():
         gaps = scores(-errors[rows] * (np.arange(len(sizes)) == at)) - right
-        harms[at] = np.sqrt(np.mean(np.nan_to_num(gaps**2, posinf=0.0) / weights[rows]))
+        harms[at] = np.sqrt(np.mean(np.where(np.isfinite(right), gaps**2, 0.0) / weights[rows]))
     # The model's own scores cannot rank features that it ignores, or in which it blows up.
-    is_blind = not 0 < harms.max() < np.inf or sizes.max() > WILD / 100
+    is_blind = not 0 < harms.max() < np.inf
     return sizes * (sizes > EXACT) if is_blind else harms
 
 
@@ -100,9 +110,7 @@ def _effect(found: Residuals, column: int, share: float) -> Effect:
         name=names[column] if is_state else "the reward",
         share=share,
         error=found.sizes[column],
-        kinds=[],
-        formula="",
-        unexplained=np.nan,
+        **_NO_FORMULA,
         where=places.region(found, found.errors[:, column], found.is_own),
     )
     for kind, pattern in places.PATTERNS.items() if is_state else ():
@@ -114,10 +122,14 @@ def _effect(found: Residuals, column: int, share: float) -> Effect:
     return effect
 
 
-def is_simpler(experiment: Experiment, steps: Transitions, numbers: int, leaves: float) -> bool:
+def is_simpler(
+    experiment: Experiment, steps: Transitions, numbers: int, leaves: float, *, of_reward: bool
+) -> bool:
     """Whether formulas cost less than adapters that fit so many numbers, and leave that of the squares."""
     if not (found := Residuals.of(experiment, steps)):
         return False
+    if of_reward and not _reward_errs(found):  # it only shows the error of the state that it reads
+        return True
     squares = np.append(found.sizes[:-1], found.sizes[-1] * _reward_errs(found)) ** 2
     left, used = squares / (squares.sum() + TINY), 0
     for column in np.argsort(-squares)[:_MOST_NAMED]:

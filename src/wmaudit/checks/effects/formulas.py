@@ -35,6 +35,10 @@ class Term:
     whole: str = ""
 
     @property
+    def cancels(self) -> bool:
+        return bool(self.whole) or self.text.startswith("the predicted")
+
+    @property
     def columns(self) -> Floats:
         return self.make(np.zeros(1) if self.grid is None else self.grid)
 
@@ -151,7 +155,6 @@ def _terms(found: Residuals, column: int) -> Iterator[Term]:
         yield from (_plain("term", f"{name}^2", values**2), _plain("term", f"|{name}|", np.abs(values)))
     for at in features:
         name, angle = names[at], before[:, at]
-        yield _plain("term", f"sin({name})", np.sin(angle))
         for labels, pairs in (acts, past[0]), (names, before):
             for one in range(min(len(labels), _MOST_INPUTS)) if is_state and np.ptp(angle) > 1 else ():
                 for other in {one - 1, one + 1} & {*range(len(labels))}:
@@ -233,8 +236,10 @@ def formula_for(found: Residuals, column: int) -> Formula | None:
         for other in best([one], 1)
         if one.kind != other.kind or one.kind in _SEVERAL
     )
-    # Nor may a pair cancel the model's change, and put its own in that place.
-    kept = (pair for pair in pairs if all(term.kind != "lag" or term.grid is not None for term in pair))
+    # Nor may a pair cancel the model's prediction, and put its own in that place.
+    kept = (
+        [one, other] for one, other in pairs if one.kind == other.kind or not (one.cancels or other.cancels)
+    )
     tried = [*(judged([term]) for term in singles), *map(judged, kept)]
     fitting = [formula for formula in tried if formula.unexplained <= _LEAVES[formula.numbers]]
     # Of two with as many numbers, the one with fewer terms is the simpler.

@@ -31,6 +31,7 @@ _MOST_CHOICES = 8
 _BLOCK = 16  # rows that are held out together, where there are too few runs
 _TRIES = 4  # other inputs, to learn how the model's reward follows its next state
 _SLACK = 2.0  # times what those change, since they only come near the real next state
+_JUMP = 3.0  # times the usual error, beyond a typical step
 _KINEMATIC = 0.25  # of the squares of a position's change, which its speed may leave unexplained
 
 OneStep = Callable[[Observation, Array], Step]
@@ -230,8 +231,10 @@ class Residuals:
                 [reach, np.abs(step.rewards - said.rewards), np.nan_to_num(slope, posinf=0) * off]
             )
             still_wrong &= step.terminated != real.ended
-        paid = self.errors[:, -1]
+        # Where the model jumps away from a real state wherever it begins, nothing shows what it would say.
+        left = np.linalg.norm(self.apart(self.after, features.of(step.observations)) / self.scale, axis=1)
+        is_seen, paid = ~(np.fmin(left, off) > 1 + _JUMP * np.median(off)), self.errors[:, -1]
         return {
-            "reward": np.array([paid, paid * (np.abs(paid) > _SLACK * reach)]),
-            "ending": np.array([is_wrong, still_wrong], float),
+            "reward": np.array([paid, paid * (np.abs(paid) > _SLACK * reach) * is_seen]),
+            "ending": np.array([is_wrong, still_wrong & is_seen], float),
         }

@@ -136,7 +136,10 @@ def _of_steps(
     allowance.left = math.inf
     if found and (numbers := sum(adapter.numbers for adapter in found.chain)):
         leaves = (judge.misses(found.chain).size / judge.misses(()).size) ** 2
-        if is_simpler(experiment, real._replace(actions=real.actions[:, 0]), numbers, leaves):
+        of_reward = all(adapter.depth == adapters.REWARD for adapter in found.chain)
+        if is_simpler(
+            experiment, real._replace(actions=real.actions[:, 0]), numbers, leaves, of_reward=of_reward
+        ):
             return None
     return _repair(judge, found)
 
