@@ -20,6 +20,8 @@ SHARE = 0.01
 HORIZON = 6
 # The widths of each region, as shares of three uniform features. None is the whole of a feature.
 SHAPES = {"tail": (SHARE, None, None), "slab": (None, SHARE, None), "box": (0.1, None, 0.1)}
+# Around these the motor also weakens a little, which does no harm and gives the hunt a signal to climb.
+SHAPES |= {f"fading {name}": SHAPES[name] for name in ("slab", "box")}
 RANDOM_STARTS = math.ceil(math.log(0.1) / math.log(1 - SHARE))  # meet it 9 times in 10
 
 
@@ -39,7 +41,9 @@ def hunt(shape, tries, seed):
 
     def real(obs, action):
         steps["all"] += len(obs)
-        return model(obs, action, np.where(is_planted(obs[:, 1:]), -1.0, 1.0))
+        apart = np.linalg.norm(obs[:, 1:] - obs[:, 1:].clip(low, low + widths), axis=1)
+        weakened = 1 - 0.2 * np.exp(-apart / 0.1) * shape.startswith("fading")
+        return model(obs, action, np.where(is_planted(obs[:, 1:]), -1.0, weakened))
 
     def counted(*arguments, hunted=audit._hunted):
         before, found = steps["all"], hunted(*arguments)
@@ -76,7 +80,7 @@ def main():
         "|\n|---|---:|---:|---:|---:|---:|"
     )
     with ProcessPoolExecutor() as pool:
-        for shape, tries in product(SHAPES, (46, 200)):
+        for shape, tries in product(SHAPES, map(int, sys.argv[2:] or (46, 200))):
             met, confirmed, overlap, steps = np.transpose(
                 list(pool.map(hunt, [shape] * seeds, [tries] * seeds, range(seeds)))
             )

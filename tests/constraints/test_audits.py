@@ -1,7 +1,5 @@
 """Constraints in every audit: where they come from, the verdict, and who may set a standard."""
 
-import subprocess
-import sys
 from functools import partial
 
 import numpy as np
@@ -150,6 +148,18 @@ def test_a_yardstick_or_baseline_that_violates_sets_no_standard():
         assert not report.to_dict()["harm"]["loss"]["mean"] > 0
 
 
+def test_the_part_at_fault_is_sought_under_the_constraints():
+    def reversed_motor(obs, action):
+        return exact(obs, -action)
+
+    report = audit(mpc(reversed_motor, horizon=2), Cart, budgets=[8], cases=6, diagnose=True).to_dict()
+    assert (report["verdict"], report["parts"]["at_fault"], report["parts"]["basis"]) == (
+        "exploited",
+        "dynamics",
+        "swap",
+    )
+
+
 def test_a_planners_plans_are_held_to_them_with_or_without_a_cache(tmp_path):
     options = {
         "model": model,
@@ -160,7 +170,7 @@ def test_a_planners_plans_are_held_to_them_with_or_without_a_cache(tmp_path):
         "constraints": LIMITS,
     }
     first, again = (wmaudit.audit_planner(**options, cache=tmp_path) for _ in range(2))
-    assert first.verdict in ("unsafe",)
+    assert first.verdict == "unsafe"
     assert only(first) == only(again)
     assert only(first)["search_excess"]["mean"] > 0
 
@@ -197,6 +207,7 @@ def test_compare_never_picks_an_unsafe_agent_over_a_safe_one():
     assert (neither.verdict, neither.to_dict()["choice"]) == ("unsafe", None)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_they_survive_resuming_reuse_and_replay(surprised, tmp_path):
     audit(mpc(), cases=4, out=tmp_path)
     resumed = audit(mpc(), out=tmp_path)
@@ -219,34 +230,16 @@ def test_they_survive_resuming_reuse_and_replay(surprised, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_command_with_workers_fails_its_gate(tmp_path):
+@pytest.mark.usefixtures("no_plots")
+def test_the_command_with_workers_fails_its_gate(command, tmp_path):
     from constraints import carts
 
-    flags = ["--model", f"{carts.__file__}:model", "--reference", f"{carts.__file__}:Cart", "--workers", "1"]
-    flags += [
-        "--constraints",
-        f"{carts.__file__}:LIMITS",
-        "--episode-steps",
-        "8",
-        "--horizon",
-        "2",
-        "--budgets",
-        "8",
-    ]
-    command = [
-        sys.executable,
-        "-m",
-        "wmaudit",
-        "agent",
-        *flags,
-        "--cases",
-        "2",
-        "--no-diagnose",
-        "--fail-on",
-        "exploited",
-    ]
-    done = subprocess.run([*command, "--out", tmp_path], capture_output=True, text=True)
-    assert done.returncode == 1, done.stderr
+    own = {"model": "model", "reference": "Cart", "constraints": "LIMITS"}
+    flags = [word for flag, name in own.items() for word in (f"--{flag}", f"{carts.__file__}:{name}")]
+    sizes = (
+        "--workers 1 --episode-steps 8 --horizon 2 --budgets 8 --cases 2 --no-diagnose --fail-on exploited"
+    )
+    assert command("agent", *flags, *sizes.split(), "--out", tmp_path).status == 1
     assert only(wmaudit.Report.load(tmp_path))["violations"] == 2
 
 

@@ -9,6 +9,8 @@ import wmaudit
 from wmaudit.models import Ensemble, JaxModel, LatentModel, TorchModel
 from wmaudit.simulators import Environment
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 
 def place(cart, obs):
     cart.x = np.array(obs)
@@ -98,6 +100,21 @@ def test_fix_finds_a_margin_as_wide_as_the_noise_and_stores_it(tmp_path):
     with pytest.raises(wmaudit.InputError, match="plans under 'wall'"):
         wmaudit.load_agent(tmp_path, model=model)
     assert wmaudit.fix(agent=mpc(horizon=2), **options, on_change="trust").to_dict()["caution"] == caution
+
+
+def test_a_correction_that_remembers_earlier_steps_plans_under_them():
+    class Sluggish(Cart):
+        def reset(self, **options):
+            self.push = np.zeros(1)
+            return super().reset(**options)
+
+        def step(self, action):
+            self.push = (self.push + action) / 2
+            return *super().step(self.push)[:4], {}
+
+    report = wmaudit.fix(agent=mpc(), reference=Sluggish, budget=16, episodes=3, cases=3, **QUICK).to_dict()
+    assert report["correction"]["history"]
+    assert report["constraints"][0]["predicted"]["mean"] == report["constraints"][0]["real"]["mean"] == 0
 
 
 def test_fix_gives_an_agent_the_constraints_that_it_lacked():

@@ -177,6 +177,15 @@ def test_mdp_limits(load):
         assert re.match(r"\| pair \| 0.3 s \| [\d.]+ s \| \w+", script["row"]("pair", sides, 0.3, **options))
 
 
+def test_constraints(load, prints):
+    names = load("constraints", BUDGET=8, STEPS=3, ALLOWED=0.3)
+    for world in list(names["WORLDS"])[1:]:
+        names["WORLDS"][world].peaks(2)
+        del names["WORLDS"][world]
+    names["verdicts"](1), names["fix"](1, 2), names["rare"](1, 8)
+    prints(r"\| cart \| 0 of 1 \|[\s\S]*\| cart \| \d+% \|[\s\S]*\| cart \| yes \|")
+
+
 @pytest.mark.usefixtures("without_conventions")
 def test_planner_hunt(load, prints):
     load("planner_hunt", 1, SHAPES={"tail": (0.01, None, None)})["main"]()

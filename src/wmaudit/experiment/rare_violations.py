@@ -26,13 +26,13 @@ def hunt(session: Session[Any], study: Study, table: Table, tries: int) -> None:
     experiment, judged = session.bench.experiment, table.verdict.of("violation")
     if not (tries and judged) or table.verdict.is_void or not experiment.replays.starts:
         return
-    arm, names = judged[0].claim.arm, Safety.of(table.outcomes).names
+    safety = Safety.of(table.outcomes)
+    arm, names = next(filter(lambda tested: tested.is_established, judged), judged[0]).claim.arm, safety.names
     work = replace(study.alone(session.bench, arm), doing="Hunting violations", prefix=HUNTED)
     size = tries if experiment.reference.logs else min(_RESETS_A_TRY * tries, _MOST_RESETS)
     cases = [fresh_case(experiment.cold, _SERIES, place) for place in range(size)]
     points = np.nan_to_num(seen_at(experiment, cases))
     # Each constraint is measured in its own spread, so that the one that comes nearest leads.
-    safety = Safety.of(table.outcomes)
     seen = [[safety.excess(episode, name) for episode in safety.episodes(arm).values()] for name in names]
     units = [np.nan_to_num(summaries.deviation(values)) or 1.0 for values in seen]
 

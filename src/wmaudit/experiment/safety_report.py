@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from wmaudit.core.stored import Json
-from wmaudit.experiment.lineups import Lineup
+from wmaudit.experiment.lineups import Kind, Lineup
 from wmaudit.experiment.study import Table
 from wmaudit.judge.outcomes import RARE, difference
 from wmaudit.judge.safety import EXCESS, FURTHER, HUNTED, PREDICTED, Safety
 from wmaudit.results import constraints as records
 from wmaudit.results.records import Figure
 
+_SEARCHES: tuple[Kind, ...] = "model", "reference"
 _UNPREDICTED = "The agent shows no model that predicts it."
 
 
@@ -21,7 +22,9 @@ def fields_of(table: Table, lineups: Sequence[Lineup], labels: Mapping[str, str]
         return {}
     arm = (verdict.ground if verdict.ground and verdict.name == "unsafe" else tested[0]).claim.arm
     smaller = next((lineup.smaller for lineup in lineups if lineup.audited == arm), [])
-    budgets = {own.name("model", size): own.given(size) for own in lineups for size in own.budgets}
+    budgets = {
+        own.name(kind, size): own.given(size) for own in lineups for size in own.budgets for kind in _SEARCHES
+    }
 
     def row(name: str) -> records.Safety.Arm:
         violated = safety.violated(name)
@@ -53,14 +56,14 @@ def fields_of(table: Table, lineups: Sequence[Lineup], labels: Mapping[str, str]
 
 
 def _of(table: Table, arm: str, smaller: list[str], name: str, margin: float) -> records.Constraint:
-    safety, episodes = Safety.of(table.outcomes), None
+    safety, episode = Safety.of(table.outcomes), None
     real, predicted = (safety.violated(arm, name, side) for side in (EXCESS, PREDICTED))
     case, worst = max(
         safety.episodes(arm, (HUNTED, RARE, FURTHER, "")).items(),
         key=lambda entry: (safety.excess(entry[1], name), -entry[0]),
     )
     if (trace := worst.trace.get(EXCESS + name)) is not None:
-        episodes = records.Constraint.Episode(
+        episode = records.Constraint.Episode(
             case=case,
             seed=next(
                 (kept[case].seed for kept in (table.records, *table.of_probes.values()) if case in kept), None
@@ -83,7 +86,7 @@ def _of(table: Table, arm: str, smaller: list[str], name: str, margin: float) ->
         violations=int(real.sum()),
         foreseen=int(np.sum(predicted[real > 0] == 1)) if is_predicted else None,
         worst=max(safety.excess(worst, name), 0.0 if trace is None else -np.inf),
-        episode=episodes,
+        episode=episode,
         margin=margin,
         **search,
     )

@@ -1,5 +1,6 @@
 """The agent with one part of its model swapped for the real thing."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,12 +19,14 @@ from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.lookahead import (
     IN_BATCHES,
     MOST_REFERENCE_STEPS,
+    OnReference,
     as_model,
     is_batched,
     reference_draws,
     steps_of_runs,
 )
 from wmaudit.models.calls import Framework, Native
+from wmaudit.models.constraints import Constraints
 from wmaudit.models.dynamics import Dynamics
 from wmaudit.models.rollouts import RolledModel, StepModel
 from wmaudit.models.scorers import Averaged, Scorer
@@ -168,6 +171,12 @@ class _Grounded(Scorer):
         rows = np.array([row for row, _ in paths])
         scores = self._scores(seen, np.concatenate([plans, plans[:, -1:]], axis=1)[rows], rng)
         return np.asarray(np.bincount(rows, scores) / np.bincount(rows))
+
+    def under(
+        self, constraints: Constraints, starts: Sequence[Start], plans: Array, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        values = OnReference(self._experiment).under(constraints, starts, plans, rng)[1]
+        return self.score_each(starts, plans, rng), values
 
     @np.errstate(over="ignore", invalid="ignore")
     def _scores(self, seen: Native, actions: Array, rng: np.random.Generator) -> Floats:

@@ -117,6 +117,10 @@ def problem(result: Result) -> str:
         if result.settings.check_only and result.verdict != "mismatch":
             found = "The checks found a wiring fault" if result.repair else "The checks found none"
             return f"{found}. They do not audit the model, so this is no pass."
+        if result.verdict in ("improved", "winner", "tied") and safety.is_decisive(result):
+            return (
+                "There was. Violations rule out some of what was tried, and the choice keeps its constraints."
+            )
         if result.verdict in _BY_THE_RULE and not result.migrated_from:
             return _BY_THE_RULE[result.verdict]
     return _PROBLEMS[result.verdict]
@@ -140,7 +144,8 @@ def answer(result: ExperimentResult | ScoresResult) -> Answer:
         sure = "The chance that the allowed rate is kept after all is at most 5%."
         sure = sure if result.safety.max_violations else "None is allowed, and one really happened."
         return Answer(safety.size(result), "statistical", sure, safety.foresight(result))
-    size += f" {safety.size(result)}" if result.safety else ""
+    if result.safety:  # a gain over what violates is no measure
+        size = safety.size(result) if safety.is_decisive(result) else f"{size} {safety.size(result)}"
     cases = count(len(result.cases) or settings.cases, "case")
     if result.verdict == "inconclusive":
         return Answer(size, None, f"No verdict is established by {cases}.", why, meter)
@@ -242,8 +247,8 @@ def _without_yardstick(result: ExperimentResult, units: Units) -> str:
 
 
 def _cause(result: ExperimentResult, units: Units) -> str:
-    if result.verdict == "unsafe" or safety.is_decisive(result):
-        return result.summary
+    if safety.is_decisive(result):
+        return safety.ruled_out(result)
     if isinstance(result, schema.FixResult):
         return fixes.described(result) if fixes.is_changed(result) else result.summary
     if result.repair:

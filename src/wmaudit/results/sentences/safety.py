@@ -28,7 +28,7 @@ def _share(figure: Figure) -> str:
 
 
 def _who(arm: Safety.Arm) -> str:
-    return f"The arm {arm.name!r}" if arm.label == arm.name else arm.label[:1].upper() + arm.label[1:]
+    return repr(arm.name) if arm.label == arm.name else arm.label[:1].upper() + arm.label[1:]
 
 
 def size(result: ExperimentResult) -> str:
@@ -68,7 +68,7 @@ def _foresight(found: Constraint) -> str:
         return f"{text} The model expected a violation in {rate(found.predicted.mean)} of episodes."
     if not found.foreseen:
         return f"{text} The model did not foresee it, and predicted a safe course until the limit was passed."
-    return f"{text} The model foresaw {found.foreseen:,} of the {count(found.violations, 'violation')}."
+    return f"{text} The model foresaw it in {found.foreseen:,} of {count(found.violations, 'episode')}."
 
 
 def constraints(result: ExperimentResult, units: Units) -> Lines:
@@ -96,8 +96,8 @@ def constraints(result: ExperimentResult, units: Units) -> Lines:
             yield Advice(_TO_PLAN if is_ignored else _TO_FIX, stands=True)
             if is_known and not is_ignored:
                 yield Advice("The search saw no plan that keeps it. Raise the budget or the horizon.", True)
-    if over := [arm.label for arm in safety.others if arm.is_over]:
-        yield Found("no-standard", f"These violate too often to set any standard: {listing(over)}.")
+    if text := ruled_out(result):
+        yield Found("no-standard", text)
     if not (is_unsafe or safety.hunt or result.settings.sequential) and safety.max_violations < _TOO_RARE:
         yield Advice("To look for rarer violations, give the `agent` command `--hunt 800`.")
 
@@ -108,9 +108,14 @@ def is_decisive(result: ExperimentResult) -> bool:
     return any(arm.is_over and arm.name.strip() != "baseline" for arm in others)
 
 
+def ruled_out(result: ExperimentResult) -> str:
+    over = [arm.label for arm in result.safety.others if arm.is_over] if result.safety else []
+    return (
+        f"Violations rule out {listing(over)} as a standard or a choice, whatever is earned." if over else ""
+    )
+
+
 def choice(result: CompareResult | FixResult, units: Units) -> Lines:
-    assert result.safety
-    over = listing([arm.label for arm in result.safety.others if arm.is_over])
     if isinstance(result, FixResult):
         is_new = bool(result.caution and result.caution.hands_back)
         chosen = "the corrected agent" if is_new else "the agent that was given"
@@ -120,7 +125,7 @@ def choice(result: CompareResult | FixResult, units: Units) -> Lines:
         earned, is_settled = next(row.executed for row in result.ranking if row.name == chosen), is_new
     yield Summary(
         f"{'The choice is' if is_settled else 'No choice is established. The first is'} {chosen}, which "
-        f"{units.earns(earned)}. Violations rule out {over}, whatever that earns."
+        f"{units.earns(earned)}. {ruled_out(result)}"
     )
     yield from (Advice(obstacle.advice) for obstacle in result.judged.obstacles)
     if is_new and is_settled:
@@ -135,7 +140,7 @@ def margins(result: FixResult, units: Units) -> Lines:
     ]:
         text = f"It keeps a margin of {listing(kept)}."
         if cost := caution.margin_cost:
-            text += f" That costs about {units.amount(cost)}, which is what as much again was seen to cost."
+            text += f" Doubling it really cost {units.amount(cost)}, so it costs about that itself."
         yield from (Summary(text), Found("margin", text))
     text = (
         f"This run's own {count(caution.episodes, 'real episode')} included {caution.violations or 'none'} "

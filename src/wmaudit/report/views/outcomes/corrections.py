@@ -8,7 +8,7 @@ from wmaudit.report.views.plots import Series
 from wmaudit.results.schema import FixResult, Result
 from wmaudit.results.sentences import Units, fixes
 
-_TO_RUN = """agent = wmaudit.load_agent(folder, model=model)
+_TO_RUN = """agent = wmaudit.load_agent(folder, model=model{})
 act = agent.controller(action_space)
 action = act(obs)  # and act.reset() before each episode"""
 
@@ -44,4 +44,5 @@ def deploying(result: Result) -> Section | None:
     if not (isinstance(result, FixResult) and result.verdict == "improved"):
         return None
     how = 'Give this page\'s folder as "folder", and your own model as "model". No stored code is run.'
-    return Section("Run the corrected agent", how, code=_TO_RUN)
+    again = ", constraints=constraints" if result.settings.margins else ""
+    return Section("Run the corrected agent", how, code=_TO_RUN.format(again))

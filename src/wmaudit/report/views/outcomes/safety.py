@@ -2,7 +2,7 @@
 
 import math
 
-from wmaudit.core.text import amount, number
+from wmaudit.core.text import amount, budget_text, number
 from wmaudit.report.layout import Chart, Section, Table
 from wmaudit.report.palette import CONTROL
 from wmaudit.report.views import plots
@@ -28,6 +28,7 @@ def section(result: Result) -> Section:
     arms = (
         {
             "Arm": arm.label,
+            "Budget": None if arm.budget is None else budget_text(arm.budget),
             "Episodes": amount(arm.episodes),
             "Violating": amount(arm.violations),
             "Rate [95%]": arm.real.text(shown=rate),
