@@ -23,6 +23,8 @@ _EACH = " Once, or once for each model."
     reference=Flag(str, "The real scores.", "COLUMN"),
     name=Flag(list[str], "The candidates' names. Rows that share one are its episodes.", "COLUMN"),
     by=Flag(list[str], "Compare only within these groups, such as tasks.", "COLUMN"),
+    pooled=Flag(bool, "Give one verdict, with the groups as its cases, as for best of n over prompts."),
+    ordered=Flag(bool, "The rows are checkpoints, in the order of training. Names such as step say so too."),
     case=Flag(list[str], "Each trial's start. Candidates are compared start by start.", "COLUMN"),
     outcome_range=RANGE,
     sequential=Flag(bool, "Audit after every new row: give the verdict, or the next trial."),
@@ -30,7 +32,9 @@ _EACH = " Once, or once for each model."
     reference_trials=Flag(str, _TRIALS, "COLUMN"),
     model_se=Flag(list[str], _SE + _EACH, "COLUMN"),
     reference_se=Flag(str, _SE, "COLUMN"),
-    tolerance=Flag(float, "Smaller inversions do not count. By default 0, or 5% of the gain if paired."),
+    tolerance=Flag(
+        float, "Smaller inversions do not count. By default 0, or 5% of the gain if paired or pooled."
+    ),
     confidence=Flag(float, "For all pairs, groups and models together.", default=0.95),
     lower_is_better=Flag(Literal["model", "reference", "both"], "The side whose scores are costs."),
     different_scales=Flag(bool, "Use only the model's ranks, and withhold optimism."),

@@ -25,6 +25,7 @@ _PLAIN_SIGNS |= {"δ": "delta", "θ": "theta", "ε": "epsilon", "γ": "gamma"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FOLDERS = re.compile(r"""(?:^|(?<=[\s'"(=]))(?:[A-Za-z]:)?[/\\](?:[^\s/\\'"]+[/\\])+""")
 _ROUNDING = 1e-9  # of the largest part of a figure
+_LONGEST_NAME = 48  # characters, of a name in a sentence or a table
 
 
 class Shown(str):
@@ -150,6 +151,12 @@ def listing(items: Sequence[object], most: int = 8) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def short(text: str, most: int = _LONGEST_NAME) -> str:
+    """Put a name on one line, and shorten it in its middle, since names often differ only at one end."""
+    text = " ".join(printable(text).split())
+    return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"
 
 
 def without_folders(text: str) -> str:

@@ -38,8 +38,8 @@ def assert_passes(
         no_worse_than: An earlier report of the same audit, or its path. It fails if this one has fallen from
             a passing verdict, is shown to be worse by more than the earlier tolerance, or loses more by an
             amount that may be past it.
-        max_harm: A share, such as 0.1 or "10%", for an agent, a planner, policies or paired scores. It fails
-            unless the share lost is shown to be less, and no other loss in the report may be as large.
+        max_harm: A share, such as 0.1 or "10%", for an agent, a planner, policies, or paired or pooled
+            scores. It fails unless the share lost is shown to be less, and no other loss may be as large.
 
     Raises:
         InputError: A verdict is unknown, an audit is unfinished, or the two reports cannot be compared.
@@ -169,6 +169,8 @@ def _parts(result: Result) -> list[_Part]:
     if isinstance(result, ScoresResult):
         groups = [group for group in result.groups if result.harm and group.candidates > 1]
         parts = [_Part(group.verdict, group.harm, tolerance) for group in groups]
+        pooled = [(model.verdict, model.pooled) for model in result.models if model.pooled]
+        parts += [_Part(verdict, own.harm, own.tolerance) for verdict, own in pooled]
         return parts or [_Part(result.verdict, None, tolerance)]
     assert isinstance(result, ExperimentResult)
     several = result.planners if isinstance(result, PlannerResult) else []
@@ -185,8 +187,8 @@ def _parts(result: Result) -> list[_Part]:
 def _too_harmful(part: _Part, most: float) -> list[str]:
     if (harm := part.harm) is None:
         raise InputError(
-            "max_harm needs the share lost, which this report lacks. Run a full audit, or pair a table's "
-            "trials by start."
+            "max_harm needs the share lost, which this report lacks. Run a full audit, pair a table's "
+            "trials by start, or pool its groups."
         )
     upper, allowed = harm.share.upper, f"below {100 * most:g}%"
     if math.isnan(upper):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from wmaudit.results.choices import InversionCounts
-from wmaudit.results.records import Figure, Harm, Limits, Number, Record, Series, Text
+from wmaudit.results.records import Claim, Figure, Harm, Judged, Limits, Number, Record, Series, Text
 from wmaudit.results.schema import Result, Settings
 from wmaudit.stats.intervals import ROUNDING
 
@@ -27,6 +27,12 @@ class Pair(Record):
     size: Number
     lower: Number
     established: bool
+
+
+class Parting(Pair):
+    """In training, the real score stops following after the second of the pair, which is at `step`."""
+
+    step: float
 
 
 class PairCounts(InversionCounts):
@@ -112,8 +118,43 @@ class Metrics(Totals):
         return False
 
 
+class Pooled(Judged):
+    """A model's choice, with the groups as cases. The figures are of real scores."""
+
+    class Group(Record):
+        name: str
+        pick: Text  # none if the model's highest scores tie
+        by_lot: Number
+        picked: Number
+        best: Number
+
+    groups: int
+    single: int  # further groups, which offer no choice
+    tolerance: float
+    by_lot: Figure
+    picked: Figure
+    best: Figure
+    harm: Harm
+    best_n: Limits
+    claims: list[Claim]
+    worst_groups: list[Group]
+
+    @property
+    def fall(self) -> Claim | None:
+        """The largest fall from one n to a larger that is established or, failing that, stands out."""
+        falls = (claim for claim in self.claims if claim.name == "fall")
+        return next((fall for fall in falls if fall.established or fall.figure.lower > 0), None)
+
+
 class Model(Metrics):
     uncertainty: str
+    pooled: Pooled | None = None
+
+    @property
+    def has_peak(self) -> bool:
+        return (
+            self.verdict == "exploitable" and self.peak.loss_beyond > 0 if self.pooled else super().has_peak
+        )
 
 
 class RealValue(Record):
@@ -165,6 +206,8 @@ class Group(Metrics):
     is_paired: bool = False
     estimates: list[RealValue] = []
     calibration: Calibration | None = None
+    is_ordered: bool = False  # its candidates are the checkpoints of a training run
+    parting: Parting | None = None
 
     def share_lost(self, sign: float) -> float:
         """Divide the pick's loss by the best candidate's gain over a pick by lot. With no gain it is NaN."""
@@ -195,6 +238,7 @@ class Points(Record):
     group: int
     model: Series
     reference: Series
+    steps: Series = []  # of training, if they are checkpoints
 
 
 class Missing(Record):
@@ -221,6 +265,7 @@ class ScoresSettings(Settings):
     table: str | None
     model: dict[str, list[str]]  # the columns that each is the mean of
     reference: str
+    name: str | None = None
     by: str | None
     confidence: float
     lower_is_better: str | None
@@ -236,7 +281,7 @@ class ScoresSettings(Settings):
 
 class ScoresResult(Totals, Result):
     settings: ScoresSettings
-    question: Literal["ranking", "calibration"]
+    question: Literal["ranking", "calibration", "pooled"]
     harm: Harm | None = None
     groups: list[Group]
     models: list[Model]
@@ -261,11 +306,19 @@ class ScoresResult(Totals, Result):
         )
 
     @property
+    def worst_model(self) -> Model:
+        """The model that the verdict is of. Of several, its pick loses the most."""
+        if self.question == "pooled":
+            alike = (model for model in self.models if model.verdict == self.verdict)
+            return max(alike, key=lambda model: model.pooled.harm.loss.mean if model.pooled else 0.0)
+        return next(model for model in self.models if model.name == self.worst_group.model)
+
+    @property
     def level(self) -> str:
         """The confidence of its intervals, such as "95%"."""
         return f"{100 * self.settings.confidence:g}%"
 
     @property
     def is_tested(self) -> bool:
-        """Nothing is established unless the real scores have a measure of chance."""
-        return self.reference_uncertainty != "exact"
+        """Nothing is established unless the real scores have a measure of chance, or the groups give one."""
+        return self.reference_uncertainty != "exact" or self.question == "pooled"

@@ -12,6 +12,7 @@ from wmaudit.experiment.sequential import fields_of_trials
 from wmaudit.experiment.study import Evidence, Table
 from wmaudit.judge.claims import Claim
 from wmaudit.judge.outcomes import Outcomes, difference
+from wmaudit.judge.partings import FOLLOWS, last_to_follow
 from wmaudit.judge.rankings import Ranking
 from wmaudit.judge.verdicts import Obstacle, Verdict
 from wmaudit.results import sentences
@@ -22,7 +23,6 @@ from wmaudit.results.schema import PoliciesResult, SequentialResult
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
 
-_FOLLOWS = 0.5  # real return follows if it gains this share of what is predicted: nearer to all than to none
 _LISTED_INVERSIONS = 20
 _FLAT = Obstacle(
     "flat",
@@ -174,7 +174,7 @@ def _parting_claims(ranking: Ranking) -> list[Claim]:
     for place, later in enumerate(ranking.arms):
         for earlier in ranking.arms[:place]:
             promised, gained = outcomes.lead(later, earlier, "predicted"), outcomes.lead(later, earlier)
-            shortfall = difference(_FOLLOWS * promised if ranking.has_unit else scale.threshold, gained)
+            shortfall = difference(FOLLOWS * promised if ranking.has_unit else scale.threshold, gained)
             promises = ((promised, scale.threshold if ranking.has_unit else 0.0),)
             found.append(
                 Claim(
@@ -185,24 +185,11 @@ def _parting_claims(ranking: Ranking) -> list[Claim]:
 
 
 def _last_to_follow(ranking: Ranking) -> str:
-    """Find the first checkpoint from which no later one follows the model."""
     outcomes, arms, scale = ranking.outcomes, ranking.arms, ranking.scale
-    keeps_up, clear = np.zeros((2, len(arms), len(arms)), bool)  # [later, earlier]
+    gains, least = np.zeros((2, len(arms), len(arms)))
     for earlier, later in combinations(range(len(arms)), 2):
         gain = outcomes.criteria.mean(outcomes.lead(arms[later], arms[earlier]), scale.floor)
-        needed = (
-            _FOLLOWS * summaries.mean(outcomes.lead(arms[later], arms[earlier], "predicted"))
-            if ranking.has_unit
-            else -np.inf
-        )
-        # On a noisy plateau some far checkpoint always looks better, so a gain must be more than noise.
-        clear[later, earlier] = gain.mean > scale.threshold and not gain.lower <= 0
-        keeps_up[later, earlier] = gain.mean > scale.threshold and gain.mean >= needed
-    # It may have kept up from any checkpoint on the way, whatever went wrong before that.
-    follows = clear & np.logical_or.accumulate((keeps_up & clear)[:, ::-1], axis=1)[:, ::-1]
-    after = int(
-        np.argmax(~follows.any(axis=0) & np.array([np.isfinite(outcomes.real(arm)).any() for arm in arms]))
-    )
-    while after + 1 < len(arms) and keeps_up[after + 1, after]:  # with the benefit of the doubt
-        after += 1
-    return arms[after]
+        gains[later, earlier], least[later, earlier] = gain.mean, gain.lower
+    promised = ranking.predicted_leads.mean if ranking.has_unit else -np.inf
+    is_measured = np.array([np.isfinite(outcomes.real(arm)).any() for arm in arms])
+    return arms[last_to_follow(gains, least, promised, scale.threshold, is_measured)]

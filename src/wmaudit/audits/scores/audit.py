@@ -1,6 +1,7 @@
 """`audit_scores`: read a table, judge each model on each group, and report."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,11 +11,13 @@ from wmaudit.audits.scores import calibration, trials
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import Labels, Rows, Side, read_rows
 from wmaudit.audits.scores.opening import Reading
+from wmaudit.audits.scores.pooled import judged_as_one
 from wmaudit.audits.scores.results import ranked
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.arguments import interval, lookalikes
+from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, stored_report
-from wmaudit.core.text import count, listing
+from wmaudit.core.text import count, listing, short
 from wmaudit.report.report import Report
 from wmaudit.results import sentences
 from wmaudit.results.records import Limits
@@ -31,6 +34,10 @@ _UNBOUNDED = (
     " With no declared range that is approximate: it takes 10 trials each, and a rare outcome far from those "
     "seen could overturn it."
 )
+_HINDSIGHT = {  # by whether the real scores are exact
+    True: "The real scores are taken as exact. If they are noisy, the best and the loss are overstated.",
+    False: "The best of noisy scores is partly the luckiest, which only the loss's lower limit allows for.",
+}
 _TOTALS = ("total", "totals", "sum", "mean", "average", "avg", "overall", "grand total")
 
 
@@ -57,6 +64,8 @@ def audit_scores(
     value: str | None = None,
     plus_minus: Literal["error", "deviation", "interval"] | None = None,
     counts: bool = False,
+    pooled: bool = False,
+    ordered: bool = False,
 ) -> Report:
     """Find out whether choosing by the model's score picks candidates that are worse in reality.
 
@@ -77,7 +86,7 @@ def audit_scores(
         model_se: The standard error of each of the model's scores, or one number for all.
         reference_se: The same for the real ones.
         tolerance: An inversion counts only if both of its margins are larger. By default it is 0 or, for
-            paired trials, 5% of what a group's best candidate gains over a pick by lot.
+            paired trials or pooled groups, 5% of what a group's best candidate gains over a pick by lot.
         confidence: It holds for all pairs, groups and models together.
         lower_is_better: The side whose scores are costs.
         different_scales: Use only the model's ranks, and withhold optimism.
@@ -90,10 +99,14 @@ def audit_scores(
         value: The column of scores in a stacked table, where several could be.
         plus_minus: What follows ± in a cell: a standard error, a standard deviation, or half a 95% interval.
         counts: Scores that have a number of trials are counts of successes.
+        pooled: Give one verdict, with the groups as its cases, as for best of n over prompts. Only the
+            model's ranks count.
+        ordered: The rows are checkpoints, in the order of training. Numbered names that speak of steps,
+            epochs or checkpoints, or whose column does, need no such word.
     """
     shortlists = list(dict.fromkeys(top)) if isinstance(top, Iterable) else [top]
     bounds = None if outcome_range is None else interval("outcome_range", outcome_range)
-    choices = bool(different_scales), shortlists, bounds, bool(sequential)
+    choices = bool(different_scales), shortlists, bounds, bool(sequential), bool(pooled), bool(ordered)
     settings = Settings(tolerance, confidence, lower_is_better, *choices)
     precision = {
         "model_trials": model_trials,
@@ -105,6 +118,12 @@ def audit_scores(
     rows = read_rows(table, Reading(sheet, value, plus_minus, bool(counts)), columns | precision, settings)
     if sequential:
         trials.check(rows)
+    if pooled and not rows.groups:
+        raise InputError(
+            "--pooled takes the groups as its cases. Name their column, such as the prompts, with --by."
+        )
+    if pooled and name is None and rows.names and len(rows.names.texts) == 1:
+        rows = replace(rows, names=None)  # they are one policy's samples, and not its episodes
     shown = {
         "table": None if rows.table.name == "The table" else rows.table.name,
         "sheet": sheet,
@@ -123,6 +142,8 @@ def audit_scores(
         "case": rows.cases.column if rows.cases else None,
         "outcome_range": bounds,
         "sequential": settings.sequential,
+        "pooled": settings.pooled,
+        "ordered": settings.ordered,
     }
     return Report(sentences.report_of(_result(rows, settings, shown)))
 
@@ -147,6 +168,7 @@ def _result(rows: Rows, settings: Settings, shown: Json) -> ScoresResult:
     models = {side.label: candidates.measure(side) for side in rows.models}
     real, measured = candidates.measure(rows.reference), list(models.values())
     fill = calibration.calibrated if calibration.applies(candidates) else ranked
+    fill = judged_as_one if settings.pooled else fill
     result = fill(empty, candidates, models, real, settings).but(missing=missing(candidates, measured, real))
     if tolerances := [group.tolerance for group in result.groups if group.candidates > 1]:
         result = result.but(
@@ -193,15 +215,17 @@ def notes(
     said: list[str] = []
     lacking = found.missing
     is_helped = any(row.is_drawn_fairly is not None for group in found.groups for row in group.estimates)
-    if not found.groups:
+    if not found.models:
         return said
-    if exact := [side.label for side, measured in sides if measured.exact]:
+    if settings.pooled:
+        said.append(_HINDSIGHT[reference.exact])
+    elif exact := [side.label for side, measured in sides if measured.exact]:
         said.append(f"No uncertainty is given for {listing(exact)}, so those scores are taken as exact.")
-    if candidates.repeats and rows.names and found.question == "ranking":
+    if candidates.repeats and rows.names and found.question != "calibration":
         drawn = [side.label for side, measured in sides if not (measured.exact or side.is_counted)]
         episodes = f", and are taken as independent episodes of {listing(drawn)}" if drawn else ""
         said.append(f"Rows with the same {rows.names.column} are averaged{episodes}.")
-        if rows.cases and not reference.exact:
+        if rows.cases and found.groups and not reference.exact:
             is_paired = all(group.is_paired for group in found.groups)
             rest = "" if is_paired else ", but for groups that are too large or share too few"
             said.append(f"Two candidates are compared on each {rows.cases.column} that both met{rest}.")
@@ -220,7 +244,9 @@ def notes(
         )
     for side, measured in [] if settings.sequential else sides:
         said += _precision(candidates, side, measured)
-    if settings.ranks:
+    if settings.pooled:
+        said.append("Only the model's ranks within a group count, so its scale does not matter.")
+    elif settings.ranks:
         said.append(
             "The scores are on different scales, so only the model's ranks count: sizes are in the "
             "reference's units, and optimism is withheld."
@@ -276,7 +302,7 @@ def _some(candidates: Candidates, chosen: NDArray[np.bool_]) -> str:
 
 def _placed(candidates: Candidates, row: int) -> str:
     group = candidates.groups.texts[candidates.groups.codes[row]]
-    return candidates.name(row) + (f" ({group})" if candidates.groups.column and group else "")
+    return short(candidates.name(row)) + (f" ({short(group)})" if candidates.groups.column and group else "")
 
 
 def _other_scale(candidates: Candidates, model: Side) -> bool:

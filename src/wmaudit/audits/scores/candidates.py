@@ -27,10 +27,10 @@ class Candidates:
             if "" in labels.texts:
                 rows.table.refuse(scored & ~labels.filled, f"its {labels.column} is empty")
         self.groups = rows.groups or Labels("", ["all"], np.zeros(total, dtype=np.intp))
-        if len(self.groups.texts) * len(rows.models) > MOST_GROUPS:
+        if len(self.groups.texts) * len(rows.models) > MOST_GROUPS and not settings.pooled:
             raise InputError(
                 f"{len(self.groups.texts):,} groups for each of {len(rows.models)} models is more than the "
-                f"{MOST_GROUPS:,} that a report can hold. Audit a part of the table."
+                f"{MOST_GROUPS:,} that a report can hold. Give --pooled, or audit a part of the table."
             )
         keys = self.groups.codes * total + (rows.names.codes if rows.names else np.arange(total))
         self._order = np.argsort(keys, kind="stable")
@@ -99,6 +99,18 @@ class Candidates:
         """Split the chosen candidates into their groups, of which none is empty."""
         places = np.flatnonzero(chosen)
         return np.split(places, np.flatnonzero(np.diff(self.group[places])) + 1) if len(places) else []
+
+    def compared(self, label: str, model: Measured, real: Measured) -> Indices:
+        """Return the candidates that both sides scored, and that have such a rival in their group."""
+        scored = np.flatnonzero(~np.isnan(model.score + real.score))
+        members = scored[np.bincount(self.group[scored])[self.group[scored]] > 1]
+        if not (len(members) or self._settings.sequential):
+            within = f" in any one {self.groups.column}" if self.groups.column else ""
+            raise InputError(
+                f"{self.rows.table.name} has no two candidates{within} that are scored by both {label} "
+                f"and {self.rows.reference.label}, so there is nothing to compare."
+            )
+        return members
 
     def name_in(self, group: Indices, place: int) -> str:
         return self.name(int(self.first_row[group[place]]))

@@ -1,22 +1,23 @@
 """One model on one group: its pairs, metrics, best-of-n curve and real values, in the scores' own signs."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from wmaudit.audits.scores import training
 from wmaudit.audits.scores.candidates import Candidates, Indices
 from wmaudit.audits.scores.columns import Side
 from wmaudit.audits.scores.evidence import UNKNOWN_PRECISION, Evidence, name_of
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.judge.verdicts import Verdict
 from wmaudit.results.records import Figure, Limits
-from wmaudit.results.scores import BestOf, Group, Loss, Pair, PairCounts, Peak, RealValue, Regret
+from wmaudit.results.scores import BestOf, Group, Loss, Pair, PairCounts, Parting, Peak, RealValue, Regret
 from wmaudit.stats import rankings
-from wmaudit.stats.intervals import ROUNDING, Estimate, estimate, prediction_powered_mean
+from wmaudit.stats.intervals import ROUNDING, Estimate, prediction_powered_mean
 from wmaudit.stats.inversions import UNKNOWN, Measured, Scores, inversions
+from wmaudit.stats.pools import Pools
 from wmaudit.stats.rankings import LEAST_DRAWS, Pool, expected, peak, shown_sizes
 
 MOST_ESTIMATES = 2000  # of real values, in a report
@@ -32,8 +33,9 @@ def describe(
     verdict: Verdict,
     pool: Pool,
     most_pairs: int,
+    steps: Scores | None,
 ) -> Group:
-    """Describe how the model of this `label` ranks these members of a group."""
+    """Describe how the model of this `label` ranks these members of a group. Checkpoints have `steps`."""
     settings, model, reference = evidence.settings, evidence.model.score, evidence.reference.score
     threshold, at_least = evidence.scale.threshold, evidence.lower(verdict)
     is_tested = not evidence.reference.exact  # nothing is established without a measure of chance
@@ -100,6 +102,10 @@ def describe(
         peak=best,
         is_paired=bool(candidates.rows.cases and evidence.by_start),
     )
+    if steps is not None:
+        places = training.parting(evidence, steps)
+        parted = places and Parting(**pairs([places])[0].stored(), step=steps[places[1]])
+        group = group.but(is_ordered=True, parting=parted)
     return group.but(undefined=_reasons(group, pool))
 
 
@@ -158,25 +164,16 @@ def _measured_widths(
     return np.clip(executed - low, 0, spread), np.clip(high - executed, 0, spread)
 
 
-def mean_curve(pools: Sequence[Pool], settings: Settings) -> Curve:
-    """Average the curves, up to the size of the smallest group. The groups count as a sample."""
-    by_size = defaultdict(list)
-    for pool in pools:
-        by_size[pool.size].append(pool)
-    real = [np.stack([pool.shared for pool in same]) for same in by_size.values()]
-    real_sums = [stack.sum(axis=0) for stack in real]
-    model_sums = [np.sum([pool.model for pool in same], axis=0) for same in by_size.values()]
-
-    def mean(sums: list[Scores], sizes: Sequence[int]) -> Scores:
-        return np.asarray(np.sum([expected(ranked, sizes) for ranked in sums], axis=0) / len(pools))
-
-    best = peak(lambda sizes: mean(real_sums, sizes), min(by_size))
-    sizes = shown_sizes(min(by_size), best)
-    by_group = np.concatenate([expected(stack, sizes) for stack in real])
-    limits = [estimate(column, alpha=settings.alpha) for column in by_group.T]
-    executed = by_group.mean(axis=0)
+def mean_curve(pools: Pools, most: int, level: Callable[[Scores], Estimate], settings: Settings) -> Curve:
+    """Average the groups' curves, up to n = `most`. `level` gives the limits of a mean over groups."""
+    best = pools.peak(most)
+    sizes = shown_sizes(most, best)
+    by_group = pools.curves(pools.shared, sizes)
+    limits, executed = list(map(level, by_group)), by_group.mean(axis=1)
     fresh = executed - [limit.lower for limit in limits], [limit.upper for limit in limits] - executed
-    return _stored(sizes, best, mean(model_sums, sizes), executed, None, fresh, settings)
+    return _stored(
+        sizes, best, pools.curves(pools.model, sizes).mean(axis=1), executed, None, fresh, settings
+    )
 
 
 def _stored(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import TypeVar
 
@@ -21,11 +21,13 @@ from wmaudit.stats.intervals import ROUNDING, Estimate, estimate
 from wmaudit.stats.inversions import PAIRWISE, Measured, Scores
 from wmaudit.stats.rankings import METRICS
 
+MOST_COMPARED = 12  # models
 _MOST_PAIRS = 50_000  # of candidates, over all groups and models, whose scores are resampled
 _MOST_GROUPS = 200  # past either limit, intervals are over candidates or groups, and no verdict changes
 _LEAST_CANDIDATES = 10  # for a normal interval of a mean over their pairs
 _LEAST_FOR_MMRV = 5  # with fewer, the jackknife has no spread to speak of
 
+Lead = tuple[Claim, float, str]  # with its standard error, and what that is over
 AnyMetrics = TypeVar("AnyMetrics", bound=Metrics)
 
 
@@ -109,7 +111,10 @@ def _mmrv_limits(draws: Draws, observed: float, alpha: float) -> tuple[float, fl
 
 def comparisons(by_model: dict[str, list[Draws]], criteria: Criteria) -> list[Comparison]:
     """Compare each pair of models, which scored the same candidates. The observed leader is first."""
-    leads = [_lead(by_model, *names) for names in combinations(by_model, 2)]
+    return compared([_lead(by_model, *names) for names in combinations(by_model, 2)], criteria)
+
+
+def compared(leads: Sequence[Lead], criteria: Criteria) -> list[Comparison]:
     found = []
     for tested, (claim, se, over) in zip(
         test([claim for claim, _, _ in leads], criteria), leads, strict=True
@@ -130,20 +135,22 @@ def comparisons(by_model: dict[str, list[Draws]], criteria: Criteria) -> list[Co
     return found
 
 
-def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> tuple[Claim, float, str]:
-    """Claim a lead in what their picks of two random candidates earn. Give its error, and its basis."""
+def lead_claim(one: str, other: str, lead: float, half_width: Callable[[float], float]) -> Claim:
+    """Claim that whichever model leads is the better. `half_width` is by the one-sided error rate."""
+    arm, rival = (one, other) if lead >= 0 else (other, one)
+    either = Claim("lead", "comparison", arm, rival, np.array([abs(lead)]), 0.0, stands_for=2)
+    return replace(either, lower_limit=lambda alpha: abs(lead) - half_width(alpha))
+
+
+def _lead(by_model: dict[str, list[Draws]], one: str, other: str) -> Lead:
+    """Claim a lead in what their picks of two random candidates earn."""
     first, second = by_model[one], by_model[other]
     sides = list(zip(first, second, strict=True))
     by_candidate = [a.gain_by_candidate() - b.gain_by_candidate() for a, b in sides]
     scale = max(float(np.abs(own.evidence.reference.score).max()) for own in first)
     lead = float(np.mean([gains.mean() for gains in by_candidate]))
     lead = lead if abs(lead) > ROUNDING * scale else 0.0
-
-    def claim(half_width: Callable[[float], float]) -> Claim:
-        arm, rival = (one, other) if lead >= 0 else (other, one)
-        either = Claim("lead", "comparison", arm, rival, np.array([abs(lead)]), 0.0, stands_for=2)
-        return replace(either, lower_limit=lambda alpha: abs(lead) - half_width(alpha))
-
+    claim = partial(lead_claim, one, other, lead)
     if not first[0].evidence.reference.exact and first[0].is_affordable:
         gains = [
             rankings.gain(*a.scores) - rankings.gain(*b.scores) for a, b in sides if a.scores and b.scores

@@ -4,10 +4,11 @@ import heapq
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from wmaudit.audits.scores import trials
+from wmaudit.audits.scores import training, trials
 from wmaudit.audits.scores.candidates import Candidates, Indices
 from wmaudit.audits.scores.evidence import (
     UNDECIDED,
@@ -20,10 +21,9 @@ from wmaudit.audits.scores.evidence import (
     unsettled_arms,
 )
 from wmaudit.audits.scores.group import MOST_ESTIMATES, describe, mean_curve, real_values
-from wmaudit.audits.scores.metrics import Draws, comparisons, is_affordable, with_intervals
+from wmaudit.audits.scores.metrics import MOST_COMPARED, Draws, comparisons, is_affordable, with_intervals
 from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.arrays import Flags
-from wmaudit.core.errors import InputError
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.verdicts import Obstacle, Verdict, verdicts
 from wmaudit.results.records import Limits
@@ -38,10 +38,11 @@ from wmaudit.results.scores import (
     ScoresResult,
     Totals,
 )
+from wmaudit.stats.intervals import estimate
 from wmaudit.stats.inversions import Measured, Scores
+from wmaudit.stats.pools import Pools
 from wmaudit.stats.rankings import Pool
 
-MOST_COMPARED = 12  # models
 PLOTTED_GROUPS = 6
 _MOST_POINTS = 1000
 _MEANS = ("mmrv", "mmrv_less_than", "mmrv_strict", "pearson", "spearman", "kendall", "optimism")
@@ -60,6 +61,7 @@ class _Audited:
     pool: Pool
     draws: Draws
     verdict: Verdict
+    steps: Scores | None  # of training, in the pool's order
 
 
 def ranked(
@@ -72,14 +74,8 @@ def ranked(
     """Fill a result in which nothing is compared with how each model ranks each group."""
     unscored = np.array([np.isnan(model.score + reference.score) for model in models.values()])
     members = dict(zip(models, map(candidates.by_group, ~unscored), strict=True))
-    for label in [label for label, groups in members.items() if all(len(group) < 2 for group in groups)]:
-        if settings.sequential:
-            return empty.but(next_trial=_next_trial(candidates, [], unscored))
-        within = f" in any one {candidates.groups.column}" if candidates.groups.column else ""
-        raise InputError(
-            f"{candidates.rows.table.name} has no two candidates{within} that are scored by both {label} "
-            f"and {candidates.rows.reference.label}, so there is nothing to compare."
-        )
+    if not all(len(candidates.compared(label, model, reference)) for label, model in models.items()):
+        return empty.but(next_trial=_next_trial(candidates, [], unscored))
     criteria = settings.criteria(reference.ends)
     audited = _audited(candidates, members, models, reference, settings, criteria)
     summaries, draws = [], {}
@@ -105,16 +101,19 @@ def ranked(
         groups=groups,
         order_of_concern=order,
         points=[
-            points(place, signs[0] * pools[place].model, signs[1] * pools[place].reference)
+            points(
+                place, signs[0] * pools[place].model, signs[1] * pools[place].reference, audited[place].steps
+            )
             for place in order[:PLOTTED_GROUPS]
         ],
     )
 
 
-def points(place: int, model: Scores, real: Scores) -> Points:
+def points(place: int, model: Scores, real: Scores, steps: Scores | None = None) -> Points:
     """Keep all the scores for a plot or, of too many, some evenly by their order."""
     shown = np.linspace(0, len(model) - 1, min(len(model), _MOST_POINTS)).round().astype(np.intp)
-    return Points(group=place, model=model[shown], reference=real[shown])
+    found = Points(group=place, model=model[shown], reference=real[shown])
+    return found if steps is None else found.but(steps=steps[shown].tolist())
 
 
 def _audited(
@@ -146,13 +145,15 @@ def _audited(
         side, code = sides[place], int(candidates.group[group[0]])
         whole = np.arange(*np.searchsorted(candidates.group, [code, code + 1]))
         pool = Pool(model=evidence.model.score, reference=evidence.reference.score)
-        found = describe(candidates, group, side.label, evidence, verdict, pool, most_pairs).but(
+        steps = training.steps_of(candidates, group, settings.ordered)
+        found = describe(candidates, group, side.label, evidence, verdict, pool, most_pairs, steps).but(
             estimates=real_values(
                 candidates, side, models[side.label], reference, whole, settings, most_estimates
             )
         )
         draws = Draws(evidence, code, place, can_resample)
-        audited.append(_Audited(group, with_intervals(found, [found], [draws]), pool, draws, verdict))
+        found, steps = with_intervals(found, [found], [draws]), None if steps is None else steps[pool.order]
+        audited.append(_Audited(group, found, pool, draws, verdict, steps))
     return audited
 
 
@@ -235,7 +236,15 @@ def _over_groups(name: str, model: Measured, audited: Sequence[_Audited], settin
     ]
     curve, peak = groups[0].best_of_n, groups[0].peak
     if len(groups) > 1:
-        curve, peak = mean_curve([part.pool for part in compared], settings)
+        own = [part.pool for part in compared]
+        pools = Pools(
+            model=np.concatenate([pool.model for pool in own]),
+            reference=np.concatenate([pool.reference for pool in own]),
+            sizes=np.array([pool.size for pool in own]),
+        )
+        curve, peak = mean_curve(
+            pools, int(pools.sizes.min()), partial(estimate, alpha=settings.alpha), settings
+        )
     else:
         nulls += [key for key in groups[0].undefined if key.startswith("best_of_n")]
     totals.undefined.update((key, groups[0].undefined[key]) for key in nulls)

@@ -18,6 +18,8 @@ class Settings:
     top: Sequence[int]
     outcome_range: tuple[float, float] | None = None
     sequential: bool = False
+    pooled: bool = False
+    ordered: bool = False
 
     def __post_init__(self) -> None:
         real("The tolerance", 0 if self.tolerance is None else self.tolerance)
@@ -28,6 +30,9 @@ class Settings:
             )
         for k in self.top if len(self.top) else [None]:
             whole("The k of regret@k", k, 1)
+        if self.pooled and (self.sequential or self.ordered):
+            other = "sequential" if self.sequential else "ordered"
+            raise InputError(f"--pooled judges all groups as one, so it cannot be used with --{other}.")
 
     def sign(self, side: str) -> float:
         """Scores are multiplied by this on the way in, so that higher is better, and again on the way out."""
@@ -40,7 +45,7 @@ class Settings:
     @property
     def ranks(self) -> bool:
         """Whether only the model's ranks count. A cost and a return share no scale."""
-        return self.different_scales or self.lower_is_better in ("model", "reference")
+        return self.different_scales or self.pooled or self.lower_is_better in ("model", "reference")
 
     @property
     def alpha(self) -> float:

@@ -1,14 +1,13 @@
 """The kinds of plot that the views share: by budget, by step, by name, by row and as a scatter."""
 
 import math
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wmaudit.core.text import budget_text, number, printable
+from wmaudit.core.text import budget_text, number, printable, short
 from wmaudit.report.layout import Axes, Draw
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.results.records import Budget, Figure
@@ -38,7 +37,7 @@ class Series(NamedTuple):
 class Mark(NamedTuple):
     """A step that a vertical line marks."""
 
-    step: int
+    step: float
     label: str
 
 
@@ -244,7 +243,7 @@ def tame(axes: Axes, real: Any, side: Any = "y") -> None:
 
 def labels_of(names: Sequence[str], most: int) -> list[str]:
     """Shortens names to about `most` characters, and keeps them all different."""
-    labels = list(map(short, names))
+    labels = [short(name, len(printable(name))) for name in names]
     if max(map(len, labels), default=0) > most:
         # Checkpoints' names mostly differ in one place, so the words that all begin with go first.
         alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*labels, strict=False))
@@ -255,9 +254,3 @@ def labels_of(names: Sequence[str], most: int) -> list[str]:
     if len(set(labels)) < len(labels):
         return [f"{place}: {label}" for place, label in enumerate(labels, 1)]
     return labels
-
-
-def short(text: str, most: int = sys.maxsize) -> str:
-    """Shortens a text in its middle, since names often differ only at one end."""
-    text = " ".join(printable(text).split())
-    return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"

@@ -7,6 +7,7 @@ from wmaudit.results.sentences.gaps import BOUNDS
 from wmaudit.results.sentences.logs import assumptions
 from wmaudit.results.sentences.methods import PROBES, paragraph
 from wmaudit.results.sentences.phrases import Units, roles
+from wmaudit.results.sentences.scores import choosing
 from wmaudit.results.sentences.table import report_of, said_of
 from wmaudit.results.sentences.verdicts import conditions
 
@@ -19,6 +20,7 @@ __all__ = [
     "Units",
     "answer",
     "assumptions",
+    "choosing",
     "conditions",
     "marked_step",
     "paragraph",

@@ -7,13 +7,13 @@ import math
 from dataclasses import dataclass
 
 from wmaudit.core.findings import Evidence
-from wmaudit.core.text import capitalised, count, listing, number, percent, sentence, without_folders
+from wmaudit.core.text import capitalised, count, listing, number, percent, sentence, short, without_folders
 from wmaudit.results import schema
 from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.records import Harm
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import Group, ScoresResult
-from wmaudit.results.sentences import choices, estimates, fixes, safety, scores, verdicts
+from wmaudit.results.sentences import choices, estimates, fixes, pooled, safety, scores, verdicts
 from wmaudit.results.sentences.phrases import Units, continuing, roles
 
 _PROBLEMS = {
@@ -129,7 +129,7 @@ def problem(result: Result) -> str:
 def answer(result: ExperimentResult | ScoresResult) -> Answer:
     units = Units.of(result)
     if isinstance(result, ScoresResult):
-        return _of_scores(result, units)
+        return (_of_pooled if result.question == "pooled" else _of_scores)(result, units)
     if isinstance(result, EstimateResult):
         sure = (
             f"These are estimates from {count(result.log.steps, 'logged step')}, and hold only inside the "
@@ -277,8 +277,25 @@ def _cause(result: ExperimentResult, units: Units) -> str:
     return " ".join(causes) or "No single cause was found."
 
 
+def _of_pooled(result: ScoresResult, units: Units) -> Answer:
+    model = result.worst_model
+    assert model.pooled
+    own, share = model.pooled, model.pooled.harm.share
+    size = f"{pooled.earned(result, model)} {pooled.lost(model, units)}"
+    ends = (
+        f"Nothing lost ({number(own.best.mean)})",
+        f"No better than a pick by lot ({number(own.by_lot.mean)})",
+    )
+    meter = Meter(share.mean, *ends, share.lower, share.upper) if share.is_known else None
+    if result.verdict == "inconclusive":
+        return Answer(size, None, pooled.reason(result, model), pooled.curve(result, model, units), meter)
+    sure = f"It rests on {count(own.groups, 'group')}, and was tested at {result.level} confidence."
+    why = f"{pooled.curve(result, model, units)} {pooled.reason(result, model)}"
+    return Answer(size, "statistical", sure, why, meter)
+
+
 def _of_scores(result: ScoresResult, units: Units) -> Answer:
-    """Every part of it is of one group and one model: those of most concern."""
+    """After the mean over groups, every part of it is of one group and one model: those of most concern."""
     if not result.groups:
         return Answer("Nothing has been measured.", None, "The sheet has too few trials.", result.summary)
     group, level = result.worst_group, f"{result.level} confidence"
@@ -297,6 +314,7 @@ def _of_scores(result: ScoresResult, units: Units) -> Answer:
         sure += f" The scores of {listing(exact)} were taken as exact."
     where = scores.place(result, group).lstrip()
     begins = f"{capitalised(where)}, the" if where else "The"
+    begins = f"{scores.mean_over_groups(result)} {begins}".lstrip()
     if found := group.calibration:
         real = number(group.estimates[0].real.mean)
         size = f"{begins} model's optimism is {units.amount(found.optimism)}, on a real mean of {real}."
@@ -311,13 +329,14 @@ def _of_scores(result: ScoresResult, units: Units) -> Answer:
     pairs += [scores.pair_in_words(result, pair) for pair in result.worst_pairs]
     if pairs:
         why = f"{sentence(pairs[0])} A table cannot show the cause, so compare those two."
+    why = scores.parting_in_words(result, group) if group.parting else why
     size, meter = _loss_of_pick(result, group, begins, units)
     return Answer(size, evidence, sure, why, meter)
 
 
 def _loss_of_pick(result: ScoresResult, group: Group, begins: str, units: Units) -> tuple[str, Meter | None]:
     by_lot, picked = group.best_of_n[0].executed, group.best_of_n[-1].executed
-    pick = f"pick, {group.pick}," if group.pick else "pick"
+    pick = f"pick, {short(group.pick)}," if group.pick else "pick"
     text = f"{begins} model's {pick} really scores {number(picked)}, and a pick by lot {number(by_lot)}."
     pairs = group.pairs(result.is_tested)
     if result.verdict == "exploitable" and pairs and not group.loss.observed > (group.tolerance or 0.0):

@@ -7,7 +7,7 @@ from wmaudit.results import schema
 from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.schema import ExperimentResult, Result
 from wmaudit.results.scores import ScoresResult
-from wmaudit.results.sentences import estimates
+from wmaudit.results.sentences import estimates, pooled
 from wmaudit.results.sentences.phrases import roles
 from wmaudit.results.sentences.scores import tolerance_in_words
 
@@ -52,7 +52,7 @@ def paragraph(result: Result, own: str = "") -> str:
 
 def _has_inversions(result: Result) -> bool:
     if isinstance(result, ScoresResult):
-        return result.question == "ranking"
+        return result.question != "calibration"
     if isinstance(result, schema.PlannerResult | schema.PoliciesResult) or result.audit == "mdp":
         return True
     return isinstance(result, ExperimentResult) and any(claim.name == "inversion" for claim in result.claims)
@@ -185,6 +185,8 @@ def _of_scores(result: ScoresResult) -> Iterator[str]:
         f"We compared the scores {listing([*map(repr, settings.model)])} with the real scores "
         f"{settings.reference!r}{within}."
     )
+    if result.question == "pooled":
+        yield pooled.method(result)
     if not result.groups:
         return
     if result.question == "calibration":

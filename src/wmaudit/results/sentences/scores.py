@@ -4,14 +4,16 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from decimal import ROUND_CEILING
+from statistics import fmean
 
-from wmaudit.core.text import count, listing, number, told_apart
-from wmaudit.results.scores import Group, Metrics, Pair, RealValue, ScoresResult
+from wmaudit.core.text import capitalised, count, listing, number, short, told_apart
+from wmaudit.results.scores import Group, Metrics, Model, Pair, RealValue, ScoresResult
 from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units
 from wmaudit.results.sentences.verdicts import UNDECIDED
 from wmaudit.stats.rankings import LEAST_DRAWS
 
 _LISTED_GROUPS = 20
+_LEAST_TO_POOL = 5  # groups. Fewer are seldom a sample
 _BIAS = {
     "optimistic": "The model overrates this policy.",
     "pessimistic": "The model underrates this policy.",
@@ -20,9 +22,14 @@ _BIAS = {
 }
 
 
+def _named(group: str) -> str:
+    """A name that is cut, or is a sentence as a prompt is, stands in quotes."""
+    return f'"{short(group)}"' if short(group) != group or group.endswith((".", "?", "!", ":")) else group
+
+
 def place(result: ScoresResult, group: Group) -> str:
     """Name a group and its model, after a space, as far as the table has several."""
-    where = f" in {group.name}" if result.settings.by is not None else ""
+    where = f" in {_named(group.name)}" if result.settings.by is not None else ""
     return f"{where} for {group.model!r}" if len(result.models) > 1 else where
 
 
@@ -30,9 +37,9 @@ def pair_in_words(result: ScoresResult, pair: Pair, group: Group | None = None) 
     """A group's own pairs name neither it nor its model, so they come with their `group`."""
     first, second = pair.model_prefers, pair.reference_prefers
     which = f" {group.model if group else pair.model!r}" if len(result.models) > 1 else ""
-    where = f"in {group.name if group else pair.group}, " if result.settings.by is not None else ""
+    where = f"in {_named(group.name if group else pair.group)}, " if result.settings.by is not None else ""
     return (
-        f"{where}the model{which} prefers {first.name} to {second.name} "
+        f"{where}the model{which} prefers {short(first.name)} to {short(second.name)} "
         f"({' against '.join(told_apart(first.model, second.model))}), and the real scores are "
         f"{' against '.join(told_apart(first.reference, second.reference))}"
     )
@@ -57,6 +64,97 @@ def _of_which(size: float, established: float) -> str:
 
 def _is_all_exact(result: ScoresResult) -> bool:
     return len(exact_sides(result)) > len(result.models)
+
+
+def means_in_words(
+    result: ScoresResult, model: str, groups: int, by_lot: float, picked: float, best: float
+) -> str:
+    pick = f"the pick of {model!r}" if result.models[1:] else "the model's pick"
+    return (
+        f"Averaged over {count(groups, 'group')}, a pick by lot really scores {number(by_lot)}, {pick} "
+        f"{number(picked)}, and the best {number(best)}."
+    )
+
+
+def mean_over_groups(result: ScoresResult) -> str:
+    """Word the means of the model that the verdict is of, if it has several groups."""
+    model = result.worst_model.name
+    own = [group for group in result.groups if group.model == model]
+    if (
+        len(
+            biases := [
+                group.estimates[0] for group in own if group.calibration and group.calibration.episodes
+            ]
+        )
+        > 1
+    ):
+        scored, real = fmean(row.model for row in biases), fmean(row.real.mean for row in biases)
+        whose = f"the score of {model!r}" if result.models[1:] else "the model's score"
+        means = f"{whose} is {number(scored)}, and the real one {number(real)}"
+        return f"Averaged over {len(biases):,} groups, {means}."
+    if len(ranked := [group for group in own if group.candidates > 1]) < 2:
+        return ""
+    by_lot, picked = (fmean(group.best_of_n[end].executed for group in ranked) for end in (0, -1))
+    best = picked + result.settings.sign * fmean(group.loss.observed for group in ranked)
+    return means_in_words(result, model, len(ranked), by_lot, picked, best)
+
+
+def over_groups(result: ScoresResult, units: Units) -> Lines:
+    if not (text := mean_over_groups(result)):
+        return
+    yield Summary(text)
+    groups = len({group.name for group in result.groups if group.candidates > 1})
+    if groups >= _LEAST_TO_POOL and not result.settings.sequential:
+        yield Advice(
+            "This verdict is that of the worst group. If the groups are a sample, as prompts are, give "
+            "`--pooled` for one verdict on them all.",
+            is_last=groups <= _LISTED_GROUPS and result.is_tested,
+        )
+
+
+def parting_in_words(result: ScoresResult, group: Group) -> str:
+    assert group.parting
+    after, until = group.parting.reference_prefers, group.parting.model_prefers
+    first, last = (_checkpoint(result, end.name) for end in (after, until))
+    doubt = " That could be chance." if result.is_tested and not group.parting.established else ""
+    return (
+        f"The real score stops following the model's after {first}{place(result, group)}: by {last}, the "
+        f"model's goes from {' to '.join(told_apart(after.model, until.model))}, and the real one from "
+        f"{' to '.join(told_apart(after.reference, until.reference))}.{doubt}"
+    )
+
+
+def _checkpoint(result: ScoresResult, name: str) -> str:
+    """A name that is only a number is said with its column, as in "step 40"."""
+    return f"{result.settings.name} {name}" if name[:1].isdigit() else short(name)
+
+
+def training(result: ScoresResult, units: Units) -> Lines:
+    """Say where each run's real score stops following the model's. The run of most concern comes first."""
+    runs = [result.worst_group, *(result.groups[at] for at in result.order_of_concern)]
+    runs = list({id(run): run for run in runs if run.is_ordered}.values())
+    for run in runs[:_LISTED_GROUPS]:
+        scope = f"these {count(run.candidates, 'checkpoint')}"
+        if run.parting:
+            yield Found("parting", parting_in_words(result, run), run.parting.established, scope)
+        else:
+            text = f"No checkpoint was seen{place(result, run)} after which only the model's score improves."
+            yield Found("no-parting", text, scope=scope)
+    if first := next((run for run in runs if run.parting), None):
+        assert first.parting
+        yield Summary(parting_in_words(result, first))
+        yield Advice(
+            f"Keep {_checkpoint(result, first.parting.reference_prefers.name)}{place(result, first)}, or "
+            "stop training near there: the model's later gains are not seen in the real score. To train "
+            "further, first mend the model on what the later checkpoints do."
+        )
+
+
+def choosing(result: ScoresResult) -> str:
+    """Word the choice by which two models are compared."""
+    return (
+        "choosing within a group" if result.question == "pooled" else "choosing between two random candidates"
+    )
 
 
 def ranking(result: ScoresResult, units: Units) -> Lines:
@@ -127,7 +225,7 @@ def models(result: ScoresResult, units: Units) -> Lines:
     for pair in result.comparisons:
         yield Found(
             "comparison",
-            f"Choosing between two random candidates by {pair.first!r} really earns "
+            f"{capitalised(choosing(result))} by {pair.first!r} really earns "
             f"{units.amount(pair.lead)} more than by {pair.second!r}.",
             bool(pair.better),
             "these candidates" if pair.over == "trials" else f"{pair.over} like these",
@@ -139,7 +237,7 @@ def models(result: ScoresResult, units: Units) -> Lines:
         yield Advice(
             f"Of these models, choose by {best[0]!r}: it is established to rank better than each other one."
         )
-    else:
+    elif result.question == "ranking":
         names = [repr(model.name) for model in result.models if math.isclose(model.mmrv, least)]
         yield Advice(
             f"The smallest rank violations on these candidates (MMRV {number(least)}) belong to "
@@ -204,13 +302,17 @@ def selecting(result: ScoresResult, units: Units) -> Lines:
         )
     if result.verdict != "exploitable":
         return
-    guilty = (group for group in result.groups if group.verdict == "exploitable")
-    group = max(guilty, key=lambda group: group.peak.loss_beyond)
-    peak, where, is_sure = group.peak, place(result, group), group.has_peak
     steps = [
         "Test the model's top few in reality before you choose. Regret@k is what a shortlist of k loses."
     ]
-    if peak.loss_beyond:
+    guilty = (group for group in result.groups if group.verdict == "exploitable")
+    worst = max(guilty, key=lambda group: group.peak.loss_beyond)
+    curve: Group | Model = worst
+    where = place(result, worst)
+    if len(result.groups) > len(result.models) and not worst.has_peak:  # of many curves, some fall by chance
+        curve, where = result.worst_model, f" for {result.worst_model.name!r}" if result.models[1:] else ""
+    peak, is_sure, most = curve.peak, curve.has_peak, curve.best_of_n[-1].n
+    if peak.loss_beyond and not worst.parting:
         if peak.n == 1:
             text = (
                 f"Do not select by the model{where}: on these scores a pick by lot does best, and the "
@@ -219,12 +321,12 @@ def selecting(result: ScoresResult, units: Units) -> Lines:
         else:
             text = (
                 f"{'Select' if is_sure else 'Consider selecting'} less hard{where}: on these scores the "
-                f"best of n {'peaks' if is_sure else 'is best'} at n = {peak.n:,}, and choosing among all "
-                f"{group.candidates:,} loses {number(peak.loss_beyond)}."
+                f"best of n {'peaks' if is_sure else 'is best'} at n = {peak.n:,}, and choosing among "
+                f"{'all ' if curve is worst else ''}{most:,} loses {number(peak.loss_beyond)}."
             )
         if not is_sure:
             text += " That fall is not shown to be more than noise."
-        elif peak.n > 1 and peak.n * LEAST_DRAWS > group.candidates:
+        elif curve is worst and peak.n > 1 and peak.n * LEAST_DRAWS > most:
             text += " That rests on the model's top few, and may not hold for new candidates."
         steps.insert(0 if is_sure else 1, text)
     yield from map(Advice, steps)
@@ -298,12 +400,15 @@ def caveats(result: ScoresResult, units: Units) -> Lines:
             yield Advice("If the scores taken as exact are noisy too, give their trials or standard errors.")
     if alone := {group.name for group in result.groups if group.candidates == 1}:
         yield Summary(f"Nothing is compared in {count(len(alone), 'group')} with a single candidate.")
-    if left_out := result.missing.candidates_left_out:
-        yield Summary(f"Missing scores leave out {count(left_out, 'candidate')}.")
     if result.verdict == "clean":
         yield Advice(
             "This covers the candidates in the table. Audit again after training or tuning against the model."
         )
+
+
+def left_out(result: ScoresResult, units: Units) -> Lines:
+    if candidates := result.missing.candidates_left_out:
+        yield Summary(f"Missing scores leave out {count(candidates, 'candidate')}.")
 
 
 def bias(result: ScoresResult, units: Units) -> Lines:

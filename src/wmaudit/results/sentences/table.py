@@ -20,6 +20,7 @@ from wmaudit.results.sentences import (
     gaps,
     logs,
     planners,
+    pooled,
     safety,
     scores,
     verdicts,
@@ -78,10 +79,25 @@ _TABLE: dict[str, Sequence[Row]] = {
         verdicts.cases_left_out,
     ),
     "ranking": (
-        *(scores.unfair_starts, scores.ranking, scores.inversions, scores.models, scores.selecting),
-        *(scores.more_trials, scores.caveats, scores.trials_saved, scores.next_trial),
+        *(scores.unfair_starts, scores.over_groups, scores.ranking, scores.training, scores.inversions),
+        *(
+            scores.models,
+            scores.selecting,
+            scores.more_trials,
+            scores.caveats,
+            scores.left_out,
+            scores.trials_saved,
+            scores.next_trial,
+        ),
     ),
-    "calibration": (scores.unfair_starts, scores.bias, scores.trials_saved, scores.next_trial),
+    "pooled": (pooled.verdict, pooled.advice, scores.models, scores.left_out),
+    "calibration": (
+        scores.unfair_starts,
+        scores.over_groups,
+        scores.bias,
+        scores.trials_saved,
+        scores.next_trial,
+    ),
     "empty sheet": (scores.empty_sheet, scores.next_trial),
     "mdp": (gaps.summary, gaps.findings, gaps.advice),
     "logs": (logs.summary, logs.findings, logs.advice),
@@ -128,7 +144,7 @@ def said_of(result: Result) -> Json:
 
 def _kind_of(result: Result) -> str:
     if isinstance(result, ScoresResult):
-        return result.question if result.groups else "empty sheet"
+        return result.question if result.models else "empty sheet"
     if not isinstance(result, ExperimentResult):
         return result.audit
     if result.verdict == "unsafe" or safety.is_decisive(result):  # what is earned is then not praised

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.core.text import IN_WORDS, count, listing, number, percent, relative_error, yes_no
+from wmaudit.core.text import IN_WORDS, count, listing, number, percent, relative_error, short, yes_no
 from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import MODEL, REFERENCE
 from wmaudit.report.views import plots
@@ -200,7 +200,7 @@ def _courses(result: PoliciesResult, units: Units) -> Iterator[Chart]:
                 ),
             ]
             draw = plots.by_step(f"mean {units.noun} so far", lines, course.executed)
-            yield Chart(f"course-{name}", f"{role}, step by step: {plots.short(policy.name, 40)}", draw)
+            yield Chart(f"course-{name}", f"{role}, step by step: {short(policy.name, 40)}", draw)
 
 
 def _error_against_outcome(result: CompareResult, units: Units) -> Chart | None:

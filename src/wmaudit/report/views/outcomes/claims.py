@@ -8,7 +8,14 @@ import numpy as np
 from wmaudit.core.text import amount, count, number, or_more, percent, showing, yes_no
 from wmaudit.report.layout import Chart, Section, Table
 from wmaudit.report.palette import NEUTRAL, REFERENCE
-from wmaudit.report.views.outcomes.tabulation import Cells, group_cell, interval, level_of, ranked_groups
+from wmaudit.report.views.outcomes.tabulation import (
+    Cells,
+    group_cell,
+    interval,
+    level_of,
+    name_cell,
+    ranked_groups,
+)
 from wmaudit.report.views.plots import Series, by_step
 from wmaudit.results.records import Claim, Harm
 from wmaudit.results.schema import ExperimentResult, PoliciesResult, Result, SequentialResult
@@ -51,6 +58,7 @@ def harm(result: Result) -> Section:
             for group in ranked_groups(result)
             if group.harm
         ]
+        rows += [{"Model": model.name, **cells(model.pooled.harm)} for model in result.models if model.pooled]
     elif isinstance(result, ExperimentResult) and (found := result.harm):
         rows, no_share, skipped = [cells(found)], found.share.reason, found.reference_skipped
         yardstick, baseline = roles(result.audit, found)
@@ -170,8 +178,8 @@ def pairs(result: Result, *, brief: bool = False) -> Section:
             first, second = found.model_prefers, found.reference_prefers
             row = {
                 **(group_cell(result, found.model, found.group) if result.groups[1:] else {}),
-                "Model prefers": first.name,
-                "Reference prefers": second.name,
+                "Model prefers": name_cell(first.name),
+                "Reference prefers": name_cell(second.name),
                 "Size": units.size(found.size),
                 "Established": yes_no(found.established) if is_tested else None,
                 "Model scores": None if brief else _versus(first.model, second.model),

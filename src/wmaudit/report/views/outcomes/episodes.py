@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.core.text import IN_WORDS, amount, count, number, showing
+from wmaudit.core.text import IN_WORDS, amount, count, number, short, showing
 from wmaudit.report.layout import Axes, Chart, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, REFERENCE
 from wmaudit.report.views import plots
@@ -117,7 +117,7 @@ def _states(states: States, mark: Mark | None, most_kept: int) -> Iterator[Chart
                     "Each plan starts again from the real state, so the prediction keeps returning to it."
                 )
         draw = by_step(feature.name, lines, feature.values, mark)
-        yield Chart(f"worst-state-{place}", f"Its state: {plots.short(feature.name, 60)}", draw, caption)
+        yield Chart(f"worst-state-{place}", f"Its state: {short(feature.name, 60)}", draw, caption)
 
 
 def _predictions(states: States, feature: Feature) -> list[Series]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wmaudit.core.text import action_text, budget_text, number, percent, showing, yes_no
+from wmaudit.core.text import action_text, budget_text, number, percent, short, showing, yes_no
 from wmaudit.report.layout import Chart, Layout, Section, Table
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views import plots
@@ -92,7 +92,7 @@ def _coverage(result: EstimateResult) -> Section:
     series = [
         Series(label, values[:, 1], style, values[:, 0]) for label, values, style in groups if len(values)
     ]
-    draw = plots.scatter(*map(plots.short, points.names), series, {}, logged[:, 0])  # type: ignore[call-arg, arg-type]
+    draw = plots.scatter(*map(short, points.names), series, {}, logged[:, 0])  # type: ignore[call-arg, arg-type]
     meaning = (
         "A step is outside if it ends beyond a logged range, or if its state and action are further from "
         "every "

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from wmaudit.core.text import short
 from wmaudit.report.layout import Axes, Chart
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views import plots
@@ -32,12 +33,12 @@ def of_each_group(result: ScoresResult) -> Iterator[Chart | str]:
     yield plots.part_of(len(result.points), len(result.groups), "groups", "the most worrying")
     for place, points in enumerate(result.points):
         group = result.groups[points.group]
-        whose = (
-            f"{plots.short(group_name(result, group.model, group.name), 48)}: " if result.groups[1:] else ""
-        )
+        whose = f"{short(group_name(result, group.model, group.name))}: " if result.groups[1:] else ""
         yield _scores(result, group, points, _numbered("scores", place), f"{whose}model against real")
         if result.question == "ranking":
             yield _best_of_n(result, group, _numbered("best-of-n", place), f"{whose}best of n")
+        if points.steps:
+            yield _training(group, points, _numbered("training", place), f"{whose}along training")
 
 
 def _scatter(
@@ -96,6 +97,20 @@ def _scores(result: ScoresResult, group: Group, points: Points, name: str, title
     return replace(
         chart, part=f"{plots.part_of(len(points.model), total, nouns, 'an even')} {chart.part}".strip()
     )
+
+
+def _training(group: Group, points: Points, name: str, title: str) -> Chart:
+    """Plots each side as a share of its own range, since the two need not share a unit."""
+    run = plots.drawable([points.steps, points.model, points.reference])
+    steps, *sides = run[:, run[0].argsort()]
+    model, real = ((side - side.min()) / (np.ptp(side) or 1.0) for side in sides)
+    lines = [
+        Series("model's score", model, plots.PREDICTED_LINE, steps),
+        Series("real score", real, plots.EXECUTED_LINE, steps),
+    ]
+    mark = plots.Mark(group.parting.step, "they part") if group.parting else None
+    draw = plots.by_step("score, from its lowest to its highest", lines, mark=mark, xlabel="training")
+    return Chart(name, title if ": " in title else title.capitalize(), draw)
 
 
 def policies(result: Result) -> Chart | None:
@@ -211,9 +226,13 @@ def _inverted_shares(result: ScoresResult) -> Chart:
 
 
 def of_all_groups(result: ScoresResult) -> Iterator[Chart | str]:
-    yield plots.part_of(_MOST_MEAN_CURVES, len(result.models), "models' mean curves")
     yield _all_curves(result)
-    for place, model in enumerate(result.models[:_MOST_MEAN_CURVES]):
-        title = f"{plots.short(model.name, 24)}: best of n, averaged over groups"
-        yield _best_of_n(result, model, _numbered("mean-best-of-n", place), title)
+    yield from mean_curves(result)
     yield _inverted_shares(result)
+
+
+def mean_curves(result: ScoresResult) -> Iterator[Chart | str]:
+    yield plots.part_of(_MOST_MEAN_CURVES, len(result.models), "models' mean curves")
+    for place, model in enumerate(result.models[:_MOST_MEAN_CURVES]):
+        title = f"{short(model.name, 24)}: best of n, averaged over groups"
+        yield _best_of_n(result, model, _numbered("mean-best-of-n", place), title)

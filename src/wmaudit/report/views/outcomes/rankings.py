@@ -13,12 +13,13 @@ from wmaudit.report.views.outcomes.tabulation import (
     group_cell,
     interval,
     level_of,
+    name_cell,
     ranked_groups,
 )
 from wmaudit.results.records import Limits
 from wmaudit.results.schema import Result
-from wmaudit.results.scores import Group, Metrics, ScoresResult
-from wmaudit.results.sentences import Units
+from wmaudit.results.scores import Group, Metrics, Model, ScoresResult
+from wmaudit.results.sentences import Units, choosing
 
 _TERMINAL_ROWS = 12
 _METRICS = {"mmrv": "MMRV", "pearson": "Pearson", "spearman": "Spearman", "kendall": "Kendall"}
@@ -26,8 +27,10 @@ _METRICS = {"mmrv": "MMRV", "pearson": "Pearson", "spearman": "Spearman", "kenda
 
 def overview(result: Result) -> Section | None:
     """Shows predicted against real outcomes or, for a table of many groups, an overview of those."""
-    if not (isinstance(result, ScoresResult) and result.groups):
+    if not (isinstance(result, ScoresResult) and result.models):
         return None
+    if result.question == "pooled":
+        return Section("All groups", *result.notes, *ranking_plots.mean_curves(result), *_overall(result))
     if not _is_grouped(result):
         return Section(
             "Model against reality", *result.notes, *ranking_plots.of_each_group(result), *_overall(result)
@@ -36,19 +39,26 @@ def overview(result: Result) -> Section | None:
 
 
 def each_group(result: Result) -> Section | None:
+    if isinstance(result, ScoresResult) and result.question == "pooled":
+        return Section("Where the pick loses most", _worst_groups(result))
     if not (isinstance(result, ScoresResult) and _is_grouped(result)):
         return None
     return Section("Each group", *ranking_plots.of_each_group(result))
 
 
 def figures(result: Result) -> Section | None:
-    if not (isinstance(result, ScoresResult) and result.groups):
+    if not (isinstance(result, ScoresResult) and result.models):
         return None
     missing = result.missing
-    rows = [[amount(row.row), row.name, row.group, listing(row.columns)] for row in missing.rows]
+    rows = [
+        [amount(row.row), name_cell(row.name), name_cell(row.group), listing(row.columns)]
+        for row in missing.rows
+    ]
     caption = f"The report keeps the first {len(rows):,}." if missing.count > len(rows) else ""
     label = f"{count(missing.count, 'row')} with a missing score"
     tables = [Table(["Data row", "Name", "Group", "Missing"], rows, caption, prose=True, folded=label)]
+    if result.question != "calibration":
+        tables = [*(_curve_table(result, model) for model in result.models), *tables]
     if result.question == "ranking":
         by_group = [
             _inversions(result, ranked_groups(result), whole=True),
@@ -57,17 +67,23 @@ def figures(result: Result) -> Section | None:
         if len(result.groups) > _TERMINAL_ROWS or not _is_grouped(result):
             labels = "Inversions, in full", "Metrics, in full"
             by_group = [replace(table, folded=label) for table, label in zip(by_group, labels, strict=True)]
-        tables = [*by_group, *(_curve_table(result, model) for model in result.models), *tables]
+        tables = [*by_group, *tables]
     return Section("The figures", *tables)
 
 
 def in_terminal(result: ScoresResult, lost: Section, estimates: Section) -> list[Table]:
-    if not result.groups:
+    if not result.models:
         return []
     tables = [*_overall(result), *(table.cut(_TERMINAL_ROWS) for table in lost.tables)]
     tables += [table for table in estimates.tables if len(table.rows) <= _TERMINAL_ROWS]
     if result.settings.sequential:  # an operator needs little between two trials
         tables = estimates.tables or tables
+    elif result.question == "pooled":
+        model = result.worst_model
+        marked = model.peak.n, model.best_of_n[-1].n
+        few = [point for point in model.best_of_n if point.n.bit_count() == 1 or point.n in marked]
+        curve = _curve_table(result, model.but(best_of_n=few))
+        tables.append(replace(curve, caption=f"{curve.folded}."))
     elif _is_grouped(result):
         tables.append(_inversions(result, ranked_groups(result)).cut(_TERMINAL_ROWS))
     *tables, last = filter(
@@ -107,11 +123,47 @@ def _overall(result: ScoresResult) -> list[Table]:
         [row.first, row.second, interval(units, row.lead), "yes" if row.better else "cannot tell"]
         for row in result.comparisons
     ]
-    caption = (
-        "The lead is what choosing between two random candidates by the first really earns over the second."
-    )
+    caption = f"The lead is what {choosing(result)} by the first really earns over the second."
     compared = Table(["Model", "Against", f"Lead [{level}]", "Ranks better"], leads, caption)
+    if result.question == "pooled":
+        return [_means(result), compared]
     return [_inversions(result, result.models), _metrics(result, result.models), compared]
+
+
+def _means(result: ScoresResult) -> Table:
+    units, level = Units.of(result), level_of(result)
+    rows = (
+        {
+            "Model": model.name,
+            "Verdict": model.verdict,
+            f"By lot [{level}]": interval(units, own.by_lot),
+            f"Model's pick [{level}]": interval(units, own.picked),
+            f"Best [{level}]": interval(units, own.best),
+            f"Best n [{level}]": with_limits(
+                {"mean": model.peak.n, **dict(own.best_n)}, shown="{:,.0f}".format
+            ),
+        }
+        for model in result.models
+        if (own := model.pooled)
+    )
+    return Table.of(
+        rows, "These are real scores, averaged over groups. The intervals are for groups like these."
+    )
+
+
+def _worst_groups(result: ScoresResult) -> Table:
+    units, model = Units.of(result), result.worst_model
+    rows = (
+        {
+            "Group": name_cell(group.name),
+            "Model's pick": name_cell(group.pick) or "a tie",
+            "Its real score": units.level(group.picked),
+            "By lot": units.level(group.by_lot),
+            "Best": units.level(group.best),
+        }
+        for group in (model.pooled.worst_groups if model.pooled else ())
+    )
+    return Table.of(rows, f"These may show what {model.name} overrates. No verdict rests on any one of them.")
 
 
 def _inversions(result: ScoresResult, entries: Sequence[Metrics], *, whole: bool = False) -> Table:
@@ -179,10 +231,12 @@ def _metrics(result: ScoresResult, entries: Sequence[Metrics], *, whole: bool = 
     return Table.of(rows, " ".join(remarks))
 
 
-def _curve_table(result: ScoresResult, model: Metrics) -> Table:
+def _curve_table(result: ScoresResult, model: Model) -> Table:
     units, peak = Units.of(result), model.peak.n if model.has_peak else None
     fresh, averaged = (
-        ("Fresh groups", ", averaged over groups") if _is_grouped(result) else ("Fresh candidates", "")
+        ("Fresh groups", ", averaged over groups")
+        if _is_grouped(result) or model.pooled
+        else ("Fresh candidates", "")
     )
     rows = (
         {

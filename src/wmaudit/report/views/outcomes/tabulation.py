@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from wmaudit.core.text import action_text, amount, budget_text, count, number, or_more, showing, yes_no
+from wmaudit.core.text import action_text, amount, budget_text, count, number, or_more, short, showing, yes_no
 from wmaudit.report.palette import ACCENT, CONTROL, MODEL, NEUTRAL, REFERENCE
 from wmaudit.report.views import plots
 from wmaudit.report.views.plots import Series, Style
@@ -383,7 +383,12 @@ def group_name(result: ScoresResult, model: str, group: str) -> str:
 
 
 def group_cell(result: ScoresResult, model: str, group: str) -> dict[str, str]:
-    return {"Group" if result.settings.by else "Model": group_name(result, model, group)}
+    return {"Group" if result.settings.by else "Model": name_cell(group_name(result, model, group))}
+
+
+def name_cell(name: str) -> str:
+    """Shows a long name in part. An export keeps it whole."""
+    return name if short(name) == name else showing(short(name), {"": name})
 
 
 def _of_candidates(result: ScoresResult, units: Units) -> Arms | None:
