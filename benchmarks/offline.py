@@ -170,8 +170,8 @@ def lander(clone, flights, returns, cases):
         replan_every=10,
         plan_discount=0.97,
         budget=64,
-        episode_steps=100,
-        cases=cases or 16,
+        episode_steps=80,
+        cases=cases or 8,
     ).to_dict()
     rows = report["ranking"]
     print(report["summary"], [(row["name"], round(row["estimated"]["mean"])) for row in rows], sep="\n")

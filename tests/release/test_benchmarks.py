@@ -186,6 +186,15 @@ def test_constraints(load, prints):
     prints(r"\| cart \| 0 of 1 \|[\s\S]*\| cart \| \d+% \|[\s\S]*\| cart \| yes \|")
 
 
+def test_offline(load, prints, tmp_path, monkeypatch):
+    monkeypatch.setattr("wmaudit.checks.wiring.repair_in", lambda *_: None)
+    kinds = [("polynomial", 1, 0), ("ramps", 10, 0)]
+    script = load("offline", tmp_path / "results.jsonl", "Cart", "--widths", "wide", MODELS=kinds)
+    script["main"]()
+    script["scale"](1000)
+    prints(rf"the ranking: Spearman {NUMBER}", r"supported: 0 of \d+ harmful", r"1,000 steps: \d+ s")
+
+
 @pytest.mark.usefixtures("without_conventions")
 def test_planner_hunt(load, prints):
     load("planner_hunt", 1, SHAPES={"tail": (0.01, None, None)})["main"]()
