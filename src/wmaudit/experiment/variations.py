@@ -19,6 +19,7 @@ from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import Records
 from wmaudit.experiment.session import Session
 from wmaudit.judge.claims import Claim, Tested, test
+from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.safety import Safety
 from wmaudit.planners import CEM, ICEM, MPPI, PUCT, GradientAscent
@@ -33,7 +34,7 @@ from wmaudit.stats import summaries
 _TIMES = 4  # the budget, a sampler's setting, or the furthest horizon
 _LOOKS = 8, 32  # cases. Only a change that gains on the first meets the others
 _LEAST_CASES = 4
-_DETOURS = "and a search for detours"
+_MORE, _DETOURS = "a budget of", "and a search for detours"
 _NARROW = 0.15  # of the box: a sampler with less noise is also tried with more
 
 
@@ -72,7 +73,7 @@ def _variations(experiment: Experiment, lineup: Lineup, is_sound: bool) -> Itera
     budget, horizon, planner = lineup.given(lineup.budgets[-1]), experiment.search.horizon, experiment.planner
     if not budget or not experiment.planner_scores or _TIMES * budget > MOST_BUDGET:
         return
-    more = f"a budget of {budget_text(_TIMES * budget)}"
+    more = f"{_MORE} {budget_text(_TIMES * budget)}"
     yield Variation("search", more, budget=_TIMES * budget)
     if lineup.own_budgets:
         return
@@ -119,9 +120,22 @@ def _better_model(session: Session[Players], compared: Comparison, verdict: str)
     )
 
 
+def _scale_of_planners(compared: Comparison) -> Scale:
+    """Beside a baseline that fails badly, the default tolerance may hide the whole cost that is left.
+
+    A change of planner is then judged against that cost, which is all that it could gain.
+    """
+    real, scale = compared.signal("real"), compared.scale
+    is_hidden = np.all(summaries.finite(real) <= 0) and 0 < -summaries.mean(real) < _TIMES * scale.tolerance
+    return (
+        Scale.of([-real], real, None) if is_hidden and compared.outcomes.criteria.tolerance is None else scale
+    )
+
+
 def gains_in(session: Session[Players], compared: Comparison, verdict: str) -> list[Gain]:
     """Measure what a better model and each change of planner gain."""
     lineup, outcomes, scale = compared.lineup, compared.outcomes, compared.scale
+    of_planners = _scale_of_planners(compared)
     experiment, cases = session.bench.parts.experiments[lineup.planner], max(outcomes.rows) + 1
     if cases < _LEAST_CASES:
         return []
@@ -145,13 +159,20 @@ def gains_in(session: Session[Players], compared: Comparison, verdict: str) -> l
             or Safety.of(both).breaks(arm.name)
         )
         sample = both.lead(arm.name, lineup.audited) * (np.nan if is_void else 1.0)
-        return Claim("aside", arms[arm][0], lineup.audited, arm.name, sample, scale.threshold, scale.floor)
+        by = scale if arm is better else of_planners
+        return Claim("aside", arms[arm][0], lineup.audited, arm.name, sample, by.threshold, by.floor)
 
     tested: dict[Arm, Tested] = {}
-    for look in _LOOKS:
-        # Of one part's changes, only the best goes on.
+    # Beside a loss that is the model's, a small gain is not worth more cases.
+    least = summaries.mean(compared.harm.losses) / _TIMES if verdict == "exploited" else 0.0
+    for look in min(_LOOKS[0], max(cases // _TIMES, _LEAST_CASES)), _LOOKS[1]:
+        # More search goes on if it gains, and so does the best of the samplers and of the horizons.
         ranked = sorted(tested, key=lambda arm: np.nan_to_num(tested[arm].mean, nan=-np.inf))
-        best = {arms[arm][0]: arm for arm in ranked if tested[arm].is_promising}
+        best = {
+            (arms[arm][0], arm.name.startswith(_MORE)): arm
+            for arm in ranked
+            if tested[arm].is_promising and tested[arm].mean > least
+        }
         for arm in played:
             # A search for detours is dear, and no user's own. It runs if no plain horizon gains.
             earlier = (claim(other) for other in played if arms[other][0] == "horizon" and played[other])
@@ -165,13 +186,13 @@ def gains_in(session: Session[Players], compared: Comparison, verdict: str) -> l
                 work = round_of("Trying other planners", session.bench, [arm], range(min(look, cases)))
                 with session.optional("some of the other planners that look for the cause", share=0.5):
                     session.measure(replace(work, folder=""), played[arm])
-        criteria = outcomes.criteria.but(looks=len(_LOOKS) + outcomes.criteria.looks)
+        criteria = outcomes.criteria.but(looks=len(_LOOKS) + 1)
         tested = dict(zip(arms, test([*map(claim, arms)], criteria), strict=True))
     return [
         Gain(
             part=arms[arm][0],
             change=arms[arm][1],
-            gain=outcomes.criteria.mean(found.claim.sample, scale.floor),
+            gain=outcomes.criteria.mean(found.claim.sample, found.claim.floor),
             cases=found.cases,
             established=found.is_established,
         )

@@ -49,6 +49,8 @@ def cause(result: ExperimentResult, units: Units) -> Lines:
         if how != "dynamics" or isinstance(result, AgentResult):  # a planner's own figures say where
             yield Advice(f"Mend the {found.kind}: {_MENDING[how]}.", wins=mending_wins(result))
     for change in best.values():
+        if not found:
+            yield Summary(f"With {change.change}, the same model gains {units.amount(change.gain)}.")
         text = f"Use {change.change}: that gains {units.amount(change.gain)}."
         yield Advice(text, wins=change.gain.mean)
 
