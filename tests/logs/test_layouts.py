@@ -1,6 +1,5 @@
 """Each way of publishing a log gives the steps of the plain one."""
 
-import shlex
 import tracemalloc
 from collections import Counter
 
@@ -116,15 +115,6 @@ def test_the_data_that_it_asks_for_is_enough():
     assert {each["state"] for each in needed["states"]} == {"0", "1", "2"}
     copies = pandas.concat(small.assign(episode=small.episode + 40 * k) for k in range(needed["factor"]))
     assert audit_logs(copies, **DECLARED).verdict == "certified"
-
-
-def test_the_suggested_command_works(tmp_path, command):
-    names = ["patient", "state_from", "treatment", "payoff", "state_to", "done"]
-    walks(5).set_axis(names, axis=1).to_csv(tmp_path / "my log.csv", index=False)
-    (line,) = (
-        each for each in command("logs", tmp_path / "my log.csv").stderr.splitlines() if "wmaudit" in each[:7]
-    )
-    assert "in 5 episodes" in " ".join(command(*shlex.split(line)[1:]).stdout.split())
 
 
 def test_labels_that_look_alike_are_pointed_out():

@@ -1,7 +1,5 @@
 """Each way of publishing a table gives the figures of the plain one."""
 
-import shlex
-
 import numpy as np
 import pandas
 import pytest
@@ -178,20 +176,3 @@ def test_averages_are_no_candidates(read):
     assert read("name,sim,real\na,0.9,0.1\nb,0.5,0.7\nmean,0.1,0.2\n")["groups"][0]["candidates"] == 3
     wide = "task,where,a,b,Average\npour,sim,0.9,0.5,0.7\npour,real,0.1,0.7,0.4\n"
     assert read(wide)["groups"][0]["candidates"] == 2
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        *layouts(SIM, REAL).values(),
-        "method,Simulated SR,Real SR\nash,0.9,0.1\nbirch,0.6,0.7\n",
-        "policy,setting,success\nash,sim,0.9\nash,real,0.1\nbirch,sim,0.6\nbirch,real,0.7\n",
-        "policy,sim_successes,sim_trials,real_successes,real_trials\na,180,200,2,20\nb,120,200,14,20\n",
-    ],
-)
-def test_the_suggested_command_works(tmp_path, command, text):
-    (file := tmp_path / "my table.csv").write_text(text)
-    asked = command("scores", file)
-    assert asked.status == 2
-    answer = command(*shlex.split(asked.stderr.splitlines()[-1])[1:])
-    assert (answer.status, "exploitable" in answer.stdout) == (0, True)

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from wmaudit.cli.experiments import OF_AN_AGENT, run_agent
-from wmaudit.cli.flags import REQUIRED, SEED, SHARED, Flag, argument, number_list, with_flags
+from wmaudit.cli.flags import NA_VALUES, REQUIRED, SEED, SHARED, Flag, argument, number_list, with_flags
 from wmaudit.cli.loading import names_object
 from wmaudit.cli.log_flags import LOG_FLAGS
 from wmaudit.cli.output import FLAGS, Output, with_output_flags
@@ -25,6 +25,10 @@ _SIDES = {
     "model": Flag(str, f"The MDP that is planned in. {_SOURCE}", "MDP", REQUIRED),
     "reference": Flag(str, "The MDP that stands for reality.", "MDP", REQUIRED),
 }
+_REWARD_FILES = {
+    "reward_file": Flag(str, "Both sides' rewards, by any of state, action and next_state.", "FILE"),
+    "model_reward_file": Flag(str, "The model's rewards, where they differ.", "FILE"),
+}
 OF_A_PAIR = {
     "policies": Flag(
         str,
@@ -36,6 +40,8 @@ OF_A_PAIR = {
     "start": Flag(str, "The start distribution, as state,probability.", "FILE"),
     "missing": Flag(str, "What the states and actions that one side lacks do there.", "end|stay|uniform"),
     "reference_rewards": Flag(bool, "Pay the reference's rewards on both sides."),
+    **_REWARD_FILES,
+    "na_values": NA_VALUES,
     "layout": Flag(str, "For .npz arrays with as many actions as states.", "quantecon|pymdptoolbox"),
     "time_limit": Flag(float, "For all solving and searching.", "SECONDS", 10.0),
     "seed": SEED,
@@ -74,13 +80,17 @@ def mdp(output: Output, sweep: str | None, **given: Any) -> None:
 @with_flags(
     report=argument(Path, "The report.json of `wmaudit mdp`, or its folder."),
     **_SIDES,
+    **{
+        name: replace(flag, help="If it is not where the report says.")
+        for name, flag in _REWARD_FILES.items()
+    },
     json=Flag(bool, "Print the result as JSON."),
 )
-def verify(report: Path, model: str, reference: str, json: bool) -> None:
+def verify(report: Path, json: bool, **sides: Any) -> None:
     """Recheck a report's verdict, and every figure that it rests on, against the two MDPs."""
     from wmaudit.mdp.gap.verify import verify_witness
 
-    result = verify_witness(report, model=model, reference=reference)
+    result = verify_witness(report, **sides)
     outcome = "passed" if result else "failed"
     print(dumps(asdict(result), indent=1) if json else printable(f"{outcome}: {result.message}"))
     if not result:
@@ -116,6 +126,8 @@ def verify(report: Path, model: str, reference: str, json: bool) -> None:
     seed=SEED,
     columns=Flag(str, "The log's own names, as in state=s,next_state=sp.", "ROLE=NAME,..."),
     done=LOG_FLAGS["done"],
+    rows_per_episode=Flag(int, "The length of its episodes, if nothing marks them.", "N"),
+    na_values=NA_VALUES,
     **_OF_CONTINUOUS,
 )
 def logs(output: Output, **given: Any) -> None:
@@ -133,9 +145,9 @@ def logs(output: Output, **given: Any) -> None:
         name: usual for name, usual in (("tolerance", 0.0), ("confidence", 0.95)) if given[name] is None
     }
     if given["discount"] is None:
-        from wmaudit.mdp.logs.reading import advice
+        from wmaudit.mdp.logs.suggesting import advice
 
-        hint = advice(given["log"], given["columns"]) if Path(given["log"]).is_file() else ""
+        hint = advice(given) if Path(given["log"]).is_file() else ""
         raise InputError(f"Give the task's --discount. {hint}".strip())
     for name in ("reward_range", "return_range"):
         if given[name] is not None:

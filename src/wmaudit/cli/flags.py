@@ -69,6 +69,7 @@ OBJECT, MODEL, NAME_OR_OBJECT = "FILE.py:NAME", "FILE.py:NAME|ID", "NAME|FILE.py
 SEED = Flag(int, "Root of every random draw.", default=0, least=0)
 OUTCOME = Flag(str, "What counts: return, final, success, or your function.", NAME_OR_OBJECT)
 RANGE = Flag(str, "Every outcome lies in this, so none can surprise.", "LOW,HIGH", name="--range")
+NA_VALUES = Flag(list[str], "A word or number that marks a missing cell. Repeat it for several.", "WORD")
 CONSTRAINTS = Flag(
     str, "A dict of fn(obs, action), or none. Default: the agent's, and info['cost'].", f"{OBJECT}|none"
 )

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from wmaudit.cli.flags import RANGE, Flag, argument, number_list, with_flags
+from wmaudit.cli.flags import NA_VALUES, RANGE, Flag, argument, number_list, with_flags
 from wmaudit.cli.output import Output, with_output_flags
 
 _TRIALS = "The trials behind each success rate: a column, or one number."
@@ -43,6 +43,7 @@ _EACH = " Once, or once for each model."
     value=Flag(str, "The score, in a stacked table.", "COLUMN"),
     plus_minus=Flag(Literal["error", "deviation", "interval"], "What follows ± in a cell."),
     counts=Flag(bool, "Scores with trials are counts of successes."),
+    na_values=NA_VALUES,
 )
 def scores(output: Output, table: list[str], top: str, outcome_range: str | None, **given: Any) -> None:
     """Find the candidates that a table's model and real scores rank in opposite order."""

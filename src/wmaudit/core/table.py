@@ -1,10 +1,12 @@
 """Tables as people save them. `table_sources` gives the cells; this finds the header and types columns."""
 
 import re
+import shlex
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import count
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*|[0-9]{1,2}[-. ]+[A-Za-z]{3}|[A-Za-z]{3}[-
 _MISSING = (
     "'na', 'n/a', 'n.a.', 'nan', '-nan', 'null', 'none', '<na>', '-', '--', '–', '—', '?', '#n/a', '#div/0!'"
 )
+_MOST_WORDS = 5  # that a message offers to take as missing
 
 
 def key_of(name: str) -> str:
@@ -37,6 +40,20 @@ def plain_label(text: str) -> str:
         if value.is_integer() and abs(value) < 2**53:
             return str(int(value))
     return unicodedata.normalize("NFC", text)
+
+
+def missing_words(na_values: Any) -> list[str]:
+    """Checks the argument `na_values`, which is a word, a number, or several."""
+    if na_values is None:
+        return []
+    words = [na_values] if isinstance(na_values, str) or not isinstance(na_values, Iterable) else [*na_values]
+    if not all(isinstance(word, str | Real) for word in words):
+        raise InputError(f"na_values takes the words or numbers that mark a missing cell, not {na_values!r}.")
+    return [" ".join(str(word).split()) for word in words]
+
+
+def missing_numbers(words: Iterable[str]) -> list[float]:
+    return [float(word) for word in words if re.fullmatch(r"(?i)[-+]?(\d*\.?\d+(e[-+]?\d+)?|inf)", word)]
 
 
 class Table:
@@ -56,11 +73,16 @@ class Table:
         made_from: str | None = None,
         has_own_rows: bool = False,
         is_open: bool = False,
+        na_values: Any = None,
+        formats: str = sources.FORMATS,
     ) -> None:
         """Reads a table. `made_from` names the file behind it, whose rows differ unless `has_own_rows`.
 
         With `is_open` the layout is yet unknown, so every column of a frame is kept, and those with no name.
+        A cell that holds one of the `na_values` is empty. `formats` lists what the caller can read.
         """
+        self._na_values, self._formats = missing_words(na_values), f"The known formats are {formats}."
+        self._no_table = ""  # why the file may be in another format. It is said only if reading fails
         self.name = made_from or (str(source) if isinstance(source, str | PathLike) else "The table")
         self._has_own_rows, self._is_open = has_own_rows or not made_from, is_open
         self.header: list[str] = []  # with its blanks and repeats
@@ -77,8 +99,12 @@ class Table:
             raise InputError(f"{self.name} does not fit in this machine's memory.") from None
         except (duckdb.Error, UnicodeError) as error:
             cause = " ".join(str(error).split("\n\n")[0].split("Possible")[0].split())[:300]
-            raise InputError(f"Cannot read {self.name} as a UTF-8 table: {cause}") from None
+            raise InputError(
+                f"Cannot read {self.name} as a UTF-8 table: {cause.rstrip('.')}. If it is none, its "
+                f"format is unknown. {self._formats}"
+            ) from None
         if not (self.rows or may_be_empty):
+            self.refuse_unknown_format()
             raise InputError(f"{self.name} has a header and no rows.")
 
     def _open(self, source: Any, sheet: str | None, scratch: Path) -> sources.Source:
@@ -119,7 +145,7 @@ class Table:
         cell = "COLUMNS(*)::VARCHAR"
         spaced = f"trim(regexp_replace({cell}, '{_SPACES}', ' ', 'g'))"
         trimmed = f"if(regexp_matches({cell}, '[^!-~]'), {spaced}, {cell})"
-        cleaned = f"SELECT nullif({trimmed}, '') FROM {source.relation}"
+        cleaned, is_long = f"SELECT {trimmed} FROM {source.relation}", "false"
         if source.header is not None:
             at, self.header = -1, source.header
         elif any(map(any, top := run(f"{cleaned} LIMIT {sources.TITLE_ROWS}", source.arguments).fetchall())):
@@ -127,23 +153,48 @@ class Table:
             self.header, self.above = (
                 [cell or "" for cell in row] for row in (top[at], top[at - 1] if at else ())
             )
+            is_long = f"c{min(len(top[at]) - top[at].count(None), len(top[at]) - 1)} IS NOT NULL"
+            self._no_table = "" if self._as_header(top[at]) else _unlike_a_table(top[at:])
         else:
             raise InputError(f"{self.name} is empty.")
         self._cells = [f"c{index}" for index in range(len(self.header))]
-        cells = ", ".join(self._cells)
+        self._unnamed = {f"column {at + 1}": f"c{at}" for at, name in enumerate(self.header) if not name}
+        cells, emptied = ", ".join(self._cells), [f"nullif({cell}, '') AS {cell}" for cell in self._cells]
         # Only a grid has blank rows. A record with nothing in it is a row with missing cells.
         # A table that was pasted from a chat ends with its fence.
         filled = f"coalesce({cells}) <> '```'" if source.header is None else "true"
         body = f"({cleaned} OFFSET {at + 1}) AS named({cells})"
-        run(f"CREATE TABLE cells AS SELECT * FROM {body} WHERE {filled}", source.arguments)
+        body = f"SELECT {', '.join(emptied)}, {is_long} AS is_long FROM {body}"
+        run(f"CREATE TABLE cells AS SELECT * FROM ({body}) WHERE {filled}", source.arguments)
         self.rows: int = run("SELECT count(*) FROM cells").fetchall()[0][0]
+        is_one_record = "read_json" in source.relation and self.rows == 1
+        if is_one_record and self._first(f"regexp_matches(concat({cells}), '[[{{]')") is not None:
+            self._no_table = "it is one record of nested values"
+        if self._na_values:
+            word = "list_contains($1, lower({0})) OR list_contains($2::DOUBLE[], TRY_CAST({0} AS DOUBLE))"
+            changes = ", ".join(f"{cell} = if({word.format(cell)}, NULL, {cell})" for cell in self._cells)
+            words = [word.lower() for word in self._na_values]
+            run(f"UPDATE cells SET {changes}", [words, missing_numbers(words)])
         if not self._is_open:
-            self.refuse_unnamed_cells()
+            self.ignore_unnamed_columns()
 
-    def refuse_unnamed_cells(self) -> None:
-        named = max((index for index, name in enumerate(self.header) if name), default=-1)
-        for cell in self._cells[named + 1 :]:
-            self._refuse(f"{cell} IS NOT NULL", "it has more cells than the header has names")
+    def ignore_unnamed_columns(self) -> None:
+        """Drops the rows that hold only side notes. Refuses a long row, whose cells may have slipped."""
+        idle = [cell for name, cell in self._unnamed.items() if key_of(name) not in self._expected]
+        used = [cell for cell in self._cells if cell not in idle]
+        if not (idle and used):
+            return
+        for cell in self._cells[self._cells.index(used[-1]) + 1 :]:
+            self._refuse(f"is_long AND {cell} IS NOT NULL", "it has more cells than the header")
+        is_note = f"coalesce({', '.join(used)}) IS NULL AND coalesce({', '.join(idle)}) IS NOT NULL"
+        if self._first(is_note) is not None:
+            self._database.execute(f"CREATE OR REPLACE TABLE cells AS FROM cells WHERE NOT ({is_note})")
+            self.rows = len(self._fetch("true"))
+
+    def refuse_unknown_format(self) -> None:
+        """Call this before saying what a table lacks, since the file may be no table at all."""
+        if self._no_table:
+            raise InputError(f"The format of {self.name} is unknown: {self._no_table}. {self._formats}")
 
     def texts(self, place: int) -> NDArray[Any]:
         return self._fetch(f"coalesce({self._cells[place]}, '')")
@@ -172,14 +223,18 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """Returns the column that goes by one of these names, if there is one."""
-        found = [column for column in self.columns if key_of(column) in map(key_of, names)]
+        keys = set(map(key_of, names))
+        found = [column for column in self.columns if key_of(column) in keys]
+        found = found or [column for column in self._unnamed if key_of(column) in keys]
         if len(found) > 1:
+            self.refuse_unknown_format()
             raise InputError(f"{self.name} has the columns {listing(found)}, which mean the same. Keep one.")
         return found[0] if found else None
 
     def require(self, *names: str) -> str:
         column = self.find(*names)
         if column is None:
+            self.refuse_unknown_format()
             raise InputError(
                 f"{self.name} has no column {' or '.join(map(repr, names))}. Its columns are {self.listed()}."
             )
@@ -188,18 +243,36 @@ class Table:
     def listed(self) -> str:
         return listing([repr(name[:60]) for name in dict.fromkeys(self.columns)], most=20)
 
-    def ratios(self, column: str) -> NDArray[np.float64]:
+    def words(self, column: str) -> list[str]:
+        """Returns the first few different cells that have no digit, and are neither numbers nor missing."""
+        cell = self._cell(column)
+        is_word = f"lower({cell}) NOT IN ({_MISSING}, 'true', 'false') AND TRY_CAST({cell} AS DOUBLE) IS NULL"
+        found = (
+            f"SELECT {cell} FROM cells WHERE {is_word} AND NOT regexp_matches({cell}, '[0-9]') GROUP BY ALL"
+        )
+        ordered = self._database.execute(f"{found} ORDER BY min(rowid) LIMIT {_MOST_WORDS}")
+        return [word for (word,) in ordered.fetchall()]
+
+    def _if_missing(self, column: str, row: int) -> str:
+        """Says how to get past a cell that cannot be read, and past the column's other words."""
+        text = self._fetch(f"coalesce({self._cell(column)}, '')")[row]
+        words = list(dict.fromkeys([text, *self.words(column)]))
+        given = [*self._na_values, *words]
+        flags = shlex.join(part for word in given for part in ("--na-values", word))
+        quoted = listing(list(map(repr, words)))
+        return f". To take {quoted} as missing, pass {flags} (na_values={given})" if len(text) < 80 else ""
+
+    def ratios(self, column: str, *, missing: bool = False) -> NDArray[np.float64]:
         """Does as `numbers`, but a cell may also be a fraction, such as 1/3."""
         if not self.holds(column, "/"):
-            return self.numbers(column)
+            return self.numbers(column, missing=missing)
         below = self.numbers(
             self.cut(column, f"{column}'s divisor", ("[^/]*/ ?([0-9.,]+)", r"\1"), (".*", "1")), missing=True
         )
         self.refuse(below == 0, f"its {column} divides by 0")
-        values = (
-            self.numbers(self.cut(column, column, ("([^/]*?) ?/ ?[0-9.,]+", r"\1"), otherwise=True)) / below
-        )
-        self.refuse(~np.isfinite(values), f"its {column} is not a finite number")
+        above = self.cut(column, column, ("([^/]*?) ?/ ?[0-9.,]+", r"\1"), otherwise=True)
+        values = self.numbers(above, missing=missing) / below
+        self.refuse(np.isinf(values), f"its {column} is not a finite number")
         return values
 
     def numbers(self, column: str, *, missing: bool = False) -> NDArray[np.float64]:
@@ -220,7 +293,7 @@ class Table:
         values = self._floats(f"if(contains({cell}, '_'), NULL, coalesce({value}, {word}))")
         absent = self._fetch(f"{cell} IS NULL OR lower({cell}) IN ({_MISSING})") if missing else False
         for row in np.flatnonzero(~np.isfinite(values) & np.logical_not(absent))[:1]:
-            hint = ""
+            hint = self._if_missing(column, row) if missing else ""
             if self._fetch(f"coalesce(regexp_full_match({cell}, '{_DATE}'), false)")[row]:
                 hint = ". A spreadsheet turns a fraction such as 9/20 into a date, unless the cell is text"
             raise self.error(row, f"its {column} is not a finite number{hint}")
@@ -278,7 +351,9 @@ class Table:
         # Day first or month first: the wrong one fails, or else makes a month of each day.
         best = min(readings, key=lambda times: (np.isnan(times).sum(), np.ptp(np.nan_to_num(times))))
         is_given = self._fetch(f"coalesce(lower({cell}) NOT IN ({_MISSING}), false)")
-        self.refuse(np.isnan(best) & is_given, f"its {column} is no time such as 2024-03-31 14:05:00")
+        for row in np.flatnonzero(np.isnan(best) & is_given)[:1]:
+            hint = self._if_missing(column, row)
+            raise self.error(row, f"its {column} is no time such as 2024-03-31 14:05:00{hint}")
         return best
 
     def flags(self, column: str, *, missing: bool = False) -> NDArray[np.bool_]:
@@ -286,21 +361,28 @@ class Table:
         cell = self._cell(column)
         cell = f"if(lower({cell}) NOT IN ({_MISSING}), {cell}, '0')" if missing else cell
         value = f"TRY_CAST(regexp_replace({cell}, '[.,]0+$', '') AS BOOLEAN)"
-        self._refuse(f"{value} IS NULL", f"its {column} is neither true nor false")
+        if (row := self._first(f"{value} IS NULL")) is not None:
+            hint = self._if_missing(column, row) if missing else ""
+            raise self.error(row, f"its {column} is neither true nor false{hint}")
         return np.asarray(self._fetch(value), dtype=np.bool_)
 
-    def labels(self, *columns: str) -> tuple[list[str], list[NDArray[np.intp]]]:
+    def labels(
+        self, *columns: str, optional: NDArray[np.bool_] | None = None
+    ) -> tuple[list[str], list[NDArray[np.intp]]]:
         """Returns the labels that these columns share, and each column as indices into them.
 
-        Whole numbers come in numerical order, and names in order of first appearance.
+        Whole numbers come in numerical order, and names in order of first appearance. In the `optional` rows
+        the last column may be empty, which gives -1.
         """
-        for column in columns:
-            self._refuse(f"{self._cell(column)} IS NULL", f"its {column} is empty")
         written, codes = self.names(*columns)
-        labels = ordered_labels(written)
+        labels = ordered_labels([label for label in written if label])
         position = {label: index for index, label in enumerate(labels)}
-        recode = np.array([position[label] for label in written], dtype=np.intp)
-        return labels, [recode[code] for code in codes]
+        recode = np.array([position.get(label, -1) for label in written], dtype=np.intp)
+        codes = [recode[code] for code in codes]
+        for column, code in zip(columns, codes, strict=True):
+            is_due = True if optional is None or column != columns[-1] else ~optional
+            self.refuse((code < 0) & is_due, f"its {column} is empty")
+        return labels, codes
 
     def names(self, *columns: str) -> tuple[list[str], list[NDArray[np.intp]]]:
         """Does as `labels`, but always in order of first appearance, and an empty cell is an empty name."""
@@ -338,6 +420,7 @@ class Table:
 
     def error(self, row: int, cause: str) -> InputError:
         """Names a row by its place under the header, blank rows not counted, and by its content."""
+        self.refuse_unknown_format()
         cells = self._database.execute("SELECT * FROM cells WHERE rowid = ?", [int(row)]).fetchall()[0]
         content = " | ".join((cell or "")[:40] for cell in cells[: min(len(self._cells), 12)]).rstrip(" |")
         where = f"data row {row + 1}" if self._has_own_rows else "at"
@@ -348,7 +431,8 @@ class Table:
             raise self.error(int(wrong.argmax()), cause)
 
     def _cell(self, column: str) -> str:
-        return self._parts.get(column) or self._cells[self.header.index(column)]
+        own = self._cells[self.header.index(column)] if column in self.header else self._unnamed.get(column)
+        return self._parts.get(column) or str(own)
 
     def _fetch(self, value: str) -> NDArray[Any]:
         # DuckDB keeps the order of insertion, so no query needs to sort.
@@ -368,7 +452,20 @@ class Table:
 
 def _width(row: Sequence[str | None]) -> int:
     """Counts cells up to 2, so that a lone title is passed over and a header with a blank name is not."""
-    return min(sum(cell is not None for cell in row), 2)
+    return min(sum(map(bool, row)), 2)
+
+
+def _unlike_a_table(rows: Sequence[Sequence[str | None]]) -> str:
+    """Says why these first rows of a text are no header with its cells, if they are not."""
+    header, *body = [[cell for cell in row if cell is not None] for row in rows if any(row)] or [[""]]
+    shown = repr(",".join(filter(None, header))[:60])
+    if 2 * sum(bool(re.fullmatch(r"\W*[\d.e+-]+\W*", cell)) for cell in header) >= len(header):
+        return f"the line {shown} holds numbers, and no header stands above it"
+    if len(header) == 1 and any(re.search(r"[\s:<{=]", row[0]) for row in body or [header]):
+        return f"no separator splits its lines, such as {shown}, into columns"
+    if 2 * sum(len(row) != len(header) for row in body) > len(body):
+        return f"the lines after {shown} do not have its columns"
+    return ""
 
 
 def ordered_labels(labels: Sequence[str]) -> list[str]:

@@ -38,6 +38,10 @@ _DECORATION = re.compile(
 _SPANNING = re.compile(rf"\\multi(column|row)\s*(?:\[\w\])?\{{(-?\d{{1,4}})\}}\s*(?:{_BRACED}|\*)")
 
 TITLE_ROWS = 50
+FORMATS = (
+    "a table with a header row, in CSV (with commas, semicolons, tabs or bars), Markdown, LaTeX, Parquet, "
+    "a workbook, or JSON Lines with one flat record a row"
+)
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _LENIENT = (
     """header = false, null_padding = true, strict_mode = false, quote = '"', escape = '"', comment = ''"""
@@ -93,7 +97,7 @@ def _markdown(text: str) -> list[Grid]:
 
 def _beyond(line: str, width: int) -> list[str]:
     """Returns the cells past the header's, which Markdown drops in silence."""
-    return re.split(r"(?<!\\)\|", line.removeprefix("|"))[width:]
+    return re.split(r"(?<!\\)\|", line.removeprefix("|").removesuffix("|"))[width:]
 
 
 def _latex(text: str) -> list[Grid]:
@@ -177,7 +181,7 @@ def from_file(database: duckdb.DuckDBPyConnection, path: Path, matches: Matches)
         ).fetchall()
         names = list(dict.fromkeys(key for (keys,) in found for key in keys or () if key))
         if not names:
-            raise InputError(f'{path} has no records such as {{"name": "a", "score": 1}}.')
+            raise duckdb.InvalidInputException('It has no records such as {"name": "a", "score": 1}.')
         sizes.check_table(path, lines - 1, len(names))
         # By pointer, since DuckDB would take the keys `t` and `T` for one column.
         pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
@@ -209,7 +213,10 @@ def _separator(path: Path, matches: Matches) -> str:
 def _text(file: str, separator: str, width: int) -> Source:
     # DuckDB drops the cells past the last column in silence, so a spare column catches them.
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width + 1))
-    options = f"auto_detect = false, parallel = false, hive_partitioning = false, {_LENIENT}"
+    # An empty cell stays empty text, so NULL says that a row has ended.
+    options = (
+        f"auto_detect = false, parallel = false, hive_partitioning = false, {_LENIENT}, nullstr = '\x01'"
+    )
     return Source(f"read_csv(?, delim = ?, columns = {{{columns}}}, {options})", [file, separator])
 
 

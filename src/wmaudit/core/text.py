@@ -3,6 +3,7 @@
 import codecs
 import math
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
@@ -157,6 +158,15 @@ def short(text: str, most: int = _LONGEST_NAME) -> str:
     """Put a name on one line, and shorten it in its middle, since names often differ only at one end."""
     text = " ".join(printable(text).split())
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"
+
+
+def command_line(command: str, files: Sequence[str], flags: Mapping[str, Any]) -> str:
+    """Write a command that a shell runs as it stands. A list repeats its flag, and `True` is a switch."""
+    words = ["wmaudit", command, *(re.sub("^-", "./-", file) for file in files)]
+    for name, given in flags.items():
+        for value in given if isinstance(given, list) else [given] * bool(given):
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return shlex.join(words)
 
 
 def without_folders(text: str) -> str:

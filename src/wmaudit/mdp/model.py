@@ -338,6 +338,7 @@ class MDP:
     labels: dict[str, Indices] = field(default_factory=dict)  # of sets of states
     reward_models: dict[str, Floats] | None = None  # until one of them is picked
     emissions: Emissions | None = None
+    arrivals: Kernel | None = None  # as `transitions`, with the next states of those that end the episode
     marks: dict[str, str] = field(default_factory=dict)  # letters on a map, by state
     notes: tuple[str, ...] = ()
 

@@ -184,6 +184,7 @@ class Calibration(Record):
     optimism: Figure
     correlation: Figure
     error: Number
+    unpaired: int = 0  # the model's episodes, if none has a real outcome beside it
 
 
 class Loss(Record):

@@ -14,9 +14,11 @@ from wmaudit.audits.scores.opening import Reading
 from wmaudit.audits.scores.pooled import judged_as_one
 from wmaudit.audits.scores.results import ranked
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.audits.scores.suggesting import asking_for_columns
 from wmaudit.core.arguments import interval, lookalikes
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json, stored_report
+from wmaudit.core.table import missing_words
 from wmaudit.core.text import count, listing, short
 from wmaudit.report.report import Report
 from wmaudit.results import sentences
@@ -66,6 +68,7 @@ def audit_scores(
     counts: bool = False,
     pooled: bool = False,
     ordered: bool = False,
+    na_values: str | float | Iterable[str | float] | None = None,
 ) -> Report:
     """Find out whether choosing by the model's score picks candidates that are worse in reality.
 
@@ -103,6 +106,7 @@ def audit_scores(
             model's ranks count.
         ordered: The rows are checkpoints, in the order of training. Numbered names that speak of steps,
             epochs or checkpoints, or whose column does, need no such word.
+        na_values: Further words or numbers that mark a missing cell, such as `"not run"`.
     """
     shortlists = list(dict.fromkeys(top)) if isinstance(top, Iterable) else [top]
     bounds = None if outcome_range is None else interval("outcome_range", outcome_range)
@@ -115,7 +119,10 @@ def audit_scores(
         "reference_se": reference_se,
     }
     columns = {"model": model, "reference": reference, "name": name, "by": by, "case": case}
-    rows = read_rows(table, Reading(sheet, value, plus_minus, bool(counts)), columns | precision, settings)
+    reading = Reading(sheet, value, plus_minus, bool(counts), missing_words(na_values))
+    if table is not None and not sequential and (model is None or reference is None):
+        raise asking_for_columns(table, reading, columns | precision, settings)
+    rows = read_rows(table, reading, columns | precision, settings)
     if sequential:
         trials.check(rows)
     if pooled and not rows.groups:
@@ -231,6 +238,8 @@ def notes(
             said.append(f"Two candidates are compared on each {rows.cases.column} that both met{rest}.")
     if settings.sequential:
         said.append(_LOOKING if np.isfinite(reference.ends[0]) else _LOOKING + _UNBOUNDED)
+    elif any(group.calibration and group.calibration.unpaired for group in found.groups):
+        said.append("No episode has both scores, so the two sides are taken as independent samples.")
     # Starts that only the model scored are there on purpose, unless they are few.
     elif lacking.count and (lacking.count <= 5 or not is_helped or lacking.candidates_left_out):
         names = [

@@ -1,6 +1,7 @@
 """One policy with a row for each episode. Nothing is chosen, so the question is the model's bias."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,12 @@ from wmaudit.stats.inversions import Measured, Scores
 _TOO_FEW = "The episodes are too few or too alike."
 
 
+class _Episodes(NamedTuple):
+    model: Scores
+    real: Scores
+    unpaired: int = 0  # the model's episodes, if none has a real outcome beside it
+
+
 def applies(candidates: Candidates) -> bool:
     """Whether every group holds the episodes of a single policy."""
     rows = candidates.rows
@@ -42,9 +49,9 @@ def calibrated(
     criteria, groups = settings.criteria(reference.ends).but(tolerance=settings.tolerance or 0.0), []
     parts = [(side, policy) for side in candidates.rows.models for policy in range(len(candidates.group))]
     episodes = [_episodes(candidates, *part) for part in parts]
-    claims = [([] if settings.ranks else _claims(*both, settings, criteria), ()) for both in episodes]
+    claims = [([] if settings.ranks else _claims(both, settings, criteria), ()) for both in episodes]
     for (side, policy), both, verdict in zip(parts, episodes, verdicts(claims, criteria), strict=True):
-        found = _calibration(*both, verdict, settings)
+        found = _calibration(both, verdict, settings)
         group = Group(
             name=candidates.group_name(policy),
             model=side.label,
@@ -74,20 +81,34 @@ def calibrated(
         groups=groups,
         reference_uncertainty=reference.kind,
         order_of_concern=order,
-        points=[points(place, *episodes[place]) for place in order[:PLOTTED_GROUPS]],
+        points=[
+            points(place, *episodes[place][:2])
+            for place in order[:PLOTTED_GROUPS]
+            if not episodes[place].unpaired
+        ],
     )
 
 
-def _episodes(candidates: Candidates, side: Side, candidate: int) -> tuple[Scores, Scores]:
+def _episodes(candidates: Candidates, side: Side, candidate: int) -> _Episodes:
     model, real = (
         candidates.values(own)[candidates.rows_of(candidate)] for own in (side, candidates.rows.reference)
     )
     both = np.isfinite(model + real)
-    return model[both], real[both]
+    samples = [scores[np.isfinite(scores)] for scores in (model, real)]
+    if both.any() or not (size := min(map(len, samples))):
+        return _Episodes(model[both], real[both])
+    return _Episodes(_condensed(samples[0], size), _condensed(samples[1], size), len(samples[0]))
 
 
-def _claims(model: Scores, real: Scores, settings: Settings, criteria: Criteria) -> list[Claim]:
+def _condensed(sample: Scores, size: int) -> Scores:
+    """Pool a sample into `size` terms with the same mean and standard error, to set beside a smaller one."""
+    mean = sample.mean()
+    return np.asarray(mean + np.bincount(np.arange(len(sample)) % size, sample - mean) * size / len(sample))
+
+
+def _claims(episodes: _Episodes, settings: Settings, criteria: Criteria) -> list[Claim]:
     """Claim a bias either way, and that both are small even if the unseen starts err as much as any did."""
+    model, real, _ = episodes
     errors, scale = settings.sign("reference") * (model - real), Scale.of([], real, criteria.tolerance)
     floor = scale.floor_of(errors)
     harms = (Harm(sample, sample[:0], scale, criteria, np.abs(errors)) for sample in (errors, -errors))
@@ -98,7 +119,8 @@ def _claims(model: Scores, real: Scores, settings: Settings, criteria: Criteria)
     ]
 
 
-def _calibration(model: Scores, real: Scores, verdict: Verdict, settings: Settings) -> Calibration:
+def _calibration(episodes: _Episodes, verdict: Verdict, settings: Settings) -> Calibration:
+    model, real, unpaired = episodes
     size, bias = len(real), next((tested.figure for tested in verdict.of("overestimate")), None)
     signed = settings.sign("model") * settings.sign("reference") * model
     pearson = rankings.correlations(signed, real, discordant=0)[0] if size else math.nan
@@ -109,6 +131,9 @@ def _calibration(model: Scores, real: Scores, verdict: Verdict, settings: Settin
         optimism=Figure.of(bias, _TOO_FEW)
         if bias
         else Figure.undefined("The scores are on different scales."),
-        correlation=Figure.of(Estimate(pearson, error, *ends, size), _TOO_FEW),
-        error=summaries.rms(model - real) if bias else None,
+        correlation=Figure.undefined("No episode has both scores.")
+        if unpaired
+        else Figure.of(Estimate(pearson, error, *ends, size), _TOO_FEW),
+        error=summaries.rms(model - real) if bias and not unpaired else None,
+        unpaired=unpaired,
     )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wmaudit.audits.scores import notation
+from wmaudit.audits.scores.layouts import ONE_POLICY
 from wmaudit.audits.scores.notation import AVERAGE
 from wmaudit.audits.scores.opening import USUAL, Reading, as_table, opened
 from wmaudit.audits.scores.settings import Settings
@@ -316,5 +317,5 @@ def _own_names(table: Table, groups: Labels | None, are_trials: bool, may_be_epi
             return Labels(column, texts, codes)
         return None
     if are_trials or (may_be_episodes and any(column.casefold() in _EPISODES for column in table.columns)):
-        return Labels("", ["the policy"], np.zeros(table.rows, dtype=np.intp))
+        return Labels("", [ONE_POLICY], np.zeros(table.rows, dtype=np.intp))
     return None

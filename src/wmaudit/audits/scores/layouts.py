@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,10 @@ from wmaudit.core.text import listing
 Columns = dict[str, Array]
 
 _SAMPLE = 200  # rows that show whether a column holds scores
-_SCORE = re.compile(r"[*_(]*[-+−]?[.,]?[0-9][-+−0-9.,eE%/±()*_†‡∗= nofut]*|(?i:true|false)")
+_SCORE = re.compile(r"[*_(~∼≈]*[-+−]?[.,]?[0-9][-+−0-9.,eE%/±()*_†‡∗= nofut]*|(?i:true|false)")
 _LABELS = ("name", "by", "case")
+_UNNAMED = re.compile(r"(Unnamed: \d+)?")  # as pandas saves a column that had no name
+ONE_POLICY = "the policy"
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,15 @@ def joined(tables: Sequence[Table], wanted: Wanted) -> Rearranged:
     """The first table holds the model's scores, and the second the real ones."""
     pieces, arguments = [], dict[str, Any]()
     is_wide = not any(table.find(side) for table in tables for side in wanted.sides)
+    is_nameless = not (
+        is_wide or wanted.named("name") or any(table.find(*notation.NAMES) for table in tables)
+    )
+    if is_nameless:
+        _refuse_shared_labels(tables, wanted)
     for table, role, sides in zip(
         tables, ("model", "reference"), (wanted.models, wanted.references), strict=True
     ):
-        columns = _named_columns(table)
+        columns = _named_columns(table, wanted)
         if is_wide:
             scored = [name for name in columns if not _is_key(name, columns[name], wanted)]
             if len(scored) < 2 or any(map(notation.MEASURE.search, scored)):
@@ -85,8 +92,11 @@ def joined(tables: Sequence[Table], wanted: Wanted) -> Rearranged:
             arguments |= labels
             continue
         labels = {key: wanted.named(key) for key in _LABELS}
-        labels["name"] = labels["name"] or [table.require(*notation.NAMES)]
+        if not (labels["name"] or is_nameless):
+            labels["name"] = [table.require(*notation.NAMES)]
         piece = _Piece({name: columns[table.require(name)] for names in labels.values() for name in names})
+        if is_nameless:
+            piece.keys["policy"], labels["name"] = np.full(table.rows, ONE_POLICY, object), ["policy"]
         clashes = set(map(key_of, wanted.models)) & set(map(key_of, wanted.references))
         for side in sides:
             own = f"{side} ({role})" if key_of(side) in clashes else side
@@ -102,15 +112,47 @@ def joined(tables: Sequence[Table], wanted: Wanted) -> Rearranged:
             f"{listing([table.name for table in tables])} do not have the same columns of names."
         )
     pieces[1].keys = dict(zip(pieces[0].keys, pieces[1].keys.values(), strict=True))
-    columns, lone = _side_by_side(pieces)
+    is_unpaired = is_nameless and not wanted.named("case")
+    columns, lone = _side_by_side(pieces, in_order=not is_unpaired)
     if all(len(names) == len(set(_keys_of(piece))) for names, piece in zip(lone, pieces, strict=True)):
         raise InputError(
             f"{listing([table.name for table in tables])} share no name, so nothing can be joined."
         )
     note = f"The two tables were joined by {listing(list(pieces[0].keys))}."
+    if is_unpaired:
+        note = (
+            "Neither table names its candidates, so each holds episodes of one policy. If both met the same "
+            "starts, name their column with `--case`."
+        )
     for table, names in zip(tables, lone, strict=True):
         note += f" Only {table.name} has {listing(names, most=20)}." if names else ""
     return Rearranged(columns, arguments, note)
+
+
+def _refuse_shared_labels(tables: Sequence[Table], wanted: Wanted) -> None:
+    """Rows are taken as one policy's episodes only if no other column could say whose they are."""
+    asked = set(map(key_of, [*wanted.sides, *wanted.named(*_LABELS)]))
+    first, second = (
+        {
+            name: set(cells) - {""}
+            for name, cells in _named_columns(table, wanted).items()
+            if key_of(name) not in asked and not notation.REPEAT.fullmatch(name)
+            if not holds_scores(cells) or len(set(cells)) == len(cells)
+        }
+        for table in tables
+    )
+    for (name, ours), (other, theirs) in product(first.items(), second.items()):
+        if len(ours & theirs) > 1:
+            how = (
+                ""
+                if key_of(name) == key_of(other)
+                else f", which {tables[1].name} calls {other!r}. Call both alike"
+            )
+            raise InputError(
+                f"{listing([table.name for table in tables])} share the labels of {name!r}{how}. If they are "
+                "candidates, pass that column as --name. If they are tasks, pass it as --by, and if they are "
+                "starts, as --case."
+            )
 
 
 def _under_two_headers(table: Table, wanted: Wanted) -> Rearranged | None:
@@ -141,7 +183,7 @@ def _side_in_names(table: Table, wanted: Wanted) -> Rearranged | None:
     """Read the sides from names of columns, such as `heron sim` and `real_heron`."""
     keys, labelled = {}, []
     sides = "|".join(map(re.escape, sorted(wanted.sides, key=len, reverse=True)))
-    for name, cells in _named_columns(table).items():
+    for name, cells in _named_columns(table, wanted).items():
         if found := re.fullmatch(rf"(?i)(?P<side>{sides})[\W_]+(?P<rest>.+?)[)\]]?", name) or re.fullmatch(
             rf"(?i)(?P<rest>.+?)[\W_]+(?P<side>{sides})[)\]]?", name
         ):
@@ -161,11 +203,11 @@ def _wide(
     spelling = {key_of(name): name for name in (*amounts, *wanted.sides)}
     by_outer: dict[str, Columns] = {}
     for inner, outer, cells in labelled:
-        if name := spelling.get(key_of(inner)):
+        if outer and (name := spelling.get(key_of(inner))):
             if name in by_outer.setdefault(outer, {}):
                 raise InputError(f"{table.name} has two columns for {name} under {outer!r}. Keep one.")
             by_outer[outer][name] = cells
-    whole = [outer for outer, own in by_outer.items() if outer and set(own) >= set(wanted.sides)]
+    whole = [outer for outer, own in by_outer.items() if set(own) >= set(wanted.sides)]
     if len(whole) < 2:
         return None
     piece, arguments = _melted(table, wanted, keys, by_outer)
@@ -173,7 +215,7 @@ def _wide(
 
 
 def _stacked(table: Table, wanted: Wanted) -> Rearranged | None:
-    columns = _named_columns(table)
+    columns = _named_columns(table, wanted)
     sides = set(map(key_of, wanted.sides))
     setting = next((name for name in columns if set(map(key_of, set(columns[name]))) >= sides), None)
     if setting is None:
@@ -262,8 +304,8 @@ def _across(outer: Sequence[str], arguments: dict[str, Any], piece: _Piece) -> s
     return f"The columns {listing(outer, 6)} were read as {kind}."
 
 
-def _side_by_side(pieces: Sequence[_Piece]) -> tuple[Columns, list[list[str]]]:
-    """Join the pieces, and list the keys that only one has. Rows that repeat a key are matched in order."""
+def _side_by_side(pieces: Sequence[_Piece], *, in_order: bool = True) -> tuple[Columns, list[list[str]]]:
+    """Join the pieces, and list the keys that only one has. Rows of one key may be matched in order."""
     rows: dict[tuple[tuple[str, ...], int], int] = {}
     places, sets = [], []
     for piece in pieces:
@@ -271,7 +313,7 @@ def _side_by_side(pieces: Sequence[_Piece]) -> tuple[Columns, list[list[str]]]:
         own = []
         for key in _keys_of(piece):
             seen[key] = seen.get(key, -1) + 1
-            own.append(rows.setdefault((key, seen[key]), len(rows)))
+            own.append(rows.setdefault((key, seen[key] if in_order else len(rows)), len(rows)))
         places.append(own)
         sets.append(seen)
     columns = {name: np.array([key[at] for key, _ in rows], object) for at, name in enumerate(pieces[0].keys)}
@@ -290,11 +332,19 @@ def _keys_of(piece: _Piece) -> Iterable[tuple[str, ...]]:
     return zip(*(map(spelling.__getitem__, cells) for cells in piece.keys.values()), strict=True)
 
 
-def _named_columns(table: Table) -> Columns:
-    table.refuse_unnamed_cells()
-    first = {"": 0} if not table.header[0] and table.texts(0).any() else {}
-    places = first | {table.require(name): place for place, name in enumerate(table.header) if name}
-    return {name or "column 1": table.texts(place) for name, place in places.items()}
+def _named_columns(table: Table, wanted: Wanted) -> Columns:
+    """A column with no name counts only if it is asked for, or if it is the first and holds labels."""
+    table.ignore_unnamed_columns()
+    asked, columns = set(map(key_of, [*wanted.sides, *wanted.named(*wanted.arguments)])), {}
+    for place, written in enumerate(table.header):
+        name = table.require(written or f"column {place + 1}")
+        if (
+            not _UNNAMED.fullmatch(written)
+            or key_of(name) in asked
+            or not (place or holds_scores(table.texts(0)))
+        ):
+            columns[name] = table.texts(place)
+    return columns
 
 
 def _is_key(name: str, cells: Array, wanted: Wanted) -> bool:

@@ -15,33 +15,11 @@ AVERAGE = (
     r"(?i)[*_]*(average|avg|overall|aggregate|mean|median|total|sum|all)\.?"
     r"( ?\(.*\)| (of|over|across) .*| tasks| score)?:?[*_]*"
 )
-
-
-def _words(*words: str) -> re.Pattern[str]:
-    return re.compile(rf"(?i)(?<![a-z])({'|'.join(words)})(?![a-z])")
-
-
-MODEL = _words(
-    "sim", "simulat[a-z]+", "simpler", "pred[a-z]*", "model", "wm", "ope", "estimated?", "proxy", "imagined"
+MEASURE = re.compile(
+    r"(?i)(?<![a-z])(trials|episodes|rollouts|runs|n|count|se|sem|stderr|err|error|std|sd"
+    r"|success(es)?|sr|rate|score|return|reward|value)(?![a-z])"
 )
-REAL = _words(
-    "real", "reality", "reference", "true", "truth", "online", "gold", "actual", "robot", "hardware"
-)
-TRIALS = _words("trials", "episodes", "rollouts", "runs", "n", "count")
-ERROR = _words("se", "sem", "stderr", "err", "error")
-MEASURE = _words(
-    TRIALS.pattern[4:],
-    ERROR.pattern[4:],
-    "success(es)?",
-    "rate",
-    "score",
-    "return",
-    "reward",
-    "std",
-    "sd",
-    "value",
-)
-REPEAT = re.compile(r"(?i)seed|episode|trial|run|start|case|rollout")
+REPEAT = re.compile(r"(?i)(seed|episode|trial|run|start|case|rollout)( ?#|[ _]?(id|no|number))?|idx|index")
 PLUS_MINUS = {
     "error": "standard errors",
     "deviation": "standard deviations",
@@ -63,7 +41,7 @@ _WITH_ERROR = (
 )
 _Z_95 = 1.959963984540054  # standard errors in half of a normal 95% interval
 _PERCENT_POINT = 0.0101  # a percentage that is cut to whole points is off by less
-_MARKED = r"[*_]*([-+−0-9.(].*?) ?[*_†‡∗]+"  # bold, or with a footnote
+_MARKED = r"[*_]*[~∼≈]? ?([-+−0-9.(].*?) ?[*_†‡∗]*"  # bold, approximate, or with a footnote
 _COUNTED = re.compile(r"(?i)successes|wins|solved|passed|count|#|\bnum|(^|[ _])[nk]([ _]|$)")
 
 
@@ -78,7 +56,7 @@ def read_cells(table: Table, column: str) -> Cells:
     try:
         return Cells(table.numbers(column, missing=True))
     except InputError:
-        if not table.holds(column, r"[/±(*_†‡∗]|\+-|of|pm"):
+        if not table.holds(column, r"[/±(*_†‡∗~∼≈]|\+-|of|pm"):
             raise
     table.cut(column, column, (_MARKED, r"\1"), otherwise=True)
 

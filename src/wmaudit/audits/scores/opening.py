@@ -1,9 +1,8 @@
-"""From files, frames or arrays to one table with a column for each side, or a command to suggest."""
+"""From files, frames or arrays to one table with a column for each side."""
 
 import re
-import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from itertools import chain
 from numbers import Real
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from wmaudit.audits.scores import layouts, notation
-from wmaudit.audits.scores.layouts import holds_scores
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, key_of
 from wmaudit.core.table_sources import collected
@@ -24,8 +22,6 @@ USUAL = {
     "reference": ("reference", "real"),
 }
 
-_MOST_SETTINGS = 12  # values, in a column that may say which side a row is of. It only shapes a suggestion
-
 
 @dataclass(frozen=True)
 class Reading:
@@ -35,6 +31,7 @@ class Reading:
     value: str | None = None
     plus_minus: str | None = None
     counts: bool = False
+    na_values: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.plus_minus not in (None, *notation.PLUS_MINUS):
@@ -42,23 +39,29 @@ class Reading:
                 f"plus_minus must be one of {listing(list(notation.PLUS_MINUS))}, not {self.plus_minus!r}."
             )
 
+    def table(self, source: Any, expected: Iterable[str], **options: Any) -> Table:
+        return Table(source, expected, sheet=self.sheet, na_values=self.na_values, **options)
 
-def opened(
-    source: Any, reading: Reading, arguments: dict[str, Any], is_sheet: bool
-) -> tuple[Table, dict[str, Any], list[str]]:
-    """Open a table that has a column for each side, and give the arguments that name its columns."""
+
+def sources_of(source: Any, is_sheet: bool) -> list[Any]:
     is_pair = isinstance(source, list | tuple) and not isinstance(next(iter(source), 0), Real | list | tuple)
     if is_pair and (len(source) > 2 or (is_sheet and len(source) > 1)):
         raise InputError(
             "Give one table, or two: the model's and then the real one. A sheet of trials is one."
         )
-    sources = [collected(part) for part in (source if is_pair else [source])]
+    return [collected(part) for part in (source if is_pair else [source])]
+
+
+def opened(
+    source: Any, reading: Reading, arguments: dict[str, Any], is_sheet: bool
+) -> tuple[Table, dict[str, Any], list[str]]:
+    """Open a table that has a column for each side, and give the arguments that name its columns."""
+    sources = sources_of(source, is_sheet)
     named = [text for key, value in arguments.items() for text in texts_of(value, key)]
     pieces = [piece for text in named for piece in re.split("[,+=]", text)]
-    is_unnamed = arguments["model"] is None or arguments["reference"] is None
-    expected = [*named, *pieces, *(chain(*USUAL.values()) if is_sheet or is_unnamed else USUAL["name"])]
+    expected = [*named, *pieces, *(chain(*USUAL.values()) if is_sheet else USUAL["name"])]
     if is_sheet:
-        table = Table(sources[0], expected, sheet=reading.sheet, may_be_empty=True)
+        table = reading.table(sources[0], expected, may_be_empty=True)
         return table, arguments | _usual(table, arguments, pieces), []
     models, references = (
         [
@@ -71,16 +74,14 @@ def opened(
     )
     # Only the named columns of a frame are copied, if it has them all.
     held = getattr(sources[0], "columns", sources[0] if isinstance(sources[0], Mapping) else ())
-    is_open = is_pair or is_unnamed or not set(models + references) <= set(map(str, held))
-    tables = [Table(part, expected, sheet=reading.sheet, is_open=is_open) for part in sources]
-    if is_unnamed:
-        raise ask_for_columns(tables)
+    is_open = len(sources) > 1 or not set(models + references) <= set(map(str, held))
+    tables = [reading.table(part, expected, is_open=is_open) for part in sources]
     table, wanted = tables[0], layouts.Wanted(arguments, models, references, reading.value)
     found = layouts.joined(tables, wanted) if tables[1:] else None
     if not (found or _is_plain(table, wanted)):
         found = layouts.rearranged(table, wanted)
     if not found:
-        table.refuse_unnamed_cells()
+        table.ignore_unnamed_columns()
         return table, arguments, []
     name = " and ".join(table.name for table in tables)
     return Table(found.columns, found.columns, made_from=name), arguments | found.arguments, [found.note]
@@ -155,59 +156,3 @@ def texts_of(value: Any, key: str) -> list[str]:
     raise InputError(
         f"{key} takes column names with a table, or arrays without one, not a {type(value).__name__}."
     )
-
-
-def ask_for_columns(tables: Sequence[Table]) -> InputError:
-    """Suggest the command that would probably read a table, for a user who has named no column."""
-    found = " ".join(f"{table.name} has the columns {table.listed()}." for table in tables)
-    asked = f"Name the model's scores and the real ones: --model and --reference. {found}"
-    if not (flags := _flags(tables)):
-        return InputError(asked)
-    words = [word for flag, value in flags.items() for word in (f"--{flag}", value)]
-    command = shlex.join(["wmaudit", "scores", *(table.name for table in tables), *words])
-    return InputError(f"{asked} This would probably work:\n{command}")
-
-
-def _flags(tables: Sequence[Table]) -> dict[str, str]:
-    (scored, labels), flags = _kinds(table := tables[0]), {}
-    sides = {"model": notation.MODEL, "reference": notation.REAL}
-    plain = [name for name in scored if not (notation.TRIALS.search(name) or notation.ERROR.search(name))]
-    settings = [values for name in labels if len(values := sorted(set(labels[name]))) <= _MOST_SETTINGS]
-    for names in [] if tables[1:] else [plain, table.columns, *settings]:
-        found = [[name for name in names if words.search(name)] for words in sides.values()]
-        model = [name for name in found[0] if name not in found[1]]
-        if model and found[1]:
-            pair = model[0], found[1][0]
-            if len(set(found[1])) > 1 and not notation.MEASURE.search(pair[1]):  # a column for each policy
-                pair = tuple(words.findall(name)[0] for words, name in zip(sides.values(), pair, strict=True))
-            flags = dict(zip(sides, pair, strict=True))
-            break
-    else:
-        other = _kinds(tables[1])[0] if tables[1:] else plain[1:]
-        if not (plain and other):
-            return {}
-        flags = {"model": plain[0], "reference": other[0]}
-    for side, words in sides.items():
-        for what, kind in ("trials", notation.TRIALS), ("se", notation.ERROR):
-            others = sides["reference" if side == "model" else "model"]
-            own = [name for name in scored if kind.search(name) and not others.search(name)]
-            for name in [name for name in own if side == "reference" or words.search(name)][:1]:
-                flags[f"{side}-{what}"] = name
-    free = [name for name in labels if flags["model"] not in labels[name]]
-    groups = [name for name in free if key_of(name) in notation.GROUPS]
-    names = [name for name in free if key_of(name) in notation.NAMES] or [
-        name for name in free if name not in groups
-    ]
-    flags |= {flag: found[0] for flag, found in (("name", names), ("by", groups)) if found}
-    if any(table.holds(name, r"±|\+/-") for name in scored):
-        flags["plus-minus"] = "error"
-    return flags
-
-
-def _kinds(table: Table) -> tuple[list[str], dict[str, list[str]]]:
-    """Return the columns of scores, and the cells of the others."""
-    cells = {name: table.texts(place) for place, name in enumerate(table.header) if name}
-    cells = {name: column for name, column in cells.items() if not notation.REPEAT.fullmatch(name)}
-    known = (*notation.NAMES, *notation.GROUPS)
-    scored = [name for name in cells if key_of(name) not in known and holds_scores(cells[name])]
-    return scored, {name: column.tolist() for name, column in cells.items() if name not in scored}

@@ -1,9 +1,10 @@
 """`audit_mdp`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +64,9 @@ def audit_mdp(
     terminal: Any = None,
     goal: Any = None,
     reward: str | None = None,
+    reward_file: str | PathLike[str] | None = None,
+    model_reward_file: str | PathLike[str] | None = None,
+    na_values: str | float | Iterable[str | float] | None = None,
 ) -> Report:
     """Find the pair of policies that two finite MDPs disagree about most, and bound all other pairs.
 
@@ -87,6 +91,10 @@ def audit_mdp(
         terminal: states in which the episode is over: their names or labels, a mask, or a file.
         goal: states, given likewise. A policy's value is then its chance of reaching one.
         reward: the reward model to use, where a file has several.
+        reward_file: a table of rewards by `state`, `action`, `next_state` or any of them together, which both
+            sides pay in place of their own.
+        model_reward_file: the same, for the model alone.
+        na_values: further words or numbers that mark a missing cell, in a transition list or a reward file.
     """
     tolerance = real("The tolerance", tolerance)
     time_limit = real("The time limit", time_limit)
@@ -94,6 +102,7 @@ def audit_mdp(
     discounts = sorted({real("Each discount of the sweep", value, 0, 1) for value in sweep})
     objective = {"terminal": terminal, "goal": goal, "reward": reward}
     given = {"layout": layout, "start": start, "policies": policies, "incumbent": incumbent}
+    given |= {"reward_file": reward_file, "model_reward_file": model_reward_file, "na_values": na_values}
     sides = read_sides(model, reference, given | objective)
     truth, members = sides.reference, sides.members
     if sides.controllers:

@@ -13,11 +13,12 @@ from scipy import sparse
 
 from wmaudit.core.errors import InputError
 from wmaudit.core.stored import Json
-from wmaudit.core.table import Table
+from wmaudit.core.table import Table, missing_words
 from wmaudit.core.text import listing
 from wmaudit.mdp.model import MDP, Floats, Indices, Mask, check_size, positions
 from wmaudit.mdp.readers import read_family, read_one
-from wmaudit.mdp.readers.arguments import names_of, positions_among, read_start, with_objective
+from wmaudit.mdp.readers.arguments import names_of, positions_among, read_start
+from wmaudit.mdp.readers.rewards import with_objectives
 
 MOST_MEMORYLESS = 4096  # each is valued, and stored in the report
 
@@ -210,14 +211,22 @@ class Sides:
 
 def read_sides(model: Any, reference: Any, given: Json) -> Sides:
     """Reads both sides. `given` holds an audit's arguments, or a report's settings."""
-    truth, members = read_one(reference, given.get("layout")), read_family(model, given.get("layout"))
+    reading = given.get("layout"), missing_words(given.get("na_values"))
+    truth, members = read_one(reference, *reading), read_family(model, *reading)
     objective: Json = {what: names_of(given.get(what), truth, what) for what in ("terminal", "goal")}
     objective["reward"] = given.get("reward")
-    has_structures = any(mdp.reward_models is not None for mdp in (truth, *members.values()))
+    has_structures = any(mdp.reward_models for mdp in (truth, *members.values()))
     if objective["reward"] is not None and not has_structures:
-        raise InputError("--reward picks a reward structure of a .drn or .tra file, and neither side is one.")
-    truth = with_objective(truth, **objective)
-    members = {name: with_objective(member, **objective) for name, member in members.items()}
+        raise InputError(
+            "--reward picks a reward structure of a .drn or .tra file, and neither side has one. For rewards "
+            "in a second file, use --reward-file."
+        )
+    files = {key: given[key] for key in ("reward_file", "model_reward_file") if given.get(key) is not None}
+    shared = files.get("reward_file")
+    each = [shared, *[files.get("model_reward_file", shared)] * len(members)]
+    truth, *models = with_objectives([truth, *members.values()], each, reading[1], **objective)
+    members = dict(zip(members, models, strict=True))
+    objective |= {key: str(file) for key, file in files.items()} | {"na_values": reading[1] or None}
     settings = {key: value for key, value in objective.items() if value is not None}
     if not any(mdp.emissions for mdp in (truth, *members.values())):
         return Sides(truth, members, settings)

@@ -73,16 +73,26 @@ def _require(holds: Any, otherwise: str) -> None:
         raise _Refuted(otherwise)
 
 
-def verify_witness(report: Report | str | PathLike[str], *, model: Any, reference: Any) -> Verification:
+def verify_witness(
+    report: Report | str | PathLike[str],
+    *,
+    model: Any,
+    reference: Any,
+    reward_file: str | PathLike[str] | None = None,
+    model_reward_file: str | PathLike[str] | None = None,
+) -> Verification:
     """Recheck a report's verdict and every figure that it rests on, in each row of a family or a sweep too.
 
-    The discount, horizon, start, policy set and other settings come from the report.
+    The discount, horizon, start, policy set and other settings come from the report. So do the paths of its
+    reward files, unless they are given.
     """
     report = report if isinstance(report, Report) else Report.load(report)
     result = report._result
     if not isinstance(result, MdpResult):
         raise InputError(f"Only an mdp report has a witness to verify, and this is a {result.audit} report.")
-    sides = read_sides(model, reference, report._stored["settings"] | {"start": None})
+    files = {"reward_file": reward_file, "model_reward_file": model_reward_file}
+    moved = {key: file for key, file in files.items() if file is not None}
+    sides = read_sides(model, reference, report._stored["settings"] | {"start": None} | moved)
     if (len(sides.members) > 1) != bool(result.family):
         whole = f"The report is about a family, and {model} is one model. Give the whole family."
         one = f"{model} is a family. Pick the model that the report is about, as in FILE#0."

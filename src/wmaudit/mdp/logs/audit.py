@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import combinations
 from os import PathLike
@@ -286,6 +286,8 @@ def audit_logs(
     progress: bool | None = None,
     columns: Mapping[str, str] | str | None = None,
     done: Literal["ending", "time-limit"] | None = None,
+    rows_per_episode: int | None = None,
+    na_values: str | float | Iterable[str | float] | None = None,
 ) -> Report:
     """Find what logged transitions guarantee without a simulator, and the policy that keeps the guarantee.
 
@@ -309,6 +311,8 @@ def audit_logs(
         progress: Whether to show a bar. By default, only in a terminal or a notebook.
         columns: The log's own names, such as `{"state": "s", "next_state": "sp"}`.
         done: What a lone column `done` marks: the task's own ending, or a time limit.
+        rows_per_episode: The length of the episodes, if no column tells them apart.
+        na_values: Further words or numbers that mark a missing cell of the log.
     """
     ranges: list[Any] = [reward_range, return_range]
     checked = Settings(discount, ranges[0], states, ranges[1], bool(independent), tolerance, confidence, seed)
@@ -316,7 +320,8 @@ def audit_logs(
     given |= {"incumbent": incumbent, "policies": policies}
     with progress_bar(progress) as bar, compiling_noted(bar.console):
         stage = bar.add_task("Reading the log", total=3)
-        problem = read_problem(log, checked, given, mapped=columns, done=done)
+        reading = {"done": done, "rows_per_episode": rows_per_episode, "na_values": na_values}
+        problem = read_problem(log, checked, given, mapped=columns, **reading)
         bar.update(stage, advance=1, description="Bounding the policies")
         judgement = Judgement(problem)
         bar.update(stage, advance=1, description="Ranking them")

@@ -14,10 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.sizes import ARCHIVES, MOST_ROWS, read_arrays, require_at_most
 from wmaudit.core.table import Table, key_of, ordered_labels
+from wmaudit.core.table_sources import FORMATS
 from wmaudit.core.text import count, listing
 from wmaudit.data.conventions import USUAL, check_done, endings, minari_dataset
 from wmaudit.mdp.logs.log import CONTINUOUS, MOST_PAIRS, Log, in_episodes
@@ -25,21 +27,18 @@ from wmaudit.mdp.model import END, LARGEST_REWARD, Floats, Mask, positions
 
 Columns = dict[str, str]  # by role
 
+LOG_FORMATS = f"arrays in an .npz or HDF5 file, a Minari data set, and {FORMATS}"
+
 _SHORT = {"state": ("s",), "action": ("a",), "reward": ("r",), "next_state": ("sp", "s'", "s_next", "next_s")}
 _NEEDED = ("state", "action", "reward")
-# Only for advice. The first that fits a name claims it.
-_LIKELY = {
+# Going on without such a column would read the log in another way, and in silence.
+_SUSPECT = {
     "next_state": r"next|new|after|prime|succ(?!ess)|(^|[a-z])to$|^(s|x|o|obs|state)(2|t1|tp1|p|1)$",
     "terminated": r"termin|absorb|^end",
-    "truncated": r"trunc|timeout|timelimit",
-    "episode": r"episode|traj|session|patient|stay|^ep(id)?$|^run",
-    "state": r"state|obs|from$|^[xo]t?$|^st$",
-    "action": r"^act|action|choice|decision|treatment|^(u|at|ut)$",
-    "reward": r"^rew|reward|payoff|^rt$",
 }
 
 
-def opened(source: Any, mapped: Any) -> tuple[Table, Columns]:
+def opened(source: Any, mapped: Any, na_values: Any = None) -> tuple[Table, Columns]:
     given = _mapping(mapped)
     expected = {*chain(*USUAL.values(), *_SHORT.values()), *given.values()}
     name, wanted = None, set(map(key_of, expected))
@@ -54,7 +53,9 @@ def opened(source: Any, mapped: Any) -> tuple[Table, Columns]:
         source = {
             key: _flat(str(key), source[key]) if key_of(str(key)) in wanted else source[key] for key in source
         }
-    table = Table(source, expected, made_from=name, has_own_rows=True)
+    table = Table(
+        source, expected, made_from=name, has_own_rows=True, na_values=na_values, formats=LOG_FORMATS
+    )
     columns = {role: table.require(column) for role, column in given.items()}
     for tier in USUAL, _SHORT:
         for role, names in tier.items():
@@ -68,48 +69,21 @@ def require(table: Table, columns: Columns) -> None:
     parts = [name for name in table.columns if re.fullmatch(r"(?i)(state|obs\w*?)[ _.\[]?\d+]?", name)]
     if len(parts) > 1 and "state" not in columns:
         raise InputError(f"{table.name} spreads each observation over {len(parts)} columns. {CONTINUOUS}")
-    guessed = _guessed(table, columns)
     if lacking := [role for role in _NEEDED if role not in columns]:
-        flag = _flag(dict.fromkeys(lacking, "COLUMN") | guessed)
+        table.refuse_unknown_format()
         raise InputError(
-            f"{table.name} has no column {lacking[0]!r}. Its columns are {table.listed()}. "
-            f"Say which is which, probably with {shlex.join(flag)}"
+            f"{table.name} has no column {lacking[0]!r}. Its columns are {table.listed()}. Say which is "
+            f"which, as in --columns {','.join(f'{role}=COLUMN' for role in lacking)}. The roles are "
+            f"{listing(list(USUAL), 9)}."
         )
-    # Going on without one of these would read the log in another way, and in silence.
-    for role in ("next_state", "terminated"):
-        if role in guessed and not (role == "terminated" and "done" in columns):
+    free = [name for name in table.columns if name not in columns.values()]
+    for (role, pattern), name in itertools.product(_SUSPECT.items(), free):
+        is_met = role in columns or (role == "terminated" and "done" in columns)
+        if not is_met and re.search(pattern, re.sub(r"\W", "", key_of(name))):
             raise InputError(
-                f"{table.name} has no column {role!r}. If that is {guessed[role]!r}, pass "
-                f"{shlex.join(_flag(guessed))}, and if it is not, remove or rename that column."
+                f"{table.name} has no column {role!r}. If that is {name!r}, pass --columns "
+                f"{shlex.quote(f'{role}={name}')}, and if it is not, remove or rename that column."
             )
-
-
-def advice(source: str, mapped: Any) -> str:
-    """Suggests a command, for a user who has given the log alone."""
-    table, columns = opened(source, mapped)
-    guessed = {role: "COLUMN" for role in _NEEDED if role not in columns} | _guessed(table, columns)
-    known = columns | {role: name for role, name in guessed.items() if name != "COLUMN"}
-    words = ["wmaudit", "logs", source, "--discount", "0.99", *_flag(_mapping(mapped) | guessed)]
-    if "done" in known and not {"terminated", "truncated"} & set(known):
-        words += ["--done", "ending"]
-    text = f"{table.name} has the columns {table.listed()}. This would probably work:\n{shlex.join(words)}\n"
-    return text + (
-        "To have anything certified, also declare --reward-range and --states from what you know of the task."
-    )
-
-
-def _guessed(table: Table, columns: Columns) -> Columns:
-    guessed: Columns = {}
-    for name in table.columns:
-        letters = re.sub(r"\W", "", key_of(name))
-        fitting = (role for role, pattern in _LIKELY.items() if re.search(pattern, letters))
-        if name not in columns.values() and (role := next(fitting, None)) and role not in columns:
-            guessed.setdefault(role, name)
-    return guessed
-
-
-def _flag(columns: Columns) -> list[str]:
-    return ["--columns", ",".join(f"{role}={name}" for role, name in columns.items())] if columns else []
 
 
 def _mapping(given: Any) -> Columns:
@@ -198,15 +172,28 @@ def _codes(space: Any, values: Any) -> Array:
 
 
 def read_log(
-    source: Any, *, states: int | None, start_given: bool, mapped: Any = None, done: str | None = None
+    source: Any,
+    *,
+    states: int | None,
+    start_given: bool,
+    mapped: Any = None,
+    done: str | None = None,
+    rows_per_episode: int | None = None,
+    na_values: Any = None,
 ) -> Log:
     check_done(done)
     if (dataset := minari_dataset(source)) is not None:
         return read_minari(dataset)
-    table, columns = opened(source, mapped)
+    table, columns = opened(source, mapped, na_values)
     with closing(table):
         require(table, columns)
         terminated, truncated = endings(table.name, columns, table.flags, done)
+        if rows_per_episode is not None:
+            terminated = np.zeros(table.rows, bool) if terminated is None else terminated
+            over = terminated if truncated is None else terminated | truncated
+            truncated = (
+                last_rows(table.name, columns, over, rows_per_episode, "next_state" in columns) & ~terminated
+            )
         log, has_no_step = _transitions(table, columns, states, terminated)
         episode = table.labels(columns["episode"])[1][0].astype(np.int32) if "episode" in columns else None
         sees_episodes = episode is not None or truncated is not None
@@ -225,6 +212,25 @@ def read_log(
             if start_given:
                 return log
             raise
+
+
+def last_rows(name: str, columns: Mapping[str, str], is_over: Mask, length: int, has_next: bool) -> Mask:
+    """Marks the last row of each episode, which has `length` rows unless it is marked as over sooner."""
+    whole("rows_per_episode", length, 1, MOST_ROWS)
+    if "episode" in columns:
+        raise InputError(
+            f"{name} tells its episodes apart by {columns['episode']!r}, so leave out their length."
+        )
+    rows = np.arange(len(is_over))
+    ages = rows - np.maximum.accumulate(rows * np.append(True, is_over[:-1]))
+    is_last = is_over | (ages % length == length - 1)
+    # With no next states, nothing else would show a wrong length.
+    if not (is_last[-1] or has_next):
+        raise InputError(
+            f"{name} does not divide into episodes of {count(length, 'row')}, since the last would have "
+            f"{ages[-1] % length + 1:,}. Check the length, or delete an episode that is unfinished."
+        )
+    return np.asarray(is_last)
 
 
 def _transitions(
@@ -263,7 +269,8 @@ def _with_terminal_states(log: Log, columns: Columns, truncated: Mask | None, *,
     if "next_state" not in columns:
         raise InputError(
             f"{log.name} has neither next states nor a column `terminated`, so it does not say whether its "
-            "episodes ended or were cut short. Add that column, or name it with --columns."
+            "episodes ended or were cut short. Add that column, or name it with --columns. If all are "
+            "cut at one length, give it (--rows-per-episode)."
         )
     arrivals = log.successor[(log.successor != END) & (True if truncated is None else ~truncated)]
     # One arrival could be where a time limit happened to fall.
@@ -281,7 +288,8 @@ def _episodes(table: Table, log: Log, truncated: Mask | None, has_successors: bo
     goes_on = ends[:-1] | (log.successor[:-1] == log.state[1:])
     if truncated is None and not (has_successors and ends.any() and goes_on.all()):
         raise InputError(
-            f"{table.name} does not say where episodes start. Add a column `episode` or `truncated`"
+            f"{table.name} does not say where episodes start. If they have one length, give it "
+            "(--rows-per-episode). Otherwise add a column `episode` or `truncated`"
             f"{', or give the start distribution (--start)' if has_successors else ''}."
         )
     ends = ends if truncated is None else ends | truncated

@@ -1,7 +1,7 @@
 """MDPs from whatever users hold: files, Gymnasium ids and environments, arrays, and peers' objects."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -14,12 +14,22 @@ from wmaudit.core.arguments import lookalikes
 from wmaudit.core.errors import InputError
 from wmaudit.core.sizes import read_arrays
 from wmaudit.core.table import Table, plain_label
+from wmaudit.core.table_sources import FORMATS
 from wmaudit.core.text import listing
-from wmaudit.mdp.model import END, MDP, Indices, from_layout, from_transitions, starting
-from wmaudit.mdp.readers.arguments import is_file, names_of, probabilities, read_start, with_objective
+from wmaudit.mdp.model import END, MDP, Indices, from_layout, from_transitions, kernel, starting
+from wmaudit.mdp.readers.arguments import (
+    ACTION,
+    NEXT_STATE,
+    STATE,
+    is_file,
+    names_of,
+    probabilities,
+    read_start,
+)
 from wmaudit.mdp.readers.cassandra import read_cassandra
 from wmaudit.mdp.readers.lines import suffix_of
 from wmaudit.mdp.readers.model_checkers import read_drn, read_explicit
+from wmaudit.mdp.readers.rewards import with_objectives
 
 _NPZ_NAMES = {
     "transitions": ("transitions", "P", "T", "Q", "tx_mat"),
@@ -33,9 +43,6 @@ _NPZ_NAMES = {
     "terminal": ("terminal", "terminals", "terminal_mask", "is_terminal"),
 }
 
-_STATE = ("state", "idstatefrom")
-_ACTION = ("action", "idaction")
-_NEXT_STATE = ("next_state", "idstateto")
 _MEMBER = ("outcome", "idoutcome")
 _TERMINATED = ("terminated", "done")
 
@@ -43,6 +50,10 @@ _ENVIRONMENT_ID = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+\s*(,.*)?|[A-Z]\w
 
 
 _READERS = {".drn": read_drn, ".tra": read_explicit, ".mdp": read_cassandra, ".pomdp": read_cassandra}
+_FORMATS = (
+    "Storm's .drn, PRISM's or Storm's .tra, Cassandra's .mdp or .pomdp, arrays in an .npz file, and a list "
+    f"of state, action, next_state, probability and reward, which is {FORMATS}"
+)
 _PRISM_PARTS = (".lab", ".srew", ".trew", ".rew", ".sta")
 
 
@@ -58,19 +69,27 @@ def read_npz(path: str, layout: str | None) -> MDP:
     return from_layout(path, arrays["transitions"], arrays["rewards"], layout, arrays)
 
 
-def read_transition_list(path: str, member: str | None = None, *, is_support: bool = False) -> dict[str, MDP]:
+def read_transition_list(
+    path: str, member: str | None = None, *, is_support: bool = False, na_values: Any = None
+) -> dict[str, MDP]:
     """Reads a list of transitions, in our column names or CRAAM's. A support needs no chances or rewards."""
-    table = Table(path, chain(_STATE, _ACTION, _NEXT_STATE, ["probability", "reward"]))
-    columns = [table.require(*names) for names in (_STATE, _NEXT_STATE, _ACTION)]
-    states, (state, successor) = table.labels(columns[0], columns[1])
+    table = Table(
+        path,
+        chain(STATE, ACTION, NEXT_STATE, ["probability", "reward"]),
+        na_values=na_values,
+        formats=_FORMATS,
+    )
+    columns = [table.require(*names) for names in (STATE, NEXT_STATE, ACTION)]
+    ends = table.flags(column) if (column := table.find(*_TERMINATED)) else np.zeros(table.rows, bool)
+    states, (state, arrival) = table.labels(columns[0], columns[1], optional=ends)
     actions, (action,) = table.labels(columns[2])
-    if is_support and not (table.find("probability") and table.find("reward")):
+    paid = table.find("reward")
+    if is_support and not (table.find("probability") and paid):
         pair = state * len(actions) + action
         probability, reward = 1 / np.bincount(pair)[pair], np.ones(table.rows)  # 0 would mean terminal
     else:
-        probability, reward = probabilities(table), table.ratios(table.require("reward"))
-    if terminated := table.find(*_TERMINATED):
-        successor = np.where(table.flags(terminated), END, successor)
+        probability, reward = probabilities(table), table.ratios(paid) if paid else np.zeros(table.rows)
+    successor = np.where(ends, END, arrival)
 
     if column := table.find(*_MEMBER):
         members, (outcome,) = table.labels(column)
@@ -90,9 +109,14 @@ def read_transition_list(path: str, member: str | None = None, *, is_support: bo
     for label, rows in zip(members, groups, strict=True):
         if member in (None, label):
             entries = state[rows], action[rows], successor[rows], probability[rows], reward[rows]
-            family[label] = from_transitions(
+            mdp = from_transitions(
                 f"{path}#{label}" if label else path, states, actions, entries, notes=slips
             )
+            if ends.any():
+                known, pair = arrival[rows] != END, state[rows] * len(actions) + action[rows]
+                steps = probability[rows][known], pair[known], arrival[rows][known]
+                mdp = replace(mdp, arrivals=kernel(*steps, mdp.rewards.shape))
+            family[label] = mdp if paid or is_support else replace(mdp, reward_models={})
     return family
 
 
@@ -168,20 +192,23 @@ def read_mdp(
     terminal: Any = None,
     goal: Any = None,
     reward: str | None = None,
+    reward_file: str | PathLike[str] | None = None,
+    na_values: str | float | Iterable[str | float] | None = None,
 ) -> MDP:
     """Read one MDP from a transition list (`FILE#K` for model K of a family), an `.npz` file, a Gymnasium id
     or environment, a QuantEcon `DiscreteDP`, or a tuple `(transitions, rewards)`.
 
     `start` is a file, a mapping from states to probabilities, or an array. A file may also be in
-    PRISM's, Storm's or Cassandra's format. `terminal`, `goal` and `reward` are as for `audit_mdp`.
+    PRISM's, Storm's or Cassandra's format. The other arguments are as for `audit_mdp`.
     """
-    mdp = read_one(source, layout)
-    mdp = with_objective(mdp, names_of(terminal, mdp, "terminal"), names_of(goal, mdp, "goal"), reward)
+    mdp = read_one(source, layout, na_values)
+    ends = {"terminal": names_of(terminal, mdp, "terminal"), "goal": names_of(goal, mdp, "goal")}
+    (mdp,) = with_objectives([mdp], [reward_file], na_values, **ends, reward=reward)
     return mdp if start is None else replace(mdp, start=read_start(start, mdp.states))
 
 
-def read_one(source: Any, layout: str | None) -> MDP:
-    members = read_family(source, layout)
+def read_one(source: Any, layout: str | None, na_values: Any = None) -> MDP:
+    members = read_family(source, layout, na_values)
     if len(members) > 1:
         raise InputError(
             f"{source} holds {len(members)} models ({listing(list(members), most=4)}), and one is needed "
@@ -198,12 +225,12 @@ def read_support(source: Any) -> MDP:
     return read_mdp(source)
 
 
-def read_family(source: Any, layout: str | None = None) -> dict[str, MDP]:
+def read_family(source: Any, layout: str | None = None, na_values: Any = None) -> dict[str, MDP]:
     """Reads the models of a family by label. A source that is no family gives one, labelled ""."""
     if isinstance(source, MDP):
         return {"": source}
     if isinstance(source, str | PathLike):
-        return _read_named(str(fspath(source)), layout)
+        return _read_named(str(fspath(source)), layout, na_values)
     if hasattr(source, "unwrapped"):
         return {"": read_environment(source)}
     if isinstance(source, tuple) and len(source) == 2:
@@ -217,17 +244,19 @@ def read_family(source: Any, layout: str | None = None) -> dict[str, MDP]:
     )
 
 
-def _read_named(name: str, layout: str | None) -> dict[str, MDP]:
+def _read_named(name: str, layout: str | None, na_values: Any) -> dict[str, MDP]:
     if is_file(name):
         if (suffix := suffix_of(name)) in _READERS:
             return {"": _READERS[suffix](name)}
         if suffix in (*_PRISM_PARTS, ".nm", ".pm", ".prism", ".jani"):
             how = "Give the .tra file beside it" if suffix in _PRISM_PARTS else "Export it as .drn or .tra"
             raise InputError(f"{name} lists no transitions. {how}.")
-        return {"": read_npz(name, layout)} if name.lower().endswith(".npz") else read_transition_list(name)
+        if name.lower().endswith(".npz"):
+            return {"": read_npz(name, layout)}
+        return read_transition_list(name, na_values=na_values)
     file, _, member = name.rpartition("#")
     if is_file(file):
-        return read_transition_list(file, member)
+        return read_transition_list(file, member, na_values=na_values)
     if _ENVIRONMENT_ID.fullmatch(name):
         return {"": read_environment(name)}
     raise InputError(f"{name!r} is neither a file that exists nor a Gymnasium id such as FrozenLake-v1.")

@@ -25,8 +25,9 @@ from wmaudit.mdp.model import (
     sums_to_one,
 )
 
-STATE = ("state", "idstate")
+STATE = ("state", "idstate", "idstatefrom")
 ACTION = ("action", "idaction")
+NEXT_STATE = ("next_state", "idstateto")
 
 
 def is_file(name: str | PathLike[str]) -> bool:
@@ -186,10 +187,14 @@ def _paying(mdp: MDP, reward: str | None) -> MDP:
     if reward in models or (len(models) == 1 and (reward is None or "" in models)):
         rewards = models.get(reward or "", next(iter(models.values())))
         return replace(mdp.with_rewards(rewards), name=mdp.name)
-    labels = listing([repr(label) for label in mdp.labels], most=12) or "none"
-    goal = f"for the chance of reaching some states, name them with --goal. Its labels are {labels}."
+    labels = listing([repr(label) for label in mdp.labels], most=12)
+    goal = "for the chance of reaching some states, name them with --goal."
+    goal += f" Its labels are {labels}." if labels else ""
     if not models:
-        raise InputError(f"{mdp.name} has no rewards. To ask {goal}")
+        raise InputError(
+            f"{mdp.name} has no rewards. In a table, their column is called 'reward'. If they are in a "
+            f"second file, give that to `wmaudit mdp` as --reward-file. To ask {goal}"
+        )
     raise InputError(
         f"{mdp.name} has the rewards {listing(list(map(repr, models)))}. Pick one with --reward. Or, {goal}"
     )

@@ -441,10 +441,14 @@ def _calibration(result: ScoresResult, group: Group, units: Units) -> str:
     found = group.calibration
     figures = {"optimism": found.optimism, "correlation with the real outcome": found.correlation}
     parts = [f"its {name} is {units.amount(figure)}" for name, figure in figures.items() if figure.is_known]
-    return (
-        f"Over {count(found.episodes, 'episode')}{place(result, group)}, "
-        f"{listing(parts) or 'nothing can be said yet'}."
-    )
+    lead, means = f"Over {count(found.episodes, 'episode')}{place(result, group)},", group.estimates[0]
+    if found.unpaired:
+        lead = (
+            f"The model's mean{place(result, group)} is {number(means.model)} over "
+            f"{count(found.unpaired, 'episode')}, and the real one is {number(means.real_alone.mean)} over "
+            f"{means.trials}, so"
+        )
+    return f"{lead} {listing(parts) or 'nothing can be said yet'}."
 
 
 def unfair_starts(result: ScoresResult, units: Units) -> Lines:
