@@ -99,6 +99,20 @@ def test_an_agent_of_your_own_is_tried_with_a_larger_budget():
 
 
 @pytest.mark.usefixtures("few_trials")
+def test_an_agent_whose_search_only_breaks_a_right_promise_is_not_exploited():
+    def make(budget):
+        action, value = (1.0, 3.2) if budget == 1 else (0.2, 3.0)
+        return lambda obs: wmaudit.Decision(np.array([action]), value=value)
+
+    def paid(obs, action):
+        return obs + 1, action[:, 0], obs[:, 0] > 1.5
+
+    options = {"budgets": [1, 8], "cases": 8, "episode_steps": 6, "yardstick": 3}
+    stored = wmaudit.audit_agent(agent=make, reference=world(paid, [0.0], [0.1]), **options).to_dict()
+    assert (stored["verdict"], stored["cause"]["kind"]) == ("suboptimal", "search")
+
+
+@pytest.mark.usefixtures("few_trials")
 def test_a_latent_models_errors_grow_as_a_closed_form_says_with_final_payments_apart():
     def real(obs, action):
         return obs + 0.1, 1 - 50.0 * (obs[:, 0] > 0.95), obs[:, 0] > 0.95

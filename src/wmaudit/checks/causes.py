@@ -135,6 +135,7 @@ def model_cause(part: str | None, effects: Sequence[Effect], repair: Repair | No
         return None
     own = [effect for effect in effects if part == ("reward" if effect.feature is None else "dynamics")]
     features = sorted(effect.feature for effect in own if effect.feature is not None)
+    features = [*repair.features] if repair and repair.features and part == "dynamics" else features
     kind: Any = part
     return Cause(
         kind=kind,

@@ -88,6 +88,7 @@ class Repair:
     alternatives: tuple[tuple[str, ...], ...] = ()  # the kinds of other faults that fit the same data
     is_slow: bool = False  # the mended model takes a row at a time
     layers: tuple[Layer, ...] = ()  # the same as `code`, from the model outwards, if formulas can say it
+    features: tuple[int, ...] = ()  # that it reorders, rescales, rotates or wraps
 
     @property
     def mends(self) -> bool:

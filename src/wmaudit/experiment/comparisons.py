@@ -136,8 +136,8 @@ class Comparison:
         least, error = self.scale.threshold, self.signal("opening_error")
         for fewer in self.lineup.smaller if self.lineup.own_budgets and self.sides.has_same_aim else ():
             beyond = error - (lead := self._lead(fewer))
-            falls = summaries.mean(self.outcomes.signal(fewer, "opening_error") - beyond) > least
-            if falls and summaries.rms(beyond) <= least < self.outcomes.criteria.mean(lead).lower:
+            falls = summaries.mean(self.outcomes.signal(fewer, "opening_error") - beyond) > least / 2
+            if falls and abs(summaries.mean(beyond)) <= least < self.outcomes.criteria.mean(lead).lower:
                 return True
         return False
 

@@ -212,6 +212,7 @@ def _repair(evidence: Evidence, found: Found | None) -> Repair | None:
         evidence.misses(chain).size,
         alternatives=tuple(tuple(adapter.kind for adapter in tie) for tie in found.ties),
         layers=layers,
+        features=tuple(sorted({at for adapter in chain for at in adapter.features})),
     )
 
 

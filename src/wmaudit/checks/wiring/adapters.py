@@ -89,6 +89,16 @@ class Adapter:
     def freedom(self) -> int:
         return len(LEAVES) - 1 if self.is_flexible else min(self.numbers, len(LEAVES) - 1)
 
+    @property
+    def features(self) -> list[int]:
+        """The features that it treats otherwise than the rest, in an observation that is one vector."""
+        if [(part.key, len(part.shape)) for part in self.parts] != [((), 1)]:
+            return []
+        size = self.parts[0].shape[0]
+        plain = {"order": np.arange(size), "scale": 1, "offset": 0, "pair": 0, "periods": 0}
+        changed = [np.resize(self.values[name], size) != plain[name] for name in plain if name in self.values]
+        return np.flatnonzero(np.any(changed, axis=0)).tolist()
+
     def expression(self, hook: str, library: str, value: Callable[[str], str]) -> str:
         def filled(subscript: str) -> str:
             names = {name: value(name) for name in self.values if f"{{{name}}}" in self.templates[hook]}
