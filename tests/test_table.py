@@ -21,7 +21,7 @@ def table(tmp_path, text, name="t.csv"):
         "\ufeffNext State ; SCORE\r\n10;0,5\r\n\r\n2;-1,25\r\n;\r\n",
         "Results, final\n\nnext_state\tscore\tnote\n10.0\t50%\tfine\n2.0\t-125 %\t\n",
         'sep=,\nscore,next-state,\n"5e-1",1.000e+01,\n   \n−1.25, 2,',
-        "next_state,score\r\n10,0.5\n2,-1.25\r\n",
+        "next_state,score\r\n1E+01,0.5\n2,-1.25\r\n",
     ],
 )
 def test_files_as_people_save_them(tmp_path, text):

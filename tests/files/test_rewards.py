@@ -71,6 +71,7 @@ def test_a_proxy_reward_is_audited_and_verified(saved, tmp_path):
     [
         ("state,reward // Hall,1", "'Hall', which the MDP lacks"),
         ("state,move,reward // hall,L,1 // hall,R,2", "data row 2 .* another reward for this state"),
+        ("state,reward // hall,#DIV/0!", "missing cell where action 'L' in state 'hall'"),
         ("state,cost // hall,1", "no column 'reward'"),
         ("state,reward // hall,tbd", "--na-values tbd"),
     ],

@@ -69,7 +69,8 @@ def test_a_command_that_is_suggested_runs_and_is_right(alone, command, texts, fl
         "policy,sim,wm,real // a,9,1,2 // b,6,7,3",
         "policy,sim,real,episodes // a,0.9,0.1,20 // b,0.6,0.7,20",  # whose?
         "policy,sim_return,real_return,real_n // a,9,-1,20 // b,6,7,20",  # no rate, so it would not run
-        "policy,sim,real // a,9,1 // b,6,7 or 8 // c,1,1",
+        "policy,sim,real // a,9,1 // b,6,７ // c,1,1",
+        "policy,sim,real // a,9,1 // b,6,",
     ],
 )
 def test_doubt_gets_the_columns_and_no_command(alone, text):

@@ -35,7 +35,9 @@ def key_of(name: str) -> str:
 
 def plain_label(text: str) -> str:
     """Undoes how files write labels: 3 as 3.0 or 3.000e+00, and on macOS an accent apart from its letter."""
-    if re.fullmatch(r"-?\d+[.,]\d+(e[+-]?\d+)?", text, re.IGNORECASE) and not re.search(r",0{3}$", text):
+    if re.fullmatch(r"-?\d+([.,]\d+(e[+-]?\d+)?|e\+\d+)", text, re.IGNORECASE) and not re.search(
+        r",0{3}$", text
+    ):
         value = float(text.replace(",", "."))
         if value.is_integer() and abs(value) < 2**53:
             return str(int(value))
@@ -248,7 +250,7 @@ class Table:
         cell = self._cell(column)
         is_word = f"lower({cell}) NOT IN ({_MISSING}, 'true', 'false') AND TRY_CAST({cell} AS DOUBLE) IS NULL"
         found = (
-            f"SELECT {cell} FROM cells WHERE {is_word} AND NOT regexp_matches({cell}, '[0-9]') GROUP BY ALL"
+            f"SELECT {cell} FROM cells WHERE {is_word} AND NOT regexp_matches({cell}, '\\pN') GROUP BY ALL"
         )
         ordered = self._database.execute(f"{found} ORDER BY min(rowid) LIMIT {_MOST_WORDS}")
         return [word for (word,) in ordered.fetchall()]
@@ -260,7 +262,8 @@ class Table:
         given = [*self._na_values, *words]
         flags = shlex.join(part for word in given for part in ("--na-values", word))
         quoted = listing(list(map(repr, words)))
-        return f". To take {quoted} as missing, pass {flags} (na_values={given})" if len(text) < 80 else ""
+        is_word = len(text) < 80 and (re.search(r"[^\W\d]", text) or not re.search(r"\d", text))
+        return f". To take {quoted} as missing, pass {flags} (na_values={given})" if is_word else ""
 
     def ratios(self, column: str, *, missing: bool = False) -> NDArray[np.float64]:
         """Does as `numbers`, but a cell may also be a fraction, such as 1/3."""
@@ -397,7 +400,7 @@ class Table:
             f"AS code FROM ({stacked}) GROUP BY text ORDER BY code"
         )
         spellings = run(
-            "SELECT nfc_normalize(text) AS name, regexp_matches(text, '^-?[0-9]+[.,]') AS decimal "
+            "SELECT nfc_normalize(text) AS name, regexp_matches(text, '^-?[0-9]+([.,]|[eE][+])') AS decimal "
             "FROM spellings"
         ).fetchnumpy()
         texts, decimal = np.asarray(spellings["name"]), np.asarray(spellings["decimal"])

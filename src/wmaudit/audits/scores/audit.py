@@ -121,7 +121,8 @@ def audit_scores(
     columns = {"model": model, "reference": reference, "name": name, "by": by, "case": case}
     reading = Reading(sheet, value, plus_minus, bool(counts), missing_words(na_values))
     if table is not None and not sequential and (model is None or reference is None):
-        raise asking_for_columns(table, reading, columns | precision, settings)
+        is_alone = all(given is None for given in (*columns.values(), *precision.values(), lower_is_better))
+        raise asking_for_columns(table, reading, audit_scores if is_alone else None)
     rows = read_rows(table, reading, columns | precision, settings)
     if sequential:
         trials.check(rows)

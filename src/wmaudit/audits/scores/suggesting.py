@@ -1,7 +1,7 @@
 """The answer to a table that is given alone: its columns, and a command if their names leave no doubt."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from itertools import product
 from os import PathLike
@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wmaudit.audits.scores import notation
-from wmaudit.audits.scores.candidates import Candidates
-from wmaudit.audits.scores.columns import read_rows
 from wmaudit.audits.scores.layouts import holds_scores
 from wmaudit.audits.scores.opening import Reading, sources_of
-from wmaudit.audits.scores.settings import Settings
 from wmaudit.core.errors import InputError
 from wmaudit.core.table import Table, key_of
 from wmaudit.core.text import command_line, listing
+from wmaudit.report.report import Report
 
 # A name is understood only if all of its words are here. Anything else could be a loss, a time or an answer.
 _SIMULATED = ("sim", "simulated", "simulation", "simulator", "simpler", "wm", "ope", "proxy", "surrogate")
@@ -46,10 +44,8 @@ class _Meaning(NamedTuple):
     measure: frozenset[str]
 
 
-def asking_for_columns(
-    source: Any, reading: Reading, given: dict[str, Any], settings: Settings
-) -> InputError:
-    """Make the error for a user who has not named both sides."""
+def asking_for_columns(source: Any, reading: Reading, audit: Callable[..., Report] | None) -> InputError:
+    """Make the error for a user who has not named both sides. `audit` tries out what would be suggested."""
     sources, sides = sources_of(source, is_sheet=False), [*_SIDES["model"], *_SIDES["reference"]]
     likely = [*_CANDIDATES, *_GROUPS, *map("".join, product(["", *sides], ["", *_SCORES]))]
     tables = [reading.table(part, likely, is_open=True) for part in sources]
@@ -57,17 +53,16 @@ def asking_for_columns(
         table.refuse_unknown_format()
     found = " ".join(f"{table.name} has the columns {table.listed()}." for table in tables)
     asked = f"Name the model's scores and the real ones: --model and --reference. {found}"
-    is_alone = all(value is None for value in given.values()) and not settings.lower_is_better
-    if is_alone and all(isinstance(part, str | PathLike) for part in sources):
+    if audit and all(isinstance(part, str | PathLike) for part in sources):
         try:
-            return InputError(f"{asked} {_suggestion(tables, reading, given, settings)}")
+            return InputError(f"{asked} {_suggestion(tables, reading, audit)}")
         except InputError:
             pass
     return InputError(f"{asked} {_LAYOUTS}")
 
 
-def _suggestion(tables: Sequence[Table], reading: Reading, given: dict[str, Any], settings: Settings) -> str:
-    """Raises unless the names settle what is what, and the table can really be read that way."""
+def _suggestion(tables: Sequence[Table], reading: Reading, audit: Callable[..., Report]) -> str:
+    """Raises unless the names settle what is what, and the table can really be audited that way."""
     flags, scored = _sides(tables)
     flags |= _labels(tables[0], sides={flags["model"], flags["reference"], ""})
     assumed = [f"each {flags['name']} as a candidate to choose among", "higher scores as better"]
@@ -78,14 +73,18 @@ def _suggestion(tables: Sequence[Table], reading: Reading, given: dict[str, Any]
     if not reading.plus_minus and any(table.holds(column, r"±|\+/?-") for table, column in scored):
         reading = replace(reading, plus_minus="error")
         assumed.append("what follows ± as a standard error, which is the most cautious reading")
-    reading = replace(reading, value=flags.pop("value", reading.value))
-    files = [table.name for table in tables]
-    rows = read_rows(files, reading, given | {key: flags[key] for key in given.keys() & flags}, settings)
-    candidates = Candidates(rows, settings)
+    files, flags = (
+        [table.name for table in tables],
+        flags | {key: given for key, given in asdict(reading).items() if given},
+    )
+    found = audit(files, **flags).to_dict()
+    candidates = (
+        sum(group["candidates"] for group in found["groups"]) + found["missing"]["candidates_left_out"]
+    )
     are_episodes = any(map(notation.REPEAT.fullmatch, tables[0].columns))
-    if len(set(candidates.group)) == len(candidates.group) or (candidates.repeats and not are_episodes):
+    if found["question"] != "ranking" or (candidates < found["settings"]["rows"] and not are_episodes):
         raise InputError("Nothing is chosen, or a column that is not understood tells the rows apart.")
-    command = command_line("scores", files, flags | asdict(reading))
+    command = command_line("scores", files, flags)
     return f"Taking {listing(assumed)}, this would probably work:\n{command}"
 
 

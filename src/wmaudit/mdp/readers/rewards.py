@@ -42,12 +42,10 @@ class _RewardFile:
             column = table.find(*_REWARD) or table.find("value") or table.require("reward")
             rewards = table.ratios(column, missing=True)
         self._roles = [role for role in _KEYS if role in keys]
-        rows, entries = np.flatnonzero(~np.isnan(rewards)), self._flat(keys)
-        if not len(rows):
-            raise InputError(f"{table.name} holds no reward.")
-        self._entries, first, which = np.unique(entries[rows], return_index=True, return_inverse=True)
-        self._rewards = rewards[rows[first]]
-        for row in rows[rewards[rows] != self._rewards[which]][:1]:
+        rewards[np.isnan(rewards)] = np.inf  # listed, and missing
+        self._entries, first, which = np.unique(self._flat(keys), return_index=True, return_inverse=True)
+        self._rewards = rewards[first]
+        for row in np.flatnonzero(rewards != self._rewards[which])[:1]:
             cause = f"an earlier row has another reward for this {listing(self._roles)}"
             raise table.error(row % table.rows, f"{cause}. Only state, action and next_state tell rows apart")
 
@@ -56,7 +54,7 @@ class _RewardFile:
         return np.asarray(np.ravel_multi_index([keys[role] for role in self._roles], sizes))
 
     def _paid(self, mdp: MDP, pairs: Indices, successors: Indices | None = None) -> Floats:
-        """Looks up the reward of each step. It is NaN where the file has none."""
+        """Looks up the reward of each step. It is NaN where the file has no row, and inf for a missing cell."""
         state, action = (
             positions(mdp.states, self._known["state"]),
             positions(mdp.actions, self._known["action"]),
@@ -72,7 +70,7 @@ class _RewardFile:
         if "state" in self._roles and "next state" not in self._roles:
             pairs = np.flatnonzero(np.repeat(terminal, len(mdp.actions)))
             paid.flat[pairs] = self._paid(mdp, pairs)
-        return np.asarray(~np.isnan(paid) & np.nan_to_num(paid).any(axis=1, keepdims=True))
+        return np.asarray(np.isfinite(paid) & np.nan_to_num(paid, posinf=0).any(axis=1, keepdims=True))
 
     def paying(self, mdp: MDP) -> MDP:
         """Returns the MDP with these rewards in place of its own."""
@@ -89,6 +87,11 @@ class _RewardFile:
             paid = self._paid(mdp, pairs, steps.col[kept].astype(np.intp))
         else:
             chances, paid = np.ones(len(pairs)), self._paid(mdp, pairs)
+        for state, action in (divmod(pair, len(mdp.actions)) for pair in pairs[np.isinf(paid)][:1]):
+            raise InputError(
+                f"{self._name} has a missing cell where action {mdp.actions[action]!r} in state "
+                f"{mdp.states[state]!r} needs a reward. If that pays nothing, write 0."
+            )
         rewards = np.bincount(pairs, chances * np.nan_to_num(paid), mdp.rewards.size)
         rest = " A step that it does not list pays 0." if np.isnan(paid).any() else ""
         note = f"{self._name} pays each step by its {listing(self._roles)}.{rest}"
