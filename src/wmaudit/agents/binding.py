@@ -7,12 +7,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from wmaudit.core import observations
 from wmaudit.core.arrays import Array
 from wmaudit.core.cases import Case, Start
 from wmaudit.core.errors import InputError
 from wmaudit.core.meter import Meter
 from wmaudit.models.adapters import Wrapper
-from wmaudit.models.forms import Ensemble, LatentModel, ModelForm, step_form
+from wmaudit.models.forms import Ensemble, LatentModel, ModelForm, OneStep, StepForm, step_form
 from wmaudit.models.scorers import PlanScorer, Scorer, WholePlans
 from wmaudit.simulators.as_model import environment_model
 from wmaudit.simulators.opening import Environment
@@ -49,6 +50,8 @@ def _bound(model: object, discount: float, real: Reference | Start, plans: Array
                 real.show_goal()
             start = real.start(Case(0)) if isinstance(real, Reference) else real
             return model._scorer(discount, (start, np.asarray(plans[0, 0])))
+        case StepForm() if model._scores_designs and _is_one_step(real):
+            return OneStep(model)._scorer(discount)
         case ModelForm():
             return model._scorer(discount)
         case str() if ".py" not in model.partition(",")[0]:  # only the command line loads files
@@ -64,4 +67,8 @@ def _bound(model: object, discount: float, real: Reference | Start, plans: Array
             )
         case list() | tuple():
             raise InputError("The model is a list. For an ensemble, wrap it in wmaudit.models.Ensemble.")
-    return step_form(model)._scorer(discount)
+    return _bound(step_form(model), discount, real, plans, stack)
+
+
+def _is_one_step(real: Reference | Start) -> bool:
+    return real.is_one_step if isinstance(real, Reference) else observations.is_absent(real.observation)

@@ -40,8 +40,13 @@ class Controller:
         self._case = None if case is None else whole("case", case, 0)
         self._episode: tuple[Start, Act] | None = None
 
-    def __call__(self, obs: Observation, goal: Any = None) -> Any:
-        """Decide, from one observation with no batch axis. A model's `goal` may also be a part of it."""
+    def __call__(self, obs: Observation = None, goal: Any = None) -> Any:
+        """Decide, from one observation with no batch axis. A model's `goal` may also be a part of it.
+
+        A one-step problem has no observation, and each call makes its whole decision anew.
+        """
+        if obs is None:
+            obs, self._episode = observations.absent(), None
         seen = observations.map_arrays(lambda part: to_numpy(part).copy(), obs)
         if not observations.finite_rows(observations.tile(seen, 1)).all():
             raise InputError("The observation holds a value that is not finite.")

@@ -43,6 +43,7 @@ _DETAILS = {
     "ending": "The model is wrong about where episodes end, even where its states are right.",
     "value": "The model's value misleads the search.",
 }
+_OF_ONE_STEP = "The model's scores are wrong for the designs that search picks."
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _examined(lineup: Lineup, briefly: bool, bench: Bench[Players], taken: Mappi
         tests.append(tested(experiment, run := played(case, actions), actions, experiment.start(case)))
         if not briefly and observations.size(run.observations[0]) <= MOST_FEATURES:
             own.append(run.transitions(actions, case))
-    rollouts = rollouts_of(tests, experiment.features.names)
+    rollouts = None if experiment.reference.is_one_step else rollouts_of(tests, experiment.features.names)
     tests = [replace(found, courses=None) for found in tests]
     if not (own and tests[0].on_real_inputs):
         return Examined(tests, [], rollouts)
@@ -125,7 +126,9 @@ def part_in(experiment: Experiment, found: Examined, least: float = 0.0) -> str 
     )
 
 
-def model_cause(part: str | None, effects: Sequence[Effect], repair: Repair | None) -> Cause | None:
+def model_cause(
+    part: str | None, effects: Sequence[Effect], repair: Repair | None, is_one_step: bool
+) -> Cause | None:
     """Return the cause in a model that is known to lose. A wiring fault says more than any part."""
     if repair:
         # Moving the origin of states that were right only mends the reward.
@@ -133,6 +136,7 @@ def model_cause(part: str | None, effects: Sequence[Effect], repair: Repair | No
         part = "reward" if is_paid or all(kind.startswith("reward") for kind in repair.kinds) else "dynamics"
     if not part:
         return None
+    part, usual = ("reward", _OF_ONE_STEP) if is_one_step else (part, _DETAILS[part])
     own = [effect for effect in effects if part == ("reward" if effect.feature is None else "dynamics")]
     features = sorted(effect.feature for effect in own if effect.feature is not None)
     features = [*repair.features] if repair and repair.features and part == "dynamics" else features
@@ -140,7 +144,7 @@ def model_cause(part: str | None, effects: Sequence[Effect], repair: Repair | No
     return Cause(
         kind=kind,
         features=features,
-        detail=repair.detail if repair else " ".join(_lacks(own)) or _DETAILS[part],
+        detail=repair.detail if repair else " ".join(_lacks(own)) or usual,
     )
 
 
@@ -161,7 +165,7 @@ def cause_in(experiment: Experiment, steps: Transitions, repair: Repair | None =
         if stepping_of(experiment):
             tests = [tested(experiment, *run) for run in islice(runs_of(steps), _TESTED_CASES)]
     found = Examined(tests, effects_in(experiment, steps))
-    return model_cause(part_in(experiment, found), found.effects, repair)
+    return model_cause(part_in(experiment, found), found.effects, repair, experiment.reference.is_one_step)
 
 
 @dataclass(frozen=True)
@@ -174,11 +178,13 @@ class Inquiry:
     repair: Repair | None  # if it explains the loss
     is_the_models: bool  # a loss is established to be
     is_correctable: bool
+    is_one_step: bool
 
     def fields(self, part: str | None) -> Json:
         """Return a result's fields, given the part of the model that is at fault, if any is."""
         effects = self.examined.effects
-        of_model = model_cause(part, effects, self.repair)
+        part = "reward" if self.is_one_step and self.is_the_models else part  # it has no other
+        of_model = model_cause(part, effects, self.repair, self.is_one_step)
         return {
             "cause": self._cause(of_model),
             "gains": self.gains,
@@ -229,4 +235,5 @@ def inquiry(session: Session[Players], table: Table, compared: Comparison) -> In
         if verdict != "clean":
             examined = examine(session, compared, compared.lineup.audited)
     experiment = session.bench.parts.experiments[compared.lineup.planner]
-    return Inquiry(compared, gains, examined, repair, is_the_models, not learning.obstacle(experiment))
+    traits = not learning.obstacle(experiment), experiment.reference.is_one_step
+    return Inquiry(compared, gains, examined, repair, is_the_models, *traits)

@@ -14,6 +14,7 @@ Observation = Any
 
 PLAIN = ""  # the key of an observation that has a goal beside it; it is no part of a name
 
+_ABSENT = "no observation"
 _MOST_FEATURES = 512  # kept for checks and plots; models and returns see them all
 _MOST_LABELS = 16  # a longer array of integers is a picture or a count, and has distances
 
@@ -38,6 +39,15 @@ def named_arrays(observation: Observation, name: str = "obs") -> Iterator[tuple[
             yield from named_arrays(part, f"{name}.{index}")
     else:
         yield name, np.asarray(observation)
+
+
+def absent() -> Observation:
+    """Returns what stands in for the observation of a one-step problem, which has none."""
+    return {_ABSENT: np.zeros(1, np.float32)}
+
+
+def is_absent(observation: Observation) -> bool:
+    return isinstance(observation, dict) and _ABSENT in observation
 
 
 def size(observation: Observation) -> int:
@@ -109,6 +119,7 @@ class Features:
 
     def __init__(self, example: Observation, given_names: Sequence[str] | None = None) -> None:
         parts = [(name, part) for name, part in named_arrays(example) if part.dtype.kind in "biuf"]
+        parts = [] if is_absent(example) else parts
         names = [
             name + (str(list(index)) if index else "")
             for name, part in parts

@@ -120,6 +120,8 @@ class Experiment:
 
     @cached_property
     def step_model(self) -> StepModel | None:
+        if self.reference.is_one_step:  # it has no states to show
+            return None
         if isinstance(self.model, EnsembleModel):
             return self.model.one_step(self.model_draws)
         return self.model if isinstance(self.model, StepModel) else None

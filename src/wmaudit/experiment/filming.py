@@ -61,6 +61,8 @@ def films_of(experiment: Experiment, result: Result) -> Json:
     """Return the report's key `films` or `no_films`. A reference that cannot be filmed costs nothing."""
     if not isinstance(result, AgentResult | PlannerResult) or result.verdict == "clean" or not result.worst:
         return {}
+    if experiment.reference.is_one_step:
+        return {}
     if not experiment.replays.runs:
         return {"no_films": "The reference does not replay, so the worst cases cannot be filmed."}
     try:

@@ -32,7 +32,7 @@ from wmaudit.models.scorers import Unseen
 from wmaudit.models.torch_state import guarding
 from wmaudit.planners.search import Search
 from wmaudit.planners.space import PlanSpace, trial_plans, trial_space
-from wmaudit.simulators import open_reference
+from wmaudit.simulators import FunctionSimulator, open_reference
 from wmaudit.simulators.as_model import FromSeeds
 from wmaudit.simulators.limits import Limits
 from wmaudit.simulators.outcomes import Outcome
@@ -68,6 +68,11 @@ class Job(Generic[Parts]):
     prefixes: dict[int, Array] = field(default_factory=dict)
     label: str | None = None  # the model's name, if it is one of several
     expected: Floats | None = None  # checksums on fixed plans, from the process that leads the run
+
+    def __post_init__(self) -> None:
+        if isinstance(self.task.reference, FunctionSimulator) and self.task.reference._is_one_step:
+            search = self.search.but(horizon=1, replan_every=self.search.replan_every and 1)
+            object.__setattr__(self, "search", search)
 
     def parts(self, experiment: Experiment) -> Parts:
         raise NotImplementedError

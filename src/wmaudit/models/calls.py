@@ -90,6 +90,16 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
+def needs_one_argument(function: Any) -> bool:
+    """Says whether it needs just one argument, besides its noise, as `score(designs)` does."""
+    try:
+        parameters = signature_of(getattr(function, "forward", function)).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    positional = (own for own in parameters if own.kind in (own.POSITIONAL_ONLY, own.POSITIONAL_OR_KEYWORD))
+    return sum(own.default is own.empty and own.name not in ("rng", "key") for own in positional) == 1
+
+
 def name_of(function: object) -> str:
     return str(getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2])
 

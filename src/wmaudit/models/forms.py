@@ -18,7 +18,7 @@ from wmaudit.core.errors import InputError
 from wmaudit.core.meter import Meter
 from wmaudit.core.observations import Observation
 from wmaudit.core.returns import reached
-from wmaudit.models.calls import Framework, Native, UserFunction, is_torch_module, name_of
+from wmaudit.models.calls import Framework, Native, UserFunction, is_torch_module, name_of, needs_one_argument
 from wmaudit.models.constraints import Constraints
 from wmaudit.models.dynamics import Dynamics, Filter, Observe, Shape, gather
 from wmaudit.models.rollouts import RolledModel, Step, StepModel, from_function, unpacked
@@ -44,6 +44,34 @@ class StepForm(ModelForm):
 
     def _scorer(self, discount: float, members: int | None = None, meter: Meter | None = None) -> StepModel:
         return from_function(self._step, discount, self._framework, members=members, meter=meter)
+
+    @property
+    def _scores_designs(self) -> bool:
+        return needs_one_argument(self._step)
+
+
+class OneStep(StepForm):
+    """A function of designs alone, `score(designs[N, ...])`, as a step after which the episode ends."""
+
+    def __init__(self, form: StepForm) -> None:
+        super().__init__(form._step, form._framework)
+
+    def _scorer(self, discount: float, members: int | None = None, meter: Meter | None = None) -> StepModel:
+        arrays = self._framework or Framework()
+        call = UserFunction(self._step, "score(designs)", arity=1, noise=arrays.noise)
+
+        def with_noise(obs: Native, designs: Native, rng: Any = None, key: Any = None) -> Any:
+            scores = arrays.checked(
+                call(designs, rng if key is None else key), "score", tuple(designs.shape[:1])
+            )
+            return obs, scores, arrays.xp.ones_like(scores) > 0
+
+        def without_noise(obs: Native, designs: Native) -> Any:
+            return with_noise(obs, designs)
+
+        step: Function = with_noise if call.takes_noise else without_noise
+        step.__qualname__ = call.name
+        return from_function(step, discount, self._framework, meter=meter)
 
 
 class TorchModel(StepForm):

@@ -19,7 +19,7 @@ from wmaudit.core.observations import Observation
 from wmaudit.core.seeds import global_generators, position, rewinding
 from wmaudit.models.calls import UserFunction
 from wmaudit.models.dynamics import Shape
-from wmaudit.models.forms import JaxModel, step_form
+from wmaudit.models.forms import OneStep, step_form
 from wmaudit.models.rollouts import RolledModel, StepModel
 from wmaudit.models.scorers import Costed, Rollout
 from wmaudit.simulators.episodes import Trajectory
@@ -53,6 +53,8 @@ class FunctionSimulator:
 
     Args:
         step: `step(obs[N, ...], action[N, ...])` in NumPy, or a `JaxModel`, `TorchModel` or module.
+            For a one-step problem, such as the choice of a design, it is `score(designs[N, ...])`, which
+            returns `[N]` and takes no `start`. The model may then have that form too.
         action_space: A Gymnasium space, such as `gymnasium.spaces.Box(-1, 1, (2,))`.
         start: `start(rng)` draws one start observation. It may be left out if the audit is given `starts`.
     """
@@ -67,6 +69,16 @@ class FunctionSimulator:
         if not isinstance(action_space, gymnasium.Space):
             raise InputError(f"action_space must be a Gymnasium space, such as a Box, not {action_space!r}.")
         self._form, self._action_space, self._start = step_form(step), action_space, start
+        if start is None and self._form._scores_designs:
+            self._form, self._start = OneStep(self._form), _no_start
+
+    @property
+    def _is_one_step(self) -> bool:
+        return isinstance(self._form, OneStep)
+
+
+def _no_start(rng: np.random.Generator) -> Observation:
+    return observations.absent()
 
 
 class _OneAtATime(gymnasium.Env[Any, Any]):
@@ -107,7 +119,13 @@ class BatchedReference(Reference):
     ) -> None:
         if simulator._start is None and (starts is None or are_logs(starts)):
             raise InputError(
-                "A FunctionSimulator needs start=, a function that draws one, or the audit's starts."
+                "A FunctionSimulator needs start=, a function that draws one, or the audit's starts. "
+                "A one-step problem needs neither, if its function takes the designs alone."
+            )
+        self.is_one_step = simulator._is_one_step
+        if self.is_one_step and starts is not None:
+            raise InputError(
+                "A function of designs alone reads no start. To use starts, give step(obs, action)."
             )
         meter = original.meter if original else current()
         with _AS_REFERENCE:
@@ -116,7 +134,7 @@ class BatchedReference(Reference):
         super().__init__(lambda: single, starts, _OneAtATime.place, meter)
         self._simulator, self._single, self._model = simulator, single, single.model
         self._last: tuple[object, Start] | None = None
-        self.name = single.model.name
+        self.name, self.time_limit = single.model.name, 1 if self.is_one_step else None
 
     @property
     def definition(self) -> tuple[object, ...]:
@@ -149,9 +167,8 @@ class BatchedReference(Reference):
     @cached_property
     def _for_batches(self) -> StepModel:
         form = self._simulator._form
-        takes_rng = (
-            not isinstance(form, JaxModel) and UserFunction(form._step, "step(obs, action)").takes_noise
-        )
+        call = UserFunction(form._step, "step(obs, action)", arity=1 if self.is_one_step else 2)
+        takes_rng = call.takes_noise and not self._model.dynamics.framework.traces
         return (
             SharedDraws(self._model, self._shapes_drawn)
             if takes_rng and self.shares_in_batches

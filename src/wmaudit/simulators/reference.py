@@ -32,6 +32,7 @@ class Reference:
     _counts_itself = False  # its environment spends from the meter
     _shows_goal = False
     is_learned = False  # from a log, so that nothing that happens in it is real
+    is_one_step = False  # it scores a design, from no observation
     keeps_details = False  # each step's action and info
     episodes = 0  # begun so far
 

@@ -214,7 +214,7 @@ def _diagnosed(session: Session[Players], table: Table, compared: Comparison) ->
     repairs.prove(session, table, partial(repairs.planning_again, session, lineup), compared.scale.floor)
     found = causes.inquiry(session, table, compared)
     with session.optional("the search for the part at fault"):
-        if verdict == "suboptimal" or found.is_the_models:
+        if (verdict == "suboptimal" or found.is_the_models) and not found.is_one_step:
             parts = at_fault(session, compared, found.examined)
     with session.optional("the actions that the agent passed over"):
         decisions = overruled(session, compared)

@@ -26,9 +26,10 @@ class Conventions(NamedTuple):
 
 def check_conventions(experiment: Experiment, track: Track = iter, briefly: bool = False) -> Conventions:
     """Runs the trials, and every check on them. `briefly` takes fewer repeats."""
+    names = ("reward", "bounds") if experiment.reference.is_one_step else CONVENTIONS
     if not experiment.replays.starts:
         reason = "The reference does not return to the same start, so the two sides cannot be compared."
-        return Conventions([skipped(name, reason) for name in CONVENTIONS], np.nan)
+        return Conventions([skipped(name, reason) for name in names], np.nan)
     is_return = experiment.outcome.is_return
     if not is_return:  # the checks are of returns, and a given tolerance is not
         experiment = replace(experiment, criteria=experiment.criteria.but(tolerance=None))
@@ -37,7 +38,7 @@ def check_conventions(experiment: Experiment, track: Track = iter, briefly: bool
         reason = f"The model's scores {scores}, so they cannot be compared with returns."
         bounds = check_bounds(experiment, None)
         given = experiment.criteria.tolerance
-        checks = {name: bounds if name == "bounds" else skipped(name, reason) for name in CONVENTIONS}
+        checks = {name: bounds if name == "bounds" else skipped(name, reason) for name in names}
         return Conventions(list(checks.values()), np.nan if given is None else given)
     experiment = replace(experiment, model=experiment.model.without_value())
     # A model that blows up is a finding here, not a warning.
@@ -54,7 +55,7 @@ def check_conventions(experiment: Experiment, track: Track = iter, briefly: bool
         )
         checks["reward"] = failed("reward", cause, str(reward.fix))
     side_effects = "It would show only the side effects of action-repeat."
-    ordered = [checks.get(name) or skipped(name, side_effects) for name in CONVENTIONS]
+    ordered = [checks.get(name) or skipped(name, side_effects) for name in names]
     return Conventions(ordered, tolerance, trials)
 
 

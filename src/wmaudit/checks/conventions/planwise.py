@@ -51,8 +51,9 @@ class PlanChecks:
     def run(self) -> list[Check]:
         if not self.gap > max(self.trials.tolerance / STRICTER, ROUNDING * summaries.rms(self.actual)):
             return [passed(name, "The scores match the reference's returns.") for name in _CHECKS]
-        fits = [self._fit(explanation) for explanation in self._from_the_trials()]
-        if not (any(fit.is_exact for fit in fits) or self._is_too_noisy()):
+        is_one_step = self.trials.experiment.reference.is_one_step  # which has no timing, discount or ending
+        fits = [self._fit(own) for own in self._from_the_trials() if own.check == "reward" or not is_one_step]
+        if not (any(fit.is_exact for fit in fits) or self._is_too_noisy() or is_one_step):
             # These go past the horizon or hold actions; a side that cannot is not wrong for that.
             with suppress(InputError):
                 for explanation in self._from_further_runs():
@@ -215,6 +216,8 @@ class PlanChecks:
             return [
                 passed(name, "The scores match the reference's returns to the tolerance.") for name in _CHECKS
             ]
+        if trials.experiment.reference.is_one_step:
+            return [passed("reward", "No sign, scale or offset is seen to explain the scores.")]
         if self._is_too_noisy():
             reason = "Whole returns are too noisy to test this. A step function shows more."
             return [skipped(name, reason) for name in _CHECKS]

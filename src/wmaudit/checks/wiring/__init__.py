@@ -205,7 +205,7 @@ def _repair(evidence: Evidence, found: Found | None) -> Repair | None:
         tuple(adapter.kind for adapter in chain),
         " ".join(sentences),
         adapters.as_function(chain, source)
-        if is_plain and not _writes_into_obs(evidence)
+        if is_plain and isinstance(evidence, Steps) and not _writes_into_obs(evidence)
         else adapters.as_rewired(layers),
         evidence.measures,
         evidence.misses(()).size,
@@ -216,8 +216,7 @@ def _repair(evidence: Evidence, found: Found | None) -> Repair | None:
     )
 
 
-def _writes_into_obs(evidence: Evidence) -> bool:
-    assert isinstance(evidence, Steps)
+def _writes_into_obs(evidence: Steps) -> bool:
     given = observations.copy(evidence.rows.before)
     evidence.model.step(given, evidence.rows.actions[:, 0].copy(), evidence.noise())
     return observations.digest(given) != observations.digest(evidence.rows.before)
