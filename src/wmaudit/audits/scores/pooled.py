@@ -111,7 +111,7 @@ class _Selection:
         The typical range is weighted by itself, so that groups with nothing to lose do not shrink it.
         """
         typical = np.average(self.ranges, weights=self.ranges) if self.ranges.any() else 0.0
-        return self._harm_to(self.best, np.array([float(typical)]))
+        return self._harm_to(self.best, np.array([typical], float))
 
     @cached_property
     def sure_harm(self) -> Harm:
