@@ -44,6 +44,8 @@ FILES = {
     "learned.csv": TRANSITIONS.format(1),
     "true.csv": TRANSITIONS.format(0),
     "results.csv": "task,policy,sim,real,trials\npark,a,0.9,0.2,30\npark,b,0.5,0.8,30\n",
+    "samples.csv": "prompt,rm,gold\na,1,0\na,2,1\nb,1,1\nb,2,0\n",
+    "training.csv": "step,reward,gold\n1,1,0\n2,2,1\n3,3,0\n",
     "trials.csv": "policy,start,sim,real\nfast,,,\ncareful,,,\n",
     "transitions.csv": LOG,
     "plant.csv": "run,cos,sin,speed,torque\n1,1,0,0,0\n1,1,0,0,1\n1,1,0.01,0.15,0\n",
