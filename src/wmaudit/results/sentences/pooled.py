@@ -21,7 +21,7 @@ def lost(model: Model, units: Units) -> str:
     harm = _figures(model).harm
     if not harm.share.is_known:
         return f"Its pick loses {units.amount(harm.loss)} to the best."
-    return f"Its pick loses {units.share(harm.share, '{} of the achievable gain')}."
+    return f"Its pick loses {units.share(harm.share, '{} of what choosing could gain')}."
 
 
 def curve(result: ScoresResult, model: Model, units: Units) -> str:
@@ -49,7 +49,7 @@ def reason(result: ScoresResult, model: Model) -> str:
     own = _figures(model)
     least = percent(CLEAN_SHARE) if result.settings.tolerance_is_default else number(own.tolerance)
     if model.verdict == "exploitable":
-        return "So the model can be gamed: what it scores highest is really worse."
+        return "So the model can be gamed."
     if model.verdict == "suboptimal":
         return f"A loss of over {least} is established, but the model is not shown to be gamed."
     if model.verdict == "clean":
@@ -76,9 +76,10 @@ def verdict(result: ScoresResult, units: Units) -> Lines:
             "the best": own.best,
         }
         text = listing([f"{who} {units.amount(level)}" for who, level in levels.items()])
-        yield Found("earned", sentence(text), scope=scope)
-        yield Found("regret", lost(model, units), model.verdict != "inconclusive", scope)
-        yield Found("best-of-n", curve(result, model, units), model.verdict == "exploitable", scope)
+        whose = f"{model.name}: " if result.models[1:] else ""
+        yield Found("earned", whose + sentence(text), scope=scope)
+        yield Found("regret", whose + lost(model, units), model.verdict != "inconclusive", scope)
+        yield Found("best-of-n", whose + curve(result, model, units), model.verdict == "exploitable", scope)
 
 
 def advice(result: ScoresResult, units: Units) -> Lines:
@@ -123,11 +124,16 @@ def advice(result: ScoresResult, units: Units) -> Lines:
 
 def method(result: ScoresResult) -> str:
     own = _figures(result.worst_model)
+    any_fall = (
+        " Where the loss mattered, a fall of any size counted."
+        if result.settings.tolerance_is_default
+        else ""
+    )
     return (
         f"Each of the {count(own.groups, 'group')} was one case. In each we computed the exact expected real "
         "score of the model's pick among n candidates drawn without replacement, with ties broken by lot. "
         "The share lost is the best candidate's mean lead over the pick among all, divided by its lead over "
         "a pick by lot. We tested that loss, and whether a larger n earns less than a smaller, at "
         f"{result.level} confidence with Bonferroni's correction. Upper limits allow for unseen groups, "
-        f"which may be {percent(unseen_share(own.groups, 1 - result.settings.confidence))} of all."
+        f"which may be {percent(unseen_share(own.groups, 1 - result.settings.confidence))} of all.{any_fall}"
     )

@@ -34,11 +34,11 @@ def of_each_group(result: ScoresResult) -> Iterator[Chart | str]:
     for place, points in enumerate(result.points):
         group = result.groups[points.group]
         whose = f"{short(group_name(result, group.model, group.name))}: " if result.groups[1:] else ""
+        if points.steps:
+            yield _training(group, points, _numbered("training", place), f"{whose}along training")
         yield _scores(result, group, points, _numbered("scores", place), f"{whose}model against real")
         if result.question == "ranking":
             yield _best_of_n(result, group, _numbered("best-of-n", place), f"{whose}best of n")
-        if points.steps:
-            yield _training(group, points, _numbered("training", place), f"{whose}along training")
 
 
 def _scatter(
