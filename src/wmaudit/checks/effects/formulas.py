@@ -240,7 +240,11 @@ def formula_for(found: Residuals, column: int) -> Formula | None:
     kept = (
         [one, other] for one, other in pairs if one.kind == other.kind or not (one.cancels or other.cancels)
     )
-    tried = [*(judged([term]) for term in singles), *map(judged, kept)]
+    # A pair may find a threshold that its second term fits alone.
+    tried = [
+        *(judged([term]) for term in singles),
+        *(judged(terms) for pair in kept for terms in (pair[1:], pair)),
+    ]
     fitting = [formula for formula in tried if formula.unexplained <= _LEAVES[formula.numbers]]
     # Of two with as many numbers, the one with fewer terms is the simpler.
     return min(
