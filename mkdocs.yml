@@ -32,7 +32,7 @@ plugins:
 
 nav:
   - Start: [index.md, tutorial.md]
-  - Guides: [own-agent.md, constraints.md, robot.md, only-logs.md, paper-table.md, best-of-n.md]
+  - Guides: [own-agent.md, constraints.md, robot.md, best-of-many.md, only-logs.md, paper-table.md, best-of-n.md]
   - Audits: [verdicts.md, agent.md, fix.md, planner.md, policies.md, compare.md, scores.md, logs.md, mdp.md]
   - Inputs and results: [models.md, simulators.md, files.md, causes.md, wiring.md, reports.md, runs.md]
   - Reference: [commands.md, api.md, keys.md]

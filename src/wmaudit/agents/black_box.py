@@ -84,6 +84,7 @@ class BlackBoxAgent:
     forced: Sequence[Array] | Array = ()  # first actions of one episode, taken whatever it decides
     fresh_noise: int | None = None  # the seed of its draws after those
     chosen: list[list[Chosen]] = field(default_factory=list)
+    label: str | None = None  # its name, if it is one of several
 
     @contextmanager
     def acting(self, cases: Sequence[Case]) -> Iterator[Act]:
@@ -131,6 +132,7 @@ class Instance:
         box, space, budget, self._takes_turns = agent.box, agent.space, agent.budget, agent.takes_turns
         self.rng, self._is_batched, self._space = rng, box.is_batched, space
         self._who = "The agent" if budget is None else f"At budget {budget_text(budget)}, the agent"
+        self._who += f" {agent.label!r}" if agent.label else ""
         slack = _ROUNDING * (1 + np.minimum(np.abs(space.low), np.abs(space.high))) * space.is_continuous
         self._low, self._high = ((space.low - slack).ravel().tolist(), (space.high + slack).ravel().tolist())
         extras = {"rng": rng, "seed": seeds.advance(rng) >> 31, "size": size}

@@ -249,9 +249,7 @@ def _by_numbers(path: Path) -> list[tuple[str, int]]:
         "One model, to try remedies on. To rank several, repeat it, or name a list or dict of them.",
         MODEL,
     ),
-    agent=Flag(
-        list[str], "Or, against a log, a list or dict of agents. Or repeat it, with one each time.", OBJECT
-    ),
+    agent=Flag(list[str], "Or a list or dict of agents. Or repeat it, with one each time.", OBJECT),
     remedy=Flag(
         list[str],
         "budget, horizon, replan, penalty, worst-member, halt, limit, correct, retrain, identify or "
@@ -267,20 +265,29 @@ def _by_numbers(path: Path) -> list[tuple[str, int]]:
     ),
     planner=Flag(str, _PLANNERS, NAME_OR_OBJECT, "shooting"),
     horizon=_HORIZON,
-    budget=Flag(int, "Plans scored in one search.", default=512),
+    budget=Flag(int, "Plans scored in one search. Default: 512, or for an agent 128."),
     replan_every=Flag(int, "Steps taken of each plan before any remedy. Default: all.", "STEPS"),
     episode_steps=Flag(int, "Steps over which returns are counted. Default: the horizon."),
     plan_discount=_PLAN_DISCOUNT,
     choosing_cases=Flag(int, "Other start states, to choose settings on.", default=30),
     baseline=_BASELINE,
     repeats=_REPEATS,
+    sequential=Flag(
+        bool, "Spend each real episode where it helps the choice most. --cases is the most in all."
+    ),
+    prior=Flag(str, "A dict of scores by name, which say what to try first.", OBJECT),
+    data=Flag(str, "Or a log, against which they are ranked first.", "FILE"),
     **_OR_A_LOG,
 )
 def compare(
     output: Output, model: list[str] | None, agent: list[str] | None, planner: str, **given: Any
 ) -> None:
-    """Which model, or which remedy, really earns the most?"""
+    """Which model, agent or remedy really earns the most?"""
     given |= {"remedies": given.pop("remedy") or None, "parameters": given.pop("parameter") or None}
+    prior = {"prior": load_object(target, "--prior")} if (target := given.pop("prior")) else {}
+    if data := given.pop("data"):  # the log's flags are then its own, and not the reference's
+        prior["data"] = log_of(data, given)
+        given |= dict.fromkeys(LOG_FLAGS)
     output.audit(
         "compare",
         given,
@@ -288,6 +295,7 @@ def compare(
             with_reference(given)
             | _models(model or [])
             | _agents(agent or [])
+            | prior
             | {"planner": load_planner(planner)}
         ),
     )

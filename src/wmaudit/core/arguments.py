@@ -32,7 +32,8 @@ def real(name: str, value: Any, least: float = 0.0, most: float = math.inf, *, e
         high = "and below" if ends[1] == ")" else "and at most" if ends[0] == "(" else "to"
         allowed = f"{low} {high} {most:g}" if math.isfinite(most) else low
         allowed = f"{least:g} or more" if allowed == f"from {least:g}" else allowed
-        raise InputError(f"{name} must be a finite number, {allowed}, not {value!r}.")
+        allowed = "" if math.isinf(least) and math.isinf(most) else f" {allowed},"
+        raise InputError(f"{name} must be a finite number,{allowed} not {value!r}.")
     return found
 
 

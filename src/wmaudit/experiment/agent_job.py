@@ -116,9 +116,9 @@ class AgentJob(Job[Players]):
                 agent = BlackBoxAgent(
                     self.agent, experiment.declared, lineup.given(budget), self.task.seed, takes_turns
                 )
-                given[lineup.name("model", budget)] = agent
+                given[lineup.name("model", budget)] = replace(agent, label=self.label)
         elif not self.planner:
-            given[lineup.audited] = _fixed(experiment, "agent", self.agent)
+            given[lineup.audited] = _fixed(experiment, self.label or "agent", self.agent)
         return Players([experiment], given)
 
     def searched(self, declared: PlanSpace) -> PlanSpace:

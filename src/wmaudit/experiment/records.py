@@ -37,6 +37,12 @@ class Record:
     cached: tuple[int, int] = (0, 0)  # real returns: reused, and stored
     spent: int = 0  # real episodes that its process ran since its last record
     result: Any = None  # of work that gives no episodes, and is never stored
+    start: int | None = None  # the case whose start it took, if that is not its own
+
+    @property
+    def row(self) -> int:
+        """Its row in the table of outcomes."""
+        return self.case if self.start is None else self.start
 
 
 @dataclass(frozen=True)

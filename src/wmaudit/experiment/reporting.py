@@ -107,7 +107,7 @@ def fields_of(setup: Setup, table: Table, tolerance: float, labels: Mapping[str,
     is_pending = any(obstacle.name == "unfinished" for obstacle in table.obstacles)
     cases = (table.criteria.cases if is_pending else None) or len(records)
     episodes = [episode for record in records.values() for episode in record.episodes.values()]
-    warm_up_episodes = sum(record.prefix is not None for record in records.values())
+    warm_up_episodes = len({record.row for record in records.values() if record.prefix is not None})
     return envelope_of(setup, table.verdict, table.checks, cases, tolerance) | {
         "findings": [*_where_cases_begin(setup, table), *setup.remarks],
         "next_steps": [f"{doubt} If it has changed, audit again in a new folder." for doubt in setup.doubts],
@@ -165,7 +165,7 @@ def _probe(verdict: Verdict, names: Sequence[str]) -> Probe | None:
 
 
 def _error_rate(table: Table) -> ErrorRate:
-    criteria, unseen = table.criteria, unseen_share(len(table.records.finished))
+    criteria, unseen = table.criteria, unseen_share(len(table.outcomes.rows))
     return ErrorRate(
         level=ALPHA,
         is_exact=criteria.outcome_range is not None,

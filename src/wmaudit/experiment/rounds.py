@@ -66,6 +66,10 @@ class Round:
     folder: str = CASES
     prefix: str = ""  # before the names of a probe's arms, in the table
     items: Sequence[Any] = ()  # if given, `measure` takes its case's item first, and nothing is warmed up
+    start: int | None = None  # the case whose start to take, if the round is one turn of one arm
+
+    def start_of(self, case: int) -> int:
+        return case if self.start is None else self.start
 
 
 def group_of(case: int, size: int, cases: Sequence[int]) -> range:
@@ -111,14 +115,15 @@ class _Measuring:
     case: int
     pieces: Pieces  # None for the works that it must do alone
     batch: tuple[int, int]
+    start: int
     cases: int = 1
 
     def __call__(self, bench: Bench[Any]) -> dict[str, Any]:
-        alone = range(self.case, self.case + 1)
+        alone = range(self.start, self.start + 1)
         pieces = {
             work: work(bench, alone)[0] if piece is None else piece for work, piece in self.pieces.items()
         }
-        found = self.measure(bench, self.case, pieces)
+        found = self.measure(bench, self.start, pieces)
         reference = bench.experiment.reference
         spent, reference.episodes = reference.episodes, 0
         return found | {"batch": self.batch, "spent": spent}
@@ -183,8 +188,8 @@ class Schedule:
                 self._shared(task, result)
                 continue
             found = {"failure": result} if isinstance(result, Failure) else result
-            found = {"prefix": self._experiment.prefixes.get(task.case)} | found
-            yield Record(task.case, self._experiment.case(task.case).seed, **found)
+            found = {"prefix": self._experiment.prefixes.get(task.start), "start": self._round.start} | found
+            yield Record(task.case, self._experiment.case(task.start).seed, **found)
             self._progress(task.case, 1.0 - self._shown[task.case])
 
     def _progress(self, case: int, share: float) -> None:
@@ -211,4 +216,5 @@ class Schedule:
         batch = (cases.start, cases.stop) if pieces is not None and isinstance(cases, range) else (0, 0)
         pieces = dict.fromkeys(self._round.works) | (pieces or {})
         measure, items = self._round.measure, self._round.items
-        return _Measuring(partial(measure, items[case - cases[0]]) if items else measure, case, pieces, batch)
+        measure = partial(measure, items[case - cases[0]]) if items else measure
+        return _Measuring(measure, case, pieces, batch, self._round.start_of(case))

@@ -144,7 +144,8 @@ class Session(Generic[Parts]):
         records, experiment = Records() if records is None else records, self.bench.experiment
         is_warm = not work.items and work.folder != WARM_UPS
         if is_warm:
-            self.warm_up(work.cases, store and self.store, survives_failures=work.survives_failures)
+            starts = work.cases if work.start is None else range(work.start, work.start + 1)
+            self.warm_up(starts, store and self.store, survives_failures=work.survives_failures)
         shown = self._shown_as(work)
         self._recall(work, records, store)
         self.bar.advance(shown, len(records.keys() & work.cases))
@@ -251,7 +252,7 @@ class Session(Generic[Parts]):
                 found.append(record.case)
         criteria, execution, files = self.job.criteria, self.execution, len(self.bench.read.files)
         try:
-            self._recheck(work, store, {case: records[case].episodes for case in found})
+            self._recheck(work, store, {records[case].row: records[case].episodes for case in found})
         except meter.OutOfSteps:  # no verdict may rest on cases that were not rechecked
             for case in found:
                 del records[case]

@@ -28,7 +28,7 @@ from wmaudit.runs.store import Store
 CHECKS, PLAN = "checks", "plan"
 _EVERY_CASE = 40  # up to here a sequential audit looks after each, and then after each twentieth more
 _FIRST_FURTHER = 6_000_000  # of the cases that only count violations
-_TO_CLEAR = 18  # over the allowed share: three times the trials in which betting rules that share out
+TO_CLEAR = 18  # over the allowed share: three times the trials in which betting rules that share out
 
 Evidence = Callable[[Outcomes], tuple[Sequence[Claim], Iterable[Obstacle]]]
 
@@ -55,7 +55,9 @@ class Table:
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        rows = {record.case: record.episodes for record in self.records.finished}
+        rows: dict[int, dict[str, Episode]] = {}
+        for record in self.records.finished:
+            rows.setdefault(record.row, {}).update(record.episodes)
         return Outcomes(rows, self.criteria, self.probed)
 
     @cached_property
@@ -121,6 +123,9 @@ class Table:
 
 
 Probe = Callable[[Session[Any], Table], Iterable[Round]]  # gives the rounds that are due, each after the last
+NextRound = Callable[
+    [Table], Round | Iterator[Round]
+]  # for all the cases until the next look, or one for each
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,7 @@ class Study:
     may_pass: bool = True
     store: Store | None = None  # for the cases, if they depend on more than the run's identity
     of_arm: Callable[[str], Round] | None = None  # plays one arm alone, if the round's works are no arms
+    is_settled: Callable[[Table], bool] | None = None  # if that takes more or less than a verdict
 
     def alone(self, bench: Bench[Any], name: str) -> Round:
         arms = [work for work in self.round.works if isinstance(work, Arm) and work.name == name]
@@ -164,7 +170,7 @@ def _planned(experiment: Experiment, study: Study) -> tuple[Criteria, list[int]]
         fewest = enough if is_cheap else rounds.SEQUENTIAL_CASES
         most = criteria.cases or (2 * fewest if study.may_pass else fewest)  # the fewest clear no loss but 0
         if criteria.max_violations and not criteria.cases:
-            most = min(max(most, round(_TO_CLEAR / criteria.max_violations)), MOST_SEQUENTIAL_CASES)
+            most = min(max(most, round(TO_CLEAR / criteria.max_violations)), MOST_SEQUENTIAL_CASES)
         bounds = criteria.outcome_range or ((0.0, 1.0) if experiment.outcome.name == "success" else None)
         least = min(enough, most) if is_cheap else 0
         return criteria.but(cases=most, outcome_range=bounds, least_to_clear=least), list(range(1, most + 1))
@@ -178,7 +184,7 @@ def _planned(experiment: Experiment, study: Study) -> tuple[Criteria, list[int]]
     return criteria.but(looks=len(looks), least_to_clear=min(least, looks[-1]), enough=enough), looks
 
 
-def run(session: Session[Any], study: Study, next_round: Callable[[Table], Round] | None = None) -> Table:
+def run(session: Session[Any], study: Study, next_round: NextRound | None = None) -> Table:
     """Measure and judge, look by look. If sequential, `next_round` chooses each case's arms."""
     experiment, store = session.bench.experiment, session.store
     criteria, looks = _planned(experiment, study)
@@ -189,9 +195,11 @@ def run(session: Session[Any], study: Study, next_round: Callable[[Table], Round
     records = Records(study.badness, study.first_case)
     table = Table(criteria, study.evidence, records, experiment.replays.check, plan.conventions_decide)
     due, work = 0, study.round
+    coming: Round | Iterator[Round] = work
     for look in looks:
         if next_round:
-            work = next_round(table) if look > due else work
+            coming = next_round(table) if look > due else coming
+            work = coming if isinstance(coming, Round) else next(coming)
             order = experiment.rng(look - 1, "order of trials").permutation(len(work.works))
             # By lot, so that wear, heat or a draining battery favours no arm.
             work = replace(
@@ -204,7 +212,7 @@ def run(session: Session[Any], study: Study, next_round: Callable[[Table], Round
         due = look + look // 20 if look > _EVERY_CASE else look
         table.probed, table.obstacles = {}, list(plan.obstacles)
         _probe(session, table, study)
-        if table.is_last_look or is_settled(table):
+        if table.is_last_look or (study.is_settled or is_settled)(table):
             break
     if is_capped and (criteria.cases or table.verdict.is_open or table.verdict.is_undecided):
         session.leave_out(f"the cases after the first {len(records):,}")

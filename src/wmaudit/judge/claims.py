@@ -123,8 +123,13 @@ class Claim:
         An arm whose episodes blow up where its rival's do not leads in nothing.
         """
         losses, real = outcomes.lead(rival, arm), outcomes.real
-        covers = np.all(np.isfinite(real(arm)) | ~np.isfinite(real(rival)))
-        rare = outcomes.lost_on_rare_starts(arm, real(RARE + rival))
+        has_run = outcomes.signal(arm, "steps") > 0
+        covers = np.all(np.isfinite(real(arm)) | ~np.isfinite(real(rival)) | ~has_run)
+        rare = (
+            outcomes.lost_on_rare_starts(arm, real(RARE + rival))
+            if RARE + arm in outcomes.arms
+            else losses[:0]
+        )
         harm = Harm(
             losses if covers else losses[:0], outcomes.lead(rival, baseline), scale, outcomes.criteria, rare
         )

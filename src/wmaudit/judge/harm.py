@@ -55,6 +55,7 @@ class Harm:
     scale: Scale
     criteria: Criteria
     other_losses: Floats = field(default_factory=lambda: np.zeros(0))  # in cases that are not among those
+    _by_alpha: dict[float | None, Estimate] = field(default_factory=dict, init=False)
 
     @cached_property
     def cases(self) -> int:
@@ -68,7 +69,9 @@ class Harm:
         return float(summaries.finite(np.append(self.losses, self.other_losses)).max(initial=self.scale.gain))
 
     def loss(self, alpha: float | None = None) -> Estimate:
-        return self._with_unseen(self.criteria.mean(self.losses, alpha=alpha), 1.0)
+        if alpha not in self._by_alpha:
+            self._by_alpha[alpha] = self._with_unseen(self.criteria.mean(self.losses, alpha=alpha), 1.0)
+        return self._by_alpha[alpha]
 
     def upper_among(self, arms: int, alpha: float) -> float:
         """Return the upper limit if any of so many arms may be the one whose catastrophe went unseen."""

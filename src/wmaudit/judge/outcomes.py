@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -61,19 +62,25 @@ class Outcomes:
         return self.signal(arm, "predicted")
 
     def signal(self, arm: str, name: str) -> Floats:
+        if (column := self._columns.get((arm, name))) is not None:
+            return column
+
         def value(episode: Episode | None) -> float:
             if episode and name in ("real", "predicted", "steps"):
                 return float(getattr(episode, name))
             return episode.signals.get(name, math.nan) if episode else math.nan
 
-        if (arm, name) not in self._columns:
-            self._columns[arm, name] = np.array([value(row.get(arm)) for row in self.rows.values()], float)
+        self._columns[arm, name] = np.array([value(row.get(arm)) for row in self.rows.values()], float)
         return self._columns[arm, name]
+
+    @cached_property
+    def _has_ease(self) -> bool:
+        return any(EASE in episode.signals for row in self.rows.values() for episode in row.values())
 
     def lead(self, arm: str, other: str, signal: str = "real") -> Floats:
         """Return the paired differences within each case, where the luck of a start cancels."""
         leads = difference(self.signal(arm, signal), self.signal(other, signal))
-        if signal != "real" or not self.criteria.sequential or self.criteria.outcome_range:
+        if signal != "real" or self.criteria.outcome_range or not self._has_ease:
             return leads
         return _less_luck(leads, np.nan_to_num(self.lead(arm, other, EASE), posinf=0.0, neginf=0.0))
 

@@ -17,6 +17,7 @@ from wmaudit.stats.intervals import Estimate
 
 AT_OWN_START = "predicted_at_own_start"  # a signal, if the arms of a case may have met different starts
 _MOST_OF_A_KIND = 50  # of the claims that serve only the verdict, which needs but one of them
+_MOST_SHARES = 8  # rivals. All shares are of one gain, so the largest is among those of the largest losses
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ class Ranking:
         """The share lost. The true best may be any candidate, so its upper limit holds for each."""
         if not (share := self.harm.share):
             return None
-        near = (limit.harm for limit in self._limits if limit.harm and limit.harm.loss().upper > 0)
+        near = [limit.harm for limit in self._limits if limit.harm and limit.harm.loss().upper > 0]
+        near = sorted(near, key=lambda harm: -harm.loss().upper)[:_MOST_SHARES]
         return replace(
             share, upper=max([share.mean, 0.0, *(harm.share.upper for harm in near if harm.share)])
         )

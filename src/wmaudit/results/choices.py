@@ -81,7 +81,7 @@ class CheckpointParting(Record):
 
 
 class Ranked(Arm):
-    """A model or a remedy. Only a remedy has the fields from `setting` on."""
+    """A model, an agent or a remedy. Only a remedy has the fields from `setting` on."""
 
     class StepError(Record):
         random: OptionalFigure
@@ -90,6 +90,8 @@ class Ranked(Arm):
     regret: OptionalFigure
     one_step_error: StepError
     scored_plans: Number
+    episodes: int | None = None
+    prior: Number = math.nan  # the score from which a sequential comparison began
     is_level: bool = False  # it is established to be within the tolerance of the first
     setting: Any = None
     setting_in_words: str = ""
@@ -103,6 +105,18 @@ class Ranked(Arm):
     @property
     def in_words(self) -> str:
         return f"{self.name} ({self.setting_in_words})" if self.setting_in_words else self.name
+
+
+class Pick(Record):
+    """The best of many, as far as trials that may stop at any time have shown."""
+
+    name: str
+    is_settled: bool  # no other is better by as much as the tolerance
+    most_lost: Number  # to the best. It holds at any look, and is unknown until all have had enough trials
+    expected_loss: Number  # an estimate, on assumptions that the limit does without
+    tolerance: Number
+    contenders: list[str]
+    untried: int
 
 
 class Retraining(Record):

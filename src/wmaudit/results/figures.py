@@ -8,7 +8,9 @@ from typing import Literal
 from wmaudit.judge import harm as harms
 from wmaudit.judge.claims import Tested
 from wmaudit.judge.outcomes import RARE
+from wmaudit.judge.selection import Selection
 from wmaudit.judge.verdicts import Verdict, conventions_aside
+from wmaudit.results.choices import Pick
 from wmaudit.results.records import Claim, Figure, Harm, Judgement
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
@@ -42,6 +44,18 @@ def harm_of(
         yardstick=yardstick,
         is_lower_bound=against == "best-rival" or is_elsewhere or not is_whole,
         reference_skipped=why_not,
+    )
+
+
+def pick_of(selection: Selection, verdict: Verdict) -> Pick:
+    return Pick(
+        name=selection.pick,
+        is_settled=not verdict.is_void and verdict.holds("safe-choice") and not verdict.obstacles,
+        most_lost=selection.most_lost(verdict),
+        expected_loss=selection.expected_loss,
+        tolerance=selection.scale.tolerance,
+        contenders=selection.contenders(verdict),
+        untried=sum(not episodes for episodes in selection.episodes.values()),
     )
 
 

@@ -153,14 +153,20 @@ class PoliciesResult(ExperimentResult):
 
 
 class CompareResult(ExperimentResult):
-    compared: Literal["models", "remedies"]
+    compared: Literal["models", "agents", "remedies"]
     ranking: list[choices.Ranked]
     choice: str | None
     contenders: list[str] | None
+    pick: choices.Pick | None = None
     retraining: choices.Retraining | None
     identification: choices.Identification | None
     tried: list[choices.Tried]
     skipped: list[choices.Skipped]
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether the evidence supports using the choice. Sequential trials name one before it does."""
+        return self.pick.is_settled if self.pick else bool(self.choice)
 
 
 class FixResult(ExperimentResult):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from wmaudit.results.choices import InversionCounts
+from wmaudit.results.choices import InversionCounts, Pick
 from wmaudit.results.records import Claim, Figure, Harm, Judged, Limits, Number, Record, Series, Text
 from wmaudit.results.schema import Result, Settings
 from wmaudit.stats.intervals import ROUNDING
@@ -262,6 +262,13 @@ class NextTrial(Record):
     row: int | None
 
 
+class GroupPick(Pick):
+    """`next_trial` goes on choosing, even once the verdict on the model is settled."""
+
+    group: str | None
+    next_trial: NextTrial | None
+
+
 class ScoresSettings(Settings):
     table: str | None
     model: dict[str, list[str]]  # the columns that each is the mean of
@@ -289,7 +296,9 @@ class ScoresResult(Totals, Result):
     comparisons: list[Comparison]
     next_trial: NextTrial | None
     notes: list[str]
-    real_trials: int = 0  # of a sequential audit
+    real_trials: int = 0  # this and the next two are of a sequential audit
+    picks: Sequence[GroupPick] = ()
+    choice: str | None = None
     # An empty sheet of trials has none of these.
     reference_uncertainty: Text = ""
     order_of_concern: Sequence[int] = ()

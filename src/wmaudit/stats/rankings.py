@@ -170,9 +170,11 @@ def correlations(model: Scores, reference: Scores, *, discordant: int) -> tuple[
     """
     if np.ptp(model) == 0 or np.ptp(reference) == 0:
         return math.nan, math.nan, math.nan
-    (model_ranks, model_ties), (real_ranks, real_ties) = _ranks(model), _ranks(reference)
+    (model_ranks, model_ties), (real_ranks, real_ties) = ranks_of(model), ranks_of(reference)
     both = (
-        _ranks(2 * model_ranks * (2 * len(model) + 1) + 2 * real_ranks)[1] if model_ties and real_ties else 0
+        ranks_of(2 * model_ranks * (2 * len(model) + 1) + 2 * real_ranks)[1]
+        if model_ties and real_ties
+        else 0
     )
     pairs = math.comb(len(model), 2)
     concordant = pairs - model_ties - real_ties + both - discordant
@@ -180,7 +182,7 @@ def correlations(model: Scores, reference: Scores, *, discordant: int) -> tuple[
     return float(_pearson(model, reference)), float(_pearson(model_ranks, real_ranks)), kendall
 
 
-def _ranks(scores: Scores) -> tuple[Scores, int]:
+def ranks_of(scores: Scores) -> tuple[Scores, int]:
     """Returns the ranks with ties averaged, and the number of tied pairs."""
     _, which, ties = np.unique(scores, return_inverse=True, return_counts=True)
     return (np.cumsum(ties) - (ties - 1) / 2)[which], int((ties * (ties - 1) // 2).sum())

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Generic, Literal
 
 import numpy as np
 
 from wmaudit.audits.compare import parameters
-from wmaudit.audits.compare.measure import Entrant, entered, entrant_at
+from wmaudit.audits.compare.measure import Entrant, Played, entered, entrant_at
 from wmaudit.audits.compare.parameters import Ranges, identified
 from wmaudit.audits.compare.remedies import (
     CORRECT,
@@ -34,6 +34,7 @@ from wmaudit.experiment.arms import Arm
 from wmaudit.experiment.session import Session
 from wmaudit.judge.outcomes import Outcomes, difference, first_best
 from wmaudit.judge.safety import Safety
+from wmaudit.judge.selection import Selection
 from wmaudit.models.calls import UserFunction
 from wmaudit.stats import summaries
 
@@ -41,21 +42,30 @@ UNCHANGED = "unchanged"
 CONTROL = "random-data"
 _SHARE = 1 / 3  # of the real steps that are left, for any one thing that comes before the comparison
 
+Compared = Literal["models", "agents", "remedies"]
+
 
 @dataclass
-class Field:
+class Field(Generic[Played]):
     """The entrants, the first being the one that gains are measured from, and how they were arrived at."""
 
-    entrants: list[Entrant]
-    are_models: bool = False
+    entrants: list[Entrant[Played]]
+    compared: Compared = "remedies"
+    scores: Floats | None = None  # that say where a sequential comparison begins
     tried: list[Json] = field(default_factory=list)
     skipped: list[Json] = field(default_factory=list)
     transitions: int | None = None
     identification: Json | None = None
     steps: list[Transitions] = field(default_factory=list)  # that a remedy learned from
+    _last: Selection | None = None
+
+    def selection(self, outcomes: Outcomes) -> Selection:
+        if not (self._last and self._last.outcomes is outcomes):
+            self._last = Selection(outcomes, [entrant.name for entrant in self.entrants], self.scores)
+        return self._last
 
 
-def of_models(base: Planning, models: Mapping[str, Any]) -> Field:
+def of_models(base: Planning, models: Mapping[str, Any]) -> Field[Planning]:
     """Return an entrant for each model. `base` plans on the first."""
     need_scores(base)
     entrants = []
@@ -67,7 +77,7 @@ def of_models(base: Planning, models: Mapping[str, Any]) -> Field:
     # Their plans stop at an episode's end only if all can, so that they differ in the model alone.
     end = base.agent.end if all(entrant.controller.agent.end for entrant in entrants) else None
     return Field(
-        [replace(entrant, controller=entrant.controller.changed(end=end)) for entrant in entrants], True
+        [replace(entrant, controller=entrant.controller.changed(end=end)) for entrant in entrants], "models"
     )
 
 
@@ -78,11 +88,11 @@ def remedied(
     ranges: Ranges | None,
     cases: int,
     session: Session[Any],
-) -> Field:
+) -> Field[Planning]:
     """Return each remedy's entrant at its best setting. With no `requests`, try all that apply."""
     base.try_once()  # so that a fault of the model's own is never taken for a remedy's
     found = Field([Entrant(UNCHANGED, base)])
-    options: dict[str, list[Entrant]] = {}
+    options: dict[str, list[Entrant[Planning]]] = {}
     retrain_on: list[int] = []
     fits: dict[int, Json] = {}
     usual = [name for name in REMEDIES if ranges or name not in OF_PARAMETERS]
@@ -178,8 +188,8 @@ def remedied(
 
 
 def _corrections(
-    settings: list[int], base: Planning, found: Field, session: Session[Any], *, is_asked: bool
-) -> Iterator[Entrant]:
+    settings: list[int], base: Planning, found: Field[Planning], session: Session[Any], *, is_asked: bool
+) -> Iterator[Entrant[Planning]]:
     """Yield an entrant for each number of episodes. The fewer are the first of the most."""
     if why_not := learning.obstacle(experiment := base.experiment):
         raise InputError(why_not)
@@ -202,7 +212,7 @@ def _by_parameters(
     ranges: Ranges | None,
     fits: dict[int, Json],
     session: Session[Any],
-) -> Entrant:
+) -> Entrant[Planning]:
     """Return the entrant that identifies or randomises parameters, and add any fit to `fits`."""
     if not ranges:
         raise InputError("It needs the model's parameters and their ranges: parameters=, or --parameter.")
@@ -237,7 +247,7 @@ def _settings(remedy: Remedy, base: Planning, given: list[Any] | None) -> list[A
     return settings
 
 
-def _tried_once(remedy: Remedy, setting: Any, controller: Planning, model: Any = None) -> Entrant:
+def _tried_once(remedy: Remedy, setting: Any, controller: Planning, model: Any = None) -> Entrant[Planning]:
     controller.try_once()
     return Entrant(remedy.name, controller, setting, remedy.in_words(setting), model)
 

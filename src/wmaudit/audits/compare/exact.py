@@ -31,7 +31,7 @@ def _on_reference(place: int, bench: Bench[list[Planning]]) -> Controller:
 
 def if_exact(session: Session[list[Planning]], judged: Judged) -> dict[str, Json]:
     """Return more fields for each such remedy's row, from planning on the reference with it and without."""
-    names = [] if judged.field.are_models else [name for name in judged.confirmed if name in _OF_THE_PLANNER]
+    names = [name for name in judged.confirmed if name in _OF_THE_PLANNER]
     if not names or lookahead.obstacle(session.bench.parts[0].experiment):
         return {}
     unchanged, criteria = judged.names[0], judged.outcomes.criteria.but(looks=1)

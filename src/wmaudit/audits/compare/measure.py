@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -24,22 +24,24 @@ from wmaudit.experiment.rounds import Cost, Round
 from wmaudit.experiment.session import Session
 from wmaudit.judge.outcomes import Episode, Outcomes, first_best
 from wmaudit.judge.safety import EXCESS, violates
+from wmaudit.judge.selection import BASELINE
 from wmaudit.planners.base import Planner
 from wmaudit.runs.store import Store
 from wmaudit.stats import summaries
 
 # Past every case of a planner audit, whose worst ones the user may have trained or tuned on.
 FIRST_CASE = 1_000_000
-BASELINE = " baseline"  # no entrant's name begins with a space
 _PROBED_CASES = 60
+
+Played = TypeVar("Played", bound=Controller)
 
 
 @dataclass(frozen=True, eq=False)
-class Entrant:
+class Entrant(Generic[Played]):
     """One row of the comparison."""
 
     name: str
-    controller: Planning
+    controller: Played
     setting: Any = None
     in_words: str = ""
     model: Any = None  # as the user gave it, if it is not the job's own
@@ -109,7 +111,7 @@ class _Repeated(Arm):
 
 
 def entered(
-    session: Session[list[Planning]], entrants: Sequence[Entrant], names: Sequence[str]
+    session: Session[list[Planning]], entrants: Sequence[Entrant[Planning]], names: Sequence[str]
 ) -> tuple[Round, Store | None]:
     """Have the session play these entrants. Return their round, and the store of their own cases."""
     assert isinstance(session.job, CompareJob)

@@ -1,28 +1,33 @@
 """A comparison's table of outcomes: its claims, and its result."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import permutations
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from wmaudit.agents.replanning import Replanning
 from wmaudit.audits.compare.choosing import CONTROL, Field
-from wmaudit.audits.compare.measure import BASELINE
+from wmaudit.audits.compare.measure import FIRST_CASE
 from wmaudit.audits.compare.remedies import RETRAIN
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
+from wmaudit.experiment.records import Record
 from wmaudit.experiment.reporting import Setup, fields_of
-from wmaudit.experiment.study import Table
+from wmaudit.experiment.rounds import Round
+from wmaudit.experiment.study import Study, Table
 from wmaudit.judge.claims import Claim, Tested
 from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes, difference
 from wmaudit.judge.safety import Safety
+from wmaudit.judge.selection import Selection
 from wmaudit.judge.verdicts import Obstacle, Verdict
 from wmaudit.results import sentences
 from wmaudit.results.choices import Ranked, Retraining
-from wmaudit.results.figures import judgement_of
-from wmaudit.results.records import Case, Figure, Limits
+from wmaudit.results.figures import judgement_of, pick_of
+from wmaudit.results.records import UNKNOWN, Case, Figure, Limits
 from wmaudit.results.schema import CompareResult
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import Estimate
@@ -36,25 +41,28 @@ _FLAT = Obstacle(
 class Arms:
     """The entrants' outcomes. Among remedies, the first is the unchanged controller."""
 
-    field: Field
+    field: Field[Any]
     outcomes: Outcomes
 
     @cached_property
+    def selection(self) -> Selection:
+        return self.field.selection(self.outcomes)
+
+    @property
+    def are_remedies(self) -> bool:
+        return self.field.compared == "remedies"
+
+    @property
     def names(self) -> list[str]:
-        return [entrant.name for entrant in self.field.entrants]
+        return list(self.selection.arms)
 
-    @cached_property
+    @property
     def ranking(self) -> list[str]:
-        """A mean that leaves out blown-up episodes may leave out the worst. Violators come last of all."""
-        outcomes, breaks = self.outcomes, Safety.of(self.outcomes).breaks
-        return sorted(outcomes.ranked(self.names), key=lambda name: (breaks(name), outcomes.blown_up(name)))
+        return self.selection.ranking
 
-    @cached_property
+    @property
     def scale(self) -> Scale:
-        table = np.array([self.outcomes.real(name) for name in self.names])
-        return Scale.of(
-            difference(table, self.outcomes.real(BASELINE)), table, self.outcomes.criteria.tolerance
-        )
+        return self.selection.scale
 
     def lead(self, arm: str, other: str) -> Estimate:
         criteria, sample = self.outcomes.criteria, self.outcomes.lead(arm, other)
@@ -63,23 +71,14 @@ class Arms:
     def optimism(self, arm: str) -> Floats:
         return difference(self.outcomes.predicted(arm), self.outcomes.real(arm))
 
-    def of_models(self) -> Iterator[Claim]:
-        """Every pair is tested, so that the claims hold for whichever model comes first."""
-        first, tolerance = self.ranking[0], self.scale.threshold
-        for arm, rival in permutations(self.ranking, 2):
-            yield self._lead("winner" if arm == first else "beats", arm, rival, 1e-9 * self.scale.gain)
-        for rival in self.ranking[1:]:
-            yield self._lead("safe-choice", first, rival, -tolerance)
-            yield self._lead("level", rival, first, -tolerance)
-
     def of_remedies(self) -> Iterator[Claim]:
         unchanged, tolerance = self.names[0], self.scale.threshold
         pairs = [("", name, unchanged) for name in self.names[1:]]
         pairs += [("control ", RETRAIN.name, CONTROL)] if self.field.transitions else []
         for prefix, arm, other in pairs:
-            yield self._lead(f"{prefix}gain", arm, other, tolerance)
-            yield replace(self._lead(f"{prefix}harm", other, arm, tolerance), least_cases=0)
-            yield self._lead(f"{prefix}safe-to-keep", other, arm, -tolerance)
+            yield self.selection.lead(f"{prefix}gain", arm, other, tolerance)
+            yield replace(self.selection.lead(f"{prefix}harm", other, arm, tolerance), least_cases=0)
+            yield self.selection.lead(f"{prefix}safe-to-keep", other, arm, -tolerance)
         before = self.optimism(unchanged)
         for name in self.names[1:]:
             removed = difference(before, self.optimism(name))
@@ -87,20 +86,25 @@ class Arms:
             # A pessimistic model that grows more so has no optimism to lose.
             yield replace(claim, conditions=((before, tolerance),), spans=np.inf)
 
-    def _lead(self, name: str, arm: str, rival: str, margin: float) -> Claim:
-        return Claim.lead(name, arm, rival, self.outcomes, BASELINE, self.scale, margin, len(self.names) - 1)
+
+def study_of(field: Field[Any], work: Round) -> Study:
+    return Study(work, partial(_evidence, field), _deviation, first_case=FIRST_CASE)
 
 
-def evidence_of(field: Field, outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
+def _deviation(record: Record) -> float:
+    return summaries.deviation([episode.real for episode in record.episodes.values()])
+
+
+def _evidence(field: Field[Any], outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
     arms = Arms(field, outcomes)
-    claims = arms.of_models() if field.are_models else arms.of_remedies()
+    claims = arms.of_remedies() if arms.are_remedies else arms.selection.claims()
     rare = Claim.on_rare_starts(outcomes, arms.ranking[0], arms.names, arms.scale)
-    chosen = list(dict.fromkeys([arms.ranking[0], *([] if field.are_models else arms.names[:1])]))
+    chosen = list(dict.fromkeys([arms.ranking[0], *(arms.names[:1] if arms.are_remedies else [])]))
     return [
         *claims,
         *rare,
         *Claim.violations(outcomes, Safety.of(outcomes).keeping(chosen)),
-    ], [] if arms.scale.gain > 0 else [_FLAT]
+    ], [_FLAT] if outcomes.rows and not arms.scale.gain > 0 and not outcomes.criteria.sequential else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,85 +142,81 @@ class Judged(Arms):
 
     @cached_property
     def confirmed(self) -> list[str]:
-        return [name for name in self.ranking if name != self.names[0] and self.outcome(name) == "gain"]
-
-    @cached_property
-    def contenders(self) -> list[str]:
-        """The models that no other is established to beat."""
-        beaten = {
-            tested.claim.rival
-            for tested in self.verdict.established("lead")
-            if tested.claim.name in ("winner", "beats")
-        }
-        return [name for name in self.ranking if name not in beaten]
+        remedies = self.ranking if self.are_remedies else ()
+        return [name for name in remedies if name != self.names[0] and self.outcome(name) == "gain"]
 
     @property
     def choice(self) -> str | None:
-        """What the evidence supports using."""
-        if self.verdict.obstacles or self.verdict.name == "unsafe":
+        """What the evidence supports using. Trials that may stop at any time always name their pick."""
+        if self.verdict.is_void or self.verdict.name == "unsafe":
             return None
-        if self.field.are_models:
+        if self.outcomes.criteria.sequential:
+            return self.ranking[0]
+        if self.verdict.obstacles:
+            return None
+        if not self.are_remedies:
             return self.ranking[0] if self.verdict.holds("safe-choice") else None
         return next(iter(self.confirmed), self.names[0] if self.verdict.name == "no-gain" else None)
 
 
 def compare_report(
-    setup: Setup, table: Table, judged: Judged, regrets: Floats, errors: Floats, further: dict[str, Json]
+    setup: Setup, table: Table, judged: Judged, further: Mapping[str, Json] | None = None
 ) -> Json:
+    """`further` holds more fields for the rows, by name."""
     field, retraining = judged.field, None
     if field.transitions:
         pair = RETRAIN.name, CONTROL
         retraining = Retraining(
             transitions=field.transitions, gain_over_control=judged.lead(*pair), outcome=judged.outcome(*pair)
         )
-    places = map(judged.names.index, judged.ranking)
+    selection, outcomes = judged.selection, judged.outcomes
+    earned = np.column_stack([outcomes.real(name) for name in judged.ranking]).tolist()
     result = CompareResult(
         **fields_of(setup, table, judged.scale.tolerance, {}),
         judgement=judgement_of(table.verdict, {}),
-        compared="models" if field.are_models else "remedies",
+        compared=field.compared,
         choice=judged.choice,
-        contenders=judged.contenders if field.are_models else None,
-        ranking=[
-            _row(judged, place, regrets[place], errors[place]).but(**further.get(judged.names[place], {}))
-            for place in places
-        ],
+        contenders=None if judged.are_remedies else selection.contenders(table.verdict),
+        pick=pick_of(selection, table.verdict) if outcomes.criteria.sequential else None,
+        ranking=[_row(judged, name).but(**(further or {}).get(name, {})) for name in judged.ranking],
         retraining=retraining,
         identification=field.identification,
         tried=field.tried,
         skipped=field.skipped,
         cases=[
-            Case(
-                case=record.case,
-                seed=record.seed,
-                executed=[record.episodes[name].real for name in judged.ranking],
-            )
-            for record in table.records.finished
+            Case(case=case, seed=table.records[case].seed, executed=row)
+            for case, row in zip(outcomes.rows, earned, strict=True)
         ],
     )
     return sentences.report_of(result)
 
 
-def _row(judged: Judged, place: int, regrets: Floats, errors: Floats) -> Ranked:
-    entrant, outcomes, floor = judged.field.entrants[place], judged.outcomes, judged.scale.floor
-    name, agent, first, unchanged = entrant.name, entrant.controller.agent, judged.ranking[0], judged.names[0]
+def figure_of(outcomes: Outcomes, values: Floats, floor: float, least: float = -np.inf) -> Figure:
+    is_known = np.isfinite(values).any()
+    return Figure.of(outcomes.criteria.figure(values, floor).clipped(least)) if is_known else UNKNOWN
 
-    def figure(values: Floats, floor: float, least: float = -np.inf) -> Estimate | None:
-        return outcomes.criteria.figure(values, floor).clipped(least) if np.isfinite(values).any() else None
 
+def _row(judged: Judged, name: str) -> Ranked:
+    outcomes, floor, place = judged.outcomes, judged.scale.floor, judged.names.index(name)
+    entrant, first, unchanged = judged.field.entrants[place], judged.ranking[0], judged.names[0]
+    agent, plans = entrant.controller.agent, math.nan
+    if isinstance(agent, Replanning):
+        plans = summaries.mean(np.ceil(outcomes.signal(name, "steps") / agent.every)) * agent.budget
     row = Ranked(
         name=name,
         executed=outcomes.criteria.level(outcomes.real(name), floor),
         behind_best=judged.lead(first, name),
-        predicted=figure(outcomes.predicted(name), floor),
-        optimism=figure(judged.optimism(name), floor),
-        regret=figure(regrets, floor, 0.0),
-        one_step_error=Ranked.StepError(
-            random=figure(errors[0], 0.0, 0.0), chosen=figure(errors[1], 0.0, 0.0)
-        ),
-        scored_plans=summaries.mean(np.ceil(outcomes.signal(name, "steps") / agent.every)) * agent.budget,
+        predicted=figure_of(outcomes, outcomes.predicted(name), floor),
+        optimism=figure_of(outcomes, judged.optimism(name), floor),
+        regret=None,
+        one_step_error=Ranked.StepError(random=None, chosen=None),
+        scored_plans=plans,
         cases_left_out=outcomes.blown_up(name),
+        episodes=judged.selection.episodes[name],
     )
-    if judged.field.are_models:
+    if judged.field.scores is not None:
+        row = row.but(prior=judged.field.scores[place])
+    if not judged.are_remedies:
         return row.but(is_level=name != first and judged.holds("level", name, first))
     return row.but(
         setting=entrant.setting,

@@ -14,7 +14,7 @@ from wmaudit.planners import PlannerSpec
 from wmaudit.report.report import Handover
 
 
-def handed_over(base: Planning, winner: Entrant, steps: Transitions | None) -> Handover:
+def handed_over(base: Planning, winner: Entrant[Planning], steps: Transitions | None) -> Handover:
     """A model that the user gave or trained is theirs to keep. All else is stored, around the first one."""
     controller = winner.controller
     experiment = base.experiment if controller.settings or controller.mending else controller.experiment

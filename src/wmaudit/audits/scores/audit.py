@@ -11,6 +11,7 @@ from wmaudit.audits.scores import calibration, trials
 from wmaudit.audits.scores.candidates import Candidates
 from wmaudit.audits.scores.columns import Labels, Rows, Side, read_rows
 from wmaudit.audits.scores.opening import Reading
+from wmaudit.audits.scores.picks import with_picks
 from wmaudit.audits.scores.pooled import judged_as_one
 from wmaudit.audits.scores.results import ranked
 from wmaudit.audits.scores.settings import Settings
@@ -97,8 +98,9 @@ def audit_scores(
         sheet: The sheet of a workbook, where several hold the columns.
         case: The start of each row's trial. Candidates are then compared start by start.
         outcome_range: `(low, high)`, if every outcome is known to lie there, as partial credit does.
-        sequential: The table may be audited after every new row, and `next_trial` says what to try. Columns
-            named `policy`, `start`, `sim` and `real` need not be given.
+        sequential: The table may be audited after every new row, and `next_trial` says what to try.
+            `choice` is the policy that is best so far. Columns named `policy`, `start`, `sim` and `real`
+            need not be given.
         value: The column of scores in a stacked table, where several could be.
         plus_minus: What follows ± in a cell: a standard error, a standard deviation, or half a 95% interval.
         counts: Scores that have a number of trials are counts of successes.
@@ -183,6 +185,7 @@ def _result(rows: Rows, settings: Settings, shown: Json) -> ScoresResult:
             settings=result.settings.but(tolerance=max(filter(None, tolerances), default=0.0))
         )
     if settings.sequential:
+        result = with_picks(result, candidates, measured[0], real, settings)
         result = result.but(real_trials=int(np.isfinite(candidates.values(rows.reference)).sum()))
     return result.but(notes=[*rows.notes, *notes(candidates, measured, real, result, settings)])
 

@@ -22,10 +22,14 @@ class Candidates:
 
     def __init__(self, rows: Rows, settings: Settings) -> None:
         self.rows, self._settings, total = rows, settings, rows.table.rows
+        self._values: dict[str, Scores] = {}
         scored = np.any(list(rows.scored.values()), axis=0)
         for labels in filter(None, [rows.names, rows.groups, rows.cases]):
             if "" in labels.texts:
-                rows.table.refuse(scored & ~labels.filled, f"its {labels.column} is empty")
+                # A sheet of trials may list a policy with its one score, before any start.
+                is_exempt = settings.sequential and labels is rows.cases
+                needed = np.isfinite(self.values(rows.reference)) if is_exempt else scored
+                rows.table.refuse(needed & ~labels.filled, f"its {labels.column} is empty")
         self.groups = rows.groups or Labels("", ["all"], np.zeros(total, dtype=np.intp))
         if len(self.groups.texts) * len(rows.models) > MOST_GROUPS and not settings.pooled:
             raise InputError(
@@ -39,7 +43,6 @@ class Candidates:
         self.first_row = self._order[self._starts]
         self.group = self.groups.codes[self.first_row]
         self.repeats = len(self._starts) < total or settings.sequential
-        self._values: dict[str, Scores] = {}
         if rows.cases:
             self._refuse_repeated_starts(rows.cases)
 

@@ -13,7 +13,7 @@ from wmaudit.core.text import listing
 from wmaudit.results.scores import NextTrial
 
 # The whole sheet is audited again after every trial, so it must stay quick.
-MOST_POLICIES = 30
+MOST_POLICIES = 200
 MOST_ROWS = 50_000
 
 
@@ -29,6 +29,14 @@ def check(rows: Rows) -> None:
     for labels in filter(None, (rows.cases, rows.names, rows.groups)):
         filled = {labels.column: labels.filled} | filled
     begun = is_scored | (filled[rows.cases.column] if rows.cases else False)
+    if (
+        rows.cases and (is_scored & ~rows.cases.filled)[:-1].any()
+    ):  # the policies were listed with their scores
+        filled = {
+            column: has
+            for column, has in filled.items()
+            if all(column not in side.estimates for side in rows.models)
+        }
     if begun[:-1].any() or is_scored[-1:].any():
         lacking = [column for column, has in filled.items() if not has[-1] and has[:-1][begun[:-1]].all()]
         if lacking:
@@ -57,7 +65,10 @@ def _next_in(candidates: Candidates, wanted: Indices) -> NextTrial:
     if cases := rows.cases:
         met = [{cases.texts[code] for code in cases.codes[places[is_real[places]]]} for places in own]
         listed = [{cases.texts[cases.codes[row]]: int(row) for row in places} for places in own]
-        begun = [text for text in cases.texts if 0 < sum(text in starts for starts in met) < len(met)]
+        peers = np.flatnonzero(candidates.group == candidates.group[wanted[0]])
+        tried = np.concatenate([candidates.rows_of(peer) for peer in peers.tolist()])
+        begun = [cases.texts[code] for code in np.unique(cases.codes[tried[is_real[tried]]])]
+        begun = [text for text in begun if not all(text in starts for starts in met)]
         # By lot, so that the starts which are tried are a fair sample of those that the model scored.
         planned = sorted(set().union(*listed) - set().union(*met) - {""}, key=_lot)
         case = next(iter([*begun, *planned]), None) or fresh_start(cases.texts)

@@ -39,8 +39,8 @@ _PROBLEMS = {
     ),
     "improved": "There was room to gain, and a remedy really helps.",
     "no-gain": "If there is, what was tried does not mend it.",
-    "winner": "Not in choosing: one model is really best to plan on.",
-    "tied": "Not in choosing: the leading models are as good as each other to plan on.",
+    "winner": "Not in choosing: one of them is really the best.",
+    "tied": "Not in choosing: the leaders are as good as each other.",
 }
 # The one verdict rule of the audits with a reference says more. Format 1 was judged by other rules.
 _BY_THE_RULE = {
@@ -89,8 +89,11 @@ def subject(result: ExperimentResult | ScoresResult) -> str:
     model, reference = without_folders(settings.model), without_folders(settings.reference)
     who, how = f"Model {model}", [f"{settings.planner} at horizon {settings.horizon}"]
     if isinstance(result, schema.CompareResult):
-        others = len(result.ranking) - 1
-        who = f"{others + 1} models" if result.compared == "models" else f"Remedies for model {model}"
+        who = f"{len(result.ranking)} {result.compared}"
+        who, how = (
+            f"Remedies for model {model}" if result.compared == "remedies" else who,
+            how * bool(settings.planner),
+        )
     elif isinstance(result, EstimateResult) and result.audit == "compare":
         who, how = count(len(result.ranking), "candidate"), []
     elif result.audit == "policies":
@@ -121,6 +124,8 @@ def problem(result: Result) -> str:
             return (
                 "There was. Violations rule out some of what was tried, and the choice keeps its constraints."
             )
+        if isinstance(result, schema.CompareResult) and result.verdict == "inconclusive" and result.is_chosen:
+            return "Not in choosing: none is better than the first by as much as the tolerance."
         if result.verdict in _BY_THE_RULE and not result.migrated_from:
             return _BY_THE_RULE[result.verdict]
     return _PROBLEMS[result.verdict]
@@ -147,7 +152,9 @@ def answer(result: ExperimentResult | ScoresResult) -> Answer:
     if result.safety:  # a gain over what violates is no measure
         size = safety.size(result) if safety.is_decisive(result) else f"{size} {safety.size(result)}"
     cases = count(len(result.cases) or settings.cases, "case")
-    if result.verdict == "inconclusive":
+    if result.verdict == "inconclusive" and not (
+        isinstance(result, schema.CompareResult) and result.is_chosen
+    ):
         return Answer(size, None, f"No verdict is established by {cases}.", why, meter)
     if result.verdict == "mismatch":
         sure = "A check failed. The figures hold its effect, so they do not judge the rest."
@@ -224,7 +231,7 @@ def _without_yardstick(result: ExperimentResult, units: Units) -> str:
         case schema.CompareResult():
             first, *others = result.ranking
             text = f"The first, {first.name}, really gets {units.level(first.executed)}."
-            for row in [row for row in others if not row.outcome][:1]:
+            for row in [row for row in others if not row.outcome and row.behind_best.is_known][:1]:
                 who = "Planning with no remedy" if result.compared == "remedies" else f"The next, {row.name},"
                 text += (
                     f" {who} gets {units.level(row.executed)}, and is behind by "

@@ -7,7 +7,7 @@ import numpy as np
 
 from wmaudit.core.text import capitalised, count, listing, number, percent, relative_error, sentence
 from wmaudit.judge.outcomes import first_best
-from wmaudit.results.choices import Ranked
+from wmaudit.results.choices import Pick, Ranked
 from wmaudit.results.schema import CompareResult, PoliciesResult, SequentialResult
 from wmaudit.results.sentences.fixes import TO_LOAD, to_fix
 from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units, named
@@ -19,6 +19,11 @@ _MORE_CASES = (
     "Run more cases: four times as many halve the intervals. Or set the tolerance to the largest difference "
     "in return that does not matter to you."
 )
+_MORE_TRIALS = (
+    "To settle it, run the same command with the same `--out` and more `--cases` or `--max-real-steps`. The "
+    "limits stay valid, and no episode is repeated. Those that are nearly tied need a larger `--tolerance`."
+)
+_LISTED = 8
 # By a remedy's outcome: what is said of it, and of retraining beside its control.
 _OUTCOMES = {
     "gain": (
@@ -151,13 +156,15 @@ def policy_remarks(result: PoliciesResult, units: Units) -> Lines:
 
 
 def comparison(result: CompareResult, units: Units) -> Lines:
-    if obstacles := result.judged.obstacles:
+    if result.pick and not result.judged.is_void:
+        yield from _best_of_many(result, result.pick, units)
+    elif obstacles := result.judged.obstacles:
         yield Summary(f"Nothing is established: {obstacles[0].cause}.")
         yield from (Advice(obstacle.advice) for obstacle in obstacles)
     elif len(result.cases) < 2:
         yield Summary("Nothing is established: one case gives no interval.")
         yield Advice("Run more cases.")
-    elif result.compared == "models":
+    elif result.compared != "remedies":
         yield from _best_model(result, units)
         yield from _other_measures(result, units)
     else:
@@ -166,16 +173,59 @@ def comparison(result: CompareResult, units: Units) -> Lines:
         yield from _fitted_parameters(result, units)
 
 
+def standing(pick: Pick, units: Units) -> str:
+    """Say how far a pick may be trusted. One that is not settled is never called the best."""
+    name, others = named(pick.name), [named(other) for other in pick.contenders if other != pick.name]
+    at_most, rest = (
+        f"It loses at most {units.size(pick.most_lost)} to the best",
+        listing(others, most=_LISTED),
+    )
+    if pick.is_settled and not others:
+        return f"The pick is {name}, which is established to beat every other."
+    if pick.is_settled:
+        within = f"which is within the tolerance of {number(pick.tolerance)}"
+        return f"The pick is {name}. {at_most}, {within}. It is not established to beat {rest}."
+    said = [f"The pick so far is {name}."]
+    if pick.expected_loss >= 0:
+        said.append(f"By an estimate it loses about {units.size(pick.expected_loss, 2)} to the best.")
+    said.append(f"{at_most}." if math.isfinite(pick.most_lost) else "A limit on its loss needs more trials.")
+    if others:
+        untried = f", of which {pick.untried:,} had no trial" if pick.untried else ""
+        said.append(f"Still in the running: {rest}{untried}.")
+    return " ".join(said)
+
+
+def _best_of_many(result: CompareResult, pick: Pick, units: Units) -> Lines:
+    yield Summary(text := standing(pick, units))
+    yield Summary(f"That took {count(result.real_episodes or 0, 'real episode')}.")
+    yield Found("pick", text, pick.is_settled)
+    yield from (Summary(sentence(obstacle.cause)) for obstacle in result.judged.obstacles)
+    if pick.is_settled:
+        yield Advice(_to_use(result, pick.name))
+    else:
+        yield Advice(_MORE_TRIALS)
+    yield from _other_measures(result, units)
+
+
+def _to_use(result: CompareResult, name: str) -> str:
+    return (
+        f"Use {name}: no other is better by as much as the tolerance. The best of these may still be "
+        f"exploited, so audit {'your controller on it' if result.compared == 'models' else 'it'} with the "
+        "`agent` command."
+    )
+
+
 def _best_model(result: CompareResult, units: Units) -> Lines:
     (first, second, *_), contenders = result.ranking, result.contenders or []
-    lead = f"{units.amount(second.behind_best)} ahead of {second.name}"
+    lead, noun = f"{units.amount(second.behind_best)} ahead of {second.name}", result.compared[:-1]
+    whose = "Planning on " if result.compared == "models" else "Running "
     if result.verdict == "winner":
-        text = f"Planning on {first.name} earns the most in reality, {lead}."
+        text = f"{whose}{first.name} earns the most in reality, {lead}."
     elif result.verdict == "tied":
+        level = listing([row.name for row in result.ranking if row is first or row.is_level])
         text = (
-            f"Planning on {listing([row.name for row in result.ranking if row is first or row.is_level])} "
-            f"earns the same to within the tolerance of {number(result.settings.tolerance)}, and no model "
-            "is better by as much."
+            f"{whose}{level} earns the same to within the tolerance of {number(result.settings.tolerance)}, "
+            f"and no {noun} is better by as much."
         )
     elif result.choice:
         text = (
@@ -188,15 +238,15 @@ def _best_model(result: CompareResult, units: Units) -> Lines:
     if result.verdict != "inconclusive":
         yield Found(result.verdict, text, True)
     if result.choice:
-        yield Found("safe-choice", f"No model is better than {first.name} by as much as the tolerance.", True)
-        yield Advice(
-            f"Use {result.choice}: no other is better by as much as the tolerance. The best of these may "
-            "still be exploited, so audit your controller on it with the `agent` command."
+        yield Found(
+            "safe-choice", f"No {noun} is better than {first.name} by as much as the tolerance.", True
         )
+        yield Advice(_to_use(result, result.choice))
     else:
         yield Advice(_MORE_CASES)
+        yield Advice("`--sequential` spends the episodes on those that could be the best.")
     if beaten := [row.name for row in result.ranking if row.name not in contenders]:
-        yield Found("beaten", f"Another model earns more in reality than {listing(beaten)}.", True)
+        yield Found("beaten", f"Another {noun} earns more in reality than {listing(beaten)}.", True)
 
 
 def _other_measures(result: CompareResult, units: Units) -> Lines:

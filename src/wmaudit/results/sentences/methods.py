@@ -98,6 +98,11 @@ def _of_experiment(result: ExperimentResult) -> Iterator[str]:
         yield f"We compared choices made on {model} with their rivals in {reference}, one trial at a time,"
         yield f"over {count(result.real_episodes, 'real episode')} from {starts}. {result.sequential.tests}"
         yield "The 95% intervals are valid under optional stopping."
+    elif isinstance(result, schema.CompareResult) and result.pick:
+        yield f"We compared {len(result.ranking)} {result.compared} in {reference}, over"
+        yield f"{count(result.real_episodes or 0, 'real episode')} that were chosen one at a time by an upper"
+        yield f"confidence bound. Each met the first few of the same {starts}. Comparisons are paired by"
+        yield "start. The limits on the pick share an error rate of 5%, and allow for optional stopping."
     elif isinstance(result, schema.FixResult):
         learned = count(result.correction.episodes, "real episode")
         yield f"We learned a correction of {model} from {learned}, and compared the agent before and after."
@@ -156,6 +161,8 @@ def _what_ran(result: ExperimentResult, model: str, reference: str) -> str:
             return f"{planners} {search}. The chosen plans and their rivals were then run in {reference}"
         case schema.PoliciesResult():
             return f"each of {len(result.policies)} policies ran for {horizon} in {model} and in {reference}"
+        case schema.CompareResult() if result.compared == "agents":
+            return f"each of {len(result.ranking)} agents ran an episode in {reference}"
         case schema.CompareResult():
             arms = f"on each of {len(result.ranking)} models"
             if result.compared == "remedies":

@@ -121,7 +121,7 @@ def choice(result: CompareResult | FixResult, units: Units) -> Lines:
         chosen = "the corrected agent" if is_new else "the agent that was given"
         earned, is_settled = result.after if is_new else result.before, result.verdict != "inconclusive"
     else:
-        chosen, is_new = result.choice or result.ranking[0].name, bool(result.choice)
+        chosen, is_new = result.choice or result.ranking[0].name, result.is_chosen
         earned, is_settled = next(row.executed for row in result.ranking if row.name == chosen), is_new
     yield Summary(
         f"{'The choice is' if is_settled else 'No choice is established. The first is'} {chosen}, which "

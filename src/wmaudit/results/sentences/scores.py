@@ -7,8 +7,9 @@ from decimal import ROUND_CEILING
 from statistics import fmean
 
 from wmaudit.core.text import capitalised, count, listing, number, short, told_apart
-from wmaudit.results.scores import Group, Metrics, Model, Pair, RealValue, ScoresResult
-from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units
+from wmaudit.results.scores import Group, Metrics, Model, NextTrial, Pair, RealValue, ScoresResult
+from wmaudit.results.sentences.choices import standing
+from wmaudit.results.sentences.phrases import Advice, Found, Lines, Summary, Units, continuing
 from wmaudit.results.sentences.verdicts import UNDECIDED
 from wmaudit.stats.rankings import LEAST_DRAWS
 
@@ -486,11 +487,30 @@ def empty_sheet(result: ScoresResult, units: Units) -> Lines:
     )
 
 
+def picks(result: ScoresResult, units: Units) -> Lines:
+    for pick in result.picks[:_LISTED_GROUPS] if result.real_trials else ():
+        text = standing(pick, units)
+        text = text if pick.group is None else f"In {short(pick.group)}, {continuing(text)}"
+        yield Found("pick", text, pick.is_settled, "these policies")
+        if len(result.picks) == 1:
+            yield Summary(text)
+
+
+def _to_try(trial: NextTrial) -> str:
+    start = "a fresh start" if trial.case is None else f"start {trial.case}"
+    where = "" if trial.group is None else f" in {trial.group}"
+    then = f"fill in data row {trial.row}" if trial.row else "add its row"
+    return f"try {trial.name or 'any policy'}{where} from {start}, and {then}."
+
+
 def next_trial(result: ScoresResult, units: Units) -> Lines:
-    if trial := result.next_trial:
-        start = "a fresh start" if trial.case is None else f"start {trial.case}"
-        where = "" if trial.group is None else f" in {trial.group}"
-        then = f"fill in data row {trial.row}" if trial.row else "add its row"
-        yield Summary(f"Next, try {trial.name or 'any policy'}{where} from {start}, and {then}.")
+    choosing = (pick.next_trial for pick in result.picks if not pick.is_settled)
+    if result.next_trial:
+        yield Summary(f"Next, {_to_try(result.next_trial)}")
+    elif trial := next(filter(None, choosing), None):
+        yield Summary(
+            f"The verdict is settled after {count(result.real_trials, 'real trial')}: you may stop here."
+        )
+        yield Summary(f"To go on choosing the best, {_to_try(trial)}")
     elif result.settings.sequential:
         yield Summary(f"That is settled after {count(result.real_trials, 'real trial')}: stop here.")

@@ -87,6 +87,7 @@ _TABLE: dict[str, Sequence[Row]] = {
             scores.caveats,
             scores.left_out,
             scores.trials_saved,
+            scores.picks,
             scores.next_trial,
         ),
     ),
@@ -98,7 +99,7 @@ _TABLE: dict[str, Sequence[Row]] = {
         scores.trials_saved,
         scores.next_trial,
     ),
-    "empty sheet": (scores.empty_sheet, scores.next_trial),
+    "empty sheet": (scores.empty_sheet, scores.picks, scores.next_trial),
     "mdp": (gaps.summary, gaps.findings, gaps.advice),
     "logs": (logs.summary, logs.findings, logs.advice),
 }
@@ -175,7 +176,7 @@ def _scope(result: Result) -> str:
         case schema.PoliciesResult():
             what = [f"these {len(result.policies)} policies", episodes]
         case schema.CompareResult():
-            what = [f"the {settings.planner} planner", episodes]
+            what = [f"the {settings.planner} planner" if settings.planner else "these agents", episodes]
         case _:
             what = []
     cases = count(len(result.cases) or settings.cases, "case")

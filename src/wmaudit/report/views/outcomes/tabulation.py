@@ -27,6 +27,7 @@ _REMEDIES: dict[str | None, Status] = {
     "inconclusive": ("gain not shown", (NEUTRAL, "D")),
 }
 _BEATEN: dict[bool, Status] = {False: ("not beaten", (CONTROL, "o")), True: ("beaten", (NEUTRAL, "D"))}
+_OF_REGRET = " Regret is among 64 random plans that all share, so it changes only with the score."
 _STOPPED = {
     "settled": "It stopped once the verdict was established.",
     "most": "It stopped at the most cases that were allowed.",
@@ -277,6 +278,7 @@ def _of_ranking(result: schema.CompareResult, units: Units) -> Arms:
         }
         if not of_remedies:
             deciding = {**behind, "Beaten": yes_no(is_beaten), "One-step error": further["One-step error"]}
+            deciding |= {"Episodes": amount(row.episodes or 0)} if result.pick else {}
             return _named(units, row, row.name, deciding, further, row.behind_best, _BEATEN[is_beaten])
         status = _REMEDIES[row.outcome]
         is_hollow = row.less_optimism and row.outcome != "gain"
@@ -291,6 +293,16 @@ def _of_ranking(result: schema.CompareResult, units: Units) -> Arms:
         f"same {count(len(result.cases), 'start')}, and its plans ran for "
         f"{count(settings.episode_steps, 'step')} in the reference."
     )
+    if result.compared == "agents":
+        method = (
+            f"Each agent ran an episode from the same {count(len(result.cases), 'start')} in the reference."
+        )
+    if result.pick:
+        method = (
+            f"{count(result.real_episodes or 0, 'real episode')} went to those that could be the best. Each "
+            "met the first few of one list of starts, so compare them by the paired differences, and not by "
+            "their own means. The order allows for how few episodes some had."
+        )
     if result.tried:
         method += f" Settings were chosen beforehand, on {count(settings.choosing_cases, 'other case')}."
     arms = partial(
@@ -299,8 +311,8 @@ def _of_ranking(result: schema.CompareResult, units: Units) -> Arms:
         rows=list(map(arm, result.ranking)),
         units=units,
         tolerance=settings.tolerance,
-        notes="Each new plan starts from the real state, so replanning lowers optimism by itself. Regret is "
-        "among 64 random plans that all share, so it changes only with the score.",
+        notes="Each new plan starts from the real state, so replanning lowers optimism by itself."
+        + (_OF_REGRET if result.ranking[0].regret.is_known else ""),
     )
     if of_remedies:
         saved = "cost saved" if units.costs else f"gain in {units.noun}"
@@ -310,12 +322,15 @@ def _of_ranking(result: schema.CompareResult, units: Units) -> Arms:
             caption="A gain is confirmed if it passes the tolerance in a test that allows for all remedies.",
             lead=("gain", "What each remedy really gains", f"{saved}, against no remedy"),
         )
+    noun = result.compared[:-1]
+    caption = f"One is beaten if another is better in a test that allows for all {result.compared}."
+    if any(row.one_step_error.random.is_known for row in result.ranking):
+        caption += " The one-step error is under random actions."
     return arms(
-        "Which model is best to plan on?",
-        heading="Model",
-        caption="A model is beaten if another is better in a test that allows for all pairs. The one-step "
-        "error is under random actions.",
-        lead=("ranking", "How far each model is behind the best", f"behind the best, in {units.noun}"),
+        "Which model is best to plan on?" if noun == "model" else "Which agent is best?",
+        heading=noun.capitalize(),
+        caption=f"{caption} The intervals hold at any look." if result.pick else caption,
+        lead=("ranking", f"How far each {noun} is behind the first", f"behind the first, in {units.noun}"),
     )
 
 
