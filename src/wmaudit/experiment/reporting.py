@@ -67,6 +67,7 @@ def setup_of(
     }
     limits = {"constraints": experiment.limits.constraints.names, "margins": experiment.planned.by_name}
     shown |= {name: value for name, value in limits.items() if value}
+    shown |= {"one_step": True} if experiment.reference.is_one_step else {}
     shown |= {} if task.max_cost is None else {"max_cost": task.max_cost}
     remarks = [("unchecked-resume", doubt) for doubt in session.doubts]
     if session.superseded:

@@ -58,6 +58,7 @@ class ExperimentSettings(Settings):
     choosing_cases: int = 0
     plan_discount: float | None = None
     check_only: bool = False
+    one_step: bool = False  # a design is scored, with no observation
     oracle: bool = False
     ordered: bool = False
     unit: bool = True

@@ -41,7 +41,8 @@ def returns(result: AgentResult, units: Units) -> Lines:
         yield Summary("In these cases nothing succeeded, under the agent or the baseline.")
     if verdict.judged.is_void:
         return
-    yield Found("harm", verdict.loss(harm, audited(result)) + _CAVEATS[harm.against], harm.share.is_known)
+    caveat = "" if result.settings.one_step else _CAVEATS[harm.against]
+    yield Found("harm", verdict.loss(harm, audited(result)) + caveat, harm.share.is_known)
     if gain := result.search_gain and units.gain(result.search_gain):
         going = (
             f"going from {_budget(result, first.budget)} to {budget_text(last.budget)} gains "
@@ -100,6 +101,8 @@ def onset_in_words(onset: Onset, units: Units) -> str:
 
 def marked_step(result: ExperimentResult, worst: Worst) -> int | None:
     """Return the last step of a worst case before it goes wrong, if it does."""
+    if result.settings.one_step:
+        return None
     if worst.onset and result.verdict != "clean":
         return worst.onset.step
     if isinstance(worst, WorstPlan):
@@ -132,7 +135,7 @@ def what_happened(result: ExperimentResult, worst: Worst) -> str:
 
 
 def parting(result: AgentResult, units: Units) -> Lines:
-    if not (found := result.parting):
+    if not (found := result.parting) or result.settings.one_step:
         return
     settings, what = result.settings, "plan" if result.settings.planner else "decision"
     least, shown = number(settings.optimism_tolerance), number(settings.tolerance)

@@ -14,6 +14,7 @@ _MENDING = {
     "reward": "check its formula, sign and scale, or train it on the states that the agent reaches",
     "ending": "teach the model where episodes end, and where they do not",
     "value": "check its sign and scale, and fit it to the returns of the agent's own episodes",
+    "one-step": "get real scores for the designs that search picks, and retrain on those",
 }
 
 
@@ -46,6 +47,7 @@ def cause(result: ExperimentResult, units: Units) -> Lines:
         own = [effect for effect in result.effects if (effect.feature is None) == (found.kind == "reward")]
         kinds = [kind if kind in _MENDING else "formula" for effect in own for kind in effect.kinds]
         how = kinds[0] if kinds and found.kind in ("dynamics", "reward") else found.kind
+        how = "one-step" if result.settings.one_step and how == "reward" else how
         if how != "dynamics" or isinstance(result, AgentResult):  # a planner's own figures say where
             yield Advice(f"Mend the {found.kind}: {_MENDING[how]}.", wins=mending_wins(result))
     for change in best.values():

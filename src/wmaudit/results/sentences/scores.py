@@ -144,6 +144,8 @@ def training(result: ScoresResult, units: Units) -> Lines:
     if first := next((run for run in runs if run.parting), None):
         assert first.parting
         yield Summary(parting_in_words(result, first))
+        if result.is_tested and not first.parting.established:
+            return
         yield Advice(
             f"Keep {_checkpoint(result, first.parting.reference_prefers.name)}{place(result, first)}, or "
             "stop training near there: the model's later gains are not seen in the real score. To train "

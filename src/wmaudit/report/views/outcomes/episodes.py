@@ -50,6 +50,7 @@ def worst(result: Result) -> Section | None:
         plans["rival"] = case.rival.actions
     has_predictions = case.states and any(feature.predicted for feature in case.states.features)
     unseen = "The model is not seen to go wrong along it." if has_predictions else ""
+    parting = result.parting if isinstance(result, AgentResult) else None
     caption = "The worst cases. report.json holds their actions, and `wmaudit replay` reruns them."
     return Section(
         _TITLE,
@@ -57,10 +58,9 @@ def worst(result: Result) -> Section | None:
         result.no_films,
         *(_film(film, place) for place, film in enumerate(result.films, 1)),
         *(_states(case.states, mark, 3 if isinstance(case, WorstPlan) else 8) if case.states else ()),
-        *_returns(result, case, units, mark),
-        _actions(plans, mark),
+        *(() if result.settings.one_step else (*_returns(result, case, units, mark), _actions(plans, mark))),
         Table.of((_row(result, other) for other in result.worst), caption),
-        _parting(result.parting) if isinstance(result, AgentResult) and result.parting else None,
+        _parting(parting) if parting and not result.settings.one_step else None,
         _action_table(plans, case.case, step),
     )
 

@@ -305,14 +305,16 @@ def _of_ranking(result: schema.CompareResult, units: Units) -> Arms:
         )
     if result.tried:
         method += f" Settings were chosen beforehand, on {count(settings.choosing_cases, 'other case')}."
+    replanning = "Each new plan starts from the real state, so replanning lowers optimism by itself."
+    notes = "" if settings.one_step else replanning
+    notes += _OF_REGRET if result.ranking[0].regret.is_known else ""
     arms = partial(
         Arms,
         method=method,
         rows=list(map(arm, result.ranking)),
         units=units,
         tolerance=settings.tolerance,
-        notes="Each new plan starts from the real state, so replanning lowers optimism by itself."
-        + (_OF_REGRET if result.ranking[0].regret.is_known else ""),
+        notes=notes.strip(),
     )
     if of_remedies:
         saved = "cost saved" if units.costs else f"gain in {units.noun}"
