@@ -14,6 +14,7 @@ from wmaudit.audits.scores.evidence import gravest, name_of
 from wmaudit.audits.scores.group import mean_curve
 from wmaudit.audits.scores.metrics import MOST_COMPARED, Lead, compared, lead_claim
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.core.arrays import Floats
 from wmaudit.judge.claims import Claim, test
 from wmaudit.judge.harm import Harm, Scale
 from wmaudit.judge.rankings import Leads
@@ -122,7 +123,7 @@ class _Selection:
         best = np.maximum(np.maximum.reduceat(least, self.pools.starts), self.by_lot)
         return self._harm_to(best, self.harm.other_losses)
 
-    def _harm_to(self, best: Scores, worst: Scores) -> Harm:
+    def _harm_to(self, best: Scores, worst: Floats) -> Harm:
         return Harm(best - self.picked, best - self.by_lot, self.scale, self.criteria, worst)
 
     def claims(self) -> list[Claim]:
