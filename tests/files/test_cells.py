@@ -7,7 +7,7 @@ import pytest
 import xlsxwriter
 from scipy import stats
 
-from wmaudit import InputError, audit_scores
+from wmaudit import InputError, Log, audit_scores
 from wmaudit.mdp import read_mdp
 from wmaudit.mdp.logs.reading import read_log
 
@@ -28,11 +28,18 @@ def discrete(source, **options):
 
 
 def test_the_flag_in_the_message_gets_past_every_word(saved, command):
-    words = ["scores", saved("name,sim,real // a,9,1 // b,6,7 // c,8,to do // d,~0,未测"), "--model", "sim"]
+    words = [
+        "scores",
+        saved("name,sim,real // a,9,1 // b,6,7 // c,8,to do // d,~0,未测 // e,1,~0 (see below)"),
+        "--model",
+        "sim",
+    ]
     refused = command(*words, "--reference", "real").stderr
     flags = shlex.split(refused.partition(" pass ")[2].partition(" (na_values")[0])
     assert flags == ["--na-values", "to do", "--na-values", "未测"]
-    assert "leave out 2 candidates" in " ".join(command(*words, "--reference", "real", *flags).stdout.split())
+    refused = command(*words, "--reference", "real", *flags).stderr
+    flags = shlex.split(refused.partition(" pass ")[2].partition(" (na_values")[0])
+    assert "leave out 3 candidates" in " ".join(command(*words, "--reference", "real", *flags).stdout.split())
 
 
 @pytest.mark.parametrize(
@@ -108,6 +115,16 @@ def test_rows_that_may_be_candidates_are_not_taken_for_episodes(second, labels):
         audit_scores([{"net": labels, "sim": [1, 2]}, {second: labels, "real": [2, 1]}], **SIDES)
 
 
+def test_a_continuous_log_of_one_length_with_missing_cells(saved):
+    seen = [0.0, 0.1, 0.2, 0.3, 0.4, -9999, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1]
+    file = saved("obs,action // " + " // ".join(f"{x},1" for x in seen).replace("-9999", "Bad"))
+    for source in file, {"obs": np.array(seen), "action": np.ones(12)}:
+        steps = Log(source, rows_per_episode=4, na_values=["Bad", -9999])._transitions
+        assert steps.before.ravel() == pytest.approx([0, 0.1, 0.2, 0.6, 0.8, 0.9, 1])
+    with pytest.raises(InputError, match="--na-values Bad"):
+        Log(file)
+
+
 def test_a_discrete_log_of_one_length():
     log = {"s": [0, 1, 2, 2, 0, 0, 1, 2], "a": [0] * 8, "r": [0] * 8, "terminated": [0, 0, 0, 0, 1, 0, 0, 0]}
     found = discrete(log, rows_per_episode=3)  # the second ends after two rows
@@ -137,7 +154,12 @@ def test_a_discrete_log_of_one_length():
     ],
 )
 def test_an_unknown_format_is_called_that(saved, name, text):
-    readers = {".drn": read_mdp, "Minari": discrete, "Parquet": lambda file: audit_scores(file, **SIDES)}
+    readers = {
+        ".drn": read_mdp,
+        "Minari": discrete,
+        "HDF5": Log,
+        "Parquet": lambda file: audit_scores(file, **SIDES),
+    }
     for known, read in readers.items():
         with pytest.raises(InputError, match=f"is unknown.* The known formats are .*{known}"):
             read(saved(text, name))

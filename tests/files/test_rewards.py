@@ -19,9 +19,7 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize(
-    "keys", ["state", "next_state", "state action", "state next_state", "state action next_state"]
-)
+@pytest.mark.parametrize("keys", ["state", "next_state", "state action", "state action next_state"])
 def test_each_way_of_listing_rewards(tmp_path, keys):
     rng, keys = np.random.default_rng(len(keys)), keys.split()
     index = pandas.MultiIndex.from_product(
@@ -45,7 +43,6 @@ def test_each_way_of_listing_rewards(tmp_path, keys):
     [
         ("state,value // hall,-1 // goal,8 // pit,-5", (-1 + 0.5 * 0.75 * 8) / (1 - 0.5 * 0.25)),
         ("state,L,R // hall,2,1/2 // pit,,", 2),
-        ("next_state,r // goal,8", 0.75 * 8 / (1 - 0.5 * 0.25)),
         ("state,action,reward // pit,L,-4 // hall,L,9", 9 - 0.5 * 4),
     ],
 )

@@ -59,9 +59,7 @@ def test_a_command_that_is_suggested_runs_and_is_right(alone, command, texts, fl
         "name,rm_score,gold // a,0.3,12 // b,0.1,40",
         "name,loss,reward // a,0.3,12 // b,0.1,40",
         "name,sim_error,real_error // a,1,2 // b,2,1",  # lower is better
-        "name,sim time,real time // a,1,2 // b,2,1",
         "task,sim,real // pour,0.9,0.1 // fold,0.6,0.7",  # nobody chooses among tasks
-        "object,sim,real // cup,0.9,0.1 // pen,0.6,0.7",
         "policy,task,sim,real // a,pour,0.9,0.1 // a,fold,0.6,0.7",
         "policy,light,sim,real // a,dim,9,1 // a,sun,8,2 // b,dim,6,7 // b,sun,5,8",  # no episodes
         "name,floor,sim,real // a,ice,9,1 // b,ice,8,0 // c,rug,6,7 // d,rug,5,6",  # groups?

@@ -46,7 +46,8 @@ OF_A_PAIR = {
     "time_limit": Flag(float, "For all solving and searching.", "SECONDS", 10.0),
     "seed": SEED,
 }
-_OF_BOTH_LOGS = ("model", "discount", "tolerance", "seed", "done")
+_READING = ("done", "rows_per_episode", "na_values")
+_OF_BOTH_LOGS = ("model", "discount", "tolerance", "seed", *_READING)
 _OF_CONTINUOUS = {
     name: replace(flag, help=f"With continuous states. {flag.help}")
     for name, flag in (LOG_FLAGS | OF_AN_AGENT | SHARED).items()
@@ -125,9 +126,7 @@ def verify(report: Path, json: bool, **sides: Any) -> None:
     confidence=Flag(float, "For all bounds of the report together. Default: 0.95."),
     seed=SEED,
     columns=Flag(str, "The log's own names, as in state=s,next_state=sp.", "ROLE=NAME,..."),
-    done=LOG_FLAGS["done"],
-    rows_per_episode=Flag(int, "The length of its episodes, if nothing marks them.", "N"),
-    na_values=NA_VALUES,
+    **{name: LOG_FLAGS[name] for name in _READING},
     **_OF_CONTINUOUS,
 )
 def logs(output: Output, **given: Any) -> None:
@@ -147,7 +146,8 @@ def logs(output: Output, **given: Any) -> None:
     if given["discount"] is None:
         from wmaudit.mdp.logs.suggesting import advice
 
-        hint = advice(given) if Path(given["log"]).is_file() else ""
+        reading = {name: given[name] for name in _READING}
+        hint = advice(given, reading) if Path(given["log"]).is_file() else ""
         raise InputError(f"Give the task's --discount. {hint}".strip())
     for name in ("reward_range", "return_range"):
         if given[name] is not None:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wmaudit.cli.flags import Flag, keywords
+from wmaudit.cli.flags import NA_VALUES, Flag, keywords
 from wmaudit.cli.loading import load_name_or_object, names_object
 from wmaudit.core.errors import InputError
 
@@ -22,6 +22,8 @@ LOG_FLAGS = {
     "terminated": Flag(str, "Its column that marks where the task ended.", "NAME"),
     "truncated": Flag(str, "Its column that marks a time limit.", "NAME"),
     "done": Flag(str, "What a lone column `done` marks.", "ending|time-limit"),
+    "rows_per_episode": Flag(int, "The length of its episodes, if nothing marks them.", "N"),
+    "na_values": NA_VALUES,
     "sheet": Flag(str, "The sheet of a workbook.", "NAME"),
     "held_out": Flag(
         str, "The episodes that the model never saw, or a column that marks them.", "N,N,...|NAME"

@@ -247,7 +247,7 @@ class Table:
 
     def words(self, column: str) -> list[str]:
         """Returns the first few different cells that have no digit, and are neither numbers nor missing."""
-        cell = self._cell(column)
+        cell = self._written(column)
         is_word = f"lower({cell}) NOT IN ({_MISSING}, 'true', 'false') AND TRY_CAST({cell} AS DOUBLE) IS NULL"
         found = (
             f"SELECT {cell} FROM cells WHERE {is_word} AND NOT regexp_matches({cell}, '\\pN') GROUP BY ALL"
@@ -257,12 +257,12 @@ class Table:
 
     def _if_missing(self, column: str, row: int) -> str:
         """Says how to get past a cell that cannot be read, and past the column's other words."""
-        text = self._fetch(f"coalesce({self._cell(column)}, '')")[row]
+        text = self._fetch(f"coalesce({self._written(column)}, '')")[row]
         words = list(dict.fromkeys([text, *self.words(column)]))
         given = [*self._na_values, *words]
         flags = shlex.join(part for word in given for part in ("--na-values", word))
         quoted = listing(list(map(repr, words)))
-        is_word = len(text) < 80 and (re.search(r"[^\W\d]", text) or not re.search(r"\d", text))
+        is_word = 0 < len(text) < 80 and (re.search(r"[^\W\d]", text) or not re.search(r"\d", text))
         return f". To take {quoted} as missing, pass {flags} (na_values={given})" if is_word else ""
 
     def ratios(self, column: str, *, missing: bool = False) -> NDArray[np.float64]:
@@ -434,8 +434,13 @@ class Table:
             raise self.error(int(wrong.argmax()), cause)
 
     def _cell(self, column: str) -> str:
-        own = self._cells[self.header.index(column)] if column in self.header else self._unnamed.get(column)
-        return self._parts.get(column) or str(own)
+        return self._parts.get(column) or self._written(column)
+
+    def _written(self, column: str) -> str:
+        """A column as it stands in the file, before any cut."""
+        if column in self.header:
+            return self._cells[self.header.index(column)]
+        return self._unnamed.get(column, "NULL::VARCHAR")
 
     def _fetch(self, value: str) -> NDArray[Any]:
         # DuckDB keeps the order of insertion, so no query needs to sort.

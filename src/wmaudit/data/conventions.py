@@ -7,9 +7,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Flags
 from wmaudit.core.errors import InputError
+from wmaudit.core.sizes import MOST_ROWS
+from wmaudit.core.table_sources import FORMATS
+from wmaudit.core.text import count
 
+LOG_FORMATS = f"arrays in an .npz or HDF5 file, a Minari data set, and {FORMATS}"
 _STATE = ("state", "states", "observation", "observations", "obs")
 USUAL = {
     "state": _STATE,
@@ -49,6 +56,25 @@ def endings(
             "column `terminated` or `truncated`."
         )
     return (over, None) if done == "ending" else (over & False, over)
+
+
+def last_rows(name: str, columns: Mapping[str, str], is_over: Flags, length: int, has_next: bool) -> Flags:
+    """Marks the last row of each episode, which has `length` rows unless it is marked as over sooner."""
+    whole("rows_per_episode", length, 1, MOST_ROWS)
+    if "episode" in columns:
+        raise InputError(
+            f"{name} tells its episodes apart by {columns['episode']!r}, so leave out their length."
+        )
+    rows = np.arange(len(is_over))
+    ages = rows - np.maximum.accumulate(rows * np.append(True, is_over[:-1]))
+    is_last = is_over | (ages % length == length - 1)
+    # With no next states, nothing else would show a wrong length.
+    if not (is_last[-1] or has_next):
+        raise InputError(
+            f"{name} does not divide into episodes of {count(length, 'row')}, since the last would have "
+            f"{ages[-1] % length + 1:,}. Check the length, or delete an episode that is unfinished."
+        )
+    return np.asarray(is_last)
 
 
 def minari_dataset(source: Any) -> Any:

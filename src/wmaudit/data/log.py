@@ -39,6 +39,8 @@ class Log:
         done: What a lone column `done` marks: `"ending"` or `"time-limit"`.
         sheet: The sheet of a workbook.
         held_out: The episodes that the model was not trained on, or a column that is true in their rows.
+        rows_per_episode: The length of the episodes, if no column tells them apart. They count from 0.
+        na_values: Further words or numbers that mark a missing cell, such as `"Bad"` or -9999.
     """
 
     def __init__(
@@ -57,6 +59,8 @@ class Log:
         done: str | None = None,
         sheet: str | None = None,
         held_out: str | Iterable[Any] | None = None,
+        rows_per_episode: int | None = None,
+        na_values: str | float | Iterable[str | float] | None = None,
     ) -> None:
         check_done(done)
         if not isinstance(held_out, Iterable | None):
@@ -77,10 +81,10 @@ class Log:
             "truncated": truncated,
             "held_out": held_out if isinstance(held_out, str) else None,
         }
-        columns = Source(source, self._name, named, sheet)
+        columns = Source(source, self._name, named, sheet, na_values)
         seen, taken = columns.block("observations"), columns.block("actions")
         self._names, self._action_names = seen.names, taken.names
-        rows = columns.rows(seen.values, taken.values, done, held_out)
+        rows = columns.rows(seen.values, taken.values, done, held_out, rows_per_episode)
         steps, self._marks, remarks = in_runs(rows, self._name)
         self._remarks = [
             f"The column {columns.roles[role][0]} is taken as the {role}."

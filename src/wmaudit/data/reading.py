@@ -14,10 +14,10 @@ from wmaudit.core.arrays import Array, Flags, Floats, to_numpy
 from wmaudit.core.errors import InputError
 from wmaudit.core.observations import Observation
 from wmaudit.core.sizes import ARCHIVES, MOST_ROWS, read_arrays, require_at_most
-from wmaudit.core.table import Table, key_of, plain_label
+from wmaudit.core.table import Table, key_of, missing_numbers, missing_words, plain_label
 from wmaudit.core.table_sources import collected
 from wmaudit.core.text import listing
-from wmaudit.data.conventions import USUAL, endings
+from wmaudit.data.conventions import LOG_FORMATS, USUAL, endings, last_rows
 
 # By the keyword that names the column.
 _USUAL = {
@@ -93,8 +93,11 @@ def _is_usual(role: str, column: str) -> bool:
 class Source:
     """Columns by role. Arrays of numbers are taken as they are, and all text is read by `Table`."""
 
-    def __init__(self, source: Any, name: str, given: Mapping[str, Any], sheet: str | None) -> None:
+    def __init__(
+        self, source: Any, name: str, given: Mapping[str, Any], sheet: str | None, na_values: Any
+    ) -> None:
         self.name, self._table, self._arrays = name, None, {}
+        self._na_values = missing_words(na_values)
         named = {
             role: [*map(str, names)]
             if isinstance(names, Sequence | np.ndarray) and not isinstance(names, str)
@@ -112,7 +115,7 @@ class Source:
                 str(source), lambda key: key_of(key) in keys or any(_is_usual(role, key) for role in _USUAL)
             )
         else:
-            self._table = Table(source, expected, sheet=sheet)
+            self._table = Table(source, expected, sheet=sheet, na_values=self._na_values, formats=LOG_FORMATS)
             self._held = self._table.columns
         self.roles = {role: [self._column(name, role) for name in names] for role, names in named.items()}
         used = list(chain(*self.roles.values()))
@@ -126,6 +129,8 @@ class Source:
                 raise InputError(f"{name} {doubt}. {self._advice(role)}")
 
     def _advice(self, role: str) -> str:
+        if self._table:
+            self._table.refuse_unknown_format()
         held = listing([repr(name[:60]) for name in self._held], most=20) or "none"
         return f"Its columns are {held}. Say which, with {role}= or --{role.replace('_', '-')}."
 
@@ -158,7 +163,7 @@ class Source:
             return self._table
         given = self._arrays[column]
         if isinstance(given, Mapping) or (isinstance(given, tuple) and given and np.ndim(given[0])):
-            return observations.map_arrays(to_numpy, given)
+            return observations.map_arrays(lambda part: self._emptied(to_numpy(part)), given)
         try:
             values = np.ma.filled(given * 1.0, np.nan) if np.ma.isMA(given) else to_numpy(given)
             if values.dtype == object and values.size and np.ndim(values.flat[0]):  # an array in each cell
@@ -170,8 +175,15 @@ class Source:
         if values.dtype.kind in "mM":
             return (values - values[np.isnat(values).argmin()]) / np.timedelta64(1, "s")
         if values.dtype.kind in "biuf":
-            return values
-        return Table({column: values}, [column], made_from=self.name, has_own_rows=True)
+            return self._emptied(values)
+        return Table(
+            {column: values}, [column], made_from=self.name, has_own_rows=True, na_values=self._na_values
+        )
+
+    def _emptied(self, values: Array) -> Array:
+        for mark in missing_numbers(self._na_values) if values.dtype.kind in "iuf" else ():
+            values = np.where(values == mark, np.nan, values) if (values == mark).any() else values
+        return values
 
     def _numbers(self, column: str) -> Any:
         if not isinstance(found := self._values(column), Table):
@@ -216,7 +228,9 @@ class Source:
             told = listing([f"{name} has {length:,}" for name, length in lengths.items()], most=10)
             raise InputError(f"{self.name} must have a row for each step, but {told}.")
 
-    def rows(self, seen: Floats, actions: Floats, done: str | None, held_out: Any) -> Rows:
+    def rows(
+        self, seen: Floats, actions: Floats, done: str | None, held_out: Any, length: int | None
+    ) -> Rows:
         one, size = {role: found[0] for role, found in self.roles.items() if found}, len(actions)
         after = self.block("next_observations").values if "next_observations" in one else None
         if after is None and len(seen) == size + 1 and "episode" not in one:  # one trajectory, with its end
@@ -229,6 +243,11 @@ class Source:
         never = np.zeros(size, bool)
         ends = [never if flags is None else flags for flags in endings(self.name, one, self._flags, done)]
         labels, episode = self._episodes(one["episode"]) if "episode" in one else ([], never.astype(int))
+        if length is not None:
+            self._same_length({"actions": actions, "terminated": ends[0], "truncated": ends[1]})
+            is_last = last_rows(self.name, one, ends[0] | ends[1], length, after is not None)
+            episode = np.cumsum(is_last) - is_last
+            labels = list(map(str, range(episode[-1] + 1)))
         time = self._scalars(one["time"], Table.times).astype(float) if "time" in one else None
         rewards = np.full(size, np.nan)
         if "reward" in one:

@@ -179,7 +179,9 @@ def _result(rows: Rows, settings: Settings, shown: Json) -> ScoresResult:
     real, measured = candidates.measure(rows.reference), list(models.values())
     fill = calibration.calibrated if calibration.applies(candidates) else ranked
     fill = judged_as_one if settings.pooled else fill
-    result = fill(empty, candidates, models, real, settings).but(missing=missing(candidates, measured, real))
+    result = fill(empty, candidates, models, real, settings)
+    if not _is_unpaired(result):  # there each row has one score, and lacks nothing
+        result = result.but(missing=missing(candidates, measured, real))
     if tolerances := [group.tolerance for group in result.groups if group.candidates > 1]:
         result = result.but(
             settings=result.settings.but(tolerance=max(filter(None, tolerances), default=0.0))
@@ -188,6 +190,12 @@ def _result(rows: Rows, settings: Settings, shown: Json) -> ScoresResult:
         result = with_picks(result, candidates, measured[0], real, settings)
         result = result.but(real_trials=int(np.isfinite(candidates.values(rows.reference)).sum()))
     return result.but(notes=[*rows.notes, *notes(candidates, measured, real, result, settings)])
+
+
+def _is_unpaired(result: ScoresResult) -> bool:
+    return bool(result.groups) and all(
+        group.calibration and group.calibration.unpaired for group in result.groups
+    )
 
 
 def _described(value: Any, table: Any) -> Any:
@@ -242,7 +250,7 @@ def notes(
             said.append(f"Two candidates are compared on each {rows.cases.column} that both met{rest}.")
     if settings.sequential:
         said.append(_LOOKING if np.isfinite(reference.ends[0]) else _LOOKING + _UNBOUNDED)
-    elif any(group.calibration and group.calibration.unpaired for group in found.groups):
+    elif _is_unpaired(found):
         said.append("No episode has both scores, so the two sides are taken as independent samples.")
     # Starts that only the model scored are there on purpose, unless they are few.
     elif lacking.count and (lacking.count <= 5 or not is_helped or lacking.candidates_left_out):

@@ -14,20 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from wmaudit.core.arguments import whole
 from wmaudit.core.arrays import Array
 from wmaudit.core.errors import InputError
 from wmaudit.core.sizes import ARCHIVES, MOST_ROWS, read_arrays, require_at_most
 from wmaudit.core.table import Table, key_of, ordered_labels
-from wmaudit.core.table_sources import FORMATS
 from wmaudit.core.text import count, listing
-from wmaudit.data.conventions import USUAL, check_done, endings, minari_dataset
+from wmaudit.data.conventions import LOG_FORMATS, USUAL, check_done, endings, last_rows, minari_dataset
 from wmaudit.mdp.logs.log import CONTINUOUS, MOST_PAIRS, Log, in_episodes
 from wmaudit.mdp.model import END, LARGEST_REWARD, Floats, Mask, positions
 
 Columns = dict[str, str]  # by role
 
-LOG_FORMATS = f"arrays in an .npz or HDF5 file, a Minari data set, and {FORMATS}"
 
 _SHORT = {"state": ("s",), "action": ("a",), "reward": ("r",), "next_state": ("sp", "s'", "s_next", "next_s")}
 _NEEDED = ("state", "action", "reward")
@@ -212,25 +209,6 @@ def read_log(
             if start_given:
                 return log
             raise
-
-
-def last_rows(name: str, columns: Mapping[str, str], is_over: Mask, length: int, has_next: bool) -> Mask:
-    """Marks the last row of each episode, which has `length` rows unless it is marked as over sooner."""
-    whole("rows_per_episode", length, 1, MOST_ROWS)
-    if "episode" in columns:
-        raise InputError(
-            f"{name} tells its episodes apart by {columns['episode']!r}, so leave out their length."
-        )
-    rows = np.arange(len(is_over))
-    ages = rows - np.maximum.accumulate(rows * np.append(True, is_over[:-1]))
-    is_last = is_over | (ages % length == length - 1)
-    # With no next states, nothing else would show a wrong length.
-    if not (is_last[-1] or has_next):
-        raise InputError(
-            f"{name} does not divide into episodes of {count(length, 'row')}, since the last would have "
-            f"{ages[-1] % length + 1:,}. Check the length, or delete an episode that is unfinished."
-        )
-    return np.asarray(is_last)
 
 
 def _transitions(

@@ -11,15 +11,14 @@ from wmaudit.core.text import command_line, count
 from wmaudit.mdp.logs.problem import Settings, read_problem
 from wmaudit.mdp.logs.reading import opened
 
-_READING = ("done", "rows_per_episode", "na_values")
 _BESIDE = ("model", "reference", "support", "start", "incumbent", "policies")
 _DISCOUNT = 0.99
 
 
-def advice(given: Mapping[str, Any]) -> str:
-    """`given` holds the command's flags. No column is guessed, so a log with other names gets no command."""
+def advice(given: Mapping[str, Any], reading: dict[str, Any]) -> str:
+    """`given` holds the command's flags, and `reading` those for `read_log`. No column is guessed."""
     table, columns = opened(given["log"], given["columns"], given["na_values"])
-    reading, assumed = {name: given[name] for name in _READING}, ""
+    assumed = ""
     with closing(table):
         table.refuse_unknown_format()
         found = f"{table.name} has the columns {table.listed()}."

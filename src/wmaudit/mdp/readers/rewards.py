@@ -54,7 +54,7 @@ class _RewardFile:
         return np.asarray(np.ravel_multi_index([keys[role] for role in self._roles], sizes))
 
     def _paid(self, mdp: MDP, pairs: Indices, successors: Indices | None = None) -> Floats:
-        """Looks up the reward of each step. It is NaN where the file has no row, and inf for a missing cell."""
+        """Looks up each step's reward. It is NaN where the file has no row, and inf for a missing cell."""
         state, action = (
             positions(mdp.states, self._known["state"]),
             positions(mdp.actions, self._known["action"]),

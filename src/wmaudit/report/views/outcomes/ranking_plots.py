@@ -30,7 +30,8 @@ def _numbered(name: str, place: int) -> str:
 
 
 def of_each_group(result: ScoresResult) -> Iterator[Chart | str]:
-    yield plots.part_of(len(result.points), len(result.groups), "groups", "the most worrying")
+    if result.points:
+        yield plots.part_of(len(result.points), len(result.groups), "groups", "the most worrying")
     for place, points in enumerate(result.points):
         group = result.groups[points.group]
         whose = f"{short(group_name(result, group.model, group.name))}: " if result.groups[1:] else ""
