@@ -325,10 +325,10 @@ def _of_scores(result: ScoresResult, units: Units) -> Answer:
     if found := group.calibration:
         real = number(group.estimates[0].real.mean)
         size = f"{begins} model's optimism is {units.amount(found.optimism)}, on a real mean of {real}."
-        why = (
-            f"A single episode's score is typically off by {number(found.error)}. The table cannot show why."
+        error = (
+            "" if found.unpaired else f"A single episode's score is typically off by {number(found.error)}. "
         )
-        return Answer(size, evidence, sure, why)
+        return Answer(size, evidence, sure, f"{error}The table cannot show why.")
     why = "The model puts no two candidates in the wrong order by more than the tolerance."
     pairs = [
         scores.pair_in_words(result, pair, group) for pair in (*group.established_pairs, *group.worst_pairs)
