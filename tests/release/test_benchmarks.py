@@ -118,6 +118,34 @@ def test_causes(load, prints):
     prints(r"cart \| friction \| learned \| \['\w+", r"\| Held out \| 0 \|", r"took [\d.]+ times")
 
 
+def test_best_of_many(load, prints, shared_data):
+    sizes, data = {"POLICIES": 6, "BUDGETS": (4,)}, shared_data / "scores"
+    load("best_of_many", "published", data / "active_ops.npz", "--draws=1", **sizes)["main"]()
+    load("best_of_many", "development", data / "neorl_ope_vs_online.csv", "--draws=1", **sizes)["main"]()
+    load("best_of_many", "errors", "--draws=1", "--episodes=3")["main"]()
+    prints("The same, reversed", rf"Correlation -0.8.*\n  wmaudit: {NUMBER}", "rare crashes: of 1 runs")
+
+
+def test_fix_published(load, prints, shrink, shared_data, monkeypatch):
+    monkeypatch.setattr("wmaudit.checks.wiring.repair_in", lambda *_: None)
+    shrink("fix", episodes=1)
+    load("fix_published", shared_data / "published" / "lunar-lander", 1, CHECKPOINTS=[50], BUDGET=8, STEPS=5)[
+        "main"
+    ]()
+    prints(r"50, \d+ s, inconclusive")
+
+
+def test_fix_speed(load, prints):
+    load("fix_speed", FEATURES=2, STEPS=400, WIDTH=4, BUDGETS=[8], REPEATS=1)["main"]()
+    prints(r"400 steps takes [\d.]+ s", r"17 features, 8 plans: [\d.]+ of the bare speed")
+
+
+def test_fixes(load, prints, tmp_path):
+    options = "--kinds", "polynomial", "--widths", "narrow", "--ways", "with", "--cases", 1
+    load("fixes", tmp_path / "results.jsonl", "Cart", *options)["main"]()
+    prints(r"fix with data: 80% won back in \d of \d; worse in \d of 1", r"fine-tuning: .* of 1")
+
+
 def test_formats(load, prints):
     script = load("formats", PROGRAMS=["die_selection"], TIMED_STATES=50)
     script["models"] = lambda scratch, models=script["models"]: islice(models(scratch), 2, None)
@@ -254,8 +282,16 @@ def test_scores(load, prints, monkeypatch):
 
 
 def test_sequential(load, prints):
-    load("sequential", "--runs=1")["main"]()
-    prints("planner, exploited demo, wrapped", "planner, exact", "agent, backwards", "policies, backwards")
+    script = load("sequential", "--runs=1", "demo", "planner", "agent", "policies")
+    script["main"]()
+    script["rivals"](1, ["Cart"])
+    prints(
+        "planner, exploited demo, wrapped",
+        "planner, exact",
+        "agent, backwards",
+        "policies, backwards",
+        r"Cart, .* loses \d+%",
+    )
 
 
 @pytest.mark.usefixtures("no_pages", "few_trials")

@@ -59,7 +59,7 @@ def examine(session: Session[Players], compared: Comparison, arm: str, *, briefl
     """Run the arm's first episodes again, and test the model on them. `briefly` leaves out its effects."""
     episodes = islice(compared.outcomes.episodes(arm).items(), _TESTED_CASES)
     taken = {case: episode.trace[ACTIONS] for case, episode in episodes if ACTIONS in episode.trace}
-    if not (taken and stepping_of(session.bench.experiment)):
+    if not (taken and stepping_of(session.bench.parts.experiments[compared.lineup.planner])):
         return Examined()
     done = session.map("Testing the parts", partial(_examined, compared.lineup, briefly), [taken])
     return done.results.get(0) or Examined()

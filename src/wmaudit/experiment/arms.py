@@ -200,9 +200,11 @@ class Arm:
             self.role == "oracle" and not lookahead.is_batched(agent.model)
         ):
             return 1
-        # A tree or a batch of vector slots takes hardly longer for more episodes.
+        # A small network, a tree or a batch of vector slots takes hardly longer for more episodes.
         is_dear = agent.budget > sum(experiment.search.budgets) / 3
-        is_halved = is_dear and not (isinstance(agent.planner, PUCT) or experiment.reference.slot)
+        rows = cases // 2 * (agent.planner.width(agent.space, agent.budget) or 1)
+        is_small = self.role != "oracle" and rows < experiment.model.few_plans
+        is_halved = is_dear and not (is_small or isinstance(agent.planner, PUCT) or experiment.reference.slot)
         size = experiment.episodes_in_a_batch(agent.budget, steps, from_first=is_first)
         return max(min(size, -(-cases // 2) if is_halved else cases), 1)
 

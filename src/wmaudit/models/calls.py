@@ -150,6 +150,7 @@ class Framework:
     traces = False  # a `compiled` function's Python runs only as it is compiled
     xp: Any = np  # its functions, which all three libraries name alike
     batch_rows = 4096  # enough to hide a call's overhead
+    few_rows = 0  # a batch of fewer is known to be mostly overhead
 
     def padded(self, rows: int) -> int:
         """Returns the batch size to use for so many rows. Many networks squeeze a batch of one away."""

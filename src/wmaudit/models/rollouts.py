@@ -37,7 +37,7 @@ class RolledModel(Scorer):
         self.has_unit = unit
         self.has_value = unit and dynamics.value is not None  # with no unit, it is one more part of the score
         self.differentiable = dynamics.framework.differentiable
-        self.batch_plans = dynamics.framework.batch_rows
+        self.batch_plans, self.few_plans = dynamics.framework.batch_rows, dynamics.framework.few_rows
         self.takes_goal = dynamics.takes_goal
         if dynamics.filter:
             self.filters, self.filter_draws = True, dynamics.filter.draws

@@ -51,6 +51,7 @@ class Scorer(ABC):
     has_value = False  # scores include a terminal value, which no horizon-limited return does
     batches_starts = False  # `score_each` is faster than a loop over the starts
     batch_plans = Framework.batch_rows  # the most that a planner should give it in one call
+    few_plans = Framework.few_rows
     differentiable = False
     shows_rewards = shows_states = False  # step by step
     takes_goal = False

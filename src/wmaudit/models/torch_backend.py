@@ -16,6 +16,7 @@ from wmaudit.models.calls import Advance, Framework, Native, Pullback
 
 _CACHED_NUMBERS = 2**19  # a layer whose output is larger than this falls out of the cache, and slows down
 _LEAST_ROWS = 1024  # below this, a call's overhead costs more than the cache saves
+_CALL_PRODUCTS = 2**23  # weights times rows, that take about four times a call's overhead
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -29,6 +30,13 @@ class Torch(Framework):
         widths = [part.out_features for part in parts if isinstance(part, torch.nn.Linear)]
         if self._device.type == "cpu":
             self.batch_rows = min(self.batch_rows, max(_CACHED_NUMBERS // max([1, *widths]), _LEAST_ROWS))
+        weights = sum(
+            tensor.numel()
+            for part in parts
+            for tensor in part.parameters(recurse=False)
+            if not torch.nn.parameter.is_lazy(tensor)
+        )
+        self.few_rows = _CALL_PRODUCTS // weights if weights else 0
 
     @contextmanager
     def session(self, rng: np.random.Generator, takes_noise: bool) -> Iterator[Any]:

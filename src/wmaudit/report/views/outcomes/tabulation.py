@@ -13,7 +13,7 @@ from wmaudit.report.views.plots import Series, Style
 from wmaudit.results import choices, schema, searches
 from wmaudit.results.records import UNKNOWN, Action, Budget, Figure
 from wmaudit.results.scores import Group, ScoresResult
-from wmaudit.results.sentences import Units, fixes
+from wmaudit.results.sentences import Units, fixes, safety
 
 Cells = Mapping[str, str | None]  # by heading, and None where unknown
 Status = tuple[str | None, Style]  # an arm's label in a legend, and how it is drawn
@@ -351,6 +351,7 @@ def _as_flag(row: choices.Ranked) -> str:
 
 def _of_fix(result: schema.FixResult, units: Units) -> Arms:
     status = _REMEDIES[{"improved": "gain", "no-gain": "no-gain"}.get(result.verdict, "inconclusive")]
+    status = PLAIN if safety.is_decisive(result) else status  # the verdict is then not of this gain
     gain, given = {"Gain [95%]": interval(units, result.gain)}, {"Gain [95%]": ""}
     after = Arm("corrected", result.after, lead=result.gain, status=status, deciding=gain)
     return Arms(
