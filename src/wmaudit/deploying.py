@@ -25,7 +25,7 @@ def load_agent(
         path: Their `out` folder, or its `report.agent.npz`.
         model: The model that they were given. If `compare` ranked several or retrained one, give its winner.
         planner: Only for a planner of your own. An `MPC` as `model` gives its model and its planner.
-        constraints: Those that it plans under, of which only the margins are stored. An `MPC` gives its own.
+        constraints: Those that it plans under, since only their margins are stored. An `MPC` gives its own.
 
     Raises:
         InputError: The file cannot be read, or the model is not the one that it was made for.

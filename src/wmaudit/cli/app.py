@@ -87,9 +87,9 @@ _COMMANDS: dict[Callable[..., None], str] = {
     fix: "Correct a model, and hand back a better agent.",
     planner: "See whether more search picks worse plans.",
     policies: "See whether a model ranks policies wrongly.",
-    compare: "Find the model or remedy that earns the most.",
+    compare: "Find the best model, agent or remedy.",
     scores: "Audit a table of model and real scores.",
-    logs: "Find what logged steps guarantee.",
+    logs: "Audit from logged steps, with no simulator.",
     mdp: "Find the policies that two MDPs rank oppositely.",
     horizon: "Work out how far ahead it is safe to plan.",
     report: "Show or export a stored report.",
@@ -121,7 +121,7 @@ def _root(
       the same, and want a better agent             wmaudit fix
       the same, but care about single plans         wmaudit planner
       policies that were trained in a model         wmaudit policies
-      several models, or remedies to try            wmaudit compare
+      several models or agents, or remedies to try  wmaudit compare
       a table of model and real scores, or a robot  wmaudit scores
       logged steps, and no simulator                wmaudit logs
       two finite MDPs                               wmaudit mdp

@@ -42,7 +42,7 @@ _OF_MPC = {name: name for name in ("planner", "horizon", "replan_every", "repeat
 }
 _OF_AGENTS = {
     "model": Flag(str, "The model that MPC plans on, in any form.", MODEL),
-    "agent": Flag(str, "Or a wmaudit.MPC. To audit, also your own make(budget), or a policy.", OBJECT),
+    "agent": Flag(str, "Or a wmaudit.MPC. An audit also takes your own make(budget), or a policy.", OBJECT),
     "planner": Flag(str, f"{_PLANNERS} Default: cem.", NAME_OR_OBJECT),
     "horizon": Flag(int, "Steps in a plan. Default: 25."),
     "replan_every": Flag(int, "Steps taken of each plan. Default: 1.", "STEPS"),
@@ -67,9 +67,7 @@ _OR_A_LOG = SHARED | {"reference": replace(REFERENCE, help=f"{REFERENCE.help} Or
 @with_output_flags
 @with_flags(
     **OF_AN_AGENT,
-    diagnose=Flag(
-        bool, "Look for the cause too: conventions, the model's parts, and alternatives.", default=True
-    ),
+    diagnose=Flag(bool, "Look for the cause too: in the wiring, model, search or horizon.", default=True),
     hunt=Flag(int, "Search this many more starts, such as 800, for rare violations.", "STARTS"),
     reuse=Flag(Path, "Use this audit's baseline and yardstick episodes again.", "REPORT"),
     sequential=_SEQUENTIAL,
@@ -114,7 +112,11 @@ def run_agent(
     episodes=Flag(int, "Real episodes to learn from.", default=8),
     data=Flag(str, "Earlier real steps to learn from too, as a log.", "FILE"),
     **LOG_FLAGS,
-    **SHARED | {"cases": Flag(int, "The most fresh cases to confirm on. It stops once that is settled.")},
+    **SHARED
+    | {
+        "cases": Flag(int, "The most fresh cases to confirm on. It stops once that is settled."),
+        "tolerance": Flag(float, "The least gain that counts. Default: any that is established."),
+    },
 )
 def fix(output: Output, model: str | None, agent: str | None, data: str | None, **given: Any) -> None:
     """Correct the model from a few real episodes, and hand back the agent if it is really better.
@@ -167,7 +169,7 @@ def _yardstick(text: str | None) -> Any:
     episode_steps=Flag(int, "Length of those episodes. Default: the reference's time limit."),
     check_only=Flag(bool, "Run the convention checks alone, with no audit."),
     cache=Flag(Path, "Keep real returns here, for the next model's audit.", "DIR"),
-    hunt=Flag(int, "Search this many more starts, such as 200, for where the model fails.", "STARTS"),
+    hunt=Flag(int, "Search this many more starts, such as 200, for failures and violations.", "STARTS"),
     sequential=_SEQUENTIAL,
     **SHARED,
 )
@@ -275,8 +277,8 @@ def _by_numbers(path: Path) -> list[tuple[str, int]]:
     sequential=Flag(
         bool, "Spend each real episode where it helps the choice most. --cases is the most in all."
     ),
-    prior=Flag(str, "A dict of scores by name, which say what to try first.", OBJECT),
-    data=Flag(str, "Or a log, against which they are ranked first.", "FILE"),
+    prior=Flag(str, "With --sequential: a dict of scores by name, which say what to try first.", OBJECT),
+    data=Flag(str, "Or a log, whose estimates say what to try first.", "FILE"),
     **_OR_A_LOG,
 )
 def compare(

@@ -71,7 +71,7 @@ OUTCOME = Flag(str, "What counts: return, final, success, or your function.", NA
 RANGE = Flag(str, "Every outcome lies in this, so none can surprise.", "LOW,HIGH", name="--range")
 NA_VALUES = Flag(list[str], "A word or number that marks a missing cell. Repeat it for several.", "WORD")
 CONSTRAINTS = Flag(
-    str, "A dict of fn(obs, action), or none. Default: the agent's, and info['cost'].", f"{OBJECT}|none"
+    str, "A dict of fn(obs, action); above 0 violates. Default: the MPC's and info['cost'].", f"{OBJECT}|none"
 )
 REFERENCE = Flag(
     str,
@@ -85,7 +85,9 @@ SHARED = {
     "cases": Flag(int, "Start states. Default: it goes on in rounds while the verdict is undecided."),
     "max_real_steps": Flag(int, "The most steps that the reference may take, for any purpose.", "N", least=1),
     "starts": Flag(
-        str, "Your own start states, or logged episodes to begin inside.", "FILE.npy|LOG.npz|FILE.py:NAME"
+        str,
+        "Your own start states, logged episodes to begin inside, or the trials of an unsupported report.",
+        "FILE.npy|LOG.npz|REPORT.json|FILE.py:NAME",
     ),
     "outcome": OUTCOME,
     "warm_up": Flag(int, "Begin each case this far into an episode.", "STEPS"),
@@ -97,9 +99,9 @@ SHARED = {
     "action_bounds": Flag(str, "Use this action box instead of the declared one.", "LOW,HIGH"),
     "feature_names": Flag(str, "A name for each number of an observation.", "NAME,NAME,..."),
     "constraints": CONSTRAINTS,
-    "max_violations": Flag(float, "The share of episodes that may break one. Default: 0.", "SHARE"),
-    "max_cost": Flag(float, "What an episode's costs may add up to. Default: no step may have any."),
-    "costs": Flag(bool, "Show costs, the negatives of returns."),
+    "max_violations": Flag(float, "The share of episodes that may break a constraint. Default: 0.", "SHARE"),
+    "max_cost": Flag(float, "What info['cost'] may add up to in an episode. Default: no cost at all."),
+    "costs": Flag(bool, "Show returns negated, as costs."),
     "on_change": Flag(
         OnChange, "For a stored run in --out. Default: set it aside if it has finished or changed."
     ),

@@ -14,15 +14,17 @@ if TYPE_CHECKING:
 _LISTS = ("observations", "actions", "next_observations")
 LOG_FLAGS = {
     "observations": Flag(str, "The log's columns of an observation, in order.", "NAME,NAME,..."),
-    "actions": Flag(str, "Its columns of an action.", "NAME,NAME,..."),
-    "next_observations": Flag(str, "Its columns of what a step led to. Default: the next row.", "NAME,..."),
-    "episode": Flag(str, "Its column that tells episodes apart.", "NAME"),
-    "time": Flag(str, "Its column of times or step numbers.", "NAME"),
-    "reward": Flag(str, "Its column of rewards, or fn(obs, action, next_obs).", "NAME|FILE.py:NAME"),
-    "terminated": Flag(str, "Its column that marks where the task ended.", "NAME"),
-    "truncated": Flag(str, "Its column that marks a time limit.", "NAME"),
+    "actions": Flag(str, "The log's columns of an action.", "NAME,NAME,..."),
+    "next_observations": Flag(
+        str, "The log's columns of what a step led to. Default: the next row.", "NAME,..."
+    ),
+    "episode": Flag(str, "The log's column that tells episodes apart.", "NAME"),
+    "time": Flag(str, "The log's column of times or step numbers.", "NAME"),
+    "reward": Flag(str, "The log's column of rewards, or fn(obs, action, next_obs).", "NAME|FILE.py:NAME"),
+    "terminated": Flag(str, "The log's column that marks where the task ended.", "NAME"),
+    "truncated": Flag(str, "The log's column that marks a time limit.", "NAME"),
     "done": Flag(str, "What a lone column `done` marks.", "ending|time-limit"),
-    "rows_per_episode": Flag(int, "The length of its episodes, if nothing marks them.", "N"),
+    "rows_per_episode": Flag(int, "The length of the log's episodes, if nothing marks them.", "N"),
     "na_values": NA_VALUES,
     "sheet": Flag(str, "The sheet of a workbook.", "NAME"),
     "held_out": Flag(

@@ -24,10 +24,12 @@ _EACH = " Once, or once for each model."
     name=Flag(list[str], "The candidates' names. Rows that share one are its episodes.", "COLUMN"),
     by=Flag(list[str], "Compare only within these groups, such as tasks.", "COLUMN"),
     pooled=Flag(bool, "Give one verdict, with the groups as its cases, as for best of n over prompts."),
-    ordered=Flag(bool, "The rows are checkpoints, in the order of training. Names such as step say so too."),
+    ordered=Flag(bool, "The rows are checkpoints in the order of training. Names like step-100 imply it."),
     case=Flag(list[str], "Each trial's start. Candidates are compared start by start.", "COLUMN"),
     outcome_range=RANGE,
-    sequential=Flag(bool, "Audit after every new row: give the verdict, or the next trial."),
+    sequential=Flag(
+        bool, "Audit after every new row: give the verdict, the best so far, and the next trial."
+    ),
     model_trials=Flag(list[str], _TRIALS + _EACH, "COLUMN"),
     reference_trials=Flag(str, _TRIALS, "COLUMN"),
     model_se=Flag(list[str], _SE + _EACH, "COLUMN"),

@@ -39,7 +39,7 @@ class Log:
         done: What a lone column `done` marks: `"ending"` or `"time-limit"`.
         sheet: The sheet of a workbook.
         held_out: The episodes that the model was not trained on, or a column that is true in their rows.
-        rows_per_episode: The length of the episodes, if no column tells them apart. They count from 0.
+        rows_per_episode: The length of the episodes, if no column tells them apart. The first is episode 0.
         na_values: Further words or numbers that mark a missing cell, such as `"Bad"` or -9999.
     """
 

@@ -36,7 +36,7 @@ class Handover(NamedTuple):
 class Report:
     """What an audit found. Print it, display it in a notebook, or save it.
 
-    Reports come from the `audit_*` functions and from `Report.load`; the constructor is not public.
+    Reports come from the `audit_*` functions, `fix`, `compare` and `Report.load`. The constructor is private.
     """
 
     _handover: Handover | None = None
@@ -70,7 +70,7 @@ class Report:
 
     @property
     def agent(self) -> Any:
-        """The `MPC` that `fix` or `compare` hands back. A stored report has none: `load_agent` opens it."""
+        """The agent that `fix` or `compare` hands back. A stored report has none: `load_agent` opens it."""
         if not self._handover:
             raise AttributeError(
                 "Only a fresh report of fix or compare holds an agent. For a stored one, call "

@@ -98,7 +98,7 @@ def audit_agent(
             audited, at its largest budget.
         seed: The root of every random draw. By default 0.
         tolerance: The largest loss in return that does not matter. By default 5% of the yardstick's gain over
-            the baseline.
+            the baseline, or 10% against a log.
         action_bounds: `(low, high)` to search instead of the reference's action box.
         costs: Show costs in tables and plots. The stored figures are always returns.
         out: A folder for each case as it finishes, and then for the report. The same call rechecks the

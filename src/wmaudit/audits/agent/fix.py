@@ -86,7 +86,7 @@ def fix(
 
     Args:
         agent: A `wmaudit.MPC`. Its model is left as it is.
-        reference: As for `audit_agent`. It need not repeat a start.
+        reference: As for `audit_agent`, but no `Log`. It need not repeat a start.
         episodes: Real episodes to learn from. A little noise is added to the agent's actions in them.
         data: Earlier real steps to learn from too, such as those that the model was trained on.
         budget: Plans to score at each decision. By default 128.

@@ -104,8 +104,7 @@ def compare(
             parameter named `rng`, and must leave earlier models as they are.
         planner: One planner, in any form that `audit_planner` takes.
         horizon: Steps in a plan.
-        budget: Plans scored in one search: by default 512. An agent has the largest that `audit_agent` would
-            give it.
+        budget: Plans scored in one search: by default 512, or 128 for `agents`.
         replan_every: Steps taken of each plan before any remedy. By default all of them.
         episode_steps: Steps over which returns are counted. By default the horizon. They end at the
             reference's time limit.
@@ -115,11 +114,11 @@ def compare(
         plan_discount: Of the rewards within a plan, if it is not the episode's. The planner then predicts no
             episode's return, so optimism is null.
         repeats: Draws to average wherever a side is random. By default 8, or 1 for recurrent models.
-        sequential: Spend each real episode on the model or agent of which it tells most, and stop once the
-            best is known within the tolerance. `cases` is then the most episodes in all.
-        prior: Scores by name, such as estimated returns, that say which to try first. Only their order
-            counts. By default each agent's own promise serves. No limit depends on them.
-        data: Or a `Log`, against which they are ranked first.
+        sequential: Spend each real episode where it helps the choice among models or agents most, and stop
+            once the best is known within the tolerance. `cases` is then the most episodes in all.
+        prior: With `sequential`: scores by name, such as estimated returns, that say which to try first. Only
+            their order counts, and no limit depends on them. By default, what each agent expects to earn.
+        data: Or a `Log`, whose estimates say which to try first.
 
     Raises:
         InputError: An argument, a model's output or the reference cannot be used, or a remedy that was

@@ -64,8 +64,8 @@ def audit_planner(
             `(next_obs, reward[N], terminated[N])`, in NumPy or as a `torch.nn.Module`. It is passed a
             NumPy generator if it has a parameter named `rng`. Or a `PlanScorer`, anything from
             `wmaudit.models`, or another environment: its id, or a `wmaudit.simulators.Environment`.
-        reference: As for `audit_agent`.
-        planner: "shooting", "cem", "icem", "mppi" or "gradient", with any options ("cem,population=64");
+        reference: As for `audit_agent`, but no `Log`.
+        planner: "shooting", "cem", "icem", "mppi", "gradient" or "puct", with options ("cem,population=64");
             anything from `wmaudit.planners`; or your own `planner(score, space, budget, rng) -> plan`.
             A list of these compares them in one report.
         horizon: Steps in a plan.

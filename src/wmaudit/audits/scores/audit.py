@@ -106,8 +106,8 @@ def audit_scores(
         counts: Scores that have a number of trials are counts of successes.
         pooled: Give one verdict, with the groups as its cases, as for best of n over prompts. Only the
             model's ranks count.
-        ordered: The rows are checkpoints, in the order of training. Numbered names that speak of steps,
-            epochs or checkpoints, or whose column does, need no such word.
+        ordered: The rows are checkpoints, in the order of training. That is assumed of numbered names, if
+            they or their column speak of steps, epochs or checkpoints.
         na_values: Further words or numbers that mark a missing cell, such as `"not run"`.
     """
     shortlists = list(dict.fromkeys(top)) if isinstance(top, Iterable) else [top]

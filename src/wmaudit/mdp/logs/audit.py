@@ -291,6 +291,8 @@ def audit_logs(
 ) -> Report:
     """Find what logged transitions guarantee without a simulator, and the policy that keeps the guarantee.
 
+    States and actions are discrete. For continuous ones, give `audit_agent` a `Log` as its reference.
+
     Args:
         log: A file, a pandas or Polars frame, or a dict of arrays, with one row a step: `episode`, `state`,
             `action`, `reward`, `next_state` and `terminated`. Or a Minari data set, its folder or its id.
