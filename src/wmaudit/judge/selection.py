@@ -41,8 +41,12 @@ class Selection:
 
     @cached_property
     def episodes(self) -> dict[str, int]:
-        finite = np.isfinite(self.real).sum(axis=0).tolist()
-        return {arm: size + self.faults[arm][1] for arm, size in zip(self.arms, finite, strict=True)}
+        return dict(zip(self.arms, self._has_run.sum(axis=0).tolist(), strict=True))
+
+    @cached_property
+    def _has_run(self) -> Flags:
+        steps = np.column_stack([self.outcomes.signal(arm, "steps") for arm in self.arms])
+        return np.asarray(np.isfinite(self.real) | (steps > 0))
 
     @cached_property
     def prior(self) -> Floats:
@@ -64,7 +68,10 @@ class Selection:
 
     @cached_property
     def faults(self) -> dict[str, tuple[bool, int]]:
-        return {arm: (Safety.of(self.outcomes).breaks(arm), self.outcomes.blown_up(arm)) for arm in self.arms}
+        """Whether each arm violates, and how often it blows up from a start at which another does not."""
+        is_finite, safety = np.isfinite(self.real), Safety.of(self.outcomes)
+        blown_up = (self._has_run & ~is_finite)[is_finite.any(axis=1)].sum(axis=0).tolist()
+        return {arm: (safety.breaks(arm), times) for arm, times in zip(self.arms, blown_up, strict=True)}
 
     @cached_property
     def is_sound(self) -> Flags:
@@ -102,6 +109,8 @@ class Selection:
             winner = self.lead("winner", pick, rival, margin)
             if self.faults[rival][1] and not any(self.faults[pick]):  # it has no mean to compare
                 winner = replace(winner, by_safety=True, least_cases=0)
+            if winner.by_safety and self.episodes[pick] < self.episodes[rival]:
+                winner = replace(winner, by_safety=False)  # the start that felled the rival may fell it too
             yield winner
             # It is the same limit, held against another threshold.
             yield replace(winner, name="safe-choice", threshold=-tolerance, lower_limit=None, stands_for=0)

@@ -20,6 +20,7 @@ from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes, difference
 from wmaudit.judge.rankings import Ranking
 from wmaudit.judge.safety import PREDICTED, Safety
+from wmaudit.judge.selection import Selection
 from wmaudit.judge.verdicts import Obstacle, Verdict
 from wmaudit.offline.coverage import Placed, Support
 from wmaudit.offline.opening import Opened
@@ -94,15 +95,13 @@ class Estimates:
         """Models that the learner does not beat come first, by their own errors: it cannot judge them."""
         if self.field.are_budgets:
             return self.arms
+        faults = Selection(self.outcomes, self.arms).faults.__getitem__
         if self.field.yardstick is None:
-            return sorted(self.outcomes.ranked(self.arms), key=self._faults)
+            return sorted(self.outcomes.ranked(self.arms), key=faults)
         sizes = {arm: errors.size if errors else math.inf for arm, errors in self.known.errors.items()}
         by_error = sorted(self.arms, key=lambda arm: np.nan_to_num(sizes[arm], nan=math.inf))
         ahead = [arm for arm in by_error if not self.known.is_beaten(arm)]
-        return sorted(dict.fromkeys([*ahead, *self.outcomes.ranked(by_error)]), key=self._faults)
-
-    def _faults(self, arm: str) -> tuple[bool, int]:
-        return self.safety.breaks(arm), self.outcomes.blown_up(arm)
+        return sorted(dict.fromkeys([*ahead, *self.outcomes.ranked(by_error)]), key=faults)
 
     @cached_property
     def choice(self) -> str:
@@ -110,8 +109,9 @@ class Estimates:
             return Ranking(self.outcomes, self.arms).pick
         return self.ranking[-1 if self.field.are_budgets else 0]
 
-    def rivals(self, arm: str) -> dict[str, Floats]:
-        """Return the outcomes that the arm must come near, the yardstick's first. A number has no name."""
+    @cached_property
+    def rivals(self) -> dict[str, Floats]:
+        """The outcomes that an arm must come near, the yardstick's first. A number has no name."""
         yardstick, real = self.field.yardstick, self.outcomes.real
         if yardstick is None:
             return {other: real(other) for other in self.safety.keeping(self.ranking)}
@@ -120,11 +120,11 @@ class Estimates:
         return {"": np.full(len(self.worlds), yardstick)}
 
     def others(self, arm: str) -> list[str]:
-        return [rival for rival in self.rivals(arm) if rival not in ("", arm)]
+        return [rival for rival in self.rivals if rival not in ("", arm)]
 
     @cached_property
     def yardstick(self) -> Floats:
-        return next(iter(self.rivals(self.choice).values()))
+        return next(iter(self.rivals.values()))
 
     @cached_property
     def baseline(self) -> Floats:
@@ -201,7 +201,7 @@ class Estimates:
             small = Claim("support", "harm", arm, rival, leads, -self.scale.threshold, least_cases=2 * WORLDS)
             return replace(small, lower_limit=lambda alpha: -self.loss(arm, outcomes, alpha).upper)
 
-        return [claim(*rival) for rival in self.rivals(arm).items()], [*self._obstacles(arm)]
+        return [claim(*rival) for rival in self.rivals.items()], [*self._obstacles(arm)]
 
     def verdict(self, arm: str) -> Verdict:
         found, obstacles = self.evidence(arm)
