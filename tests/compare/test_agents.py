@@ -126,7 +126,8 @@ def test_a_log_says_where_to_begin():
     seen = np.repeat(np.random.default_rng(1).normal(size=20), 10)[:, None]
     arrays = {"observations": seen, "actions": actions, "next_observations": seen}
     arrays |= {"rewards": -np.abs(actions[:, 0] - 0.5), "episode": np.arange(200) // 10}
-    compared([-0.8, -0.4, 0.1, 0.5, 0.95], cases=1, data=wmaudit.Log(arrays, action_space=Dial.action_space))
+    log = wmaudit.Log(arrays, action_space=Dial.action_space)
+    compared([-0.8, -0.4, 0.1, 0.5, 0.95], Dial(limit=1), cases=1, data=log, constraints={"cost": "info"})
     assert Dial.played == [0.5] * STEPS
 
 
@@ -250,3 +251,51 @@ def test_a_sheet_may_go_on_choosing_once_its_verdict_is_settled():
     assert (sorted(pick["contenders"]), pick["next_trial"]["case"]) == (["a", "b"], "40")
     assert pick["next_trial"]["name"] in "ab"
     assert 0 < pick["most_lost"] < 0.3
+
+
+class Pitted(Dial):
+    """Any agent blows up from a start of bad luck."""
+
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, np.nan if self.luck < -0.8 else reward, *rest
+
+
+class Hot(Dial):
+    """Any agent violates from one start, which comes after enough others to clear it."""
+
+    def reset(self, *, seed=None, options=None):
+        self.seeds = vars(self).get("seeds", {})
+        self.is_hot = self.seeds.setdefault(seed, len(self.seeds)) == 62
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": float(self.is_hot)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_start_that_blows_every_agent_up_counts_against_none(seed):
+    assert compared([0.5, -0.5], Pitted(), cases=30, seed=seed).to_dict()["choice"] == "at 0.5"
+
+
+def test_no_agent_wins_by_a_violation_from_a_start_that_it_has_not_met():
+    assert compared([0.5, 0.49], Hot(noise=1.0), cases=140, tolerance=1e-3).verdict == "unsafe"
+
+
+def test_constraints_of_one_name_must_be_one_or_be_chosen():
+    def under(*limits):
+        return {
+            f"under {place}": wmaudit.MPC(
+                believing(0.5),
+                "shooting",
+                horizon=1,
+                constraints={"dial": lambda obs, a, at=at: a[:, 0] - at},
+            )
+            for place, at in enumerate(limits)
+        }
+
+    with pytest.raises(wmaudit.InputError, match="different constraints that are both named 'dial'"):
+        compared(under(0.2, 0.9), cases=2)
+    assert compared(under(0.2, 0.2), cases=2).to_dict()["constraints"][0]["violations"] == 0
+    chosen = {"dial": lambda obs, action: action[:, 0] - 0.2}
+    assert compared(under(0.2, 0.9), cases=4, constraints=chosen).to_dict()["choice"] == "under 0"

@@ -21,6 +21,11 @@ from constraints.carts import (
 from scipy import stats
 
 import wmaudit
+from wmaudit.audits.compare.choosing import Field
+from wmaudit.audits.compare.measure import Entrant
+from wmaudit.audits.compare.results import study_of
+from wmaudit.judge.criteria import Criteria
+from wmaudit.judge.outcomes import Episode, Outcomes
 
 RECKLESS, CAREFUL = heading_for(1.0), heading_for(0.5)
 
@@ -279,3 +284,18 @@ def test_nan_never_counts_as_safe():
     assert report.verdict == "unsafe"
     assert "NaN" in report.summary
     assert audit(CAREFUL, partial(Cart, lambda x, reward: np.nan)).verdict == "unsafe"
+
+
+def test_the_remedy_that_is_confirmed_is_the_one_whose_violations_are_bounded():
+    """Another leads by its mean, which one lucky case gave it."""
+    earned = {"unchanged": np.zeros(400), "steady": np.ones(400), "lucky": 1000.0 * (np.arange(400) == 7)}
+    earned[" baseline"] = np.full(400, -1.0)
+    rows = {
+        case: {
+            arm: Episode(real[case], steps=1, signals={"excess wall": -1.0}) for arm, real in earned.items()
+        }
+        for case in range(400)
+    }
+    field = Field([Entrant(name, None) for name in list(earned)[:3]])
+    claims, _ = study_of(field, None).evidence(Outcomes(rows, Criteria(tolerance=0.1)))
+    assert [claim.arm for claim in claims if claim.kind == "violation"] == ["steady", "unchanged"]

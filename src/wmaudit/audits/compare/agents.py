@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from wmaudit.agents.base import Agent
 from wmaudit.agents.black_box import BlackBoxAgent
 from wmaudit.agents.forms import MPC
 from wmaudit.agents.replanning import Replanning
-from wmaudit.core.errors import naming, renaming
+from wmaudit.core.errors import InputError, naming, renaming
 from wmaudit.core.stored import Json
 from wmaudit.experiment.agent_job import BUDGETS, AgentJob, settings_of
 from wmaudit.experiment.arms import Arm, Controller, round_of
@@ -23,12 +24,14 @@ from wmaudit.experiment.settings import Task
 from wmaudit.experiment.signatures import for_new_episodes
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.selection import BASELINE
+from wmaudit.models.calls import UserFunction
 from wmaudit.models.constraints import Constraints
 from wmaudit.offline.estimates import Entry, Field
 from wmaudit.offline.opening import Opened
 from wmaudit.offline.study import estimated, with_planner
 from wmaudit.planners.space import PlanSpace
 from wmaudit.report.report import Handover
+from wmaudit.simulators.fingerprint import Opaque, fingerprint
 
 MOST_AGENTS = 200
 
@@ -53,7 +56,6 @@ class AgentsJob(Job[ByName]):
                     job = AgentJob.of(agent, [budget or largest], task, criteria, rival=baseline)
                 jobs[name] = replace(job, label=name)
         label = max(jobs, key=lambda name: (bool(jobs[name].planner), jobs[name].search.horizon))
-        limits = {name: limit for job in jobs.values() for name, limit in job.planned.functions.items()}
         return cls(
             model=jobs[label].model,
             task=task,
@@ -61,7 +63,7 @@ class AgentsJob(Job[ByName]):
             criteria=criteria,
             label=label,
             jobs=jobs,
-            planned=Constraints(limits),
+            planned=_all_constraints(jobs, are_held_to=task.constraints is None),
         )
 
     def searched(self, declared: PlanSpace) -> PlanSpace:
@@ -82,6 +84,27 @@ class AgentsJob(Job[ByName]):
 
     def users_code(self) -> dict[str, tuple[object, ...]]:
         return {"agent": tuple(job.users_code() for job in self.jobs.values())}
+
+
+def _all_constraints(jobs: Mapping[str, AgentJob], *, are_held_to: bool) -> Constraints:
+    """Join the agents' own. If all are held to those, a name must mean one thing."""
+    found: dict[str, tuple[str, UserFunction | None]] = {}
+    for agent, job in jobs.items():
+        for name, function in job.planned.functions.items():
+            first, other = found.setdefault(name, (agent, function))
+            if are_held_to and not _is_same(function, other):
+                raise InputError(
+                    f"The agents {first!r} and {agent!r} plan under different constraints that are both "
+                    f"named {name!r}. Say which all are held to, with constraints= or --constraints."
+                )
+    return Constraints({name: function for name, (_, function) in found.items()})
+
+
+def _is_same(*functions: UserFunction | None) -> bool:
+    one, other = (function and function._function for function in functions)
+    with suppress(Opaque):
+        return one is other or fingerprint((one,)) == fingerprint((other,))
+    return False
 
 
 def entered(session: Session[ByName], audit: str) -> tuple[dict[str, Arm], Json]:

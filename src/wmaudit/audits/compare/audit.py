@@ -55,7 +55,7 @@ from wmaudit.simulators import ReferenceSpec
 MOST_MODELS = 50
 _BUDGET = 512
 _EPISODES = 120  # for each agent, on average, that a sequential comparison may spend by default
-_FOR_A_LOG = ("discount", "seed", "action_bounds", "costs", "workers", "progress", "constraints")
+_FOR_A_LOG = ("discount", "seed", "action_bounds", "costs", "workers", "progress", "max_violations")
 
 
 @with_shared
@@ -222,6 +222,9 @@ def _of_agents(
         if scores is not None or not isinstance(data, Log):
             raise InputError("data must be a wmaudit.Log, and takes the place of prior.")
         alike: Any = {name: value for name, value in shared.items() if name in _FOR_A_LOG}
+        limits = job.planned if task.constraints is None else task.constraints
+        # A log holds no simulator's cost.
+        alike["constraints"] = limits.only([name for name in limits.names if limits.functions[name]])
         ranked = _of_agents(data, baseline, False, None, None, alike, agents, compared, budget, steps)
         scores = {row["name"]: -place for place, row in enumerate(ranked.to_dict()["ranking"])}
     return run_audit(job, execution, partial(in_reference, agents, compared, scores))

@@ -18,7 +18,8 @@ from wmaudit.experiment.records import Record
 from wmaudit.experiment.reporting import Setup, fields_of
 from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.study import Study, Table
-from wmaudit.judge.claims import Claim, Tested
+from wmaudit.judge import verdicts
+from wmaudit.judge.claims import Claim, Tested, test
 from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes, difference
 from wmaudit.judge.safety import Safety
@@ -97,14 +98,15 @@ def _deviation(record: Record) -> float:
 
 def _evidence(field: Field[Any], outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
     arms = Arms(field, outcomes)
-    claims = arms.of_remedies() if arms.are_remedies else arms.selection.claims()
-    rare = Claim.on_rare_starts(outcomes, arms.ranking[0], arms.names, arms.scale)
-    chosen = list(dict.fromkeys([arms.ranking[0], *(arms.names[:1] if arms.are_remedies else [])]))
-    return [
-        *claims,
-        *rare,
-        *Claim.violations(outcomes, Safety.of(outcomes).keeping(chosen)),
-    ], [_FLAT] if outcomes.rows and not arms.scale.gain > 0 and not outcomes.criteria.sequential else []
+    claims = [*(arms.of_remedies() if arms.are_remedies else arms.selection.claims())]
+    claims += Claim.on_rare_starts(outcomes, arms.ranking[0], arms.names, arms.scale)
+    is_flat = outcomes.rows and not arms.scale.gain > 0 and not outcomes.criteria.sequential
+    safety, chosen = Safety.of(outcomes), arms.ranking[:1]
+    if arms.are_remedies and safety.names:  # the remedy that is confirmed need not be the one that leads
+        tested = test([*claims, *Claim.violations(outcomes, chosen)], outcomes.criteria)
+        confirmed = Judged(field, outcomes, verdicts.verdict(tested, [])).confirmed
+        chosen = list(dict.fromkeys([(confirmed or chosen)[0], arms.names[0]]))
+    return claims + Claim.violations(outcomes, safety.keeping(chosen)), [_FLAT] if is_flat else []
 
 
 @dataclass(frozen=True, eq=False)
