@@ -254,3 +254,20 @@ def test_a_retrained_model_and_the_best_of_several_are_handed_back(tmp_path, wit
         wmaudit.load_agent(tmp_path, model=windy)
     assert wmaudit.compare(models=[windy, exact], **sizes).agent._model is exact
     assert wmaudit.load_agent(tmp_path, model=exact)._budget == 24
+
+
+@pytest.mark.parametrize("first", [np.inf, 0.0])
+def test_observations_that_are_not_finite_teach_nothing_and_crash_nothing(first):
+    def with_range(step):
+        def stepped(obs, action):
+            following, reward = step(obs[:, :2], action)
+            return np.column_stack([following, np.full(len(obs), np.inf)]), reward
+
+        return stepped
+
+    plant = world(with_range(exact), lambda rng: np.append(start(rng), first))
+    options = {"agent": mpc(with_range(windy)), "reference": plant, "episode_steps": 4, "cases": 4}
+    assert wmaudit.audit_agent(**options, budgets=[8], sequential=True).verdict == "inconclusive"
+    if first:
+        with pytest.raises(wmaudit.InputError, match="not finite"):
+            wmaudit.fix(**options)

@@ -61,6 +61,8 @@ def learn(
     steps = own if log is None else Transitions.joined([own, log._replace(runs=-1 - log.runs)])
     weights = np.where(steps.runs < 0, 1.0, np.clip(np.sum(steps.runs < 0) / len(own.runs), 1, _MOST_WEIGHT))
     is_sound = observations.finite_rows((steps.before, steps.actions, steps.after))
+    if not is_sound.any():
+        return Learned((), {})
     steps, weights, rng = steps.taken(is_sound), weights[is_sound], np.random.default_rng(seed)
     members = [member.dynamics for member in members_of(model)]
     if members and members[0].delay:

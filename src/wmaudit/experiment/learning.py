@@ -69,6 +69,8 @@ def obstacle(experiment: Experiment) -> str | None:
         return "The planner ignores the scores that it is given, so another model would change nothing."
     if predicts_outcome(experiment.model) and not experiment.outcome.is_return:
         return "The model scores the outcome itself, and a correction is learned from rewards."
+    if not observations.finite_rows(observations.tile(experiment.cold.start(0).observation, 1)).all():
+        return "An observation holds a value that is not finite, so nothing could be learned from it."
     return None
 
 
@@ -143,7 +145,7 @@ def _exploring(base: Arm, lesson: Lesson, bench: Bench[Any]) -> Controller:
     assert isinstance(given.agent, Replanning)
     agent = lesson.taught(bench, given.experiment, given.agent)
     start, rng = given.experiment.cold.start(0), given.experiment.rng(0, "roaming")
-    may_roam = lesson.steps and not agent.constraints
+    may_roam = lesson.steps and not (agent.constraints or given.experiment.limits.constraints)
     if may_roam and np.ptp(agent.model.score(start, held_plans(agent.space, rng, _TO_TELL), rng)) == 0:
         agent = roaming(agent)
     return Controller(given.experiment, _Dithered(agent), given.steps, keeps_steps=True)

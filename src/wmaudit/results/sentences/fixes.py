@@ -30,7 +30,7 @@ def gain(result: FixResult, units: Units) -> Lines:
         yield Advice("It may still lose something. To learn how much, audit it with the `agent` command.")
         yield Advice(_RETRAIN)
     else:
-        why = f"{cases} do not establish a gain"
+        why = f"no gain is established on {cases}"
         if result.verdict == "no-gain":
             why = f"a gain of {number(result.settings.tolerance)} or more is ruled out on {cases}"
         if result.gain.upper < 0:
