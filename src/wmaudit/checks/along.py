@@ -15,6 +15,7 @@ from wmaudit.core.returns import total_return
 from wmaudit.core.transitions import Transitions
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.promises import MOST_FEATURES, followed
+from wmaudit.experiment.stretches import Stretches
 from wmaudit.models.stepping import Stepping
 from wmaudit.results.causes import Rollouts
 from wmaudit.simulators.episodes import Trajectory
@@ -46,13 +47,10 @@ def stepping_of(experiment: Experiment) -> Stepping | None:
 
 
 def runs_of(steps: Transitions) -> Iterator[tuple[Trajectory, Array, Start]]:
-    for rows in np.split(np.arange(len(steps.runs)), np.flatnonzero(steps.ages == 0)[1:]):
-        seen = [
-            *(observations.take(steps.before, row) for row in rows),
-            observations.take(steps.after, rows[-1]),
-        ]
-        run = Trajectory(seen, steps.rewards[rows], steps.ended[rows], False, None)
-        yield run, steps.actions[rows], Start(seen[:1])
+    firsts = np.flatnonzero(steps.ages == 0)
+    for first, length in zip(firsts, np.diff(firsts, append=len(steps.runs)), strict=True):
+        whole = Stretches(steps, np.array([first]), length)
+        yield from zip(whole.runs(), whole.plans, whole.starts(False), strict=True)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -4,6 +4,7 @@ import numpy as np
 
 from wmaudit.core.arrays import Flags, Floats
 from wmaudit.core.transitions import Transitions
+from wmaudit.stats.summaries import wrapped
 
 _USUAL = 0.8  # the quantile that stands for a usual size, so up to a fifth of the steps may be corrupt
 _FAR = 8  # times the usual residual: 10 standard deviations of Gaussian noise
@@ -22,7 +23,7 @@ def corrupt_steps(steps: Transitions) -> Flags:
     change = after - before
     for period in 2 * np.pi, 360.0:
         is_angle = np.abs(np.ptp(before, axis=0) / period - 0.9) < 0.101
-        change[:, is_angle] = (change[:, is_angle] + period / 2) % period - period / 2
+        change[:, is_angle] = wrapped(change[:, is_angle], period)
     usual = np.quantile(np.abs(change[sample]), _USUAL, axis=0)
     moves = (usual > 0) & (high > low)  # the others are constants, switches and set points
     if len(before) < 20 or not moves.any():

@@ -82,11 +82,8 @@ def is_cheap_rival(experiment: Experiment) -> bool:
 
 
 def steps_of(experiment: Experiment, records: Iterable[Record]) -> Transitions | None:
-    """Return the steps that the records' episodes have kept. Each is a run of its own."""
-    example = experiment.cold.start(0).observation
     episodes = (episode for record in records for episode in record.episodes.values())
-    runs = [steps_in(episode.trace, example, number) for number, episode in enumerate(episodes)]
-    return Transitions.joined(kept) if (kept := [run for run in runs if run]) else None
+    return steps_in(episodes, experiment.cold.start(0).observation)
 
 
 def lesson_of(experiment: Experiment, own: Transitions | None, repair: Repair | None = None) -> Lesson:

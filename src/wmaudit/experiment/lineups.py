@@ -174,7 +174,7 @@ class Lineup:
             return replace(agent, planner=AlsoHeld(agent.planner), guide=experiment.model.stepping)
         if kind not in _ORACLES:
             return roaming(agent) if kind == "roaming" else agent
-        agent = replace(agent, model=lookahead.as_model(experiment), guide=experiment.model.stepping)
+        agent = lookahead.on_reference(experiment, agent)
         if kind == "valued":
             return replace(agent, model=lookahead.OnReference(experiment, lookahead.value_of(experiment)))
         if kind == "longer" and agent.end:

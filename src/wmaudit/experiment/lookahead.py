@@ -1,9 +1,11 @@
 """Planning on the reference itself: what a planner would earn with a perfect model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from wmaudit.agents.replanning import Replanning
 from wmaudit.core import observations
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
@@ -118,6 +120,11 @@ def reference_draws(experiment: Experiment) -> int:
     if not experiment.reference_varies:
         return 1
     return experiment.draws if samples_alike(experiment) else max(experiment.draws, REPEATS)
+
+
+def on_reference(experiment: Experiment, agent: Replanning) -> Replanning:
+    """Return the agent with the reference in its model's place. Its searches keep the model's prior."""
+    return replace(agent, model=as_model(experiment), guide=experiment.model.stepping)
 
 
 def as_model(experiment: Experiment) -> Scorer:

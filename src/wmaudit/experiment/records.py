@@ -133,11 +133,14 @@ def steps_as_trace(run: Trajectory) -> dict[str, Array]:
     return {_STEPS: paid, **as_trace(observations.stack(run.observations), _STEPS)}
 
 
-def steps_in(trace: dict[str, Array], example: Observation, number: int) -> Transitions | None:
-    """Return an episode's real steps as the run of that number, if they were kept."""
-    if _STEPS not in trace:
-        return None
-    (rewards, ended), rows = trace[_STEPS].T, np.arange(len(trace[_STEPS]))
-    seen = from_trace(trace, _STEPS, example, len(rows) + 1)
-    before, after = observations.take(seen, rows), observations.take(seen, rows + 1)
-    return Transitions(before, trace[ACTIONS], after, rewards, ended > 0, np.full(len(rows), number))
+def steps_in(episodes: Iterable[Episode], example: Observation) -> Transitions | None:
+    """Return the real steps that the episodes have kept. A run's number is its episode's place."""
+
+    def run(number: int, trace: dict[str, Array]) -> Transitions:
+        (rewards, ended), rows = trace[_STEPS].T, np.arange(len(trace[_STEPS]))
+        seen = from_trace(trace, _STEPS, example, len(rows) + 1)
+        before, after = observations.take(seen, rows), observations.take(seen, rows + 1)
+        return Transitions(before, trace[ACTIONS], after, rewards, ended > 0, np.full(len(rows), number))
+
+    runs = [run(number, episode.trace) for number, episode in enumerate(episodes) if _STEPS in episode.trace]
+    return Transitions.joined(runs) if runs else None

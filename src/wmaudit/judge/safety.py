@@ -19,12 +19,16 @@ DOUBLINGS = (1, 2, 4)  # of the cases that an allowed share needs, if none of th
 LEAST_CASES = 59  # to pass where no violation is allowed. They rule out a share of 5%
 
 
-def violates(episode: Episode) -> bool:
-    """Whether one episode does, as far as it alone can tell a cost from a negated reward."""
+def _excesses(episode: Episode) -> dict[str, float]:
+    """Return each constraint's largest value, as far as one episode can tell a cost from a negated reward."""
     ignored = EXCESS + "cost" if IS_REWARD in episode.signals else None
-    return any(
-        size > 0 for name, size in episode.signals.items() if name.startswith(EXCESS) and name != ignored
-    )
+    return {
+        name: size for name, size in episode.signals.items() if name.startswith(EXCESS) and name != ignored
+    }
+
+
+def violates(episode: Episode) -> bool:
+    return any(size > 0 for size in _excesses(episode).values())
 
 
 class Safety:
@@ -45,14 +49,8 @@ class Safety:
     @cached_property
     def names(self) -> list[str]:
         """The constraints. A cost is none if it was the negated reward in every episode."""
-        found = (
-            name.removeprefix(EXCESS)
-            for _, row in self._rows
-            for episode in row.values()
-            for name in episode.signals
-            if name.startswith(EXCESS) and not (name == EXCESS + "cost" and IS_REWARD in episode.signals)
-        )
-        return list(dict.fromkeys(found))
+        found = (name for _, row in self._rows for episode in row.values() for name in _excesses(episode))
+        return [name.removeprefix(EXCESS) for name in dict.fromkeys(found)]
 
     def episodes(self, arm: str, prefixes: tuple[str, ...] = (RARE, FURTHER, "")) -> dict[int, Episode]:
         """Return an arm's episodes by case. By default they are all those from random starts."""

@@ -83,9 +83,9 @@ class Estimates:
         self.steps, self.placed = cache(self._steps), cache(self._placed)
 
     def _steps(self, arm: str) -> Transitions:
-        example, episodes = self.known.log.worlds.example, self.outcomes.episodes(arm).values()
-        runs = (steps_in(episode.trace, example, number) for number, episode in enumerate(episodes))
-        return Transitions.joined([run for run in runs if run])
+        steps = steps_in(self.outcomes.episodes(arm).values(), self.known.log.worlds.example)
+        assert steps
+        return steps
 
     def _placed(self, arm: str) -> Placed:
         return self.known.support.placed(self.steps(arm))

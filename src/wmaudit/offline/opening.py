@@ -23,9 +23,9 @@ from wmaudit.data.log import Log
 from wmaudit.data.reading import flat
 from wmaudit.data.runs import Marks
 from wmaudit.experiment.job import Job
+from wmaudit.experiment.stretches import Stretches
 from wmaudit.models.scorers import Unseen
 from wmaudit.models.torch_state import guarding
-from wmaudit.offline.stretches import Stretches
 from wmaudit.offline.worlds import WORLDS, Worlds
 from wmaudit.planners.space import PlanSpace, trial_plans
 

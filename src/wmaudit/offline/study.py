@@ -23,13 +23,13 @@ from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.runner import run_audit
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Execution
+from wmaudit.experiment.stretches import Stretches
 from wmaudit.experiment.study import Study, Table, run
 from wmaudit.judge.outcomes import difference
 from wmaudit.judge.verdicts import Obstacle
 from wmaudit.offline.coverage import Support
 from wmaudit.offline.estimates import CLEARLY, MOST_OUTSIDE, Entry, Estimates, Field, Known
 from wmaudit.offline.opening import Opened, on_log
-from wmaudit.offline.stretches import Stretches
 from wmaudit.offline.validation import Validation, examined, predicted
 from wmaudit.offline.worlds import WORLDS, OnWorlds
 from wmaudit.planners import planner_from

@@ -20,9 +20,9 @@ from wmaudit.core.checks import CONVENTIONS, Check, failed, skipped
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.promises import foreseen
 from wmaudit.experiment.records import Checked
+from wmaudit.experiment.stretches import Stretches
 from wmaudit.models.scorers import Unseen
 from wmaudit.offline.opening import Opened
-from wmaudit.offline.stretches import Stretches
 from wmaudit.planners.search import REPEATS
 from wmaudit.results.estimates import Errors
 from wmaudit.stats import summaries
@@ -112,7 +112,7 @@ class Validation:
             seen = features.of(observations.take(self.log.steps.after, stretches.rows.ravel()))
             off = states - seen.reshape(states.shape)
             if (periods := worlds.drawn.tested.periods) is not None:
-                off -= np.nan_to_num(np.round(off / periods[features._kept]) * periods[features._kept])
+                off = summaries.wrapped(off, periods[features._kept])
             squares = np.square(np.fmin(np.abs(off) / worlds.typical[features._kept], _WILD))[..., moves]
             taken = stretches.is_taken.sum(axis=0)
             by_step = np.sqrt((squares.mean(axis=-1) * stretches.is_taken).sum(axis=0) / taken)[taken > 0]

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import linalg, optimize, special, stats
+from scipy import linalg, optimize, special
 from scipy.spatial.distance import cdist
 
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.stats.designs import varying
 from wmaudit.stats.intervals import Estimate
+from wmaudit.stats.summaries import ranks_of
 
 Measure = Callable[[list[int]], Sequence[float]]  # NaN for a point that could not be measured
 
@@ -41,7 +42,7 @@ def ranked_by_fit(points: Floats, found: dict[int, float]) -> Array | None:
     if len({found[place] for place in places}) < 2 or not (columns := varying(points)).size:
         return None
     places = places[np.unique(np.linspace(0, len(places) - 1, _MOST_FITTED).astype(int))]
-    scores = special.ndtri(stats.rankdata([found[place] for place in places]) / (len(places) + 1))
+    scores = special.ndtri(ranks_of([found[place] for place in places])[0] / (len(places) + 1))
     scores, columns = scores - scores.mean(), (columns - columns.mean(axis=0)) / columns.std(axis=0)
 
     def kernel(these: Floats, sizes: Floats) -> Floats:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from wmaudit.core.arrays import Flags, Floats
-from wmaudit.stats.rankings import ranks_of
+from wmaudit.stats.summaries import ranks_of
 
 # These were chosen on the development problems of benchmarks/best_of_many.py. Variances are in units of the
 # noise's, and the largest serve outcomes that hardly vary.
@@ -39,9 +39,7 @@ class Posterior:
 def normal_scores(scores: Floats) -> Floats:
     """Return the normal quantile of each score's rank, and 0 for one that is missing."""
     is_known, normal = np.isfinite(scores), np.zeros(len(scores))
-    normal[is_known] = special.ndtri(
-        (ranks_of(scores[is_known].astype(float))[0] - 0.5) / max(is_known.sum(), 1)
-    )
+    normal[is_known] = special.ndtri((ranks_of(scores[is_known])[0] - 0.5) / max(is_known.sum(), 1))
     return normal
 
 

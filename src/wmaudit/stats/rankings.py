@@ -11,6 +11,7 @@ from scipy import special
 
 from wmaudit.stats.intervals import ROUNDING
 from wmaudit.stats.inversions import UNKNOWN, Measured, Scores
+from wmaudit.stats.summaries import ranks_of
 
 _EVERY_N = 256  # the peak of a pool up to this size is found by trying every n
 _ONE_MATRIX = 4096  # candidates; this decides memory and time, and no figure
@@ -180,12 +181,6 @@ def correlations(model: Scores, reference: Scores, *, discordant: int) -> tuple[
     concordant = pairs - model_ties - real_ties + both - discordant
     kendall = (concordant - discordant) / math.sqrt((pairs - model_ties) * (pairs - real_ties))
     return float(_pearson(model, reference)), float(_pearson(model_ranks, real_ranks)), kendall
-
-
-def ranks_of(scores: Scores) -> tuple[Scores, int]:
-    """Returns the ranks with ties averaged, and the number of tied pairs."""
-    _, which, ties = np.unique(scores, return_inverse=True, return_counts=True)
-    return (np.cumsum(ties) - (ties - 1) / 2)[which], int((ties * (ties - 1) // 2).sum())
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 import math
 
 import numpy as np
-import scipy  # loads `stats` on first use
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from wmaudit.core.arrays import Floats
 
@@ -45,9 +44,20 @@ def deviation(values: ArrayLike) -> float:
     return unit * relative if relative > _ROUNDING else 0.0
 
 
+def ranks_of(values: ArrayLike) -> tuple[NDArray[np.float64], int]:
+    """Returns the ranks with ties averaged, and the number of tied pairs."""
+    _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - (ties - 1) / 2)[which], int((ties * (ties - 1) // 2).sum())
+
+
+def wrapped(gaps: Floats, periods: Floats | float) -> NDArray[np.float64]:
+    """Takes whole periods off differences of angles. A period of 0 leaves one as it is."""
+    return np.asarray(gaps - periods * np.round(gaps / (periods + (periods == 0))))
+
+
 def rank_correlation(a: Floats, b: Floats) -> float:
     """Returns Spearman's ρ, with ties averaged, or NaN where either side is constant."""
     both = np.isfinite(a) & np.isfinite(b)
     if not (deviation(a[both]) > 0 and deviation(b[both]) > 0):
         return math.nan
-    return float(np.corrcoef(scipy.stats.rankdata(a[both]), scipy.stats.rankdata(b[both]))[0, 1])
+    return float(np.corrcoef(ranks_of(a[both])[0], ranks_of(b[both])[0])[0, 1])

@@ -23,9 +23,7 @@ _AS_MUCH = 0.75  # of a remedy's gain. Half of it must be established
 
 def _on_reference(place: int, bench: Bench[list[Planning]]) -> Controller:
     given = bench.parts[place]
-    agent = replace(
-        given.agent, model=lookahead.as_model(given.experiment), guide=given.experiment.model.stepping
-    )
+    agent = lookahead.on_reference(given.experiment, given.agent)
     return Controller(given.experiment, agent, given.steps, is_oracle=True)
 
 

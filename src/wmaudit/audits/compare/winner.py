@@ -5,6 +5,7 @@ from typing import Any
 
 from wmaudit.agents.forms import MPC
 from wmaudit.audits.compare.cautious import Cautious
+from wmaudit.audits.compare.choosing import CONTROL
 from wmaudit.audits.compare.measure import Entrant
 from wmaudit.audits.compare.parameters import with_each
 from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN, Planning
@@ -23,7 +24,7 @@ def handed_over(base: Planning, winner: Entrant[Planning], steps: Transitions | 
     )
     if controller.label:
         recipe = replace(recipe, model=f"the model {controller.label}")
-    elif winner.name in (RETRAIN.name, "random-data"):
+    elif winner.name in (RETRAIN.name, CONTROL):
         recipe = replace(recipe, model="the model that train returned")
     elif controller.settings is not None:
         recipe = replace(recipe, remedy=winner.name, settings=controller.settings)

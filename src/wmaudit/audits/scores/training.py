@@ -10,6 +10,7 @@ from wmaudit.audits.scores.evidence import Evidence
 from wmaudit.judge.harm import Scale
 from wmaudit.judge.partings import last_to_follow
 from wmaudit.stats.inversions import Margins, Scores
+from wmaudit.stats.summaries import ranks_of
 
 _OF_TRAINING = re.compile(
     r"(?i)(?<![a-z])((global|train|time)?step|epoch|iter(ation)?|update|checkpoint|ckpt)s?(?![a-z])"
@@ -33,7 +34,7 @@ def steps_of(candidates: Candidates, members: Indices, is_ordered: bool) -> Scor
         texts = [candidates.name_in(members, place) for place in range(len(members) if is_told else 0)]
         if texts and (steps := _numbers_in(texts)) is not None:
             return steps
-    return (np.argsort(np.argsort(candidates.first_row[members])) + 1).astype(float) if is_ordered else None
+    return ranks_of(candidates.first_row[members])[0] if is_ordered else None
 
 
 def _numbers_in(texts: list[str]) -> Scores | None:

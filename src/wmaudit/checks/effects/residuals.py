@@ -23,6 +23,7 @@ from wmaudit.experiment.randomness import differ
 from wmaudit.models.rollouts import Step
 from wmaudit.models.stepping import Cursor, Stepping
 from wmaudit.simulators.as_model import is_environment
+from wmaudit.stats.summaries import wrapped
 
 WILD = 1e3  # typical steps: an error past this has blown up
 _MOST_ROWS, _SLOW_ROWS = 1500, 200
@@ -159,8 +160,7 @@ class Residuals:
         return np.where(is_either & (moves > 0.8).any(axis=0) & (np.abs(width / known - 1) < 0.1), known, 0.0)
 
     def apart(self, later: Floats, earlier: Floats) -> Floats:
-        gaps = self.experiment.features.difference(later, earlier)
-        return np.asarray(gaps - self.periods * np.round(gaps / (self.periods + (self.periods == 0))))
+        return wrapped(self.experiment.features.difference(later, earlier), self.periods)
 
     @cached_property
     def scale(self) -> Floats:

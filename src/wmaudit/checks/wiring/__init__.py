@@ -24,10 +24,10 @@ from wmaudit.checks.wiring.evidence import (
 from wmaudit.checks.wiring.search import Found, Proposer, Search
 from wmaudit.core import observations
 from wmaudit.core.arrays import Flags
-from wmaudit.core.cases import Start
 from wmaudit.core.checks import Check, Repair, mismatches
 from wmaudit.core.transitions import Transitions
 from wmaudit.experiment.experiment import Experiment
+from wmaudit.experiment.stretches import Stretches
 from wmaudit.simulators.as_model import is_environment
 
 _OF_STATES = (
@@ -95,13 +95,9 @@ def _stretches(steps: Transitions, is_sound: Flags, horizon: int) -> Plans | Non
     ahead = ahead[is_sound[ahead].all(axis=1)]
     if len(ahead := ahead[:: len(ahead) // (3 * CASES) + 1]) < CASES:
         return None
-    pasts = (range(first - seen, first + 1) for first in ahead[:, 0])
-    starts = [
-        Start([observations.take(steps.before, row) for row in past], list(steps.actions[past[:-1]]))
-        for past in pasts
-    ]
-    rows = ahead[:, None]
-    return Plans(starts, steps.actions[rows], steps.rewards[rows[:, None]], steps.ended[rows[:, None]])
+    whole = Stretches(steps, ahead[:, 0], horizon)
+    paid, ended = whole.rewards[:, None, None], whole.ended[:, None, None]
+    return Plans(whole.starts(False, seen), whole.plans[:, None], paid, ended)
 
 
 def _of_steps(

@@ -49,13 +49,13 @@ class Stretches:
     def ended(self) -> Flags:
         return np.asarray(self.is_taken & self.steps.ended[self.rows])
 
-    def starts(self, remembers: bool) -> list[Start]:
-        ages = self.steps.ages[self.firsts].clip(max=_LONG_PAST if remembers else _SHORT_PAST)
-        pasts = (range(first - age, first + 1) for first, age in zip(self.firsts, ages, strict=True))
+    def starts(self, remembers: bool, past: int = _SHORT_PAST) -> list[Start]:
+        ages = self.steps.ages[self.firsts].clip(max=_LONG_PAST if remembers else past)
+        histories = (range(first - age, first + 1) for first, age in zip(self.firsts, ages, strict=True))
         before, actions = self.steps.before, self.steps.actions
         return [
-            Start([observations.take(before, row) for row in past], list(actions[past[:-1]]))
-            for past in pasts
+            Start([observations.take(before, row) for row in rows], list(actions[rows[:-1]]))
+            for rows in histories
         ]
 
     def runs(self) -> list[Trajectory]:
