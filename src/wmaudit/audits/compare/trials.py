@@ -48,8 +48,10 @@ def in_reference(
     else:
         table = run(session, study)
     judged = Judged(field, table.outcomes, table.verdict)
-    session.handover = handed_back(agents[judged.ranking[0]], arms[judged.ranking[0]].make(bench))
-    return compare_report(setup, table, judged)
+    first = judged.ranking[0]
+    session.handover = handed_back(agents[first], played := arms[first].make(bench))
+    margins = {"margins": played.experiment.planned.by_name} if "margins" in setup.shown else {}
+    return compare_report(replace(setup, shown=setup.shown | margins), table, judged)
 
 
 def _is_settled(field: Field[Any], table: Table) -> bool:

@@ -218,6 +218,7 @@ def _to_use(result: CompareResult, name: str) -> str:
 def _best_model(result: CompareResult, units: Units) -> Lines:
     (first, second, *_), contenders = result.ranking, result.contenders or []
     lead, noun = f"{units.amount(second.behind_best)} ahead of {second.name}", result.compared[:-1]
+    lead = lead if second.behind_best.is_known else f"and {second.name} has no finite outcome to compare"
     whose = "Planning on " if result.compared == "models" else "Running "
     if result.verdict == "winner":
         text = f"{whose}{first.name} earns the most in reality, {lead}."
