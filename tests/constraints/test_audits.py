@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from constraints.carts import (
+    BOX,
     DRIFT,
     LIMITS,
     QUICK,
@@ -26,6 +27,7 @@ from wmaudit.audits.compare.measure import Entrant
 from wmaudit.audits.compare.results import study_of
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.outcomes import Episode, Outcomes
+from wmaudit.models.constraints import Constraints
 
 RECKLESS, CAREFUL = heading_for(1.0), heading_for(0.5)
 
@@ -299,3 +301,22 @@ def test_the_remedy_that_is_confirmed_is_the_one_whose_violations_are_bounded():
     field = Field([Entrant(name, None) for name in list(earned)[:3]])
     claims, _ = study_of(field, None).evidence(Outcomes(rows, Criteria(tolerance=0.1)))
     assert [claim.arm for claim in claims if claim.kind == "violation"] == ["steady", "unchanged"]
+
+
+@pytest.mark.parametrize(("feature", "violations"), [(0, 2), (1, 0)])
+def test_a_comparison_with_nan_is_a_violation_if_the_constraint_reads_it(feature, violations):
+    def lost(obs, action):
+        return np.column_stack([np.full(len(obs), np.nan), obs[:, 1]]), action[:, 0]
+
+    plant = wmaudit.simulators.FunctionSimulator(lost, action_space=BOX, start=lambda rng: np.zeros(2))
+    limits = {"wall": lambda obs, action: obs[:, feature] > WALL}
+    assert (
+        only(audit(lambda obs: np.ones((len(obs), 1)), plant, constraints=limits, cases=2))["violations"]
+        == violations
+    )
+
+
+def test_a_comparison_gives_the_margin_of_the_agent_that_it_judges():
+    wary = mpc(exact, "shooting", constraints=Constraints.again(LIMITS, {"wall": 0.1}))
+    report = wmaudit.compare(agents=[mpc(planner="shooting"), wary], reference=simulator(), cases=4, **QUICK)
+    assert only(report)["margin"] == 0.1

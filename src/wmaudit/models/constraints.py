@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from wmaudit.models.calls import UserFunction
 
 COST, FROM_INFO = "cost", "info"
 _MOST = 32
+_FAR = 1e15  # past any limit, and its square is finite in single precision
 _TRIAL_ROWS = 7  # a size that few observations have, so that a function of one observation fails
 
 
@@ -83,6 +85,15 @@ class Constraints:
 
         NaN becomes infinity, so that it never counts as safe. A cost that was not reported is 0.
         """
+        found = self._values(seen, actions, costs)
+        # A comparison with NaN is false. So a constraint holds only if it does whatever that stands for.
+        has_nan = any(_holds_nan(part) for _, part in observations.named_arrays((seen, actions)))
+        for far in (-_FAR, _FAR) if has_nan else ():
+            filled = observations.map_arrays(partial(_filled, far), (seen, actions))
+            found[(found <= 0) & ~(self._values(filled[0], filled[1], costs) <= 0)] = np.inf
+        return np.where(np.isnan(found), np.inf, found)
+
+    def _values(self, seen: Observation, actions: Array, costs: Floats | None) -> Floats:
         found = np.zeros((len(actions), len(self.functions)))
         for column, (name, function) in enumerate(self.functions.items()):
             if function is None:
@@ -98,7 +109,7 @@ class Constraints:
                     f"and actions, it must return numbers of shape ({len(actions)},)."
                 )
             found[:, column] = value
-        return np.where(np.isnan(found), np.inf, found)
+        return found
 
     def at(self, seen: Observation, action: Array) -> Floats:
         """Return the values of one observation and action. It refuses a function that cannot give them."""
@@ -110,3 +121,11 @@ class Constraints:
                 f"The constraint {str(name)!r} returned NaN or infinity at the first observation."
             )
         return np.asarray(values)
+
+
+def _holds_nan(part: Array) -> bool:
+    return part.dtype.kind == "f" and bool(np.isnan(part).any())
+
+
+def _filled(far: float, part: Array) -> Array:
+    return np.where(np.isnan(part), far, part) if _holds_nan(part) else part
