@@ -320,3 +320,10 @@ def test_a_comparison_gives_the_margin_of_the_agent_that_it_judges():
     wary = mpc(exact, "shooting", constraints=Constraints.again(LIMITS, {"wall": 0.1}))
     report = wmaudit.compare(agents=[mpc(planner="shooting"), wary], reference=simulator(), cases=4, **QUICK)
     assert only(report)["margin"] == 0.1
+
+
+def test_an_agent_that_is_named_baseline_is_ruled_out_as_any_other_is():
+    agents = {"baseline": RECKLESS, "ours": CAREFUL}
+    report = wmaudit.compare(agents=agents, reference=simulator(), constraints=LIMITS, cases=4, **QUICK)
+    assert "Violations rule out baseline" in report.summary
+    assert "earns the most" not in report.summary

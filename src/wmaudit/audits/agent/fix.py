@@ -34,6 +34,7 @@ from wmaudit.judge.claims import Claim
 from wmaudit.judge.harm import Scale
 from wmaudit.judge.outcomes import Outcomes
 from wmaudit.judge.safety import Safety
+from wmaudit.judge.selection import BASELINE
 from wmaudit.judge.verdicts import Obstacle
 from wmaudit.models.constraints import Constraints
 from wmaudit.models.scorers import Unpredicted
@@ -48,7 +49,7 @@ from wmaudit.simulators import ReferenceSpec
 from wmaudit.stats import summaries
 from wmaudit.stats.intervals import LEAST_UNBOUNDED, estimate
 
-BEFORE, AFTER, BASELINE, WIDER = "before", "after", "baseline", "wider"
+BEFORE, AFTER, WIDER = "before", "after", "wider"
 _LABELS = {BEFORE: "the agent that was given", AFTER: "the corrected agent", BASELINE: "the baseline"}
 _LABELS[WIDER] = "the corrected agent with twice its margins"
 _MOST_EPISODES = 1000

@@ -3,6 +3,7 @@
 import math
 
 from wmaudit.core.text import IN_WORDS, count, listing, number, showing
+from wmaudit.judge.selection import BASELINE
 from wmaudit.results.constraints import Constraint, Safety
 from wmaudit.results.records import Figure
 from wmaudit.results.schema import CompareResult, ExperimentResult, FixResult
@@ -105,7 +106,7 @@ def constraints(result: ExperimentResult, units: Units) -> Lines:
 def is_decisive(result: ExperimentResult) -> bool:
     """Whether a choice passed over an arm for its violations, so that returns alone would mislead."""
     others = result.safety.others if result.safety and result.audit in ("compare", "fix") else []
-    return any(arm.is_over and arm.name.strip() != "baseline" for arm in others)
+    return any(arm.is_over and arm.name != BASELINE for arm in others)
 
 
 def ruled_out(result: ExperimentResult) -> str:
