@@ -120,7 +120,7 @@ def test_a_batched_agent_gives_the_same_figures_in_fewer_calls():
         audit(agent, reference, budgets=[0.3, 2], cases=8) for agent in (Batched(make), steering)
     )
     assert [each["executed"] for each in together["cases"]] == [each["executed"] for each in alone["cases"]]
-    assert set(sizes) == {8}
+    assert set(sizes) == {8, 4}  # a larger budget is tried on half of the cases
     assert len({each["steps"] for each in together["worst"]}) > 1
 
 

@@ -102,6 +102,8 @@ def test_at_the_cap_it_names_a_pick_and_does_not_say_to_use_it():
     assert report.agent is agents[stored["choice"]]
     assert (len(stored["contenders"]), stored["pick"]["most_lost"]) == (37, None)
     assert "The pick so far" in stored["summary"]
+    with pytest.raises(AssertionError, match="the verdict is inconclusive"):
+        wmaudit.assert_passes(report)
     assert not any(step.startswith("Use") for step in stored["next_steps"])
 
 

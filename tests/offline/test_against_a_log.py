@@ -42,6 +42,8 @@ def test_a_wide_log_supports_a_right_model_and_takes_no_real_step(tmp_path):
     wmaudit.assert_passes(report)
     with pytest.raises(wmaudit.InputError, match="only estimates"):
         wmaudit.assert_passes(report, no_worse_than=report)
+    with pytest.raises(wmaudit.InputError, match="fail on 'unsupported'"):
+        wmaudit.assert_passes(report, fail_on="exploited")
     again = audit(budgets=[4, 32], out=tmp_path, cases=40)
     assert again.to_dict()["resumed"]["reused"] == 32
     with pytest.raises(wmaudit.InputError, match="another reference"):

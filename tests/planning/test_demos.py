@@ -37,6 +37,19 @@ def test_laboratory_is_shown_in_costs_and_stored_in_returns(command, tmp_path, s
     assert figures["cost"].axes[0].containers[1].lines[0].get_ydata()[-1] == -executed
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("few_probes", "few_trials", "no_plots")
+def test_the_demo_of_a_fix_audits_and_then_hands_back_a_better_agent(command, tmp_path, shrink):
+    shrink("audit_agent", cases=2, diagnose=False)
+    assert command("demo", "fix", "--out", tmp_path).status == 0
+    reports = {
+        report["audit"]: report
+        for path in tmp_path.rglob("report.json")
+        for report in [json.loads(path.read_text())]
+    }
+    assert (reports.keys(), reports["fix"]["verdict"]) == ({"agent", "fix"}, "improved")
+
+
 def test_an_unknown_demo_lists_the_others(command):
     outcome = command("demo", "cartwheel")
     assert (outcome.status, "laboratory" in outcome.stderr) == (2, True)

@@ -67,7 +67,8 @@ def load_starts(target: str) -> Any:
         return [trial["start"] for trial in trials]
     if not _OBJECT.fullmatch(target.strip()):
         raise InputError(
-            f"--starts takes FILE.npy, with a start in each row, LOG.npz, or FILE.py:NAME, not {target!r}."
+            "--starts takes FILE.npy, with a start in each row, LOG.npz, REPORT.json or FILE.py:NAME, not "
+            f"{target!r}."
         )
     return load_object(target, "--starts")
 

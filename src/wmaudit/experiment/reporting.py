@@ -106,7 +106,7 @@ def fields_of(setup: Setup, table: Table, tolerance: float, labels: Mapping[str,
     """Return the fields that every audit's result has. `labels` words the arms that the user did not name."""
     records = table.records
     is_pending = any(obstacle.name == "unfinished" for obstacle in table.obstacles)
-    cases = (table.criteria.cases if is_pending else None) or len(records)
+    cases = (table.criteria.cases if is_pending else None) or len({own.row for own in records.values()})
     episodes = [episode for record in records.values() for episode in record.episodes.values()]
     warm_up_episodes = len({record.row for record in records.values() if record.prefix is not None})
     return envelope_of(setup, table.verdict, table.checks, cases, tolerance) | {

@@ -195,6 +195,7 @@ def gains_in(session: Session[Players], compared: Comparison, verdict: str) -> l
             gain=outcomes.criteria.mean(found.claim.sample, found.claim.floor),
             cases=found.cases,
             established=found.is_established,
+            is_offered=not arm.name.endswith(_DETOURS),
         )
         for arm, found in tested.items()
         if found.cases > 1

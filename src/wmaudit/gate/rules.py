@@ -14,6 +14,7 @@ from wmaudit.core.stored import VERDICTS, reading
 from wmaudit.core.text import listing, percent
 from wmaudit.gate.regressions import ACCUSATIONS, COMPARABLE, ROUNDING, doubts, passes, regressions
 from wmaudit.report.report import Report
+from wmaudit.results.estimates import EstimateResult
 from wmaudit.results.finite import MdpResult
 from wmaudit.results.records import Claim, Harm
 from wmaudit.results.schema import ExperimentResult, PlannerResult, Result, SequentialResult
@@ -92,6 +93,9 @@ class Gate:
             _require_finished(result, "The audit")
             if result.verdict == "unsafe":
                 return ["the verdict is unsafe, which fails every gate."]
+        is_blind = self.verdicts and not {"supported", "unsupported"} & set(self.verdicts)
+        if isinstance(result, EstimateResult) and (is_blind or self.max_harm is not None):
+            raise InputError("An audit against a log only estimates. To gate on it, fail on 'unsupported'.")
         found = [f"the verdict is {result.verdict}."] if result.verdict in self.verdicts else []
         if self.max_harm is not None:
             found += [reason for part in _parts(result) for reason in _too_harmful(part, self.max_harm)]

@@ -19,6 +19,7 @@ class Gain(Record):
     gain: Figure
     cases: int
     established: bool  # to be above the tolerance, allowing for all the changes that were tried
+    is_offered: bool = True  # the user can ask for it
 
 
 class Effect(Record):

@@ -1,7 +1,7 @@
 """`compare`: settle who takes part, run them all on the same fresh cases, infer, and report."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
@@ -16,7 +16,7 @@ from wmaudit.audits.compare.exact import if_exact
 from wmaudit.audits.compare.measure import CompareJob, entered, probed
 from wmaudit.audits.compare.parameters import Ranges, ranges_from
 from wmaudit.audits.compare.remedies import OF_PARAMETERS, RETRAIN, Planning, Requests, requests_from
-from wmaudit.audits.compare.results import Arms, Judged, compare_report, figure_of, study_of
+from wmaudit.audits.compare.results import Judged, compare_report, figure_of, study_of
 from wmaudit.audits.compare.retraining import training_function
 from wmaudit.audits.compare.trials import in_reference
 from wmaudit.audits.compare.winner import handed_over
@@ -29,14 +29,13 @@ from wmaudit.core.transitions import Transitions
 from wmaudit.data.log import Log
 from wmaudit.experiment.arms import Arm, round_of
 from wmaudit.experiment.comparisons import Sides
-from wmaudit.experiment.probes import rare_starts
 from wmaudit.experiment.records import Checked
 from wmaudit.experiment.reporting import setup_of
 from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.runner import run_audit
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.settings import Shared, checked, with_shared
-from wmaudit.experiment.study import TO_CLEAR, Table, run
+from wmaudit.experiment.study import TO_CLEAR, run
 from wmaudit.judge.criteria import MOST_CASES, MOST_SEQUENTIAL_CASES
 from wmaudit.judge.safety import Safety
 from wmaudit.judge.selection import BASELINE
@@ -269,9 +268,7 @@ def _audit(
     work, store = entered(session, field.entrants, names)
     if log:
         return _against_log(session, own, log, field, work, store)
-    table = run(
-        session, replace(study_of(field, work), store=store, probes=[partial(_rare_starts, field, work)])
-    )
+    table = run(session, replace(study_of(field, work), store=store))
     judged = Judged(field, table.outcomes, table.verdict)
     # Real returns stand whatever the conventions, so a failed check is advice and no verdict.
     first = field.entrants[names.index(judged.ranking[0]) if given else 0].controller
@@ -317,15 +314,3 @@ def _against_log(
     session.handover = handed_over(first, entrants[stored["choice"]], None)
     settings = {name: {"setting": entrant.setting} for name, entrant in entrants.items() if entrant.in_words}
     return stored | {"ranking": [row | plain(settings.get(row["name"], {})) for row in stored["ranking"]]}
-
-
-def _rare_starts(
-    field: Field[Planning], work: Round, session: Session[list[Planning]], table: Table
-) -> Iterator[Round]:
-    """Try the first entrant on rare starts, before it is recommended."""
-    if table.verdict.name in ("winner", "tied", "improved"):
-        compared = Arms(field, table.outcomes)
-        arms = dict[str, Any](zip(work.arms, work.works, strict=True))
-        first, *others = (arms[name] for name in compared.ranking)
-        alone, rivals = (round_of("", session.bench, part) for part in ([first], others))
-        yield from rare_starts(session, table, alone, rivals, compared.scale.threshold)

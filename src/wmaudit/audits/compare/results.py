@@ -14,9 +14,12 @@ from wmaudit.audits.compare.measure import FIRST_CASE
 from wmaudit.audits.compare.remedies import RETRAIN
 from wmaudit.core.arrays import Floats
 from wmaudit.core.stored import Json
+from wmaudit.experiment.arms import round_of
+from wmaudit.experiment.probes import rare_starts
 from wmaudit.experiment.records import Record
 from wmaudit.experiment.reporting import Setup, fields_of
 from wmaudit.experiment.rounds import Round
+from wmaudit.experiment.session import Session
 from wmaudit.experiment.study import Study, Table
 from wmaudit.judge import verdicts
 from wmaudit.judge.claims import Claim, Tested, test
@@ -89,7 +92,23 @@ class Arms:
 
 
 def study_of(field: Field[Any], work: Round) -> Study:
-    return Study(work, partial(_evidence, field), _deviation, first_case=FIRST_CASE)
+    return Study(
+        work,
+        partial(_evidence, field),
+        _deviation,
+        first_case=FIRST_CASE,
+        probes=[partial(_rare_starts, field, work)],
+    )
+
+
+def _rare_starts(field: Field[Any], work: Round, session: Session[Any], table: Table) -> Iterator[Round]:
+    """Try the first entrant on rare starts, before it is recommended."""
+    if table.verdict.name in ("winner", "tied", "improved"):
+        compared = field.selection(table.outcomes)
+        arms = dict[str, Any](zip(work.arms, work.works, strict=True))
+        first, *others = (arms[name] for name in compared.ranking)
+        alone, rivals = (round_of("", session.bench, part) for part in ([first], others))
+        yield from rare_starts(session, table, alone, rivals, compared.scale.threshold)
 
 
 def _deviation(record: Record) -> float:

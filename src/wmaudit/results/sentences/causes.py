@@ -16,6 +16,9 @@ _MENDING = {
     "value": "check its sign and scale, and fit it to the returns of the agent's own episodes",
     "one-step": "get real scores for the designs that search picks, and retrain on those",
 }
+_FOR_DETOURS = (
+    "Give the model a terminal value, or a reward, that credits the detours which the planner misses."
+)
 
 
 def mending_wins(result: ExperimentResult) -> float:
@@ -54,6 +57,8 @@ def cause(result: ExperimentResult, units: Units) -> Lines:
         if not found:
             yield Summary(f"With {change.change}, the same model gains {units.amount(change.gain)}.")
         text = f"Use {change.change}: that gains {units.amount(change.gain)}."
+        if not change.is_offered:
+            text = f"{_FOR_DETOURS} Finding them gains {units.amount(change.gain)}."
         yield Advice(text, wins=change.gain.mean)
 
 
