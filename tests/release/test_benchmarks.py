@@ -12,6 +12,9 @@ from unittest import mock
 import pytest
 from planning import peers
 
+import wmaudit
+from wmaudit import compare
+
 ROOT = Path(__file__).parents[2]
 TRAINING = {"episodes": 4, "updates": 2}
 NUMBER = r"-?[\d,.]+"
@@ -118,7 +121,8 @@ def test_causes(load, prints):
     prints(r"cart \| friction \| learned \| \['\w+", r"\| Held out \| 0 \|", r"took [\d.]+ times")
 
 
-def test_best_of_many(load, prints, shared_data):
+def test_best_of_many(load, prints, shared_data, monkeypatch):
+    monkeypatch.setitem(vars(wmaudit), "compare", compare)
     sizes, data = {"POLICIES": 6, "BUDGETS": (4,)}, shared_data / "scores"
     load("best_of_many", "published", data / "active_ops.npz", "--draws=1", **sizes)["main"]()
     load("best_of_many", "development", data / "neorl_ope_vs_online.csv", "--draws=1", **sizes)["main"]()

@@ -5,6 +5,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -15,6 +16,8 @@ import pytest
 from nbclient import NotebookClient
 from typer.main import get_command
 
+import wmaudit
+from wmaudit import compare
 from wmaudit.cli.app import app
 from wmaudit.core.stored import VERDICTS
 
@@ -96,7 +99,9 @@ def reader(tmp_path, monkeypatch, shrink, no_plots):
 @pytest.mark.parametrize(
     "page", sorted(page for page in PAGES if blocks(page, "python") and page != "tutorial.md")
 )
-def test_the_code_runs(page, reader, capsys):
+def test_the_code_runs(page, reader, capsys, monkeypatch):
+    if page == "best-of-many.md":  # agents hold their own horizons
+        monkeypatch.setitem(vars(wmaudit), "compare", partial(compare, cases=3, budget=8))
     for block in blocks(page, "python"):
         names = dict(reader)
         exec(block, names)

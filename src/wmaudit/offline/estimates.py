@@ -149,12 +149,17 @@ class Estimates:
         is_known = np.isfinite(sample)
         if len(kept := sample[is_known]) < 2:
             return Estimate(summaries.mean(kept), math.nan, math.nan, math.nan, len(kept))
-        unseen = 0.0 if self._are_given else max(1 / self._starts - 1 / len(kept), 0.0)
-        variance = kept.var(ddof=1) / len(kept) + (1 + 1 / WORLDS) * _between(kept, self.worlds[is_known])
-        mean, se = (
-            kept.mean(),
-            math.sqrt(variance + unseen * _between(kept, self.starts[is_known]) + doubt**2),
+        _, starts, sizes = np.unique(self.starts[is_known], return_inverse=True, return_counts=True)
+        by_start, has_twin = np.bincount(starts, kept) / sizes, sizes[starts] > 1
+        # A case less the others of its start shows its world's own effect, with noise.
+        rest, peers = (kept - by_start[starts])[has_twin], sizes[starts][has_twin]
+        apart = rest * peers / (peers - 1)
+        has_all = self._are_given and len(sizes) == self._starts and has_twin.any()
+        luck = (
+            np.mean(rest * apart) / len(kept) if has_all else summaries.deviation(by_start) ** 2 / len(sizes)
         )
+        of_worlds = (1 + 1 / WORLDS) * _between(apart, self.worlds[is_known][has_twin])
+        mean, se = by_start.mean(), math.sqrt(luck + of_worlds + doubt**2)
         freedom = max(len(set(self.worlds[is_known])) - 1, 1)
         half = -special.stdtrit(freedom, alpha or self.outcomes.criteria.shown_alpha) * se
         return Estimate(mean, se, mean - half, mean + half, len(kept))

@@ -1,8 +1,10 @@
 """A log opened as a reference. A case's seed names a logged start, and one world drawn from the learner."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import gymnasium
@@ -34,6 +36,7 @@ _REMEMBERED = 4  # times a memory's length, after which a step has faded from it
 State = tuple[Floats, ...]  # the numbers of an observation, and then the filters of the learner's memory
 
 
+@lru_cache(maxsize=2**16)
 def world_of(seed: int) -> int:
     return int(np.random.default_rng([seed, WORLDS]).integers(WORLDS))
 
@@ -227,8 +230,12 @@ class _InWorld(Reference):
         return self._worlds.reward, self._worlds.drawn, self._worlds.starts, self.starts
 
     def start_seed(self, seed: int, case: int) -> int:
-        count = len(self.starts or self._worlds.starts)
-        return seed % (2**31 - count) // count * count + case % count
+        """Two cases share a start and differ in their worlds, which tells a world from a start's luck."""
+        count, (pair, is_second) = len(self.starts or self._worlds.starts), divmod(case, 2)
+        first = seed % 2**30 // count * count + pair % count
+        turn = pair + 3 * (pair // math.lcm(count, WORLDS))
+        wanted = (turn + is_second * (1 + pair // WORLDS % (WORLDS - 1))) % WORLDS
+        return next(own for own in itertools.count(first, count) if world_of(own) == wanted)
 
     def restore_if_exact(self, seeds: Sequence[int], plans: Array) -> None:
         """Nothing branches an episode."""

@@ -167,8 +167,8 @@ class BatchedReference(Reference):
     @cached_property
     def _for_batches(self) -> StepModel:
         form = self._simulator._form
-        call = UserFunction(form._step, "step(obs, action)", arity=1 if self.is_one_step else 2)
-        takes_rng = call.takes_noise and not self._model.dynamics.framework.traces
+        is_eager, arity = not self._model.dynamics.framework.traces, 1 if self.is_one_step else 2
+        takes_rng = is_eager and UserFunction(form._step, "step(obs, action)", arity=arity).takes_noise
         return (
             SharedDraws(self._model, self._shapes_drawn)
             if takes_rng and self.shares_in_batches

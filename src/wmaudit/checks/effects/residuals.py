@@ -40,7 +40,7 @@ OneStep = Callable[[Observation, Array], Step]
 
 def shown(experiment: Experiment, stepping: Stepping, cursor: Cursor, state: object) -> Observation | None:
     """Return states as observations, decoded if need be, or None if they have another form."""
-    with suppress(InputError, TypeError, ValueError):
+    with suppress(InputError, LookupError, TypeError, ValueError):
         get, example = stepping.dynamics.framework.get, goals.plain(experiment.cold.start(0).observation)
         seen = cursor.decoded(state) if stepping.dynamics.decode else observations.map_arrays(get, state)
         seen = observations.take(seen, np.arange(len(cursor.root.values)))
