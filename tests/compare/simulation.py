@@ -36,7 +36,10 @@ SHAPES = {
 def judged(executed, baseline, tolerance, are_models=False):
     """From returns [case, entrant]. The entrants are named by their places."""
     names, criteria = list(map(str, range(executed.shape[1]))), Criteria(tolerance=tolerance)
-    field, table = Field([Entrant(name, None) for name in names], are_models), np.c_[executed, baseline]
+    field, table = (
+        Field([Entrant(name, None) for name in names], "models" if are_models else "remedies"),
+        np.c_[executed, baseline],
+    )
     outcomes = Outcomes.of_arrays([*names, BASELINE], table, table, criteria)
     return Judged(field, outcomes, *verdicts([evidence_of(field, outcomes)], criteria))
 

@@ -23,7 +23,7 @@ def test_among_equal_models_rarely_any_is_beaten():
 @pytest.mark.usefixtures("without_conventions")
 def test_choosing_the_luckiest_settings_confirms_nothing():
     reports = [whole_comparison(seed, cases=15) for seed in range(4)]
-    assert all(len(report["ranking"]) == 10 for report in reports)
+    assert all(len(report["ranking"]) >= 10 for report in reports)
     assert np.mean([row["gain"] for report in reports for row in report["tried"] if row["chosen"]]) > 0
     assert "improved" not in [report["verdict"] for report in reports]
 

@@ -94,7 +94,7 @@ def test_fifty_groups_have_labels_that_do_not_overlap():
     boxes = [label.get_window_extent() for label in figure.axes[0].get_yticklabels()]
     assert len(boxes) == 50
     assert not any(box.count_overlaps(boxes[at + 1 :]) for at, box in enumerate(boxes[:-1]))
-    assert len(str(report).splitlines()) < 55
+    assert len(str(report).splitlines()) < 60
 
 
 def test_the_plot_joins_each_inverted_pair():

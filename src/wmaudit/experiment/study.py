@@ -215,7 +215,8 @@ def run(session: Session[Any], study: Study, next_round: NextRound | None = None
         if table.is_last_look or (study.is_settled or is_settled)(table):
             break
     if is_capped and (criteria.cases or table.verdict.is_open or table.verdict.is_undecided):
-        session.leave_out(f"the cases after the first {len(records):,}")
+        what = "cases" if work.start is None else "episodes"
+        session.leave_out(f"the {what} after the first {len(records):,}")
     if store and not (is_capped or records.failed):
         store.mark_stopped(looks[-1] if next_round else len(records))
     return table

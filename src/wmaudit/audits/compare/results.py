@@ -94,7 +94,7 @@ class Arms:
 def study_of(field: Field[Any], work: Round) -> Study:
     return Study(
         work,
-        partial(_evidence, field),
+        partial(evidence_of, field),
         _deviation,
         first_case=FIRST_CASE,
         probes=[partial(_rare_starts, field, work)],
@@ -115,7 +115,7 @@ def _deviation(record: Record) -> float:
     return summaries.deviation([episode.real for episode in record.episodes.values()])
 
 
-def _evidence(field: Field[Any], outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
+def evidence_of(field: Field[Any], outcomes: Outcomes) -> tuple[list[Claim], list[Obstacle]]:
     arms = Arms(field, outcomes)
     claims = [*(arms.of_remedies() if arms.are_remedies else arms.selection.claims())]
     claims += Claim.on_rare_starts(outcomes, arms.ranking[0], arms.names, arms.scale)
@@ -167,6 +167,10 @@ class Judged(Arms):
         return [name for name in remedies if name != self.names[0] and self.outcome(name) == "gain"]
 
     @property
+    def contenders(self) -> list[str]:
+        return self.selection.contenders(self.verdict)
+
+    @property
     def choice(self) -> str | None:
         """What the evidence supports using. Trials that may stop at any time always name their pick."""
         if self.verdict.is_void or self.verdict.name == "unsafe":
@@ -197,7 +201,7 @@ def compare_report(
         judgement=judgement_of(table.verdict, {}),
         compared=field.compared,
         choice=judged.choice,
-        contenders=None if judged.are_remedies else selection.contenders(table.verdict),
+        contenders=None if judged.are_remedies else judged.contenders,
         pick=pick_of(selection, table.verdict) if outcomes.criteria.sequential else None,
         ranking=[_row(judged, name).but(**(further or {}).get(name, {})) for name in judged.ranking],
         retraining=retraining,

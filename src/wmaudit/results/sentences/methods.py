@@ -74,7 +74,8 @@ def _tolerances(result: Result) -> Iterator[str]:
         and (is_experiment or result.audit == "scores")
         and not result.migrated_from
     ):
-        source = f", by default 5% of {_GAINS.get(result.audit, 'the achievable gain')},"
+        gain = "the pick's gain" if isinstance(result, schema.CompareResult) and result.pick else None
+        source = f", by default 5% of {gain or _GAINS.get(result.audit, 'the achievable gain')},"
     elif settings.tolerance_is_default:
         source = ", a default set from the data,"
     yield f"Differences of up to {size}{source} were taken not to matter."
@@ -100,8 +101,8 @@ def _of_experiment(result: ExperimentResult) -> Iterator[str]:
         yield "The 95% intervals are valid under optional stopping."
     elif isinstance(result, schema.CompareResult) and result.pick:
         yield f"We compared {len(result.ranking)} {result.compared} in {reference}, over"
-        yield f"{count(result.real_episodes or 0, 'real episode')} that were chosen one at a time by an upper"
-        yield f"confidence bound. Each met the first few of the same {starts}. Comparisons are paired by"
+        yield f"{count(result.real_episodes or 0, 'real episode')} that were chosen one at a time, by the"
+        yield f"earlier ones. Each met the first few of the same {starts}. Comparisons are paired by"
         yield "start. The limits on the pick share an error rate of 5%, and allow for optional stopping."
     elif isinstance(result, schema.FixResult):
         learned = count(result.correction.episodes, "real episode")

@@ -223,9 +223,9 @@ def _named(
     )
 
 
-def _behind(units: Units, row: choices.Arm, is_best: bool) -> Cells:
+def _behind(units: Units, row: choices.Arm, is_best: bool, best: str = "best") -> Cells:
     return {
-        "Behind the best [95%]": showing("best", {"": 0.0})
+        f"Behind the {best} [95%]": showing(best, {"": 0.0})
         if is_best
         else interval(units, units.loss(row.behind_best))
     }
@@ -267,7 +267,7 @@ def _of_ranking(result: schema.CompareResult, units: Units) -> Arms:
 
     def arm(row: choices.Ranked) -> Arm:
         behind, is_beaten = (
-            _behind(units, row, row is result.ranking[0]),
+            _behind(units, row, row is result.ranking[0], "pick" if result.pick else "best"),
             row.name not in (result.contenders or ()),
         )
         further = {
