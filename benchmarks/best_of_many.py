@@ -1,7 +1,7 @@
 """How good the pick of a sequential `compare` is after a few real episodes, and how often it is falsely sure.
 
     python benchmarks/best_of_many.py published active_ops.npz
-    python benchmarks/best_of_many.py development neorl_ope_vs_online.csv
+    python benchmarks/best_of_many.py development neorl_ope_vs_online.csv mpc_returns.csv
     python benchmarks/best_of_many.py errors
 
 The rule's settings were chosen on the development problems alone. A problem is a table of returns
@@ -79,18 +79,36 @@ def published(path, rng, sign=1):
     return data["mean"][drawn], sign * data["estimate"][drawn], returns
 
 
-def developed(tasks, correlation, rng):
-    """True means from a NeoRL task or a normal law. With no `correlation`, the scores are NeoRL's own."""
-    task = tasks[rng.integers(len(tasks))]
-    means, scores = task[rng.choice(len(task), POLICIES, replace=False)].T
-    means = means if correlation is None or rng.random() < 2 / 3 else rng.normal(size=POLICIES)
-    means = (means - means.mean()) / means.std()
-    if correlation is not None:
-        scores = correlation * means + math.sqrt(1 - correlation**2) * rng.normal(size=POLICIES)
-    sizes = rng.choice([0.3, 0.7, 1.4]) * np.exp(rng.choice([0, 0.5]) * rng.normal(size=POLICIES))
-    shape = max(BUDGETS), POLICIES
-    noise = rng.normal(size=shape) if rng.random() < 0.5 else 1 - rng.exponential(size=shape)
-    return means, scores, means + sizes * noise + rng.choice([0, 0, 3]) * rng.normal(size=(shape[0], 1))
+def developed(tasks, checkpoints, correlation, rng):
+    """LunarLander's checkpoints with their real episodes; or a NeoRL task, a ceiling or a normal law, with noise."""
+    shape, family = (max(BUDGETS), POLICIES), rng.integers(4)
+    if family == 0:
+        drawn = checkpoints[rng.choice(len(checkpoints), POLICIES, replace=False)]
+        means, returns = (
+            drawn.mean(axis=1),
+            drawn[np.arange(POLICIES), rng.integers(drawn.shape[1], size=shape)],
+        )
+    else:
+        means = [
+            -rng.gamma(rng.choice([1, 2, 4]), size=POLICIES),
+            rng.choice(tasks[rng.integers(len(tasks))], POLICIES, replace=False),
+            rng.normal(size=POLICIES),
+        ][family - 1]
+        means = (means - means.mean()) / means.std()
+        below = ((means.max() - means + 0.2) / (means.max() + 0.2)) ** rng.choice([0.5, 1])
+        sizes = below if family == 1 else np.exp(rng.choice([0, 0.5]) * rng.normal(size=POLICIES))
+        noise = rng.normal(size=shape) if rng.random() < 0.5 else 1 - rng.exponential(size=shape)
+        luck = rng.choice([0, 0, 3]) * rng.normal(size=(shape[0], 1))
+        returns = means + rng.choice([0.3, 0.6, 1.2]) * sizes * noise + luck
+    means, returns = ((values - means.mean()) / means.std() for values in (means, returns))
+    return means, correlation * means + math.sqrt(1 - correlation**2) * rng.normal(size=POLICIES), returns
+
+
+def grouped(path, by, column):
+    groups = defaultdict(list)
+    for row in csv.DictReader(path.read_text().splitlines()):
+        groups[row[by]].append(float(row[column]))
+    return list(groups.values())
 
 
 def regrets(title, draw, draws):
@@ -146,22 +164,23 @@ def errors(draws, episodes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["published", "development", "errors"])
-    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("data", type=Path, nargs="*")
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--episodes", type=int, default=600, help="the cap, for errors")
     arguments = parser.parse_args()
     if arguments.mode == "errors":
         errors(arguments.draws, arguments.episodes)
     elif arguments.mode == "published":
-        regrets("The published estimates", partial(published, arguments.data), arguments.draws)
-        regrets("The same, reversed", partial(published, arguments.data, sign=-1), arguments.draws)
+        regrets("The published estimates", partial(published, *arguments.data), arguments.draws)
+        regrets("The same, reversed", partial(published, *arguments.data, sign=-1), -(-arguments.draws // 2))
     else:
-        tasks = defaultdict(list)
-        for row in csv.DictReader(arguments.data.read_text().splitlines()):
-            tasks[row["task"]].append([float(row["real_score"]), float(row["fqe_seed7"] or "nan")])
-        for correlation in None, 0.5, 0.7, 0.85, -0.8:
-            draw = partial(developed, [*map(np.array, tasks.values())], correlation)
-            regrets(f"Correlation {correlation or 'as it is'}", draw, arguments.draws)
+        tasks, flights = (
+            grouped(arguments.data[0], "task", "real_score"),
+            grouped(arguments.data[1], "epoch", "return"),
+        )
+        for correlation in 0.55, 0.7, 0.85, 0.0, -0.8:
+            draw = partial(developed, tasks, np.array(flights), correlation)
+            regrets(f"Correlation {correlation}", draw, arguments.draws)
 
 
 if __name__ == "__main__":

@@ -125,7 +125,10 @@ def test_best_of_many(load, prints, shared_data, monkeypatch):
     monkeypatch.setitem(vars(wmaudit), "compare", compare)
     sizes, data = {"POLICIES": 6, "BUDGETS": (4,)}, shared_data / "scores"
     load("best_of_many", "published", data / "active_ops.npz", "--draws=1", **sizes)["main"]()
-    load("best_of_many", "development", data / "neorl_ope_vs_online.csv", "--draws=1", **sizes)["main"]()
+    flights = shared_data / "published" / "lunar-lander" / "mpc_returns.csv"
+    load("best_of_many", "development", data / "neorl_ope_vs_online.csv", flights, "--draws=1", **sizes)[
+        "main"
+    ]()
     load("best_of_many", "errors", "--draws=1", "--episodes=3")["main"]()
     prints("The same, reversed", rf"Correlation -0.8.*\n  wmaudit: {NUMBER}", "rare crashes: of 1 runs")
 

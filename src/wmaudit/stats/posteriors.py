@@ -18,7 +18,7 @@ from wmaudit.stats.summaries import ranks_of
 
 # These were chosen on the development problems of benchmarks/best_of_many.py. Variances are in units of the
 # noise's, and the largest serve outcomes that hardly vary.
-_OF_ARMS, _OF_STARTS = (0.5, 1.5, 5.0, 20.0, 1e4), (0.0, 3.0, 30.0, 1e3)
+_OF_ARMS, _OF_STARTS = (1.0, 3.0, 10.0, 30.0, 1e4), (0.0, 3.0, 30.0, 1e3)
 _EXPLAINED = (0.2, 0.7)  # the share of f that is a function of the score
 _TRUST = 0.3  # the slope that is expected of that function. It may well turn out negative
 _AVERAGED = 0.9  # of the grid's weight
