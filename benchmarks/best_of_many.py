@@ -80,7 +80,7 @@ def published(path, rng, sign=1):
 
 
 def developed(tasks, checkpoints, correlation, rng):
-    """LunarLander's checkpoints with their real episodes; or a NeoRL task, a ceiling or a normal law, with noise."""
+    """LunarLander's checkpoints with their real episodes; or a ceiling, a NeoRL task or a normal law."""
     shape, family = (max(BUDGETS), POLICIES), rng.integers(4)
     if family == 0:
         drawn = checkpoints[rng.choice(len(checkpoints), POLICIES, replace=False)]

@@ -7,6 +7,7 @@ import pytest
 import wmaudit
 from wmaudit.checks.causes import cause_in
 from wmaudit.checks.effects import effects_in
+from wmaudit.checks.wiring import repair_in
 from wmaudit.core.transitions import Transitions
 from wmaudit.experiment.agent_job import AgentJob
 from wmaudit.experiment.settings import Task
@@ -141,3 +142,17 @@ def test_a_reward_is_blamed_only_if_it_errs_on_real_inputs():
         assert (cause.kind, cause.features) == ("dynamics", [1])
     cause = found_by(cause_in, cart(), paying(cart(), lambda o, a, n: -(n[:, 0] ** 2) - 0.3 * a**2))
     assert (cause.kind, cause.detail) == ("reward", "The reward: reality adds -0.3 x action^2.")
+
+
+def test_a_formula_that_leaves_most_of_the_error_does_not_displace_a_repair():
+    centre, size = np.array([0.9, -0.5, 0.4]), np.array([1.8, 0.4, 1.0])
+    learned = cart(lambda o, a, v: v + 0.03 * np.sin(5 * o[:, 0] * o[:, 1]))
+
+    def bent(step):
+        return lambda obs, action: step(obs, action + 0.5 * np.sin(obs[:, :1]))
+
+    def normalised(obs, action):
+        after, *rest = bent(learned)(obs * size + centre, action)
+        return (after - centre) / size, *rest
+
+    assert "feature-scale" in found_by(repair_in, normalised, bent(cart())).kinds

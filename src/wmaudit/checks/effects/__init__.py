@@ -27,6 +27,7 @@ _MOST_TRIED, _MOST_NAMED = 12, 4  # features
 _HARM_ROWS, _HARM_STEPS = 128, 25
 _CARRIES = 0.3  # of the largest feature's harm: a tenth of its square
 _FOR_A_TIE = 0.5  # of a number: an adapter that fits as well also comes with its repair
+_FITS = 0.1  # of all the squares, that formulas may leave and still take an adapter's place
 _MOST_HARM = 0.7  # that formulas must cover
 _NO_FORMULA: dict[str, Any] = {"kinds": [], "formula": "", "unexplained": np.nan}
 _PATTERNS = [[kind] for kind in places.PATTERNS]
@@ -136,6 +137,7 @@ def is_simpler(
         if not (squares[column] and (formula := formula_for(found, column))):
             break
         left[column], used = left[column] * formula.unexplained, used + formula.numbers
-        if cost_of(left.sum(), used + _FOR_A_TIE) < cost_of(leaves, numbers):
+        fits = left.sum() <= max(_FITS, 2 * leaves)
+        if fits and cost_of(left.sum(), used + _FOR_A_TIE) < cost_of(leaves, numbers):
             return True
     return False
