@@ -6,8 +6,7 @@ import pytest
 
 import wmaudit
 from wmaudit.checks.causes import cause_in
-from wmaudit.checks.effects import effects_in
-from wmaudit.checks.wiring import repair_in
+from wmaudit.checks.effects import effects_in, is_simpler, quietly
 from wmaudit.core.transitions import Transitions
 from wmaudit.experiment.agent_job import AgentJob
 from wmaudit.experiment.settings import Task
@@ -145,14 +144,15 @@ def test_a_reward_is_blamed_only_if_it_errs_on_real_inputs():
 
 
 def test_a_formula_that_leaves_most_of_the_error_does_not_displace_a_repair():
-    centre, size = np.array([0.9, -0.5, 0.4]), np.array([1.8, 0.4, 1.0])
-    learned = cart(lambda o, a, v: v + 0.03 * np.sin(5 * o[:, 0] * o[:, 1]))
+    def real(wobble):
+        def step(obs, action):
+            after, *rest = cart(PLANTED["drift"][0])(obs, action)
+            return after + np.outer(wobble * np.sin(40 * obs[:, 0] * action[:, 0]), [0, 0, 1]), *rest
 
-    def bent(step):
-        return lambda obs, action: step(obs, action + 0.5 * np.sin(obs[:, :1]))
+        return step
 
-    def normalised(obs, action):
-        after, *rest = bent(learned)(obs * size + centre, action)
-        return (after - centre) / size, *rest
+    def displaces(experiment, steps):
+        with quietly():
+            return is_simpler(experiment, steps, 8, 0.04, of_reward=False)
 
-    assert "feature-scale" in found_by(repair_in, normalised, bent(cart())).kinds
+    assert [found_by(displaces, cart(), real(wobble)) for wobble in (0.0, 0.008)] == [True, False]
