@@ -32,6 +32,8 @@ from wmaudit.stats import summaries
 _MOST_SMALLER = 3  # budgets among the rivals. Each takes real trials, and a share of the error rate
 _FITS = (0, 1, 2, 3, 5, 8, 16, 32, 64)  # cases
 _ROAMS = (1, 2, 4, 6, 7)  # the cases before the first fits, unless the corrected model leads already
+_RAW_FITS = 8  # cases
+_OVERRATED = 0.05  # of the gain over the baseline, as the default tolerance is
 _LISTED_PAIRS = 20
 _PLOTTED_LOOKS = 40
 
@@ -49,11 +51,17 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
     ]
     rivals += [arm_of("corrected")] if is_mended or (lesson and lesson.steps and not has_erred) else []
 
+    def leads_of(arm: str) -> Floats:
+        """The corrected model is judged by its later fits, since the first ones have seen so little."""
+        leads = outcomes.lead(arm, lineup.audited)
+        if arm != corrected:
+            return summaries.finite(leads)
+        is_tie = np.array([len(row) == 1 for row in outcomes.rows.values()], bool)
+        return summaries.finite(np.where(is_tie, 0.0, leads)[min(len(leads) // 2, _RAW_FITS) :])
+
     def promise(arm: str) -> float:
         """The rounds that a test needs go as the inverse square of its strength. Hope fades with each try."""
-        leads = summaries.finite(outcomes.lead(arm, lineup.audited))
-        if arm == corrected:
-            leads = np.append(leads, np.zeros(sum(len(row) == 1 for row in outcomes.rows.values())))
+        leads = leads_of(arm)
         strength = np.nan_to_num(summaries.mean(leads) / (summaries.rms(leads) or 1.0))
         # A prior mean and its weight in trials. They set the order of trials, and so only their number.
         hope, weight = (0.6, 6) if arm == corrected else (0.1, 1)
@@ -62,10 +70,13 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
         )
 
     rival = max(rivals, key=lambda arm: promise(arm.name))
-    # The agent's own steps cannot show that the model underrates what it never tries.
+    # The agent's own steps show where the model overrates it, but not that it underrates what is never tried.
+    errors = summaries.finite(outcomes.signal(lineup.audited, "error"))
+    size = summaries.rms(outcomes.lead(lineup.audited, lineup.baseline))
+    is_overrated = summaries.mean(errors > _OVERRATED * size) > 2 / 3
     leads = is_mended and not summaries.mean(outcomes.lead(corrected, lineup.audited)) <= 0
     is_limited = Safety.of(outcomes).names or session.bench.experiment.planned
-    if lesson and len(outcomes.rows) in _ROAMS and not (leads or is_limited):
+    if lesson and len(outcomes.rows) in _ROAMS and not (leads or is_overrated or is_limited):
         rival = arm_of("roaming")
     arms = [arm_of("model"), *([rival] if is_mended or rival.name != corrected else [])]
     has_won = bool(outcomes.rows) and table.verdict.holds("yardstick")
@@ -79,7 +90,9 @@ def _lesson(session: Session[Players], lineup: Lineup, table: Table) -> Lesson |
     experiment, kept = session.bench.parts.experiments[0], session.bench.kept
     if lineup.own_budgets or not learning.is_cheap_rival(experiment):
         return None
-    key = _lesson, max(cases for cases in _FITS if cases <= len(table.records))
+    # Where starts do not repeat, one wild figure from a fit to a single case would widen the limits for good.
+    fits = (cases for cases in _FITS if cases != 1 or experiment.replays.starts)
+    key = _lesson, max(cases for cases in fits if cases <= len(table.records))
     if key not in kept:
         kept[key] = learning.lesson_of(
             experiment, learning.steps_of(experiment, table.records.finished[: key[1]])

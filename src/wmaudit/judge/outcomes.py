@@ -15,6 +15,7 @@ from wmaudit.stats import summaries
 
 RARE = "rare "  # before the name of an arm that a probe ran on further starts
 EASE = "ease"  # the signal that says how easy a start looked beforehand, where starts do not repeat
+_FULL_WEIGHT = 8  # cases that a control variate's natural weight, 1, counts for beside a fitted one
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,8 +128,15 @@ def best_elsewhere(columns: Sequence[Floats]) -> Floats:
 
 
 def _less_luck(leads: Floats, luck: Floats) -> Floats:
-    """Subtract a control variate. Its weight is fitted to earlier cases alone, so it adds no bias."""
-    products, squares = np.nan_to_num(leads * luck, posinf=0.0, neginf=0.0), luck**2
-    earlier, size = np.cumsum(products) - products, np.cumsum(squares) - squares
+    """Subtract a control variate. Its weight is fitted to earlier cases alone, so it adds no bias.
+
+    They are the later half of those, since the model that gives it is still learning in the first.
+    """
+    products, cases = np.nan_to_num(leads * luck, posinf=0.0, neginf=0.0), np.arange(len(leads))
+    earlier, size = (
+        sums[cases] - sums[(cases + 1) // 2]
+        for sums in np.cumsum(np.pad([products, luck**2], [(0, 0), (1, 0)]), axis=1)
+    )
     weights = np.divide(earlier, size, out=np.ones(len(leads)), where=size > 0)
+    weights = (cases // 2 * weights + _FULL_WEIGHT) / (cases // 2 + _FULL_WEIGHT)
     return np.asarray(leads - np.clip(weights, 0.0, 1.0) * luck)
