@@ -39,6 +39,7 @@ _RATES = (1.0, 1.0, 1.0, 0.4, 0.1)  # three lags, and then means over about 3 an
 _MOST_REMEMBERED = 256  # numbers, though one lag is always tried
 _PERIODS = (2 * math.pi, math.pi, 360.0)
 _EXACT, _ROUNDING, _WILD = 1e-3, 1e-6, 1e4  # of a typical change, of a value, and of a typical change again
+_FORMULA = 100.0  # floors of the reward's squared error: 1% of its spread. Learned rewards miss by more
 _FEW = 0.1  # of the endings. A right rule errs so often where states are nearly right
 _DRAWS = 8  # of a random model, whose mean is corrected
 _MOST_WEIGHT = 30.0  # of one of the agent's own steps, against one of a log
@@ -218,7 +219,7 @@ class _Learner:
         option, again = min(tried, key=lambda pair: self._rewards(pair[1]).errors[0])
         before, after, floor = self._rewards(imagined).errors, self._rewards(again).errors, self._reward_floor
         # A formula that is right holds beyond the data, and a regression would only blur it.
-        if min(map(self._error_on_real_states, self._backs)) < before[0] / 25:
+        if min(map(self._error_on_real_states, self._backs)) < min(before[0] / 25, _FORMULA * floor[0]):
             return (
                 (option, again, Fit(None, after))
                 if after < 0.9 * before
@@ -244,17 +245,20 @@ class _Learner:
         return [np.eye(size), np.linalg.pinv(slope, rcond=0.03) * spread / spread[:, None]]
 
     def _error_on_real_states(self, back: Floats) -> float:
-        """Return the squared error of the model's reward, once it is led to each real next state."""
-        rows = np.argsort(-self.weights, kind="stable")
-        rows = next(self._batches(rows[np.isfinite(self.steps.rewards[rows])]))
+        """Return the squared error of the model's reward, once it is led to the agent's real next states."""
+        rows = np.flatnonzero(np.isfinite(self.steps.rewards))
+        own = rows[self.steps.runs[rows] >= 0]
+        rows = next(self._batches(own if len(own) else rows))
         steps, shifted, stepper = self.steps.taken(rows), self._before[rows], self._numpy
         for _ in range(_NEWTON_STEPS):
             state = stepper.with_numbers(steps.before, shifted, rows.shape)
             following, rewards, _ = self.dynamics.step(state, steps.actions, rows.shape, self.rng)
             missed = stepper.change(stepper.numbers(following, rows.shape), self._after[rows])
             shifted = shifted + np.nan_to_num(missed, posinf=0.0, neginf=0.0) @ back
-        squares = np.sort(np.square(rewards - steps.rewards))  # the method fails in a few places
-        return float(np.nan_to_num(squares[: math.ceil(0.9 * len(rows))].mean(), nan=np.inf))
+        # The method fails in places, so only the half that came nearest counts.
+        distances = np.abs(missed / (self._after.std(axis=0) + 1e-30)).max(axis=1)
+        nearest = np.argsort(distances, kind="stable")[: math.ceil(len(rows) / 2)]
+        return float(np.nan_to_num(np.square(rewards - steps.rewards)[nearest].mean(), nan=np.inf))
 
     def _of_real_states(self, imagined: _Imagined, paid: Fit) -> Fit:
         """A reward that reads a noisy next state is itself noisy, and yet a clean function of that state."""

@@ -344,6 +344,7 @@ def _scored(rows: Rows, basis: _Basis) -> _Scored:
     gain = (before - after).mean(axis=0)
     is_steady = gain * math.sqrt(len(design)) > _STEADY * (before - after).std(axis=0)
     is_better = is_steady | (gain > before.mean(axis=0) / 2)
+    is_better = is_better.any() & (gain > 0)  # a model that errs in one output is owed no doubt in the others
     errors = np.where(is_better, after.mean(axis=0), before.mean(axis=0))
     cost = float(np.log(errors + rows.floors).mean())
     return _Scored(basis, _RIDGES[ridge], 1 - doubt * is_better, errors, is_better, cost)

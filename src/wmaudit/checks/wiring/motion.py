@@ -222,6 +222,8 @@ def squashes(evidence: Evidence, base: Chain) -> Iterator[Chain]:
         return
     if isinstance(evidence, Steps) and evidence.measuring(REWARDS).misses(base).is_settled:
         return
+    if not np.any(evidence.rows.rewards):  # whatever shrinks a reward would fit
+        return
     is_stepwise, one = evidence.measures != "returns", np.ones(1)
     if is_stepwise:
         yield from ((_unsquashed(name),) for name in _UNSQUASHED)
