@@ -97,6 +97,14 @@ def test_a_wiring_fault_is_repaired_and_stored_as_a_formula_that_can_hold_no_cod
             wmaudit.load_agent(tmp_path, model=backwards)
 
 
+def test_rewards_that_are_all_zero_show_no_wiring_fault():
+    def paying(scale):
+        return lambda obs, action: (exact(obs, action)[0], scale * np.tanh(obs[:, 0]))
+
+    reference = world(paying(0.0))
+    assert fixed(paying(0.05), reference=reference, cases=10).to_dict()["repair"] is None
+
+
 def test_an_exact_model_comes_back_as_it_was_given():
     report = fixed(agent := mpc(exact))
     assert (report.verdict, report.to_dict()["gain"]["upper"]) == ("no-gain", 0)

@@ -200,6 +200,17 @@ def test_a_sharp_reward_of_the_next_state_keeps_its_formula():
     assert miss(scorer, runs_of(paying(exact), BOX, 1)) < 0.01
 
 
+def test_a_reward_that_is_right_only_along_the_log_is_corrected():
+    def model(obs, action):
+        return windy(obs, action)[0], exact(obs, action)[1] + 5 * np.maximum(np.abs(obs[:, 0]) - 1, 0)
+
+    own, log = runs_of(exact, BOX, spread=2.0), runs_of(exact, BOX, 2, runs=500, steps=4, spread=0.2)
+    found = learn(bound(model, own), PlanSpace.declared_by(BOX, 6), own, log, False, 0)
+    fresh = runs_of(exact, BOX, 1, spread=2.0)
+    assert miss(bound(model, own), fresh) > 0.3
+    assert miss(bound(Corrected(model, found.corrections), own), fresh) < 0.05
+
+
 def test_a_missing_ending_is_learned_with_what_it_pays_and_a_false_one_is_dropped():
     def cliff(obs, action):
         after = obs + 0.3 * action

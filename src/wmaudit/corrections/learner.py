@@ -168,7 +168,7 @@ class _Learner:
         states, misses = moved.drawn(moves, count, self.rng)
         read = np.hstack([self._inputs, self._after, *self._memory])
         real = _Imagined(np.arange(len(none)), read, none, none)
-        paid = self._fit_rewards(_Imagined(*(part[~is_held] for part in real)))
+        paid = self._fit_real_rewards(_Imagined(*(part[~is_held] for part in real)))
         rewards, _ = paid.drawn(self._rewards(real), count, self.rng)
         tested = replace(self._plain, states=moved.regression, rewards=paid.regression)
         tested = self._trimmed(self._with_endings(tested, real))
@@ -264,8 +264,8 @@ class _Learner:
         """A reward that reads a noisy next state is itself noisy, and yet a clean function of that state."""
         read, first = imagined.read.copy(), self._inputs.shape[1]
         read[:, first : first + self._after.shape[1]] = self._after[imagined.rows]
-        clean = self._fit_rewards(imagined._replace(read=read, rewards=np.zeros(len(read))))
-        if not (clean.regression and clean.errors[0] < paid.errors[0] / 4):
+        clean = self._fit_real_rewards(imagined._replace(read=read, rewards=np.zeros(len(read))))
+        if not (clean.regression and clean.errors[0] < paid.errors[0]):
             return paid
         return Fit(replace(clean.regression, trust=np.zeros(1)), paid.errors)
 
@@ -300,6 +300,11 @@ class _Learner:
     def _fit_rewards(self, imagined: _Imagined) -> Fit:
         size = self._inputs.shape[1] + self._before.shape[1]
         return regression.fit(self._rewards(imagined), self.rng, self._sizes(size))
+
+    def _fit_real_rewards(self, real: _Imagined) -> Fit:
+        """Most rewards read only the action and the next state, which few steps cannot tell from the last."""
+        blind = real._replace(read=real.read * (np.arange(real.read.shape[1]) >= self._before.shape[1]))
+        return min(map(self._fit_rewards, (real, blind)), key=lambda fit: fit.errors[0])
 
     def _rewards(self, imagined: _Imagined, *, everywhere: bool = False) -> Rows:
         """What an ending pays, really or in the model, is kept apart: one spike would spoil the fit."""

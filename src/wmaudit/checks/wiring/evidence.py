@@ -100,6 +100,7 @@ class Evidence(ABC):
     measures: str
     strictness = 1.0  # of the error that a repaired model may have
     shape: tuple[int, int]  # of its misses
+    ever_pays: bool  # a real reward other than 0
 
     def __init__(self, experiment: Experiment, allowance: Allowance, seen: Observation) -> None:
         """Takes `seen`, a batch of the real observations that the model is given."""
@@ -259,6 +260,7 @@ class Steps(Evidence):
         super().__init__(experiment, allowance, rows.before)
         assert experiment.step_model
         self.model, self.rows, self.columns, self.measures = experiment.step_model, rows, columns, measures
+        self.ever_pays = bool(rows.rewards.any())
         self.count, self.draws = len(rows.rewards), _DRAWS if experiment.model_draws else 1
         self._each = np.repeat(np.arange(self.count), self.draws)
         # The states keep their unit, and the reward weighs a part of what they all do.
@@ -386,7 +388,7 @@ class Totals(Evidence):
             experiment, allowance, observations.stack([start.observation for start in real.starts])
         )
         self._real, self._whole, horizon = real, whole, real.plans.shape[2]
-        self.shows_steps = experiment.model.shows_rewards
+        self.shows_steps, self.ever_pays = experiment.model.shows_rewards, bool(real.rewards.any())
         self.measures = "rewards" if self.shows_steps else "returns"
         self._edges = [0, *(2 ** np.arange(horizon.bit_length() - 1) if self.shows_steps else ())]
         self._draws = min(real.rewards.shape[2], _MOST_DRAWS) if experiment.model_draws else 1

@@ -222,7 +222,7 @@ def squashes(evidence: Evidence, base: Chain) -> Iterator[Chain]:
         return
     if isinstance(evidence, Steps) and evidence.measuring(REWARDS).misses(base).is_settled:
         return
-    if not np.any(evidence.rows.rewards):  # whatever shrinks a reward would fit
+    if not evidence.ever_pays:  # whatever shrinks a reward would fit
         return
     is_stepwise, one = evidence.measures != "returns", np.ones(1)
     if is_stepwise:
