@@ -99,7 +99,10 @@ def test_a_wiring_fault_is_repaired_and_stored_as_a_formula_that_can_hold_no_cod
 
 def test_rewards_that_are_all_zero_show_no_wiring_fault():
     def paying(scale):
-        return lambda obs, action: (exact(obs, action)[0], scale * np.sin(9 * obs[:, 0] * obs[:, 1] + 5 * action[:, 0]))
+        return lambda obs, action: (
+            exact(obs, action)[0],
+            scale * np.sin(9 * obs[:, 0] * obs[:, 1] + 5 * action[:, 0]),
+        )
 
     reference = world(paying(0.0))
     assert fixed(paying(0.05), reference=reference, cases=10).to_dict()["repair"] is None

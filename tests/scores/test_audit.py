@@ -249,3 +249,13 @@ def test_numpy_scalars_and_wild_scores_give_strict_json():
         model=[30, 35, 3.8e99], reference=np.float32([1, 2, 0]), reference_se=np.float32(0.1), top=np.int64(2)
     )
     assert json.loads(report.to_json())["verdict"] == "exploitable"
+
+
+@pytest.mark.parametrize(
+    ("tasks", "verdict"), [("AAAA", "exploitable"), ("AAaa", "inconclusive"), ("AABB", "clean")]
+)
+def test_a_group_that_a_slip_has_split_is_not_cleared(tasks, verdict):
+    table = {"task": list(tasks), "sim": [1, 2, 3, 4], "real": [3, 4, 1, 2]}
+    report = audit_scores(table, model="sim", reference="real", by="task").to_dict()
+    assert report["verdict"] == verdict
+    assert ("nearly the same name" in report["next_steps"][0]) == (verdict == "inconclusive")

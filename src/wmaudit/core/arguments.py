@@ -99,13 +99,17 @@ def named(given: Any, argument: str, noun: str, least: int, most: int) -> dict[s
     return dict(zip(names, things, strict=True))
 
 
-def lookalikes(labels: Sequence[str], where: str) -> list[str]:
-    """Returns a sentence about labels that differ only as a slip of the hand would make them."""
+def spelled_alike(labels: Sequence[str]) -> list[list[str]]:
+    """Returns each set of labels that differ only as a slip of the hand would make them."""
     spellings = defaultdict(list)
     for text in labels if len(labels) <= _CHECKED_LABELS else ():
-        spellings[unicodedata.normalize("NFKC", text).casefold().rstrip(".")].append(repr(text))
+        spellings[unicodedata.normalize("NFKC", text).casefold().rstrip(".")].append(text)
+    return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+def lookalikes(labels: Sequence[str], where: str) -> list[str]:
+    """Returns a sentence about the first of those sets."""
     return [
-        f"{listing(alike)} are kept apart in {where}. If they are the same, spell them alike."
-        for alike in spellings.values()
-        if len(alike) > 1
-    ][:1]
+        f"{listing([*map(repr, alike)])} are kept apart in {where}. If they are the same, spell them alike."
+        for alike in spelled_alike(labels)[:1]
+    ]

@@ -23,6 +23,7 @@ from wmaudit.audits.scores.evidence import (
 from wmaudit.audits.scores.group import MOST_ESTIMATES, describe, mean_curve, real_values
 from wmaudit.audits.scores.metrics import MOST_COMPARED, Draws, comparisons, is_affordable, with_intervals
 from wmaudit.audits.scores.settings import Settings
+from wmaudit.core.arguments import spelled_alike
 from wmaudit.core.arrays import Flags
 from wmaudit.judge.criteria import Criteria
 from wmaudit.judge.verdicts import Obstacle, Verdict, verdicts
@@ -50,6 +51,11 @@ _PLANNED_GROUPS = 100  # for which the further trials are worked out, by bisecti
 _OVERALL_PAIRS = 20
 _MANY_GROUPS = 200  # beyond this, each group keeps three pairs, so that the report stays small
 _UNTRIED = Obstacle("untried", "a policy is yet to be tried", passes_with_cases=True)
+_SPLIT = Obstacle(
+    "split",
+    "two groups have nearly the same name, so a flip between them would go unseen. Spell them alike, or "
+    "make them differ by more than case",
+)
 
 
 @dataclass
@@ -132,14 +138,15 @@ def _audited(
     most_pairs = _OVERALL_PAIRS if len(parts) <= _MANY_GROUPS else 3
     most_estimates = max(MOST_ESTIMATES // (len(sizes) if sum(sizes) > MOST_ESTIMATES else 1), 1)
     evidences: list[Evidence] = []
-    claims = []
+    claims, is_split = [], bool(spelled_alike(candidates.groups.texts))
     for place, group in parts:
         model = models[sides[place].label]
         by_start = None if reference.exact else candidates.by_start(sides[place], model, group)
         kind = Paired if by_start else Unpaired
         evidences.append(kind(model[group], reference[group], by_start, settings, criteria))
         is_untried = settings.sequential and len(group) < whole_sizes[candidates.group[group[0]]]
-        claims.append((evidences[-1].claims() if len(group) > 1 else [], [_UNTRIED] if is_untried else []))
+        obstacles = [_UNTRIED] * is_untried + [_SPLIT] * is_split
+        claims.append((evidences[-1].claims() if len(group) > 1 else [], obstacles))
     audited = []
     for (place, group), evidence, verdict in zip(parts, evidences, verdicts(claims, criteria), strict=True):
         side, code = sides[place], int(candidates.group[group[0]])
@@ -162,7 +169,9 @@ def _plan_more_trials(audited: list[_Audited], settings: Settings) -> None:
     undecided = [part for part in audited if part.group.verdict in UNDECIDED and part.pool.size > 1]
     for place, part in enumerate(sorted(undecided, key=lambda part: -part.group.gap)):
         reasons = part.group.undefined
-        if settings.sequential:
+        if _SPLIT in part.verdict.obstacles:
+            reasons["more_trials"] = _SPLIT.cause
+        elif settings.sequential:
             reasons["more_trials"] = "the trials go on one at a time, until the verdict is settled"
         elif place >= _PLANNED_GROUPS:
             reasons["more_trials"] = (

@@ -361,10 +361,13 @@ def _plan_of_trials(result: ScoresResult, groups: Sequence[Group]) -> str:
         plan, group = max(plans, key=lambda both: both[0].factor)
     else:
         group = next(group for group in groups if not group.more_trials)
-        return (
-            f"No number of further trials is given{place(result, group)}: {group.undefined['more_trials']}. "
+        text = (
+            f"No number of further trials is given{place(result, group)}: {group.undefined['more_trials']}."
+        )
+        advice = (
             "Give every score its uncertainty, and set `--tolerance` to the smallest difference that matters."
         )
+        return f"{text} {advice}" if group.gap_interval.upper > (group.tolerance or 0.0) else text
     sides = (plan.reference, "more real trial", ""), (plan.model, "more trial", " in the model")
     amounts = [count(_rounded_up(trials), noun) + where for trials, noun, where in sides if trials]
     amount = f"{number(plan.factor, 2, ROUND_CEILING)} times the data"
