@@ -1,4 +1,4 @@
-"""The zoo's worlds with continuous states, and six plants of target-gym, in one form."""
+"""The zoo's worlds with continuous states, six smooth plants and six of target-gym, in one form."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +13,15 @@ from zoo.world import noiseless
 from zoo.worlds import TRIED
 
 import wmaudit
+from learned.smooth import SMOOTH
 from wmaudit.experiment.agent_job import AgentJob
 from wmaudit.experiment.settings import Task as Episodes
 from wmaudit.judge.criteria import Criteria
+from wmaudit.simulators import FunctionSimulator
 
 WIDTHS = ("narrow", "wide")
 KEYS = "observations", "actions", "next_observations", "rewards", "terminals", "episode"
+_KNOWN, _SMOOTH_STEPS = ", known reward", 40
 _TRUTH_SEED = 777  # no run of a benchmark has it
 
 
@@ -95,6 +98,30 @@ def _of_world(world):
     )
 
 
+def _of_smooth(name):
+    plant = SMOOTH[name.removesuffix(_KNOWN)]
+    box, planning = Box(-1, 1, (plant.actions,)), {"planner": "cem", "horizon": 12, "replan_every": 4}
+
+    def step(obs, action):
+        return (following := plant.move(obs, action)), plant.reward(following)
+
+    def log(width, rng):
+        """30 episodes of random actions. Narrow ones use a quarter of the box."""
+        rows = []
+        for episode in range(30):
+            obs = plant.start(rng)
+            for action in rng.uniform(-1, 1, (_SMOOTH_STEPS, plant.actions)) / (
+                4 if width == "narrow" else 1
+            ):
+                following, reward = (part[0] for part in step(obs[None], action[None]))
+                rows.append((obs, action, obs := following, reward, False, episode))
+        return _as_log(rows)
+
+    reference = partial(FunctionSimulator, step, action_space=box, start=plant.start)
+    best, reward = partial(wmaudit.MPC, step, **planning), plant.reward if name.endswith(_KNOWN) else None
+    return Task(name, reference, box, _SMOOTH_STEPS, planning, 128, log, best, 24, reward)
+
+
 def _tracked(error, floor, envelope):
     """The plants' own measure: each halving of the error pays the same, down to a floor."""
     return np.maximum(1 - np.log1p(np.abs(error) / floor) / np.log1p(envelope / floor), 0)
@@ -155,10 +182,13 @@ _WORLDS = {
 GROUPS = {
     "zoo": [world.name for world in TRIED if world.name in _WORLDS],
     "held-out": [world.name for world in HELD_OUT],
+    "smooth": [name + suffix for name in SMOOTH for suffix in (_KNOWN, "")],
     "plants": PLANTS,
 }
 
 
 @cache
 def task_of(name):
-    return _of_world(_WORLDS[name]) if name in _WORLDS else _of_plant(name)
+    if name in _WORLDS:
+        return _of_world(_WORLDS[name])
+    return _of_plant(name) if name in PLANTS else _of_smooth(name)

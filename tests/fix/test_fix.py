@@ -97,6 +97,16 @@ def test_a_wiring_fault_is_repaired_and_stored_as_a_formula_that_can_hold_no_cod
             wmaudit.load_agent(tmp_path, model=backwards)
 
 
+@pytest.mark.parametrize(("ripple", "kind"), [(0.0, "action-scale"), (0.05, None)])
+def test_a_fitted_repair_must_be_close_if_only_the_agents_own_steps_show_it(ripple, kind):
+    def model(obs, action):
+        following, reward = cart(obs, action, gain=1.2)
+        return following + ripple * np.sin(40 * obs[:, ::-1]), reward
+
+    repair = fixed(model, episodes=4, cases=10).to_dict()["repair"]
+    assert (repair and repair["kind"]) == kind
+
+
 def test_rewards_that_are_all_zero_show_no_wiring_fault():
     def paying(scale):
         return lambda obs, action: (

@@ -147,9 +147,10 @@ def test_fix_speed(load, prints):
     prints(r"400 steps takes [\d.]+ s", r"17 features, 8 plans: [\d.]+ of the bare speed")
 
 
-def test_fixes(load, prints, tmp_path):
+@pytest.mark.parametrize("task", ["Cart", "tanks"])
+def test_fixes(task, load, prints, tmp_path):
     options = "--kinds", "polynomial", "--widths", "narrow", "--ways", "with", "--cases", 1
-    load("fixes", tmp_path / "results.jsonl", "Cart", *options)["main"]()
+    load("fixes", tmp_path / "results.jsonl", task, *options)["main"]()
     prints(r"fix with data: 80% won back in \d of \d; worse in \d of 1", r"fine-tuning: .* of 1")
 
 

@@ -39,7 +39,7 @@ _FITS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)  # after these shares of the episodes. E
 _DITHER = 0.1  # of half the box; and the chance of another choice, if actions are discrete
 _TO_TELL = 128  # plans, among which a model that seeks anything would prefer one
 
-FindRepair = Callable[[Experiment, Transitions], Repair | None]
+FindRepair = Callable[[Experiment, Transitions, bool], Repair | None]
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,9 @@ def in_rounds(
 
     def repair_in(*parts: Transitions | None) -> Repair | None:
         known = [part for part in parts if part]
-        return find_repair(experiment, Transitions.joined(known)) if find_repair and known else None
+        if not (find_repair and known):
+            return None
+        return find_repair(experiment, Transitions.joined(known), not experiment.logged)
 
     def careful(lesson: Lesson, fits: int, last: Sequence[Record]) -> Lesson:
         return replace(lesson, constraints=keeping and margins.cautious(experiment, keeping, fits, last))

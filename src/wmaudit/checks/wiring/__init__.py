@@ -46,6 +46,8 @@ _LEAST_ROWS = 20  # transitions, half to fit on and half to judge by
 _SLOW_ROWS = 64  # for a model that steps one row at a time
 _PICTURE = 1024  # numbers
 _GOOD_REWARDS = 0.2  # of their spread; a larger error is worth a search of its own
+# An agent's own steps are so alike that fitted numbers mend much of any model's error on them.
+_GOOD_ON_OWN = 0.1  # of a typical change
 _FOR_REWARDS = 100  # calls, for the few squashes and one fitted scale
 _EXPLAINED = 0.01  # of the gap: a convention that leaves less has left nothing to search for
 
@@ -73,15 +75,15 @@ def find_repair(trials: Trials, checks: Sequence[Check]) -> Repair | None:
     return None
 
 
-def repair_in(experiment: Experiment, steps: Transitions) -> Repair | None:
-    """Searches on whole runs, such as a log's, and takes no real step."""
+def repair_in(experiment: Experiment, steps: Transitions, is_own: bool = False) -> Repair | None:
+    """Searches on whole runs, a log's or only the agent's own, and takes no real step."""
     is_sound, horizon = observations.finite_rows(steps), experiment.search.horizon
     with quietly():
         if experiment.step_model:
             lagged = steps._replace(actions=np.stack([*map(steps.actions_ago, range(LAGS))], axis=1))
             rows, most = np.flatnonzero(is_sound), most_rows(observations.take(steps.before, 0), False)
             rows = np.sort(experiment.rng(0, "wiring").permutation(rows)[:most])
-            return _of_steps(experiment, lagged.taken(rows), rows // horizon % 2 == 1, None)
+            return _of_steps(experiment, lagged.taken(rows), rows // horizon % 2 == 1, None, is_own)
         if experiment.model.has_unit and (plans := _stretches(steps, is_sound, horizon)):
             return _of_totals(replace(experiment, model=experiment.model.without_value()), plans, ())
     return None
@@ -101,7 +103,11 @@ def _stretches(steps: Transitions, is_sound: Flags, horizon: int) -> Plans | Non
 
 
 def _of_steps(
-    experiment: Experiment, real: Transitions, is_held_out: Flags, openings: Transitions | None
+    experiment: Experiment,
+    real: Transitions,
+    is_held_out: Flags,
+    openings: Transitions | None,
+    is_own: bool = False,
 ) -> Repair | None:
     halves = real.taken(~is_held_out), real.taken(is_held_out)
     if min(len(half.rewards) for half in halves) < _LEAST_ROWS / 2:
@@ -130,6 +136,9 @@ def _of_steps(
         allowance.left = calls
         judge, found = _apart(fit, judge, *proposers)
     allowance.left = math.inf
+    is_fitted = found and any(adapter.remade for adapter in found.chain)
+    if found and is_own and is_fitted and judge.misses(found.chain).size > _GOOD_ON_OWN:
+        return None
     if found and (numbers := sum(adapter.numbers for adapter in found.chain)):
         leaves = (judge.misses(found.chain).size / judge.misses(()).size) ** 2
         of_reward = all(adapter.depth == adapters.REWARD for adapter in found.chain)
