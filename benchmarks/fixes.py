@@ -32,11 +32,11 @@ def ends_of(name):
 
 def fixed(task, model, log, seed, cases):
     """The report, and the corrected model whether or not it was handed back."""
-    lessons, in_rounds = [], learning.in_rounds
+    results, in_rounds = [], learning.in_rounds
 
     def watched(*arguments):
-        lessons.append(in_rounds(*arguments))
-        return lessons[-1]
+        results.append(in_rounds(*arguments))
+        return results[-1]
 
     with mock.patch.object(learning, "in_rounds", watched):
         report = wmaudit.fix(
@@ -50,7 +50,7 @@ def fixed(task, model, log, seed, cases):
             seed=seed,
             progress=False,
         )
-    return report, lessons[0][0].mending.on(model)
+    return report, results[0][0].mending.on(model)
 
 
 def tuned(kind, task, log, report, seed):

@@ -43,8 +43,8 @@ FindRepair = Callable[[Experiment, Transitions, bool], Repair | None]
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What some real steps showed. One with no `steps` leaves the model as it is."""
+class Identification:
+    """The repair and residual model that some real steps give. With no `steps`, nothing is changed."""
 
     mending: Mending = field(default_factory=Mending)
     steps: int = 0
@@ -53,14 +53,17 @@ class Lesson:
     goes_on: bool = False  # so the arms that are given it keep their steps
     constraints: Constraints | None = None  # to plan under, in place of the agent's own
 
-    def taught(self, bench: Bench[Any], experiment: Experiment, agent: Replanning) -> Replanning:
+    def applied_to(self, bench: Bench[Any], experiment: Experiment, agent: Replanning) -> Replanning:
         """Return the agent, planning on the experiment's model as it is mended."""
         agent = replace(agent, constraints=self.constraints) if self.constraints else agent
         if not self.mending:
             return agent
-        if bench.kept.get(Lesson, [None])[0] != (key := (self.steps, self.mending.layers)):
-            bench.kept[Lesson] = key, experiment.with_model(self.mending.on(experiment.source)).averaged
-        return replace(agent, model=bench.kept[Lesson][1])
+        if bench.kept.get(Identification, [None])[0] != (key := (self.steps, self.mending.layers)):
+            bench.kept[Identification] = (
+                key,
+                experiment.with_model(self.mending.on(experiment.source)).averaged,
+            )
+        return replace(agent, model=bench.kept[Identification][1])
 
 
 def obstacle(experiment: Experiment) -> str | None:
@@ -86,11 +89,11 @@ def steps_of(experiment: Experiment, records: Iterable[Record]) -> Transitions |
     return steps_in(episodes, experiment.cold.start(0).observation)
 
 
-def lesson_of(experiment: Experiment, own: Transitions | None, repair: Repair | None = None) -> Lesson:
+def identify(experiment: Experiment, own: Transitions | None, repair: Repair | None = None) -> Identification:
     """Learn from the agent's own steps, and from any log, on top of the repair."""
     mending = Mending(repair.layers if repair else ())
     if own is None:
-        return Lesson(mending, repair=repair)
+        return Identification(mending, repair=repair)
     repaired = experiment.with_model(mending.on(experiment.source)) if mending else experiment
     learned = learn(
         repaired.model, experiment.space, own, experiment.logged, repaired.model_draws, experiment.task.seed
@@ -101,7 +104,7 @@ def lesson_of(experiment: Experiment, own: Transitions | None, repair: Repair | 
             experiment.with_model(mending.on(experiment.source))
         except InputError:  # the planner needs gradients, and the model's states could not be read
             mending = replace(mending, corrections=())
-    return Lesson(mending, len(own.runs), learned.errors, repair)
+    return Identification(mending, len(own.runs), learned.errors, repair)
 
 
 def in_rounds(
@@ -110,7 +113,7 @@ def in_rounds(
     episodes: int,
     find_repair: FindRepair | None = None,
     keeping: Constraints | None = None,
-) -> tuple[Lesson, Records]:
+) -> tuple[Identification, Records]:
     """Let the `base` arm act and learn by turns. Wiring is searched in the first steps, and then in all.
 
     With constraints for `keeping`, it begins far from their limits, and nears them as it learns.
@@ -123,28 +126,33 @@ def in_rounds(
             return None
         return find_repair(experiment, Transitions.joined(known), not experiment.logged)
 
-    def careful(lesson: Lesson, fits: int, last: Sequence[Record]) -> Lesson:
-        return replace(lesson, constraints=keeping and margins.cautious(experiment, keeping, fits, last))
+    def careful(identified: Identification, fits: int, last: Sequence[Record]) -> Identification:
+        return replace(identified, constraints=keeping and margins.cautious(experiment, keeping, fits, last))
 
-    lesson = careful(lesson_of(experiment, None, repair_in(experiment.logged)), 0, ())
+    identified = careful(identify(experiment, None, repair_in(experiment.logged)), 0, ())
     for fits, done in enumerate(sorted({math.ceil(share * episodes) for share in _FITS}), 1):
-        arm = Arm(LEARNING, "rival", partial(_exploring, base, lesson))
+        arm = Arm(LEARNING, "rival", partial(_exploring, base, identified))
         work = round_of("Learning", session.bench, [arm], range(first, FIRST_CASE + done))
         session.measure(replace(work, folder=LEARNING, survives_failures=False), records, session.store)
         own = steps_of(experiment, records.finished)
         is_due = done == episodes or (first == FIRST_CASE and not experiment.logged)
-        lesson = lesson_of(experiment, own, repair_in(own, experiment.logged) if is_due else lesson.repair)
-        lesson, first = careful(lesson, fits, records.finished[first - FIRST_CASE :]), FIRST_CASE + done
-    return lesson, records
+        identified = identify(
+            experiment, own, repair_in(own, experiment.logged) if is_due else identified.repair
+        )
+        identified, first = (
+            careful(identified, fits, records.finished[first - FIRST_CASE :]),
+            FIRST_CASE + done,
+        )
+    return identified, records
 
 
-def _exploring(base: Arm, lesson: Lesson, bench: Bench[Any]) -> Controller:
+def _exploring(base: Arm, identified: Identification, bench: Bench[Any]) -> Controller:
     """A model that gives all plans the same score has nothing to seek, so the agent roams instead."""
     given = base.make(bench)
     assert isinstance(given.agent, Replanning)
-    agent = lesson.taught(bench, given.experiment, given.agent)
+    agent = identified.applied_to(bench, given.experiment, given.agent)
     start, rng = given.experiment.cold.start(0), given.experiment.rng(0, "roaming")
-    may_roam = lesson.steps and not (agent.constraints or given.experiment.limits.constraints)
+    may_roam = identified.steps and not (agent.constraints or given.experiment.limits.constraints)
     if may_roam and np.ptp(agent.model.score(start, held_plans(agent.space, rng, _TO_TELL), rng)) == 0:
         agent = roaming(agent)
     return Controller(given.experiment, _Dithered(agent), given.steps, keeps_steps=True)

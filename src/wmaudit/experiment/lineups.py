@@ -12,7 +12,7 @@ from wmaudit.experiment import lookahead
 from wmaudit.experiment.arms import Arm, Controller, Role
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.learning import Lesson, roaming
+from wmaudit.experiment.learning import Identification, roaming
 from wmaudit.planners.shooting import AlsoHeld, constant_plans
 
 HELD_ACTIONS = 4  # each is an arm of a probe, and so takes a share of the error rate
@@ -117,11 +117,11 @@ class Lineup:
         labels |= {self.name("model", budget): f"{given} {self.in_words(budget)}" for budget in self.budgets}
         return labels | ({self.audited: who} if self.given(self.budgets[-1]) is None else {})
 
-    def arm(self, kind: Kind, size: int | None = None, lesson: Lesson | None = None) -> Arm:
-        """Return an arm. `lesson` is what the corrected model has learned so far."""
+    def arm(self, kind: Kind, size: int | None = None, identified: Identification | None = None) -> Arm:
+        """Return an arm. `identified` is what the corrected model has learned so far."""
         name = self.name(kind, size)
         role: Role = "oracle" if kind in _ORACLES else "baseline" if kind == "baseline" else "rival"
-        make: Callable[[Bench[Players]], Controller] = partial(self._controller, kind, size, lesson)
+        make: Callable[[Bench[Players]], Controller] = partial(self._controller, kind, size, identified)
         return Arm(name, "audited" if name == self.audited else role, make)
 
     def arms(self, experiment: Experiment) -> list[Arm]:
@@ -141,7 +141,7 @@ class Lineup:
         return list(in_order())
 
     def _controller(
-        self, kind: Kind, size: int | None, lesson: Lesson | None, bench: Bench[Players]
+        self, kind: Kind, size: int | None, identified: Identification | None, bench: Bench[Players]
     ) -> Controller:
         experiment, name = bench.parts.experiments[self.planner], self.name(kind, size)
         agent = bench.parts.given.get(name.removeprefix(self.prefix))
@@ -159,11 +159,11 @@ class Lineup:
 
         def corrected() -> Replanning:
             plain = self._searching(experiment, "model", None)
-            return lesson.taught(bench, experiment, plain) if lesson else plain
+            return identified.applied_to(bench, experiment, plain) if identified else plain
 
         agent = corrected() if kind == "corrected" else agent
         return replace(
-            controller, agent=agent, control=corrected, keeps_steps=bool(lesson and lesson.goes_on)
+            controller, agent=agent, control=corrected, keeps_steps=bool(identified and identified.goes_on)
         )
 
     def _searching(self, experiment: Experiment, kind: Kind, budget: int | None) -> Replanning:

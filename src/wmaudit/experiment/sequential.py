@@ -12,7 +12,7 @@ from wmaudit.core.stored import Json
 from wmaudit.experiment import learning, warm_ups
 from wmaudit.experiment.arms import round_of
 from wmaudit.experiment.comparisons import Comparison
-from wmaudit.experiment.learning import Lesson
+from wmaudit.experiment.learning import Identification
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import ACTIONS
 from wmaudit.experiment.reporting import Setup, fields_of, harm_in
@@ -41,15 +41,17 @@ _PLOTTED_LOOKS = 40
 def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round:
     """Return the audited arm with the most promising rival, and a given yardstick until that has won."""
     outcomes = table.outcomes
-    corrected, lesson = lineup.name("corrected"), _lesson(session, lineup, table)
-    arm_of, is_mended = partial(lineup.arm, lesson=lesson), bool(lesson and lesson.mending)
+    corrected, identified = lineup.name("corrected"), _identified(session, lineup, table)
+    arm_of, is_mended = partial(lineup.arm, identified=identified), bool(identified and identified.mending)
     # A model that has not erred would choose as its corrected form does. That one's turn counts as a tie.
     has_erred = any(summaries.finite(outcomes.signal(arm, "error")).any() for arm in outcomes.arms)
     rivals = [
         arm_of("baseline"),
         *(arm_of("model", budget) for budget in lineup.budgets[:-1][:_MOST_SMALLER]),
     ]
-    rivals += [arm_of("corrected")] if is_mended or (lesson and lesson.steps and not has_erred) else []
+    rivals += (
+        [arm_of("corrected")] if is_mended or (identified and identified.steps and not has_erred) else []
+    )
 
     def leads_of(arm: str) -> Floats:
         """The corrected model is judged by its later fits, since the first ones have seen so little."""
@@ -76,7 +78,7 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
     is_overrated = summaries.mean(errors > _OVERRATED * size) > 2 / 3
     leads = is_mended and not summaries.mean(outcomes.lead(corrected, lineup.audited)) <= 0
     is_limited = Safety.of(outcomes).names or session.bench.experiment.planned
-    if lesson and len(outcomes.rows) in _ROAMS and not (leads or is_overrated or is_limited):
+    if identified and len(outcomes.rows) in _ROAMS and not (leads or is_overrated or is_limited):
         rival = arm_of("roaming")
     arms = [arm_of("model"), *([rival] if is_mended or rival.name != corrected else [])]
     has_won = bool(outcomes.rows) and table.verdict.holds("yardstick")
@@ -85,20 +87,20 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
     return round_of("Trying", session.bench, list(dict.fromkeys(arms)))
 
 
-def _lesson(session: Session[Players], lineup: Lineup, table: Table) -> Lesson | None:
+def _identified(session: Session[Players], lineup: Lineup, table: Table) -> Identification | None:
     """Return what the trials so far have shown. It is fitted anew only as they grow by a good part."""
     experiment, kept = session.bench.parts.experiments[0], session.bench.kept
     if lineup.own_budgets or not learning.is_cheap_rival(experiment):
         return None
     # Where starts do not repeat, one wild figure from a fit to a single case would widen the limits for good.
     fits = (cases for cases in _FITS if cases != 1 or experiment.replays.starts)
-    key = _lesson, max(cases for cases in fits if cases <= len(table.records))
+    key = _identified, max(cases for cases in fits if cases <= len(table.records))
     if key not in kept:
-        kept[key] = learning.lesson_of(
+        kept[key] = learning.identify(
             experiment, learning.steps_of(experiment, table.records.finished[: key[1]])
         )
-    lesson: Lesson = kept[key]
-    return replace(lesson, goes_on=len(table.records) < _FITS[-1])
+    identified: Identification = kept[key]
+    return replace(identified, goes_on=len(table.records) < _FITS[-1])
 
 
 def report_of_search(setup: Setup, table: Table) -> Json:

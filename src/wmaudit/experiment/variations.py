@@ -116,7 +116,7 @@ def _better_model(session: Session[Players], compared: Comparison, verdict: str)
     if not learning.is_cheap_rival(experiment):
         return None
     return lineup.arm(
-        "corrected", lesson=learning.in_rounds(session, lineup.arm("model"), learning.EPISODES)[0]
+        "corrected", identified=learning.in_rounds(session, lineup.arm("model"), learning.EPISODES)[0]
     )
 
 

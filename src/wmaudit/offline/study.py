@@ -66,7 +66,10 @@ def with_planner(field: Field, like: Arm, bench: Bench[Any]) -> tuple[Field, Arm
     planner = "the same planner" if _can_plan(own) else f"CEM with {_BUDGET} plans"
     is_blind = own.experiment.model.has_value and own.steps > own.experiment.search.horizon
     field = replace(
-        field, yardstick=YARDSTICK, in_words=f"{planner} on each world", obstacles=[_VALUE] * is_blind
+        field,
+        yardstick=YARDSTICK,
+        in_words=f"{planner} on each world",
+        obstacles=[_VALUE] if is_blind else [],
     )
     return field, Arm(YARDSTICK, "oracle", partial(_on_worlds, like))
 

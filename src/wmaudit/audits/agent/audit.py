@@ -164,8 +164,8 @@ def _audit(earlier: Json | None, diagnose: bool, hunt: int, session: Session[Pla
     arms, why_afresh = reusing.reusing(earlier, session, lineup, setup.shown)
     if why_not and job.planner and learning.is_cheap_rival(experiment):
         with session.optional("the same planner on a corrected model, as a rival", share=1 / 3):
-            lesson, _ = learning.in_rounds(session, lineup.arm("model"), learning.EPISODES)
-            arms += [lineup.arm("corrected", lesson=lesson)] if lesson.mending else []
+            identified, _ = learning.in_rounds(session, lineup.arm("model"), learning.EPISODES)
+            arms += [lineup.arm("corrected", identified=identified)] if identified.mending else []
     study = Study(round_of("Running episodes", session.bench, arms), *judging(setup), _FIRST_LOOK)
     may_pass = lineup.has_given or lineup.level is not None
     study = replace(study, probes=Probes(lineup, sides).all(), needs_pairs=False, may_pass=may_pass)

@@ -21,7 +21,7 @@ from wmaudit.experiment.comparisons import Sides
 from wmaudit.experiment.experiment import Experiment
 from wmaudit.experiment.handover import Recipe
 from wmaudit.experiment.job import Bench
-from wmaudit.experiment.learning import Lesson
+from wmaudit.experiment.learning import Identification
 from wmaudit.experiment.lineups import Lineup, Players
 from wmaudit.experiment.records import Checked, Record, Records
 from wmaudit.experiment.reporting import Setup, case_of, fields_of, setup_of
@@ -134,11 +134,13 @@ def _fix(given: MPC, episodes: int, session: Session[Players]) -> Json:
     setup = setup_of(session, "fix", own, Sides.of(experiment), [lineup])
     keeping = _predictable(experiment)
     affordable = _affordable(session, episodes, lineup.steps * (3 if keeping else 1))
-    lesson, learned = learning.in_rounds(session, lineup.arm("model"), affordable, wiring.repair_in, keeping)
-    lesson, calibrated = _with_margins(session, lineup, lesson, 2 * affordable)
-    kept = lesson.constraints or experiment.planned
-    is_changed = bool(lesson.mending) or kept.by_name != experiment.planned.by_name
-    arms = [Arm(name, "rival", partial(_controller, lineup, lesson, name)) for name in _LABELS]
+    identified, learned = learning.in_rounds(
+        session, lineup.arm("model"), affordable, wiring.repair_in, keeping
+    )
+    identified, calibrated = _with_margins(session, lineup, identified, 2 * affordable)
+    kept = identified.constraints or experiment.planned
+    is_changed = bool(identified.mending) or kept.by_name != experiment.planned.by_name
+    arms = [Arm(name, "rival", partial(_controller, lineup, identified, name)) for name in _LABELS]
     cases = {BASELINE: _BASELINE_CASES, WIDER: _WIDER_CASES * bool(keeping and kept.offsets.any())}
 
     def next_round(table: Table) -> Round:
@@ -156,19 +158,19 @@ def _fix(given: MPC, episodes: int, session: Session[Players]) -> Json:
     work = round_of("Confirming", session.bench, arms[:2])
     study = Study(work, partial(_evidence, is_changed), lambda record: 0.0, needs_pairs=False)
     table = run(session, study, next_round)
-    table.checked, safety = Checked((), lesson.repair), Safety.of(table.outcomes)
+    table.checked, safety = Checked((), identified.repair), Safety.of(table.outcomes)
     after, before = (summaries.mean(safety.violated(arm)) for arm in (AFTER, BEFORE))
     is_safer = safety.breaks(BEFORE) and after < before
     is_better, agent = bool(table.verdict.name == "improved" or is_safer), arms[0].make(session.bench).agent
-    changes = {"mending": lesson.mending, "margins": kept.by_name} if is_better else {}
+    changes = {"mending": identified.mending, "margins": kept.by_name} if is_better else {}
     recipe, earlier = Recipe.of(experiment, agent, **changes), [*learned.finished, *calibrated]  # type: ignore[arg-type]
     handed = recipe.around(given._model, given._planner, kept) if is_better else given
     session.handover = recipe.handed_over(
         handed, learning.steps_of(experiment, [*earlier, *table.records.finished])
     )
-    steps = learning.steps_of(experiment, learned.finished) if is_better and lesson.mending else None
-    extras: Json = {"cause": steps and causes.cause_in(experiment, steps, lesson.repair)}
-    extras["correction"] = _correction(lesson, learned, job.data)
+    steps = learning.steps_of(experiment, learned.finished) if is_better and identified.mending else None
+    extras: Json = {"cause": steps and causes.cause_in(experiment, steps, identified.repair)}
+    extras["correction"] = _correction(identified, learned, job.data)
     if judged := table.verdict.of("violation"):
         extras["caution"] = _caution(table, earlier, kept.by_name != experiment.planned.by_name, is_better)
         setup = (
@@ -192,19 +194,19 @@ def _predictable(experiment: Experiment) -> Constraints | None:
 
 
 def _with_margins(
-    session: Session[Players], lineup: Lineup, lesson: Lesson, size: int
-) -> tuple[Lesson, list[Record]]:
+    session: Session[Players], lineup: Lineup, identified: Identification, size: int
+) -> tuple[Identification, list[Record]]:
     """Narrow the margins to what the corrected agent needs. That changes its episodes, so it is repeated."""
     records, experiment = Records(), session.bench.experiment
     for first in range(_FIRST_MARGIN_CASE, _FIRST_MARGIN_CASE + _MARGIN_ROUNDS * size, size):
-        if lesson.constraints:
-            arm = Arm(AFTER, "rival", partial(_controller, lineup, lesson, AFTER))
+        if identified.constraints:
+            arm = Arm(AFTER, "rival", partial(_controller, lineup, identified, AFTER))
             work = round_of("Finding margins", session.bench, [arm], range(first, first + size))
             session.measure(replace(work, folder=MARGINS, survives_failures=False), records, session.store)
-            lesson = replace(
-                lesson, constraints=margins.least(experiment, lesson.constraints, records.finished)
+            identified = replace(
+                identified, constraints=margins.least(experiment, identified.constraints, records.finished)
             )
-    return lesson, records.finished
+    return identified, records.finished
 
 
 def _caution(table: Table, earlier: list[Record], is_new: bool, hands_back: bool) -> Caution:
@@ -234,12 +236,12 @@ def _affordable(session: Session[Players], episodes: int, steps: int) -> int:
     return min(most, episodes)
 
 
-def _controller(lineup: Lineup, lesson: Lesson, name: str, bench: Bench[Players]) -> Controller:
+def _controller(lineup: Lineup, identified: Identification, name: str, bench: Bench[Players]) -> Controller:
     kind: Any = {BEFORE: "model", BASELINE: "baseline"}.get(name, "corrected")
-    if name == WIDER and (kept := lesson.constraints):
+    if name == WIDER and (kept := identified.constraints):
         doubled = {own: 2 * margin for own, margin in kept.margins.items()}
-        lesson = replace(lesson, constraints=replace(kept, margins=doubled))
-    return lineup.arm(kind, lesson=replace(lesson, goes_on=True)).make(bench)
+        identified = replace(identified, constraints=replace(kept, margins=doubled))
+    return lineup.arm(kind, identified=replace(identified, goes_on=True)).make(bench)
 
 
 def _scale(outcomes: Outcomes) -> Scale:
@@ -270,20 +272,20 @@ def _evidence(is_changed: bool, outcomes: Outcomes) -> tuple[list[Claim], list[O
     ) else []
 
 
-def _correction(lesson: Lesson, learned: Records, log: Log | None) -> Correction:
-    corrections = lesson.mending.corrections
+def _correction(identified: Identification, learned: Records, log: Log | None) -> Correction:
+    corrections = identified.mending.corrections
     return Correction(
         episodes=len(learned),
-        steps=lesson.steps,
+        steps=identified.steps,
         logged_steps=len(log._transitions.runs) if log else 0,
         log_remarks=log._remarks if log else [],
-        is_rewired=bool(lesson.mending.layers),
+        is_rewired=bool(identified.mending.layers),
         parts=list(dict.fromkeys(part for found in corrections for part in found.parts)),
         history=max((found.history for found in corrections), default=0),
         replaces_model=any(found.stands_alone for found in corrections),
         errors=[
             Correction.Error(part=part, before=before, after=after)
-            for part, (before, after) in lesson.errors.items()
+            for part, (before, after) in identified.errors.items()
         ],
         returns=[record.episodes[LEARNING].real for record in learned.finished],
     )

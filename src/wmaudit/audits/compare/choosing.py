@@ -11,7 +11,7 @@ import numpy as np
 
 from wmaudit.audits.compare import parameters
 from wmaudit.audits.compare.measure import Entrant, Played, entered, entrant_at
-from wmaudit.audits.compare.parameters import Ranges, identified
+from wmaudit.audits.compare.parameters import Ranges, fit_parameters
 from wmaudit.audits.compare.remedies import (
     CORRECT,
     IDENTIFY,
@@ -200,9 +200,9 @@ def _corrections(
     found.steps += filter(None, [learning.steps_of(experiment, records.finished)])
     for episodes in settings:
         own = learning.steps_of(experiment, records.finished[:episodes])
-        lesson = most if episodes == max(settings) else learning.lesson_of(experiment, own, most.repair)
-        model = lesson.mending.on(experiment.source)
-        yield _tried_once(CORRECT, episodes, replace(base.on(model), mending=lesson.mending), model)
+        identified = most if episodes == max(settings) else learning.identify(experiment, own, most.repair)
+        model = identified.mending.on(experiment.source)
+        yield _tried_once(CORRECT, episodes, replace(base.on(model), mending=identified.mending), model)
 
 
 def _by_parameters(
@@ -220,7 +220,7 @@ def _by_parameters(
     source = base.experiment.source
     if remedy is IDENTIFY:
         session.warm_up(range(FIRST_CASE, FIRST_CASE + setting), session.store, survives_failures=False)
-        values, fits[setting] = identified(base, ranges, setting)
+        values, fits[setting] = fit_parameters(base, ranges, setting)
         members = [values]
     else:
         points = parameters.spread_over(ranges, setting, base.experiment.rng(0, "randomising"))

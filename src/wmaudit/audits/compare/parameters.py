@@ -195,7 +195,7 @@ def _set(owner: Any, values: Values) -> None:
             setattr(holder, last, value)
 
 
-def identified(base: Planning, ranges: Ranges, episodes: int) -> tuple[Values, Json]:
+def fit_parameters(base: Planning, ranges: Ranges, episodes: int) -> tuple[Values, Json]:
     """Fit the parameters by least squares, to episodes of which half are planned and half random."""
     experiment = base.experiment
     if not experiment.model.has_unit:

@@ -138,14 +138,14 @@ def _audited(
     most_pairs = _OVERALL_PAIRS if len(parts) <= _MANY_GROUPS else 3
     most_estimates = max(MOST_ESTIMATES // (len(sizes) if sum(sizes) > MOST_ESTIMATES else 1), 1)
     evidences: list[Evidence] = []
-    claims, is_split = [], bool(spelled_alike(candidates.groups.texts))
+    claims, split = [], [_SPLIT] if spelled_alike(candidates.groups.texts) else []
     for place, group in parts:
         model = models[sides[place].label]
         by_start = None if reference.exact else candidates.by_start(sides[place], model, group)
         kind = Paired if by_start else Unpaired
         evidences.append(kind(model[group], reference[group], by_start, settings, criteria))
         is_untried = settings.sequential and len(group) < whole_sizes[candidates.group[group[0]]]
-        obstacles = [_UNTRIED] * is_untried + [_SPLIT] * is_split
+        obstacles = [_UNTRIED, *split] if is_untried else split
         claims.append((evidences[-1].claims() if len(group) > 1 else [], obstacles))
     audited = []
     for (place, group), evidence, verdict in zip(parts, evidences, verdicts(claims, criteria), strict=True):

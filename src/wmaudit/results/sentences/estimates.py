@@ -152,6 +152,8 @@ def method(result: EstimateResult) -> Iterator[str]:
     yield f"The yardstick was {result.yardstick_in_words}."
     yield "A range allows for the spread between worlds, and holds only where the log covers the steps."
     default = (
-        f", by default {percent(SUPPORTED_SHARE)} of the estimated gain," * settings.tolerance_is_default
+        f", by default {percent(SUPPORTED_SHARE)} of the estimated gain,"
+        if settings.tolerance_is_default
+        else ""
     )
     yield f"A loss of up to {number(settings.tolerance)}{default} was taken not to matter."
