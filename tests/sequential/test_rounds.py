@@ -3,11 +3,14 @@ from functools import partial
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from sequential.rigs import QUICK, Dial, held, right, wrong
 
 import wmaudit
 from wmaudit import InputError, assert_passes
 from wmaudit.demos import pendulum
+from wmaudit.models import LatentModel
+from wmaudit.simulators import FunctionSimulator
 
 
 def planner(model, reference=Dial, **options):
@@ -178,3 +181,14 @@ def test_fixed_audits_count_the_episodes_of_their_cases():
     report = planner(right, partial(Dial, log=log), sequential=False, cases=4, oracle=True)
     assert 4 * 32 <= report["real_episodes"] <= len(log)
     assert np.isfinite(report["harm"]["loss"]["mean"])
+
+
+def test_a_plan_that_pays_now_for_its_terminal_value_is_not_accused():
+    def step(obs, action):
+        return obs + 0.2 * action, -0.03 * action[:, 0]
+
+    model = LatentModel(encode=lambda obs: obs, step=step, value=lambda obs: 4 * obs[:, 0])
+    reference = FunctionSimulator(step, action_space=Box(-1, 1, (1,)), start=lambda rng: rng.random(1))
+    report = planner(model, reference, cases=30)
+    assert report["budgets"][0]["gain_over_baseline"]["upper"] < 0
+    assert report["verdict"] == "inconclusive"

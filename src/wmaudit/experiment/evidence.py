@@ -135,6 +135,8 @@ class _Evidence(Comparison):
             yield self._loss("yardstick", name("given"), "unknown")
         # If the same planner was run on the reference, it says whose fault a loss to these is.
         is_aside = self.against == "reference" or self._ran(name("best"))
+        # A terminal value rightly gives up reward within one plan, for what comes after it.
+        is_aside |= lineup.is_one_plan and self.sides.has_value
         for rival in filter(self._ran, [*lineup.smaller, lineup.baseline]):
             claim = self._loss("baseline" if rival == lineup.baseline else "search-hurts", rival, "unknown")
             yield (
