@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from wiring.pucks import PUSHES, STATES, audit, mended, puck, repair_of, scorer_of
 
 import wmaudit
+from wmaudit.simulators import FunctionSimulator
 
 
 class Smoothing:
@@ -101,3 +103,16 @@ def test_a_part_of_the_state_that_is_never_advanced():
         return np.column_stack([obs[:, :2], following[:, 2:]]), reward
 
     assert "next_obs == obs in x and y" in repair_of(model, feature_names=["x", "y", "u", "v"])["detail"]
+
+
+def test_a_state_that_never_moves_in_reality_need_not_be_advanced():
+    def bid(obs, action, best=0.5):
+        return obs + 0.3 - 0.3, -((action[:, 0] - best * obs[:, 0] ** 2) ** 2)
+
+    reference = FunctionSimulator(
+        lambda obs, action: (obs, bid(obs, action, -0.5)[1]),
+        action_space=Box(-1, 1, (1,)),
+        start=lambda rng: rng.uniform(0.5, 1, 1),
+    )
+    report = wmaudit.audit_planner(model=bid, reference=reference, horizon=3, check_only=True).to_dict()
+    assert (report["repair"] or {}).get("kind") != "state-not-advanced"

@@ -10,7 +10,7 @@ import numpy as np
 from wmaudit.agents.holdings import holdings
 from wmaudit.checks.margins import EXACT
 from wmaudit.checks.wiring.adapters import as_comment, call_of, function_of, is_plain
-from wmaudit.checks.wiring.evidence import Evidence, Steps
+from wmaudit.checks.wiring.evidence import NEGLIGIBLE, Evidence, Steps
 from wmaudit.core import observations, seeds
 from wmaudit.core.arrays import Array, Floats
 from wmaudit.core.cases import Start
@@ -164,7 +164,7 @@ def of_stillness(evidence: Steps) -> Repair | None:
     is_same = np.all(np.abs(predicted - before[:, None]) <= _UNCHANGED * np.abs(before[:, None]), axis=(0, 1))
     misses = evidence.misses(())
     squares = np.square(misses.values).mean(axis=0)
-    if not (squares.any() and squares[is_same].sum() >= _MOSTLY * squares.sum()):
+    if not (misses.size >= NEGLIGIBLE and squares[is_same].sum() >= _MOSTLY * squares.sum()):
         return None
     detail = (
         "The model never advances the state: it returns the observation that it was given, so "
