@@ -26,6 +26,7 @@ def speed_up(sizes):
             began = time.perf_counter()
             reports.append(example["audit"](network, cases=cases, workers=workers, progress=False).to_dict())
             seconds.append(time.perf_counter() - began)
+        reports = [report | {"real_steps": None} for report in reports]  # each worker takes a few to set up
         assert reports[0] == reports[1] == reports[2]
         none, one, two = seconds
         print(
