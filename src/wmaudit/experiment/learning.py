@@ -136,13 +136,9 @@ def in_rounds(
         session.measure(replace(work, folder=LEARNING, survives_failures=False), records, session.store)
         own = steps_of(experiment, records.finished)
         is_due = done == episodes or (first == FIRST_CASE and not experiment.logged)
-        identified = identify(
-            experiment, own, repair_in(own, experiment.logged) if is_due else identified.repair
-        )
-        identified, first = (
-            careful(identified, fits, records.finished[first - FIRST_CASE :]),
-            FIRST_CASE + done,
-        )
+        repair = repair_in(own, experiment.logged) if is_due else identified.repair
+        identified = careful(identify(experiment, own, repair), fits, records.finished[first - FIRST_CASE :])
+        first = FIRST_CASE + done
     return identified, records
 
 

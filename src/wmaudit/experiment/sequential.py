@@ -20,6 +20,7 @@ from wmaudit.experiment.rounds import Round
 from wmaudit.experiment.session import Session
 from wmaudit.experiment.study import Table, is_settled
 from wmaudit.judge.claims import Tested
+from wmaudit.judge.criteria import CLEAN_SHARE
 from wmaudit.judge.safety import Safety
 from wmaudit.results import sentences
 from wmaudit.results.choices import Sequential
@@ -33,7 +34,6 @@ _MOST_SMALLER = 3  # budgets among the rivals. Each takes real trials, and a sha
 _FITS = (0, 1, 2, 3, 5, 8, 16, 32, 64)  # cases
 _ROAMS = (1, 2, 4, 6, 7)  # the cases before the first fits, unless the corrected model leads already
 _RAW_FITS = 8  # cases
-_OVERRATED = 0.05  # of the gain over the baseline, as the default tolerance is
 _LISTED_PAIRS = 20
 _PLOTTED_LOOKS = 40
 
@@ -75,7 +75,7 @@ def next_rival(session: Session[Players], lineup: Lineup, table: Table) -> Round
     # The agent's own steps show where the model overrates it, but not that it underrates what is never tried.
     errors = summaries.finite(outcomes.signal(lineup.audited, "error"))
     size = summaries.rms(outcomes.lead(lineup.audited, lineup.baseline))
-    is_overrated = summaries.mean(errors > _OVERRATED * size) > 2 / 3
+    is_overrated = summaries.mean(errors > CLEAN_SHARE * size) > 2 / 3
     leads = is_mended and not summaries.mean(outcomes.lead(corrected, lineup.audited)) <= 0
     is_limited = Safety.of(outcomes).names or session.bench.experiment.planned
     if identified and len(outcomes.rows) in _ROAMS and not (leads or is_overrated or is_limited):
